@@ -1,0 +1,3 @@
+from snakeline.cli import main
+
+main()

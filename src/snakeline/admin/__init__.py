@@ -1,0 +1,1 @@
+"""The admin port: status, metrics, probes and the operator's actions."""

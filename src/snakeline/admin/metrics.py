@@ -1,0 +1,110 @@
+"""The page at /metrics, made from plain counters each time it is asked for."""
+
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.process_collector import ProcessCollector
+from prometheus_client.registry import Collector
+
+from snakeline.admin.view import View
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.dispatch.tally import BOUNDS, Durations, Tally
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_Reading = tuple[str, str, Callable[[LiveWorker], float]]
+_WORKER_GAUGES: tuple[_Reading, ...] = (
+    ("worker_up", "1 if the worker is being given work.", lambda w: w.in_service),
+    ("worker_slots", "Requests that the worker may run at once.", lambda w: w.slots),
+    ("worker_running_requests", "Slots in use.", lambda w: len(w.leases)),
+    ("worker_websockets", "Open WebSockets.", lambda w: w.websockets),
+)
+_WORKER_COUNTERS: tuple[_Reading, ...] = (
+    ("worker_requests", "Requests that have held a slot.", lambda w: w.requests),
+    ("worker_failures", "Requests that ended in a 5xx or a break.", lambda w: w.failed),
+    ("worker_restarts", "Times that the process was started again.", lambda w: w.restarts),
+)
+
+
+class Metrics(Collector):
+    """No label takes a caller's text, so callers cannot make the page grow."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    def page(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        pools = self._view.dispatchers()
+        yield from _answers({"": self._view.unrouted} | {pool.name: pool.tally for pool in pools})
+        yield from _queues(pools)
+        yield from _workers(pools)
+
+        usage = self._view.usage()
+        yield GaugeMetricFamily(
+            "snakeline_connections", "Open connections from callers.", usage.connections
+        )
+        held = GaugeMetricFamily("snakeline_held_bytes", "Bodies held.", labels=["kind", "place"])
+        held.add_metric(["request", "memory"], usage.body_memory)
+        held.add_metric(["request", "disk"], usage.body_disk)
+        held.add_metric(["response", "memory"], usage.response_memory)
+        held.add_metric(["response", "disk"], usage.response_disk)
+        yield held
+
+
+def _answers(tallies: dict[str, Tally]) -> Iterator[Metric]:
+    requests = CounterMetricFamily(
+        "snakeline_requests", "Finished requests, by status.", labels=["pool", "code"]
+    )
+    errors = CounterMetricFamily(
+        "snakeline_errors", "Requests that snakeline itself ended.", labels=["pool", "error"]
+    )
+    for name, tally in tallies.items():
+        for status, count in tally.statuses.items():
+            requests.add_metric([name, str(status)], count)
+        for error, count in tally.errors.items():
+            errors.add_metric([name, error], count)
+    yield from (requests, errors)
+
+
+def _queues(pools: list[Dispatcher]) -> Iterator[Metric]:
+    waiting = GaugeMetricFamily("snakeline_waiting_requests", "Queue length.", labels=["pool"])
+    waits = HistogramMetricFamily(
+        "snakeline_wait_seconds", "Time that requests waited for their slot.", labels=["pool"]
+    )
+    works = HistogramMetricFamily(
+        "snakeline_work_seconds", "Time that requests held their slot.", labels=["pool"]
+    )
+    for pool in pools:
+        waiting.add_metric([pool.name], pool.scheduler.waiting)
+        waits.add_metric([pool.name], _buckets(pool.tally.waits), pool.tally.waits.total)
+        works.add_metric([pool.name], _buckets(pool.tally.works), pool.tally.works.total)
+    yield from (waiting, waits, works)
+
+
+def _workers(pools: list[Dispatcher]) -> Iterator[Metric]:
+    kinds = ((GaugeMetricFamily, _WORKER_GAUGES), (CounterMetricFamily, _WORKER_COUNTERS))
+    for family, readings in kinds:
+        for name, meaning, read in readings:
+            metric = family(f"snakeline_{name}", meaning, labels=["pool", "worker"])
+            for pool in pools:
+                for worker in pool.workers:
+                    metric.add_metric([pool.name, worker.name], read(worker))
+            yield metric
+
+
+def _buckets(durations: Durations) -> list[tuple[str, float]]:
+    bounds = [*(str(float(bound)) for bound in BOUNDS), "+Inf"]
+    return list(zip(bounds, accumulate(durations.counts), strict=True))

@@ -1,0 +1,151 @@
+"""The admin port's routes."""
+
+import json
+import logging
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.routing import Route
+
+from snakeline.admin import guard
+from snakeline.admin.metrics import CONTENT_TYPE, Metrics
+from snakeline.admin.status import status, worker_status
+from snakeline.admin.view import View
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.settings.errors import SetupError, suggestion
+from snakeline.settings.values import MOST_WORKERS
+
+log = logging.getLogger("snakeline")
+
+Endpoint = Callable[[Request], Awaitable[Response]]
+_LARGEST_BODY = 4096
+
+
+class AdminRoutes:
+    """Each is a coroutine, so that it runs on the dispatcher's loop and never beside it."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._metrics = Metrics(view)
+
+    def app(self) -> Starlette:
+        routes = [
+            Route("/livez", self._livez),
+            Route("/readyz", self._readyz),
+            Route("/status", self._guarded(self._status)),
+            Route("/metrics", self._guarded(self._metrics_page)),
+            Route("/drain", self._guarded(self._drain), methods=["POST"]),
+            Route("/resume", self._guarded(self._resume), methods=["POST"]),
+            Route("/scale", self._guarded(self._scale), methods=["POST"]),
+        ]
+        return Starlette(routes=routes, exception_handlers={HTTPException: _problem})
+
+    def _guarded(self, endpoint: Endpoint) -> Endpoint:
+        async def guarded(request: Request) -> Response:
+            guard.check(request, self._view.server_settings)
+            return await endpoint(request)
+
+        return guarded
+
+    async def _livez(self, _: Request) -> Response:
+        return PlainTextResponse("ok\n")
+
+    async def _readyz(self, _: Request) -> Response:
+        # Ready even with no worker: requests can wait for one.
+        if self._view.accepting:
+            return PlainTextResponse("ok\n")
+        return PlainTextResponse("draining\n", 503)
+
+    async def _status(self, _: Request) -> Response:
+        return JSONResponse(status(self._view))
+
+    async def _metrics_page(self, _: Request) -> Response:
+        return Response(self._metrics.page(), media_type=CONTENT_TYPE)
+
+    async def _drain(self, request: Request) -> Response:
+        return self._set_draining(await _arguments(request), True)
+
+    async def _resume(self, request: Request) -> Response:
+        return self._set_draining(await _arguments(request), False)
+
+    async def _scale(self, request: Request) -> Response:
+        arguments = await _arguments(request)
+        count = arguments.get("workers")
+        if type(count) is not int or not 0 <= count <= MOST_WORKERS:
+            raise HTTPException(400, f"workers must be a whole number from 0 to {MOST_WORKERS}")
+        pools = self._pools(arguments.get("pool"))
+        if len(pools) > 1:
+            raise HTTPException(400, f"say which pool with --pool: {_names(pools)}")
+        try:
+            self._view.scale(pools[0], count)
+        except SetupError as error:
+            raise HTTPException(409, str(error)) from None
+        log.info("scaling pool %s to %d", pools[0].name, count)
+        return JSONResponse({"pool": pools[0].name, "workers": count})
+
+    def _set_draining(self, arguments: dict[str, Any], draining: bool) -> Response:
+        name = arguments.get("worker")
+        if not isinstance(name, str):
+            raise HTTPException(400, "worker must be a worker's name")
+        known = [(pool, w) for pool in self._pools(arguments.get("pool")) for w in pool.workers]
+        found = [(pool, w) for pool, w in known if name.rstrip("/") in (w.name, str(w.address))]
+        if not found:
+            cure = suggestion(name, (w.name for _, w in known), "snakeline status lists them")
+            raise HTTPException(404, f"there is no worker {name!r}; {cure}")
+        if len(found) > 1:
+            pools = _names([pool for pool, _ in found])
+            raise HTTPException(400, f"say which pool with --pool: {pools}")
+        pool, worker = found[0]
+        if worker.leaving:
+            raise HTTPException(409, f"{worker.name} is leaving; use scale to get another")
+        log.info("%s %s", "draining" if draining else "resuming", worker.name)
+        pool.set_draining(worker, draining)
+        return JSONResponse({"pool": pool.name, **worker_status(worker)})
+
+    def _pools(self, name: object) -> list[Dispatcher]:
+        pools = self._view.dispatchers()
+        named = [pool for pool in pools if name in (None, pool.name)]
+        if not named:
+            raise HTTPException(404, f"there is no pool {name!r}; there are: {_names(pools)}")
+        return named
+
+
+def _names(pools: list[Dispatcher]) -> str:
+    return ", ".join(pool.name for pool in pools)
+
+
+async def _arguments(request: Request) -> dict[str, Any]:
+    # A browser asks leave before it sends this type to another site, and is never given it.
+    if request.headers.get("content-type", "").partition(";")[0].strip() != "application/json":
+        raise HTTPException(415, "send a JSON object, with Content-Type: application/json")
+    body = b""
+    try:
+        async for piece in request.stream():
+            body += piece
+            if len(body) > _LARGEST_BODY:
+                raise HTTPException(413, f"the body is over {_LARGEST_BODY} bytes")
+        arguments = json.loads(body)
+    except (ValueError, RecursionError, ClientDisconnect):
+        arguments = None
+    if not isinstance(arguments, dict):
+        raise HTTPException(400, "the body must be a JSON object")
+    return arguments
+
+
+async def _problem(_: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    title = HTTPStatus(error.status_code).phrase
+    detail = error.detail
+    if detail == "Not Found":
+        detail = "this is snakeline's admin port; try /status or /metrics"
+    return JSONResponse(
+        {"title": title, "status": error.status_code, "detail": detail, "error": detail},
+        error.status_code,
+        error.headers,
+        media_type="application/problem+json",
+    )

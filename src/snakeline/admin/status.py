@@ -1,0 +1,73 @@
+"""The document at /status."""
+
+from dataclasses import asdict
+from time import monotonic
+from typing import Any
+
+from snakeline import __version__
+from snakeline.admin.view import View
+from snakeline.core import story
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.live_worker import LiveWorker
+
+MOST_REQUESTS_LISTED = 100
+
+
+def status(view: View) -> dict[str, Any]:
+    return {
+        "version": __version__,
+        "state": "serving" if view.accepting else "draining",
+        "listen": view.listening_on,
+        "usage": asdict(view.usage()),
+        "pools": [_pool(dispatcher) for dispatcher in view.dispatchers()],
+    }
+
+
+def worker_status(worker: LiveWorker) -> dict[str, Any]:
+    return {
+        "name": worker.name,
+        "address": str(worker.address) if worker.address.port or worker.address.path else None,
+        "state": worker.state,
+        "trouble": worker.trouble or None,
+        "slots": worker.slots,
+        "slots_source": worker.slots_source,
+        "running": len(worker.leases),
+        "set_aside": sum(lease.set_aside for lease in worker.leases),
+        "websockets": worker.websockets,
+        "requests": worker.requests,
+        "failures": worker.failed,
+        "restarts": worker.restarts,
+        "health": worker.health or None,
+        "pid": worker.pid,
+        "gpus": list(worker.gpus),
+    }
+
+
+def _pool(dispatcher: Dispatcher) -> dict[str, Any]:
+    scheduler, now = dispatcher.scheduler, monotonic()
+    waiting = story.waiting(scheduler, MOST_REQUESTS_LISTED, now)
+    running = story.running(scheduler, MOST_REQUESTS_LISTED, now)
+    return {
+        "name": dispatcher.name,
+        "waiting": scheduler.waiting,
+        "running": sum(len(worker.leases) for worker in dispatcher.workers),
+        "queue_limit": scheduler.policy.queue_limit,
+        "workers": [worker_status(worker) for worker in dispatcher.workers],
+        "waiting_requests": [
+            {"position": position, **_request(told), "waiting_for": told.wait}
+            for position, told in enumerate(waiting, 1)
+        ],
+        "running_requests": [
+            {**_request(told), "worker": told.worker, "waited_for": told.wait, "ended": told.ending}
+            for told in running
+        ],
+    }
+
+
+def _request(told: story.Story) -> dict[str, Any]:
+    return {
+        **told.ticket.owner.describe(),
+        "age_ms": round(told.age * 1000, 1),
+        "queue_ms": round(told.waited * 1000, 1),
+        "retried": [{"worker": past.worker, "result": past.result} for past in told.retried],
+    }

@@ -1,0 +1,1 @@
+"""Assemble the parts into a running dispatcher."""

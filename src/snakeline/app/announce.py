@@ -1,0 +1,30 @@
+"""The lines that say what snakeline has set up, and where each number came from."""
+
+import logging
+from collections import Counter
+
+from snakeline.dispatch.dispatcher import Dispatcher
+
+log = logging.getLogger("snakeline")
+
+
+def announce_pool(dispatcher: Dispatcher) -> None:
+    workers = [worker for worker in dispatcher.workers if not worker.leaving]
+    kinds = Counter((worker.slots, worker.slots_source) for worker in workers)
+    parts = [
+        f"{_count(count, 'worker')} with {_count(slots, 'slot')}{' each' * (count > 1)}, {source}"
+        for (slots, source), count in kinds.items()
+    ]
+    probes = sorted({worker.health for worker in workers if worker.health})
+    if probes:
+        ways = ("connecting" if probe == "tcp" else f"GET {probe}" for probe in probes)
+        parts.append(f"probed by {' or '.join(ways)}")
+    if parts:
+        log.info("pool %s: %s", dispatcher.name, "; ".join(parts))
+    for worker in workers:
+        if not worker.ready and worker.trouble:
+            log.warning("%s is not ready: %s", worker.name, worker.trouble)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

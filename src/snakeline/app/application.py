@@ -1,0 +1,216 @@
+"""The life of the process: start, reload, drain and stop."""
+
+import asyncio
+import gc
+import logging
+import signal
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+
+import uvloop
+
+from snakeline import __version__
+from snakeline.admin.server import AdminServer
+from snakeline.admin.view import Usage
+from snakeline.app.announce import announce_pool
+from snakeline.app.output import LogHandler, Output
+from snakeline.app.pools import Pools
+from snakeline.app.shared import Shared
+from snakeline.app.sockets import bound_address, listen_on
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.tally import Tally
+from snakeline.proxy.gateway import Gateway
+from snakeline.settings.errors import SetupError
+from snakeline.settings.schema import ServerSettings, Settings
+from snakeline.settings.units import show_duration
+
+log = logging.getLogger("snakeline")
+
+_FIXED_AT_START = ("listen", "admin", "spill_dir")
+_TIME_TO_READ_REFUSALS = 1.0
+
+
+def run(settings: Settings, reread: Callable[[], Settings] | None, warnings: list[str]) -> None:
+    """Serve until told to stop. With `reread`, SIGHUP reloads the settings."""
+    stdout, stderr = Output(1, "standard output"), Output(2, "standard error")
+    logging.basicConfig(handlers=[LogHandler(stderr)], format="%(message)s")
+    log.setLevel(logging.INFO)
+    for warning in warnings:
+        log.warning("%s", warning)
+    shared = Shared(settings.server, stdout, stderr)
+    try:
+        uvloop.run(Application(settings, reread, shared).run())
+    finally:
+        shared.close()
+        stdout.flush()
+        stderr.flush()
+
+
+class Application:
+    def __init__(
+        self, settings: Settings, reread: Callable[[], Settings] | None, shared: Shared
+    ) -> None:
+        self.listening_on = ""
+        self._reread = reread
+        self._shared = shared
+        self._pools = Pools(settings.pools, shared)
+        self._listener = shared.listener(self._gateway())
+        self._admin = AdminServer(self)
+        self._reload_asked = asyncio.Event()
+        self._stop_asked = asyncio.Event()
+        self._hurry = asyncio.Event()
+
+    async def run(self) -> None:
+        self._handle_signals()
+        await self._open_ports()
+        tending = asyncio.create_task(self._tend_pools())
+        try:
+            await _first_of(asyncio.shield(tending), self._stop_asked.wait())
+            await self._drain(tending)
+        finally:
+            tending.cancel()
+            await asyncio.wait([tending])
+            await self._stop()
+
+    # What the admin port sees
+
+    @property
+    def server_settings(self) -> ServerSettings:
+        return self._shared.settings
+
+    @property
+    def accepting(self) -> bool:
+        return not self._listener.draining
+
+    @property
+    def unrouted(self) -> Tally:
+        return self._shared.unrouted
+
+    def dispatchers(self) -> list[Dispatcher]:
+        return self._pools.dispatchers()
+
+    def usage(self) -> Usage:
+        bodies, responses = self._shared.body_room, self._shared.response_room
+        return Usage(
+            connections=len(self._listener.callers),
+            body_memory=bodies.memory_used,
+            body_disk=bodies.disk_used,
+            response_memory=responses.memory_used,
+            response_disk=responses.disk_used,
+        )
+
+    def scale(self, dispatcher: Dispatcher, workers: int) -> None:
+        if not self.accepting:
+            raise SetupError("snakeline is shutting down")
+        self._pools.scale(dispatcher, workers)
+
+    # Starting and reloading
+
+    def _handle_signals(self) -> None:
+        def ask_to_stop() -> None:
+            (self._hurry if self._stop_asked.is_set() else self._stop_asked).set()
+
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGINT, ask_to_stop)
+        loop.add_signal_handler(signal.SIGTERM, ask_to_stop)
+        if self._reread is not None:
+            loop.add_signal_handler(signal.SIGHUP, self._reload_asked.set)
+        elif signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
+            loop.add_signal_handler(signal.SIGHUP, self._stop_asked.set)
+
+    async def _open_ports(self) -> None:
+        settings = self.server_settings
+        public = listen_on(settings.listen, "--listen")
+        admin = listen_on(settings.admin, "--admin") if settings.admin else None
+        self.listening_on = str(bound_address(public))
+        admin_note = f", admin on {bound_address(admin)}" if admin else ""
+        log.info("version %s listening on %s%s", __version__, self.listening_on, admin_note)
+        await self._listener.start(public)
+        if admin:
+            self._admin.open(admin)
+
+    async def _tend_pools(self) -> None:
+        """Requests are taken from the start, and wait for the first ready worker."""
+        await self._pools.start()
+        self._listener.handler = self._gateway()
+        self._announce("ready")
+        # All that exists by now stays for good, so the collector need not keep visiting it.
+        gc.collect()
+        gc.freeze()
+        while self._reread is not None:
+            await self._reload_asked.wait()
+            self._reload_asked.clear()
+            try:
+                await self._reload(self._reread())
+            except SetupError as error:
+                log.error("reload refused, and nothing has changed: %s", error)
+            else:
+                self._announce("reloaded")
+        await asyncio.Future()
+
+    async def _reload(self, settings: Settings) -> None:
+        for key in _FIXED_AT_START:
+            if getattr(settings.server, key) != getattr(self.server_settings, key):
+                raise SetupError(f"{key} cannot change while running; restart instead")
+        log.info("reloading")
+        fresh = await self._pools.prepare(settings.pools)
+        self._shared.configure(settings.server)
+        self._pools.commit(settings.pools, fresh)
+        self._listener.settings = settings.server
+        self._listener.descriptors = self._shared.descriptors()
+        self._listener.handler = self._gateway()
+
+    def _gateway(self) -> Gateway:
+        destinations = [pool.destination() for pool in self._pools.routed.values()]
+        return self._shared.gateway(destinations, public=True)
+
+    def _announce(self, state: str) -> None:
+        for dispatcher in self.dispatchers():
+            announce_pool(dispatcher)
+        log.info("%s on %s", state, self.listening_on)
+
+    # Stopping
+
+    async def _drain(self, tending: asyncio.Task[None]) -> None:
+        timeout = self.server_settings.drain_timeout
+        log.info("draining for up to %s; signal again to stop now", show_duration(timeout))
+        self._reread = None
+        # Workers that are still starting may yet serve what waits, unless they fail.
+        await _first_of(
+            self._listener.drain(),
+            asyncio.sleep(timeout),
+            self._hurry.wait(),
+            asyncio.shield(tending),
+        )
+
+    async def _stop(self) -> None:
+        self._listener.stop_accepting()
+        for dispatcher in self.dispatchers():
+            dispatcher.shut_down()
+        await _first_of(self._listener.drain(), asyncio.sleep(_TIME_TO_READ_REFUSALS))
+        self._listener.close()
+
+        stopping = asyncio.create_task(self._pools.stop())
+        await asyncio.sleep(0.05)  # Even in a hurry, workers are told before they are killed.
+        await _first_of(asyncio.shield(stopping), self._hurry.wait())
+        self._pools.kill()
+        await stopping
+        await self._admin.close()
+        for address in (self.server_settings.listen, self.server_settings.admin):
+            if address and address.path:
+                with suppress(OSError):
+                    Path(address.path).unlink()
+        log.info("stopped")
+
+
+async def _first_of(*awaitables: Awaitable[object]) -> None:
+    """Wait for one of them, cancel the rest, and raise what it raised."""
+    futures = [asyncio.ensure_future(awaitable) for awaitable in awaitables]
+    try:
+        done, _ = await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for future in futures:
+            future.cancel()
+    for future in done:
+        future.result()

@@ -1,0 +1,149 @@
+"""All that runs for one pool under one source: its workers, and the services that they call."""
+
+import asyncio
+import re
+import shutil
+import tempfile
+from collections.abc import Coroutine
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from snakeline.app.shared import Shared
+from snakeline.app.sockets import listen_on
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.proxy.gateway import Gateway
+from snakeline.proxy.routing import Destination
+from snakeline.settings.address import Address
+from snakeline.settings.schema import DEFAULT_POOL, PoolSettings
+from snakeline.wire.listener import Listener
+from snakeline.workers import bentoml
+from snakeline.workers.fleet import Fleet, ListedFleet, StartedFleet
+from snakeline.workers.launch import Launch
+
+# A change in any of these takes new processes. The list of a proxied pool changes in place.
+_SOURCE_KEYS = ("serve", "run", "directory", "env", "gpus", "gpus_per_worker")
+# These describe the service that callers reach, not those that it depends on.
+_ENTRY_KEYS = ("workers", "gpus", "slots", "health", "bypass", "idempotent", "host", "strip_route")
+
+
+@dataclass(frozen=True, slots=True)
+class InnerPool:
+    """A BentoML dependency: a pool of its own, which only the service's workers can reach."""
+
+    dispatcher: Dispatcher
+    fleet: Fleet
+    listener: Listener
+    bypass: tuple[str, ...]
+
+
+class Generation:
+    """A reload that changes the source starts a new generation beside the old one."""
+
+    def __init__(
+        self, dispatcher: Dispatcher, settings: PoolSettings, number: int, shared: Shared
+    ) -> None:
+        self.settings = settings
+        self.fleet: Fleet | None = None  # None until a service has been inspected.
+        self.inner_pools: list[InnerPool] = []
+        self.bypass: tuple[str, ...] = ()
+        self._dispatcher = dispatcher
+        self._suffix = f"-r{number}" if number > 1 else ""
+        self._shared = shared
+        self._scratch: Path | None = None
+
+    @property
+    def fleets(self) -> dict[Dispatcher, Fleet]:
+        own = {self._dispatcher: self.fleet} if self.fleet else {}
+        return own | {inner.dispatcher: inner.fleet for inner in self.inner_pools}
+
+    def suits(self, settings: PoolSettings) -> bool:
+        if settings.proxy and self.settings.proxy:
+            return True
+        return all(getattr(settings, key) == getattr(self.settings, key) for key in _SOURCE_KEYS)
+
+    async def start(self, standing_by: bool) -> None:
+        """Return once its workers are ready. Whatever happens, end it with `retire` or `stop`."""
+        settings, site = self.settings, self._shared.site
+        if settings.proxy:
+            self.fleet = ListedFleet(self._dispatcher, settings, site)
+        else:
+            launch = Launch(settings.run) if settings.run else await self._plan_service()
+            stem = "worker" if self._dispatcher.name == DEFAULT_POOL else self._dispatcher.name
+            pattern = f"{stem}-{{}}{self._suffix}"
+            self.fleet = StartedFleet(self._dispatcher, settings, site, launch, pattern)
+            self.bypass = launch.bypass
+        self.fleet.start(standing_by)
+        await all_or_first_error([fleet.started() for fleet in self.fleets.values()])
+
+    def configure(self, settings: PoolSettings) -> None:
+        assert self.fleet is not None
+        self.settings = settings
+        self.fleet.configure(settings)
+        self.fleet.enter_service()
+        for inner in self.inner_pools:
+            inner.dispatcher.configure(settings)
+            inner.fleet.configure(self._inner_settings())
+            inner.listener.settings = self._shared.settings
+            inner.listener.handler = self._inner_gateway(inner.dispatcher, inner.bypass)
+
+    async def retire(self) -> None:
+        """Let the workers finish what they have, and then stop."""
+        if self.fleet is not None:
+            self.fleet.retire()
+            await self.fleet.stopped()
+        await self.stop()
+
+    async def stop(self) -> None:
+        """Workers go before the services that they call, which their last hooks may still need."""
+        if self.fleet is not None:
+            self.fleet.stop()
+            await self.fleet.stopped()
+        for inner in self.inner_pools:
+            inner.listener.close()
+            inner.fleet.stop()
+        for inner in self.inner_pools:
+            await inner.fleet.stopped()
+        self.inner_pools = []
+        if self._scratch is not None:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def kill(self) -> None:
+        for fleet in self.fleets.values():
+            fleet.kill()
+
+    async def _plan_service(self) -> Launch:
+        shared = self._shared
+        self._scratch = Path(tempfile.mkdtemp(dir=shared.scratch(), prefix=""))
+        launch, dependencies = await bentoml.plan(self.settings, self._scratch, shared.site.show)
+        for dependency in dependencies:
+            name = re.sub(r"[^\w.-]", "_", dependency.name, flags=re.ASCII)
+            settings, bypass = self._inner_settings(), dependency.launch.bypass
+            dispatcher = Dispatcher(f"{self._dispatcher.name}.{name}{self._suffix}", settings)
+            pattern = f"{name}-{{}}{self._suffix}"
+            fleet = StartedFleet(dispatcher, settings, shared.site, dependency.launch, pattern)
+            listener = shared.listener(self._inner_gateway(dispatcher, bypass))
+            self.inner_pools.append(InnerPool(dispatcher, fleet, listener, bypass))
+            await listener.start(listen_on(Address(path=str(dependency.socket)), "TMPDIR"))
+            fleet.start(standing_by=False)
+        return launch
+
+    def _inner_settings(self) -> PoolSettings:
+        defaults = PoolSettings()
+        return self.settings.model_copy(
+            update={key: getattr(defaults, key) for key in (*_ENTRY_KEYS, "route")}
+        )
+
+    def _inner_gateway(self, dispatcher: Dispatcher, bypass: tuple[str, ...]) -> Gateway:
+        destination = Destination(dispatcher, self._inner_settings(), bypass)
+        return self._shared.gateway([destination], public=False)
+
+
+async def all_or_first_error(coroutines: list[Coroutine[Any, Any, None]]) -> None:
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,0 +1,73 @@
+"""Write lines without ever making a request wait for a terminal, pipe or disk."""
+
+import logging
+import os
+import select
+import threading
+import time
+from collections import deque
+
+MOST_BYTES_PENDING = 16 * 2**20
+_BATCH_SECONDS = 0.01
+
+
+class Output:
+    """If the reader falls too far behind, lines are dropped and their number is reported."""
+
+    def __init__(self, descriptor: int, name: str) -> None:
+        self._descriptor = descriptor
+        self._name = name
+        self._lines: deque[str] = deque()
+        # Each of these has one writer, so they need no lock.
+        self._queued = 0
+        self._written = 0
+        self._dropped = 0
+        self._wake = threading.Event()
+        threading.Thread(target=self._keep_writing, daemon=True).start()
+
+    def write(self, line: str) -> None:
+        if self._queued - self._written > MOST_BYTES_PENDING:
+            self._dropped += 1
+            return
+        self._queued += len(line) + 1
+        self._lines.append(line)
+        if not self._wake.is_set():
+            self._wake.set()
+        if self._dropped:
+            dropped, self._dropped = self._dropped, 0
+            logging.getLogger("snakeline").warning(
+                "dropped %d lines because %s was not being read", dropped, self._name
+            )
+
+    def flush(self, timeout: float = 2.0) -> None:
+        end = time.monotonic() + timeout
+        while self._written < self._queued and time.monotonic() < end:
+            time.sleep(0.002)
+
+    def _keep_writing(self) -> None:
+        while True:
+            self._wake.wait()
+            self._wake.clear()
+            text = "".join(f"{self._lines.popleft()}\n" for _ in range(len(self._lines)))
+            self._write_all(memoryview(text.encode(errors="replace")))
+            self._written += len(text)
+            time.sleep(_BATCH_SECONDS)
+
+    def _write_all(self, data: memoryview) -> None:
+        while data:
+            try:
+                data = data[os.write(self._descriptor, data) :]
+            except BlockingIOError:
+                select.select([], [self._descriptor], [])
+            except OSError:
+                return  # A closed pipe or a full disk is no reason to stop serving.
+
+
+class LogHandler(logging.Handler):
+    def __init__(self, output: Output) -> None:
+        super().__init__()
+        self._output = output
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level = "" if record.levelno <= logging.INFO else f"{record.levelname.lower()}: "
+        self._output.write(f"snakeline: {level}{self.format(record)}")

@@ -1,0 +1,74 @@
+"""What every pool and listener in the process shares."""
+
+import shutil
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from snakeline.app.output import Output
+from snakeline.app.sockets import descriptors_for_callers
+from snakeline.dispatch.tally import Tally
+from snakeline.proxy.access_log import access_log
+from snakeline.proxy.gateway import Gateway
+from snakeline.proxy.routing import Destination, Router
+from snakeline.settings.errors import SetupError
+from snakeline.settings.schema import ServerSettings
+from snakeline.wire.listener import Listener
+from snakeline.wire.spool import Room
+from snakeline.workers.launch import Addresses
+from snakeline.workers.supervisor import Site
+
+
+class Shared:
+    def __init__(self, settings: ServerSettings, stdout: Output, stderr: Output) -> None:
+        self.settings = settings
+        self.unrouted = Tally()
+        self._stdout = stdout
+        self._scratch: Path | None = None
+        directory = settings.spill_dir
+        try:
+            self.body_room = Room(settings.body_memory, settings.body_disk, directory)
+            self.response_room = Room(settings.response_memory, settings.response_disk, directory)
+        except OSError as error:
+            raise SetupError(
+                f"cannot spill bodies to {directory or 'a temporary directory'}: "
+                f"{error.strerror}; give --spill-dir a directory that you may write"
+            ) from None
+        self.site = Site(Addresses(self.scratch), stderr.write, lambda: self.settings.drain_timeout)
+
+    def scratch(self) -> Path:
+        """A directory that only this user can enter, made when it is first needed."""
+        if self._scratch is None:
+            try:
+                self._scratch = Path(tempfile.mkdtemp(prefix="snakeline-"))
+            except OSError as error:
+                raise SetupError(
+                    f"{error.strerror}; set TMPDIR to one that you may write"
+                ) from None
+        return self._scratch
+
+    def configure(self, settings: ServerSettings) -> None:
+        self.settings = settings
+        self.body_room.memory_limit = settings.body_memory
+        self.body_room.disk_limit = settings.body_disk
+        self.response_room.memory_limit = settings.response_memory
+        self.response_room.disk_limit = settings.response_disk
+
+    def gateway(self, destinations: Iterable[Destination], public: bool) -> Gateway:
+        settings = self.settings if public else self.settings.model_copy(update={"api_key": ()})
+        log = access_log(settings.access_log, self._stdout.write)
+        return Gateway(Router(destinations), settings, self.unrouted, log)
+
+    def listener(self, gateway: Gateway) -> Listener:
+        return Listener(
+            gateway, self.settings, self.body_room, self.response_room, self.descriptors()
+        )
+
+    def descriptors(self) -> int:
+        return descriptors_for_callers(self.settings.connection_limit)
+
+    def close(self) -> None:
+        self.body_room.close()
+        self.response_room.close()
+        if self._scratch is not None:
+            shutil.rmtree(self._scratch, ignore_errors=True)

@@ -1,0 +1,68 @@
+"""Claim the sockets and descriptors that snakeline needs, or say why it cannot."""
+
+import errno
+import resource
+import socket
+from contextlib import suppress
+from pathlib import Path
+
+from snakeline.settings.address import Address
+from snakeline.settings.errors import SetupError
+from snakeline.wire.listener import BACKLOG
+
+_CURES = {
+    errno.EADDRINUSE: "stop what is using it, or choose another with {flag}",
+    errno.EACCES: "choose a port above 1023, or a path that you may write, with {flag}",
+    errno.EADDRNOTAVAIL: "give {flag} one of this machine's addresses",
+}
+
+
+def listen_on(address: Address, flag: str) -> socket.socket:
+    try:
+        if address.path:
+            sock = _listen_on_path(Path(address.path))
+        else:
+            family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+            sock = socket.socket(family)
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            # Connections inherit this, and so a WebSocket whose caller vanished ends some day.
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            sock.bind((address.host, address.port))
+        sock.listen(BACKLOG)
+    except OSError as error:
+        cure = _CURES.get(error.errno or 0, "check {flag}").format(flag=flag)
+        raise SetupError(f"cannot listen on {address.name}: {error.strerror}; {cure}") from None
+    return sock
+
+
+def bound_address(sock: socket.socket) -> Address:
+    name = sock.getsockname()
+    return Address(path=name) if isinstance(name, str) else Address(name[0], name[1])
+
+
+def descriptors_for_callers(wanted: int) -> int:
+    """Raise the limit on open files as far as is useful, and return the callers' share of it.
+
+    The rest is kept back, so that work that was accepted can still reach a worker.
+    """
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    useful = 2 * wanted + 1024
+    if soft == resource.RLIM_INFINITY:
+        return useful
+    ceiling = useful if hard == resource.RLIM_INFINITY else min(hard, useful)
+    for limit in (ceiling, min(ceiling, 10240)):  # macOS may refuse more than the second.
+        with suppress(ValueError, OSError):
+            if limit > soft:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+                soft = limit
+    return max(soft - max(soft // 4, 48), 1)
+
+
+def _listen_on_path(path: Path) -> socket.socket:
+    if path.is_socket():
+        with socket.socket(socket.AF_UNIX) as trial:
+            if trial.connect_ex(str(path)) == errno.ECONNREFUSED:
+                path.unlink()  # Left by a process that has gone.
+    sock = socket.socket(socket.AF_UNIX)
+    sock.bind(str(path))
+    return sock

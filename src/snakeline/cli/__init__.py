@@ -1,0 +1,60 @@
+"""The commands."""
+
+import sys
+
+import typer
+
+from snakeline import __version__
+from snakeline.cli import control, serving
+from snakeline.settings.errors import SetupError
+
+app = typer.Typer(
+    name="snakeline",
+    add_completion=False,
+    pretty_exceptions_enable=False,  # They show local variables, and so secrets.
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: bool = typer.Option(False, "--version", help="Show the version."),
+) -> None:
+    """One queue for model servers: each request goes to the next free worker."""
+    if version:
+        print(f"snakeline {__version__}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+@app.command()
+def demo(as_json: control.AsJson = False) -> None:
+    """See the problem and the cure, measured on this machine in under half a minute."""
+    from snakeline.demo.show import run_demo
+
+    run_demo(as_json)
+
+
+serving.register(app)
+control.register(app)
+
+
+def main() -> None:
+    """Every error that a user can mend is one line, without a traceback."""
+    try:
+        sys.exit(app(prog_name="snakeline", standalone_mode=False))
+    except SetupError as error:
+        _fail(str(error), 1)
+    except typer.TyperException as error:
+        command = getattr(getattr(error, "ctx", None), "command_path", "snakeline")
+        message = " ".join(error.format_message().split()).rstrip(".")
+        _fail(f"{message}; see {command} --help", 2)
+    except (KeyboardInterrupt, typer.Abort):
+        sys.exit(130)
+
+
+def _fail(message: str, status: int) -> None:
+    print(f"snakeline: error: {message}", file=sys.stderr)
+    sys.exit(status)

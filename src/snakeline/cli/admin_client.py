@@ -1,0 +1,48 @@
+"""Call a dispatcher's admin port."""
+
+from typing import Any
+
+from snakeline.settings.address import parse_worker_address
+from snakeline.settings.errors import SetupError
+
+DEFAULT_URL = "http://127.0.0.1:8081"
+
+
+class AdminClient:
+    def __init__(self, url: str, token: str | None) -> None:
+        if url.strip().removeprefix(":").isdecimal():
+            url = f"127.0.0.1:{url.strip().removeprefix(':')}"
+        try:
+            self._address = parse_worker_address(url).address
+        except ValueError as error:
+            raise SetupError(f"--admin-url: {error}") from None
+        if token and not (token.isascii() and token.strip().isprintable()):
+            raise SetupError("--admin-token: must be printable ASCII")
+        self._headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
+
+    def call(self, route: str, arguments: dict[str, Any] | None = None) -> dict[str, Any]:
+        import httpx  # Late, since the commands that serve do not need it.
+
+        address = self._address
+        base = "http://localhost" if address.path else str(address)
+        transport = httpx.HTTPTransport(uds=address.path or None)
+        try:
+            # Not the environment's proxy, which would be handed the token.
+            with httpx.Client(transport=transport, trust_env=False, timeout=10) as client:
+                method = "GET" if arguments is None else "POST"
+                response = client.request(
+                    method, base + route, json=arguments, headers=self._headers
+                )
+            found = response.json()
+        except httpx.HTTPError as error:
+            raise SetupError(
+                f"cannot reach the admin port at {address}: {error or 'no answer'}; "
+                "start snakeline, or give --admin-url"
+            ) from None
+        except ValueError:
+            found = None
+        if response.headers.get("Server") != "snakeline-admin" or not isinstance(found, dict):
+            raise SetupError(f"{address} is not snakeline's admin port; check --admin-url")
+        if response.is_error:
+            raise SetupError(found["error"])
+        return found

@@ -1,0 +1,100 @@
+"""The commands that talk to a running dispatcher."""
+
+import json
+import time
+from typing import Annotated, Any
+
+import typer
+
+from snakeline.cli.admin_client import DEFAULT_URL, AdminClient
+from snakeline.settings.schema import FLAGS
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+AdminUrl = Annotated[
+    str,
+    typer.Option(
+        metavar="URL",
+        envvar=["SNAKELINE_ADMIN_URL", FLAGS["admin"].variable],
+        help="The dispatcher's admin port.",
+    ),
+]
+AdminToken = Annotated[
+    str | None,
+    typer.Option(metavar="TOKEN", envvar=FLAGS["admin_token"].variable, help="Its token."),
+]
+WorkerName = Annotated[str, typer.Argument(help="Its name in snakeline status, or its address.")]
+PoolName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Which pool, if there are several.")
+]
+
+
+def register(app: typer.Typer) -> None:
+    for command in (status, drain, resume, scale):
+        app.command()(command)
+
+
+def status(
+    admin_url: AdminUrl = DEFAULT_URL, admin_token: AdminToken = None, as_json: AsJson = False
+) -> None:
+    """Show the workers, and which requests wait and why."""
+    from snakeline.cli.status_table import print_status
+
+    found = AdminClient(admin_url, admin_token).call("/status")
+    if as_json:
+        print(json.dumps(found, indent=2))
+    else:
+        print_status(found)
+
+
+def drain(
+    worker: WorkerName,
+    wait: Annotated[bool, typer.Option("--wait", help="Return only once it is idle.")] = False,
+    pool: PoolName = None,
+    admin_url: AdminUrl = DEFAULT_URL,
+    admin_token: AdminToken = None,
+    as_json: AsJson = False,
+) -> None:
+    """Let a worker finish its work, and give it no more."""
+    admin = AdminClient(admin_url, admin_token)
+    found = admin.call("/drain", {"worker": worker, "pool": pool})
+    while wait and found["state"] == "draining":
+        time.sleep(0.1)
+        found |= _current(admin.call("/status"), found["pool"], found["name"])
+    running = f", with {found['running']} running" if found["running"] else ""
+    _report(found, f"{found['name']} is {found['state']}{running}", as_json)
+
+
+def resume(
+    worker: WorkerName,
+    pool: PoolName = None,
+    admin_url: AdminUrl = DEFAULT_URL,
+    admin_token: AdminToken = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give a drained worker work again."""
+    found = AdminClient(admin_url, admin_token).call("/resume", {"worker": worker, "pool": pool})
+    _report(found, f"{found['name']} is {found['state']}", as_json)
+
+
+def scale(
+    workers: Annotated[int, typer.Argument(help="How many there should be.")],
+    pool: PoolName = None,
+    admin_url: AdminUrl = DEFAULT_URL,
+    admin_token: AdminToken = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start more workers, or stop some once they have finished their work."""
+    found = AdminClient(admin_url, admin_token).call("/scale", {"workers": workers, "pool": pool})
+    _report(found, f"pool {found['pool']} is scaling to {found['workers']}", as_json)
+
+
+def _current(status: dict[str, Any], pool_name: str, worker_name: str) -> dict[str, Any]:
+    for pool in status["pools"]:
+        for worker in pool["workers"]:
+            if (pool["name"], worker["name"]) == (pool_name, worker_name):
+                return dict(worker)
+    return {"state": "gone", "running": 0}
+
+
+def _report(found: dict[str, Any], sentence: str, as_json: bool) -> None:
+    print(json.dumps(found, indent=2) if as_json else sentence)

@@ -1,0 +1,74 @@
+"""The commands that start a dispatcher."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from snakeline.cli.options import with_settings
+from snakeline.settings import load
+from snakeline.settings.schema import Settings
+
+_VARIABLES = "Each option is also a variable: --queue-limit is SNAKELINE_QUEUE_LIMIT."
+
+
+def register(app: typer.Typer) -> None:
+    app.command(epilog=_VARIABLES)(serve)
+    # Everything from the command's first word on is the command's own, with or without "--".
+    app.command(epilog=_VARIABLES, context_settings={"allow_interspersed_args": False})(run)
+    app.command(epilog=_VARIABLES)(proxy)
+    app.command(epilog=_VARIABLES)(up)
+
+
+@with_settings(starts_workers=True)
+def serve(
+    service: Annotated[str, typer.Argument(help="MODULE:NAME, as in service:Predictor.")],
+    **flags: object,
+) -> None:
+    """Run a BentoML service, unchanged, with each worker behind one queue."""
+    _start(load.for_one_pool("serve", service, flags, os.environ))
+
+
+@with_settings(starts_workers=True)
+def run(
+    command: Annotated[
+        list[str],
+        typer.Argument(help="The server's command. {port}, {socket} and {index} are filled in."),
+    ],
+    **flags: object,
+) -> None:
+    """Start copies of any HTTP server, and keep them running behind one queue."""
+    _start(load.for_one_pool("run", command, flags, os.environ))
+
+
+@with_settings(starts_workers=False)
+def proxy(
+    urls: Annotated[
+        list[str],
+        typer.Argument(help="http://HOST:PORT, HOST:PORT or unix:PATH; add ?slots=N to any."),
+    ],
+    **flags: object,
+) -> None:
+    """Put one queue in front of workers that already run."""
+    _start(load.for_one_pool("proxy", urls, flags, os.environ))
+
+
+@with_settings(starts_workers=True)
+def up(
+    file: Annotated[str, typer.Argument(help="The settings, in TOML.")] = "snakeline.toml",
+    **flags: object,
+) -> None:
+    """Run the pools of a settings file. SIGHUP reloads it."""
+
+    def read() -> Settings:
+        return load.from_file(Path(file), flags, os.environ)
+
+    _start(read(), reread=read)
+
+
+def _start(settings: Settings, reread: Callable[[], Settings] | None = None) -> None:
+    from snakeline.app import application  # Late, so that --help and mistakes are quick.
+
+    application.run(settings, reread, load.misspelt_variables(os.environ))

@@ -1,0 +1,78 @@
+"""Show the status document in a terminal."""
+
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+MOST_WAITING_SHOWN = 10
+_COLOURS = {"ready": "green", "down": "red", "contained": "red"}
+_REASONS = {"slots_full": "every slot is in use", "no_worker": "no worker is in service"}
+
+
+def print_status(status: dict[str, Any]) -> None:
+    # Callers choose their paths and ids, so nothing here may be read as markup.
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 500
+    console.print(f"snakeline {status['version']}, {status['state']} on {status['listen']}")
+    for pool in status["pools"]:
+        summary = f"pool {pool['name']}: {pool['running']} running, {pool['waiting']} waiting"
+        console.print(Text(f"\n{summary}", "bold"))
+        console.print(_workers(pool["workers"]))
+        for source in dict.fromkeys(worker["slots_source"] for worker in pool["workers"]):
+            console.print(f"slots: {source}")
+        for note in _notes(pool):
+            console.print(Text(note, "yellow"))
+        if pool["waiting_requests"]:
+            console.print()
+            console.print(_waiting(pool["waiting_requests"][:MOST_WAITING_SHOWN]))
+        if pool["waiting"] > MOST_WAITING_SHOWN:
+            console.print(f"and {pool['waiting'] - MOST_WAITING_SHOWN} more")
+
+
+def _table(*headings: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    return table
+
+
+def _workers(workers: list[dict[str, Any]]) -> Table:
+    counts = ["requests", "failures"]
+    counts += [key for key in ("restarts", "websockets") if any(each[key] for each in workers)]
+    table = _table("worker", "state", "slots", *counts, "address")
+    for worker in workers:
+        table.add_row(
+            Text(worker["name"]),
+            Text(worker["state"], _COLOURS.get(worker["state"], "yellow")),
+            f"{worker['running']}/{worker['slots']}",
+            *(str(worker[key]) for key in counts),
+            Text(worker["address"] or ""),
+        )
+    return table
+
+
+def _notes(pool: dict[str, Any]) -> list[str]:
+    notes = [f"{each['name']}: {each['trouble']}" for each in pool["workers"] if each["trouble"]]
+    notes += [
+        f"{request['worker']} is still working on {request['id']}, "
+        f"which nobody awaits ({request['ended']})"
+        for request in pool["running_requests"]
+        if request["ended"]
+    ][:MOST_WAITING_SHOWN]
+    return notes
+
+
+def _waiting(requests: list[dict[str, Any]]) -> Table:
+    table = _table("position", "request", "age", "why it waits", "id")
+    for request in requests:
+        table.add_row(
+            str(request["position"]),
+            Text(f"{request['method']} {request['path'][:60]}"),
+            f"{request['age_ms'] / 1000:.1f}s",
+            _REASONS.get(request["waiting_for"], request["waiting_for"]),
+            Text(request["id"]),
+        )
+    return table

@@ -1,0 +1,60 @@
+"""Check a scheduler's books against a slow recount."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from snakeline.core.scheduler import Scheduler
+from snakeline.core.subqueue import SubQueue
+from snakeline.core.worker import Worker
+
+
+def violations(scheduler: Scheduler) -> Iterator[str]:
+    """Everything that is wrong. Between events there must be nothing."""
+    workers = list(scheduler.roster.workers.values())
+    subqueues = scheduler.roster.subqueues.values()
+    for worker in workers:
+        yield from _worker_violations(scheduler, worker)
+    for subqueue in subqueues:
+        yield from _subqueue_violations(scheduler, subqueue, workers)
+    if scheduler.waiting != sum(len(subqueue.tickets) for subqueue in subqueues):
+        yield "the count of waiting tickets is wrong"
+    usable = [worker for worker in workers if worker.ready and not worker.draining]
+    if usable and all(worker.contained for worker in usable):
+        yield "the whole pool is contained"
+
+
+def _worker_violations(scheduler: Scheduler, worker: Worker) -> Iterator[str]:
+    claimed: Counter[str] = Counter()
+    for lease in worker.leases:
+        claimed.update(dict(lease.ticket.need.claims))
+        if not lease.live or lease.ticket.lease is not lease:
+            yield f"{worker.name} holds a lease that has ended"
+        if lease.set_aside and lease not in scheduler.agenda:
+            yield f"{worker.name} has a slot set aside for ever"
+    if claimed != Counter(worker.used):
+        yield f"{worker.name} counts {worker.used}, but its leases claim {dict(claimed)}"
+    if worker.resting and worker not in scheduler.agenda:
+        yield f"{worker.name} rests for ever"
+    if worker.trial is not None and worker.trial not in worker.leases:
+        yield f"{worker.name} awaits a trial that has ended"
+
+
+def _subqueue_violations(
+    scheduler: Scheduler, subqueue: SubQueue, workers: list[Worker]
+) -> Iterator[str]:
+    need = subqueue.need
+    able = {worker for worker in workers if worker.can_serve(need)}
+    free = [worker for worker in able if worker.has_room(need)]
+    if set(subqueue.workers) != able:
+        yield f"the workers listed for {need} are wrong"
+    if set(subqueue.in_service) != {worker for worker in able if worker.in_service}:
+        yield f"the workers in service for {need} are wrong"
+    if subqueue.tickets and free:
+        yield f"a ticket for {need} waits while {free[0].name} has room"
+    if subqueue.best() is not min(free, key=lambda w: (len(w.leases), w.turn), default=None):
+        yield f"the next worker for {need} is not the least loaded and longest idle"
+    for ticket in subqueue.tickets:
+        if ticket.ending is not None or ticket.lease is not None:
+            yield f"ticket {ticket.number} is queued but is not waiting"
+        if ticket not in scheduler.agenda:
+            yield f"ticket {ticket.number} could wait for ever"

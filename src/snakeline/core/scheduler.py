@@ -1,0 +1,347 @@
+"""One pool's queue and its only account of capacity.
+
+Each public method is an event. When it returns, no ticket waits while a worker that could serve it
+has room, and `commands` holds what must be done about the event.
+
+Two moves keep that promise. `_place` runs when a ticket needs a worker, and `_fill` when a worker
+may have gained room. Neither looks beyond the front of a sub-queue or the top of its heap.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+from math import inf
+
+from snakeline.core.agenda import Agenda
+from snakeline.core.commands import Abandon, Announce, Command, Refuse, Start
+from snakeline.core.containment import Containment
+from snakeline.core.ledger import Ledger, LocalLedger
+from snakeline.core.retries import RetryBudget
+from snakeline.core.roster import Roster
+from snakeline.core.subqueue import SubQueue
+from snakeline.core.ticket import ANY_SLOT, Attempt, Ending, Lease, Result, Ticket, Wait
+from snakeline.core.worker import Worker
+
+# A dying process closes its sockets one by one, and for a moment can still be sent work.
+REST_AFTER_BREAK = 0.05
+ATTEMPTS_REMEMBERED = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    queue_limit: int
+    queue_timeout: float
+    stuck_timeout: float
+    retries: int
+
+
+class Scheduler:
+    def __init__(self, policy: Policy, ledger: Ledger | None = None) -> None:
+        self.policy = policy
+        self.commands: deque[Command] = deque()
+        self.roster = Roster()
+        self.agenda: Agenda[Ticket | Lease | Worker] = Agenda()
+        self.waiting = 0
+        self._ledger = ledger or LocalLedger()
+        self._containment = Containment()
+        self._retries = RetryBudget()
+        self._tickets_seen = 0
+        self._turns = 0
+
+    # Tickets
+
+    def submit(self, ticket: Ticket, now: float) -> None:
+        self._tickets_seen = ticket.number = self._tickets_seen + 1
+        ticket.arrived = now
+        self._place(ticket, now, returning=False)
+
+    def leave(self, ticket: Ticket, now: float) -> None:
+        """The caller has gone. Work that was sent keeps its slot until `finish`."""
+        if ticket.ending is None:
+            self._end(ticket, Ending.CALLER_LEFT, now)
+
+    def finish(self, lease: Lease, result: Result, now: float) -> None:
+        """The worker is done with a started lease. Any later report of it changes nothing."""
+        if not lease.live:
+            return
+        ticket, worker = lease.ticket, lease.worker
+        self._release(lease)
+        if result is not Result.OK or worker.failures:
+            self._judge(lease, result, now)
+        if ticket.ending is None:
+            if result is Result.UNSENT or result is Result.BROKE:
+                self._retry(lease, result, now)
+            else:
+                ticket.ending = Ending.ANSWERED
+                ticket.ended = now
+                if ticket.deadline != inf:
+                    self.agenda.discard(ticket)
+        self._fill(worker, now)
+
+    def set_aside(self, lease: Lease, now: float) -> None:
+        """The worker has been silent too long. It may still be computing, so the slot is kept."""
+        if lease.live and not lease.set_aside:
+            lease.set_aside = True
+            self.agenda.set(lease, now + self.policy.stuck_timeout)
+            if lease.ticket.ending is None:
+                self._refuse(lease.ticket, Ending.WORK_TIMEOUT, now)
+
+    def tick(self, now: float) -> None:
+        """Time has passed. This is needed no sooner than `agenda.next_due`."""
+        for item in self.agenda.take_due(now):
+            if isinstance(item, Ticket):
+                self._expire(item, now)
+            elif isinstance(item, Lease):
+                self._write_off(item, Result.FAILED, now)
+            else:
+                item.resting = False
+                self._fill(item, now)
+
+    def shut_down(self, now: float) -> None:
+        """Give up on everything that waits or runs."""
+        for subqueue in list(self.roster.subqueues.values()):
+            for ticket in list(subqueue.tickets):
+                self._refuse(ticket, Ending.SHUTTING_DOWN, now)
+        for worker in self.roster.workers.values():
+            for lease in list(worker.leases):
+                if lease.ticket.ending is None:
+                    self._refuse(lease.ticket, Ending.SHUTTING_DOWN, now)
+                self._write_off(lease, Result.INCONCLUSIVE, now)
+
+    # Workers
+
+    def add_worker(self, worker: Worker, now: float) -> None:
+        self.roster.add(worker)
+        self._reconsider(worker, now)
+
+    def remove_worker(self, worker: Worker, now: float) -> None:
+        """The worker is gone, and with it whatever it was running."""
+        self.set_ready(worker, False, now)
+        for lease in list(worker.leases):
+            if lease.confirmed:
+                self._write_off(lease, Result.BROKE, now)
+            else:
+                self.finish(lease, Result.UNSENT, now)
+        self._pardon(worker)
+        self._containment.note(worker)
+        self.roster.remove(worker)
+
+    def set_capacity(self, worker: Worker, capacity: dict[str, int], now: float) -> None:
+        """Change what the worker has. Running work is kept, even beyond a lowered capacity."""
+        self.roster.remove(worker)
+        worker.capacity = dict(capacity)
+        in_use = {resource: used for resource, used in worker.used.items() if used}
+        worker.used = dict.fromkeys(capacity, 0) | in_use
+        self.add_worker(worker, now)
+
+    def set_ready(self, worker: Worker, ready: bool, now: float) -> None:
+        worker.ready = ready
+        self._reconsider(worker, now)
+
+    def set_draining(self, worker: Worker, draining: bool, now: float) -> None:
+        worker.draining = draining
+        self._reconsider(worker, now)
+
+    def pardon(self, worker: Worker, now: float) -> None:
+        """Forget the worker's failures, as when its process has been replaced."""
+        self._pardon(worker)
+        self._reconsider(worker, now)
+
+    def least_busy(self) -> Worker | None:
+        """A worker in service, for work that takes no slot. Nothing is reserved."""
+        subqueue = self.roster.subqueues[ANY_SLOT]
+        worker = subqueue.best()
+        if worker is not None and worker.in_service:
+            return worker
+        return next(iter(subqueue.in_service), None)
+
+    # The ledger's answers
+
+    def confirm(self, lease: Lease, now: float) -> None:
+        if lease.live and not lease.confirmed:
+            lease.confirmed = True
+            lease.started = now
+            self.commands.append(Start(lease))
+
+    def deny(self, lease: Lease, now: float) -> None:
+        """The slot is in use elsewhere. The ticket goes back to the front of the queue."""
+        if lease.live and not lease.confirmed:
+            lease.counted = False
+            lease.worker.withheld = True
+            self.finish(lease, Result.UNSENT, now)
+
+    def revoke(self, lease: Lease, now: float) -> None:
+        """The ledger no longer counts the lease. The worker computes on, so it is counted here."""
+        if lease.live and lease.confirmed:
+            lease.counted = False
+            lease.worker.withheld = True
+            self._fill(lease.worker, now)
+
+    def reopen(self, worker: Worker, now: float) -> None:
+        worker.withheld = False
+        self._fill(worker, now)
+
+    # The two moves
+
+    def _place(self, ticket: Ticket, now: float, returning: bool) -> None:
+        """Give the ticket the best free worker, or else a place in its sub-queue."""
+        if ticket.deadline <= now:
+            self._refuse(ticket, Ending.DEADLINE, now)
+            return
+        need = ticket.need
+        subqueue = self.roster.subqueues.get(need) or self.roster.open(need)
+        worker = subqueue.best()
+        if worker is not None:
+            self._grant(ticket, worker, now)
+            self._offer(worker)
+        elif returning or self.waiting < self.policy.queue_limit:
+            self._enqueue(ticket, subqueue, returning)
+        else:
+            self._refuse(ticket, Ending.QUEUE_FULL, now)
+        if need is not ANY_SLOT:
+            self.roster.tidy(subqueue)
+
+    def _fill(self, worker: Worker, now: float) -> None:
+        """Give the worker the oldest tickets that it has room for."""
+        while self.waiting:
+            oldest = None
+            for subqueue in worker.subqueues:
+                if subqueue.tickets and worker.has_room(subqueue.need):
+                    first = next(iter(subqueue.tickets))
+                    if oldest is None or first.number < oldest.number:
+                        oldest = first
+            if oldest is None:
+                break
+            if oldest.expires <= now:
+                self._expire(oldest, now)
+            else:
+                self._dequeue(oldest)
+                self._grant(oldest, worker, now)
+        self._offer(worker)
+
+    # Bookkeeping
+
+    def _offer(self, worker: Worker) -> None:
+        self._turns = worker.turn = self._turns + 1
+        for subqueue in worker.subqueues:
+            subqueue.offer(worker)
+
+    def _enqueue(self, ticket: Ticket, subqueue: SubQueue, at_front: bool) -> None:
+        subqueue.tickets[ticket] = None
+        if at_front:
+            subqueue.tickets.move_to_end(ticket, last=False)
+        self.waiting += 1
+        ticket.wait = subqueue.wait
+        ticket.expires = min(
+            ticket.deadline, ticket.arrived + ticket.worked + self.policy.queue_timeout
+        )
+        self.agenda.set(ticket, ticket.expires)
+
+    def _dequeue(self, ticket: Ticket) -> None:
+        subqueue = self.roster.subqueues.get(ticket.need)
+        if subqueue is not None and ticket in subqueue.tickets:
+            del subqueue.tickets[ticket]
+            self.waiting -= 1
+            self.agenda.discard(ticket)
+            self.roster.tidy(subqueue)
+
+    def _grant(self, ticket: Ticket, worker: Worker, now: float) -> None:
+        lease = ticket.lease = Lease(ticket, worker, now)
+        worker.leases[lease] = None
+        for resource, amount in ticket.need.claims:
+            worker.used[resource] += amount
+        if worker.contained:
+            worker.trial = lease
+        if ticket.deadline != inf:
+            self.agenda.set(ticket, ticket.deadline)
+        if self._ledger.reserve(lease):
+            lease.confirmed = True
+            self.commands.append(Start(lease))
+
+    def _release(self, lease: Lease) -> None:
+        worker = lease.worker
+        lease.live = False
+        lease.ticket.lease = None
+        del worker.leases[lease]
+        for resource, amount in lease.ticket.need.claims:
+            worker.used[resource] -= amount
+        worker.turn = -1  # Not on offer again until it has been filled.
+        if lease.set_aside:
+            self.agenda.discard(lease)
+        if lease.counted:
+            self._ledger.release(lease)
+
+    def _retry(self, lease: Lease, result: Result, now: float) -> None:
+        ticket = lease.ticket
+        if lease.confirmed:
+            attempt = Attempt(lease.worker.name, lease.started, now, result)
+            ticket.attempts = (*ticket.attempts, attempt)[-ATTEMPTS_REMEMBERED:]
+        if result is Result.BROKE:
+            ticket.worked += now - lease.started
+            if not self._retries.spend(ticket, self.policy.retries, self._tickets_seen):
+                self._refuse(ticket, Ending.WORKER_BROKE, now)
+                return
+        elif ticket.waited(now) >= self.policy.queue_timeout:
+            self._refuse(ticket, Ending.NO_WORKER, now)
+            return
+        self._place(ticket, now, returning=True)
+
+    def _write_off(self, lease: Lease, result: Result, now: float) -> None:
+        if lease.live:
+            self.commands.append(Abandon(lease))
+            self.finish(lease, result, now)
+
+    def _expire(self, ticket: Ticket, now: float) -> None:
+        if ticket.deadline <= now:
+            ending = Ending.DEADLINE
+        elif self.roster.subqueues[ticket.need].wait is Wait.NO_WORKER:
+            ending = Ending.NO_WORKER
+        else:
+            ending = Ending.QUEUE_TIMEOUT
+        self._refuse(ticket, ending, now)
+
+    def _refuse(self, ticket: Ticket, ending: Ending, now: float) -> None:
+        self.commands.append(Refuse(ticket, ending))
+        self._end(ticket, ending, now)
+
+    def _end(self, ticket: Ticket, ending: Ending, now: float) -> None:
+        ticket.ending = ending
+        ticket.ended = now
+        self.agenda.discard(ticket)
+        if ticket.lease is None:
+            self._dequeue(ticket)
+        elif not ticket.lease.confirmed:
+            self.finish(ticket.lease, Result.UNSENT, now)
+
+    # Condition
+
+    def _judge(self, lease: Lease, result: Result, now: float) -> None:
+        worker = lease.worker
+        was_contained = worker.contained
+        rest = self._containment.judge(lease, result)
+        if result is Result.BROKE and not worker.resting:
+            rest = max(rest, REST_AFTER_BREAK)
+        if rest:
+            worker.resting = True
+            self.agenda.set(worker, now + rest)
+        if worker.contained != was_contained:
+            self.commands.append(Announce(worker, worker.contained))
+        self._note_condition(worker)
+
+    def _pardon(self, worker: Worker) -> None:
+        self._containment.pardon(worker)
+        worker.resting = False
+        self.agenda.discard(worker)
+
+    def _note_condition(self, worker: Worker) -> None:
+        self._containment.note(worker)
+        for subqueue in worker.subqueues:
+            subqueue.note_service(worker)
+
+    def _reconsider(self, worker: Worker, now: float) -> None:
+        self._note_condition(worker)
+        self._fill(worker, now)
+        for other in self._containment.last_resorts():
+            self._pardon(other)
+            self.commands.append(Announce(other, contained=False))
+            self._note_condition(other)
+            self._fill(other, now)

@@ -1,0 +1,60 @@
+"""The tickets that have one need, and the workers that could serve them."""
+
+from collections import OrderedDict
+from heapq import heapify, heappop, heappush
+
+from snakeline.core.ticket import Need, Ticket, Wait
+from snakeline.core.worker import Worker
+
+
+class SubQueue:
+    """Between events it has waiting tickets or free workers, never both."""
+
+    __slots__ = ("_free", "in_service", "need", "tickets", "workers")
+
+    def __init__(self, need: Need) -> None:
+        self.need = need
+        self.tickets: OrderedDict[Ticket, None] = OrderedDict()
+        self.workers: dict[Worker, None] = {}
+        self.in_service: dict[Worker, None] = {}
+        # Least loaded first, then longest idle. An entry lapses when its worker's turn moves on.
+        self._free: list[tuple[int, int, Worker]] = []
+
+    @property
+    def wait(self) -> Wait:
+        return Wait.SLOTS_FULL if self.in_service else Wait.NO_WORKER
+
+    def add(self, worker: Worker) -> None:
+        self.workers[worker] = None
+        worker.subqueues.append(self)
+        self.note_service(worker)
+
+    def remove(self, worker: Worker) -> None:
+        del self.workers[worker]
+        self.in_service.pop(worker, None)
+        worker.subqueues.remove(self)
+
+    def note_service(self, worker: Worker) -> None:
+        if worker.in_service:
+            self.in_service[worker] = None
+        else:
+            self.in_service.pop(worker, None)
+
+    def offer(self, worker: Worker) -> None:
+        """List the worker as free, if it is. Call this once for each of its turns."""
+        if worker.has_room(self.need):
+            free = self._free
+            heappush(free, (len(worker.leases), worker.turn, worker))
+            if len(free) > 2 * len(self.workers) + 32:
+                free[:] = [entry for entry in free if entry[1] == entry[2].turn]
+                heapify(free)
+
+    def best(self) -> Worker | None:
+        """The free worker that should get the next ticket."""
+        free = self._free
+        while free:
+            _, turn, worker = free[0]
+            if turn == worker.turn:
+                return worker
+            heappop(free)
+        return None

@@ -1,0 +1,132 @@
+"""A unit of work, what it needs, and its hold on a slot."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from math import inf
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from snakeline.core.worker import Worker
+
+CALLS = "calls"
+"""The resource whose capacity is a worker's slots."""
+
+
+class Need(NamedTuple):
+    """What a worker must have to serve a ticket. Tickets with equal needs share a sub-queue."""
+
+    claims: tuple[tuple[str, int], ...] = ((CALLS, 1),)
+    """Amounts of resources. A worker that lacks one of them cannot serve the ticket at all."""
+
+    worker: str | None = None
+    """The name of the only worker that will do."""
+
+
+ANY_SLOT = Need()
+
+
+class Wait(StrEnum):
+    """Why a ticket could not start when it came."""
+
+    SLOTS_FULL = "slots_full"
+    NO_WORKER = "no_worker"
+
+
+class Ending(StrEnum):
+    """How a ticket ended."""
+
+    ANSWERED = "answered"
+    CALLER_LEFT = "caller_left"
+    QUEUE_FULL = "queue_full"
+    QUEUE_TIMEOUT = "queue_timeout"
+    NO_WORKER = "no_worker"
+    DEADLINE = "deadline"
+    WORK_TIMEOUT = "work_timeout"
+    WORKER_BROKE = "worker_broke"
+    SHUTTING_DOWN = "shutting_down"
+
+
+class Result(StrEnum):
+    """How a lease ended, which is also what it says about the worker."""
+
+    OK = "ok"
+    FAILED = "failed"
+    """The worker answered that it had failed."""
+    BROKE = "broke"
+    """The worker went away without a whole answer."""
+    INCONCLUSIVE = "inconclusive"
+    """Says nothing about the worker: the input was bad, or the work was cancelled."""
+    UNSENT = "unsent"
+    """The worker provably never saw the ticket."""
+
+
+class Attempt(NamedTuple):
+    """What is remembered of a lease that has ended."""
+
+    worker: str
+    started: float
+    ended: float
+    result: Result
+
+
+class Ticket:
+    """One unit of work. Only the scheduler changes it once it is submitted."""
+
+    __slots__ = (
+        "arrived",
+        "attempts",
+        "deadline",
+        "ended",
+        "ending",
+        "expires",
+        "lease",
+        "need",
+        "number",
+        "owner",
+        "repeatable",
+        "repeats",
+        "wait",
+        "worked",
+    )
+
+    def __init__(
+        self,
+        owner: Any = None,
+        need: Need = ANY_SLOT,
+        deadline: float = inf,
+        repeatable: bool = False,
+    ) -> None:
+        self.owner = owner  # Whoever carries out its commands; opaque to the core.
+        self.need = need
+        self.deadline = deadline
+        self.repeatable = repeatable  # Whether running it twice does no harm.
+        self.number = 0  # Its place in the order of arrival.
+        self.arrived = 0.0
+        self.expires = inf  # When its present wait runs out.
+        self.wait: Wait | None = None
+        self.lease: Lease | None = None
+        self.attempts: tuple[Attempt, ...] = ()  # The latest of those that led to a retry.
+        self.repeats = 0
+        self.worked = 0.0  # Seconds spent on workers in earlier attempts.
+        self.ending: Ending | None = None
+        self.ended = inf
+
+    def waited(self, until: float) -> float:
+        """Seconds spent without a worker, up to the start of the present attempt at most."""
+        return until - self.arrived - self.worked
+
+
+class Lease:
+    """A ticket's hold on a slot, for one attempt. It may outlive its ticket."""
+
+    __slots__ = ("confirmed", "counted", "live", "set_aside", "started", "ticket", "worker")
+
+    def __init__(self, ticket: Ticket, worker: Worker, now: float) -> None:
+        self.ticket = ticket
+        self.worker = worker
+        self.started = now
+        self.live = True
+        self.confirmed = False  # Until the ledger agrees, no work is sent.
+        self.counted = True  # Whether the ledger expects to hear of its end.
+        self.set_aside = False  # Its worker fell silent and may still be computing.

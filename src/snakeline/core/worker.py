@@ -1,0 +1,72 @@
+"""The scheduler's record of one worker."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from snakeline.core.ticket import CALLS, Lease, Need
+
+if TYPE_CHECKING:
+    from snakeline.core.subqueue import SubQueue
+
+
+class Worker:
+    """Capacity and condition of one server process. Only the scheduler changes it."""
+
+    __slots__ = (
+        "capacity",
+        "contained",
+        "draining",
+        "failures",
+        "leases",
+        "name",
+        "ready",
+        "rest",
+        "resting",
+        "subqueues",
+        "trial",
+        "turn",
+        "used",
+        "withheld",
+    )
+
+    def __init__(self, name: str, capacity: dict[str, int]) -> None:
+        self.name = name
+        self.capacity = dict(capacity)
+        self.used = dict.fromkeys(capacity, 0)
+        self.leases: dict[Lease, None] = {}  # A set that iterates in a repeatable order.
+        self.subqueues: list[SubQueue] = []  # Those whose tickets it can serve.
+        self.turn = 0  # Rises with each change, so the lowest has been left alone longest.
+
+        self.ready = False
+        self.draining = False
+        self.withheld = False  # The ledger says that its slots are in use elsewhere.
+        self.resting = False  # Takes nothing until a set time.
+
+        self.failures = 0  # In a row.
+        self.contained = False  # Takes one trial at a time, with rests between.
+        self.rest = 0.0
+        self.trial: Lease | None = None
+
+    @property
+    def slots(self) -> int:
+        return self.capacity.get(CALLS, 0)
+
+    @property
+    def in_service(self) -> bool:
+        return self.ready and not self.draining and not self.contained
+
+    def can_serve(self, need: Need) -> bool:
+        """Whether it could run such a ticket if it were idle."""
+        return need.worker in (None, self.name) and all(
+            self.capacity.get(resource, 0) >= amount for resource, amount in need.claims
+        )
+
+    def has_room(self, need: Need) -> bool:
+        """Whether a ticket that it can serve could start on it now."""
+        if not self.ready or self.draining or self.resting or self.withheld or self.trial:
+            return False
+        for resource, amount in need.claims:
+            if self.used[resource] + amount > self.capacity[resource]:
+                return False
+        return True

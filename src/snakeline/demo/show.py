@@ -1,0 +1,93 @@
+"""Run the demo, and print what it measured."""
+
+import asyncio
+import json
+import statistics
+from dataclasses import asdict, dataclass
+from functools import partial
+
+import httpx
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.table import Table
+
+from snakeline.demo import load, setups
+from snakeline.settings.errors import SetupError
+
+_SETUPS = {"shared socket": setups.shared_socket, "snakeline": setups.behind_snakeline}
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    calls: list[int]
+    work_seconds: list[float]
+    mean_wait_ms: float
+    p50_wait_ms: float
+    p90_wait_ms: float
+    p99_wait_ms: float
+
+
+def run_demo(as_json: bool) -> None:
+    commentary = Console(stderr=True, highlight=False)
+    commentary.print(
+        f"{load.WORKERS} workers that each run one call at a time, {load.LOAD:.0%} busy.\n"
+        f"{load.CALLS} calls: most take {load.SHORT * 1000:.0f} ms, "
+        f"and {load.LONG_CALLS} take {load.LONG * 1000:.0f} ms. Both runs get the same calls.\n"
+    )
+    try:
+        outcomes = asyncio.run(_measure(commentary))
+    except httpx.HTTPError as error:
+        raise SetupError(f"a demo call failed: {error!r}; try again on a quieter machine") from None
+    if as_json:
+        print(json.dumps({n.replace(" ", "_"): asdict(o) for n, o in outcomes.items()}, indent=2))
+    else:
+        _print(outcomes)
+
+
+async def _measure(console: Console) -> dict[str, Outcome]:
+    calls = load.schedule()
+    outcomes = {}
+    columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn()
+    with Progress(*columns, console=console) as progress:
+        bars = {name: progress.add_task(name, total=len(calls)) for name in _SETUPS}
+        for name, setup in _SETUPS.items():
+            async with setup() as url:
+                served = await load.replay(url, calls, partial(progress.advance, bars[name]))
+            outcomes[name] = _summarise(calls, served)
+    return outcomes
+
+
+def _summarise(calls: list[load.Call], served: list[load.Served]) -> Outcome:
+    sizes: list[list[float]] = [[] for _ in range(load.WORKERS)]
+    for call, answer in zip(calls, served, strict=True):
+        sizes[answer.worker].append(call.seconds)
+    waits = [answer.wait * 1000 for answer in served]
+    percentiles = statistics.quantiles(waits, n=100, method="inclusive")
+    return Outcome(
+        calls=[len(each) for each in sizes],
+        work_seconds=[round(sum(each), 2) for each in sizes],
+        mean_wait_ms=round(statistics.fmean(waits), 1),
+        p50_wait_ms=round(percentiles[49], 1),
+        p90_wait_ms=round(percentiles[89], 1),
+        p99_wait_ms=round(percentiles[98], 1),
+    )
+
+
+def _print(outcomes: dict[str, Outcome]) -> None:
+    table = Table("", *outcomes, box=None, pad_edge=False, padding=(0, 2))
+    results = outcomes.values()
+    table.add_row("calls per worker", *(" / ".join(map(str, each.calls)) for each in results))
+    table.add_row(
+        "seconds of work", *(" / ".join(f"{s:.1f}" for s in each.work_seconds) for each in results)
+    )
+    for label, field in (("mean", "mean"), ("median", "p50"), ("p90", "p90"), ("p99", "p99")):
+        waits = (getattr(each, f"{field}_wait_ms") for each in results)
+        table.add_row(f"{label} wait", *(f"{wait:.0f} ms" for wait in waits))
+    console = Console(highlight=False)
+    console.print()
+    console.print(table)
+    console.print(
+        "\nOn a shared socket, a worker takes connections whether or not it is free, so\n"
+        "calls wait behind a long one while other workers idle. snakeline gives each\n"
+        "call to the next free worker.\n\nTry it on your own server: snakeline run -n 4 -- CMD --port {port}"
+    )

@@ -1,0 +1,1 @@
+"""Run the core on asyncio: give it the time, and carry out its commands."""

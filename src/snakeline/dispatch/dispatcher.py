@@ -1,0 +1,192 @@
+"""One pool's scheduler, connected to the clock and to the owners of its tickets."""
+
+import asyncio
+import logging
+from collections.abc import Collection
+from math import inf
+from time import monotonic
+from typing import Protocol, cast
+
+from snakeline.core.commands import Abandon, Announce, Command, Refuse, Start
+from snakeline.core.containment import FAILURES_TO_CONTAIN
+from snakeline.core.scheduler import Policy, Scheduler
+from snakeline.core.ticket import CALLS, Ending, Lease, Result, Ticket
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.dispatch.tally import Tally
+from snakeline.settings.schema import PoolSettings
+
+log = logging.getLogger("snakeline")
+
+
+class Owner(Protocol):
+    """Carries out the commands for one ticket."""
+
+    def start(self, lease: Lease, worker: LiveWorker) -> None: ...
+
+    def refuse(self, ending: Ending) -> None: ...
+
+    def abandon(self) -> None: ...
+
+
+class Dispatcher:
+    """Its methods are the scheduler's events. Their commands are carried out before they return."""
+
+    def __init__(self, name: str, settings: PoolSettings) -> None:
+        self.name = name
+        self.scheduler = Scheduler(_policy(settings))
+        self.tally = Tally()
+        self._obeying = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = inf
+
+    @property
+    def workers(self) -> Collection[LiveWorker]:
+        return cast("Collection[LiveWorker]", self.scheduler.roster.workers.values())
+
+    def least_busy(self) -> LiveWorker | None:
+        return cast("LiveWorker | None", self.scheduler.least_busy())
+
+    def configure(self, settings: PoolSettings) -> None:
+        self.scheduler.policy = _policy(settings)
+
+    # Tickets
+
+    def submit(self, ticket: Ticket) -> None:
+        self.scheduler.submit(ticket, monotonic())
+        self._obey()
+
+    def leave(self, ticket: Ticket) -> None:
+        self.scheduler.leave(ticket, monotonic())
+        self._obey()
+
+    def finish(self, lease: Lease, result: Result) -> None:
+        now = monotonic()
+        if lease.live and result is not Result.UNSENT:
+            worker = cast(LiveWorker, lease.worker)
+            worker.requests += 1
+            if result is Result.FAILED or result is Result.BROKE:
+                worker.failed += 1
+            self.tally.works.add(now - lease.started)
+            if not lease.ticket.repeats:
+                self.tally.waits.add(lease.ticket.waited(lease.started))
+        self.scheduler.finish(lease, result, now)
+        self._obey()
+
+    def set_aside(self, lease: Lease) -> None:
+        worker = cast(LiveWorker, lease.worker)
+        if worker.pid is not None:
+            worker.stuck.set()
+            self.mark_down(worker, "it passed the work timeout", quietly=True)
+        self.scheduler.set_aside(lease, monotonic())
+        self._obey()
+
+    def shut_down(self) -> None:
+        self.scheduler.shut_down(monotonic())
+        self._obey()
+
+    # Workers
+
+    def add(self, worker: LiveWorker) -> None:
+        self.scheduler.add_worker(worker, monotonic())
+        self._obey()
+
+    def remove(self, worker: LiveWorker) -> None:
+        self.scheduler.remove_worker(worker, monotonic())
+        self._obey()
+
+    def set_slots(self, worker: LiveWorker, slots: int, source: str) -> None:
+        worker.slots_source = source
+        if slots != worker.slots:
+            self.scheduler.set_capacity(worker, worker.capacity | {CALLS: slots}, monotonic())
+            self._obey()
+
+    def set_draining(self, worker: LiveWorker, draining: bool) -> None:
+        self.scheduler.set_draining(worker, draining, monotonic())
+        self._obey()
+
+    def mark_ready(self, worker: LiveWorker) -> None:
+        if worker.ready or worker.stuck.is_set():
+            return
+        if worker.has_been_ready or worker.restarts:
+            log.info("%s is ready again", worker.name)
+        worker.has_been_ready = True
+        worker.trouble = ""
+        worker.connections = None
+        self.scheduler.set_ready(worker, True, monotonic())
+        self._obey()
+
+    def mark_down(self, worker: LiveWorker, trouble: str, quietly: bool = False) -> None:
+        worker.trouble = trouble
+        if worker.ready:
+            if not quietly:
+                log.warning("%s is down: %s", worker.name, trouble)
+            worker.went_down.set()
+            self.scheduler.set_ready(worker, False, monotonic())
+            self._obey()
+
+    def pardon(self, worker: LiveWorker) -> None:
+        self.scheduler.pardon(worker, monotonic())
+        self._obey()
+
+    # Commands
+
+    def _obey(self) -> None:
+        if self._obeying:
+            return  # A command led to this event; the loop below will get to its commands too.
+        scheduler = self.scheduler
+        self._obeying = True
+        while scheduler.commands:
+            try:
+                self._carry_out(scheduler.commands.popleft())
+            except Exception:
+                # One request's fault must not strand the commands for the others.
+                log.exception("internal error in pool %s", self.name)
+        self._obeying = False
+        if scheduler.agenda.next_due < self._timer_due:
+            if self._timer is not None:
+                self._timer.cancel()
+            self._timer_due = scheduler.agenda.next_due
+            delay = self._timer_due - monotonic() + 0.001  # The loop counts whole milliseconds.
+            self._timer = asyncio.get_running_loop().call_later(delay, self._tick)
+
+    def _carry_out(self, command: Command) -> None:
+        owner: Owner | None  # None once it is done with its ticket.
+        if isinstance(command, Start):
+            lease = command.lease
+            owner = lease.ticket.owner
+            assert owner is not None
+            owner.start(lease, cast(LiveWorker, lease.worker))
+        elif isinstance(command, Refuse):
+            if owner := command.ticket.owner:
+                owner.refuse(command.ending)
+        elif isinstance(command, Abandon):
+            if owner := command.lease.ticket.owner:
+                owner.abandon()
+        else:
+            _announce(command)
+
+    def _tick(self) -> None:
+        self._timer = None
+        self._timer_due = inf
+        self.scheduler.tick(monotonic())
+        self._obey()
+
+
+def _policy(settings: PoolSettings) -> Policy:
+    return Policy(
+        queue_limit=settings.queue_limit,
+        queue_timeout=settings.queue_timeout,
+        stuck_timeout=settings.stuck_timeout,
+        retries=settings.retries,
+    )
+
+
+def _announce(change: Announce) -> None:
+    if change.contained:
+        log.warning(
+            "%s is contained after %d failures in a row; it gets spaced trials until one succeeds",
+            change.worker.name,
+            FAILURES_TO_CONTAIN,
+        )
+    else:
+        log.info("%s is no longer contained", change.worker.name)

@@ -1,0 +1,28 @@
+"""Plain counters, cheap to update, that are turned into metrics only when someone asks."""
+
+from bisect import bisect_left
+from collections import defaultdict
+
+BOUNDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
+
+
+class Durations:
+    __slots__ = ("counts", "total")
+
+    def __init__(self) -> None:
+        self.counts = [0] * (len(BOUNDS) + 1)  # The last is for all that are longer.
+        self.total = 0.0
+
+    def add(self, seconds: float) -> None:
+        self.counts[bisect_left(BOUNDS, seconds)] += 1
+        self.total += seconds
+
+
+class Tally:
+    __slots__ = ("errors", "statuses", "waits", "works")
+
+    def __init__(self) -> None:
+        self.statuses: defaultdict[int, int] = defaultdict(int)
+        self.errors: defaultdict[str, int] = defaultdict(int)
+        self.waits = Durations()
+        self.works = Durations()

@@ -1,0 +1,88 @@
+"""One line for each request. It never holds a header, a query or a body, which may be secret."""
+
+import json
+import time
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+_LONGEST_PATH = 1024
+_ESCAPES = {code: f"%{code:02X}" for code in (*range(0x21), 0x22, *range(0x7F, 0x100))}
+
+
+class Entry(NamedTuple):
+    id: bytes
+    caller: bytes
+    method: bytes
+    path: bytes
+    status: int
+    bytes_sent: int
+    pool: str | None
+    worker: str | None
+    queue_seconds: float
+    waited_for: str | None
+    work_seconds: float
+    attempts: int
+    error: str | None
+
+
+AccessLog = Callable[[Entry], None]
+
+
+def access_log(style: str, write: Callable[[str], None]) -> AccessLog | None:
+    if style == "off":
+        return None
+    format_entry = _as_json if style == "json" else _as_text
+    return lambda entry: write(format_entry(entry))
+
+
+def printable(text: bytes) -> str:
+    """A caller's text as one word that a terminal shows and does not obey."""
+    return text[:_LONGEST_PATH].decode("latin-1").translate(_ESCAPES)
+
+
+def _as_text(entry: Entry) -> str:
+    line = (
+        f"{_timestamp()} {entry.caller.decode() or '-'} {entry.method.decode() or '-'} "
+        f"{printable(entry.path) or '-'} {entry.status} {entry.bytes_sent}B "
+        f"pool={entry.pool or '-'} worker={entry.worker or '-'} "
+        f"queue={entry.queue_seconds * 1000:.1f}ms work={entry.work_seconds * 1000:.1f}ms"
+    )
+    if entry.waited_for:
+        line += f" waited_for={entry.waited_for}"
+    if entry.attempts > 1:
+        line += f" attempts={entry.attempts}"
+    if entry.error:
+        line += f" error={entry.error}"
+    return f"{line} id={printable(entry.id)}"
+
+
+def _as_json(entry: Entry) -> str:
+    return json.dumps(
+        {
+            "time": _timestamp(),
+            "id": entry.id.decode(),
+            "caller": entry.caller.decode() or None,
+            "method": entry.method.decode() or None,
+            "path": printable(entry.path) or None,
+            "status": entry.status,
+            "bytes": entry.bytes_sent,
+            "pool": entry.pool,
+            "worker": entry.worker,
+            "queue_ms": round(entry.queue_seconds * 1000, 3),
+            "waited_for": entry.waited_for,
+            "work_ms": round(entry.work_seconds * 1000, 3),
+            "attempts": entry.attempts,
+            "error": entry.error,
+        }
+    )
+
+
+def _timestamp() -> str:
+    second, millisecond = divmod(time.time_ns() // 1_000_000, 1000)
+    return f"{_whole_second(second)}.{millisecond:03d}Z"
+
+
+@lru_cache(maxsize=1)
+def _whole_second(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))

@@ -1,0 +1,65 @@
+"""The headers that snakeline reads from a request, and those that it adds."""
+
+import hmac
+import itertools
+import os
+import re
+from math import inf
+
+from snakeline.settings.units import parse_duration
+from snakeline.wire.message import Request
+
+_USABLE_ID = re.compile(rb"[ -~]{1,200}")
+_ID_PREFIX = os.urandom(6).hex().encode()
+_id_numbers = itertools.count(1)
+
+
+def request_id(request: Request) -> bytes:
+    given = request.noted.get(b"x-request-id")
+    if given is not None and _USABLE_ID.fullmatch(given):
+        return given
+    return b"%b%08x" % (_ID_PREFIX, next(_id_numbers))
+
+
+def deadline(request: Request) -> float:
+    """Raises ValueError if the header cannot be read."""
+    timeout = request.noted.get(b"snakeline-timeout")
+    if timeout is None:
+        return inf
+    return request.received + parse_duration(timeout[:64].decode("latin-1"))
+
+
+def key_carriers(request: Request, keys: tuple[bytes, ...]) -> list[bytes]:
+    """The names of the headers that carry one of the keys."""
+    scheme, _, token = request.noted.get(b"authorization", b"").partition(b" ")
+    offered = {
+        b"authorization": token.strip() if scheme.lower() == b"bearer" else b"",
+        b"x-api-key": request.noted.get(b"x-api-key", b""),
+    }
+    return [
+        name for name, value in offered.items() if any(hmac.compare_digest(value, k) for k in keys)
+    ]
+
+
+def add_forwarding(request: Request, id_: bytes, caller_address: bytes) -> None:
+    """Complete the headers that go to the worker."""
+    noted, headers = request.noted, request.headers
+    host = noted.get(b"host")
+    if host is not None:
+        headers.insert(0, (b"Host", host))
+    if b"authorization" in noted:
+        headers.append((b"Authorization", noted[b"authorization"]))
+    if b"x-api-key" in noted:
+        headers.append((b"X-API-Key", noted[b"x-api-key"]))
+    if request.websocket:
+        headers += ((b"Connection", b"Upgrade"), (b"Upgrade", b"websocket"))
+
+    # What a proxy in front has said is kept, since only it knows the first scheme and host.
+    chain = noted.get(b"x-forwarded-for")
+    chain = chain + b", " + caller_address if chain and caller_address else chain or caller_address
+    if chain:
+        headers.append((b"X-Forwarded-For", chain))
+    if first_host := noted.get(b"x-forwarded-host", host):
+        headers.append((b"X-Forwarded-Host", first_host))
+    headers.append((b"X-Forwarded-Proto", noted.get(b"x-forwarded-proto", b"http")))
+    headers.append((b"X-Request-Id", id_))

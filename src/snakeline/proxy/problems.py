@@ -1,0 +1,67 @@
+"""snakeline's own errors, and how they look on the wire."""
+
+import json
+from email.utils import formatdate
+from http import HTTPStatus
+
+from snakeline.core.ticket import Ending
+from snakeline.settings.schema import PoolSettings
+from snakeline.settings.units import show_duration
+from snakeline.wire.message import Problem, Response
+
+UNAUTHORIZED = Problem(
+    401, "unauthorized", "send a valid API key, as Authorization: Bearer KEY or in X-API-Key"
+)
+NO_ROUTE = Problem(404, "no_route", "no pool takes this host and path")
+BAD_TIMEOUT = Problem(
+    400, "bad_header", "Snakeline-Timeout must be one duration with a unit, as in 250ms or 30s"
+)
+NO_WORKER_NOW = Problem(503, "no_worker", "no worker is ready, and this route never waits for one")
+
+
+def for_ending(ending: Ending, settings: PoolSettings, cause: str = "") -> Problem:
+    """`cause` says how the worker broke."""
+    match ending:
+        case Ending.QUEUE_FULL:
+            status, detail = 503, f"{settings.queue_limit} requests already wait (--queue-limit)"
+        case Ending.QUEUE_TIMEOUT:
+            timeout = show_duration(settings.queue_timeout)
+            status, detail = 503, f"no slot came free in {timeout} (--queue-timeout)"
+        case Ending.NO_WORKER:
+            timeout = show_duration(settings.queue_timeout)
+            status, detail = 503, f"no worker became ready in {timeout} (--queue-timeout)"
+        case Ending.DEADLINE:
+            status, detail = 504, "the request's deadline passed (Snakeline-Timeout)"
+        case Ending.WORK_TIMEOUT:
+            timeout = show_duration(settings.work_timeout)
+            status, detail = 504, f"the worker was silent for {timeout} (--work-timeout)"
+        case Ending.SHUTTING_DOWN:
+            status, detail = 503, "snakeline stopped before the answer came (--drain-timeout)"
+        case _:
+            status, detail = 502, f"the worker broke, and may have run the request: {cause}"
+    return Problem(status, ending.value, detail)
+
+
+def render(problem: Problem, request_id: bytes) -> tuple[Response, bytes]:
+    title = HTTPStatus(problem.status).phrase
+    fields = {
+        "title": title,
+        "status": problem.status,
+        "detail": problem.detail,
+        "error": problem.detail,  # The field that Triton's and OpenAI's clients show.
+        "code": problem.code,
+        "request_id": request_id.decode(),
+    }
+    body = json.dumps(fields).encode() + b"\n"
+    response = Response(problem.status, title.encode())
+    response.length = b"%d" % len(body)
+    response.headers = [
+        (b"Date", formatdate(usegmt=True).encode()),
+        (b"Content-Type", b"application/problem+json"),
+        (b"Snakeline-Error", problem.code.encode()),
+    ]
+    if problem.status == 503:
+        response.headers.append((b"Retry-After", b"1"))
+    elif problem.status == 401:
+        response.headers.append((b"WWW-Authenticate", b"Bearer"))
+    return response, body

@@ -1,0 +1,122 @@
+"""The caller's side of one request: what it is sent, and what is recorded of that."""
+
+from time import monotonic
+
+from snakeline.dispatch.tally import Tally
+from snakeline.proxy import problems
+from snakeline.proxy.access_log import AccessLog, Entry, printable
+from snakeline.proxy.headers import request_id
+from snakeline.wire.caller import Caller
+from snakeline.wire.message import Problem, Request, Response
+
+CALLER_LEFT = 499  # Never sent; the status that logs commonly give it.
+
+
+class Reply:
+    """Ends once: by the last data, by `fail` or by `lose`. After that it has no caller."""
+
+    __slots__ = (
+        "_log",
+        "_sent",
+        "attempts",
+        "caller",
+        "id",
+        "path",
+        "pool",
+        "queue_time",
+        "request",
+        "status",
+        "tally",
+        "waited_for",
+        "work_started",
+        "worker",
+    )
+
+    def __init__(
+        self, request: Request, caller: Caller, tally: Tally, log: AccessLog | None
+    ) -> None:
+        self.request = request
+        self.caller: Caller | None = caller
+        self.id = request_id(request)
+        self.path = request.target.partition(b"?")[0]  # As the caller gave it.
+        self.status = 0  # Zero until the head has been sent.
+        self.tally = tally
+        self.pool: str | None = None
+        self.worker: str | None = None
+        self.queue_time = 0.0
+        self.waited_for: str | None = None
+        self.work_started = 0.0
+        self.attempts = 0
+        self._log = log
+        self._sent = 0
+
+    def describe(self) -> dict[str, str]:
+        method = self.request.method.decode()
+        return {"id": self.id.decode(), "method": method, "path": printable(self.path)}
+
+    def send(self, response: Response, data: bytes, last: bool, error: str | None = None) -> bool:
+        """Return False if the caller must catch up before it is sent more."""
+        caller = self.caller
+        assert caller is not None
+        first = not self.status
+        if first:
+            self.stamp(response)
+        self._sent += len(data)
+        if last:
+            self._end(caller, error)
+        return caller.respond(response, data, last) if first else caller.send(response, data, last)
+
+    def stamp(self, response: Response) -> None:
+        """Add snakeline's own headers to a response that is about to be sent."""
+        self.status = response.status
+        headers = response.headers
+        headers.append((b"X-Request-Id", self.id))
+        if self.worker is not None:
+            headers.append((b"Snakeline-Worker", self.worker.encode()))
+            times = (self.queue_time * 1000, (monotonic() - self.work_started) * 1000)
+            headers.append((b"Server-Timing", b"queue;dur=%.2f, work;dur=%.2f" % times))
+        elif self.queue_time:
+            headers.append((b"Server-Timing", b"queue;dur=%.2f" % (self.queue_time * 1000)))
+
+    def fail(self, problem: Problem) -> None:
+        """Send the problem, or cut the response short if it is too late for that."""
+        caller = self.caller
+        if caller is None:
+            return
+        if self.status:
+            self._end(caller, problem.code)
+            caller.cut_off()
+        else:
+            response, body = problems.render(problem, self.id)
+            self.send(response, b"" if self.request.method == b"HEAD" else body, True, problem.code)
+
+    def lose(self) -> None:
+        """The caller has gone, which is how a WebSocket ends when all is well."""
+        if self.caller is not None:
+            error = None if self.status == 101 else "caller_left"
+            self.status = self.status or CALLER_LEFT
+            self._end(self.caller, error)
+
+    def _end(self, caller: Caller, error: str | None) -> None:
+        self.caller = None
+        self.tally.statuses[self.status] += 1
+        if error is not None:
+            self.tally.errors[error] += 1
+        if self._log is not None:
+            self._log(
+                Entry(
+                    id=self.id,
+                    caller=caller.address,
+                    method=self.request.method,
+                    path=self.path,
+                    status=self.status,
+                    bytes_sent=self._sent,
+                    pool=self.pool,
+                    worker=self.worker,
+                    queue_seconds=self.queue_time,
+                    waited_for=self.waited_for,
+                    work_seconds=monotonic() - self.work_started if self.worker else 0.0,
+                    attempts=self.attempts,
+                    error=error,
+                )
+            )

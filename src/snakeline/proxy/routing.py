@@ -1,0 +1,88 @@
+"""Which pool a request is for, and how that pool treats it."""
+
+import re
+from collections.abc import Iterable
+
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.inference.routes import USUAL_BYPASS
+from snakeline.settings.schema import PoolSettings
+
+_IDEMPOTENT_METHODS = frozenset((b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE", b"TRACE"))
+# A worker may resolve these to another route than the one that they seem to be under.
+_DOT_SEGMENT = re.compile(rb"(?:\.|%2e){2}", re.IGNORECASE)
+
+
+class PathSet:
+    """Exact paths, and patterns in which * stands for anything."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        encoded = [path.encode() for path in paths]
+        self._exact = frozenset(path for path in encoded if b"*" not in path)
+        self._patterns = [path.split(b"*") for path in encoded if b"*" in path]
+
+    def __contains__(self, path: bytes) -> bool:
+        if path in self._exact:
+            return True
+        for parts in self._patterns:
+            if path.startswith(parts[0]) and _matches(path, parts):
+                return not _DOT_SEGMENT.search(path)
+        return False
+
+
+def _matches(path: bytes, parts: list[bytes]) -> bool:
+    # Not a regular expression, which a caller's long path could make backtrack for minutes.
+    position = len(parts[0])
+    for part in parts[1:-1]:
+        position = path.find(part, position)
+        if position < 0:
+            return False
+        position += len(part)
+    return path.endswith(parts[-1], position)
+
+
+class Destination:
+    """A pool as the proxy sees it. A reload makes new ones round the same dispatchers."""
+
+    def __init__(
+        self, dispatcher: Dispatcher, settings: PoolSettings, own_bypass: Iterable[str] = ()
+    ) -> None:
+        """`own_bypass` adds the routes that the workers are known to answer without work."""
+        self.dispatcher = dispatcher
+        self.settings = settings
+        self.host = settings.host.encode() if settings.host else None
+        self.prefix = (settings.route or "").rstrip("/").encode()
+        self.stripped = self.prefix if settings.strip_route else b""
+        self.cancels = settings.on_disconnect == "cancel"
+        self.work_timeout = settings.work_timeout
+        given = [path for path in settings.bypass if path != "none"]
+        usual = () if "none" in settings.bypass else (*USUAL_BYPASS, *own_bypass)
+        self._bypass_reads = PathSet([*given, *usual])
+        self._bypass = PathSet(given) if given else None
+        self._idempotent = PathSet(settings.idempotent) if settings.idempotent else None
+
+    def bypasses(self, method: bytes, path: bytes) -> bool:
+        if method in (b"GET", b"HEAD"):
+            return path in self._bypass_reads
+        return self._bypass is not None and path in self._bypass
+
+    def is_idempotent(self, method: bytes, path: bytes) -> bool:
+        if method in _IDEMPOTENT_METHODS:
+            return True
+        return self._idempotent is not None and path in self._idempotent
+
+
+class Router:
+    def __init__(self, destinations: Iterable[Destination]) -> None:
+        # A pool that names the host comes first, then the longest route.
+        self._in_order = sorted(destinations, key=lambda d: (d.host is None, -len(d.prefix)))
+        self._by_host = any(destination.host for destination in self._in_order)
+
+    def find(self, host: bytes, path: bytes) -> Destination | None:
+        if self._by_host:
+            host = host.lower().partition(b":")[0].rstrip(b".")
+        for destination in self._in_order:
+            if destination.host is None or destination.host == host:
+                prefix = destination.prefix
+                if not prefix or path == prefix or path.startswith(prefix + b"/"):
+                    return destination
+        return None

@@ -1,0 +1,128 @@
+"""A request that takes no slot and never waits: a bypass route, or a WebSocket."""
+
+import asyncio
+from math import inf
+from time import monotonic
+
+from snakeline.core.ticket import Ending
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.proxy import problems
+from snakeline.proxy.relay import Relay
+from snakeline.proxy.reply import Reply
+from snakeline.proxy.routing import Destination
+from snakeline.wire import tunnel
+from snakeline.wire.message import Problem, Response
+from snakeline.wire.worker_connection import Failure
+
+MOST_ATTEMPTS = 3
+
+
+class SlotlessRequest(Relay):
+    """The scheduler never hears of it, so it teaches nothing about a worker's capacity."""
+
+    __slots__ = ("_deadline", "_repeats_left", "_stall_timeout", "_timer", "_worker")
+
+    def __init__(
+        self,
+        reply: Reply,
+        destination: Destination,
+        deadline: float,
+        repeatable: bool,
+        stall_timeout: float,
+    ) -> None:
+        super().__init__(reply, destination)
+        self._deadline = deadline
+        self._repeats_left = min(destination.settings.retries, 1) if repeatable else 0
+        self._stall_timeout = stall_timeout
+        self._worker: LiveWorker | None = None
+        self._timer: asyncio.TimerHandle | None = None
+
+    def begin(self) -> None:
+        if self._deadline != inf:
+            time_left = self._deadline - monotonic()
+            self._timer = asyncio.get_running_loop().call_later(
+                time_left, self._give_up, self._problem(Ending.DEADLINE)
+            )
+        self._attempt()
+
+    def caller_left(self) -> None:
+        self._close()
+        self.reply.lose()
+
+    def on_data(self, response: Response, data: bytes, last: bool) -> None:
+        if last:
+            self._connection = None
+            self._close()
+            self.reply.send(response, data, True)
+        else:
+            self._repeats_left = 0
+            self._pass_on(response, data)
+
+    def on_upgrade(self, response: Response, transport: asyncio.Transport, rest: bytes) -> None:
+        caller = self.reply.caller
+        if caller is None or not self.reply.request.websocket:
+            super().on_upgrade(response, transport, rest)
+            return
+        self._connection = None
+        self._stop_timer()
+        self.reply.stamp(response)
+        tunnel.join(caller.switch(response), (transport, rest), self._stall_timeout)
+
+    def on_failure(self, failure: Failure, cause: str) -> None:
+        assert self._worker is not None
+        if failure is Failure.UNREACHABLE:
+            self._destination.dispatcher.mark_down(self._worker, f"cannot connect: {cause}")
+        self._connection = None
+        self._move_to(None)
+        if failure is Failure.BROKE:
+            if not self._repeats_left:
+                self._give_up(self._problem(Ending.WORKER_BROKE, cause))
+                return
+            self._repeats_left -= 1
+        self._attempt()
+
+    def on_silence(self) -> None:
+        self._give_up(self._problem(Ending.WORK_TIMEOUT))
+
+    def _attempt(self) -> None:
+        worker = self._choose() if self.reply.attempts < MOST_ATTEMPTS else None
+        if worker is None:
+            self.reply.worker = None
+            self._give_up(problems.NO_WORKER_NOW)
+        else:
+            self._move_to(worker)
+            self._send_to(worker, [], monotonic())
+
+    def _choose(self) -> LiveWorker | None:
+        dispatcher = self._destination.dispatcher
+        if not self.reply.request.websocket:
+            return dispatcher.least_busy()
+        in_service = (worker for worker in dispatcher.workers if worker.in_service)
+        return min(in_service, key=lambda w: (w.websockets, w.last_websocket), default=None)
+
+    def _move_to(self, worker: LiveWorker | None) -> None:
+        for each, change in ((self._worker, -1), (worker, 1)):
+            if each is not None and self.reply.request.websocket:
+                each.websockets += change
+                each.last_websocket = monotonic()
+            elif each is not None:
+                each.bypassing += change
+        self._worker = worker
+
+    def _problem(self, ending: Ending, cause: str = "") -> Problem:
+        return problems.for_ending(ending, self._destination.settings, cause)
+
+    def _give_up(self, problem: Problem) -> None:
+        self._close()
+        self.reply.fail(problem)
+
+    def _stop_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+    def _close(self) -> None:
+        self._stop_timer()
+        self._hang_up()
+        self._move_to(None)
+        self.reply.request.drop_body()

@@ -1,0 +1,1 @@
+"""Code that runs inside a worker's process, beside the user's own."""

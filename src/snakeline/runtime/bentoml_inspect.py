@@ -1,0 +1,152 @@
+"""Do what `bentoml serve` does before it starts workers, and report what it would start.
+
+Run as: python -m snakeline.runtime.bentoml_inspect TARGET REPORT_FILE
+
+BentoML has no public way to run one numbered worker, so this and `bentoml_worker` use its private
+modules. They are the only two that do.
+"""
+
+import importlib.util
+import inspect
+import json
+import math
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+
+class Refusal(Exception):
+    """The service cannot be served, for a reason that needs no traceback."""
+
+
+def describe_services(target: str) -> list[dict[str, Any]]:
+    """The target first, and then all that it depends on."""
+    if importlib.util.find_spec("bentoml") is None:
+        raise Refusal(
+            f"serve runs BentoML services, and {sys.executable} has no BentoML; install snakeline "
+            "in the service's environment, or use snakeline run for any other server"
+        )
+    from _bentoml_impl.server.allocator import ResourceAllocator
+    from _bentoml_impl.server.serving import server_on_deployment
+
+    entry = _load(target)
+    services = list(entry.all_services(exclude_urls=True).values())
+    for service in services:
+        _check(service)
+    entry.inject_config()
+    allocator = ResourceAllocator()
+    entry_env = _declared_env(entry)
+    described = []
+    for service in services:
+        workers, gpu_env = allocator.get_worker_env(service)
+        slots, slots_source = _slots(service, workers)
+        described.append(
+            {
+                "name": service.name,
+                "path_prefix": getattr(service, "path_prefix", ""),
+                "workers": workers,
+                "slots": slots,
+                "slots_source": slots_source,
+                "env": _declared_env(service) | entry_env | gpu_env,
+            }
+        )
+    for service in services:
+        server_on_deployment(service)
+    return described
+
+
+def _load(target: str) -> Any:
+    from _bentoml_impl.loader import load
+    from bentoml import Service
+    from bentoml.exceptions import BentoMLException
+
+    try:
+        service = load(target, standalone_load=True)
+    except BentoMLException as error:
+        if cause := _raised_by_users_code(error):
+            raise cause from None
+        raise Refusal(
+            f"cannot load {target}: {' '.join(str(error).split()).rstrip('.')}; "
+            "name a BentoML service as MODULE:NAME, from the directory that holds it"
+        ) from None
+    if not isinstance(service, Service):
+        raise Refusal(f"{target} is not a class marked @bentoml.service; use snakeline run for it")
+    return service
+
+
+def _raised_by_users_code(error: BaseException | None) -> BaseException | None:
+    """BentoML wraps the error of a failed import in words that hide where it happened."""
+    while error is not None:
+        trace = error.__traceback__
+        while trace is not None:
+            if trace.tb_frame.f_code.co_name == "<module>":
+                return error
+            trace = trace.tb_next
+        error = error.__cause__ or error.__context__
+    return None
+
+
+def _check(service: Any) -> None:
+    tasks = [name for name, api in service.apis.items() if api.is_task]
+    if tasks:
+        raise Refusal(
+            f"{service.name}.{tasks[0]} is a task: it runs on after its request has been answered, "
+            "so snakeline could not tell when the worker is free; mark it @bentoml.api instead"
+        )
+    if service.has_custom_command():
+        raise Refusal(
+            f"{service.name} starts a server of its own with a custom command; "
+            "give that command to snakeline run instead"
+        )
+
+
+def _declared_env(service: Any) -> dict[str, str]:
+    env = {}
+    for variable in service.envs:
+        if getattr(variable, "stage", "all") == "build" or variable.name in os.environ:
+            continue
+        if not variable.value:
+            raise Refusal(f"{service.name} needs the variable {variable.name}; set it")
+        env[variable.name] = variable.value
+    return env
+
+
+def _slots(service: Any, workers: int) -> tuple[int | None, str]:
+    """The calls that one worker runs at once and where that number is from, or why none is."""
+    from bentoml._internal.container import BentoMLContainer
+    from bentoml._internal.utils import get_original_func
+
+    config = BentoMLContainer.config.services.get()[service.name]
+    most = (config.get("traffic") or {}).get("max_concurrency")
+    cap = math.ceil(most / workers) if most else None  # Beyond it, the worker answers 429.
+
+    unlimited = "it mounts an app" if service.mount_apps else None
+    for name, api in service.apis.items():
+        function = get_original_func(api.func)
+        if api.batchable:
+            unlimited = f"{name} is batchable"
+        elif inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+            unlimited = f"{name} is async"
+    threads = service.config.get("threads", 1)
+    if unlimited is None and (cap is None or threads <= cap):
+        return threads, f"from threads={threads} in {service.name}"
+    if cap is not None:
+        return cap, f"from max_concurrency={most} in {service.name}"
+    return None, f"threads does not limit {service.name}: {unlimited}"
+
+
+def main(target: str, report: str) -> None:
+    found: dict[str, Any]
+    try:
+        found = {"services": describe_services(target)}
+    except Refusal as refusal:
+        found = {"refusal": str(refusal)}
+    Path(report).write_text(json.dumps(found))
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)  # The user's module may have started threads that never end.
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

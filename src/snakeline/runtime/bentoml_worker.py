@@ -1,0 +1,25 @@
+"""Run BentoML's own worker on an address of its own.
+
+Run as: python -m snakeline.runtime.bentoml_worker TARGET SERVICE PORT_OR_SOCKET INDEX
+"""
+
+import socket
+import sys
+
+
+def main(target: str, service: str, address: str, index: str) -> None:
+    from _bentoml_impl.worker.service import main as bentoml_worker
+
+    if address.isdecimal():
+        sock = socket.socket()
+        sock.bind(("127.0.0.1", int(address)))
+    else:
+        sock = socket.socket(socket.AF_UNIX)
+        sock.bind(address)
+    # BentoML starts listening once its start-up hooks have run, and numbers its workers from 1.
+    options = {"--service-name": service, "--fd": sock.detach(), "--worker-id": int(index) + 1}
+    bentoml_worker([target, *(f"{name}={value}" for name, value in options.items())])
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,1 @@
+"""Turn flags, environment and file into checked, frozen settings."""

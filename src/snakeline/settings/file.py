@@ -1,0 +1,65 @@
+"""Read a settings file, however it was saved."""
+
+import codecs
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from snakeline.settings.errors import SetupError
+
+_LARGEST_FILE = 2**20
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),  # First, since it begins with UTF-16's mark.
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+# Strings and comments are matched so as to be left alone. Between them, the spaces that web pages
+# and word processors bring become plain ones.
+_STRING_COMMENT_OR_ODD_SPACE = re.compile(
+    r'"""(?:\\.|[^\\])*?"{3,5}'
+    r"|'''.*?'{3,5}"
+    r'|"(?:\\.|[^"\\\n])*"'
+    r"|'[^'\n]*'|#[^\n]*"
+    r"|(?P<space>[^\S\n]|[\u200b\ufeff\x1a])",
+    re.DOTALL,
+)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_LARGEST_FILE + 1)
+    except OSError as error:
+        raise SetupError(f"cannot read {path}: {error.strerror}; check the path") from None
+    if len(data) > _LARGEST_FILE:
+        raise SetupError(f"{path} is over 1 MiB; is it really the settings file?")
+    text = _decode(data, path).replace("\r\n", "\n").replace("\r", "\n")
+    text = _STRING_COMMENT_OR_ODD_SPACE.sub(lambda m: " " if m["space"] else m[0], text)
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        # The line itself is not shown: it may hold a key.
+        raise SetupError(f"{path} is not valid TOML: {error}; {_cure(text, error)}") from None
+
+
+def _decode(data: bytes, path: Path) -> str:
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise SetupError(f"{path}, line {line}, is not valid text; save it as UTF-8") from None
+
+
+def _cure(text: str, error: tomllib.TOMLDecodeError) -> str:
+    where = re.search(r"line (\d+)", str(error))
+    line = text.split("\n")[int(where[1]) - 1] if where else ""
+    if re.search("[\u2018\u2019\u201c\u201d]", line):
+        return "replace the curly quotes with straight ones"
+    if "overwrite" in str(error) or "twice" in str(error):
+        return "give each key and pool once"
+    return 'write each setting as key = value, with text in quotes: queue_timeout = "30s"'

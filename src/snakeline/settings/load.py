@@ -1,0 +1,130 @@
+"""Combine the sources of settings, and say where a bad value came from."""
+
+import re
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from pydantic import ValidationError
+
+from snakeline.settings.checks import check
+from snakeline.settings.errors import SetupError, suggestion
+from snakeline.settings.file import read_toml
+from snakeline.settings.schema import DEFAULT_POOL, FLAGS, PoolSettings, ServerSettings, Settings
+
+Model = TypeVar("Model", ServerSettings, PoolSettings)
+
+# Variables that other commands read, or that snakeline itself gives to workers.
+_OTHER_VARIABLES = ("SNAKELINE_ADMIN_URL", "SNAKELINE_WORKER_INDEX", "SNAKELINE_WORKER_MARK")
+
+
+class Given(NamedTuple):
+    value: object
+    origin: str
+
+
+def for_one_pool(
+    kind: str, source: object, flags: Mapping[str, object], environ: Mapping[str, str]
+) -> Settings:
+    """The settings of the `serve`, `run` or `proxy` command."""
+    shared = _overrides(flags, environ)
+    own = {kind: Given(source, kind), "route": Given("/", "route")}
+    settings = Settings(
+        _build(ServerSettings, shared), {DEFAULT_POOL: _build(PoolSettings, shared | own)}
+    )
+    check(settings)
+    return settings
+
+
+def from_file(path: Path, flags: Mapping[str, object], environ: Mapping[str, str]) -> Settings:
+    """Flags beat variables, which beat the top of the file. A pool's own table beats them all."""
+    document = read_toml(path)
+    tables = document.pop("pools", {})
+    shared = _keys(document, f"{path}: ", in_pool=False)
+    if not tables or not isinstance(tables, dict):
+        raise SetupError(f"{path} has no pools; add a table such as [pools.default]")
+    home = path.absolute().parent
+    server = _build(ServerSettings, shared | _overrides(flags, environ))
+    if server.spill_dir and "spill_dir" not in _overrides(flags, environ):
+        server = server.model_copy(update={"spill_dir": home / server.spill_dir})
+    shared |= _overrides(flags, environ)
+
+    pools = {}
+    for name, table in tables.items():
+        if not isinstance(table, dict) or not re.fullmatch(r"\w[\w-]{0,62}", name, re.ASCII):
+            raise SetupError(
+                f"{path}: {name!r} cannot be a pool; "
+                "write [pools.NAME], with letters, digits, - and _ in the name"
+            )
+        own = _keys(table, f"{path}: pools.{name}.", in_pool=True)
+        if "proxy" in own:
+            _refuse_process_keys(own)
+        if len(tables) == 1 or "host" in own:
+            own.setdefault("route", Given("/", "route"))
+        pool = _build(PoolSettings, shared | own)
+        pools[name] = pool.model_copy(update={"directory": home / (pool.directory or "")})
+    settings = Settings(server, pools)
+    try:
+        check(settings)
+    except SetupError as error:
+        raise SetupError(f"{path}: {error}") from None
+    return settings
+
+
+def misspelt_variables(environ: Mapping[str, str]) -> list[str]:
+    """Warnings only, since Kubernetes sets SNAKELINE_PORT and its like for a Service so named."""
+    known = [flag.variable for flag in FLAGS.values()]
+    return [
+        f"{name} is not a setting and is ignored; did you mean {close[0]}?"
+        for name in environ
+        if name.startswith("SNAKELINE_") and name not in (*known, *_OTHER_VARIABLES)
+        if (close := get_close_matches(name, known, n=1, cutoff=0.9))
+    ]
+
+
+def _overrides(flags: Mapping[str, object], environ: Mapping[str, str]) -> dict[str, Given]:
+    given = {}
+    for key, flag in FLAGS.items():
+        if flags.get(key) is not None:
+            given[key] = Given(flags[key], flag.name)
+        elif flag.variable in environ:
+            given[key] = Given(environ[flag.variable], flag.variable)
+    return given
+
+
+def _keys(table: Mapping[str, object], prefix: str, in_pool: bool) -> dict[str, Given]:
+    allowed = PoolSettings.model_fields if in_pool else FLAGS
+    given: dict[str, Given] = {}
+    for written, value in table.items():
+        key = written.strip().lower().replace("-", "_")
+        origin = prefix + (written if written.isprintable() else repr(written))
+        if key in given:
+            raise SetupError(f"{origin} is given twice; keep one")
+        if key in allowed:
+            given[key] = Given(value, origin)
+        elif key in ServerSettings.model_fields:
+            raise SetupError(f"{origin} is for all pools; move it above the first [pools.NAME]")
+        elif key in PoolSettings.model_fields:
+            raise SetupError(f"{origin} is for one pool; move it under [pools.NAME]")
+        else:
+            cure = suggestion(key, [*allowed, "pools"], "see snakeline up --help for the list")
+            raise SetupError(f"{origin} is not a setting; {cure}")
+    return given
+
+
+def _refuse_process_keys(own: Mapping[str, Given]) -> None:
+    for key, given in own.items():
+        if key in ("env", "directory") or (key in FLAGS and FLAGS[key].group == "Processes"):
+            raise SetupError(f"{given.origin} is for workers that snakeline starts; remove it")
+
+
+def _build(model: type[Model], given: Mapping[str, Given]) -> Model:
+    try:
+        return model.model_validate(
+            {key: item.value for key, item in given.items() if key in model.model_fields}
+        )
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        problem = first["msg"].removeprefix("Value error, ")
+        raise SetupError(f"{given[str(first['loc'][0])].origin}: {problem}") from None

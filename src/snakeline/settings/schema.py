@@ -1,0 +1,182 @@
+"""Every setting, defined once.
+
+A field with a `metavar` is a flag, a SNAKELINE_* variable and a key in the file. The others belong
+to one pool, and are keys in its table only. Defaults are written as a user would write them.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from snakeline.settings import values as v
+
+DEFAULT_POOL = "default"
+
+
+def _setting(default: str | None, metavar: str, group: str, help: str, many: bool = False) -> Any:
+    return Field(
+        default=() if many else default,
+        description=help,
+        json_schema_extra={"metavar": metavar, "group": group, "many": many},
+    )
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
+
+
+class ServerSettings(_Frozen):
+    """What all pools share."""
+
+    listen: v.ListenAddress = _setting(
+        "127.0.0.1:8080", "ADDRESS", "Ports", "Where callers connect: HOST:PORT or unix:PATH."
+    )
+    admin: v.AdminAddress = _setting(
+        "127.0.0.1:8081", "ADDRESS", "Ports", "Where status and metrics are served, or off."
+    )
+    api_key: v.Secrets = _setting(
+        None,
+        "KEY",
+        "Ports",
+        "A key that callers must send, as a bearer token or in X-API-Key.",
+        many=True,
+    )
+    admin_token: v.Secret | None = _setting(
+        None, "TOKEN", "Ports", "Bearer token for the admin port. Required off loopback."
+    )
+    access_log: Annotated[str, v.one_of("text", "json", "off")] = _setting(
+        "text", "FORMAT", "Ports", "A line for each request on standard output: text, json or off."
+    )
+    drain_timeout: v.Duration = _setting(
+        "60s", "DURATION", "Ports", "Longest wait for accepted work at shutdown."
+    )
+
+    connection_limit: v.PositiveCount = _setting(
+        "20000", "N", "Limits", "Most connections from callers."
+    )
+    head_limit: v.Size = _setting("64KiB", "SIZE", "Limits", "Largest request line plus headers.")
+    header_limit: v.PositiveCount = _setting("100", "N", "Limits", "Most headers in a request.")
+    head_timeout: v.Duration = _setting(
+        "10s", "DURATION", "Limits", "Longest time to send a request's line and headers."
+    )
+    stall_timeout: v.Duration = _setting(
+        "60s", "DURATION", "Limits", "Longest pause by a caller that is uploading or reading."
+    )
+    idle_timeout: v.Duration = _setting(
+        "15m", "DURATION", "Limits", "How long an idle connection from a caller is kept."
+    )
+    body_limit: v.Size = _setting("256MiB", "SIZE", "Limits", "Largest request body.")
+    body_memory: v.Size = _setting(
+        "256MiB", "SIZE", "Limits", "Memory for all request bodies; the rest spills to disk."
+    )
+    body_disk: v.Size = _setting("4GiB", "SIZE", "Limits", "Disk for all request bodies.")
+    response_memory: v.Size = _setting(
+        "64MiB", "SIZE", "Limits", "Memory for responses that callers have yet to read."
+    )
+    response_disk: v.Size = _setting(
+        "4GiB", "SIZE", "Limits", "Disk for responses that callers have yet to read."
+    )
+    spill_dir: v.Directory | None = _setting(
+        None, "DIR", "Limits", "Where bodies spill to; else the temporary directory."
+    )
+
+
+class PoolSettings(_Frozen):
+    serve: v.Text | None = None
+    run: v.CommandLine | None = None
+    proxy: v.WorkerAddresses | None = None
+    route: v.Route | None = None
+    host: v.Host | None = None
+    strip_route: v.Switch = False
+    directory: v.Directory | None = None
+    env: v.Environment = Field(default_factory=dict, repr=False)
+
+    workers: v.WorkerCount | None = _setting(
+        None, "N", "Processes", "How many workers to start; else what the service says, or 1."
+    )
+    gpus: v.Gpus = _setting(
+        None, "0,1", "Processes", "GPUs to deal to workers, as CUDA_VISIBLE_DEVICES.", many=True
+    )
+    gpus_per_worker: v.PositiveCount = _setting(
+        "1", "N", "Processes", "How many of those GPUs each worker sees."
+    )
+    start_timeout: v.Duration = _setting(
+        "30m", "DURATION", "Processes", "Longest time for a started worker to become ready."
+    )
+
+    slots: v.Slots = _setting("auto", "N", "Queue", "Requests at once on each worker, or auto.")
+    queue_limit: v.Count = _setting("10000", "N", "Queue", "Most requests that may wait.")
+    queue_timeout: v.Duration = _setting("5m", "DURATION", "Queue", "Longest wait for a slot.")
+    work_timeout: v.Duration = _setting(
+        "10m", "DURATION", "Queue", "Longest silence from a working worker."
+    )
+    stuck_timeout: v.Duration = _setting(
+        "10m", "DURATION", "Queue", "How long a slot stays set aside after a work timeout."
+    )
+    on_disconnect: Annotated[str, v.one_of("auto", "hold", "cancel")] = _setting(
+        "auto", "MODE", "Queue", "When a caller leaves: hold its slot, cancel its work, or auto."
+    )
+    bypass: v.BypassPaths = _setting(
+        None,
+        "PATH",
+        "Queue",
+        "A route that takes no slot, besides the usual ones; none drops those.",
+        many=True,
+    )
+
+    health: v.HealthCheck = _setting(
+        "auto", "PATH", "Failures", "The workers' readiness route, tcp to connect only, or auto."
+    )
+    health_interval: v.Duration = _setting(
+        "2s", "DURATION", "Failures", "Time between probes of a ready worker."
+    )
+    health_timeout: v.Duration = _setting(
+        "5s", "DURATION", "Failures", "Longest wait for a probe's answer, or for a connection."
+    )
+    retries: v.Count = _setting(
+        "1", "N", "Failures", "Most times an idempotent request runs again after a worker broke."
+    )
+    idempotent: v.Paths = _setting(
+        None, "PATH", "Failures", "A route that is safe to run twice, even by POST.", many=True
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    server: ServerSettings
+    pools: dict[str, PoolSettings]
+
+
+@dataclass(frozen=True, slots=True)
+class Flag:
+    """One setting as the command line and the environment see it."""
+
+    key: str
+    metavar: str
+    group: str
+    many: bool
+    help: str
+    default: str | None
+
+    @property
+    def name(self) -> str:
+        return "--" + self.key.replace("_", "-")
+
+    @property
+    def variable(self) -> str:
+        return f"SNAKELINE_{self.key.upper()}"
+
+
+FLAGS = {
+    key: Flag(
+        key=key,
+        metavar=str(extra["metavar"]),
+        group=str(extra["group"]),
+        many=bool(extra["many"]),
+        help=field.description or "",
+        default=field.default if isinstance(field.default, str) else None,
+    )
+    for key, field in (PoolSettings.model_fields | ServerSettings.model_fields).items()
+    if isinstance(extra := field.json_schema_extra, dict)
+}

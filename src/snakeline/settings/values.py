@@ -1,0 +1,191 @@
+"""The kinds of value that settings take.
+
+Each reads the text of a flag or variable as well as the matching TOML value, and refuses anything
+else in words that name the cure.
+"""
+
+import re
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import PlainValidator, SecretStr
+
+from snakeline.settings.address import (
+    Address,
+    WorkerAddress,
+    parse_listen_address,
+    parse_worker_address,
+)
+from snakeline.settings.units import parse_duration, parse_size
+
+T = TypeVar("T")
+
+MOST_WORKERS = 1024  # Local processes; a slip of the finger must not swamp the machine.
+
+
+def whole_number(least: int, most: int = 10**9) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        text = str(value).strip()
+        if not re.fullmatch(r"[0-9]{1,18}", text) or not least <= int(text) <= most:
+            raise ValueError(f"{value!r} will not do; give a whole number from {least} to {most}")
+        return int(text)
+
+    return parse
+
+
+def one_of(*choices: str) -> PlainValidator:
+    def parse(value: object) -> str:
+        text = str(value).strip().lower()
+        if text not in choices:
+            raise ValueError(f"{value!r} is not a choice; use one of {', '.join(choices)}")
+        return text
+
+    return PlainValidator(parse)
+
+
+def _several(parse: Callable[[object], T]) -> Callable[[object], tuple[T, ...]]:
+    """A list, or text with commas between the items."""
+
+    def parse_all(value: object) -> tuple[T, ...]:
+        items = value if isinstance(value, list | tuple) else [value]
+        parts = (part.strip() for item in items for part in str(item).split(","))
+        return tuple(parse(part) for part in parts if part)
+
+    return parse_all
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise ValueError("must be text in quotes, and not empty")
+    return value.strip()
+
+
+def _duration(value: object) -> float:
+    seconds = parse_duration(value)
+    if seconds < 0.001:
+        raise ValueError(f"{value!r} is too short; give at least 1ms")
+    return seconds
+
+
+def _slots(value: object) -> int | None:
+    if str(value).strip().lower() == "auto":
+        return None
+    try:
+        return whole_number(1)(value)
+    except ValueError:
+        raise ValueError(f"{value!r} will not do; give auto, or a whole number from 1") from None
+
+
+def _secret(value: object) -> SecretStr:
+    # The message must not show the value.
+    if not isinstance(value, str) or not re.fullmatch(r"[!-~]+", value.strip()):
+        raise ValueError("must be text of printable ASCII without spaces, and not empty")
+    return SecretStr(value.strip())
+
+
+def _secrets(value: object) -> tuple[SecretStr, ...]:
+    secrets = _several(_secret)(value)
+    if not secrets and value not in (
+        [],
+        (),
+    ):  # An unset shell variable must not switch the guard off.
+        raise ValueError("is empty; give a key, or leave the setting out")
+    return secrets
+
+
+def _url_path(value: object) -> str:
+    text = str(value).strip()
+    if not re.fullmatch(r"/[!-~]*", text):
+        raise ValueError(f"{value!r} is not a path; start it with / and percent-encode odd letters")
+    return text
+
+
+def _url_path_or(*words: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        word = str(value).strip().lower()
+        return word if word in words else _url_path(value)
+
+    return parse
+
+
+def _route(value: object) -> str:
+    path = _url_path(value)
+    if set(path) & set("*?#"):
+        raise ValueError(f"{path!r} must be a plain prefix such as /embed, which covers all below")
+    return path.rstrip("/") or "/"
+
+
+def _host(value: object) -> str:
+    host = _text(value).lower().rstrip(".")
+    if not re.fullmatch(r"[\w.-]+", host, re.ASCII):
+        raise ValueError(f"{value!r} is not a host name; leave out any scheme, port or wildcard")
+    return host
+
+
+def _gpu(value: object) -> str:
+    if not re.fullmatch(r"[0-9]+|(GPU|MIG)-[\w/-]+", str(value)):
+        raise ValueError(f"{value!r} is not a GPU; list numbers or UUIDs, as in 0,1")
+    return str(value)
+
+
+def _command(value: object) -> tuple[str, ...]:
+    try:
+        words = shlex.split(value) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError("has an unclosed quote; close it, or give a list of words") from None
+    if not isinstance(words, list | tuple) or not words or "\0" in "".join(map(str, words)):
+        raise ValueError('must be a command, as in "my-server --port {port}"')
+    return tuple(map(str, words))
+
+
+def _worker_addresses(value: object) -> tuple[WorkerAddress, ...]:
+    workers = _several(parse_worker_address)(value)
+    if not workers:
+        raise ValueError("lists no worker; give at least one address")
+    return workers
+
+
+def _environment(value: object) -> dict[str, str]:
+    if not isinstance(value, dict):
+        raise ValueError('must be a table, as in { MODEL = "small" }')
+    for name, item in value.items():
+        plain = isinstance(item, str | int | float) and not isinstance(item, bool)
+        if not plain or not name or "=" in name or "\0" in f"{name}{item}":
+            raise ValueError(f"{name!r} must be a variable's name, set to text in quotes")
+    return {name: str(item) for name, item in value.items()}
+
+
+def _switch(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"{value!r} will not do; write true or false, without quotes")
+    return value
+
+
+def _admin_address(value: Any) -> Address | None:
+    return None if str(value).strip().lower() == "off" else parse_listen_address(value)
+
+
+Duration = Annotated[float, PlainValidator(_duration)]
+Size = Annotated[int, PlainValidator(parse_size)]
+Count = Annotated[int, PlainValidator(whole_number(0))]
+PositiveCount = Annotated[int, PlainValidator(whole_number(1))]
+WorkerCount = Annotated[int, PlainValidator(whole_number(1, MOST_WORKERS))]
+Slots = Annotated[int | None, PlainValidator(_slots)]
+Switch = Annotated[bool, PlainValidator(_switch)]
+Text = Annotated[str, PlainValidator(_text)]
+Directory = Annotated[Path, PlainValidator(lambda value: Path(_text(value)).expanduser())]
+Secret = Annotated[SecretStr, PlainValidator(_secret)]
+Secrets = Annotated[tuple[SecretStr, ...], PlainValidator(_secrets)]
+ListenAddress = Annotated[Address, PlainValidator(parse_listen_address)]
+AdminAddress = Annotated[Address | None, PlainValidator(_admin_address)]
+WorkerAddresses = Annotated[tuple[WorkerAddress, ...], PlainValidator(_worker_addresses)]
+HealthCheck = Annotated[str, PlainValidator(_url_path_or("auto", "tcp"))]
+Paths = Annotated[tuple[str, ...], PlainValidator(_several(_url_path))]
+BypassPaths = Annotated[tuple[str, ...], PlainValidator(_several(_url_path_or("none")))]
+Route = Annotated[str, PlainValidator(_route)]
+Host = Annotated[str, PlainValidator(_host)]
+Gpus = Annotated[tuple[str, ...], PlainValidator(_several(_gpu))]
+CommandLine = Annotated[tuple[str, ...], PlainValidator(_command)]
+Environment = Annotated[dict[str, str], PlainValidator(_environment)]

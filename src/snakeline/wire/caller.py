@@ -1,0 +1,312 @@
+"""One connection from a caller: its requests go in one at a time, and its answers in order."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+import struct
+from math import inf
+from time import monotonic
+from typing import TYPE_CHECKING, Protocol, cast
+
+from snakeline.settings.units import show_duration
+from snakeline.wire import response_writer
+from snakeline.wire.alarm import Alarm
+from snakeline.wire.message import Problem, Request, Response
+from snakeline.wire.request_reader import RequestReader
+from snakeline.wire.spool import Spool
+
+if TYPE_CHECKING:
+    from snakeline.wire.listener import Listener
+
+# A read can hold thousands of pipelined requests, so it is parsed in steps until enough are ready.
+PARSE_STEP = 16 * 1024
+MOST_PIPELINED = 16
+# Closing on unread bytes resets the connection, which can wipe out an answer before it is read.
+LINGER_SILENCE = 2.0
+LINGER_TOTAL = 30.0
+
+
+class Responder(Protocol):
+    """Whoever is answering the present request."""
+
+    def caller_left(self) -> None: ...
+
+    def caller_caught_up(self) -> None:
+        """It has read all that was held for it."""
+
+
+class Caller(asyncio.Protocol):
+    def __init__(self, listener: Listener) -> None:
+        self.responder: Responder | None = None
+        self.address = b""
+        self._listener = listener
+        self._reader = RequestReader(listener.settings, listener.body_room)
+        self._alarm = Alarm(self._time_out)
+        self._transport: asyncio.Transport
+        self._request: Request | None = None  # The one being answered.
+        self._screened: Request | None = None
+        self._unparsed = b""  # While this holds anything, reading is paused.
+        self._head_due = inf
+        self._advancing = False
+        self._chunked = False
+        self._ends_by_closing = False
+        self._blocked = False  # The socket takes no more for now.
+        self._held: Spool | None = None  # What came for the caller meanwhile.
+        self._unsent = 0
+        self._closing = False
+        self._linger_until = 0.0
+
+    # For the responder
+
+    def respond(self, response: Response, data: bytes, last: bool) -> bool:
+        """Send the head and the first of the body. The result is that of `send`."""
+        request = self._request
+        assert request is not None
+        if self._listener.draining and not (self._reader.requests or self._reader.current):
+            request.keep_alive = False
+        framing, self._chunked = response_writer.choose_framing(request, response)
+        self._ends_by_closing = response.length is None and not self._chunked
+        return self.send(response, data, last, response_writer.head(response, framing))
+
+    def send(self, response: Response, data: bytes, last: bool, head: bytes = b"") -> bool:
+        """Send more of the body. After False, wait for `caller_caught_up`: the room is used up."""
+        if self._chunked:
+            data = response_writer.chunk(data, last, response.trailers)
+        has_room = self._write(head + data)
+        if last:
+            self._end_request()
+        return has_room
+
+    def inform(self, response: Response) -> None:
+        """Pass on an interim response. It is only a hint, so it is not held for a slow caller."""
+        if self._request is not None and not (self._request.is_http_1_0 or self._blocked):
+            self._write(response_writer.head(response))
+
+    def cut_off(self) -> None:
+        """End a response that cannot be finished, so that the caller can tell."""
+        assert self._request is not None
+        self._request.keep_alive = False
+        if self._ends_by_closing:
+            self.responder = None
+            self.reset()
+        else:
+            self._end_request()
+
+    def switch(self, response: Response) -> tuple[asyncio.Transport, bytes]:
+        """Accept a WebSocket. Return the connection, and what was read ahead on it."""
+        upgrade = b"Connection: Upgrade\r\nUpgrade: websocket\r\n"
+        self._transport.write(response_writer.head(response, upgrade))
+        self._alarm.discard()
+        return self._transport, self._reader.leftover + self._unparsed
+
+    # For the listener
+
+    def close_if_idle(self) -> None:
+        reader = self._reader
+        if not (self._request or reader.requests or reader.in_head or reader.in_body):
+            self._closing = True
+            self._advance()
+
+    def turn_away(self, problem: Problem, linger: bool) -> None:
+        self._reader.refuse(problem)
+        self._advance()
+        if not linger:
+            self._transport.close()
+
+    def reset(self) -> None:
+        if not self._transport.is_closing():
+            no_linger = struct.pack("ii", 1, 0)
+            sock = self._transport.get_extra_info("socket")
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
+        self._transport.abort()
+
+    # From the socket
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        peer = transport.get_extra_info("peername")
+        self.address = peer[0].encode() if isinstance(peer, tuple) else b""
+        self._alarm.set(monotonic() + self._reader.settings.head_timeout)
+        self._listener.admit(self)
+
+    def data_received(self, data: bytes) -> None:
+        reader = self._reader
+        if self._linger_until:
+            self._alarm.set(min(monotonic() + LINGER_SILENCE, self._linger_until))
+        elif reader.stopped:
+            if self._request is not None and self._request.websocket:
+                self._pause_on(data)
+        else:
+            if len(data) <= PARSE_STEP and not reader.requests:
+                reader.feed(data)
+            else:
+                self._parse_in_steps(data)
+            self._advance()
+
+    def eof_received(self) -> None:
+        # A half-close looks just like leaving, and leaving must free the queue.
+        self._abandon()
+        self._alarm.set(monotonic() + self._reader.settings.stall_timeout)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._abandon()
+        self._alarm.discard()
+        self._listener.forget(self)
+
+    def pause_writing(self) -> None:
+        self._blocked = True
+        self._watch_reading()
+
+    def resume_writing(self) -> None:
+        self._blocked = False
+        held = self._held
+        while held is not None and held.size and not self._blocked:
+            if self._transport.is_closing():
+                return
+            self._transport.write(held.pop())
+        if not self._blocked:
+            if held is not None:
+                held.clear()
+                self._held = None
+            if self.responder is not None:
+                self.responder.caller_caught_up()
+            self._advance()
+
+    # Reading
+
+    def _parse_in_steps(self, data: bytes) -> None:
+        reader, start = self._reader, 0
+        while start < len(data) and not reader.stopped and len(reader.requests) < MOST_PIPELINED:
+            end = start + max(PARSE_STEP, reader.body_due)
+            reader.feed(data[start:end])
+            start = end
+        if start < len(data) and (not reader.stopped or reader.requests[-1].websocket):
+            self._pause_on(data[start:])
+
+    def _pause_on(self, data: bytes) -> None:
+        self._unparsed += data
+        self._transport.pause_reading()
+
+    def _advance(self) -> None:
+        """Do whatever the connection's state now allows."""
+        if self._advancing:
+            return  # A request was answered on the spot; the loop below carries on.
+        self._advancing = True
+        reader = self._reader
+        try:
+            while self._request is None and not (self._blocked or self._closing):
+                if reader.requests:
+                    self._request = request = reader.requests.popleft()
+                    self._head_due = inf
+                    self._listener.handler.serve(request, self)
+                elif self._unparsed:
+                    data, self._unparsed = self._unparsed, b""
+                    self._transport.resume_reading()
+                    self._parse_in_steps(data)
+                elif reader.in_body and reader.current is not self._screened:
+                    self._screen()
+                else:
+                    self._await_request()
+                    return
+        finally:
+            self._advancing = False
+        if self._blocked:
+            return  # The alarm is watching for a stall.
+        if self._closing:
+            self._close()
+        else:
+            self._alarm.when = inf
+
+    def _screen(self) -> None:
+        """Refuse a request before its body is stored, or else ask for the body."""
+        request = self._screened = self._reader.current
+        assert request is not None
+        if problem := self._listener.handler.screen(request):
+            self._reader.refuse(problem)
+        elif request.noted.get(b"expect", b"").lower() == b"100-continue":
+            self._write(b"" if request.is_http_1_0 else response_writer.CONTINUE)
+
+    def _await_request(self) -> None:
+        reader, now = self._reader, monotonic()
+        reader.settings = settings = self._listener.settings
+        if reader.in_body:
+            self._alarm.set(now + settings.stall_timeout)
+        elif reader.in_head:
+            self._head_due = min(self._head_due, now + settings.head_timeout)
+            self._alarm.set(self._head_due)
+        elif self._listener.draining:
+            self._alarm.set(now + self._listener.IDLE_GRACE)
+        else:
+            self._alarm.set(now + settings.idle_timeout)
+
+    # Writing
+
+    def _write(self, data: bytes) -> bool:
+        if self._blocked:
+            self._held = self._held or Spool(self._listener.response_room)
+            return self._held.append(data)
+        if not self._transport.is_closing():
+            self._transport.write(data)
+        return True
+
+    def _end_request(self) -> None:
+        request = self._request
+        assert request is not None
+        self._request = self._screened = self.responder = None
+        if not request.keep_alive:
+            self._closing = True
+        self._advance()
+
+    # Ending
+
+    def _watch_reading(self) -> None:
+        self._unsent = self._transport.get_write_buffer_size()
+        self._alarm.set(monotonic() + self._reader.settings.stall_timeout)
+
+    def _time_out(self) -> None:
+        reader, settings = self._reader, self._reader.settings
+        if unsent := self._transport.get_write_buffer_size():
+            if unsent != self._unsent:
+                self._watch_reading()
+            else:
+                self.reset()
+            return
+        if reader.in_body:
+            detail = f"its body stalled for {show_duration(settings.stall_timeout)}"
+            reader.refuse(_too_slow(f"{detail} (--stall-timeout)"))
+        elif reader.in_head:
+            detail = f"its head took over {show_duration(settings.head_timeout)}"
+            reader.refuse(_too_slow(f"{detail} (--head-timeout)"))
+        else:
+            self._transport.close()
+            return
+        self._advance()
+
+    def _close(self) -> None:
+        reader = self._reader
+        if self._linger_until or self._transport.is_closing():
+            return
+        more_may_come = reader.stopped or reader.requests or reader.current or self._unparsed
+        reader.close()
+        if more_may_come:
+            self._linger_until = monotonic() + LINGER_TOTAL
+            self._alarm.set(monotonic() + LINGER_SILENCE)
+            self._transport.resume_reading()
+            self._transport.write_eof()
+        else:
+            self._watch_reading()
+            self._transport.close()
+
+    def _abandon(self) -> None:
+        self._closing = True
+        self._reader.close()
+        if self._held is not None:
+            self._held.clear()
+        responder, self.responder = self.responder, None
+        if responder is not None:
+            responder.caller_left()
+
+
+def _too_slow(cause: str) -> Problem:
+    return Problem(408, "caller_too_slow", f"the request was too slow: {cause}")

@@ -1,0 +1,133 @@
+"""Turn a worker's bytes into a response."""
+
+from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
+
+from snakeline.wire.message import HOP_BY_HOP, Response, tokens, without
+
+# Besides the hop-by-hop headers, those that snakeline writes itself.
+_NOTED = HOP_BY_HOP | {b"content-length", b"snakeline-error", b"snakeline-worker", b"x-request-id"}
+_LARGEST_HEAD = 2**20
+
+
+class BadResponse(Exception):
+    pass
+
+
+class ResponseReader:
+    """Does no I/O. After each `feed`, its fields say what has come."""
+
+    __slots__ = (
+        "_connection",
+        "_draft",
+        "_is_chunked",
+        "_is_for_head",
+        "_overhead",
+        "_parser",
+        "complete",
+        "interim",
+        "leftover",
+        "pieces",
+        "response",
+        "reusable",
+    )
+
+    def __init__(self) -> None:
+        self.response: Response | None = None  # The final response, once its head is whole.
+        self.interim: list[Response] = []
+        self.pieces: list[bytes] = []
+        self.complete = False
+        self.reusable = False  # Whether the connection may carry another request.
+        self.leftover: bytes | None = None  # What followed a 101.
+        self._parser = HttpResponseParser(self)
+        self._draft = Response()
+        self._connection = b""
+        self._is_chunked = False
+        self._is_for_head = False
+        self._overhead = 0  # Bytes fed since the last sign of progress.
+
+    def expect(self, method: bytes) -> None:
+        self.response = None
+        self.complete = self.reusable = False
+        self._is_for_head = method == b"HEAD"
+        self._overhead = 0
+
+    @property
+    def ends_by_closing(self) -> bool:
+        return self.response is not None and self.response.length is None and not self._is_chunked
+
+    def feed(self, data: bytes) -> None:
+        self._overhead += len(data)
+        try:
+            self._parser.feed_data(data)
+        except HttpParserUpgrade as upgrade:
+            self.reusable = False
+            self.leftover = data[upgrade.args[0] :]
+        except HttpParserError as error:
+            self.reusable = False
+            if not self.complete:  # Else the answer is whole, and only what followed is bad.
+                raise BadResponse(str(error.__context__ or error)) from None
+        if self._overhead > _LARGEST_HEAD:
+            raise BadResponse("its head is over 1 MiB")
+
+    # The parser's callbacks
+
+    def on_message_begin(self) -> None:
+        if self.complete:
+            raise BadResponse("a second response")
+        self._draft = Response()
+        self._connection = b""
+        self._is_chunked = False
+
+    def on_status(self, part: bytes) -> None:
+        self._draft.reason += part
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        draft = self._draft
+        key = name.lower()
+        if self.response is not None:
+            if key not in _NOTED:
+                draft.trailers = draft.trailers or []
+                draft.trailers.append((name, value))
+        elif key not in _NOTED:
+            draft.headers.append((name, value))
+        elif key == b"content-length":
+            draft.length = value
+        elif key == b"connection":
+            self._connection += b"," + value
+        elif key == b"transfer-encoding":
+            if value.strip().lower() != b"chunked" or self._is_chunked:
+                raise BadResponse("its Transfer-Encoding is not plain chunked")
+            self._is_chunked = True
+
+    def on_headers_complete(self) -> None:
+        draft = self._draft
+        self._overhead = 0
+        status = draft.status = self._parser.get_status_code()
+        if self._connection:
+            draft.headers = without(draft.headers, tokens(self._connection))
+        if status < 200 and status != 101:
+            if status < 100:
+                raise BadResponse(f"{status} is not a status")
+            if status != 100:  # The caller had its 100 Continue from snakeline.
+                self.interim.append(draft)
+            return
+        self.response = draft
+        if self._is_for_head:
+            # The parser cannot be told that no body follows, so this is the connection's last use.
+            draft.has_body = False
+            self.complete = True
+            raise BadResponse("stop")
+        if status == 204:
+            draft.has_body, draft.length = False, None
+        elif status == 304:
+            draft.has_body = False
+
+    def on_body(self, data: bytes) -> None:
+        self._overhead = 0
+        self.pieces.append(data)
+
+    def on_message_complete(self) -> None:
+        if self.response is not None:
+            self.complete = True
+            # uvicorn and others close unannounced after a 500, just as the next request is sent.
+            self.reusable = self.response.status < 500 and self._parser.should_keep_alive()

@@ -1,0 +1,148 @@
+"""Bodies held in memory up to a budget, and on disk beyond it."""
+
+import os
+import tempfile
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+BLOCK = 64 * 1024
+# Smaller pieces are joined, or a body sent a byte at a time would cost far more than is counted.
+_SMALL_PIECE = 4096
+
+
+@dataclass(slots=True)
+class _Block:
+    offset: int
+    length: int = 0
+
+
+class Room:
+    """The memory and disk that a set of bodies share.
+
+    All of them spill into blocks of one nameless file. So spilling takes no descriptor, and
+    leaves nothing behind however snakeline ends.
+    """
+
+    def __init__(self, memory_limit: int, disk_limit: int, directory: Path | None) -> None:
+        self.memory_limit = memory_limit
+        self.disk_limit = disk_limit
+        self.memory_used = 0
+        self.disk_used = 0
+        self.disk_error: str | None = None  # Why the latest write failed, if it did.
+        self._file = tempfile.TemporaryFile(buffering=0, dir=directory)  # noqa: SIM115
+        self._file_size = 0
+        self._free_offsets: list[int] = []
+
+    @property
+    def free(self) -> int:
+        memory = max(self.memory_limit - self.memory_used, 0)
+        return memory + max(self.disk_limit - self.disk_used, 0)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def take_block(self) -> _Block | None:
+        if self.disk_used + BLOCK > self.disk_limit:
+            return None
+        self.disk_used += BLOCK
+        if self._free_offsets:
+            return _Block(self._free_offsets.pop())
+        self._file_size += BLOCK
+        return _Block(self._file_size - BLOCK)
+
+    def give_back(self, block: _Block) -> None:
+        self.disk_used -= BLOCK
+        self._free_offsets.append(block.offset)
+        if not self.disk_used:
+            self._free_offsets.clear()
+            self._file_size = 0
+            with suppress(OSError):
+                self._file.truncate(0)
+
+    def write(self, block: _Block, data: memoryview) -> int:
+        """Add what fits to the block, and return how much that was: 0 if the disk is full."""
+        part = data[: BLOCK - block.length]
+        try:
+            written = os.pwrite(self._file.fileno(), part, block.offset + block.length)
+        except OSError as error:
+            self.disk_error = error.strerror
+            return 0
+        self.disk_error = None
+        block.length += written
+        return written
+
+    def read(self, block: _Block) -> bytes:
+        return os.pread(self._file.fileno(), block.length, block.offset)
+
+
+class Spool:
+    """The bytes of one body, in order."""
+
+    __slots__ = ("_pieces", "_room", "size")
+
+    def __init__(self, room: Room) -> None:
+        self.size = 0
+        self._room = room
+        self._pieces: deque[bytes | _Block] = deque()
+
+    def append(self, data: bytes) -> bool:
+        """Keep the data whatever happens, and return False if that overran the room."""
+        room, pieces = self._room, self._pieces
+        self.size += len(data)
+        fits = room.memory_used + len(data) <= room.memory_limit
+        if not fits:
+            data = self._spill(data)
+            if not data:
+                return True
+        room.memory_used += len(data)
+        if pieces and isinstance(last := pieces[-1], bytes) and len(last) < _SMALL_PIECE:
+            pieces[-1] = last + data
+        else:
+            pieces.append(data)
+        return fits
+
+    def __iter__(self) -> Iterator[bytes]:
+        """Read it and keep it, for another attempt."""
+        for piece in self._pieces:
+            yield piece if isinstance(piece, bytes) else self._room.read(piece)
+
+    def pop(self) -> bytes:
+        """Take the first piece out."""
+        piece = self._pieces.popleft()
+        if isinstance(piece, bytes):
+            data = piece
+            self._room.memory_used -= len(data)
+        else:
+            data = self._room.read(piece)
+            self._room.give_back(piece)
+        self.size -= len(data)
+        return data
+
+    def clear(self) -> None:
+        for piece in self._pieces:
+            if isinstance(piece, bytes):
+                self._room.memory_used -= len(piece)
+            else:
+                self._room.give_back(piece)
+        self._pieces.clear()
+        self.size = 0
+
+    def _spill(self, data: bytes) -> bytes:
+        """Write to disk, and return what found no room there."""
+        rest = memoryview(data)
+        while rest:
+            last = self._pieces[-1] if self._pieces else None
+            block = last if isinstance(last, _Block) and last.length < BLOCK else None
+            block = block or self._room.take_block()
+            if block is None:
+                break
+            if block is not last:
+                self._pieces.append(block)
+            written = self._room.write(block, rest)
+            if not written:
+                break
+            rest = rest[written:]
+        return bytes(rest)

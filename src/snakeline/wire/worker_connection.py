@@ -1,0 +1,264 @@
+"""One connection to a worker, carrying one request at a time."""
+
+from __future__ import annotations
+
+import asyncio
+import errno
+import fcntl
+import sys
+import termios
+from collections.abc import Iterator
+from contextlib import suppress
+from enum import Enum, auto
+from math import inf
+from time import monotonic
+from typing import TYPE_CHECKING, Protocol, cast
+
+from snakeline.wire.alarm import Alarm
+from snakeline.wire.message import Headers, Request, Response, header_lines
+from snakeline.wire.response_reader import BadResponse, ResponseReader
+
+if TYPE_CHECKING:
+    from snakeline.wire.worker_connections import WorkerConnections
+
+_SENT_WITH_HEAD = 32 * 1024
+# These are this machine's trouble, not the worker's.
+SHORTAGES = frozenset(
+    (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errno.EADDRNOTAVAIL, errno.EAGAIN)
+)
+
+
+class Failure(Enum):
+    UNREACHABLE = auto()
+    """No connection could be made. Nothing was sent."""
+    UNSENT = auto()
+    """Nothing reached the worker, through no fault of its own."""
+    BROKE = auto()
+    """The worker may have begun the work."""
+
+
+class Sender(Protocol):
+    """Whoever sent the present request. After the last data, a failure or an upgrade, no more."""
+
+    def on_interim(self, response: Response) -> None: ...
+
+    def on_data(self, response: Response, data: bytes, last: bool) -> None: ...
+
+    def on_upgrade(self, response: Response, transport: asyncio.Transport, rest: bytes) -> None: ...
+
+    def on_failure(self, failure: Failure, cause: str) -> None: ...
+
+    def on_silence(self) -> None:
+        """The connection stays open, and the worker may yet answer."""
+
+
+class WorkerConnection(asyncio.Protocol):
+    def __init__(self, home: WorkerConnections) -> None:
+        self.idle_since = 0.0  # Zero until it has carried a request.
+        self._home = home
+        self._reader = ResponseReader()
+        self._alarm = Alarm(self._time_out)
+        self._transport: asyncio.Transport | None = None
+        self._opening: asyncio.Task[None] | None = None
+        self._sender: Sender | None = None
+        self._head = b""
+        self._body: Iterator[bytes] | None = None  # What is yet to be written.
+        self._longest_silence = inf
+        self._sent_at = 0.0
+        self._written = 0
+        self._heard = False
+        self._blocked = False
+
+    @property
+    def has_sent(self) -> bool:
+        return self._transport is not None
+
+    def send(self, sender: Sender, request: Request, extra: Headers, silence: float) -> None:
+        self._sender = sender
+        self._longest_silence = silence
+        self._heard = False
+        self._reader.expect(request.method)
+        headers = header_lines(request.headers + extra)
+        body = request.body
+        if body is None:
+            tail = b"\r\n"
+        elif body.size <= _SENT_WITH_HEAD:
+            tail = b"Content-Length: %d\r\n\r\n%b" % (body.size, b"".join(body))
+        else:
+            tail = b"Content-Length: %d\r\n\r\n" % body.size
+            self._body = iter(body)
+        self._head = b"%b %b HTTP/1.1\r\n%b%b" % (request.method, request.target, headers, tail)
+        if self._transport is None:
+            self._opening = asyncio.create_task(self._open())
+        else:
+            self._begin(self._transport)
+
+    def pause(self) -> None:
+        """Stop taking the response. The worker is not to blame for the silence that follows."""
+        if self._transport is not None:
+            self._transport.pause_reading()
+            self._alarm.when = inf
+
+    def resume(self) -> None:
+        if self._transport is not None and not self._transport.is_closing():
+            self._transport.resume_reading()
+            self._alarm.set(monotonic() + self._longest_silence)
+
+    def close(self) -> None:
+        """Hang up. The sender hears no more."""
+        self._sender = self._body = None
+        self._alarm.discard()
+        self._home.forget(self)
+        if self._transport is not None:
+            self._transport.abort()
+        elif self._opening is not None:
+            self._opening.cancel()
+
+    # From the socket
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        if self._sender is None:
+            self._transport.abort()
+        else:
+            self._begin(self._transport)
+
+    def data_received(self, data: bytes) -> None:
+        reader, sender = self._reader, self._sender
+        if sender is None:
+            self._closed_by_worker()  # Some servers say 408 as they close an idle connection.
+            return
+        self._heard = True
+        try:
+            reader.feed(data)
+        except BadResponse as error:
+            self._fail(Failure.BROKE, f"its answer is not valid HTTP: {error}")
+            return
+        while reader.interim:
+            sender.on_interim(reader.interim.pop(0))
+        response = reader.response
+        if response is not None and response.status == 101:
+            self._switch(sender, response)
+            return
+        if reader.complete:
+            self._finish()
+        else:
+            self._alarm.set(monotonic() + self._longest_silence)
+        if response is not None:
+            data = b"".join(reader.pieces)
+            reader.pieces.clear()
+            sender.on_data(response, data, reader.complete)
+
+    def eof_received(self) -> None:
+        sender, response = self._sender, self._reader.response
+        if sender is not None and response is not None and self._reader.ends_by_closing:
+            self.close()
+            sender.on_data(response, b"", True)
+        else:
+            self._closed_by_worker(unseen=not self._heard and self._none_acknowledged())
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._closed_by_worker()
+
+    def pause_writing(self) -> None:
+        self._blocked = True
+
+    def resume_writing(self) -> None:
+        self._blocked = False
+        if self._transport is not None and self._body is not None:
+            if not self._heard:
+                self._alarm.set(monotonic() + self._longest_silence)
+            self._write_body(self._transport)
+
+    # Sending
+
+    async def _open(self) -> None:
+        try:
+            await self._home.connect(self)
+        except OSError as error:
+            if error.errno in SHORTAGES:
+                await asyncio.sleep(0.05)  # Finishing work gives sockets back.
+            if self._transport is None:
+                self._opening = None
+                failure = Failure.UNSENT if error.errno in SHORTAGES else Failure.UNREACHABLE
+                self._fail(failure, error.strerror or str(error) or "connecting timed out")
+
+    def _begin(self, transport: asyncio.Transport) -> None:
+        self._sent_at = monotonic()
+        self._alarm.set(self._sent_at + self._longest_silence)
+        self._written = len(self._head)
+        transport.write(self._head)
+        self._head = b""
+        if self._body is not None:
+            self._write_body(transport)
+
+    def _write_body(self, transport: asyncio.Transport) -> None:
+        while self._body is not None and not self._blocked and not transport.is_closing():
+            piece = next(self._body, None)
+            if piece is None:
+                self._body = None
+            else:
+                self._written += len(piece)
+                transport.write(piece)
+
+    # Ending
+
+    def _finish(self) -> None:
+        assert self._transport is not None
+        # A worker may answer before it has read the whole body, which then is still in the way.
+        all_sent = self._body is None and not self._transport.get_write_buffer_size()
+        if self._reader.reusable and all_sent:
+            self._sender = None
+            self.idle_since = monotonic()
+            self._alarm.set(self.idle_since + self._home.LONGEST_IDLE)
+            self._home.keep(self)
+        else:
+            self.close()
+
+    def _switch(self, sender: Sender, response: Response) -> None:
+        assert self._transport is not None
+        transport, self._transport = self._transport, None
+        self._opening = None
+        self.close()
+        sender.on_upgrade(response, transport, self._reader.leftover or b"")
+
+    def _time_out(self) -> None:
+        if self._sender is None:
+            self.close()
+        else:
+            self._sender.on_silence()
+
+    def _closed_by_worker(self, unseen: bool = False) -> None:
+        if self._sender is None:
+            if self._home.forget(self):
+                self._home.note_closed_after(monotonic() - self.idle_since)
+            self.close()
+            return
+        if self.idle_since and not self._heard and monotonic() - self._sent_at < 0.1:
+            self._home.note_closed_after(self._sent_at - self.idle_since)
+        if not unseen:
+            when = "mid-answer" if self._heard else "without answering"
+            self._fail(Failure.BROKE, f"it closed the connection {when}")
+        elif self.idle_since:
+            self._fail(Failure.UNSENT, "it closed an idle connection")
+        else:
+            self._fail(Failure.UNREACHABLE, "it closes connections at once")
+
+    def _none_acknowledged(self) -> bool:
+        """Whether the worker's FIN shows that it closed before any of the request had arrived."""
+        address = self._home.address
+        if sys.platform != "linux" or address.tls or address.path or self._transport is None:
+            return False
+        with suppress(OSError):
+            descriptor = self._transport.get_extra_info("socket").fileno()
+            answer = fcntl.ioctl(descriptor, termios.TIOCOUTQ, bytes(4))
+            unacknowledged = int.from_bytes(answer, sys.byteorder)
+            return unacknowledged + self._transport.get_write_buffer_size() >= self._written
+        return False
+
+    def _fail(self, failure: Failure, cause: str) -> None:
+        sender = self._sender
+        self.close()
+        self._home.close_idle()  # They lead to the same process, or are older still.
+        if sender is not None:
+            sender.on_failure(failure, cause)

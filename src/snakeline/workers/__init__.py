@@ -1,0 +1,1 @@
+"""Start, probe, scale and drain workers."""

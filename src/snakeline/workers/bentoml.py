@@ -1,0 +1,92 @@
+"""Work out how to run a BentoML service, and those it depends on, one worker to an address."""
+
+import asyncio
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from snakeline.settings.errors import SetupError
+from snakeline.settings.schema import PoolSettings
+from snakeline.settings.units import show_duration
+from snakeline.workers.launch import Launch, base_env
+from snakeline.workers.process import Process, Show, describe_exit
+
+_READ_ONLY_ROUTES = (
+    *("/", "/livez", "/healthz", "/readyz", "/metrics", "/docs.json"),
+    *("/assets/*", "/static_content/*"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Dependency:
+    name: str
+    launch: Launch
+    socket: Path
+    """Where the other services will call it."""
+
+
+async def plan(
+    settings: PoolSettings, scratch: Path, show: Show
+) -> tuple[Launch, list[Dependency]]:
+    """Runs the services' deployment hooks too. `scratch` must be private, and outlast them."""
+    assert settings.serve is not None
+    metrics = scratch / "metrics"  # Shared, so that any worker's /metrics covers them all.
+    metrics.mkdir()
+    env = {"PROMETHEUS_MULTIPROC_DIR": str(metrics)}
+    entry, *others = await _inspect(settings, env, scratch / "services.json", show)
+
+    sockets = {service["name"]: scratch / f"{n}.sock" for n, service in enumerate(others)}
+    env["BENTOML_RUNNER_MAP"] = json.dumps({name: path.as_uri() for name, path in sockets.items()})
+    # Code that picks its GPU by the worker's index would look past the one GPU that it can see.
+    index = "0" if settings.gpus else "{index}"
+    # Dependencies take pickles, so only this user may reach them: hence Unix sockets.
+    return _launch(settings.serve, entry, "{port}", index, env), [
+        Dependency(
+            service["name"],
+            _launch(settings.serve, service, "{socket}", "{index}", env),
+            sockets[service["name"]],
+        )
+        for service in others
+    ]
+
+
+async def _inspect(settings: PoolSettings, env: dict[str, str], report: Path, show: Show) -> Any:
+    """The user's code runs in a process of its own, never in the dispatcher."""
+    target = str(settings.serve)
+    command = [sys.executable, "-P", "-m", "snakeline.runtime.bentoml_inspect", target, str(report)]
+    process = await Process.start(
+        "setup", command, base_env(env | settings.env), settings.directory, show
+    )
+    try:
+        finished, _ = await asyncio.wait([process.exited], timeout=settings.start_timeout)
+    finally:
+        await process.stop(grace=2)
+    if not finished:
+        timeout = show_duration(settings.start_timeout)
+        raise SetupError(f"{target} did not load in {timeout}; raise --start-timeout")
+    if not report.exists():
+        how = describe_exit(process.exited.result())
+        last_line = "".join(process.last_output[-1:])
+        raise SetupError(f"cannot load {target}: it {how}; see the output above. {last_line}")
+    found = json.loads(report.read_text())
+    if "refusal" in found:
+        raise SetupError(found["refusal"])
+    return found["services"]
+
+
+def _launch(
+    target: str, service: dict[str, Any], address: str, index: str, env: dict[str, str]
+) -> Launch:
+    worker = (sys.executable, "-P", "-m", "snakeline.runtime.bentoml_worker")
+    prefix = service["path_prefix"].rstrip("/")
+    return Launch(
+        command=(*worker, target, service["name"], address, index),
+        env=service["env"] | env,
+        workers=service["workers"],
+        slots=service["slots"],
+        slots_source=service["slots_source"],
+        health=f"{prefix}/readyz",
+        bypass=tuple(prefix + route for route in _READ_ONLY_ROUTES),
+    )

@@ -1,0 +1,144 @@
+"""Keep one worker's process running."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any
+
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.settings.errors import SetupError
+from snakeline.settings.schema import PoolSettings
+from snakeline.settings.units import show_duration
+from snakeline.workers.health import HealthWatch, wait_until
+from snakeline.workers.launch import Addresses, Launch
+from snakeline.workers.process import Process, Show, describe_exit
+
+log = logging.getLogger("snakeline")
+
+FIRST_BACK_OFF = 0.25
+LONGEST_BACK_OFF = 30.0
+STABLE_AFTER = 30.0  # A worker that was ready this long starts its back-off afresh.
+STOP_GRACE = 10.0
+STUCK_GRACE = 2.0
+FIRST_REMINDER = 15.0
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """What all of snakeline's child processes share."""
+
+    addresses: Addresses
+    show: Show
+    drain_timeout: Callable[[], float]
+
+
+class Supervisor:
+    def __init__(
+        self,
+        worker: LiveWorker,
+        index: int,
+        launch: Launch,
+        dispatcher: Dispatcher,
+        settings: Callable[[], PoolSettings],
+        site: Site,
+    ) -> None:
+        self._worker = worker
+        self._index = index
+        self._launch = launch
+        self._dispatcher = dispatcher
+        self._settings = settings
+        self._site = site
+        self._ready_since: float | None = None
+
+    async def run(self, must_start: bool) -> None:
+        """Run until cancelled. With `must_start`, a failure to become ready once is an error."""
+        worker = self._worker
+        back_off = FIRST_BACK_OFF
+        while True:
+            cause, last_output = await self._live_once()
+            if must_start and not worker.has_been_ready:
+                raise SetupError(_start_failure(worker.name, cause, last_output))
+            if self._ready_since is not None and monotonic() - self._ready_since > STABLE_AFTER:
+                back_off = FIRST_BACK_OFF
+            log.warning("%s %s; restarting it in %s", worker.name, cause, show_duration(back_off))
+            await asyncio.sleep(back_off)
+            back_off = min(2 * back_off, LONGEST_BACK_OFF)
+            worker.restarts += 1
+            worker.stuck.clear()
+            self._dispatcher.pardon(worker)
+
+    async def _live_once(self) -> tuple[str, list[str]]:
+        """Run one process. Return why it ended, and its last output."""
+        worker, launch, settings = self._worker, self._launch, self._settings()
+        self._ready_since = None
+        try:
+            # A new address each time, so that nothing meant for the old process reaches the new.
+            worker.address = address = self._site.addresses.take(launch.names("{socket}"))
+            process = await Process.start(
+                worker.name,
+                launch.command_for(self._index, address),
+                launch.env_for(self._index, address, settings),
+                settings.directory,
+                self._site.show,
+            )
+        except OSError as error:
+            self._site.addresses.give_back(worker.address)
+            cause = f"cannot run {launch.command[0]}: {error.strerror or error}"
+            worker.trouble = cause
+            return f"{cause}; check the command and PATH", []
+        worker.pid = process.pid
+        grace = STOP_GRACE
+        try:
+            cause = await self._attend(process)
+            self._dispatcher.mark_down(worker, f"it {cause}", quietly=True)
+            grace = STUCK_GRACE
+            await wait_until(
+                lambda: process.exited.done() or all(lease.set_aside for lease in worker.leases),
+                self._site.drain_timeout(),
+            )
+        finally:
+            await process.stop(grace)
+            worker.pid = None
+            self._site.addresses.give_back(address)
+        return cause, process.last_output
+
+    async def _attend(self, process: Process) -> str:
+        """Wait until the process has ended or must be ended, and say why."""
+        watch = HealthWatch(self._worker, self._dispatcher, self._settings)
+        stuck = asyncio.create_task(self._worker.stuck.wait())
+        unwell = asyncio.create_task(self._until_unwell(watch))
+        tasks: tuple[asyncio.Future[Any], ...] = (asyncio.create_task(watch.run()), stuck, unwell)
+        try:
+            await asyncio.wait([process.exited, *tasks], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+        if process.exited.done():
+            return describe_exit(process.exited.result())
+        return unwell.result() if unwell.done() else "passed the work timeout"
+
+    async def _until_unwell(self, watch: HealthWatch) -> str:
+        worker, timeout = self._worker, self._settings().start_timeout
+        end, reminder = monotonic() + timeout, FIRST_REMINDER
+        while not watch.became_ready.is_set():
+            try:
+                await asyncio.wait_for(watch.became_ready.wait(), min(reminder, end - monotonic()))
+            except TimeoutError:
+                state = f"at {worker.address}: {worker.trouble or 'no probe has been answered'}"
+                if monotonic() >= end - 0.01:
+                    return f"was not ready in {show_duration(timeout)} (--start-timeout) {state}"
+                log.info("still waiting for %s %s", worker.name, state)
+                reminder *= 2
+        self._ready_since = monotonic()
+        await watch.hung.wait()
+        return "stopped answering its probes while idle"
+
+
+def _start_failure(name: str, cause: str, last_output: list[str]) -> str:
+    message = f"{name} did not start: it {cause}"
+    if last_output:
+        message += ". Its last output:" + "".join(f"\n    {line}" for line in last_output)
+    return message
