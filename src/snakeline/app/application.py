@@ -158,7 +158,6 @@ class Application:
         self._shared.configure(settings.server)
         self._pools.commit(settings.pools, fresh)
         self._listener.settings = settings.server
-        self._listener.descriptors = self._shared.descriptors()
         self._listener.handler = self._gateway()
 
     def _gateway(self) -> Gateway:
@@ -201,7 +200,8 @@ class Application:
             if address and address.path:
                 with suppress(OSError):
                     Path(address.path).unlink()
-        log.info("stopped")
+        if self._stop_asked.is_set():
+            log.info("stopped")
 
 
 async def _first_of(*awaitables: Awaitable[object]) -> None:

@@ -135,7 +135,9 @@ class Generation:
         )
 
     def _inner_gateway(self, dispatcher: Dispatcher, bypass: tuple[str, ...]) -> Gateway:
-        destination = Destination(dispatcher, self._inner_settings(), bypass)
+        destination = Destination(
+            dispatcher, self._inner_settings(), self._shared.descriptors, bypass
+        )
         return self._shared.gateway([destination], public=False)
 
 

@@ -34,7 +34,9 @@ class Pool:
         return generation
 
     def destination(self) -> Destination:
-        return Destination(self.dispatcher, self.current.settings, self.current.bypass)
+        return Destination(
+            self.dispatcher, self.current.settings, self._shared.descriptors, self.current.bypass
+        )
 
 
 class Pools:

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from snakeline.app.output import Output
-from snakeline.app.sockets import descriptors_for_callers
 from snakeline.dispatch.tally import Tally
 from snakeline.proxy.access_log import access_log
 from snakeline.proxy.gateway import Gateway
 from snakeline.proxy.routing import Destination, Router
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import ServerSettings
+from snakeline.wire.descriptors import Descriptors
 from snakeline.wire.listener import Listener
 from snakeline.wire.spool import Room
 from snakeline.workers.launch import Addresses
@@ -23,6 +23,7 @@ class Shared:
     def __init__(self, settings: ServerSettings, stdout: Output, stderr: Output) -> None:
         self.settings = settings
         self.unrouted = Tally()
+        self.descriptors = Descriptors(settings.connection_limit)
         self._stdout = stdout
         self._scratch: Path | None = None
         directory = settings.spill_dir
@@ -49,6 +50,7 @@ class Shared:
 
     def configure(self, settings: ServerSettings) -> None:
         self.settings = settings
+        self.descriptors.allow_for(settings.connection_limit)
         self.body_room.memory_limit = settings.body_memory
         self.body_room.disk_limit = settings.body_disk
         self.response_room.memory_limit = settings.response_memory
@@ -61,11 +63,8 @@ class Shared:
 
     def listener(self, gateway: Gateway) -> Listener:
         return Listener(
-            gateway, self.settings, self.body_room, self.response_room, self.descriptors()
+            gateway, self.settings, self.body_room, self.response_room, self.descriptors
         )
-
-    def descriptors(self) -> int:
-        return descriptors_for_callers(self.settings.connection_limit)
 
     def close(self) -> None:
         self.body_room.close()

@@ -1,9 +1,7 @@
-"""Claim the sockets and descriptors that snakeline needs, or say why it cannot."""
+"""Claim the sockets that snakeline needs, or say why it cannot."""
 
 import errno
-import resource
 import socket
-from contextlib import suppress
 from pathlib import Path
 
 from snakeline.settings.address import Address
@@ -38,24 +36,6 @@ def listen_on(address: Address, flag: str) -> socket.socket:
 def bound_address(sock: socket.socket) -> Address:
     name = sock.getsockname()
     return Address(path=name) if isinstance(name, str) else Address(name[0], name[1])
-
-
-def descriptors_for_callers(wanted: int) -> int:
-    """Raise the limit on open files as far as is useful, and return the callers' share of it.
-
-    The rest is kept back, so that work that was accepted can still reach a worker.
-    """
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    useful = 2 * wanted + 1024
-    if soft == resource.RLIM_INFINITY:
-        return useful
-    ceiling = useful if hard == resource.RLIM_INFINITY else min(hard, useful)
-    for limit in (ceiling, min(ceiling, 10240)):  # macOS may refuse more than the second.
-        with suppress(ValueError, OSError):
-            if limit > soft:
-                resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
-                soft = limit
-    return max(soft - max(soft // 4, 48), 1)
 
 
 def _listen_on_path(path: Path) -> socket.socket:

@@ -4,7 +4,7 @@ Such a worker is always free, so it would be given nearly everything. But caller
 healthy workers fail too, so a worker is blamed only while another one is doing well.
 """
 
-from snakeline.core.ticket import Lease, Result
+from snakeline.core.ticket import BROKE, OK, Lease, Result
 from snakeline.core.worker import Worker
 
 FAILURES_TO_CONTAIN = 5
@@ -38,9 +38,9 @@ class Containment:
             if lease is not worker.trial:
                 return 0.0  # It began before the worker was contained: old news.
             worker.trial = None
-        if result is Result.OK:
+        if result is OK:
             self.pardon(worker)
-        elif result in (Result.FAILED, Result.BROKE):
+        elif result in (Result.FAILED, BROKE):
             worker.failures += 1
             worker.contained = worker.failures >= FAILURES_TO_CONTAIN and bool(self._doing_well)
             if worker.contained:

@@ -18,7 +18,19 @@ from snakeline.core.ledger import Ledger, LocalLedger
 from snakeline.core.retries import RetryBudget
 from snakeline.core.roster import Roster
 from snakeline.core.subqueue import SubQueue
-from snakeline.core.ticket import ANY_SLOT, Attempt, Ending, Lease, Result, Ticket, Wait
+from snakeline.core.ticket import (
+    ANSWERED,
+    ANY_SLOT,
+    BROKE,
+    OK,
+    UNSENT,
+    Attempt,
+    Ending,
+    Lease,
+    Result,
+    Ticket,
+    Wait,
+)
 from snakeline.core.worker import Worker
 
 # A dying process closes its sockets one by one, and for a moment can still be sent work.
@@ -65,13 +77,13 @@ class Scheduler:
             return
         ticket, worker = lease.ticket, lease.worker
         self._release(lease)
-        if result is not Result.OK or worker.failures:
+        if result is not OK or worker.failures:
             self._judge(lease, result, now)
         if ticket.ending is None:
-            if result is Result.UNSENT or result is Result.BROKE:
+            if result is UNSENT or result is BROKE:
                 self._retry(lease, result, now)
             else:
-                ticket.ending = Ending.ANSWERED
+                ticket.ending = ANSWERED
                 ticket.ended = now
                 if ticket.deadline != inf:
                     self.agenda.discard(ticket)
@@ -118,9 +130,9 @@ class Scheduler:
         self.set_ready(worker, False, now)
         for lease in list(worker.leases):
             if lease.confirmed:
-                self._write_off(lease, Result.BROKE, now)
+                self._write_off(lease, BROKE, now)
             else:
-                self.finish(lease, Result.UNSENT, now)
+                self.finish(lease, UNSENT, now)
         self._pardon(worker)
         self._containment.note(worker)
         self.roster.remove(worker)
@@ -167,7 +179,7 @@ class Scheduler:
         if lease.live and not lease.confirmed:
             lease.counted = False
             lease.worker.withheld = True
-            self.finish(lease, Result.UNSENT, now)
+            self.finish(lease, UNSENT, now)
 
     def revoke(self, lease: Lease, now: float) -> None:
         """The ledger no longer counts the lease. The worker computes on, so it is counted here."""
@@ -275,7 +287,7 @@ class Scheduler:
         if lease.confirmed:
             attempt = Attempt(lease.worker.name, lease.started, now, result)
             ticket.attempts = (*ticket.attempts, attempt)[-ATTEMPTS_REMEMBERED:]
-        if result is Result.BROKE:
+        if result is BROKE:
             ticket.worked += now - lease.started
             if not self._retries.spend(ticket, self.policy.retries, self._tickets_seen):
                 self._refuse(ticket, Ending.WORKER_BROKE, now)
@@ -310,7 +322,7 @@ class Scheduler:
         if ticket.lease is None:
             self._dequeue(ticket)
         elif not ticket.lease.confirmed:
-            self.finish(ticket.lease, Result.UNSENT, now)
+            self.finish(ticket.lease, UNSENT, now)
 
     # Condition
 
@@ -318,7 +330,7 @@ class Scheduler:
         worker = lease.worker
         was_contained = worker.contained
         rest = self._containment.judge(lease, result)
-        if result is Result.BROKE and not worker.resting:
+        if result is BROKE and not worker.resting:
             rest = max(rest, REST_AFTER_BREAK)
         if rest:
             worker.resting = True

@@ -10,7 +10,7 @@ from snakeline.core.worker import Worker
 class SubQueue:
     """Between events it has waiting tickets or free workers, never both."""
 
-    __slots__ = ("_free", "in_service", "need", "tickets", "workers")
+    __slots__ = ("_free", "_sweep_at", "in_service", "need", "tickets", "workers")
 
     def __init__(self, need: Need) -> None:
         self.need = need
@@ -19,6 +19,7 @@ class SubQueue:
         self.in_service: dict[Worker, None] = {}
         # Least loaded first, then longest idle. An entry lapses when its worker's turn moves on.
         self._free: list[tuple[int, int, Worker]] = []
+        self._sweep_at = 0
 
     @property
     def wait(self) -> Wait:
@@ -45,9 +46,10 @@ class SubQueue:
         if worker.has_room(self.need):
             free = self._free
             heappush(free, (len(worker.leases), worker.turn, worker))
-            if len(free) > 2 * len(self.workers) + 32:
+            if len(free) > self._sweep_at:
                 free[:] = [entry for entry in free if entry[1] == entry[2].turn]
                 heapify(free)
+                self._sweep_at = 2 * len(free) + 16
 
     def best(self) -> Worker | None:
         """The free worker that should get the next ticket."""

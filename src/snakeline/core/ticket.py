@@ -61,6 +61,11 @@ class Result(StrEnum):
     """The worker provably never saw the ticket."""
 
 
+# Reading a member off its enum is slow enough to show in the cost of a request.
+OK, BROKE, UNSENT = Result.OK, Result.BROKE, Result.UNSENT
+ANSWERED = Ending.ANSWERED
+
+
 class Attempt(NamedTuple):
     """What is remembered of a lease that has ended."""
 

@@ -89,5 +89,6 @@ def _print(outcomes: dict[str, Outcome]) -> None:
     console.print(
         "\nOn a shared socket, a worker takes connections whether or not it is free, so\n"
         "calls wait behind a long one while other workers idle. snakeline gives each\n"
-        "call to the next free worker.\n\nTry it on your own server: snakeline run -n 4 -- CMD --port {port}"
+        "call to the next free worker.\n\n"
+        "Try it on your own server: snakeline run -n 4 -- CMD --port {port}"
     )

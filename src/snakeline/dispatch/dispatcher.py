@@ -10,7 +10,7 @@ from typing import Protocol, cast
 from snakeline.core.commands import Abandon, Announce, Command, Refuse, Start
 from snakeline.core.containment import FAILURES_TO_CONTAIN
 from snakeline.core.scheduler import Policy, Scheduler
-from snakeline.core.ticket import CALLS, Ending, Lease, Result, Ticket
+from snakeline.core.ticket import BROKE, CALLS, OK, UNSENT, Ending, Lease, Result, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.tally import Tally
 from snakeline.settings.schema import PoolSettings
@@ -61,10 +61,10 @@ class Dispatcher:
 
     def finish(self, lease: Lease, result: Result) -> None:
         now = monotonic()
-        if lease.live and result is not Result.UNSENT:
+        if lease.live and result is not UNSENT:
             worker = cast(LiveWorker, lease.worker)
             worker.requests += 1
-            if result is Result.FAILED or result is Result.BROKE:
+            if result is not OK and result in (Result.FAILED, BROKE):
                 worker.failed += 1
             self.tally.works.add(now - lease.started)
             if not lease.ticket.repeats:

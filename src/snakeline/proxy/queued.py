@@ -5,7 +5,16 @@ from math import inf
 from time import monotonic
 from typing import cast
 
-from snakeline.core.ticket import ANY_SLOT, Ending, Lease, Result, Ticket
+from snakeline.core.ticket import (
+    ANY_SLOT,
+    BROKE,
+    OK,
+    UNSENT,
+    Ending,
+    Lease,
+    Result,
+    Ticket,
+)
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.proxy import problems
 from snakeline.proxy.relay import Relay
@@ -83,7 +92,7 @@ class QueuedRequest(Relay):
         if last:
             self._connection = None
             # The slot is handed on first, so that the worker does not idle while this is sent.
-            self._finish(Result.OK if response.status < 400 else _judge(response.status))
+            self._finish(OK if response.status < 400 else _judge(response.status))
             self._let_go()
             if reply.caller is not None:
                 reply.send(response, data, True)
@@ -100,7 +109,7 @@ class QueuedRequest(Relay):
         self._cause = cause
         if failure is Failure.UNREACHABLE:
             self._destination.dispatcher.mark_down(worker, f"cannot connect: {cause}")
-        self._finish(Result.BROKE if failure is Failure.BROKE else Result.UNSENT)
+        self._finish(BROKE if failure is Failure.BROKE else UNSENT)
         if self.reply.caller is None:
             self._let_go()
 
@@ -120,7 +129,7 @@ class QueuedRequest(Relay):
         if lease is None or connection is None:
             self._let_go()
         elif not connection.has_sent:
-            self._cancel(Result.UNSENT)
+            self._cancel(UNSENT)
         elif streaming or self._destination.cancels:
             self._cancel(Result.FAILED if lease.set_aside else Result.INCONCLUSIVE)
 

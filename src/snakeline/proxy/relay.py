@@ -56,8 +56,9 @@ class Relay(ABC):
             extra.append((b"Host", worker.address.authority.encode()))
         connections: WorkerConnections | None = worker.connections
         if connections is None:
-            timeout = destination.settings.health_timeout
-            connections = worker.connections = WorkerConnections(worker.address, timeout)
+            connections = worker.connections = WorkerConnections(
+                worker.address, destination.settings.health_timeout, destination.descriptors
+            )
         self._connection = connection = connections.take()
         connection.send(self, reply.request, extra, destination.work_timeout)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.inference.routes import USUAL_BYPASS
 from snakeline.settings.schema import PoolSettings
+from snakeline.wire.descriptors import Descriptors
 
 _IDEMPOTENT_METHODS = frozenset((b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE", b"TRACE"))
 # A worker may resolve these to another route than the one that they seem to be under.
@@ -44,11 +45,16 @@ class Destination:
     """A pool as the proxy sees it. A reload makes new ones round the same dispatchers."""
 
     def __init__(
-        self, dispatcher: Dispatcher, settings: PoolSettings, own_bypass: Iterable[str] = ()
+        self,
+        dispatcher: Dispatcher,
+        settings: PoolSettings,
+        descriptors: Descriptors,
+        own_bypass: Iterable[str] = (),
     ) -> None:
         """`own_bypass` adds the routes that the workers are known to answer without work."""
         self.dispatcher = dispatcher
         self.settings = settings
+        self.descriptors = descriptors
         self.host = settings.host.encode() if settings.host else None
         self.prefix = (settings.route or "").rstrip("/").encode()
         self.stripped = self.prefix if settings.strip_route else b""

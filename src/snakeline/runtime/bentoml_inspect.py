@@ -9,10 +9,13 @@ modules. They are the only two that do.
 import importlib.util
 import inspect
 import json
+import logging
 import math
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any
 
 
@@ -44,7 +47,7 @@ def describe_services(target: str) -> list[dict[str, Any]]:
         described.append(
             {
                 "name": service.name,
-                "path_prefix": getattr(service, "path_prefix", ""),
+                "path_prefix": service.path_prefix or "",
                 "workers": workers,
                 "slots": slots,
                 "slots_source": slots_source,
@@ -61,13 +64,20 @@ def _load(target: str) -> Any:
     from bentoml import Service
     from bentoml.exceptions import BentoMLException
 
+    # It warns of the target's spelling whenever it tries it as the tag of a built Bento.
+    logging.getLogger("bentoml._internal.tag").setLevel(logging.ERROR)
     try:
         service = load(target, standalone_load=True)
+    except (AttributeError, TypeError) as error:
+        if cause := _raised_by_users_code(error):
+            raise cause from None
+        service = None  # BentoML takes what the target names for a service, and trips over it.
     except BentoMLException as error:
         if cause := _raised_by_users_code(error):
             raise cause from None
+        first = next(each for each in reversed(list(_chain(error))) if str(each))
         raise Refusal(
-            f"cannot load {target}: {' '.join(str(error).split()).rstrip('.')}; "
+            f"cannot load {target}: {' '.join(str(first).split()).rstrip('.')}; "
             "name a BentoML service as MODULE:NAME, from the directory that holds it"
         ) from None
     if not isinstance(service, Service):
@@ -75,16 +85,18 @@ def _load(target: str) -> Any:
     return service
 
 
-def _raised_by_users_code(error: BaseException | None) -> BaseException | None:
+def _raised_by_users_code(error: BaseException) -> BaseException | None:
     """BentoML wraps the error of a failed import in words that hide where it happened."""
-    while error is not None:
-        trace = error.__traceback__
-        while trace is not None:
-            if trace.tb_frame.f_code.co_name == "<module>":
-                return error
-            trace = trace.tb_next
-        error = error.__cause__ or error.__context__
+    for each in _chain(error):
+        if any(frame.f_code.co_name == "<module>" for frame, _ in walk_tb(each.__traceback__)):
+            return each
     return None
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
 
 
 def _check(service: Any) -> None:

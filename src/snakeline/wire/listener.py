@@ -6,6 +6,7 @@ from typing import Protocol
 
 from snakeline.settings.schema import ServerSettings
 from snakeline.wire.caller import Caller
+from snakeline.wire.descriptors import Descriptors
 from snakeline.wire.message import Problem, Request
 from snakeline.wire.spool import Room
 
@@ -32,7 +33,7 @@ class Listener:
         settings: ServerSettings,
         body_room: Room,
         response_room: Room,
-        descriptors: int,
+        descriptors: Descriptors,
     ) -> None:
         self.handler = handler
         self.settings = settings
@@ -40,7 +41,8 @@ class Listener:
         self.response_room = response_room
         self.callers: set[Caller] = set()
         self.draining = False
-        self.descriptors = descriptors  # How many its connections may take.
+        self.descriptors = descriptors
+        self._refused: set[Caller] = set()
         self._server: asyncio.Server | None = None
 
     async def start(self, sock: socket.socket) -> None:
@@ -50,15 +52,17 @@ class Listener:
 
     def admit(self, caller: Caller) -> None:
         self.callers.add(caller)
-        limit = min(self.settings.connection_limit, self.descriptors)
-        if len(self.callers) > limit:
-            setting = "--connection-limit" if limit < self.descriptors else "raise ulimit -n"
-            detail = f"snakeline already has {limit} connections ({setting})"
-            linger = len(self.callers) <= limit + MOST_REFUSALS_KEPT
-            caller.turn_away(Problem(503, "too_many_connections", detail), linger)
+        self.descriptors.callers += 1
+        limit = self.settings.connection_limit
+        if len(self.callers) - len(self._refused) > limit:
+            self._turn_away(caller, f"snakeline has {limit} connections (--connection-limit)")
+        elif self.descriptors.too_many_callers:
+            self._turn_away(caller, "snakeline is short of file descriptors (ulimit -n)")
 
     def forget(self, caller: Caller) -> None:
-        self.callers.discard(caller)
+        self.callers.remove(caller)
+        self._refused.discard(caller)
+        self.descriptors.callers -= 1
 
     async def drain(self) -> None:
         """Accept no more, and return once each connection has had its last answer."""
@@ -81,3 +85,8 @@ class Listener:
         if self._server is not None:
             self._server.close()
             self._server = None
+
+    def _turn_away(self, caller: Caller, detail: str) -> None:
+        self._refused.add(caller)
+        linger = len(self._refused) <= MOST_REFUSALS_KEPT
+        caller.turn_away(Problem(503, "too_many_connections", detail), linger)

@@ -38,7 +38,7 @@ class RequestReader:
 
     __slots__ = (
         "_head_size",
-        "_header_count",
+        "_headers_left",
         "_overhead",
         "_parser",
         "_room",
@@ -62,7 +62,7 @@ class RequestReader:
         self._room = room
         self._parser = HttpRequestParser(self)
         self._head_size = 0
-        self._header_count = 0
+        self._headers_left = 0
         # Bytes fed since the last sign of progress. The parser gathers an unfinished header
         # without telling, and would gather one for ever.
         self._overhead = 0
@@ -90,6 +90,8 @@ class RequestReader:
         """Give up on the request that is arriving, and on the connection."""
         request = self.current or Request(b"")
         request.problem = problem
+        if not request.target.startswith(b"/"):
+            request.target = b""  # It may be a URL with a password, which must not be logged.
         request.keep_alive = False
         request.received = request.received or monotonic()
         request.drop_body()
@@ -108,7 +110,8 @@ class RequestReader:
     def on_url(self, part: bytes) -> None:
         if self.current is None:
             self.current = Request(part)
-            self._head_size = self._header_count = 0
+            self._head_size = 0
+            self._headers_left = self.settings.header_limit
         else:
             self.current.target += part
 
@@ -116,8 +119,8 @@ class RequestReader:
         request = self.current
         assert request is not None
         self._head_size += len(name) + len(value) + 4
-        self._header_count += 1
-        if self._header_count > self.settings.header_limit:
+        self._headers_left -= 1
+        if self._headers_left < 0:
             limit = self.settings.header_limit
             detail = f"the request has more than {limit} headers (--header-limit)"
             raise self._refusal(Problem(431, "head_too_large", detail))

@@ -92,7 +92,7 @@ class ResponseReader:
             draft.headers.append((name, value))
         elif key == b"content-length":
             draft.length = value
-        elif key == b"connection":
+        elif key == b"connection" and value != b"keep-alive":
             self._connection += b"," + value
         elif key == b"transfer-encoding":
             if value.strip().lower() != b"chunked" or self._is_chunked:

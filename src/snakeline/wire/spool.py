@@ -91,18 +91,27 @@ class Spool:
     def append(self, data: bytes) -> bool:
         """Keep the data whatever happens, and return False if that overran the room."""
         room, pieces = self._room, self._pieces
-        self.size += len(data)
-        fits = room.memory_used + len(data) <= room.memory_limit
+        size = len(data)
+        self.size += size
+        fits = room.memory_used + size <= room.memory_limit
         if not fits:
             data = self._spill(data)
-            if not data:
+            size = len(data)
+            if not size:
                 return True
-        room.memory_used += len(data)
+        room.memory_used += size
         if pieces and isinstance(last := pieces[-1], bytes) and len(last) < _SMALL_PIECE:
             pieces[-1] = last + data
         else:
             pieces.append(data)
         return fits
+
+    def read(self) -> bytes:
+        """All of it at once, which is for small bodies."""
+        pieces = self._pieces
+        if len(pieces) == 1 and type(only := pieces[0]) is bytes:
+            return only
+        return b"".join(self)
 
     def __iter__(self) -> Iterator[bytes]:
         """Read it and keep it, for another attempt."""

@@ -15,6 +15,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Protocol, cast
 
 from snakeline.wire.alarm import Alarm
+from snakeline.wire.descriptors import SHORTAGES
 from snakeline.wire.message import Headers, Request, Response, header_lines
 from snakeline.wire.response_reader import BadResponse, ResponseReader
 
@@ -22,10 +23,6 @@ if TYPE_CHECKING:
     from snakeline.wire.worker_connections import WorkerConnections
 
 _SENT_WITH_HEAD = 32 * 1024
-# These are this machine's trouble, not the worker's.
-SHORTAGES = frozenset(
-    (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errno.EADDRNOTAVAIL, errno.EAGAIN)
-)
 
 
 class Failure(Enum):
@@ -68,6 +65,7 @@ class WorkerConnection(asyncio.Protocol):
         self._written = 0
         self._heard = False
         self._blocked = False
+        self._has_descriptor = False
 
     @property
     def has_sent(self) -> bool:
@@ -78,12 +76,12 @@ class WorkerConnection(asyncio.Protocol):
         self._longest_silence = silence
         self._heard = False
         self._reader.expect(request.method)
-        headers = header_lines(request.headers + extra)
+        headers = header_lines(request.headers + extra if extra else request.headers)
         body = request.body
         if body is None:
             tail = b"\r\n"
         elif body.size <= _SENT_WITH_HEAD:
-            tail = b"Content-Length: %d\r\n\r\n%b" % (body.size, b"".join(body))
+            tail = b"Content-Length: %d\r\n\r\n%b" % (body.size, body.read())
         else:
             tail = b"Content-Length: %d\r\n\r\n" % body.size
             self._body = iter(body)
@@ -111,7 +109,9 @@ class WorkerConnection(asyncio.Protocol):
         self._home.forget(self)
         if self._transport is not None:
             self._transport.abort()
-        elif self._opening is not None:
+            return
+        self._give_back_descriptor()
+        if self._opening is not None:
             self._opening.cancel()
 
     # From the socket
@@ -158,6 +158,7 @@ class WorkerConnection(asyncio.Protocol):
             self._closed_by_worker(unseen=not self._heard and self._none_acknowledged())
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._give_back_descriptor()
         self._closed_by_worker()
 
     def pause_writing(self) -> None:
@@ -173,7 +174,12 @@ class WorkerConnection(asyncio.Protocol):
     # Sending
 
     async def _open(self) -> None:
+        descriptors = self._home.descriptors
         try:
+            if not descriptors.room_for_a_worker:
+                raise OSError(errno.EMFILE, "short of file descriptors")
+            descriptors.workers += 1
+            self._has_descriptor = True
             await self._home.connect(self)
         except OSError as error:
             if error.errno in SHORTAGES:
@@ -217,10 +223,13 @@ class WorkerConnection(asyncio.Protocol):
 
     def _switch(self, sender: Sender, response: Response) -> None:
         assert self._transport is not None
-        transport, self._transport = self._transport, None
-        self._opening = None
-        self.close()
-        sender.on_upgrade(response, transport, self._reader.leftover or b"")
+        self._sender = None
+        self._alarm.discard()
+        sender.on_upgrade(response, self._transport, self._reader.leftover or b"")
+
+    def _give_back_descriptor(self) -> None:
+        self._home.descriptors.workers -= self._has_descriptor
+        self._has_descriptor = False
 
     def _time_out(self) -> None:
         if self._sender is None:

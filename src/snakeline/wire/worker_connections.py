@@ -6,6 +6,7 @@ from functools import cache
 from time import monotonic
 
 from snakeline.settings.address import Address
+from snakeline.wire.descriptors import Descriptors
 from snakeline.wire.worker_connection import WorkerConnection
 
 LESSON_LASTS = 600.0
@@ -21,8 +22,9 @@ class WorkerConnections:
     # Less than any timeout given in whole seconds. Shorter ones are learned.
     LONGEST_IDLE = 0.8
 
-    def __init__(self, address: Address, connect_timeout: float) -> None:
+    def __init__(self, address: Address, connect_timeout: float, descriptors: Descriptors) -> None:
         self.address = address
+        self.descriptors = descriptors
         self._connect_timeout = connect_timeout
         self._idle: dict[WorkerConnection, None] = {}  # The freshest is last.
         self._safe_idle = self.LONGEST_IDLE

@@ -88,7 +88,7 @@ class Supervisor:
             self._site.addresses.give_back(worker.address)
             cause = f"cannot run {launch.command[0]}: {error.strerror or error}"
             worker.trouble = cause
-            return f"{cause}; check the command and PATH", []
+            return f"{cause} (check the command and PATH)", []
         worker.pid = process.pid
         grace = STOP_GRACE
         try:

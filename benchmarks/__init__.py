@@ -1,0 +1,1 @@
+"""Benchmarks: `make bench`, or `make bench ARGS="cpu idle"` for some of them."""

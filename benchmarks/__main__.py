@@ -1,0 +1,27 @@
+import argparse
+import platform
+import resource
+
+from benchmarks import cost, spread, waits
+
+BENCHMARKS = {
+    "sequential": spread.sequential,
+    "concurrent": spread.concurrent,
+    "waits": waits.mixed_lengths,
+    "cpu": cost.cpu_per_request,
+    "queue": cost.deep_queue,
+    "idle": cost.idle,
+}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(BENCHMARKS)}")
+names = parser.parse_args().names or list(BENCHMARKS)
+if unknown := set(names) - set(BENCHMARKS):
+    parser.error(f"no such benchmark: {', '.join(unknown)}")
+
+_, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+print(f"Python {platform.python_version()} on {platform.platform()}")
+for name in names:
+    print(f"\n## {name}\n", flush=True)
+    BENCHMARKS[name]()

@@ -1,0 +1,61 @@
+"""A light client for the example service, so that the client is not what is measured."""
+
+import asyncio
+import json
+import re
+import time
+
+
+class Client:
+    """Keeps connections alive and reuses the latest, as common HTTP clients do."""
+
+    LONGEST_IDLE = 2.0  # Well inside BentoML's five seconds.
+
+    def __init__(self, port, keep_alive=True):
+        self._port = port
+        self._keep_alive = keep_alive
+        self._idle = []
+
+    async def predict(self, seconds):
+        """The worker's answer, with `wait`: from sending the call to the start of its work."""
+        sent = time.time()
+        reader, writer = await self._connection()
+        body = json.dumps({"seconds": seconds}).encode()
+        writer.write(
+            b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+            b"Content-Length: %d\r\n\r\n%b" % (len(body), body)
+        )
+        head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 120)
+        if not head.startswith(b"HTTP/1.1 200"):
+            raise RuntimeError(f"a call failed: {head!r}")
+        length = int(re.search(rb"(?i)content-length: *(\d+)", head)[1])
+        answer = json.loads(await reader.readexactly(length))
+        if self._keep_alive:
+            self._idle.append((time.monotonic(), reader, writer))
+        else:
+            writer.close()
+        return answer | {"wait": answer["started"] - sent}
+
+    def close(self):
+        while self._idle:
+            self._idle.pop()[2].close()
+
+    async def _connection(self):
+        if self._idle and time.monotonic() - self._idle[-1][0] < self.LONGEST_IDLE:
+            return self._idle.pop()[1:]
+        self.close()
+        return await asyncio.open_connection("127.0.0.1", self._port)
+
+
+def spread(answers):
+    return [sum(answer["worker"] == index for answer in answers) for index in (1, 2, 3, 4)]
+
+
+def shown(counts):
+    return " / ".join(map(str, counts))
+
+
+async def warm_up(port):
+    """A worker's first calls are slow, whoever sends them."""
+    client = Client(port, keep_alive=False)
+    await asyncio.gather(*(client.predict(0.02) for _ in range(16)))

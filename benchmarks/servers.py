@@ -1,0 +1,197 @@
+"""Start snakeline and its peers, each at its best and on loopback only."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+from snakeline.workers.launch import free_port
+
+EXAMPLE = Path(__file__).parents[1] / "examples" / "bentoml"
+SERVICE = "service:Predictor"
+WORKERS = 4
+_HTTP = httpx.Client(trust_env=False, timeout=30, headers={"Connection": "close"})
+
+
+@dataclass
+class Server:
+    pid: int
+    port: int
+    admin_port: int | None = None
+
+    def status(self):
+        return _HTTP.get(f"http://127.0.0.1:{self.admin_port}/status").json()
+
+    def cpu_seconds(self):
+        """User and system time of all its threads, to the nanosecond."""
+        threads = Path(f"/proc/{self.pid}/task").iterdir()
+        return sum(int((each / "schedstat").read_text().split()[0]) for each in threads) / 1e9
+
+
+def wait_for(condition, timeout=60):
+    end = time.monotonic() + timeout
+    while time.monotonic() < end:
+        with suppress(OSError, httpx.HTTPError):
+            if condition():
+                return
+        time.sleep(0.01)
+    raise TimeoutError("a server did not become ready")
+
+
+def _accepts(port):
+    socket.create_connection(("127.0.0.1", port)).close()
+    return True
+
+
+@contextmanager
+def _process(command, config=None, core=None):
+    """`{dir}` in the command or the config stands for a scratch directory."""
+    with tempfile.TemporaryDirectory() as scratch:
+        if config:
+            Path(scratch, "config").write_text(config.replace("{dir}", scratch))
+        env = os.environ | {
+            "BENTOML_DO_NOT_TRACK": "True",
+            "BENTOML_HOME": f"{scratch}/home",
+            "PROMETHEUS_MULTIPROC_DIR": f"{scratch}/metrics",
+        }
+        Path(scratch, "metrics").mkdir()
+        pin = [] if core is None else ["taskset", "-c", str(core)]
+        process = subprocess.Popen(
+            pin + [str(word).replace("{dir}", scratch) for word in command],
+            cwd=EXAMPLE,
+            env=env,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=0,
+        )
+        try:
+            yield process.pid
+        finally:
+            process.terminate()
+            try:
+                process.wait(15)
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+
+
+@contextmanager
+def snakeline(verb, *arguments, core=None):
+    port = free_port()
+    admin = free_port({port})
+    command = [sys.executable, "-m", "snakeline", verb, "--listen", port, "--admin", admin]
+    with _process([*command, "--drain-timeout", "2s", *arguments], core=core) as pid:
+        server = Server(pid, port, admin)
+
+        def ready():
+            states = {worker["state"] for worker in server.status()["pools"][0]["workers"]}
+            return states == {"ready"}
+
+        wait_for(lambda: _accepts(admin) and ready())
+        yield server
+
+
+def snakeline_before(ports, *flags, core=None):
+    return snakeline("proxy", *flags, *(f"127.0.0.1:{port}" for port in ports), core=core)
+
+
+@contextmanager
+def haproxy_before(ports, slots, core=None):
+    port = free_port()
+    servers = "".join(
+        f"    server w{each} 127.0.0.1:{each} maxconn {slots} check observe layer7\n"
+        for each in ports
+    )
+    config = f"""
+global
+    nbthread 1
+    maxconn 4000
+resolvers default
+    nameserver loopback 127.0.0.1:53
+defaults
+    mode http
+    timeout connect 5s
+    timeout client 5m
+    timeout server 5m
+    timeout queue 5m
+listen pool
+    bind 127.0.0.1:{port}
+    balance leastconn
+    http-reuse always
+{servers}"""
+    with _process(["haproxy", "-db", "-f", "{dir}/config"], config, core) as pid:
+        wait_for(lambda: _accepts(port))
+        yield Server(pid, port)
+
+
+@contextmanager
+def _nginx(http, port, core=None):
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    config = (
+        "daemon off; master_process off; pid {dir}/pid; events { worker_connections 4096; }"
+        "http { access_log off; keepalive_requests 1000000000;"
+        + "".join(f"{kind}_temp_path {{dir}}/{kind};" for kind in kinds)
+        + http
+        + "}"
+    )
+    with _process(["nginx", "-e", "stderr", "-c", "{dir}/config"], config, core) as pid:
+        wait_for(lambda: _accepts(port))
+        yield Server(pid, port)
+
+
+def nginx_before(ports):
+    port = free_port()
+    servers = "".join(f"server 127.0.0.1:{each};" for each in ports)
+    return _nginx(
+        f"upstream pool {{ least_conn; {servers} keepalive 32; keepalive_timeout 2s; }}"
+        f"server {{ listen 127.0.0.1:{port}; location / {{ proxy_pass http://pool;"
+        'proxy_http_version 1.1; proxy_set_header Connection ""; } }',
+        port,
+    )
+
+
+def _free_ports(count):
+    ports = []
+    for _ in range(count):
+        ports.append(free_port(ports))
+    return ports
+
+
+@contextmanager
+def instant_workers(core=None):
+    """Workers that cost next to nothing, so that the proxy before them is what is measured."""
+    ports = _free_ports(WORKERS)
+    listens = "".join(f"listen 127.0.0.1:{port};" for port in ports)
+    answer = "default_type application/json; return 200 '{\"ok\":true}';"
+    with _nginx(f"server {{ {listens} location / {{ {answer} }} }}", ports[-1], core):
+        yield ports
+
+
+@contextmanager
+def bentoml_workers():
+    """The example service's workers, each on its own port, with nothing in front."""
+    ports = _free_ports(WORKERS)
+    worker = [sys.executable, "-m", "snakeline.runtime.bentoml_worker", SERVICE, "Predictor"]
+    with ExitStack() as stack:
+        for index, port in enumerate(ports):
+            stack.enter_context(_process([*worker, port, index]))
+        wait_for(lambda: all(map(_accepts, ports)))
+        yield ports
+
+
+@contextmanager
+def stock_bentoml():
+    port = free_port()
+    command = [sys.executable, "-m", "bentoml", "serve", SERVICE, "--host", "127.0.0.1"]
+    with _process([*command, "--port", port]) as pid:
+        wait_for(lambda: _accepts(port))
+        time.sleep(10)  # It listens before its workers have loaded, and has no sign for them all.
+        yield Server(pid, port)

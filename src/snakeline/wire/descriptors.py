@@ -1,0 +1,48 @@
+"""Share out the process's file descriptors before the system runs out of them.
+
+At the system's own limit, connections are dropped unanswered and the admin port goes deaf.
+"""
+
+import errno
+import resource
+from contextlib import suppress
+
+_MOST_WANTED_ON_MACOS = 10240
+# These are this machine's trouble, not a worker's.
+SHORTAGES = frozenset(
+    (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errno.EADDRNOTAVAIL, errno.EAGAIN)
+)
+
+
+class Descriptors:
+    def __init__(self, callers_wanted: int) -> None:
+        self.callers = 0
+        self.workers = 0
+        self.allow_for(callers_wanted)
+
+    def allow_for(self, callers_wanted: int) -> None:
+        limit = _raise_limit(2 * callers_wanted + 4096)
+        # The rest is for the admin port, probes, refusals and the pipes of child processes.
+        self._total = max(limit - 48 - limit // 10, 2)
+
+    @property
+    def too_many_callers(self) -> bool:
+        # A quarter is kept back, so that work that was accepted can always reach a worker.
+        return self.callers > self._total * 3 // 4 or self.callers + self.workers > self._total
+
+    @property
+    def room_for_a_worker(self) -> bool:
+        return self.callers + self.workers < self._total or self.workers <= self._total // 4
+
+
+def _raise_limit(useful: int) -> int:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY:
+        return useful
+    ceiling = useful if hard == resource.RLIM_INFINITY else min(hard, useful)
+    for limit in (ceiling, min(ceiling, _MOST_WANTED_ON_MACOS)):
+        with suppress(ValueError, OSError):
+            if limit > soft:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+                soft = limit
+    return soft

@@ -1,0 +1,77 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from snakeline import __version__
+from snakeline.settings.schema import FLAGS
+from tests.support.running import ANY_PORTS, command
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (("prxy",), "No such command 'prxy'"),
+        (("proxy",), "Missing argument"),
+        (("proxy", "--slot", "1", "127.0.0.1:1"), "--slots"),
+        (("proxy", "--slots", "many", "127.0.0.1:1"), "--slots: 'many' will not do; give auto"),
+        (("proxy", "--queue-timeout", "30", "127.0.0.1:1"), "give a unit, as in 250ms"),
+        (("proxy", "--listen", "nowhere", "127.0.0.1:1"), "write HOST:PORT"),
+        (("proxy", "--admin", "0.0.0.0:0", "127.0.0.1:1"), "set --admin-token"),
+        (("proxy", "--api-key", "", "127.0.0.1:1"), "--api-key: is empty"),
+        (("proxy", "--spill-dir", "/absent", "127.0.0.1:1"), "give --spill-dir a directory"),
+        (("proxy", "http://127.0.0.1:1/predict"), "has a path; leave it off"),
+        (("run", "-n", "0", "x"), "--workers: '0' will not do"),
+        (("run", "--gpus", "0", "--gpus-per-worker", "2", "x"), "list more GPUs"),
+        (("up", "/absent.toml"), "cannot read /absent.toml: No such file"),
+        (("scale", "many"), "should be a valid integer"),
+    ],
+)
+def test_a_mistake_gets_one_line_with_the_cause_and_the_cure(arguments, words):
+    result = command(*arguments)
+    assert result.returncode != 0
+    assert result.stderr.startswith("snakeline: error: ") and result.stderr.count("\n") == 1
+    assert words in result.stderr
+
+
+def test_a_bad_variable_is_named():
+    result = command("proxy", "127.0.0.1:1", env={"SNAKELINE_SLOTS": "x"})
+    assert result.stderr.startswith("snakeline: error: SNAKELINE_SLOTS: 'x'")
+
+
+@pytest.mark.parametrize("flag", ["--listen", "--admin"])
+def test_a_busy_port_is_named_before_any_worker_starts(worker, flag, tmp_path):
+    result = command("run", *ANY_PORTS, flag, worker.name, "touch", tmp_path / "started")
+    assert result.returncode == 1
+    assert result.stderr == (
+        f"snakeline: error: cannot listen on {worker.name}: Address already in use; "
+        f"stop what is using it, or choose another with {flag}\n"
+    )
+    assert not (tmp_path / "started").exists()
+
+
+def test_serve_without_bentoml_says_what_to_do():
+    result = command("serve", *ANY_PORTS, "service:Predictor")
+    assert result.returncode == 1 and "has no BentoML; install snakeline in" in result.stderr
+
+
+def test_help_and_version():
+    assert command("--version").stdout == f"snakeline {__version__}\n"
+    shown = command("up", "--help", env={"COLUMNS": "200"}).stdout
+    assert [flag.name for flag in FLAGS.values() if flag.name not in shown] == []
+    assert "proxy" in command().stdout
+
+
+def test_importing_the_package_loads_no_dispatcher():
+    code = "import sys, snakeline; print([m for m in sys.modules if m.startswith('snakeline.')])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_the_demo_measures_both_setups():
+    result = command("demo", "--json")
+    shared, queued = json.loads(result.stdout).values()
+    assert sum(shared["calls"]) == sum(queued["calls"]) == 250
+    assert sum(shared["work_seconds"]) == pytest.approx(sum(queued["work_seconds"]), abs=0.05)
+    assert min(queued["calls"]) > 0 and 0 < queued["p50_wait_ms"] < queued["p99_wait_ms"]
+    assert "250/250" in result.stderr

@@ -1,0 +1,91 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.raw import RawCaller
+from tests.support.running import Running
+from tests.support.standin import Gates, StandIn
+
+
+@pytest.fixture
+def gates():
+    return Gates()
+
+
+@pytest.fixture
+def stand_ins(gates):
+    """Makes stand-in workers that share the test's gates."""
+    made = []
+
+    def make(count=1, **options):
+        made.extend(StandIn(gates, **options) for _ in range(count))
+        return made[-count:]
+
+    yield make
+    for worker in made:
+        worker.close()
+
+
+@pytest.fixture
+def worker(stand_ins):
+    return stand_ins(1)[0]
+
+
+@pytest.fixture
+def background():
+    """Runs calls on threads. It is torn down after snakeline, which ends any that hang."""
+    with ThreadPoolExecutor(256) as threads:
+        yield threads.submit
+
+
+@pytest.fixture
+def snakeline(background, stand_ins):
+    """Starts the real command. Any traceback of its own fails the test."""
+    started = []
+
+    def start(*arguments, ready=True, **options):
+        running = Running(*arguments, **options)
+        started.append(running)
+        running.connect()
+        if ready:
+            running.said("snakeline: ready on")
+        return running
+
+    yield start
+    for running in started:
+        running.close()
+    own_lines = [line for each in started for line in each.stderr if not line.startswith("[")]
+    assert not [line for line in own_lines if line.startswith("Traceback") or "Warning:" in line]
+
+
+@pytest.fixture
+def proxy(snakeline):
+    """Starts `snakeline proxy` before stand-ins, and waits until it has found them ready."""
+
+    def start(workers, *flags, **options):
+        workers = workers if isinstance(workers, list) else [workers]
+        running = snakeline("proxy", *flags, *(worker.url for worker in workers), **options)
+        for worker in workers:
+            running.until_state(worker.name, "ready")
+        return running
+
+    return start
+
+
+@pytest.fixture
+def raw():
+    callers = []
+
+    def connect(running, data=b"", **options):
+        callers.append(RawCaller(running.port, data, **options))
+        return callers[-1]
+
+    yield connect
+    for caller in callers:
+        caller.close()
+
+
+@pytest.fixture
+def bentoml_env(tmp_path):
+    """BentoML reports its usage to its makers unless it is told not to."""
+    return {"BENTOML_DO_NOT_TRACK": "True", "BENTOML_HOME": str(tmp_path / "bentoml-home")}

@@ -1,0 +1,208 @@
+"""The scheduler's choices, one example each, on made-up time."""
+
+from collections import Counter
+
+import pytest
+
+from snakeline.core import story
+from snakeline.core.agenda import Agenda
+from snakeline.core.commands import Abandon, Start
+from snakeline.core.invariants import violations
+from snakeline.core.scheduler import Policy, Scheduler
+from snakeline.core.ticket import CALLS, Ending, Need, Result, Ticket, Wait
+from snakeline.core.worker import Worker
+
+
+class Bench:
+    def __init__(self, *slots, queue_limit=1000):
+        self.scheduler = Scheduler(Policy(queue_limit, 300, 600, 1))
+        self.now = 0.0
+        self.workers = [self.add(f"w{n}", {CALLS: each}) for n, each in enumerate(slots)]
+
+    def add(self, name, capacity):
+        worker = Worker(name, capacity)
+        self.scheduler.add_worker(worker, self.now)
+        self.scheduler.set_ready(worker, True, self.now)
+        return worker
+
+    def submit(self, **options):
+        ticket = Ticket(**options)
+        self.scheduler.submit(ticket, self.now)
+        assert list(violations(self.scheduler)) == []
+        return ticket
+
+    def finish(self, ticket, result=Result.OK):
+        worker = ticket.lease.worker
+        self.scheduler.finish(ticket.lease, result, self.now)
+        assert list(violations(self.scheduler)) == []
+        return worker.name
+
+    def wait(self, seconds):
+        self.now += seconds
+        self.scheduler.tick(self.now)
+
+    def fail_on(self, worker, times):
+        for _ in range(times):
+            self.finish(self.submit(need=Need(worker=worker.name)), Result.FAILED)
+
+
+def test_a_sequential_caller_visits_the_workers_in_turn():
+    bench = Bench(256, 256, 256)
+    assert [bench.finish(bench.submit()) for _ in range(7)] == ["w0", "w1", "w2"] * 2 + ["w0"]
+
+
+def test_the_least_loaded_worker_wins_even_if_it_was_used_last():
+    bench = Bench(256, 256)
+    bench.submit()
+    assert [bench.finish(bench.submit()) for _ in range(3)] == ["w1"] * 3
+
+
+def test_a_freed_slot_goes_to_the_oldest_ticket_of_any_sub_queue():
+    bench = Bench(1)
+    running = bench.submit()
+    waiting = [bench.submit(), bench.submit(need=Need(worker="w0")), bench.submit()]
+    for ticket in waiting:
+        bench.finish(running)
+        assert ticket.lease is not None
+        running = ticket
+
+
+def test_a_blocked_sub_queue_holds_up_no_other():
+    bench = Bench()
+    bench.add("w", {CALLS: 4, "slow": 1})
+    slow = [bench.submit(need=Need((("slow", 1), (CALLS, 1)))) for _ in range(3)]
+    unservable = bench.submit(need=Need((("absent", 1),)))
+    assert bench.submit().lease is not None
+    assert [ticket.wait for ticket in slow] == [None, Wait.SLOTS_FULL, Wait.SLOTS_FULL]
+    assert unservable.wait is Wait.NO_WORKER
+
+
+def test_odd_needs_leave_nothing_behind():
+    bench = Bench(1)
+    for number in range(100):
+        bench.scheduler.leave(bench.submit(need=Need(((f"made-up-{number}", 1),))), 0)
+        bench.finish(bench.submit(need=Need(worker="w0")))
+    assert len(bench.scheduler.roster.subqueues) == len(bench.workers[0].subqueues) == 1
+
+
+def test_the_queue_is_bounded_by_count_and_by_age():
+    bench = Bench(1, queue_limit=2)
+    _, first, second, third = (bench.submit() for _ in range(4))
+    assert third.ending is Ending.QUEUE_FULL
+    bench.wait(299.9)
+    assert first.ending is None
+    bench.wait(0.11)
+    assert first.ending is second.ending is Ending.QUEUE_TIMEOUT
+
+
+def test_a_ticket_past_its_deadline_is_not_sent_even_if_the_timer_is_late():
+    bench = Bench(1)
+    running, late, next_ = bench.submit(), bench.submit(deadline=1), bench.submit()
+    bench.now = 2
+    bench.finish(running)
+    assert (late.ending, late.lease) == (Ending.DEADLINE, None)
+    assert next_.lease is not None
+
+
+def test_a_slot_that_was_set_aside_comes_back_after_a_bounded_time():
+    bench = Bench(1)
+    stuck = bench.submit()
+    lease = stuck.lease
+    bench.scheduler.set_aside(lease, 0)
+    bench.wait(599)
+    waiting = bench.submit()
+    assert (stuck.ending, waiting.lease) == (Ending.WORK_TIMEOUT, None)
+    bench.scheduler.commands.clear()
+    bench.wait(1.1)
+    assert list(bench.scheduler.commands) == [Abandon(lease), Start(waiting.lease)]
+
+
+def test_a_retried_ticket_goes_to_the_front_and_to_another_worker():
+    bench = Bench(1, 1)
+    broken, other, waiting = bench.submit(repeatable=True), bench.submit(), bench.submit()
+    bench.finish(broken, Result.BROKE)
+    bench.finish(other)
+    assert (broken.lease.worker.name, waiting.lease) == ("w1", None)
+
+
+def test_retries_are_limited_by_a_budget():
+    bench = Bench(1)
+    repeats = 0
+    for _ in range(100):
+        ticket = bench.submit(repeatable=True)
+        while ticket.ending is None:
+            bench.finish(ticket, Result.BROKE)
+            bench.wait(0.1)
+        assert ticket.ending is Ending.WORKER_BROKE
+        repeats += ticket.repeats
+    assert 25 <= repeats <= 30  # A burst of ten, and one for every five.
+
+
+def test_trials_of_a_contained_worker_grow_further_apart_until_one_succeeds():
+    bench = Bench(8, 8)
+    bad = bench.workers[0]
+    bench.fail_on(bad, 5)
+    for rest in (1, 2, 4, 8, 10, 10):
+        trial = bench.submit(need=Need(worker="w0"))
+        bench.wait(rest - 0.1)
+        assert trial.lease is None
+        bench.wait(0.11)
+        assert bench.finish(bench.submit()) == "w1"  # One trial at a time.
+        bench.finish(trial, Result.FAILED)
+    bench.wait(10.1)
+    bench.finish(bench.submit(need=Need(worker="w0")))
+    assert Counter(bench.finish(bench.submit()) for _ in range(4)) == {"w0": 2, "w1": 2}
+
+
+def test_no_worker_is_blamed_when_all_fail():
+    bench = Bench(1, 1, 1)
+    for _ in range(60):
+        bench.finish(bench.submit(), Result.FAILED)
+    assert not any(worker.contained for worker in bench.workers)
+
+
+@pytest.mark.parametrize("loss", ["down", "drained", "removed"])
+def test_a_contained_worker_returns_when_it_is_the_last(loss):
+    bench = Bench(1, 1)
+    bad, good = bench.workers
+    bench.fail_on(bad, 5)
+    assert bad.contained
+    if loss == "down":
+        bench.scheduler.set_ready(good, False, 0)
+    elif loss == "drained":
+        bench.scheduler.set_draining(good, True, 0)
+    else:
+        bench.scheduler.remove_worker(good, 0)
+    assert bench.submit().lease.worker is bad
+
+
+def test_a_story_accounts_for_the_wait_and_each_attempt():
+    bench = Bench(1)
+    ahead, ticket = bench.submit(), bench.submit(repeatable=True)
+    bench.wait(2)
+    bench.finish(ahead)
+    bench.wait(3)
+    bench.finish(ticket, Result.BROKE)
+    bench.wait(1)
+    told = story.tell(bench.scheduler, ticket, bench.now)
+    assert (told.age, told.waited, told.wait, told.worker) == (6, 3, Wait.SLOTS_FULL, "w0")
+    assert told.retried == (("w0", 2, 5, Result.BROKE),)
+
+
+def test_the_invariants_notice_a_broken_promise():
+    bench = Bench(1)
+    bench.submit(), bench.submit()
+    bench.workers[0].capacity[CALLS] = 2
+    assert any("waits while w0 has room" in each for each in violations(bench.scheduler))
+
+
+def test_heaps_do_not_grow_with_the_tickets_served():
+    bench, agenda = Bench(256, 256), Agenda()
+    agenda.set("early", 1)
+    for number in range(2000):
+        bench.finish(bench.submit())
+        agenda.set(number, 2 + number)
+        agenda.discard(number)
+    assert len(bench.workers[0].subqueues[0]._free) < 50
+    assert len(agenda._steps) < 100
+    assert list(agenda.take_due(5000)) == ["early"]

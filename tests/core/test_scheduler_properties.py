@@ -1,0 +1,335 @@
+"""Drive the scheduler with random events, and check it against a record kept from outside."""
+
+from collections import Counter
+from math import inf
+
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from snakeline.core.commands import Abandon, Refuse, Start
+from snakeline.core.invariants import violations
+from snakeline.core.scheduler import Policy, Scheduler
+from snakeline.core.ticket import ANY_SLOT, CALLS, Ending, Need, Result, Ticket
+from snakeline.core.worker import Worker
+
+NAMES = ["a", "b", "c", "d"]
+POLICY = Policy(queue_limit=12, queue_timeout=30, stuck_timeout=20, retries=1)
+
+needs = st.sampled_from(
+    [
+        *[ANY_SLOT] * 4,
+        Need((("model:x", 1), (CALLS, 1))),
+        Need((("model:y", 1), (CALLS, 1))),
+        Need((("loads", 1), ("memory", 3))),
+        Need((("loads", 1), ("memory", 5))),
+        Need(worker="a"),
+        Need(worker="d"),
+    ]
+)
+capacities = st.fixed_dictionaries(
+    {CALLS: st.integers(1, 3)},
+    optional={
+        "model:x": st.integers(1, 2),
+        "model:y": st.integers(0, 1),
+        "loads": st.integers(1, 2),
+        "memory": st.integers(3, 8),
+    },
+)
+picks = st.integers(0, 1000)
+
+
+def pick(items, number):
+    items = list(items)
+    return items[number % len(items)]
+
+
+class UnreliableLedger:
+    """Answers at once or leaves the question open, and checks that it is told of each end once."""
+
+    def __init__(self):
+        self.slow = False
+        self.open = {}
+        self.held = {}
+
+    def reserve(self, lease):
+        assert lease not in self.held
+        self.held[lease] = None
+        if self.slow:
+            self.open[lease] = None
+        return not self.slow
+
+    def release(self, lease):
+        del self.held[lease]
+
+
+class SchedulerMachine(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.now = 0.0
+        self.ledger = UnreliableLedger()
+        self.scheduler = Scheduler(POLICY, self.ledger)
+        self.workers = {}
+        self.tickets = []
+        self.running = {}  # The leases that were started, and have not been finished or abandoned.
+        self.ended_leases = []
+        self.endings = {}  # As first seen.
+        self.refused = set()
+        self.times_sent = Counter()  # Attempts that a worker may have seen.
+
+    @initialize(capacity=st.lists(capacities, min_size=1, max_size=3), slow=st.booleans())
+    def start(self, capacity, slow):
+        self.ledger.slow = slow
+        for name, each in zip(NAMES, capacity, strict=False):
+            self.add_worker(name, each, True)
+
+    # Callers
+
+    @rule(
+        need=needs,
+        timeout=st.sampled_from([inf, inf, 0, 0.5, 5]),
+        repeatable=st.booleans(),
+        count=st.integers(1, 4),
+    )
+    def arrive(self, need, timeout, repeatable, count):
+        for _ in range(count):
+            self.tickets.append(Ticket(None, need, self.now + timeout, repeatable))
+            self.scheduler.submit(self.tickets[-1], self.now)
+            self.obey()
+
+    @precondition(lambda self: self.tickets)
+    @rule(number=picks)
+    def leave(self, number):
+        self.scheduler.leave(pick(self.tickets[-12:], number), self.now)
+        self.obey()
+
+    # Work
+
+    @precondition(lambda self: self.running)
+    @rule(number=picks, result=st.sampled_from([*Result, Result.OK]))
+    def finish(self, number, result):
+        lease = pick(self.running, number)
+        self.end(lease)
+        if result is Result.UNSENT:
+            self.times_sent[lease.ticket] -= 1
+        self.scheduler.finish(lease, result, self.now)
+        self.obey()
+
+    @precondition(lambda self: self.workers)
+    @rule(number=picks)
+    def fail_fast(self, number):
+        worker = pick(self.workers.values(), number)
+        for _ in range(6):
+            self.arrive(Need(worker=worker.name), inf, False, 1)
+            for lease in [lease for lease in self.running if lease.worker is worker][-1:]:
+                self.end(lease)
+                self.scheduler.finish(lease, Result.FAILED, self.now)
+                self.obey()
+
+    @precondition(lambda self: self.running)
+    @rule(number=picks)
+    def fall_silent(self, number):
+        lease = pick(self.running, number)
+        self.scheduler.set_aside(lease, self.now)
+        self.obey()
+        assert lease in lease.worker.leases
+
+    @precondition(lambda self: self.ended_leases)
+    @rule(number=picks, result=st.sampled_from(Result))
+    def answer_late(self, number, result):
+        lease = pick(self.ended_leases, number)
+        before = self.snapshot()
+        self.scheduler.finish(lease, result, self.now)
+        self.scheduler.set_aside(lease, self.now)
+        self.scheduler.revoke(lease, self.now)
+        assert not self.scheduler.commands
+        assert self.snapshot() == before
+
+    @rule(seconds=st.sampled_from([0.01, 0.1, 1, 7, 31]), late=st.booleans())
+    def pass_time(self, seconds, late):
+        self.now += seconds
+        if late:
+            return  # Other events may come before the timer does.
+        if self.scheduler.agenda.next_due <= self.now:
+            self.scheduler.tick(self.now)
+            self.obey()
+        for ticket in self.unended():
+            assert self.now < ticket.deadline + 0.005
+            assert ticket.lease or ticket.waited(self.now) < POLICY.queue_timeout + 0.005
+
+    # Membership
+
+    @rule(name=st.sampled_from(NAMES), capacity=capacities, ready=st.booleans())
+    def add_worker(self, name, capacity, ready):
+        if name in self.workers:
+            self.scheduler.set_capacity(self.workers[name], capacity, self.now)
+        else:
+            self.workers[name] = Worker(name, capacity)
+            self.scheduler.add_worker(self.workers[name], self.now)
+            self.scheduler.set_ready(self.workers[name], ready, self.now)
+        self.obey()
+
+    @precondition(lambda self: self.workers)
+    @rule(
+        number=picks,
+        change=st.sampled_from(["up", "up", "down", "drain", "resume", "restart", "remove"]),
+    )
+    def change_worker(self, number, change):
+        worker = pick(self.workers.values(), number)
+        if change in ("up", "down"):
+            self.scheduler.set_ready(worker, change == "up", self.now)
+        elif change in ("drain", "resume"):
+            self.scheduler.set_draining(worker, change == "drain", self.now)
+        elif change == "restart":
+            self.scheduler.pardon(worker, self.now)
+        else:
+            self.scheduler.remove_worker(self.workers.pop(worker.name), self.now)
+        self.obey()
+
+    # The ledger
+
+    @rule(slow=st.booleans())
+    def change_ledger(self, slow):
+        self.ledger.slow = slow
+
+    @precondition(lambda self: self.ledger.open)
+    @rule(number=picks, agree=st.booleans())
+    def answer(self, number, agree):
+        lease = pick(self.ledger.open, number)
+        del self.ledger.open[lease]
+        if agree:
+            self.scheduler.confirm(lease, self.now)
+        else:
+            self.ledger.held.pop(lease, None)
+            self.scheduler.deny(lease, self.now)
+        self.obey()
+
+    @precondition(lambda self: self.running)
+    @rule(number=picks)
+    def revoke(self, number):
+        lease = pick(self.running, number)
+        self.ledger.held.pop(lease, None)
+        self.scheduler.revoke(lease, self.now)
+        self.obey()
+
+    @precondition(lambda self: self.workers)
+    @rule(number=picks)
+    def reopen(self, number):
+        self.scheduler.reopen(pick(self.workers.values(), number), self.now)
+        self.obey()
+
+    # The outside record
+
+    def obey(self):
+        commands = self.scheduler.commands
+        while commands:
+            match commands.popleft():
+                case Start(lease):
+                    assert lease not in self.running and lease not in self.ledger.open
+                    assert lease.ticket not in self.endings
+                    assert all(other.ticket is not lease.ticket for other in self.running)
+                    self.running[lease] = None
+                    self.times_sent[lease.ticket] += 1
+                    assert self.times_sent[lease.ticket] <= 1 + lease.ticket.repeatable
+                    assert lease.ticket.need.worker in (None, lease.worker.name)
+                case Refuse(ticket, _):
+                    assert ticket not in self.refused and ticket not in self.endings
+                    self.refused.add(ticket)
+                case Abandon(lease):
+                    self.end(lease)
+        self.check_new_leases_fit()
+        for ticket in self.tickets:
+            if ticket.ending is not None:
+                assert self.endings.setdefault(ticket, ticket.ending) is ticket.ending
+                quiet = ticket.ending in (Ending.ANSWERED, Ending.CALLER_LEFT)
+                assert quiet != (ticket in self.refused)
+
+    def end(self, lease):
+        del self.running[lease]
+        self.ended_leases.append(lease)
+
+    def unended(self):
+        return [ticket for ticket in self.tickets if ticket.ending is None]
+
+    def holding(self):
+        return [*self.running, *(lease for lease in self.ledger.open if lease in self.ledger.held)]
+
+    def usage(self, worker):
+        used = Counter()
+        for lease in self.holding():
+            if lease.worker is worker:
+                used.update(dict(lease.ticket.need.claims))
+        return used
+
+    def check_new_leases_fit(self):
+        # Capacity may be lowered under running work, so it binds only when a lease is granted.
+        known = getattr(self, "known_leases", set())
+        self.known_leases = set(self.holding())
+        for lease in self.known_leases - known:
+            worker, used = lease.worker, self.usage(lease.worker)
+            assert worker.ready and not worker.draining and not worker.withheld
+            for resource, _ in lease.ticket.need.claims:
+                assert used[resource] <= worker.capacity[resource]
+
+    def snapshot(self):
+        workers = [(dict(w.used), w.failures, w.turn, w.withheld) for w in self.workers.values()]
+        return workers, [ticket.ending for ticket in self.tickets], self.scheduler.waiting
+
+    @invariant()
+    def its_own_books_balance(self):
+        assert list(violations(self.scheduler)) == []
+
+    @invariant()
+    def nothing_waits_while_a_worker_could_serve_it(self):
+        holders = {lease.ticket for lease in self.holding()}
+        for worker in self.workers.values():
+            excused = worker.draining or worker.withheld or worker.resting or worker.trial
+            if not worker.ready or excused:
+                continue
+            used = self.usage(worker)
+            for ticket in self.unended():
+                if ticket not in holders and ticket.need.worker in (None, worker.name):
+                    assert any(
+                        used[resource] + amount > worker.capacity.get(resource, 0)
+                        for resource, amount in ticket.need.claims
+                    )
+
+    @invariant()
+    def slots_are_held_until_the_worker_is_done(self):
+        held = {lease for worker in self.workers.values() for lease in worker.leases}
+        assert held == set(self.holding())
+
+    def teardown(self):
+        """Once the faults stop, everything is served."""
+        self.ledger.slow = False
+        while self.ledger.open:
+            self.answer(0, agree=True)
+        everything = {CALLS: 1, "model:x": 1, "model:y": 1, "loads": 1, "memory": 5}
+        self.pass_time(0.01, late=False)
+        served = [ticket for ticket in self.unended() if ticket.deadline > self.now]
+        served = [ticket for ticket in served if ticket.lease or ticket.expires > self.now]
+        for name in NAMES:
+            self.add_worker(name, everything, True)
+            self.scheduler.set_ready(self.workers[name], True, self.now)
+            self.scheduler.set_draining(self.workers[name], False, self.now)
+            self.scheduler.pardon(self.workers[name], self.now)
+            self.scheduler.reopen(self.workers[name], self.now)
+            self.obey()
+        while self.running:
+            self.finish(0, Result.OK)
+        assert all(ticket.ending is Ending.ANSWERED for ticket in served)
+        self.pass_time(0.01, late=False)
+        assert not self.unended()
+        assert (self.scheduler.waiting, len(self.scheduler.agenda), self.ledger.held) == (0, 0, {})
+        assert not any(any(worker.used.values()) for worker in self.workers.values())
+
+
+TestScheduler = SchedulerMachine.TestCase
+TestScheduler.settings = settings(
+    max_examples=300,
+    stateful_step_count=60,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)

@@ -1,0 +1,129 @@
+"""Run the real `snakeline` command, and watch it from outside."""
+
+import os
+import re
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import httpx
+
+SNAKELINE = (sys.executable, "-m", "snakeline")
+STAND_IN = (sys.executable, str(Path(__file__).with_name("standin.py")))
+ANY_PORTS = ("--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0")
+
+
+def until(condition, timeout=30):
+    """Wait for a condition, and return what made it true."""
+    end = time.monotonic() + timeout
+    while not (found := condition()):
+        assert time.monotonic() < end, "the awaited condition never came true"
+        time.sleep(0.005)
+    return found
+
+
+def clean_env(extra=None):
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("SNAKELINE_")}
+    return inherited | (extra or {})
+
+
+def command(*arguments, env=None, cwd=None):
+    """Run a command that ends by itself."""
+    return subprocess.run(
+        [*SNAKELINE, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env=clean_env(env),
+        cwd=cwd,
+        timeout=90,
+    )
+
+
+def client(base_url="", **options):
+    limits = httpx.Limits(max_connections=None)
+    options = {"timeout": 60, "trust_env": False, "verify": False, "limits": limits} | options
+    return httpx.Client(base_url=base_url, **options)
+
+
+class Running:
+    def __init__(
+        self, verb, *arguments, env=None, cwd=None, wrapper=(), token=None, program=SNAKELINE
+    ):
+        self.stdout, self.stderr = [], []
+        self.process = subprocess.Popen(
+            [*wrapper, *program, verb, *ANY_PORTS, *map(str, arguments)],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            env=clean_env(env),
+            cwd=cwd,
+        )
+        self._token = token
+        self._readers = [
+            threading.Thread(target=_collect, args=pair, daemon=True)
+            for pair in ((self.process.stdout, self.stdout), (self.process.stderr, self.stderr))
+        ]
+        for reader in self._readers:
+            reader.start()
+
+    def connect(self):
+        self.url, self.admin_url = self.said(r"listening on (\S+), admin on (\S+)").groups()
+        self.port = int(self.url.rpartition(":")[2])
+        self.http = client(self.url)
+        headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
+        self.admin = client(self.admin_url.replace("0.0.0.0", "127.0.0.1"), headers=headers)
+
+    def said(self, pattern, times=1):
+        """Wait until standard error has matched that many times."""
+
+        def find():
+            ended = not self._readers[1].is_alive()
+            matches = [match for line in list(self.stderr) if (match := re.search(pattern, line))]
+            assert len(matches) >= times or not ended, f"it ended without saying {pattern!r}"
+            return len(matches) >= times and matches[times - 1]
+
+        return until(find, timeout=90)
+
+    def status(self):
+        return self.admin.get("/status").raise_for_status().json()
+
+    def pool(self, name=None):
+        return next(pool for pool in self.status()["pools"] if name in (None, pool["name"]))
+
+    def workers(self, pool=None):
+        return {worker["name"]: worker for worker in self.pool(pool)["workers"]}
+
+    def until_pool(self, name=None, **wanted):
+        until(lambda: wanted.items() <= self.pool(name).items())
+
+    def until_state(self, worker, state):
+        until(lambda: self.workers().get(worker, {}).get("state") == state)
+
+    def command(self, *arguments):
+        return command(*arguments, "--admin-url", self.admin_url)
+
+    def wait(self):
+        status = self.process.wait(60)
+        for reader in self._readers:
+            reader.join(10)
+        return status
+
+    def close(self):
+        for each in (getattr(self, "http", None), getattr(self, "admin", None)):
+            if each is not None:
+                each.close()
+        self.process.terminate()
+        self.process.send_signal(2)  # A second signal: stop now.
+        try:
+            self.wait()
+        finally:
+            self.process.kill()
+            print("\n".join(self.stdout[-30:] + self.stderr[-100:]))  # Shown if the test failed.
+
+
+def _collect(stream, lines):
+    with stream:
+        for line in stream:
+            lines.append(line.rstrip("\n"))
