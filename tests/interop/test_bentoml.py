@@ -32,7 +32,7 @@ def test_index_hooks_threads_uploads_streams_and_metrics(serve, services):
         (services / "go").touch()
         assert list(lines) == ["second"]
 
-    counted = r'bentoml_service_request_total\{endpoint="/who".*\} (\S+)'
+    counted = r'bentoml_service_request_total\{endpoint="/who",http_response_code="200".*\} (\S+)'
     until(lambda: re.findall(counted, http.get("/metrics").text) == ["6.0"])  # Of both workers.
     assert "/who" in http.get("/docs.json").json()["paths"]
 

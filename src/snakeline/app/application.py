@@ -138,6 +138,7 @@ class Application:
         # All that exists by now stays for good, so the collector need not keep visiting it.
         gc.collect()
         gc.freeze()
+        gc.set_threshold(10_000)  # Requests make many objects, and hardly any cycles.
         while self._reread is not None:
             await self._reload_asked.wait()
             self._reload_asked.clear()

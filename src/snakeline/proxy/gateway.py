@@ -41,8 +41,7 @@ class Gateway:
         reply.tally = destination.dispatcher.tally
 
         if self._keys:
-            for name in headers.key_carriers(request, self._keys):
-                del request.noted[name]  # The key is snakeline's, and no business of the worker's.
+            self._remove_keys(request)
         if destination.stripped:
             path = _strip_route(request, destination.stripped)
         headers.add_forwarding(request, reply.id, caller.address)
@@ -57,7 +56,7 @@ class Gateway:
         relay.begin()
 
     def _check(self, request: Request, path: bytes) -> Problem | tuple[Destination, float]:
-        if self._keys and not headers.key_carriers(request, self._keys):
+        if self._keys and not self._has_key(request):
             return problems.UNAUTHORIZED
         destination = self._router.find(request.noted.get(b"host", b""), path)
         if destination is None:
@@ -66,6 +65,13 @@ class Gateway:
             return destination, headers.deadline(request)
         except ValueError:
             return problems.BAD_TIMEOUT
+
+    def _has_key(self, request: Request) -> bool:
+        return any(headers.carries_key(header, self._keys) for header in request.headers)
+
+    def _remove_keys(self, request: Request) -> None:
+        """They are snakeline's, and no business of the worker's."""
+        request.headers = [h for h in request.headers if not headers.carries_key(h, self._keys)]
 
 
 def _strip_route(request: Request, prefix: bytes) -> bytes:

@@ -29,16 +29,13 @@ def deadline(request: Request) -> float:
     return request.received + parse_duration(timeout[:64].decode("latin-1"))
 
 
-def key_carriers(request: Request, keys: tuple[bytes, ...]) -> list[bytes]:
-    """The names of the headers that carry one of the keys."""
-    scheme, _, token = request.noted.get(b"authorization", b"").partition(b" ")
-    offered = {
-        b"authorization": token.strip() if scheme.lower() == b"bearer" else b"",
-        b"x-api-key": request.noted.get(b"x-api-key", b""),
-    }
-    return [
-        name for name, value in offered.items() if any(hmac.compare_digest(value, k) for k in keys)
-    ]
+def carries_key(header: tuple[bytes, bytes], keys: tuple[bytes, ...]) -> bool:
+    name, offered = header[0].lower(), header[1]
+    if name == b"authorization" and offered[:7].lower() == b"bearer ":
+        offered = offered[7:]
+    elif name != b"x-api-key":
+        return False
+    return any(hmac.compare_digest(offered.strip(), key) for key in keys)
 
 
 def add_forwarding(request: Request, id_: bytes, caller_address: bytes) -> None:
@@ -47,10 +44,6 @@ def add_forwarding(request: Request, id_: bytes, caller_address: bytes) -> None:
     host = noted.get(b"host")
     if host is not None:
         headers.insert(0, (b"Host", host))
-    if b"authorization" in noted:
-        headers.append((b"Authorization", noted[b"authorization"]))
-    if b"x-api-key" in noted:
-        headers.append((b"X-API-Key", noted[b"x-api-key"]))
     if request.websocket:
         headers += ((b"Connection", b"Upgrade"), (b"Upgrade", b"websocket"))
 

@@ -13,6 +13,7 @@ from snakeline.settings.units import show_duration
 from snakeline.wire import response_writer
 from snakeline.wire.alarm import Alarm
 from snakeline.wire.message import Problem, Request, Response
+from snakeline.wire.outlet import Outlet
 from snakeline.wire.request_reader import RequestReader
 from snakeline.wire.spool import Spool
 
@@ -44,6 +45,7 @@ class Caller(asyncio.Protocol):
         self._reader = RequestReader(listener.settings, listener.body_room)
         self._alarm = Alarm(self._time_out)
         self._transport: asyncio.Transport
+        self._outlet: Outlet
         self._request: Request | None = None  # The one being answered.
         self._screened: Request | None = None
         self._unparsed = b""  # While this holds anything, reading is paused.
@@ -96,7 +98,8 @@ class Caller(asyncio.Protocol):
     def switch(self, response: Response) -> tuple[asyncio.Transport, bytes]:
         """Accept a WebSocket. Return the connection, and what was read ahead on it."""
         upgrade = b"Connection: Upgrade\r\nUpgrade: websocket\r\n"
-        self._transport.write(response_writer.head(response, upgrade))
+        self._outlet.write(response_writer.head(response, upgrade))
+        self._outlet.flush()
         self._alarm.discard()
         return self._transport, self._reader.leftover + self._unparsed
 
@@ -115,6 +118,7 @@ class Caller(asyncio.Protocol):
             self._transport.close()
 
     def reset(self) -> None:
+        self._outlet.flush()
         if not self._transport.is_closing():
             no_linger = struct.pack("ii", 1, 0)
             sock = self._transport.get_extra_info("socket")
@@ -125,6 +129,7 @@ class Caller(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._outlet = Outlet(self._transport)
         peer = transport.get_extra_info("peername")
         self.address = peer[0].encode() if isinstance(peer, tuple) else b""
         self._alarm.set(monotonic() + self._reader.settings.head_timeout)
@@ -146,6 +151,7 @@ class Caller(asyncio.Protocol):
 
     def eof_received(self) -> None:
         # A half-close looks just like leaving, and leaving must free the queue.
+        self._outlet.flush()
         self._abandon()
         self._alarm.set(monotonic() + self._reader.settings.stall_timeout)
 
@@ -164,7 +170,7 @@ class Caller(asyncio.Protocol):
         while held is not None and held.size and not self._blocked:
             if self._transport.is_closing():
                 return
-            self._transport.write(held.pop())
+            self._outlet.write(held.pop())
         if not self._blocked:
             if held is not None:
                 held.clear()
@@ -246,8 +252,7 @@ class Caller(asyncio.Protocol):
         if self._blocked:
             self._held = self._held or Spool(self._listener.response_room)
             return self._held.append(data)
-        if not self._transport.is_closing():
-            self._transport.write(data)
+        self._outlet.write(data)
         return True
 
     def _end_request(self) -> None:
@@ -285,6 +290,7 @@ class Caller(asyncio.Protocol):
 
     def _close(self) -> None:
         reader = self._reader
+        self._outlet.flush()
         if self._linger_until or self._transport.is_closing():
             return
         more_may_come = reader.stopped or reader.requests or reader.current or self._unparsed

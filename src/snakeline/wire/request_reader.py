@@ -8,18 +8,24 @@ from httptools import HttpParserCallbackError, HttpParserError, HttpParserUpgrad
 
 from snakeline.settings.schema import ServerSettings
 from snakeline.settings.units import show_size
-from snakeline.wire.message import HOP_BY_HOP, Problem, Request, header_lines, tokens, without
+from snakeline.wire.message import (
+    HOP_BY_HOP,
+    Headers,
+    Problem,
+    Request,
+    header_lines,
+    tokens,
+    without,
+)
 from snakeline.wire.spool import Room, Spool
 
 # Headers that snakeline reads, and then writes itself or drops.
 NOTED = HOP_BY_HOP | {
-    b"authorization",
     b"content-length",
     b"expect",
     b"host",
     b"snakeline-timeout",
     b"trailer",
-    b"x-api-key",
     b"x-forwarded-for",
     b"x-forwarded-host",
     b"x-forwarded-proto",
@@ -37,11 +43,14 @@ class RequestReader:
     """Does no I/O. A bad request joins `requests` with its problem, and is the last to be read."""
 
     __slots__ = (
-        "_head_size",
-        "_headers_left",
+        "_headers",
+        "_last_fed",
+        "_noted",
         "_overhead",
         "_parser",
+        "_repeats",
         "_room",
+        "_span",
         "body_due",
         "current",
         "in_body",
@@ -61,8 +70,11 @@ class RequestReader:
         self.leftover = b""  # What followed a WebSocket handshake.
         self._room = room
         self._parser = HttpRequestParser(self)
-        self._head_size = 0
-        self._headers_left = 0
+        self._headers: Headers = []
+        self._noted: dict[bytes, bytes] = {}
+        self._repeats = 0
+        self._last_fed = 0
+        self._span = 0  # At least the size of the arriving head, which is rarely worth measuring.
         # Bytes fed since the last sign of progress. The parser gathers an unfinished header
         # without telling, and would gather one for ever.
         self._overhead = 0
@@ -72,7 +84,9 @@ class RequestReader:
         return not self.in_body and (self.current is not None or self._overhead > 0)
 
     def feed(self, data: bytes) -> None:
-        self._overhead += len(data)
+        self._last_fed = size = len(data)
+        self._overhead += size
+        self._span += size
         try:
             self._parser.feed_data(data)
         except HttpParserUpgrade as upgrade:
@@ -109,30 +123,21 @@ class RequestReader:
 
     def on_url(self, part: bytes) -> None:
         if self.current is None:
-            self.current = Request(part)
-            self._head_size = 0
-            self._headers_left = self.settings.header_limit
+            self.current = request = Request(part)
+            self._headers, self._noted = request.headers, request.noted
+            self._repeats = 0
         else:
             self.current.target += part
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        request = self.current
-        assert request is not None
-        self._head_size += len(name) + len(value) + 4
-        self._headers_left -= 1
-        if self._headers_left < 0:
-            limit = self.settings.header_limit
-            detail = f"the request has more than {limit} headers (--header-limit)"
-            raise self._refusal(Problem(431, "head_too_large", detail))
-        if self.in_body:
-            return  # A trailer. The body is passed on with a length, which leaves it no place.
         key = name.lower()
         if key not in NOTED:
-            request.headers.append((name, value))
-        elif key in request.noted:
-            request.noted[key] += b", " + value.rstrip()
+            self._headers.append((name, value))
+        elif key not in self._noted:
+            self._noted[key] = value.rstrip()
         else:
-            request.noted[key] = value.rstrip()
+            self._noted[key] += b", " + value.rstrip()
+            self._repeats += 1
 
     def on_headers_complete(self) -> None:
         request, parser = self.current, self._parser
@@ -141,8 +146,11 @@ class RequestReader:
         request.received = monotonic()
         request.method = parser.get_method()
         request.keep_alive = parser.should_keep_alive()
-        line_size = len(request.method) + len(request.target) + len(b"  HTTP/1.1\r\n\r\n")
-        if self._head_size + line_size > self.settings.head_limit:
+        if len(request.headers) + len(request.noted) + self._repeats > self.settings.header_limit:
+            limit = self.settings.header_limit
+            detail = f"the request has more than {limit} headers (--header-limit)"
+            raise self._refusal(Problem(431, "head_too_large", detail))
+        if self._span > self.settings.head_limit and len(_head(request)) > self.settings.head_limit:
             raise self._refusal(self._head_too_large())
         self._check_addressing(request, parser.get_http_version())
         self._check_framing(request)
@@ -168,6 +176,7 @@ class RequestReader:
         if b"upgrade" in request.noted and self._parser.should_upgrade():
             return  # The parser skipped any body; `_upgrade` comes next.
         self._overhead = self.body_due = 0
+        self._span = self._last_fed
         self.in_body = False
         self.current = None
         request.complete = True
@@ -202,6 +211,8 @@ class RequestReader:
                 raise self._refusal(
                     _malformed("Transfer-Encoding must be chunked, alone, and over HTTP/1.1")
                 )
+            # Trailers are dropped: the body is passed on with a length, which leaves them no place.
+            self._headers, self._noted = [], {}
         elif length is None:
             return
         else:
@@ -226,12 +237,10 @@ class RequestReader:
             self.leftover = rest
             return
         # Some clients offer h2c on every request. Decline by reading it again without the offer.
-        version = b"1.0" if request.is_http_1_0 else b"1.1"
-        headers = header_lines([*request.headers, *request.noted.items()])
         self.current = None
         self.in_body = False
         self._parser = HttpRequestParser(self)
-        self.feed(b"%b %b HTTP/%b\r\n%b\r\n" % (request.method, request.target, version, headers))
+        self.feed(_head(request))
         if rest and not self.stopped:
             self.feed(rest)
 
@@ -261,6 +270,12 @@ class RequestReader:
             disk = f"{show_size(room.disk_limit)} of disk (--body-disk)"
         memory = f"{show_size(room.memory_limit)} of memory (--body-memory)"
         return Problem(503, "no_room", f"there is no room for this body in {memory} and {disk}")
+
+
+def _head(request: Request) -> bytes:
+    version = b"1.0" if request.is_http_1_0 else b"1.1"
+    headers = header_lines([*request.headers, *request.noted.items()])
+    return b"%b %b HTTP/%b\r\n%b\r\n" % (request.method, request.target, version, headers)
 
 
 def _malformed(cause: str) -> Problem:

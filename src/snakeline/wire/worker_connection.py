@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Protocol, cast
 from snakeline.wire.alarm import Alarm
 from snakeline.wire.descriptors import SHORTAGES
 from snakeline.wire.message import Headers, Request, Response, header_lines
+from snakeline.wire.outlet import Outlet
 from snakeline.wire.response_reader import BadResponse, ResponseReader
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ class WorkerConnection(asyncio.Protocol):
         self._reader = ResponseReader()
         self._alarm = Alarm(self._time_out)
         self._transport: asyncio.Transport | None = None
+        self._outlet: Outlet
         self._opening: asyncio.Task[None] | None = None
         self._sender: Sender | None = None
         self._head = b""
@@ -118,6 +120,7 @@ class WorkerConnection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._outlet = Outlet(self._transport)
         if self._sender is None:
             self._transport.abort()
         else:
@@ -193,7 +196,7 @@ class WorkerConnection(asyncio.Protocol):
         self._sent_at = monotonic()
         self._alarm.set(self._sent_at + self._longest_silence)
         self._written = len(self._head)
-        transport.write(self._head)
+        self._outlet.write(self._head)
         self._head = b""
         if self._body is not None:
             self._write_body(transport)
@@ -205,14 +208,17 @@ class WorkerConnection(asyncio.Protocol):
                 self._body = None
             else:
                 self._written += len(piece)
-                transport.write(piece)
+                self._outlet.write(piece)
+
+    def _unwritten(self, transport: asyncio.Transport) -> int:
+        return len(self._outlet.pending) + transport.get_write_buffer_size()
 
     # Ending
 
     def _finish(self) -> None:
         assert self._transport is not None
         # A worker may answer before it has read the whole body, which then is still in the way.
-        all_sent = self._body is None and not self._transport.get_write_buffer_size()
+        all_sent = self._body is None and not self._unwritten(self._transport)
         if self._reader.reusable and all_sent:
             self._sender = None
             self.idle_since = monotonic()
@@ -262,7 +268,7 @@ class WorkerConnection(asyncio.Protocol):
             descriptor = self._transport.get_extra_info("socket").fileno()
             answer = fcntl.ioctl(descriptor, termios.TIOCOUTQ, bytes(4))
             unacknowledged = int.from_bytes(answer, sys.byteorder)
-            return unacknowledged + self._transport.get_write_buffer_size() >= self._written
+            return unacknowledged + self._unwritten(self._transport) >= self._written
         return False
 
     def _fail(self, failure: Failure, cause: str) -> None:
