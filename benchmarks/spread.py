@@ -36,8 +36,14 @@ def sequential():
 async def _four_clients(ports):
     for port in set(ports):
         await warm_up(port)
+
+    async def client(number, port):
+        # Connections made in the same instant would all go to one of stock BentoML's workers.
+        await asyncio.sleep(0.01 * number)
+        return await _call_in_turn(port, 40, 0.2)
+
     began = time.monotonic()
-    each = await asyncio.gather(*(_call_in_turn(port, 40, 0.2) for port in ports))
+    each = await asyncio.gather(*(client(*numbered) for numbered in enumerate(ports)))
     answers = [answer for answers in each for answer in answers]
     return len(answers) / (time.monotonic() - began), spread(answers)
 

@@ -1,0 +1,42 @@
+"""The reference pages list what the code has."""
+
+import re
+from pathlib import Path
+
+from snakeline.inference.routes import USUAL_BYPASS
+from snakeline.settings import load
+from snakeline.settings.schema import FLAGS, PoolSettings
+
+ROOT = Path(__file__).parents[1]
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def test_every_setting_is_listed_with_its_default():
+    text = page("settings.md")
+    listed = dict(re.findall(r"`(--[\w-]+)[^`]*` \| `?([^|`]*)`? \|", text))
+    assert listed == {flag.name: flag.default or "" for flag in FLAGS.values()}
+    assert all(f"| `{key}` |" in text for key in PoolSettings.model_fields.keys() - FLAGS.keys())
+
+
+def test_the_bypass_routes_are_listed():
+    assert [route for route in USUAL_BYPASS if f"`{route}`" not in page("requests.md")] == []
+
+
+def test_every_metric_is_listed(proxy, worker):
+    served = re.findall(r"# TYPE (snakeline_\w+)", proxy(worker).admin.get("/metrics").text)
+    assert set(served) == set(re.findall(r"\| `(snakeline_\w+)`", page("operating.md")))
+
+
+def test_the_example_file_is_valid(tmp_path):
+    (tmp_path / "vision").mkdir()
+    (tmp_path / "f.toml").write_text(re.search(r"```toml\n(.*?)```", page("running.md"), re.S)[1])
+    assert list(load.from_file(tmp_path / "f.toml", {}, {}).pools) == ["embed", "chat", "vision"]
+
+
+def test_links_lead_somewhere():
+    for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for target in re.findall(r"\]\((?!http)([^)#]+)", path.read_text()):
+            assert (path.parent / target).exists(), f"{path.name} links to {target}"
