@@ -32,6 +32,7 @@ WAYS_TO_SAVE = {
     "indented": "".join(f"\t  {line}  \n\n" for line in FILE.splitlines()).encode(),
     "tight": FILE.replace(" = ", "=").strip().encode(),
     "odd spaces": FILE.replace(" = ", "\u00a0=\u3000\u200b").encode(),
+    "odd spaces in a command": FILE.replace(" --", "\u00a0--").encode(),
     "spaced values": FILE.replace('"30s"', '" 30 S "').replace("= 2", '= "2"').encode(),
 }
 

@@ -130,9 +130,17 @@ def _gpu(value: object) -> str:
     return str(value)
 
 
+def _split_words(text: str) -> list[str]:
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split = True
+    lexer.commenters = ""
+    lexer.whitespace = "".join(filter(str.isspace, set(text)))  # Web pages bring odd spaces.
+    return list(lexer)
+
+
 def _command(value: object) -> tuple[str, ...]:
     try:
-        words = shlex.split(value) if isinstance(value, str) else value
+        words = _split_words(value) if isinstance(value, str) else value
     except ValueError:
         raise ValueError("has an unclosed quote; close it, or give a list of words") from None
     if not isinstance(words, list | tuple) or not words or "\0" in "".join(map(str, words)):
