@@ -1,8 +1,12 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 
 import pytest
 
+from tests.support.cluster import Cluster
+from tests.support.grpc_standin import GrpcStandIn, open_channel
 from tests.support.raw import RawCaller
+from tests.support.raw_http2 import RawHttp2
 from tests.support.running import Running
 from tests.support.standin import Gates, StandIn
 
@@ -89,3 +93,48 @@ def raw():
 def bentoml_env(tmp_path):
     """BentoML reports its usage to its makers unless it is told not to."""
     return {"BENTOML_DO_NOT_TRACK": "True", "BENTOML_HOME": str(tmp_path / "bentoml-home")}
+
+
+@pytest.fixture
+def grpc_stand_ins(gates):
+    made = []
+
+    def make(count=1, **options):
+        made.extend(GrpcStandIn(gates, **options) for _ in range(count))
+        return made[-count:]
+
+    yield make
+    for worker in made:
+        worker.close()
+
+
+@pytest.fixture
+def grpc_worker(grpc_stand_ins):
+    return grpc_stand_ins(1)[0]
+
+
+@pytest.fixture
+def channel():
+    with ExitStack() as stack:
+        yield lambda running, **options: stack.enter_context(open_channel(running.port, **options))
+
+
+@pytest.fixture
+def raw2():
+    with ExitStack() as stack:
+        yield lambda running, **options: stack.enter_context(
+            closing(RawHttp2(running.port, **options))
+        )
+
+
+@pytest.fixture(scope="session")
+def triton_directory(tmp_path_factory):
+    from tests.support import triton
+
+    return triton.prepare(tmp_path_factory.mktemp("triton"))
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with closing(Cluster(tmp_path_factory.mktemp("cluster"))) as started:
+        yield started

@@ -174,3 +174,39 @@ def test_a_bad_file_changes_nothing(up, stand_ins):
     assert len(psutil.Process(running.process.pid).children()) == 2  # The worker and its guard.
     assert running.http.post("/b").status_code == 200
     assert running.reload(good + "slots = 2") == "reloaded on"
+
+
+def test_a_reload_during_a_drain_is_ignored(up, worker, raw, gates):
+    running = up(f"[pools.a]\n{listing(worker)}")
+    caller = raw(running, post("/work?gate=go"))
+    until(lambda: worker.running)
+    running.process.terminate()
+    running.said("draining")
+    running.process.send_signal(signal.SIGHUP)
+    assert running.status()["state"] == "draining"
+    gates.open("go")
+    assert (caller.answer().status, running.wait()) == (200, 0)
+    assert "snakeline: reloading" not in running.stderr
+
+
+def test_a_newer_reload_replaces_one_that_is_stuck_and_a_scale_stands(up, tmp_path):
+    running = up(f"[pools.a]\n{RUN}")
+    running.command("scale", 2)
+    (tmp_path / "snakeline.toml").write_text('[pools.a]\nrun = "sleep 300"')
+    running.process.send_signal(signal.SIGHUP)
+    running.until_state("a-1-r2", "starting")
+    assert "newer reload" in running.reload(f'[pools.a]\n{RUN}\nenv = {{ A = "b" }}')
+    until(lambda: list(running.workers()) == ["a-0-r3", "a-1-r3"])
+
+
+def test_a_corrected_scheme_takes_effect(up, worker):
+    running = up(f'health_timeout = "200ms"\n[pools.a]\nproxy = "https://{worker.name}"')
+    running.reload(f"[pools.a]\n{listing(worker)}")
+    assert running.http.post("/work").status_code == 200
+
+
+def test_a_busy_worker_cannot_move_to_another_pool(up, worker, raw):
+    running = up(f"[pools.a]\n{listing(worker)}")
+    raw(running, post("/work?gate=never"))
+    until(lambda: worker.running)
+    assert "is busy in pool a" in running.reload(f"[pools.b]\n{listing(worker)}")

@@ -154,6 +154,18 @@ def test_trials_of_a_contained_worker_grow_further_apart_until_one_succeeds():
     assert Counter(bench.finish(bench.submit()) for _ in range(4)) == {"w0": 2, "w1": 2}
 
 
+def test_trials_stay_close_together_while_the_input_may_be_to_blame():
+    bench = Bench(1, 1)
+    bench.submit(need=Need(worker="w1"))  # A long call, which says nothing either way.
+    bench.fail_on(bench.workers[0], 5)
+    for _ in range(5):
+        bench.wait(1.01)
+        bench.finish(bench.submit(), Result.FAILED)
+    good = bench.submit()
+    bench.wait(1.01)
+    assert bench.finish(good) == "w0"
+
+
 def test_no_worker_is_blamed_when_all_fail():
     bench = Bench(1, 1, 1)
     for _ in range(60):

@@ -25,6 +25,7 @@ needs = st.sampled_from(
         Need((("loads", 1), ("memory", 5))),
         Need(worker="a"),
         Need(worker="d"),
+        Need(worker="b", follow_up=True),
     ]
 )
 capacities = st.fixed_dictionaries(
@@ -162,7 +163,8 @@ class SchedulerMachine(RuleBasedStateMachine):
     @rule(name=st.sampled_from(NAMES), capacity=capacities, ready=st.booleans())
     def add_worker(self, name, capacity, ready):
         if name in self.workers:
-            self.scheduler.set_capacity(self.workers[name], capacity, self.now)
+            changes = dict.fromkeys(self.workers[name].capacity, 0) | capacity
+            self.scheduler.set_capacity(self.workers[name], changes, self.now)
         else:
             self.workers[name] = Worker(name, capacity)
             self.scheduler.add_worker(self.workers[name], self.now)
@@ -267,7 +269,8 @@ class SchedulerMachine(RuleBasedStateMachine):
         self.known_leases = set(self.holding())
         for lease in self.known_leases - known:
             worker, used = lease.worker, self.usage(lease.worker)
-            assert worker.ready and not worker.draining and not worker.withheld
+            assert worker.ready and not worker.withheld
+            assert lease.ticket.need.follow_up or not worker.draining
             for resource, _ in lease.ticket.need.claims:
                 assert used[resource] <= worker.capacity[resource]
 
@@ -283,11 +286,13 @@ class SchedulerMachine(RuleBasedStateMachine):
     def nothing_waits_while_a_worker_could_serve_it(self):
         holders = {lease.ticket for lease in self.holding()}
         for worker in self.workers.values():
-            excused = worker.draining or worker.withheld or worker.resting or worker.trial
-            if not worker.ready or excused:
+            excused = worker.draining or worker.resting or worker.trial
+            if not worker.ready or worker.withheld:
                 continue
             used = self.usage(worker)
             for ticket in self.unended():
+                if excused and not ticket.need.follow_up:
+                    continue
                 if ticket not in holders and ticket.need.worker in (None, worker.name):
                     assert any(
                         used[resource] + amount > worker.capacity.get(resource, 0)

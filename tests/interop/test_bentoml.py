@@ -8,8 +8,6 @@ import pytest
 
 from tests.support.running import ANY_PORTS, command, until
 
-pytestmark = pytest.mark.interop
-
 
 @pytest.fixture
 def serve(snakeline, services, bentoml_env):
@@ -77,6 +75,10 @@ def test_a_dependency_gets_its_own_workers_and_queue(serve, services):
     inner = {worker["pid"]: 3 for worker in running.workers("default.Inner").values()}
     assert len(inner) == 2 and Counter(pair.json()[1] for pair in pairs) == inner
     assert (services / "notes.txt").read_text() == "inner deployment\n"
+    assert running.command("scale", 1).stdout == "pool default is scaling to 1\n"
+    for name in running.workers("default.Inner"):
+        running.command("drain", name)
+    assert running.http.get("/readyz", headers={"X-API-Key": "k"}).status_code == 200
     running.process.terminate()
     assert running.wait() == 0
     assert not any(map(psutil.pid_exists, inner))

@@ -10,8 +10,6 @@ from snakeline.workers.launch import free_port
 from tests.support.running import client, until
 from tests.support.standin import pattern
 
-pytestmark = pytest.mark.interop
-
 CONFIG = """
 global
     nbthread 1

@@ -183,3 +183,14 @@ def test_running_out_of_descriptors_refuses_new_work_and_loses_none(proxy, worke
     assert [caller.answer().status for caller in callers] == [200] * 50
     assert len(worker.calls) == 50
     assert not [line for line in running.stderr if "is down" in line]
+
+
+def test_large_heads_are_bounded_together(proxy, worker, raw, gates):
+    running = proxy(worker, "--slots", 1, "--body-memory", "200KB")
+    large = post("/work?gate=go", headers=f"X: {'a' * 60_000}\r\n")
+    accepted = [raw(running, large) for _ in range(3)]
+    running.until_pool(running=1, waiting=2)
+    assert_refused(raw(running, large).answer(), 503, "no_room", "--body-memory")
+    gates.open("go")
+    assert [caller.answer().status for caller in accepted] == [200] * 3
+    assert raw(running, large).answer().status == 200

@@ -237,22 +237,25 @@ def test_large_binary_bodies_pass_both_ways(proxy, worker, memory):
     assert worker.calls[-1].body == packed
 
 
-def test_an_answer_that_comes_before_the_body_was_read_is_passed_on(snakeline, background):
+@pytest.mark.parametrize("reads_on", [True, False])
+def test_an_answer_that_comes_before_the_body_was_read_is_passed_on(
+    snakeline, background, reads_on
+):
     def refuse_uploads(server):
         while True:
             sock, _ = server.accept()
             with sock:
                 if sock.recv(100):
                     sock.sendall(b"HTTP/1.1 413 Too Big\r\nContent-Length: 2\r\n\r\nno")
-                    while sock.recv(1000):
+                    while reads_on and sock.recv(1000):
                         pass
 
     with socket.create_server(("127.0.0.1", 0)) as server:
         background(refuse_uploads, server)
         running = snakeline("proxy", "--health", "tcp", f"127.0.0.1:{server.getsockname()[1]}")
-        answers = [running.http.post("/", content=pattern(30_000_000)) for _ in range(2)]
+        answers = [running.http.post("/", content=pattern(10_000_000)) for _ in range(10)]
         server.shutdown(socket.SHUT_RDWR)
-    assert [(each.status_code, each.text) for each in answers] == [(413, "no")] * 2
+    assert [(each.status_code, each.text) for each in answers] == [(413, "no")] * 10
 
 
 @pytest.mark.parametrize("framing", [b"Content-Length: 99\r\n", b"Transfer-Encoding: chunked\r\n"])

@@ -65,6 +65,7 @@ def test_the_json_log_says_why_a_request_waited(proxy, worker, raw, gates):
         "method": "POST",
         "path": "/waiter",
         "status": 200,
+        "grpc_status": None,
         "bytes": size,
         "pool": "default",
         "worker": worker.name,

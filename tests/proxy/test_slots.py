@@ -269,3 +269,13 @@ def test_no_cap_is_passed_under_a_crowd(proxy, stand_ins, background):
 
     assert [each.result() for each in [background(call) for _ in range(30)]] == [{200}] * 30
     assert [worker.peak for worker in workers] == [2, 2, 2]
+
+
+@pytest.mark.parametrize("start", ["POST / HTTP/1.1\r\nSec-WebSocket-Key: a", "GET / HTTP/1.1"])
+def test_half_a_websocket_handshake_does_not_pass_the_queue(proxy, worker, raw, start):
+    running = proxy(worker, "--slots", 1)
+    raw(running, post("/work?gate=never"))
+    raw(
+        running, f"{start}\r\nHost: t\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n".encode()
+    )
+    running.until_pool(running=1, waiting=1)

@@ -4,11 +4,7 @@ from collections import Counter
 from itertools import pairwise
 from pathlib import Path
 
-import pytest
-
 from tests.support.running import client
-
-pytestmark = pytest.mark.interop
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "bentoml"
 

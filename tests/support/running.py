@@ -15,12 +15,12 @@ STAND_IN = (sys.executable, str(Path(__file__).with_name("standin.py")))
 ANY_PORTS = ("--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0")
 
 
-def until(condition, timeout=30):
+def until(condition, timeout=30, every=0.005):
     """Wait for a condition, and return what made it true."""
     end = time.monotonic() + timeout
     while not (found := condition()):
         assert time.monotonic() < end, "the awaited condition never came true"
-        time.sleep(0.005)
+        time.sleep(every)
     return found
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from snakeline.settings.schema import ServerSettings
-from snakeline.wire.request_reader import RequestReader
+from snakeline.wire.http1.request_reader import RequestReader
 from snakeline.wire.spool import Room
 
 STREAM = (

@@ -109,6 +109,14 @@ def test_a_worker_that_hangs_while_idle_is_replaced(snakeline):
     assert running.http.post("/work").json()["pid"] != hung.pid
 
 
+def test_a_worker_that_lives_on_without_listening_is_replaced(snakeline):
+    quick = ("--health-interval", "50ms", "--health-timeout", "200ms")
+    running = snakeline("run", *quick, "sh", "-c", f"{SHELL_SERVER}; sleep 300")
+    running.http.post("/work?exit=1")
+    assert running.http.post("/work").status_code == 200
+    assert running.workers()["worker-0"]["restarts"] == 1
+
+
 FAMILY = f"trap '' TERM; sleep 300 & setsid sleep 301 & {SHELL_SERVER} & wait"
 
 

@@ -14,6 +14,7 @@ from prometheus_client.process_collector import ProcessCollector
 from prometheus_client.registry import Collector
 
 from snakeline.admin.view import View
+from snakeline.core.ticket import CALLS
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.tally import BOUNDS, Durations, Tally
@@ -24,7 +25,7 @@ _Reading = tuple[str, str, Callable[[LiveWorker], float]]
 _WORKER_GAUGES: tuple[_Reading, ...] = (
     ("worker_up", "1 if the worker is being given work.", lambda w: w.in_service),
     ("worker_slots", "Requests that the worker may run at once.", lambda w: w.slots),
-    ("worker_running_requests", "Slots in use.", lambda w: len(w.leases)),
+    ("worker_running_requests", "Slots in use.", lambda w: w.used[CALLS]),
     ("worker_websockets", "Open WebSockets.", lambda w: w.websockets),
 )
 _WORKER_COUNTERS: tuple[_Reading, ...] = (

@@ -79,6 +79,8 @@ class AdminRoutes:
         if type(count) is not int or not 0 <= count <= MOST_WORKERS:
             raise HTTPException(400, f"workers must be a whole number from 0 to {MOST_WORKERS}")
         pools = self._pools(arguments.get("pool"))
+        if len(pools) > 1:  # A service's dependencies, named POOL.NAME, are never the default.
+            pools = [pool for pool in pools if "." not in pool.name]
         if len(pools) > 1:
             raise HTTPException(400, f"say which pool with --pool: {_names(pools)}")
         try:

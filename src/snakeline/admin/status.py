@@ -7,6 +7,8 @@ from typing import Any
 from snakeline import __version__
 from snakeline.admin.view import View
 from snakeline.core import story
+from snakeline.core.model import resource_of
+from snakeline.core.ticket import CALLS
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 
@@ -27,11 +29,18 @@ def worker_status(worker: LiveWorker) -> dict[str, Any]:
     return {
         "name": worker.name,
         "address": str(worker.address) if worker.address.port or worker.address.path else None,
+        "grpc_address": str(worker.grpc_address) if worker.grpc_address else None,
         "state": worker.state,
         "trouble": worker.trouble or None,
         "slots": worker.slots,
         "slots_source": worker.slots_source,
-        "running": len(worker.leases),
+        "running": worker.used[CALLS],
+        "models": {
+            name: {"slots": worker.capacity[resource], "running": worker.used[resource]}
+            for name in worker.models
+            if (resource := resource_of(name))
+        },
+        "sequences": len(worker.sequences),
         "set_aside": sum(lease.set_aside for lease in worker.leases),
         "websockets": worker.websockets,
         "requests": worker.requests,
@@ -50,7 +59,7 @@ def _pool(dispatcher: Dispatcher) -> dict[str, Any]:
     return {
         "name": dispatcher.name,
         "waiting": scheduler.waiting,
-        "running": sum(len(worker.leases) for worker in dispatcher.workers),
+        "running": sum(worker.used[CALLS] for worker in dispatcher.workers),
         "queue_limit": scheduler.policy.queue_limit,
         "workers": [worker_status(worker) for worker in dispatcher.workers],
         "waiting_requests": [

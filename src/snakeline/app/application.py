@@ -4,8 +4,9 @@ import asyncio
 import gc
 import logging
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import uvloop
@@ -18,16 +19,19 @@ from snakeline.app.output import LogHandler, Output
 from snakeline.app.pools import Pools
 from snakeline.app.shared import Shared
 from snakeline.app.sockets import bound_address, listen_on
+from snakeline.app.waiting import first_of
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.tally import Tally
 from snakeline.proxy.gateway import Gateway
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import ServerSettings, Settings
 from snakeline.settings.units import show_duration
+from snakeline.wire import tls
+from snakeline.workers.listed_fleet import check_discovery
 
 log = logging.getLogger("snakeline")
 
-_FIXED_AT_START = ("listen", "admin", "spill_dir")
+_FIXED_AT_START = ("listen", "admin", "spill_dir", "tls_cert", "tls_key")
 _TIME_TO_READ_REFUSALS = 1.0
 
 
@@ -38,6 +42,7 @@ def run(settings: Settings, reread: Callable[[], Settings] | None, warnings: lis
     log.setLevel(logging.INFO)
     for warning in warnings:
         log.warning("%s", warning)
+    _check_files(settings)
     shared = Shared(settings.server, stdout, stderr)
     try:
         uvloop.run(Application(settings, reread, shared).run())
@@ -45,6 +50,15 @@ def run(settings: Settings, reread: Callable[[], Settings] | None, warnings: lis
         shared.close()
         stdout.flush()
         stderr.flush()
+
+
+def _check_files(settings: Settings) -> None:
+    """Read the files that the settings name, afresh, before anything depends on them."""
+    tls.for_workers.cache_clear()
+    for pool in settings.pools.values():
+        check_discovery(pool.proxy or ())
+        if pool.worker_ca:
+            tls.for_workers(pool.worker_ca, "h2")
 
 
 class Application:
@@ -66,7 +80,7 @@ class Application:
         await self._open_ports()
         tending = asyncio.create_task(self._tend_pools())
         try:
-            await _first_of(asyncio.shield(tending), self._stop_asked.wait())
+            await first_of(asyncio.shield(tending), self._stop_asked.wait())
             await self._drain(tending)
         finally:
             tending.cancel()
@@ -111,22 +125,27 @@ class Application:
         def ask_to_stop() -> None:
             (self._hurry if self._stop_asked.is_set() else self._stop_asked).set()
 
+        def ask_to_reload() -> None:
+            if not self._stop_asked.is_set():
+                self._reload_asked.set()
+
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, ask_to_stop)
         loop.add_signal_handler(signal.SIGTERM, ask_to_stop)
         if self._reread is not None:
-            loop.add_signal_handler(signal.SIGHUP, self._reload_asked.set)
+            loop.add_signal_handler(signal.SIGHUP, ask_to_reload)
         elif signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
             loop.add_signal_handler(signal.SIGHUP, self._stop_asked.set)
 
     async def _open_ports(self) -> None:
         settings = self.server_settings
+        secure = tls.for_callers(settings.tls_cert, settings.tls_key) if settings.tls_cert else None
         public = listen_on(settings.listen, "--listen")
         admin = listen_on(settings.admin, "--admin") if settings.admin else None
-        self.listening_on = str(bound_address(public))
+        self.listening_on = str(replace(bound_address(public), tls=bool(secure)))
         admin_note = f", admin on {bound_address(admin)}" if admin else ""
         log.info("version %s listening on %s%s", __version__, self.listening_on, admin_note)
-        await self._listener.start(public)
+        await self._listener.start(public, secure)
         if admin:
             self._admin.open(admin)
 
@@ -154,8 +173,9 @@ class Application:
         for key in _FIXED_AT_START:
             if getattr(settings.server, key) != getattr(self.server_settings, key):
                 raise SetupError(f"{key} cannot change while running; restart instead")
+        _check_files(settings)
         log.info("reloading")
-        fresh = await self._pools.prepare(settings.pools)
+        fresh = await self._pools.prepare(settings.pools, superseded=self._reload_asked)
         self._shared.configure(settings.server)
         self._pools.commit(settings.pools, fresh)
         self._listener.settings = settings.server
@@ -175,9 +195,8 @@ class Application:
     async def _drain(self, tending: asyncio.Task[None]) -> None:
         timeout = self.server_settings.drain_timeout
         log.info("draining for up to %s; signal again to stop now", show_duration(timeout))
-        self._reread = None
         # Workers that are still starting may yet serve what waits, unless they fail.
-        await _first_of(
+        await first_of(
             self._listener.drain(),
             asyncio.sleep(timeout),
             self._hurry.wait(),
@@ -188,12 +207,12 @@ class Application:
         self._listener.stop_accepting()
         for dispatcher in self.dispatchers():
             dispatcher.shut_down()
-        await _first_of(self._listener.drain(), asyncio.sleep(_TIME_TO_READ_REFUSALS))
+        await first_of(self._listener.drain(), asyncio.sleep(_TIME_TO_READ_REFUSALS))
         self._listener.close()
 
         stopping = asyncio.create_task(self._pools.stop())
         await asyncio.sleep(0.05)  # Even in a hurry, workers are told before they are killed.
-        await _first_of(asyncio.shield(stopping), self._hurry.wait())
+        await first_of(asyncio.shield(stopping), self._hurry.wait())
         self._pools.kill()
         await stopping
         await self._admin.close()
@@ -203,15 +222,3 @@ class Application:
                     Path(address.path).unlink()
         if self._stop_asked.is_set():
             log.info("stopped")
-
-
-async def _first_of(*awaitables: Awaitable[object]) -> None:
-    """Wait for one of them, cancel the rest, and raise what it raised."""
-    futures = [asyncio.ensure_future(awaitable) for awaitable in awaitables]
-    try:
-        done, _ = await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for future in futures:
-            future.cancel()
-    for future in done:
-        future.result()

@@ -1,25 +1,24 @@
 """All that runs for one pool under one source: its workers, and the services that they call."""
 
-import asyncio
 import re
 import shutil
 import tempfile
-from collections.abc import Coroutine
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from snakeline.app.shared import Shared
 from snakeline.app.sockets import listen_on
+from snakeline.app.waiting import all_or_first_error
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.proxy.gateway import Gateway
-from snakeline.proxy.routing import Destination
 from snakeline.settings.address import Address
 from snakeline.settings.schema import DEFAULT_POOL, PoolSettings
 from snakeline.wire.listener import Listener
 from snakeline.workers import bentoml
-from snakeline.workers.fleet import Fleet, ListedFleet, StartedFleet
+from snakeline.workers.fleet import Fleet
 from snakeline.workers.launch import Launch
+from snakeline.workers.listed_fleet import ListedFleet
+from snakeline.workers.started_fleet import StartedFleet
 
 # A change in any of these takes new processes. The list of a proxied pool changes in place.
 _SOURCE_KEYS = ("serve", "run", "directory", "env", "gpus", "gpus_per_worker")
@@ -45,6 +44,7 @@ class Generation:
     ) -> None:
         self.settings = settings
         self.fleet: Fleet | None = None  # None until a service has been inspected.
+        self.scaled_to: int | None = None  # By the operator.
         self.inner_pools: list[InnerPool] = []
         self.bypass: tuple[str, ...] = ()
         self._dispatcher = dispatcher
@@ -74,10 +74,14 @@ class Generation:
             self.fleet = StartedFleet(self._dispatcher, settings, site, launch, pattern)
             self.bypass = launch.bypass
         self.fleet.start(standing_by)
+        if self.scaled_to is not None and not settings.proxy:
+            self.fleet.scale(self.scaled_to)
         await all_or_first_error([fleet.started() for fleet in self.fleets.values()])
 
     def configure(self, settings: PoolSettings) -> None:
         assert self.fleet is not None
+        if settings.workers != self.settings.workers:
+            self.scaled_to = None
         self.settings = settings
         self.fleet.configure(settings)
         self.fleet.enter_service()
@@ -135,17 +139,5 @@ class Generation:
         )
 
     def _inner_gateway(self, dispatcher: Dispatcher, bypass: tuple[str, ...]) -> Gateway:
-        destination = Destination(
-            dispatcher, self._inner_settings(), self._shared.descriptors, bypass
-        )
+        destination = self._shared.destination(dispatcher, self._inner_settings(), bypass)
         return self._shared.gateway([destination], public=False)
-
-
-async def all_or_first_error(coroutines: list[Coroutine[Any, Any, None]]) -> None:
-    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
-    try:
-        await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)

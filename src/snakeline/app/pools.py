@@ -7,8 +7,9 @@ from collections.abc import Coroutine
 from math import inf
 from typing import Any
 
-from snakeline.app.generation import Generation, all_or_first_error
+from snakeline.app.generation import Generation
 from snakeline.app.shared import Shared
+from snakeline.app.waiting import all_or_first_error, first_of
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.proxy.routing import Destination
 from snakeline.settings.errors import SetupError
@@ -34,9 +35,7 @@ class Pool:
         return generation
 
     def destination(self) -> Destination:
-        return Destination(
-            self.dispatcher, self.current.settings, self._shared.descriptors, self.current.bypass
-        )
+        return self._shared.destination(self.dispatcher, self.current.settings, self.current.bypass)
 
 
 class Pools:
@@ -57,7 +56,9 @@ class Pools:
     async def start(self) -> None:
         await all_or_first_error([pool.current.start(standing_by=False) for pool in self._all()])
 
-    async def prepare(self, wanted: dict[str, PoolSettings]) -> dict[str, Generation]:
+    async def prepare(
+        self, wanted: dict[str, PoolSettings], superseded: asyncio.Event
+    ) -> dict[str, Generation]:
         """Start the new workers that a change needs, without giving them work.
 
         If any cannot start, they are all stopped and nothing has changed.
@@ -70,9 +71,15 @@ class Pools:
                 pool = self._unrouted[name] = Pool(name, settings, self._shared)
                 fresh[name] = pool, pool.current
             elif not self.routed[name].current.suits(settings):
-                fresh[name] = self.routed[name], self.routed[name].new_generation(settings)
+                pool = self.routed[name]
+                fresh[name] = pool, pool.new_generation(settings)
+                if settings.workers == pool.current.settings.workers:
+                    fresh[name][1].scaled_to = pool.current.scaled_to
         try:
-            await all_or_first_error([new.start(standing_by=True) for _, new in fresh.values()])
+            starts = [new.start(standing_by=True) for _, new in fresh.values()]
+            await first_of(all_or_first_error(starts), superseded.wait())
+            if superseded.is_set():
+                raise SetupError("a newer reload takes its place")
         except Exception:
             await asyncio.gather(*(self._end(pool, new) for pool, new in fresh.values()))
             raise
@@ -99,6 +106,8 @@ class Pools:
         for pool in self.routed.values():
             if fleet := pool.current.fleets.get(dispatcher):
                 fleet.scale(count)
+                if fleet is pool.current.fleet:
+                    pool.current.scaled_to = count
                 return
         raise SetupError(f"pool {dispatcher.name} is starting or leaving; try again later")
 
@@ -116,13 +125,21 @@ class Pools:
         return [*self.routed.values(), *self._unrouted.values()]
 
     def _check_free(self, name: str, settings: PoolSettings) -> None:
-        """Refuse to bring back what is still finishing its work under an earlier change."""
+        """Refuse a change that would count a worker's slots twice while its work goes on."""
         pool = self.routed.get(name)
         relisted = pool and settings.proxy and not pool.current.suits(settings)
         if name in self._unrouted or (
             pool and relisted and any(each.settings.proxy for each in pool.generations)
         ):
             raise SetupError(f"pool {name} is still finishing earlier work; reload again later")
+        listed = {each.address.name for each in settings.proxy or ()}
+        for other in self._all():
+            for worker in other.dispatcher.workers:
+                if other is not pool and worker.leases and worker.name in listed:
+                    raise SetupError(
+                        f"worker {worker.name} is busy in pool {other.dispatcher.name}; "
+                        "drain it, and then reload"
+                    )
 
     async def _end_after_queue(self, pool: Pool) -> None:
         # Work that is running may yet return to the queue, to be retried.

@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from snakeline.app.output import Output
+from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.tally import Tally
 from snakeline.proxy.access_log import access_log
 from snakeline.proxy.gateway import Gateway
 from snakeline.proxy.routing import Destination, Router
 from snakeline.settings.errors import SetupError
-from snakeline.settings.schema import ServerSettings
+from snakeline.settings.schema import PoolSettings, ServerSettings
 from snakeline.wire.descriptors import Descriptors
 from snakeline.wire.listener import Listener
 from snakeline.wire.spool import Room
@@ -56,10 +57,17 @@ class Shared:
         self.response_room.memory_limit = settings.response_memory
         self.response_room.disk_limit = settings.response_disk
 
+    def destination(
+        self, dispatcher: Dispatcher, settings: PoolSettings, bypass: tuple[str, ...]
+    ) -> Destination:
+        return Destination(dispatcher, settings, self.descriptors, self.settings.body_limit, bypass)
+
     def gateway(self, destinations: Iterable[Destination], public: bool) -> Gateway:
         settings = self.settings if public else self.settings.model_copy(update={"api_key": ()})
         log = access_log(settings.access_log, self._stdout.write)
-        return Gateway(Router(destinations), settings, self.unrouted, log)
+        return Gateway(
+            Router(destinations), settings, self.unrouted, log, (self.body_room, self.response_room)
+        )
 
     def listener(self, gateway: Gateway) -> Listener:
         return Listener(

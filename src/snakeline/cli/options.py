@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from snakeline.settings.schema import FLAGS, Flag
+from snakeline.settings.schema import FLAGS, SWITCH, Flag
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -33,16 +33,19 @@ def _option(flag: Flag) -> inspect.Parameter:
     notes = [flag.help]
     if flag.many:
         notes.append("May be repeated.")
-    if flag.default is not None:
+    if flag.default is not None and flag.metavar != SWITCH:
         notes.append(f"Default: {flag.default}.")
     option = typer.Option(
         *names,
-        metavar=flag.metavar,
+        metavar=flag.metavar or None,
         help=" ".join(notes),
         rich_help_panel=flag.group,
         show_default=False,
     )
-    kind = list[str] | None if flag.many else str | None
+    kind: Any = list[str] if flag.many else bool if flag.metavar == SWITCH else str
     return inspect.Parameter(
-        flag.key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option]
+        flag.key,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[kind | None, option],
     )

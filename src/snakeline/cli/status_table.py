@@ -8,7 +8,11 @@ from rich.text import Text
 
 MOST_WAITING_SHOWN = 10
 _COLOURS = {"ready": "green", "down": "red", "contained": "red"}
-_REASONS = {"slots_full": "every slot is in use", "no_worker": "no worker is in service"}
+_REASONS = {
+    "slots_full": "every slot is in use",
+    "no_worker": "no worker in service can serve it",
+    "sequence": "its sequence has no slot yet, or is busy",
+}
 
 
 def print_status(status: dict[str, Any]) -> None:
@@ -23,6 +27,8 @@ def print_status(status: dict[str, Any]) -> None:
         console.print(_workers(pool["workers"]))
         for source in dict.fromkeys(worker["slots_source"] for worker in pool["workers"]):
             console.print(f"slots: {source}")
+        for line in _models(pool["workers"]):
+            console.print(line)
         for note in _notes(pool):
             console.print(Text(note, "yellow"))
         if pool["waiting_requests"]:
@@ -41,7 +47,9 @@ def _table(*headings: str) -> Table:
 
 def _workers(workers: list[dict[str, Any]]) -> Table:
     counts = ["requests", "failures"]
-    counts += [key for key in ("restarts", "websockets") if any(each[key] for each in workers)]
+    counts += [
+        key for key in ("restarts", "websockets", "sequences") if any(each[key] for each in workers)
+    ]
     table = _table("worker", "state", "slots", *counts, "address")
     for worker in workers:
         table.add_row(
@@ -52,6 +60,15 @@ def _workers(workers: list[dict[str, Any]]) -> Table:
             Text(worker["address"] or ""),
         )
     return table
+
+
+def _models(workers: list[dict[str, Any]]) -> list[str]:
+    lines = []
+    for name in dict.fromkeys(name for worker in workers for name in worker["models"]):
+        copies = [worker["models"][name] for worker in workers if name in worker["models"]]
+        running, slots = (sum(copy[key] for copy in copies) for key in ("running", "slots"))
+        lines.append(f"model {name!r}: {running}/{slots} slots, on {len(copies)} of the workers")
+    return lines[:MOST_WAITING_SHOWN]
 
 
 def _notes(pool: dict[str, Any]) -> list[str]:

@@ -15,6 +15,7 @@ LONGEST_REST = 10.0
 
 class Containment:
     def __init__(self) -> None:
+        self.successes = 0  # Of the whole pool.
         self._in_service: set[Worker] = set()
         self._doing_well: set[Worker] = set()
         self._contained: dict[Worker, None] = {}
@@ -44,7 +45,10 @@ class Containment:
             worker.failures += 1
             worker.contained = worker.failures >= FAILURES_TO_CONTAIN and bool(self._doing_well)
             if worker.contained:
-                worker.rest = min(max(2 * worker.rest, FIRST_REST), LONGEST_REST)
+                # Until another worker succeeds, the trials too may have been bad input.
+                growth = 2 if self.successes > worker.successes_at_rest else 1
+                worker.rest = min(max(growth * worker.rest, FIRST_REST), LONGEST_REST)
+                worker.successes_at_rest = self.successes
                 return worker.rest
         return 0.0
 

@@ -1,8 +1,12 @@
 """Which workers can serve which sub-queues."""
 
+from typing import TypeVar
+
 from snakeline.core.subqueue import SubQueue
 from snakeline.core.ticket import ANY_SLOT, Need
 from snakeline.core.worker import Worker
+
+Item = TypeVar("Item")
 
 
 class Roster:
@@ -12,33 +16,47 @@ class Roster:
         self.workers: dict[str, Worker] = {}
         self.subqueues: dict[Need, SubQueue] = {}
         self._holders: dict[str, dict[Worker, None]] = {}  # By resource.
-        self._claimants: dict[str, dict[SubQueue, None]] = {}  # By the first resource claimed.
+        self._claimants: dict[str, dict[SubQueue, None]] = {}  # Likewise.
         self.open(ANY_SLOT)
 
     def add(self, worker: Worker) -> None:
         if worker.name in self.workers:
             raise ValueError(f"the pool already has a worker named {worker.name}")
         self.workers[worker.name] = worker
-        for resource in worker.capacity:
-            self._holders.setdefault(resource, {})[worker] = None
-            for subqueue in self._claimants.get(resource, ()):
-                if worker.can_serve(subqueue.need):
-                    subqueue.add(worker)
+        for resource, amount in list(worker.capacity.items()):
+            self.set_amount(worker, resource, amount)
 
     def remove(self, worker: Worker) -> None:
         del self.workers[worker.name]
         for resource in worker.capacity:
-            del self._holders[resource][worker]
-            if not self._holders[resource]:
-                del self._holders[resource]
+            _unlist(self._holders, resource, worker)
         for subqueue in list(worker.subqueues):
             subqueue.remove(worker)
             self.tidy(subqueue)
 
+    def set_amount(self, worker: Worker, resource: str, amount: int) -> None:
+        if amount:
+            worker.capacity[resource] = amount
+            worker.used.setdefault(resource, 0)
+            self._holders.setdefault(resource, {})[worker] = None
+        elif worker.capacity.pop(resource, None) is not None:
+            _unlist(self._holders, resource, worker)
+            worker.used = {
+                name: used for name, used in worker.used.items() if used or name in worker.capacity
+            }
+        for subqueue in list(self._claimants.get(resource, ())):
+            able, listed = worker.can_serve(subqueue.need), worker in subqueue.workers
+            if able and not listed:
+                subqueue.add(worker)
+            elif listed and not able:
+                subqueue.remove(worker)
+                self.tidy(subqueue)
+
     def open(self, need: Need) -> SubQueue:
         """Make the sub-queue for a need that has none."""
         subqueue = self.subqueues[need] = SubQueue(need)
-        self._claimants.setdefault(need.claims[0][0], {})[subqueue] = None
+        for resource, _ in need.claims:
+            self._claimants.setdefault(resource, {})[subqueue] = None
         for worker in self._candidates(need):
             if worker.can_serve(need):
                 subqueue.add(worker)
@@ -51,10 +69,8 @@ class Roster:
         if subqueue.tickets or need == ANY_SLOT or (subqueue.workers and need.worker is None):
             return
         del self.subqueues[need]
-        resource = need.claims[0][0]
-        del self._claimants[resource][subqueue]
-        if not self._claimants[resource]:
-            del self._claimants[resource]
+        for resource, _ in need.claims:
+            _unlist(self._claimants, resource, subqueue)
         for worker in list(subqueue.workers):
             subqueue.remove(worker)
 
@@ -63,3 +79,9 @@ class Roster:
             return [self.workers[need.worker]] if need.worker in self.workers else []
         fewest = min((self._holders.get(resource, {}) for resource, _ in need.claims), key=len)
         return list(fewest)
+
+
+def _unlist(index: dict[str, dict[Item, None]], resource: str, item: Item) -> None:
+    del index[resource][item]
+    if not index[resource]:
+        del index[resource]

@@ -71,12 +71,18 @@ class Scheduler:
         if ticket.ending is None:
             self._end(ticket, Ending.CALLER_LEFT, now)
 
+    def refuse(self, ticket: Ticket, ending: Ending, now: float) -> None:
+        """The ticket can no longer be served. Work that was sent keeps its slot until `finish`."""
+        if ticket.ending is None:
+            self._refuse(ticket, ending, now)
+
     def finish(self, lease: Lease, result: Result, now: float) -> None:
         """The worker is done with a started lease. Any later report of it changes nothing."""
         if not lease.live:
             return
         ticket, worker = lease.ticket, lease.worker
         self._release(lease)
+        self._containment.successes += result is OK
         if result is not OK or worker.failures:
             self._judge(lease, result, now)
         if ticket.ending is None:
@@ -137,13 +143,11 @@ class Scheduler:
         self._containment.note(worker)
         self.roster.remove(worker)
 
-    def set_capacity(self, worker: Worker, capacity: dict[str, int], now: float) -> None:
-        """Change what the worker has. Running work is kept, even beyond a lowered capacity."""
-        self.roster.remove(worker)
-        worker.capacity = dict(capacity)
-        in_use = {resource: used for resource, used in worker.used.items() if used}
-        worker.used = dict.fromkeys(capacity, 0) | in_use
-        self.add_worker(worker, now)
+    def set_capacity(self, worker: Worker, changes: dict[str, int], now: float) -> None:
+        """Change some of what the worker has. Running work is kept, even beyond the new amounts."""
+        for resource, amount in changes.items():
+            self.roster.set_amount(worker, resource, amount)
+        self._fill(worker, now)
 
     def set_ready(self, worker: Worker, ready: bool, now: float) -> None:
         worker.ready = ready
@@ -261,7 +265,7 @@ class Scheduler:
         worker.leases[lease] = None
         for resource, amount in ticket.need.claims:
             worker.used[resource] += amount
-        if worker.contained:
+        if worker.contained and not ticket.need.follow_up:
             worker.trial = lease
         if ticket.deadline != inf:
             self.agenda.set(ticket, ticket.deadline)

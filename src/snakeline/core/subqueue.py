@@ -23,6 +23,8 @@ class SubQueue:
 
     @property
     def wait(self) -> Wait:
+        if self.need.follow_up:
+            return Wait.SEQUENCE if self.need.worker is None else Wait.SLOTS_FULL
         return Wait.SLOTS_FULL if self.in_service else Wait.NO_WORKER
 
     def add(self, worker: Worker) -> None:

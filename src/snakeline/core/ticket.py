@@ -22,6 +22,9 @@ class Need(NamedTuple):
     worker: str | None = None
     """The name of the only worker that will do."""
 
+    follow_up: bool = False
+    """It goes on with what its worker has begun, so even a draining or contained one takes it."""
+
 
 ANY_SLOT = Need()
 
@@ -31,6 +34,8 @@ class Wait(StrEnum):
 
     SLOTS_FULL = "slots_full"
     NO_WORKER = "no_worker"
+    SEQUENCE = "sequence"
+    """For its sequence to get a slot, or for an earlier request of it."""
 
 
 class Ending(StrEnum):
@@ -44,6 +49,8 @@ class Ending(StrEnum):
     DEADLINE = "deadline"
     WORK_TIMEOUT = "work_timeout"
     WORKER_BROKE = "worker_broke"
+    SEQUENCE_LOST = "sequence_lost"
+    MODEL_UNLOADED = "model_unloaded"
     SHUTTING_DOWN = "shutting_down"
 
 

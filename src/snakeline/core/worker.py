@@ -24,6 +24,7 @@ class Worker:
         "rest",
         "resting",
         "subqueues",
+        "successes_at_rest",
         "trial",
         "turn",
         "used",
@@ -32,7 +33,7 @@ class Worker:
 
     def __init__(self, name: str, capacity: dict[str, int]) -> None:
         self.name = name
-        self.capacity = dict(capacity)
+        self.capacity = {resource: amount for resource, amount in capacity.items() if amount}
         self.used = dict.fromkeys(capacity, 0)
         self.leases: dict[Lease, None] = {}  # A set that iterates in a repeatable order.
         self.subqueues: list[SubQueue] = []  # Those whose tickets it can serve.
@@ -46,6 +47,7 @@ class Worker:
         self.failures = 0  # In a row.
         self.contained = False  # Takes one trial at a time, with rests between.
         self.rest = 0.0
+        self.successes_at_rest = 0  # The pool's, when its latest rest began.
         self.trial: Lease | None = None
 
     @property
@@ -64,7 +66,9 @@ class Worker:
 
     def has_room(self, need: Need) -> bool:
         """Whether a ticket that it can serve could start on it now."""
-        if not self.ready or self.draining or self.resting or self.withheld or self.trial:
+        if not self.ready or self.withheld:
+            return False
+        if (self.draining or self.resting or self.trial) and not need.follow_up:
             return False
         for resource, amount in need.claims:
             if self.used[resource] + amount > self.capacity[resource]:

@@ -2,16 +2,18 @@
 
 import asyncio
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from math import inf
 from time import monotonic
 from typing import Protocol, cast
 
 from snakeline.core.commands import Abandon, Announce, Command, Refuse, Start
 from snakeline.core.containment import FAILURES_TO_CONTAIN
+from snakeline.core.model import Model, need_of, resource_of
 from snakeline.core.scheduler import Policy, Scheduler
-from snakeline.core.ticket import BROKE, CALLS, OK, UNSENT, Ending, Lease, Result, Ticket
-from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.core.ticket import BROKE, OK, UNSENT, Ending, Lease, Result, Ticket
+from snakeline.dispatch.live_worker import LiveWorker, Slots
+from snakeline.dispatch.sequences import Key, Sequence
 from snakeline.dispatch.tally import Tally
 from snakeline.settings.schema import PoolSettings
 
@@ -35,6 +37,8 @@ class Dispatcher:
         self.name = name
         self.scheduler = Scheduler(_policy(settings))
         self.tally = Tally()
+        self.models: dict[str, Model] = {}  # Those that any worker has.
+        self.sequences: dict[Key, Sequence] = {}
         self._obeying = False
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = inf
@@ -59,6 +63,20 @@ class Dispatcher:
         self.scheduler.leave(ticket, monotonic())
         self._obey()
 
+    def refuse(self, ticket: Ticket, ending: Ending) -> None:
+        self.scheduler.refuse(ticket, ending, monotonic())
+        self._obey()
+
+    def refuse_at_once(self, ticket: Ticket, ending: Ending) -> None:
+        """In place of `submit`."""
+        ticket.arrived = monotonic()
+        self.refuse(ticket, ending)
+
+    def release(self, lease: Lease, result: Result) -> None:
+        """Finish a lease under which no request was sent."""
+        self.scheduler.finish(lease, result, monotonic())
+        self._obey()
+
     def finish(self, lease: Lease, result: Result) -> None:
         now = monotonic()
         if lease.live and result is not UNSENT:
@@ -74,6 +92,7 @@ class Dispatcher:
 
     def set_aside(self, lease: Lease) -> None:
         worker = cast(LiveWorker, lease.worker)
+        log.warning("%s has been silent for longer than --work-timeout", worker.name)
         if worker.pid is not None:
             worker.stuck.set()
             self.mark_down(worker, "it passed the work timeout", quietly=True)
@@ -91,13 +110,30 @@ class Dispatcher:
         self._obey()
 
     def remove(self, worker: LiveWorker) -> None:
+        self.mark_down(worker, "it was removed", quietly=True)
         self.scheduler.remove_worker(worker, monotonic())
+        if worker.models:
+            self._gather_models()
         self._obey()
 
-    def set_slots(self, worker: LiveWorker, slots: int, source: str) -> None:
-        worker.slots_source = source
-        if slots != worker.slots:
-            self.scheduler.set_capacity(worker, worker.capacity | {CALLS: slots}, monotonic())
+    def set_slots(self, worker: LiveWorker, slots: Slots) -> None:
+        worker.given_slots = slots
+        self._fit_capacity(worker, gone=())
+
+    def set_models(self, worker: LiveWorker, models: dict[str, Model]) -> None:
+        if models == worker.models or not self._has(worker):
+            return
+        gone, worker.models = worker.models.keys() - models.keys(), models
+        self._gather_models()
+        self._fit_capacity(worker, gone)
+        for name in gone - self.models.keys():
+            subqueue = self.scheduler.roster.subqueues.get(need_of(name))
+            for ticket in list(subqueue.tickets if subqueue else ()):
+                self.refuse(ticket, Ending.MODEL_UNLOADED)
+
+    def set_capacity(self, worker: LiveWorker, changes: dict[str, int]) -> None:
+        if changes and self._has(worker):
+            self.scheduler.set_capacity(worker, changes, monotonic())
             self._obey()
 
     def set_draining(self, worker: LiveWorker, draining: bool) -> None:
@@ -122,11 +158,23 @@ class Dispatcher:
                 log.warning("%s is down: %s", worker.name, trouble)
             worker.went_down.set()
             self.scheduler.set_ready(worker, False, monotonic())
+            for sequence in list(worker.sequences):
+                sequence.close()
             self._obey()
 
     def pardon(self, worker: LiveWorker) -> None:
         self.scheduler.pardon(worker, monotonic())
         self._obey()
+
+    def _has(self, worker: LiveWorker) -> bool:
+        return self.scheduler.roster.workers.get(worker.name) is worker
+
+    def _gather_models(self) -> None:
+        self.models = {name: each for w in self.workers for name, each in w.models.items()}
+
+    def _fit_capacity(self, worker: LiveWorker, gone: Iterable[str]) -> None:
+        wanted = dict.fromkeys(map(resource_of, gone), 0) | worker.wanted_capacity()
+        self.set_capacity(worker, dict(wanted.items() - worker.capacity.items()))
 
     # Commands
 

@@ -1,20 +1,43 @@
 """A worker as the running dispatcher knows it."""
 
-import asyncio
-from typing import Any
+from __future__ import annotations
 
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from snakeline.core.model import Model, resource_of
 from snakeline.core.ticket import CALLS
 from snakeline.core.worker import Worker
 from snakeline.settings.address import Address
+
+if TYPE_CHECKING:
+    from snakeline.dispatch.sequences import Sequence
+
+# Too few slots are ruinous and too many cost little, since the least-loaded worker is chosen.
+AUTO_SLOTS = 256
+AUTO_SOURCE = "auto, least-loaded worker first"
+
+
+class Slots(NamedTuple):
+    number: int | None
+    """None if nobody has said."""
+    source: str
 
 
 class LiveWorker(Worker):
     """Adds what the scheduler has no use for: where it is, and what to tell the operator."""
 
-    def __init__(self, name: str, address: Address, slots: int, slots_source: str) -> None:
-        super().__init__(name, {CALLS: slots})
+    def __init__(
+        self, name: str, address: Address, grpc_address: Address | None, slots: Slots
+    ) -> None:
+        super().__init__(name, {CALLS: slots.number or AUTO_SLOTS})
         self.address = address
-        self.slots_source = slots_source
+        self.grpc_address = grpc_address
+        self.given_slots = slots
+        self.models: dict[str, Model] = {}
+        self.reread_models: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
+        self.sequences: dict[Sequence, None] = {}
         self.connections: Any = None  # The proxy's. Cleared when the worker may be a new process.
 
         self.has_been_ready = False
@@ -31,7 +54,23 @@ class LiveWorker(Worker):
         self.restarts = 0
         self.websockets = 0
         self.last_websocket = 0.0  # When one last opened or closed; breaks ties.
-        self.bypassing = 0
+        self.bypassing = 0  # Open requests and streams that hold no slot.
+
+    @property
+    def slots_source(self) -> str:
+        if self.given_slots.number is None and any(model.slots for model in self.models.values()):
+            return "shared out by its models' configurations"
+        return self.given_slots.source
+
+    def wanted_capacity(self) -> dict[str, int]:
+        """A number from the user stands for all models, and else each has slots of its own."""
+        given = self.given_slots.number
+        capacity = {}
+        for name, model in self.models.items():
+            # More sequences than the model has room for would wait inside it, holding slots.
+            own = model.slots if given is None or model.sequence_idle else None
+            capacity[resource_of(name)] = own or given or AUTO_SLOTS
+        return capacity | {CALLS: given or max(sum(capacity.values()), AUTO_SLOTS)}
 
     @property
     def is_quiet(self) -> bool:
@@ -41,8 +80,10 @@ class LiveWorker(Worker):
     def state(self) -> str:
         if self.leaving:
             return "leaving"
+        if not self.has_been_ready:
+            return "starting"
         if self.draining:
             return "drained" if self.is_quiet else "draining"
         if not self.ready:
-            return "down" if self.has_been_ready else "starting"
+            return "down"
         return "contained" if self.contained else "ready"

@@ -22,7 +22,7 @@ class Tally:
     __slots__ = ("errors", "statuses", "waits", "works")
 
     def __init__(self) -> None:
-        self.statuses: defaultdict[int, int] = defaultdict(int)
+        self.statuses: defaultdict[int | str, int] = defaultdict(int)  # gRPC's by name.
         self.errors: defaultdict[str, int] = defaultdict(int)
         self.waits = Durations()
         self.works = Durations()

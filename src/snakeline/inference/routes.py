@@ -1,5 +1,7 @@
 """The routes on which servers say how they are, as opposed to doing work."""
 
+from snakeline.inference.open_inference import SERVICE
+
 # In the order tried. The value is the status with which such a server says "not yet".
 READINESS = {
     "/readyz": 503,  # BentoML
@@ -8,6 +10,14 @@ READINESS = {
     "/healthz": 503,
     "/ready": 503,
     "/ping": 503,
+}
+# Each takes an empty message, and answers 1 in its first field if all is well.
+GRPC_READINESS = (f"{SERVICE}ServerReady", "/grpc.health.v1.Health/Check")
+
+# These servers say "not ready" while any model loads, though the others serve on.
+LIVENESS_ONCE_READY = {
+    "/v2/health/ready": "/v2/health/live",
+    f"{SERVICE}ServerReady": f"{SERVICE}ServerLive",
 }
 
 # GET and HEAD on these take no slot.
@@ -24,6 +34,16 @@ USUAL_BYPASS = (
     "/version",
     "/v1/models",
     "/v2",
-    "/v2/models/*/config",
-    "/v2/models/*/ready",
+    "/v2/models/*",
+    "/v2/*/status",
+    "/v2/logging",
+    "/v2/trace/setting",
+)
+# Nor does POST on these, which is how gRPC calls come.
+USUAL_POST_BYPASS = (
+    "/v2/repository/index",
+    "/grpc.health.*",
+    "/grpc.reflection.*",
+    *(SERVICE + method for method in ("Server*", "*Status", "RepositoryIndex")),
+    *(f"{SERVICE}Model{what}" for what in ("Ready", "Metadata", "Config", "Statistics")),
 )

@@ -16,6 +16,7 @@ class Entry(NamedTuple):
     method: bytes
     path: bytes
     status: int
+    grpc_status: str | None
     bytes_sent: int
     pool: str | None
     worker: str | None
@@ -48,6 +49,8 @@ def _as_text(entry: Entry) -> str:
         f"pool={entry.pool or '-'} worker={entry.worker or '-'} "
         f"queue={entry.queue_seconds * 1000:.1f}ms work={entry.work_seconds * 1000:.1f}ms"
     )
+    if entry.grpc_status:
+        line += f" grpc_status={entry.grpc_status}"
     if entry.waited_for:
         line += f" waited_for={entry.waited_for}"
     if entry.attempts > 1:
@@ -66,6 +69,7 @@ def _as_json(entry: Entry) -> str:
             "method": entry.method.decode() or None,
             "path": printable(entry.path) or None,
             "status": entry.status,
+            "grpc_status": entry.grpc_status,
             "bytes": entry.bytes_sent,
             "pool": entry.pool,
             "worker": entry.worker,

@@ -1,32 +1,51 @@
 """The front door: check a request, find its pool, and send it on its way."""
 
 from snakeline.dispatch.tally import Tally
-from snakeline.proxy import headers, problems
+from snakeline.inference import open_inference
+from snakeline.inference.open_inference import Kind
+from snakeline.proxy import headers, placing, problems
 from snakeline.proxy.access_log import AccessLog
+from snakeline.proxy.broadcast import Broadcast
 from snakeline.proxy.queued import QueuedRequest
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination, Router
 from snakeline.proxy.slotless import SlotlessRequest
+from snakeline.proxy.streams.split import SplitStream
+from snakeline.proxy.streams.whole import WholeStream
 from snakeline.settings.schema import ServerSettings
-from snakeline.wire.caller import Caller
-from snakeline.wire.message import Problem, Request
+from snakeline.wire.message import Request
+from snakeline.wire.problem import Problem
+from snakeline.wire.roles import Caller
+from snakeline.wire.spool import Room
+
+_Relay = QueuedRequest | SlotlessRequest | SplitStream | WholeStream | Broadcast
 
 
 class Gateway:
     """Holds no state of its own, so a reload simply puts a new one in its place."""
 
     def __init__(
-        self, router: Router, settings: ServerSettings, unrouted: Tally, log: AccessLog | None
+        self,
+        router: Router,
+        settings: ServerSettings,
+        unrouted: Tally,
+        log: AccessLog | None,
+        rooms: tuple[Room, Room],
     ) -> None:
         self._router = router
         self._keys = tuple(key.get_secret_value().encode() for key in settings.api_key)
         self._stall_timeout = settings.stall_timeout
         self._unrouted = unrouted  # Counts what is refused before it has a pool.
         self._log = log
+        self._rooms = rooms  # For requests, and for responses.
 
     def screen(self, request: Request) -> Problem | None:
         verdict = self._check(request, request.target.partition(b"?")[0])
         return verdict if isinstance(verdict, Problem) else None
+
+    def needs_a_message(self, request: Request) -> bool:
+        kind = open_inference.kind_of(request.method, request.target, grpc=True)
+        return kind in (Kind.INFER, Kind.SET_STATE)
 
     def serve(self, request: Request, caller: Caller) -> None:
         reply = Reply(request, caller, self._unrouted, self._log)
@@ -46,14 +65,38 @@ class Gateway:
             path = _strip_route(request, destination.stripped)
         headers.add_forwarding(request, reply.id, caller.address)
 
-        repeatable = destination.is_idempotent(request.method, path)
-        relay: QueuedRequest | SlotlessRequest
-        if request.websocket or destination.bypasses(request.method, path):
-            relay = SlotlessRequest(reply, destination, deadline, repeatable, self._stall_timeout)
+        relay = self._relay_for(reply, destination, path, deadline)
+        if isinstance(relay, Problem):
+            request.drop_body()
+            reply.fail(relay)
         else:
-            relay = QueuedRequest(reply, destination, deadline, repeatable)
-        caller.responder = relay
-        relay.begin()
+            caller.responder = relay
+            relay.begin()
+
+    def _relay_for(
+        self, reply: Reply, destination: Destination, path: bytes, deadline: float
+    ) -> _Relay | Problem:
+        request = reply.request
+        repeatable = destination.is_idempotent(request.method, path)
+        if request.websocket or destination.bypasses(request.method, path):
+            return SlotlessRequest(reply, destination, deadline, repeatable, self._stall_timeout)
+        if not path.startswith(open_inference.PATH_PREFIXES):
+            return QueuedRequest(reply, destination, deadline, repeatable)
+
+        where: placing.Placing | Problem = placing.ANYWHERE
+        match open_inference.kind_of(request.method, path, request.messages is not None):
+            case Kind.INFER:
+                where = placing.place_request(destination, request, path)
+            case Kind.INFER_STREAM:
+                stream = SplitStream if destination.settings.split_grpc_streams else WholeStream
+                return stream(reply, destination, deadline, self._rooms)
+            case Kind.SET_STATE:
+                return Broadcast(reply, destination, deadline, self._rooms[0])
+            case Kind.SHARED_MEMORY:
+                return problems.SHARED_MEMORY
+        if isinstance(where, Problem):
+            return where
+        return QueuedRequest(reply, destination, deadline, repeatable, where)
 
     def _check(self, request: Request, path: bytes) -> Problem | tuple[Destination, float]:
         if self._keys and not self._has_key(request):
@@ -61,10 +104,8 @@ class Gateway:
         destination = self._router.find(request.noted.get(b"host", b""), path)
         if destination is None:
             return problems.NO_ROUTE
-        try:
-            return destination, headers.deadline(request)
-        except ValueError:
-            return problems.BAD_TIMEOUT
+        deadline = headers.deadline(request)
+        return deadline if isinstance(deadline, Problem) else (destination, deadline)
 
     def _has_key(self, request: Request) -> bool:
         return any(headers.carries_key(header, self._keys) for header in request.headers)

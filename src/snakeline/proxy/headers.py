@@ -6,8 +6,11 @@ import os
 import re
 from math import inf
 
+from snakeline.proxy import problems
 from snakeline.settings.units import parse_duration
+from snakeline.wire import grpc
 from snakeline.wire.message import Request
+from snakeline.wire.problem import Problem
 
 _USABLE_ID = re.compile(rb"[ -~]{1,200}")
 _ID_PREFIX = os.urandom(6).hex().encode()
@@ -21,12 +24,19 @@ def request_id(request: Request) -> bytes:
     return b"%b%08x" % (_ID_PREFIX, next(_id_numbers))
 
 
-def deadline(request: Request) -> float:
-    """Raises ValueError if the header cannot be read."""
-    timeout = request.noted.get(b"snakeline-timeout")
-    if timeout is None:
-        return inf
-    return request.received + parse_duration(timeout[:64].decode("latin-1"))
+def deadline(request: Request) -> float | Problem:
+    seconds = inf
+    if (own := request.noted.get(b"snakeline-timeout")) is not None:
+        try:
+            seconds = parse_duration(own[:64].decode("latin-1"))
+        except ValueError:
+            return problems.BAD_TIMEOUT
+    if request.messages is not None and b"grpc-timeout" in request.noted:
+        try:
+            seconds = min(seconds, grpc.parse_timeout(request.noted[b"grpc-timeout"]))
+        except ValueError:
+            return problems.BAD_GRPC_TIMEOUT
+    return request.received + seconds
 
 
 def carries_key(header: tuple[bytes, bytes], keys: tuple[bytes, ...]) -> bool:
@@ -54,5 +64,6 @@ def add_forwarding(request: Request, id_: bytes, caller_address: bytes) -> None:
         headers.append((b"X-Forwarded-For", chain))
     if first_host := noted.get(b"x-forwarded-host", host):
         headers.append((b"X-Forwarded-Host", first_host))
-    headers.append((b"X-Forwarded-Proto", noted.get(b"x-forwarded-proto", b"http")))
+    scheme = b"https" if request.is_secure else b"http"
+    headers.append((b"X-Forwarded-Proto", noted.get(b"x-forwarded-proto", scheme)))
     headers.append((b"X-Request-Id", id_))

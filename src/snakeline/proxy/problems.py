@@ -7,7 +7,9 @@ from http import HTTPStatus
 from snakeline.core.ticket import Ending
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
-from snakeline.wire.message import Problem, Response
+from snakeline.wire import grpc
+from snakeline.wire.message import Response
+from snakeline.wire.problem import Problem
 
 UNAUTHORIZED = Problem(
     401, "unauthorized", "send a valid API key, as Authorization: Bearer KEY or in X-API-Key"
@@ -16,7 +18,34 @@ NO_ROUTE = Problem(404, "no_route", "no pool takes this host and path")
 BAD_TIMEOUT = Problem(
     400, "bad_header", "Snakeline-Timeout must be one duration with a unit, as in 250ms or 30s"
 )
+BAD_GRPC_TIMEOUT = Problem(400, "bad_header", "grpc-timeout must be digits and a unit, as in 250m")
+UNKNOWN_SEQUENCE = Problem(
+    400,
+    "unknown_sequence",
+    "the sequence is not open: it never started, has ended, was idle too long, or its worker was "
+    "lost; start it again with sequence_start",
+)
+NOT_ON_THIS_WORKER = Problem(
+    409,
+    "wrong_worker",
+    "the request's model or sequence is not on this stream's worker; open another stream, or use "
+    "--split-grpc-streams",
+)
+JSON_TOO_LARGE = Problem(
+    413, "body_too_large", "a sequence's request has over 16MiB of JSON; send its tensors as binary"
+)
+SHARED_MEMORY = Problem(
+    501,
+    "not_balanced",
+    "a shared memory region belongs to one server, and requests here may go to any; "
+    "send the tensors in the request, or call one server directly",
+)
 NO_WORKER_NOW = Problem(503, "no_worker", "no worker is ready, and this route never waits for one")
+
+
+def wrong_protocol(cause: str) -> Problem:
+    cure = "give its HTTP port as the address, and its gRPC port with ?grpc=PORT"
+    return Problem(501, "wrong_protocol", f"the worker cannot take this request: {cause}; {cure}")
 
 
 def for_ending(ending: Ending, settings: PoolSettings, cause: str = "") -> Problem:
@@ -35,11 +64,22 @@ def for_ending(ending: Ending, settings: PoolSettings, cause: str = "") -> Probl
         case Ending.WORK_TIMEOUT:
             timeout = show_duration(settings.work_timeout)
             status, detail = 504, f"the worker was silent for {timeout} (--work-timeout)"
+        case Ending.SEQUENCE_LOST:
+            status, detail = 409, "the sequence's worker was lost; start the sequence again"
+        case Ending.MODEL_UNLOADED:
+            status, detail = 404, "the model was unloaded while the request waited"
         case Ending.SHUTTING_DOWN:
             status, detail = 503, "snakeline stopped before the answer came (--drain-timeout)"
         case _:
             status, detail = 502, f"the worker broke, and may have run the request: {cause}"
     return Problem(status, ending.value, detail)
+
+
+def render_for_grpc(problem: Problem) -> Response:
+    response = Response(200)
+    response.problem, response.grpc_status = problem, grpc.status_for(problem)
+    response.headers = [(b"content-type", grpc.CONTENT_TYPE), *grpc.trailers_for(problem)]
+    return response
 
 
 def render(problem: Problem, request_id: bytes) -> tuple[Response, bytes]:

@@ -1,12 +1,9 @@
 """A request that needs a slot: the owner of one ticket."""
 
-import logging
-from math import inf
 from time import monotonic
 from typing import cast
 
 from snakeline.core.ticket import (
-    ANY_SLOT,
     BROKE,
     OK,
     UNSENT,
@@ -17,33 +14,41 @@ from snakeline.core.ticket import (
 )
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.proxy import problems
+from snakeline.proxy.placing import ANYWHERE, Placing
 from snakeline.proxy.relay import Relay
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
-from snakeline.settings.units import show_duration
-from snakeline.wire.message import Headers, Response
-from snakeline.wire.worker_connection import Failure
-
-log = logging.getLogger("snakeline")
+from snakeline.wire.grpc import Status
+from snakeline.wire.message import Response
+from snakeline.wire.problem import Problem
+from snakeline.wire.roles import Failure
 
 _NOT_THE_WORKERS_FAULT = (501, 505)
+_FAULTS = (Status.UNKNOWN, Status.INTERNAL, Status.UNAVAILABLE, Status.DATA_LOSS)
 
 
 class QueuedRequest(Relay):
     """The reply and the lease end separately: a model computes on after its caller has gone."""
 
-    __slots__ = ("_cause", "_lease", "_ticket")
+    __slots__ = ("_cause", "_lease", "_streaming", "_ticket", "_where")
 
     def __init__(
-        self, reply: Reply, destination: Destination, deadline: float, repeatable: bool
+        self,
+        reply: Reply,
+        destination: Destination,
+        deadline: float,
+        repeatable: bool,
+        where: Placing = ANYWHERE,
     ) -> None:
         super().__init__(reply, destination)
-        self._ticket = Ticket(self, ANY_SLOT, deadline, repeatable)
+        self._ticket = Ticket(self, where.need, deadline, repeatable and where.sequence is None)
+        self._where = where
+        self._streaming = False
         self._lease: Lease | None = None
         self._cause = "it was stopped"
 
     def begin(self) -> None:
-        self._destination.dispatcher.submit(self._ticket)
+        self._where.submit(self._destination.dispatcher, self._ticket)
 
     def describe(self) -> dict[str, str]:
         return self.reply.describe()
@@ -55,19 +60,16 @@ class QueuedRequest(Relay):
         self._lease = lease
         reply.queue_time = ticket.waited(lease.started)
         reply.waited_for = ticket.wait
-        extra: Headers = []
-        if self._destination.cancels and ticket.deadline != inf:
-            left = max((ticket.deadline - lease.started) * 1000, 1)
-            extra.append((b"Snakeline-Timeout", b"%dms" % left))
-        self._send_to(worker, extra, lease.started)
+        destination = self._destination
+        extra = destination.deadline_header(reply.request, ticket.deadline - lease.started)
+        self._send_to(worker, extra, lease.started, destination.work_timeout)
 
     def refuse(self, ending: Ending) -> None:
-        streaming = bool(self.reply.status)
         if self._lease is None and ending is not Ending.WORKER_BROKE:
             self._note_wait()
         self.reply.fail(problems.for_ending(ending, self._destination.settings, self._cause))
         # A worker that fell silent mid-stream is busy or hung, whatever its stream says.
-        self._go_on_alone(streaming and ending is not Ending.WORK_TIMEOUT)
+        self._go_on_alone(self._streaming and ending is not Ending.WORK_TIMEOUT)
 
     def abandon(self) -> None:
         self._hang_up()
@@ -77,60 +79,70 @@ class QueuedRequest(Relay):
 
     # From the caller
 
-    def caller_left(self) -> None:
-        streaming = bool(self.reply.status)
+    def caller_left(self, problem: Problem | None = None) -> None:
         self._destination.dispatcher.leave(self._ticket)
         if self._lease is None:
             self._note_wait()
-        self.reply.lose()
-        self._go_on_alone(streaming)
+        self.reply.lose(problem)
+        self._go_on_alone(self._streaming)
 
     # From the worker
 
     def on_data(self, response: Response, data: bytes, last: bool) -> None:
         reply = self.reply
         if last:
-            self._connection = None
+            self._line = None
             # The slot is handed on first, so that the worker does not idle while this is sent.
-            self._finish(OK if response.status < 400 else _judge(response.status))
+            self._finish(judge(response))
             self._let_go()
             if reply.caller is not None:
                 reply.send(response, data, True)
-        elif reply.caller is not None:
+            return
+        # A gRPC server may send its head long before it has computed anything.
+        self._streaming = self._streaming or bool(data) or reply.request.messages is None
+        if reply.caller is not None:
             self._ticket.repeatable = False  # The caller is about to see this attempt's answer.
             self._pass_on(response, data)
-        else:
-            self._cancel(_judge(response.status))
+        elif self._streaming:
+            self._cancel(Result.FAILED if judge(response) is Result.FAILED else Result.INCONCLUSIVE)
 
     def on_failure(self, failure: Failure, cause: str) -> None:
         assert self._lease is not None
         worker = cast(LiveWorker, self._lease.worker)
-        self._connection = None
+        self._line = None
         self._cause = cause
         if failure is Failure.UNREACHABLE:
             self._destination.dispatcher.mark_down(worker, f"cannot connect: {cause}")
+        elif failure is Failure.WRONG_PROTOCOL:
+            self._finish(Result.INCONCLUSIVE)
+            self.reply.fail(problems.wrong_protocol(cause))
+        elif (messages := self.reply.request.messages) and not messages.can_rewind:
+            self._ticket.repeatable = False
         self._finish(BROKE if failure is Failure.BROKE else UNSENT)
         if self.reply.caller is None:
             self._let_go()
 
     def on_silence(self) -> None:
-        lease = self._lease
-        assert lease is not None
-        worker = cast(LiveWorker, lease.worker)
-        timeout = show_duration(self._destination.work_timeout)
-        log.warning("%s was silent for %s (--work-timeout)", worker.name, timeout)
-        self._destination.dispatcher.set_aside(lease)
+        assert self._lease is not None
+        messages = self.reply.request.messages
+        if messages is None or messages.ended:
+            self._destination.dispatcher.set_aside(self._lease)
+        else:  # The worker may only be waiting for the caller, and is not to blame.
+            self.caller_left(problems.for_ending(Ending.WORK_TIMEOUT, self._destination.settings))
 
     # Ending
 
     def _go_on_alone(self, streaming: bool) -> None:
         """With the caller gone, either stop the work or keep the slot until the work stops."""
-        lease, connection = self._lease, self._connection
-        if lease is None or connection is None:
+        lease, line = self._lease, self._line
+        messages = self.reply.request.messages
+        # Ending a stream in the caller's name would tell the worker that it had had all of it.
+        unfinished = messages is not None and not messages.ended
+        if lease is None or line is None:
             self._let_go()
-        elif not connection.has_sent:
+        elif not line.has_sent:
             self._cancel(UNSENT)
-        elif streaming or self._destination.cancels:
+        elif streaming or unfinished or self._destination.cancels:
             self._cancel(Result.FAILED if lease.set_aside else Result.INCONCLUSIVE)
 
     def _cancel(self, result: Result) -> None:
@@ -146,7 +158,9 @@ class QueuedRequest(Relay):
     def _let_go(self) -> None:
         """Both the reply and the lease are over."""
         self.reply.request.drop_body()
-        self._ticket.owner = None  # Else each request is a cycle for the garbage collector.
+        if self._ticket.owner is not None:
+            self._ticket.owner = None  # Else each request is a cycle for the garbage collector.
+            self._where.over(self._ticket)
 
     def _note_wait(self) -> None:
         self.reply.worker = None
@@ -154,8 +168,11 @@ class QueuedRequest(Relay):
         self.reply.waited_for = self._ticket.wait
 
 
-def _judge(status: int) -> Result:
-    """What an answer that was not a plain success says about its worker."""
-    if status >= 500 and status not in _NOT_THE_WORKERS_FAULT:
+def judge(response: Response) -> Result:
+    """What a response says about its worker."""
+    status = response.status
+    if status < 400 and not response.grpc_status:
+        return OK
+    if (status >= 500 and status not in _NOT_THE_WORKERS_FAULT) or response.grpc_status in _FAULTS:
         return Result.FAILED
     return Result.INCONCLUSIVE

@@ -6,24 +6,25 @@ from abc import ABC, abstractmethod
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
-from snakeline.wire.message import Headers, Response
-from snakeline.wire.worker_connection import Failure, WorkerConnection
+from snakeline.wire.message import Headers, Request, Response
+from snakeline.wire.problem import Problem
+from snakeline.wire.roles import Failure, Line, Sender
 from snakeline.wire.worker_connections import WorkerConnections
 
 
 class Relay(ABC):
-    """Stands between a caller, as its responder, and a worker's connection, as its sender."""
+    """Stands between a caller, as its responder, and a worker's line, as its sender."""
 
-    __slots__ = ("_connection", "_destination", "_paused", "reply")
+    __slots__ = ("_destination", "_line", "_paused", "reply")
 
     def __init__(self, reply: Reply, destination: Destination) -> None:
         self.reply = reply
         self._destination = destination
-        self._connection: WorkerConnection | None = None
+        self._line: Line | None = None
         self._paused = False
 
     @abstractmethod
-    def caller_left(self) -> None: ...
+    def caller_left(self, problem: Problem | None = None) -> None: ...
 
     @abstractmethod
     def on_data(self, response: Response, data: bytes, last: bool) -> None: ...
@@ -43,33 +44,47 @@ class Relay(ABC):
         self.on_failure(Failure.BROKE, "it switched protocols unasked")
 
     def caller_caught_up(self) -> None:
-        if self._paused and self._connection is not None:
+        if self._paused and self._line is not None:
             self._paused = False
-            self._connection.resume()
+            self._line.resume()
 
-    def _send_to(self, worker: LiveWorker, extra: Headers, now: float) -> None:
-        reply, destination = self.reply, self._destination
-        reply.worker = worker.name
-        reply.work_started = now
-        reply.attempts += 1
-        if b"host" not in reply.request.noted:
-            extra.append((b"Host", worker.address.authority.encode()))
-        connections: WorkerConnections | None = worker.connections
-        if connections is None:
-            connections = worker.connections = WorkerConnections(
-                worker.address, destination.settings.health_timeout, destination.descriptors
-            )
-        self._connection = connection = connections.take()
-        connection.send(self, reply.request, extra, destination.work_timeout)
+    def caller_sent_more(self) -> None:
+        if self._line is not None:
+            self._line.send_more()
+
+    def _send_to(self, worker: LiveWorker, extra: Headers, now: float, silence: float) -> None:
+        self.reply.note_attempt(worker, now)
+        self._line = open_line(self, worker, self.reply.request, extra, self._destination, silence)
 
     def _pass_on(self, response: Response, data: bytes) -> None:
         """Pass on a part of the response that is not the last."""
-        if not self.reply.send(response, data, False) and self._connection is not None:
+        if not self.reply.send(response, data, False) and self._line is not None:
             # With no room left to hold it, slowing the worker is the only way to lose nothing.
             self._paused = True
-            self._connection.pause()
+            self._line.pause()
 
     def _hang_up(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
-            self._connection = None
+        if self._line is not None:
+            self._line.close()
+            self._line = None
+
+
+def open_line(
+    sender: Sender,
+    worker: LiveWorker,
+    request: Request,
+    extra: Headers,
+    destination: Destination,
+    silence: float,
+) -> Line:
+    """Send the request to the worker, on whichever of its ports takes such a request."""
+    if b"host" not in request.noted:
+        extra = [*extra, (b"Host", worker.address.authority.encode())]
+    connections: WorkerConnections | None = worker.connections
+    if connections is None:
+        connections = worker.connections = WorkerConnections(
+            worker.address, worker.grpc_address, destination.settings, destination.descriptors
+        )
+    line = connections.line_for(request)
+    line.send(sender, request, extra, silence)
+    return line

@@ -2,12 +2,15 @@
 
 from time import monotonic
 
+from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.tally import Tally
 from snakeline.proxy import problems
 from snakeline.proxy.access_log import AccessLog, Entry, printable
 from snakeline.proxy.headers import request_id
-from snakeline.wire.caller import Caller
-from snakeline.wire.message import Problem, Request, Response
+from snakeline.wire import grpc
+from snakeline.wire.message import Request, Response, without
+from snakeline.wire.problem import Problem
+from snakeline.wire.roles import Caller
 
 CALLER_LEFT = 499  # Never sent; the status that logs commonly give it.
 
@@ -50,6 +53,18 @@ class Reply:
         self._log = log
         self._sent = 0
 
+    def for_part(self, request: Request, caller: Caller, number: int) -> "Reply":
+        """The reply to one request of a stream that is split."""
+        part = Reply(request, caller, self.tally, self._log)
+        part.id, part.pool = b"%b.%d" % (self.id, number), self.pool
+        request.headers = [*without(request.headers, {b"x-request-id"}), (b"X-Request-Id", part.id)]
+        return part
+
+    def note_attempt(self, worker: LiveWorker, now: float) -> None:
+        self.worker = worker.name
+        self.work_started = now
+        self.attempts += 1
+
     def describe(self) -> dict[str, str]:
         method = self.request.method.decode()
         return {"id": self.id.decode(), "method": method, "path": printable(self.path)}
@@ -63,7 +78,7 @@ class Reply:
             self.stamp(response)
         self._sent += len(data)
         if last:
-            self._end(caller, error)
+            self._end(caller, error, response.grpc_status)
         return caller.respond(response, data, last) if first else caller.send(response, data, last)
 
     def stamp(self, response: Response) -> None:
@@ -84,22 +99,28 @@ class Reply:
         if caller is None:
             return
         if self.status:
-            self._end(caller, problem.code)
-            caller.cut_off()
+            self._end(caller, problem.code, grpc.status_for(problem))
+            caller.cut_off(problem)
+        elif self.request.messages is not None:
+            self.send(problems.render_for_grpc(problem), b"", True, problem.code)
         else:
             response, body = problems.render(problem, self.id)
             self.send(response, b"" if self.request.method == b"HEAD" else body, True, problem.code)
 
-    def lose(self) -> None:
-        """The caller has gone, which is how a WebSocket ends when all is well."""
-        if self.caller is not None:
+    def lose(self, problem: Problem | None = None) -> None:
+        """The caller has gone, or gone wrong. A WebSocket ends so when all is well."""
+        if problem is not None:
+            self.fail(problem)
+        elif self.caller is not None:
             error = None if self.status == 101 else "caller_left"
             self.status = self.status or CALLER_LEFT
-            self._end(self.caller, error)
+            self._end(self.caller, error, grpc.Status.CANCELLED)
 
-    def _end(self, caller: Caller, error: str | None) -> None:
+    def _end(self, caller: Caller, error: str | None, grpc_status: grpc.Status | None) -> None:
         self.caller = None
-        self.tally.statuses[self.status] += 1
+        is_grpc = self.request.messages is not None
+        grpc_name = grpc_status.name if is_grpc and grpc_status is not None else None
+        self.tally.statuses[grpc_name or self.status] += 1
         if error is not None:
             self.tally.errors[error] += 1
         if self._log is not None:
@@ -110,6 +131,7 @@ class Reply:
                     method=self.request.method,
                     path=self.path,
                     status=self.status,
+                    grpc_status=grpc_name,
                     bytes_sent=self._sent,
                     pool=self.pool,
                     worker=self.worker,

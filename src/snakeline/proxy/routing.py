@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Iterable
+from math import inf
 
 from snakeline.dispatch.dispatcher import Dispatcher
-from snakeline.inference.routes import USUAL_BYPASS
+from snakeline.inference.routes import USUAL_BYPASS, USUAL_POST_BYPASS
 from snakeline.settings.schema import PoolSettings
+from snakeline.wire import grpc
 from snakeline.wire.descriptors import Descriptors
+from snakeline.wire.message import Headers, Request
 
 _IDEMPOTENT_METHODS = frozenset((b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE", b"TRACE"))
 # A worker may resolve these to another route than the one that they seem to be under.
@@ -20,10 +23,13 @@ class PathSet:
         encoded = [path.encode() for path in paths]
         self._exact = frozenset(path for path in encoded if b"*" not in path)
         self._patterns = [path.split(b"*") for path in encoded if b"*" in path]
+        self._prefixes = tuple(parts[0] for parts in self._patterns)
 
     def __contains__(self, path: bytes) -> bool:
         if path in self._exact:
             return True
+        if not path.startswith(self._prefixes):
+            return False
         for parts in self._patterns:
             if path.startswith(parts[0]) and _matches(path, parts):
                 return not _DOT_SEGMENT.search(path)
@@ -49,12 +55,14 @@ class Destination:
         dispatcher: Dispatcher,
         settings: PoolSettings,
         descriptors: Descriptors,
+        body_limit: int,
         own_bypass: Iterable[str] = (),
     ) -> None:
         """`own_bypass` adds the routes that the workers are known to answer without work."""
         self.dispatcher = dispatcher
         self.settings = settings
         self.descriptors = descriptors
+        self.body_limit = body_limit
         self.host = settings.host.encode() if settings.host else None
         self.prefix = (settings.route or "").rstrip("/").encode()
         self.stripped = self.prefix if settings.strip_route else b""
@@ -63,13 +71,23 @@ class Destination:
         given = [path for path in settings.bypass if path != "none"]
         usual = () if "none" in settings.bypass else (*USUAL_BYPASS, *own_bypass)
         self._bypass_reads = PathSet([*given, *usual])
-        self._bypass = PathSet(given) if given else None
+        self._bypass_posts = PathSet([*given, *(USUAL_POST_BYPASS if usual else ())])
+        self._bypass = PathSet(given)
         self._idempotent = PathSet(settings.idempotent) if settings.idempotent else None
 
     def bypasses(self, method: bytes, path: bytes) -> bool:
         if method in (b"GET", b"HEAD"):
             return path in self._bypass_reads
-        return self._bypass is not None and path in self._bypass
+        return path in (self._bypass_posts if method == b"POST" else self._bypass)
+
+    def deadline_header(self, request: Request, time_left: float) -> Headers:
+        """Only a worker that stops at a deadline is told of it."""
+        if not self.cancels or time_left == inf:
+            return []
+        time_left = max(time_left, 0.001)
+        if request.messages is not None:
+            return [(b"grpc-timeout", grpc.format_timeout(time_left))]
+        return [(b"Snakeline-Timeout", b"%dms" % (time_left * 1000))]
 
     def is_idempotent(self, method: bytes, path: bytes) -> bool:
         if method in _IDEMPOTENT_METHODS:

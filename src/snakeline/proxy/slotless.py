@@ -11,8 +11,10 @@ from snakeline.proxy.relay import Relay
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.wire import tunnel
-from snakeline.wire.message import Problem, Response
-from snakeline.wire.worker_connection import Failure
+from snakeline.wire.http1.caller import Http1Caller
+from snakeline.wire.message import Response
+from snakeline.wire.problem import Problem
+from snakeline.wire.roles import Failure
 
 MOST_ATTEMPTS = 3
 
@@ -45,13 +47,13 @@ class SlotlessRequest(Relay):
             )
         self._attempt()
 
-    def caller_left(self) -> None:
+    def caller_left(self, problem: Problem | None = None) -> None:
         self._close()
-        self.reply.lose()
+        self.reply.lose(problem)
 
     def on_data(self, response: Response, data: bytes, last: bool) -> None:
         if last:
-            self._connection = None
+            self._line = None
             self._close()
             self.reply.send(response, data, True)
         else:
@@ -60,10 +62,10 @@ class SlotlessRequest(Relay):
 
     def on_upgrade(self, response: Response, transport: asyncio.Transport, rest: bytes) -> None:
         caller = self.reply.caller
-        if caller is None or not self.reply.request.websocket:
+        if not isinstance(caller, Http1Caller) or not self.reply.request.websocket:
             super().on_upgrade(response, transport, rest)
             return
-        self._connection = None
+        self._line = None
         self._stop_timer()
         self.reply.stamp(response)
         tunnel.join(caller.switch(response), (transport, rest), self._stall_timeout)
@@ -72,10 +74,14 @@ class SlotlessRequest(Relay):
         assert self._worker is not None
         if failure is Failure.UNREACHABLE:
             self._destination.dispatcher.mark_down(self._worker, f"cannot connect: {cause}")
-        self._connection = None
+        self._line = None
         self._move_to(None)
+        messages = self.reply.request.messages
+        if failure is Failure.WRONG_PROTOCOL:
+            self._give_up(problems.wrong_protocol(cause))
+            return
         if failure is Failure.BROKE:
-            if not self._repeats_left:
+            if not self._repeats_left or (messages and not messages.can_rewind):
                 self._give_up(self._problem(Ending.WORKER_BROKE, cause))
                 return
             self._repeats_left -= 1
@@ -91,7 +97,9 @@ class SlotlessRequest(Relay):
             self._give_up(problems.NO_WORKER_NOW)
         else:
             self._move_to(worker)
-            self._send_to(worker, [], monotonic())
+            # A gRPC health watch is rightly silent for as long as nothing changes.
+            silence = inf if self.reply.request.messages else self._destination.work_timeout
+            self._send_to(worker, [], monotonic(), silence)
 
     def _choose(self) -> LiveWorker | None:
         dispatcher = self._destination.dispatcher

@@ -9,6 +9,10 @@ import sys
 
 def main(target: str, service: str, address: str, index: str) -> None:
     from _bentoml_impl.worker.service import main as bentoml_worker
+    from bentoml._internal.container import BentoMLContainer
+
+    # A dependency has a queue to wait in, so its absence is no reason for this worker to idle.
+    BentoMLContainer.api_server_config.runner_probe.enabled.set(False)
 
     if address.isdecimal():
         sock = socket.socket()

@@ -2,12 +2,14 @@
 
 import ipaddress
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import SplitResult, parse_qsl, urlsplit
 
 _HOST = re.compile(r"(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|[0-9a-f:.]+(?:%\w+)?", re.ASCII)
+_SERVICE = re.compile(r"[a-z0-9-]+(\.[a-z0-9-]+(\.svc(\..+)?)?)?")
 _LONGEST_SOCKET_PATH = 103  # The limit on macOS; Linux allows four bytes more.
-_DEFAULT_PORTS = {"http": 80, "https": 443}
+_DEFAULT_PORTS = {"http": 80, "https": 443, "grpc": None, "grpcs": 443}
+_DISCOVERIES = ("", "dns", "k8s")
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +20,10 @@ class Address:
     port: int = 0
     path: str = ""
     tls: bool = False
+    grpc: bool = False
+    """Whether it is a gRPC port."""
+    server_name: str = ""
+    """The name that its certificate must bear, if that is not its host."""
 
     @property
     def name(self) -> str:
@@ -36,13 +42,28 @@ class Address:
         return bool(self.path) or is_loopback(self.host)
 
     def __str__(self) -> str:
-        return self.name if self.path else f"{'https' if self.tls else 'http'}://{self.name}"
+        scheme = ("grpc" if self.grpc else "http") + "s" * self.tls
+        return self.name if self.path else f"{scheme}://{self.name}"
 
 
 @dataclass(frozen=True, slots=True)
 class WorkerAddress:
     address: Address
     slots: int | None = None
+    grpc_port: int | None = None
+    discovery: str = ""
+    """dns or k8s if the host is a name that stands for many workers."""
+
+    @property
+    def grpc_address(self) -> Address | None:
+        if self.grpc_port is not None:
+            return replace(self.address, port=self.grpc_port, grpc=True)
+        return self.address if self.address.grpc else None
+
+    def at(self, host: str) -> "WorkerAddress":
+        """One of the workers that this name stands for."""
+        address = replace(self.address, host=host, server_name=self.address.host)
+        return replace(self, address=address, discovery="")
 
 
 def is_loopback(host: str) -> bool:
@@ -67,21 +88,31 @@ def parse_listen_address(value: object) -> Address:
 
 
 def parse_worker_address(value: object) -> WorkerAddress:
-    text, _, options = str(value).strip().partition("?")
+    text, _, query = str(value).strip().partition("?")
     if text.startswith("unix:"):
-        return WorkerAddress(_unix_address(text), _slots(text, options))
+        return WorkerAddress(_unix_address(text), _options(text, query, ["slots"]).get("slots"))
     if text.isdecimal():
         raise ValueError(f"{text!r} has no host; write it like 127.0.0.1:{text}")
     url = _split(text, example="http://10.0.0.5:8000")
-    if url.scheme not in _DEFAULT_PORTS:
-        raise ValueError(f"{text!r} has an unknown scheme; use http://, https:// or unix:PATH")
+    discovery, _, scheme = url.scheme.rpartition("+")
+    if scheme not in _DEFAULT_PORTS or discovery not in _DISCOVERIES:
+        raise ValueError(
+            f"{text!r} has an unknown scheme; use http://, https://, grpc:// or grpcs://, "
+            "perhaps after dns+ or k8s+, or unix:PATH"
+        )
     if url.path.strip("/") or url.fragment:
         raise ValueError(f"{text!r} has a path; leave it off, as each request keeps its own")
-    if url.port == 0 or (url.port is None and "://" not in text):
+    port = url.port if url.port is not None or "://" not in text else _DEFAULT_PORTS[scheme]
+    if not port:
         raise ValueError(f"{text!r} has no port; write it like {url.hostname}:8000")
-    port = url.port or _DEFAULT_PORTS[url.scheme]
-    address = Address(url.hostname or "", port, tls=url.scheme == "https")
-    return WorkerAddress(address, _slots(text, options))
+    host = url.hostname or ""
+    if discovery == "k8s" and not _SERVICE.fullmatch(host):
+        raise ValueError(f"{text!r} names no Service; write it like k8s+http://triton.default:8000")
+    address = Address(host, port, tls=scheme.endswith("s"), grpc=scheme.startswith("grpc"))
+    options = _options(text, query, ["slots"] if address.grpc else ["slots", "grpc"])
+    if options.get("grpc", 0) > 65535:
+        raise ValueError(f"{text!r} has grpc={options['grpc']}; give a port up to 65535")
+    return WorkerAddress(address, options.get("slots"), options.get("grpc"), discovery)
 
 
 def _split(text: str, example: str) -> SplitResult:
@@ -110,12 +141,13 @@ def _unix_address(text: str) -> Address:
     return Address(path=path)
 
 
-def _slots(address: str, options: str) -> int | None:
-    slots = None
-    for key, value in parse_qsl(options, keep_blank_values=True):
-        if key != "slots":
-            raise ValueError(f"{address!r} has the unknown option {key!r}; only ?slots=N is known")
+def _options(address: str, query: str, known: list[str]) -> dict[str, int]:
+    options = {}
+    for key, value in parse_qsl(query, keep_blank_values=True):
+        if key not in known:
+            cure = " and ".join(f"{each}=N" for each in known)
+            raise ValueError(f"{address!r} has the unknown option {key!r}; it can take {cure}")
         if not value.isdecimal() or int(value) < 1:
-            raise ValueError(f"{address!r} has slots={value!r}; give a whole number from 1")
-        slots = int(value)
-    return slots
+            raise ValueError(f"{address!r} has {key}={value!r}; give a whole number from 1")
+        options[key] = int(value)
+    return options

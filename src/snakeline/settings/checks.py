@@ -1,5 +1,7 @@
 """Refuse settings that are each valid, but not together."""
 
+from importlib.util import find_spec
+
 from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings, ServerSettings, Settings
@@ -19,6 +21,8 @@ def _check_server(server: ServerSettings) -> None:
             f"the admin port {server.admin.name} is open to the network; "
             "set --admin-token, or keep --admin on 127.0.0.1"
         )
+    if server.tls_key and not server.tls_cert:
+        raise SetupError("--tls-key is given without its certificate; add --tls-cert")
     if server.admin == server.listen and (server.listen.port or server.listen.path):
         raise SetupError(f"--listen and --admin are both {server.listen.name}; change one")
 
@@ -26,6 +30,8 @@ def _check_server(server: ServerSettings) -> None:
 def _check_pool(name: str, pool: PoolSettings) -> None:
     if sum(source is not None for source in (pool.serve, pool.run, pool.proxy)) != 1:
         raise SetupError(f"pool {name} needs exactly one of serve, run and proxy")
+    if any(each.discovery == "k8s" for each in pool.proxy or ()) and not find_spec("lightkube"):
+        raise SetupError("k8s+ addresses need lightkube; install snakeline[kubernetes]")
     if pool.route is None:
         raise SetupError(f'nothing leads to pool {name}; give it route = "/PATH" or host = "NAME"')
     if pool.directory and not pool.directory.is_dir():

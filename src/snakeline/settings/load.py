@@ -1,5 +1,6 @@
 """Combine the sources of settings, and say where a bad value came from."""
 
+import os
 import re
 from collections.abc import Mapping
 from difflib import get_close_matches
@@ -17,6 +18,7 @@ Model = TypeVar("Model", ServerSettings, PoolSettings)
 
 # Variables that other commands read, or that snakeline itself gives to workers.
 _OTHER_VARIABLES = ("SNAKELINE_ADMIN_URL", "SNAKELINE_WORKER_INDEX", "SNAKELINE_WORKER_MARK")
+_PATH_KEYS = {"directory", "spill_dir", "tls_cert", "tls_key", "worker_ca"}
 
 
 class Given(NamedTuple):
@@ -45,10 +47,8 @@ def from_file(path: Path, flags: Mapping[str, object], environ: Mapping[str, str
     if not tables or not isinstance(tables, dict):
         raise SetupError(f"{path} has no pools; add a table such as [pools.default]")
     home = path.absolute().parent
-    server = _build(ServerSettings, shared | _overrides(flags, environ))
-    if server.spill_dir and "spill_dir" not in _overrides(flags, environ):
-        server = server.model_copy(update={"spill_dir": home / server.spill_dir})
-    shared |= _overrides(flags, environ)
+    shared = _relative_to(home, shared) | _overrides(flags, environ)
+    server = _build(ServerSettings, shared)
 
     pools = {}
     for name, table in tables.items():
@@ -57,13 +57,13 @@ def from_file(path: Path, flags: Mapping[str, object], environ: Mapping[str, str
                 f"{path}: {name!r} cannot be a pool; "
                 "write [pools.NAME], with letters, digits, - and _ in the name"
             )
-        own = _keys(table, f"{path}: pools.{name}.", in_pool=True)
+        own = _relative_to(home, _keys(table, f"{path}: pools.{name}.", in_pool=True))
         if "proxy" in own:
             _refuse_process_keys(own)
         if len(tables) == 1 or "host" in own:
             own.setdefault("route", Given("/", "route"))
-        pool = _build(PoolSettings, shared | own)
-        pools[name] = pool.model_copy(update={"directory": home / (pool.directory or "")})
+        own.setdefault("directory", Given(str(home), "directory"))
+        pools[name] = _build(PoolSettings, shared | own)
     settings = Settings(server, pools)
     try:
         check(settings)
@@ -110,6 +110,15 @@ def _keys(table: Mapping[str, object], prefix: str, in_pool: bool) -> dict[str, 
         else:
             cure = suggestion(key, [*allowed, "pools"], "see snakeline up --help for the list")
             raise SetupError(f"{origin} is not a setting; {cure}")
+    return given
+
+
+def _relative_to(home: Path, given: dict[str, Given]) -> dict[str, Given]:
+    """Paths in a file start from the file's own directory."""
+    for key in _PATH_KEYS & given.keys():
+        value, origin = given[key]
+        if isinstance(value, str) and value.strip():
+            given[key] = Given(str(home / os.path.expanduser(value.strip())), origin)
     return given
 
 

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from snakeline.settings import values as v
 
 DEFAULT_POOL = "default"
+SWITCH = ""  # In place of a metavar: the flag takes no value.
 
 
 def _setting(default: str | None, metavar: str, group: str, help: str, many: bool = False) -> Any:
@@ -45,6 +46,12 @@ class ServerSettings(_Frozen):
     admin_token: v.Secret | None = _setting(
         None, "TOKEN", "Ports", "Bearer token for the admin port. Required off loopback."
     )
+    tls_cert: v.FilePath | None = _setting(
+        None, "FILE", "Ports", "A PEM certificate chain; turns on TLS for callers."
+    )
+    tls_key: v.FilePath | None = _setting(
+        None, "FILE", "Ports", "Its key, if that is not in the same file."
+    )
     access_log: Annotated[str, v.one_of("text", "json", "off")] = _setting(
         "text", "FORMAT", "Ports", "A line for each request on standard output: text, json or off."
     )
@@ -54,6 +61,9 @@ class ServerSettings(_Frozen):
 
     connection_limit: v.PositiveCount = _setting(
         "20000", "N", "Limits", "Most connections from callers."
+    )
+    stream_limit: v.PositiveCount = _setting(
+        "1024", "N", "Limits", "Most requests at once on one HTTP/2 connection."
     )
     head_limit: v.Size = _setting("64KiB", "SIZE", "Limits", "Largest request line plus headers.")
     header_limit: v.PositiveCount = _setting("100", "N", "Limits", "Most headers in a request.")
@@ -66,7 +76,9 @@ class ServerSettings(_Frozen):
     idle_timeout: v.Duration = _setting(
         "15m", "DURATION", "Limits", "How long an idle connection from a caller is kept."
     )
-    body_limit: v.Size = _setting("256MiB", "SIZE", "Limits", "Largest request body.")
+    body_limit: v.Size = _setting(
+        "256MiB", "SIZE", "Limits", "Largest request body or gRPC message."
+    )
     body_memory: v.Size = _setting(
         "256MiB", "SIZE", "Limits", "Memory for all request bodies; the rest spills to disk."
     )
@@ -77,7 +89,7 @@ class ServerSettings(_Frozen):
     response_disk: v.Size = _setting(
         "4GiB", "SIZE", "Limits", "Disk for responses that callers have yet to read."
     )
-    spill_dir: v.Directory | None = _setting(
+    spill_dir: v.FilePath | None = _setting(
         None, "DIR", "Limits", "Where bodies spill to; else the temporary directory."
     )
 
@@ -89,7 +101,7 @@ class PoolSettings(_Frozen):
     route: v.Route | None = None
     host: v.Host | None = None
     strip_route: v.Switch = False
-    directory: v.Directory | None = None
+    directory: v.FilePath | None = None
     env: v.Environment = Field(default_factory=dict, repr=False)
 
     workers: v.WorkerCount | None = _setting(
@@ -123,6 +135,26 @@ class PoolSettings(_Frozen):
         "Queue",
         "A route that takes no slot, besides the usual ones; none drops those.",
         many=True,
+    )
+
+    split_grpc_streams: v.Switch = _setting(
+        "false",
+        SWITCH,
+        "Queue",
+        "Give each request on a gRPC inference stream to the next free worker.",
+    )
+
+    worker_ca: v.FilePath | None = _setting(
+        None,
+        "FILE",
+        "Reaching workers",
+        "PEM certificates to verify TLS workers with; else the system's.",
+    )
+    dns_server: v.DnsServer | None = _setting(
+        None, "ADDRESS", "Reaching workers", "Where to look up dns+ names; else as in resolv.conf."
+    )
+    dns_interval: v.Duration = _setting(
+        "2s", "DURATION", "Reaching workers", "Time between look-ups of a dns+ name."
     )
 
     health: v.HealthCheck = _setting(

@@ -4,9 +4,12 @@ Each reads the text of a flag or variable as well as the matching TOML value, an
 else in words that name the cure.
 """
 
+import ipaddress
+import os
 import re
 import shlex
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -161,14 +164,28 @@ def _environment(value: object) -> dict[str, str]:
     for name, item in value.items():
         plain = isinstance(item, str | int | float) and not isinstance(item, bool)
         if not plain or not name or "=" in name or "\0" in f"{name}{item}":
-            raise ValueError(f"{name!r} must be a variable's name, set to text in quotes")
+            raise ValueError(
+                f"cannot set {name!r}; give a name without =, and plain text in quotes"
+            )
     return {name: str(item) for name, item in value.items()}
 
 
 def _switch(value: object) -> bool:
-    if not isinstance(value, bool):
-        raise ValueError(f"{value!r} will not do; write true or false, without quotes")
-    return value
+    word = str(value).strip().lower()
+    if word not in ("true", "false", "1", "0", "on", "off"):
+        raise ValueError(f"{value!r} will not do; write true or false")
+    return word in ("true", "1", "on")
+
+
+def _dns_server(value: object) -> Address:
+    text = str(value).strip()
+    with suppress(ValueError):
+        return Address(str(ipaddress.ip_address(text)), 53)
+    with suppress(ValueError):
+        address = parse_listen_address(text)
+        if ipaddress.ip_address(address.host) and not text.isdecimal():
+            return address
+    raise ValueError(f"{value!r} is not a DNS server; write it like 10.0.0.2 or 10.0.0.2:8600")
 
 
 def _admin_address(value: Any) -> Address | None:
@@ -183,7 +200,8 @@ WorkerCount = Annotated[int, PlainValidator(whole_number(1, MOST_WORKERS))]
 Slots = Annotated[int | None, PlainValidator(_slots)]
 Switch = Annotated[bool, PlainValidator(_switch)]
 Text = Annotated[str, PlainValidator(_text)]
-Directory = Annotated[Path, PlainValidator(lambda value: Path(_text(value)).expanduser())]
+DnsServer = Annotated[Address, PlainValidator(_dns_server)]
+FilePath = Annotated[Path, PlainValidator(lambda value: Path(os.path.expanduser(_text(value))))]
 Secret = Annotated[SecretStr, PlainValidator(_secret)]
 Secrets = Annotated[tuple[SecretStr, ...], PlainValidator(_secrets)]
 ListenAddress = Annotated[Address, PlainValidator(parse_listen_address)]

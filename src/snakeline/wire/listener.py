@@ -2,12 +2,15 @@
 
 import asyncio
 import socket
+import ssl
 from typing import Protocol
 
 from snakeline.settings.schema import ServerSettings
-from snakeline.wire.caller import Caller
 from snakeline.wire.descriptors import Descriptors
-from snakeline.wire.message import Problem, Request
+from snakeline.wire.http1.caller import Http1Caller
+from snakeline.wire.http2.caller_connection import CallerConnection
+from snakeline.wire.problem import Problem
+from snakeline.wire.roles import Handler
 from snakeline.wire.spool import Room
 
 BACKLOG = 4096
@@ -15,12 +18,15 @@ BACKLOG = 4096
 MOST_REFUSALS_KEPT = 8
 
 
-class Handler(Protocol):
-    def screen(self, request: Request) -> Problem | None:
-        """Judge a request whose body is still arriving."""
+class Connection(Protocol):
+    """From a caller, in either version of HTTP."""
 
-    def serve(self, request: Request, caller: Caller) -> None:
-        """Answer a request that is whole or has a problem, and drop its body when done."""
+    def begin_drain(self) -> None: ...
+
+    def close_if_idle(self) -> None:
+        """Close now, or after the last answer."""
+
+    def reset(self) -> None: ...
 
 
 class Listener:
@@ -39,18 +45,38 @@ class Listener:
         self.settings = settings
         self.body_room = body_room
         self.response_room = response_room
-        self.callers: set[Caller] = set()
+        self.callers: set[Connection] = set()
         self.draining = False
+        self.is_secure = False
         self.descriptors = descriptors
-        self._refused: set[Caller] = set()
+        self._refused: set[Connection] = set()
         self._server: asyncio.Server | None = None
 
-    async def start(self, sock: socket.socket) -> None:
+    async def start(self, sock: socket.socket, tls: ssl.SSLContext | None = None) -> None:
         loop = asyncio.get_running_loop()
         create = loop.create_unix_server if sock.family == socket.AF_UNIX else loop.create_server
-        self._server = await create(lambda: Caller(self), sock=sock, backlog=BACKLOG)
+        self.is_secure = tls is not None
+        self._server = await create(
+            lambda: Http1Caller(self),
+            sock=sock,
+            backlog=BACKLOG,
+            ssl=tls,
+            ssl_handshake_timeout=self.settings.head_timeout if tls else None,
+        )
 
-    def admit(self, caller: Caller) -> None:
+    def switch_to_http2(
+        self, caller: Http1Caller, transport: asyncio.Transport, first_bytes: bytes
+    ) -> None:
+        connection = CallerConnection(self, caller.address)
+        self.callers.remove(caller)
+        self.callers.add(connection)
+        transport.set_protocol(connection)
+        connection.connection_made(transport)
+        connection.data_received(first_bytes)
+        if self.draining:
+            connection.begin_drain()
+
+    def admit(self, caller: Http1Caller) -> None:
         self.callers.add(caller)
         self.descriptors.callers += 1
         limit = self.settings.connection_limit
@@ -59,7 +85,7 @@ class Listener:
         elif self.descriptors.too_many_callers:
             self._turn_away(caller, "snakeline is short of file descriptors (ulimit -n)")
 
-    def forget(self, caller: Caller) -> None:
+    def forget(self, caller: Connection) -> None:
         self.callers.remove(caller)
         self._refused.discard(caller)
         self.descriptors.callers -= 1
@@ -68,11 +94,15 @@ class Listener:
         """Accept no more, and return once each connection has had its last answer."""
         self.stop_accepting()
         await asyncio.sleep(0.01)  # For connections that were accepted in this turn of the loop.
+        for caller in list(self.callers):
+            caller.begin_drain()
         if self.callers:
             await asyncio.sleep(self.IDLE_GRACE)
-        for caller in list(self.callers):
-            caller.close_if_idle()
+        told: set[Connection] = set()
         while self.callers:
+            for caller in self.callers - told:  # A TLS handshake may have ended since.
+                told.add(caller)
+                caller.close_if_idle()
             await asyncio.sleep(0.02)
 
     def close(self) -> None:
@@ -86,7 +116,7 @@ class Listener:
             self._server.close()
             self._server = None
 
-    def _turn_away(self, caller: Caller, detail: str) -> None:
+    def _turn_away(self, caller: Http1Caller, detail: str) -> None:
         self._refused.add(caller)
         linger = len(self._refused) <= MOST_REFUSALS_KEPT
         caller.turn_away(Problem(503, "too_many_connections", detail), linger)

@@ -1,28 +1,25 @@
 """Requests and responses, apart from how they were framed."""
 
-from dataclasses import dataclass
-
-from snakeline.wire.spool import Spool
+from snakeline.wire.grpc import Status
+from snakeline.wire.grpc_messages import Messages
+from snakeline.wire.problem import Problem
+from snakeline.wire.spool import HeadCharge, Room, Spool
 
 Headers = list[tuple[bytes, bytes]]
 
-
-@dataclass(frozen=True, slots=True)
-class Problem:
-    """An error of snakeline's own."""
-
-    status: int
-    code: str
-    detail: str
+SMALL_HEAD = 4096  # Bounded well enough by the limits on connections and on the queue.
 
 
 class Request:
     __slots__ = (
+        "_head_charge",
         "body",
         "complete",
         "headers",
         "is_http_1_0",
+        "is_secure",
         "keep_alive",
+        "messages",
         "method",
         "noted",
         "problem",
@@ -37,20 +34,43 @@ class Request:
         self.headers: Headers = []  # To be passed on: as written, in order.
         self.noted: dict[bytes, bytes] = {}  # Held back for snakeline to read; by lower-case name.
         self.body: Spool | None = None
+        self.messages: Messages | None = None  # In place of a body, if it is a gRPC call.
+        self.is_secure = False
         self.received = 0.0  # When its head had arrived.
         self.is_http_1_0 = False
         self.keep_alive = False
         self.websocket = False
         self.complete = False
         self.problem: Problem | None = None  # Set if it must be refused.
+        self._head_charge: HeadCharge | None = None
+
+    def charge_head(self, room: Room, size: int) -> bool:
+        """Return False if there is no room for it."""
+        if size <= SMALL_HEAD:
+            return True
+        self._head_charge = HeadCharge(room, size)
+        return room.heads_size <= room.memory_limit or room.heads_size == size
 
     def drop_body(self) -> None:
+        if self._head_charge is not None:
+            self._head_charge.release()
         if self.body is not None:
             self.body.clear()
+        elif self.messages is not None:
+            self.messages.close()
 
 
 class Response:
-    __slots__ = ("has_body", "headers", "length", "reason", "status", "trailers")
+    __slots__ = (
+        "grpc_status",
+        "has_body",
+        "headers",
+        "length",
+        "problem",
+        "reason",
+        "status",
+        "trailers",
+    )
 
     def __init__(self, status: int = 0, reason: bytes = b"") -> None:
         self.status = status
@@ -59,6 +79,8 @@ class Response:
         self.length: bytes | None = None  # Its Content-Length; a HEAD's answer has one too.
         self.has_body = True
         self.trailers: Headers | None = None
+        self.grpc_status: Status | None = None  # Known once a gRPC response has ended.
+        self.problem: Problem | None = None  # Set if it is snakeline's own.
 
 
 HOP_BY_HOP = frozenset(
@@ -73,6 +95,25 @@ HOP_BY_HOP = frozenset(
         b"upgrade",
     )
 )
+# Headers that snakeline reads, and then writes itself or drops.
+NOTED_IN_REQUESTS = HOP_BY_HOP | {
+    b"content-length",
+    b"expect",
+    b"grpc-timeout",
+    b"host",
+    b"snakeline-timeout",
+    b"trailer",
+    b"x-forwarded-for",
+    b"x-forwarded-host",
+    b"x-forwarded-proto",
+    b"x-request-id",
+}
+NOTED_IN_RESPONSES = HOP_BY_HOP | {
+    b"content-length",
+    b"snakeline-error",
+    b"snakeline-worker",
+    b"x-request-id",
+}
 
 
 def tokens(value: bytes) -> set[bytes]:

@@ -31,6 +31,7 @@ class Room:
         self.disk_limit = disk_limit
         self.memory_used = 0
         self.disk_used = 0
+        self.heads_size = 0  # Heads cannot spill, so they are counted apart, to the same limit.
         self.disk_error: str | None = None  # Why the latest write failed, if it did.
         self._file = tempfile.TemporaryFile(buffering=0, dir=directory)  # noqa: SIM115
         self._file_size = 0
@@ -76,6 +77,19 @@ class Room:
 
     def read(self, block: _Block) -> bytes:
         return os.pread(self._file.fileno(), block.length, block.offset)
+
+
+class HeadCharge:
+    """A large head's share of the room."""
+
+    def __init__(self, room: Room, size: int) -> None:
+        self._room = room
+        self._size = size
+        room.heads_size += size
+
+    def release(self) -> None:
+        self._room.heads_size -= self._size
+        self._size = 0
 
 
 class Spool:

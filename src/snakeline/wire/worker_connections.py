@@ -1,13 +1,19 @@
 """The connections to one worker, and how long an idle one can be trusted."""
 
 import asyncio
-import ssl
-from functools import cache
+import errno
+from collections.abc import Callable
 from time import monotonic
 
 from snakeline.settings.address import Address
-from snakeline.wire.descriptors import Descriptors
-from snakeline.wire.worker_connection import WorkerConnection
+from snakeline.settings.schema import PoolSettings
+from snakeline.wire.descriptors import SHORTAGES, Descriptors
+from snakeline.wire.dial import cause_of, dial
+from snakeline.wire.http1.worker_connection import WorkerConnection
+from snakeline.wire.http2.worker_connection import GrpcConnection
+from snakeline.wire.http2.worker_stream import WorkerStream
+from snakeline.wire.message import Request
+from snakeline.wire.roles import Failure, Line
 
 LESSON_LASTS = 600.0
 
@@ -15,23 +21,35 @@ LESSON_LASTS = 600.0
 class WorkerConnections:
     """Sets no limit of its own: the scheduler alone decides how much a worker is sent.
 
-    Workers close idle connections unannounced, and a POST sent at that moment cannot always be
-    told from one that ran. So a connection is reused only well within the worker's patience.
+    Workers close idle HTTP/1.1 connections unannounced, and a POST sent at that moment cannot
+    always be told from one that ran. So one is reused only well within the worker's patience.
     """
 
     # Less than any timeout given in whole seconds. Shorter ones are learned.
     LONGEST_IDLE = 0.8
 
-    def __init__(self, address: Address, connect_timeout: float, descriptors: Descriptors) -> None:
+    def __init__(
+        self,
+        address: Address,
+        grpc_address: Address | None,
+        settings: PoolSettings,
+        descriptors: Descriptors,
+    ) -> None:
         self.address = address
-        self.descriptors = descriptors
-        self._connect_timeout = connect_timeout
+        self.grpc_address = grpc_address  # If none is known, gRPC is tried on `address`.
+        self.connect_timeout = settings.health_timeout
+        self.grpc_connections: dict[GrpcConnection, None] = {}  # Those that take new calls.
+        self._authority = settings.worker_ca
+        self._descriptors = descriptors
+        self._counted: set[asyncio.Protocol] = set()  # Those that hold a descriptor.
         self._idle: dict[WorkerConnection, None] = {}  # The freshest is last.
         self._safe_idle = self.LONGEST_IDLE
         self._lesson_ends = 0.0
 
-    def take(self) -> WorkerConnection:
-        """An idle connection, or one that will open when it is first sent on."""
+    def line_for(self, request: Request) -> Line:
+        """One that is open, or that will open when it is sent on."""
+        if request.messages is not None:
+            return WorkerStream(self.grpc_connection())
         if self._idle:
             connection = self._idle.popitem()[0]
             now = monotonic()
@@ -41,6 +59,34 @@ class WorkerConnections:
             connection.close()
             self.close_idle()
         return WorkerConnection(self)
+
+    # For any connection
+
+    async def open(
+        self, connection: asyncio.Protocol, fail: Callable[[Failure, str], None], http2: bool
+    ) -> None:
+        address = (self.grpc_address if http2 else None) or self.address
+        try:
+            if not self._descriptors.room_for_a_worker:
+                raise OSError(errno.EMFILE, "short of file descriptors")
+            self._descriptors.workers += 1
+            self._counted.add(connection)
+            async with asyncio.timeout(self.connect_timeout):
+                await dial(address, connection, self._authority, http2)
+        except OSError as error:
+            self.give_back(connection)
+            if error.errno in SHORTAGES:
+                await asyncio.sleep(0.05)  # Finishing work gives sockets back.
+            fail(
+                Failure.UNSENT if error.errno in SHORTAGES else Failure.UNREACHABLE, cause_of(error)
+            )
+
+    def give_back(self, connection: asyncio.Protocol) -> None:
+        if connection in self._counted:
+            self._counted.remove(connection)
+            self._descriptors.workers -= 1
+
+    # For HTTP/1.1
 
     def keep(self, connection: WorkerConnection) -> None:
         self._idle[connection] = None
@@ -59,18 +105,15 @@ class WorkerConnections:
         self._safe_idle = min(known, idle_for / 2)
         self._lesson_ends = now + LESSON_LASTS
 
-    async def connect(self, connection: WorkerConnection) -> None:
-        loop, address = asyncio.get_running_loop(), self.address
-        async with asyncio.timeout(self._connect_timeout):
-            if address.path:
-                await loop.create_unix_connection(lambda: connection, address.path)
-            else:
-                tls = _verifying_context() if address.tls else None
-                await loop.create_connection(
-                    lambda: connection, address.host, address.port, ssl=tls
-                )
+    # For gRPC
 
+    def grpc_connection(self) -> GrpcConnection:
+        for connection in self.grpc_connections:
+            if connection.has_room:
+                return connection
+        connection = GrpcConnection(self)
+        self.grpc_connections[connection] = None
+        return connection
 
-@cache
-def _verifying_context() -> ssl.SSLContext:
-    return ssl.create_default_context()
+    def forget_grpc(self, connection: GrpcConnection) -> None:
+        self.grpc_connections.pop(connection, None)

@@ -8,13 +8,15 @@ from time import monotonic
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.schema import PoolSettings
+from snakeline.wire.ask import Asker
+from snakeline.workers.catalog import Catalog, has_catalog
 from snakeline.workers.probe import Finding, Probe
 
 MISSES_TO_GO_DOWN = 2
 QUICKEST_RECHECK = 0.05
 SLOWEST_RECHECK = 0.5
-# Probes in a row without any answer, after which a worker is taken for hung rather than loading.
-SILENCES_TO_GIVE_UP = 6
+# After this many times --health-timeout without any answer, a worker is taken for hung.
+TIMEOUTS_TO_GIVE_UP = 6
 
 
 class HealthWatch:
@@ -27,44 +29,74 @@ class HealthWatch:
         self._worker = worker
         self._dispatcher = dispatcher
         self._settings = settings  # Asked each time, as a reload changes them.
+        self._catalog: Catalog | None = None
+        self._reading = asyncio.Lock()  # So that an older reading never overwrites a newer.
+        worker.reread_models = lambda: self._read_models(afresh=True)
 
     async def run(self) -> None:
         worker = self._worker
         probe: Probe | None = None
         misses = 0
-        silences = 0
+        last_sign_of_life = monotonic()
         recheck = QUICKEST_RECHECK
         while True:
             settings = self._settings()
-            if probe is None or probe.health != settings.health:
-                probe = Probe(worker.address, settings.health, settings.health_timeout)
-            probe.timeout = settings.health_timeout
+            target = (worker.address, worker.grpc_address, settings.health)
+            if probe is None or probe.target != target:
+                probe, self._catalog = Probe(*target), None
             worker.went_down.clear()
             turn, was_busy = worker.turn, self._is_busy()
-            finding, trouble = await probe.run()
+            finding, trouble = await probe.run(self._asker(), worker.ready)
             worker.health = probe.route or ""
 
             # Many servers cannot answer a probe while their model runs.
             busy = was_busy or self._is_busy() or (worker.ready and worker.turn != turn)
+            excused = finding is Finding.UNKNOWN or (finding is Finding.SILENT and busy)
+            if excused or finding in (Finding.READY, Finding.NOT_READY):
+                last_sign_of_life = monotonic()
             if finding is Finding.READY:
-                misses = silences = 0
-                self._dispatcher.mark_ready(worker)
-                self.became_ready.set()
-            elif finding is not Finding.UNKNOWN and not (finding is Finding.SILENT and busy):
+                misses = 0
+                await self._note_ready(probe)
+            elif not excused:
                 misses += 1
-                silences = silences + 1 if finding is Finding.SILENT else 0
                 if misses >= MISSES_TO_GO_DOWN or not worker.ready:
                     self._dispatcher.mark_down(worker, trouble)
-                if silences >= SILENCES_TO_GIVE_UP and self.became_ready.is_set():
+                patience = TIMEOUTS_TO_GIVE_UP * settings.health_timeout
+                if self.became_ready.is_set() and monotonic() - last_sign_of_life > patience:
                     self.hung.set()
             self.probed.set()
 
             if worker.ready and not misses:
                 recheck = QUICKEST_RECHECK
-                if not await _is_set_within(worker.went_down, settings.health_interval):
+                timed_out = not await _is_set_within(worker.went_down, settings.health_interval)
+                last_sign_of_life = monotonic()
+                if timed_out:
                     continue
             await asyncio.sleep(min(recheck, settings.health_interval))
             recheck = min(recheck * 1.2, SLOWEST_RECHECK)
+
+    async def _note_ready(self, probe: Probe) -> None:
+        worker = self._worker
+        if not has_catalog(probe.route):
+            self._catalog = None
+            self._dispatcher.set_models(worker, {})
+        elif self._catalog is None:
+            address = (worker.grpc_address if probe.speaks_grpc else None) or worker.address
+            self._catalog = Catalog(address, probe.speaks_grpc)
+        await self._read_models(afresh=not worker.ready)
+        if not worker.went_down.is_set():  # Else a request has found otherwise since the probe.
+            self._dispatcher.mark_ready(worker)
+            self.became_ready.set()
+
+    async def _read_models(self, afresh: bool) -> None:
+        async with self._reading:
+            models = await self._catalog.read(self._asker(), afresh) if self._catalog else None
+            if models is not None:
+                self._dispatcher.set_models(self._worker, models)
+
+    def _asker(self) -> Asker:
+        settings = self._settings()
+        return Asker(settings.health_timeout, settings.worker_ca)
 
     def _is_busy(self) -> bool:
         worker = self._worker

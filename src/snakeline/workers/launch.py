@@ -4,7 +4,7 @@ import os
 import random
 import socket
 from collections.abc import Callable, Container
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from snakeline.settings.address import Address
@@ -32,10 +32,11 @@ class Launch:
     def names(self, placeholder: str) -> bool:
         return any(placeholder in word for word in self.command)
 
-    def command_for(self, index: int, address: Address) -> list[str]:
+    def command_for(self, index: int, address: Address, grpc_address: Address | None) -> list[str]:
         # Only these are replaced, so that JSON and shell braces in a command stay as they are.
         return [
             word.replace("{port}", str(address.port))
+            .replace("{grpc_port}", str((grpc_address or address).port))
             .replace("{index}", str(index))
             .replace("{socket}", address.path)
             for word in self.command
@@ -68,18 +69,26 @@ class Addresses:
         self._sockets_dealt = 0
         self._ports: set[int] = set()
 
-    def take(self, unix: bool) -> Address:
+    def take_for(self, launch: Launch) -> tuple[Address, Address | None]:
+        """Its address, and that of its gRPC port if it has one."""
+        grpc = replace(self._take(False), grpc=True) if launch.names("{grpc_port}") else None
+        if grpc and not (launch.names("{port}") or launch.names("{socket}")):
+            return grpc, grpc
+        return self._take(launch.names("{socket}")), grpc
+
+    def give_back(self, *addresses: Address | None) -> None:
+        for address in filter(None, addresses):
+            self._ports.discard(address.port)
+            if address.path:
+                Path(address.path).unlink(missing_ok=True)
+
+    def _take(self, unix: bool) -> Address:
         if unix:
             self._sockets_dealt += 1
             return Address(path=str(self._scratch() / f"{self._sockets_dealt}.sock"))
         port = free_port(self._ports)
         self._ports.add(port)
         return Address("127.0.0.1", port)
-
-    def give_back(self, address: Address) -> None:
-        self._ports.discard(address.port)
-        if address.path:
-            Path(address.path).unlink(missing_ok=True)
 
 
 def free_port(taken: Container[int] = ()) -> int:

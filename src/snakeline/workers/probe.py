@@ -1,22 +1,19 @@
 """Ask a worker whether it is ready."""
 
-import asyncio
-import errno
-import os
-import ssl
 from enum import Enum, auto
-from functools import cache
 from typing import NamedTuple
 
-from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
-
-from snakeline.inference.routes import READINESS
+from snakeline.inference.routes import GRPC_READINESS, LIVENESS_ONCE_READY, READINESS
 from snakeline.settings.address import Address
 from snakeline.settings.units import show_duration
+from snakeline.wire.ask import Asker
+from snakeline.wire.descriptors import SHORTAGES
+from snakeline.wire.dial import cause_of
+from snakeline.wire.grpc import Status
 
 TCP = "tcp"
 _NO_SUCH_ROUTE = "/snakeline-asks-for-a-route-that-is-not-there"
-_MOST_READ = 2**20
+_ALL_IS_WELL = b"\x08\x01"
 
 
 class Finding(Enum):
@@ -35,106 +32,81 @@ class Report(NamedTuple):
 
 
 class Probe:
-    def __init__(self, address: Address, health: str, timeout: float) -> None:
-        self.address = address
-        self.health = health  # As it was set: a path, tcp or auto.
-        self.timeout = timeout
+    def __init__(self, address: Address, grpc_address: Address | None, health: str) -> None:
+        self.target = (address, grpc_address, health)
         self.route = None if health == "auto" else health  # A path or tcp, once known.
+        self._address = address
+        self._grpc_address = grpc_address
+        self._detects = health == "auto"
 
-    async def run(self) -> Report:
+    @property
+    def speaks_grpc(self) -> bool:
+        return self._address.grpc or self.route in GRPC_READINESS
+
+    async def run(self, asker: Asker, is_ready: bool) -> Report:
+        which = ""
         try:
             if self.route is None:
-                self.route = await self._detect()
-            return await self._ask()
+                self.route = await self._detect(asker)
+            report = await self._ask(asker, is_ready)
+            if report.finding is Finding.READY and self._grpc_address and not is_ready:
+                which = " to its gRPC port"
+                await asker.connect(self._grpc_address)
         except TimeoutError:
-            return Report(Finding.SILENT, f"no answer to a probe in {show_duration(self.timeout)}")
+            return Report(Finding.SILENT, f"no answer to a probe in {show_duration(asker.timeout)}")
         except OSError as error:
-            if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.EADDRNOTAVAIL):
+            if error.errno in SHORTAGES:
                 return Report(Finding.UNKNOWN)
-            return Report(Finding.UNREACHABLE, f"cannot connect: {_cause(error)}")
+            return Report(Finding.UNREACHABLE, f"cannot connect{which}: {cause_of(error)}")
+        return report
 
-    async def _ask(self) -> Report:
-        if self.route is None:
+    async def _ask(self, asker: Asker, is_ready: bool) -> Report:
+        route = self.route
+        if route is None:
             return Report(Finding.NOT_READY, "it answers 503, or nothing, on every route")
-        if self.route == TCP:
-            async with asyncio.timeout(self.timeout):
-                (await self._connect())[1].transport.abort()
+        if route == TCP:
+            await asker.connect(self._address)
             return Report(Finding.READY)
-        status = await self._get(self.route)
-        if status is not None and 200 <= status < 400:
-            return Report(Finding.READY)
-        trouble = f"GET {self.route} answers {status or 'nothing'}"
-        if status == 404 and self.health == "auto":
+        if is_ready and self._detects:
+            route = LIVENESS_ONCE_READY.get(route, route)
+        if self.speaks_grpc:
+            code, answer = await asker.call(self._grpc_address or self._address, route)
+            well, absent = answer == _ALL_IS_WELL, code is Status.UNIMPLEMENTED
+            trouble = (
+                f"{route} answers {'nothing' if code is None else code.name if code else 'no'}"
+            )
+        else:
+            status, _ = await asker.http(self._address, route)
+            well, absent = 200 <= status < 400, status == 404
+            trouble = f"GET {route} answers {status or 'nothing'}"
+        if absent and route != self.route:
+            return await self._ask(asker, is_ready=False)  # It has no route for liveness.
+        if absent and self._detects:
             self.route = None  # Another kind of server has taken the address.
-        return Report(Finding.NOT_READY, trouble)
+        return Report(Finding.READY) if well else Report(Finding.NOT_READY, trouble)
 
-    async def _detect(self) -> str | None:
+    async def _detect(self, asker: Asker) -> str | None:
         """The worker's readiness route, or tcp if it has none, or None if it is too soon to say."""
-        control = await self._get(_NO_SUCH_ROUTE)
+        control = 0 if self._address.grpc else (await asker.http(self._address, _NO_SUCH_ROUTE))[0]
+        if not control and (route := await self._detect_grpc(asker)):
+            return route
+        if self._address.grpc:
+            return None
         # On a server that answers everything, a probe might be taken for work.
-        answers_everything = control is not None and control < 400
-        unanswered = control is None or control == 503
+        answers_everything = 0 < control < 400
+        unanswered = control in (0, 503)
         for route, not_yet in READINESS.items():
-            status = await self._get(route)
+            status, _ = await asker.http(self._address, route)
             unanswered = unanswered and status == control
-            if status == not_yet != control:
-                return route
-            if status is not None and 200 <= status < 300 and not answers_everything:
+            if status == not_yet != control or (200 <= status < 300 and not answers_everything):
                 return route
         return None if unanswered else TCP
 
-    async def _get(self, route: str) -> int | None:
-        """The status, or None if the connection ended without one."""
-        async with asyncio.timeout(self.timeout):
-            reader, writer = await self._connect()
-            answer = _Answer()
-            try:
-                writer.write(
-                    f"GET {route} HTTP/1.1\r\nHost: {self.address.authority}\r\n"
-                    "User-Agent: snakeline-probe\r\nConnection: close\r\n\r\n".encode()
-                )
-                # Read to the end: hanging up early fills some servers' logs with errors.
-                while not answer.done and (data := await reader.read(2**16)):
-                    answer.feed(data)
-            except (ConnectionError, HttpParserError, HttpParserUpgrade):
-                pass
-            finally:
-                writer.transport.abort()
-            return answer.status
-
-    async def _connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        address = self.address
-        if address.path:
-            return await asyncio.open_unix_connection(address.path)
-        tls = _verifying_context() if address.tls else None
-        return await asyncio.open_connection(address.host, address.port, ssl=tls)
-
-
-class _Answer:
-    def __init__(self) -> None:
-        self.status: int | None = None
-        self.done = False
-        self._parser = HttpResponseParser(self)
-        self._size = 0
-
-    def feed(self, data: bytes) -> None:
-        self._size += len(data)
-        self.done = self._size > _MOST_READ
-        self._parser.feed_data(data)
-
-    def on_headers_complete(self) -> None:
-        self.status = self._parser.get_status_code()
-
-    def on_message_complete(self) -> None:
-        self.done = self.done or (self.status or 0) >= 200
-
-
-def _cause(error: OSError) -> str:
-    if isinstance(error, ConnectionError) and error.errno:
-        return os.strerror(error.errno)
-    return error.strerror or str(error) or type(error).__name__
-
-
-@cache
-def _verifying_context() -> ssl.SSLContext:
-    return ssl.create_default_context()
+    async def _detect_grpc(self, asker: Asker) -> str | None:
+        for method in GRPC_READINESS:
+            code, _ = await asker.call(self._address, method)
+            if code in (None, Status.UNAVAILABLE):
+                return None
+            if code is Status.OK:
+                return method
+        return TCP

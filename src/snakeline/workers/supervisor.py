@@ -76,17 +76,17 @@ class Supervisor:
         self._ready_since = None
         try:
             # A new address each time, so that nothing meant for the old process reaches the new.
-            worker.address = address = self._site.addresses.take(launch.names("{socket}"))
+            worker.address, worker.grpc_address = self._site.addresses.take_for(launch)
             process = await Process.start(
                 worker.name,
-                launch.command_for(self._index, address),
-                launch.env_for(self._index, address, settings),
+                launch.command_for(self._index, worker.address, worker.grpc_address),
+                launch.env_for(self._index, worker.address, settings),
                 settings.directory,
                 self._site.show,
             )
-        except OSError as error:
-            self._site.addresses.give_back(worker.address)
-            cause = f"cannot run {launch.command[0]}: {error.strerror or error}"
+        except (OSError, UnicodeError) as error:
+            self._site.addresses.give_back(worker.address, worker.grpc_address)
+            cause = f"cannot run {launch.command[0]}: {getattr(error, 'strerror', None) or error}"
             worker.trouble = cause
             return f"{cause} (check the command and PATH)", []
         worker.pid = process.pid
@@ -102,7 +102,7 @@ class Supervisor:
         finally:
             await process.stop(grace)
             worker.pid = None
-            self._site.addresses.give_back(address)
+            self._site.addresses.give_back(worker.address, worker.grpc_address)
         return cause, process.last_output
 
     async def _attend(self, process: Process) -> str:
@@ -134,7 +134,7 @@ class Supervisor:
                 reminder *= 2
         self._ready_since = monotonic()
         await watch.hung.wait()
-        return "stopped answering its probes while idle"
+        return "stopped answering its probes"
 
 
 def _start_failure(name: str, cause: str, last_output: list[str]) -> str:

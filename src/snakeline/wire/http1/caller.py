@@ -7,14 +7,15 @@ import socket
 import struct
 from math import inf
 from time import monotonic
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import TYPE_CHECKING, cast
 
-from snakeline.settings.units import show_duration
-from snakeline.wire import response_writer
 from snakeline.wire.alarm import Alarm
-from snakeline.wire.message import Problem, Request, Response
+from snakeline.wire.http1 import response_writer
+from snakeline.wire.http1.request_reader import RequestReader
+from snakeline.wire.message import Request, Response
 from snakeline.wire.outlet import Outlet
-from snakeline.wire.request_reader import RequestReader
+from snakeline.wire.problem import Problem, body_stalled, head_too_slow
+from snakeline.wire.roles import Responder
 from snakeline.wire.spool import Spool
 
 if TYPE_CHECKING:
@@ -23,21 +24,13 @@ if TYPE_CHECKING:
 # A read can hold thousands of pipelined requests, so it is parsed in steps until enough are ready.
 PARSE_STEP = 16 * 1024
 MOST_PIPELINED = 16
+HTTP2_OPENING = b"PRI "
 # Closing on unread bytes resets the connection, which can wipe out an answer before it is read.
 LINGER_SILENCE = 2.0
 LINGER_TOTAL = 30.0
 
 
-class Responder(Protocol):
-    """Whoever is answering the present request."""
-
-    def caller_left(self) -> None: ...
-
-    def caller_caught_up(self) -> None:
-        """It has read all that was held for it."""
-
-
-class Caller(asyncio.Protocol):
+class Http1Caller(asyncio.Protocol):
     def __init__(self, listener: Listener) -> None:
         self.responder: Responder | None = None
         self.address = b""
@@ -49,6 +42,7 @@ class Caller(asyncio.Protocol):
         self._request: Request | None = None  # The one being answered.
         self._screened: Request | None = None
         self._unparsed = b""  # While this holds anything, reading is paused.
+        self._opening: bytes | None = b""  # None once the protocol is known.
         self._head_due = inf
         self._advancing = False
         self._chunked = False
@@ -62,7 +56,6 @@ class Caller(asyncio.Protocol):
     # For the responder
 
     def respond(self, response: Response, data: bytes, last: bool) -> bool:
-        """Send the head and the first of the body. The result is that of `send`."""
         request = self._request
         assert request is not None
         if self._listener.draining and not (self._reader.requests or self._reader.current):
@@ -72,7 +65,6 @@ class Caller(asyncio.Protocol):
         return self.send(response, data, last, response_writer.head(response, framing))
 
     def send(self, response: Response, data: bytes, last: bool, head: bytes = b"") -> bool:
-        """Send more of the body. After False, wait for `caller_caught_up`: the room is used up."""
         if self._chunked:
             data = response_writer.chunk(data, last, response.trailers)
         has_room = self._write(head + data)
@@ -85,8 +77,7 @@ class Caller(asyncio.Protocol):
         if self._request is not None and not (self._request.is_http_1_0 or self._blocked):
             self._write(response_writer.head(response))
 
-    def cut_off(self) -> None:
-        """End a response that cannot be finished, so that the caller can tell."""
+    def cut_off(self, problem: Problem) -> None:
         assert self._request is not None
         self._request.keep_alive = False
         if self._ends_by_closing:
@@ -104,6 +95,9 @@ class Caller(asyncio.Protocol):
         return self._transport, self._reader.leftover + self._unparsed
 
     # For the listener
+
+    def begin_drain(self) -> None:
+        pass  # Its next answer will say that the connection closes.
 
     def close_if_idle(self) -> None:
         reader = self._reader
@@ -137,6 +131,8 @@ class Caller(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         reader = self._reader
+        if self._opening is not None and not (data := self._unless_http2(data)):
+            return
         if self._linger_until:
             self._alarm.set(min(monotonic() + LINGER_SILENCE, self._linger_until))
         elif reader.stopped:
@@ -181,6 +177,19 @@ class Caller(asyncio.Protocol):
 
     # Reading
 
+    def _unless_http2(self, data: bytes) -> bytes:
+        """Every connection starts here. Return its first bytes once they are seen to be HTTP/1."""
+        assert self._opening is not None
+        data, self._opening = self._opening + data, None
+        if self._closing or not HTTP2_OPENING.startswith(data[: len(HTTP2_OPENING)]):
+            return data
+        if len(data) < len(HTTP2_OPENING):
+            self._opening = data
+        else:
+            self._alarm.discard()
+            self._listener.switch_to_http2(self, self._transport, data)
+        return b""
+
     def _parse_in_steps(self, data: bytes) -> None:
         reader, start = self._reader, 0
         while start < len(data) and not reader.stopped and len(reader.requests) < MOST_PIPELINED:
@@ -205,6 +214,7 @@ class Caller(asyncio.Protocol):
                 if reader.requests:
                     self._request = request = reader.requests.popleft()
                     self._head_due = inf
+                    request.is_secure = self._listener.is_secure
                     self._listener.handler.serve(request, self)
                 elif self._unparsed:
                     data, self._unparsed = self._unparsed, b""
@@ -278,11 +288,9 @@ class Caller(asyncio.Protocol):
                 self.reset()
             return
         if reader.in_body:
-            detail = f"its body stalled for {show_duration(settings.stall_timeout)}"
-            reader.refuse(_too_slow(f"{detail} (--stall-timeout)"))
+            reader.refuse(body_stalled(settings))
         elif reader.in_head:
-            detail = f"its head took over {show_duration(settings.head_timeout)}"
-            reader.refuse(_too_slow(f"{detail} (--head-timeout)"))
+            reader.refuse(head_too_slow(settings))
         else:
             self._transport.close()
             return
@@ -299,7 +307,8 @@ class Caller(asyncio.Protocol):
             self._linger_until = monotonic() + LINGER_TOTAL
             self._alarm.set(monotonic() + LINGER_SILENCE)
             self._transport.resume_reading()
-            self._transport.write_eof()
+            if self._transport.can_write_eof():
+                self._transport.write_eof()
         else:
             self._watch_reading()
             self._transport.close()
@@ -312,7 +321,3 @@ class Caller(asyncio.Protocol):
         responder, self.responder = self.responder, None
         if responder is not None:
             responder.caller_left()
-
-
-def _too_slow(cause: str) -> Problem:
-    return Problem(408, "caller_too_slow", f"the request was too slow: {cause}")

@@ -7,30 +7,26 @@ from time import monotonic
 from httptools import HttpParserCallbackError, HttpParserError, HttpParserUpgrade, HttpRequestParser
 
 from snakeline.settings.schema import ServerSettings
-from snakeline.settings.units import show_size
 from snakeline.wire.message import (
-    HOP_BY_HOP,
+    NOTED_IN_REQUESTS,
+    SMALL_HEAD,
     Headers,
-    Problem,
     Request,
     header_lines,
     tokens,
     without,
 )
+from snakeline.wire.problem import (
+    Problem,
+    body_too_large,
+    head_too_large,
+    malformed,
+    no_room,
+    no_room_for_head,
+    too_many_headers,
+)
 from snakeline.wire.spool import Room, Spool
 
-# Headers that snakeline reads, and then writes itself or drops.
-NOTED = HOP_BY_HOP | {
-    b"content-length",
-    b"expect",
-    b"host",
-    b"snakeline-timeout",
-    b"trailer",
-    b"x-forwarded-for",
-    b"x-forwarded-host",
-    b"x-forwarded-proto",
-    b"x-request-id",
-}
 _ABSOLUTE_TARGET = re.compile(rb"https?://([^/?@]+)([/?].*|)", re.IGNORECASE)
 _HOST_LETTERS = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._~%:[]"
 
@@ -95,10 +91,10 @@ class RequestReader:
             if not self.stopped:
                 raise
         except HttpParserError as error:
-            self.refuse(_malformed(str(error)))
+            self.refuse(malformed(str(error)))
         else:
             if self._overhead > self.settings.head_limit:
-                self.refuse(self._head_too_large())
+                self.refuse(head_too_large(self.settings))
 
     def refuse(self, problem: Problem) -> None:
         """Give up on the request that is arriving, and on the connection."""
@@ -131,7 +127,7 @@ class RequestReader:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         key = name.lower()
-        if key not in NOTED:
+        if key not in NOTED_IN_REQUESTS:
             self._headers.append((name, value))
         elif key not in self._noted:
             self._noted[key] = value.rstrip()
@@ -147,11 +143,13 @@ class RequestReader:
         request.method = parser.get_method()
         request.keep_alive = parser.should_keep_alive()
         if len(request.headers) + len(request.noted) + self._repeats > self.settings.header_limit:
-            limit = self.settings.header_limit
-            detail = f"the request has more than {limit} headers (--header-limit)"
-            raise self._refusal(Problem(431, "head_too_large", detail))
-        if self._span > self.settings.head_limit and len(_head(request)) > self.settings.head_limit:
-            raise self._refusal(self._head_too_large())
+            raise self._refusal(too_many_headers(self.settings))
+        if self._span > SMALL_HEAD or self._span > self.settings.head_limit:
+            size = len(_head(request))
+            if size > self.settings.head_limit:
+                raise self._refusal(head_too_large(self.settings))
+            if not request.charge_head(self._room, size):
+                raise self._refusal(no_room_for_head(self._room))
         self._check_addressing(request, parser.get_http_version())
         self._check_framing(request)
         connection = request.noted.get(b"connection")
@@ -166,9 +164,9 @@ class RequestReader:
         self._overhead = 0
         self.body_due -= len(data)
         if body.size + len(data) > self.settings.body_limit:
-            raise self._refusal(self._body_too_large())
+            raise self._refusal(body_too_large(self.settings))
         if not body.append(data):
-            raise self._refusal(self._no_room())
+            raise self._refusal(no_room(self._room))
 
     def on_message_complete(self) -> None:
         request = self.current
@@ -188,20 +186,20 @@ class RequestReader:
         host = request.noted.get(b"host")
         if version != "1.1":
             if version != "1.0":
-                raise self._refusal(_malformed(f"HTTP/{version} is not spoken here"))
+                raise self._refusal(malformed(f"HTTP/{version} is not spoken here"))
             request.is_http_1_0 = True
         elif host is None:
-            raise self._refusal(_malformed("it has no Host header"))
+            raise self._refusal(malformed("it has no Host header"))
         if not request.target.startswith(b"/"):
             if absolute := _ABSOLUTE_TARGET.fullmatch(request.target):
                 host = request.noted[b"host"] = absolute[1]
                 request.target = b"/" + absolute[2].removeprefix(b"/")
             elif (request.method, request.target) != (b"OPTIONS", b"*"):
-                raise self._refusal(_malformed("its target is not a path"))
+                raise self._refusal(malformed("its target is not a path"))
         if request.method == b"CONNECT":
-            raise self._refusal(_malformed("CONNECT is not for this kind of proxy"))
+            raise self._refusal(malformed("CONNECT is not for this kind of proxy"))
         if host and host.translate(None, _HOST_LETTERS):
-            raise self._refusal(_malformed("its Host header is repeated or invalid"))
+            raise self._refusal(malformed("its Host header is repeated or invalid"))
 
     def _check_framing(self, request: Request) -> None:
         coding = request.noted.get(b"transfer-encoding")
@@ -209,7 +207,7 @@ class RequestReader:
         if coding is not None:
             if coding.lower() != b"chunked" or length is not None or request.is_http_1_0:
                 raise self._refusal(
-                    _malformed("Transfer-Encoding must be chunked, alone, and over HTTP/1.1")
+                    malformed("Transfer-Encoding must be chunked, alone, and over HTTP/1.1")
                 )
             # Trailers are dropped: the body is passed on with a length, which leaves them no place.
             self._headers, self._noted = [], {}
@@ -218,10 +216,10 @@ class RequestReader:
         else:
             self.body_due = int(length.lstrip(b"0") or b"0")
             if self.body_due > self.settings.body_limit:
-                raise self._refusal(self._body_too_large())
+                raise self._refusal(body_too_large(self.settings))
             room = self._room
             if self.body_due > room.memory_limit - room.memory_used and self.body_due > room.free:
-                raise self._refusal(self._no_room())
+                raise self._refusal(no_room(self._room))
         request.body = Spool(self._room)
 
     def _upgrade(self, rest: bytes) -> None:
@@ -229,7 +227,10 @@ class RequestReader:
         assert request is not None
         has_body = self.body_due > 0 or b"transfer-encoding" in request.noted
         wanted = tokens(request.noted.pop(b"upgrade"))
-        if b"websocket" in wanted and not (has_body or request.is_http_1_0):
+        has_key = any(name.lower() == b"sec-websocket-key" for name, _ in request.headers)
+        # Nothing less than a whole handshake may pass the queue.
+        is_handshake = request.method == b"GET" and has_key and not request.is_http_1_0
+        if b"websocket" in wanted and is_handshake and not has_body:
             request.websocket = True
             request.keep_alive = False
             self.on_message_complete()
@@ -237,6 +238,7 @@ class RequestReader:
             self.leftover = rest
             return
         # Some clients offer h2c on every request. Decline by reading it again without the offer.
+        request.drop_body()
         self.current = None
         self.in_body = False
         self._parser = HttpRequestParser(self)
@@ -254,29 +256,8 @@ class RequestReader:
         self.refuse(problem)
         return _Refused()
 
-    def _head_too_large(self) -> Problem:
-        limit = show_size(self.settings.head_limit)
-        return Problem(431, "head_too_large", f"the request's head is over {limit} (--head-limit)")
-
-    def _body_too_large(self) -> Problem:
-        limit = show_size(self.settings.body_limit)
-        return Problem(413, "body_too_large", f"the request's body is over {limit} (--body-limit)")
-
-    def _no_room(self) -> Problem:
-        room = self._room
-        if room.disk_error:
-            disk = f"the disk says: {room.disk_error} (--spill-dir)"
-        else:
-            disk = f"{show_size(room.disk_limit)} of disk (--body-disk)"
-        memory = f"{show_size(room.memory_limit)} of memory (--body-memory)"
-        return Problem(503, "no_room", f"there is no room for this body in {memory} and {disk}")
-
 
 def _head(request: Request) -> bytes:
     version = b"1.0" if request.is_http_1_0 else b"1.1"
     headers = header_lines([*request.headers, *request.noted.items()])
     return b"%b %b HTTP/%b\r\n%b\r\n" % (request.method, request.target, version, headers)
-
-
-def _malformed(cause: str) -> Problem:
-    return Problem(400, "bad_request", f"the request is malformed: {cause}")

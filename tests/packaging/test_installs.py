@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.running import STAND_IN, Running
 
-pytestmark = [pytest.mark.interop, pytest.mark.timeout(600)]
+pytestmark = pytest.mark.timeout(600)
 
 ROOT = Path(__file__).parents[2]
 

@@ -3,51 +3,26 @@
 from __future__ import annotations
 
 import asyncio
-import errno
 import fcntl
+import os
 import sys
 import termios
 from collections.abc import Iterator
 from contextlib import suppress
-from enum import Enum, auto
 from math import inf
 from time import monotonic
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import TYPE_CHECKING, cast
 
 from snakeline.wire.alarm import Alarm
-from snakeline.wire.descriptors import SHORTAGES
+from snakeline.wire.http1.response_reader import BadResponse, ResponseReader
 from snakeline.wire.message import Headers, Request, Response, header_lines
 from snakeline.wire.outlet import Outlet
-from snakeline.wire.response_reader import BadResponse, ResponseReader
+from snakeline.wire.roles import Failure, Sender
 
 if TYPE_CHECKING:
     from snakeline.wire.worker_connections import WorkerConnections
 
 _SENT_WITH_HEAD = 32 * 1024
-
-
-class Failure(Enum):
-    UNREACHABLE = auto()
-    """No connection could be made. Nothing was sent."""
-    UNSENT = auto()
-    """Nothing reached the worker, through no fault of its own."""
-    BROKE = auto()
-    """The worker may have begun the work."""
-
-
-class Sender(Protocol):
-    """Whoever sent the present request. After the last data, a failure or an upgrade, no more."""
-
-    def on_interim(self, response: Response) -> None: ...
-
-    def on_data(self, response: Response, data: bytes, last: bool) -> None: ...
-
-    def on_upgrade(self, response: Response, transport: asyncio.Transport, rest: bytes) -> None: ...
-
-    def on_failure(self, failure: Failure, cause: str) -> None: ...
-
-    def on_silence(self) -> None:
-        """The connection stays open, and the worker may yet answer."""
 
 
 class WorkerConnection(asyncio.Protocol):
@@ -67,7 +42,6 @@ class WorkerConnection(asyncio.Protocol):
         self._written = 0
         self._heard = False
         self._blocked = False
-        self._has_descriptor = False
 
     @property
     def has_sent(self) -> bool:
@@ -89,12 +63,14 @@ class WorkerConnection(asyncio.Protocol):
             self._body = iter(body)
         self._head = b"%b %b HTTP/1.1\r\n%b%b" % (request.method, request.target, headers, tail)
         if self._transport is None:
-            self._opening = asyncio.create_task(self._open())
+            self._opening = asyncio.create_task(self._home.open(self, self._fail, http2=False))
         else:
             self._begin(self._transport)
 
+    def send_more(self) -> None:
+        pass  # It was whole when it was sent.
+
     def pause(self) -> None:
-        """Stop taking the response. The worker is not to blame for the silence that follows."""
         if self._transport is not None:
             self._transport.pause_reading()
             self._alarm.when = inf
@@ -105,15 +81,14 @@ class WorkerConnection(asyncio.Protocol):
             self._alarm.set(monotonic() + self._longest_silence)
 
     def close(self) -> None:
-        """Hang up. The sender hears no more."""
         self._sender = self._body = None
         self._alarm.discard()
         self._home.forget(self)
         if self._transport is not None:
             self._transport.abort()
             return
-        self._give_back_descriptor()
-        if self._opening is not None:
+        self._home.give_back(self)
+        if self._opening is not None and self._opening is not asyncio.current_task():
             self._opening.cancel()
 
     # From the socket
@@ -130,6 +105,9 @@ class WorkerConnection(asyncio.Protocol):
         reader, sender = self._reader, self._sender
         if sender is None:
             self._closed_by_worker()  # Some servers say 408 as they close an idle connection.
+            return
+        if not self._heard and data[0] == 0:  # The start of an HTTP/2 frame.
+            self._fail(Failure.WRONG_PROTOCOL, "it speaks only gRPC on this port")
             return
         self._heard = True
         try:
@@ -161,7 +139,9 @@ class WorkerConnection(asyncio.Protocol):
             self._closed_by_worker(unseen=not self._heard and self._none_acknowledged())
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._give_back_descriptor()
+        self._home.give_back(self)
+        if exc is not None:
+            self._read_last_words()
         self._closed_by_worker()
 
     def pause_writing(self) -> None:
@@ -175,22 +155,6 @@ class WorkerConnection(asyncio.Protocol):
             self._write_body(self._transport)
 
     # Sending
-
-    async def _open(self) -> None:
-        descriptors = self._home.descriptors
-        try:
-            if not descriptors.room_for_a_worker:
-                raise OSError(errno.EMFILE, "short of file descriptors")
-            descriptors.workers += 1
-            self._has_descriptor = True
-            await self._home.connect(self)
-        except OSError as error:
-            if error.errno in SHORTAGES:
-                await asyncio.sleep(0.05)  # Finishing work gives sockets back.
-            if self._transport is None:
-                self._opening = None
-                failure = Failure.UNSENT if error.errno in SHORTAGES else Failure.UNREACHABLE
-                self._fail(failure, error.strerror or str(error) or "connecting timed out")
 
     def _begin(self, transport: asyncio.Transport) -> None:
         self._sent_at = monotonic()
@@ -219,7 +183,7 @@ class WorkerConnection(asyncio.Protocol):
         assert self._transport is not None
         # A worker may answer before it has read the whole body, which then is still in the way.
         all_sent = self._body is None and not self._unwritten(self._transport)
-        if self._reader.reusable and all_sent:
+        if self._reader.reusable and all_sent and not self._transport.is_closing():
             self._sender = None
             self.idle_since = monotonic()
             self._alarm.set(self.idle_since + self._home.LONGEST_IDLE)
@@ -232,10 +196,6 @@ class WorkerConnection(asyncio.Protocol):
         self._sender = None
         self._alarm.discard()
         sender.on_upgrade(response, self._transport, self._reader.leftover or b"")
-
-    def _give_back_descriptor(self) -> None:
-        self._home.descriptors.workers -= self._has_descriptor
-        self._has_descriptor = False
 
     def _time_out(self) -> None:
         if self._sender is None:
@@ -258,6 +218,16 @@ class WorkerConnection(asyncio.Protocol):
             self._fail(Failure.UNSENT, "it closed an idle connection")
         else:
             self._fail(Failure.UNREACHABLE, "it closes connections at once")
+
+    def _read_last_words(self) -> None:
+        """A worker that refuses an upload may close on it, and a write fails before the read."""
+        if self._transport is None or self._home.address.tls:
+            return
+        self._body = None
+        with suppress(OSError):
+            descriptor = self._transport.get_extra_info("socket").fileno()
+            while self._sender is not None and (data := os.read(descriptor, 2**18)):
+                self.data_received(data)
 
     def _none_acknowledged(self) -> bool:
         """Whether the worker's FIN shows that it closed before any of the request had arrived."""

@@ -2,10 +2,8 @@
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-from snakeline.wire.message import HOP_BY_HOP, Response, tokens, without
+from snakeline.wire.message import NOTED_IN_RESPONSES, Response, tokens, without
 
-# Besides the hop-by-hop headers, those that snakeline writes itself.
-_NOTED = HOP_BY_HOP | {b"content-length", b"snakeline-error", b"snakeline-worker", b"x-request-id"}
 _LARGEST_HEAD = 2**20
 
 
@@ -85,10 +83,10 @@ class ResponseReader:
         draft = self._draft
         key = name.lower()
         if self.response is not None:
-            if key not in _NOTED:
+            if key not in NOTED_IN_RESPONSES:
                 draft.trailers = draft.trailers or []
                 draft.trailers.append((name, value))
-        elif key not in _NOTED:
+        elif key not in NOTED_IN_RESPONSES:
             draft.headers.append((name, value))
         elif key == b"content-length":
             draft.length = value

@@ -1,0 +1,32 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "snakeline.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "snakeline.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ include "snakeline.name" . }}
+  namespace: {{ include "snakeline.workersNamespace" . }}
+  labels: {{- include "snakeline.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ include "snakeline.name" . }}
+  namespace: {{ include "snakeline.workersNamespace" . }}
+  labels: {{- include "snakeline.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ include "snakeline.name" . }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "snakeline.name" . }}
+    namespace: {{ .Release.Namespace }}

@@ -1,0 +1,54 @@
+image:
+  # Required. Build it with deploy/Dockerfile, and push it where the cluster can pull it.
+  repository: ""
+  tag: ""  # The chart's appVersion, unless given.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+workers:
+  # Required. The Service that selects the model server's pods.
+  service: ""
+  namespace: ""  # The release's, unless given.
+  scheme: http  # Or https, grpc or grpcs.
+  # The pods' own ports, not the Service's. Set grpcPort to null if there is no second port.
+  port: 8000
+  grpcPort: 8001
+
+# More of snakeline's flags, such as ["--split-grpc-streams", "--queue-timeout=1m"].
+extraArgs: []
+# More variables, such as SNAKELINE_API_KEY from a Secret.
+extraEnv: []
+# For the files behind --tls-cert and --worker-ca.
+extraVolumes: []
+extraVolumeMounts: []
+
+service:
+  type: ClusterIP
+  # Both lead to snakeline's one port, so that clients keep the ports that they use now.
+  httpPort: 8000
+  grpcPort: 8001
+
+# On shutdown the pod first serves on while the cluster stops sending to it, and then drains.
+# Its grace period is the sum of these, and five seconds.
+preStopSeconds: 5
+drainSeconds: 60
+
+# A Secret with the key "token", for the admin port. One is made unless this is given.
+adminTokenSecret: ""
+
+# Made only where the Prometheus Operator is installed.
+podMonitor:
+  enabled: true
+  labels: {}
+
+# The limit on memory must cover --body-memory and --response-memory.
+resources:
+  requests: {cpu: 500m, memory: 256Mi}
+  limits: {memory: 1Gi}
+# The size of the volume for --body-disk and --response-disk.
+spillSize: 9Gi
+
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}

@@ -1,0 +1,102 @@
+"""Keep each sequence on one worker, in order, with a slot of its own from start to end.
+
+A sequence's slot is the lease of a ticket that does no work. When that lease is granted, its worker
+gains one unit of a resource that only this sequence's requests claim. So they wait in the
+scheduler like any other, can go nowhere else, and run one at a time.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from typing import TYPE_CHECKING
+
+from snakeline.core.ticket import Ending, Lease, Need, Result, Ticket
+from snakeline.dispatch.live_worker import LiveWorker
+
+if TYPE_CHECKING:
+    from snakeline.dispatch.dispatcher import Dispatcher
+
+Key = tuple[str, int | str]
+"""A model's name, and the id that the caller gave."""
+
+_numbers = itertools.count()
+
+
+class Sequence:
+    def __init__(self, dispatcher: Dispatcher, key: Key, need: Need, longest_idle: float) -> None:
+        self._dispatcher = dispatcher
+        self._key = key
+        self._longest_idle = longest_idle
+        self._resource = f"sequence:{next(_numbers)}"
+        self.step_need = Need(((self._resource, 1),), follow_up=True)
+        self.ending = False  # Whether its latest request said that it is the last.
+        self.worker: LiveWorker | None = None
+        self._reservation = Ticket(self, need)
+        self._steps: dict[Ticket, None] = {}  # Waiting or running.
+        self._idle_timer: asyncio.TimerHandle | None = None
+        self._closed_by: Ending | None = None
+        dispatcher.sequences[key] = self
+
+    def submit(self, step: Ticket, last: bool) -> None:
+        """Its owner must call `step_over` once both the step and its lease have ended."""
+        self._stop_timer()
+        self._steps[step] = None
+        self.ending = last
+        if not self._reservation.number:
+            self._dispatcher.submit(self._reservation)
+        if self._closed_by is None:
+            self._dispatcher.submit(step)
+        else:
+            self._dispatcher.refuse_at_once(step, self._closed_by)
+
+    def step_over(self, step: Ticket) -> None:
+        self._steps.pop(step, None)
+        if self._steps or self._closed_by is not None:
+            return
+        if self.ending or self.worker is None:
+            self.close()
+        else:
+            self._idle_timer = asyncio.get_running_loop().call_later(self._longest_idle, self.close)
+
+    def close(self, ending: Ending = Ending.SEQUENCE_LOST) -> None:
+        """Give its slot back, and refuse any requests that it still has."""
+        if self._closed_by is not None:
+            return
+        self._closed_by = ending
+        dispatcher, reservation = self._dispatcher, self._reservation
+        del dispatcher.sequences[self._key]
+        self._stop_timer()
+        if self.worker is not None:
+            del self.worker.sequences[self]
+            dispatcher.set_capacity(self.worker, {self._resource: 0})
+        for step in list(self._steps):
+            if step.number:
+                dispatcher.refuse(step, ending)
+        if reservation.lease is None:
+            dispatcher.leave(reservation)
+        else:
+            dispatcher.release(reservation.lease, Result.OK if self.ending else Result.INCONCLUSIVE)
+        reservation.owner = None
+
+    # As the owner of its reservation
+
+    def describe(self) -> dict[str, str]:
+        model, id_ = (ascii(part).strip("'")[:200] for part in self._key)
+        return {"id": id_, "method": "SEQUENCE", "path": model}
+
+    def start(self, lease: Lease, worker: LiveWorker) -> None:
+        self.worker = worker
+        worker.sequences[self] = None
+        self._dispatcher.set_capacity(worker, {self._resource: 1})
+
+    def refuse(self, ending: Ending) -> None:
+        self.close(ending)
+
+    def abandon(self) -> None:
+        self.close()
+
+    def _stop_timer(self) -> None:
+        if self._idle_timer is not None:
+            self._idle_timer.cancel()
+            self._idle_timer = None

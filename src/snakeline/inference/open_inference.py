@@ -1,0 +1,172 @@
+"""The Open Inference Protocol, as Triton and MLServer speak it over HTTP and gRPC."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Any
+from urllib.parse import unquote
+
+from snakeline.inference import protobuf
+from snakeline.inference.protobuf import Field
+
+SERVICE = "/inference.GRPCInferenceService/"
+PATH_PREFIXES = (b"/v2/", SERVICE.encode())
+
+
+class Kind(Enum):
+    OTHER = auto()
+    INFER = auto()
+    INFER_STREAM = auto()
+    SET_STATE = auto()
+    """Changes something on the one server that gets it, so every worker must get it."""
+    SHARED_MEMORY = auto()
+
+
+_GRPC_KINDS = {
+    f"{SERVICE}{method}".encode(): kind
+    for kind, methods in {
+        Kind.INFER: ["ModelInfer"],
+        Kind.INFER_STREAM: ["ModelStreamInfer"],
+        Kind.SET_STATE: [
+            *("RepositoryModelLoad", "RepositoryModelUnload", "TraceSetting", "LogSettings"),
+            # Clients call these to clean up even if they registered nothing.
+            *("SystemSharedMemoryUnregister", "CudaSharedMemoryUnregister"),
+        ],
+        Kind.SHARED_MEMORY: ["SystemSharedMemoryRegister", "CudaSharedMemoryRegister"],
+    }.items()
+    for method in methods
+}
+_INFER_PATH = re.compile(
+    rb"/v2/models/([^/]+)(?:/versions/[^/]+)?/(?:infer|infer_stream|generate|generate_stream)"
+)
+_SET_STATE_PATH = re.compile(
+    rb"/v2/(?:repository/(?:[^/]+/)?models/[^/]+/(?:un)?load|logging"
+    rb"|(?:models/[^/]+/)?trace/setting|(?:system|cuda)sharedmemory/(?:region/[^/]+/)?unregister)"
+)
+_SHARED_MEMORY_PATH = re.compile(rb"/v2/(?:system|cuda)sharedmemory/region/[^/]+/register")
+
+_PARAMETER = {1: Field("bool", int), 2: Field("int", int), 3: Field("text", bytes)} | {
+    5: Field("uint", int)
+}
+_PARAMETERS = Field("parameters", {1: Field("key", bytes), 2: Field("value", _PARAMETER)}, True)
+# A request and a response begin alike, and their tensors start at field 5.
+_HEAD = {1: Field("model", bytes), 3: Field("id", bytes), 4: _PARAMETERS}
+_TENSORS = 5
+_WANTS_EMPTY_FINAL = b"triton_enable_empty_final_response"
+_LONGEST_SEQUENCE_ID = 256
+
+ASK_FOR_EMPTY_FINAL = protobuf.encode(
+    4, protobuf.encode(1, _WANTS_EMPTY_FINAL) + protobuf.encode(2, protobuf.encode(1, True))
+)
+"""Added to the end of a request, this makes Triton say when it has given its last reply."""
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """What snakeline needs to know of one inference request."""
+
+    model: str
+    id: bytes = b""
+    sequence: int | str = 0
+    """Zero or empty if it is part of none."""
+    starts: bool = False
+    ends: bool = False
+    wants_empty_final: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class StreamReply:
+    id: bytes = b""
+    model: str = ""
+    final: bool = True
+    empty: bool = False
+
+
+def kind_of(method: bytes, path: bytes, grpc: bool) -> Kind:
+    if grpc:
+        return _GRPC_KINDS.get(path, Kind.OTHER)
+    if method != b"POST":
+        return Kind.OTHER
+    if _INFER_PATH.fullmatch(path):
+        return Kind.INFER
+    if _SET_STATE_PATH.fullmatch(path):
+        return Kind.SET_STATE
+    return Kind.SHARED_MEMORY if _SHARED_MEMORY_PATH.fullmatch(path) else Kind.OTHER
+
+
+def call_at(path: bytes) -> Call:
+    """What an HTTP inference request's path says."""
+    return Call(unquote(path.split(b"/")[3].decode(errors="replace")))
+
+
+def with_json(call: Call, document: bytes) -> Call:
+    """Add what an HTTP request's JSON says. One that is bad is the worker's to complain of."""
+    try:
+        parameters = json.loads(document)["parameters"]
+        return _with_parameters(call, {key.encode(): value for key, value in parameters.items()})
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return call
+
+
+def read_request(content: Iterable[bytes], head_only: bool) -> Call:
+    """Raises ValueError. `head_only` trusts that the tensors come last, as libraries put them."""
+    fields = protobuf.decode(content, _HEAD, _TENSORS if head_only else 0)
+    call = Call(fields.get("model", b"").decode(), fields.get("id", b""))
+    return _with_parameters(call, _parameters(fields))
+
+
+def read_stream_reply(start: bytes, whole: bool) -> StreamReply:
+    """Read the start of a reply. One that does not say otherwise is its request's last."""
+    inner = _infer_response_in(start)
+    try:
+        fields = protobuf.decode([inner], _HEAD, _TENSORS)
+        has_tensors = not whole or "output" in protobuf.decode([inner], {5: Field("output", bytes)})
+    except ValueError:
+        return StreamReply()
+    final = _parameters(fields).get(b"triton_final_response", True)
+    has_error = start[:1] == b"\x0a"
+    model = fields.get("model", b"").decode(errors="replace")
+    return StreamReply(fields.get("id", b""), model, bool(final), not (has_tensors or has_error))
+
+
+def error_reply(call: Call, message: str) -> bytes:
+    """How Triton fails one request of a stream, and leaves the stream open."""
+    response = protobuf.encode(1, call.model.encode()) + protobuf.encode(3, call.id)
+    return protobuf.encode(1, message.encode()) + protobuf.encode(2, response)
+
+
+def _infer_response_in(start: bytes) -> bytes:
+    """Triton wraps it as field 2, after any error. MLServer sends it bare, and marks no end."""
+    if start[:1] == b"\x12":
+        return start[next((i for i in range(1, 6) if start[i : i + 1] < b"\x80"), 5) + 1 :]
+    try:
+        wrapper = protobuf.decode([start], {2: Field("response", bytes)})
+    except ValueError:
+        return b""
+    return bytes(wrapper.get("response", b""))
+
+
+def _parameters(fields: dict[str, Any]) -> dict[bytes, Any]:
+    found = {}
+    for entry in fields.get("parameters", ()):
+        value = next(iter(entry.get("value", {}).values()), 0)
+        found[entry.get("key", b"")] = (
+            value.decode(errors="replace") if isinstance(value, bytes) else value
+        )
+    return found
+
+
+def _with_parameters(call: Call, parameters: dict[bytes, Any]) -> Call:
+    if not parameters:
+        return call
+    sequence = parameters.get(b"sequence_id", 0)
+    usable = isinstance(sequence, int | str) and len(str(sequence)) <= _LONGEST_SEQUENCE_ID
+    return replace(
+        call,
+        sequence=sequence if usable else 0,  # The worker refuses the others itself.
+        starts=bool(parameters.get(b"sequence_start")),
+        ends=bool(parameters.get(b"sequence_end")),
+        wants_empty_final=bool(parameters.get(_WANTS_EMPTY_FINAL)),
+    )

@@ -1,0 +1,133 @@
+"""A call that sets state on one server, such as loading a model: every worker gets it."""
+
+import asyncio
+from copy import copy
+from math import inf
+from time import monotonic
+
+from snakeline.core.ticket import Ending
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.proxy import problems
+from snakeline.proxy.relay import open_line
+from snakeline.proxy.reply import Reply
+from snakeline.proxy.routing import Destination
+from snakeline.wire.grpc_messages import Messages
+from snakeline.wire.message import Request, Response
+from snakeline.wire.problem import Problem, no_room
+from snakeline.wire.roles import Failure
+from snakeline.wire.spool import Room, Spool
+
+LARGEST_ANSWER = 2**20
+
+_running: set[asyncio.Task[None]] = set()
+
+
+class Broadcast:
+    """It takes no slot. The answer is the first failure, or else the last worker's.
+
+    It runs to its end even if the caller leaves, so that the workers do not come to differ.
+    """
+
+    def __init__(self, reply: Reply, destination: Destination, deadline: float, room: Room) -> None:
+        self._reply = reply
+        self._destination = destination
+        self._deadline = deadline
+        self._room = room
+
+    def begin(self) -> None:
+        task = asyncio.create_task(self._run())
+        _running.add(task)
+        task.add_done_callback(_running.discard)
+        if self._deadline != inf:
+            problem = problems.for_ending(Ending.DEADLINE, self._destination.settings)
+            loop = asyncio.get_running_loop()
+            timer = loop.call_later(self._deadline - monotonic(), self._reply.fail, problem)
+            task.add_done_callback(lambda _: timer.cancel())
+
+    def caller_left(self, problem: Problem | None = None) -> None:
+        self._reply.lose(problem)
+
+    def caller_caught_up(self) -> None:
+        pass
+
+    def caller_sent_more(self) -> None:
+        pass
+
+    async def _run(self) -> None:
+        reply = self._reply
+        workers = [w for w in self._destination.dispatcher.workers if w.ready and not w.leaving]
+        requests = [self._copy(reply.request) for _ in workers]
+        reply.work_started = monotonic()
+        try:
+            if not workers or None in requests:
+                reply.fail(no_room(self._room) if workers else problems.NO_WORKER_NOW)
+                return
+            legs = [
+                _Leg(w, r, self._destination) for w, r in zip(workers, requests, strict=True) if r
+            ]
+            await asyncio.wait([leg.done for leg in legs])
+            # So that the caller's next request already finds the model that it has loaded.
+            await asyncio.gather(*(worker.reread_models() for worker in workers))
+        finally:
+            for request in (reply.request, *filter(None, requests)):
+                request.drop_body()
+        shown = next((leg for leg in legs if not leg.succeeded), legs[-1])
+        reply.worker, reply.attempts = shown.worker.name, len(legs)
+        if shown.problem is not None:
+            reply.fail(shown.problem)
+        elif reply.caller is not None:
+            reply.send(shown.response, shown.body, True)
+
+    def _copy(self, request: Request) -> Request | None:
+        """An HTTP body can be shared, but a gRPC message is used up by sending it."""
+        own = copy(request)
+        if request.messages is None:
+            return own
+        own.messages = Messages()
+        own.messages.ended = True
+        for message in request.messages.waiting:
+            own.messages.put(spool := Spool(self._room))
+            if not all(map(spool.append, message)):
+                own.drop_body()
+                return None
+        return own
+
+
+class _Leg:
+    def __init__(self, worker: LiveWorker, request: Request, destination: Destination) -> None:
+        self.worker = worker
+        self.response = Response()
+        self.body = b""
+        self.problem: Problem | None = None
+        self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._settings = destination.settings
+        self._line = open_line(self, worker, request, [], destination, destination.work_timeout)
+
+    @property
+    def succeeded(self) -> bool:
+        return not self.problem and self.response.status < 400 and not self.response.grpc_status
+
+    def on_interim(self, response: Response) -> None:
+        pass
+
+    def on_data(self, response: Response, data: bytes, last: bool) -> None:
+        self.response = response
+        self.body += data
+        if last:
+            self.done.set_result(None)
+        elif len(self.body) > LARGEST_ANSWER:
+            self._line.close()
+            self.on_failure(Failure.BROKE, "its answer is over 1 MiB")
+
+    def on_upgrade(self, response: Response, transport: asyncio.Transport, rest: bytes) -> None:
+        transport.abort()
+        self.on_failure(Failure.BROKE, "it switched protocols unasked")
+
+    def on_failure(self, failure: Failure, cause: str) -> None:
+        self.problem = problems.for_ending(Ending.WORKER_BROKE, self._settings, cause)
+        self.done.set_result(None)
+
+    def on_silence(self) -> None:
+        self._line.close()
+        self.problem = problems.for_ending(Ending.WORK_TIMEOUT, self._settings)
+        self.done.set_result(None)

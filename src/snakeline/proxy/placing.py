@@ -1,0 +1,109 @@
+"""Work out which workers can serve an inference request: its model, and its sequence."""
+
+from dataclasses import dataclass
+
+from snakeline.core.model import UNKNOWN_MODEL, need_of
+from snakeline.core.ticket import ANY_SLOT, Need, Ticket
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.sequences import Sequence
+from snakeline.inference import open_inference
+from snakeline.inference.open_inference import Call
+from snakeline.proxy import problems
+from snakeline.proxy.routing import Destination
+from snakeline.wire import grpc
+from snakeline.wire.message import Request
+from snakeline.wire.problem import Problem
+from snakeline.wire.spool import Spool
+
+SEQUENCE_IDLE_IF_UNKNOWN = 60.0
+LARGEST_JSON_READ = 16 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Placing:
+    need: Need = ANY_SLOT
+    sequence: Sequence | None = None
+    ends_sequence: bool = False
+
+    def submit(self, dispatcher: Dispatcher, ticket: Ticket) -> None:
+        if self.sequence is None:
+            dispatcher.submit(ticket)
+        else:
+            self.sequence.submit(ticket, self.ends_sequence)
+
+    def over(self, ticket: Ticket) -> None:
+        if self.sequence is not None:
+            self.sequence.step_over(ticket)
+
+
+ANYWHERE = Placing()
+
+
+def place(dispatcher: Dispatcher, call: Call, only_on: str | None = None) -> Placing | Problem:
+    """Submit its ticket before anything else happens. `only_on` names a stream's worker."""
+    known = dispatcher.models.get(call.model)
+    model = known or UNKNOWN_MODEL
+    # A model that no worker has listed goes to any, which will answer for itself.
+    need = need_of(call.model) if known else ANY_SLOT
+    if only_on is not None:
+        need = Need(need.claims, only_on, follow_up=True)
+    if not (call.sequence and model.takes_sequences):
+        return Placing(need)
+
+    key = (call.model, call.sequence)
+    sequence = dispatcher.sequences.get(key)
+    if not call.starts and (sequence is None or sequence.ending):
+        return problems.UNKNOWN_SEQUENCE
+    if sequence is None:
+        idle = model.sequence_idle or SEQUENCE_IDLE_IF_UNKNOWN
+        sequence = Sequence(dispatcher, key, need, idle)
+    return Placing(sequence.step_need, sequence, call.ends)
+
+
+def place_request(destination: Destination, request: Request, path: bytes) -> Placing | Problem:
+    """For an inference request that is not part of a stream."""
+    if request.messages is None:
+        call = _read_http(destination.dispatcher, request, path)
+    elif request.messages.waiting:
+        call = read_message(request.messages.waiting[0], destination.body_limit)
+    else:
+        call = unreadable("the call has no message")
+    return call if isinstance(call, Problem) else place(destination.dispatcher, call)
+
+
+def unreadable(cause: object) -> Problem:
+    return Problem(400, "bad_message", f"the inference request cannot be read: {cause}")
+
+
+def read_message(message: Spool, body_limit: int) -> Call | Problem:
+    try:
+        content, compressed = grpc.payload(message, body_limit)
+        return open_inference.read_request(content, head_only=compressed)
+    except ValueError as error:
+        return unreadable(error)
+
+
+def _read_http(dispatcher: Dispatcher, request: Request, path: bytes) -> Call | Problem:
+    """Only a sequence is in the body, which is not read unless it may hold one."""
+    call = open_inference.call_at(path)
+    model = dispatcher.models.get(call.model, UNKNOWN_MODEL)
+    if request.body is None or not model.takes_sequences:
+        return call
+    headers = {name.lower(): value.strip() for name, value in request.headers}
+    pieces = iter(request.body)
+    if headers.get(b"content-encoding", b"").lower() in (b"gzip", b"deflate"):
+        pieces = grpc.inflate(pieces, 2 * LARGEST_JSON_READ)
+    stated = headers.get(b"inference-header-content-length", b"")  # Binary tensors follow it.
+    length = int(stated) if stated.isdigit() and len(stated) < 16 else LARGEST_JSON_READ + 1
+
+    document = bytearray()
+    try:
+        for piece in pieces:
+            document += piece[: length - len(document)]
+            if len(document) >= min(length, LARGEST_JSON_READ + 1):
+                break
+    except ValueError:
+        return call
+    if len(document) > LARGEST_JSON_READ:
+        return problems.JSON_TOO_LARGE if model.sequence_idle else call
+    return open_inference.with_json(call, bytes(document)) if b'"sequence_id"' in document else call

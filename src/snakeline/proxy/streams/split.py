@@ -1,0 +1,136 @@
+"""An inference stream whose requests each go to the next free worker.
+
+Each request is sent as a stream of its own, which is then half-closed. The worker ends that stream
+after its last reply, however many there are, so the replies need not be read.
+"""
+
+from collections import deque
+from copy import copy
+from math import inf
+
+from snakeline.inference.open_inference import Call
+from snakeline.proxy import placing
+from snakeline.proxy.queued import QueuedRequest
+from snakeline.proxy.reply import Reply
+from snakeline.proxy.routing import Destination
+from snakeline.proxy.streams.stream import MOST_OPEN, InferenceStream
+from snakeline.wire.grpc_messages import Messages
+from snakeline.wire.message import Response
+from snakeline.wire.problem import Problem
+from snakeline.wire.roles import Responder
+from snakeline.wire.spool import Room, Spool
+
+
+class SplitStream(InferenceStream):
+    def __init__(
+        self, reply: Reply, destination: Destination, deadline: float, rooms: tuple[Room, Room]
+    ) -> None:
+        super().__init__(reply, destination, deadline, rooms)
+        self._parts: deque[_Part] = deque()  # In order; only the first may speak to the caller.
+        self._count = 0
+        self._blocked = False
+        self._passing = False
+
+    def caller_caught_up(self) -> None:
+        self._blocked = False
+        self.pass_on()
+
+    def pass_on(self) -> None:
+        """Send the caller all that is now in turn."""
+        if self._passing:
+            return
+        self._passing = True
+        while self._parts and not self._blocked:
+            part = self._parts[0]
+            if part.held.size:
+                part.has_spoken = True
+                self._blocked = not self._send(part.held.pop(), part.response)
+            elif part.done:
+                self._conclude(self._parts.popleft())
+            else:
+                if part.responder is not None:
+                    part.responder.caller_caught_up()
+                break
+        self._passing = False
+        self.caller_sent_more()
+
+    def _can_take(self) -> bool:
+        return len(self._parts) < MOST_OPEN
+
+    def _take(self, message: Spool, call: Call) -> None:
+        request = copy(self.reply.request)
+        request.messages = Messages()
+        request.messages.put(message)
+        request.complete = request.messages.ended = True
+        self._count += 1
+        self._parts.append(part := _Part(self, call))
+        reply = self.reply.for_part(request, part, self._count)
+
+        where = placing.place(self.destination.dispatcher, call)
+        if isinstance(where, Problem):
+            request.drop_body()
+            reply.fail(where)
+            return
+        repeatable = self.destination.is_idempotent(request.method, self.reply.path)
+        # The stream keeps the deadline itself, and a part needs one only to pass it on.
+        deadline = self._deadline if self.destination.cancels else inf
+        part.responder = queued = QueuedRequest(
+            reply, self.destination, deadline, repeatable, where
+        )
+        queued.begin()
+
+    def _taken_all(self) -> None:
+        if not self._parts and not self._passing:
+            self._end()
+
+    def _conclude(self, part: "_Part") -> None:
+        if part.problem is not None:
+            # After a part of a reply, the caller could not find the start of the next message.
+            notice = None if part.has_spoken else self._error_reply(part.call, part.problem)
+            if notice is None:
+                self.fail(part.problem)
+            else:
+                self._blocked = not self._send(notice)
+        elif part.response is not None and part.response.grpc_status:
+            self._end(part.response)
+
+    def _let_go(self) -> None:
+        while self._parts:
+            part = self._parts.pop()  # Last first, or a freed slot would start the next of them.
+            part.held.clear()
+            if part.responder is not None:
+                part.responder.caller_left()
+
+
+class _Part:
+    """The caller, as one request of the stream sees it."""
+
+    def __init__(self, stream: SplitStream, call: Call) -> None:
+        self.responder: Responder | None = None
+        self.address = stream.reply.caller.address if stream.reply.caller else b""
+        self.call = call
+        self.held = Spool(stream.response_room)
+        self.response: Response | None = None
+        self.problem: Problem | None = None
+        self.has_spoken = False
+        self.done = False
+        self._stream = stream
+
+    def respond(self, response: Response, data: bytes, last: bool) -> bool:
+        self.response, self.problem = response, response.problem
+        return self.send(response, data, last)
+
+    def send(self, response: Response, data: bytes, last: bool) -> bool:
+        has_room = not data or self.held.append(data)
+        if last:
+            self.done, self.responder = True, None
+        self._stream.pass_on()
+        return has_room or not self.held.size
+
+    def inform(self, response: Response) -> None:
+        pass
+
+    def cut_off(self, problem: Problem) -> None:
+        self.problem, self.done, self.responder = problem, True, None
+        self.held.clear()
+        self._stream.pass_on()

@@ -1,0 +1,124 @@
+"""What split and whole inference streams share: the caller's side."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from math import inf
+from time import monotonic
+
+from snakeline.core.ticket import Ending
+from snakeline.inference import open_inference
+from snakeline.inference.open_inference import Call
+from snakeline.proxy import placing, problems
+from snakeline.proxy.reply import Reply
+from snakeline.proxy.routing import Destination
+from snakeline.wire import grpc
+from snakeline.wire.message import Headers, Response, without
+from snakeline.wire.problem import Problem
+from snakeline.wire.spool import Room, Spool
+
+# Requests of one stream that are waiting or running. Beyond it, flow control holds the caller back.
+MOST_OPEN = 512
+_STAMPS = {b"x-request-id", b"snakeline-worker", b"server-timing"}
+
+
+class InferenceStream(ABC):
+    def __init__(
+        self, reply: Reply, destination: Destination, deadline: float, rooms: tuple[Room, Room]
+    ) -> None:
+        request = reply.request
+        assert request.messages is not None
+        self.reply = reply
+        self.destination = destination
+        self.body_room, self.response_room = rooms
+        self._messages = request.messages
+        self._deadline = deadline
+        self._timer: asyncio.TimerHandle | None = None
+        self._taking = False
+        self._response = Response(200)
+        self._response.headers = [(b"content-type", grpc.CONTENT_TYPE)]
+        # Replies are read, and mixed with snakeline's own, so they must come uncompressed.
+        request.headers = without(request.headers, {b"grpc-accept-encoding"})
+        request.headers.append((b"grpc-accept-encoding", b"identity"))
+
+    @abstractmethod
+    def _can_take(self) -> bool: ...
+
+    @abstractmethod
+    def _take(self, message: Spool, call: Call) -> None: ...
+
+    @abstractmethod
+    def _taken_all(self) -> None:
+        """The caller has ended its side. This may be called again."""
+
+    @abstractmethod
+    def _let_go(self) -> None:
+        """The caller hears no more."""
+
+    @abstractmethod
+    def caller_caught_up(self) -> None: ...
+
+    def begin(self) -> None:
+        if self._deadline != inf:
+            self._timer = asyncio.get_running_loop().call_later(
+                self._deadline - monotonic(), self.fail, self.problem(Ending.DEADLINE)
+            )
+        self.caller_sent_more()
+
+    def caller_sent_more(self) -> None:
+        if self._taking or self._messages.closed:
+            return
+        self._taking = True
+        while self._can_take() and (message := self._messages.pop()):
+            call = placing.read_message(message, self.destination.body_limit)
+            if isinstance(call, Problem):
+                message.clear()
+                self.fail(call)
+            else:
+                self._take(message, call)
+        self._taking = False
+        if self._messages.finished and not self._messages.closed:
+            self._taken_all()
+
+    def caller_left(self, problem: Problem | None = None) -> None:
+        self.reply.lose(problem)
+        self._close()
+
+    def problem(self, ending: Ending, cause: str = "") -> Problem:
+        return problems.for_ending(ending, self.destination.settings, cause)
+
+    def fail(self, problem: Problem) -> None:
+        self.caller_left(problem)
+
+    def _error_reply(self, call: Call, problem: Problem) -> bytes | None:
+        """A message that fails one request alone, if the caller's protocol has such a thing."""
+        models = self.destination.dispatcher.models.values()
+        if problem.code == "shutting_down" or not any(model.configured for model in models):
+            return None
+        message = open_inference.error_reply(call, f"snakeline {problem.code}: {problem.detail}")
+        return grpc.prefix(len(message)) + message
+
+    def _send(self, data: bytes, head: Response | None = None) -> bool:
+        """The first worker's head to be given here is the stream's."""
+        if self.reply.caller is None:
+            return True
+        if head is not None and not self.reply.status:
+            self._response.headers = without(head.headers, _STAMPS)
+        return self.reply.send(self._response, data, False)
+
+    def _end(self, ending: Response | None = None) -> None:
+        """End as that worker's response did, or else with OK."""
+        trailers: Headers = grpc.trailers(grpc.Status.OK, "")
+        self._response.grpc_status = grpc.Status.OK
+        if ending is not None:
+            trailers = ending.trailers or without(ending.headers, {b"content-type", *_STAMPS})
+            self._response.grpc_status = ending.grpc_status
+        self._response.trailers = trailers
+        if self.reply.caller is not None:
+            self.reply.send(self._response, b"", True)
+        self._close()
+
+    def _close(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._messages.close()
+        self._let_go()

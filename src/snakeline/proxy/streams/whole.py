@@ -1,0 +1,324 @@
+"""An inference stream that stays whole on one worker, and holds a slot only for each request."""
+
+import asyncio
+from collections import deque
+from copy import copy
+from math import inf
+from time import monotonic
+
+from snakeline.core.ticket import BROKE, OK, UNSENT, Ending, Lease, Result, Ticket
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.inference.open_inference import ASK_FOR_EMPTY_FINAL, Call, StreamReply
+from snakeline.proxy import placing, problems
+from snakeline.proxy.queued import judge
+from snakeline.proxy.relay import open_line
+from snakeline.proxy.reply import Reply
+from snakeline.proxy.routing import Destination
+from snakeline.proxy.streams.replies import ReplyFinder
+from snakeline.proxy.streams.stream import MOST_OPEN, InferenceStream
+from snakeline.wire import grpc
+from snakeline.wire.grpc_messages import Messages
+from snakeline.wire.message import Response
+from snakeline.wire.problem import Problem, no_room
+from snakeline.wire.roles import Failure, Line
+from snakeline.wire.spool import Room, Spool
+
+
+class WholeStream(InferenceStream):
+    """Its first request chooses the worker.
+
+    Requests go out in order, except that those of a sequence which is waiting for its slot are
+    passed. Else a new sequence could hold up the very ones whose end it is waiting for.
+    """
+
+    def __init__(
+        self, reply: Reply, destination: Destination, deadline: float, rooms: tuple[Room, Room]
+    ) -> None:
+        super().__init__(reply, destination, deadline, rooms)
+        self._dispatcher = destination.dispatcher
+        self._worker: LiveWorker | None = None
+        self._line: Line | None = None
+        self._outgoing = Messages()
+        self._waiting: dict[_Request, None] = {}
+        self._running: dict[_Request, None] = {}  # In the order sent.
+        self._in_front: _Request | None = None  # Nothing behind it is taken until it is sent.
+        self._finder = ReplyFinder()
+        self._notices: deque[bytes] = deque()
+        self._cause = "it was stopped"
+
+    # Requests
+
+    def _can_take(self) -> bool:
+        open_requests = len(self._waiting) + len(self._running) + len(self._notices)
+        return self._in_front is None and open_requests < MOST_OPEN
+
+    def _take(self, message: Spool, call: Call) -> None:
+        where = self._place(call)
+        if isinstance(where, Problem):
+            message.clear()
+            self._fail_one(call, where)
+            return
+        request = _Request(self, message, call, where)
+        self._waiting[request] = None
+        if self._worker is None or where.sequence is None:
+            self._in_front = request
+        where.submit(self._dispatcher, request.ticket)
+
+    def _place(self, call: Call) -> placing.Placing | Problem:
+        worker = self._worker
+        if worker and call.model in self._dispatcher.models and call.model not in worker.models:
+            return problems.NOT_ON_THIS_WORKER
+        return placing.place(self._dispatcher, call, worker.name if worker else None)
+
+    def _taken_all(self) -> None:
+        if self._waiting or self._in_front:
+            return
+        if self._line is None:
+            self._end()
+        else:
+            self._outgoing.ended = True
+            self._line.send_more()
+
+    def start(self, request: "_Request", lease: Lease, worker: LiveWorker) -> None:
+        del self._waiting[request]
+        self._running[request] = None
+        if self._worker is None:
+            self._open(worker, request.ticket, lease)
+        elif worker is self._worker:
+            self._send_on(request)
+        else:  # Its sequence was begun elsewhere.
+            self._finish(request, UNSENT, problems.NOT_ON_THIS_WORKER)
+
+    def refuse(self, request: "_Request", ending: Ending) -> None:
+        if request in self._waiting:
+            self._forget(request)
+            self._fail_one(request.call, self.problem(ending, self._cause))
+            self.caller_sent_more()
+        elif ending is not Ending.SEQUENCE_LOST:  # Else the worker has it, and will answer.
+            self.fail(self.problem(ending, self._cause))
+
+    def abandon(self) -> None:
+        self._hang_up(Result.INCONCLUSIVE)
+        self.fail(self.problem(Ending.WORKER_BROKE, self._cause))
+
+    def _open(self, worker: LiveWorker, ticket: Ticket, lease: Lease) -> None:
+        """The first message is handed over only once the stream is open, so it can go elsewhere."""
+        reply, self._worker = self.reply, worker
+        reply.note_attempt(worker, lease.started)
+        reply.queue_time, reply.waited_for = ticket.waited(lease.started), ticket.wait
+        worker.bypassing += 1
+        outward = copy(reply.request)
+        outward.messages = self._outgoing = Messages()
+        self._outgoing.put(Spool(self.body_room))  # Empty: taking it shows that the stream is open.
+        self._outgoing.on_taken = self._opened
+        extra = self.destination.deadline_header(outward, self._deadline - monotonic())
+        silence = self.destination.work_timeout
+        self._line = open_line(self, worker, outward, extra, self.destination, silence)
+
+    def _opened(self) -> None:
+        self._outgoing.on_taken = None
+        self._outgoing.can_rewind = False
+        asyncio.get_running_loop().call_soon(self._send_first, self._in_front)
+
+    def _send_first(self, request: "_Request | None") -> None:
+        if request is not None and request in self._running:
+            self._send_on(request)
+
+    def _send_on(self, request: "_Request") -> None:
+        model = self._dispatcher.models.get(request.call.model)
+        message, request.message = request.message, None
+        assert message is not None and self._line is not None
+        if model and model.decoupled and not request.call.wants_empty_final:
+            request.hides_empty_final = True
+            marked = self._asking_for_empty_final(message)
+            if isinstance(marked, Problem):
+                self._finish(request, UNSENT, marked)
+                return
+            message = marked
+        self._outgoing.put(message)
+        self._line.send_more()
+        if request is self._in_front:
+            self._in_front = None
+        self.caller_sent_more()
+
+    def _asking_for_empty_final(self, message: Spool) -> Spool | Problem:
+        """Without it, nothing says when a model that gives several replies has given its last."""
+        limit, marked = self.destination.body_limit, Spool(self.body_room)
+        try:
+            size = sum(map(len, grpc.payload(message, limit)[0])) + len(ASK_FOR_EMPTY_FINAL)
+            content = grpc.payload(message, limit)[0]
+            for pieces in ([grpc.prefix(size)], content, [ASK_FOR_EMPTY_FINAL]):
+                if not all(map(marked.append, pieces)):
+                    marked.clear()
+                    return no_room(self.body_room)
+        except ValueError as error:
+            return placing.unreadable(error)
+        finally:
+            message.clear()
+        return marked
+
+    # From the worker
+
+    def on_data(self, response: Response, data: bytes, last: bool) -> None:
+        has_room = True
+        if not (data or last):
+            self._send(b"", response)
+        for piece, reply, ends in self._finder.feed(data):
+            request = self._request_for(reply)
+            if not (request and request.hides_empty_final and reply.final and reply.empty):
+                has_room = self._send(piece, response)
+            if request is not None:
+                request.has_reply = True
+                if ends and reply.final:
+                    self._finish(request, OK)
+        if last:
+            self._line = None
+            self._hang_up(judge(response))
+            self._end(response)
+        elif self.reply.caller is None:
+            self._let_go()
+        elif self._send_notices() and not has_room and self._line is not None:
+            self._line.pause()
+
+    def on_failure(self, failure: Failure, cause: str) -> None:
+        assert self._worker is not None
+        self._line, self._cause = None, cause
+        if failure is Failure.UNREACHABLE:
+            self._dispatcher.mark_down(self._worker, f"cannot connect: {cause}")
+        if failure in (Failure.UNREACHABLE, Failure.UNSENT) and self.reply.caller is not None:
+            self._leave_worker()
+            for request in list(self._running):  # Only the first, which waits for another worker.
+                del self._running[request]
+                self._waiting[request] = None
+                if request.ticket.ending is not None:
+                    self.refuse(request, request.ticket.ending)
+                assert request.lease is not None
+                self._dispatcher.finish(request.lease, UNSENT)
+            return
+        broke = failure is Failure.BROKE
+        self.reply.fail(
+            self.problem(Ending.WORKER_BROKE, cause) if broke else problems.wrong_protocol(cause)
+        )
+        self._hang_up(BROKE if broke else Result.INCONCLUSIVE)
+        self._close()
+
+    def on_silence(self) -> None:
+        # With nothing asked of it, the worker may be silent for as long as the caller is.
+        for request in list(self._running):
+            if request.lease is not None and request in self._running:
+                self._dispatcher.set_aside(request.lease)
+
+    def on_interim(self, response: Response) -> None:
+        pass
+
+    def on_upgrade(self, response: Response, transport: asyncio.Transport, rest: bytes) -> None:
+        pass  # HTTP/2 has none.
+
+    def caller_caught_up(self) -> None:
+        if self._line is not None:
+            self._line.resume()
+
+    def _request_for(self, reply: StreamReply) -> "_Request | None":
+        """Ids are optional and may repeat, and then the oldest request that fits is taken."""
+        sent = [request for request in self._running if request.message is None]
+        fitting = (r for r in sent if r.call.id == reply.id and reply.model in ("", r.call.model))
+        return next(fitting, sent[0] if sent else None)
+
+    # Ending
+
+    def _fail_one(self, call: Call, problem: Problem) -> None:
+        notice = self._error_reply(call, problem)
+        if notice is None:
+            self.fail(problem)
+        else:
+            self.reply.tally.errors[problem.code] += 1
+            self._notices.append(notice)
+            self._send_notices()
+
+    def _send_notices(self) -> bool:
+        while self._notices and self._finder.between_replies:
+            if not self._send(self._notices.popleft()):
+                self.fail(no_room(self.response_room))
+        return self.reply.caller is not None
+
+    def _finish(self, request: "_Request", result: Result, problem: Problem | None = None) -> None:
+        assert request.lease is not None
+        if result is not OK:
+            self._dispatcher.leave(request.ticket)  # It is not to be retried.
+        self._running.pop(request, None)
+        self._dispatcher.finish(request.lease, result)
+        self._forget(request)
+        if problem is not None:
+            self._fail_one(request.call, problem)
+        self.caller_sent_more()
+
+    def _forget(self, request: "_Request") -> None:
+        self._waiting.pop(request, None)
+        if request is self._in_front:
+            self._in_front = None
+        if request.message is not None:
+            request.message.clear()
+        request.ticket.owner = None
+        request.where.over(request.ticket)
+
+    def _let_go(self) -> None:
+        """Drop what waits. What the worker is computing keeps its slots, if it cannot stop."""
+        self._drop_waiting()
+        computing = any(r.message is None and not r.has_reply for r in self._running)
+        if self._line is not None and computing and not self.destination.cancels:
+            self._outgoing.ended = True
+            self._line.send_more()
+            self._line.resume()
+        else:
+            self._hang_up(Result.INCONCLUSIVE)
+
+    def _drop_waiting(self) -> None:
+        for request in reversed(list(self._waiting)):
+            self._dispatcher.leave(request.ticket)
+            self._forget(request)
+
+    def _hang_up(self, result: Result) -> None:
+        self._messages.close()
+        self._drop_waiting()
+        if self._line is not None:
+            self._line.close()
+            self._line = None
+        self._leave_worker()
+        while self._running:
+            self._finish(next(iter(self._running)), result)
+            result = Result.INCONCLUSIVE if result is not OK else OK  # One fault counts once.
+
+    def _leave_worker(self) -> None:
+        self._outgoing.close()
+        if self._worker is not None:
+            self._worker.bypassing -= 1
+            self._worker = None
+
+
+class _Request:
+    """One request of the stream, and the owner of its ticket."""
+
+    def __init__(
+        self, stream: WholeStream, message: Spool, call: Call, where: placing.Placing
+    ) -> None:
+        self.message: Spool | None = message  # None once it has been sent.
+        self.call = call
+        self.where = where
+        self.ticket = Ticket(self, where.need, inf)
+        self.lease: Lease | None = None
+        self.hides_empty_final = False
+        self.has_reply = False
+        self._stream = stream
+
+    def describe(self) -> dict[str, str]:
+        return self._stream.reply.describe()
+
+    def start(self, lease: Lease, worker: LiveWorker) -> None:
+        self.lease = lease
+        self._stream.start(self, lease, worker)
+
+    def refuse(self, ending: Ending) -> None:
+        self._stream.refuse(self, ending)
+
+    def abandon(self) -> None:
+        self._stream.abandon()

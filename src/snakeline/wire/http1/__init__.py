@@ -1,0 +1,1 @@
+"""HTTP/1.1, towards callers and towards workers."""

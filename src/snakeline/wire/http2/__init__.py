@@ -1,0 +1,1 @@
+"""HTTP/2, towards callers and towards the gRPC ports of workers."""

@@ -1,0 +1,83 @@
+"""All that the rest of snakeline asks of an HTTP/2 library. An engine does no I/O."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Protocol
+
+from snakeline.wire.message import Headers
+
+STREAM_WINDOW = 2**20
+LARGEST_FRAME = 2**16
+HIGHEST_STREAM = 2**31 - 1
+
+
+class Code(IntEnum):
+    NO_ERROR = 0
+    PROTOCOL_ERROR = 1
+    INTERNAL_ERROR = 2
+    REFUSED_STREAM = 7
+    CANCEL = 8
+    ENHANCE_YOUR_CALM = 11
+
+
+class Http2Error(Exception):
+    """The peer broke the protocol. The engine has queued its GOAWAY, and is finished."""
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    streams: int
+    head_size: int
+
+
+class Events(Protocol):
+    """Called from within `feed`. They may use the engine."""
+
+    def on_headers(self, stream: int, headers: Headers, end: bool) -> None:
+        """A head, an interim head, or trailers."""
+
+    def on_body(self, stream: int, data: bytes, end: bool) -> None: ...
+
+    def on_reset(self, stream: int, code: int) -> None: ...
+
+    def on_window(self) -> None:
+        """More may be sent on some stream."""
+
+    def on_settings(self) -> None: ...
+
+    def on_goaway(self, last_stream: int) -> None:
+        """Streams up to that one go on."""
+
+    def on_chatter(self) -> None:
+        """A frame that moves no stream forward, such as a ping. It has been answered."""
+
+
+class Engine(Protocol):
+    """Sending on a stream that has closed does nothing.
+
+    The connection's own window is kept open, so that a stalled stream never blocks its siblings.
+    """
+
+    @property
+    def peer_stream_limit(self) -> int: ...
+
+    def feed(self, data: bytes) -> None:
+        """Raises Http2Error."""
+
+    def take_output(self) -> bytes: ...
+
+    def open_stream(self, headers: Headers) -> int: ...
+
+    def send_headers(self, stream: int, headers: Headers, end: bool) -> None: ...
+
+    def send_data(self, stream: int, data: memoryview) -> int:
+        """Send one frame of what the windows allow, and return its size."""
+
+    def end_stream(self, stream: int) -> None: ...
+
+    def grant(self, stream: int, size: int) -> None:
+        """Let the peer send that much more."""
+
+    def reset(self, stream: int, code: Code) -> None: ...
+
+    def go_away(self, last_stream: int, code: Code) -> None: ...

@@ -1,0 +1,1 @@
+"""Follow a name that stands for a changing set of workers."""

@@ -1,0 +1,94 @@
+"""Workers from the EndpointSlices of a Service."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+
+from lightkube import ApiError, AsyncClient, KubeConfig
+from lightkube.resources.discovery_v1 import EndpointSlice
+
+from snakeline.settings.errors import SetupError
+from snakeline.workers.discovery.source import Source
+
+# A watch has no read timeout, so this bounds how long a dead connection can go unnoticed.
+LONGEST_WATCH = 60.0
+FIRST_BACK_OFF = 0.1
+LONGEST_BACK_OFF = 1.0
+
+
+def check_access() -> None:
+    try:
+        KubeConfig.from_env().get()
+    except Exception as error:
+        raise SetupError(
+            f"k8s+ addresses need a cluster, and its configuration cannot be read "
+            f"({type(error).__name__}); run in a pod with a service account, or set KUBECONFIG"
+        ) from None
+
+
+class KubernetesSource(Source):
+    """Lists, then watches; and lists again after any error.
+
+    A watch that is merely resumed misses what was deleted in the gap, and may be too old to resume.
+    """
+
+    async def _follow(self) -> None:
+        back_off = FIRST_BACK_OFF
+        while True:
+            try:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(LONGEST_WATCH):
+                        await self._list_and_watch()
+            except Exception as error:  # Whatever the network or the library comes up with.
+                if not self._trouble:
+                    back_off = FIRST_BACK_OFF
+                if not (isinstance(error, ApiError) and error.status.code == 410):
+                    self._complain(_trouble(error))
+                await asyncio.sleep(back_off)
+                back_off = min(2 * back_off, LONGEST_BACK_OFF)
+
+    async def _list_and_watch(self) -> None:
+        service, *rest = self._name.address.host.split(".")
+        client = await asyncio.to_thread(AsyncClient, namespace=rest[0] if rest else None)
+        try:
+            labels = {"kubernetes.io/service-name": service}
+            listing = client.list(EndpointSlice, labels=dict(labels))
+            slices = {_name(each): each async for each in listing}
+            self._report(serving_hosts(slices.values()))
+            version = listing.resourceVersion
+            async for change, each in client.watch(
+                EndpointSlice, labels=dict(labels), resource_version=version
+            ):
+                if change == "DELETED":
+                    slices.pop(_name(each), None)
+                else:
+                    slices[_name(each)] = each
+                self._report(serving_hosts(slices.values()))
+        finally:
+            await client.close()
+
+
+def serving_hosts(slices: Iterable[EndpointSlice]) -> list[str]:
+    """One address for each pod that is ready and not terminating. Unset conditions mean that."""
+    hosts: dict[str, str] = {}
+    # A pod of a dual-stack Service is in two slices, and must not be counted twice.
+    for each in sorted(slices, key=lambda each: each.addressType != "IPv4"):
+        for endpoint in each.endpoints or ():
+            conditions, pod = endpoint.conditions, endpoint.targetRef
+            if conditions and (conditions.ready is False or conditions.terminating):
+                continue
+            for host in endpoint.addresses[:1]:
+                hosts.setdefault((pod and pod.name) or host, host)
+    return list(hosts.values())
+
+
+def _name(each: EndpointSlice) -> str:
+    return (each.metadata and each.metadata.name) or ""
+
+
+def _trouble(error: Exception) -> str:
+    if not isinstance(error, ApiError):
+        return f"cannot reach the API server ({type(error).__name__})"
+    if error.status.code == 403:
+        return "access is forbidden; grant list and watch on endpointslices in that namespace"
+    return f"the API server answers {error.status.code}"

@@ -1,0 +1,121 @@
+"""Workers that someone else runs: listed by address, or found under a name."""
+
+import asyncio
+from collections.abc import Iterable
+
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.live_worker import AUTO_SOURCE, LiveWorker, Slots
+from snakeline.settings.address import WorkerAddress
+from snakeline.settings.errors import SetupError
+from snakeline.settings.schema import PoolSettings
+from snakeline.workers.discovery.source import Source
+from snakeline.workers.fleet import Fleet
+from snakeline.workers.health import HealthWatch, wait_until
+from snakeline.workers.member import Member
+from snakeline.workers.supervisor import Site
+
+
+def check_discovery(names: Iterable[WorkerAddress]) -> None:
+    if any(name.discovery == "k8s" for name in names):
+        from snakeline.workers.discovery.kubernetes import check_access
+
+        check_access()
+
+
+class ListedFleet(Fleet):
+    def __init__(self, dispatcher: Dispatcher, settings: PoolSettings, site: Site) -> None:
+        super().__init__(dispatcher, settings, site)
+        self._sources: dict[WorkerAddress, Source] = {}
+        self._first_probes: dict[str, asyncio.Event] = {}
+        self._ended = False
+
+    def start(self, standing_by: bool) -> None:
+        self._standing_by = standing_by
+        self.configure(self.settings)
+
+    async def started(self) -> None:
+        # Only short waits, for the start-up lines: these workers may come up at any time.
+        await wait_until(lambda: all(each.has_tried for each in self._sources.values()), 2)
+        await wait_until(lambda: all(each.is_set() for each in self._first_probes.values()), 0.5)
+
+    def configure(self, settings: PoolSettings) -> None:
+        self.settings = settings
+        former = self._sources
+        names = [listed for listed in settings.proxy or () if listed.discovery]
+        self._sources = {
+            name: former.pop(name) if name in former else self._follow(name) for name in names
+        }
+        for source in former.values():
+            source.close()
+        for worker in self.workers:
+            worker.connections = None  # Their timeout or authority may have changed.
+        self._match_list()
+
+    def scale(self, count: int) -> None:
+        raise SetupError(
+            f"snakeline does not start the workers of pool {self._dispatcher.name}, "
+            "so it cannot scale them; use drain, or change the list"
+        )
+
+    def retire(self) -> None:
+        self._stop_following()
+        super().retire()
+
+    def stop(self) -> None:
+        self._stop_following()
+        super().stop()
+
+    def _follow(self, name: WorkerAddress) -> Source:
+        # Their libraries are imported late, so that only their users pay for them.
+        if name.discovery == "dns":
+            from snakeline.workers.discovery.dns import DnsSource
+
+            return DnsSource(name, self._match_list, lambda: self.settings)
+        from snakeline.workers.discovery.kubernetes import KubernetesSource
+
+        return KubernetesSource(name, self._match_list)
+
+    def _stop_following(self) -> None:
+        self._ended = True
+        for source in self._sources.values():
+            source.close()
+
+    def _match_list(self) -> None:
+        if self._ended:
+            return
+        found = [each for source in self._sources.values() for each in source.found]
+        listed = [each for each in self.settings.proxy or () if not each.discovery]
+        wanted = {each.address.name: each for each in (*found, *listed)}
+        for name, each in wanted.items():
+            if name in self._members:
+                self._update(self._members[name], each)
+            else:
+                self._add(each)
+        for name, member in self._members.items():
+            if name not in wanted:
+                member.leave(self._site.drain_timeout)
+
+    def _add(self, listed: WorkerAddress) -> None:
+        name = listed.address.name
+        worker = LiveWorker(name, listed.address, listed.grpc_address, self._slots(listed))
+        watch = HealthWatch(worker, self._dispatcher, lambda: self.settings)
+        self._first_probes[name] = watch.probed
+        self._enlist(worker, watch.run())
+
+    def _update(self, member: Member, listed: WorkerAddress) -> None:
+        worker = member.worker
+        if member.can_stay:
+            member.stay()
+        worker.address, worker.grpc_address = listed.address, listed.grpc_address
+        self._dispatcher.set_slots(worker, self._slots(listed))
+
+    def _strike_off(self, member: Member) -> None:
+        super()._strike_off(member)
+        del self._first_probes[member.worker.name]
+        if member.care.cancelled():
+            self._match_list()  # It may have been listed again while it was on its way out.
+
+    def _slots(self, listed: WorkerAddress) -> Slots:
+        if listed.slots is not None:
+            return Slots(listed.slots, "from ?slots=")
+        return Slots(self.settings.slots, "from --slots" if self.settings.slots else AUTO_SOURCE)

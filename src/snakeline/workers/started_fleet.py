@@ -1,0 +1,104 @@
+"""Workers that snakeline starts and keeps running."""
+
+import itertools
+import logging
+from math import inf
+
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.live_worker import AUTO_SOURCE, LiveWorker, Slots
+from snakeline.settings.address import Address
+from snakeline.settings.errors import SetupError
+from snakeline.settings.schema import PoolSettings
+from snakeline.workers.fleet import Fleet
+from snakeline.workers.health import wait_until
+from snakeline.workers.launch import Launch, gpus_for
+from snakeline.workers.member import Member
+from snakeline.workers.supervisor import Site, Supervisor
+
+log = logging.getLogger("snakeline")
+
+
+class StartedFleet(Fleet):
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        settings: PoolSettings,
+        site: Site,
+        launch: Launch,
+        name_pattern: str,
+    ) -> None:
+        super().__init__(dispatcher, _with_health(settings, launch), site)
+        self._launch = launch
+        self._name_pattern = name_pattern  # With {} for the index.
+        self._starting = True
+        self._failure: BaseException | None = None
+
+    def start(self, standing_by: bool) -> None:
+        self._standing_by = standing_by
+        if not any(map(self._launch.names, ("{port}", "{grpc_port}", "{socket}"))):
+            log.info("the command has no {port} or {socket}, so it must listen on $PORT")
+        self.scale(self.settings.workers or self._launch.workers)
+
+    async def started(self) -> None:
+        def settled() -> bool:
+            return bool(self._failure) or all(worker.has_been_ready for worker in self.workers)
+
+        await wait_until(settled, inf)
+        self._starting = False
+        if self._failure is not None:
+            raise self._failure
+
+    def configure(self, settings: PoolSettings) -> None:
+        recount = settings.workers != self.settings.workers  # Else an operator's `scale` stands.
+        self.settings = _with_health(settings, self._launch)
+        for member in self._members.values():
+            self._dispatcher.set_slots(member.worker, self._slots())
+        if recount:
+            self.scale(settings.workers or self._launch.workers)
+
+    def scale(self, count: int) -> None:
+        for member in self._members.values():
+            if member.can_stay and len(self.workers) < count:
+                member.stay()
+        unused = (i for i in itertools.count() if self._name(i) not in self._members)
+        for _ in range(count - len(self.workers)):
+            self._add(next(unused))
+        # The least useful go first, and among equals the newest.
+        by_worth = sorted(
+            self.workers, key=lambda w: (not w.in_service, -len(w.leases), -w.websockets)
+        )
+        for worker in by_worth[count:]:
+            self._members[worker.name].leave(self._site.drain_timeout)
+
+    def _add(self, index: int) -> None:
+        worker = LiveWorker(self._name(index), Address(), None, self._slots())
+        worker.gpus = gpus_for(index, self.settings)
+        supervisor = Supervisor(
+            worker, index, self._launch, self._dispatcher, lambda: self.settings, self._site
+        )
+        self._enlist(worker, supervisor.run(must_start=self._starting))
+
+    def _strike_off(self, member: Member) -> None:
+        super()._strike_off(member)
+        if not member.care.cancelled():
+            self._failure = self._failure or member.care.exception()
+            if not isinstance(member.care.exception(), SetupError):
+                log.error("internal error", exc_info=member.care.exception())
+
+    def _name(self, index: int) -> str:
+        return self._name_pattern.format(index)
+
+    def _slots(self) -> Slots:
+        launch = self._launch
+        if self.settings.slots is not None:
+            return Slots(self.settings.slots, "from --slots")
+        if launch.slots is not None:
+            return Slots(launch.slots, launch.slots_source)
+        why = f" ({launch.slots_source})" if launch.slots_source else ""
+        return Slots(None, AUTO_SOURCE + why)
+
+
+def _with_health(settings: PoolSettings, launch: Launch) -> PoolSettings:
+    if settings.health == "auto" and launch.health is not None:
+        return settings.model_copy(update={"health": launch.health})
+    return settings

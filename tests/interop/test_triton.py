@@ -1,0 +1,302 @@
+"""Real Triton servers, called by Triton's own clients."""
+
+import contextlib
+import queue
+from collections import Counter
+
+import numpy as np
+import pytest
+import tritonclient.grpc as over_grpc
+import tritonclient.http as over_http
+from tritonclient.utils import InferenceServerException
+
+from tests.support import triton
+from tests.support.running import until
+from tests.support.triton import Triton, inputs, replica_of
+
+LOADED = ["double", "batched", "several", "total"]
+both_protocols = pytest.mark.parametrize("module", [over_http, over_grpc], ids=["http", "grpc"])
+whole_and_split = pytest.mark.parametrize(
+    "flags", [(), ("--split-grpc-streams",)], ids=["whole", "split"]
+)
+
+
+@pytest.fixture(scope="module")
+def tritons(triton_directory):
+    with contextlib.ExitStack() as stack:
+        servers = [
+            stack.enter_context(contextlib.closing(Triton(triton_directory, LOADED, replica)))
+            for replica in range(3)
+        ]
+        yield [server.wait_until_ready() for server in servers]
+
+
+@pytest.fixture
+def connect(snakeline):
+    with contextlib.ExitStack() as stack:
+        yield lambda running, module: stack.enter_context(
+            module.InferenceServerClient(f"127.0.0.1:{running.port}")
+        )
+
+
+@pytest.fixture
+def stream(connect):
+    """Opens a stream. Its `reply()` gives the next result, or raises the next error."""
+    opened = []
+
+    def open_(running, **options):
+        client, replies = connect(running, over_grpc), queue.SimpleQueue()
+        client.start_stream(lambda result, error: replies.put(error or result), **options)
+
+        def reply():
+            if isinstance(found := replies.get(timeout=30), Exception):
+                raise found
+            return found
+
+        client.reply, client.unread = reply, replies
+        opened.append(client)
+        return client
+
+    yield open_
+    for client in opened:
+        client.stop_stream(cancel_requests=True)
+
+
+def y(result):
+    return result.as_numpy("Y").tolist()
+
+
+def step(sequence, number, length):
+    return {
+        "sequence_id": sequence,
+        "sequence_start": number == 1,
+        "sequence_end": number == length,
+    }
+
+
+@pytest.mark.parametrize("scheme", ["http", "grpc"])
+def test_slots_come_from_each_models_configuration(snakeline, tritons, scheme):
+    url = tritons[0].url if scheme == "http" else f"grpc://127.0.0.1:{tritons[0].grpc_port}"
+    running = snakeline("proxy", url)
+    (worker,) = until(lambda: [w for w in running.workers().values() if w["state"] == "ready"])
+    slots = {name: model["slots"] for name, model in worker["models"].items()}
+    assert slots == {"double": 1, "batched": 8, "several": 256, "total": 2}
+    assert "model 'batched': 0/8 slots" in running.command("status").stdout
+
+
+@both_protocols
+def test_metadata_binary_tensors_compression_and_errors(proxy, tritons, connect, module):
+    running = proxy(tritons)
+    client = connect(running, module)
+    assert client.is_server_ready() and client.is_model_ready("double")
+    assert "double" in str(client.get_model_config("double"))
+    assert "total" in str(client.get_model_repository_index())
+    assert not any(worker["requests"] for worker in running.workers().values())
+
+    values = np.random.default_rng(1).random(2_000_000, np.float32)
+    option = "request_compression_algorithm" if module is over_http else "compression_algorithm"
+    for compression in (None, "gzip", "deflate"):
+        result = client.infer("double", inputs(module, values), **{option: compression})
+        assert np.array_equal(result.as_numpy("Y"), values * 2)
+    with pytest.raises(InferenceServerException, match="unknown model"):
+        client.infer("absent", inputs(module, [1]))
+
+
+def test_a_slow_model_does_not_starve_a_quick_one(proxy, tritons, connect):
+    running = proxy(tritons)
+    client, slow = connect(running, over_grpc), queue.SimpleQueue()
+    calls = [
+        client.async_infer("double", inputs(over_grpc, [1], 2), lambda **_: slow.put(None))
+        for _ in range(12)
+    ]
+    running.until_pool(running=3, waiting=9)
+    quick = client.infer("total", inputs(over_grpc, [7]), **step(1, 1, 1))
+    assert y(quick) == [7] and running.pool()["waiting"] > 0
+    for call in calls:
+        call.cancel()
+    running.until_pool(running=0, waiting=0)
+
+
+def test_a_cancelled_call_keeps_its_instance(proxy, tritons, connect):
+    running = proxy(tritons[:2])
+    client = connect(running, over_grpc)
+    with pytest.raises(InferenceServerException, match="DEADLINE_EXCEEDED"):
+        client.infer("double", inputs(over_grpc, [1], 3), client_timeout=0.3)
+    assert len({replica_of(client.infer("double", inputs(over_grpc, [1]))) for _ in range(4)}) == 1
+    running.until_pool(running=0)
+
+
+@both_protocols
+def test_more_sequences_than_slots_stay_put_and_in_order(proxy, tritons, background, module):
+    running = proxy(tritons[:2])
+
+    def run(sequence):
+        option = "request_compression_algorithm" if module is over_http else "compression_algorithm"
+        with module.InferenceServerClient(f"127.0.0.1:{running.port}") as client:
+            return [
+                client.infer(
+                    "total",
+                    inputs(module, [n], 0.01),
+                    **step(sequence, n, 5),
+                    **{option: "gzip" if n % 2 else None},
+                )
+                for n in range(1, 6)
+            ]
+
+    sequences = [background(run, each) for each in (*range(1, 6), *"abcde")]
+    homes = Counter()
+    for results in (each.result() for each in sequences):
+        assert y(results[-1]) == [12345]
+        (home,) = set(map(replica_of, results))
+        homes[home] += 1
+    assert len(homes) == 2
+    running.until_pool(running=0, waiting=0)
+
+
+def test_a_sequence_may_change_protocol_and_outlasts_a_drain(proxy, tritons, connect):
+    running = proxy(tritons)
+    http, grpc = connect(running, over_http), connect(running, over_grpc)
+    home = tritons[replica_of(http.infer("total", inputs(over_http, [1]), **step(9, 1, 3)))]
+    assert "draining" in running.command("drain", home.name).stdout
+    grpc.infer("total", inputs(over_grpc, [2]), **step(9, 2, 3))
+    assert y(http.infer("total", inputs(over_http, [3]), **step(9, 3, 3))) == [123]
+    running.until_state(home.name, "drained")
+
+
+def test_an_idle_sequence_gives_up_its_slot(proxy, tritons, connect):
+    running = proxy(tritons[0])
+    client = connect(running, over_grpc)
+    for sequence in (21, 22):
+        client.infer("total", inputs(over_grpc, [1]), **step(sequence, 1, 9))
+    assert running.workers()[tritons[0].name]["sequences"] == 2
+    assert y(client.infer("total", inputs(over_grpc, [5]), **step(23, 1, 1))) == [5]
+    with pytest.raises(InferenceServerException, match="the sequence is not open"):
+        client.infer("total", inputs(over_grpc, [2]), **step(21, 2, 9))
+    running.until_pool(running=0)
+
+
+def test_the_sequences_of_a_killed_worker_get_a_clear_error(
+    proxy, tritons, triton_directory, connect
+):
+    with contextlib.closing(Triton(triton_directory, ["total"], 7)) as doomed:
+        running = proxy([doomed.wait_until_ready(), tritons[0]], "--health-interval", "1h")
+        client = connect(running, over_grpc)
+        homes = {
+            replica_of(client.infer("total", inputs(over_grpc, [1]), **step(n, 1, 2))): n
+            for n in (31, 32)
+        }
+    with pytest.raises(InferenceServerException, match="worker was lost"):
+        client.infer("total", inputs(over_grpc, [2]), **step(homes[7], 2, 2))
+    assert y(client.infer("total", inputs(over_grpc, [2]), **step(homes[0], 2, 2))) == [12]
+    running.until_pool(running=0, waiting=0)
+
+
+def test_a_split_stream_runs_in_parallel_and_answers_in_order(proxy, tritons, stream):
+    client = stream(proxy(tritons, "--split-grpc-streams"), compression_algorithm="gzip")
+    for number, seconds in enumerate([1, 0, 0, 0, 0, 0]):
+        client.async_stream_infer("double", inputs(over_grpc, [number], seconds))
+    results = [client.reply() for _ in range(6)]
+    assert [y(result) for result in results] == [[2 * number] for number in range(6)]
+    slow_ended = results[0].as_numpy("RECORD")[2]
+    assert all(result.as_numpy("RECORD")[2] < slow_ended for result in results[1:])
+
+
+def test_a_whole_stream_stays_put_and_holds_a_slot_only_while_it_waits(proxy, tritons, stream):
+    running = proxy(tritons)
+    client = stream(running)
+    for number in range(10):
+        client.async_stream_infer("double", inputs(over_grpc, [number]))
+    results = [client.reply() for _ in range(10)]
+    assert [y(result) for result in results] == [[2 * number] for number in range(10)]
+    assert len(set(map(replica_of, results))) == 1
+    running.until_pool(running=0)
+
+    client.async_stream_infer("double", inputs(over_grpc, [1], 2))
+    running.until_pool(running=1)
+    client.stop_stream(cancel_requests=True)
+    until(lambda: running.stdout)  # The stream has ended, and the model computes on.
+    assert running.pool()["running"] == 1
+    running.until_pool(running=0)
+
+
+@whole_and_split
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_several_replies_to_one_request(proxy, tritons, stream, flags, compression):
+    running = proxy(tritons, *flags)
+    client = stream(running, compression_algorithm=compression)
+    client.async_stream_infer("several", inputs(over_grpc, [1, 2, 3], 0.4))
+    assert y(client.reply()) == [1]
+    assert running.pool()["running"] == 1
+    assert [y(client.reply()), y(client.reply())] == [[2], [3]]
+    running.until_pool(running=0)
+
+    # The empty last reply comes only to a caller that asked for it.
+    client.async_stream_infer("several", inputs(over_grpc, [4]), enable_empty_final_response=True)
+    assert y(client.reply()) == [4]
+    assert client.reply().get_response().parameters["triton_final_response"].bool_param
+    client.stop_stream()
+    assert client.unread.empty()
+
+
+@whole_and_split
+def test_an_error_fails_one_request_and_the_stream_lives_on(proxy, tritons, stream, flags):
+    client = stream(proxy(tritons, *flags))
+    client.async_stream_infer("absent", inputs(over_grpc, [1]))
+    with pytest.raises(InferenceServerException, match="unknown model"):
+        client.reply()
+    client.async_stream_infer("total", inputs(over_grpc, [1]), **step(41, 2, 3))
+    with pytest.raises(InferenceServerException, match="snakeline unknown_sequence"):
+        client.reply()
+    client.async_stream_infer("double", inputs(over_grpc, np.ones(500_000)))
+    assert y(client.reply()) == [2] * 500_000
+
+
+@whole_and_split
+def test_interleaved_sequences_on_a_stream_do_not_deadlock(proxy, tritons, stream, flags):
+    running = proxy(tritons[:2], *flags)
+    client = stream(running)
+    for number in (1, 2, 3):
+        for sequence in range(51, 61):
+            request = inputs(over_grpc, [number])
+            client.async_stream_infer(
+                "total", request, request_id=str(sequence), **step(sequence, number, 3)
+            )
+    totals = {}
+    for result in (client.reply() for _ in range(30)):
+        totals.setdefault(result.get_response().id, []).extend(y(result))
+    assert list(totals.values()) == [[1, 12, 123]] * 10
+    running.until_pool(running=0, waiting=0)
+
+
+@both_protocols
+def test_load_and_unload_reach_every_worker(proxy, tritons, connect, module):
+    running = proxy(tritons, "--health-interval", "100ms")
+    client = connect(running, module)
+    client.load_model("spare")
+    assert {replica_of(client.infer("spare", inputs(module, [1]))) for _ in range(3)} == {0, 1, 2}
+    client.unload_model("spare")
+    until(lambda: not any("spare" in worker["models"] for worker in running.workers().values()))
+    assert not [
+        line for line in running.stderr if "is down" in line
+    ]  # They were loading, and well.
+
+    with pytest.raises(InferenceServerException, match="failed to load 'absent'"):
+        client.load_model("absent")
+    with pytest.raises(InferenceServerException, match="belongs to one server"):
+        client.register_system_shared_memory("region", "/region", 8)
+    client.unregister_system_shared_memory()
+    with over_http.InferenceServerClient(tritons[0].name) as direct:
+        until(lambda: "UNLOADING" not in str(direct.get_model_repository_index()), every=0.1)
+
+
+def test_run_starts_triton_with_both_ports(snakeline, triton_directory, connect):
+    command = triton.command(
+        triton_directory, ["double"], "127.0.0.1", "{port}", "{grpc_port}", "{index}"
+    )
+    running = snakeline("run", "-n", 2, "--", *command)
+    running.said("model 'double': 1 slot on each worker")
+    for module in (over_http, over_grpc):
+        client = connect(running, module)
+        assert {replica_of(client.infer("double", inputs(module, [1]))) for _ in range(2)} == {0, 1}
+    running.process.terminate()
+    assert running.wait() == 0

@@ -1,0 +1,105 @@
+"""`dns+` addresses, against a DNS server on loopback."""
+
+import asyncio
+import contextlib
+import socket
+import threading
+
+import dns.message
+import dns.rcode
+import dns.rdatatype
+import dns.rrset
+import pytest
+
+from snakeline.settings.address import parse_worker_address
+from snakeline.settings.schema import PoolSettings
+from snakeline.workers.discovery.dns import DnsSource
+from tests.support.raw import post
+from tests.support.running import until
+
+NAME = "models.test."
+
+
+class DnsServer:
+    def __init__(self):
+        self.records = {}
+        self.failure = None
+        self.questions = []
+        self.sock = socket.socket(type=socket.SOCK_DGRAM)
+        self.sock.bind(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self.sock.getsockname()[1]}"
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def _serve(self):
+        with contextlib.suppress(OSError):
+            while True:
+                data, peer = self.sock.recvfrom(4096)
+                self.sock.sendto(self._answer(dns.message.from_wire(data)).to_wire(), peer)
+
+    def _answer(self, query):
+        answer, (question,) = dns.message.make_response(query), query.question
+        name, kind = question.name.to_text(), dns.rdatatype.to_text(question.rdtype)
+        self.questions.append(name)
+        if self.failure or name not in self.records:
+            answer.set_rcode(self.failure or dns.rcode.NXDOMAIN)
+        elif hosts := [host for host in self.records[name] if (":" in host) == (kind == "AAAA")]:
+            answer.answer.append(dns.rrset.from_text_list(name, 30, "IN", kind, hosts))
+        return answer
+
+
+@pytest.fixture
+def dns_server():
+    server = DnsServer()
+    yield server
+    server.sock.close()
+
+
+def test_workers_come_and_go_and_the_last_good_list_is_kept(
+    snakeline, stand_ins, dns_server, raw, gates
+):
+    (first,) = stand_ins()
+    (second,) = stand_ins(address=("127.0.0.2", first.port))
+    dns_server.records[NAME] = ["127.0.0.1"]
+    flags = ("--slots", 1, "--dns-server", dns_server.address, "--dns-interval", "50ms")
+    running = snakeline("proxy", *flags, f"dns+http://{NAME}:{first.port}")
+    unfinished = raw(running, post("/work?gate=go"))
+    until(lambda: first.running)
+    waiting = raw(running, post())
+    dns_server.records[NAME] = ["127.0.0.1", "127.0.0.2"]
+    assert waiting.answer().header("Snakeline-Worker") == f"127.0.0.2:{first.port}"
+
+    for failure in (dns.rcode.SERVFAIL, dns.rcode.NXDOMAIN):
+        dns_server.failure, asked = failure, len(dns_server.questions)
+        until(lambda asked=asked: len(dns_server.questions) > asked + 4)
+        assert [worker["state"] for worker in running.workers().values()] == ["ready"] * 2
+    running.said("keeping the last list of 2")
+
+    dns_server.records[NAME], dns_server.failure = ["127.0.0.2"], None
+    running.until_state(first.name, "leaving")
+    gates.open("go")
+    assert unfinished.answer().status == 200
+    until(lambda: len(running.workers()) == 1)
+    assert len(second.calls) == 1
+
+
+def test_search_domains_and_both_families(dns_server, tmp_path):
+    (tmp_path / "resolv.conf").write_text(
+        "nameserver 127.0.0.1\nsearch a.svc.cluster.test svc.cluster.test\noptions ndots:5\n"
+    )
+    dns_server.records["triton.ml.svc.cluster.test."] = ["127.0.0.2", "::1"]
+    settings = PoolSettings(dns_server=dns_server.address)
+    name = parse_worker_address("dns+https://triton.ml:8000?grpc=8001&slots=2")
+
+    async def look_up():
+        changed = asyncio.Event()
+        source = DnsSource(name, changed.set, lambda: settings, str(tmp_path / "resolv.conf"))
+        await asyncio.wait_for(changed.wait(), 30)
+        source.close()
+        return source.found
+
+    found = asyncio.run(look_up())
+    assert [(str(each.grpc_address), each.slots, each.address.server_name) for each in found] == [
+        ("grpcs://127.0.0.2:8001", 2, "triton.ml"),
+        ("grpcs://[::1]:8001", 2, "triton.ml"),
+    ]
+    assert dns_server.questions[0] == "triton.ml.a.svc.cluster.test."

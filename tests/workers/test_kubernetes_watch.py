@@ -1,0 +1,49 @@
+"""The answers that a real API server cannot be made to give on demand."""
+
+import json
+
+from tests.support.running import until
+from tests.support.standin import chunk
+
+EXPIRED = {"type": "ERROR", "object": {"kind": "Status", "code": 410, "message": "too old"}}
+
+
+def endpoint_slice(name, kind, host, pod):
+    endpoints = [{"addresses": [host], "targetRef": {"name": pod}}]
+    return {"metadata": {"name": name}, "addressType": kind, "endpoints": endpoints}
+
+
+def test_an_expired_watch_leads_to_a_new_list(snakeline, stand_ins, gates, tmp_path):
+    api, worker = stand_ins(2)
+    slices = [
+        endpoint_slice("v6", "IPv6", "::1", "one-pod"),
+        endpoint_slice("v4", "IPv4", "127.0.0.1", "one-pod"),
+    ]
+
+    def answer(call):
+        call.sock.sendall(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+        document = {"metadata": {"resourceVersion": "7"}, "items": slices}
+        if "watch" in call.query:
+            gates["expire"].wait(60)
+            document = EXPIRED
+        call.sock.sendall(chunk(json.dumps(document).encode() + b"\n") + chunk(b""))
+        return True
+
+    api.script = answer
+    config = {
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+        "clusters": [{"name": "c", "cluster": {"server": api.url}}],
+        "users": [],
+    }
+    (tmp_path / "config").write_text(json.dumps(config))
+    env = {"KUBECONFIG": str(tmp_path / "config")}
+    running = snakeline("proxy", f"k8s+http://models.ml:{worker.port}", env=env)
+    assert until(running.workers).keys() == {worker.name}  # Both addresses are the one pod's.
+    until(lambda: len(api.calls) == 2)
+    assert "/namespaces/ml/" in api.calls[1].target and api.calls[1].query["resourceVersion"] == "7"
+
+    slices.clear()  # Deleted, in the events that the watch has missed.
+    gates.open("expire")
+    running.until_pool(workers=[])
+    assert not [line for line in running.stderr if "warning" in line]
