@@ -30,7 +30,7 @@ packaging: .venv/.dev
 	.venv/bin/pytest tests/packaging $(ARGS)
 
 bench: $(PEERS)
-	scripts/need haproxy:haproxy nginx:nginx-light wrk:wrk h2load:nghttp2-client ip:iproute2
+	scripts/need haproxy:haproxy nginx:nginx-light wrk:wrk ip:iproute2 openssl:openssl
 	scripts/offline .venv-peers/bin/python -m benchmarks $(ARGS)
 
 clean:

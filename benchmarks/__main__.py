@@ -2,12 +2,16 @@ import argparse
 import platform
 import resource
 
-from benchmarks import cost, spread, waits
+from benchmarks import cost, inference, spread, waits
 
 BENCHMARKS = {
     "sequential": spread.sequential,
     "concurrent": spread.concurrent,
     "waits": waits.mixed_lengths,
+    "triton": inference.spread,
+    "grpc-waits": inference.grpc_waits,
+    "pods": inference.pods,
+    "large": inference.large_messages,
     "cpu": cost.cpu_per_request,
     "queue": cost.deep_queue,
     "idle": cost.idle,

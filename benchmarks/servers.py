@@ -52,16 +52,20 @@ def _accepts(port):
 
 
 @contextmanager
-def _process(command, config=None, core=None):
+def _process(command, config=None, core=None, env=None):
     """`{dir}` in the command or the config stands for a scratch directory."""
     with tempfile.TemporaryDirectory() as scratch:
         if config:
             Path(scratch, "config").write_text(config.replace("{dir}", scratch))
-        env = os.environ | {
-            "BENTOML_DO_NOT_TRACK": "True",
-            "BENTOML_HOME": f"{scratch}/home",
-            "PROMETHEUS_MULTIPROC_DIR": f"{scratch}/metrics",
-        }
+        env = (
+            os.environ
+            | (env or {})
+            | {
+                "BENTOML_DO_NOT_TRACK": "True",
+                "BENTOML_HOME": f"{scratch}/home",
+                "PROMETHEUS_MULTIPROC_DIR": f"{scratch}/metrics",
+            }
+        )
         Path(scratch, "metrics").mkdir()
         pin = [] if core is None else ["taskset", "-c", str(core)]
         process = subprocess.Popen(
@@ -84,11 +88,11 @@ def _process(command, config=None, core=None):
 
 
 @contextmanager
-def snakeline(verb, *arguments, core=None):
+def snakeline(verb, *arguments, core=None, env=None):
     port = free_port()
     admin = free_port({port})
     command = [sys.executable, "-m", "snakeline", verb, "--listen", port, "--admin", admin]
-    with _process([*command, "--drain-timeout", "2s", *arguments], core=core) as pid:
+    with _process([*command, "--drain-timeout", "2s", *arguments], core=core, env=env) as pid:
         server = Server(pid, port, admin)
 
         def ready():
@@ -104,10 +108,11 @@ def snakeline_before(ports, *flags, core=None):
 
 
 @contextmanager
-def haproxy_before(ports, slots, core=None):
+def haproxy_before(ports, slots, core=None, grpc=False):
     port = free_port()
+    protocol = "proto h2" if grpc else ""
     servers = "".join(
-        f"    server w{each} 127.0.0.1:{each} maxconn {slots} check observe layer7\n"
+        f"    server w{each} 127.0.0.1:{each} maxconn {slots} check observe layer7 {protocol}\n"
         for each in ports
     )
     config = f"""
@@ -123,7 +128,7 @@ defaults
     timeout server 5m
     timeout queue 5m
 listen pool
-    bind 127.0.0.1:{port}
+    bind 127.0.0.1:{port} {protocol}
     balance leastconn
     http-reuse always
 {servers}"""

@@ -9,14 +9,14 @@ from benchmarks import servers
 from benchmarks.calls import Client, warm_up
 from benchmarks.report import table, target
 
-SHORT, LONG, CALLS, LOAD, SEED = 0.025, 1.0, 1500, 0.73, 1
+SHORT, LONG, CALLS, SEED = 0.025, 1.0, 1500, 1
 
 
-def schedule():
+def schedule(load):
     generator = random.Random(SEED)
     sizes = [LONG] * (CALLS // 10) + [SHORT] * (CALLS - CALLS // 10)
     generator.shuffle(sizes)
-    length = sum(sizes) / servers.WORKERS / LOAD
+    length = sum(sizes) / servers.WORKERS / load
     return list(zip(sorted(generator.uniform(0, length) for _ in sizes), sizes, strict=True))
 
 
@@ -28,13 +28,26 @@ async def _replay(port):
         await asyncio.sleep(began + at - time.monotonic())
         return (await client.predict(seconds))["wait"] * 1000
 
-    waits = await asyncio.gather(*(send(*call) for call in schedule()))
+    waits = await asyncio.gather(*(send(*call) for call in schedule(load=0.73)))
     client.close()
     return waits
 
 
+def compare(peers, replay):
+    """The first of the peers is snakeline, and the second HAProxy. Each runs alone, in turn."""
+    rows, p99 = [], []
+    for name, peer in peers.items():
+        with peer as server:
+            waits = asyncio.run(replay(server.port))
+        percentiles = statistics.quantiles(waits, n=100, method="inclusive")
+        p99.append(percentiles[98])
+        figures = statistics.fmean(waits), percentiles[49], percentiles[89], percentiles[98]
+        rows.append([name, *(f"{each:.0f}" for each in figures)])
+    table(["Wait, ms", "Mean", "p50", "p90", "p99"], rows)
+    target("p99 wait against HAProxy", p99[0] / p99[1], at_most=1.05)
+
+
 def mixed_lengths():
-    rows, p99 = [], {}
     with servers.bentoml_workers() as ports:
         peers = {
             "snakeline, `--slots 1`": servers.snakeline_before(ports, "--slots", 1),
@@ -42,13 +55,4 @@ def mixed_lengths():
             "nginx, `least_conn`": servers.nginx_before(ports),
             "stock BentoML": servers.stock_bentoml(),
         }
-        for name, peer in peers.items():
-            with peer as server:
-                waits = asyncio.run(_replay(server.port))
-            percentiles = statistics.quantiles(waits, n=100, method="inclusive")
-            p99[name] = percentiles[98]
-            figures = statistics.fmean(waits), percentiles[49], percentiles[89], percentiles[98]
-            rows.append([name, *(f"{each:.0f}" for each in figures)])
-    table(["Wait, ms", "Mean", "p50", "p90", "p99"], rows)
-    ours, haproxy, *_ = p99.values()
-    target("p99 wait against HAProxy", ours / haproxy, at_most=1.05)
+        compare(peers, _replay)

@@ -22,7 +22,11 @@ def test_an_expired_watch_leads_to_a_new_list(snakeline, stand_ins, gates, tmp_p
 
     def answer(call):
         call.sock.sendall(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
-        document = {"metadata": {"resourceVersion": "7"}, "items": slices}
+        document = {
+            "kind": "EndpointSliceList",
+            "metadata": {"resourceVersion": "7"},
+            "items": slices,
+        }
         if "watch" in call.query:
             gates["expire"].wait(60)
             document = EXPIRED
@@ -32,9 +36,9 @@ def test_an_expired_watch_leads_to_a_new_list(snakeline, stand_ins, gates, tmp_p
     api.script = answer
     config = {
         "current-context": "c",
-        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
         "clusters": [{"name": "c", "cluster": {"server": api.url}}],
-        "users": [],
+        "users": [{"name": "c", "user": {"token": "t"}}],
     }
     (tmp_path / "config").write_text(json.dumps(config))
     env = {"KUBECONFIG": str(tmp_path / "config")}
