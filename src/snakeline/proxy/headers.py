@@ -13,6 +13,7 @@ from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 
 _USABLE_ID = re.compile(rb"[ -~]{1,200}")
+_FORWARDED = {b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto"}
 _ID_PREFIX = os.urandom(6).hex().encode()
 _id_numbers = itertools.count(1)
 
@@ -51,19 +52,20 @@ def carries_key(header: tuple[bytes, bytes], keys: tuple[bytes, ...]) -> bool:
 def add_forwarding(request: Request, id_: bytes, caller_address: bytes) -> None:
     """Complete the headers that go to the worker."""
     noted, headers = request.noted, request.headers
-    host = noted.get(b"host")
-    if host is not None:
-        headers.insert(0, (b"Host", host))
+    first_host = noted.get(b"host")
+    if first_host is not None:
+        headers.insert(0, (b"Host", first_host))
     if request.websocket:
         headers += ((b"Connection", b"Upgrade"), (b"Upgrade", b"websocket"))
 
-    # What a proxy in front has said is kept, since only it knows the first scheme and host.
-    chain = noted.get(b"x-forwarded-for")
-    chain = chain + b", " + caller_address if chain and caller_address else chain or caller_address
+    chain, scheme = caller_address, b"https" if request.is_secure else b"http"
+    if not _FORWARDED.isdisjoint(noted):
+        # What a proxy in front has said is kept, since only it knows the first scheme and host.
+        chain = b", ".join(filter(None, (noted.get(b"x-forwarded-for"), chain)))
+        first_host = noted.get(b"x-forwarded-host", first_host)
+        scheme = noted.get(b"x-forwarded-proto", scheme)
     if chain:
         headers.append((b"X-Forwarded-For", chain))
-    if first_host := noted.get(b"x-forwarded-host", host):
+    if first_host:
         headers.append((b"X-Forwarded-Host", first_host))
-    scheme = b"https" if request.is_secure else b"http"
-    headers.append((b"X-Forwarded-Proto", noted.get(b"x-forwarded-proto", scheme)))
-    headers.append((b"X-Request-Id", id_))
+    headers += ((b"X-Forwarded-Proto", scheme), (b"X-Request-Id", id_))

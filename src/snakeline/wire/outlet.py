@@ -22,13 +22,13 @@ class Outlet:
 
     def write(self, data: bytes) -> None:
         if self.pending:
-            self.pending += data
+            data = self.pending + data
         else:
-            self.pending = data
             if not _waiting:
                 asyncio.get_running_loop().call_soon(_flush_all)
             _waiting.append(self)
-        if len(self.pending) > LARGEST_DEFERRED:
+        self.pending = data
+        if len(data) > LARGEST_DEFERRED:
             self.flush()
 
     def flush(self) -> None:

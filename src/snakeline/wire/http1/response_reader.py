@@ -17,6 +17,7 @@ class ResponseReader:
     __slots__ = (
         "_connection",
         "_draft",
+        "_fields",
         "_is_chunked",
         "_is_for_head",
         "_overhead",
@@ -40,6 +41,7 @@ class ResponseReader:
         self._draft = Response()
         self._connection = b""
         self._is_chunked = False
+        self._fields = self._draft.headers  # Later, its trailers.
         self._is_for_head = False
         self._overhead = 0  # Bytes fed since the last sign of progress.
 
@@ -72,7 +74,8 @@ class ResponseReader:
     def on_message_begin(self) -> None:
         if self.complete:
             raise BadResponse("a second response")
-        self._draft = Response()
+        self._draft = draft = Response()
+        self._fields = draft.headers
         self._connection = b""
         self._is_chunked = False
 
@@ -80,16 +83,13 @@ class ResponseReader:
         self._draft.reason += part
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        draft = self._draft
         key = name.lower()
-        if self.response is not None:
-            if key not in NOTED_IN_RESPONSES:
-                draft.trailers = draft.trailers or []
-                draft.trailers.append((name, value))
-        elif key not in NOTED_IN_RESPONSES:
-            draft.headers.append((name, value))
+        if key not in NOTED_IN_RESPONSES:
+            self._fields.append((name, value))
+        elif self.response is not None:
+            pass  # Such a field has no place among the trailers.
         elif key == b"content-length":
-            draft.length = value
+            self._draft.length = value
         elif key == b"connection" and value != b"keep-alive":
             self._connection += b"," + value
         elif key == b"transfer-encoding":
@@ -110,6 +110,8 @@ class ResponseReader:
                 self.interim.append(draft)
             return
         self.response = draft
+        if self._is_chunked:
+            self._fields = draft.trailers = []
         if self._is_for_head:
             # The parser cannot be told that no body follows, so this is the connection's last use.
             draft.has_body = False
