@@ -42,7 +42,7 @@ def test_fields_read_as_protobufs_own_library_wrote_them(name, number, skipped, 
 def test_any_bytes_give_a_reading_or_a_value_error(data, flag):
     with contextlib.suppress(ValueError):
         assert isinstance(open_inference.read_request([data], flag).model, str)
-    assert isinstance(open_inference.read_stream_reply(data, flag).final, bool)
+    assert isinstance(open_inference.read_stream_reply(data, flag, True).final, bool)
 
 
 def test_a_small_message_cannot_inflate_without_bound():
@@ -71,7 +71,9 @@ def test_messages_are_found_however_the_bytes_are_cut(sent, step):
 
     finder = ReplyFinder()
     pieces = [
-        each for piece in cut(stream, max(step, len(stream) // 500)) for each in finder.feed(piece)
+        each
+        for piece in cut(stream, max(step, len(stream) // 500))
+        for each in finder.feed(piece, True)
     ]
     assert b"".join(piece for piece, _, _ in pieces) == stream
     assert sum(ends for _, _, ends in pieces) == len(found)

@@ -300,3 +300,129 @@ def test_run_starts_triton_with_both_ports(snakeline, triton_directory, connect)
         assert {replica_of(client.infer("double", inputs(module, [1]))) for _ in range(2)} == {0, 1}
     running.process.terminate()
     assert running.wait() == 0
+
+
+def test_a_request_of_the_wrong_shape_fails_alone(proxy, tritons, connect, stream):
+    running = proxy(tritons[0])
+    sibling, client = stream(running), connect(running, over_grpc)
+    sibling.async_stream_infer("several", inputs(over_grpc, [1, 2], 0.5))
+    sibling.reply()
+    with pytest.raises(InferenceServerException, match=r"INVALID_ARGUMENT.*shape"):
+        # Triton's message ends in a space, which HTTP/2 forbids; and so does this value.
+        client.infer("double", inputs(over_grpc, [[1]]), headers={"odd": "value "})
+    assert y(sibling.reply()) == [2]
+
+
+@pytest.mark.parametrize("busy", [False, True])
+def test_a_whole_stream_moves_off_a_worker_that_drains(proxy, tritons, stream, busy):
+    running = proxy(tritons[:2])
+    client = stream(running)
+    client.async_stream_infer("double", inputs(over_grpc, [1]))
+    home = replica_of(client.reply())
+    if busy:
+        client.async_stream_infer("double", inputs(over_grpc, [1], 1))
+        running.until_pool(running=1)
+    running.admin.post("/drain", json={"worker": tritons[home].name})
+    if not busy:
+        running.until_state(tritons[home].name, "drained")
+    client.async_stream_infer("double", inputs(over_grpc, [1]))
+    served = [replica_of(client.reply()) for _ in range(1 + busy)]
+    assert served == [home] * busy + [1 - home]
+    running.until_state(tritons[home].name, "drained")
+
+
+@whole_and_split
+def test_an_idle_stream_does_not_hold_up_a_shutdown(proxy, tritons, stream, flags):
+    running = proxy(tritons[0], "--drain-timeout", "1h", *flags)
+    client = stream(running)
+    client.async_stream_infer("double", inputs(over_grpc, [1], 1))
+    running.until_pool(running=1)
+    running.process.terminate()
+    assert y(client.reply()) == [2]
+    with pytest.raises(InferenceServerException, match="UNAVAILABLE"):
+        client.reply()
+    assert running.wait() == 0
+
+
+@pytest.mark.parametrize("way", ["unary", "whole", "split"])
+def test_a_rejected_step_neither_starts_nor_ends_a_sequence(proxy, tritons, connect, stream, way):
+    running = proxy(tritons[0], *["--split-grpc-streams"] * (way == "split"))
+    client = connect(running, over_grpc) if way == "unary" else stream(running)
+
+    def call(values, number):
+        request, options = inputs(over_grpc, values), step(71, number, 2)
+        if way == "unary":
+            return client.infer("total", request, **options)
+        client.async_stream_infer("total", request, **options)
+        return client.reply()
+
+    for number in (1, 2):
+        with pytest.raises(InferenceServerException, match="shape"):
+            call([[1]], number)
+        until(lambda: all(r["method"] == "SEQUENCE" for r in running.pool()["running_requests"]))
+        assert running.workers()[tritons[0].name]["sequences"] == number - 1
+        result = call([number], number)
+    assert y(result) == [12]
+
+
+def test_a_request_that_waits_for_a_sequences_slot_does_not_block_its_end(proxy, tritons, stream):
+    client = stream(proxy(tritons[0], "--slots", 1))
+    client.async_stream_infer("total", inputs(over_grpc, [1]), **step(81, 1, 2))
+    client.async_stream_infer("double", inputs(over_grpc, [4]))
+    client.async_stream_infer("total", inputs(over_grpc, [2]), **step(81, 2, 2))
+    assert [y(client.reply()) for _ in range(3)] == [[1], [12], [8]]
+
+
+@whole_and_split
+def test_a_fast_sender_is_slowed_and_not_refused(proxy, tritons, stream, flags):
+    client = stream(proxy(tritons[0], "--body-memory", "8MiB", "--body-disk", "0", *flags))
+    for _ in range(30):
+        client.async_stream_infer("double", inputs(over_grpc, np.ones(250_000), 0.03))
+    assert [client.reply().as_numpy("Y").size for _ in range(30)] == [250_000] * 30
+
+
+def test_an_error_is_not_taken_for_the_end_of_another_requests_replies(proxy, tritons, stream):
+    client = stream(proxy(tritons[0]))
+    client.async_stream_infer("several", inputs(over_grpc, [1, 2], 0.3))
+    client.async_stream_infer("absent", inputs(over_grpc, [1]))
+    client.stop_stream()
+    replies = [client.unread.get() for _ in range(client.unread.qsize())]
+    assert [y(each) for each in replies if not isinstance(each, Exception)] == [[1], [2]]
+
+
+def test_a_model_on_one_worker_is_asked_about_there_and_may_be_unloaded(
+    proxy, tritons, connect, stream
+):
+    running = proxy(tritons, "--health-interval", "100ms")
+    with over_http.InferenceServerClient(tritons[1].name) as direct:
+        direct.load_model("spare")
+        until(lambda: "spare" in running.workers()[tritons[1].name]["models"])
+        for module in (over_http, over_grpc):
+            assert connect(running, module).is_model_ready("spare")
+
+        client = stream(running)
+        for seconds in (3, 0):
+            client.async_stream_infer("spare", inputs(over_grpc, [1], seconds))
+        running.until_pool(running=1, waiting=1)
+        direct.unload_model("spare")
+        with pytest.raises(InferenceServerException, match="model_unloaded"):
+            client.reply()
+        assert y(client.reply()) == [2]
+        client.stop_stream()  # Triton keeps a model for as long as a stream that used it is open.
+        until(lambda: "UNLOADING" not in str(direct.get_model_repository_index()), every=0.1)
+
+
+def test_a_worker_that_dies_between_replies_fails_one_request(
+    proxy, tritons, triton_directory, stream
+):
+    with contextlib.closing(Triton(triton_directory, ["several"], 7)) as doomed:
+        running = proxy([doomed.wait_until_ready(), tritons[0]], "--split-grpc-streams")
+        running.command("drain", tritons[0].name)
+        client = stream(running)
+        client.async_stream_infer("several", inputs(over_grpc, [1, 2], 2))
+        assert replica_of(client.reply()) == 7
+    running.command("resume", tritons[0].name)
+    with pytest.raises(InferenceServerException, match="snakeline worker_broke"):
+        client.reply()
+    client.async_stream_infer("double", inputs(over_grpc, [4]))
+    assert y(client.reply()) == [8]

@@ -54,6 +54,8 @@ def test_nothing_can_be_smuggled_into_http_1(proxy, worker, raw2):
         ("/", "GET", [("x", "a\r\nb: c")]),
         ("/", "GET", [("a b", "c")]),
         ("/", "POST", [("transfer-encoding", "chunked")]),
+        ("/", "POST", [("Transfer-Encoding", "chunked")]),
+        ("/", "GET", [("x", "1"), (":path", "/other")]),
         ("/", "POST", [("content-length", "5")]),
     ]:
         caller = raw2(running)

@@ -9,7 +9,7 @@ from typing import Protocol, cast
 
 from snakeline.core.commands import Abandon, Announce, Command, Refuse, Start
 from snakeline.core.containment import FAILURES_TO_CONTAIN
-from snakeline.core.model import Model, need_of, resource_of
+from snakeline.core.model import Model, resource_of
 from snakeline.core.scheduler import Policy, Scheduler
 from snakeline.core.ticket import BROKE, OK, UNSENT, Ending, Lease, Result, Ticket
 from snakeline.dispatch.live_worker import LiveWorker, Slots
@@ -49,6 +49,10 @@ class Dispatcher:
 
     def least_busy(self) -> LiveWorker | None:
         return cast("LiveWorker | None", self.scheduler.least_busy())
+
+    def least_busy_with(self, model: str) -> LiveWorker | None:
+        holders = (each for each in self.workers if each.in_service and model in each.models)
+        return min(holders, key=lambda each: len(each.leases), default=None) or self.least_busy()
 
     def configure(self, settings: PoolSettings) -> None:
         self.scheduler.policy = _policy(settings)
@@ -125,11 +129,12 @@ class Dispatcher:
             return
         gone, worker.models = worker.models.keys() - models.keys(), models
         self._gather_models()
+        served = list(worker.subqueues)
         self._fit_capacity(worker, gone)
-        for name in gone - self.models.keys():
-            subqueue = self.scheduler.roster.subqueues.get(need_of(name))
-            for ticket in list(subqueue.tickets if subqueue else ()):
-                self.refuse(ticket, Ending.MODEL_UNLOADED)
+        for subqueue in served:
+            if not subqueue.workers:  # This worker had the last copy that would do.
+                for ticket in list(subqueue.tickets):
+                    self.refuse(ticket, Ending.MODEL_UNLOADED)
 
     def set_capacity(self, worker: LiveWorker, changes: dict[str, int]) -> None:
         if changes and self._has(worker):
@@ -138,6 +143,7 @@ class Dispatcher:
 
     def set_draining(self, worker: LiveWorker, draining: bool) -> None:
         self.scheduler.set_draining(worker, draining, monotonic())
+        _tell_streams(worker)
         self._obey()
 
     def mark_ready(self, worker: LiveWorker) -> None:
@@ -160,6 +166,7 @@ class Dispatcher:
             self.scheduler.set_ready(worker, False, monotonic())
             for sequence in list(worker.sequences):
                 sequence.close()
+            _tell_streams(worker)
             self._obey()
 
     def pardon(self, worker: LiveWorker) -> None:
@@ -227,6 +234,11 @@ def _policy(settings: PoolSettings) -> Policy:
         stuck_timeout=settings.stuck_timeout,
         retries=settings.retries,
     )
+
+
+def _tell_streams(worker: LiveWorker) -> None:
+    for tell in worker.streams:
+        asyncio.get_running_loop().call_soon(tell)
 
 
 def _announce(change: Announce) -> None:

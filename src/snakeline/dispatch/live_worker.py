@@ -54,7 +54,8 @@ class LiveWorker(Worker):
         self.restarts = 0
         self.websockets = 0
         self.last_websocket = 0.0  # When one last opened or closed; breaks ties.
-        self.bypassing = 0  # Open requests and streams that hold no slot.
+        self.bypassing = 0
+        self.streams: dict[Callable[[], None], None] = {}  # Each is called if it leaves service.
 
     @property
     def slots_source(self) -> str:
@@ -74,7 +75,7 @@ class LiveWorker(Worker):
 
     @property
     def is_quiet(self) -> bool:
-        return not (self.leases or self.websockets or self.bypassing)
+        return not (self.leases or self.websockets or self.bypassing or self.streams)
 
     @property
     def state(self) -> str:

@@ -33,15 +33,21 @@ class Sequence:
         self.ending = False  # Whether its latest request said that it is the last.
         self.worker: LiveWorker | None = None
         self._reservation = Ticket(self, need)
-        self._steps: dict[Ticket, None] = {}  # Waiting or running.
+        self._steps: dict[Ticket, bool] = {}  # Waiting or running, and whether each is a last.
+        self._open_on_worker = False
+        self._rejected = False
         self._idle_timer: asyncio.TimerHandle | None = None
         self._closed_by: Ending | None = None
         dispatcher.sequences[key] = self
 
+    @property
+    def is_closed(self) -> bool:
+        return self._closed_by is not None
+
     def submit(self, step: Ticket, last: bool) -> None:
         """Its owner must call `step_over` once both the step and its lease have ended."""
         self._stop_timer()
-        self._steps[step] = None
+        self._steps[step] = last
         self.ending = last
         if not self._reservation.number:
             self._dispatcher.submit(self._reservation)
@@ -50,14 +56,24 @@ class Sequence:
         else:
             self._dispatcher.refuse_at_once(step, self._closed_by)
 
-    def step_over(self, step: Ticket) -> None:
-        self._steps.pop(step, None)
+    def note_rejection(self) -> None:
+        """The worker turned the running step down, though its stream did not fail."""
+        self._rejected = True
+
+    def step_over(self, step: Ticket, result: Result | None) -> None:
+        """The result is that of its last lease. A step that was turned down changes nothing."""
+        was_last = self._steps.pop(step)
+        if result in (Result.OK, Result.FAILED):
+            if not self._rejected:
+                self._open_on_worker = not was_last
+            self._rejected = False
         if self._steps or self._closed_by is not None:
             return
-        if self.ending or self.worker is None:
-            self.close()
-        else:
+        if self._open_on_worker:
+            self.ending = False
             self._idle_timer = asyncio.get_running_loop().call_later(self._longest_idle, self.close)
+        else:
+            self.close()
 
     def close(self, ending: Ending = Ending.SEQUENCE_LOST) -> None:
         """Give its slot back, and refuse any requests that it still has."""

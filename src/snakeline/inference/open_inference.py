@@ -19,6 +19,7 @@ class Kind(Enum):
     OTHER = auto()
     INFER = auto()
     INFER_STREAM = auto()
+    ABOUT_MODEL = auto()
     SET_STATE = auto()
     """Changes something on the one server that gets it, so every worker must get it."""
     SHARED_MEMORY = auto()
@@ -29,6 +30,7 @@ _GRPC_KINDS = {
     for kind, methods in {
         Kind.INFER: ["ModelInfer"],
         Kind.INFER_STREAM: ["ModelStreamInfer"],
+        Kind.ABOUT_MODEL: ["ModelReady", "ModelMetadata", "ModelConfig", "ModelStatistics"],
         Kind.SET_STATE: [
             *("RepositoryModelLoad", "RepositoryModelUnload", "TraceSetting", "LogSettings"),
             # Clients call these to clean up even if they registered nothing.
@@ -82,6 +84,7 @@ class StreamReply:
     model: str = ""
     final: bool = True
     empty: bool = False
+    is_error: bool = False
 
 
 def kind_of(method: bytes, path: bytes, grpc: bool) -> Kind:
@@ -117,7 +120,7 @@ def read_request(content: Iterable[bytes], head_only: bool) -> Call:
     return _with_parameters(call, _parameters(fields))
 
 
-def read_stream_reply(start: bytes, whole: bool) -> StreamReply:
+def read_stream_reply(start: bytes, whole: bool, from_triton: bool) -> StreamReply:
     """Read the start of a reply. One that does not say otherwise is its request's last."""
     inner = _infer_response_in(start)
     try:
@@ -126,9 +129,15 @@ def read_stream_reply(start: bytes, whole: bool) -> StreamReply:
     except ValueError:
         return StreamReply()
     final = _parameters(fields).get(b"triton_final_response", True)
-    has_error = start[:1] == b"\x0a"
+    is_error = from_triton and start[:1] == b"\x0a"  # In a bare reply, that is the model.
     model = fields.get("model", b"").decode(errors="replace")
-    return StreamReply(fields.get("id", b""), model, bool(final), not (has_tensors or has_error))
+    return StreamReply(
+        fields.get("id", b""),
+        model,
+        bool(final),
+        bool(inner) and not (has_tensors or is_error),
+        is_error,
+    )
 
 
 def error_reply(call: Call, message: str) -> bytes:

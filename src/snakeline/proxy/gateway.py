@@ -45,7 +45,7 @@ class Gateway:
 
     def needs_a_message(self, request: Request) -> bool:
         kind = open_inference.kind_of(request.method, request.target, grpc=True)
-        return kind in (Kind.INFER, Kind.SET_STATE)
+        return kind in (Kind.INFER, Kind.ABOUT_MODEL, Kind.SET_STATE)
 
     def serve(self, request: Request, caller: Caller) -> None:
         reply = Reply(request, caller, self._unrouted, self._log)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from snakeline.core.model import UNKNOWN_MODEL, need_of
-from snakeline.core.ticket import ANY_SLOT, Need, Ticket
+from snakeline.core.ticket import ANY_SLOT, Need, Result, Ticket
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.sequences import Sequence
 from snakeline.inference import open_inference
-from snakeline.inference.open_inference import Call
+from snakeline.inference.open_inference import Call, Kind
 from snakeline.proxy import problems
 from snakeline.proxy.routing import Destination
 from snakeline.wire import grpc
@@ -31,9 +31,9 @@ class Placing:
         else:
             self.sequence.submit(ticket, self.ends_sequence)
 
-    def over(self, ticket: Ticket) -> None:
+    def over(self, ticket: Ticket, result: Result | None) -> None:
         if self.sequence is not None:
-            self.sequence.step_over(ticket)
+            self.sequence.step_over(ticket, result)
 
 
 ANYWHERE = Placing()
@@ -69,6 +69,17 @@ def place_request(destination: Destination, request: Request, path: bytes) -> Pl
     else:
         call = unreadable("the call has no message")
     return call if isinstance(call, Problem) else place(destination.dispatcher, call)
+
+
+def model_asked_about(request: Request, path: bytes, body_limit: int) -> str | None:
+    """For a question about one model, which only a worker that has it can answer."""
+    if request.messages is None:
+        return open_inference.call_at(path).model if path.startswith(b"/v2/models/") else None
+    kind = open_inference.kind_of(request.method, path, grpc=True)
+    if kind is not Kind.ABOUT_MODEL or not request.messages.waiting:
+        return None
+    call = read_message(request.messages.waiting[0], body_limit)
+    return None if isinstance(call, Problem) else call.model
 
 
 def unreadable(cause: object) -> Problem:

@@ -60,7 +60,10 @@ def for_ending(ending: Ending, settings: PoolSettings, cause: str = "") -> Probl
             timeout = show_duration(settings.queue_timeout)
             status, detail = 503, f"no worker became ready in {timeout} (--queue-timeout)"
         case Ending.DEADLINE:
-            status, detail = 504, "the request's deadline passed (Snakeline-Timeout)"
+            status, detail = (
+                504,
+                "the request's deadline passed (Snakeline-Timeout or grpc-timeout)",
+            )
         case Ending.WORK_TIMEOUT:
             timeout = show_duration(settings.work_timeout)
             status, detail = 504, f"the worker was silent for {timeout} (--work-timeout)"
@@ -69,7 +72,7 @@ def for_ending(ending: Ending, settings: PoolSettings, cause: str = "") -> Probl
         case Ending.MODEL_UNLOADED:
             status, detail = 404, "the model was unloaded while the request waited"
         case Ending.SHUTTING_DOWN:
-            status, detail = 503, "snakeline stopped before the answer came (--drain-timeout)"
+            status, detail = 503, "snakeline is stopping, and can wait no longer (--drain-timeout)"
         case _:
             status, detail = 502, f"the worker broke, and may have run the request: {cause}"
     return Problem(status, ending.value, detail)

@@ -30,7 +30,7 @@ _FAULTS = (Status.UNKNOWN, Status.INTERNAL, Status.UNAVAILABLE, Status.DATA_LOSS
 class QueuedRequest(Relay):
     """The reply and the lease end separately: a model computes on after its caller has gone."""
 
-    __slots__ = ("_cause", "_lease", "_streaming", "_ticket", "_where")
+    __slots__ = ("_cause", "_lease", "_result", "_streaming", "_ticket", "_where")
 
     def __init__(
         self,
@@ -44,6 +44,7 @@ class QueuedRequest(Relay):
         self._ticket = Ticket(self, where.need, deadline, repeatable and where.sequence is None)
         self._where = where
         self._streaming = False
+        self._result: Result | None = None
         self._lease: Lease | None = None
         self._cause = "it was stopped"
 
@@ -153,6 +154,7 @@ class QueuedRequest(Relay):
     def _finish(self, result: Result) -> None:
         lease, self._lease = self._lease, None
         if lease is not None:
+            self._result = result
             self._destination.dispatcher.finish(lease, result)
 
     def _let_go(self) -> None:
@@ -160,7 +162,7 @@ class QueuedRequest(Relay):
         self.reply.request.drop_body()
         if self._ticket.owner is not None:
             self._ticket.owner = None  # Else each request is a cycle for the garbage collector.
-            self._where.over(self._ticket)
+            self._where.over(self._ticket, self._result)
 
     def _note_wait(self) -> None:
         self.reply.worker = None

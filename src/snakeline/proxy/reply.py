@@ -53,6 +53,10 @@ class Reply:
         self._log = log
         self._sent = 0
 
+    @property
+    def is_waiting(self) -> bool:
+        return self.caller is not None and not self.attempts
+
     def for_part(self, request: Request, caller: Caller, number: int) -> "Reply":
         """The reply to one request of a stream that is split."""
         part = Reply(request, caller, self.tally, self._log)

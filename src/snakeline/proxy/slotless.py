@@ -6,7 +6,7 @@ from time import monotonic
 
 from snakeline.core.ticket import Ending
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.proxy import problems
+from snakeline.proxy import placing, problems
 from snakeline.proxy.relay import Relay
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
@@ -103,8 +103,11 @@ class SlotlessRequest(Relay):
 
     def _choose(self) -> LiveWorker | None:
         dispatcher = self._destination.dispatcher
-        if not self.reply.request.websocket:
-            return dispatcher.least_busy()
+        request = self.reply.request
+        if not request.websocket:
+            path, limit = request.target.partition(b"?")[0], self._destination.body_limit
+            model = placing.model_asked_about(request, path, limit) if dispatcher.models else None
+            return dispatcher.least_busy_with(model) if model else dispatcher.least_busy()
         in_service = (worker for worker in dispatcher.workers if worker.in_service)
         return min(in_service, key=lambda w: (w.websockets, w.last_websocket), default=None)
 

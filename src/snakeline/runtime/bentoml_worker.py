@@ -3,16 +3,15 @@
 Run as: python -m snakeline.runtime.bentoml_worker TARGET SERVICE PORT_OR_SOCKET INDEX
 """
 
+import json
+import os
 import socket
 import sys
 
 
 def main(target: str, service: str, address: str, index: str) -> None:
+    _leave_dependencies_out_of_readiness(service)
     from _bentoml_impl.worker.service import main as bentoml_worker
-    from bentoml._internal.container import BentoMLContainer
-
-    # A dependency has a queue to wait in, so its absence is no reason for this worker to idle.
-    BentoMLContainer.api_server_config.runner_probe.enabled.set(False)
 
     if address.isdecimal():
         sock = socket.socket()
@@ -23,6 +22,14 @@ def main(target: str, service: str, address: str, index: str) -> None:
     # BentoML starts listening once its start-up hooks have run, and numbers its workers from 1.
     options = {"--service-name": service, "--fd": sock.detach(), "--worker-id": int(index) + 1}
     bentoml_worker([target, *(f"{name}={value}" for name, value in options.items())])
+
+
+def _leave_dependencies_out_of_readiness(service: str) -> None:
+    """A dependency has a queue to wait in, so its absence is no reason for this worker to idle."""
+    overrides = json.loads(os.environ.get("BENTOML_CONFIG_OVERRIDES") or "{}")
+    own = overrides.setdefault("services", {}).setdefault(service, {})
+    own.setdefault("runner_probe", {"enabled": False})
+    os.environ["BENTOML_CONFIG_OVERRIDES"] = json.dumps(overrides)
 
 
 if __name__ == "__main__":

@@ -16,12 +16,22 @@ MOST_KEPT = 64 * 1024
 class Messages:
     """Each is whole and keeps its prefix. They are never read here."""
 
-    __slots__ = ("_kept", "_kept_bytes", "can_rewind", "closed", "ended", "on_taken", "waiting")
+    __slots__ = (
+        "_kept",
+        "_kept_bytes",
+        "can_rewind",
+        "closed",
+        "ended",
+        "on_taken",
+        "unwelcome",
+        "waiting",
+    )
 
     def __init__(self) -> None:
         self.waiting: deque[Spool] = deque()
         self.ended = False  # No more will be put.
         self.closed = False
+        self.unwelcome = False  # snakeline is draining, so a stream should end when it can.
         self.can_rewind = True
         self.on_taken: Callable[[], None] | None = None
         self._kept: list[Spool] = []

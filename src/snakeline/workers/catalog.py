@@ -62,8 +62,12 @@ class Catalog:
             question = protobuf.encode(1, name.encode())
             code, answer = await asker.call(self._address, f"{SERVICE}ModelConfig", question)
             config = model_config.config_from_grpc(answer) if code is Status.OK else None
+            in_trouble = code in (None, Status.UNAVAILABLE, Status.INTERNAL)
         else:
             route = f"/v2/models/{quote(name, safe='')}/config"
             status, answer = await asker.http(self._address, route)
             config = json.loads(answer) if status == 200 else None
+            in_trouble = status in (0, 500, 502, 503, 504)
+        if in_trouble:
+            raise LookupError("it may show one later")
         return UNKNOWN_MODEL if config is None else model_config.model_from(config, versions)

@@ -57,6 +57,7 @@ class Member:
         worker = self.worker
         await wait_until(lambda: not worker.leases, inf)
         await wait_until(lambda: worker.is_quiet, drain_timeout())  # WebSockets need never end.
+        await wait_until(lambda: not worker.leases, inf)  # An open stream may have sent more.
         self._leaving = None
         self.stop()
         log.info("%s has finished its work and is leaving", worker.name)

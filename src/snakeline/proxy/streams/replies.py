@@ -18,7 +18,7 @@ class ReplyFinder:
     def between_replies(self) -> bool:
         return self._reply is None
 
-    def feed(self, data: bytes) -> Iterator[tuple[bytes, StreamReply, bool]]:
+    def feed(self, data: bytes, from_triton: bool) -> Iterator[tuple[bytes, StreamReply, bool]]:
         """Yield pieces, each with the reply that it is part of and whether it ends that reply."""
         position = 0
         while position < len(data):
@@ -34,7 +34,9 @@ class ReplyFinder:
                 piece, self._start = bytes(self._start), bytearray()
                 self._due = grpc.PREFIX_SIZE + grpc.length_in(piece)
                 whole, content = self._due == len(piece), piece[grpc.PREFIX_SIZE :]
-                self._reply = StreamReply() if piece[0] else read_stream_reply(content, whole)
+                self._reply = (
+                    StreamReply() if piece[0] else read_stream_reply(content, whole, from_triton)
+                )
             reply = self._reply
             self._due -= len(piece)
             if not self._due:

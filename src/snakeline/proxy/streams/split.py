@@ -1,19 +1,21 @@
 """An inference stream whose requests each go to the next free worker.
 
 Each request is sent as a stream of its own, which is then half-closed. The worker ends that stream
-after its last reply, however many there are, so the replies need not be read.
+after its last reply, however many there are, so nothing has to be matched up.
 """
 
 from collections import deque
 from copy import copy
 from math import inf
 
+from snakeline.dispatch.sequences import Sequence
 from snakeline.inference.open_inference import Call
 from snakeline.proxy import placing
 from snakeline.proxy.queued import QueuedRequest
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
-from snakeline.proxy.streams.stream import MOST_OPEN, InferenceStream
+from snakeline.proxy.streams.replies import ReplyFinder
+from snakeline.proxy.streams.stream import InferenceStream
 from snakeline.wire.grpc_messages import Messages
 from snakeline.wire.message import Response
 from snakeline.wire.problem import Problem
@@ -27,6 +29,7 @@ class SplitStream(InferenceStream):
     ) -> None:
         super().__init__(reply, destination, deadline, rooms)
         self._parts: deque[_Part] = deque()  # In order; only the first may speak to the caller.
+        self._waiting: dict[Reply, int] = {}  # The sizes of requests that have no worker yet.
         self._count = 0
         self._blocked = False
         self._passing = False
@@ -43,7 +46,6 @@ class SplitStream(InferenceStream):
         while self._parts and not self._blocked:
             part = self._parts[0]
             if part.held.size:
-                part.has_spoken = True
                 self._blocked = not self._send(part.held.pop(), part.response)
             elif part.done:
                 self._conclude(self._parts.popleft())
@@ -55,7 +57,11 @@ class SplitStream(InferenceStream):
         self.caller_sent_more()
 
     def _can_take(self) -> bool:
-        return len(self._parts) < MOST_OPEN
+        self._waiting = {reply: size for reply, size in self._waiting.items() if reply.is_waiting}
+        return self._has_room(len(self._parts), sum(self._waiting.values()))
+
+    def _is_idle(self) -> bool:
+        return not (self._parts or self._passing)
 
     def _take(self, message: Spool, call: Call) -> None:
         request = copy(self.reply.request)
@@ -71,6 +77,8 @@ class SplitStream(InferenceStream):
             request.drop_body()
             reply.fail(where)
             return
+        part.sequence = where.sequence
+        self._waiting[reply] = message.size
         repeatable = self.destination.is_idempotent(request.method, self.reply.path)
         # The stream keeps the deadline itself, and a part needs one only to pass it on.
         deadline = self._deadline if self.destination.cancels else inf
@@ -80,13 +88,15 @@ class SplitStream(InferenceStream):
         queued.begin()
 
     def _taken_all(self) -> None:
-        if not self._parts and not self._passing:
+        if self._is_idle():
             self._end()
 
     def _conclude(self, part: "_Part") -> None:
         if part.problem is not None:
             # After a part of a reply, the caller could not find the start of the next message.
-            notice = None if part.has_spoken else self._error_reply(part.call, part.problem)
+            notice = (
+                self._error_reply(part.call, part.problem) if part.finder.between_replies else None
+            )
             if notice is None:
                 self.fail(part.problem)
             else:
@@ -112,7 +122,8 @@ class _Part:
         self.held = Spool(stream.response_room)
         self.response: Response | None = None
         self.problem: Problem | None = None
-        self.has_spoken = False
+        self.sequence: Sequence | None = None
+        self.finder = ReplyFinder()
         self.done = False
         self._stream = stream
 
@@ -121,7 +132,11 @@ class _Part:
         return self.send(response, data, last)
 
     def send(self, response: Response, data: bytes, last: bool) -> bool:
-        has_room = not data or self.held.append(data)
+        has_room = True
+        for piece, reply, _ in self.finder.feed(data, self._stream.on_triton):
+            has_room = self.held.append(piece)
+            if reply.is_error and self.sequence is not None:
+                self.sequence.note_rejection()
         if last:
             self.done, self.responder = True, None
         self._stream.pass_on()
@@ -132,5 +147,4 @@ class _Part:
 
     def cut_off(self, problem: Problem) -> None:
         self.problem, self.done, self.responder = problem, True, None
-        self.held.clear()
         self._stream.pass_on()

@@ -18,6 +18,7 @@ from snakeline.wire.spool import Room, Spool
 
 # Requests of one stream that are waiting or running. Beyond it, flow control holds the caller back.
 MOST_OPEN = 512
+MOST_BYTES_WAITING = 16 * 2**20
 _STAMPS = {b"x-request-id", b"snakeline-worker", b"server-timing"}
 
 
@@ -42,6 +43,10 @@ class InferenceStream(ABC):
 
     @abstractmethod
     def _can_take(self) -> bool: ...
+
+    @abstractmethod
+    def _is_idle(self) -> bool:
+        """Whether every request that was taken has been answered."""
 
     @abstractmethod
     def _take(self, message: Spool, call: Call) -> None: ...
@@ -78,6 +83,8 @@ class InferenceStream(ABC):
         self._taking = False
         if self._messages.finished and not self._messages.closed:
             self._taken_all()
+        if self._messages.unwelcome and not self._messages.closed and self._is_idle():
+            self.fail(self.problem(Ending.SHUTTING_DOWN))
 
     def caller_left(self, problem: Problem | None = None) -> None:
         self.reply.lose(problem)
@@ -89,10 +96,19 @@ class InferenceStream(ABC):
     def fail(self, problem: Problem) -> None:
         self.caller_left(problem)
 
+    def _has_room(self, open_requests: int, bytes_waiting: int) -> bool:
+        """A fast sender is slowed before it can use up the room that all callers share."""
+        most_bytes = min(MOST_BYTES_WAITING, self.body_room.memory_limit // 8)
+        return open_requests < MOST_OPEN and bytes_waiting <= most_bytes
+
+    @property
+    def on_triton(self) -> bool:
+        """Its streams can fail one request alone, and carry no state from one to the next."""
+        return any(model.configured for model in self.destination.dispatcher.models.values())
+
     def _error_reply(self, call: Call, problem: Problem) -> bytes | None:
         """A message that fails one request alone, if the caller's protocol has such a thing."""
-        models = self.destination.dispatcher.models.values()
-        if problem.code == "shutting_down" or not any(model.configured for model in models):
+        if problem.code == "shutting_down" or not self.on_triton:
             return None
         message = open_inference.error_reply(call, f"snakeline {problem.code}: {problem.detail}")
         return grpc.prefix(len(message)) + message

@@ -6,8 +6,10 @@ from copy import copy
 from math import inf
 from time import monotonic
 
+from snakeline.core.model import UNKNOWN_MODEL
 from snakeline.core.ticket import BROKE, OK, UNSENT, Ending, Lease, Result, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.dispatch.sequences import Sequence
 from snakeline.inference.open_inference import ASK_FOR_EMPTY_FINAL, Call, StreamReply
 from snakeline.proxy import placing, problems
 from snakeline.proxy.queued import judge
@@ -15,7 +17,7 @@ from snakeline.proxy.relay import open_line
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.proxy.streams.replies import ReplyFinder
-from snakeline.proxy.streams.stream import MOST_OPEN, InferenceStream
+from snakeline.proxy.streams.stream import InferenceStream
 from snakeline.wire import grpc
 from snakeline.wire.grpc_messages import Messages
 from snakeline.wire.message import Response
@@ -25,10 +27,10 @@ from snakeline.wire.spool import Room, Spool
 
 
 class WholeStream(InferenceStream):
-    """Its first request chooses the worker.
+    """Its first request chooses the worker. It leaves a Triton that drains, between requests.
 
-    Requests go out in order, except that those of a sequence which is waiting for its slot are
-    passed. Else a new sequence could hold up the very ones whose end it is waiting for.
+    Requests go out in order, except that sequences and other requests pass each other. Else one
+    that waits for a slot could hold up the end of the very sequence that has it.
     """
 
     def __init__(
@@ -41,7 +43,9 @@ class WholeStream(InferenceStream):
         self._outgoing = Messages()
         self._waiting: dict[_Request, None] = {}
         self._running: dict[_Request, None] = {}  # In the order sent.
-        self._in_front: _Request | None = None  # Nothing behind it is taken until it is sent.
+        self._in_front: _Request | None = None  # The next to be sent, sequences aside.
+        self._behind: deque[tuple[Spool, Call]] = deque()
+        self._sequences: set[Sequence] = set()
         self._finder = ReplyFinder()
         self._notices: deque[bytes] = deque()
         self._cause = "it was stopped"
@@ -49,10 +53,35 @@ class WholeStream(InferenceStream):
     # Requests
 
     def _can_take(self) -> bool:
-        open_requests = len(self._waiting) + len(self._running) + len(self._notices)
-        return self._in_front is None and open_requests < MOST_OPEN
+        if self._should_move():
+            if not self._is_idle():
+                return False
+            self._leave_worker()
+        if self._worker is None:
+            return self._in_front is None
+        if self._in_front is None and self._behind:
+            self._submit_behind()
+        unsent = [message for message, _ in self._behind]
+        unsent += [request.message for request in self._waiting if request.message]
+        open_requests = len(unsent) + len(self._running) + len(self._notices)
+        opening = self._in_front in self._running
+        return not opening and self._has_room(open_requests, sum(each.size for each in unsent))
+
+    def _is_idle(self) -> bool:
+        return not (self._waiting or self._running or self._behind) and self._finder.between_replies
 
     def _take(self, message: Spool, call: Call) -> None:
+        model = self._dispatcher.models.get(call.model, UNKNOWN_MODEL)
+        if self._in_front is None or (call.sequence and model.takes_sequences):
+            self._submit(message, call)
+        else:
+            self._behind.append((message, call))
+
+    def _submit_behind(self) -> None:
+        while self._in_front is None and self._behind:
+            self._submit(*self._behind.popleft())
+
+    def _submit(self, message: Spool, call: Call) -> None:
         where = self._place(call)
         if isinstance(where, Problem):
             message.clear()
@@ -60,9 +89,24 @@ class WholeStream(InferenceStream):
             return
         request = _Request(self, message, call, where)
         self._waiting[request] = None
+        if where.sequence is not None:
+            self._sequences = {each for each in self._sequences if not each.is_closed}
+            self._sequences.add(where.sequence)
         if self._worker is None or where.sequence is None:
             self._in_front = request
         where.submit(self._dispatcher, request.ticket)
+
+    def _should_move(self) -> bool:
+        worker = self._worker
+        if worker is None or (worker.ready and not worker.draining) or self._behind:
+            return False
+        return self.on_triton and all(sequence.is_closed for sequence in self._sequences)
+
+    def _check_worker(self) -> None:
+        """It has begun to drain, or has gone down."""
+        self.caller_sent_more()
+        if self._worker is not None and not self._worker.ready and not self._running:
+            self.fail(self.problem(Ending.WORKER_BROKE, self._worker.trouble))
 
     def _place(self, call: Call) -> placing.Placing | Problem:
         worker = self._worker
@@ -71,7 +115,7 @@ class WholeStream(InferenceStream):
         return placing.place(self._dispatcher, call, worker.name if worker else None)
 
     def _taken_all(self) -> None:
-        if self._waiting or self._in_front:
+        if self._waiting or self._in_front or self._behind:
             return
         if self._line is None:
             self._end()
@@ -106,7 +150,7 @@ class WholeStream(InferenceStream):
         reply, self._worker = self.reply, worker
         reply.note_attempt(worker, lease.started)
         reply.queue_time, reply.waited_for = ticket.waited(lease.started), ticket.wait
-        worker.bypassing += 1
+        worker.streams[self._check_worker] = None
         outward = copy(reply.request)
         outward.messages = self._outgoing = Messages()
         self._outgoing.put(Spool(self.body_room))  # Empty: taking it shows that the stream is open.
@@ -129,7 +173,6 @@ class WholeStream(InferenceStream):
         message, request.message = request.message, None
         assert message is not None and self._line is not None
         if model and model.decoupled and not request.call.wants_empty_final:
-            request.hides_empty_final = True
             marked = self._asking_for_empty_final(message)
             if isinstance(marked, Problem):
                 self._finish(request, UNSENT, marked)
@@ -163,14 +206,14 @@ class WholeStream(InferenceStream):
         has_room = True
         if not (data or last):
             self._send(b"", response)
-        for piece, reply, ends in self._finder.feed(data):
+        for piece, reply, ends in self._finder.feed(data, self.on_triton):
             request = self._request_for(reply)
-            if not (request and request.hides_empty_final and reply.final and reply.empty):
+            if not self._is_unasked(reply, request):
                 has_room = self._send(piece, response)
             if request is not None:
                 request.has_reply = True
                 if ends and reply.final:
-                    self._finish(request, OK)
+                    self._finish(request, Result.INCONCLUSIVE if reply.is_error else OK)
         if last:
             self._line = None
             self._hang_up(judge(response))
@@ -196,6 +239,9 @@ class WholeStream(InferenceStream):
                 self._dispatcher.finish(request.lease, UNSENT)
             return
         broke = failure is Failure.BROKE
+        if broke and self.on_triton and self._is_idle():
+            self._leave_worker()  # Nothing was lost, and the next request chooses another.
+            return
         self.reply.fail(
             self.problem(Ending.WORKER_BROKE, cause) if broke else problems.wrong_protocol(cause)
         )
@@ -219,10 +265,27 @@ class WholeStream(InferenceStream):
             self._line.resume()
 
     def _request_for(self, reply: StreamReply) -> "_Request | None":
-        """Ids are optional and may repeat, and then the oldest request that fits is taken."""
-        sent = [request for request in self._running if request.message is None]
-        fitting = (r for r in sent if r.call.id == reply.id and reply.model in ("", r.call.model))
-        return next(fitting, sent[0] if sent else None)
+        """Ids are optional and may repeat, and an error names no model. So this is a best fit."""
+
+        def misfit(request: _Request) -> tuple[bool, ...]:
+            call = request.call
+            other_model = reply.model not in ("", call.model)
+            # Of the requests that an error might be for, one that is going well is least likely.
+            going_well = reply.is_error and call.model in self._dispatcher.models
+            return (
+                call.id != reply.id,
+                other_model,
+                reply.is_error and request.has_reply,
+                going_well,
+            )
+
+        return min((r for r in self._running if r.message is None), key=misfit, default=None)
+
+    def _is_unasked(self, reply: StreamReply, request: "_Request | None") -> bool:
+        """Whether it is an empty final reply that only snakeline wanted."""
+        model = self._dispatcher.models.get(reply.model, UNKNOWN_MODEL)
+        wanted = request is not None and request.call.wants_empty_final
+        return reply.final and reply.empty and model.decoupled and not wanted
 
     # Ending
 
@@ -247,19 +310,19 @@ class WholeStream(InferenceStream):
             self._dispatcher.leave(request.ticket)  # It is not to be retried.
         self._running.pop(request, None)
         self._dispatcher.finish(request.lease, result)
-        self._forget(request)
+        self._forget(request, result)
         if problem is not None:
             self._fail_one(request.call, problem)
         self.caller_sent_more()
 
-    def _forget(self, request: "_Request") -> None:
+    def _forget(self, request: "_Request", result: Result | None = None) -> None:
         self._waiting.pop(request, None)
         if request is self._in_front:
             self._in_front = None
         if request.message is not None:
             request.message.clear()
         request.ticket.owner = None
-        request.where.over(request.ticket)
+        request.where.over(request.ticket, result)
 
     def _let_go(self) -> None:
         """Drop what waits. What the worker is computing keeps its slots, if it cannot stop."""
@@ -273,6 +336,8 @@ class WholeStream(InferenceStream):
             self._hang_up(Result.INCONCLUSIVE)
 
     def _drop_waiting(self) -> None:
+        while self._behind:
+            self._behind.pop()[0].clear()
         for request in reversed(list(self._waiting)):
             self._dispatcher.leave(request.ticket)
             self._forget(request)
@@ -280,18 +345,18 @@ class WholeStream(InferenceStream):
     def _hang_up(self, result: Result) -> None:
         self._messages.close()
         self._drop_waiting()
-        if self._line is not None:
-            self._line.close()
-            self._line = None
         self._leave_worker()
         while self._running:
             self._finish(next(iter(self._running)), result)
             result = Result.INCONCLUSIVE if result is not OK else OK  # One fault counts once.
 
     def _leave_worker(self) -> None:
+        if self._line is not None:
+            self._line.close()
+            self._line = None
         self._outgoing.close()
         if self._worker is not None:
-            self._worker.bypassing -= 1
+            del self._worker.streams[self._check_worker]
             self._worker = None
 
 
@@ -306,7 +371,6 @@ class _Request:
         self.where = where
         self.ticket = Ticket(self, where.need, inf)
         self.lease: Lease | None = None
-        self.hides_empty_final = False
         self.has_reply = False
         self._stream = stream
 

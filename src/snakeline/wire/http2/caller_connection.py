@@ -65,6 +65,8 @@ class CallerConnection(Connection):
             self._last_stream = self._highest_stream
             self.engine.go_away(self._last_stream, Code.NO_ERROR)
             self.flush()
+            for stream in list(self.streams.values()):
+                cast(CallerStream, stream).wind_up()
             self._watch()
 
     def reset(self) -> None:

@@ -101,6 +101,11 @@ class CallerStream(Stream):
         if responder is not None:
             responder.caller_left()
 
+    def wind_up(self) -> None:
+        if self._request.messages is not None:
+            self._request.messages.unwelcome = True
+            self.advance()
+
     def advance(self) -> None:
         """Do whatever the bytes that have come allow."""
         if self._done:

@@ -65,10 +65,12 @@ class _Connection(H2Connection):
 class H2Engine:
     def __init__(self, events: Events, client: bool, limits: Limits) -> None:
         self._events = events
-        # Heads are checked as they come in, from either side, so not again as they go out.
+        # h2 would end the whole connection for one odd header, and Triton sends such. `heads`
+        # checks them instead.
         self._h2 = h2 = _Connection(
             H2Configuration(
                 client_side=client,
+                validate_inbound_headers=False,
                 validate_outbound_headers=False,
                 normalize_outbound_headers=False,
             )
@@ -99,7 +101,8 @@ class H2Engine:
         try:
             happened = h2.receive_data(data)
         except (H2Error, HyperframeError) as error:
-            raise Http2Error(type(error).__name__) from None  # Its text may quote a header.
+            # Not the error's own text, which may quote a header.
+            raise Http2Error(f"it broke the rules of HTTP/2 ({type(error).__name__})") from None
         self._unframed = self._unframed + len(data) if h2.frames == frames else 0
         if self._unframed > self._most_unframed:
             self.go_away(h2.highest_inbound_stream_id, Code.ENHANCE_YOUR_CALM)

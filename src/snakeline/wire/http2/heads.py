@@ -10,6 +10,7 @@ from snakeline.wire.message import NOTED_IN_REQUESTS, NOTED_IN_RESPONSES, Header
 
 # A request may go on as HTTP/1.1, where a stray space or line break would make two of it.
 _TOKEN = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_NAME = re.compile(rb"[!#$%&'*+.^_`|~0-9a-z-]+")
 _TARGET = re.compile(rb"/[!-~\x80-\xff]*")
 _HOST = re.compile(rb"[!-~]*")
 _CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
@@ -24,7 +25,7 @@ def read_request(headers: Headers, settings: ServerSettings) -> Request:
     request.received = monotonic()
     noted = request.noted
     for name, value in headers[len(pseudo) :]:
-        if not _TOKEN.fullmatch(name) or _CONTROL.search(value):
+        if not _NAME.fullmatch(name) or name == b"transfer-encoding" or _CONTROL.search(value):
             valid = False
         elif name in NOTED_IN_REQUESTS:
             noted[name] = noted[name] + b", " + value if name in noted else value
@@ -55,9 +56,9 @@ def write_request(request: Request, extra: Headers, tls: bool) -> Headers:
 
 
 def read_response(headers: Headers) -> Response:
-    status = headers[0][1]
+    status = dict(headers).get(b":status", b"")
     response = Response(int(status) if len(status) == 3 and status.isdigit() else 502)
-    response.headers = end_to_end(headers[1:])
+    response.headers = end_to_end(headers)
     return response
 
 
@@ -71,7 +72,11 @@ def write_trailers(trailers: Headers) -> Headers:
 
 
 def end_to_end(headers: Headers) -> Headers:
-    return [header for header in headers if header[0] not in NOTED_IN_RESPONSES]
+    return [
+        header
+        for header in headers
+        if _NAME.fullmatch(header[0]) and header[0] not in NOTED_IN_RESPONSES
+    ]
 
 
 def _lowered(headers: Headers) -> Headers:
