@@ -1,7 +1,10 @@
 """gRPC, between grpcio's own client and server."""
 
+import contextlib
+import itertools
 import json
 import queue
+import random
 import threading
 from collections import Counter
 
@@ -11,6 +14,7 @@ from grpc import StatusCode
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
+from snakeline.inference.protobuf import encode
 from tests.support.grpc_standin import INFER, STREAM_INFER, failure_of
 from tests.support.raw import post
 from tests.support.running import until
@@ -340,3 +344,46 @@ def test_a_stream_starts_on_a_live_worker_and_leaves_nothing(proxy, grpc_stand_i
     assert len(alive.calls) == (1400 if split else 2)
     running.until_pool(running=0, waiting=0)
     assert running.status()["usage"]["body_memory"] == 0
+
+
+@pytest.mark.parametrize("mode", ["hold", "cancel"])
+@pytest.mark.parametrize("split", [False, True])
+def test_streams_that_end_at_any_moment_leave_nothing(
+    proxy, grpc_stand_ins, channel, background, mode, split
+):
+    workers = grpc_stand_ins(3)
+    flags = ("--slots", 2, "--queue-limit", 40, "--on-disconnect", mode, "--access-log", "off")
+    running = proxy(workers, *flags, *["--split-grpc-streams"] * split)
+    stream = channel(running).stream_stream(STREAM_INFER)
+
+    def request(sequence, **flags):
+        parameters = [(b"sequence_id", encode(2, sequence))]
+        parameters += [(name.encode(), encode(1, value)) for name, value in flags.items()]
+        entries = (encode(4, encode(1, key) + encode(2, value)) for key, value in parameters)
+        return encode(1, b"m") + b"".join(entries)
+
+    def keep_calling(seed):
+        chance = random.Random(seed)
+        for number in range(25):
+            requests = [
+                request(
+                    chance.choice([0, seed * 1000 + number * 20 + n]),
+                    sequence_start=1,
+                    sequence_end=1,
+                )
+                for n in range(chance.randrange(12))
+            ]
+            timeout = chance.choice([None, None, 0.01, 0.05])
+            replies = stream(iter(requests), timeout=timeout, metadata=[("seconds", "0.002")])
+            with contextlib.suppress(grpc.RpcError):
+                list(itertools.islice(replies, chance.randrange(15)))
+            replies.cancel()
+
+    callers = [background(keep_calling, seed) for seed in range(1, 9)]
+    until(lambda: len(workers[0].calls) > 15)
+    workers[0].close()
+    for caller in callers:
+        caller.result()
+    running.until_pool(running=0, waiting=0, running_requests=[])
+    until(lambda: list(running.status()["usage"].values()) == [1, 0, 0, 0, 0])
+    assert not [line for line in running.stderr if "error" in line]

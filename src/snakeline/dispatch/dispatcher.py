@@ -209,8 +209,10 @@ class Dispatcher:
         if isinstance(command, Start):
             lease = command.lease
             owner = lease.ticket.owner
-            assert owner is not None
-            owner.start(lease, cast(LiveWorker, lease.worker))
+            if owner is not None and lease.ticket.ending is None:
+                owner.start(lease, cast(LiveWorker, lease.worker))
+            else:  # An earlier command ended it, as when one request fails its whole stream.
+                self.release(lease, UNSENT)
         elif isinstance(command, Refuse):
             if owner := command.ticket.owner:
                 owner.refuse(command.ending)
