@@ -125,6 +125,15 @@ def test_a_retried_ticket_goes_to_the_front_and_to_another_worker():
     assert (broken.lease.worker.name, waiting.lease) == ("w1", None)
 
 
+def test_a_worker_that_just_broke_is_passed_over_even_with_slots_to_spare():
+    bench = Bench(8)
+    ticket = bench.submit(repeatable=True)
+    bench.finish(ticket, Result.BROKE)
+    assert ticket.lease is None
+    bench.wait(0.06)
+    assert ticket.lease is not None
+
+
 def test_retries_are_limited_by_a_budget():
     bench = Bench(1)
     repeats = 0

@@ -3,11 +3,8 @@
 import logging
 from collections import Counter
 
-from snakeline.core.model import resource_of
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.inference.routes import GRPC_READINESS
-
-MOST_MODELS_NAMED = 10
 
 log = logging.getLogger("snakeline")
 
@@ -25,11 +22,6 @@ def announce_pool(dispatcher: Dispatcher) -> None:
         parts.append(f"probed by {' or '.join(ways)}")
     if parts:
         log.info("pool %s: %s", dispatcher.name, "; ".join(parts))
-    for name, model in list(dispatcher.models.items())[:MOST_MODELS_NAMED]:
-        holder = next(worker for worker in dispatcher.workers if name in worker.models)
-        slots = _count(holder.capacity[resource_of(name)], "slot")
-        use = ", each for one sequence" if model.sequence_idle else ""
-        log.info("model %r: %s on each worker%s", name, slots, use)
     for worker in workers:
         if not worker.ready and worker.trouble:
             log.warning("%s is not ready: %s", worker.name, worker.trouble)

@@ -19,6 +19,8 @@ from snakeline.settings.schema import PoolSettings
 
 log = logging.getLogger("snakeline")
 
+MOST_MODELS_NAMED = 10  # In the log, at one time.
+
 
 class Owner(Protocol):
     """Carries out the commands for one ticket."""
@@ -128,9 +130,12 @@ class Dispatcher:
         if models == worker.models or not self._has(worker):
             return
         gone, worker.models = worker.models.keys() - models.keys(), models
+        new = [name for name in models if name not in self.models]
         self._gather_models()
         served = list(worker.subqueues)
         self._fit_capacity(worker, gone)
+        for name in new[:MOST_MODELS_NAMED]:
+            _announce_model(name, worker)
         for subqueue in served:
             if not subqueue.workers:  # This worker had the last copy that would do.
                 for ticket in list(subqueue.tickets):
@@ -241,6 +246,12 @@ def _policy(settings: PoolSettings) -> Policy:
 def _tell_streams(worker: LiveWorker) -> None:
     for tell in worker.streams:
         asyncio.get_running_loop().call_soon(tell)
+
+
+def _announce_model(name: str, worker: LiveWorker) -> None:
+    slots = worker.capacity[resource_of(name)]
+    use = ", each for one sequence" if worker.models[name].sequence_idle else ""
+    log.info("model %r: %d slot%s on each worker%s", name, slots, "s" * (slots != 1), use)
 
 
 def _announce(change: Announce) -> None:
