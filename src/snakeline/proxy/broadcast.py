@@ -2,7 +2,6 @@
 
 import asyncio
 from copy import copy
-from math import inf
 from time import monotonic
 
 from snakeline.core.ticket import Ending
@@ -11,6 +10,7 @@ from snakeline.proxy import problems
 from snakeline.proxy.relay import open_line
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
+from snakeline.wire.alarm import Alarm
 from snakeline.wire.grpc_messages import Messages
 from snakeline.wire.message import Request, Response
 from snakeline.wire.problem import Problem, no_room
@@ -38,11 +38,10 @@ class Broadcast:
         task = asyncio.create_task(self._run())
         _running.add(task)
         task.add_done_callback(_running.discard)
-        if self._deadline != inf:
-            problem = problems.for_ending(Ending.DEADLINE, self._destination.settings)
-            loop = asyncio.get_running_loop()
-            timer = loop.call_later(self._deadline - monotonic(), self._reply.fail, problem)
-            task.add_done_callback(lambda _: timer.cancel())
+        too_late = problems.for_ending(Ending.DEADLINE, self._destination.settings)
+        alarm = Alarm(lambda: self._reply.fail(too_late))
+        alarm.set(self._deadline)
+        task.add_done_callback(lambda _: alarm.discard())
 
     def caller_left(self, problem: Problem | None = None) -> None:
         self._reply.lose(problem)

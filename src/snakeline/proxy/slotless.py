@@ -11,6 +11,7 @@ from snakeline.proxy.relay import Relay
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.wire import tunnel
+from snakeline.wire.alarm import Alarm
 from snakeline.wire.http1.caller import Http1Caller
 from snakeline.wire.message import Response
 from snakeline.wire.problem import Problem
@@ -22,7 +23,7 @@ MOST_ATTEMPTS = 3
 class SlotlessRequest(Relay):
     """The scheduler never hears of it, so it teaches nothing about a worker's capacity."""
 
-    __slots__ = ("_deadline", "_repeats_left", "_stall_timeout", "_timer", "_worker")
+    __slots__ = ("_alarm", "_deadline", "_repeats_left", "_stall_timeout", "_worker")
 
     def __init__(
         self,
@@ -37,14 +38,10 @@ class SlotlessRequest(Relay):
         self._repeats_left = min(destination.settings.retries, 1) if repeatable else 0
         self._stall_timeout = stall_timeout
         self._worker: LiveWorker | None = None
-        self._timer: asyncio.TimerHandle | None = None
+        self._alarm = Alarm(lambda: self._give_up(self._problem(Ending.DEADLINE)))
 
     def begin(self) -> None:
-        if self._deadline != inf:
-            time_left = self._deadline - monotonic()
-            self._timer = asyncio.get_running_loop().call_later(
-                time_left, self._give_up, self._problem(Ending.DEADLINE)
-            )
+        self._alarm.set(self._deadline)
         self._attempt()
 
     def caller_left(self, problem: Problem | None = None) -> None:
@@ -66,7 +63,7 @@ class SlotlessRequest(Relay):
             super().on_upgrade(response, transport, rest)
             return
         self._line = None
-        self._stop_timer()
+        self._alarm.discard()
         self.reply.stamp(response)
         tunnel.join(caller.switch(response), (transport, rest), self._stall_timeout)
 
@@ -127,13 +124,8 @@ class SlotlessRequest(Relay):
         self._close()
         self.reply.fail(problem)
 
-    def _stop_timer(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
-
     def _close(self) -> None:
-        self._stop_timer()
+        self._alarm.discard()
         self._hang_up()
         self._move_to(None)
         self.reply.request.drop_body()

@@ -1,9 +1,6 @@
 """What split and whole inference streams share: the caller's side."""
 
-import asyncio
 from abc import ABC, abstractmethod
-from math import inf
-from time import monotonic
 
 from snakeline.core.ticket import Ending
 from snakeline.inference import open_inference
@@ -12,6 +9,7 @@ from snakeline.proxy import placing, problems
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.wire import grpc
+from snakeline.wire.alarm import Alarm
 from snakeline.wire.message import Headers, Response, without
 from snakeline.wire.problem import Problem
 from snakeline.wire.spool import Room, Spool
@@ -33,7 +31,7 @@ class InferenceStream(ABC):
         self.body_room, self.response_room = rooms
         self._messages = request.messages
         self._deadline = deadline
-        self._timer: asyncio.TimerHandle | None = None
+        self._alarm = Alarm(lambda: self.fail(self.problem(Ending.DEADLINE)))
         self._taking = False
         self._response = Response(200)
         self._response.headers = [(b"content-type", grpc.CONTENT_TYPE)]
@@ -63,10 +61,7 @@ class InferenceStream(ABC):
     def caller_caught_up(self) -> None: ...
 
     def begin(self) -> None:
-        if self._deadline != inf:
-            self._timer = asyncio.get_running_loop().call_later(
-                self._deadline - monotonic(), self.fail, self.problem(Ending.DEADLINE)
-            )
+        self._alarm.set(self._deadline)
         self.caller_sent_more()
 
     def caller_sent_more(self) -> None:
@@ -134,7 +129,6 @@ class InferenceStream(ABC):
         self._close()
 
     def _close(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
+        self._alarm.discard()
         self._messages.close()
         self._let_go()
