@@ -1,8 +1,10 @@
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
 
+from tests.support import models
 from tests.support.cluster import Cluster
 from tests.support.grpc_standin import GrpcStandIn, open_channel
 from tests.support.raw import RawCaller
@@ -138,3 +140,28 @@ def triton_directory(tmp_path_factory):
 def cluster(tmp_path_factory):
     with closing(Cluster(tmp_path_factory.mktemp("cluster"))) as started:
         yield started
+
+
+@pytest.fixture
+def gate(tmp_path):
+    """Makes gates for Python models."""
+    numbers = itertools.count()
+    return lambda: models.FileGate(tmp_path / f"gate-{next(numbers)}")
+
+
+@pytest.fixture
+def serve_model(snakeline):
+    def start(name, *flags, env=None, **options):
+        env = models.ENV | (env or {})
+        return snakeline("serve", f"{models.ZOO}:{name}", *flags, env=env, **options)
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def typed():
+    """One server of the model that keeps no state, for all the tests of values."""
+    with closing(Running("serve", f"{models.ZOO}:Typed", env=models.ENV)) as running:
+        running.connect()
+        running.said("snakeline: ready on")
+        yield running

@@ -9,7 +9,7 @@ from snakeline.core.agenda import Agenda
 from snakeline.core.commands import Abandon, Start
 from snakeline.core.invariants import violations
 from snakeline.core.scheduler import Policy, Scheduler
-from snakeline.core.ticket import CALLS, Ending, Need, Result, Ticket, Wait
+from snakeline.core.ticket import CALLS, Batching, Ending, Need, Result, Ticket, Wait
 from snakeline.core.worker import Worker
 
 
@@ -227,3 +227,37 @@ def test_heaps_do_not_grow_with_the_tickets_served():
     assert len(bench.workers[0].subqueues[0]._free) < 50
     assert len(agenda._steps) < 100
     assert list(agenda.take_due(5000)) == ["early"]
+
+
+BATCHED = Need(batching=Batching("embed", 4))
+
+
+def test_idle_workers_are_used_before_any_batch_is_made():
+    bench = Bench(1, 1, 1)
+    tickets = [bench.submit(need=BATCHED) for _ in range(3)]
+    assert [ticket.lease.worker.name for ticket in tickets] == ["w0", "w1", "w2"]
+
+
+def test_a_batch_is_what_waits_and_holds_one_slot_until_its_last_item_ends():
+    bench = Bench(1)
+    first = bench.submit(need=BATCHED)
+    items = [bench.submit(need=BATCHED) for _ in range(2)]
+    plain = bench.submit()
+    items += [bench.submit(need=BATCHED) for _ in range(4)]
+    bench.scheduler.leave(items[1], 0)
+    bench.finish(first)
+    assert [bool(item.lease) for item in items] == [True, False, True, True, True, False]
+    assert items[0].lease.batch.size == 4
+    for item in (items[0], items[4], items[2]):
+        bench.finish(item)
+        assert plain.lease is None
+    bench.finish(items[3])
+    assert plain.lease is not None and items[5].lease is None
+
+
+def test_a_contained_worker_is_tried_with_one_item_and_not_a_batch():
+    bench = Bench(1, 1)
+    bench.fail_on(bench.workers[0], 5)
+    items = [bench.submit(need=BATCHED) for _ in range(5)]
+    bench.wait(1.1)
+    assert [item.lease and item.lease.worker.name for item in items[:3]] == ["w1", "w0", None]

@@ -10,7 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from snakeline.core.commands import Abandon, Refuse, Start
 from snakeline.core.invariants import violations
 from snakeline.core.scheduler import Policy, Scheduler
-from snakeline.core.ticket import ANY_SLOT, CALLS, Ending, Need, Result, Ticket
+from snakeline.core.ticket import ANY_SLOT, CALLS, Batching, Ending, Need, Result, Ticket
 from snakeline.core.worker import Worker
 
 NAMES = ["a", "b", "c", "d"]
@@ -23,6 +23,8 @@ needs = st.sampled_from(
         Need((("model:y", 1), (CALLS, 1))),
         Need((("loads", 1), ("memory", 3))),
         Need((("loads", 1), ("memory", 5))),
+        *[Need(batching=Batching("embed", 3))] * 2,
+        Need((("model:x", 1), (CALLS, 1)), batching=Batching("rank", 2)),
         Need(worker="a"),
         Need(worker="d"),
         Need(worker="b", follow_up=True),
@@ -74,6 +76,7 @@ class SchedulerMachine(RuleBasedStateMachine):
         self.tickets = []
         self.running = {}  # The leases that were started, and have not been finished or abandoned.
         self.ended_leases = []
+        self.slot_of = {}  # For a lease in a batch, the one that the ledger was asked about.
         self.endings = {}  # As first seen.
         self.refused = set()
         self.times_sent = Counter()  # Attempts that a worker may have seen.
@@ -142,7 +145,8 @@ class SchedulerMachine(RuleBasedStateMachine):
         before = self.snapshot()
         self.scheduler.finish(lease, result, self.now)
         self.scheduler.set_aside(lease, self.now)
-        self.scheduler.revoke(lease, self.now)
+        if lease not in self.slots_held():
+            self.scheduler.revoke(lease, self.now)
         assert not self.scheduler.commands
         assert self.snapshot() == before
 
@@ -210,6 +214,7 @@ class SchedulerMachine(RuleBasedStateMachine):
     @rule(number=picks)
     def revoke(self, number):
         lease = pick(self.running, number)
+        lease = self.slot_of.get(lease, lease)
         self.ledger.held.pop(lease, None)
         self.scheduler.revoke(lease, self.now)
         self.obey()
@@ -234,6 +239,15 @@ class SchedulerMachine(RuleBasedStateMachine):
                     self.times_sent[lease.ticket] += 1
                     assert self.times_sent[lease.ticket] <= 1 + lease.ticket.repeatable
                     assert lease.ticket.need.worker in (None, lease.worker.name)
+                    if lease.batch:
+                        first = self.slot_of[lease] = lease.batch.first
+                        assert (first.worker, first.ticket.need) == (
+                            lease.worker,
+                            lease.ticket.need,
+                        )
+                        assert [*self.slot_of.values()].count(
+                            first
+                        ) <= first.ticket.need.batching.most
                 case Refuse(ticket, _):
                     assert ticket not in self.refused and ticket not in self.endings
                     self.refused.add(ticket)
@@ -256,9 +270,12 @@ class SchedulerMachine(RuleBasedStateMachine):
     def holding(self):
         return [*self.running, *(lease for lease in self.ledger.open if lease in self.ledger.held)]
 
+    def slots_held(self):
+        return {self.slot_of.get(lease, lease) for lease in self.holding()}
+
     def usage(self, worker):
         used = Counter()
-        for lease in self.holding():
+        for lease in self.slots_held():
             if lease.worker is worker:
                 used.update(dict(lease.ticket.need.claims))
         return used
@@ -266,7 +283,7 @@ class SchedulerMachine(RuleBasedStateMachine):
     def check_new_leases_fit(self):
         # Capacity may be lowered under running work, so it binds only when a lease is granted.
         known = getattr(self, "known_leases", set())
-        self.known_leases = set(self.holding())
+        self.known_leases = self.slots_held()
         for lease in self.known_leases - known:
             worker, used = lease.worker, self.usage(lease.worker)
             assert worker.ready and not worker.withheld

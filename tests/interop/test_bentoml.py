@@ -84,6 +84,22 @@ def test_a_dependency_gets_its_own_workers_and_queue(serve, services):
     assert not any(map(psutil.pid_exists, inner))
 
 
+def test_a_service_is_found_behind_a_module_that_does_not_mention_bentoml(
+    snakeline, services, bentoml_env
+):
+    (services / "front.py").write_text("from kinds import Hooks\n")
+    running = snakeline("serve", "front:Hooks", cwd=services, env=bentoml_env)
+    assert {running.http.post("/who", json={}).json()["index"] for _ in range(2)} == {1, 2}
+
+
+def test_a_plain_function_is_served_from_a_module_that_mentions_bentoml(
+    snakeline, services, bentoml_env
+):
+    (services / "ported.py").write_text("# Once a bentoml service.\ndouble = lambda x: 2 * x\n")
+    running = snakeline("serve", "ported:double", cwd=services, env=bentoml_env)
+    assert running.http.post("/predict", json={"x": 2}).json() == 4
+
+
 def test_bentomls_own_client(serve, bentoml_env, monkeypatch):
     for name, value in bentoml_env.items():
         monkeypatch.setenv(name, value)
@@ -97,7 +113,7 @@ def test_bentomls_own_client(serve, bentoml_env, monkeypatch):
     ("target", "words"),
     [
         ("kinds:Tasks", "Tasks.later is a task"),
-        ("kinds:Plain", "is not a class marked @bentoml.service"),
+        ("kinds:Plain", "Plain has nothing to serve"),
         ("kinds:Absent", "has no attribute 'Absent'"),
         ("absent:Model", "No module named 'absent'"),
         ("kinds:Unloadable", "the weights are missing"),

@@ -35,17 +35,25 @@ _FIXED_AT_START = ("listen", "admin", "spill_dir", "tls_cert", "tls_key")
 _TIME_TO_READ_REFUSALS = 1.0
 
 
-def run(settings: Settings, reread: Callable[[], Settings] | None, warnings: list[str]) -> None:
-    """Serve until told to stop. With `reread`, SIGHUP reloads the settings."""
+def run(
+    settings: Settings,
+    reread: Callable[[], Settings] | None,
+    warnings: list[str],
+    on_ready: Callable[[str], None] | None = None,
+) -> None:
+    """Serve until told to stop. With `reread`, SIGHUP reloads the settings.
+
+    A program that passes `on_ready` is given the address, and spared all but warnings.
+    """
     stdout, stderr = Output(1, "standard output"), Output(2, "standard error")
     logging.basicConfig(handlers=[LogHandler(stderr)], format="%(message)s")
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.WARNING if on_ready else logging.INFO)
     for warning in warnings:
         log.warning("%s", warning)
     _check_files(settings)
     shared = Shared(settings.server, stdout, stderr)
     try:
-        uvloop.run(Application(settings, reread, shared).run())
+        uvloop.run(Application(settings, reread, shared).run(on_ready))
     finally:
         shared.close()
         stdout.flush()
@@ -75,10 +83,10 @@ class Application:
         self._stop_asked = asyncio.Event()
         self._hurry = asyncio.Event()
 
-    async def run(self) -> None:
+    async def run(self, on_ready: Callable[[str], None] | None) -> None:
         self._handle_signals()
         await self._open_ports()
-        tending = asyncio.create_task(self._tend_pools())
+        tending = asyncio.create_task(self._tend_pools(on_ready))
         try:
             await first_of(asyncio.shield(tending), self._stop_asked.wait())
             await self._drain(tending)
@@ -149,11 +157,13 @@ class Application:
         if admin:
             self._admin.open(admin)
 
-    async def _tend_pools(self) -> None:
+    async def _tend_pools(self, on_ready: Callable[[str], None] | None) -> None:
         """Requests are taken from the start, and wait for the first ready worker."""
         await self._pools.start()
         self._listener.handler = self._gateway()
         self._announce("ready")
+        if on_ready is not None:
+            on_ready(self.listening_on)
         # All that exists by now stays for good, so the collector need not keep visiting it.
         gc.collect()
         gc.freeze()
@@ -182,8 +192,7 @@ class Application:
         self._listener.handler = self._gateway()
 
     def _gateway(self) -> Gateway:
-        destinations = [pool.destination() for pool in self._pools.routed.values()]
-        return self._shared.gateway(destinations, public=True)
+        return self._shared.gateway(self._pools.public_destinations(), public=True)
 
     def _announce(self, state: str) -> None:
         for dispatcher in self.dispatchers():

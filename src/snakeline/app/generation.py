@@ -3,22 +3,27 @@
 import re
 import shutil
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from snakeline.app.shared import Shared
 from snakeline.app.sockets import listen_on
 from snakeline.app.waiting import all_or_first_error
+from snakeline.client.protocol import IS_BENTOML, POOL_VARIABLE, SWITCHBOARD_VARIABLE
+from snakeline.core.ticket import Need
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.proxy.gateway import Gateway
 from snakeline.settings.address import Address
+from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import DEFAULT_POOL, PoolSettings
 from snakeline.wire.listener import Listener
 from snakeline.workers import bentoml
 from snakeline.workers.fleet import Fleet
 from snakeline.workers.launch import Launch
 from snakeline.workers.listed_fleet import ListedFleet
+from snakeline.workers.python_fleet import PythonFleet, python_launch
 from snakeline.workers.started_fleet import StartedFleet
+from snakeline.workers.supervisor import DidNotStart
 
 # A change in any of these takes new processes. The list of a proxied pool changes in place.
 _SOURCE_KEYS = ("serve", "run", "directory", "env", "gpus", "gpus_per_worker")
@@ -47,6 +52,7 @@ class Generation:
         self.scaled_to: int | None = None  # By the operator.
         self.inner_pools: list[InnerPool] = []
         self.bypass: tuple[str, ...] = ()
+        self.methods: dict[bytes, Need] = {}
         self._dispatcher = dispatcher
         self._suffix = f"-r{number}" if number > 1 else ""
         self._shared = shared
@@ -60,23 +66,21 @@ class Generation:
     def suits(self, settings: PoolSettings) -> bool:
         if settings.proxy and self.settings.proxy:
             return True
+        if isinstance(self.fleet, PythonFleet) and settings.slots != self.settings.slots:
+            return False  # They are its workers' threads.
         return all(getattr(settings, key) == getattr(self.settings, key) for key in _SOURCE_KEYS)
 
     async def start(self, standing_by: bool) -> None:
         """Return once its workers are ready. Whatever happens, end it with `retire` or `stop`."""
-        settings, site = self.settings, self._shared.site
+        settings = self.settings
         if settings.proxy:
-            self.fleet = ListedFleet(self._dispatcher, settings, site)
+            await self._run(ListedFleet(self._dispatcher, settings, self._shared.site), standing_by)
+        elif settings.run:
+            await self._run(self._fleet_for(Launch(settings.run)), standing_by)
+        elif bentoml.looks_like_a_service(settings) and (launch := await self._plan_service()):
+            await self._run(self._fleet_for(launch), standing_by)
         else:
-            launch = Launch(settings.run) if settings.run else await self._plan_service()
-            stem = "worker" if self._dispatcher.name == DEFAULT_POOL else self._dispatcher.name
-            pattern = f"{stem}-{{}}{self._suffix}"
-            self.fleet = StartedFleet(self._dispatcher, settings, site, launch, pattern)
-            self.bypass = launch.bypass
-        self.fleet.start(standing_by)
-        if self.scaled_to is not None and not settings.proxy:
-            self.fleet.scale(self.scaled_to)
-        await all_or_first_error([fleet.started() for fleet in self.fleets.values()])
+            await self._start_python(standing_by)
 
     def configure(self, settings: PoolSettings) -> None:
         assert self.fleet is not None
@@ -116,10 +120,51 @@ class Generation:
         for fleet in self.fleets.values():
             fleet.kill()
 
-    async def _plan_service(self) -> Launch:
+    async def _run(self, fleet: Fleet, standing_by: bool) -> None:
+        self.fleet = fleet
+        fleet.start(standing_by)
+        if self.scaled_to is not None and not self.settings.proxy:
+            fleet.scale(self.scaled_to)
+        await all_or_first_error([each.started() for each in self.fleets.values()])
+
+    async def _start_python(self, standing_by: bool) -> None:
+        settings, site = self.settings, self._shared.site
+        launch = self._with_switchboard(python_launch(settings))
+        fleet = PythonFleet(self._dispatcher, settings, site, launch, self._names, self.methods)
+        try:
+            await self._run(fleet, standing_by)
+        except DidNotStart as failure:
+            if failure.status != IS_BENTOML:
+                raise
+            await self.stop()
+            if (service := await self._plan_service()) is None:
+                raise SetupError(
+                    f"{settings.serve} is from BentoML, but is not a class marked @bentoml.service"
+                ) from None
+            await self._run(self._fleet_for(service), standing_by)
+
+    @property
+    def _names(self) -> str:
+        stem = "worker" if self._dispatcher.name == DEFAULT_POOL else self._dispatcher.name
+        return f"{stem}-{{}}{self._suffix}"
+
+    def _fleet_for(self, launch: Launch) -> Fleet:
+        self.bypass = launch.bypass
+        launch = self._with_switchboard(launch)
+        return StartedFleet(self._dispatcher, self.settings, self._shared.site, launch, self._names)
+
+    def _with_switchboard(self, launch: Launch) -> Launch:
+        path = str(self._shared.switchboard_path)
+        env = {POOL_VARIABLE: self._dispatcher.name, SWITCHBOARD_VARIABLE: path}
+        return replace(launch, env=launch.env | env)
+
+    async def _plan_service(self) -> Launch | None:
         shared = self._shared
         self._scratch = Path(tempfile.mkdtemp(dir=shared.scratch(), prefix=""))
-        launch, dependencies = await bentoml.plan(self.settings, self._scratch, shared.site.show)
+        plan = await bentoml.plan(self.settings, self._scratch, shared.site.show)
+        if plan is None:
+            return None
+        launch, dependencies = plan
         for dependency in dependencies:
             name = re.sub(r"[^\w.-]", "_", dependency.name, flags=re.ASCII)
             settings, bypass = self._inner_settings(), dependency.launch.bypass
@@ -139,5 +184,5 @@ class Generation:
         )
 
     def _inner_gateway(self, dispatcher: Dispatcher, bypass: tuple[str, ...]) -> Gateway:
-        destination = self._shared.destination(dispatcher, self._inner_settings(), bypass)
+        destination = self._shared.destination(dispatcher, self._inner_settings(), bypass, {})
         return self._shared.gateway([destination], public=False)

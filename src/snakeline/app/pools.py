@@ -9,6 +9,7 @@ from typing import Any
 
 from snakeline.app.generation import Generation
 from snakeline.app.shared import Shared
+from snakeline.app.switchboard import Switchboard
 from snakeline.app.waiting import all_or_first_error, first_of
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.proxy.routing import Destination
@@ -34,8 +35,10 @@ class Pool:
         self.generations.append(generation)
         return generation
 
-    def destination(self) -> Destination:
-        return self._shared.destination(self.dispatcher, self.current.settings, self.current.bypass)
+    def destination(self, **changes: object) -> Destination:
+        current = self.current
+        settings = current.settings.model_copy(update=changes)
+        return self._shared.destination(self.dispatcher, settings, current.bypass, current.methods)
 
 
 class Pools:
@@ -44,6 +47,10 @@ class Pools:
         self._unrouted: dict[str, Pool] = {}  # On their way in or out.
         self._shared = shared
         self._endings: set[asyncio.Task[None]] = set()
+        self._switchboard = Switchboard(shared)
+
+    def public_destinations(self) -> list[Destination]:
+        return [pool.destination() for pool in self.routed.values() if pool.current.settings.route]
 
     def dispatchers(self) -> list[Dispatcher]:
         found: dict[Dispatcher, None] = {}
@@ -54,7 +61,10 @@ class Pools:
         return list(found)
 
     async def start(self) -> None:
+        await self._switchboard.open_for(pool.current.settings for pool in self._all())
+        self._connect(self.routed)
         await all_or_first_error([pool.current.start(standing_by=False) for pool in self._all()])
+        self._connect(self.routed)
 
     async def prepare(
         self, wanted: dict[str, PoolSettings], superseded: asyncio.Event
@@ -65,6 +75,7 @@ class Pools:
         """
         for name, settings in wanted.items():
             self._check_free(name, settings)
+        await self._switchboard.open_for(wanted.values())
         fresh: dict[str, tuple[Pool, Generation]] = {}
         for name, settings in wanted.items():
             if name not in self.routed:
@@ -75,12 +86,15 @@ class Pools:
                 fresh[name] = pool, pool.new_generation(settings)
                 if settings.workers == pool.current.settings.workers:
                     fresh[name][1].scaled_to = pool.current.scaled_to
+        # New workers may call a new pool as they warm up, and nobody else can reach it yet.
+        self._connect(self.routed | {name: pool for name, (pool, _) in fresh.items()})
         try:
-            starts = [new.start(standing_by=True) for _, new in fresh.values()]
+            starts = [new.start(name in self.routed) for name, (_, new) in fresh.items()]
             await first_of(all_or_first_error(starts), superseded.wait())
             if superseded.is_set():
                 raise SetupError("a newer reload takes its place")
         except Exception:
+            self._connect(self.routed)
             await asyncio.gather(*(self._end(pool, new) for pool, new in fresh.values()))
             raise
         return {name: generation for name, (_, generation) in fresh.items()}
@@ -101,6 +115,7 @@ class Pools:
             if name not in wanted:
                 self._unrouted[name] = pool
                 self._in_background(self._end_after_queue(pool))
+        self._connect(self.routed)
 
     def scale(self, dispatcher: Dispatcher, count: int) -> None:
         for pool in self.routed.values():
@@ -115,6 +130,7 @@ class Pools:
         for task in self._endings:
             task.cancel()
         await asyncio.gather(*(each.stop() for pool in self._all() for each in pool.generations))
+        self._switchboard.close()
 
     def kill(self) -> None:
         for pool in self._all():
@@ -123,6 +139,12 @@ class Pools:
 
     def _all(self) -> list[Pool]:
         return [*self.routed.values(), *self._unrouted.values()]
+
+    def _connect(self, pools: dict[str, Pool]) -> None:
+        self._switchboard.connect(
+            pool.destination(route=f"/{name}", strip_route=True, host=None)
+            for name, pool in pools.items()
+        )
 
     def _check_free(self, name: str, settings: PoolSettings) -> None:
         """Refuse a change that would count a worker's slots twice while its work goes on."""
@@ -155,6 +177,7 @@ class Pools:
         await generation.retire()
         pool.generations.remove(generation)
         if not pool.generations:
+            pool.dispatcher.shut_down()  # Other pools may have called one that never started.
             del self._unrouted[pool.dispatcher.name]
 
     def _in_background(self, ending: Coroutine[Any, Any, None]) -> None:

@@ -1,16 +1,18 @@
 """What every pool and listener in the process shares."""
 
 import shutil
-import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from snakeline.app.output import Output
+from snakeline.core.ticket import Need
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.tally import Tally
 from snakeline.proxy.access_log import access_log
 from snakeline.proxy.gateway import Gateway
+from snakeline.proxy.pool_calls import PoolCalls
 from snakeline.proxy.routing import Destination, Router
+from snakeline.settings.directories import private_directory
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings, ServerSettings
 from snakeline.wire.descriptors import Descriptors
@@ -41,13 +43,12 @@ class Shared:
     def scratch(self) -> Path:
         """A directory that only this user can enter, made when it is first needed."""
         if self._scratch is None:
-            try:
-                self._scratch = Path(tempfile.mkdtemp(prefix="snakeline-"))
-            except OSError as error:
-                raise SetupError(
-                    f"{error.strerror}; set TMPDIR to one that you may write"
-                ) from None
+            self._scratch = private_directory()
         return self._scratch
+
+    @property
+    def switchboard_path(self) -> Path:
+        return self.scratch() / "pools.sock"
 
     def configure(self, settings: ServerSettings) -> None:
         self.settings = settings
@@ -58,16 +59,22 @@ class Shared:
         self.response_room.disk_limit = settings.response_disk
 
     def destination(
-        self, dispatcher: Dispatcher, settings: PoolSettings, bypass: tuple[str, ...]
+        self,
+        dispatcher: Dispatcher,
+        settings: PoolSettings,
+        bypass: tuple[str, ...],
+        methods: Mapping[bytes, Need],
     ) -> Destination:
-        return Destination(dispatcher, settings, self.descriptors, self.settings.body_limit, bypass)
+        limit = self.settings.body_limit
+        return Destination(dispatcher, settings, self.descriptors, limit, bypass, methods)
 
-    def gateway(self, destinations: Iterable[Destination], public: bool) -> Gateway:
+    def gateway(
+        self, destinations: Iterable[Destination], public: bool, pool_calls: PoolCalls | None = None
+    ) -> Gateway:
         settings = self.settings if public else self.settings.model_copy(update={"api_key": ()})
         log = access_log(settings.access_log, self._stdout.write)
-        return Gateway(
-            Router(destinations), settings, self.unrouted, log, (self.body_room, self.response_room)
-        )
+        rooms = (self.body_room, self.response_room)
+        return Gateway(Router(destinations), settings, self.unrouted, log, rooms, pool_calls)
 
     def listener(self, gateway: Gateway) -> Listener:
         return Listener(

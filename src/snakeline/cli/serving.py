@@ -24,10 +24,10 @@ def register(app: typer.Typer) -> None:
 
 @with_settings(starts_workers=True)
 def serve(
-    service: Annotated[str, typer.Argument(help="MODULE:NAME, as in service:Predictor.")],
+    service: Annotated[str, typer.Argument(help="MODULE:NAME, as in app:Model.")],
     **flags: object,
 ) -> None:
-    """Run a BentoML service, unchanged, with each worker behind one queue."""
+    """Run a Python class, function, ASGI app or BentoML service on workers behind one queue."""
     _start(load.for_one_pool("serve", service, flags, os.environ))
 
 

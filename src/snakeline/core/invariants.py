@@ -25,8 +25,12 @@ def violations(scheduler: Scheduler) -> Iterator[str]:
 
 def _worker_violations(scheduler: Scheduler, worker: Worker) -> Iterator[str]:
     claimed: Counter[str] = Counter()
+    for holder in {lease.batch.first if lease.batch else lease for lease in worker.leases}:
+        claimed.update(dict(holder.ticket.need.claims))
+    for batch, live in Counter(lease.batch for lease in worker.leases).items():
+        if batch and batch.live != live:
+            yield f"{worker.name} miscounts a batch"
     for lease in worker.leases:
-        claimed.update(dict(lease.ticket.need.claims))
         if not lease.live or lease.ticket.lease is not lease:
             yield f"{worker.name} holds a lease that has ended"
         if lease.set_aside and lease not in scheduler.agenda:

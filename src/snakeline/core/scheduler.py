@@ -25,8 +25,10 @@ from snakeline.core.ticket import (
     OK,
     UNSENT,
     Attempt,
+    Batch,
     Ending,
     Lease,
+    Need,
     Result,
     Ticket,
     Wait,
@@ -170,6 +172,13 @@ class Scheduler:
             return worker
         return next(iter(subqueue.in_service), None)
 
+    def has_room(self, need: Need) -> bool:
+        """Whether a ticket with this need would start at once."""
+        subqueue = self.roster.subqueues.get(need) or self.roster.open(need)
+        worker = subqueue.best()
+        self.roster.tidy(subqueue)
+        return worker is not None
+
     # The ledger's answers
 
     def confirm(self, lease: Lease, now: float) -> None:
@@ -177,6 +186,9 @@ class Scheduler:
             lease.confirmed = True
             lease.started = now
             self.commands.append(Start(lease))
+            if lease.ticket.need.batching and lease.worker.ready and not lease.worker.withheld:
+                self._fill_batch(lease, now)
+                self._offer(lease.worker)
 
     def deny(self, lease: Lease, now: float) -> None:
         """The slot is in use elsewhere. The ticket goes back to the front of the queue."""
@@ -187,7 +199,7 @@ class Scheduler:
 
     def revoke(self, lease: Lease, now: float) -> None:
         """The ledger no longer counts the lease. The worker computes on, so it is counted here."""
-        if lease.live and lease.confirmed:
+        if lease.batch.live if lease.batch else lease.live and lease.confirmed:
             lease.counted = False
             lease.worker.withheld = True
             self._fill(lease.worker, now)
@@ -272,17 +284,45 @@ class Scheduler:
         if self._ledger.reserve(lease):
             lease.confirmed = True
             self.commands.append(Start(lease))
+            if ticket.need.batching:
+                self._fill_batch(lease, now)
+
+    def _fill_batch(self, first: Lease, now: float) -> None:
+        """Start the tickets of its kind that already wait. No slot is ever kept idle for more."""
+        need, worker = first.ticket.need, first.worker
+        subqueue = self.roster.subqueues.get(need)
+        if not (need.batching and subqueue and subqueue.tickets and worker.in_service):
+            return
+        batch = first.batch = Batch(first)
+        while subqueue.tickets and batch.size < need.batching.most:
+            ticket = next(iter(subqueue.tickets))
+            if ticket.expires <= now:
+                self._expire(ticket, now)
+                continue
+            self._dequeue(ticket)
+            lease = ticket.lease = Lease(ticket, worker, now)
+            lease.batch, lease.confirmed, lease.counted = batch, True, False
+            batch.size = batch.live = batch.size + 1
+            worker.leases[lease] = None
+            self.agenda.set(ticket, ticket.deadline)
+            self.commands.append(Start(lease))
 
     def _release(self, lease: Lease) -> None:
         worker = lease.worker
         lease.live = False
         lease.ticket.lease = None
         del worker.leases[lease]
-        for resource, amount in lease.ticket.need.claims:
-            worker.used[resource] -= amount
         worker.turn = -1  # Not on offer again until it has been filled.
         if lease.set_aside:
             self.agenda.discard(lease)
+        if batch := lease.batch:
+            batch.live -= 1
+            if batch.live:
+                return
+            lease = batch.first
+            lease.batch = None  # Else each batch is a cycle for the garbage collector.
+        for resource, amount in lease.ticket.need.claims:
+            worker.used[resource] -= amount
         if lease.counted:
             self._ledger.release(lease)
 

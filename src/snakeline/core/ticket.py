@@ -11,6 +11,15 @@ if TYPE_CHECKING:
 
 CALLS = "calls"
 """The resource whose capacity is a worker's slots."""
+THREADS = "threads"
+"""Claimed besides by blocking calls, on a worker that also takes calls which do not block."""
+
+
+class Batching(NamedTuple):
+    """Up to `most` tickets of one kind that are waiting together start together, on one slot."""
+
+    kind: str
+    most: int
 
 
 class Need(NamedTuple):
@@ -24,6 +33,8 @@ class Need(NamedTuple):
 
     follow_up: bool = False
     """It goes on with what its worker has begun, so even a draining or contained one takes it."""
+
+    batching: Batching | None = None
 
 
 ANY_SLOT = Need()
@@ -132,7 +143,16 @@ class Ticket:
 class Lease:
     """A ticket's hold on a slot, for one attempt. It may outlive its ticket."""
 
-    __slots__ = ("confirmed", "counted", "live", "set_aside", "started", "ticket", "worker")
+    __slots__ = (
+        "batch",
+        "confirmed",
+        "counted",
+        "live",
+        "set_aside",
+        "started",
+        "ticket",
+        "worker",
+    )
 
     def __init__(self, ticket: Ticket, worker: Worker, now: float) -> None:
         self.ticket = ticket
@@ -142,3 +162,15 @@ class Lease:
         self.confirmed = False  # Until the ledger agrees, no work is sent.
         self.counted = True  # Whether the ledger expects to hear of its end.
         self.set_aside = False  # Its worker fell silent and may still be computing.
+        self.batch: Batch | None = None
+
+
+class Batch:
+    """Leases that share the first one's slot, which is free when the last of them has ended."""
+
+    __slots__ = ("first", "live", "size")
+
+    def __init__(self, first: Lease) -> None:
+        self.first = first
+        self.size = 1
+        self.live = 1

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from snakeline.core.model import Model, resource_of
-from snakeline.core.ticket import CALLS
+from snakeline.core.ticket import CALLS, THREADS
 from snakeline.core.worker import Worker
 from snakeline.settings.address import Address
 
@@ -23,6 +23,8 @@ class Slots(NamedTuple):
     number: int | None
     """None if nobody has said."""
     source: str
+    threads: int | None = None
+    """How many of them blocking calls may take, if not all."""
 
 
 class LiveWorker(Worker):
@@ -31,7 +33,7 @@ class LiveWorker(Worker):
     def __init__(
         self, name: str, address: Address, grpc_address: Address | None, slots: Slots
     ) -> None:
-        super().__init__(name, {CALLS: slots.number or AUTO_SLOTS})
+        super().__init__(name, dict.fromkeys((CALLS, THREADS), slots.number or AUTO_SLOTS))
         self.address = address
         self.grpc_address = grpc_address
         self.given_slots = slots
@@ -48,6 +50,7 @@ class LiveWorker(Worker):
         self.went_down = asyncio.Event()  # Wakes its prober when a request has found it unwell.
         self.pid: int | None = None
         self.gpus: tuple[str, ...] = ()
+        self.hands_on_deadlines = False  # To the pools that it calls, so it is told of them.
 
         self.requests = 0
         self.failed = 0
@@ -71,7 +74,8 @@ class LiveWorker(Worker):
             # More sequences than the model has room for would wait inside it, holding slots.
             own = model.slots if given is None or model.sequence_idle else None
             capacity[resource_of(name)] = own or given or AUTO_SLOTS
-        return capacity | {CALLS: given or max(sum(capacity.values()), AUTO_SLOTS)}
+        calls = given or max(sum(capacity.values()), AUTO_SLOTS)
+        return capacity | {CALLS: calls, THREADS: self.given_slots.threads or calls}
 
     @property
     def is_quiet(self) -> bool:

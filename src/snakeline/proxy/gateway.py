@@ -6,6 +6,8 @@ from snakeline.inference.open_inference import Kind
 from snakeline.proxy import headers, placing, problems
 from snakeline.proxy.access_log import AccessLog
 from snakeline.proxy.broadcast import Broadcast
+from snakeline.proxy.capacity import CapacityAnswer
+from snakeline.proxy.pool_calls import PoolCalls
 from snakeline.proxy.queued import QueuedRequest
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination, Router
@@ -18,7 +20,7 @@ from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Caller
 from snakeline.wire.spool import Room
 
-_Relay = QueuedRequest | SlotlessRequest | SplitStream | WholeStream | Broadcast
+_Relay = QueuedRequest | SlotlessRequest | SplitStream | WholeStream | Broadcast | CapacityAnswer
 
 
 class Gateway:
@@ -31,7 +33,10 @@ class Gateway:
         unrouted: Tally,
         log: AccessLog | None,
         rooms: tuple[Room, Room],
+        pool_calls: PoolCalls | None = None,
     ) -> None:
+        """It is given `pool_calls` if its callers are the workers of other pools."""
+        self._pool_calls = pool_calls
         self._router = router
         self._keys = tuple(key.get_secret_value().encode() for key in settings.api_key)
         self._stall_timeout = settings.stall_timeout
@@ -44,7 +49,11 @@ class Gateway:
         return verdict if isinstance(verdict, Problem) else None
 
     def needs_a_message(self, request: Request) -> bool:
-        kind = open_inference.kind_of(request.method, request.target, grpc=True)
+        path = request.target
+        destination = self._router.find(request.noted.get(b"host", b""), path)
+        if destination is not None:
+            path = path[len(destination.stripped) :]
+        kind = open_inference.kind_of(request.method, path, grpc=True)
         return kind in (Kind.INFER, Kind.ABOUT_MODEL, Kind.SET_STATE)
 
     def serve(self, request: Request, caller: Caller) -> None:
@@ -80,20 +89,25 @@ class Gateway:
         repeatable = destination.is_idempotent(request.method, path)
         if request.websocket or destination.bypasses(request.method, path):
             return SlotlessRequest(reply, destination, deadline, repeatable, self._stall_timeout)
-        if not path.startswith(open_inference.PATH_PREFIXES):
-            return QueuedRequest(reply, destination, deadline, repeatable)
 
         where: placing.Placing | Problem = placing.ANYWHERE
-        match open_inference.kind_of(request.method, path, request.messages is not None):
-            case Kind.INFER:
-                where = placing.place_request(destination, request, path)
-            case Kind.INFER_STREAM:
-                stream = SplitStream if destination.settings.split_grpc_streams else WholeStream
-                return stream(reply, destination, deadline, self._rooms)
-            case Kind.SET_STATE:
-                return Broadcast(reply, destination, deadline, self._rooms[0])
-            case Kind.SHARED_MEMORY:
-                return problems.SHARED_MEMORY
+        if need := destination.methods.get(path):
+            if request.method == b"OPTIONS":
+                return CapacityAnswer(reply, destination, need)
+            where = placing.for_need(need)
+        elif path.startswith(open_inference.PATH_PREFIXES):
+            match open_inference.kind_of(request.method, path, request.messages is not None):
+                case Kind.INFER:
+                    where = placing.place_request(destination, request, path)
+                case Kind.INFER_STREAM:
+                    stream = SplitStream if destination.settings.split_grpc_streams else WholeStream
+                    return stream(reply, destination, deadline, self._rooms)
+                case Kind.SET_STATE:
+                    return Broadcast(reply, destination, deadline, self._rooms[0])
+                case Kind.SHARED_MEMORY:
+                    return problems.SHARED_MEMORY
+        if self._pool_calls is not None and not isinstance(where, Problem):
+            where = self._pool_calls.admit(request, destination.dispatcher, where)
         if isinstance(where, Problem):
             return where
         return QueuedRequest(reply, destination, deadline, repeatable, where)

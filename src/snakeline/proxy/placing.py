@@ -1,6 +1,7 @@
 """Work out which workers can serve an inference request: its model, and its sequence."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from snakeline.core.model import UNKNOWN_MODEL, need_of
 from snakeline.core.ticket import ANY_SLOT, Need, Result, Ticket
@@ -37,6 +38,7 @@ class Placing:
 
 
 ANYWHERE = Placing()
+for_need = lru_cache(Placing)  # Looking one up is quicker than making it.
 
 
 def place(dispatcher: Dispatcher, call: Call, only_on: str | None = None) -> Placing | Problem:

@@ -62,7 +62,9 @@ class QueuedRequest(Relay):
         reply.queue_time = ticket.waited(lease.started)
         reply.waited_for = ticket.wait
         destination = self._destination
-        extra = destination.deadline_header(reply.request, ticket.deadline - lease.started)
+        extra = destination.deadline_header(reply.request, worker, ticket.deadline - lease.started)
+        if batch := lease.batch:
+            extra.append((b"Snakeline-Batch", b"%d/%d" % (batch.first.ticket.number, batch.size)))
         self._send_to(worker, extra, lease.started, destination.work_timeout)
 
     def refuse(self, ending: Ending) -> None:

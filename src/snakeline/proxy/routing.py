@@ -1,10 +1,12 @@
 """Which pool a request is for, and how that pool treats it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from math import inf
 
+from snakeline.core.ticket import Need
 from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference.routes import USUAL_BYPASS, USUAL_POST_BYPASS
 from snakeline.settings.schema import PoolSettings
 from snakeline.wire import grpc
@@ -56,9 +58,14 @@ class Destination:
         settings: PoolSettings,
         descriptors: Descriptors,
         body_limit: int,
-        own_bypass: Iterable[str] = (),
+        own_bypass: Iterable[str],
+        methods: Mapping[bytes, Need],
     ) -> None:
-        """`own_bypass` adds the routes that the workers are known to answer without work."""
+        """`own_bypass` adds the routes that the workers are known to answer without work.
+
+        `methods` are a Python model's, by path. They appear when its first worker has loaded.
+        """
+        self.methods = methods
         self.dispatcher = dispatcher
         self.settings = settings
         self.descriptors = descriptors
@@ -80,9 +87,9 @@ class Destination:
             return path in self._bypass_reads
         return path in (self._bypass_posts if method == b"POST" else self._bypass)
 
-    def deadline_header(self, request: Request, time_left: float) -> Headers:
-        """Only a worker that stops at a deadline is told of it."""
-        if not self.cancels or time_left == inf:
+    def deadline_header(self, request: Request, worker: LiveWorker, time_left: float) -> Headers:
+        """Only a worker that stops at a deadline, or hands it on, is told of it."""
+        if time_left == inf or not (self.cancels or worker.hands_on_deadlines):
             return []
         time_left = max(time_left, 0.001)
         if request.messages is not None:

@@ -6,7 +6,6 @@ BentoML has no public way to run one numbered worker, so this and `bentoml_worke
 modules. They are the only two that do.
 """
 
-import importlib.util
 import inspect
 import json
 import logging
@@ -18,22 +17,17 @@ from pathlib import Path
 from traceback import walk_tb
 from typing import Any
 
-
-class Refusal(Exception):
-    """The service cannot be served, for a reason that needs no traceback."""
+from snakeline.runtime.refusal import Refusal
 
 
 def describe_services(target: str) -> list[dict[str, Any]]:
-    """The target first, and then all that it depends on."""
-    if importlib.util.find_spec("bentoml") is None:
-        raise Refusal(
-            f"serve runs BentoML services, and {sys.executable} has no BentoML; install snakeline "
-            "in the service's environment, or use snakeline run for any other server"
-        )
+    """The target first, and then all that it depends on. Nothing, if it is not a service."""
     from _bentoml_impl.server.allocator import ResourceAllocator
     from _bentoml_impl.server.serving import server_on_deployment
 
     entry = _load(target)
+    if entry is None:
+        return []
     services = list(entry.all_services(exclude_urls=True).values())
     for service in services:
         _check(service)
@@ -78,11 +72,9 @@ def _load(target: str) -> Any:
         first = next(each for each in reversed(list(_chain(error))) if str(each))
         raise Refusal(
             f"cannot load {target}: {' '.join(str(first).split()).rstrip('.')}; "
-            "name a BentoML service as MODULE:NAME, from the directory that holds it"
+            "name a model or a service as MODULE:NAME, from the directory that holds it"
         ) from None
-    if not isinstance(service, Service):
-        raise Refusal(f"{target} is not a class marked @bentoml.service; use snakeline run for it")
-    return service
+    return service if isinstance(service, Service) else None
 
 
 def _raised_by_users_code(error: BaseException) -> BaseException | None:

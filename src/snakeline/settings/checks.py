@@ -32,8 +32,6 @@ def _check_pool(name: str, pool: PoolSettings) -> None:
         raise SetupError(f"pool {name} needs exactly one of serve, run and proxy")
     if any(each.discovery == "k8s" for each in pool.proxy or ()) and not find_spec("lightkube"):
         raise SetupError("k8s+ addresses need lightkube; install snakeline[kubernetes]")
-    if pool.route is None:
-        raise SetupError(f'nothing leads to pool {name}; give it route = "/PATH" or host = "NAME"')
     if pool.directory and not pool.directory.is_dir():
         raise SetupError(f"pool {name} has no directory {pool.directory}; check the path")
     if pool.gpus_per_worker > max(len(pool.gpus), 1):
@@ -45,7 +43,15 @@ def _check_pool(name: str, pool: PoolSettings) -> None:
 
 def _check_routes(settings: Settings) -> None:
     taken: dict[tuple[str | None, str | None], str] = {}
+    # Workers that snakeline starts can call any pool by its name.
+    has_callers = any(pool.route and not pool.proxy for pool in settings.pools.values())
     for name, pool in settings.pools.items():
+        if pool.route is None:
+            if has_callers:
+                continue
+            raise SetupError(
+                f'nothing leads to pool {name}; give it route = "/PATH" or host = "NAME"'
+            )
         first = taken.setdefault((pool.host, pool.route), name)
         if first != name:
             raise SetupError(

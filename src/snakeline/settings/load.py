@@ -17,7 +17,7 @@ from snakeline.settings.schema import DEFAULT_POOL, FLAGS, PoolSettings, ServerS
 Model = TypeVar("Model", ServerSettings, PoolSettings)
 
 # Variables that other commands read, or that snakeline itself gives to workers.
-_OTHER_VARIABLES = ("SNAKELINE_ADMIN_URL", "SNAKELINE_WORKER_INDEX", "SNAKELINE_WORKER_MARK")
+_OTHER_VARIABLES = ("SNAKELINE_ADMIN_URL", "SNAKELINE_WORKER_")
 _PATH_KEYS = {"directory", "spill_dir", "tls_cert", "tls_key", "worker_ca"}
 
 
@@ -35,6 +35,22 @@ def for_one_pool(
     settings = Settings(
         _build(ServerSettings, shared), {DEFAULT_POOL: _build(PoolSettings, shared | own)}
     )
+    check(settings)
+    return settings
+
+
+def for_python_pool(target: str, keywords: Mapping[str, object]) -> Settings:
+    """The settings of a `snakeline.Pool`. Variables are left to the commands."""
+    given = {"serve": Given(target, "the model"), "route": Given("/", "route")}
+    allowed = [*FLAGS, "env", "directory"]
+    for key, value in keywords.items():
+        if key not in allowed:
+            cure = suggestion(key, allowed, "see snakeline serve --help for the list")
+            raise SetupError(f"{key} is not a setting; {cure}")
+        if key in FLAGS and FLAGS[key].metavar == "DURATION" and isinstance(value, int | float):
+            value = f"{value:f}s"
+        given[key] = Given(value, key)
+    settings = Settings(_build(ServerSettings, given), {DEFAULT_POOL: _build(PoolSettings, given)})
     check(settings)
     return settings
 
@@ -78,7 +94,8 @@ def misspelt_variables(environ: Mapping[str, str]) -> list[str]:
     return [
         f"{name} is not a setting and is ignored; did you mean {close[0]}?"
         for name in environ
-        if name.startswith("SNAKELINE_") and name not in (*known, *_OTHER_VARIABLES)
+        if name.startswith("SNAKELINE_") and name not in known
+        if not name.startswith(_OTHER_VARIABLES)
         if (close := get_close_matches(name, known, n=1, cutoff=0.9))
     ]
 

@@ -101,6 +101,8 @@ NOTED_IN_REQUESTS = HOP_BY_HOP | {
     b"expect",
     b"grpc-timeout",
     b"host",
+    b"snakeline-batch",
+    b"snakeline-from",
     b"snakeline-timeout",
     b"trailer",
     b"x-forwarded-for",

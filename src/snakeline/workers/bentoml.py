@@ -3,10 +3,13 @@
 import asyncio
 import json
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from snakeline.client.protocol import PICKLE_VARIABLE
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
@@ -27,15 +30,33 @@ class Dependency:
     """Where the other services will call it."""
 
 
+def looks_like_a_service(settings: PoolSettings) -> bool:
+    """A guess that runs no code. A wrong one costs an extra import of the target, and no more."""
+    if PICKLE_VARIABLE in settings.env or find_spec("bentoml") is None:
+        return False
+    module, colon, _ = str(settings.serve).rpartition(":")
+    stem = module.removesuffix(".py") if module.endswith(".py") else module.replace(".", "/")
+    for name in (f"{stem}.py", f"{stem}/__init__.py") if colon else ():
+        with suppress(OSError):
+            return b"bentoml" in Path(settings.directory or "", name).read_bytes()
+    return True  # It may be a directory, or the tag of a built Bento.
+
+
 async def plan(
     settings: PoolSettings, scratch: Path, show: Show
-) -> tuple[Launch, list[Dependency]]:
-    """Runs the services' deployment hooks too. `scratch` must be private, and outlast them."""
+) -> tuple[Launch, list[Dependency]] | None:
+    """None if the target is no service. Runs the services' deployment hooks too.
+
+    `scratch` must be private, and outlast the services.
+    """
     assert settings.serve is not None
     metrics = scratch / "metrics"  # Shared, so that any worker's /metrics covers them all.
     metrics.mkdir()
     env = {"PROMETHEUS_MULTIPROC_DIR": str(metrics)}
-    entry, *others = await _inspect(settings, env, scratch / "services.json", show)
+    services = await _inspect(settings, env, scratch / "services.json", show)
+    if not services:
+        return None
+    entry, *others = services
 
     sockets = {service["name"]: scratch / f"{n}.sock" for n, service in enumerate(others)}
     env["BENTOML_RUNNER_MAP"] = json.dumps({name: path.as_uri() for name, path in sockets.items()})

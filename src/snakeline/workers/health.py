@@ -1,7 +1,7 @@
 """Keep probing a worker, and tell the dispatcher what the probes mean."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from time import monotonic
 
@@ -18,11 +18,19 @@ SLOWEST_RECHECK = 0.5
 # After this many times --health-timeout without any answer, a worker is taken for hung.
 TIMEOUTS_TO_GIVE_UP = 6
 
+# Learns what must be known of a worker before it is given work, and says whether it could.
+Interview = Callable[[LiveWorker, Asker], Awaitable[bool]]
+
 
 class HealthWatch:
     def __init__(
-        self, worker: LiveWorker, dispatcher: Dispatcher, settings: Callable[[], PoolSettings]
+        self,
+        worker: LiveWorker,
+        dispatcher: Dispatcher,
+        settings: Callable[[], PoolSettings],
+        interview: Interview | None = None,
     ) -> None:
+        self._interview = interview
         self.became_ready = asyncio.Event()
         self.probed = asyncio.Event()
         self.hung = asyncio.Event()
@@ -77,6 +85,12 @@ class HealthWatch:
 
     async def _note_ready(self, probe: Probe) -> None:
         worker = self._worker
+        if (
+            self._interview
+            and not worker.ready
+            and not await self._interview(worker, self._asker())
+        ):
+            return
         if not has_catalog(probe.route):
             self._catalog = None
             self._dispatcher.set_models(worker, {})

@@ -7,6 +7,7 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from snakeline.client.protocol import INDEX_VARIABLE
 from snakeline.settings.address import Address
 from snakeline.settings.schema import FLAGS, PoolSettings
 
@@ -43,7 +44,7 @@ class Launch:
         ]
 
     def env_for(self, index: int, address: Address, settings: PoolSettings) -> dict[str, str]:
-        env = base_env(self.env | settings.env) | {"SNAKELINE_WORKER_INDEX": str(index)}
+        env = base_env(self.env | settings.env) | {INDEX_VARIABLE: str(index)}
         if address.port:
             env["PORT"] = str(address.port)
         if settings.gpus:

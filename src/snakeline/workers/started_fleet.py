@@ -10,7 +10,7 @@ from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.workers.fleet import Fleet
-from snakeline.workers.health import wait_until
+from snakeline.workers.health import Interview, wait_until
 from snakeline.workers.launch import Launch, gpus_for
 from snakeline.workers.member import Member
 from snakeline.workers.supervisor import Site, Supervisor
@@ -19,6 +19,8 @@ log = logging.getLogger("snakeline")
 
 
 class StartedFleet(Fleet):
+    _interview: Interview | None = None
+
     def __init__(
         self,
         dispatcher: Dispatcher,
@@ -74,7 +76,13 @@ class StartedFleet(Fleet):
         worker = LiveWorker(self._name(index), Address(), None, self._slots())
         worker.gpus = gpus_for(index, self.settings)
         supervisor = Supervisor(
-            worker, index, self._launch, self._dispatcher, lambda: self.settings, self._site
+            worker,
+            index,
+            self._launch,
+            self._dispatcher,
+            lambda: self.settings,
+            self._site,
+            self._interview,
         )
         self._enlist(worker, supervisor.run(must_start=self._starting))
 

@@ -5,14 +5,14 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
-from snakeline.workers.health import HealthWatch, wait_until
+from snakeline.workers.health import HealthWatch, Interview, wait_until
 from snakeline.workers.launch import Addresses, Launch
 from snakeline.workers.process import Process, Show, describe_exit
 
@@ -35,6 +35,22 @@ class Site:
     drain_timeout: Callable[[], float]
 
 
+class _End(NamedTuple):
+    cause: str
+    last_output: list[str]
+    status: int | None = None
+
+
+class DidNotStart(SetupError):
+    def __init__(self, name: str, end: _End) -> None:
+        message = f"{name} did not start: it {end.cause}"
+        if end.last_output:
+            message += ". Its last output:" + "".join(f"\n    {line}" for line in end.last_output)
+        super().__init__(message)
+        self.status = end.status
+        self.last_output = end.last_output
+
+
 class Supervisor:
     def __init__(
         self,
@@ -44,7 +60,9 @@ class Supervisor:
         dispatcher: Dispatcher,
         settings: Callable[[], PoolSettings],
         site: Site,
+        interview: Interview | None,
     ) -> None:
+        self._interview = interview
         self._worker = worker
         self._index = index
         self._launch = launch
@@ -58,20 +76,22 @@ class Supervisor:
         worker = self._worker
         back_off = FIRST_BACK_OFF
         while True:
-            cause, last_output = await self._live_once()
+            end = await self._live_once()
             if must_start and not worker.has_been_ready:
-                raise SetupError(_start_failure(worker.name, cause, last_output))
+                raise DidNotStart(worker.name, end)
             if self._ready_since is not None and monotonic() - self._ready_since > STABLE_AFTER:
                 back_off = FIRST_BACK_OFF
-            log.warning("%s %s; restarting it in %s", worker.name, cause, show_duration(back_off))
+            log.warning(
+                "%s %s; restarting it in %s", worker.name, end.cause, show_duration(back_off)
+            )
             await asyncio.sleep(back_off)
             back_off = min(2 * back_off, LONGEST_BACK_OFF)
             worker.restarts += 1
             worker.stuck.clear()
             self._dispatcher.pardon(worker)
 
-    async def _live_once(self) -> tuple[str, list[str]]:
-        """Run one process. Return why it ended, and its last output."""
+    async def _live_once(self) -> _End:
+        """Run one process."""
         worker, launch, settings = self._worker, self._launch, self._settings()
         self._ready_since = None
         try:
@@ -88,7 +108,7 @@ class Supervisor:
             self._site.addresses.give_back(worker.address, worker.grpc_address)
             cause = f"cannot run {launch.command[0]}: {getattr(error, 'strerror', None) or error}"
             worker.trouble = cause
-            return f"{cause} (check the command and PATH)", []
+            return _End(f"{cause} (check the command and PATH)", [])
         worker.pid = process.pid
         grace = STOP_GRACE
         try:
@@ -103,11 +123,12 @@ class Supervisor:
             await process.stop(grace)
             worker.pid = None
             self._site.addresses.give_back(worker.address, worker.grpc_address)
-        return cause, process.last_output
+        status = process.exited.result() if process.exited.done() else None
+        return _End(cause, process.last_output, status)
 
     async def _attend(self, process: Process) -> str:
         """Wait until the process has ended or must be ended, and say why."""
-        watch = HealthWatch(self._worker, self._dispatcher, self._settings)
+        watch = HealthWatch(self._worker, self._dispatcher, self._settings, self._interview)
         stuck = asyncio.create_task(self._worker.stuck.wait())
         unwell = asyncio.create_task(self._until_unwell(watch))
         tasks: tuple[asyncio.Future[Any], ...] = (asyncio.create_task(watch.run()), stuck, unwell)
@@ -135,10 +156,3 @@ class Supervisor:
         self._ready_since = monotonic()
         await watch.hung.wait()
         return "stopped answering its probes"
-
-
-def _start_failure(name: str, cause: str, last_output: list[str]) -> str:
-    message = f"{name} did not start: it {cause}"
-    if last_output:
-        message += ". Its last output:" + "".join(f"\n    {line}" for line in last_output)
-    return message

@@ -155,7 +155,7 @@ class WholeStream(InferenceStream):
         outward.messages = self._outgoing = Messages()
         self._outgoing.put(Spool(self.body_room))  # Empty: taking it shows that the stream is open.
         self._outgoing.on_taken = self._opened
-        extra = self.destination.deadline_header(outward, self._deadline - monotonic())
+        extra = self.destination.deadline_header(outward, worker, self._deadline - monotonic())
         silence = self.destination.work_timeout
         self._line = open_line(self, worker, outward, extra, self.destination, silence)
 

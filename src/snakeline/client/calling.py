@@ -1,0 +1,188 @@
+"""One call: its request, and the reading of its answer."""
+
+import json
+import re
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from math import inf
+from time import monotonic
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import httptools
+
+from snakeline.client import errors, values
+from snakeline.client.connections import Connection
+from snakeline.client.context import serving
+from snakeline.client.endpoint import Endpoint, header_line
+from snakeline.client.incoming import Incoming
+from snakeline.client.protocol import VALUE, VALUE_STREAM
+from snakeline.client.values import Buffer
+from snakeline.client.waiting import BLOCKING, Waiter, iterate_now
+
+# The dispatcher keeps the deadline, and can say where the time went. This is for when it is gone.
+_DEADLINE_GRACE = 2.0
+_ACCEPT = b"Accept: %b, application/json, */*\r\n" % VALUE
+_JSON = b"application/json"
+
+
+class Options(NamedTuple):
+    timeout: float | None = None
+    request_id: str | None = None
+    timed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Timed:
+    """A result, and where its time went."""
+
+    value: Any
+    worker: str
+    request_id: str
+    wait: float
+    """Seconds in the queue."""
+    work: float
+    """Seconds on the worker, up to the first byte of its answer."""
+
+
+class Call:
+    def __init__(self, endpoint: Endpoint, method: str, options: Options, waiter: Waiter) -> None:
+        self._endpoint = endpoint
+        self._method = method
+        self._options = options
+        self._waiter = waiter
+        parent = serving.get()
+        self._request_id = options.request_id or next(iter(parent.request_ids), None)
+        own_deadline = inf if options.timeout is None else monotonic() + options.timeout
+        self._deadline = min(own_deadline, parent.deadline)
+        self._connection = Connection(endpoint.origin(), waiter, self._deadline + _DEADLINE_GRACE)
+        self._answer = Incoming(httptools.HttpResponseParser)
+        self._status = 0
+        self._reusable = False
+
+    async def make(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        content_type, body = _encode(arguments, keywords)
+        with self._guarded():
+            await self._ask(b"POST", b"Content-Type: %b\r\n" % content_type, body)
+            if self._answer.content_type == VALUE_STREAM:
+                value: Any = (
+                    iterate_now(self._items()) if self._waiter is BLOCKING else self._items()
+                )
+            else:
+                await self._read_to_the_end()
+                value = self._result()
+        return _timed(value, self._answer.headers) if self._options.timed else value
+
+    async def capacity(self) -> int | None:
+        """How many calls to the method the pool runs at once, if it says."""
+        with self._guarded():
+            await self._ask(b"OPTIONS", b"", [])
+            await self._read_to_the_end()
+        stated = self._answer.headers.get(b"snakeline-capacity", b"")
+        return int(stated) if stated.isdigit() else None
+
+    async def _ask(self, verb: bytes, lines: bytes, body: list[Buffer]) -> None:
+        """Send the request, and read the head of the answer."""
+        endpoint, answer = self._endpoint, self._answer
+        if self._request_id:
+            lines += header_line("X-Request-Id", self._request_id)
+        try:
+            await self._connection.open()
+        except OSError as error:
+            cause = error.strerror or "it took too long"
+            raise errors.failure("unreachable", f"cannot reach {endpoint.url}: {cause}") from None
+        if self._deadline != inf:
+            lines += b"Snakeline-Timeout: %dms\r\n" % max((self._deadline - monotonic()) * 1000, 0)
+        head = b"%b %b HTTP/1.1\r\n%b%b%bContent-Length: %d\r\n\r\n" % (
+            *(verb, f"{endpoint.prefix}/{quote(self._method)}".encode()),
+            *(endpoint.header_lines, _ACCEPT, lines, sum(map(len, body))),
+        )
+        with suppress(ConnectionError):  # A refusal may have come before the whole body had gone.
+            await self._connection.send([head, *body])
+        while not answer.has_head:
+            await self._read_more()
+        self._status = answer.parser.get_status_code()
+        self._reusable = self._status < 400 and answer.headers.get(b"connection") != b"close"
+
+    async def _read_more(self) -> None:
+        answer = self._answer
+        if await self._connection.receive(answer):
+            return
+        if not answer.has_head or answer.headers.keys() & {b"content-length", b"transfer-encoding"}:
+            raise ConnectionResetError(0, "it was closed before the answer was whole")
+        answer.complete, self._reusable = True, False
+
+    async def _read_to_the_end(self) -> None:
+        while not self._answer.complete:
+            await self._read_more()
+        self._answer.release()
+        if self._reusable:
+            self._connection.keep()
+        self._connection.close()
+
+    def _result(self) -> Any:
+        answer = self._answer
+        if not 200 <= self._status < 300:
+            error = errors.from_answer(self._status, answer.headers, answer.body)
+            if error.code == "no_route":
+                error.args = (f"snakeline has no {self._endpoint.url}; check its name or route",)
+            raise error
+        kind = answer.content_type
+        if kind == VALUE:
+            return self._endpoint.typed(self._method, values.decode(answer.body))
+        if kind == _JSON:
+            return json.loads(answer.body)
+        return answer.body.decode(errors="replace") if kind[:5] == b"text/" else bytes(answer.body)
+
+    async def _items(self) -> AsyncGenerator[Any, None]:
+        answer = self._answer
+        data = answer.body
+        with self._guarded():
+            while data or not answer.complete:
+                end = values.FRAME_HEAD + int.from_bytes(data[1 : values.FRAME_HEAD])
+                if len(data) < end:
+                    if answer.complete:
+                        raise ConnectionResetError(0, "the stream ended in the middle of an item")
+                    await self._read_more()
+                    continue
+                kind, content = data[:1], data[values.FRAME_HEAD : end]
+                del data[:end]
+                if kind == values.ERROR:
+                    raise errors.from_answer(json.loads(content)["status"], answer.headers, content)
+                yield self._endpoint.typed(self._method, values.decode(content))
+            await self._read_to_the_end()
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        """However a call is cut short, the dispatcher sees its caller leave."""
+        try:
+            yield
+        except BaseException as error:
+            self._connection.close()
+            self._answer.release()
+            if not isinstance(error, OSError | httptools.HttpParserError):
+                raise
+            if monotonic() >= self._deadline - 0.01:
+                raise errors.failure("deadline", "the call's deadline passed") from None
+            cause = getattr(error, "strerror", None) or error
+            message = f"the connection to {self._endpoint.url} broke, and the call may have run"
+            raise errors.failure("connection_broke", f"{message}: {cause}") from None
+
+
+def _encode(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[bytes, list[Buffer]]:
+    """Plain JSON wherever it will do, since any server takes that."""
+    if not arguments and (named := values.Encoded(keywords)).is_all_json:
+        return _JSON, [named.json]
+    return VALUE, values.Encoded([arguments, keywords]).buffers()
+
+
+def _timed(value: Any, headers: dict[bytes, bytes]) -> Timed:
+    times = dict(re.findall(rb"(queue|work);dur=([\d.]+)", headers.get(b"server-timing", b"")))
+    return Timed(
+        value,
+        worker=headers.get(b"snakeline-worker", b"").decode("latin-1"),
+        request_id=headers.get(b"x-request-id", b"").decode("latin-1"),
+        wait=float(times.get(b"queue", 0)) / 1000,
+        work=float(times.get(b"work", 0)) / 1000,
+    )

@@ -1,0 +1,177 @@
+"""Connections to a dispatcher, kept open between calls and shared by the whole process."""
+
+from __future__ import annotations
+
+import errno
+import os
+import socket
+import sys
+from collections import deque
+from collections.abc import Callable
+from functools import cache
+from time import monotonic
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from snakeline.client.incoming import READ_SIZE, Incoming, coalesce
+from snakeline.client.values import Buffer
+from snakeline.client.waiting import Waiter
+
+if TYPE_CHECKING:
+    import ssl
+
+T = TypeVar("T")
+
+CONNECT_TIMEOUT = 10.0
+LONGEST_IDLE = 30.0
+MOST_IDLE = 256
+_RETRY_PAUSE = 0.01
+
+
+class Origin(NamedTuple):
+    host: str = ""
+    port: int = 0
+    path: str = ""  # Of a Unix socket.
+    tls: bool = False
+
+
+_idle: dict[Origin, deque[tuple[float, socket.socket]]] = {}  # The freshest is last.
+_in_use: set[int] = set()
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+class Connection:
+    """Carries one call at a time. Its methods raise OSError, which TimeoutError is one of."""
+
+    def __init__(self, origin: Origin, waiter: Waiter, until: float) -> None:
+        self._origin = origin
+        self._waiter = waiter
+        self._until = until
+        self._sock: socket.socket | None = None
+
+    async def open(self) -> None:
+        while not self._reuse():
+            try:
+                await self._dial()
+                break
+            except OSError as error:
+                self.close()
+                # A burst has used up the descriptors or the backlog, and will give some back.
+                if error.errno not in (errno.EMFILE, errno.EAGAIN) or not _in_use:
+                    raise
+                if monotonic() > self._until:
+                    raise TimeoutError from None
+                await self._waiter.pause(_RETRY_PAUSE)
+        _in_use.add(id(self))
+
+    async def send(self, buffers: list[Buffer]) -> None:
+        for buffer in coalesce(buffers):
+            rest = memoryview(buffer)
+            while rest:
+                rest = rest[await self._try(self._open_sock.send, rest, writing=True) :]
+
+    async def receive(self, message: Incoming) -> bool:
+        """Read more of the message. False means that the connection has ended."""
+        sock = self._open_sock
+        if (space := message.space()) is not None:
+            message.filled(count := await self._try(sock.recv_into, space, writing=False))
+            return count > 0
+        message.parser.feed_data(data := await self._try(sock.recv, READ_SIZE, writing=False))
+        return bool(data)
+
+    def keep(self) -> None:
+        idle = _idle.setdefault(self._origin, deque())
+        if len(idle) < MOST_IDLE:
+            idle.append((monotonic(), self._open_sock))
+            self._sock = None
+        self.close()
+
+    def close(self) -> None:
+        _in_use.discard(id(self))
+        if self._sock is not None:
+            self._sock.close()
+            self._sock = None
+
+    __del__ = close  # A stream may be dropped before it has begun.
+
+    @property
+    def _open_sock(self) -> socket.socket:
+        assert self._sock is not None
+        return self._sock
+
+    def _reuse(self) -> bool:
+        while True:
+            try:
+                since, sock = _idle[self._origin].pop()
+            except LookupError:
+                return False
+            try:
+                sock.recv(1)  # Whether it gives a byte or none, the other end has given up.
+            except OSError as error:
+                if _wants_to_write(error, False) is not None and monotonic() - since < LONGEST_IDLE:
+                    self._sock = sock
+                    return True
+            sock.close()
+
+    async def _try(self, action: Callable[..., T], *arguments: object, writing: bool) -> T:
+        while True:
+            try:
+                return action(*arguments)
+            except OSError as error:
+                if (wants := _wants_to_write(error, writing)) is None:
+                    raise
+            await self._waiter.until_ready(self._open_sock, wants, self._until)
+
+    async def _dial(self) -> None:
+        origin = self._origin
+        if origin.path:
+            await self._connect(socket.AF_UNIX, origin.path)
+            return
+        *others, last = await self._waiter.look_up(origin.host, origin.port)
+        for family, _, _, _, address in others:
+            try:
+                await self._connect(family, address)
+                break
+            except OSError:
+                self.close()
+        else:
+            await self._connect(last[0], last[4])
+        self._open_sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._open_sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        if origin.tls:
+            self._sock = secure = _tls().wrap_socket(
+                self._open_sock, server_hostname=origin.host, do_handshake_on_connect=False
+            )
+            await self._try(secure.do_handshake, writing=False)
+
+    async def _connect(self, family: int, address: str | tuple[object, ...]) -> None:
+        sock = self._sock = socket.socket(family)
+        sock.setblocking(False)
+        number = sock.connect_ex(address)
+        if number == errno.EINPROGRESS:
+            until = min(self._until, monotonic() + CONNECT_TIMEOUT)
+            await self._waiter.until_ready(sock, True, until)
+            number = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+        if number:
+            raise OSError(number, os.strerror(number))
+
+
+def close_idle(origin: Origin) -> None:
+    for _, sock in list(_idle.pop(origin, ())):
+        sock.close()
+
+
+def _wants_to_write(error: OSError, writing: bool) -> bool | None:
+    """What to wait for before trying again, or None if the error is a real one."""
+    if isinstance(error, BlockingIOError):
+        return writing
+    tls = sys.modules.get("ssl")
+    if tls is not None and isinstance(error, (tls.SSLWantReadError, tls.SSLWantWriteError)):
+        return isinstance(error, tls.SSLWantWriteError)
+    return None
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    import ssl
+
+    return ssl.create_default_context()

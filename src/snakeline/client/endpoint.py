@@ -1,0 +1,72 @@
+"""Where calls go."""
+
+import os
+import re
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from snakeline.client.connections import Origin
+from snakeline.client.errors import failure
+from snakeline.client.protocol import POOL_VARIABLE, SWITCHBOARD_VARIABLE
+
+
+class Endpoint:
+    def __init__(self, url: str, api_key: str | None = None) -> None:
+        self.url = url
+        self._origin, self.prefix, authority = _parse(url)
+        self.header_lines = header_line("Host", authority)
+        if api_key is not None:
+            self.header_lines += header_line("Authorization", f"Bearer {api_key}")
+
+    def origin(self) -> Origin:
+        """Asked before each call. Raises Error if there is nowhere to send it."""
+        return self._origin
+
+    def typed(self, method: str, value: Any) -> Any:
+        """A result as the method's type hint has it, where that is known."""
+        return value
+
+    def methods(self) -> list[str] | None:
+        """Their names, where they are known."""
+        return None
+
+
+class NamedPool(Endpoint):
+    """A pool of the same dispatcher. It may be named on import, before it is known to be there."""
+
+    def __init__(self, name: str) -> None:
+        self.url = f"pool {name}"
+        self.prefix = f"/{quote(name, safe='')}"
+
+    @property
+    def header_lines(self) -> bytes:  # type: ignore[override]
+        own = os.environ.get(POOL_VARIABLE, "")
+        return header_line("Host", "localhost") + header_line("Snakeline-From", own)
+
+    def origin(self) -> Origin:
+        if SWITCHBOARD_VARIABLE not in os.environ:
+            raise failure(
+                "unreachable",
+                f"{self.url} can be called by name only from a worker that snakeline started; "
+                "from anywhere else, give connect a URL",
+            )
+        return Origin(path=os.environ[SWITCHBOARD_VARIABLE])
+
+
+def header_line(name: str, value: str) -> bytes:
+    if not re.fullmatch(r"[ -~]*", value):  # It may be a secret, so it is not shown.
+        raise ValueError(f"the value for {name} must be printable ASCII, on one line")
+    return f"{name}: {value}\r\n".encode()
+
+
+def _parse(url: str) -> tuple[Origin, str, str]:
+    if url.startswith("unix:"):
+        return Origin(path=re.sub(r"^unix:(//)?", "", url)), "", "localhost"
+    parts = urlsplit(url if "://" in url else f"http://{url}")
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError(f"{url!r} is not an address; write it like http://127.0.0.1:8080")
+    if parts.username is not None or parts.query or parts.fragment:
+        raise ValueError("the address must have no user, query or fragment; a key goes in api_key")
+    tls = parts.scheme == "https"
+    origin = Origin(parts.hostname, parts.port or (443 if tls else 80), tls=tls)
+    return origin, quote(parts.path.rstrip("/"), safe="/%"), parts.netloc

@@ -1,0 +1,21 @@
+"""The names on which the dispatcher, its Python workers and their callers agree."""
+
+# In a worker's environment.
+INDEX_VARIABLE = "SNAKELINE_WORKER_INDEX"
+THREADS_VARIABLE = "SNAKELINE_WORKER_THREADS"
+POOL_VARIABLE = "SNAKELINE_WORKER_POOL"
+SWITCHBOARD_VARIABLE = "SNAKELINE_WORKER_SWITCHBOARD"
+PICKLE_VARIABLE = "SNAKELINE_WORKER_PICKLE"  # The private file in which a Pool left its model.
+
+# Answers, once the target has loaded, with its name and methods.
+READY_ROUTE = "/.snakeline/ready"
+
+# Exit statuses of a worker that will not serve its target.
+REFUSED = 78  # Its last line says why.
+IS_BENTOML = 79
+
+# Content types between Python peers; `values` has their formats.
+VALUE = b"application/vnd.snakeline.value"
+VALUE_STREAM = b"application/vnd.snakeline.value-stream"
+
+DEFAULT_METHOD = "predict"

@@ -1,0 +1,116 @@
+"""The caller's view of a pool."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from snakeline.client.calling import Call, Options
+from snakeline.client.endpoint import Endpoint, NamedPool
+from snakeline.client.protocol import DEFAULT_METHOD
+from snakeline.client.waiting import BLOCKING, ON_THE_LOOP, run_now
+
+CONCURRENCY_IF_UNKNOWN = 32
+MOST_CONCURRENCY = 512
+_DEFAULTS = Options()
+
+
+class Method:
+    """One method of a pool's model. Threads, tasks and event loops may all share it."""
+
+    def __init__(self, endpoint: Endpoint, name: str, options: Options) -> None:
+        self._endpoint = endpoint
+        self._name = name
+        self._options = options
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        """Call it and wait. A generator gives an iterator, and closing that stops it."""
+        call = Call(self._endpoint, self._name, self._options, BLOCKING)
+        return run_now(call.make(arguments, keywords))
+
+    async def acall(self, /, *arguments: Any, **keywords: Any) -> Any:
+        """Call it without blocking. A generator gives an async iterator."""
+        call = Call(self._endpoint, self._name, self._options, ON_THE_LOOP)
+        return await call.make(arguments, keywords)
+
+    def map(
+        self,
+        items: Iterable[Any],
+        /,
+        *more_items: Iterable[Any],
+        progress: bool = False,
+        concurrency: int | None = None,
+        return_exceptions: bool = False,
+    ) -> Iterator[Any]:
+        """Like the built-in `map`, lazy and in order, but with every worker kept busy."""
+        from snakeline.client.mapping import ordered_map
+
+        if concurrency is not None and concurrency < 1:
+            raise ValueError("concurrency must be at least 1")
+        return ordered_map(
+            self.acall,
+            (items, *more_items),
+            lambda: concurrency or self._enough_to_fill_the_pool(),
+            progress,
+            return_exceptions,
+        )
+
+    def __repr__(self) -> str:
+        return f"<snakeline method {self._name} of {self._endpoint.url}>"
+
+    def _enough_to_fill_the_pool(self) -> int:
+        """A call or batch waits for each that runs. Many more could outwait --queue-timeout."""
+        capacity = run_now(Call(self._endpoint, self._name, _DEFAULTS, BLOCKING).capacity())
+        return min(2 * capacity, MOST_CONCURRENCY) if capacity else CONCURRENCY_IF_UNKNOWN
+
+
+class Remote(Method):
+    """Calling it calls the model. Its other methods are attributes, or items."""
+
+    def __init__(self, endpoint: Endpoint, options: Options = _DEFAULTS) -> None:
+        super().__init__(endpoint, DEFAULT_METHOD, options)
+
+    def options(
+        self,
+        *,
+        timeout: float | None = None,
+        request_id: str | None = None,
+        timed: bool | None = None,
+    ) -> "Remote":
+        """The same pool, with a deadline in seconds, a request id, or `Timed` results."""
+        given: dict[str, Any] = {"timeout": timeout, "request_id": request_id, "timed": timed}
+        changes = {name: value for name, value in given.items() if value is not None}
+        return Remote(self._endpoint, self._options._replace(**changes))
+
+    def __getitem__(self, name: str) -> Method:
+        return Method(self._endpoint, name.lstrip("/"), self._options)
+
+    __iter__ = None  # Else having items would make it seem iterable.
+
+    def __getattr__(self, name: str) -> Method:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        known = self._endpoint.methods()
+        if known is not None and name not in known:
+            raise AttributeError(
+                f"the model serves {', '.join(known)}, but no {name}; mark it @snakeline.api"
+            )
+        return self[name]
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *(self._endpoint.methods() or ())]
+
+    def __repr__(self) -> str:
+        return f"<snakeline.{type(self).__name__} {self._endpoint.url}>"
+
+
+def connect(
+    url: str | None = None, *, pool: str | None = None, api_key: str | None = None
+) -> Remote:
+    """A pool at a URL or, from inside a worker, another pool by its name.
+
+    Nothing is sent before the first call, and there is nothing to close.
+    """
+    if url is not None and pool is None:
+        return Remote(Endpoint(url, api_key))
+    if pool is not None and url is None:
+        return Remote(NamedPool(pool))
+    raise TypeError("give connect either a URL or pool=NAME")

@@ -1,0 +1,82 @@
+"""Two ways to wait, so that the blocking and the async client are one piece of code.
+
+It is written as coroutines. With `BLOCKING` they never suspend, and `run_now` needs no event loop.
+"""
+
+import select
+import socket
+import time
+from collections.abc import AsyncGenerator, Coroutine, Iterator
+from math import inf
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Blocking:
+    async def until_ready(self, sock: socket.socket, writing: bool, until: float) -> None:
+        poll = select.poll()
+        poll.register(sock, select.POLLOUT if writing else select.POLLIN)
+        while not poll.poll(min(max(until - time.monotonic(), 0), 3600) * 1000):
+            if time.monotonic() >= until:
+                raise TimeoutError
+
+    async def pause(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def look_up(self, host: str, port: int) -> list[Any]:
+        return socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+
+
+class OnTheLoop:
+    """Sockets belong to no loop between calls, so that any loop can use them next."""
+
+    async def until_ready(self, sock: socket.socket, writing: bool, until: float) -> None:
+        import asyncio
+
+        loop, descriptor = asyncio.get_running_loop(), sock.fileno()
+        ready = loop.create_future()
+        watch = loop.add_writer if writing else loop.add_reader
+        watch(descriptor, lambda: None if ready.done() else ready.set_result(None))
+        try:
+            await (ready if until == inf else asyncio.wait_for(ready, until - time.monotonic()))
+        finally:
+            (loop.remove_writer if writing else loop.remove_reader)(descriptor)
+
+    async def pause(self, seconds: float) -> None:
+        import asyncio
+
+        await asyncio.sleep(seconds)
+
+    async def look_up(self, host: str, port: int) -> list[Any]:
+        import asyncio
+
+        try:
+            return socket.getaddrinfo(host, port, 0, socket.SOCK_STREAM, 0, socket.AI_NUMERICHOST)
+        except socket.gaierror:
+            return await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+
+
+Waiter = Blocking | OnTheLoop
+BLOCKING, ON_THE_LOOP = Blocking(), OnTheLoop()
+
+
+def run_now(coroutine: Coroutine[Any, Any, T]) -> T:
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    raise RuntimeError("a blocking call tried to suspend")
+
+
+def iterate_now(items: AsyncGenerator[T, None]) -> Iterator[T]:
+    try:
+        while True:
+            try:
+                item = run_now(items.asend(None))
+            except StopAsyncIteration:
+                return
+            yield item
+    finally:
+        run_now(items.aclose())

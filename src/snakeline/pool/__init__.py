@@ -1,0 +1,1 @@
+"""`snakeline.Pool`: a dispatcher and its workers, started from a Python program."""

@@ -1,0 +1,145 @@
+"""A model on worker processes of this machine."""
+
+import inspect
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from snakeline.client.connections import Origin, close_idle
+from snakeline.client.endpoint import Endpoint
+from snakeline.client.errors import StartError, failure
+from snakeline.client.remote import Remote
+from snakeline.pool.hosting import Host
+from snakeline.pool.results import restorer
+from snakeline.runtime import target as targets
+from snakeline.runtime.methods import Declared, find_methods, name_of
+from snakeline.runtime.refusal import Refusal
+from snakeline.runtime.target import Target
+
+
+class Pool(Remote):
+    """Starts the workers, and returns when all are ready.
+
+    `model` is a class, a function, an instance, or "MODULE:NAME". `args` and `kwargs` are for a
+    class's __init__. Any other keyword is one of snakeline's settings, as in work_timeout="30s".
+    The workers end on `close`, or with the program, however that ends.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        workers: int | None = None,
+        *,
+        gpus: Sequence[int | str] | None = None,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        **settings: Any,
+    ) -> None:
+        if (args or kwargs) and not (inspect.isclass(model) or isinstance(model, str)):
+            raise TypeError(
+                "args and kwargs are for a class; for a function, use functools.partial"
+            )
+        settings |= {"workers": workers, "gpus": gpus}
+        self._hosted = _Hosted(model, tuple(args), dict(kwargs or {}), settings)
+        super().__init__(self._hosted)
+        # If the model's module makes a Pool, each worker would start workers, and so on for ever.
+        if not targets.importing_for_a_pool:
+            self._hosted.origin()
+
+    @property
+    def url(self) -> str:
+        """Where `connect` finds it."""
+        return self._hosted.url
+
+    def close(self) -> None:
+        """Finish the calls that were accepted, and stop the workers."""
+        self._hosted.close(drain=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._hosted.close(drain=kind is None or issubclass(kind, Exception))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        import asyncio
+
+        await asyncio.to_thread(self.__exit__, kind)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Pool stays in its program; pass snakeline.connect(pool.url) instead")
+
+
+class _Hosted(Endpoint):
+    """The host lives as long as anything can still call it."""
+
+    def __init__(
+        self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], settings: dict[str, Any]
+    ) -> None:
+        self.url = "(not started)"
+        self._name = model if isinstance(model, str) else name_of(model)
+        self._declared = _methods_of(model, self._name)
+        hints = {name: method.hints() for name, method in self._declared.items()}
+        self._restorers = {
+            name: restorer(hints[name].get("return", Any), bool(method.batch))
+            for name, method in self._declared.items()
+        }
+        self._target = Target(model, args, kwargs, hints)
+        self._settings = settings
+        self._host = Host()
+        self._finalizer = weakref.finalize(self, self._host.stop, drain=False)
+        self._starting = threading.Lock()
+        self._has_started = False
+
+    def origin(self) -> Origin:
+        if not self._finalizer.alive:
+            raise failure("closed", f"the Pool of {self._name} is closed")
+        if not self._has_started:
+            self._start()
+        return super().origin()
+
+    def typed(self, method: str, value: Any) -> Any:
+        restore = self._restorers.get(method)
+        return restore(value) if restore else value
+
+    def methods(self) -> list[str] | None:
+        return list(self._declared) or None
+
+    def close(self, drain: bool) -> None:
+        if self._finalizer.detach():
+            if self._has_started:
+                close_idle(super().origin())
+            self._host.stop(drain)
+
+    def _start(self) -> None:
+        if targets.importing_for_a_pool:
+            raise StartError(
+                "this module uses a Pool as it is imported, and the Pool's workers import it too; "
+                'move the calls into a function, or under if __name__ == "__main__"'
+            )
+        with self._starting:
+            if self._has_started:
+                return
+            try:
+                url = self._host.start(self._name, self._target, self._settings)
+            except BaseException:
+                self._finalizer()
+                raise
+            keys = self._settings.get("api_key") or [None]
+            super().__init__(url, keys.split(",")[0].strip() if isinstance(keys, str) else keys[0])
+            self._has_started = True
+
+
+def _methods_of(model: Any, name: str) -> dict[str, Declared]:
+    """None are known of what only the workers will look into."""
+    if isinstance(model, str) or targets.is_asgi(model):
+        return {}
+    try:
+        targets.check_kind(model, name)
+        return find_methods(model)
+    except Refusal as refusal:
+        raise StartError(str(refusal)) from None

@@ -1,0 +1,58 @@
+"""Serve the user's ASGI app, with uvicorn."""
+
+import inspect
+import json
+import socket
+from typing import Any
+
+import uvicorn
+
+from snakeline.client.context import Serving, serving
+from snakeline.client.protocol import READY_ROUTE
+from snakeline.runtime.target import Target
+
+_NEVER = 10**6  # The dispatcher closes idle connections, so that no request races with a close.
+
+
+class _Wrapped:
+    def __init__(self, app: Any, name: str) -> None:
+        self._app = app
+        self._description = json.dumps({"name": name, "methods": {}}).encode()
+
+    async def __call__(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+        elif scope["type"] == "http" and scope["path"] == READY_ROUTE:
+            await send({"type": "http.response.start", "status": 200})
+            await send({"type": "http.response.body", "body": self._description})
+        else:
+            headers = dict(scope["headers"])
+            serving.set(Serving.request_with(headers))
+            _note_the_caller(scope, headers)
+            await self._app(scope, receive, send)
+
+
+def _note_the_caller(scope: dict[str, Any], headers: dict[bytes, bytes]) -> None:
+    """Only the last address is the dispatcher's own word."""
+    if address := headers.get(b"x-forwarded-for", b"").rpartition(b",")[2].strip():
+        scope["client"] = (address.decode("latin-1"), 0)
+    if headers.get(b"x-forwarded-proto") == b"https":
+        scope["scheme"] = "wss" if scope["type"] == "websocket" else "https"
+
+
+def serve_app(target: Target, name: str, socket_path: str) -> None:
+    app = target.thing
+    if inspect.isclass(app):
+        app = app(*target.arguments, **target.keywords)
+    config = uvicorn.Config(
+        _Wrapped(app, name),
+        interface="asgi3",
+        access_log=False,
+        log_level="warning",
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=_NEVER,
+    )
+    sock = socket.socket(socket.AF_UNIX)
+    sock.bind(socket_path)  # uvicorn listens once the app's start-up has run.
+    uvicorn.Server(config).run([sock])

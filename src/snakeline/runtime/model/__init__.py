@@ -1,0 +1,1 @@
+"""The server round a plain class or function."""

@@ -1,0 +1,45 @@
+"""Put back together the batches that the dispatcher has made.
+
+It sends each item as a request of its own, with `Snakeline-Batch: NUMBER/SIZE`.
+"""
+
+import threading
+
+from snakeline.runtime.model.calls import Call
+
+# An item never comes if its caller leaves in the instant that it is being sent.
+PATIENCE = 0.25
+
+
+class Batch:
+    def __init__(self, size: int) -> None:
+        self.calls: list[Call] = []
+        self.missing = size
+        self.whole = threading.Event()
+
+
+class Batches:
+    def __init__(self) -> None:
+        self._gathering: dict[bytes, Batch] = {}
+        self._lock = threading.Lock()
+
+    def add(self, header: bytes, call: Call | None) -> list[Call]:
+        """None stands for an item that was refused. The first to come waits, and gets them all."""
+        with self._lock:
+            batch = self._gathering.get(header)
+            is_first = batch is None
+            if batch is None:
+                batch = self._gathering[header] = Batch(int(header.rpartition(b"/")[2]))
+            if call is not None:
+                batch.calls.append(call)
+            batch.missing -= 1
+            if batch.missing <= 0:
+                batch.whole.set()
+        if not is_first:
+            return []
+        missing = None
+        while missing != batch.missing and not batch.whole.is_set():
+            missing = batch.missing
+            batch.whole.wait(PATIENCE)
+        with self._lock:
+            return self._gathering.pop(header).calls

@@ -1,0 +1,185 @@
+"""Read a call's arguments from its request, in whichever form they came."""
+
+import codecs
+import json
+from collections.abc import Iterator
+from typing import Any, Literal, get_args, get_origin
+from urllib.parse import parse_qsl
+
+from snakeline.client import values
+from snakeline.client.errors import InvalidInput
+from snakeline.client.file import File
+from snakeline.client.protocol import VALUE
+from snakeline.runtime.model.arrays import is_array
+from snakeline.runtime.model.parameters import Parameters, choices, item_of, takes_files
+from snakeline.runtime.model.server import Exchange
+
+MOST_FORM_FIELDS = 1000
+_FORM = b"application/x-www-form-urlencoded"
+_UNSAID = (b"", b"text/plain", _FORM)  # What clients put on JSON when they are not told better.
+_Fields = list[tuple[str, str | File]]
+
+
+def arguments_in(exchange: Exchange, parameters: Parameters) -> dict[str, Any]:
+    """Raises InvalidInput."""
+    request = exchange.request
+    kind, body = request.content_type, request.body
+    request.body = bytearray()
+    if (encoding := request.headers.get(b"content-encoding", b"identity")) != b"identity":
+        raise InvalidInput(f"the body must not be compressed, and is {encoding.decode('latin-1')}")
+    if kind == VALUE:
+        return _from_a_peer(body, parameters)
+    if kind.endswith((b"/json", b"+json")) or (kind in _UNSAID and _starts_as_json(body)):
+        if body:
+            return parameters.check_json(_as_utf8(body))
+        kind = b""
+
+    fields = _parse_query(exchange.query)
+    file_parameters = [name for name, hint in parameters.hints.items() if takes_files(hint)]
+    if kind == b"multipart/form-data":
+        fields += _parse_multipart(request.headers[b"content-type"], body)
+    elif len(file_parameters) == 1 and (body or kind not in _UNSAID):
+        content_type = request.headers.get(b"content-type", b"application/octet-stream")
+        fields.append((file_parameters[0], File(bytes(body), "", content_type.decode("latin-1"))))
+    elif kind == _FORM and b"=" in body:
+        fields += _parse_query(bytes(body))
+    elif body:
+        wanted = ", ".join(parameters.hints) or "nothing"
+        raise InvalidInput(f"the body must be a JSON object, or a form, with {wanted}")
+    return parameters.check(_from_form(fields, parameters))
+
+
+def _from_a_peer(body: bytearray, parameters: Parameters) -> dict[str, Any]:
+    try:
+        arguments, keywords = values.decode(body)
+        given = parameters.by_name(list(arguments), dict(keywords))
+    except (ValueError, TypeError) as error:
+        raise InvalidInput(f"the body cannot be read: {error}") from None
+    # Strict hints take a date or an enum as text only from JSON.
+    return (
+        parameters.check(given) if values.has_parts(body) else parameters.check_json(_json(given))
+    )
+
+
+def _json(value: object) -> bytes:
+    return json.dumps(value).encode()
+
+
+def _starts_as_json(body: bytearray) -> bool:
+    start = body[:256].decode(json.detect_encoding(body[:4]), errors="ignore")
+    return start.lstrip().startswith("{")
+
+
+def _as_utf8(body: bytearray) -> bytes | bytearray:
+    """A file sent as it was saved may have a byte order mark, or be in UTF-16."""
+    if body[0] == 123 and body[1:2] != b"\0":  # Nearly all start with a plain brace.
+        return body
+    try:
+        return codecs.decode(body, json.detect_encoding(body[:4])).encode()
+    except UnicodeError:
+        raise InvalidInput("the body is not JSON in UTF-8") from None
+
+
+def _parse_query(query: bytes) -> _Fields:
+    try:
+        pairs = parse_qsl(query.decode(), True, errors="strict", max_num_fields=MOST_FORM_FIELDS)
+    except ValueError as error:
+        raise InvalidInput(f"the form or query cannot be read: {error}") from None
+    return list(pairs)
+
+
+def _parse_multipart(content_type: bytes, body: bytearray) -> _Fields:
+    from python_multipart.multipart import MultipartParser, parse_options_header
+
+    parts: list[tuple[bytearray, bytearray]] = []  # The header lines and content of each.
+    ended = []
+
+    def begin_part() -> None:
+        if len(parts) == MOST_FORM_FIELDS:
+            raise ValueError(f"it has over {MOST_FORM_FIELDS} parts")
+        parts.append((bytearray(), bytearray()))
+
+    def fields() -> Iterator[tuple[str, str | File]]:
+        for lines, content in parts:
+            pairs = (line.partition(b"\0") for line in bytes(lines).split(b"\n"))
+            headers = {name.lower(): value for name, _, value in pairs}
+            _, options = parse_options_header(headers.get(b"content-disposition"))
+            name = options.get(b"name", b"").decode()
+            if b"filename" in options:
+                kind = headers.get(b"content-type", b"application/octet-stream").decode("latin-1")
+                yield (
+                    name,
+                    File(bytes(content), options[b"filename"].decode(errors="replace"), kind),
+                )
+            else:
+                yield name, _text_or_file(bytes(content))
+
+    try:
+        boundary = parse_options_header(content_type)[1].get(b"boundary")
+        if not boundary:
+            raise ValueError("its Content-Type names no boundary")
+        MultipartParser(
+            boundary,
+            {
+                "on_part_begin": begin_part,
+                "on_header_field": lambda data, start, end: parts[-1][0].extend(data[start:end]),
+                "on_header_value": lambda data, start, end: parts[-1][0].extend(
+                    b"\0" + data[start:end]
+                ),
+                "on_header_end": lambda: parts[-1][0].extend(b"\n"),
+                "on_part_data": lambda data, start, end: parts[-1][1].extend(data[start:end]),
+                "on_end": lambda: ended.append(True),
+            },
+        ).write(bytes(body))
+        if not ended:
+            raise ValueError("it is cut short")
+        return list(fields())
+    except ValueError as error:
+        raise InvalidInput(f"the form cannot be read: {error}") from None
+
+
+def _text_or_file(content: bytes) -> str | File:
+    try:
+        return content.decode()
+    except UnicodeError:
+        return File(content)
+
+
+def _from_form(fields: _Fields, parameters: Parameters) -> dict[str, Any]:
+    grouped: dict[str, list[str | File]] = {}
+    for name, value in fields:
+        grouped.setdefault(name, []).append(value)
+    given = {}
+    for name, found in grouped.items():
+        hint = parameters.hints.get(name, Any)
+        item = None if hint is Any else item_of(hint)
+        is_a_json_list = len(found) == 1 and str(found[0]).startswith("[")
+        if len(found) > 1 or (item is not None and not is_a_json_list):
+            given[name] = [_form_value(each, item or Any) for each in found]
+        else:
+            given[name] = _form_value(found[0], hint)
+    return given
+
+
+def _form_value(value: str | File, hint: Any) -> Any:
+    """A form has only text, so anything that is not to be text is read as JSON."""
+    allowed = choices(hint)
+    if isinstance(value, File):
+        return value.content if bytes in allowed or Any in allowed else value
+    if bytes in allowed or File in allowed:
+        return value.encode()
+    if any(map(_is_text, allowed)) and not any(map(is_array, allowed)):
+        return value
+    try:
+        parsed = json.loads(value)
+    except (ValueError, RecursionError):
+        return value
+    # pydantic reads a number from text itself, and a path or a date may look like one.
+    is_literal = any(get_origin(each) is Literal for each in allowed)
+    return parsed if is_literal or not isinstance(parsed, int | float) else value
+
+
+def _is_text(hint: Any) -> bool:
+    if get_origin(hint) is Literal:
+        return any(isinstance(each, str) for each in get_args(hint))
+    return hint is Any or (isinstance(hint, type) and issubclass(hint, str))

@@ -1,0 +1,70 @@
+"""The life of a model's worker: load, warm up, serve and stop."""
+
+import gc
+import inspect
+import os
+import signal
+import threading
+from collections.abc import Iterable
+from types import FrameType
+from typing import Any
+
+from snakeline.runtime.methods import find_methods, name_of
+from snakeline.runtime.model.method import Method
+from snakeline.runtime.model.routes import Routes
+from snakeline.runtime.model.runners import Loop, Threads
+from snakeline.runtime.model.server import Server
+from snakeline.runtime.target import Target
+from snakeline.runtime.tracebacks import show_position
+
+
+def serve_model(target: Target, socket_path: str, thread_count: int) -> None:
+    name = name_of(target.thing)
+    methods = [
+        Method(route, declared, target.hints.get(route) or declared.hints(), name)
+        for route, declared in find_methods(target.thing).items()
+    ]
+    threads = Threads(thread_count)
+    loop = Loop() if any(method.is_async for method in methods) else None
+    # An async model is made inside its loop, since what it opens may belong to that.
+    is_all_async = all(method.is_async for method in methods)
+    model = loop.run_one(_make_async(target)) if loop and is_all_async else _make(target)
+    for method in methods:
+        method.bind(model)
+    warming = model.warmup() if callable(getattr(model, "warmup", None)) else None
+    if inspect.iscoroutine(warming):
+        (loop or Loop()).run_one(warming)
+    gc.freeze()  # The collector need not keep visiting all that the model has loaded.
+
+    runners = {method: loop if loop and method.is_async else threads for method in methods}
+    about = inspect.getdoc(target.thing) if target.thing.__doc__ else None
+    server = Server(socket_path, Routes(name, about, runners).handle)
+    _stop_on_signal(server, set(runners.values()))
+    if loop and not is_all_async:
+        threading.Thread(target=loop.run, name="snakeline-loop", daemon=True).start()
+    (loop if loop and is_all_async else threads).run()
+
+
+def _make(target: Target) -> Any:
+    thing = target.thing
+    return thing(*target.arguments, **target.keywords) if inspect.isclass(thing) else thing
+
+
+async def _make_async(target: Target) -> Any:
+    return _make(target)
+
+
+def _stop_on_signal(server: Server, runners: Iterable[Threads | Loop]) -> None:
+    def stop() -> None:
+        server.drain()
+        for runner in runners:
+            runner.stop()
+
+    def on_signal(number: int, frame: FrameType | None) -> None:
+        # The dispatcher drains a worker first, so a call that is still running has hung.
+        if server.unfinished and frame is not None:
+            show_position("told to stop while a call is running, here:", frame)
+        threading.Thread(target=stop, daemon=True).start()
+
+    signal.signal(signal.SIGTERM, on_signal)
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))

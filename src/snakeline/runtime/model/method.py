@@ -1,0 +1,36 @@
+"""A method of the loaded model."""
+
+import inspect
+from typing import Any
+
+from snakeline.runtime.methods import Declared, Hints
+from snakeline.runtime.model.parameters import Parameters
+from snakeline.runtime.refusal import Refusal
+
+
+class Method:
+    def __init__(self, name: str, declared: Declared, hints: Hints, model_name: str) -> None:
+        """This checks the hints, so make it before the model, which may take minutes."""
+        self.name = name
+        self.title = f"{model_name}.{declared.attribute}" if declared.attribute else model_name
+        self.batch = declared.batch
+        self.is_async = declared.is_async
+        self.result_hint = hints.get("return", Any)
+        self.description = inspect.getdoc(declared.function) if declared.function.__doc__ else None
+        inner = inspect.unwrap(declared.function)
+        self.streams = inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)
+        if self.batch and self.streams:
+            raise Refusal(f"{self.title} is a generator, and so cannot have batch={self.batch}")
+        self.parameters = Parameters(self.title, declared.as_bound(), hints, self.batch)
+        self._attribute = declared.attribute
+        self._function: Any = None
+
+    def bind(self, model: Any) -> None:
+        self._function = getattr(model, self._attribute) if self._attribute else model
+
+    def invoke(self, arguments: dict[str, Any]) -> Any:
+        if not self.parameters.positional_only:
+            return self._function(**arguments)
+        keywords = dict(arguments)
+        positional = [keywords.pop(name) for name in self.parameters.positional_only]
+        return self._function(*positional, **keywords)

@@ -1,0 +1,103 @@
+"""What a model's worker answers, and to what."""
+
+import json
+from functools import cached_property, partial
+from pathlib import Path
+from urllib.parse import quote
+
+from snakeline.client.context import Serving
+from snakeline.client.errors import InvalidInput
+from snakeline.client.protocol import READY_ROUTE
+from snakeline.runtime.model import answers
+from snakeline.runtime.model.batches import Batches
+from snakeline.runtime.model.bodies import arguments_in
+from snakeline.runtime.model.calls import Call, run_batch
+from snakeline.runtime.model.method import Method
+from snakeline.runtime.model.runners import Loop, Threads
+from snakeline.runtime.model.server import Exchange
+from snakeline.runtime.tracebacks import show_error
+
+_HEALTH_ROUTES = (b"/readyz", b"/livez", b"/health", b"/healthz")
+
+
+class Routes:
+    def __init__(self, name: str, about: str | None, runners: dict[Method, Threads | Loop]) -> None:
+        self._name = name
+        self._about = about
+        self._runners = runners
+        self._methods = {f"/{quote(method.name)}".encode(): method for method in runners}
+        self._batches = Batches()
+
+    def handle(self, exchange: Exchange) -> None:
+        method = self._methods.get(exchange.path)
+        call = None
+        if method is not None and exchange.method == b"POST":
+            call = _read_call(method, exchange)
+        else:
+            self._answer_without_the_model(exchange, method)
+        if method is None:
+            return
+        runner = self._runners[method]
+        header = exchange.request.headers.get(b"snakeline-batch")
+        calls = self._batches.add(header, call) if header else [call] if call else []
+        if method.batch:
+            # It is larger only if the model's code has changed since another worker loaded it.
+            for start in range(0, len(calls), method.batch):
+                runner.submit(partial(run_batch, calls[start : start + method.batch]), None)
+        else:
+            for call in calls:
+                runner.submit(call.run, call.exchange)
+
+    def _answer_without_the_model(self, exchange: Exchange, method: Method | None) -> None:
+        path = exchange.path if exchange.method in (b"GET", b"HEAD") else None
+        if path == READY_ROUTE.encode():
+            exchange.answer(200, answers.JSON, [self._description])
+        elif path in _HEALTH_ROUTES:
+            exchange.answer(200, answers.JSON, [b'{"status":"ok"}'])
+        elif path == b"/openapi.json":
+            exchange.answer(200, answers.JSON, [self._openapi])
+        elif path in (b"/", b"/docs"):
+            page = Path(__file__).with_name("docs.html").read_bytes()
+            exchange.answer(200, b"Content-Type: text/html; charset=utf-8\r\n", [page])
+        elif method is not None:
+            problem = answers.problem(405, f"call /{method.name} with POST")
+            exchange.answer(405, answers.PROBLEM + b"Allow: OPTIONS, POST\r\n", [problem])
+        else:
+            exchange.answer(
+                404, answers.PROBLEM, [answers.problem(404, self._advice(exchange.path))]
+            )
+
+    def _advice(self, path: bytes) -> str:
+        served = ", ".join(f"POST /{method.name}" for method in self._runners)
+        advice = f"{self._name} serves only {served}"
+        if path.endswith(tuple(self._methods)):
+            advice += "; if the pool has a route, give it strip_route = true"
+        return advice
+
+    @cached_property
+    def _description(self) -> bytes:
+        methods = {
+            path.decode(): {"batch": method.batch, "is_async": method.is_async}
+            for path, method in self._methods.items()
+        }
+        return json.dumps({"name": self._name, "methods": methods}).encode()
+
+    @cached_property
+    def _openapi(self) -> bytes:
+        from snakeline.runtime.model.openapi import describe
+
+        return describe(self._name, self._about, list(self._runners))
+
+
+def _read_call(method: Method, exchange: Exchange) -> Call | None:
+    """None if it has been refused."""
+    serving = Serving.request_with(exchange.request.headers)
+    try:
+        return Call(method, exchange, arguments_in(exchange, method.parameters), serving)
+    except Exception as error:
+        request_id = serving.request_ids[0]
+        if not isinstance(error, InvalidInput):  # The user's own validator has raised it.
+            show_error(f"the arguments of request {request_id} could not be checked:", error)
+        status, problem = answers.failure(error, request_id)
+        exchange.answer(status, answers.PROBLEM, [problem])
+        return None

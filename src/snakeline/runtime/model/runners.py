@@ -1,0 +1,75 @@
+"""Where the model's code runs: apart from the threads that read requests and answer probes."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Coroutine
+from queue import SimpleQueue
+from typing import Any
+
+from snakeline.client.waiting import run_now
+from snakeline.runtime.model.server import Exchange
+
+Work = Callable[[], Coroutine[Any, Any, None]]
+
+
+class Threads:
+    """For blocking methods. With one, it is the thread that made the model, as libraries expect.
+
+    The dispatcher sends no more than there are threads, so work waits here only for a generator
+    that was abandoned to finish its step.
+    """
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._work: SimpleQueue[Work | None] = SimpleQueue()
+
+    def submit(self, work: Work, exchange: Exchange | None) -> None:
+        self._work.put(work)
+
+    def run(self) -> None:
+        for _ in range(self._count - 1):
+            threading.Thread(target=self._take_work, name="snakeline-model", daemon=True).start()
+        self._take_work()
+
+    def stop(self) -> None:
+        for _ in range(self._count):
+            self._work.put(None)
+
+    def _take_work(self) -> None:
+        while work := self._work.get():
+            run_now(work())
+            del work  # Its arguments may be large.
+
+
+class Loop:
+    """For async methods."""
+
+    def __init__(self) -> None:
+        import asyncio
+
+        import uvloop
+
+        self._loop = uvloop.new_event_loop()
+        self._tasks: set[asyncio.Task[None]] = set()
+        asyncio.set_event_loop(self._loop)
+
+    def submit(self, work: Work, exchange: Exchange | None) -> None:
+        """The work is cancelled if the dispatcher closes the exchange."""
+        self._loop.call_soon_threadsafe(self._start, work, exchange)
+
+    def run_one(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        return self._loop.run_until_complete(coroutine)
+
+    def run(self) -> None:
+        self._loop.run_forever()
+
+    def stop(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _start(self, work: Work, exchange: Exchange | None) -> None:
+        task = self._loop.create_task(work())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        if exchange is not None:
+            exchange.on_leave = lambda: self._loop.call_soon_threadsafe(task.cancel)

@@ -1,0 +1,169 @@
+"""A small HTTP/1.1 server, with a thread for each connection.
+
+Its only caller is the dispatcher, which has checked each request, sends it whole, and awaits the
+answer before it sends another. Answers are written by whichever thread has them, so a call changes
+threads only once.
+"""
+
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from http import HTTPStatus
+
+import httptools
+
+from snakeline.client.incoming import READ_SIZE, Incoming, coalesce
+from snakeline.client.values import Buffer
+from snakeline.runtime.tracebacks import show_error
+
+BACKLOG = 4096
+_STATUS_LINES = {code: f"HTTP/1.1 {code} {code.phrase}\r\n".encode() for code in HTTPStatus}
+
+
+class Exchange:
+    """One request, and the way to answer it. Writing to a caller that has left does nothing."""
+
+    __slots__ = ("_connection", "left", "method", "on_leave", "path", "query", "request")
+
+    def __init__(self, connection: "_Connection", request: Incoming) -> None:
+        self.request = request
+        self.method: bytes = request.parser.get_method()
+        self.path, _, self.query = request.target.partition(b"?")
+        self.left = False
+        self.on_leave: Callable[[], object] | None = None
+        self._connection = connection
+
+    def whole(self, status: int, header_lines: bytes, body: list[Buffer]) -> list[Buffer]:
+        head = self._head(status, b"%bContent-Length: %d\r\n" % (header_lines, sum(map(len, body))))
+        return [head] if self.method == b"HEAD" else [head, *body]
+
+    def start_of_stream(self, header_lines: bytes) -> bytes:
+        return self._head(200, header_lines + b"Transfer-Encoding: chunked\r\n")
+
+    def write(self, buffers: list[Buffer], wait: bool = True) -> list[Buffer]:
+        """Without `wait`, return what could not be written at once."""
+        return self._connection.write(buffers, wait)
+
+    def finish(self, cut_off: bool = False) -> None:
+        self._connection.finish(self, cut_off)
+
+    def answer(self, status: int, header_lines: bytes, body: list[Buffer]) -> None:
+        self.write(self.whole(status, header_lines, body))
+        self.finish()
+
+    def _head(self, status: int, header_lines: bytes) -> bytes:
+        closing = b"Connection: close\r\n" if self._connection.server.stopping else b""
+        return b"%b%b%b\r\n" % (_STATUS_LINES[HTTPStatus(status)], header_lines, closing)
+
+
+def chunk(buffers: list[Buffer]) -> list[Buffer]:
+    size = sum(map(len, buffers))
+    return [b"%x\r\n" % size, *buffers, b"\r\n"] if size else []
+
+
+END_OF_STREAM = b"0\r\n\r\n"
+
+
+class Server:
+    def __init__(self, path: str, handle: Callable[[Exchange], None]) -> None:
+        """`handle` is called on the connection's thread, and must see the exchange finished."""
+        self.handle = handle
+        self.stopping = False
+        self.unfinished: set[Exchange] = set()
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(path)
+        self._listener.listen(BACKLOG)
+        threading.Thread(target=self._accept, name="snakeline-accept", daemon=True).start()
+
+    def drain(self) -> None:
+        """Accept no more, and return once the calls that it has are answered."""
+        self.stopping = True
+        with suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+        while self.unfinished:
+            time.sleep(0.01)
+
+    def _accept(self) -> None:
+        while not self.stopping:
+            try:
+                sock, _ = self._listener.accept()
+                sock.settimeout(None)  # Whatever default the model has set.
+                connection = _Connection(self, sock)
+                threading.Thread(target=connection.run, name="snakeline-io", daemon=True).start()
+            except (OSError, RuntimeError):  # Short of descriptors or threads, or stopping.
+                time.sleep(0.05)
+
+
+class _Connection:
+    def __init__(self, server: Server, sock: socket.socket) -> None:
+        self.server = server
+        self._sock = sock
+        self._writing = threading.Lock()  # So that its descriptor is not closed under a write.
+        self._current: Exchange | None = None
+
+    def run(self) -> None:
+        try:
+            # While a call runs this waits for the next, and so sees the caller leave.
+            while request := self._read():
+                self._current = Exchange(self, request)
+                request.release()
+                self.server.unfinished.add(self._current)
+                self.server.handle(self._current)
+                del request
+        except (OSError, httptools.HttpParserError):
+            pass
+        except BaseException as error:
+            show_error("a request could not be read:", error)
+            if self._current is not None:
+                self._current.finish()
+        finally:
+            if (exchange := self._current) is not None:
+                exchange.left = True
+                if exchange.on_leave is not None:
+                    exchange.on_leave()
+            self._hang_up()
+            with self._writing:
+                self._sock.close()
+
+    def write(self, buffers: list[Buffer], wait: bool) -> list[Buffer]:
+        buffers = coalesce(buffers)
+        with self._writing, suppress(OSError):
+            for position, buffer in enumerate(buffers):
+                if wait:
+                    self._sock.sendall(buffer)
+                elif (sent := self._send_what_fits(buffer)) < len(buffer):
+                    return [memoryview(buffer)[sent:], *buffers[position + 1 :]]
+        return []
+
+    def finish(self, exchange: Exchange, cut_off: bool) -> None:
+        self.server.unfinished.discard(exchange)
+        exchange.on_leave = None
+        if cut_off:
+            self._hang_up()
+
+    def _hang_up(self) -> None:
+        with suppress(OSError):
+            self._sock.shutdown(socket.SHUT_RDWR)
+
+    def _send_what_fits(self, buffer: Buffer) -> int:
+        try:
+            return self._sock.send(buffer, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return 0
+
+    def _read(self) -> Incoming | None:
+        request = Incoming(httptools.HttpRequestParser)
+        while not request.complete:
+            if (space := request.space()) is not None:
+                request.filled(count := self._sock.recv_into(space, 0, socket.MSG_WAITALL))
+            elif count := len(data := self._sock.recv(READ_SIZE)):
+                try:
+                    request.parser.feed_data(data)
+                except httptools.HttpParserUpgrade:
+                    break  # A WebSocket's opening, which is answered as a plain GET.
+            if not count:
+                request.release()
+                return None
+        return request

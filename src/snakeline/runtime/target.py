@@ -1,0 +1,115 @@
+"""Load what a worker is to serve, and tell what kind of thing it is."""
+
+import importlib
+import importlib.util
+import inspect
+import os
+import pickle
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from snakeline.client.protocol import PICKLE_VARIABLE
+from snakeline.runtime.methods import Hints
+from snakeline.runtime.refusal import Refusal
+from snakeline.settings.errors import suggestion
+
+RAY_GUIDE = 'see "Coming from Ray Serve", docs/ray-serve.md in snakeline\'s repository'
+
+importing_for_a_pool = False
+"""True while a Pool's worker imports the module that may be the one that made the Pool."""
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    thing: Any
+    """A class, an instance, a function or an ASGI app; or, until it is loaded, its MODULE:NAME."""
+    arguments: tuple[Any, ...] = ()
+    keywords: dict[str, Any] = field(default_factory=dict)
+    hints: dict[str, Hints] = field(default_factory=dict)
+    """By method. What a script's hints name is not in the worker, unless it comes with them."""
+
+
+def load(name: str) -> Target:
+    global importing_for_a_pool
+    pickled = os.environ.pop(PICKLE_VARIABLE, None)
+    sys.path.insert(0, str(Path.cwd()))
+    if pickled is None:
+        return Target(_import(name))
+    importing_for_a_pool = True
+    try:
+        with Path(pickled).open("rb") as file:  # The Pool wrote it, where only this user can.
+            sys.path[:] = pickle.load(file)
+            target: Target = pickle.load(file)
+        if isinstance(target.thing, str):
+            return Target(_import(target.thing), target.arguments, target.keywords)
+        return target
+    finally:
+        importing_for_a_pool = False
+
+
+def is_from(thing: object, *packages: str) -> bool:
+    return type(thing).__module__.partition(".")[0] in packages
+
+
+def check_kind(thing: object, name: str) -> None:
+    if is_from(thing, "ray"):
+        raise Refusal(f"{name} is a Ray Serve deployment, and must be a plain class; {RAY_GUIDE}")
+    if _parameters(thing) == ["environ", "start_response"]:
+        raise Refusal(
+            f"{name} is a WSGI app; start a server for it, as in "
+            f"snakeline run -- gunicorn --bind 127.0.0.1:{{port}} {name}"
+        )
+
+
+def is_asgi(thing: object) -> bool:
+    return _parameters(thing)[1:3] == ["receive", "send"]
+
+
+def _parameters(thing: Any) -> list[str]:
+    is_class = inspect.isclass(thing)
+    try:
+        names = inspect.signature(thing.__call__ if is_class else thing).parameters
+    except (TypeError, ValueError):
+        return []
+    return [name.lstrip("_") for name in names][is_class:]
+
+
+def _import(target: str) -> Any:
+    where, _, attribute = target.rpartition(":")
+    if not where or not attribute:
+        raise Refusal(f"cannot load {target}: write it as MODULE:NAME, as in app:Model")
+    found: Any = _module(where)
+    for name in attribute.split("."):
+        if not hasattr(found, name):
+            cure = suggestion(name, dir(found), "check the name")
+            raise Refusal(f"cannot load {target}: {where} has no attribute {name!r}; {cure}")
+        found = getattr(found, name)
+    return found
+
+
+def _module(where: str) -> Any:
+    if where.endswith(".py") or "/" in where:
+        path = Path(where.removesuffix(".py") + ".py").absolute()
+        if not path.is_file():
+            raise Refusal(f"cannot load {where}: there is no file {path}")
+        sys.path.insert(0, str(path.parent))
+        where = path.stem
+    _refuse_a_hidden_module(where.partition(".")[0])
+    try:
+        return importlib.import_module(where)
+    except ModuleNotFoundError as error:
+        if not f"{where}.".startswith(f"{error.name}."):
+            raise  # The module is there, but lacks another.
+        raise Refusal(
+            f"cannot load {where}: {error}; start snakeline from the directory that holds it, "
+            f"which {Path.cwd()} does not"
+        ) from None
+
+
+def _refuse_a_hidden_module(name: str) -> None:
+    own_file = Path(sys.path[0], f"{name}.py")
+    loaded = sys.modules.get(name)
+    if loaded and own_file.is_file() and getattr(loaded, "__file__", None) != str(own_file):
+        raise Refusal(f"cannot load {own_file}: Python has a module named {name}; rename yours")

@@ -1,0 +1,71 @@
+"""The encoding between Python peers."""
+
+import contextlib
+import datetime
+import enum
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+from snakeline import File
+from snakeline.client import values
+
+SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=200)
+plain = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False)
+    | st.text()
+    | st.binary()
+    | st.builds(File, st.binary(), st.text(), st.text()),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    max_leaves=10,
+)
+
+
+def packed(value):
+    return bytearray().join(values.Encoded(value).buffers())
+
+
+@SEEDED
+@given(plain)
+def test_values_come_back_equal(value):
+    assert values.decode(packed(value)) == value
+
+
+@SEEDED
+@given(
+    arrays.arrays(
+        arrays.scalar_dtypes() | arrays.unicode_string_dtypes(min_len=1) | arrays.array_dtypes(),
+        arrays.array_shapes(min_dims=0, min_side=0),
+    )
+)
+def test_arrays_come_back_equal_writable_and_aligned(array):
+    _, back = values.decode(packed([b"odd", array.T]))
+    assert (back.dtype, back.shape, back.tobytes()) == (
+        array.dtype,
+        array.T.shape,
+        array.T.tobytes(),
+    )
+    assert back.flags.writeable and back.flags.aligned
+
+
+@SEEDED
+@given(st.integers(0, 200), st.integers(0, 255), st.integers(0, 200))
+def test_damage_is_a_value_error_at_worst(position, byte, length):
+    data = packed({"a": np.ones((2, 2)), "b": File(b"x")})
+    data[position % len(data)] = byte
+    with contextlib.suppress(ValueError):
+        values.decode(data[: len(data) - length % 3 * length])
+
+
+def test_other_types_go_as_json_has_them():
+    colour = enum.Enum("Colour", {"RED": "red"}).RED
+    value = {np.int64(3): np.float32(0.5), datetime.date(2026, 1, 2): {colour}, "b": (b"x",)}
+    assert values.decode(packed(value)) == {"3": 0.5, "2026-01-02": ["red"], "b": [b"x"]}
+    with pytest.raises(TypeError, match="a object cannot be sent"):
+        packed([object()])
