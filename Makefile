@@ -2,18 +2,22 @@
 PYTHON ?= python3
 PINNED = --quiet --constraint constraints.txt
 INPUTS = pyproject.toml constraints.txt
-PEERS = .venv-peers/.dev .venv-triton/.done .venv-mlserver/.done .kubernetes/.done
+PEERS = .venv-peers/.dev .venv-triton/.done .venv-mlserver/.done .venv-ray/.done \
+	.kubernetes/.done .models/.done
+EMBEDDER = --requirement examples/embeddings/requirements.txt
+MODELS = HF_HOME="$(CURDIR)/.models" HF_HUB_DISABLE_TELEMETRY=1
+OFFLINE = $(MODELS) HF_HUB_OFFLINE=1 scripts/offline
 CONDA ?= micromamba
 # Debian keeps haproxy and nginx there, off an ordinary user's path.
 export PATH := $(PATH):/usr/sbin
 
-.PHONY: demo test lint interop packaging bench clean
+.PHONY: demo test lint peers interop packaging bench clean
 
 demo: .venv/.base
 	.venv/bin/snakeline demo
 
 test: .venv/.dev
-	.venv/bin/pytest $(addprefix --ignore=tests/,interop scenarios packaging) $(ARGS)
+	.venv/bin/pytest --numprocesses auto $(addprefix --ignore=tests/,interop scenarios packaging) $(ARGS)
 
 lint: .venv/.dev
 	.venv/bin/ruff check
@@ -21,20 +25,23 @@ lint: .venv/.dev
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
-interop: $(PEERS)
-	scripts/need haproxy:haproxy nghttp:nghttp2-client curl:curl git:git ip:iproute2 openssl:openssl
-	scripts/offline .venv-peers/bin/pytest tests/interop tests/scenarios $(ARGS)
+peers: $(PEERS)
+	scripts/need haproxy:haproxy nghttp:nghttp2-client curl:curl git:git ip:iproute2 \
+		openssl:openssl chromium:chromium
+
+interop: peers
+	$(OFFLINE) .venv-peers/bin/pytest tests/interop tests/scenarios $(ARGS)
 
 # Apart from the other tests, since it needs the package index.
 packaging: .venv/.dev
 	.venv/bin/pytest tests/packaging $(ARGS)
 
-bench: $(PEERS)
+bench: $(PEERS) .venv-litserve/.done .venv-mosec/.done
 	scripts/need haproxy:haproxy nginx:nginx-light wrk:wrk ip:iproute2 openssl:openssl
-	scripts/offline .venv-peers/bin/python -m benchmarks $(ARGS)
+	$(OFFLINE) .venv-peers/bin/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf .venv .venv-* .kubernetes dist
+	rm -rf .venv .venv-* .kubernetes .models dist
 
 .venv/.base: $(INPUTS)
 	$(PYTHON) -m venv .venv
@@ -45,10 +52,30 @@ clean:
 	.venv/bin/pip install $(PINNED) --editable ".[dev]"
 	touch $@
 
-# BentoML and Triton's clients are kept apart, so that the other tests run without them.
+# The real peers are kept apart, so that the other tests run without them.
 .venv-peers/.dev: $(INPUTS)
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install $(PINNED) --editable ".[dev]" bentoml "tritonclient[http,grpc]"
+	.venv-peers/bin/pip install $(PINNED) --editable ".[dev]" $(EMBEDDER) \
+		bentoml playwright "tritonclient[http,grpc]"
+	touch $@
+
+.models/.done: .venv-peers/.dev
+	$(MODELS) .venv-peers/bin/hf download Xenova/all-MiniLM-L6-v2 onnx/model.onnx tokenizer.json
+	touch $@
+
+.venv-ray/.done: $(INPUTS)
+	$(PYTHON) -m venv .venv-ray
+	.venv-ray/bin/pip install $(PINNED) --editable . numpy "ray[serve]"
+	touch $@
+
+.venv-litserve/.done: $(INPUTS)
+	$(PYTHON) -m venv .venv-litserve
+	.venv-litserve/bin/pip install $(PINNED) --editable . $(EMBEDDER) litserve
+	touch $@
+
+.venv-mosec/.done: $(INPUTS)
+	$(PYTHON) -m venv .venv-mosec
+	.venv-mosec/bin/pip install $(PINNED) mosec
 	touch $@
 
 # With NumPy 2, this Triton's Python backend returns empty tensors.

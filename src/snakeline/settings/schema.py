@@ -105,7 +105,10 @@ class PoolSettings(_Frozen):
     env: v.Environment = Field(default_factory=dict, repr=False)
 
     workers: v.WorkerCount | None = _setting(
-        None, "N", "Processes", "How many workers to start; else what the service says, or 1."
+        None,
+        "N",
+        "Processes",
+        "How many workers to start; else 1, a service's own number, or for a model one per GPU.",
     )
     gpus: v.Gpus = _setting(
         None, "0,1", "Processes", "GPUs to deal to workers, as CUDA_VISIBLE_DEVICES.", many=True
