@@ -2,7 +2,7 @@ import argparse
 import platform
 import resource
 
-from benchmarks import cost, inference, spread, waits
+from benchmarks import cost, inference, python_models, spread, waits
 
 BENCHMARKS = {
     "sequential": spread.sequential,
@@ -12,6 +12,11 @@ BENCHMARKS = {
     "grpc-waits": inference.grpc_waits,
     "pods": inference.pods,
     "large": inference.large_messages,
+    "bursts": python_models.bursts,
+    "no-op": python_models.no_op,
+    "array": python_models.array,
+    "minilm": python_models.minilm,
+    "start": python_models.start,
     "cpu": cost.cpu_per_request,
     "queue": cost.deep_queue,
     "idle": cost.idle,

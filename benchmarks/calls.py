@@ -1,4 +1,4 @@
-"""A light client for the example service, so that the client is not what is measured."""
+"""A light client, so that the client is not what is measured."""
 
 import asyncio
 import json
@@ -16,14 +16,24 @@ class Client:
         self._keep_alive = keep_alive
         self._idle = []
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
     async def predict(self, seconds):
         """The worker's answer, with `wait`: from sending the call to the start of its work."""
         sent = time.time()
+        answer = await self.post("/predict", seconds=seconds)
+        return answer | {"wait": answer["started"] - sent}
+
+    async def post(self, path, **arguments):
         reader, writer = await self._connection()
-        body = json.dumps({"seconds": seconds}).encode()
+        body = json.dumps(arguments).encode()
         writer.write(
-            b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
-            b"Content-Length: %d\r\n\r\n%b" % (len(body), body)
+            b"POST %b HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+            b"Content-Length: %d\r\n\r\n%b" % (path.encode(), len(body), body)
         )
         head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 120)
         if not head.startswith(b"HTTP/1.1 200"):
@@ -34,7 +44,7 @@ class Client:
             self._idle.append((time.monotonic(), reader, writer))
         else:
             writer.close()
-        return answer | {"wait": answer["started"] - sent}
+        return answer
 
     def close(self):
         while self._idle:

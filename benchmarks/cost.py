@@ -29,7 +29,7 @@ wrk.headers["Content-Type"] = "application/json"
 
 
 @contextmanager
-def _wrk(server, connections, seconds):
+def wrk(server, connections, seconds):
     """Yields a list, which holds the number of requests once the load has ended."""
     with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
         script.write(SMALL_POST)
@@ -38,10 +38,10 @@ def _wrk(server, connections, seconds):
             f"taskset -c {LOAD_CORE} wrk -t1 -c{connections} -d{seconds}s --timeout 30s "
             f"-s {script.name} http://127.0.0.1:{server.port}/predict"
         )
-        with subprocess.Popen(command.split(), stdout=subprocess.PIPE, text=True) as wrk:
+        with subprocess.Popen(command.split(), stdout=subprocess.PIPE, text=True) as load:
             count = []
             yield count
-            output = wrk.communicate()[0]
+            output = load.communicate()[0]
     if "Non-2xx" in output or "Socket errors" in output:
         raise RuntimeError(f"requests failed:\n{output}")
     count.append(int(re.search(r"(\d+) requests in", output)[1]))
@@ -49,7 +49,7 @@ def _wrk(server, connections, seconds):
 
 def _microseconds_per_request(server):
     before = server.cpu_seconds()
-    with _wrk(server, connections=16, seconds=3) as count:
+    with wrk(server, connections=16, seconds=3) as count:
         pass
     return (server.cpu_seconds() - before) / count[0] * 1e6
 
@@ -88,7 +88,7 @@ def _live_dispatch(ports, waiting):
             return sum(worker["requests"] for worker in server.status()["pools"][0]["workers"])
 
         idle_memory = _megabytes(server)
-        with _wrk(server, connections=waiting + len(ports), seconds=9):
+        with wrk(server, connections=waiting + len(ports), seconds=9):
             servers.wait_for(lambda: server.status()["pools"][0]["waiting"] >= 0.9 * waiting, 4)
             count, cpu = served(), server.cpu_seconds()
             time.sleep(4)

@@ -1,7 +1,6 @@
 """Start snakeline and its peers, each at its best and on loopback only."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -12,13 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
+import psutil
 
 from snakeline.workers.launch import free_port
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "bentoml"
 SERVICE = "service:Predictor"
 WORKERS = 4
-_HTTP = httpx.Client(trust_env=False, timeout=30, headers={"Connection": "close"})
+HTTP = httpx.Client(trust_env=False, timeout=30, headers={"Connection": "close"})
 
 
 @dataclass
@@ -26,14 +26,35 @@ class Server:
     pid: int
     port: int
     admin_port: int | None = None
+    first_answer: float | None = None
 
     def status(self):
-        return _HTTP.get(f"http://127.0.0.1:{self.admin_port}/status").json()
+        return HTTP.get(f"http://127.0.0.1:{self.admin_port}/status").json()
 
     def cpu_seconds(self):
         """User and system time of all its threads, to the nanosecond."""
         threads = Path(f"/proc/{self.pid}/task").iterdir()
         return sum(int((each / "schedstat").read_text().split()[0]) for each in threads) / 1e9
+
+    def megabytes_in_all(self):
+        """The resident memory of its processes, with shared pages counted for each."""
+        return self._sum(lambda each: each.memory_info().rss) / 1e6
+
+    def wait_for_quiet(self):
+        """Until it uses under a third of a core for a second, or for half a minute."""
+        used = float("-inf")
+        for _ in range(30):
+            before, used = used, self._sum(lambda each: sum(each.cpu_times()[:2]))
+            if used - before < 0.33:
+                return
+            time.sleep(1)
+
+    def _sum(self, figure):
+        first, total = psutil.Process(self.pid), 0
+        for each in (first, *first.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                total += figure(each)
+        return total
 
 
 def wait_for(condition, timeout=60):
@@ -52,39 +73,52 @@ def _accepts(port):
 
 
 @contextmanager
-def _process(command, config=None, core=None, env=None):
-    """`{dir}` in the command or the config stands for a scratch directory."""
+def _started(command, config=None, core=None, env=None, directory=EXAMPLE, stdout=None):
+    """`{dir}` in the command, the config or `env` stands for a scratch directory."""
     with tempfile.TemporaryDirectory() as scratch:
         if config:
             Path(scratch, "config").write_text(config.replace("{dir}", scratch))
-        env = (
-            os.environ
-            | (env or {})
-            | {
-                "BENTOML_DO_NOT_TRACK": "True",
-                "BENTOML_HOME": f"{scratch}/home",
-                "PROMETHEUS_MULTIPROC_DIR": f"{scratch}/metrics",
-            }
-        )
         Path(scratch, "metrics").mkdir()
+        env = (env or {}) | {
+            "BENTOML_DO_NOT_TRACK": "True",
+            "BENTOML_HOME": "{dir}/home",
+            "PROMETHEUS_MULTIPROC_DIR": "{dir}/metrics",
+        }
         pin = [] if core is None else ["taskset", "-c", str(core)]
-        process = subprocess.Popen(
+        child = psutil.Popen(
             pin + [str(word).replace("{dir}", scratch) for word in command],
-            cwd=EXAMPLE,
-            env=env,
-            stdout=subprocess.DEVNULL,
+            cwd=directory,
+            env=os.environ | {name: text.replace("{dir}", scratch) for name, text in env.items()},
+            stdout=stdout or subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             process_group=0,
         )
         try:
-            yield process.pid
+            yield child
         finally:
-            process.terminate()
-            try:
-                process.wait(15)
-            except subprocess.TimeoutExpired:
-                os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
+            _end(child)
+
+
+def _end(child):
+    """Some peers leave their own children behind."""
+    with suppress(psutil.NoSuchProcess):
+        family = [child, *child.children(recursive=True)]
+        child.terminate()
+        psutil.wait_procs([child], 15)
+        for each in family:
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
+
+
+@contextmanager
+def process(*arguments, **keywords):
+    with _started(*arguments, **keywords) as child:
+        yield child.pid
+
+
+def output_of(command, **keywords):
+    with _started(command, stdout=subprocess.PIPE, **keywords) as child:
+        return child.communicate(timeout=600)[0]
 
 
 @contextmanager
@@ -92,12 +126,12 @@ def snakeline(verb, *arguments, core=None, env=None):
     port = free_port()
     admin = free_port({port})
     command = [sys.executable, "-m", "snakeline", verb, "--listen", port, "--admin", admin]
-    with _process([*command, "--drain-timeout", "2s", *arguments], core=core, env=env) as pid:
+    with process([*command, "--drain-timeout", "2s", *arguments], core=core, env=env) as pid:
         server = Server(pid, port, admin)
 
         def ready():
-            states = {worker["state"] for worker in server.status()["pools"][0]["workers"]}
-            return states == {"ready"}
+            pools = server.status()["pools"]
+            return all({worker["state"] for worker in p["workers"]} == {"ready"} for p in pools)
 
         wait_for(lambda: _accepts(admin) and ready())
         yield server
@@ -132,7 +166,7 @@ listen pool
     balance leastconn
     http-reuse always
 {servers}"""
-    with _process(["haproxy", "-db", "-f", "{dir}/config"], config, core) as pid:
+    with process(["haproxy", "-db", "-f", "{dir}/config"], config, core) as pid:
         wait_for(lambda: _accepts(port))
         yield Server(pid, port)
 
@@ -147,7 +181,7 @@ def _nginx(http, port, core=None):
         + http
         + "}"
     )
-    with _process(["nginx", "-e", "stderr", "-c", "{dir}/config"], config, core) as pid:
+    with process(["nginx", "-e", "stderr", "-c", "{dir}/config"], config, core) as pid:
         wait_for(lambda: _accepts(port))
         yield Server(pid, port)
 
@@ -187,7 +221,7 @@ def bentoml_workers():
     worker = [sys.executable, "-m", "snakeline.runtime.bentoml_worker", SERVICE, "Predictor"]
     with ExitStack() as stack:
         for index, port in enumerate(ports):
-            stack.enter_context(_process([*worker, port, index]))
+            stack.enter_context(process([*worker, port, index]))
         wait_for(lambda: all(map(_accepts, ports)))
         yield ports
 
@@ -196,7 +230,7 @@ def bentoml_workers():
 def stock_bentoml():
     port = free_port()
     command = [sys.executable, "-m", "bentoml", "serve", SERVICE, "--host", "127.0.0.1"]
-    with _process([*command, "--port", port]) as pid:
+    with process([*command, "--port", port]) as pid:
         wait_for(lambda: _accepts(port))
         time.sleep(10)  # It listens before its workers have loaded, and has no sign for them all.
         yield Server(pid, port)

@@ -26,6 +26,7 @@ from snakeline.proxy.gateway import Gateway
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import ServerSettings, Settings
 from snakeline.settings.units import show_duration
+from snakeline.tuning import keep_freed_memory
 from snakeline.wire import tls
 from snakeline.workers.listed_fleet import check_discovery
 
@@ -51,6 +52,7 @@ def run(
     for warning in warnings:
         log.warning("%s", warning)
     _check_files(settings)
+    keep_freed_memory()
     shared = Shared(settings.server, stdout, stderr)
     try:
         uvloop.run(Application(settings, reread, shared).run(on_ready))

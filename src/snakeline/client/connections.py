@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from snakeline.client.incoming import READ_SIZE, Incoming, coalesce
 from snakeline.client.values import Buffer
 from snakeline.client.waiting import Waiter
+from snakeline.tuning import widen
 
 if TYPE_CHECKING:
     import ssl
@@ -146,6 +147,7 @@ class Connection:
     async def _connect(self, family: int, address: str | tuple[object, ...]) -> None:
         sock = self._sock = socket.socket(family)
         sock.setblocking(False)
+        widen(sock)
         number = sock.connect_ex(address)
         if number == errno.EINPROGRESS:
             until = min(self._until, monotonic() + CONNECT_TIMEOUT)

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from snakeline.settings.address import Address
+from snakeline.tuning import widen
 from snakeline.wire import tls
 
 
@@ -13,7 +14,9 @@ async def dial(
 ) -> asyncio.Transport:
     loop = asyncio.get_running_loop()
     if address.path:
-        return (await loop.create_unix_connection(lambda: protocol, address.path))[0]
+        transport, _ = await loop.create_unix_connection(lambda: protocol, address.path)
+        widen(transport.get_extra_info("socket"))
+        return transport
     context = tls.for_workers(authority, "h2" if http2 else "http/1.1") if address.tls else None
     name = (address.server_name or address.host) if address.tls else None
     transport, _ = await loop.create_connection(

@@ -16,6 +16,7 @@ from snakeline.runtime.model.runners import Loop, Threads
 from snakeline.runtime.model.server import Server
 from snakeline.runtime.target import Target
 from snakeline.runtime.tracebacks import show_position
+from snakeline.tuning import keep_freed_memory
 
 
 def serve_model(target: Target, socket_path: str, thread_count: int) -> None:
@@ -34,6 +35,7 @@ def serve_model(target: Target, socket_path: str, thread_count: int) -> None:
     warming = model.warmup() if callable(getattr(model, "warmup", None)) else None
     if inspect.iscoroutine(warming):
         (loop or Loop()).run_one(warming)
+    keep_freed_memory()
     gc.freeze()  # The collector need not keep visiting all that the model has loaded.
 
     runners = {method: loop if loop and method.is_async else threads for method in methods}

@@ -17,6 +17,7 @@ import httptools
 from snakeline.client.incoming import READ_SIZE, Incoming, coalesce
 from snakeline.client.values import Buffer
 from snakeline.runtime.tracebacks import show_error
+from snakeline.tuning import widen
 
 BACKLOG = 4096
 _STATUS_LINES = {code: f"HTTP/1.1 {code} {code.phrase}\r\n".encode() for code in HTTPStatus}
@@ -90,6 +91,7 @@ class Server:
             try:
                 sock, _ = self._listener.accept()
                 sock.settimeout(None)  # Whatever default the model has set.
+                widen(sock)
                 connection = _Connection(self, sock)
                 threading.Thread(target=connection.run, name="snakeline-io", daemon=True).start()
             except (OSError, RuntimeError):  # Short of descriptors or threads, or stopping.

@@ -9,6 +9,7 @@ from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING, cast
 
+from snakeline.tuning import widen
 from snakeline.wire.alarm import Alarm
 from snakeline.wire.http1 import response_writer
 from snakeline.wire.http1.request_reader import RequestReader
@@ -126,6 +127,8 @@ class Http1Caller(asyncio.Protocol):
         self._outlet = Outlet(self._transport)
         peer = transport.get_extra_info("peername")
         self.address = peer[0].encode() if isinstance(peer, tuple) else b""
+        if not self.address:
+            widen(transport.get_extra_info("socket"))
         self._alarm.set(monotonic() + self._reader.settings.head_timeout)
         self._listener.admit(self)
 

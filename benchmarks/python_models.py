@@ -1,0 +1,230 @@
+"""Python models on snakeline, Ray Serve, LitServe, mosec and BentoML."""
+
+import asyncio
+import json
+import random
+import statistics
+import sys
+import time
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+import websockets
+
+import snakeline
+from benchmarks import model_servers, servers, timing
+from benchmarks.calls import Client
+from benchmarks.cost import wrk
+from benchmarks.model_servers import EMBEDDINGS, RAY_SETUPS, ROOT
+from benchmarks.models import work
+from benchmarks.report import table, target
+
+ROUNDS = 5
+SEED = 1
+
+
+def _percentile(figures, number):
+    return statistics.quantiles(figures, n=100, method="inclusive")[number - 1]
+
+
+def _by_pool(timed, function, workers):
+    with snakeline.Pool(function, workers) as pool:
+        return asyncio.run(timed(pool.acall))
+
+
+def _bursts_by_http(peer):
+    async def call_it(port):
+        with Client(port) as client:
+            return await timing.bursts(client.predict)
+
+    with peer as server:
+        return asyncio.run(call_it(server.port))
+
+
+def _bursts_by_websocket():
+    async def call_it(port):
+        async with websockets.connect(f"ws://127.0.0.1:{port}", proxy=None) as socket:
+            reading = asyncio.Lock()
+
+            async def call(seconds):  # The example's model always takes 25 ms.
+                await socket.send("text")
+                async with reading:
+                    return json.loads(await socket.recv())
+
+            return await timing.bursts(call)
+
+    file = ROOT / "examples" / "fan_out" / "snakeline.toml"
+    with servers.snakeline("up", file, "--access-log", "off") as server:
+        return asyncio.run(call_it(server.port))
+
+
+def bursts():
+    size = timing.BURST
+    results = {
+        "snakeline, HTTP": _bursts_by_http(model_servers.snakeline("sleep", size)),
+        "mosec": _bursts_by_http(model_servers.mosec("sleep", size)),
+        "snakeline, Pool": _by_pool(timing.bursts, work.sleep, size),
+        "snakeline, the WebSocket example": _bursts_by_websocket(),
+        "LitServe": _bursts_by_http(model_servers.litserve("sleep", size, fast_queue=True)),
+        "BentoML": _bursts_by_http(model_servers.bentoml("sleep", size)),
+    } | {
+        f"Ray handle, {setup}": model_servers.timed_with_a_ray_handle(
+            timing.bursts, "sleep", size, setup
+        )
+        for setup in RAY_SETUPS
+    }
+    rows, medians, fewest = [], {}, {}
+    for name, each in results.items():
+        times, workers = zip(*each, strict=True)
+        medians[name], fewest[name] = statistics.median(times), min(workers)
+        figures = medians[name], _percentile(times, 90), statistics.fmean(workers)
+        rows.append([name, *(f"{figure:.1f}" for figure in figures), fewest[name]])
+    table(["10 calls of 25 ms", "Median, ms", "p90, ms", "Workers, mean", "Fewest"], rows)
+    ours = min(count for name, count in fewest.items() if name.startswith("snakeline"))
+    target("fewest workers in a burst", ours, at_least=size)
+    target("HTTP against mosec", medians["snakeline, HTTP"] / medians["mosec"], at_most=1.1)
+    against_ray = medians["snakeline, Pool"] / medians["Ray handle, default"]
+    target("Pool against default Ray", against_ray, at_most=0.5)
+
+
+async def _median_latency(port):
+    """In ms, on one seeded schedule of 50 calls a second, which every peer keeps up with."""
+    generator = random.Random(SEED)
+    began = time.monotonic() + 0.1
+
+    async def send(at):
+        await asyncio.sleep(began + at - time.monotonic())
+        sent = time.monotonic()
+        await client.post("/predict", text="hello")
+        return (time.monotonic() - sent) * 1000
+
+    with Client(port) as client:
+        times = await asyncio.gather(*(send(generator.uniform(0, 2)) for _ in range(100)))
+    return statistics.median(times)
+
+
+def _rate(server):
+    with wrk(server, connections=16, seconds=2) as count:
+        pass
+    return count[0] / 2
+
+
+def _in_turn(peers, measure):
+    """The median of each figure over the rounds, for each peer."""
+    with ExitStack() as stack:
+        running = {name: stack.enter_context(peer) for name, peer in peers.items()}
+        rounds = {name: [] for name in running}
+        for _ in range(1 + ROUNDS):
+            for name, server in running.items():
+                rounds[name].append(measure(server))
+    return {
+        name: [statistics.median(figures) for figures in zip(*each[1:], strict=True)]
+        for name, each in rounds.items()
+    }
+
+
+def no_op():
+    def measure(server):
+        return _rate(server), asyncio.run(_median_latency(server.port))
+
+    litserve = partial(model_servers.litserve, "nothing", 4)
+    peers = {
+        "snakeline": model_servers.snakeline("nothing", 4),
+        "mosec": model_servers.mosec("nothing", 4),
+        "LitServe": litserve(front_ends=4),
+        "LitServe, one front end": litserve(),
+        "LitServe, one front end, fast_queue": litserve(fast_queue=True),
+        "BentoML": model_servers.bentoml("nothing", 4),
+    }
+    # Ray is busy even when idle, which would slow the others.
+    results = _in_turn(peers, measure) | _in_turn({"Ray": model_servers.ray("nothing", 4)}, measure)
+    table(
+        ["No-op call, 4 workers", "Calls/s", "Median latency, ms"],
+        [[name, f"{rate:,.0f}", f"{latency:.2f}"] for name, (rate, latency) in results.items()],
+    )
+    rate, latency = results["snakeline"]
+    target("rate against LitServe's best", rate / _best(results, "LitServe"), at_least=4)
+    target("latency against BentoML", latency / results["BentoML"][1], at_most=0.5)
+
+
+def _best(results, peer):
+    return max(rate for name, (rate, *_) in results.items() if name.startswith(peer))
+
+
+def array():
+    results = {
+        "snakeline, Pool": _by_pool(timing.round_trips, work.echo, 1),
+        "Ray handle": model_servers.timed_with_a_ray_handle(timing.round_trips, "echo", 1),
+    }
+    table(
+        ["10 MB there and back", "Median, ms", "p90, ms"],
+        [
+            [name, f"{statistics.median(times):.1f}", f"{_percentile(times, 90):.1f}"]
+            for name, times in results.items()
+        ],
+    )
+    ours, theirs = map(statistics.median, results.values())
+    target("time against Ray", ours / theirs, at_most=1)
+
+
+async def _embed_all(port, texts, callers=32):
+    left, vectors = iter(enumerate(texts)), [None] * len(texts)
+
+    async def caller():
+        for number, text in left:
+            vectors[number] = await client.post("/embed", text=text)
+
+    began = time.monotonic()
+    with Client(port) as client:
+        await asyncio.gather(*(caller() for _ in range(callers)))
+    return len(texts) / (time.monotonic() - began), np.array(vectors)
+
+
+def minilm():
+    sys.path.insert(0, str(EMBEDDINGS))
+    from embedder import Embedder
+
+    generator, words = random.Random(SEED), (ROOT / "LICENSE").read_text().split()
+    starts = [generator.randrange(len(words) - 20) for _ in range(1500)]
+    texts = [" ".join(words[start : start + generator.randint(8, 20)]) for start in starts]
+    model = Embedder()
+    direct = np.array([model.embed([text])[0] for text in texts])
+
+    def measure(server):
+        rate, vectors = asyncio.run(_embed_all(server.port, texts))
+        return rate, np.abs(vectors - direct).max()
+
+    peers = {"snakeline": model_servers.snakeline("embed", 2)} | {
+        f"LitServe, batch_timeout={timeout}": model_servers.litserve(
+            "embed", 2, batch_timeout=timeout
+        )
+        for timeout in (0, 0.005, 0.05)
+    }
+    results = _in_turn(peers, measure)
+    table(
+        ["MiniLM, 32 callers", "Texts/s", "Largest difference from a direct call"],
+        [[name, f"{rate:.0f}", f"{error:.0e}"] for name, (rate, error) in results.items()],
+    )
+    rate, error = results["snakeline"]
+    target("rate against LitServe's best", rate / _best(results, "LitServe"), at_least=1)
+    target("largest difference from a direct call", error, at_most=1e-5)
+
+
+def start():
+    starts = []
+    for _ in range(ROUNDS):
+        began = time.monotonic()
+        work_file = model_servers.MODELS / "work.py"
+        with servers.snakeline("serve", f"{work_file}:nothing", "-n", 4) as server:
+            starts.append((time.monotonic() - began, server.megabytes_in_all()))
+    seconds, megabytes = map(statistics.median, zip(*starts, strict=True))
+    rows = []
+    for name in ("snakeline", "mosec", "litserve", "bentoml", "ray"):
+        began = time.monotonic()
+        with getattr(model_servers, name)("nothing", 4) as server:
+            took = server.first_answer - began
+            rows.append([name, f"{took:.1f}", f"{server.megabytes_in_all():,.0f}"])
+    table(["4 no-op workers", "Seconds to the first answer", "MB in all"], rows)
+    target("seconds until every worker is ready", seconds, at_most=1.5)
+    target("MB in all", megabytes, at_most=300)
