@@ -153,10 +153,11 @@ def _best(results, peer):
 
 
 def array():
-    results = {
-        "snakeline, Pool": _by_pool(timing.round_trips, work.echo, 1),
-        "Ray handle": model_servers.timed_with_a_ray_handle(timing.round_trips, "echo", 1),
-    }
+    ours, theirs = [], []
+    for _ in range(ROUNDS):
+        ours += _by_pool(timing.round_trips, work.echo, 1)
+        theirs += model_servers.timed_with_a_ray_handle(timing.round_trips, "echo", 1)
+    results = {"snakeline, Pool": ours, "Ray handle": theirs}
     table(
         ["10 MB there and back", "Median, ms", "p90, ms"],
         [
@@ -164,8 +165,7 @@ def array():
             for name, times in results.items()
         ],
     )
-    ours, theirs = map(statistics.median, results.values())
-    target("time against Ray", ours / theirs, at_most=1)
+    target("time against Ray", statistics.median(ours) / statistics.median(theirs), at_most=1)
 
 
 async def _embed_all(port, texts, callers=32):
