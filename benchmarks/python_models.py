@@ -6,7 +6,6 @@ import random
 import statistics
 import sys
 import time
-from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
@@ -110,16 +109,16 @@ def _rate(server):
     return count[0] / 2
 
 
-def _in_turn(peers, measure):
-    """The median of each figure over the rounds, for each peer."""
-    with ExitStack() as stack:
-        running = {name: stack.enter_context(peer) for name, peer in peers.items()}
-        rounds = {name: [] for name in running}
-        for _ in range(1 + ROUNDS):
-            for name, server in running.items():
-                rounds[name].append(measure(server))
+def _in_turn(peers, measure, passes=3):
+    """The median of each figure, for each peer. Each runs alone, since some spin when idle."""
+    rounds = {name: [] for name in peers}
+    for _ in range(passes):
+        for name, start_peer in peers.items():
+            with start_peer() as server:
+                _warm_up, *kept = (measure(server) for _ in range(3))
+            rounds[name] += kept
     return {
-        name: [statistics.median(figures) for figures in zip(*each[1:], strict=True)]
+        name: [statistics.median(figures) for figures in zip(*each, strict=True)]
         for name, each in rounds.items()
     }
 
@@ -128,17 +127,19 @@ def no_op():
     def measure(server):
         return _rate(server), asyncio.run(_median_latency(server.port))
 
-    litserve = partial(model_servers.litserve, "nothing", 4)
+    def peer(start_peer, **options):
+        return partial(start_peer, "nothing", 4, **options)
+
     peers = {
-        "snakeline": model_servers.snakeline("nothing", 4),
-        "mosec": model_servers.mosec("nothing", 4),
-        "LitServe": litserve(front_ends=4),
-        "LitServe, one front end": litserve(),
-        "LitServe, one front end, fast_queue": litserve(fast_queue=True),
-        "BentoML": model_servers.bentoml("nothing", 4),
+        "snakeline": peer(model_servers.snakeline),
+        "mosec": peer(model_servers.mosec),
+        "LitServe": peer(model_servers.litserve, front_ends=4),
+        "LitServe, one front end": peer(model_servers.litserve),
+        "LitServe, one front end, fast_queue": peer(model_servers.litserve, fast_queue=True),
+        "BentoML": peer(model_servers.bentoml),
+        "Ray Serve": peer(model_servers.ray),
     }
-    # Ray is busy even when idle, which would slow the others.
-    results = _in_turn(peers, measure) | _in_turn({"Ray": model_servers.ray("nothing", 4)}, measure)
+    results = _in_turn(peers, measure)
     table(
         ["No-op call, 4 workers", "Calls/s", "Median latency, ms"],
         [[name, f"{rate:,.0f}", f"{latency:.2f}"] for name, (rate, latency) in results.items()],
@@ -186,7 +187,7 @@ def minilm():
     from embedder import Embedder
 
     generator, words = random.Random(SEED), (ROOT / "LICENSE").read_text().split()
-    starts = [generator.randrange(len(words) - 20) for _ in range(1500)]
+    starts = [generator.randrange(len(words) - 20) for _ in range(800)]
     texts = [" ".join(words[start : start + generator.randint(8, 20)]) for start in starts]
     model = Embedder()
     direct = np.array([model.embed([text])[0] for text in texts])
@@ -195,9 +196,9 @@ def minilm():
         rate, vectors = asyncio.run(_embed_all(server.port, texts))
         return rate, np.abs(vectors - direct).max()
 
-    peers = {"snakeline": model_servers.snakeline("embed", 2)} | {
-        f"LitServe, batch_timeout={timeout}": model_servers.litserve(
-            "embed", 2, batch_timeout=timeout
+    peers = {"snakeline": partial(model_servers.snakeline, "embed", 2)} | {
+        f"LitServe, batch_timeout={timeout}": partial(
+            model_servers.litserve, "embed", 2, batch_timeout=timeout
         )
         for timeout in (0, 0.005, 0.05)
     }

@@ -41,9 +41,9 @@ class Server:
         return self._sum(lambda each: each.memory_info().rss) / 1e6
 
     def wait_for_quiet(self):
-        """Until it uses under a third of a core for a second, or for half a minute."""
+        """Until it uses under a third of a core for a second, or for 15 s."""
         used = float("-inf")
-        for _ in range(30):
+        for _ in range(15):
             before, used = used, self._sum(lambda each: sum(each.cpu_times()[:2]))
             if used - before < 0.33:
                 return

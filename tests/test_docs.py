@@ -1,8 +1,11 @@
-"""The reference pages list what the code has."""
+"""The reference pages list what the code has, and the guides' code runs."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
+from snakeline import __all__ as public_names
 from snakeline.inference.routes import USUAL_BYPASS
 from snakeline.settings import load
 from snakeline.settings.schema import FLAGS, PoolSettings
@@ -34,6 +37,23 @@ def test_the_example_file_is_valid(tmp_path):
     (tmp_path / "vision").mkdir()
     (tmp_path / "f.toml").write_text(re.search(r"```toml\n(.*?)```", page("running.md"), re.S)[1])
     assert list(load.from_file(tmp_path / "f.toml", {}, {}).pools) == ["embed", "chat", "vision"]
+
+
+def test_every_public_name_has_its_heading():
+    assert set(re.findall(r"### `(\w+)`", page("python-api.md"))) == set(public_names)
+
+
+def test_the_python_guide_runs(snakeline, tmp_path):
+    for name, code in re.findall(r"```python\n# (\w+\.py)\n(.*?)```", page("python.md"), re.S):
+        (tmp_path / name).write_text(code)
+
+    served = snakeline("serve", "app:Model", cwd=tmp_path)
+    assert served.http.post("/predict", json={"text": "one queue"}).json() == [1, 2]
+    printed = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, text=True)
+    assert printed.splitlines() == ["[1, 2]", "['h', 'i']", "2", "1"]
+    uvicorn = (sys.executable, "-m", "uvicorn", "web:app", "--port", "{port}")
+    web = snakeline("run", "--", *uvicorn, cwd=tmp_path)
+    assert web.http.get("/numbers", params={"text": "queue"}).json() == [2]
 
 
 def test_links_lead_somewhere():

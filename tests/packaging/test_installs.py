@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.running import STAND_IN, Running
+from tests.support.running import Running
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -25,11 +25,16 @@ def test_a_fresh_install_serves(source, tmp_path):
     pins = ("--constraint", ROOT / "constraints.txt")
     subprocess.run([programs / "pip", "install", "--quiet", *pins, requirement], check=True)
 
-    running = Running("run", *STAND_IN, "{port}", cwd=tmp_path, program=[programs / "snakeline"])
+    (tmp_path / "app.py").write_text("def shout(text: str): return text.upper()")
+    running = Running("serve", "app:shout", cwd=tmp_path, program=[programs / "snakeline"])
     try:
         running.connect()
-        assert running.http.post("/work").headers["Snakeline-Worker"] == "worker-0"
+        assert running.http.post("/predict", data={"text": "hi"}).json() == "HI"
+        assert "<script" in running.http.get("/docs").text
         status = [programs / "snakeline", "status", "--admin-url", running.admin_url]
         assert "worker-0" in subprocess.check_output(status, cwd=tmp_path, text=True)
     finally:
         running.close()
+
+    script = "import snakeline; print(*snakeline.Pool(lambda x: x + 1).map([1], progress=True))"
+    assert subprocess.check_output([programs / "python", "-c", script], cwd=tmp_path) == b"2\n"

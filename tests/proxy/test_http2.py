@@ -133,6 +133,19 @@ def test_a_slow_first_message_holds_no_slot(proxy, grpc_worker, channel, raw2):
     assert slow.outcome(1)["grpc-status"] == "0"
 
 
+def test_an_inference_call_under_a_route_awaits_its_message(
+    snakeline, tmp_path, grpc_worker, channel, raw2
+):
+    pool = f'[pools.a]\nproxy = ["{grpc_worker.url}"]\nroute = "/a"\nstrip_route = true'
+    (tmp_path / "f.toml").write_text(pool)
+    running = snakeline("up", tmp_path / "f.toml")
+    silent = raw2(running)
+    silent.send(silent.head(1, "/a/inference.GRPCInferenceService/ModelInfer"))
+    past_the_grace = [("seconds", "0.5")]
+    assert channel(running).unary_unary(f"/a{ECHO}")(b"x", metadata=past_the_grace) == b"x"
+    assert [worker["requests"] for worker in running.workers().values()] == [1]
+
+
 def test_a_stream_that_is_never_read_is_reset(proxy, grpc_worker, raw2):
     running = proxy(grpc_worker, "--stall-timeout", "300ms")
     caller = raw2(running, settings={frames.SettingsFrame.INITIAL_WINDOW_SIZE: 0})
