@@ -143,7 +143,8 @@ def test_an_inference_call_under_a_route_awaits_its_message(
     silent.send(silent.head(1, "/a/inference.GRPCInferenceService/ModelInfer"))
     past_the_grace = [("seconds", "0.5")]
     assert channel(running).unary_unary(f"/a{ECHO}")(b"x", metadata=past_the_grace) == b"x"
-    assert [worker["requests"] for worker in running.workers().values()] == [1]
+    silent.send(silent.data(1, message(b"")))
+    assert silent.outcome(1)["snakeline-worker"] == grpc_worker.name
 
 
 def test_a_stream_that_is_never_read_is_reset(proxy, grpc_worker, raw2):
