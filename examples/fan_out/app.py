@@ -1,7 +1,6 @@
 """One WebSocket ingress that fans its messages out to ten workers.
 
-snakeline up snakeline.toml
-python client.py
+Start it with `snakeline up snakeline.toml`, and then run `python client.py`.
 """
 
 import asyncio

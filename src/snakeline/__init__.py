@@ -10,6 +10,7 @@ _HOMES = {
     "Error": "client.errors",
     "File": "client.file",
     "InvalidInput": "client.errors",
+    "Method": "client.remote",
     "ModelError": "client.errors",
     "Pool": "pool.pool",
     "Remote": "client.remote",
@@ -23,6 +24,7 @@ __all__ = [
     "Error",
     "File",
     "InvalidInput",
+    "Method",
     "ModelError",
     "Pool",
     "Remote",
@@ -38,7 +40,7 @@ if TYPE_CHECKING:
     from snakeline.client.context import context
     from snakeline.client.errors import Error, InvalidInput, ModelError, StartError
     from snakeline.client.file import File
-    from snakeline.client.remote import Remote, connect
+    from snakeline.client.remote import Method, Remote, connect
     from snakeline.pool.pool import Pool
     from snakeline.runtime.methods import api
 else:

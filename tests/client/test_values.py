@@ -67,5 +67,5 @@ def test_other_types_go_as_json_has_them():
     colour = enum.Enum("Colour", {"RED": "red"}).RED
     value = {np.int64(3): np.float32(0.5), datetime.date(2026, 1, 2): {colour}, "b": (b"x",)}
     assert values.decode(packed(value)) == {"3": 0.5, "2026-01-02": ["red"], "b": [b"x"]}
-    with pytest.raises(TypeError, match="a object cannot be sent"):
+    with pytest.raises(TypeError, match="type object cannot be sent"):
         packed([object()])

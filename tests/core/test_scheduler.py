@@ -261,3 +261,12 @@ def test_a_contained_worker_is_tried_with_one_item_and_not_a_batch():
     items = [bench.submit(need=BATCHED) for _ in range(5)]
     bench.wait(1.1)
     assert [item.lease and item.lease.worker.name for item in items[:3]] == ["w1", "w0", None]
+
+
+def test_a_break_under_a_batch_is_one_failure():
+    bench = Bench(1)
+    first, *items = [bench.submit(need=BATCHED) for _ in range(5)]
+    bench.finish(first)
+    for item in items:
+        bench.finish(item, Result.BROKE)
+    assert bench.workers[0].failures == 1

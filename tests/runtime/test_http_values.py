@@ -155,7 +155,7 @@ def test_an_exception_gets_500_and_the_worker_lives(typed, how, name):
     assert (answer.status_code, answer.json()["exception"]) == (500, name)
     assert "zoo.py" not in answer.text
     typed.said(f"Typed.fail failed on request id-{how}:")
-    typed.said(r'zoo.py", line \d+, in fail' if how != "result" else "a lock cannot be sent")
+    typed.said(r'zoo.py", line \d+, in fail' if how != "result" else "type lock cannot be sent")
     assert typed.http.post("/echo", json={"value": 1}).json() == 1
     assert typed.workers()["worker-0"]["restarts"] == 0
 
@@ -214,3 +214,13 @@ def test_openapi_follows_the_hints(typed):
     assert form["properties"]["files"]["items"]["format"] == "binary"
     line = operations["/count"]["responses"]["200"]["content"]["application/x-ndjson"]["schema"]
     assert "corners" in document["components"]["schemas"][line["$ref"].split("/")[-1]]["required"]
+
+
+@pytest.mark.parametrize("content", [b'{"a": 1}', b"{\\rtf1 text}"])
+def test_a_file_that_starts_like_json_is_still_the_file(typed, content):
+    assert typed.http.post("/reverse?skip=0", content=content).content == content[::-1]
+
+
+def test_an_argument_in_the_query_is_not_dropped_beside_json(typed):
+    answer = typed.http.post("/predict?times=3&trace=1", json={"text": "a"})
+    assert (answer.status_code, list(answer.json()["fields"])) == (422, ["times"])

@@ -61,11 +61,11 @@ class Call:
         self._status = 0
         self._reusable = False
 
-    async def make(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        content_type, body = _encode(arguments, keywords)
+    async def make(self, content_type: bytes, body: list[Buffer]) -> Any:
         with self._guarded():
             await self._ask(b"POST", b"Content-Type: %b\r\n" % content_type, body)
             if self._answer.content_type == VALUE_STREAM:
+                self._endpoint.streams.add(self._connection)
                 value: Any = (
                     iterate_now(self._items()) if self._waiter is BLOCKING else self._items()
                 )
@@ -163,6 +163,7 @@ class Call:
             self._answer.release()
             if not isinstance(error, OSError | httptools.HttpParserError):
                 raise
+            self._endpoint.check_open()
             if monotonic() >= self._deadline - 0.01:
                 raise errors.failure("deadline", "the call's deadline passed") from None
             cause = getattr(error, "strerror", None) or error
@@ -170,7 +171,7 @@ class Call:
             raise errors.failure("connection_broke", f"{message}: {cause}") from None
 
 
-def _encode(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[bytes, list[Buffer]]:
+def encode(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[bytes, list[Buffer]]:
     """Plain JSON wherever it will do, since any server takes that."""
     if not arguments and (named := values.Encoded(keywords)).is_all_json:
         return _JSON, [named.json]

@@ -8,6 +8,7 @@ import socket
 import sys
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from time import monotonic
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -91,6 +92,12 @@ class Connection:
         if self._sock is not None:
             self._sock.close()
             self._sock = None
+
+    def cut_off(self) -> None:
+        """Any thread may do this, even while another reads."""
+        with suppress(OSError):
+            if sock := self._sock:
+                sock.shutdown(socket.SHUT_RDWR)
 
     __del__ = close  # A stream may be dropped before it has begun.
 

@@ -2,21 +2,31 @@
 
 import os
 import re
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote, urlsplit
+from weakref import WeakSet
 
-from snakeline.client.connections import Origin
+from snakeline.client.connections import Connection, Origin
 from snakeline.client.errors import failure
 from snakeline.client.protocol import POOL_VARIABLE, SWITCHBOARD_VARIABLE
 
 
 class Endpoint:
+    @cached_property
+    def streams(self) -> WeakSet[Connection]:
+        """Those that carry a generator's items."""
+        return WeakSet()
+
     def __init__(self, url: str, api_key: str | None = None) -> None:
         self.url = url
         self._origin, self.prefix, authority = _parse(url)
         self.header_lines = header_line("Host", authority)
         if api_key is not None:
             self.header_lines += header_line("Authorization", f"Bearer {api_key}")
+
+    def check_open(self) -> None:
+        """Raises Error if it has been closed."""
 
     def origin(self) -> Origin:
         """Asked before each call. Raises Error if there is nowhere to send it."""

@@ -6,17 +6,21 @@ from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from operator import length_hint
 from typing import Any
 
+from snakeline.client.calling import Timed
 from snakeline.client.errors import Error
 
 # Results that are ready are held while an earlier call is slow, so that no worker idles meanwhile.
 READ_AHEAD = 4
 
+_Call = Callable[[], Awaitable[Any]]
+
 
 def ordered_map(
-    call: Callable[..., Awaitable[Any]],
+    prepare: Callable[[tuple[Any, ...]], _Call],
     columns: tuple[Iterable[Any], ...],
     concurrency: Callable[[], int],
     progress: bool,
@@ -28,12 +32,10 @@ def ordered_map(
     pending: deque[Future[Any]] = deque()
     bar = _progress_bar(min(map(length_hint, columns))) if progress else nullcontext(lambda: None)
 
-    async def one(arguments: tuple[Any, ...]) -> Any:
+    async def one(call: _Call) -> Any:
         try:
             async with room:
-                result = await call(*arguments)
-                if isinstance(result, AsyncGenerator):
-                    result = [item async for item in result]
+                result = await _whole(await call())
         except Error as error:
             if not return_exceptions:
                 raise
@@ -41,14 +43,39 @@ def ordered_map(
         advance()
         return result
 
+    def send(arguments: tuple[Any, ...]) -> Future[Any]:
+        try:
+            return asyncio.run_coroutine_threadsafe(one(prepare(arguments)), loop)
+        except TypeError as error:
+            if not return_exceptions:
+                raise
+            advance()
+            return asyncio.run_coroutine_threadsafe(asyncio.sleep(0, error), loop)
+
     # The calls go on in the background, however long the consumer or the input takes.
     with bar as advance, _loop_in_a_thread() as loop:
-        for arguments in zip(*columns, strict=False):
-            pending.append(asyncio.run_coroutine_threadsafe(one(arguments), loop))
+        for sent in _with_any_error_last(map(send, zip(*columns, strict=False))):
+            pending.append(sent)
             while pending and (pending[0].done() or len(pending) >= READ_AHEAD * at_once):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def _with_any_error_last(calls: Iterator[Future[Any]]) -> Iterator[Future[Any]]:
+    """If the input fails, the results of the items before that still come first."""
+    try:
+        yield from calls
+    except Exception as error:
+        failed: Future[Any] = Future()
+        failed.set_exception(error)
+        yield failed
+
+
+async def _whole(result: Any) -> Any:
+    if isinstance(result, Timed):
+        return replace(result, value=await _whole(result.value))
+    return [item async for item in result] if isinstance(result, AsyncGenerator) else result
 
 
 @contextmanager

@@ -1,12 +1,14 @@
 """The caller's view of a pool."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from typing import Any, Self
 
-from snakeline.client.calling import Call, Options
+from snakeline.client.calling import Call, Options, encode
 from snakeline.client.endpoint import Endpoint, NamedPool
 from snakeline.client.protocol import DEFAULT_METHOD
+from snakeline.client.values import Buffer
 from snakeline.client.waiting import BLOCKING, ON_THE_LOOP, run_now
+from snakeline.settings.units import parse_duration
 
 CONCURRENCY_IF_UNKNOWN = 32
 MOST_CONCURRENCY = 512
@@ -24,12 +26,12 @@ class Method:
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Call it and wait. A generator gives an iterator, and closing that stops it."""
         call = Call(self._endpoint, self._name, self._options, BLOCKING)
-        return run_now(call.make(arguments, keywords))
+        return run_now(call.make(*encode(arguments, keywords)))
 
     async def acall(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Call it without blocking. A generator gives an async iterator."""
         call = Call(self._endpoint, self._name, self._options, ON_THE_LOOP)
-        return await call.make(arguments, keywords)
+        return await call.make(*encode(arguments, keywords))
 
     def map(
         self,
@@ -46,12 +48,40 @@ class Method:
         if concurrency is not None and concurrency < 1:
             raise ValueError("concurrency must be at least 1")
         return ordered_map(
-            self.acall,
+            self._prepare,
             (items, *more_items),
             lambda: concurrency or self._enough_to_fill_the_pool(),
             progress,
             return_exceptions,
         )
+
+    def options(
+        self,
+        *,
+        timeout: float | str | None = None,
+        request_id: str | None = None,
+        timed: bool | None = None,
+    ) -> Self:
+        """The same, with a deadline in seconds, a request id, or `Timed` results."""
+        seconds = parse_duration(timeout) if isinstance(timeout, str) else timeout
+        given: dict[str, Any] = {"timeout": seconds, "request_id": request_id, "timed": timed}
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self))
+        changes = {name: value for name, value in given.items() if value is not None}
+        changed._options = self._options._replace(**changes)
+        return changed
+
+    def _prepare(self, arguments: tuple[Any, ...]) -> Callable[[], Awaitable[Any]]:
+        """The arguments are copied now, as their source may use them again for the next."""
+        content_type, buffers = encode(arguments, {})
+        body: list[Buffer] = [b"".join(buffers)]
+
+        def call() -> Awaitable[Any]:
+            return Call(self._endpoint, self._name, self._options, ON_THE_LOOP).make(
+                content_type, body
+            )
+
+        return call
 
     def __repr__(self) -> str:
         return f"<snakeline method {self._name} of {self._endpoint.url}>"
@@ -68,17 +98,10 @@ class Remote(Method):
     def __init__(self, endpoint: Endpoint, options: Options = _DEFAULTS) -> None:
         super().__init__(endpoint, DEFAULT_METHOD, options)
 
-    def options(
-        self,
-        *,
-        timeout: float | None = None,
-        request_id: str | None = None,
-        timed: bool | None = None,
-    ) -> "Remote":
-        """The same pool, with a deadline in seconds, a request id, or `Timed` results."""
-        given: dict[str, Any] = {"timeout": timeout, "request_id": request_id, "timed": timed}
-        changes = {name: value for name, value in given.items() if value is not None}
-        return Remote(self._endpoint, self._options._replace(**changes))
+    @property
+    def url(self) -> str:
+        """Where `connect` finds it."""
+        return self._endpoint.url
 
     def __getitem__(self, name: str) -> Method:
         return Method(self._endpoint, name.lstrip("/"), self._options)

@@ -90,6 +90,21 @@ class Encoded:
         return self._with_plain_keys(self._stand_in(value))
 
 
+class _Outline(Encoded):
+    """Its parts are told apart by their sizes alone."""
+
+    def _part(self, content: Buffer, kind: str, *details: object) -> dict[str, list[object]]:
+        return {kind: [len(content), *details]}
+
+
+def alike(one: object, other: object) -> bool:
+    """Whether they would be sent as the same JSON."""
+    try:
+        return _Outline(one).json == _Outline(other).json
+    except TypeError:
+        return False
+
+
 def as_array(value: Any) -> Any:
     """NumPy's own values, and tensors such as PyTorch's and JAX's. None for anything else."""
     numpy = sys.modules.get("numpy")
@@ -100,7 +115,8 @@ def as_array(value: Any) -> Any:
     import numpy as np
 
     if hasattr(value, "detach"):
-        value = value.detach().cpu().numpy()
+        value = value.detach().cpu()
+        value = (value.float() if "bfloat16" in str(value.dtype) else value).numpy()
     return np.asarray(value)
 
 
@@ -122,7 +138,7 @@ def _plainer(value: Any) -> Any:
 
 def unsendable(value: object) -> TypeError:
     return TypeError(
-        f"a {type(value).__qualname__} cannot be sent; "
+        f"a value of type {type(value).__qualname__} cannot be sent; "
         "use JSON's types, a pydantic model, a dataclass, bytes, a snakeline.File or an array"
     )
 

@@ -372,6 +372,8 @@ class Scheduler:
 
     def _judge(self, lease: Lease, result: Result, now: float) -> None:
         worker = lease.worker
+        if result is BROKE and worker.resting and lease.ticket.need.batching and not worker.trial:
+            return  # One break takes a whole batch with it, and counts once.
         was_contained = worker.contained
         rest = self._containment.judge(lease, result)
         if result is BROKE and not worker.resting:

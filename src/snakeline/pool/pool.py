@@ -40,17 +40,14 @@ class Pool(Remote):
             raise TypeError(
                 "args and kwargs are for a class; for a function, use functools.partial"
             )
+        if isinstance(gpus, int):
+            raise TypeError(f"gpus lists the GPUs by number, as in gpus={list(range(gpus or 1))}")
         settings |= {"workers": workers, "gpus": gpus}
         self._hosted = _Hosted(model, tuple(args), dict(kwargs or {}), settings)
         super().__init__(self._hosted)
         # If the model's module makes a Pool, each worker would start workers, and so on for ever.
         if not targets.importing_for_a_pool:
             self._hosted.origin()
-
-    @property
-    def url(self) -> str:
-        """Where `connect` finds it."""
-        return self._hosted.url
 
     def close(self) -> None:
         """Finish the calls that were accepted, and stop the workers."""
@@ -95,9 +92,12 @@ class _Hosted(Endpoint):
         self._starting = threading.Lock()
         self._has_started = False
 
-    def origin(self) -> Origin:
+    def check_open(self) -> None:
         if not self._finalizer.alive:
             raise failure("closed", f"the Pool of {self._name} is closed")
+
+    def origin(self) -> Origin:
+        self.check_open()
         if not self._has_started:
             self._start()
         return super().origin()
@@ -113,6 +113,8 @@ class _Hosted(Endpoint):
         if self._finalizer.detach():
             if self._has_started:
                 close_idle(super().origin())
+            for stream in list(self.streams):  # A drain would wait for them to be read.
+                stream.cut_off()
             self._host.stop(drain)
 
     def _start(self) -> None:

@@ -3,6 +3,7 @@
 import inspect
 import json
 import socket
+from math import inf
 from typing import Any
 
 import uvicorn
@@ -27,9 +28,20 @@ class _Wrapped:
             await send({"type": "http.response.body", "body": self._description})
         else:
             headers = dict(scope["headers"])
-            serving.set(Serving.request_with(headers))
+            serving.set(request := Serving.request_with(headers))
             _note_the_caller(scope, headers)
-            await self._app(scope, receive, send)
+            await self._app(scope, receive, send if request.deadline == inf else _lifting(send))
+
+
+def _lifting(send: Any) -> Any:
+    """Background tasks, which run after the response, are not bound by its deadline."""
+
+    async def send_and_lift(message: dict[str, Any]) -> None:
+        await send(message)
+        if message["type"] == "http.response.body" and not message.get("more_body"):
+            serving.set(serving.get()._replace(deadline=inf))
+
+    return send_and_lift
 
 
 def _note_the_caller(scope: dict[str, Any], headers: dict[bytes, bytes]) -> None:

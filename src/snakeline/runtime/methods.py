@@ -23,6 +23,7 @@ Hints = dict[str, Any]
 
 LARGEST_BATCH = 1024  # Each item has a connection of its own.
 _MARK = "__snakeline_batch__"
+_DEFAULTS = ("__call__", DEFAULT_METHOD)
 
 
 @overload
@@ -104,9 +105,20 @@ def find_methods(target: Any) -> dict[str, Declared]:
         name: member.__func__ if isinstance(member, staticmethod | classmethod) else member
         for name, member in written.items()
     }
-    served = [name for name, member in members.items() if _batch_of(member) is not None]
-    if default := next((n for n in ("__call__", DEFAULT_METHOD) if callable(members.get(n))), None):
+    # An override is served as the method that it overrides was, unless it is marked itself.
+    batches = {
+        name: batch
+        for each in reversed(owner.__mro__)
+        for name, member in vars(each).items()
+        if (batch := _batch_of(member)) is not None
+    }
+    served = [name for name in batches if callable(members[name])]
+    defaults = (n for each in owner.__mro__ for n in _DEFAULTS if n in vars(each))
+    if default := next((name for name in defaults if callable(members[name])), None):
         served.insert(0, default)
+    if default == "__call__" and _leads_to_forward(owner):
+        members[default] = members["forward"]
+        batches[default] = batches.get("forward", 0)
     if not served:
         raise Refusal(
             f"{name_of(target)} has nothing to serve; give it a __call__ method, "
@@ -117,13 +129,19 @@ def find_methods(target: Any) -> dict[str, Declared]:
         DEFAULT_METHOD if name == "__call__" else name: Declared(
             name,
             members[name],
-            _batch_of(members[name]) or 0,
+            batches.get(name, 0),
             takes_self=not isinstance(written[name], staticmethod),
         )
         for name in served
     }
 
 
+def _leads_to_forward(owner: type) -> bool:
+    """PyTorch's own __call__ takes anything, and hands it on."""
+    return getattr(owner.__call__, "__module__", "") == "torch.nn.modules.module"
+
+
 def _batch_of(member: object) -> int | None:
-    batch = getattr(member, "__dict__", {}).get(_MARK)
+    inner = member.__func__ if isinstance(member, staticmethod | classmethod) else member
+    batch = inspect.getattr_static(inner, _MARK, None)
     return batch if isinstance(batch, int) else None

@@ -3,10 +3,13 @@
 import importlib
 import importlib.util
 import inspect
+import linecache
 import os
 import pickle
+import re
 import sys
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +19,7 @@ from snakeline.runtime.refusal import Refusal
 from snakeline.settings.errors import suggestion
 
 RAY_GUIDE = 'see "Coming from Ray Serve", docs/ray-serve.md in snakeline\'s repository'
+_FACTORY_NAME = re.compile(r"(create|make|get|build)_app(lication)?|app_factory")
 
 importing_for_a_pool = False
 """True while a Pool's worker imports the module that may be the one that made the Pool."""
@@ -42,11 +46,17 @@ def load(name: str) -> Target:
         with Path(pickled).open("rb") as file:  # The Pool wrote it, where only this user can.
             sys.path[:] = pickle.load(file)
             target: Target = pickle.load(file)
+            linecache.cache.update(pickle.load(file))
         if isinstance(target.thing, str):
             return Target(_import(target.thing), target.arguments, target.keywords)
         return target
     finally:
         importing_for_a_pool = False
+
+
+def with_cache(function: Any, parameters: dict[str, Any]) -> Any:
+    """A script's cached function is made again from these."""
+    return lru_cache(**parameters)(function)
 
 
 def is_from(thing: object, *packages: str) -> bool:
@@ -56,6 +66,10 @@ def is_from(thing: object, *packages: str) -> bool:
 def check_kind(thing: object, name: str) -> None:
     if is_from(thing, "ray"):
         raise Refusal(f"{name} is a Ray Serve deployment, and must be a plain class; {RAY_GUIDE}")
+    if inspect.isfunction(thing) and _FACTORY_NAME.fullmatch(thing.__name__):
+        raise Refusal(
+            f"{name} seems to make an app; write app = {thing.__name__}() and serve that instead"
+        )
     if _parameters(thing) == ["environ", "start_response"]:
         raise Refusal(
             f"{name} is a WSGI app; start a server for it, as in "

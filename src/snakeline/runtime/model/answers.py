@@ -10,7 +10,7 @@ from urllib.parse import quote
 from pydantic_core import PydanticSerializationError, to_json
 
 from snakeline.client import values
-from snakeline.client.errors import InvalidInput
+from snakeline.client.errors import InvalidInput, ModelError
 from snakeline.client.file import File
 from snakeline.client.protocol import VALUE, VALUE_STREAM
 from snakeline.client.values import Buffer
@@ -48,6 +48,8 @@ def failure(error: BaseException, request_id: str) -> tuple[int, bytes]:
         message = str(error)[:LONGEST_MESSAGE]
     except Exception:
         message = ""
+    if isinstance(error, ModelError) and error.type_name:  # From a pool that this one called.
+        name, message = error.type_name, error.message
     detail = f"{name}: {message}" if message else name
     return 500, problem(500, detail, exception=name, message=message, request_id=request_id)
 

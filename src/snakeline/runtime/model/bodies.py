@@ -3,6 +3,7 @@
 import codecs
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Literal, get_args, get_origin
 from urllib.parse import parse_qsl
 
@@ -11,7 +12,7 @@ from snakeline.client.errors import InvalidInput
 from snakeline.client.file import File
 from snakeline.client.protocol import VALUE
 from snakeline.runtime.model.arrays import is_array
-from snakeline.runtime.model.parameters import Parameters, choices, item_of, takes_files
+from snakeline.runtime.model.parameters import Parameters, choices, invalid, item_of
 from snakeline.runtime.model.server import Exchange
 
 MOST_FORM_FIELDS = 1000
@@ -29,18 +30,22 @@ def arguments_in(exchange: Exchange, parameters: Parameters) -> dict[str, Any]:
         raise InvalidInput(f"the body must not be compressed, and is {encoding.decode('latin-1')}")
     if kind == VALUE:
         return _from_a_peer(body, parameters)
-    if kind.endswith((b"/json", b"+json")) or (kind in _UNSAID and _starts_as_json(body)):
+    fields = _parse_query(exchange.query) if exchange.query else []
+    if kind.endswith((b"/json", b"+json")) or (kind in _UNSAID and _is_json(body, parameters)):
+        if twice := [name for name, _ in fields if body and name in parameters.hints]:
+            raise invalid(dict.fromkeys(twice, "With a JSON body it goes there, not in the query"))
+        if parameters.files and VALUE in request.headers.get(b"accept", b""):
+            with suppress(ValueError, RecursionError):
+                _refuse_text_for_bytes(json.loads(body), parameters)
         if body:
             return parameters.check_json(_as_utf8(body))
         kind = b""
 
-    fields = _parse_query(exchange.query)
-    file_parameters = [name for name, hint in parameters.hints.items() if takes_files(hint)]
     if kind == b"multipart/form-data":
         fields += _parse_multipart(request.headers[b"content-type"], body)
-    elif len(file_parameters) == 1 and (body or kind not in _UNSAID):
+    elif len(parameters.files) == 1 and (body or kind not in _UNSAID):
         content_type = request.headers.get(b"content-type", b"application/octet-stream")
-        fields.append((file_parameters[0], File(bytes(body), "", content_type.decode("latin-1"))))
+        fields.append((parameters.files[0], File(bytes(body), "", content_type.decode("latin-1"))))
     elif kind == _FORM and b"=" in body:
         fields += _parse_query(bytes(body))
     elif body:
@@ -55,19 +60,36 @@ def _from_a_peer(body: bytearray, parameters: Parameters) -> dict[str, Any]:
         given = parameters.by_name(list(arguments), dict(keywords))
     except (ValueError, TypeError) as error:
         raise InvalidInput(f"the body cannot be read: {error}") from None
+    _refuse_text_for_bytes(given, parameters)
     # Strict hints take a date or an enum as text only from JSON.
     return (
         parameters.check(given) if values.has_parts(body) else parameters.check_json(_json(given))
     )
 
 
+def _refuse_text_for_bytes(given: Any, parameters: Parameters) -> None:
+    """A Python caller sends bytes as such, so its text must not be taken for base64."""
+    for name in parameters.files if isinstance(given, dict) else ():
+        if isinstance(given.get(name), str) and str not in choices(parameters.hints[name]):
+            raise invalid({name: "It should be bytes, a file or an array, and not a str"})
+
+
 def _json(value: object) -> bytes:
     return json.dumps(value).encode()
 
 
-def _starts_as_json(body: bytearray) -> bool:
+def _is_json(body: bytearray, parameters: Parameters) -> bool:
+    """Whether a body of no stated type holds the arguments, and is not itself the one file."""
     start = body[:256].decode(json.detect_encoding(body[:4]), errors="ignore")
-    return start.lstrip().startswith("{")
+    if not start.lstrip().startswith("{"):
+        return False
+    if len(parameters.files) != 1:
+        return True
+    try:
+        keys = json.loads(body).keys()
+    except (ValueError, RecursionError):
+        return False
+    return bool(parameters.files[0] in keys or keys <= parameters.hints.keys())
 
 
 def _as_utf8(body: bytearray) -> bytes | bytearray:

@@ -123,8 +123,9 @@ async def _answer_together(calls: list[Call]) -> bool:
 
 
 def _one_for_each(results: Any, count: int, method: Method) -> list[Any]:
-    is_a_list = hasattr(results, "__iter__") and not isinstance(results, str | bytes | Mapping)
-    if not is_a_list:
+    # A tuple or a table may well be of columns, and each caller would get the others' results.
+    has_columns = isinstance(results, tuple | Mapping) or hasattr(results, "columns")
+    if has_columns or isinstance(results, str | bytes | set) or not hasattr(results, "__iter__"):
         kind = type(results).__name__
         raise TypeError(
             f"{method.title} must return a list with a result for each item, not {kind}"

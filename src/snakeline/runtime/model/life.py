@@ -32,7 +32,7 @@ def serve_model(target: Target, socket_path: str, thread_count: int) -> None:
     model = loop.run_one(_make_async(target)) if loop and is_all_async else _make(target)
     for method in methods:
         method.bind(model)
-    warming = model.warmup() if callable(getattr(model, "warmup", None)) else None
+    warming = model.warmup() if _has_warmup(model) else None
     if inspect.iscoroutine(warming):
         (loop or Loop()).run_one(warming)
     keep_freed_memory()
@@ -45,6 +45,15 @@ def serve_model(target: Target, socket_path: str, thread_count: int) -> None:
     if loop and not is_all_async:
         threading.Thread(target=loop.run, name="snakeline-loop", daemon=True).start()
     (loop if loop and is_all_async else threads).run()
+
+
+def _has_warmup(model: Any) -> bool:
+    """One that needs arguments is a library's own, and not the hook."""
+    try:
+        inspect.signature(model.warmup).bind()
+    except (AttributeError, TypeError, ValueError):
+        return False
+    return True
 
 
 def _make(target: Target) -> Any:

@@ -29,8 +29,11 @@ class Method:
         self._function = getattr(model, self._attribute) if self._attribute else model
 
     def invoke(self, arguments: dict[str, Any]) -> Any:
-        if not self.parameters.positional_only:
+        parameters = self.parameters
+        if not (parameters.positional_only or parameters.rest):
             return self._function(**arguments)
         keywords = dict(arguments)
-        positional = [keywords.pop(name) for name in self.parameters.positional_only]
-        return self._function(*positional, **keywords)
+        rest = keywords.pop(parameters.rest or "", [])
+        names = parameters.positional if parameters.rest else parameters.positional_only
+        positional = [keywords.pop(name) for name in names]
+        return self._function(*positional, *rest, **keywords)

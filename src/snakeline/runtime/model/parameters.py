@@ -4,8 +4,8 @@ import inspect
 import json
 import sys
 from collections.abc import Callable, Sequence
-from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from types import GenericAlias, UnionType
+from typing import Annotated, Any, NotRequired, Union, get_args, get_origin
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
@@ -36,15 +36,25 @@ class Parameters:
         self.hints = {p.name: _hint_for_one(name, p, hints.get(p.name, Any), batch) for p in named}
         takes_any = not batch and any(p.kind is _Kind.VAR_KEYWORD for p in declared)
         fields = {p.name: _field(p, self.hints[p.name], batch) for p in named}
+        self.files = [name for name, hint in self.hints.items() if takes_files(hint)]
+        # Callers give *args as a list under its name, or by position.
+        self.rest = next((p.name for p in declared if p.kind is _Kind.VAR_POSITIONAL), None)
+        if self.rest and not batch:
+            item = hints.get(self.rest, Any)
+            listed = GenericAlias(list, Any if isinstance(item, str) else item)
+            fields[self.rest] = NotRequired[with_arrays(listed)]
         self.adapter = _adapter(name, fields, takes_any)
 
     def by_name(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
-        if len(arguments) > len(self.positional):
+        extra = arguments[len(self.positional) :]
+        if extra and not self.rest:
             takes = ", ".join(self.positional) or "no arguments"
             raise InvalidInput(f"it takes {takes}, but was given {len(arguments)} by position")
         given = dict(zip(self.positional, arguments, strict=False))
+        if extra and self.rest:
+            given[self.rest] = extra
         if twice := given.keys() & keywords.keys():
-            raise _invalid(dict.fromkeys(twice, "It is given twice"))
+            raise invalid(dict.fromkeys(twice, "It is given twice"))
         return given | keywords
 
     def check_json(self, text: bytes | bytearray) -> dict[str, Any]:
@@ -75,10 +85,10 @@ class Parameters:
                 cause = problem if each["type"] == "json_invalid" else "It is not an object"
                 return InvalidInput(f"the body must be a JSON object with {wanted}. {cause}")
             fields[".".join(str(step)[:100] for step in each["loc"])] = problem
-        return _invalid(fields)
+        return invalid(fields)
 
 
-def _invalid(fields: dict[str, str]) -> InvalidInput:
+def invalid(fields: dict[str, str]) -> InvalidInput:
     return InvalidInput("; ".join(f"{name}: {problem}" for name, problem in fields.items()), fields)
 
 
