@@ -38,8 +38,10 @@ class Client:
         head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 120)
         if not head.startswith(b"HTTP/1.1 200"):
             raise RuntimeError(f"a call failed: {head!r}")
-        length = int(re.search(rb"(?i)content-length: *(\d+)", head)[1])
-        answer = json.loads(await reader.readexactly(length))
+        if length := re.search(rb"(?i)content-length: *(\d+)", head):
+            answer = json.loads(await reader.readexactly(int(length[1])))
+        else:  # Ray sends it as one chunk.
+            answer = json.loads((await reader.readuntil(b"\r\n0\r\n\r\n")).split(b"\r\n")[1])
         if self._keep_alive:
             self._idle.append((time.monotonic(), reader, writer))
         else:
