@@ -3,7 +3,7 @@ PYTHON ?= python3
 PINNED = --quiet --constraint constraints.txt
 INPUTS = pyproject.toml constraints.txt
 PEERS = .venv-peers/.dev .venv-triton/.done .venv-mlserver/.done .venv-ray/.done \
-	.kubernetes/.done .models/.done
+	.venv-runpod/.done .kubernetes/.done .models/.done
 EMBEDDER = --requirement examples/embeddings/requirements.txt
 MODELS = HF_HOME="$(CURDIR)/.models" HF_HUB_DISABLE_TELEMETRY=1
 OFFLINE = $(MODELS) HF_HUB_OFFLINE=1 scripts/offline
@@ -76,6 +76,14 @@ clean:
 .venv-mosec/.done: $(INPUTS)
 	$(PYTHON) -m venv .venv-mosec
 	.venv-mosec/bin/pip install $(PINNED) mosec
+	touch $@
+
+# The older SDKs share the current one's dependencies, and are chosen with PYTHONPATH.
+.venv-runpod/.done:
+	$(PYTHON) -m venv .venv-runpod
+	.venv-runpod/bin/pip install --quiet --constraint tests/interop/runpod-constraints.txt runpod filelock
+	for version in 1.7.10 1.7.12; do .venv-runpod/bin/pip install --quiet --no-deps --upgrade \
+		--target .venv-runpod/sdk-$$version runpod==$$version || exit 1; done
 	touch $@
 
 # With NumPy 2, this Triton's Python backend returns empty tensors.

@@ -2,7 +2,7 @@ import argparse
 import platform
 import resource
 
-from benchmarks import cost, inference, python_models, spread, waits
+from benchmarks import cost, inference, jobs, python_models, spread, waits
 
 BENCHMARKS = {
     "sequential": spread.sequential,
@@ -17,6 +17,11 @@ BENCHMARKS = {
     "array": python_models.array,
     "minilm": python_models.minilm,
     "start": python_models.start,
+    "submission": jobs.submission,
+    "job-start": jobs.start_of_a_job,
+    "million": jobs.million,
+    "kills": jobs.kills,
+    "shared-directory": jobs.shared_directory,
     "cpu": cost.cpu_per_request,
     "queue": cost.deep_queue,
     "idle": cost.idle,

@@ -21,22 +21,22 @@ from snakeline.core.worker import Worker
 PROXY_CORE, LOAD_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
 ROUNDS = 7
 LOG_OFF = ("--access-log", "off")
-SMALL_POST = """
+POST = """
 wrk.method = "POST"
-wrk.body = '{"text":"hello"}'
+wrk.body = '%s'
 wrk.headers["Content-Type"] = "application/json"
 """
 
 
 @contextmanager
-def wrk(server, connections, seconds):
+def wrk(server, connections, seconds, path="/predict", body='{"text":"hello"}'):
     """Yields a list, which holds the number of requests once the load has ended."""
     with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
-        script.write(SMALL_POST)
+        script.write(POST % body)
         script.flush()
         command = (
             f"taskset -c {LOAD_CORE} wrk -t1 -c{connections} -d{seconds}s --timeout 30s "
-            f"-s {script.name} http://127.0.0.1:{server.port}/predict"
+            f"-s {script.name} http://127.0.0.1:{server.port}{path}"
         )
         with subprocess.Popen(command.split(), stdout=subprocess.PIPE, text=True) as load:
             count = []

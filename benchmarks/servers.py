@@ -131,7 +131,11 @@ def snakeline(verb, *arguments, core=None, env=None):
 
         def ready():
             pools = server.status()["pools"]
-            return all({worker["state"] for worker in p["workers"]} == {"ready"} for p in pools)
+            return all(
+                {worker["state"] for worker in pool["workers"]} == {"ready"}
+                or "--pull" in arguments
+                for pool in pools
+            )
 
         wait_for(lambda: _accepts(admin) and ready())
         yield server

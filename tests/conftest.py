@@ -7,6 +7,7 @@ import pytest
 from tests.support import models
 from tests.support.cluster import Cluster
 from tests.support.grpc_standin import GrpcStandIn, open_channel
+from tests.support.jobs import Jobs
 from tests.support.raw import RawCaller
 from tests.support.raw_http2 import RawHttp2
 from tests.support.running import Running
@@ -74,6 +75,17 @@ def proxy(snakeline):
         for worker in workers:
             running.until_state(worker.name, "ready")
         return running
+
+    return start
+
+
+@pytest.fixture
+def with_jobs(snakeline, tmp_path):
+    """Starts the real command on the test's own job store, and returns a client of its jobs."""
+
+    def start(verb, *arguments, **options):
+        store = ("--job-store", tmp_path / "jobs.db")
+        return Jobs(snakeline(verb, *store, *arguments, **options))
 
     return start
 

@@ -270,3 +270,25 @@ def test_a_break_under_a_batch_is_one_failure():
     for item in items:
         bench.finish(item, Result.BROKE)
     assert bench.workers[0].failures == 1
+
+
+JOB = Need(background=True)
+
+
+def test_long_jobs_get_one_slot_while_requests_wait_and_no_more():
+    bench = Bench(1, 1, 1)
+    running = [bench.submit() for _ in range(3)]
+    jobs = [bench.submit(need=JOB) for _ in range(5)]
+    running += [bench.submit() for _ in range(60)]
+    for ticket in running[:50]:
+        bench.finish(ticket)
+    assert [bool(job.lease) for job in jobs] == [True, False, False, False, False]
+
+
+def test_a_worker_that_pulls_gets_only_what_it_asks_for():
+    bench = Bench(4)
+    bench.scheduler.set_asks(bench.workers[0], 0, 0)
+    jobs = [bench.submit(need=JOB) for _ in range(6)]
+    for asks, leases in ((0, 0), (2, 2), (20, 4)):
+        bench.scheduler.set_asks(bench.workers[0], asks, 0)
+        assert sum(bool(job.lease) for job in jobs) == leases

@@ -11,7 +11,7 @@ from snakeline.core.commands import Abandon, Refuse, Start
 from snakeline.core.invariants import violations
 from snakeline.core.scheduler import Policy, Scheduler
 from snakeline.core.ticket import ANY_SLOT, CALLS, Batching, Ending, Need, Result, Ticket
-from snakeline.core.worker import Worker
+from snakeline.core.worker import NEVER_ASKS, Worker
 
 NAMES = ["a", "b", "c", "d"]
 POLICY = Policy(queue_limit=12, queue_timeout=30, stuck_timeout=20, retries=1)
@@ -26,6 +26,8 @@ needs = st.sampled_from(
         *[Need(batching=Batching("embed", 3))] * 2,
         Need((("model:x", 1), (CALLS, 1)), batching=Batching("rank", 2)),
         Need(worker="a"),
+        *[Need(background=True)] * 2,
+        Need(batching=Batching("embed", 3), background=True),
         Need(worker="d"),
         Need(worker="b", follow_up=True),
     ]
@@ -160,7 +162,8 @@ class SchedulerMachine(RuleBasedStateMachine):
             self.obey()
         for ticket in self.unended():
             assert self.now < ticket.deadline + 0.005
-            assert ticket.lease or ticket.waited(self.now) < POLICY.queue_timeout + 0.005
+            if not (ticket.lease or ticket.need.background):
+                assert ticket.waited(self.now) < POLICY.queue_timeout + 0.005
 
     # Membership
 
@@ -191,6 +194,15 @@ class SchedulerMachine(RuleBasedStateMachine):
         else:
             self.scheduler.remove_worker(self.workers.pop(worker.name), self.now)
         self.obey()
+
+    @precondition(lambda self: self.workers)
+    @rule(number=picks, count=st.sampled_from([0, 1, 2, NEVER_ASKS, NEVER_ASKS]))
+    def ask(self, number, count):
+        worker = pick(self.workers.values(), number)
+        before = self.slots_held()
+        self.scheduler.set_asks(worker, count, self.now)
+        self.obey()
+        assert count == NEVER_ASKS or len(self.slots_held() - before) <= count
 
     # The ledger
 
@@ -304,7 +316,7 @@ class SchedulerMachine(RuleBasedStateMachine):
         holders = {lease.ticket for lease in self.holding()}
         for worker in self.workers.values():
             excused = worker.draining or worker.resting or worker.trial
-            if not worker.ready or worker.withheld:
+            if not worker.ready or worker.withheld or not worker.asks:
                 continue
             used = self.usage(worker)
             for ticket in self.unended():
@@ -326,6 +338,9 @@ class SchedulerMachine(RuleBasedStateMachine):
         self.ledger.slow = False
         while self.ledger.open:
             self.answer(0, agree=True)
+        for worker in self.workers.values():
+            self.scheduler.set_asks(worker, NEVER_ASKS, self.now)
+            self.obey()
         everything = {CALLS: 1, "model:x": 1, "model:y": 1, "loads": 1, "memory": 5}
         self.pass_time(0.01, late=False)
         served = [ticket for ticket in self.unended() if ticket.deadline > self.now]

@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from tests.support.cluster import CHART, PODS, SLICES
+from tests.support.jobs import Jobs
 from tests.support.raw import post
 from tests.support.running import ANY_PORTS, client, command, until
 
@@ -137,3 +138,64 @@ def test_the_chart_installs_and_its_pod_would_work(snakeline, cluster, pods):
     for route in ("/api/v1/namespaces/default/pods", SLICES.replace("default", "front")):
         as_snakeline = {"Authorization": f"Bearer {account}"}
         assert cluster.api.get(route, headers=as_snakeline).status_code == 403
+
+
+def test_the_chart_with_jobs_scales_a_deployment_and_removes_idle_pods(
+    snakeline, cluster, pods, tmp_path, raw, gates
+):
+    cluster.run("kubectl", "create", "deployment", "model", "--image=none", check=True)
+    values = ["--set=image.repository=snakeline,workers.service=model,workers.grpcPort=null"]
+    cluster.run("helm", "install", "jobs", CHART, *values, check=True)
+    values += ["--set=jobs.enabled=true,autoscaling.deployment=model"]
+    values += ["--set=autoscaling.minWorkers=0,autoscaling.maxWorkers=3"]
+    cluster.run("helm", "upgrade", "jobs", CHART, *values, check=True)
+    spec = cluster.api.get("/apis/apps/v1/namespaces/default/deployments/jobs-snakeline").json()[
+        "spec"
+    ]
+    assert (spec["replicas"], spec["strategy"]) == (1, {"type": "Recreate"})
+    pod = spec["template"]["spec"]
+    claim = pod["volumes"][1]["persistentVolumeClaim"]["claimName"]
+    cluster.run("kubectl", "get", "pvc", claim, check=True)
+    (container,) = pod["containers"]
+    mounted = container["volumeMounts"][1]["mountPath"]
+    arguments = [each.replace(mounted, str(tmp_path)) for each in container["args"]]
+    account = cluster.run("kubectl", "create", "token", pod["serviceAccountName"]).stdout.strip()
+
+    def ready_pods():
+        """Do a kubelet's part, and return the pods' addresses."""
+        route = "/api/v1/namespaces/default/pods"
+        found = cluster.api.get(route, params={"labelSelector": "app=model"}).json()["items"]
+        taken = [each["status"]["podIP"] for each in found if "podIP" in each["status"]]
+        for each in found:
+            if "podIP" not in each["status"]:
+                taken.append(address := min(set(PODS[:3]) - set(taken)))
+                ready = [{"type": "Ready", "status": "True"}]
+                status = {"phase": "Running", "podIP": address, "conditions": ready}
+                cluster.api.patch(
+                    f"{route}/{each['metadata']['name']}/status",
+                    json={"status": status | {"podIPs": [{"ip": address}]}},
+                    headers={"Content-Type": "application/merge-patch+json"},
+                ).raise_for_status()
+        cluster.set_pods("model", ready=sorted(taken))
+        return sorted(taken)
+
+    flags = ("--slots", 1, "--scale-down-after", "2s", "--job-route", "/?gate=jobs")
+    env = cluster.env_for(account) | {"SNAKELINE_ADMIN_TOKEN": "token"}
+    with cluster.controllers():
+        until(ready_pods, every=0.1)
+        running = snakeline(*arguments, *flags, env=env, token="token")
+        until(lambda: not ready_pods(), every=0.1)
+
+        jobs = Jobs(running)
+        ids = [jobs.run(), jobs.run()]
+        until(lambda: ready_pods() and jobs.counts()["inProgress"] == 2, every=0.1)
+        # The newest pod gets this, and is the one that Kubernetes would remove by itself.
+        caller = raw(running, post("/work?gate=request"))
+        until(lambda: ready_pods() and pods[2].running, every=0.1)
+        gates.open("jobs")
+        until(lambda: len(ready_pods()) == 1, every=0.1)
+        assert ready_pods() == [PODS[2]]
+        gates.open("request")
+        assert caller.answer().status == 200
+        assert [jobs.status(job)["attempts"] for job in ids] == [1, 1]
+        assert running.pool()["scaling"]["trouble"] is None

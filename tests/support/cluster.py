@@ -1,9 +1,10 @@
-"""A real Kubernetes API server. No controller runs, so tests write the EndpointSlices."""
+"""A real Kubernetes API server. No kubelet runs, so tests say what the pods are doing."""
 
 import json
 import os
 import socket
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
@@ -58,6 +59,18 @@ class Cluster:
                 return False
 
         until(ready, timeout=120, every=0.2)
+
+    @contextmanager
+    def controllers(self):
+        """Those that turn a Deployment into pods."""
+        names = "deployment,replicaset,serviceaccount"
+        config = self.env_for("admin")["KUBECONFIG"]
+        flags = ("--leader-elect=false", "--secure-port=0", f"--controllers={names}")
+        with self._spawn("kube-controller-manager", f"--kubeconfig={config}", *flags) as manager:
+            try:
+                yield
+            finally:
+                manager.kill()
 
     def kill_api_server(self):
         self._api_server.kill()

@@ -6,13 +6,34 @@ image:
 imagePullSecrets: []
 
 workers:
-  # Required. The Service that selects the model server's pods.
+  # Required, unless jobs.pull is set. The Service that selects the model server's pods.
   service: ""
   namespace: ""  # The release's, unless given.
   scheme: http  # Or https, grpc or grpcs.
   # The pods' own ports, not the Service's. Set grpcPort to null if there is no second port.
   port: 8000
   grpcPort: 8001
+
+jobs:
+  # Takes jobs under /jobs/default/, and keeps them on a volume. The old pod then ends before a new
+  # one starts, so an upgrade is a short outage.
+  enabled: false
+  # The workers are RunPod handlers, which ask for jobs. This implies `enabled`.
+  pull: false
+  # A Secret with the key "token", for those workers. Else one is made, and shown in the log.
+  pullTokenSecret: ""
+  # The volume must be a block device or a local disk: SQLite is not safe on NFS.
+  size: 10Gi
+  storageClass: ""
+  # Where the driver lacks this mode, use ReadWriteOnce.
+  accessMode: ReadWriteOncePod
+  existingClaim: ""
+
+autoscaling:
+  # The workers' Deployment, in workers.namespace. snakeline then sets its replicas.
+  deployment: ""
+  minWorkers: 1
+  maxWorkers: 4
 
 # More of snakeline's flags, such as ["--split-grpc-streams", "--queue-timeout=1m"].
 extraArgs: []

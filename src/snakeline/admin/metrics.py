@@ -15,6 +15,7 @@ from prometheus_client.registry import Collector
 
 from snakeline.admin.view import View
 from snakeline.core.ticket import CALLS
+from snakeline.dispatch.demand import demand_on
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.tally import BOUNDS, Durations, Tally
@@ -51,6 +52,8 @@ class Metrics(Collector):
         pools = self._view.dispatchers()
         yield from _answers({"": self._view.unrouted} | {pool.name: pool.tally for pool in pools})
         yield from _queues(pools)
+        yield from _demand(pools)
+        yield from _jobs(pools)
         yield from _workers(pools)
 
         usage = self._view.usage()
@@ -89,10 +92,44 @@ def _queues(pools: list[Dispatcher]) -> Iterator[Metric]:
         "snakeline_work_seconds", "Time that requests held their slot.", labels=["pool"]
     )
     for pool in pools:
-        waiting.add_metric([pool.name], pool.scheduler.waiting)
+        waiting.add_metric([pool.name], pool.scheduler.requests_waiting)
         waits.add_metric([pool.name], _buckets(pool.tally.waits), pool.tally.waits.total)
         works.add_metric([pool.name], _buckets(pool.tally.works), pool.tally.works.total)
     yield from (waiting, waits, works)
+
+
+def _demand(pools: list[Dispatcher]) -> Iterator[Metric]:
+    work, wait, wanted = (
+        GaugeMetricFamily(f"snakeline_{name}", meaning, labels=["pool"])
+        for name, meaning in (
+            ("work", "Requests and jobs that wait or run."),
+            ("longest_wait_seconds", "How long the oldest of them has waited."),
+            ("wanted_workers", "The autoscaler's decision."),
+        )
+    )
+    for pool in pools:
+        demand = demand_on(pool)
+        work.add_metric([pool.name], demand.work)
+        wait.add_metric([pool.name], demand.longest_wait)
+        if pool.scaling is not None:
+            wanted.add_metric([pool.name], pool.scaling.wanted_workers)
+    yield from (work, wait, wanted)
+
+
+def _jobs(pools: list[Dispatcher]) -> Iterator[Metric]:
+    labels = ["pool", "status"]
+    unfinished = GaugeMetricFamily("snakeline_unfinished_jobs", "Jobs not ended.", labels=labels)
+    ended = CounterMetricFamily("snakeline_ended_jobs", "Jobs that have ended.", labels=labels)
+    retries = CounterMetricFamily("snakeline_job_retries", "Jobs queued again.", labels=["pool"])
+    for pool in pools:
+        if pool.backlog is not None:
+            counts = pool.backlog().counts
+            for status in ("queued", "running"):
+                unfinished.add_metric([pool.name, status], getattr(counts, status))
+            for status in ("completed", "failed", "cancelled", "timed_out"):
+                ended.add_metric([pool.name, status], getattr(counts, status))
+            retries.add_metric([pool.name], counts.retried)
+    yield from (unfinished, ended, retries)
 
 
 def _workers(pools: list[Dispatcher]) -> Iterator[Metric]:

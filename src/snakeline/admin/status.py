@@ -10,6 +10,7 @@ from snakeline.core import story
 from snakeline.core.model import resource_of
 from snakeline.core.ticket import CALLS
 from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.gauges import Backlog
 from snakeline.dispatch.live_worker import LiveWorker
 
 MOST_REQUESTS_LISTED = 100
@@ -58,9 +59,11 @@ def _pool(dispatcher: Dispatcher) -> dict[str, Any]:
     running = story.running(scheduler, MOST_REQUESTS_LISTED, now)
     return {
         "name": dispatcher.name,
-        "waiting": scheduler.waiting,
+        "waiting": scheduler.requests_waiting,
         "running": sum(worker.used[CALLS] for worker in dispatcher.workers),
         "queue_limit": scheduler.policy.queue_limit,
+        "jobs": _jobs(dispatcher.backlog()) if dispatcher.backlog else None,
+        "scaling": _with_trouble(asdict(dispatcher.scaling)) if dispatcher.scaling else None,
         "workers": [worker_status(worker) for worker in dispatcher.workers],
         "waiting_requests": [
             {"position": position, **_request(told), "waiting_for": told.wait}
@@ -71,6 +74,15 @@ def _pool(dispatcher: Dispatcher) -> dict[str, Any]:
             for told in running
         ],
     }
+
+
+def _jobs(backlog: Backlog) -> dict[str, Any]:
+    more = {"longest_wait_ms": round(backlog.longest_wait * 1000, 1), "trouble": backlog.trouble}
+    return _with_trouble(asdict(backlog.counts) | more)
+
+
+def _with_trouble(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields | {"trouble": fields["trouble"] or None}
 
 
 def _request(told: story.Story) -> dict[str, Any]:

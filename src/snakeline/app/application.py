@@ -28,11 +28,11 @@ from snakeline.settings.schema import ServerSettings, Settings
 from snakeline.settings.units import show_duration
 from snakeline.tuning import keep_freed_memory
 from snakeline.wire import tls
-from snakeline.workers.listed_fleet import check_discovery
+from snakeline.workers.listed_fleet import check_cluster
 
 log = logging.getLogger("snakeline")
 
-_FIXED_AT_START = ("listen", "admin", "spill_dir", "tls_cert", "tls_key")
+_FIXED_AT_START = ("listen", "admin", "job_store", "spill_dir", "tls_cert", "tls_key")
 _TIME_TO_READ_REFUSALS = 1.0
 
 
@@ -66,7 +66,7 @@ def _check_files(settings: Settings) -> None:
     """Read the files that the settings name, afresh, before anything depends on them."""
     tls.for_workers.cache_clear()
     for pool in settings.pools.values():
-        check_discovery(pool.proxy or ())
+        check_cluster(pool)
         if pool.worker_ca:
             tls.for_workers(pool.worker_ca, "h2")
 
@@ -87,6 +87,17 @@ class Application:
 
     async def run(self, on_ready: Callable[[str], None] | None) -> None:
         self._handle_signals()
+        try:
+            await self._pools.open_jobs()  # First, as a worker may be about to post a result.
+            await self._serve(on_ready)
+        finally:
+            if self._shared.jobs is not None:
+                await self._shared.jobs.close()
+        if self._stop_asked.is_set():
+            log.info("stopped")
+
+    async def _serve(self, on_ready: Callable[[str], None] | None) -> None:
+        self._listener.handler = self._gateway()
         await self._open_ports()
         tending = asyncio.create_task(self._tend_pools(on_ready))
         try:
@@ -105,7 +116,7 @@ class Application:
 
     @property
     def accepting(self) -> bool:
-        return not self._listener.draining
+        return not (self._listener.draining or self._stop_asked.is_set())
 
     @property
     def unrouted(self) -> Tally:
@@ -152,10 +163,13 @@ class Application:
         secure = tls.for_callers(settings.tls_cert, settings.tls_key) if settings.tls_cert else None
         public = listen_on(settings.listen, "--listen")
         admin = listen_on(settings.admin, "--admin") if settings.admin else None
-        self.listening_on = str(replace(bound_address(public), tls=bool(secure)))
+        self._shared.public_address = replace(bound_address(public), tls=bool(secure))
+        self.listening_on = str(self._shared.public_address)
         admin_note = f", admin on {bound_address(admin)}" if admin else ""
         log.info("version %s listening on %s%s", __version__, self.listening_on, admin_note)
         await self._listener.start(public, secure)
+        if self._shared.jobs is not None:
+            self._shared.jobs.announce()
         if admin:
             self._admin.open(admin)
 
@@ -194,7 +208,8 @@ class Application:
         self._listener.handler = self._gateway()
 
     def _gateway(self) -> Gateway:
-        return self._shared.gateway(self._pools.public_destinations(), public=True)
+        desk = self._shared.jobs.desk if self._shared.jobs else None
+        return self._shared.gateway(self._pools.public_destinations(), public=True, jobs=desk)
 
     def _announce(self, state: str) -> None:
         for dispatcher in self.dispatchers():
@@ -208,14 +223,26 @@ class Application:
         log.info("draining for up to %s; signal again to stop now", show_duration(timeout))
         # Workers that are still starting may yet serve what waits, unless they fail.
         await first_of(
-            self._listener.drain(),
+            self._finish_work(),
             asyncio.sleep(timeout),
             self._hurry.wait(),
             asyncio.shield(tending),
         )
 
+    async def _finish_work(self) -> None:
+        jobs = self._shared.jobs
+        if jobs is not None:
+            jobs.stop_feeding()
+            await jobs.until_remote_workers_are_done()
+        await self._listener.drain()
+        if jobs is not None:
+            await jobs.until_idle()
+
     async def _stop(self) -> None:
         self._listener.stop_accepting()
+        self._pools.stop_scaling()
+        if self._shared.jobs is not None:
+            self._shared.jobs.stop_feeding()
         for dispatcher in self.dispatchers():
             dispatcher.shut_down()
         await first_of(self._listener.drain(), asyncio.sleep(_TIME_TO_READ_REFUSALS))
@@ -231,5 +258,3 @@ class Application:
             if address and address.path:
                 with suppress(OSError):
                     Path(address.path).unlink()
-        if self._stop_asked.is_set():
-            log.info("stopped")

@@ -4,6 +4,7 @@ import re
 import shutil
 import tempfile
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from snakeline.app.shared import Shared
@@ -21,6 +22,7 @@ from snakeline.workers import bentoml
 from snakeline.workers.fleet import Fleet
 from snakeline.workers.launch import Launch
 from snakeline.workers.listed_fleet import ListedFleet
+from snakeline.workers.pull_fleet import RemotePullFleet, StartedPullFleet
 from snakeline.workers.python_fleet import PythonFleet, python_launch
 from snakeline.workers.started_fleet import StartedFleet
 from snakeline.workers.supervisor import DidNotStart
@@ -28,7 +30,10 @@ from snakeline.workers.supervisor import DidNotStart
 # A change in any of these takes new processes. The list of a proxied pool changes in place.
 _SOURCE_KEYS = ("serve", "run", "directory", "env", "gpus", "gpus_per_worker")
 # These describe the service that callers reach, not those that it depends on.
-_ENTRY_KEYS = ("workers", "gpus", "slots", "health", "bypass", "idempotent", "host", "strip_route")
+_ENTRY_KEYS = (
+    *("workers", "min_workers", "max_workers", "gpus", "slots"),
+    *("health", "bypass", "idempotent", "host", "strip_route"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +69,7 @@ class Generation:
         return own | {inner.dispatcher: inner.fleet for inner in self.inner_pools}
 
     def suits(self, settings: PoolSettings) -> bool:
-        if settings.proxy and self.settings.proxy:
+        if not (settings.starts_workers or self.settings.starts_workers):
             return True
         if isinstance(self.fleet, PythonFleet) and settings.slots != self.settings.slots:
             return False  # They are its workers' threads.
@@ -75,6 +80,8 @@ class Generation:
         settings = self.settings
         if settings.proxy:
             await self._run(ListedFleet(self._dispatcher, settings, self._shared.site), standing_by)
+        elif settings.pull:
+            await self._run(self._pull_fleet(), standing_by)
         elif settings.run:
             await self._run(self._fleet_for(Launch(settings.run)), standing_by)
         elif bentoml.looks_like_a_service(settings) and (launch := await self._plan_service()):
@@ -123,7 +130,7 @@ class Generation:
     async def _run(self, fleet: Fleet, standing_by: bool) -> None:
         self.fleet = fleet
         fleet.start(standing_by)
-        if self.scaled_to is not None and not self.settings.proxy:
+        if self.scaled_to is not None and self.settings.starts_workers:
             fleet.scale(self.scaled_to)
         await all_or_first_error([each.started() for each in self.fleets.values()])
 
@@ -152,6 +159,15 @@ class Generation:
         self.bypass = launch.bypass
         launch = self._with_switchboard(launch)
         return StartedFleet(self._dispatcher, self.settings, self._shared.site, launch, self._names)
+
+    def _pull_fleet(self) -> Fleet:
+        dispatcher, settings, shared = self._dispatcher, self.settings, self._shared
+        if not settings.run:
+            return RemotePullFleet(dispatcher, settings, shared.site)
+        assert shared.jobs is not None
+        launch = self._with_switchboard(Launch(settings.run))
+        enrol = partial(shared.jobs.enrol, dispatcher.name)
+        return StartedPullFleet(dispatcher, settings, shared.site, launch, self._names, enrol)
 
     def _with_switchboard(self, launch: Launch) -> Launch:
         path = str(self._shared.switchboard_path)

@@ -1,13 +1,13 @@
 """The set of pools, and its change from one file's settings to the next."""
 
 import asyncio
-import itertools
 import logging
 from collections.abc import Coroutine
 from math import inf
 from typing import Any
 
 from snakeline.app.generation import Generation
+from snakeline.app.pool import Pool
 from snakeline.app.shared import Shared
 from snakeline.app.switchboard import Switchboard
 from snakeline.app.waiting import all_or_first_error, first_of
@@ -20,27 +20,6 @@ from snakeline.workers.health import wait_until
 log = logging.getLogger("snakeline")
 
 
-class Pool:
-    """Its queue outlasts any change of its workers."""
-
-    def __init__(self, name: str, settings: PoolSettings, shared: Shared) -> None:
-        self.dispatcher = Dispatcher(name, settings)
-        self.generations: list[Generation] = []  # Starting, current and retiring.
-        self._numbers = itertools.count(1)
-        self._shared = shared
-        self.current = self.new_generation(settings)
-
-    def new_generation(self, settings: PoolSettings) -> Generation:
-        generation = Generation(self.dispatcher, settings, next(self._numbers), self._shared)
-        self.generations.append(generation)
-        return generation
-
-    def destination(self, **changes: object) -> Destination:
-        current = self.current
-        settings = current.settings.model_copy(update=changes)
-        return self._shared.destination(self.dispatcher, settings, current.bypass, current.methods)
-
-
 class Pools:
     def __init__(self, wanted: dict[str, PoolSettings], shared: Shared) -> None:
         self.routed = {name: Pool(name, settings, shared) for name, settings in wanted.items()}
@@ -50,7 +29,8 @@ class Pools:
         self._switchboard = Switchboard(shared)
 
     def public_destinations(self) -> list[Destination]:
-        return [pool.destination() for pool in self.routed.values() if pool.current.settings.route]
+        destinations = (pool.destination() for pool in self.routed.values())
+        return [each for each in destinations if each.settings.route and not each.settings.pull]
 
     def dispatchers(self) -> list[Dispatcher]:
         found: dict[Dispatcher, None] = {}
@@ -60,9 +40,24 @@ class Pools:
                 found.update(dict.fromkeys(generation.fleets))
         return list(found)
 
+    async def open_jobs(self) -> None:
+        """For the pools that have begun to take them."""
+        shared = self._shared
+        for pool in self._all():
+            if pool.current.settings.takes_jobs and pool.dispatcher.backlog is None:
+                if shared.jobs is None:
+                    from snakeline.app.job_service import JobService  # Only its users pay for it.
+
+                    shared.jobs = await JobService.open(shared)
+                await shared.jobs.add(pool.destination())
+        if shared.jobs is not None:
+            shared.jobs.keeper.start_upkeep()
+
     async def start(self) -> None:
         await self._switchboard.open_for(pool.current.settings for pool in self._all())
         self._connect(self.routed)
+        for pool in self._all():
+            pool.scale_as_set()
         await all_or_first_error([pool.current.start(standing_by=False) for pool in self._all()])
         self._connect(self.routed)
 
@@ -89,6 +84,7 @@ class Pools:
         # New workers may call a new pool as they warm up, and nobody else can reach it yet.
         self._connect(self.routed | {name: pool for name, (pool, _) in fresh.items()})
         try:
+            await self.open_jobs()
             starts = [new.start(name in self.routed) for name, (_, new) in fresh.items()]
             await first_of(all_or_first_error(starts), superseded.wait())
             if superseded.is_set():
@@ -111,6 +107,7 @@ class Pools:
                 self._in_background(self._end(pool, old))
             pool.dispatcher.configure(wanted[name])
             pool.current.configure(wanted[name])
+            pool.scale_as_set()
         for name, pool in former.items():
             if name not in wanted:
                 self._unrouted[name] = pool
@@ -119,12 +116,17 @@ class Pools:
 
     def scale(self, dispatcher: Dispatcher, count: int) -> None:
         for pool in self.routed.values():
+            if dispatcher is pool.dispatcher:
+                pool.scale_by_hand(count)
+                return
             if fleet := pool.current.fleets.get(dispatcher):
                 fleet.scale(count)
-                if fleet is pool.current.fleet:
-                    pool.current.scaled_to = count
                 return
         raise SetupError(f"pool {dispatcher.name} is starting or leaving; try again later")
+
+    def stop_scaling(self) -> None:
+        for pool in self._all():
+            pool.stop_scaling()
 
     async def stop(self) -> None:
         for task in self._endings:
@@ -144,11 +146,17 @@ class Pools:
         self._switchboard.connect(
             pool.destination(route=f"/{name}", strip_route=True, host=None)
             for name, pool in pools.items()
+            if not pool.current.settings.pull
         )
+        if jobs := self._shared.jobs:
+            for name in pools.keys() & jobs.queues.keys():
+                jobs.queues[name].configure(pools[name].destination(), self._shared.access_log())
 
     def _check_free(self, name: str, settings: PoolSettings) -> None:
         """Refuse a change that would count a worker's slots twice while its work goes on."""
         pool = self.routed.get(name)
+        if pool and _way_with_jobs(pool.current.settings) != _way_with_jobs(settings):
+            raise SetupError(f"jobs and pull cannot change for pool {name}; restart instead")
         relisted = pool and settings.proxy and not pool.current.suits(settings)
         if name in self._unrouted or (
             pool and relisted and any(each.settings.proxy for each in pool.generations)
@@ -165,11 +173,14 @@ class Pools:
 
     async def _end_after_queue(self, pool: Pool) -> None:
         # Work that is running may yet return to the queue, to be retried.
-        dispatcher = pool.dispatcher
+        dispatcher, jobs = pool.dispatcher, self._shared.jobs
+        if jobs and dispatcher.name in jobs.queues:
+            jobs.queues[dispatcher.name].stop_feeding()
         await wait_until(
             lambda: not (dispatcher.scheduler.waiting or any(w.leases for w in dispatcher.workers)),
             inf,
         )
+        pool.stop_scaling()
         await self._end(pool, pool.current)
         log.info("pool %s has finished its work and is gone", dispatcher.name)
 
@@ -177,6 +188,8 @@ class Pools:
         await generation.retire()
         pool.generations.remove(generation)
         if not pool.generations:
+            if (jobs := self._shared.jobs) and pool.dispatcher.name in jobs.queues:
+                await jobs.keeper.remove(pool.dispatcher.name)
             pool.dispatcher.shut_down()  # Other pools may have called one that never started.
             del self._unrouted[pool.dispatcher.name]
 
@@ -184,3 +197,7 @@ class Pools:
         task = asyncio.create_task(ending)
         self._endings.add(task)
         task.add_done_callback(self._endings.discard)
+
+
+def _way_with_jobs(settings: PoolSettings) -> tuple[bool, ...]:
+    return settings.takes_jobs, settings.pull, settings.pull and settings.starts_workers

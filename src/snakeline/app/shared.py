@@ -1,15 +1,18 @@
 """What every pool and listener in the process shares."""
 
+from __future__ import annotations
+
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from snakeline.app.output import Output
 from snakeline.core.ticket import Need
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.tally import Tally
-from snakeline.proxy.access_log import access_log
-from snakeline.proxy.gateway import Gateway
+from snakeline.proxy.access_log import AccessLog, access_log
+from snakeline.proxy.gateway import Gateway, JobDesk
 from snakeline.proxy.pool_calls import PoolCalls
 from snakeline.proxy.routing import Destination, Router
 from snakeline.settings.directories import private_directory
@@ -21,10 +24,15 @@ from snakeline.wire.spool import Room
 from snakeline.workers.launch import Addresses
 from snakeline.workers.supervisor import Site
 
+if TYPE_CHECKING:
+    from snakeline.app.job_service import JobService
+
 
 class Shared:
     def __init__(self, settings: ServerSettings, stdout: Output, stderr: Output) -> None:
         self.settings = settings
+        self.public_address = settings.listen  # As bound, once it is.
+        self.jobs: JobService | None = None  # Until a pool takes jobs.
         self.unrouted = Tally()
         self.descriptors = Descriptors(settings.connection_limit)
         self._stdout = stdout
@@ -65,16 +73,22 @@ class Shared:
         bypass: tuple[str, ...],
         methods: Mapping[bytes, Need],
     ) -> Destination:
-        limit = self.settings.body_limit
-        return Destination(dispatcher, settings, self.descriptors, limit, bypass, methods)
+        limit, room = self.settings.body_limit, self.body_room
+        return Destination(dispatcher, settings, self.descriptors, limit, room, bypass, methods)
+
+    def access_log(self) -> AccessLog | None:
+        return access_log(self.settings.access_log, self._stdout.write)
 
     def gateway(
-        self, destinations: Iterable[Destination], public: bool, pool_calls: PoolCalls | None = None
+        self,
+        destinations: Iterable[Destination],
+        public: bool,
+        pool_calls: PoolCalls | None = None,
+        jobs: JobDesk | None = None,
     ) -> Gateway:
         settings = self.settings if public else self.settings.model_copy(update={"api_key": ()})
-        log = access_log(settings.access_log, self._stdout.write)
-        rooms = (self.body_room, self.response_room)
-        return Gateway(Router(destinations), settings, self.unrouted, log, rooms, pool_calls)
+        log, rooms = self.access_log(), (self.body_room, self.response_room)
+        return Gateway(Router(destinations), settings, self.unrouted, log, rooms, pool_calls, jobs)
 
     def listener(self, gateway: Gateway) -> Listener:
         return Listener(

@@ -21,7 +21,7 @@ class Switchboard:
 
     async def open_for(self, pools: Iterable[PoolSettings]) -> None:
         """Only workers that snakeline starts can reach it."""
-        if not self._is_open and not all(pool.proxy for pool in pools):
+        if not self._is_open and any(pool.starts_workers for pool in pools):
             address = Address(path=str(self._shared.switchboard_path))
             await self._listener.start(listen_on(address, "TMPDIR"))
             self._is_open = True

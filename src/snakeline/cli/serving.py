@@ -9,7 +9,7 @@ import typer
 
 from snakeline.cli.options import with_settings
 from snakeline.settings import load
-from snakeline.settings.schema import Settings
+from snakeline.settings.schema import FLAGS, Settings
 
 _VARIABLES = "Each option is also a variable: --queue-limit is SNAKELINE_QUEUE_LIMIT."
 
@@ -46,12 +46,14 @@ def run(
 @with_settings(starts_workers=False)
 def proxy(
     urls: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(help="http://HOST:PORT, HOST:PORT or unix:PATH; add ?slots=N to any."),
-    ],
+    ] = None,
     **flags: object,
 ) -> None:
-    """Put one queue in front of workers that already run."""
+    """Put one queue in front of workers that already run. With --pull, they come to it."""
+    if not (urls or flags["pull"] or FLAGS["pull"].variable in os.environ):
+        raise typer.BadParameter("give the workers' addresses, or --pull", param_hint="URLS")
     _start(load.for_one_pool("proxy", urls, flags, os.environ))
 
 

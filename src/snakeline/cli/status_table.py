@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 MOST_WAITING_SHOWN = 10
-_COLOURS = {"ready": "green", "down": "red", "contained": "red"}
+_COLOURS = {"ready": "green", "down": "red", "contained": "red", "left_out": "red"}
 _REASONS = {
     "slots_full": "every slot is in use",
     "no_worker": "no worker in service can serve it",
@@ -27,7 +27,7 @@ def print_status(status: dict[str, Any]) -> None:
         console.print(_workers(pool["workers"]))
         for source in dict.fromkeys(worker["slots_source"] for worker in pool["workers"]):
             console.print(f"slots: {source}")
-        for line in _models(pool["workers"]):
+        for line in (*_models(pool["workers"]), *_jobs_and_scaling(pool)):
             console.print(line)
         for note in _notes(pool):
             console.print(Text(note, "yellow"))
@@ -71,8 +71,24 @@ def _models(workers: list[dict[str, Any]]) -> list[str]:
     return lines[:MOST_WAITING_SHOWN]
 
 
+def _jobs_and_scaling(pool: dict[str, Any]) -> list[str]:
+    lines = []
+    if jobs := pool["jobs"]:
+        kinds = ("queued", "running", "completed", "failed", "timed_out", "cancelled")
+        lines.append("jobs: " + ", ".join(f"{jobs[k]} {k.replace('_', ' ')}" for k in kinds))
+    if scaling := pool["scaling"]:
+        lines.append(
+            "scaling: {wanted_workers} wanted, from {min_workers} to {max_workers}, "
+            "at {work_per_worker} waiting or running for each".format(**scaling)
+        )
+    return lines
+
+
 def _notes(pool: dict[str, Any]) -> list[str]:
     notes = [f"{each['name']}: {each['trouble']}" for each in pool["workers"] if each["trouble"]]
+    notes += [
+        part["trouble"] for part in (pool["jobs"], pool["scaling"]) if part and part["trouble"]
+    ]
     notes += [
         f"{request['worker']} is still working on {request['id']}, "
         f"which nobody awaits ({request['ended']})"

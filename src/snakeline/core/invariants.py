@@ -18,6 +18,12 @@ def violations(scheduler: Scheduler) -> Iterator[str]:
         yield from _subqueue_violations(scheduler, subqueue, workers)
     if scheduler.waiting != sum(len(subqueue.tickets) for subqueue in subqueues):
         yield "the count of waiting tickets is wrong"
+    in_background = (
+        sum(len(subqueue.tickets) for subqueue in subqueues if subqueue.need.background),
+        sum(lease.ticket.need.background for worker in workers for lease in worker.leases),
+    )
+    if (scheduler.waiting_in_background, scheduler.running_in_background) != in_background:
+        yield "the counts of background tickets are wrong"
     usable = [worker for worker in workers if worker.ready and not worker.draining]
     if usable and all(worker.contained for worker in usable):
         yield "the whole pool is contained"
@@ -60,5 +66,5 @@ def _subqueue_violations(
     for ticket in subqueue.tickets:
         if ticket.ending is not None or ticket.lease is not None:
             yield f"ticket {ticket.number} is queued but is not waiting"
-        if ticket not in scheduler.agenda:
+        if ticket not in scheduler.agenda and not need.background:
             yield f"ticket {ticket.number} could wait for ever"

@@ -38,6 +38,9 @@ from snakeline.core.worker import Worker
 # A dying process closes its sockets one by one, and for a moment can still be sent work.
 REST_AFTER_BREAK = 0.05
 ATTEMPTS_REMEMBERED = 8
+# While no background ticket runs, this many others may pass one that waits.
+MOST_PASSES = 8
+_BEHIND_ALL_OTHERS = 2**60
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,16 +58,25 @@ class Scheduler:
         self.roster = Roster()
         self.agenda: Agenda[Ticket | Lease | Worker] = Agenda()
         self.waiting = 0
+        self.waiting_in_background = 0  # Of those.
+        self.running_in_background = 0
+        self._passes = 0
         self._ledger = ledger or LocalLedger()
         self._containment = Containment()
         self._retries = RetryBudget()
         self._tickets_seen = 0
         self._turns = 0
 
+    @property
+    def requests_waiting(self) -> int:
+        return self.waiting - self.waiting_in_background
+
     # Tickets
 
     def submit(self, ticket: Ticket, now: float) -> None:
         self._tickets_seen = ticket.number = self._tickets_seen + 1
+        if ticket.need.background:
+            ticket.number += _BEHIND_ALL_OTHERS
         ticket.arrived = now
         self._place(ticket, now, returning=False)
 
@@ -159,6 +171,11 @@ class Scheduler:
         worker.draining = draining
         self._reconsider(worker, now)
 
+    def set_asks(self, worker: Worker, count: int, now: float) -> None:
+        """A worker that pulls its work is given none but what it asks for, nor beyond its slots."""
+        worker.asks = count
+        self._fill(worker, now)
+
     def pardon(self, worker: Worker, now: float) -> None:
         """Forget the worker's failures, as when its process has been replaced."""
         self._pardon(worker)
@@ -221,7 +238,7 @@ class Scheduler:
         if worker is not None:
             self._grant(ticket, worker, now)
             self._offer(worker)
-        elif returning or self.waiting < self.policy.queue_limit:
+        elif returning or need.background or self.requests_waiting < self.policy.queue_limit:
             self._enqueue(ticket, subqueue, returning)
         else:
             self._refuse(ticket, Ending.QUEUE_FULL, now)
@@ -239,12 +256,26 @@ class Scheduler:
                         oldest = first
             if oldest is None:
                 break
+            if self.waiting_in_background and not self.running_in_background:
+                oldest = self._starving(worker) or oldest
             if oldest.expires <= now:
                 self._expire(oldest, now)
             else:
                 self._dequeue(oldest)
                 self._grant(oldest, worker, now)
         self._offer(worker)
+
+    def _starving(self, worker: Worker) -> Ticket | None:
+        """Only one is let ahead at a time, since a few long jobs would soon hold every slot."""
+        self._passes += 1
+        if self._passes <= MOST_PASSES:
+            return None
+        firsts = (
+            next(iter(subqueue.tickets))
+            for subqueue in worker.subqueues
+            if subqueue.need.background and subqueue.tickets and worker.has_room(subqueue.need)
+        )
+        return min(firsts, key=lambda ticket: ticket.number, default=None)
 
     # Bookkeeping
 
@@ -259,9 +290,11 @@ class Scheduler:
             subqueue.tickets.move_to_end(ticket, last=False)
         self.waiting += 1
         ticket.wait = subqueue.wait
-        ticket.expires = min(
-            ticket.deadline, ticket.arrived + ticket.worked + self.policy.queue_timeout
-        )
+        patience = self.policy.queue_timeout
+        if ticket.need.background:
+            self.waiting_in_background += 1
+            patience = inf
+        ticket.expires = min(ticket.deadline, ticket.arrived + ticket.worked + patience)
         self.agenda.set(ticket, ticket.expires)
 
     def _dequeue(self, ticket: Ticket) -> None:
@@ -269,6 +302,7 @@ class Scheduler:
         if subqueue is not None and ticket in subqueue.tickets:
             del subqueue.tickets[ticket]
             self.waiting -= 1
+            self.waiting_in_background -= ticket.need.background
             self.agenda.discard(ticket)
             self.roster.tidy(subqueue)
 
@@ -277,6 +311,11 @@ class Scheduler:
         worker.leases[lease] = None
         for resource, amount in ticket.need.claims:
             worker.used[resource] += amount
+        if worker.asks > 0:
+            worker.asks -= 1
+        if ticket.need.background:
+            self.running_in_background += 1
+            self._passes = 0
         if worker.contained and not ticket.need.follow_up:
             worker.trial = lease
         if ticket.deadline != inf:
@@ -303,6 +342,7 @@ class Scheduler:
             lease = ticket.lease = Lease(ticket, worker, now)
             lease.batch, lease.confirmed, lease.counted = batch, True, False
             batch.size = batch.live = batch.size + 1
+            self.running_in_background += need.background
             worker.leases[lease] = None
             self.agenda.set(ticket, ticket.deadline)
             self.commands.append(Start(lease))
@@ -313,6 +353,8 @@ class Scheduler:
         lease.ticket.lease = None
         del worker.leases[lease]
         worker.turn = -1  # Not on offer again until it has been filled.
+        if lease.ticket.need.background:
+            self.running_in_background -= 1
         if lease.set_aside:
             self.agenda.discard(lease)
         if batch := lease.batch:
@@ -336,7 +378,7 @@ class Scheduler:
             if not self._retries.spend(ticket, self.policy.retries, self._tickets_seen):
                 self._refuse(ticket, Ending.WORKER_BROKE, now)
                 return
-        elif ticket.waited(now) >= self.policy.queue_timeout:
+        elif ticket.waited(now) >= self.policy.queue_timeout and not ticket.need.background:
             self._refuse(ticket, Ending.NO_WORKER, now)
             return
         self._place(ticket, now, returning=True)

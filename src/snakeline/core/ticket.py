@@ -13,6 +13,8 @@ CALLS = "calls"
 """The resource whose capacity is a worker's slots."""
 THREADS = "threads"
 """Claimed besides by blocking calls, on a worker that also takes calls which do not block."""
+LAST_TRIES = "last_tries"
+"""A worker has one, so that a job which kills workers takes no other's last attempt with it."""
 
 
 class Batching(NamedTuple):
@@ -35,6 +37,9 @@ class Need(NamedTuple):
     """It goes on with what its worker has begun, so even a draining or contained one takes it."""
 
     batching: Batching | None = None
+
+    background: bool = False
+    """A stored job's. It lets other tickets pass, and the queue's limits are not for it."""
 
 
 ANY_SLOT = Need()

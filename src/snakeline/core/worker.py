@@ -9,11 +9,14 @@ from snakeline.core.ticket import CALLS, Lease, Need
 if TYPE_CHECKING:
     from snakeline.core.subqueue import SubQueue
 
+NEVER_ASKS = -1
+
 
 class Worker:
     """Capacity and condition of one server process. Only the scheduler changes it."""
 
     __slots__ = (
+        "asks",
         "capacity",
         "contained",
         "draining",
@@ -43,6 +46,7 @@ class Worker:
         self.draining = False
         self.withheld = False  # The ledger says that its slots are in use elsewhere.
         self.resting = False  # Takes nothing until a set time.
+        self.asks = NEVER_ASKS  # How many tickets a worker that pulls its work would take now.
 
         self.failures = 0  # In a row.
         self.contained = False  # Takes one trial at a time, with rests between.
@@ -66,7 +70,7 @@ class Worker:
 
     def has_room(self, need: Need) -> bool:
         """Whether a ticket that it can serve could start on it now."""
-        if not self.ready or self.withheld:
+        if not self.ready or self.withheld or not self.asks:
             return False
         if (self.draining or self.resting or self.trial) and not need.follow_up:
             return False

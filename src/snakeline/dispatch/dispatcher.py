@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from math import inf
 from time import monotonic
 from typing import Protocol, cast
@@ -12,6 +12,7 @@ from snakeline.core.containment import FAILURES_TO_CONTAIN
 from snakeline.core.model import Model, resource_of
 from snakeline.core.scheduler import Policy, Scheduler
 from snakeline.core.ticket import BROKE, OK, UNSENT, Ending, Lease, Result, Ticket
+from snakeline.dispatch.gauges import Backlog, Scaling
 from snakeline.dispatch.live_worker import LiveWorker, Slots
 from snakeline.dispatch.sequences import Key, Sequence
 from snakeline.dispatch.tally import Tally
@@ -41,6 +42,8 @@ class Dispatcher:
         self.tally = Tally()
         self.models: dict[str, Model] = {}  # Those that any worker has.
         self.sequences: dict[Key, Sequence] = {}
+        self.backlog: Callable[[], Backlog] | None = None  # If the pool takes jobs.
+        self.scaling: Scaling | None = None  # If it has bounds to scale between.
         self._obeying = False
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = inf
@@ -91,17 +94,20 @@ class Dispatcher:
             if result is not OK and result in (Result.FAILED, BROKE):
                 worker.failed += 1
             self.tally.works.add(now - lease.started)
-            if not lease.ticket.repeats:
+            if not (lease.ticket.repeats or lease.ticket.need.background):
                 self.tally.waits.add(lease.ticket.waited(lease.started))
         self.scheduler.finish(lease, result, now)
         self._obey()
 
     def set_aside(self, lease: Lease) -> None:
         worker = cast(LiveWorker, lease.worker)
-        log.warning("%s has been silent for longer than --work-timeout", worker.name)
+        if not lease.ticket.need.background:
+            log.warning("%s has been silent for longer than --work-timeout", worker.name)
         if worker.pid is not None:
+            limit = "a job's timeout" if lease.ticket.need.background else "the work timeout"
+            worker.overrun = f"passed {limit}"
             worker.stuck.set()
-            self.mark_down(worker, "it passed the work timeout", quietly=True)
+            self.mark_down(worker, f"it {worker.overrun}", quietly=True)
         self.scheduler.set_aside(lease, monotonic())
         self._obey()
 
@@ -150,6 +156,11 @@ class Dispatcher:
         self.scheduler.set_draining(worker, draining, monotonic())
         _tell_streams(worker)
         self._obey()
+
+    def set_asks(self, worker: LiveWorker, count: int) -> None:
+        if self._has(worker):
+            self.scheduler.set_asks(worker, count, monotonic())
+            self._obey()
 
     def mark_ready(self, worker: LiveWorker) -> None:
         if worker.ready or worker.stuck.is_set():

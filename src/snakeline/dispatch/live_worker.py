@@ -7,9 +7,10 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from snakeline.core.model import Model, resource_of
-from snakeline.core.ticket import CALLS, THREADS
+from snakeline.core.ticket import CALLS, LAST_TRIES, THREADS
 from snakeline.core.worker import Worker
 from snakeline.settings.address import Address
+from snakeline.settings.schema import PoolSettings
 
 if TYPE_CHECKING:
     from snakeline.dispatch.sequences import Sequence
@@ -27,13 +28,19 @@ class Slots(NamedTuple):
     """How many of them blocking calls may take, if not all."""
 
 
+def pull_slots(settings: PoolSettings) -> Slots:
+    """What such a worker says that it can take is not believed: it may be blocking on one job."""
+    return Slots(settings.slots or 1, "from --slots" if settings.slots else "one job at a time")
+
+
 class LiveWorker(Worker):
     """Adds what the scheduler has no use for: where it is, and what to tell the operator."""
 
     def __init__(
         self, name: str, address: Address, grpc_address: Address | None, slots: Slots
     ) -> None:
-        super().__init__(name, dict.fromkeys((CALLS, THREADS), slots.number or AUTO_SLOTS))
+        calls = slots.number or AUTO_SLOTS
+        super().__init__(name, {CALLS: calls, THREADS: calls, LAST_TRIES: 1})
         self.address = address
         self.grpc_address = grpc_address
         self.given_slots = slots
@@ -44,7 +51,9 @@ class LiveWorker(Worker):
 
         self.has_been_ready = False
         self.leaving = False  # It is being drained in order to be removed.
-        self.stuck = asyncio.Event()  # Its process passed the work timeout, and must be replaced.
+        self.stuck = asyncio.Event()  # Its process passed a timeout, and must be replaced.
+        self.overrun = ""  # Which timeout.
+        self.is_left_out = False  # It is alive, but does not ask for jobs as it should.
         self.trouble = ""  # Why it is not ready.
         self.health = ""  # How it is probed, once that is known.
         self.went_down = asyncio.Event()  # Wakes its prober when a request has found it unwell.
@@ -85,6 +94,8 @@ class LiveWorker(Worker):
     def state(self) -> str:
         if self.leaving:
             return "leaving"
+        if self.is_left_out:
+            return "left_out"
         if not self.has_been_ready:
             return "starting"
         if self.draining:

@@ -1,5 +1,7 @@
 """The front door: check a request, find its pool, and send it on its way."""
 
+from typing import Protocol
+
 from snakeline.dispatch.tally import Tally
 from snakeline.inference import open_inference
 from snakeline.inference.open_inference import Kind
@@ -22,6 +24,16 @@ from snakeline.wire.spool import Room
 
 _Relay = QueuedRequest | SlotlessRequest | SplitStream | WholeStream | Broadcast | CapacityAnswer
 
+JOBS_PREFIX = b"/jobs/"
+
+
+class JobDesk(Protocol):
+    """Answers all that is under the prefix, and checks its callers' keys itself."""
+
+    def screen(self, request: Request) -> Problem | None: ...
+
+    def serve(self, reply: Reply) -> None: ...
+
 
 class Gateway:
     """Holds no state of its own, so a reload simply puts a new one in its place."""
@@ -34,9 +46,11 @@ class Gateway:
         log: AccessLog | None,
         rooms: tuple[Room, Room],
         pool_calls: PoolCalls | None = None,
+        jobs: JobDesk | None = None,
     ) -> None:
         """It is given `pool_calls` if its callers are the workers of other pools."""
         self._pool_calls = pool_calls
+        self._jobs = jobs
         self._router = router
         self._keys = tuple(key.get_secret_value().encode() for key in settings.api_key)
         self._stall_timeout = settings.stall_timeout
@@ -45,6 +59,8 @@ class Gateway:
         self._rooms = rooms  # For requests, and for responses.
 
     def screen(self, request: Request) -> Problem | None:
+        if self._jobs is not None and request.target.startswith(JOBS_PREFIX):
+            return self._jobs.screen(request)
         verdict = self._check(request, request.target.partition(b"?")[0])
         return verdict if isinstance(verdict, Problem) else None
 
@@ -59,6 +75,9 @@ class Gateway:
     def serve(self, request: Request, caller: Caller) -> None:
         reply = Reply(request, caller, self._unrouted, self._log)
         path = reply.path
+        if self._jobs is not None and path.startswith(JOBS_PREFIX):
+            self._jobs.serve(reply)
+            return
         verdict = request.problem or self._check(request, path)
         if isinstance(verdict, Problem):
             request.drop_body()

@@ -13,6 +13,7 @@ from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Caller
 
 CALLER_LEFT = 499  # Never sent; the status that logs commonly give it.
+_UNREAD = Tally()
 
 
 class Reply:
@@ -63,6 +64,10 @@ class Reply:
         part.id, part.pool = b"%b.%d" % (self.id, number), self.pool
         request.headers = [*without(request.headers, {b"x-request-id"}), (b"X-Request-Id", part.id)]
         return part
+
+    def keep_quiet(self) -> None:
+        """Neither log nor count it."""
+        self._log, self.tally = None, _UNREAD
 
     def note_attempt(self, worker: LiveWorker, now: float) -> None:
         self.worker = worker.name

@@ -12,6 +12,7 @@ from snakeline.settings.schema import PoolSettings
 from snakeline.wire import grpc
 from snakeline.wire.descriptors import Descriptors
 from snakeline.wire.message import Headers, Request
+from snakeline.wire.spool import Room
 
 _IDEMPOTENT_METHODS = frozenset((b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE", b"TRACE"))
 # A worker may resolve these to another route than the one that they seem to be under.
@@ -58,6 +59,7 @@ class Destination:
         settings: PoolSettings,
         descriptors: Descriptors,
         body_limit: int,
+        body_room: Room,
         own_bypass: Iterable[str],
         methods: Mapping[bytes, Need],
     ) -> None:
@@ -70,6 +72,7 @@ class Destination:
         self.settings = settings
         self.descriptors = descriptors
         self.body_limit = body_limit
+        self.body_room = body_room
         self.host = settings.host.encode() if settings.host else None
         self.prefix = (settings.route or "").rstrip("/").encode()
         self.stripped = self.prefix if settings.strip_route else b""

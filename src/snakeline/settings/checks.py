@@ -28,8 +28,15 @@ def _check_server(server: ServerSettings) -> None:
 
 
 def _check_pool(name: str, pool: PoolSettings) -> None:
-    if sum(source is not None for source in (pool.serve, pool.run, pool.proxy)) != 1:
+    sources = sum(source is not None for source in (pool.serve, pool.run, pool.proxy))
+    if sources > 1 or not (sources or pool.pull):
         raise SetupError(f"pool {name} needs exactly one of serve, run and proxy")
+    if pool.pull and (pool.serve or pool.proxy):
+        raise SetupError(
+            f"--pull is for RunPod handlers, which have no address, but pool {name}'s workers are "
+            "servers; to give them jobs, use --jobs"
+        )
+    _check_scaling(name, pool)
     if any(each.discovery == "k8s" for each in pool.proxy or ()) and not find_spec("lightkube"):
         raise SetupError("k8s+ addresses need lightkube; install snakeline[kubernetes]")
     if pool.directory and not pool.directory.is_dir():
@@ -41,13 +48,29 @@ def _check_pool(name: str, pool: PoolSettings) -> None:
         )
 
 
+def _check_scaling(name: str, pool: PoolSettings) -> None:
+    fewest, most = pool.bounds(1)
+    if fewest > most:
+        raise SetupError(f"--min-workers is {fewest}, which is above --max-workers; lower it")
+    if pool.workers and not fewest <= pool.workers <= most:
+        raise SetupError(f"-n is {pool.workers}, but must be from --min-workers to --max-workers")
+    if pool.scale_target and pool.starts_workers:
+        raise SetupError(f"snakeline starts pool {name}'s workers itself; remove --scale-target")
+    if (pool.scale_target or pool.scales) and not (pool.starts_workers or pool.max_workers):
+        raise SetupError(f"pool {name} has no -n to scale up to; give --max-workers")
+    if pool.scale_target and not find_spec("lightkube"):
+        raise SetupError("--scale-target needs lightkube; install snakeline[kubernetes]")
+
+
 def _check_routes(settings: Settings) -> None:
     taken: dict[tuple[str | None, str | None], str] = {}
     # Workers that snakeline starts can call any pool by its name.
-    has_callers = any(pool.route and not pool.proxy for pool in settings.pools.values())
+    has_callers = any(
+        (pool.route or pool.takes_jobs) and pool.starts_workers for pool in settings.pools.values()
+    )
     for name, pool in settings.pools.items():
-        if pool.route is None:
-            if has_callers:
+        if pool.route is None or pool.pull:
+            if has_callers or pool.takes_jobs:
                 continue
             raise SetupError(
                 f'nothing leads to pool {name}; give it route = "/PATH" or host = "NAME"'

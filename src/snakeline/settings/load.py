@@ -18,7 +18,7 @@ Model = TypeVar("Model", ServerSettings, PoolSettings)
 
 # Variables that other commands read, or that snakeline itself gives to workers.
 _OTHER_VARIABLES = ("SNAKELINE_ADMIN_URL", "SNAKELINE_WORKER_")
-_PATH_KEYS = {"directory", "spill_dir", "tls_cert", "tls_key", "worker_ca"}
+_PATH_KEYS = {"directory", "job_store", "spill_dir", "tls_cert", "tls_key", "worker_ca"}
 
 
 class Given(NamedTuple):
@@ -31,7 +31,8 @@ def for_one_pool(
 ) -> Settings:
     """The settings of the `serve`, `run` or `proxy` command."""
     shared = _overrides(flags, environ)
-    own = {kind: Given(source, kind), "route": Given("/", "route")}
+    own = {kind: Given(source, kind)} if source else {}
+    own["route"] = Given("/", "route")
     settings = Settings(
         _build(ServerSettings, shared), {DEFAULT_POOL: _build(PoolSettings, shared | own)}
     )
@@ -63,6 +64,7 @@ def from_file(path: Path, flags: Mapping[str, object], environ: Mapping[str, str
     if not tables or not isinstance(tables, dict):
         raise SetupError(f"{path} has no pools; add a table such as [pools.default]")
     home = path.absolute().parent
+    shared.setdefault("job_store", Given(FLAGS["job_store"].default, "job_store"))
     shared = _relative_to(home, shared) | _overrides(flags, environ)
     server = _build(ServerSettings, shared)
 
@@ -74,7 +76,7 @@ def from_file(path: Path, flags: Mapping[str, object], environ: Mapping[str, str
                 "write [pools.NAME], with letters, digits, - and _ in the name"
             )
         own = _relative_to(home, _keys(table, f"{path}: pools.{name}.", in_pool=True))
-        if "proxy" in own:
+        if "proxy" in own or ("pull" in own and not own.keys() & {"run", "serve"}):
             _refuse_process_keys(own)
         if len(tables) == 1 or "host" in own:
             own.setdefault("route", Given("/", "route"))

@@ -93,6 +93,13 @@ class ServerSettings(_Frozen):
         None, "DIR", "Limits", "Where bodies spill to; else the temporary directory."
     )
 
+    job_store: v.FilePath = _setting(
+        "./snakeline-jobs.db", "FILE", "Jobs", "The SQLite file that keeps every pool's jobs."
+    )
+    webhook_host: v.WebhookHosts = _setting(
+        None, "HOST", "Jobs", "A HOST or HOST:PORT that jobs' webhooks may call.", many=True
+    )
+
 
 class PoolSettings(_Frozen):
     serve: v.Text | None = None
@@ -175,6 +182,68 @@ class PoolSettings(_Frozen):
     idempotent: v.Paths = _setting(
         None, "PATH", "Failures", "A route that is safe to run twice, even by POST.", many=True
     )
+
+    jobs: v.Switch = _setting("false", SWITCH, "Jobs", "Take durable jobs under /jobs/POOL/.")
+    pull: v.Switch = _setting(
+        "false", SWITCH, "Jobs", "The workers are RunPod handlers, which ask for jobs."
+    )
+    pull_token: v.Secret | None = _setting(
+        None, "TOKEN", "Jobs", "What workers of other machines must send; else one is made."
+    )
+    job_route: v.UrlPath = _setting(
+        "/predict", "PATH", "Jobs", "The workers' route to which a job's input is posted."
+    )
+    job_limit: v.PositiveCount = _setting("1000000", "N", "Jobs", "Most unfinished jobs.")
+    job_size_limit: v.Size = _setting("20MiB", "SIZE", "Jobs", "Largest input or result.")
+    job_attempts: v.PositiveCount = _setting(
+        "3", "N", "Jobs", "Most times a job is begun, if its workers are lost."
+    )
+    job_ttl: v.Duration = _setting(
+        "1d", "DURATION", "Jobs", "Longest wait of a job whose policy gives no ttl."
+    )
+    job_timeout: v.Duration = _setting(
+        "10m", "DURATION", "Jobs", "Longest run of a job whose policy gives no executionTimeout."
+    )
+    job_result_ttl: v.Duration = _setting(
+        "30m", "DURATION", "Jobs", "How long a job is kept after it has ended."
+    )
+
+    min_workers: v.Floor | None = _setting(
+        None, "N", "Scaling", "Fewest workers to scale down to, from 0; else -n."
+    )
+    max_workers: v.WorkerCount | None = _setting(
+        None, "N", "Scaling", "Most workers to scale up to; else -n."
+    )
+    scale_target: v.Deployment | None = _setting(
+        None, "NAME", "Scaling", "The Kubernetes Deployment to scale, as NAME or NAME.NAMESPACE."
+    )
+    scale_work: v.PositiveCount | None = _setting(
+        None, "N", "Scaling", "Waiting and running work to have for each worker; else its slots."
+    )
+    scale_wait: v.Duration = _setting(
+        "4s", "DURATION", "Scaling", "A wait this long adds a worker, however little waits."
+    )
+    scale_down_after: v.Duration = _setting(
+        "60s", "DURATION", "Scaling", "How long a worker must be surplus before it is removed."
+    )
+
+    @property
+    def takes_jobs(self) -> bool:
+        return self.jobs or self.pull
+
+    @property
+    def starts_workers(self) -> bool:
+        return bool(self.serve or self.run)
+
+    @property
+    def scales(self) -> bool:
+        return self.min_workers is not None or self.max_workers is not None
+
+    def bounds(self, usual: int) -> tuple[int, int]:
+        """The fewest and most workers. `usual` is their number where -n is not given."""
+        count = self.workers or usual
+        most = self.max_workers or max(count, self.min_workers or 0)
+        return (min(count, most) if self.min_workers is None else self.min_workers), most
 
 
 @dataclass(frozen=True, slots=True)

@@ -188,6 +188,20 @@ def _dns_server(value: object) -> Address:
     raise ValueError(f"{value!r} is not a DNS server; write it like 10.0.0.2 or 10.0.0.2:8600")
 
 
+def _webhook_host(value: object) -> str:
+    host = str(value).strip().lower()
+    if not re.fullmatch(r"([a-z0-9._-]+|\[[0-9a-f:.]+\])(:[0-9]{1,5})?", host):
+        raise ValueError(f"{value!r} will not do; write HOST or HOST:PORT, with no scheme or path")
+    return host
+
+
+def _deployment(value: object) -> str:
+    name = re.sub(r"^deploy(ments?)?/", "", _text(value))
+    if not re.fullmatch(r"[a-z0-9-]+(\.[a-z0-9-]+)?", name):
+        raise ValueError(f"{value!r} is not a Deployment; write NAME or NAME.NAMESPACE")
+    return name
+
+
 def _admin_address(value: Any) -> Address | None:
     return None if str(value).strip().lower() == "off" else parse_listen_address(value)
 
@@ -197,6 +211,7 @@ Size = Annotated[int, PlainValidator(parse_size)]
 Count = Annotated[int, PlainValidator(whole_number(0))]
 PositiveCount = Annotated[int, PlainValidator(whole_number(1))]
 WorkerCount = Annotated[int, PlainValidator(whole_number(1, MOST_WORKERS))]
+Floor = Annotated[int, PlainValidator(whole_number(0, MOST_WORKERS))]
 Slots = Annotated[int | None, PlainValidator(_slots)]
 Switch = Annotated[bool, PlainValidator(_switch)]
 Text = Annotated[str, PlainValidator(_text)]
@@ -208,6 +223,9 @@ ListenAddress = Annotated[Address, PlainValidator(parse_listen_address)]
 AdminAddress = Annotated[Address | None, PlainValidator(_admin_address)]
 WorkerAddresses = Annotated[tuple[WorkerAddress, ...], PlainValidator(_worker_addresses)]
 HealthCheck = Annotated[str, PlainValidator(_url_path_or("auto", "tcp"))]
+UrlPath = Annotated[str, PlainValidator(_url_path)]
+WebhookHosts = Annotated[tuple[str, ...], PlainValidator(_several(_webhook_host))]
+Deployment = Annotated[str, PlainValidator(_deployment)]
 Paths = Annotated[tuple[str, ...], PlainValidator(_several(_url_path))]
 BypassPaths = Annotated[tuple[str, ...], PlainValidator(_several(_url_path_or("none")))]
 Route = Annotated[str, PlainValidator(_route)]

@@ -34,6 +34,8 @@ class HealthWatch:
         self.became_ready = asyncio.Event()
         self.probed = asyncio.Event()
         self.hung = asyncio.Event()
+        self.complaint = "stopped answering its probes"
+        self.wants_a_restart = False
         self._worker = worker
         self._dispatcher = dispatcher
         self._settings = settings  # Asked each time, as a reload changes them.

@@ -14,7 +14,7 @@ from snakeline.settings.schema import FLAGS, PoolSettings
 # Below the ports that the system deals to outgoing connections, one of which could else take a
 # worker's port in the minutes while its model loads.
 _PORTS = range(20000, 32768)
-_SECRET_VARIABLES = (FLAGS["api_key"].variable, FLAGS["admin_token"].variable)
+_SECRET_VARIABLES = [FLAGS[key].variable for key in ("api_key", "admin_token", "pull_token")]
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +66,7 @@ class Addresses:
     """Deals each worker process an address that no other has."""
 
     def __init__(self, scratch: Callable[[], Path]) -> None:
-        self._scratch = scratch
+        self.scratch = scratch
         self._sockets_dealt = 0
         self._ports: set[int] = set()
 
@@ -86,7 +86,7 @@ class Addresses:
     def _take(self, unix: bool) -> Address:
         if unix:
             self._sockets_dealt += 1
-            return Address(path=str(self._scratch() / f"{self._sockets_dealt}.sock"))
+            return Address(path=str(self.scratch() / f"{self._sockets_dealt}.sock"))
         port = free_port(self._ports)
         self._ports.add(port)
         return Address("127.0.0.1", port)

@@ -1,7 +1,6 @@
 """Workers that someone else runs: listed by address, or found under a name."""
 
 import asyncio
-from collections.abc import Iterable
 
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import AUTO_SOURCE, LiveWorker, Slots
@@ -15,8 +14,8 @@ from snakeline.workers.member import Member
 from snakeline.workers.supervisor import Site
 
 
-def check_discovery(names: Iterable[WorkerAddress]) -> None:
-    if any(name.discovery == "k8s" for name in names):
+def check_cluster(settings: PoolSettings) -> None:
+    if settings.scale_target or any(name.discovery == "k8s" for name in settings.proxy or ()):
         from snakeline.workers.discovery.kubernetes import check_access
 
         check_access()
@@ -54,7 +53,7 @@ class ListedFleet(Fleet):
     def scale(self, count: int) -> None:
         raise SetupError(
             f"snakeline does not start the workers of pool {self._dispatcher.name}, "
-            "so it cannot scale them; use drain, or change the list"
+            "so it cannot scale them without --scale-target; use drain, or change the list"
         )
 
     def retire(self) -> None:

@@ -22,7 +22,7 @@ def python_launch(settings: PoolSettings) -> Launch:
     one_for_each_gpu = max(len(settings.gpus) // settings.gpus_per_worker, 1)
     return Launch(
         command=(*worker, str(settings.serve), "{socket}", str(settings.slots or 1)),
-        env=thread_limits(settings.workers or one_for_each_gpu, settings.env),
+        env=thread_limits(settings.bounds(one_for_each_gpu)[1], settings.env),
         workers=one_for_each_gpu,
         health=READY_ROUTE,
     )

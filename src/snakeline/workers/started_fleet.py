@@ -2,6 +2,9 @@
 
 import itertools
 import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
 from math import inf
 
 from snakeline.dispatch.dispatcher import Dispatcher
@@ -10,15 +13,17 @@ from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.workers.fleet import Fleet
-from snakeline.workers.health import Interview, wait_until
+from snakeline.workers.health import HealthWatch, Interview, wait_until
 from snakeline.workers.launch import Launch, gpus_for
 from snakeline.workers.member import Member
-from snakeline.workers.supervisor import Site, Supervisor
+from snakeline.workers.scaling import by_worth
+from snakeline.workers.supervisor import Berth, Site, Supervisor
 
 log = logging.getLogger("snakeline")
 
 
 class StartedFleet(Fleet):
+    trouble = ""
     _interview: Interview | None = None
 
     def __init__(
@@ -35,11 +40,23 @@ class StartedFleet(Fleet):
         self._starting = True
         self._failure: BaseException | None = None
 
+    @property
+    def size(self) -> int | None:
+        # A worker that is stopping still has its GPU, which the next may need.
+        if any(each.worker.leaving and not each.can_stay for each in self._members.values()):
+            return None
+        return None if self._failure and self._starting else len(self.workers)
+
+    @property
+    def usual_size(self) -> int:
+        return self._launch.workers
+
     def start(self, standing_by: bool) -> None:
         self._standing_by = standing_by
-        if not any(map(self._launch.names, ("{port}", "{grpc_port}", "{socket}"))):
+        has_an_address = any(map(self._launch.names, ("{port}", "{grpc_port}", "{socket}")))
+        if not (has_an_address or self.settings.pull):
             log.info("the command has no {port} or {socket}, so it must listen on $PORT")
-        self.scale(self.settings.workers or self._launch.workers)
+        self._scale_as_set()
 
     async def started(self) -> None:
         def settled() -> bool:
@@ -56,7 +73,7 @@ class StartedFleet(Fleet):
         for member in self._members.values():
             self._dispatcher.set_slots(member.worker, self._slots())
         if recount:
-            self.scale(settings.workers or self._launch.workers)
+            self._scale_as_set()
 
     def scale(self, count: int) -> None:
         for member in self._members.values():
@@ -65,26 +82,35 @@ class StartedFleet(Fleet):
         unused = (i for i in itertools.count() if self._name(i) not in self._members)
         for _ in range(count - len(self.workers)):
             self._add(next(unused))
-        # The least useful go first, and among equals the newest.
-        by_worth = sorted(
-            self.workers, key=lambda w: (not w.in_service, -len(w.leases), -w.websockets)
-        )
-        for worker in by_worth[count:]:
+        for worker in by_worth(self.workers)[count:]:
             self._members[worker.name].leave(self._site.drain_timeout)
+
+    def _scale_as_set(self) -> None:
+        """Even a pool that may have none starts with a worker, so that a bad command shows."""
+        fewest, most = self.settings.bounds(self.usual_size)
+        self.scale(max(fewest, min(self.settings.workers or self.usual_size, most)))
 
     def _add(self, index: int) -> None:
         worker = LiveWorker(self._name(index), Address(), None, self._slots())
         worker.gpus = gpus_for(index, self.settings)
-        supervisor = Supervisor(
-            worker,
-            index,
-            self._launch,
-            self._dispatcher,
-            lambda: self.settings,
-            self._site,
-            self._interview,
-        )
+        berth = partial(self._berth, worker, index)
+        supervisor = Supervisor(worker, berth, self._dispatcher, lambda: self.settings, self._site)
         self._enlist(worker, supervisor.run(must_start=self._starting))
+
+    @asynccontextmanager
+    async def _berth(self, worker: LiveWorker, index: int) -> AsyncIterator[Berth]:
+        launch, settings, addresses = self._launch, self.settings, self._site.addresses
+        # A new address each time, so that nothing meant for the old process reaches the new.
+        worker.address, worker.grpc_address = taken = addresses.take_for(launch)
+        try:
+            yield Berth(
+                launch.command_for(index, *taken),
+                launch.env_for(index, worker.address, settings),
+                settings.directory,
+                HealthWatch(worker, self._dispatcher, lambda: self.settings, self._interview),
+            )
+        finally:
+            addresses.give_back(*taken)
 
     def _strike_off(self, member: Member) -> None:
         super()._strike_off(member)

@@ -3,17 +3,19 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
-from snakeline.workers.health import HealthWatch, Interview, wait_until
-from snakeline.workers.launch import Addresses, Launch
+from snakeline.workers.health import wait_until
+from snakeline.workers.launch import Addresses
 from snakeline.workers.process import Process, Show, describe_exit
 
 log = logging.getLogger("snakeline")
@@ -39,6 +41,7 @@ class _End(NamedTuple):
     cause: str
     last_output: list[str]
     status: int | None = None
+    was_asked_for: bool = False
 
 
 class DidNotStart(SetupError):
@@ -51,21 +54,40 @@ class DidNotStart(SetupError):
         self.last_output = end.last_output
 
 
+class Watch(Protocol):
+    """Finds out whether a process is well."""
+
+    became_ready: asyncio.Event
+    hung: asyncio.Event
+    complaint: str
+    """Why `hung` is set."""
+    wants_a_restart: bool
+    """Its end is then no failure."""
+
+    async def run(self) -> None:
+        """Run until cancelled."""
+
+
+class Berth(NamedTuple):
+    """What one process is started with."""
+
+    command: list[str]
+    env: dict[str, str]
+    directory: Path | None
+    watch: Watch
+
+
 class Supervisor:
     def __init__(
         self,
         worker: LiveWorker,
-        index: int,
-        launch: Launch,
+        berth: Callable[[], AbstractAsyncContextManager[Berth]],
         dispatcher: Dispatcher,
         settings: Callable[[], PoolSettings],
         site: Site,
-        interview: Interview | None,
     ) -> None:
-        self._interview = interview
         self._worker = worker
-        self._index = index
-        self._launch = launch
+        self._berth = berth
         self._dispatcher = dispatcher
         self._settings = settings
         self._site = site
@@ -81,54 +103,49 @@ class Supervisor:
                 raise DidNotStart(worker.name, end)
             if self._ready_since is not None and monotonic() - self._ready_since > STABLE_AFTER:
                 back_off = FIRST_BACK_OFF
-            log.warning(
-                "%s %s; restarting it in %s", worker.name, end.cause, show_duration(back_off)
-            )
-            await asyncio.sleep(back_off)
-            back_off = min(2 * back_off, LONGEST_BACK_OFF)
+            if end.was_asked_for:
+                log.info("%s asked to be started afresh", worker.name)
+            else:
+                pause = show_duration(back_off)
+                log.warning("%s %s; restarting it in %s", worker.name, end.cause, pause)
+                await asyncio.sleep(back_off)
+                back_off = min(2 * back_off, LONGEST_BACK_OFF)
             worker.restarts += 1
             worker.stuck.clear()
             self._dispatcher.pardon(worker)
 
     async def _live_once(self) -> _End:
         """Run one process."""
-        worker, launch, settings = self._worker, self._launch, self._settings()
+        worker = self._worker
         self._ready_since = None
-        try:
-            # A new address each time, so that nothing meant for the old process reaches the new.
-            worker.address, worker.grpc_address = self._site.addresses.take_for(launch)
-            process = await Process.start(
-                worker.name,
-                launch.command_for(self._index, worker.address, worker.grpc_address),
-                launch.env_for(self._index, worker.address, settings),
-                settings.directory,
-                self._site.show,
-            )
-        except (OSError, UnicodeError) as error:
-            self._site.addresses.give_back(worker.address, worker.grpc_address)
-            cause = f"cannot run {launch.command[0]}: {getattr(error, 'strerror', None) or error}"
-            worker.trouble = cause
-            return _End(f"{cause} (check the command and PATH)", [])
-        worker.pid = process.pid
-        grace = STOP_GRACE
-        try:
-            cause = await self._attend(process)
-            self._dispatcher.mark_down(worker, f"it {cause}", quietly=True)
-            grace = STUCK_GRACE
-            await wait_until(
-                lambda: process.exited.done() or all(lease.set_aside for lease in worker.leases),
-                self._site.drain_timeout(),
-            )
-        finally:
-            await process.stop(grace)
-            worker.pid = None
-            self._site.addresses.give_back(worker.address, worker.grpc_address)
+        async with AsyncExitStack() as stack:
+            program = "it"
+            try:
+                command, env, directory, watch = await stack.enter_async_context(self._berth())
+                program = command[0]
+                process = await Process.start(worker.name, command, env, directory, self._site.show)
+            except (OSError, UnicodeError) as error:
+                cause = f"cannot run {program}: {getattr(error, 'strerror', None) or error}"
+                worker.trouble = cause
+                return _End(f"{cause} (check the command and PATH)", [])
+            worker.pid = process.pid
+            grace = STOP_GRACE
+            try:
+                cause = await self._attend(process, watch)
+                self._dispatcher.mark_down(worker, f"it {cause}", quietly=True)
+                grace = STUCK_GRACE
+                await wait_until(
+                    lambda: process.exited.done() or all(each.set_aside for each in worker.leases),
+                    self._site.drain_timeout(),
+                )
+            finally:
+                await process.stop(grace)
+                worker.pid = None
         status = process.exited.result() if process.exited.done() else None
-        return _End(cause, process.last_output, status)
+        return _End(cause, process.last_output, status, watch.wants_a_restart)
 
-    async def _attend(self, process: Process) -> str:
+    async def _attend(self, process: Process, watch: Watch) -> str:
         """Wait until the process has ended or must be ended, and say why."""
-        watch = HealthWatch(self._worker, self._dispatcher, self._settings, self._interview)
         stuck = asyncio.create_task(self._worker.stuck.wait())
         unwell = asyncio.create_task(self._until_unwell(watch))
         tasks: tuple[asyncio.Future[Any], ...] = (asyncio.create_task(watch.run()), stuck, unwell)
@@ -139,9 +156,9 @@ class Supervisor:
                 task.cancel()
         if process.exited.done():
             return describe_exit(process.exited.result())
-        return unwell.result() if unwell.done() else "passed the work timeout"
+        return unwell.result() if unwell.done() else self._worker.overrun
 
-    async def _until_unwell(self, watch: HealthWatch) -> str:
+    async def _until_unwell(self, watch: Watch) -> str:
         worker, timeout = self._worker, self._settings().start_timeout
         end, reminder = monotonic() + timeout, FIRST_REMINDER
         while not watch.became_ready.is_set():
@@ -149,10 +166,12 @@ class Supervisor:
                 await asyncio.wait_for(watch.became_ready.wait(), min(reminder, end - monotonic()))
             except TimeoutError:
                 state = f"at {worker.address}: {worker.trouble or 'no probe has been answered'}"
+                if self._settings().pull:
+                    state = "to ask for a job, which runpod.serverless.start does"
                 if monotonic() >= end - 0.01:
                     return f"was not ready in {show_duration(timeout)} (--start-timeout) {state}"
                 log.info("still waiting for %s %s", worker.name, state)
                 reminder *= 2
         self._ready_since = monotonic()
         await watch.hung.wait()
-        return "stopped answering its probes"
+        return watch.complaint

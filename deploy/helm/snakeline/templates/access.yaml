@@ -15,6 +15,16 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  {{- with .Values.autoscaling.deployment }}
+  - apiGroups: [apps]
+    resources: [deployments/scale]
+    resourceNames: [{{ . | quote }}]
+    verbs: [get, patch]
+  # To mark the idle pods as the ones to remove.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, patch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

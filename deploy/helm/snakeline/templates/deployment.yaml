@@ -1,3 +1,4 @@
+{{- $jobs := or .Values.jobs.enabled .Values.jobs.pull -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -8,7 +9,13 @@ spec:
   # Each replica would count the workers' slots by itself, and so fill them again.
   replicas: 1
   strategy:
+    {{- if $jobs }}
+    # Two dispatchers must never have one job store.
+    type: Recreate
+    rollingUpdate: null
+    {{- else }}
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- end }}
   selector:
     matchLabels: {{- include "snakeline.selector" . | nindent 6 }}
   template:
@@ -24,6 +31,7 @@ spec:
         runAsNonRoot: true
         runAsUser: 65532
         runAsGroup: 65532
+        fsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: snakeline
@@ -37,13 +45,31 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ . | quote }}
             {{- end }}
+            {{- if $jobs }}
+            - --jobs
+            - --job-store=/var/lib/snakeline/jobs.db
+            {{- end }}
+            {{- with .Values.autoscaling.deployment }}
+            - --scale-target={{ . }}.{{ include "snakeline.workersNamespace" $ }}
+            - --min-workers={{ $.Values.autoscaling.minWorkers }}
+            - --max-workers={{ $.Values.autoscaling.maxWorkers }}
+            {{- end }}
+            {{- if .Values.jobs.pull }}
+            - --pull
+            {{- else }}
             - {{ include "snakeline.workers" . | quote }}
+            {{- end }}
           env:
             - name: SNAKELINE_ADMIN_TOKEN
               valueFrom:
                 secretKeyRef: {name: {{ include "snakeline.tokenSecret" . }}, key: token}
             # For `kubectl exec … -- snakeline status`.
             - {name: SNAKELINE_ADMIN_URL, value: "http://127.0.0.1:8081"}
+            {{- with .Values.jobs.pullTokenSecret }}
+            - name: SNAKELINE_PULL_TOKEN
+              valueFrom:
+                secretKeyRef: {name: {{ . }}, key: token}
+            {{- end }}
             {{- with .Values.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
             - {name: callers, containerPort: 8080}
@@ -66,10 +92,18 @@ spec:
           resources: {{- toYaml .Values.resources | nindent 12 }}
           volumeMounts:
             - {name: spill, mountPath: /tmp}
+            {{- if $jobs }}
+            - {name: jobs, mountPath: /var/lib/snakeline}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - name: spill
           emptyDir: {sizeLimit: {{ .Values.spillSize }}}
+        {{- if $jobs }}
+        - name: jobs
+          persistentVolumeClaim:
+            claimName: {{ .Values.jobs.existingClaim | default (include "snakeline.name" .) }}
+        {{- end }}
         {{- with .Values.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
       imagePullSecrets: {{- toYaml .Values.imagePullSecrets | nindent 8 }}
       nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}

@@ -21,7 +21,7 @@ def check_access() -> None:
         KubeConfig.from_env().get()
     except Exception as error:
         raise SetupError(
-            f"k8s+ addresses need a cluster, and its configuration cannot be read "
+            "k8s+ and --scale-target need a cluster, and its configuration cannot be read "
             f"({type(error).__name__}); run in a pod with a service account, or set KUBECONFIG"
         ) from None
 

@@ -1,0 +1,174 @@
+"""Durable jobs: how fast they are taken, what a long queue costs, and what survives a kill."""
+
+import asyncio
+import sqlite3
+import statistics
+import tempfile
+import time
+from collections import Counter
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import psutil
+
+from benchmarks import servers
+from benchmarks.calls import Client
+from benchmarks.cost import wrk
+from benchmarks.model_servers import MODELS, ROOT
+from benchmarks.report import table, target
+from tests.support import runpod_sdk as sdk
+from tests.support.job_campaign import Campaign
+from tests.support.jobs import Jobs
+from tests.support.running import Running, until
+
+RUN = "/jobs/default/run"
+JOB = '{"input":{"seconds":0}}'
+ROUNDS = 5
+
+
+@contextmanager
+def _on_disk():
+    """The temporary directory may be in memory."""
+    with tempfile.TemporaryDirectory(dir=ROOT, prefix=".venv-bench-") as directory:
+        yield Path(directory)
+
+
+def _flags(directory):
+    return "--jobs", "--job-store", directory / "jobs.db", "--access-log", "off"
+
+
+def _without_workers(directory, *flags):
+    return servers.snakeline("proxy", "--pull", *_flags(directory), *flags)
+
+
+def _commit_times(directory, count, pause=0.0):
+    """Of a plain loop that commits each job, with the same durability."""
+    with closing(sqlite3.connect(directory / "plain.db", isolation_level=None)) as database:
+        database.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+            "CREATE TABLE IF NOT EXISTS jobs (id INTEGER PRIMARY KEY, input)"
+        )
+        times = []
+        for _ in range(count):
+            if pause:
+                time.sleep(pause)
+            began = time.perf_counter()
+            database.execute("INSERT INTO jobs (input) VALUES (?)", [JOB])
+            times.append(time.perf_counter() - began)
+    return times
+
+
+def _submit(server, connections, seconds):
+    with wrk(server, connections, seconds, RUN, JOB) as count:
+        pass
+    return count[0]
+
+
+def submission():
+    with _on_disk() as directory, _without_workers(directory) as server:
+        rounds = [
+            (_submit(server, 32, 3) / 3, 1 / statistics.fmean(_commit_times(directory, 3000)))
+            for _ in range(ROUNDS)
+        ]
+    ours, plain = map(statistics.median, zip(*rounds, strict=True))
+    rows = [["snakeline, 32 clients", f"{ours:,.0f}"], ["A commit for each", f"{plain:,.0f}"]]
+    table(["Synced to disk", "Jobs/s"], rows)
+    target("jobs a second", ours, at_least=min(5000, round(5 * plain)))
+
+
+async def _times_to_start(port, count):
+    times = []
+    with Client(port) as client:
+        for _ in range(count):
+            await asyncio.sleep(0.02)
+            sent = time.time()
+            report = await client.post(f"{RUN}sync", input={"seconds": 0})
+            times.append(report["output"]["started"] - sent)
+    return times
+
+
+def start_of_a_job():
+    starts, syncs = [], []
+    model = f"{MODELS}/work.py:sleep"
+    with _on_disk() as directory, servers.snakeline("serve", model, *_flags(directory)) as server:
+        for _ in range(ROUNDS):
+            starts += asyncio.run(_times_to_start(server.port, 100))
+            syncs += _commit_times(directory, 100, pause=0.02)
+    start, sync = (statistics.median(each) * 1000 for each in (starts, syncs))
+    rows = [["From submission to start", f"{start:.2f}"], ["One synced commit", f"{sync:.2f}"]]
+    table(["An idle worker", "Median, ms"], rows)
+    target("ms beyond the sync", start - sync, at_most=2)
+
+
+def million():
+    with _on_disk() as directory, servers.instant_workers() as ports:
+        limit = ("--job-limit", 2_000_000)
+        with _without_workers(directory, *limit) as server:
+            while server.status()["pools"][0]["jobs"]["queued"] < 1_000_000:
+                _submit(server, 256, 5)
+            queued, process = (
+                server.status()["pools"][0]["jobs"]["queued"],
+                psutil.Process(server.pid),
+            )
+            filled = process.memory_info().rss / 1e6
+            process.kill()
+        began = time.monotonic()
+        with servers.snakeline_before(ports, *_flags(directory), *limit) as server:
+            servers.wait_for(lambda: server.status()["pools"][0]["jobs"]["completed"])
+            restart = time.monotonic() - began
+            time.sleep(5)
+            rate = server.status()["pools"][0]["jobs"]["completed"] / 5
+            serving = psutil.Process(server.pid).memory_info().rss / 1e6
+        size = (directory / "jobs.db").stat().st_size / 1e6
+    rows = [
+        ["Memory when filled, MB", f"{filled:.0f}"],
+        ["From a restart after kill -9 to the first finished job, s", f"{restart:.1f}"],
+        ["Memory while serving, MB", f"{serving:.0f}"],
+        ["Jobs finished a second", f"{rate:,.0f}"],
+        ["The file, MB", f"{size:.0f}"],
+    ]
+    table([f"{queued:,} queued jobs", ""], rows)
+    target("MB", max(filled, serving), at_most=300)
+    target("seconds to serve again", restart, at_most=5)
+
+
+def kills():
+    rows = []
+    for name, verb, arguments, input_for in [
+        ("A Python model", "serve", ("--jobs", "-n", 3, "echo:work"), lambda n: {"number": n}),
+        (
+            "RunPod's SDK",
+            "run",
+            ("--pull", "-n", 3, "--slots", 4, "--", sdk.PYTHON, sdk.HANDLERS, "varied", 20),
+            lambda n: {"give": n, "seconds": 0.02},
+        ),
+    ]:
+        with _on_disk() as directory:
+            model = "import time\ndef work(number): return time.sleep(0.02) or number"
+            (directory / "echo.py").write_text(model)
+            campaign = Campaign(verb, arguments, input_for, directory, {"HOME": str(directory)})
+            reports = campaign.run(jobs=2000, kills=20, seed=1)
+        statuses = Counter(report["status"] for report in reports)
+        again = sum(report["attempts"] > 1 for report in reports)
+        killed = campaign.kills["dispatcher"], campaign.kills["worker"]
+        rows.append([name, *killed, statuses["COMPLETED"], statuses["FAILED"], again])
+    headings = ["Dispatchers killed", "Workers killed", "Completed", "Failed", "Begun again"]
+    table(["2,000 jobs", *headings], rows)
+
+
+def shared_directory():
+    """What snakeline cannot mend, but names: SDK 1.7.12, started by hand in one directory."""
+    with _on_disk() as directory, closing(Running("proxy", "--pull", *_flags(directory))) as run:
+        run.connect()
+        jobs = Jobs(run)
+        ids = [jobs.run({"seconds": seconds}) for seconds in (15, *[1] * 8)]
+        with sdk.started_by_hand(run, "1.7.12", directory) as start:
+            start("first")
+            until((directory / ".runpod_jobs.pkl").exists, 60)
+            start("second")
+            start("third")
+            counts = Counter(jobs.until(job)["workerId"] for job in ids)
+            states = {name: each["state"] for name, each in run.workers().items()}
+        run.stderr.clear()
+        run.stdout.clear()
+    table(["Worker", "Jobs", "State"], [[name, counts[name], states[name]] for name in states])

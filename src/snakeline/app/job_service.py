@@ -1,0 +1,104 @@
+"""Jobs as the application has them: opened when a pool first takes them, and closed last."""
+
+import logging
+import shlex
+import socket
+from dataclasses import replace
+from math import inf
+
+from snakeline.app.shared import Shared
+from snakeline.app.sockets import bound_address, listen_on
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.jobs.api.desk import Desk
+from snakeline.jobs.keeper import Keeper
+from snakeline.jobs.pull import environment
+from snakeline.jobs.pull.queue import PulledQueue
+from snakeline.jobs.sqlite.store import SqliteStore
+from snakeline.proxy.routing import Destination
+from snakeline.settings.address import Address
+from snakeline.wire.listener import Listener
+from snakeline.workers.health import wait_until
+from snakeline.workers.pull_fleet import Enrolment
+
+log = logging.getLogger("snakeline")
+
+
+class JobService:
+    def __init__(self, store: SqliteStore, shared: Shared) -> None:
+        self.keeper = Keeper(store, lambda: shared.settings)
+        self.queues = self.keeper.queues
+        self.desk = Desk(self.queues, lambda: shared.settings, serves_clients=True)
+        self._shared = shared
+        # Started workers have a port of their own, which is plain and stays open through a drain.
+        self._private: Listener | None = None
+        self._private_url = ""
+
+    @classmethod
+    async def open(cls, shared: Shared) -> "JobService":
+        return cls(await SqliteStore.open(shared.settings.job_store), shared)
+
+    async def add(self, destination: Destination) -> None:
+        settings = destination.settings
+        if settings.pull and settings.starts_workers and self._private is None:
+            desk = Desk(self.queues, lambda: self._shared.settings, serves_clients=False)
+            self._private = self._shared.listener(self._shared.gateway((), False, jobs=desk))
+            sock = listen_on(Address("127.0.0.1", 0), "--pull")
+            self._private_url = str(bound_address(sock))
+            await self._private.start(sock)
+        queue = await self.keeper.add(destination)
+        queue.configure(destination, self._shared.access_log())
+
+    def enrol(self, pool: str, worker: LiveWorker) -> Enrolment:
+        queue, public = self.queues[pool], self._shared.public_address
+        assert isinstance(queue, PulledQueue)
+        if public.host in ("0.0.0.0", "::"):
+            public = replace(public, host="127.0.0.1")
+        return queue.enrol(worker, self._private_url, None if public.path else str(public))
+
+    def announce(self) -> None:
+        public = self._shared.public_address
+        for name, queue in self.queues.items():
+            counts = queue.store.counts(name)
+            log.info(
+                "pool %s takes jobs under /jobs/%s/; %s holds %d that are unfinished",
+                *(name, name, self._shared.settings.job_store, counts.queued + counts.running),
+            )
+            if isinstance(queue, PulledQueue) and not queue.settings.starts_workers:
+                _announce_environment(queue, public)
+
+    def stop_feeding(self) -> None:
+        for queue in self.queues.values():
+            queue.stop_feeding()
+
+    async def until_remote_workers_are_done(self) -> None:
+        """Their results come through the public port, which must stay open for them."""
+        pulled = [queue for queue in self.queues.values() if isinstance(queue, PulledQueue)]
+        remote = [queue for queue in pulled if not queue.settings.starts_workers]
+        await wait_until(lambda: all(queue.is_idle for queue in remote), inf)
+        for queue in remote:
+            queue.dismiss_remote_workers()
+
+    async def until_idle(self) -> None:
+        await wait_until(lambda: all(queue.is_idle for queue in self.queues.values()), inf)
+
+    async def close(self) -> None:
+        if self._private is not None:
+            self._private.close()
+        await self.keeper.close()
+
+
+def _announce_environment(queue: PulledQueue, address: Address) -> None:
+    if address.is_local:
+        log.warning("only this machine can reach %s; for others, set --listen", address.name)
+    elif address.host in ("0.0.0.0", "::"):
+        address = replace(address, host=socket.gethostname())
+    # The operator's own secret is not put in the log.
+    token = "THE_VALUE_OF_--pull-token" if queue.settings.pull_token else queue.own_token
+    env = environment.for_a_worker(str(address), queue.name, queue.settings, token)
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
+    lines.append('export RUNPOD_POD_ID="$(hostname)-$$"')
+    log.info(
+        "start each worker of pool %s in a directory of its own, with these and its own id:\n%s",
+        queue.name,
+        "\n".join(lines),
+    )

@@ -1,0 +1,35 @@
+"""What the parts round a dispatcher tell of their state, for the admin port and for each other."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class JobCounts:
+    """The first three are of now, and the rest are totals over the life of the store."""
+
+    queued: int = 0
+    low_priority: int = 0
+    """Of those that are queued."""
+    running: int = 0
+    completed: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    timed_out: int = 0
+    retried: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Backlog:
+    counts: JobCounts
+    longest_wait: float
+    trouble: str = ""
+    """What is wrong with the store."""
+
+
+@dataclass(frozen=True, slots=True)
+class Scaling:
+    min_workers: int
+    max_workers: int
+    wanted_workers: int
+    work_per_worker: int
+    trouble: str = ""

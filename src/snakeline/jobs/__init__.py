@@ -1,0 +1,1 @@
+"""Keep jobs, run them on the scheduler's slots, and speak RunPod's protocol."""

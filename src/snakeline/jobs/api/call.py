@@ -1,0 +1,83 @@
+"""One request to a job route."""
+
+from collections.abc import Callable
+from functools import cached_property
+from http import HTTPStatus
+from urllib.parse import parse_qsl
+
+from snakeline.proxy.reply import Reply
+from snakeline.wire.message import Request, Response
+from snakeline.wire.problem import Problem
+
+_JSON = (b"Content-Type", b"application/json")
+_REASONS = {status: HTTPStatus(status).phrase.encode() for status in (200, 204, 429)}
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, code: str, detail: str) -> None:
+        self.problem = Problem(status, code, detail)
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Refusal":
+        return cls(problem.status, problem.code, problem.detail)
+
+
+class Head:
+    """What can be read of a request before its body has come."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+
+    @cached_property
+    def query(self) -> dict[str, str]:
+        return dict(parse_qsl(self.request.target.partition(b"?")[2].decode("latin-1")))
+
+    def header(self, name: bytes) -> bytes | None:
+        return next((v.strip() for n, v in self.request.headers if n.lower() == name), None)
+
+
+class Call(Head):
+    """Answering one whose caller has left, or that has been answered, does nothing."""
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__(reply.request)
+        self.reply = reply
+        self.on_leave: Callable[[], object] | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.reply.caller is not None
+
+    @property
+    def size(self) -> int:
+        return self.request.body.size if self.request.body else 0
+
+    def take_body(self) -> bytes:
+        body = self.request.body.read() if self.request.body else b""
+        self.request.drop_body()
+        return body
+
+    def answer(self, body: bytes = b"{}", status: int = 200) -> None:
+        self.request.drop_body()
+        if self.is_open:
+            response = Response(status, _REASONS[status])
+            if status == 204:
+                response.has_body, body = False, b""
+            else:
+                response.headers, response.length = [_JSON], b"%d" % len(body)
+            self.reply.send(response, body, True)
+
+    def refuse(self, problem: Problem) -> None:
+        self.request.drop_body()
+        self.reply.fail(problem)
+
+    # From the caller
+
+    def caller_left(self, problem: Problem | None = None) -> None:
+        self.reply.lose(problem)
+        if self.on_leave is not None:
+            self.on_leave()
+
+    def caller_caught_up(self) -> None: ...
+
+    def caller_sent_more(self) -> None: ...

@@ -1,0 +1,131 @@
+"""Find a request's route under /jobs/POOL/, and see it answered."""
+
+import asyncio
+import hmac
+import logging
+from collections.abc import Callable, Coroutine, Mapping
+from functools import partial
+from typing import Any
+from urllib.parse import unquote
+
+from snakeline.jobs.api import for_workers
+from snakeline.jobs.api.call import Call, Head, Refusal
+from snakeline.jobs.api.for_clients import ClientRoutes, Route, too_large
+from snakeline.jobs.pull.queue import PulledQueue
+from snakeline.jobs.queue import JobQueue
+from snakeline.jobs.store import StoreError, TooManyJobs
+from snakeline.proxy import problems
+from snakeline.proxy.reply import Reply
+from snakeline.settings.schema import ServerSettings
+from snakeline.wire.message import Request
+from snakeline.wire.problem import Problem
+
+log = logging.getLogger("snakeline")
+
+_Serving = Callable[[], Coroutine[Any, Any, None]]
+
+
+class Desk:
+    def __init__(
+        self,
+        queues: Mapping[str, JobQueue],
+        settings: Callable[[], ServerSettings],
+        serves_clients: bool,
+    ) -> None:
+        self._queues = queues
+        self._settings = settings
+        self._routes = ClientRoutes(settings).by_name if serves_clients else {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def screen(self, request: Request) -> Problem | None:
+        """Judge a request whose body is still arriving."""
+        pool, name, ids = _parts_of(request)
+        queue, call = self._queues.get(pool), Head(request)
+        if name in for_workers.ROUTES and isinstance(queue, PulledQueue):
+            is_known = ids and for_workers.is_authorised(call, queue, ids[0])
+            return None if is_known else problems.UNAUTHORIZED
+        try:
+            queue, _ = self._for_a_client(call, pool, name, ids)
+        except Refusal as refusal:
+            return refusal.problem
+        length = int(request.noted.get(b"content-length", b"").lstrip(b"0") or b"0")
+        return too_large(queue) if length > queue.settings.job_size_limit else None
+
+    def serve(self, reply: Reply) -> None:
+        call = Call(reply)
+        assert reply.caller is not None
+        reply.caller.responder = call
+        try:
+            queue, serving = self._find(call, reply)
+        except Refusal as refusal:
+            call.refuse(refusal.problem)
+            return
+        task = asyncio.create_task(_answer(call, queue, serving))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _find(self, call: Call, reply: Reply) -> tuple[JobQueue, _Serving]:
+        pool, name, ids = _parts_of(call.request)
+        queue, problem = self._queues.get(pool), call.request.problem
+        is_a_workers = for_workers.ROUTES.get(name) == (call.request.method, len(ids))
+        # A result that is too large to read must still fail its job.
+        if problem and not (is_a_workers and problem.status == 413):
+            raise Refusal.of(problem)
+        if is_a_workers and isinstance(queue, PulledQueue):
+            reply.pool = pool
+            reply.keep_quiet()  # Workers ask all day, and each attempt has its own line.
+            return queue, partial(for_workers.serve, call, queue, name, ids)
+        queue, route = self._for_a_client(call, pool, name, ids)
+        reply.pool, reply.tally = pool, queue.dispatcher.tally
+
+        async def serve_client() -> None:
+            call.answer(await route.serve(call, queue, "".join(ids)))
+
+        return queue, serve_client
+
+    def _for_a_client(
+        self, call: Head, pool: str, name: str, ids: list[str]
+    ) -> tuple[JobQueue, Route]:
+        if self._settings().api_key and not self._has_key(call):
+            raise Refusal.of(problems.UNAUTHORIZED)
+        if (queue := self._queues.get(pool)) is None:
+            detail = f"no such pool takes jobs; these do: {', '.join(self._queues) or 'none'}"
+            raise Refusal(404, "unknown_pool", detail)
+        route = self._routes.get(name)
+        if route is None or len(ids) != route.takes_an_id:
+            names = [each + "/ID" * route.takes_an_id for each, route in self._routes.items()]
+            detail = f"the routes under /jobs/{pool}/ are {', '.join(names) or 'for workers only'}"
+            if name in for_workers.ROUTES and not queue.settings.pull:
+                detail = f"pool {pool} takes no workers that ask for jobs; that needs --pull"
+            raise Refusal(404, "no_route", detail)
+        if call.request.method not in route.methods:
+            raise Refusal(405, "wrong_method", f"call {name} with {route.methods[0].decode()}")
+        return queue, route
+
+    def _has_key(self, call: Head) -> bool:
+        """RunPod's callers may leave out the word Bearer."""
+        offered = [*(call.header(b"authorization") or b"").split()[-1:], call.header(b"x-api-key")]
+        keys = [key.get_secret_value().encode() for key in self._settings().api_key]
+        return any(hmac.compare_digest(each, key) for each in offered if each for key in keys)
+
+
+async def _answer(call: Call, queue: JobQueue, serving: _Serving) -> None:
+    try:
+        await serving()
+    except Refusal as refusal:
+        call.refuse(refusal.problem)
+    except TooManyJobs:
+        detail = f"{queue.settings.job_limit} jobs are already unfinished (--job-limit)"
+        call.refuse(Problem(503, "queue_full", detail))
+    except StoreError as error:
+        call.refuse(Problem(503, "store_failed", f"{error} (--job-store)"))
+    except Exception:
+        log.exception("internal error in the jobs of pool %s", queue.name)
+        call.refuse(Problem(500, "internal", "snakeline failed; its log says how"))
+
+
+def _parts_of(request: Request) -> tuple[str, str, list[str]]:
+    """The pool, the route's name, and the ids that follow."""
+    path = request.target.partition(b"?")[0].decode("latin-1")
+    pool, name, *ids = [*map(unquote, path.rstrip("/").split("/")[2:]), "", ""]
+    return pool, name, [each for each in ids if each]

@@ -1,0 +1,162 @@
+"""RunPod's client API."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from snakeline.core.ticket import CALLS
+from snakeline.jobs.api.call import Call, Refusal
+from snakeline.jobs.api.submission import read_submission
+from snakeline.jobs.encoding import as_list, encode, with_members
+from snakeline.jobs.job import Report, Status
+from snakeline.jobs.queue import JobQueue
+from snakeline.jobs.store import KeyReused, NoRoom
+from snakeline.settings.schema import ServerSettings
+from snakeline.settings.units import show_duration, show_size
+from snakeline.wire.problem import Problem
+
+USUAL_WAIT_MS, LONGEST_WAIT_MS = 90_000, 300_000
+
+
+class Route(NamedTuple):
+    methods: tuple[bytes, ...]
+    takes_an_id: bool
+    serve: Callable[[Call, JobQueue, str], Awaitable[bytes]]
+
+
+def too_large(queue: JobQueue) -> Problem:
+    limit = show_size(queue.settings.job_size_limit)
+    return Problem(413, "body_too_large", f"the job is over {limit} (--job-size-limit)")
+
+
+class ClientRoutes:
+    def __init__(self, settings: Callable[[], ServerSettings]) -> None:
+        self._settings = settings
+        self._unsaved = 0  # The size of the inputs that wait for the disk.
+        get, post = b"GET", b"POST"
+        self.by_name = {
+            "run": Route((post,), False, self._run),
+            "runsync": Route((post,), False, self._run_and_wait),
+            "status": Route((get, post), True, _status),
+            "stream": Route((get, post), True, _stream),
+            "cancel": Route((post,), True, _cancel),
+            "retry": Route((post,), True, _retry),
+            "purge-queue": Route((post,), False, _purge),
+            "health": Route((get,), False, _health),
+        }
+
+    async def _run(self, call: Call, queue: JobQueue, _: str) -> bytes:
+        return _brief(*await self._submit(call, queue))
+
+    async def _run_and_wait(self, call: Call, queue: JobQueue, _: str) -> bytes:
+        wait = call.query.get("wait", str(USUAL_WAIT_MS))
+        if not (wait.isdecimal() and len(wait) < 10 and int(wait) <= LONGEST_WAIT_MS):
+            detail = f"wait must be a number of milliseconds, up to {LONGEST_WAIT_MS}"
+            raise Refusal(400, "bad_job", detail)
+        id_, status = await self._submit(call, queue)
+        ended = queue.watch(id_)
+        call.on_leave = ended.cancel
+        try:
+            # It may have ended already, if its key made it an earlier job.
+            is_known = call.header(b"idempotency-key") is not None
+            status = (await _report(queue, id_)).status if is_known else status
+            if not status.is_final and call.is_open and queue.is_feeding:
+                await asyncio.wait([ended], timeout=int(wait) / 1000)
+        finally:
+            ended.cancel()
+        return (await _report(queue, id_)).as_json()
+
+    async def _submit(self, call: Call, queue: JobQueue) -> tuple[str, Status]:
+        server, size = self._settings(), call.size
+        if size > queue.settings.job_size_limit:
+            raise Refusal.of(too_large(queue))
+        if self._unsaved and self._unsaved + size > server.body_memory:
+            raise Refusal(503, "no_room", "jobs that wait for the disk fill --body-memory")
+        key = call.header(b"idempotency-key")
+        job = read_submission(
+            call.take_body(), key, queue.name, queue.settings, server.webhook_host
+        )
+        self._unsaved += size
+        try:
+            return await queue.add(job)
+        except KeyReused:
+            detail = "this Idempotency-Key is that of a job with another input"
+            raise Refusal(422, "key_reused", detail) from None
+        except NoRoom:
+            detail = "the disk of the job store is full (--job-store); the jobs in it are kept"
+            raise Refusal(503, "no_room", detail) from None
+        finally:
+            self._unsaved -= size
+
+
+async def _status(_: Call, queue: JobQueue, id_: str) -> bytes:
+    return (await _report(queue, id_)).as_json()
+
+
+async def _stream(_: Call, queue: JobQueue, id_: str) -> bytes:
+    found = await queue.store.take_chunks(queue.name, id_)
+    if found is None:
+        raise _unknown(queue)
+    status, chunks = found
+    fields: dict[str, object] = {"id": id_, "status": status}
+    if status is Status.CANCELLED:  # On that status, the SDK's stream() would never end.
+        fields |= {"status": Status.FAILED, "error": "the job was cancelled"}
+    return with_members(fields, stream=as_list([b'{"output":%b}' % chunk for chunk in chunks]))
+
+
+async def _cancel(_: Call, queue: JobQueue, id_: str) -> bytes:
+    if (status := await queue.cancel(id_)) is None:
+        raise _unknown(queue)
+    return _brief(id_, status)
+
+
+async def _retry(_: Call, queue: JobQueue, id_: str) -> bytes:
+    if (former := await queue.retry(id_)) is None:
+        raise _unknown(queue)
+    if former not in (Status.FAILED, Status.TIMED_OUT):
+        detail = f"only a FAILED or TIMED_OUT job can be retried, and this one is {former}"
+        raise Refusal(409, "not_retriable", detail)
+    return _brief(id_, Status.IN_QUEUE)
+
+
+async def _purge(_: Call, queue: JobQueue, __: str) -> bytes:
+    return encode({"removed": await queue.purge(), "status": "completed"})
+
+
+async def _health(_: Call, queue: JobQueue, __: str) -> bytes:
+    counts, workers = queue.store.counts(queue.name), queue.dispatcher.workers
+    idle = sum(worker.in_service and not worker.leases for worker in workers)
+    running = sum(bool(worker.used[CALLS]) for worker in workers)
+    return encode(
+        {
+            "jobs": {
+                "completed": counts.completed,
+                "failed": counts.failed + counts.timed_out,
+                "inProgress": counts.running,
+                "inQueue": counts.queued,
+                "retried": counts.retried,
+            },
+            "workers": {
+                "idle": idle,
+                "running": running,
+                "initializing": sum(worker.state == "starting" for worker in workers),
+                "unhealthy": sum(w.state in ("down", "contained", "left_out") for w in workers),
+            },
+        }
+    )
+
+
+async def _report(queue: JobQueue, id_: str) -> Report:
+    if (report := await queue.store.report(queue.name, id_)) is None:
+        raise _unknown(queue)
+    return report
+
+
+def _brief(id_: str, status: Status) -> bytes:
+    return b'{"id":"%b","status":"%b"}' % (id_.encode(), status.encode())
+
+
+def _unknown(queue: JobQueue) -> Refusal:
+    kept = show_duration(queue.settings.job_result_ttl)
+    detail = f"pool {queue.name} has no such job; one that has ended is kept for {kept}"
+    return Refusal(404, "unknown_job", f"{detail} (--job-result-ttl)")

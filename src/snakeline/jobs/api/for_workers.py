@@ -1,0 +1,121 @@
+"""RunPod's worker protocol.
+
+Whatever comes late or twice changes nothing. It is answered 200, since no retry could help.
+"""
+
+import asyncio
+import re
+from typing import Any
+
+from snakeline.core.ticket import Result
+from snakeline.jobs.api.call import Call, Head, Refusal
+from snakeline.jobs.encoding import decode, encode
+from snakeline.jobs.job import Outcome, Status
+from snakeline.jobs.pull.attempt import PulledAttempt
+from snakeline.jobs.pull.puller import Puller
+from snakeline.jobs.pull.queue import PulledQueue
+from snakeline.jobs.store import StoreError
+
+# By name: the method, and how many ids follow.
+ROUTES = {
+    "job-take": (b"GET", 1),
+    "job-take-batch": (b"GET", 1),
+    "job-stop": (b"GET", 1),
+    "ping": (b"GET", 1),
+    "job-done": (b"POST", 2),
+    "job-stream": (b"POST", 2),
+}
+# The SDK asks again at once when it is refused.
+PAUSE_BEFORE_REFUSAL = 1.0
+_WORKER_ID = re.compile(r"[\w.:@-]{1,128}", re.ASCII)
+
+
+def puller_of(call: Call, queue: PulledQueue, worker_id: str) -> Puller:
+    """Raises Refusal."""
+    if not is_authorised(call, queue, worker_id):
+        raise Refusal(
+            401,
+            "unauthorized",
+            "send the pool's token as RUNPOD_AI_API_KEY; a key in ~/.runpod/config.toml takes its "
+            "place, so remove that",
+        )
+    if not _WORKER_ID.fullmatch(worker_id):
+        detail = "RUNPOD_POD_ID must be up to 128 letters, digits and any of . _ - : @"
+        raise Refusal(400, "bad_request", detail)
+    if (puller := queue.admit(worker_id)) is None:
+        raise Refusal(503, "no_room", f"pool {queue.name} takes no more workers now")
+    return puller
+
+
+def is_authorised(call: Head, queue: PulledQueue, worker_id: str) -> bool:
+    header = (call.header(b"authorization") or b"").removeprefix(b"Bearer ").decode("latin-1")
+    return any(queue.accepts(worker_id, each) for each in (header, call.query.get("token", "")))
+
+
+async def serve(call: Call, queue: PulledQueue, route: str, ids: list[str]) -> None:
+    try:
+        puller = puller_of(call, queue, ids[0])
+    except Refusal as refusal:
+        queue.note_refusal(ids[0], refusal.problem.detail)
+        if route.startswith("job-take"):
+            await asyncio.sleep(PAUSE_BEFORE_REFUSAL)
+        raise
+    puller.note_contact()
+    query = call.query
+    if route.startswith("job-take"):
+        size = query.get("batch_size", "")
+        is_batch = route == "job-take-batch"
+        count = max(int(size), 1) if is_batch and size.isdecimal() and len(size) < 10 else 1
+        puller.ask(call, count, is_batch, query.get("job_in_progress"))
+    elif route == "job-stop":
+        puller.await_stops(call)
+    elif route == "ping":
+        puller.note_ping(set(query.get("job_id", "").split(",")) - {""})
+        if query.get("status") == "unhealthy":
+            puller.note_failed_check(f"{query.get('check')}: {query.get('reason')}")
+        call.answer()
+    else:
+        if attempt := puller.held.get(ids[1]):
+            await _take_post(call, queue, puller, attempt, is_chunk=route == "job-stream")
+        call.answer()
+
+
+async def _take_post(
+    call: Call, queue: PulledQueue, puller: Puller, attempt: PulledAttempt, is_chunk: bool
+) -> None:
+    try:
+        posted = _read(call, queue, attempt)
+    except Refusal as refusal:
+        # The SDK never sends it again, so the job must not be left waiting for it.
+        if is_chunk:
+            attempt.fail_early(refusal.problem.detail)
+        else:
+            await attempt.settle(Outcome.failure(refusal.problem.detail), Result.INCONCLUSIVE)
+        raise
+    if is_chunk:
+        stored = await attempt.add_chunks([posted.get("output", b"null")])
+    elif posted.get("status") == b'"IN_PROGRESS"':
+        await attempt.note_progress(posted.get("output", b"null"))
+        stored = True
+    else:
+        if posted.get("stopPod") == b"true":
+            puller.ask_for_restart()
+        error = posted.get("error") if posted.get("error") != b"null" else None
+        status, result = (Status.FAILED, Result.FAILED) if error else (Status.COMPLETED, Result.OK)
+        output = posted.get("output", None if error else b"{}")
+        stored = await attempt.settle(Outcome(status, output, error), result)
+    if not stored:
+        raise StoreError(queue.store.trouble)
+
+
+def _read(call: Call, queue: PulledQueue, attempt: PulledAttempt) -> dict[str, bytes]:
+    """Each member as JSON. The SDK labels the body as a form, which it is not."""
+    if call.request.problem or call.size > queue.settings.job_size_limit:
+        raise Refusal(413, "body_too_large", attempt.too_large("its result"))
+    try:
+        posted: Any = decode(call.take_body())
+        if not isinstance(posted, dict):
+            raise ValueError("it is not an object")
+        return {name: encode(value) for name, value in posted.items()}
+    except ValueError as error:
+        raise Refusal(400, "bad_job", f"its result cannot be read as JSON: {error}") from None

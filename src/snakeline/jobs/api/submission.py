@@ -1,0 +1,84 @@
+"""Read and check what a caller submits."""
+
+import hashlib
+import re
+import time
+from collections.abc import Collection
+from typing import Any
+
+from snakeline.jobs import webhooks
+from snakeline.jobs.api.call import Refusal
+from snakeline.jobs.encoding import decode, encode
+from snakeline.jobs.job import Submission, new_id
+from snakeline.settings.errors import suggestion
+from snakeline.settings.schema import PoolSettings
+
+LONGEST_POLICY_MS = 7 * 24 * 3600 * 1000
+_POLICY_KEYS = ("executionTimeout", "ttl", "lowPriority")
+_KEY = re.compile(rb"[ -~]{1,255}")
+
+
+def read_submission(
+    body: bytes, key: bytes | None, pool: str, settings: PoolSettings, hosts: Collection[str]
+) -> Submission:
+    """Raises Refusal."""
+    try:
+        given = decode(body)
+        if not isinstance(given, dict) or given.get("input") is None:
+            raise _bad('the body must be a JSON object with the job\'s "input"')
+        input_ = encode(given["input"])
+        s3_config = encode(given["s3Config"]) if given.get("s3Config") else None
+    except ValueError as error:
+        raise _bad(f"the body cannot be read as JSON: {error}") from None
+    if key is not None and not _KEY.fullmatch(key):
+        raise Refusal(400, "bad_header", "Idempotency-Key must be 1 to 255 characters of ASCII")
+    policy = _policy(given.get("policy"))
+    return Submission(
+        id=new_id(),
+        pool=pool,
+        submitted=time.time(),
+        ttl=_seconds(policy, "ttl") or settings.job_ttl,
+        timeout=_seconds(policy, "executionTimeout") or settings.job_timeout,
+        result_ttl=settings.job_result_ttl,
+        low_priority=bool(policy.get("lowPriority")),
+        webhook=_webhook(given.get("webhook"), hosts),
+        key=None if key is None else key.decode(),
+        digest=None if key is None else hashlib.sha256(input_).digest(),
+        input=input_,
+        s3_config=s3_config,
+    )
+
+
+def _policy(given: Any) -> dict[str, Any]:
+    if given is None:
+        return {}
+    if not isinstance(given, dict):
+        raise _bad('"policy" must be an object')
+    for name in given:
+        if name not in _POLICY_KEYS:
+            cure = suggestion(name[:100], _POLICY_KEYS, f"there are {', '.join(_POLICY_KEYS)}")
+            raise _bad(f"there is no policy {name[:100]!r}; {cure}")
+    if not isinstance(given.get("lowPriority"), bool | None):
+        raise _bad("policy.lowPriority must be true or false")
+    return given
+
+
+def _seconds(policy: dict[str, Any], name: str) -> float | None:
+    given = policy.get(name)
+    if given is None:
+        return None
+    if type(given) not in (int, float) or not 1 <= given <= LONGEST_POLICY_MS:
+        raise _bad(f"policy.{name} must be a number of milliseconds, from 1 to 7 days' worth")
+    return float(given / 1000)
+
+
+def _webhook(url: Any, hosts: Collection[str]) -> str | None:
+    if url is None or url == "":
+        return None
+    if objection := webhooks.objection_to(url, hosts):
+        raise Refusal(400, "webhook_refused", objection)
+    return str(url)
+
+
+def _bad(detail: str) -> Refusal:
+    return Refusal(400, "bad_job", detail)

@@ -1,0 +1,241 @@
+"""One attempt at a job: its ticket, its lease, and the record of how it went.
+
+The job and the lease end separately. A job that is cancelled or times out has ended at once, but
+its worker may compute on, and keeps the slot until it is really done.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, cast
+
+from snakeline.core.ticket import Ending, Lease, Need, Result, Ticket
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.jobs.job import Outcome, Queued, Status, Work
+from snakeline.jobs.store import StoreError
+from snakeline.settings.units import show_duration, show_size
+
+if TYPE_CHECKING:
+    from snakeline.jobs.queue import JobQueue
+
+log = logging.getLogger("snakeline")
+
+PAUSE_AFTER_STORE_ERROR = 1.0
+
+
+class Attempt(ABC):
+    def __init__(self, queue: JobQueue, job: Queued, need: Need) -> None:
+        self.job = job
+        self.ticket = Ticket(self, need)
+        self.is_over = False  # Nothing that the worker says now changes the job.
+        self._queue = queue
+        self._dispatcher = queue.dispatcher
+        self._lease: Lease | None = None
+        self._worker_name = ""
+        self._work: Work | None = None
+        self._timer: asyncio.TimerHandle | None = None
+
+    def describe(self) -> dict[str, str]:
+        return {"id": self.job.id, "method": "JOB", "path": self._queue.path}
+
+    @abstractmethod
+    def _hand_over(self, work: Work, worker: LiveWorker) -> None: ...
+
+    @abstractmethod
+    def _call_off(self, timed_out: bool) -> None:
+        """The job is over while its worker has it. See that the lease ends too, some time."""
+
+    @abstractmethod
+    def _let_go(self) -> None:
+        """The lease has ended."""
+
+    # From the dispatcher
+
+    def start(self, lease: Lease, worker: LiveWorker) -> None:
+        self._lease, self._worker_name = lease, worker.name
+        if self._queue.note_start(self):
+            begun = self._queue.store.begin(self.job.id, worker.name, time.time())
+            self._queue.spawn(self._when_begun(begun, worker))
+
+    def refuse(self, ending: Ending) -> None:
+        if self._lease is None and not self._worker_name:
+            self._queue.forget(self, is_queued=True)
+
+    def abandon(self) -> None:
+        if self.ticket.ending is Ending.SHUTTING_DOWN:
+            self._leave_for_the_next_start()
+        else:
+            self.lose("its worker was removed", Result.INCONCLUSIVE)
+
+    # Endings
+
+    def withdraw(self) -> None:
+        """The job has ended in the store, or is to get another ticket."""
+        was_over, self.is_over = self.is_over, True
+        if self._work is None:
+            self._release(Result.UNSENT)
+        elif not was_over:
+            self._dispatcher.leave(self.ticket)
+            self._log(Status.CANCELLED)
+            self._call_off(timed_out=False)
+
+    def settle(self, outcome: Outcome, result: Result) -> Awaitable[bool]:
+        """The worker is done. What is returned says, in time, whether the outcome is on disk."""
+        stored = self._record(self._within_limit(outcome))
+        self._release(result)
+        return stored
+
+    def fail_early(self, cause: str) -> None:
+        """The job fails, though its worker is not done."""
+        if not self.is_over:
+            self._record(Outcome.failure(cause))
+            self._dispatcher.leave(self.ticket)
+            self._call_off(timed_out=False)
+
+    def lose(self, cause: str, result: Result, pause: float = 0.0) -> None:
+        """No result will come. The job runs again after `pause`, if it has attempts left."""
+        work, most = self._work, self._queue.settings.job_attempts
+        counted = result is not Result.UNSENT
+        if work is not None and not self.is_over:
+            if counted:
+                log.warning("job %s, attempt %d of %d: %s", self.job.id, work.attempt, most, cause)
+            if counted and work.attempt >= most:
+                self._record(Outcome.failure(f"{cause}, on attempt {work.attempt} of {most}"))
+            else:
+                self._requeue(work, counted, pause)
+        self._release(result)
+
+    def was_cut_short(self, work: Work, worker_name: str) -> None:
+        """It counts as an attempt, since the job may be what brought the last dispatcher down."""
+        self._work, self._worker_name = work, worker_name
+        self.lose("snakeline was killed while it ran", Result.BROKE)
+
+    def _leave_for_the_next_start(self) -> None:
+        self.lose("snakeline stopped", Result.UNSENT)
+
+    def _time_out(self, timeout: float) -> None:
+        cause = f"it ran for over {show_duration(timeout)} (executionTimeout, or --job-timeout)"
+        if not self.is_over:
+            log.warning("job %s timed out on %s: %s", self.job.id, self._worker_name, cause)
+            self._record(Outcome.failure(cause, Status.TIMED_OUT))
+            self._dispatcher.leave(self.ticket)
+        self._call_off(timed_out=True)
+
+    # Along the way
+
+    def add_chunks(self, chunks: list[bytes]) -> Awaitable[bool]:
+        """What is returned says, in time, whether they were stored or are not wanted."""
+
+        async def check(added: Awaitable[int]) -> bool:
+            try:
+                unread = await added
+            except StoreError:
+                return False
+            if unread > self._queue.settings.job_size_limit:
+                self.fail_early(self.too_large("the unread part of its stream"))
+            return True
+
+        if self._work is None or self.is_over:
+            return self._queue.spawn(asyncio.sleep(0, True))
+        return self._queue.spawn(check(self._queue.store.add_chunks(self._work.claim, chunks)))
+
+    async def note_progress(self, output: bytes) -> None:
+        is_wanted = not self.is_over and len(output) <= self._queue.settings.job_size_limit
+        if self._work is not None and is_wanted:
+            await _works(self._queue.store.note_progress(self._work.claim, output))
+
+    def too_large(self, what: str) -> str:
+        limit = show_size(self._queue.settings.job_size_limit)
+        return f"{what} is over {limit} (--job-size-limit)"
+
+    async def _when_begun(self, begun: Awaitable[Work | None], worker: LiveWorker) -> None:
+        try:
+            work = await begun
+        except StoreError:
+            self._release(Result.UNSENT)
+            await asyncio.sleep(PAUSE_AFTER_STORE_ERROR)
+            self._queue.forget(self, is_queued=True)
+            return
+        if work is None:
+            self._queue.forget(self, is_queued=False)
+            self._release(Result.UNSENT)
+        elif self._lease is None or not worker.ready:
+            self._requeue(work, counted=False)
+            self._release(Result.UNSENT)
+        else:
+            self._take_on(work)
+            self._hand_over(work, worker)
+
+    def _take_on(self, work: Work) -> None:
+        self._work = work._replace(input=b"", s3_config=None)
+        left = work.started + work.timeout - time.time()
+        self._timer = asyncio.get_running_loop().call_later(left, self._time_out, work.timeout)
+
+    def _within_limit(self, outcome: Outcome) -> Outcome:
+        size = len(outcome.output or b"") + len(outcome.error or b"")
+        fits = size <= self._queue.settings.job_size_limit
+        return outcome if fits else Outcome.failure(self.too_large("its result"))
+
+    def _record(self, outcome: Outcome) -> Awaitable[bool]:
+        if self._work is None or self.is_over:
+            return self._queue.spawn(asyncio.sleep(0, True))
+        claim, now = self._work.claim, time.time()
+        self._log(outcome.status)
+        return self._write(lambda: self._queue.store.finish(claim, outcome, now), is_queued=False)
+
+    def _requeue(self, work: Work, counted: bool, pause: float = 0.0) -> None:
+        if counted:
+            self._log(Status.IN_QUEUE)
+        self._write(lambda: self._queue.store.requeue(work.claim, counted), True, pause)
+
+    def _write(
+        self, step: Callable[[], Awaitable[None]], is_queued: bool, pause: float = 0.0
+    ) -> Awaitable[bool]:
+        """It is tried until it works. What is returned says whether the first try did."""
+        self.is_over = True
+        first_try: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+
+        async def keep_trying() -> None:
+            if pause:
+                await asyncio.sleep(pause)
+            while not await _works(step()):
+                if not first_try.done():
+                    first_try.set_result(False)
+                await asyncio.sleep(PAUSE_AFTER_STORE_ERROR)
+            self._queue.forget(self, is_queued)
+            if not first_try.done():
+                first_try.set_result(True)
+
+        self._queue.spawn(keep_trying())
+        return first_try
+
+    def _release(self, result: Result) -> None:
+        lease, self._lease = self._lease, None
+        if self._timer is not None:
+            self._timer.cancel()
+        # A ticket is for one attempt. The store, and not the scheduler, gives the job another.
+        self._dispatcher.leave(self.ticket)
+        self.ticket.owner = None
+        if lease is not None:
+            self._let_go()
+            self._dispatcher.finish(lease, result)
+
+    @property
+    def _worker(self) -> LiveWorker | None:
+        return cast("LiveWorker | None", self._lease and self._lease.worker)
+
+    def _log(self, status: Status) -> None:
+        if self._work is not None:
+            self._queue.log_attempt(self, self._work, self._worker_name, status)
+
+
+async def _works(step: Awaitable[None]) -> bool:
+    try:
+        await step
+    except StoreError:
+        return False
+    return True

@@ -1,0 +1,115 @@
+"""A job at each point of its life. Times are by the wall clock, since they outlast the process."""
+
+import os
+import time
+from enum import StrEnum
+from typing import NamedTuple
+
+from snakeline.jobs.encoding import encode, with_members
+
+
+class Status(StrEnum):
+    IN_QUEUE = "IN_QUEUE"
+    IN_PROGRESS = "IN_PROGRESS"
+    COMPLETED = "COMPLETED"
+    FAILED = "FAILED"
+    CANCELLED = "CANCELLED"
+    TIMED_OUT = "TIMED_OUT"
+
+    @property
+    def is_final(self) -> bool:
+        return self not in (Status.IN_QUEUE, Status.IN_PROGRESS)
+
+
+def new_id() -> str:
+    """Shaped like a UUID. It starts with the time, so that an index grows at one end."""
+    digits = f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+
+
+class Submission(NamedTuple):
+    id: str
+    pool: str
+    submitted: float
+    ttl: float
+    timeout: float
+    result_ttl: float
+    low_priority: bool
+    webhook: str | None
+    key: str | None
+    digest: bytes | None
+    """Of what was submitted under the key."""
+    input: bytes
+    s3_config: bytes | None
+
+
+class Queued(NamedTuple):
+    id: str
+    submitted: float
+    low_priority: bool
+    attempts: int
+
+
+class Claim(NamedTuple):
+    """Names one attempt. The store takes no word of any but a job's latest."""
+
+    id: str
+    fence: int
+
+
+class Work(NamedTuple):
+    claim: Claim
+    attempt: int
+    started: float
+    timeout: float
+    input: bytes
+    s3_config: bytes | None
+
+
+class Outcome(NamedTuple):
+    """Its output and error are JSON."""
+
+    status: Status
+    output: bytes | None = None
+    error: bytes | None = None
+
+    @classmethod
+    def failure(cls, cause: str, status: Status = Status.FAILED) -> "Outcome":
+        return cls(status, None, encode(cause))
+
+
+class Report(NamedTuple):
+    """What a caller is told of a job."""
+
+    id: str
+    status: Status
+    submitted: float
+    started: float | None
+    ended: float | None
+    attempts: int
+    worker: str | None
+    output: bytes | None
+    error: bytes | None
+
+    def as_json(self) -> bytes:
+        fields: dict[str, object] = {"id": self.id, "status": self.status}
+        if self.started is not None:
+            fields["delayTime"] = _milliseconds(self.started - self.submitted)
+            if self.ended is not None:
+                fields["executionTime"] = _milliseconds(self.ended - self.started)
+            fields["workerId"] = self.worker
+        fields["attempts"] = self.attempts
+        return with_members(fields, output=self.output, error=self.error)
+
+
+class Notice(NamedTuple):
+    """A webhook that is due."""
+
+    pool: str
+    id: str
+    url: str
+    tries: int
+
+
+def _milliseconds(seconds: float) -> int:
+    return max(round(seconds * 1000), 0)

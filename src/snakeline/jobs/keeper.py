@@ -1,0 +1,67 @@
+"""The store, the pools that have jobs in it, and the upkeep that they share."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from snakeline.jobs.pull.queue import PulledQueue
+from snakeline.jobs.pushed import PushedQueue
+from snakeline.jobs.queue import JobQueue
+from snakeline.jobs.store import Store, StoreError
+from snakeline.jobs.webhooks import Webhooks
+from snakeline.proxy.routing import Destination
+from snakeline.settings.errors import SetupError
+from snakeline.settings.schema import ServerSettings
+
+SWEEP_INTERVAL = 1.0
+_SWEPT_AT_ONCE = 200
+
+
+class Keeper:
+    def __init__(self, store: Store, settings: Callable[[], ServerSettings]) -> None:
+        self.queues: dict[str, JobQueue] = {}
+        self._store = store
+        self._settings = settings
+        self._webhooks = Webhooks(store, lambda: settings().webhook_host)
+        self._upkeep: list[asyncio.Task[None]] = []
+
+    async def add(self, destination: Destination) -> JobQueue:
+        kind = PulledQueue if destination.settings.pull else PushedQueue
+        queue = kind(destination, self._store, self._note_ending)
+        try:
+            await queue.start()
+        except StoreError as error:
+            raise SetupError(f"{error} (--job-store)") from None
+        self.queues[queue.name] = queue
+        return queue
+
+    async def remove(self, name: str) -> None:
+        await self.queues[name].close()
+        del self.queues[name]
+
+    def start_upkeep(self) -> None:
+        """Not before the pools have taken up their running jobs, which else might time out."""
+        if not self._upkeep:
+            self._upkeep = [*map(asyncio.create_task, (self._sweep(), self._webhooks.run()))]
+
+    async def close(self) -> None:
+        for task in self._upkeep:
+            task.cancel()
+        closing = (queue.close() for queue in self.queues.values())
+        await asyncio.gather(*self._upkeep, *closing, return_exceptions=True)
+        await self._store.close()
+
+    def _note_ending(self) -> None:
+        if self._settings().webhook_host:
+            self._webhooks.may_be_due.set()
+
+    async def _sweep(self) -> None:
+        while True:
+            more = False
+            with suppress(StoreError):
+                timed_out, more = await self._store.sweep(_SWEPT_AT_ONCE, time.time())
+                for pool, id_ in timed_out:
+                    if pool in self.queues:
+                        self.queues[pool].note_ended(id_)
+            await asyncio.sleep(0 if more else SWEEP_INTERVAL)

@@ -1,0 +1,1 @@
+"""Workers that ask for their jobs, as RunPod's SDK does."""

@@ -1,0 +1,81 @@
+"""A job in the hands of a worker that asked for it."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from snakeline.core.ticket import Lease, Need, Result
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.jobs.attempt import Attempt
+from snakeline.jobs.encoding import with_members
+from snakeline.jobs.job import Queued, Work
+
+if TYPE_CHECKING:
+    from snakeline.jobs.pull.puller import Puller, Take
+    from snakeline.jobs.pull.queue import PulledQueue
+
+# Time for a started worker to stop a job that has timed out, before its process is replaced.
+TIME_TO_STOP = 5.0
+
+
+class PulledAttempt(Attempt):
+    def __init__(self, queue: PulledQueue, job: Queued, need: Need) -> None:
+        super().__init__(queue, job, need)
+        self.was_listed = False  # In its worker's pings.
+        self.times_unlisted = 0
+        self._pullers = queue.pullers
+        self._puller: Puller | None = None
+        self._take: Take | None = None
+
+    def resume(self, work: Work) -> bool:
+        """Take a slot for a job that its worker has had since before this dispatcher started."""
+        self._work = work
+        self._dispatcher.submit(self.ticket)
+        return self._lease is not None
+
+    def start(self, lease: Lease, worker: LiveWorker) -> None:
+        puller = self._puller = self._pullers[worker.name]
+        if self._work is not None:
+            self._lease, self._worker_name = lease, worker.name
+            self._take_on(self._work)
+            puller.held[self.job.id] = self
+        else:
+            self._take = puller.promise(self)
+            super().start(lease, worker)
+
+    def _hand_over(self, work: Work, worker: LiveWorker) -> None:
+        assert self._take is not None
+        take, self._take = self._take, None
+        take.fill(
+            self, with_members({"id": self.job.id}, input=work.input, s3Config=work.s3_config)
+        )
+
+    def _call_off(self, timed_out: bool) -> None:
+        puller, lease = self._puller, self._lease
+        if puller is None or lease is None:
+            return
+        puller.stop_job(self.job.id)
+        if timed_out and puller.is_started_here:
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(TIME_TO_STOP, self._dispatcher.set_aside, lease)
+        elif timed_out:
+            # Its pings prove nothing, as the SDK's pinger outlives a killed worker. And a take
+            # that it opened before it blocked must not be given the next job.
+            puller.end_take()
+            self._release(Result.FAILED)
+
+    def _let_go(self) -> None:
+        if self._take is not None:
+            self._take.fill(self, None)
+        if self._puller is not None and self._puller.held.get(self.job.id) is self:
+            del self._puller.held[self.job.id]
+
+    def _leave_for_the_next_start(self) -> None:
+        puller = self._puller
+        if puller is None or puller.is_started_here or self.job.id not in puller.held:
+            super()._leave_for_the_next_start()
+        else:  # Its worker goes on, and the next dispatcher will take the result.
+            self.is_over = True
+            self._queue.forget(self, is_queued=False)
+            self._release(Result.INCONCLUSIVE)

@@ -1,0 +1,269 @@
+"""One worker process that asks for jobs: its open requests, and what its messages show of it."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from snakeline.core.ticket import Result
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.jobs.api.call import Call
+from snakeline.jobs.encoding import as_list, encode
+from snakeline.jobs.pull import diagnosis
+from snakeline.jobs.pull.attempt import PulledAttempt
+
+if TYPE_CHECKING:
+    from snakeline.jobs.pull.queue import PulledQueue
+
+log = logging.getLogger("snakeline")
+
+LONGEST_POLL = 25.0  # Within the idle timeout of any proxy on the way.
+SHORT_POLL = 0.2  # For one that gets nothing, but would come straight back.
+PINGS_TO_LOSE_A_JOB = 2
+# Both count in --health-timeout.
+TIMEOUTS_TO_LEAVE_OUT = 2
+TIMEOUTS_TO_GIVE_UP = 6
+
+
+class Take:
+    """A request for jobs, from when the first is promised until all have been read and sent."""
+
+    def __init__(self, puller: Puller, call: Call, is_batch: bool) -> None:
+        self.call = call
+        self.promised: set[PulledAttempt] = set()
+        self._puller = puller
+        self._is_batch = is_batch
+        self._jobs: dict[PulledAttempt, bytes] = {}
+
+    def fill(self, attempt: PulledAttempt, job: bytes | None) -> None:
+        self.promised.discard(attempt)
+        self._jobs.pop(attempt, None)
+        if job is not None:
+            self._jobs[attempt] = job
+        if not self.promised:
+            asyncio.get_running_loop().call_soon(self._send)
+
+    def _send(self) -> None:
+        if self.promised:
+            return
+        jobs, self._jobs = self._jobs, {}
+        for attempt in list(jobs):
+            if attempt.is_over or not self.call.is_open:
+                del jobs[attempt]
+                attempt.lose("its worker hung up", Result.UNSENT)
+            else:
+                self._puller.note_given(attempt)
+        texts = list(jobs.values())
+        if texts:
+            self.call.answer(as_list(texts) if self._is_batch else texts[0])
+        else:
+            self.call.answer(status=204)
+
+
+class Puller:
+    def __init__(self, queue: PulledQueue, worker: LiveWorker, token: str | None) -> None:
+        """One that snakeline started has a token of its own."""
+        self.worker = worker
+        self.token = token
+        self.is_started_here = token is not None
+        self.env: dict[str, str] = {}
+        self.held: dict[str, PulledAttempt] = {}
+        self.became_ready = asyncio.Event()
+        self.hung = asyncio.Event()
+        self.complaint = "stopped asking for jobs"
+        self.wants_a_restart = False
+        self.pings = False
+        self._queue = queue
+        self._dispatcher = queue.dispatcher
+        self._take: Take | None = None
+        self._stop_poll: Call | None = None
+        self._stops: set[str] = set()
+        self._is_ending = False
+        self._lists_jobs = False  # Whether its pings have ever named one.
+        self._suspicion = diagnosis.NEVER_ASKS
+        self._last_heard = monotonic()
+        self._last_of_use: float | None = None  # None until it is first heard.
+        worker.is_left_out = False
+        self._dispatcher.set_asks(worker, 0)
+
+    # Its life
+
+    async def run(self) -> None:
+        """Returns if it has fallen silent."""
+        try:
+            while True:
+                timeout = self._queue.settings.health_timeout
+                await asyncio.sleep(min(timeout / 2, 1))
+                if self._is_gone(timeout):
+                    return
+                self._check_that_it_asks(timeout)
+        finally:
+            self.dismiss()
+
+    def dismiss(self) -> None:
+        """Keep none of its requests waiting. The SDK does not stop while one is open."""
+        self._is_ending = True
+        self.end_take()
+        if self._stop_poll is not None:
+            _answer_in(self._stop_poll, SHORT_POLL)
+
+    def close(self, cause: str = "ended") -> None:
+        self.dismiss()
+        self._queue.strike_off(self)
+        for attempt in list(self.held.values()):
+            trouble = self.worker.trouble.removeprefix("it ") or cause
+            attempt.lose(f"{self.worker.name} {trouble}", Result.BROKE)
+
+    def ask_for_restart(self) -> None:
+        """Only a process that snakeline started can be restarted."""
+        if self.is_started_here:
+            self.wants_a_restart, self.complaint = True, "asked to be started afresh"
+            self._dispatcher.mark_down(self.worker, f"it {self.complaint}", quietly=True)
+            self.dismiss()
+            self.hung.set()
+
+    # Takes
+
+    def ask(self, call: Call, count: int, is_batch: bool, says_busy: str | None) -> None:
+        if says_busy == "0":
+            for attempt in list(self.held.values()):
+                self._lose(attempt)
+        self.end_take()
+        if self._queue.is_closing and not self.is_started_here:
+            call.answer(status=429)  # On this, the SDK pauses.
+        elif self._is_ending or not call.is_open:
+            _answer_in(call, SHORT_POLL)
+        elif says_busy == "1" and not self.held:
+            # Serving a worker that has adopted another's job makes them all stall.
+            _answer_in(call, SHORT_POLL)
+            if self._suspicion is diagnosis.NEVER_ASKS:
+                self._suspicion = diagnosis.HOLDS_A_STALE_JOB
+        else:
+            self._open(Take(self, call, is_batch), count)
+
+    def promise(self, attempt: PulledAttempt) -> Take:
+        """The scheduler has chosen this worker. Others of the same event may join the take."""
+        take = self._take
+        assert take is not None
+        if not take.promised:
+            asyncio.get_running_loop().call_soon(self._close, take)
+        take.promised.add(attempt)
+        return take
+
+    def note_given(self, attempt: PulledAttempt) -> None:
+        id_ = attempt.job.id
+        if earlier := self.held.get(id_):  # Its posts could not be told from the new one's.
+            self._lose(earlier)
+        self.held[id_] = attempt
+        self._stops.discard(id_)
+        self._queue.note_holder(id_, self.worker.name)
+
+    def end_take(self) -> None:
+        if (take := self._take) is not None:
+            self._close(take)
+            if not take.promised:
+                _answer_in(take.call, SHORT_POLL)
+
+    def _open(self, take: Take, count: int) -> None:
+        def end() -> None:
+            timer.cancel()
+            if self._take is take:
+                self.end_take()
+
+        timer = asyncio.get_running_loop().call_later(LONGEST_POLL, end)
+        take.call.on_leave = end
+        self._take, self._last_of_use = take, monotonic()
+        self._suspicion, self.worker.is_left_out = diagnosis.NEVER_ASKS, False
+        self._dispatcher.mark_ready(self.worker)
+        self.became_ready.set()
+        self._dispatcher.set_asks(self.worker, count)
+
+    def _close(self, take: Take) -> None:
+        if self._take is take:
+            self._take, self._last_of_use = None, monotonic()
+            if self.worker.asks:
+                self._dispatcher.set_asks(self.worker, 0)
+
+    # Stops
+
+    def await_stops(self, call: Call) -> None:
+        if self._stop_poll is not None:
+            _answer_in(self._stop_poll, SHORT_POLL)
+        self._stop_poll = call
+        _answer_in(call, SHORT_POLL if self._is_ending else LONGEST_POLL)
+        self._send_stops()
+
+    def stop_job(self, id_: str) -> None:
+        self._stops.add(id_)
+        self._send_stops()
+
+    def _send_stops(self) -> None:
+        if self._stops and self._stop_poll is not None and self._stop_poll.is_open:
+            self._stop_poll.answer(encode({"jobsToStop": sorted(self._stops)}))
+            self._stops.clear()
+
+    # Signs of life
+
+    def note_contact(self) -> None:
+        self._last_heard = monotonic()
+        self._last_of_use = self._last_of_use or self._last_heard
+
+    def note_ping(self, listed: set[str]) -> None:
+        self.pings = True
+        self._stops &= listed | self.held.keys()
+        own = listed & self.held.keys()
+        self._lists_jobs |= bool(own)
+        for id_, attempt in list(self.held.items()):
+            if id_ in own:
+                attempt.was_listed, attempt.times_unlisted = True, 0
+                if attempt.is_over:  # A stop that comes before the job has begun is ignored.
+                    self.stop_job(id_)
+            # A job that was sent to a blocked worker is not listed until the one before it ends.
+            elif attempt.was_listed or (self._lists_jobs and not own):
+                attempt.times_unlisted += 1
+                if attempt.times_unlisted > PINGS_TO_LOSE_A_JOB:
+                    self._lose(attempt)
+        if self._queue.were_given_to_others(listed - own, self.worker.name):
+            self._suspicion = diagnosis.SHARES_A_DIRECTORY
+            if not (self.held or self._take):
+                self._leave_out(self._suspicion)
+        elif listed - own and self._suspicion is diagnosis.NEVER_ASKS:
+            self._suspicion = diagnosis.HOLDS_A_STALE_JOB
+
+    def note_failed_check(self, reason: str) -> None:
+        self._suspicion = diagnosis.failed_check(reason)
+        self._leave_out(self._suspicion)
+
+    def _is_gone(self, timeout: float) -> bool:
+        if self.is_started_here or (not self.pings and (self.held or self._take)):
+            return False
+        return monotonic() - self._last_heard > TIMEOUTS_TO_GIVE_UP * timeout
+
+    def _check_that_it_asks(self, timeout: float) -> None:
+        now = monotonic()
+        if self._last_of_use is None or self._is_ending:
+            return
+        if self.worker.leases or self._take:
+            self._last_of_use = now
+        # The SDK sleeps for up to a second between takes, however short the timeout is.
+        elif self._last_heard - self._last_of_use > max(TIMEOUTS_TO_LEAVE_OUT * timeout, 2):
+            self._leave_out(self._suspicion)
+        if now - self._last_of_use > max(TIMEOUTS_TO_GIVE_UP * timeout, 5):
+            self.hung.set()
+
+    def _leave_out(self, trouble: str) -> None:
+        if not self.worker.is_left_out or trouble != self.worker.trouble:
+            log.warning("%s is left out: %s", self.worker.name, trouble)
+        self.worker.is_left_out = True
+        self._dispatcher.mark_down(self.worker, trouble, quietly=True)
+
+    def _lose(self, attempt: PulledAttempt) -> None:
+        cause = "let go of it without a result, as when a handler returns what is not JSON"
+        attempt.lose(f"{self.worker.name} {cause}", Result.INCONCLUSIVE)
+
+
+def _answer_in(call: Call, seconds: float) -> None:
+    """With nothing."""
+    asyncio.get_running_loop().call_later(seconds, call.answer, b"", 204)

@@ -1,0 +1,147 @@
+"""The jobs of a pool whose workers ask for them."""
+
+import asyncio
+import hmac
+import logging
+import os
+import secrets
+import time
+from collections.abc import Callable
+
+from snakeline.core.ticket import Need
+from snakeline.dispatch.live_worker import LiveWorker, pull_slots
+from snakeline.jobs.job import Queued, Work
+from snakeline.jobs.pull import environment
+from snakeline.jobs.pull.attempt import PulledAttempt
+from snakeline.jobs.pull.puller import Puller
+from snakeline.jobs.queue import JobQueue
+from snakeline.jobs.store import Store
+from snakeline.proxy.access_log import printable
+from snakeline.proxy.routing import Destination
+from snakeline.settings.address import Address
+
+log = logging.getLogger("snakeline")
+
+MOST_WORKERS = 4096
+HOLDERS_REMEMBERED = 4096
+_TIME_BETWEEN_COMPLAINTS = 60.0
+
+
+class PulledQueue(JobQueue):
+    def __init__(self, destination: Destination, store: Store, on_end: Callable[[], None]) -> None:
+        super().__init__(destination, store, on_end)
+        self.pullers: dict[str, Puller] = {}
+        self.is_closing = False
+        self.own_token = ""  # For workers of other machines, unless the operator gives one.
+        self._holders: dict[str, tuple[str, ...]] = {}  # Of the latest jobs.
+        self._watches: set[asyncio.Task[None]] = set()
+        self._complained = -_TIME_BETWEEN_COMPLAINTS
+
+    @property
+    def path(self) -> str:
+        return f"/jobs/{self.name}"
+
+    async def start(self) -> None:
+        if not self.settings.starts_workers:
+            self.own_token = await self.store.secret(f"pull/{self.name}", secrets.token_hex(20))
+        await super().start()
+
+    def dismiss_remote_workers(self) -> None:
+        self.is_closing = True
+        for puller in self.pullers.values():
+            puller.dismiss()
+
+    async def close(self) -> None:
+        self.is_closing = True
+        for watch in self._watches:
+            watch.cancel()
+        await super().close()
+
+    # Workers
+
+    def enrol(self, worker: LiveWorker, base: str, for_clients: str | None) -> Puller:
+        """For a process that is about to be started. Its token dies with it."""
+        token = secrets.token_hex(20)
+        puller = self.pullers[worker.name] = Puller(self, worker, token)
+        # The token is in the URLs too, since a key in ~/.runpod/config.toml replaces the header.
+        env = environment.for_a_worker(base, self.name, self.settings, token, f"token={token}")
+        given = os.environ | self.settings.env
+        no_proxy = ",".join(
+            filter(None, [given.get("no_proxy", given.get("NO_PROXY")), "127.0.0.1"])
+        )
+        env |= {"RUNPOD_POD_ID": worker.name, "RUNPOD_REALTIME_PORT": "0", "no_proxy": no_proxy}
+        # These only matter to a handler that is itself a client, and the operator may want others.
+        others = {
+            "RUNPOD_API_BASE_URL": base,
+            "RUNPOD_ENDPOINT_BASE_URL": f"{for_clients or base}/jobs",
+        }
+        puller.env = env | {name: self.settings.env.get(name, url) for name, url in others.items()}
+        return puller
+
+    def accepts(self, worker_id: str, token: str) -> bool:
+        if self.settings.starts_workers:
+            wanted = self.pullers[worker_id].token if worker_id in self.pullers else None
+        else:
+            given = self.settings.pull_token
+            wanted = given.get_secret_value() if given else self.own_token
+        return bool(wanted) and hmac.compare_digest(token.encode(), str(wanted).encode())
+
+    def admit(self, worker_id: str) -> Puller | None:
+        """A worker of another machine joins the pool with its first message."""
+        puller = self.pullers.get(worker_id)
+        if puller is None and len(self.pullers) < MOST_WORKERS and not self.is_closing:
+            worker = LiveWorker(worker_id, Address(), None, pull_slots(self.settings))
+            worker.asks = 0
+            self.dispatcher.add(worker)
+            puller = self.pullers[worker_id] = Puller(self, worker, None)
+            log.info("%s has joined pool %s", worker_id, self.name)
+            self._watches.add(watch := asyncio.create_task(self._watch(puller)))
+            watch.add_done_callback(self._watches.discard)
+        return puller
+
+    def strike_off(self, puller: Puller) -> None:
+        if self.pullers.get(puller.worker.name) is puller:
+            del self.pullers[puller.worker.name]
+
+    def note_refusal(self, worker_id: str, cause: str) -> None:
+        if not self.is_closing and time.monotonic() - self._complained > _TIME_BETWEEN_COMPLAINTS:
+            self._complained = time.monotonic()
+            log.warning("worker %s is refused: %s", printable(worker_id[:128].encode()), cause)
+
+    def note_holder(self, id_: str, worker: str) -> None:
+        self._holders[id_] = (*self._holders.pop(id_, ())[-8:], worker)
+        if len(self._holders) > HOLDERS_REMEMBERED:
+            del self._holders[next(iter(self._holders))]
+
+    def were_given_to_others(self, ids: set[str], worker: str) -> bool:
+        return any(worker not in self._holders.get(id_, (worker,)) for id_ in ids)
+
+    async def _watch(self, puller: Puller) -> None:
+        await puller.run()
+        log.warning("%s has fallen silent, and has left pool %s", puller.worker.name, self.name)
+        self.dispatcher.mark_down(puller.worker, "it fell silent", quietly=True)
+        puller.close()
+        self.dispatcher.remove(puller.worker)
+
+    # Attempts
+
+    def _attempt_at(self, job: Queued, need: Need) -> PulledAttempt:
+        return PulledAttempt(self, job, need)
+
+    def _resume(self, worker: str, work: Work) -> None:
+        """A worker of another machine has gone on with its job, and may yet post the result."""
+        may_go_on = not self.settings.starts_workers and time.time() < work.started + work.timeout
+        if may_go_on and (puller := self.admit(worker)):
+            job = Queued(work.claim.id, work.started, False, work.attempt)
+            attempt = self._attempt_at(job, Need(worker=worker, background=True))
+            puller.pings = True  # So that its silence counts.
+            self.dispatcher.mark_ready(puller.worker)
+            self.dispatcher.set_asks(puller.worker, 1)
+            has_a_slot = attempt.resume(work)
+            self.dispatcher.set_asks(puller.worker, 0)
+            if has_a_slot:
+                self._attempts[job.id] = attempt
+                self.note_holder(job.id, worker)
+                return
+            self.dispatcher.leave(attempt.ticket)
+        super()._resume(worker, work)

@@ -1,0 +1,277 @@
+"""One pool's jobs. They wait in the store, and only the first few have tickets in the scheduler."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from snakeline.core.ticket import LAST_TRIES, Need
+from snakeline.dispatch.gauges import Backlog
+from snakeline.jobs.attempt import PAUSE_AFTER_STORE_ERROR, Attempt
+from snakeline.jobs.job import Queued, Status, Submission, Work
+from snakeline.jobs.store import Store, StoreError
+from snakeline.proxy.access_log import AccessLog, Entry
+from snakeline.proxy.routing import Destination
+
+log = logging.getLogger("snakeline")
+T = TypeVar("T")
+
+WINDOW = 128
+_PURGED_AT_ONCE = 500
+_LOGGED_AS = {
+    Status.COMPLETED: (200, None),
+    Status.FAILED: (500, "job_failed"),
+    Status.CANCELLED: (499, "job_cancelled"),
+    Status.TIMED_OUT: (504, "job_timed_out"),
+    Status.IN_QUEUE: (502, "job_requeued"),
+}
+
+
+class JobQueue(ABC):
+    """A subclass says how its workers get their jobs."""
+
+    def __init__(self, destination: Destination, store: Store, on_end: Callable[[], None]) -> None:
+        self.dispatcher = destination.dispatcher
+        self.name = self.dispatcher.name
+        self.store = store
+        self.is_feeding = True
+        self._on_end = on_end
+        self._attempts: dict[str, Attempt] = {}  # By job, until the store knows how each went.
+        self._waiting: dict[Attempt, None] = {}
+        self._store_has_more = True
+        self._is_reading = False
+        self._watchers: dict[str, set[asyncio.Future[None]]] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self.destination, self.settings = destination, destination.settings
+        self._access_log: AccessLog | None = None
+        self.dispatcher.backlog = self._backlog
+
+    def configure(self, destination: Destination, access_log: AccessLog | None) -> None:
+        self.destination, self.settings = destination, destination.settings
+        self._access_log = access_log
+
+    async def start(self) -> None:
+        """Take up the jobs that were running when the last dispatcher ended."""
+        for worker, work in await self.store.running(self.name):
+            self._resume(worker, work)
+        self._refill()
+
+    def stop_feeding(self) -> None:
+        """Jobs that have not begun stay in the store."""
+        self.is_feeding = False
+        for attempt in list(self._waiting):
+            self._drop(attempt)
+            attempt.withdraw()
+            self._wake_watchers(attempt.job.id)
+        for id_ in self._watchers.keys() - self._attempts.keys():
+            self._wake_watchers(id_)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._attempts
+
+    async def close(self) -> None:
+        """Call it once the dispatcher has shut down."""
+        self.stop_feeding()
+        for _ in range(2):  # A job that was being begun has yet to be put back.
+            if self._tasks:
+                await asyncio.wait(self._tasks, timeout=PAUSE_AFTER_STORE_ERROR)
+        for task in self._tasks:
+            task.cancel()
+
+    # For callers
+
+    async def add(self, job: Submission) -> tuple[str, Status]:
+        id_, status = await self.store.add(job, self.settings.job_limit)
+        if id_ == job.id:
+            if self._store_has_more or self._is_reading or len(self._waiting) >= self._window:
+                self._note_more()
+            elif self.is_feeding:
+                self._give_ticket(Queued(job.id, job.submitted, job.low_priority, 0))
+        return id_, status
+
+    async def cancel(self, id_: str) -> Status | None:
+        status = await self.store.cancel(self.name, id_, time.time())
+        if status is Status.CANCELLED:
+            self.note_ended(id_)
+        return status
+
+    async def retry(self, id_: str) -> Status | None:
+        """Returns the status that it had."""
+        status = await self.store.retry(self.name, id_, self.settings.job_limit, time.time())
+        self._note_more()
+        return status
+
+    async def purge(self) -> int:
+        began, count = time.time(), 0
+        while ids := await self.store.purge(self.name, _PURGED_AT_ONCE, began, time.time()):
+            count += len(ids)
+            for id_ in ids:
+                self.note_ended(id_)
+        return count
+
+    def watch(self, id_: str) -> asyncio.Future[None]:
+        """It is done when the job may have ended, or will not run. Cancel it after use."""
+        future = asyncio.get_running_loop().create_future()
+        self._watchers.setdefault(id_, set()).add(future)
+
+        def unlist(_: object) -> None:
+            self._watchers[id_].discard(future)
+            if not self._watchers[id_]:
+                del self._watchers[id_]
+
+        future.add_done_callback(unlist)
+        return future
+
+    def note_ended(self, id_: str) -> None:
+        """The store has ended the job."""
+        if attempt := self._attempts.get(id_):
+            self._drop(attempt)
+            attempt.withdraw()
+            self._refill()
+        self._wake_watchers(id_)
+        self._on_end()
+
+    # For attempts
+
+    def note_start(self, attempt: Attempt) -> bool:
+        """Return whether it may go on. Its need may have changed, as when a model has loaded."""
+        if attempt.ticket.need != self._need_of(attempt.job):
+            self._drop(attempt)
+            attempt.withdraw()
+            self._give_ticket(attempt.job)
+            return False
+        self._waiting.pop(attempt, None)
+        self._refill()
+        return True
+
+    def forget(self, attempt: Attempt, is_queued: bool) -> None:
+        self._drop(attempt)
+        if is_queued:
+            self._note_more()
+        else:
+            self._on_end()
+        if not (is_queued and self.is_feeding):
+            self._wake_watchers(attempt.job.id)
+
+    def spawn(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(coroutine)
+        self._tasks.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    def log_attempt(self, attempt: Attempt, work: Work, worker: str, status: Status) -> None:
+        if self._access_log is not None:
+            code, error = _LOGGED_AS[status]
+            self._access_log(
+                Entry(
+                    id=attempt.job.id.encode(),
+                    caller=b"",
+                    method=b"JOB",
+                    path=self.path.encode(),
+                    status=code,
+                    grpc_status=None,
+                    bytes_sent=0,
+                    pool=self.name,
+                    worker=worker,
+                    queue_seconds=max(work.started - attempt.job.submitted, 0),
+                    waited_for=attempt.ticket.wait,
+                    work_seconds=max(time.time() - work.started, 0),
+                    attempts=work.attempt,
+                    error=error,
+                )
+            )
+
+    # For subclasses
+
+    @property
+    @abstractmethod
+    def path(self) -> str:
+        """Where the jobs are sent, for the log."""
+
+    @abstractmethod
+    def _attempt_at(self, job: Queued, need: Need) -> Attempt: ...
+
+    def _usual_need(self) -> Need:
+        return Need(background=True)
+
+    def _resume(self, worker: str, work: Work) -> None:
+        job = Queued(work.claim.id, work.started, False, work.attempt)
+        attempt = self._attempts[job.id] = self._attempt_at(job, self._usual_need())
+        attempt.was_cut_short(work, worker)
+
+    # The window
+
+    @property
+    def _window(self) -> int:
+        batching = self._usual_need().batching
+        return max(WINDOW, 4 * batching.most) if batching else WINDOW
+
+    def _need_of(self, job: Queued) -> Need:
+        need = self._usual_need()
+        if 0 < job.attempts >= self.settings.job_attempts - 1:
+            return Need((*need.claims, (LAST_TRIES, 1)), background=True)
+        return need
+
+    def _give_ticket(self, job: Queued) -> None:
+        if job.id not in self._attempts:
+            attempt = self._attempts[job.id] = self._attempt_at(job, self._need_of(job))
+            self._waiting[attempt] = None
+            self.dispatcher.submit(attempt.ticket)
+
+    def _drop(self, attempt: Attempt) -> None:
+        self._waiting.pop(attempt, None)
+        if self._attempts.get(attempt.job.id) is attempt:
+            del self._attempts[attempt.job.id]
+
+    def _note_more(self) -> None:
+        self._store_has_more = True
+        self._refill()
+
+    def _refill(self) -> None:
+        has_room = self.is_feeding and self._plain_waiting() <= self._window // 2
+        if self._store_has_more and has_room and not self._is_reading:
+            self._is_reading = True
+            self.spawn(self._read_front())
+
+    def _plain_waiting(self) -> int:
+        """Last attempts run one to a worker, and must not keep the other jobs out meanwhile."""
+        subqueue = self.dispatcher.scheduler.roster.subqueues.get(self._usual_need())
+        return len(subqueue.tickets) if subqueue else 0
+
+    async def _read_front(self) -> None:
+        most = self._window + len(self._waiting) - self._plain_waiting()
+        self._store_has_more = False
+        try:
+            jobs = await self.store.front(self.name, most)
+        except StoreError:
+            jobs, self._store_has_more = [], True
+            await asyncio.sleep(PAUSE_AFTER_STORE_ERROR)
+        self._store_has_more |= len(jobs) == most
+        fresh = [job for job in jobs if job.id not in self._attempts and self.is_feeding]
+        for job in fresh:
+            self._give_ticket(job)
+        if len(jobs) == most and not fresh:  # They are all held up, as by a store that fails.
+            await asyncio.sleep(0.1)
+        self._is_reading = False
+        self._refill()
+
+    def _backlog(self) -> Backlog:
+        times = (each.job.submitted for each in self._waiting if not each.job.low_priority)
+        now = time.time()
+        longest = max(now - min(times, default=now), 0)
+        return Backlog(self.store.counts(self.name), longest, self.store.trouble)
+
+    def _wake_watchers(self, id_: str) -> None:
+        for future in self._watchers.get(id_, ()):
+            if not future.done():
+                future.set_result(None)
+
+    def _reap(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and task.exception():
+            log.error("internal error in the jobs of pool %s", self.name, exc_info=task.exception())

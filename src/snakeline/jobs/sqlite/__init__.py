@@ -1,0 +1,1 @@
+"""The job store in a SQLite file."""

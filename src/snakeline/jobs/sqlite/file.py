@@ -1,0 +1,128 @@
+"""Open the file, or refuse it and leave it as it is."""
+
+import fcntl
+import os
+import sqlite3
+import threading
+from contextlib import ExitStack, closing
+from pathlib import Path
+from time import monotonic
+from urllib.parse import quote
+
+from snakeline.settings.errors import SetupError
+
+FORMAT_VERSION = 1
+APPLICATION_ID = int.from_bytes(b"snkl")
+# A large file is checked only in part, so that a restart is quick. Later damage is found on use.
+LONGEST_CHECK = 2.0
+_CURE = "it is left as it is; restore a copy, or give --job-store another path"
+
+
+def open_file(given: Path, stack: ExitStack) -> sqlite3.Connection:
+    """Closing the stack closes it. Raises SetupError."""
+    path = Path(os.path.realpath(given))
+    try:
+        _lock(path, stack)
+        is_new = _check(path)
+        if is_new:  # Inputs may be secret, and SQLite's other files take this one's mode.
+            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+        database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        stack.callback(database.close)
+        if is_new:
+            schema = Path(__file__).with_name("schema.sql").read_text()
+            database.executescript(
+                f"BEGIN; {schema} PRAGMA application_id = {APPLICATION_ID};"
+                f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT"
+            )
+        database.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA fullfsync = ON;"
+            f"PRAGMA journal_size_limit = {2**26}; PRAGMA temp_store = MEMORY;"
+            "BEGIN IMMEDIATE; COMMIT"  # Shows now if it may not be written.
+        )
+    except (OSError, sqlite3.Error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise SetupError(
+            f"cannot open the job store {given}: {cause}; "
+            "give --job-store a file that you may write, in a directory that you may write"
+        ) from None
+    return database
+
+
+def _lock(path: Path, stack: ExitStack) -> None:
+    """On a file of its own, as some systems would mix this lock up with SQLite's."""
+    if path.is_dir():
+        raise IsADirectoryError(0, "it is a directory")
+    descriptor = os.open(f"{path}-lock", os.O_CREAT | os.O_RDWR, 0o600)
+    stack.callback(os.close, descriptor)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise SetupError(
+            f"another snakeline is using the job store {path}; "
+            "stop it, or give --job-store another path"
+        ) from None
+
+
+def _check(path: Path) -> bool:
+    """Return whether it is yet to be made."""
+    if not _size_of(path):
+        if _size_of(Path(f"{path}-wal")):
+            raise SetupError(f"the job store {path} is gone, but its -wal file is not; {_CURE}")
+        return True
+    # Only a first start that was killed leaves a journal, which a reader could not roll back.
+    mode = "rw" if _size_of(Path(f"{path}-journal")) and _is_ours(path) else "ro"
+    try:
+        uri = f"file:{quote(os.fsencode(path))}?mode={mode}"
+        with closing(sqlite3.connect(uri, uri=True)) as database:
+            application, version, pages = (
+                database.execute(f"PRAGMA {name}").fetchone()[0]
+                for name in ("application_id", "user_version", "page_count")
+            )
+            if not pages:
+                return True
+            if application != APPLICATION_ID:
+                raise SetupError(f"{path} is a database, but not a job store; {_CURE}")
+            if version > FORMAT_VERSION:
+                raise SetupError(
+                    f"the job store {path} has format {version}, and this snakeline reads only up "
+                    f"to {FORMAT_VERSION}; it is left as it is; upgrade snakeline"
+                )
+            damage = _damage(database)
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorname.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_IO")):
+            raise
+        damage = str(error)
+    if damage:
+        raise SetupError(f"the job store {path} is damaged, or is not one ({damage}); {_CURE}")
+    return False
+
+
+def _damage(database: sqlite3.Connection) -> str | None:
+    for table in ("jobs", "inputs", "results", "chunks", "counts", "secrets"):
+        database.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchall()
+    end = monotonic() + LONGEST_CHECK
+    timer = threading.Timer(LONGEST_CHECK, database.interrupt)
+    timer.start()
+    try:
+        (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
+    except sqlite3.OperationalError:
+        if monotonic() < end:
+            raise
+        return None
+    finally:
+        timer.cancel()
+        timer.join()
+    # An interruption can itself show as damage.
+    return None if verdict == "ok" or monotonic() >= end else " ".join(verdict.split())
+
+
+def _is_ours(path: Path) -> bool:
+    with path.open("rb") as file:
+        return int.from_bytes(file.read(72)[68:]) == APPLICATION_ID
+
+
+def _size_of(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0

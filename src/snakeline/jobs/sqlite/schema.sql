@@ -1,0 +1,89 @@
+-- Format version 1. Times are in seconds since the epoch, and JSON is in UTF-8 blobs.
+
+CREATE TABLE jobs (
+    number INTEGER PRIMARY KEY,  -- The order of the queue.
+    id TEXT NOT NULL UNIQUE,
+    pool TEXT NOT NULL,
+    status TEXT NOT NULL DEFAULT 'IN_QUEUE',
+    low_priority INTEGER NOT NULL,
+    ttl REAL NOT NULL,
+    timeout REAL NOT NULL,
+    result_ttl REAL NOT NULL,
+    submitted REAL NOT NULL,
+    started REAL,
+    ended REAL,
+    expires REAL NOT NULL,  -- When it times out or, if it has ended, is deleted.
+    attempts INTEGER NOT NULL DEFAULT 0,
+    fence INTEGER NOT NULL DEFAULT 0,  -- Rises with each attempt, and never falls.
+    worker TEXT,
+    unread INTEGER NOT NULL DEFAULT 0,  -- The size of its chunks.
+    key TEXT,
+    digest BLOB,
+    webhook TEXT,
+    webhook_due REAL,
+    webhook_tries INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX queue ON jobs (pool, number) WHERE status = 'IN_QUEUE';
+CREATE INDEX running ON jobs (pool) WHERE status = 'IN_PROGRESS';
+CREATE INDEX by_expiry ON jobs (expires) WHERE webhook_due IS NULL;
+CREATE INDEX notices ON jobs (webhook_due) WHERE webhook_due IS NOT NULL;
+CREATE UNIQUE INDEX by_key ON jobs (pool, key) WHERE key IS NOT NULL;
+
+-- What may be large is kept apart, so that a change of status does not write it again.
+CREATE TABLE inputs (number INTEGER PRIMARY KEY, s3_config BLOB, input BLOB NOT NULL);
+CREATE TABLE results (number INTEGER PRIMARY KEY, error BLOB, output BLOB);
+CREATE TABLE chunks (position INTEGER PRIMARY KEY, number INTEGER NOT NULL, output BLOB NOT NULL);
+CREATE INDEX chunks_of_job ON chunks (number);
+
+-- So that nothing has to count a million jobs.
+CREATE TABLE counts (
+    pool TEXT PRIMARY KEY,
+    queued INTEGER NOT NULL DEFAULT 0,
+    low_priority INTEGER NOT NULL DEFAULT 0,
+    running INTEGER NOT NULL DEFAULT 0,
+    completed INTEGER NOT NULL DEFAULT 0,
+    failed INTEGER NOT NULL DEFAULT 0,
+    cancelled INTEGER NOT NULL DEFAULT 0,
+    timed_out INTEGER NOT NULL DEFAULT 0,
+    retried INTEGER NOT NULL DEFAULT 0
+) WITHOUT ROWID;
+
+CREATE TABLE secrets (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+
+CREATE TRIGGER count_new AFTER INSERT ON jobs BEGIN
+    INSERT INTO counts (pool, queued, low_priority) VALUES (new.pool, 1, new.low_priority)
+    ON CONFLICT (pool) DO UPDATE
+    SET queued = queued + 1, low_priority = low_priority + new.low_priority;
+END;
+
+CREATE TRIGGER count_change AFTER UPDATE OF status ON jobs BEGIN
+    UPDATE counts SET
+        queued = queued + (new.status = 'IN_QUEUE') - (old.status = 'IN_QUEUE'),
+        low_priority = low_priority
+            + new.low_priority * ((new.status = 'IN_QUEUE') - (old.status = 'IN_QUEUE')),
+        running = running + (new.status = 'IN_PROGRESS') - (old.status = 'IN_PROGRESS'),
+        completed = completed + (new.status = 'COMPLETED'),
+        failed = failed + (new.status = 'FAILED'),
+        cancelled = cancelled + (new.status = 'CANCELLED'),
+        timed_out = timed_out + (new.status = 'TIMED_OUT'),
+        retried = retried
+            + (new.status = 'IN_QUEUE' AND (old.ended IS NOT NULL OR new.attempts = old.attempts))
+    WHERE pool = new.pool;
+END;
+
+CREATE TRIGGER forget_attempt AFTER UPDATE OF status ON jobs WHEN new.status = 'IN_QUEUE' BEGIN
+    DELETE FROM results WHERE number = new.number;
+    DELETE FROM chunks WHERE number = new.number;
+END;
+
+-- These cannot be retried.
+CREATE TRIGGER forget_input AFTER UPDATE OF status ON jobs
+WHEN new.status IN ('COMPLETED', 'CANCELLED') BEGIN
+    DELETE FROM inputs WHERE number = new.number;
+END;
+
+CREATE TRIGGER forget_job AFTER DELETE ON jobs BEGIN
+    DELETE FROM inputs WHERE number = old.number;
+    DELETE FROM results WHERE number = old.number;
+    DELETE FROM chunks WHERE number = old.number;
+END;

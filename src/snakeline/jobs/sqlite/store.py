@@ -1,0 +1,208 @@
+"""Run the store's steps on a thread, so that the disk never holds up a request.
+
+Steps that wait together share one transaction, and so one sync.
+"""
+
+import asyncio
+import logging
+import sqlite3
+import threading
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, suppress
+from itertools import groupby
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple, Self, TypeVar
+
+from snakeline.dispatch.gauges import JobCounts
+from snakeline.jobs.job import Claim, Notice, Outcome, Queued, Report, Status, Submission, Work
+from snakeline.jobs.sqlite.file import open_file
+from snakeline.jobs.sqlite.tables import Tables
+from snakeline.jobs.store import Refused, StoreError
+
+log = logging.getLogger("snakeline")
+T = TypeVar("T")
+
+MOST_STEPS_TOGETHER = 256
+_NO_JOBS = JobCounts()
+
+
+class _Step(NamedTuple):
+    function: Callable[..., Any] | None
+    """None for adding a job."""
+    arguments: tuple[Any, ...]
+    durable: bool
+    future: asyncio.Future[Any]
+
+
+class SqliteStore:
+    def __init__(self, path: Path, loop: asyncio.AbstractEventLoop) -> None:
+        self.trouble = ""
+        self._loop = loop
+        self._steps: SimpleQueue[_Step | None] = SimpleQueue()
+        self._syncs: bool | None = None
+        self._failure = ""  # The thread's own copy of `trouble`.
+        self._is_damaged = self._is_closed = False
+        with ExitStack() as stack:
+            self._database = open_file(path, stack)
+            self._tables = Tables(self._database, path)
+            self._counts = self._tables.counts()
+            self._file = stack.pop_all()
+        self._thread = threading.Thread(target=self._run, name="snakeline-jobs", daemon=True)
+        self._thread.start()
+
+    @classmethod
+    async def open(cls, path: Path) -> Self:
+        """Raises SetupError."""
+        return await asyncio.to_thread(cls, path, asyncio.get_running_loop())
+
+    async def close(self) -> None:
+        self._is_closed = True
+        self._steps.put(None)
+        await asyncio.to_thread(self._thread.join)
+
+    def counts(self, pool: str) -> JobCounts:
+        return self._counts.get(pool, _NO_JOBS)
+
+    def add(self, job: Submission, limit: int) -> Awaitable[tuple[str, Status]]:
+        return self._ask(None, job, limit, durable=True)
+
+    def report(self, pool: str, id: str) -> Awaitable[Report | None]:
+        return self._ask(self._tables.report, pool, id)
+
+    def take_chunks(self, pool: str, id: str) -> Awaitable[tuple[Status, list[bytes]] | None]:
+        return self._ask(self._tables.take_chunks, pool, id)
+
+    def cancel(self, pool: str, id: str, now: float) -> Awaitable[Status | None]:
+        return self._ask(self._tables.cancel, pool, id, now, durable=True)
+
+    def retry(self, pool: str, id: str, limit: int, now: float) -> Awaitable[Status | None]:
+        return self._ask(self._tables.retry, pool, id, limit, now, durable=True)
+
+    def purge(self, pool: str, most: int, before: float, now: float) -> Awaitable[list[str]]:
+        return self._ask(self._tables.purge, pool, most, before, now, durable=True)
+
+    def front(self, pool: str, most: int) -> Awaitable[list[Queued]]:
+        return self._ask(self._tables.front, pool, most)
+
+    def begin(self, id: str, worker: str, now: float) -> Awaitable[Work | None]:
+        return self._ask(self._tables.begin, id, worker, now)
+
+    def running(self, pool: str) -> Awaitable[list[tuple[str, Work]]]:
+        return self._ask(self._tables.running, pool)
+
+    def note_progress(self, claim: Claim, output: bytes) -> Awaitable[None]:
+        return self._ask(self._tables.note_progress, claim, output)
+
+    def add_chunks(self, claim: Claim, chunks: list[bytes]) -> Awaitable[int]:
+        return self._ask(self._tables.add_chunks, claim, chunks)
+
+    def finish(self, claim: Claim, outcome: Outcome, now: float) -> Awaitable[None]:
+        return self._ask(self._tables.finish, claim, outcome, now, durable=True)
+
+    def requeue(self, claim: Claim, counted: bool) -> Awaitable[None]:
+        return self._ask(self._tables.requeue, claim, counted)
+
+    def sweep(self, most: int, now: float) -> Awaitable[tuple[list[tuple[str, str]], bool]]:
+        return self._ask(self._tables.sweep, most, now, durable=True)
+
+    def notices(self, most: int, now: float) -> Awaitable[list[Notice]]:
+        return self._ask(self._tables.notices, most, now)
+
+    def postpone_notice(self, id: str, until: float | None) -> Awaitable[None]:
+        return self._ask(self._tables.postpone_notice, id, until)
+
+    def secret(self, name: str, otherwise: str) -> Awaitable[str]:
+        return self._ask(self._tables.secret, name, otherwise, durable=True)
+
+    def _ask(
+        self, function: Callable[..., T] | None, *arguments: object, durable: bool = False
+    ) -> Awaitable[T]:
+        future = self._loop.create_future()
+        if self._is_closed:
+            future.set_exception(StoreError("snakeline is stopping"))
+        else:
+            self._steps.put(_Step(function, arguments, durable, future))
+        return future
+
+    def _deliver(
+        self, steps: list[_Step], results: list[Any], counts: dict[str, JobCounts], trouble: str
+    ) -> None:
+        if trouble and trouble != self.trouble:
+            log.error("%s", trouble)
+        elif self.trouble and not trouble:
+            log.info("the job store works again")
+        self._counts, self.trouble = counts, trouble
+        for step, result in zip(steps, results, strict=True):
+            if step.future.cancelled():
+                continue
+            if isinstance(result, Exception):
+                step.future.set_exception(result)
+            else:
+                step.future.set_result(result)
+
+    # On the thread
+
+    def _run(self) -> None:
+        counts, is_open = self._counts, True
+        with self._file:
+            while is_open:
+                waiting = [self._steps.get()]
+                with suppress(Empty):
+                    while len(waiting) < MOST_STEPS_TOGETHER:
+                        waiting.append(self._steps.get_nowait())
+                steps = [step for step in waiting if step is not None]
+                is_open = len(steps) == len(waiting)
+                changes = self._database.total_changes
+                results = self._together_or_alone(steps)
+                if self._database.total_changes != changes:
+                    with suppress(sqlite3.Error):
+                        counts = self._tables.counts()
+                self._loop.call_soon_threadsafe(
+                    self._deliver, steps, results, counts, self._failure
+                )
+                del waiting, steps, results  # They may be large.
+
+    def _together_or_alone(self, steps: list[_Step]) -> list[Any]:
+        try:
+            return self._transact(steps)
+        except Exception as error:
+            with suppress(sqlite3.Error):
+                self._database.rollback()
+            if len(steps) > 1:  # So that a full disk, say, fails only those that write.
+                return [result for step in steps for result in self._together_or_alone([step])]
+            self._note_failure(error)
+            return [StoreError(self._failure)] * len(steps)
+
+    def _transact(self, steps: list[_Step]) -> list[Any]:
+        database = self._database
+        durable = any(step.durable for step in steps)
+        if durable != self._syncs:
+            database.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            self._syncs = durable
+        changes = database.total_changes
+        results: list[Any] = []
+        database.execute("BEGIN")
+        for function, alike in groupby(steps, lambda step: step.function):
+            if function is None:
+                results += self._tables.add_all([step.arguments for step in alike])
+                continue
+            for step in alike:
+                try:
+                    results.append(function(*step.arguments))
+                except Refused as refusal:
+                    results.append(refusal)
+        database.commit()
+        if database.total_changes != changes:
+            self._failure = ""
+        return results
+
+    def _note_failure(self, error: Exception) -> None:
+        if self._is_damaged:
+            return
+        self._failure = f"the job store fails: {error}"
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            self._is_damaged = True
+            self._failure = f"the job store is damaged, and is no longer written to: {error}"
+            with suppress(sqlite3.Error):
+                self._database.execute("PRAGMA query_only = ON")

@@ -1,0 +1,95 @@
+"""What must keep jobs. Each method is one atomic step, and they take effect in the order called."""
+
+from collections.abc import Awaitable
+from typing import Protocol
+
+from snakeline.dispatch.gauges import JobCounts
+from snakeline.jobs.job import Claim, Notice, Outcome, Queued, Report, Status, Submission, Work
+
+
+class StoreError(Exception):
+    """The store cannot do it now, and has changed nothing."""
+
+
+class Refused(Exception):
+    """The store will not do it."""
+
+
+class TooManyJobs(Refused):
+    pass
+
+
+class NoRoom(Refused):
+    pass
+
+
+class KeyReused(Refused):
+    """The idempotency key is that of a different job."""
+
+
+class Store(Protocol):
+    """A step that is said to be durable has reached the disk when it returns.
+
+    The others outlive the process, but may be undone by a loss of power.
+    """
+
+    trouble: str
+    """Why it last failed, until it has worked again."""
+
+    def counts(self, pool: str) -> JobCounts:
+        """As of the latest step."""
+
+    # For callers
+
+    def add(self, job: Submission, limit: int) -> Awaitable[tuple[str, Status]]:
+        """Durable. Returns the id and status of the job, or of the earlier one with its key."""
+
+    def report(self, pool: str, id: str) -> Awaitable[Report | None]: ...
+
+    def take_chunks(self, pool: str, id: str) -> Awaitable[tuple[Status, list[bytes]] | None]:
+        """Each chunk is given out once."""
+
+    def cancel(self, pool: str, id: str, now: float) -> Awaitable[Status | None]:
+        """Durable. A job that has ended stays as it is."""
+
+    def retry(self, pool: str, id: str, limit: int, now: float) -> Awaitable[Status | None]:
+        """Durable. Queues a job that failed or timed out, and returns the status that it had."""
+
+    def purge(self, pool: str, most: int, before: float, now: float) -> Awaitable[list[str]]:
+        """Durable. Cancels some of the jobs that were queued by then."""
+
+    # For running jobs
+
+    def front(self, pool: str, most: int) -> Awaitable[list[Queued]]: ...
+
+    def begin(self, id: str, worker: str, now: float) -> Awaitable[Work | None]:
+        """None if the job is no longer queued, or has outlived its ttl."""
+
+    def running(self, pool: str) -> Awaitable[list[tuple[str, Work]]]:
+        """With the name of each one's worker, and without its input."""
+
+    def note_progress(self, claim: Claim, output: bytes) -> Awaitable[None]: ...
+
+    def add_chunks(self, claim: Claim, chunks: list[bytes]) -> Awaitable[int]:
+        """Returns the size of the chunks that are not yet taken."""
+
+    def finish(self, claim: Claim, outcome: Outcome, now: float) -> Awaitable[None]:
+        """Durable."""
+
+    def requeue(self, claim: Claim, counted: bool) -> Awaitable[None]:
+        """An attempt that is not `counted` is as if it had not been made."""
+
+    # For upkeep
+
+    def sweep(self, most: int, now: float) -> Awaitable[tuple[list[tuple[str, str]], bool]]:
+        """Delete old results, and time out jobs. Returns those, by pool, and if more is due."""
+
+    def notices(self, most: int, now: float) -> Awaitable[list[Notice]]: ...
+
+    def postpone_notice(self, id: str, until: float | None) -> Awaitable[None]:
+        """None means that it needs no more tries."""
+
+    def secret(self, name: str, otherwise: str) -> Awaitable[str]:
+        """Durable. The one that is kept under that name, or else from now on `otherwise`."""
+
+    async def close(self) -> None: ...

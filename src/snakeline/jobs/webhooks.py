@@ -1,0 +1,118 @@
+"""Tell callers that their jobs have ended, at the hosts that the operator allows."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import re
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from snakeline.jobs.job import Notice
+from snakeline.jobs.store import Store, StoreError
+
+if TYPE_CHECKING:
+    import httpx
+
+log = logging.getLogger("snakeline")
+
+PAUSES = (1.0, 10.0, 60.0, 300.0)  # Between the tries.
+TIMEOUT = 10.0
+MOST_AT_ONCE = 32
+LONGEST_URL = 4096
+# Narrower than a URL may be, so that no two parsers can disagree on the host.
+_URL = re.compile(
+    r"(https?)://([a-z0-9._-]+|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?([/?][!-\[\]-~]*)?",
+    re.ASCII | re.IGNORECASE,
+)
+
+
+def objection_to(url: object, allowed: Collection[str]) -> str | None:
+    """A host that is allowed without a port is allowed only on its scheme's own."""
+    match = _URL.fullmatch(url) if isinstance(url, str) and len(url) <= LONGEST_URL else None
+    if match is None:
+        return "the webhook must be an http:// or https:// URL in ASCII, with no user or password"
+    host, usual_port = match[2].lower(), 443 if match[1].lower() == "https" else 80
+    port = int(match[3] or usual_port)
+    if f"{host}:{port}" in allowed or (port == usual_port and host in allowed):
+        return None
+    named = host if port == usual_port else f"{host}:{port}"
+    return f"webhooks may not call {named}; the operator can allow it with --webhook-host {named}"
+
+
+class Webhooks:
+    """What is due is in the store, and stays there until it is done, so a restart loses none."""
+
+    def __init__(self, store: Store, allowed: Callable[[], Collection[str]]) -> None:
+        self.may_be_due = asyncio.Event()
+        self._store = store
+        self._allowed = allowed
+        self._client: httpx.AsyncClient | None = None
+        self._calls: dict[str, asyncio.Task[None]] = {}
+
+    async def run(self) -> None:
+        try:
+            while True:
+                self.may_be_due.clear()
+                with suppress(StoreError):
+                    await self._start_what_is_due()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self.may_be_due.wait(), 1)
+        finally:
+            for call in self._calls.values():
+                call.cancel()
+            if self._client is not None:
+                await self._client.aclose()
+
+    async def _start_what_is_due(self) -> None:
+        under_way = set(self._calls)  # One that ends meanwhile may still be listed.
+        for notice in await self._store.notices(MOST_AT_ONCE, time.time()):
+            if notice.id not in under_way and len(self._calls) < MOST_AT_ONCE:
+                self._client = self._client or await asyncio.to_thread(_new_client)
+                self._calls[notice.id] = asyncio.create_task(self._try(notice))
+
+    async def _try(self, notice: Notice) -> None:
+        try:
+            objection = objection_to(notice.url, self._allowed())
+            trouble = objection or await self._post(notice)
+            is_last = not trouble or objection or notice.tries >= len(PAUSES)
+            if trouble and is_last:  # Its URL may hold a secret.
+                log.warning("giving up on the webhook of job %s: %s", notice.id, trouble)
+            until = None if is_last else time.time() + PAUSES[notice.tries]
+            await self._store.postpone_notice(notice.id, until)
+        except StoreError:
+            await asyncio.sleep(PAUSES[1])
+        finally:
+            del self._calls[notice.id]
+            self.may_be_due.set()
+
+    async def _post(self, notice: Notice) -> str | None:
+        """Return what went wrong."""
+        assert self._client is not None
+        report = await self._store.report(notice.pool, notice.id)
+        if report is None or not report.status.is_final:
+            return None
+        headers = {"Content-Type": "application/json"}
+        try:
+            async with (
+                asyncio.timeout(TIMEOUT),
+                self._client.stream(
+                    "POST", notice.url, content=report.as_json(), headers=headers
+                ) as response,
+            ):
+                return None if response.is_success else f"it answers {response.status_code}"
+        except Exception as error:  # Whatever the network or the library comes up with.
+            return f"it cannot be reached ({type(error).__name__})"
+
+
+def _new_client() -> httpx.AsyncClient:
+    from http.cookiejar import CookieJar, DefaultCookiePolicy
+
+    import httpx
+
+    no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+    return httpx.AsyncClient(
+        follow_redirects=False, trust_env=False, timeout=None, cookies=no_cookies
+    )

@@ -1,0 +1,145 @@
+"""Scale a Kubernetes Deployment, and see that the pods which it removes are drained ones."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from lightkube import ApiError, AsyncClient
+from lightkube.resources import apps_v1
+from lightkube.resources.core_v1 import Pod
+from lightkube.types import PatchType
+
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.workers.health import wait_until
+from snakeline.workers.scaling import by_worth
+
+log = logging.getLogger("snakeline")
+
+REREAD_INTERVAL = 5.0
+# Among its ready pods, a ReplicaSet removes the cheapest first.
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+_CHEAP = "-1000"
+_TIME_FOR_THE_MARKS_TO_SPREAD = 0.5
+_TIME_TO_GO = 60.0
+_LONGEST_WAIT_FOR_STREAMS = 60.0
+
+
+class Deployment:
+    usual_size = 1
+
+    def __init__(self, dispatcher: Dispatcher, target: str) -> None:
+        self.size: int | None = None
+        self.trouble = ""
+        self._dispatcher = dispatcher
+        self._name, _, self._namespace = target.partition(".")
+        self._has_news = asyncio.Event()
+        self._drained: dict[LiveWorker, asyncio.TimerHandle | None] = {}
+        self._task = asyncio.create_task(self._run())
+
+    def scale(self, count: int) -> None:
+        self.size = count
+        self._has_news.set()
+
+    def close(self) -> None:
+        self._task.cancel()
+        for worker in list(self._drained):
+            self._resume(worker)
+
+    async def _run(self) -> None:
+        client: AsyncClient | None = None
+        try:
+            while True:
+                try:
+                    if client is None:
+                        namespace = self._namespace or None
+                        client = await asyncio.to_thread(AsyncClient, namespace=namespace)
+                    await self._reconcile(client)
+                    self.trouble = ""
+                except Exception as error:  # Whatever the network or the library comes up with.
+                    self._complain(error)
+                    await asyncio.sleep(1)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._has_news.wait(), REREAD_INTERVAL)
+        finally:
+            if client is not None:
+                await client.close()
+
+    async def _reconcile(self, client: AsyncClient) -> None:
+        scale = await client.get(apps_v1.Deployment.Scale, self._name)
+        replicas = (scale.spec and scale.spec.replicas) or 0
+        if not self._has_news.is_set():
+            self.size = replicas  # Somebody else may have changed it.
+            return
+        self._has_news.clear()
+        count = self.size or 0
+        surplus: list[LiveWorker] = []
+        try:
+            if count < replicas:
+                surplus = await self._drain_all_but(count)
+                if self._has_news.is_set():
+                    return
+                await self._mark(client, (scale.status and scale.status.selector) or "")
+            patch = {"spec": {"replicas": count}}
+            await client.patch(
+                apps_v1.Deployment.Scale, self._name, patch, patch_type=PatchType.MERGE
+            )
+            # The cost is only a hint. If another pod goes instead, this one is needed again.
+            for worker in surplus:
+                timer = asyncio.get_running_loop().call_later(_TIME_TO_GO, self._resume, worker)
+                self._drained[worker] = timer
+        except Exception:
+            self._has_news.set()
+            raise
+        finally:
+            for worker in [each for each, timer in self._drained.items() if timer is None]:
+                self._resume(worker)
+
+    async def _drain_all_but(self, count: int) -> list[LiveWorker]:
+        """Returns early if the count is changed meanwhile."""
+        dispatcher, has_news = self._dispatcher, self._has_news.is_set
+        staying = [w for w in dispatcher.workers if not w.leaving and w not in self._drained]
+        surplus = by_worth(staying)[count:]
+        for worker in surplus:
+            if not worker.draining:  # One that the operator drained is not ours to resume.
+                self._drained[worker] = None
+                dispatcher.set_draining(worker, True)
+        await wait_until(
+            lambda: has_news() or all(w.is_quiet for w in surplus), _LONGEST_WAIT_FOR_STREAMS
+        )
+        await wait_until(lambda: has_news() or not any(w.leases for w in surplus), float("inf"))
+        return [worker for worker in surplus if worker in self._drained]
+
+    async def _mark(self, client: AsyncClient, selector: str) -> None:
+        """Make every pod cheap but those whose workers stay."""
+        staying = [w for w in self._dispatcher.workers if not w.draining]
+        # A worker that pulls jobs has its pod's name, and any other its pod's address.
+        names = {name for worker in staying for name in (worker.name, worker.address.host)}
+        # lightkube takes no ready-made selector, but passes a key without a value on as it is.
+        for pod in [each async for each in client.list(Pod, labels={selector: None})]:
+            assert pod.metadata is not None and pod.metadata.name is not None
+            addresses = [each.ip for each in (pod.status and pod.status.podIPs) or ()]
+            cost = _CHEAP if names.isdisjoint([pod.metadata.name, *addresses]) else None
+            if ((pod.metadata.annotations or {}).get(DELETION_COST) == _CHEAP) != bool(cost):
+                patch = {"metadata": {"annotations": {DELETION_COST: cost}}}
+                await client.patch(Pod, pod.metadata.name, patch, patch_type=PatchType.MERGE)
+        await asyncio.sleep(_TIME_FOR_THE_MARKS_TO_SPREAD)
+
+    def _resume(self, worker: LiveWorker) -> None:
+        if timer := self._drained.pop(worker):
+            timer.cancel()
+        if worker in self._dispatcher.workers and not worker.leaving:
+            self._dispatcher.set_draining(worker, False)
+
+    def _complain(self, error: Exception) -> None:
+        code = error.status.code if isinstance(error, ApiError) else None
+        if code is None:
+            cause = f"cannot reach the API server ({type(error).__name__})"
+        elif code == 403:
+            cause = "grant get and patch on its deployments/scale, and list and patch on pods"
+        else:
+            cause = "it does not exist" if code == 404 else f"the API server answers {code}"
+        trouble = f"cannot scale Deployment {self._name}: {cause}"
+        if trouble != self.trouble:
+            log.warning("%s", trouble)
+        self.trouble = trouble

@@ -1,0 +1,86 @@
+"""Workers that ask for their jobs: RunPod handlers."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Protocol
+
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.live_worker import LiveWorker, Slots, pull_slots
+from snakeline.settings.address import Address
+from snakeline.settings.errors import SetupError
+from snakeline.settings.schema import PoolSettings
+from snakeline.workers.fleet import Fleet
+from snakeline.workers.launch import Launch
+from snakeline.workers.private_directory import PrivateDirectory
+from snakeline.workers.started_fleet import StartedFleet
+from snakeline.workers.supervisor import Berth, Site, Watch
+
+log = logging.getLogger("snakeline")
+
+
+class Enrolment(Watch, Protocol):
+    """One process's standing with the routes at which it asks."""
+
+    env: dict[str, str]
+
+    def close(self) -> None:
+        """The process has ended."""
+
+
+Enrol = Callable[[LiveWorker], Enrolment]
+
+
+class StartedPullFleet(StartedFleet):
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        settings: PoolSettings,
+        site: Site,
+        launch: Launch,
+        name_pattern: str,
+        enrol: Enrol,
+    ) -> None:
+        super().__init__(dispatcher, settings, site, launch, name_pattern)
+        self._enrol = enrol
+        self._moving_files = asyncio.Lock()  # So that two workers cannot choose one name.
+
+    @asynccontextmanager
+    async def _berth(self, worker: LiveWorker, index: int) -> AsyncIterator[Berth]:
+        settings, launch = self.settings, self._launch
+        real = settings.directory or Path.cwd()
+        directory = await asyncio.to_thread(PrivateDirectory, real, self._site.addresses.scratch())
+        enrolment = self._enrol(worker)
+        env = launch.env_for(index, Address(), settings) | enrolment.env
+        try:
+            command = launch.command_for(index, Address(), None)
+            yield Berth(command, env | {"PWD": str(directory.path)}, directory.path, enrolment)
+        finally:
+            enrolment.close()
+            async with self._moving_files:
+                for remark in await asyncio.to_thread(directory.dissolve, worker.name):
+                    log.warning("%s", remark)
+
+    def _slots(self) -> Slots:
+        return pull_slots(self.settings)
+
+
+class RemotePullFleet(Fleet):
+    """They join the pool by asking, so there is nothing to start or to list."""
+
+    def start(self, standing_by: bool) -> None: ...
+
+    async def started(self) -> None: ...
+
+    def configure(self, settings: PoolSettings) -> None:
+        self.settings = settings
+        for worker in self._dispatcher.workers:
+            self._dispatcher.set_slots(worker, pull_slots(settings))
+
+    def scale(self, count: int) -> None:
+        raise SetupError(
+            f"snakeline does not start the workers of pool {self._dispatcher.name}, "
+            "so it cannot scale them without --scale-target"
+        )

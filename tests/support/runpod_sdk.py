@@ -1,0 +1,51 @@
+"""RunPod's real SDK, in the versions that behave differently."""
+
+import re
+import shlex
+import subprocess
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import psutil
+
+from tests.support.running import clean_env
+
+ROOT = Path(__file__).parents[2]
+PYTHON = ROOT / ".venv-runpod" / "bin" / "python"
+EXAMPLE = ROOT / "examples" / "runpod"
+HANDLERS = ROOT / "tests" / "interop" / "runpod_handlers.py"
+VERSIONS = ("1.7.10", "1.7.12", "current")
+
+
+def env_of(version, home):
+    older = ROOT / ".venv-runpod" / f"sdk-{version}"
+    assert version == "current" or older.is_dir()
+    return {"PYTHONPATH": "" if version == "current" else str(older), "HOME": str(home)}
+
+
+def run_client(running, arguments, version, home):
+    env = env_of(version, home) | {"RUNPOD_ENDPOINT_BASE_URL": f"{running.url}/jobs"}
+    return subprocess.check_output([PYTHON, *arguments], env=clean_env(env), text=True, timeout=100)
+
+
+@contextmanager
+def started_by_hand(running, version, directory):
+    """Yields a function that starts a worker in the environment which snakeline printed."""
+    running.said("export RUNPOD_POD_ID")
+    lines = (re.fullmatch(r"export (\w+)=(.*)", line) for line in running.stderr)
+    printed = {line[1]: shlex.split(line[2])[0] for line in lines if line}
+
+    def end(worker):
+        for each in (*worker.children(recursive=True), worker):
+            each.kill()
+        worker.wait()
+
+    def start(name):
+        env = clean_env(printed | env_of(version, directory) | {"RUNPOD_POD_ID": name})
+        command = [PYTHON, EXAMPLE / "handler.py"]
+        stack.callback(
+            end, psutil.Popen(command, env=env, cwd=directory, stdout=subprocess.DEVNULL)
+        )
+
+    with ExitStack() as stack:
+        yield start
