@@ -10,6 +10,8 @@ OFFLINE = $(MODELS) HF_HUB_OFFLINE=1 scripts/offline
 CONDA ?= micromamba
 # Debian keeps haproxy and nginx there, off an ordinary user's path.
 export PATH := $(PATH):/usr/sbin
+# Else each of the many processes that tests start would compile the source afresh.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint peers interop packaging bench clean
 

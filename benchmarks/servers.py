@@ -57,13 +57,13 @@ class Server:
         return total
 
 
-def wait_for(condition, timeout=60):
+def wait_for(condition, timeout=60, every=0.01):
     end = time.monotonic() + timeout
     while time.monotonic() < end:
         with suppress(OSError, httpx.HTTPError):
             if condition():
                 return
-        time.sleep(0.01)
+        time.sleep(every)
     raise TimeoutError("a server did not become ready")
 
 
@@ -137,7 +137,8 @@ def snakeline(verb, *arguments, core=None, env=None):
                 for pool in pools
             )
 
-        wait_for(lambda: _accepts(admin) and ready())
+        wait_for(lambda: _accepts(admin))
+        wait_for(ready, every=0.05)  # Asking more often would take the workers' CPU.
         yield server
 
 

@@ -1,11 +1,25 @@
-"""Settings of the system whose defaults slow large bodies down."""
+"""Settings of the system and of Python whose defaults slow snakeline down."""
 
+import gc
 import socket
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 _UNIX_SEND_BUFFER = 2**21
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For imports, which make many objects and free none."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def widen(sock: socket.socket) -> None:

@@ -10,6 +10,7 @@ import typer
 from snakeline.cli.options import with_settings
 from snakeline.settings import load
 from snakeline.settings.schema import FLAGS, Settings
+from snakeline.tuning import collector_paused
 
 _VARIABLES = "Each option is also a variable: --queue-limit is SNAKELINE_QUEUE_LIMIT."
 
@@ -71,6 +72,7 @@ def up(
 
 
 def _start(settings: Settings, reread: Callable[[], Settings] | None = None) -> None:
-    from snakeline.app import application  # Late, so that --help and mistakes are quick.
+    with collector_paused():
+        from snakeline.app import application  # Late, so that --help and mistakes are quick.
 
     application.run(settings, reread, load.misspelt_variables(os.environ))

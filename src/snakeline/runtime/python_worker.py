@@ -12,6 +12,7 @@ from snakeline.client.protocol import IS_BENTOML, REFUSED
 from snakeline.runtime import target as targets
 from snakeline.runtime.refusal import Refusal
 from snakeline.runtime.tracebacks import show_error
+from snakeline.tuning import collector_paused
 
 _TIME_FOR_EXIT_HOOKS = 5.0
 _CURES_BY_MISSING_MODULE = {
@@ -48,7 +49,8 @@ def _serve(name: str, socket_path: str, threads: int) -> None:
 
         serve_app(target, name, socket_path)
     else:
-        from snakeline.runtime.model.life import serve_model
+        with collector_paused():
+            from snakeline.runtime.model.life import serve_model
 
         serve_model(target, socket_path, threads)
 
