@@ -32,7 +32,8 @@ peers: $(PEERS)
 		openssl:openssl chromium:chromium
 
 interop: peers
-	$(OFFLINE) .venv-peers/bin/pytest tests/interop tests/scenarios $(ARGS)
+	$(OFFLINE) .venv-peers/bin/pytest --numprocesses 2 --dist loadgroup \
+		tests/interop tests/scenarios $(ARGS)
 
 # Apart from the other tests, since it needs the package index.
 packaging: .venv/.dev

@@ -14,6 +14,15 @@ from tests.support.running import Running
 from tests.support.standin import Gates, StandIn
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """With --dist loadgroup, a file's tests share its servers, and clusters their addresses."""
+    with_a_cluster = {item.path for item in items if "cluster" in item.fixturenames}
+    for item in items:
+        group = "cluster" if item.path in with_a_cluster else item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture
 def gates():
     return Gates()

@@ -13,7 +13,7 @@ from tests.support.running import ANY_PORTS, command
     ("arguments", "words"),
     [
         (("prxy",), "No such command 'prxy'"),
-        (("proxy",), "Missing argument"),
+        (("proxy",), "give the workers' addresses, or --pull"),
         (("proxy", "--slot", "1", "127.0.0.1:1"), "--slots"),
         (("proxy", "--slots", "many", "127.0.0.1:1"), "--slots: 'many' will not do; give auto"),
         (("proxy", "--queue-timeout", "30", "127.0.0.1:1"), "give a unit, as in 250ms"),

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from snakeline.workers.launch import free_port
 from tests.support import runpod_sdk as sdk
 from tests.support.running import until
 
@@ -73,7 +74,40 @@ def test_an_async_handler(handler):
 
 def test_a_result_that_the_sdk_never_posts_fails_the_job(handler):
     jobs = handler("varied", "--job-attempts", 2)
-    assert "what is not JSON, on attempt 2" in jobs.until(jobs.run({"unsendable": 1}))["error"]
+    assert "not JSON, on attempt 2" in jobs.until(jobs.run({"unsendable": 1}))["error"]
+
+
+def test_a_blocking_handlers_result_comes_through_a_restart(with_jobs, tmp_path):
+    flags = ("--pull", "--listen", free_port())
+    jobs = with_jobs("proxy", *flags)
+    with sdk.started_by_hand(jobs.running, "current", tmp_path) as start:
+        worker = start("a")
+        jobs.until(jobs.run({"seconds": 0}))
+        job = jobs.run({"seconds": 3})
+        jobs.until(job, "IN_PROGRESS")
+        until(lambda: (tmp_path / "worker.log").read_text().count("Started") == 2)
+        worker.suspend()
+        jobs.running.process.kill()
+        jobs.running.wait()
+        jobs = with_jobs("proxy", *flags)
+        worker.resume()
+        assert {"status": "COMPLETED", "attempts": 1}.items() <= jobs.until(job).items()
+
+
+def test_a_killed_workers_job_is_queued_again_though_its_pinger_lives(with_jobs, tmp_path):
+    jobs = with_jobs("proxy", "--pull", "--health-timeout", "1s", "--health-interval", "1s")
+    with sdk.started_by_hand(jobs.running, "current", tmp_path) as start:
+        worker = start("a")
+        jobs.until(jobs.run({"seconds": 0}))
+        job = jobs.run({"seconds": 600})
+        jobs.until(job, "IN_PROGRESS")
+        (pinger,) = worker.children()
+        try:
+            worker.kill()
+            jobs.until(job, "IN_QUEUE")
+            assert pinger.is_running() and "a" in jobs.running.workers()
+        finally:
+            pinger.kill()
 
 
 def test_a_blocking_handler_is_replaced_when_its_job_times_out(handler):

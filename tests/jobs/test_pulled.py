@@ -156,6 +156,28 @@ def test_workers_that_starve_themselves_are_named(remote):
     assert adopter.take() and jobs.running.workers()["adopter"]["state"] == "ready"
 
 
+def test_two_workers_with_one_id_are_named_and_lose_no_job(remote, background):
+    jobs = remote()
+    worker = jobs.worker("twice")
+    background(worker.ask)
+    jobs.running.until_state("twice", "ready")
+    second = background(worker.take)
+    jobs.running.said("give each its own RUNPOD_POD_ID")
+    job = jobs.run()
+    assert second.result()["id"] == job
+    idle_twin = background(worker.take)
+    worker.ping()
+    following = jobs.run()
+    worker.done(job, "kept")
+    assert (jobs.status(job)["output"], idle_twin.result()["id"]) == ("kept", following)
+
+
+def test_the_real_directory_may_be_shared(with_jobs):
+    jobs = with_jobs("run", "--pull", "--share-directory", "--pull-token", "x", "--", *HANDLER)
+    assert jobs.until(jobs.run("os.getcwd()"))["output"] == str(Path.cwd())
+    jobs.running.said("--pull-token has no effect without proxy --pull")
+
+
 def test_a_worker_needs_the_token(remote):
     jobs = remote("--pull-token", "secret", "--api-key", "for-clients")
     for token in ("", "for-clients"):

@@ -147,11 +147,13 @@ def test_policies(before, worker, gates):
 def test_an_idempotency_key_makes_one_job(before, worker, background):
     jobs = before(worker, "/work")
 
-    def submit(route="run", given=1):
-        return jobs.post(route, json={"input": given}, headers={"Idempotency-Key": "k"})
+    def submit(route="run", given=None):
+        return jobs.post(
+            route, json={"input": given or {"a": 1, "b": 2}}, headers={"Idempotency-Key": "k"}
+        )
 
     (job,) = {each.result().json()["id"] for each in [background(submit) for _ in range(16)]}
-    assert submit("runsync").json() == jobs.until(job)
+    assert submit("runsync", {"b": 2, "a": 1}).json() == jobs.until(job)
     assert (submit(given=2).status_code, len(worker.calls)) == (422, 1)
 
 
@@ -166,6 +168,7 @@ def test_bad_input_is_refused_with_its_cause(before, worker, gates):
         ("run", b'{"input": %b}' % (b"[" * 9000 + b"]" * 9000), 400, "nested too deeply"),
         ("run", b'{"input": 1e999}', 400, "cannot be read as JSON"),
         ("run", b'{"prompt": "hi"}', 400, '"input"'),
+        ("run", b'{"input": 1, "polcy": {}}', 400, "did you mean policy"),
         ("run", b'{"input": 1, "policy": {"tll": 5}}', 400, "no policy 'tll'"),
         ("run", b'{"input": 1, "policy": {"ttl": "5m"}}', 400, "milliseconds"),
         ("run", b'{"input": 1, "webhook": "http://127.0.0.1:9/"}', 400, "--webhook-host"),
@@ -217,12 +220,14 @@ def work(kill: bool):
 """
 
 
-def test_a_job_that_kills_its_worker_fails_alone(with_jobs, tmp_path):
+@pytest.mark.parametrize(("slots", "kills"), [(4, "1000"), (2, "0110")])
+def test_jobs_that_kill_their_worker_fail_alone(with_jobs, tmp_path, slots, kills):
     (tmp_path / "killer.py").write_text(KILLER)
-    jobs = with_jobs("serve", "killer:work", "--jobs", "--slots", 4, cwd=tmp_path)
-    killer, *others = [jobs.run({"kill": number == 0}) for number in range(4)]
-    assert "on attempt 3 of 3" in jobs.until(killer)["error"]
-    assert [jobs.until(job).get("output") for job in others] == ["done"] * 3
+    jobs = with_jobs("serve", "killer:work", "--jobs", "--slots", slots, cwd=tmp_path)
+    reports = map(jobs.until, [jobs.run({"kill": each == "1"}) for each in kills])
+    for report, kill in zip(reports, kills, strict=True):
+        assert "attempt 3 of 3" in report["error"] if kill == "1" else report["output"] == "done"
+    assert "restarting it in 2s" not in "".join(jobs.running.stderr)
 
 
 def test_a_started_worker_is_replaced_when_its_job_times_out(on_model, gate):

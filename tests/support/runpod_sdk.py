@@ -3,7 +3,7 @@
 import re
 import shlex
 import subprocess
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -36,16 +36,18 @@ def started_by_hand(running, version, directory):
     printed = {line[1]: shlex.split(line[2])[0] for line in lines if line}
 
     def end(worker):
-        for each in (*worker.children(recursive=True), worker):
-            each.kill()
+        with suppress(psutil.NoSuchProcess):
+            for each in (*worker.children(recursive=True), worker):
+                each.kill()
         worker.wait()
 
     def start(name):
         env = clean_env(printed | env_of(version, directory) | {"RUNPOD_POD_ID": name})
-        command = [PYTHON, EXAMPLE / "handler.py"]
-        stack.callback(
-            end, psutil.Popen(command, env=env, cwd=directory, stdout=subprocess.DEVNULL)
-        )
+        log = stack.enter_context((directory / "worker.log").open("a"))
+        command = [PYTHON, "-u", EXAMPLE / "handler.py"]
+        worker = psutil.Popen(command, env=env, cwd=directory, stdout=log)
+        stack.callback(end, worker)
+        return worker
 
     with ExitStack() as stack:
         yield start

@@ -41,7 +41,7 @@ def test_jobs_wake_a_pool_unless_their_priority_is_low(with_jobs):
 
 
 def test_the_signal_is_a_metric_for_whoever_else_scales(with_jobs, worker):
-    flags = ("--jobs", "--job-route", "/?gate=never", "--max-workers", 8, "--scale-work", 2)
+    flags = ("--jobs", "--job-route", "/?gate=never", "--max-workers", 8, "--work-per-worker", 2)
     jobs = with_jobs("proxy", *flags, "--slots", 1, worker.url)
     for _ in range(7):
         jobs.run()

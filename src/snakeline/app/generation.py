@@ -28,7 +28,7 @@ from snakeline.workers.started_fleet import StartedFleet
 from snakeline.workers.supervisor import DidNotStart
 
 # A change in any of these takes new processes. The list of a proxied pool changes in place.
-_SOURCE_KEYS = ("serve", "run", "directory", "env", "gpus", "gpus_per_worker")
+_SOURCE_KEYS = ("serve", "run", "directory", "share_directory", "env", "gpus", "gpus_per_worker")
 # These describe the service that callers reach, not those that it depends on.
 _ENTRY_KEYS = (
     *("workers", "min_workers", "max_workers", "gpus", "slots"),

@@ -96,7 +96,7 @@ def _announce_environment(queue: PulledQueue, address: Address) -> None:
     token = "THE_VALUE_OF_--pull-token" if queue.settings.pull_token else queue.own_token
     env = environment.for_a_worker(str(address), queue.name, queue.settings, token)
     lines = [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
-    lines.append('export RUNPOD_POD_ID="$(hostname)-$$"')
+    lines.append('export RUNPOD_POD_ID="$(hostname)-1"  # No two workers may have the same.')
     log.info(
         "start each worker of pool %s in a directory of its own, with these and its own id:\n%s",
         queue.name,

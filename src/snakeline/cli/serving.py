@@ -9,6 +9,7 @@ import typer
 
 from snakeline.cli.options import with_settings
 from snakeline.settings import load
+from snakeline.settings.checks import idle_settings
 from snakeline.settings.schema import FLAGS, Settings
 from snakeline.tuning import collector_paused
 
@@ -75,4 +76,4 @@ def _start(settings: Settings, reread: Callable[[], Settings] | None = None) -> 
     with collector_paused():
         from snakeline.app import application  # Late, so that --help and mistakes are quick.
 
-    application.run(settings, reread, load.misspelt_variables(os.environ))
+    application.run(settings, reread, load.misspelt_variables(os.environ) + idle_settings(settings))

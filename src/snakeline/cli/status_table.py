@@ -75,6 +75,8 @@ def _jobs_and_scaling(pool: dict[str, Any]) -> list[str]:
     lines = []
     if jobs := pool["jobs"]:
         kinds = ("queued", "running", "completed", "failed", "timed_out", "cancelled")
+        if jobs["low_priority"]:
+            lines.append(f"{jobs['low_priority']} jobs have low priority, and start no worker")
         lines.append("jobs: " + ", ".join(f"{jobs[k]} {k.replace('_', ' ')}" for k in kinds))
     if scaling := pool["scaling"]:
         lines.append(

@@ -13,8 +13,10 @@ CALLS = "calls"
 """The resource whose capacity is a worker's slots."""
 THREADS = "threads"
 """Claimed besides by blocking calls, on a worker that also takes calls which do not block."""
+JOBS = "jobs"
+"""Claimed by each job. A worker has plenty, except while it is kept for one."""
 LAST_TRIES = "last_tries"
-"""A worker has one, so that a job which kills workers takes no other's last attempt with it."""
+"""Claimed by the job that it is kept for, of which there can be only one."""
 
 
 class Batching(NamedTuple):

@@ -93,6 +93,7 @@ class Dispatcher:
             worker.requests += 1
             if result is not OK and result in (Result.FAILED, BROKE):
                 worker.failed += 1
+                worker.job_ended_it = result is BROKE and lease.ticket.need.background
             self.tally.works.add(now - lease.started)
             if not (lease.ticket.repeats or lease.ticket.need.background):
                 self.tally.waits.add(lease.ticket.waited(lease.started))
@@ -105,6 +106,7 @@ class Dispatcher:
             log.warning("%s has been silent for longer than --work-timeout", worker.name)
         if worker.pid is not None:
             limit = "a job's timeout" if lease.ticket.need.background else "the work timeout"
+            worker.job_ended_it = lease.ticket.need.background
             worker.overrun = f"passed {limit}"
             worker.stuck.set()
             self.mark_down(worker, f"it {worker.overrun}", quietly=True)

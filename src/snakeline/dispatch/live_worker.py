@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from snakeline.core.model import Model, resource_of
-from snakeline.core.ticket import CALLS, LAST_TRIES, THREADS
+from snakeline.core.ticket import CALLS, JOBS, LAST_TRIES, THREADS
 from snakeline.core.worker import Worker
 from snakeline.settings.address import Address
 from snakeline.settings.schema import PoolSettings
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # Too few slots are ruinous and too many cost little, since the least-loaded worker is chosen.
 AUTO_SLOTS = 256
+PLENTY = 2**30
 AUTO_SOURCE = "auto, least-loaded worker first"
 
 
@@ -40,7 +41,7 @@ class LiveWorker(Worker):
         self, name: str, address: Address, grpc_address: Address | None, slots: Slots
     ) -> None:
         calls = slots.number or AUTO_SLOTS
-        super().__init__(name, {CALLS: calls, THREADS: calls, LAST_TRIES: 1})
+        super().__init__(name, {CALLS: calls, THREADS: calls, JOBS: PLENTY, LAST_TRIES: 1})
         self.address = address
         self.grpc_address = grpc_address
         self.given_slots = slots
@@ -54,6 +55,7 @@ class LiveWorker(Worker):
         self.stuck = asyncio.Event()  # Its process passed a timeout, and must be replaced.
         self.overrun = ""  # Which timeout.
         self.is_left_out = False  # It is alive, but does not ask for jobs as it should.
+        self.job_ended_it = False  # Its process broke under a job, or hung on one.
         self.trouble = ""  # Why it is not ready.
         self.health = ""  # How it is probed, once that is known.
         self.went_down = asyncio.Event()  # Wakes its prober when a request has found it unwell.

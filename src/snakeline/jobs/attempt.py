@@ -13,8 +13,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, cast
 
-from snakeline.core.ticket import Ending, Lease, Need, Result, Ticket
-from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.core.ticket import JOBS, LAST_TRIES, Ending, Lease, Need, Result, Ticket
+from snakeline.dispatch.live_worker import PLENTY, LiveWorker
 from snakeline.jobs.job import Outcome, Queued, Status, Work
 from snakeline.jobs.store import StoreError
 from snakeline.settings.units import show_duration, show_size
@@ -28,6 +28,8 @@ PAUSE_AFTER_STORE_ERROR = 1.0
 
 
 class Attempt(ABC):
+    _can_wait_to_be_alone = False  # A take cannot, as it may carry the very jobs to wait for.
+
     def __init__(self, queue: JobQueue, job: Queued, need: Need) -> None:
         self.job = job
         self.ticket = Ticket(self, need)
@@ -57,9 +59,14 @@ class Attempt(ABC):
 
     def start(self, lease: Lease, worker: LiveWorker) -> None:
         self._lease, self._worker_name = lease, worker.name
-        if self._queue.note_start(self):
-            begun = self._queue.store.begin(self.job.id, worker.name, time.time())
-            self._queue.spawn(self._when_begun(begun, worker))
+        if not self._queue.note_start(self):
+            return
+        if self._is_the_last:
+            self._dispatcher.set_capacity(worker, {JOBS: 1})
+        if self._is_the_last and self._can_wait_to_be_alone:
+            self._queue.spawn(self._begin_alone(worker))
+        else:
+            self._queue.spawn(self._when_begun(self._begin(worker), worker))
 
     def refuse(self, ending: Ending) -> None:
         if self._lease is None and not self._worker_name:
@@ -152,6 +159,23 @@ class Attempt(ABC):
         limit = show_size(self._queue.settings.job_size_limit)
         return f"{what} is over {limit} (--job-size-limit)"
 
+    @property
+    def _is_the_last(self) -> bool:
+        """It gets a worker to itself, so that no job fails for another that kills workers."""
+        return (LAST_TRIES, 1) in self.ticket.need.claims
+
+    def _begin(self, worker: LiveWorker) -> Awaitable[Work | None]:
+        return self._queue.store.begin(self.job.id, worker.name, time.time())
+
+    async def _begin_alone(self, worker: LiveWorker) -> None:
+        while self._lease is not None and worker.used[JOBS] > 1:
+            await asyncio.sleep(0.05)
+        if self._lease is not None and worker.ready and not worker.resting:
+            await self._when_begun(self._begin(worker), worker)
+        else:
+            self._release(Result.UNSENT)
+            self._queue.forget(self, is_queued=True)
+
     async def _when_begun(self, begun: Awaitable[Work | None], worker: LiveWorker) -> None:
         try:
             work = await begun
@@ -223,6 +247,8 @@ class Attempt(ABC):
         if lease is not None:
             self._let_go()
             self._dispatcher.finish(lease, result)
+            if self._is_the_last and not lease.worker.used[LAST_TRIES]:
+                self._dispatcher.set_capacity(cast(LiveWorker, lease.worker), {JOBS: PLENTY})
 
     @property
     def _worker(self) -> LiveWorker | None:

@@ -29,19 +29,20 @@ class PushedQueue(JobQueue):
     def _attempt_at(self, job: Queued, need: Need) -> Attempt:
         return _Post(self, job, need)
 
-    def _usual_need(self) -> Need:
+    def _need_of_a_request(self) -> Need:
         path = self.path.encode().partition(b"?")[0]
         need = self.destination.methods.get(path, ANY_SLOT)
         if self.dispatcher.models and path.startswith(b"/v2/models/"):
             model = open_inference.call_at(path).model
             need = need_of(model) if model in self.dispatcher.models else need
-        return need._replace(background=True)
+        return need
 
 
 class _Post(Attempt):
     _line: Line | None = None
     _request: Request | None = None
     _answer: Answer | None = None
+    _can_wait_to_be_alone = True
 
     def _hand_over(self, work: Work, worker: LiveWorker) -> None:
         destination, lease = self._queue.destination, self._lease

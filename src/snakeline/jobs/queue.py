@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from snakeline.core.ticket import LAST_TRIES, Need
+from snakeline.core.ticket import ANY_SLOT, JOBS, LAST_TRIES, Need
 from snakeline.dispatch.gauges import Backlog
 from snakeline.jobs.attempt import PAUSE_AFTER_STORE_ERROR, Attempt
 from snakeline.jobs.job import Queued, Status, Submission, Work
@@ -196,8 +196,8 @@ class JobQueue(ABC):
     @abstractmethod
     def _attempt_at(self, job: Queued, need: Need) -> Attempt: ...
 
-    def _usual_need(self) -> Need:
-        return Need(background=True)
+    def _need_of_a_request(self) -> Need:
+        return ANY_SLOT
 
     def _resume(self, worker: str, work: Work) -> None:
         job = Queued(work.claim.id, work.started, False, work.attempt)
@@ -210,6 +210,10 @@ class JobQueue(ABC):
     def _window(self) -> int:
         batching = self._usual_need().batching
         return max(WINDOW, 4 * batching.most) if batching else WINDOW
+
+    def _usual_need(self) -> Need:
+        need = self._need_of_a_request()
+        return Need((*need.claims, (JOBS, 1)), batching=need.batching, background=True)
 
     def _need_of(self, job: Queued) -> Need:
         need = self._usual_need()

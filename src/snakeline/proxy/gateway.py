@@ -136,7 +136,7 @@ class Gateway:
             return problems.UNAUTHORIZED
         destination = self._router.find(request.noted.get(b"host", b""), path)
         if destination is None:
-            return problems.NO_ROUTE
+            return problems.NO_ROUTE_BUT_JOBS if self._jobs else problems.NO_ROUTE
         deadline = headers.deadline(request)
         return deadline if isinstance(deadline, Problem) else (destination, deadline)
 

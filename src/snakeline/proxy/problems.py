@@ -15,6 +15,9 @@ UNAUTHORIZED = Problem(
     401, "unauthorized", "send a valid API key, as Authorization: Bearer KEY or in X-API-Key"
 )
 NO_ROUTE = Problem(404, "no_route", "no pool takes this host and path")
+NO_ROUTE_BUT_JOBS = Problem(
+    404, "no_route", f"{NO_ROUTE.detail}; jobs are submitted to /jobs/POOL/run"
+)
 BAD_TIMEOUT = Problem(
     400, "bad_header", "Snakeline-Timeout must be one duration with a unit, as in 250ms or 30s"
 )

@@ -1,10 +1,23 @@
 """Refuse settings that are each valid, but not together."""
 
+from collections.abc import Callable
 from importlib.util import find_spec
 
 from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
-from snakeline.settings.schema import PoolSettings, ServerSettings, Settings
+from snakeline.settings.schema import FLAGS, PoolSettings, ServerSettings, Settings
+
+_JOB_KEYS = [key for key in PoolSettings.model_fields if key.startswith("job_")]
+_CONDITIONS: list[tuple[list[str], str, Callable[[PoolSettings], bool]]] = [
+    (_JOB_KEYS, "--jobs", lambda pool: pool.takes_jobs),
+    (["pull_token"], "proxy --pull", lambda pool: pool.pull and not pool.starts_workers),
+    (["share_directory"], "run --pull", lambda pool: pool.pull and pool.starts_workers),
+    (
+        ["work_per_worker", "scale_wait", "scale_down_after"],
+        "--min-workers or --max-workers",
+        lambda pool: pool.scales,
+    ),
+]
 
 
 def check(settings: Settings) -> None:
@@ -13,6 +26,17 @@ def check(settings: Settings) -> None:
         _check_pool(name, pool)
     _check_routes(settings)
     _check_addresses(settings)
+
+
+def idle_settings(settings: Settings) -> list[str]:
+    """Warnings of those that are given, but have no effect on any pool."""
+    pools = settings.pools.values()
+    return [
+        f"{FLAGS[key].name} has no effect without {needs}"
+        for keys, needs, is_used in _CONDITIONS
+        for key in keys
+        if any(key in pool.model_fields_set for pool in pools) and not any(map(is_used, pools))
+    ]
 
 
 def _check_server(server: ServerSettings) -> None:

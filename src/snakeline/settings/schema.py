@@ -190,6 +190,9 @@ class PoolSettings(_Frozen):
     pull_token: v.Secret | None = _setting(
         None, "TOKEN", "Jobs", "What workers of other machines must send; else one is made."
     )
+    share_directory: v.Switch = _setting(
+        "false", SWITCH, "Jobs", "Start RunPod handlers in the real working directory."
+    )
     job_route: v.UrlPath = _setting(
         "/predict", "PATH", "Jobs", "The workers' route to which a job's input is posted."
     )
@@ -217,7 +220,7 @@ class PoolSettings(_Frozen):
     scale_target: v.Deployment | None = _setting(
         None, "NAME", "Scaling", "The Kubernetes Deployment to scale, as NAME or NAME.NAMESPACE."
     )
-    scale_work: v.PositiveCount | None = _setting(
+    work_per_worker: v.PositiveCount | None = _setting(
         None, "N", "Scaling", "Waiting and running work to have for each worker; else its slots."
     )
     scale_wait: v.Duration = _setting(

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 from typing import Protocol
 
@@ -51,16 +51,24 @@ class StartedPullFleet(StartedFleet):
     async def _berth(self, worker: LiveWorker, index: int) -> AsyncIterator[Berth]:
         settings, launch = self.settings, self._launch
         real = settings.directory or Path.cwd()
+        place = nullcontext(real) if settings.share_directory else self._private(real, worker.name)
+        async with place as directory:
+            enrolment = self._enrol(worker)
+            env = launch.env_for(index, Address(), settings) | enrolment.env
+            try:
+                command = launch.command_for(index, Address(), None)
+                yield Berth(command, env | {"PWD": str(directory)}, directory, enrolment)
+            finally:
+                enrolment.close()
+
+    @asynccontextmanager
+    async def _private(self, real: Path, owner: str) -> AsyncIterator[Path]:
         directory = await asyncio.to_thread(PrivateDirectory, real, self._site.addresses.scratch())
-        enrolment = self._enrol(worker)
-        env = launch.env_for(index, Address(), settings) | enrolment.env
         try:
-            command = launch.command_for(index, Address(), None)
-            yield Berth(command, env | {"PWD": str(directory.path)}, directory.path, enrolment)
+            yield directory.path
         finally:
-            enrolment.close()
             async with self._moving_files:
-                for remark in await asyncio.to_thread(directory.dissolve, worker.name):
+                for remark in await asyncio.to_thread(directory.dissolve, owner):
                     log.warning("%s", remark)
 
     def _slots(self) -> Slots:

@@ -110,7 +110,7 @@ class Scaler:
         seen, self._works_seen = self._works_seen, dispatcher.tally.works.total
         return Load(
             demand.work,
-            self._settings.scale_work or self._per_worker,
+            self._settings.work_per_worker or self._per_worker,
             demand.longest_wait,
             starting=max(size - len(present), 0),
             patient_work=demand.patient_work,

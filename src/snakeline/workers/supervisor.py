@@ -22,6 +22,7 @@ log = logging.getLogger("snakeline")
 
 FIRST_BACK_OFF = 0.25
 LONGEST_BACK_OFF = 30.0
+LONGEST_BACK_OFF_AFTER_A_JOB = 1.0  # Its attempts are bounded, and requests must not pay for it.
 STABLE_AFTER = 30.0  # A worker that was ready this long starts its back-off afresh.
 STOP_GRACE = 10.0
 STUCK_GRACE = 2.0
@@ -103,6 +104,8 @@ class Supervisor:
                 raise DidNotStart(worker.name, end)
             if self._ready_since is not None and monotonic() - self._ready_since > STABLE_AFTER:
                 back_off = FIRST_BACK_OFF
+            if worker.job_ended_it:
+                back_off, worker.job_ended_it = min(back_off, LONGEST_BACK_OFF_AFTER_A_JOB), False
             if end.was_asked_for:
                 log.info("%s asked to be started afresh", worker.name)
             else:

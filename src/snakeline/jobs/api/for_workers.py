@@ -60,7 +60,10 @@ async def serve(call: Call, queue: PulledQueue, route: str, ids: list[str]) -> N
         if route.startswith("job-take"):
             await asyncio.sleep(PAUSE_BEFORE_REFUSAL)
         raise
-    puller.note_contact()
+    puller.note_contact(is_a_ping=route == "ping")
+    if not puller.is_started_here and route not in ("ping", "job-stream"):
+        # A blocked worker would post its result on a connection that a restart has since closed.
+        call.request.keep_alive = False
     query = call.query
     if route.startswith("job-take"):
         size = query.get("batch_size", "")
@@ -70,7 +73,8 @@ async def serve(call: Call, queue: PulledQueue, route: str, ids: list[str]) -> N
     elif route == "job-stop":
         puller.await_stops(call)
     elif route == "ping":
-        puller.note_ping(set(query.get("job_id", "").split(",")) - {""})
+        listed = set(query.get("job_id", "").split(",")) - {""}
+        puller.note_ping(listed, query.get("runpod_version", ""))
         if query.get("status") == "unhealthy":
             puller.note_failed_check(f"{query.get('check')}: {query.get('reason')}")
         call.answer()

@@ -1,9 +1,12 @@
 """Read and check what a caller submits."""
 
 import hashlib
+import json
 import re
 import time
 from collections.abc import Collection
+from difflib import get_close_matches
+from itertools import islice
 from typing import Any
 
 from snakeline.jobs import webhooks
@@ -14,6 +17,7 @@ from snakeline.settings.errors import suggestion
 from snakeline.settings.schema import PoolSettings
 
 LONGEST_POLICY_MS = 7 * 24 * 3600 * 1000
+_KEYS = ("input", "policy", "webhook", "s3Config")
 _POLICY_KEYS = ("executionTimeout", "ttl", "lowPriority")
 _KEY = re.compile(rb"[ -~]{1,255}")
 
@@ -32,6 +36,9 @@ def read_submission(
         raise _bad(f"the body cannot be read as JSON: {error}") from None
     if key is not None and not _KEY.fullmatch(key):
         raise Refusal(400, "bad_header", "Idempotency-Key must be 1 to 255 characters of ASCII")
+    for name in islice(given.keys() - _KEYS, 20):  # The hosted service may know others.
+        if close := get_close_matches(name[:100], _KEYS, n=1, cutoff=0.9):
+            raise _bad(f"a job has no {name[:100]!r}; did you mean {close[0]}?")
     policy = _policy(given.get("policy"))
     return Submission(
         id=new_id(),
@@ -43,10 +50,14 @@ def read_submission(
         low_priority=bool(policy.get("lowPriority")),
         webhook=_webhook(given.get("webhook"), hosts),
         key=None if key is None else key.decode(),
-        digest=None if key is None else hashlib.sha256(input_).digest(),
+        digest=None if key is None else _digest(given["input"]),
         input=input_,
         s3_config=s3_config,
     )
+
+
+def _digest(input_: Any) -> bytes:
+    return hashlib.sha256(json.dumps(input_, sort_keys=True).encode()).digest()
 
 
 def _policy(given: Any) -> dict[str, Any]:

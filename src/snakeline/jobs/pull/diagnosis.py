@@ -15,6 +15,7 @@ NEVER_ASKS = (
     "its takes are refused because ~/.runpod/config.toml replaces its token. Check its log and "
     "RUNPOD_WEBHOOK_GET_JOB, and restart it"
 )
+SHARES_AN_ID = "several processes ask under this name; give each its own RUNPOD_POD_ID"
 
 
 def failed_check(reason: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,7 @@ PINGS_TO_LOSE_A_JOB = 2
 # Both count in --health-timeout.
 TIMEOUTS_TO_LEAVE_OUT = 2
 TIMEOUTS_TO_GIVE_UP = 6
+_KNOWN_TO_LIST_JOBS = ("1.12.",)  # In their pings. Any other version must first be seen to.
 
 
 class Take:
@@ -83,6 +85,8 @@ class Puller:
         self._is_ending = False
         self._lists_jobs = False  # Whether its pings have ever named one.
         self._suspicion = diagnosis.NEVER_ASKS
+        self._doubled_until = -inf
+        self._hung_up = inf
         self._last_heard = monotonic()
         self._last_of_use: float | None = None  # None until it is first heard.
         worker.is_left_out = False
@@ -98,6 +102,7 @@ class Puller:
                 await asyncio.sleep(min(timeout / 2, 1))
                 if self._is_gone(timeout):
                     return
+                self._check_that_it_lives(timeout)
                 self._check_that_it_asks(timeout)
         finally:
             self.dismiss()
@@ -127,7 +132,8 @@ class Puller:
     # Takes
 
     def ask(self, call: Call, count: int, is_batch: bool, says_busy: str | None) -> None:
-        if says_busy == "0":
+        self._note_if_doubled(self._take.call if self._take else None)
+        if says_busy == "0" and not self._is_doubled:
             for attempt in list(self.held.values()):
                 self._lose(attempt)
         self.end_take()
@@ -189,9 +195,11 @@ class Puller:
     # Stops
 
     def await_stops(self, call: Call) -> None:
+        self._note_if_doubled(self._stop_poll)
         if self._stop_poll is not None:
             _answer_in(self._stop_poll, SHORT_POLL)
         self._stop_poll = call
+        call.on_leave = self._note_hang_up
         _answer_in(call, SHORT_POLL if self._is_ending else LONGEST_POLL)
         self._send_stops()
 
@@ -206,16 +214,19 @@ class Puller:
 
     # Signs of life
 
-    def note_contact(self) -> None:
+    def note_contact(self, is_a_ping: bool) -> None:
         self._last_heard = monotonic()
+        if not is_a_ping:
+            self._hung_up = inf
         self._last_of_use = self._last_of_use or self._last_heard
 
-    def note_ping(self, listed: set[str]) -> None:
+    def note_ping(self, listed: set[str], version: str) -> None:
         self.pings = True
+        self._lists_jobs |= version.startswith(_KNOWN_TO_LIST_JOBS)
         self._stops &= listed | self.held.keys()
         own = listed & self.held.keys()
         self._lists_jobs |= bool(own)
-        for id_, attempt in list(self.held.items()):
+        for id_, attempt in [] if self._is_doubled else list(self.held.items()):
             if id_ in own:
                 attempt.was_listed, attempt.times_unlisted = True, 0
                 if attempt.is_over:  # A stop that comes before the job has begun is ignored.
@@ -235,6 +246,28 @@ class Puller:
     def note_failed_check(self, reason: str) -> None:
         self._suspicion = diagnosis.failed_check(reason)
         self._leave_out(self._suspicion)
+
+    def _note_hang_up(self) -> None:
+        self._hung_up = monotonic()
+
+    def _note_if_doubled(self, earlier: Call | None) -> None:
+        """One process never has two polls of a kind open. What it says of its jobs is then moot."""
+        if earlier and earlier.is_open and not self._is_ending:
+            if not self._is_doubled:
+                log.warning("%s: %s", self.worker.name, diagnosis.SHARES_AN_ID)
+            self._doubled_until = monotonic() + 2 * LONGEST_POLL
+
+    @property
+    def _is_doubled(self) -> bool:
+        return monotonic() < self._doubled_until
+
+    def _check_that_it_lives(self, timeout: float) -> None:
+        """A process that is killed hangs up its poll for stops, though its pinger goes on."""
+        if monotonic() - self._hung_up > timeout and not self.is_started_here:
+            self._hung_up = inf
+            self._dispatcher.mark_down(self.worker, "it hung up, and has not come back")
+            for attempt in list(self.held.values()):
+                attempt.lose(f"{self.worker.name} hung up, and has not come back", Result.BROKE)
 
     def _is_gone(self, timeout: float) -> bool:
         if self.is_started_here or (not self.pings and (self.held or self._take)):
@@ -260,7 +293,7 @@ class Puller:
         self._dispatcher.mark_down(self.worker, trouble, quietly=True)
 
     def _lose(self, attempt: PulledAttempt) -> None:
-        cause = "let go of it without a result, as when a handler returns what is not JSON"
+        cause = "let go of it without a result: it was stopped, or its result was lost or not JSON"
         attempt.lose(f"{self.worker.name} {cause}", Result.INCONCLUSIVE)
 
 
