@@ -55,11 +55,6 @@ CREATE INDEX by_expiry ON jobs (expires) WHERE webhook_due IS NULL;
 CREATE INDEX notices ON jobs (webhook_due) WHERE webhook_due IS NOT NULL;
 CREATE UNIQUE INDEX by_key ON jobs (pool, key) WHERE key IS NOT NULL;
 CREATE INDEX chunks_of_job ON chunks (number);
-CREATE TRIGGER count_new AFTER INSERT ON jobs BEGIN
-    INSERT INTO counts (pool, queued, low_priority) VALUES (new.pool, 1, new.low_priority)
-    ON CONFLICT (pool) DO UPDATE
-    SET queued = queued + 1, low_priority = low_priority + new.low_priority;
-END;
 CREATE TRIGGER count_change AFTER UPDATE OF status ON jobs BEGIN
     UPDATE counts SET
         queued = queued + (new.status = 'IN_QUEUE') - (old.status = 'IN_QUEUE'),

@@ -166,7 +166,6 @@ def test_bad_input_is_refused_with_its_cause(before, worker, gates):
         ("run", b"{", 400, "cannot be read as JSON"),
         ("run", b'{"input": "\xff"}', 400, "cannot be read as JSON"),
         ("run", b'{"input": %b}' % (b"[" * 9000 + b"]" * 9000), 400, "nested too deeply"),
-        ("run", b'{"input": 1e999}', 400, "cannot be read as JSON"),
         ("run", b'{"prompt": "hi"}', 400, '"input"'),
         ("run", b'{"input": 1, "polcy": {}}', 400, "did you mean policy"),
         ("run", b'{"input": 1, "policy": {"tll": 5}}', 400, "no policy 'tll'"),

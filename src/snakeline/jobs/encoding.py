@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from pydantic_core import from_json, to_json
+
 _ENCODER = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False)
 # Python writes NaN and Infinity, which other languages cannot read.
 _DECODER = json.JSONDecoder(parse_constant=lambda _: None)
@@ -11,6 +13,10 @@ _DECODER = json.JSONDecoder(parse_constant=lambda _: None)
 def decode(text: bytes) -> Any:
     """Raises ValueError."""
     try:
+        return from_json(text, cache_strings=False)
+    except ValueError:
+        pass  # Python's own is slower, but takes UTF-16, deep nesting and half surrogate pairs.
+    try:
         return _DECODER.decode(text.decode(json.detect_encoding(text)))
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
@@ -18,6 +24,10 @@ def decode(text: bytes) -> Any:
 
 def encode(value: object) -> bytes:
     """Raises ValueError. Half a surrogate pair comes out as the escape that it came in as."""
+    try:
+        return to_json(value, inf_nan_mode="null")
+    except ValueError:
+        pass
     try:
         return _ENCODER.encode(value).encode(errors="backslashreplace")
     except RecursionError:

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -21,10 +22,21 @@ class Status(StrEnum):
         return self not in (Status.IN_QUEUE, Status.IN_PROGRESS)
 
 
+def _random_endings() -> Iterator[str]:
+    """Many are drawn at once, since each call to the system gives up the GIL."""
+    while True:
+        digits = os.urandom(2560).hex()
+        for at in range(0, len(digits), 20):
+            yield f"{digits[at : at + 4]}-{digits[at + 4 : at + 8]}-{digits[at + 8 : at + 20]}"
+
+
+_endings = _random_endings()
+
+
 def new_id() -> str:
     """Shaped like a UUID. It starts with the time, so that an index grows at one end."""
-    digits = f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
-    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+    high, low = divmod(time.time_ns() // 1_000_000, 0x10000)
+    return f"{high:08x}-{low:04x}-{next(_endings)}"
 
 
 class Submission(NamedTuple):

@@ -7,6 +7,7 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from snakeline.core.ticket import ANY_SLOT, JOBS, LAST_TRIES, Need
@@ -29,6 +30,11 @@ _LOGGED_AS = {
     Status.TIMED_OUT: (504, "job_timed_out"),
     Status.IN_QUEUE: (502, "job_requeued"),
 }
+
+
+@lru_cache
+def _for_a_job(need: Need) -> Need:
+    return Need((*need.claims, (JOBS, 1)), batching=need.batching, background=True)
 
 
 class JobQueue(ABC):
@@ -86,12 +92,21 @@ class JobQueue(ABC):
     # For callers
 
     async def add(self, job: Submission) -> tuple[str, Status]:
-        id_, status = await self.store.add(job, self.settings.job_limit)
+        added = self.store.add(job, self.settings.job_limit)
+        queued = Queued(job.id, job.submitted, job.low_priority, 0)
+        is_next = self.is_feeding and not (self._store_has_more or self._is_reading)
+        if is_next and self.dispatcher.scheduler.has_room(self._usual_need()):
+            # It is then added and begun in one transaction. If it is not added, it is not begun.
+            self._give_ticket(queued)
+            return await added
+        id_, status = await added
         if id_ == job.id:
-            if self._store_has_more or self._is_reading or len(self._waiting) >= self._window:
+            if self._store_has_more:
+                return id_, status  # It will be read in its turn.
+            if self._is_reading or len(self._waiting) >= self._window:
                 self._note_more()
             elif self.is_feeding:
-                self._give_ticket(Queued(job.id, job.submitted, job.low_priority, 0))
+                self._give_ticket(queued)
         return id_, status
 
     async def cancel(self, id_: str) -> Status | None:
@@ -154,6 +169,7 @@ class JobQueue(ABC):
         if is_queued:
             self._note_more()
         else:
+            self._refill()
             self._on_end()
         if not (is_queued and self.is_feeding):
             self._wake_watchers(attempt.job.id)
@@ -212,8 +228,7 @@ class JobQueue(ABC):
         return max(WINDOW, 4 * batching.most) if batching else WINDOW
 
     def _usual_need(self) -> Need:
-        need = self._need_of_a_request()
-        return Need((*need.claims, (JOBS, 1)), batching=need.batching, background=True)
+        return _for_a_job(self._need_of_a_request())
 
     def _need_of(self, job: Queued) -> Need:
         need = self._usual_need()
@@ -237,8 +252,8 @@ class JobQueue(ABC):
         self._refill()
 
     def _refill(self) -> None:
-        has_room = self.is_feeding and self._plain_waiting() <= self._window // 2
-        if self._store_has_more and has_room and not self._is_reading:
+        may_read = self._store_has_more and self.is_feeding and not self._is_reading
+        if may_read and self._plain_waiting() <= self._window // 2:
             self._is_reading = True
             self.spawn(self._read_front())
 

@@ -60,7 +60,7 @@ class Desk:
         except Refusal as refusal:
             call.refuse(refusal.problem)
             return
-        task = asyncio.create_task(_answer(call, queue, serving))
+        task = asyncio.get_running_loop().create_task(_answer(call, queue, serving))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -127,5 +127,7 @@ async def _answer(call: Call, queue: JobQueue, serving: _Serving) -> None:
 def _parts_of(request: Request) -> tuple[str, str, list[str]]:
     """The pool, the route's name, and the ids that follow."""
     path = request.target.partition(b"?")[0].decode("latin-1")
-    pool, name, *ids = [*map(unquote, path.rstrip("/").split("/")[2:]), "", ""]
-    return pool, name, [each for each in ids if each]
+    parts = path.rstrip("/").split("/")
+    if "%" in path:
+        parts = [*map(unquote, parts)]
+    return "".join(parts[2:3]), "".join(parts[3:4]), parts[4:]

@@ -26,7 +26,9 @@ def open_file(given: Path, stack: ExitStack) -> sqlite3.Connection:
         is_new = _check(path)
         if is_new:  # Inputs may be secret, and SQLite's other files take this one's mode.
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-        database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        database = sqlite3.connect(
+            path, isolation_level=None, check_same_thread=False, cached_statements=256
+        )
         stack.callback(database.close)
         if is_new:
             schema = Path(__file__).with_name("schema.sql").read_text()

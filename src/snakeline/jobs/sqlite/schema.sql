@@ -35,7 +35,7 @@ CREATE TABLE results (number INTEGER PRIMARY KEY, error BLOB, output BLOB);
 CREATE TABLE chunks (position INTEGER PRIMARY KEY, number INTEGER NOT NULL, output BLOB NOT NULL);
 CREATE INDEX chunks_of_job ON chunks (number);
 
--- So that nothing has to count a million jobs.
+-- So that nothing has to count a million jobs. Whoever inserts jobs adds them here.
 CREATE TABLE counts (
     pool TEXT PRIMARY KEY,
     queued INTEGER NOT NULL DEFAULT 0,
@@ -49,12 +49,6 @@ CREATE TABLE counts (
 ) WITHOUT ROWID;
 
 CREATE TABLE secrets (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
-
-CREATE TRIGGER count_new AFTER INSERT ON jobs BEGIN
-    INSERT INTO counts (pool, queued, low_priority) VALUES (new.pool, 1, new.low_priority)
-    ON CONFLICT (pool) DO UPDATE
-    SET queued = queued + 1, low_priority = low_priority + new.low_priority;
-END;
 
 CREATE TRIGGER count_change AFTER UPDATE OF status ON jobs BEGIN
     UPDATE counts SET

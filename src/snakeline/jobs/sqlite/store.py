@@ -23,7 +23,7 @@ from snakeline.jobs.store import Refused, StoreError
 log = logging.getLogger("snakeline")
 T = TypeVar("T")
 
-MOST_STEPS_TOGETHER = 256
+MOST_TURNS_TOGETHER = 32
 _NO_JOBS = JobCounts()
 
 
@@ -39,14 +39,15 @@ class SqliteStore:
     def __init__(self, path: Path, loop: asyncio.AbstractEventLoop) -> None:
         self.trouble = ""
         self._loop = loop
-        self._steps: SimpleQueue[_Step | None] = SimpleQueue()
+        self._steps: SimpleQueue[list[_Step] | None] = SimpleQueue()
+        self._of_this_turn: list[_Step] = []
         self._syncs: bool | None = None
-        self._failure = ""  # The thread's own copy of `trouble`.
+        self._failure = ""  # Like `_latest_counts`, it is the thread's own copy.
         self._is_damaged = self._is_closed = False
         with ExitStack() as stack:
             self._database = open_file(path, stack)
             self._tables = Tables(self._database, path)
-            self._counts = self._tables.counts()
+            self._counts = self._latest_counts = self._tables.counts()
             self._file = stack.pop_all()
         self._thread = threading.Thread(target=self._run, name="snakeline-jobs", daemon=True)
         self._thread.start()
@@ -58,6 +59,7 @@ class SqliteStore:
 
     async def close(self) -> None:
         self._is_closed = True
+        self._hand_over()
         self._steps.put(None)
         await asyncio.to_thread(self._thread.join)
 
@@ -122,8 +124,16 @@ class SqliteStore:
         if self._is_closed:
             future.set_exception(StoreError("snakeline is stopping"))
         else:
-            self._steps.put(_Step(function, arguments, durable, future))
+            if not self._of_this_turn:
+                self._loop.call_soon(self._hand_over)
+            self._of_this_turn.append(_Step(function, arguments, durable, future))
         return future
+
+    def _hand_over(self) -> None:
+        """Once a turn, as a thread that is woken for each step fights the loop for the GIL."""
+        if self._of_this_turn:
+            self._steps.put(self._of_this_turn)
+            self._of_this_turn = []
 
     def _deliver(
         self, steps: list[_Step], results: list[Any], counts: dict[str, JobCounts], trouble: str
@@ -144,20 +154,16 @@ class SqliteStore:
     # On the thread
 
     def _run(self) -> None:
-        counts, is_open = self._counts, True
+        is_open = True
         with self._file:
             while is_open:
                 waiting = [self._steps.get()]
                 with suppress(Empty):
-                    while len(waiting) < MOST_STEPS_TOGETHER:
+                    while len(waiting) < MOST_TURNS_TOGETHER:
                         waiting.append(self._steps.get_nowait())
-                steps = [step for step in waiting if step is not None]
-                is_open = len(steps) == len(waiting)
-                changes = self._database.total_changes
-                results = self._together_or_alone(steps)
-                if self._database.total_changes != changes:
-                    with suppress(sqlite3.Error):
-                        counts = self._tables.counts()
+                steps = [step for turn in waiting for step in turn or ()]
+                is_open = waiting[-1] is not None
+                results, counts = self._together_or_alone(steps), self._latest_counts
                 self._loop.call_soon_threadsafe(
                     self._deliver, steps, results, counts, self._failure
                 )
@@ -192,9 +198,10 @@ class SqliteStore:
                     results.append(function(*step.arguments))
                 except Refused as refusal:
                     results.append(refusal)
+        counts = self._tables.counts() if database.total_changes != changes else None
         database.commit()
-        if database.total_changes != changes:
-            self._failure = ""
+        if counts is not None:
+            self._latest_counts, self._failure = counts, ""
         return results
 
     def _note_failure(self, error: Exception) -> None:

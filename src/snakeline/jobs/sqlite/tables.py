@@ -17,7 +17,7 @@ RESERVE = 64 * 2**20
 _ORPHANED_AFTER = 600.0
 _OUTLIVED = Outcome.failure("it had not ended within its ttl", Status.TIMED_OUT)
 _CLAIMED = "id = ? AND fence = ? AND status = 'IN_PROGRESS'"
-_ROWS_AT_ONCE = (64, 32, 16, 8, 4, 2, 1)
+_ROWS_AT_ONCE = 48
 
 
 class Tables:
@@ -32,8 +32,11 @@ class Tables:
 
     def add_all(self, jobs: list[tuple[Submission, int]]) -> list[tuple[str, Status] | Refused]:
         """In few statements, since the thread has to win the GIL back after each."""
-        (last,) = self._one("SELECT coalesce(max(number), 0) FROM jobs")
-        unfinished = dict(self._all("SELECT pool, queued + running FROM counts"))
+        rows = self._all(
+            "SELECT (SELECT max(number) FROM jobs), pool, queued + running FROM counts"
+        )
+        last = (rows[0][0] if rows else 0) or 0
+        unfinished = {pool: count for _, pool, count in rows}
         room = self._room()
         fresh: list[Submission] = []
         answers: list[tuple[str, Status] | Refused] = []
@@ -57,6 +60,14 @@ class Tables:
             [(number, job.submitted + job.ttl, *job[:10]) for number, job in numbered],
         )
         self._insert("inputs", [(number, job.s3_config, job.input) for number, job in numbered])
+        for pool in {job.pool for job in fresh}:
+            priorities = [job.low_priority for job in fresh if job.pool == pool]
+            self._all(
+                "INSERT INTO counts (pool, queued, low_priority) VALUES (?1, ?2, ?3)"
+                " ON CONFLICT (pool) DO UPDATE"
+                " SET queued = queued + ?2, low_priority = low_priority + ?3",
+                *(pool, len(priorities), sum(priorities)),
+            )
         return answers
 
     def report(self, pool: str, id_: str) -> Report | None:
@@ -243,12 +254,11 @@ class Tables:
         return free - RESERVE
 
     def _insert(self, into: str, rows: Sequence[tuple[Any, ...]]) -> None:
-        """Only a few sizes of statement are used, so that they stay in SQLite's cache."""
-        while rows:
-            count = next(size for size in _ROWS_AT_ONCE if size <= len(rows))
-            places = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * count)
-            self._execute(f"INSERT INTO {into} VALUES {places}", [*chain(*rows[:count])])
-            rows = rows[count:]
+        """OR FAIL spares it a journal of its own; the whole transaction is rolled back anyway."""
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[start : start + _ROWS_AT_ONCE]
+            places = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * len(some))
+            self._execute(f"INSERT OR FAIL INTO {into} VALUES {places}", [*chain(*some)])
 
     def _all(self, statement: str, *values: object) -> list[Any]:
         return self._execute(statement, values).fetchall()
