@@ -6,7 +6,7 @@ import statistics
 import tempfile
 import time
 from collections import Counter
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, redirect_stdout
 from pathlib import Path
 
 import psutil
@@ -143,7 +143,7 @@ def kills():
             lambda n: {"give": n, "seconds": 0.02},
         ),
     ]:
-        with _on_disk() as directory:
+        with _on_disk() as directory, redirect_stdout(None):  # Of the dispatchers' last lines.
             model = "import time\ndef work(number): return time.sleep(0.02) or number"
             (directory / "echo.py").write_text(model)
             campaign = Campaign(verb, arguments, input_for, directory, {"HOME": str(directory)})
@@ -158,7 +158,11 @@ def kills():
 
 def shared_directory():
     """What snakeline cannot mend, but names: SDK 1.7.12, started by hand in one directory."""
-    with _on_disk() as directory, closing(Running("proxy", "--pull", *_flags(directory))) as run:
+    with (
+        redirect_stdout(None),
+        _on_disk() as directory,
+        closing(Running("proxy", "--pull", *_flags(directory))) as run,
+    ):
         run.connect()
         jobs = Jobs(run)
         ids = [jobs.run({"seconds": seconds}) for seconds in (15, *[1] * 8)]
@@ -169,6 +173,4 @@ def shared_directory():
             start("third")
             counts = Counter(jobs.until(job)["workerId"] for job in ids)
             states = {name: each["state"] for name, each in run.workers().items()}
-        run.stderr.clear()
-        run.stdout.clear()
     table(["Worker", "Jobs", "State"], [[name, counts[name], states[name]] for name in states])

@@ -70,6 +70,7 @@ def test_an_async_handler(handler):
 
     jobs.running.process.terminate()
     assert jobs.running.wait() == 0
+    assert "token=" not in "".join(jobs.running.stderr)
 
 
 def test_a_result_that_the_sdk_never_posts_fails_the_job(handler):

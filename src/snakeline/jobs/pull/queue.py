@@ -70,6 +70,10 @@ class PulledQueue(JobQueue):
             filter(None, [given.get("no_proxy", given.get("NO_PROXY")), "127.0.0.1"])
         )
         env |= {"RUNPOD_POD_ID": worker.name, "RUNPOD_REALTIME_PORT": "0", "no_proxy": no_proxy}
+        # By default the SDK would log each result, and the URLs with their token.
+        env["RUNPOD_LOG_LEVEL"] = given.get(
+            "RUNPOD_LOG_LEVEL", given.get("RUNPOD_DEBUG_LEVEL", "INFO")
+        )
         # These only matter to a handler that is itself a client, and the operator may want others.
         others = {
             "RUNPOD_API_BASE_URL": base,
