@@ -68,7 +68,7 @@ clean:
 
 .venv-ray/.done: $(INPUTS)
 	$(PYTHON) -m venv .venv-ray
-	.venv-ray/bin/pip install $(PINNED) --editable . numpy "ray[serve]"
+	.venv-ray/bin/pip install $(PINNED) --no-compile --editable . numpy "ray[serve]"
 	touch $@
 
 .venv-litserve/.done: $(INPUTS)
@@ -84,7 +84,9 @@ clean:
 # The older SDKs share the current one's dependencies, and are chosen with PYTHONPATH.
 .venv-runpod/.done:
 	$(PYTHON) -m venv .venv-runpod
-	.venv-runpod/bin/pip install --quiet --constraint tests/interop/runpod-constraints.txt runpod filelock
+	.venv-runpod/bin/pip install --quiet --no-compile \
+		--constraint tests/interop/runpod-constraints.txt runpod filelock
+	.venv-runpod/bin/python -c "import runpod"  # Compiles only what is used.
 	for version in 1.7.10 1.7.12; do .venv-runpod/bin/pip install --quiet --no-deps --upgrade \
 		--target .venv-runpod/sdk-$$version runpod==$$version || exit 1; done
 	touch $@

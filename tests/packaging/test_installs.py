@@ -22,7 +22,7 @@ def test_a_fresh_install_serves(source, tmp_path):
         requirement = f"git+{ROOT.as_uri()}"
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
     programs = tmp_path / "env" / "bin"
-    pins = ("--constraint", ROOT / "constraints.txt")
+    pins = ("--no-compile", "--constraint", ROOT / "constraints.txt")
     subprocess.run([programs / "pip", "install", "--quiet", *pins, requirement], check=True)
 
     (tmp_path / "app.py").write_text("def shout(text: str): return text.upper()")

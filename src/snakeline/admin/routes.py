@@ -13,7 +13,6 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from snakeline.admin import guard
-from snakeline.admin.metrics import CONTENT_TYPE, Metrics
 from snakeline.admin.status import status, worker_status
 from snakeline.admin.view import View
 from snakeline.dispatch.dispatcher import Dispatcher
@@ -31,7 +30,6 @@ class AdminRoutes:
 
     def __init__(self, view: View) -> None:
         self._view = view
-        self._metrics = Metrics(view)
 
     def app(self) -> Starlette:
         routes = [
@@ -65,7 +63,9 @@ class AdminRoutes:
         return JSONResponse(status(self._view))
 
     async def _metrics_page(self, _: Request) -> Response:
-        return Response(self._metrics.page(), media_type=CONTENT_TYPE)
+        from snakeline.admin.metrics import CONTENT_TYPE, Metrics  # Late, for a quicker start.
+
+        return Response(Metrics(self._view).page(), media_type=CONTENT_TYPE)
 
     async def _drain(self, request: Request) -> Response:
         return self._set_draining(await _arguments(request), True)

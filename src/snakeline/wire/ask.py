@@ -8,8 +8,7 @@ from snakeline.settings.address import Address
 from snakeline.wire import grpc
 from snakeline.wire.dial import open_stream
 from snakeline.wire.http1.response_reader import BadResponse, ResponseReader
-from snakeline.wire.http2.engine import STREAM_WINDOW, Http2Error, Limits
-from snakeline.wire.http2.h2_engine import H2Engine
+from snakeline.wire.http2.engine import STREAM_WINDOW, Http2Error, Limits, new_engine
 from snakeline.wire.message import Headers
 
 USER_AGENT = b"snakeline-probe"
@@ -59,7 +58,7 @@ class Asker:
     ) -> tuple[grpc.Status | None, bytes]:
         """A unary call. The status is None if the connection ended without one."""
         call = _Call()
-        engine = H2Engine(call, True, Limits(1, 2**20))
+        engine = new_engine(call, True, Limits(1, 2**20))
         stream = engine.open_stream(
             [
                 (b":method", b"POST"),

@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from snakeline.dispatch.gauges import JobCounts
@@ -24,6 +25,7 @@ class Tables:
     def __init__(self, database: sqlite3.Connection, path: Path) -> None:
         self._execute = database.execute
         self._path = path
+        self._has_plenty_until = 0.0
 
     def counts(self) -> dict[str, JobCounts]:
         return {pool: JobCounts(*rest) for pool, *rest in self._execute("SELECT * FROM counts")}
@@ -248,8 +250,12 @@ class Tables:
 
     def _room(self) -> int:
         """Pages that deleted jobs have left are used before the file grows."""
+        if monotonic() < self._has_plenty_until:
+            return 8 * RESERVE
         free = shutil.disk_usage(self._path).free
-        if free < 16 * RESERVE:
+        if free >= 16 * RESERVE:
+            self._has_plenty_until = monotonic() + 0.05
+        else:
             free += self._one("PRAGMA freelist_count")[0] * self._one("PRAGMA page_size")[0]
         return free - RESERVE
 

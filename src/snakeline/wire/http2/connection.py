@@ -6,8 +6,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from typing import cast
 
-from snakeline.wire.http2.engine import STREAM_WINDOW, Code, Engine, Http2Error, Limits
-from snakeline.wire.http2.h2_engine import H2Engine
+from snakeline.wire.http2.engine import STREAM_WINDOW, Code, Engine, Http2Error, Limits, new_engine
 from snakeline.wire.message import Headers
 from snakeline.wire.outlet import Outlet
 
@@ -16,7 +15,7 @@ _NOTHING = memoryview(b"")
 
 class Connection(asyncio.Protocol, ABC):
     def __init__(self, client: bool, limits: Limits) -> None:
-        self.engine: Engine = H2Engine(self, client, limits)
+        self.engine: Engine = new_engine(self, client, limits)
         self.streams: dict[int, Stream] = {}
         self.closed = False
         self._transport: asyncio.Transport

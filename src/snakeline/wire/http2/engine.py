@@ -81,3 +81,9 @@ class Engine(Protocol):
     def reset(self, stream: int, code: Code) -> None: ...
 
     def go_away(self, last_stream: int, code: Code) -> None: ...
+
+
+def new_engine(events: Events, client: bool, limits: Limits) -> Engine:
+    from snakeline.wire.http2.h2_engine import H2Engine  # Late, as it takes a tenth of the start.
+
+    return H2Engine(events, client, limits)
