@@ -83,7 +83,7 @@ class HealthWatch:
                 if timed_out:
                     continue
             await asyncio.sleep(min(recheck, settings.health_interval))
-            recheck = min(recheck * 1.2, SLOWEST_RECHECK)
+            recheck = min(recheck * 1.03, SLOWEST_RECHECK)
 
     async def _note_ready(self, probe: Probe) -> None:
         worker = self._worker
