@@ -6,6 +6,7 @@ import random
 import statistics
 import sys
 import time
+from contextlib import closing, redirect_stdout
 from functools import partial
 
 import numpy as np
@@ -18,6 +19,7 @@ from benchmarks.cost import wrk
 from benchmarks.model_servers import EMBEDDINGS, RAY_SETUPS, ROOT
 from benchmarks.models import work
 from benchmarks.report import table, target
+from tests.support.running import Running
 
 ROUNDS = 5
 SEED = 1
@@ -216,9 +218,11 @@ def start():
     starts = []
     for _ in range(ROUNDS):
         began = time.monotonic()
-        work_file = model_servers.MODELS / "work.py"
-        with servers.snakeline("serve", f"{work_file}:nothing", "-n", 4) as server:
-            starts.append((time.monotonic() - began, server.megabytes_in_all()))
+        command = ("serve", "work:nothing", "-n", 4)
+        with redirect_stdout(None), closing(Running(*command, cwd=model_servers.MODELS)) as running:
+            running.said("ready on")  # Polling its status would take CPU from the workers.
+            took = time.monotonic() - began
+            starts.append((took, servers.Server(running.process.pid, 0).megabytes_in_all()))
     seconds, megabytes = map(statistics.median, zip(*starts, strict=True))
     rows = []
     for name in ("snakeline", "mosec", "litserve", "bentoml", "ray"):
