@@ -11,7 +11,7 @@ from snakeline.jobs.attempt import Attempt
 from snakeline.jobs.job import Queued, Work
 from snakeline.jobs.queue import JobQueue
 from snakeline.proxy.queued import judge
-from snakeline.proxy.relay import open_line
+from snakeline.proxy.relay import batch_header, open_line
 from snakeline.wire.message import Request, Response
 from snakeline.wire.roles import Failure, Line
 from snakeline.wire.spool import Spool
@@ -55,9 +55,8 @@ class _Post(Attempt):
             (b"X-Request-Id", work.claim.id.encode()),
             *destination.deadline_header(request, worker, work.timeout),
         ]
-        if batch := lease.batch:
-            number = b"%d/%d" % (batch.first.ticket.number, batch.size)
-            request.headers.append((b"Snakeline-Batch", number))
+        if lease.batch:
+            request.headers.append(batch_header(lease.batch))
         self._line = open_line(self, worker, request, [], destination, float("inf"))
 
     def _call_off(self, timed_out: bool) -> None:

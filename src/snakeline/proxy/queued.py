@@ -15,7 +15,7 @@ from snakeline.core.ticket import (
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.proxy import problems
 from snakeline.proxy.placing import ANYWHERE, Placing
-from snakeline.proxy.relay import Relay
+from snakeline.proxy.relay import Relay, batch_header
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.wire.grpc import Status
@@ -63,8 +63,8 @@ class QueuedRequest(Relay):
         reply.waited_for = ticket.wait
         destination = self._destination
         extra = destination.deadline_header(reply.request, worker, ticket.deadline - lease.started)
-        if batch := lease.batch:
-            extra.append((b"Snakeline-Batch", b"%d/%d" % (batch.first.ticket.number, batch.size)))
+        if lease.batch:
+            extra.append(batch_header(lease.batch))
         self._send_to(worker, extra, lease.started, destination.work_timeout)
 
     def refuse(self, ending: Ending) -> None:

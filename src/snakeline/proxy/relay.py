@@ -3,6 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 
+from snakeline.core.ticket import Batch
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
@@ -67,6 +68,11 @@ class Relay(ABC):
         if self._line is not None:
             self._line.close()
             self._line = None
+
+
+def batch_header(batch: Batch) -> tuple[bytes, bytes]:
+    """Tells a Python worker which requests to put together."""
+    return b"Snakeline-Batch", b"%d/%d" % (batch.first.ticket.number, batch.size)
 
 
 def open_line(

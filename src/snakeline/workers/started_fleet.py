@@ -23,7 +23,6 @@ log = logging.getLogger("snakeline")
 
 
 class StartedFleet(Fleet):
-    trouble = ""
     _interview: Interview | None = None
 
     def __init__(
