@@ -50,8 +50,8 @@ class GrpcStandIn(grpc.GenericRpcHandler):
         return self._server.stop(60)
 
     def close(self):
-        self._closed = True
-        self._server.stop(0).wait()
+        self._server.stop(0).wait(5)
+        self._closed = True  # Only now, since a call that this lets through its gate would answer.
 
     def service(self, details):
         if details.method.startswith("/test.") or details.method in (INFER, STREAM_INFER):

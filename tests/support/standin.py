@@ -92,6 +92,7 @@ class StandIn:
         self._tls = tls
         self._lock = threading.Lock()
         self._closed = threading.Event()
+        self._is_gone = False
         if isinstance(address, str):
             self._listener = socket.socket(socket.AF_UNIX)
             self._listener.bind(address)
@@ -105,12 +106,14 @@ class StandIn:
         threading.Thread(target=self._accept, daemon=True).start()
 
     def close(self):
-        """Vanish, as a killed process does."""
-        self._closed.set()
-        for sock in (self._listener, *self.connections):
-            with contextlib.suppress(OSError):
-                sock.shutdown(socket.SHUT_RDWR)
+        """Vanish, as a killed process does: without a last answer, and taking nothing more."""
+        with self._lock:
+            self._is_gone = True
+            for sock in (self._listener, *self.connections):
+                with contextlib.suppress(OSError):
+                    sock.shutdown(socket.SHUT_RDWR)
         self._listener.close()
+        self._closed.set()  # Only now, since a call that this lets through its gate would answer.
 
     def _accept(self):
         with contextlib.suppress(OSError):
@@ -123,7 +126,10 @@ class StandIn:
             if sock.family != socket.AF_UNIX:
                 sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             sock = stack.enter_context(self._tls.wrap_socket(sock, True) if self._tls else sock)
-            self.connections.append(sock)
+            with self._lock:
+                if self._is_gone:
+                    return
+                self.connections.append(sock)
             while (call := self._read(sock)) and self._answer(call):
                 if self.keep_alive and not select.select([sock], [], [], self.keep_alive)[0]:
                     return
