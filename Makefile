@@ -1,6 +1,8 @@
 # Each target sets up all that it needs, in virtual environments inside this directory.
 PYTHON ?= python3
-PINNED = --quiet --constraint constraints.txt
+# Compiling every installed file takes longer than installing it, and most are never imported.
+QUICK = --quiet --no-compile
+PINNED = $(QUICK) --constraint constraints.txt
 INPUTS = pyproject.toml constraints.txt
 PEERS = .venv-peers/.dev .venv-triton/.done .venv-mlserver/.done .venv-ray/.done \
 	.venv-runpod/.done .kubernetes/.done .models/.done
@@ -37,7 +39,7 @@ interop: peers
 
 # Apart from the other tests, since it needs the package index.
 packaging: .venv/.dev
-	.venv/bin/pytest tests/packaging $(ARGS)
+	.venv/bin/pytest --numprocesses 2 tests/packaging $(ARGS)
 
 bench: $(PEERS) .venv-litserve/.done .venv-mosec/.done
 	scripts/need haproxy:haproxy nginx:nginx-light wrk:wrk ip:iproute2 openssl:openssl
@@ -68,7 +70,7 @@ clean:
 
 .venv-ray/.done: $(INPUTS)
 	$(PYTHON) -m venv .venv-ray
-	.venv-ray/bin/pip install $(PINNED) --no-compile --editable . numpy "ray[serve]"
+	.venv-ray/bin/pip install $(PINNED) --editable . numpy "ray[serve]"
 	touch $@
 
 .venv-litserve/.done: $(INPUTS)
@@ -84,22 +86,24 @@ clean:
 # The older SDKs share the current one's dependencies, and are chosen with PYTHONPATH.
 .venv-runpod/.done:
 	$(PYTHON) -m venv .venv-runpod
-	.venv-runpod/bin/pip install --quiet --no-compile \
+	.venv-runpod/bin/pip install $(QUICK) \
 		--constraint tests/interop/runpod-constraints.txt runpod filelock
 	.venv-runpod/bin/python -c "import runpod"  # Compiles only what is used.
-	for version in 1.7.10 1.7.12; do .venv-runpod/bin/pip install --quiet --no-deps --upgrade \
+	for version in 1.7.10 1.7.12; do .venv-runpod/bin/pip install $(QUICK) --no-deps --upgrade \
 		--target .venv-runpod/sdk-$$version runpod==$$version || exit 1; done
 	touch $@
 
 # With NumPy 2, this Triton's Python backend returns empty tensors.
 .venv-triton/.done:
 	$(PYTHON) -m venv .venv-triton
-	.venv-triton/bin/pip install --quiet --no-deps nvidia-pytriton==0.7.0 numpy==1.26.4
+	.venv-triton/bin/pip install $(QUICK) --no-deps nvidia-pytriton==0.7.0 numpy==1.26.4
 	touch $@
 
 .venv-mlserver/.done:
 	$(PYTHON) -m venv .venv-mlserver
-	.venv-mlserver/bin/pip install --quiet --constraint tests/interop/mlserver-constraints.txt mlserver
+	.venv-mlserver/bin/pip install $(QUICK) --constraint tests/interop/mlserver-constraints.txt \
+		mlserver mlserver-sklearn
+	.venv-mlserver/bin/python -c "import mlserver.cli, mlserver_sklearn, sklearn.linear_model"
 	touch $@
 
 .kubernetes/.done:

@@ -20,10 +20,11 @@ def test_a_fresh_install_serves(source, tmp_path):
         (requirement,) = tmp_path.glob("*.whl")
     else:
         requirement = f"git+{ROOT.as_uri()}"
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
     programs = tmp_path / "env" / "bin"
+    pip = (sys.executable, "-m", "pip", "--python", programs / "python")
     pins = ("--no-compile", "--constraint", ROOT / "constraints.txt")
-    subprocess.run([programs / "pip", "install", "--quiet", *pins, requirement], check=True)
+    subprocess.run([*pip, "install", "--quiet", *pins, requirement], check=True)
 
     (tmp_path / "app.py").write_text("def shout(text: str): return text.upper()")
     running = Running("serve", "app:shout", cwd=tmp_path, program=[programs / "snakeline"])
