@@ -36,4 +36,9 @@ class Announce:
     contained: bool
 
 
-Command = Start | Refuse | Abandon | Announce
+@dataclass(slots=True)
+class ReadIndex:
+    """Ask a worker which models there are, and tell placement with `set_names`."""
+
+
+Command = Start | Refuse | Abandon | Announce | ReadIndex

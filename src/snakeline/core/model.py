@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from snakeline.core.ticket import CALLS, Need
+from snakeline.core.ticket import ANY_SLOT, CALLS, Need
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,3 +27,9 @@ def resource_of(model_name: str) -> str:
 
 def need_of(model_name: str) -> Need:
     return Need(((resource_of(model_name), 1), (CALLS, 1)))
+
+
+def placed(model_name: str, need: Need = ANY_SLOT) -> Need:
+    """That need, on a worker where placement has loaded the model."""
+    claims = ((resource_of(model_name), 1), *need.claims)
+    return Need(claims, need.worker, need.follow_up, need.batching, need.background, model_name)

@@ -8,6 +8,10 @@ from snakeline.core.worker import Worker
 
 Item = TypeVar("Item")
 
+# A placed model on this few workers has a sub-queue only while tickets wait. Else each event on a
+# worker would cost as much as it has models.
+FEW = 4
+
 
 class Roster:
     """A pool's workers and sub-queues, indexed so that neither is searched for the other."""
@@ -41,9 +45,11 @@ class Roster:
             self._holders.setdefault(resource, {})[worker] = None
         elif worker.capacity.pop(resource, None) is not None:
             _unlist(self._holders, resource, worker)
-            worker.used = {
-                name: used for name, used in worker.used.items() if used or name in worker.capacity
-            }
+            if not worker.used[resource]:
+                del worker.used[resource]
+            if len(worker.used) > len(worker.capacity):  # Some were in use when they went.
+                held = worker.capacity
+                worker.used = {name: n for name, n in worker.used.items() if n or name in held}
         for subqueue in list(self._claimants.get(resource, ())):
             able, listed = worker.can_serve(subqueue.need), worker in subqueue.workers
             if able and not listed:
@@ -66,7 +72,8 @@ class Roster:
     def tidy(self, subqueue: SubQueue) -> None:
         """Drop an empty sub-queue that is cheap to make again, so that odd needs leave nothing."""
         need = subqueue.need
-        if subqueue.tickets or need == ANY_SLOT or (subqueue.workers and need.worker is None):
+        cheap = len(subqueue.workers) <= (0 if need.model is None else FEW) or need.worker
+        if subqueue.tickets or need == ANY_SLOT or not cheap:
             return
         del self.subqueues[need]
         for resource, _ in need.claims:
@@ -74,11 +81,25 @@ class Roster:
         for worker in list(subqueue.workers):
             subqueue.remove(worker)
 
+    def free_among_few(self, need: Need) -> Worker | None:
+        """The best free worker for a placed model without a sub-queue, if that is quick to say."""
+        best = None
+        holders = self._holders.get(need.claims[0][0], ())
+        for worker in holders if len(holders) <= FEW else ():
+            is_free = worker.can_serve(need) and worker.has_room(need)
+            if is_free and (best is None or _order(worker) < _order(best)):
+                best = worker
+        return best
+
     def _candidates(self, need: Need) -> list[Worker]:
         if need.worker is not None:
             return [self.workers[need.worker]] if need.worker in self.workers else []
         fewest = min((self._holders.get(resource, {}) for resource, _ in need.claims), key=len)
         return list(fewest)
+
+
+def _order(worker: Worker) -> tuple[int, int]:
+    return len(worker.leases), worker.turn
 
 
 def _unlist(index: dict[str, dict[Item, None]], resource: str, item: Item) -> None:

@@ -5,6 +5,9 @@ has room, and `commands` holds what must be done about the event.
 
 Two moves keep that promise. `_place` runs when a ticket needs a worker, and `_fill` when a worker
 may have gained room. Neither looks beyond the front of a sub-queue or the top of its heap.
+
+If it has a `placement`, that is told what happens to tickets and workers, and must be settled after
+each event.
 """
 
 from collections import deque
@@ -15,6 +18,8 @@ from snakeline.core.agenda import Agenda
 from snakeline.core.commands import Abandon, Announce, Command, Refuse, Start
 from snakeline.core.containment import Containment
 from snakeline.core.ledger import Ledger, LocalLedger
+from snakeline.core.placement.books import Load, PlacedModel
+from snakeline.core.placement.placement import Placement
 from snakeline.core.retries import RetryBudget
 from snakeline.core.roster import Roster
 from snakeline.core.subqueue import SubQueue
@@ -56,7 +61,8 @@ class Scheduler:
         self.policy = policy
         self.commands: deque[Command] = deque()
         self.roster = Roster()
-        self.agenda: Agenda[Ticket | Lease | Worker] = Agenda()
+        self.agenda: Agenda[Ticket | Lease | Worker | PlacedModel] = Agenda()
+        self.placement: Placement | None = None  # Set it before adding a worker.
         self.waiting = 0
         self.waiting_in_background = 0  # Of those.
         self.running_in_background = 0
@@ -78,6 +84,10 @@ class Scheduler:
         if ticket.need.background:
             ticket.number += _BEHIND_ALL_OTHERS
         ticket.arrived = now
+        model = ticket.need.model
+        if model is not None and self.placement and (ending := self.placement.admit(model, now)):
+            self._refuse(ticket, ending, now)
+            return
         self._place(ticket, now, returning=False)
 
     def leave(self, ticket: Ticket, now: float) -> None:
@@ -95,10 +105,14 @@ class Scheduler:
         if not lease.live:
             return
         ticket, worker = lease.ticket, lease.worker
+        verdict, model = result, ticket.need.model
+        if model is not None and self.placement:
+            is_about_worker = self.placement.note_work(lease, model, result, now)
+            verdict = result if is_about_worker else Result.INCONCLUSIVE
         self._release(lease)
         self._containment.successes += result is OK
         if result is not OK or worker.failures:
-            self._judge(lease, result, now)
+            self._judge(lease, verdict, now)
         if ticket.ending is None:
             if result is UNSENT or result is BROKE:
                 self._retry(lease, result, now)
@@ -124,9 +138,11 @@ class Scheduler:
                 self._expire(item, now)
             elif isinstance(item, Lease):
                 self._write_off(item, Result.FAILED, now)
-            else:
+            elif isinstance(item, Worker):
                 item.resting = False
                 self._fill(item, now)
+            elif self.placement:
+                self.placement.marked_models[item] = None
 
     def shut_down(self, now: float) -> None:
         """Give up on everything that waits or runs."""
@@ -134,6 +150,9 @@ class Scheduler:
             for ticket in list(subqueue.tickets):
                 self._refuse(ticket, Ending.SHUTTING_DOWN, now)
         for worker in self.roster.workers.values():
+            if self.placement:
+                self.set_ready(worker, False, now)  # Or it would be given the next load.
+                self.placement.remove_worker(worker, now)
             for lease in list(worker.leases):
                 if lease.ticket.ending is None:
                     self._refuse(lease.ticket, Ending.SHUTTING_DOWN, now)
@@ -143,11 +162,15 @@ class Scheduler:
 
     def add_worker(self, worker: Worker, now: float) -> None:
         self.roster.add(worker)
+        if self.placement:
+            self.placement.add_worker(worker)
         self._reconsider(worker, now)
 
     def remove_worker(self, worker: Worker, now: float) -> None:
         """The worker is gone, and with it whatever it was running."""
         self.set_ready(worker, False, now)
+        if self.placement:
+            self.placement.remove_worker(worker, now)
         for lease in list(worker.leases):
             if lease.confirmed:
                 self._write_off(lease, BROKE, now)
@@ -156,6 +179,8 @@ class Scheduler:
         self._pardon(worker)
         self._containment.note(worker)
         self.roster.remove(worker)
+        if self.placement:
+            del self.placement.shelves.of[worker]
 
     def set_capacity(self, worker: Worker, changes: dict[str, int], now: float) -> None:
         """Change some of what the worker has. Running work is kept, even beyond the new amounts."""
@@ -196,6 +221,13 @@ class Scheduler:
         self.roster.tidy(subqueue)
         return worker is not None
 
+    # For placement
+
+    def start_load(self, load: Load, worker: Worker, now: float) -> None:
+        self._tickets_seen = load.number = self._tickets_seen + 1
+        self._grant(load, worker, now)
+        self._offer(worker)
+
     # The ledger's answers
 
     def confirm(self, lease: Lease, now: float) -> None:
@@ -233,7 +265,13 @@ class Scheduler:
             self._refuse(ticket, Ending.DEADLINE, now)
             return
         need = ticket.need
-        subqueue = self.roster.subqueues.get(need) or self.roster.open(need)
+        subqueue = self.roster.subqueues.get(need)
+        if subqueue is None:
+            if need.model is not None and (worker := self.roster.free_among_few(need)):
+                self._grant(ticket, worker, now)
+                self._offer(worker)
+                return
+            subqueue = self.roster.open(need)
         worker = subqueue.best()
         if worker is not None:
             self._grant(ticket, worker, now)
@@ -283,6 +321,8 @@ class Scheduler:
         self._turns = worker.turn = self._turns + 1
         for subqueue in worker.subqueues:
             subqueue.offer(worker)
+        if self.placement:
+            self.placement.marked_workers[worker] = None
 
     def _enqueue(self, ticket: Ticket, subqueue: SubQueue, at_front: bool) -> None:
         subqueue.tickets[ticket] = None
@@ -290,6 +330,8 @@ class Scheduler:
             subqueue.tickets.move_to_end(ticket, last=False)
         self.waiting += 1
         ticket.wait = subqueue.wait
+        if ticket.need.model is not None and self.placement:
+            self.placement.note_waiting(ticket, ticket.need.model, at_front)
         patience = self.policy.queue_timeout
         if ticket.need.background:
             self.waiting_in_background += 1
@@ -305,6 +347,8 @@ class Scheduler:
             self.waiting_in_background -= ticket.need.background
             self.agenda.discard(ticket)
             self.roster.tidy(subqueue)
+            if ticket.need.model is not None and self.placement:
+                self.placement.note_gone(ticket, ticket.need.model)
 
     def _grant(self, ticket: Ticket, worker: Worker, now: float) -> None:
         lease = ticket.lease = Lease(ticket, worker, now)
@@ -391,8 +435,11 @@ class Scheduler:
     def _expire(self, ticket: Ticket, now: float) -> None:
         if ticket.deadline <= now:
             ending = Ending.DEADLINE
-        elif self.roster.subqueues[ticket.need].wait is Wait.NO_WORKER:
+        elif (wait := self.roster.subqueues[ticket.need].wait) is Wait.NO_WORKER:
             ending = Ending.NO_WORKER
+        elif wait is Wait.MODEL:
+            has_workers = self.roster.subqueues[ANY_SLOT].in_service
+            ending = Ending.MODEL_NOT_LOADED if has_workers else Ending.NO_WORKER
         else:
             ending = Ending.QUEUE_TIMEOUT
         self._refuse(ticket, ending, now)

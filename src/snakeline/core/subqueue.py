@@ -25,7 +25,9 @@ class SubQueue:
     def wait(self) -> Wait:
         if self.need.follow_up:
             return Wait.SEQUENCE if self.need.worker is None else Wait.SLOTS_FULL
-        return Wait.SLOTS_FULL if self.in_service else Wait.NO_WORKER
+        if self.in_service:
+            return Wait.SLOTS_FULL
+        return Wait.NO_WORKER if self.need.model is None else Wait.MODEL
 
     def add(self, worker: Worker) -> None:
         self.workers[worker] = None

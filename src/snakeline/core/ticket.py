@@ -43,6 +43,9 @@ class Need(NamedTuple):
     background: bool = False
     """A stored job's. It lets other tickets pass, and the queue's limits are not for it."""
 
+    model: str | None = None
+    """The model that placement must load for it. It claims that model's resource too."""
+
 
 ANY_SLOT = Need()
 
@@ -54,6 +57,8 @@ class Wait(StrEnum):
     NO_WORKER = "no_worker"
     SEQUENCE = "sequence"
     """For its sequence to get a slot, or for an earlier request of it."""
+    MODEL = "model"
+    """For its model to be loaded."""
 
 
 class Ending(StrEnum):
@@ -69,6 +74,10 @@ class Ending(StrEnum):
     WORKER_BROKE = "worker_broke"
     SEQUENCE_LOST = "sequence_lost"
     MODEL_UNLOADED = "model_unloaded"
+    UNKNOWN_MODEL = "unknown_model"
+    MODEL_TOO_LARGE = "model_too_large"
+    LOAD_FAILED = "load_failed"
+    MODEL_NOT_LOADED = "model_not_loaded"
     SHUTTING_DOWN = "shutting_down"
 
 

@@ -64,9 +64,10 @@ class Worker:
 
     def can_serve(self, need: Need) -> bool:
         """Whether it could run such a ticket if it were idle."""
-        return need.worker in (None, self.name) and all(
-            self.capacity.get(resource, 0) >= amount for resource, amount in need.claims
-        )
+        for resource, amount in need.claims:
+            if self.capacity.get(resource, 0) < amount:
+                return False
+        return need.worker in (None, self.name)
 
     def has_room(self, need: Need) -> bool:
         """Whether a ticket that it can serve could start on it now."""

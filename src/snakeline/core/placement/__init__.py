@@ -1,0 +1,1 @@
+"""Decide which models are loaded where, when the workers cannot hold them all."""

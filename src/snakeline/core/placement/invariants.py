@@ -1,0 +1,46 @@
+"""Check placement's books against a slow recount."""
+
+from collections.abc import Iterator
+
+from snakeline.core.placement.books import LOAD_NEED, READY, Load, Reason, Shelf, State
+from snakeline.core.placement.placement import Placement
+
+
+def violations(placement: Placement, now: float) -> Iterator[str]:
+    """Everything that is wrong. Once it has settled there must be nothing."""
+    for shelf in placement.shelves.of.values():
+        yield from _shelf_violations(placement, shelf, now)
+    for name, model in placement.models.items():
+        usable = [copy for copy in model.copies.values() if copy.state is READY and not copy.closed]
+        if set(model.serving) != {copy for copy in usable if copy.shelf.worker.in_service}:
+            yield f"the serving copies of {name} are wrong"
+        if model.slots != sum(model.serving.values()):
+            yield f"the slots of {name} are wrong"
+        if (model.wanted is not None) != (model in placement.binder.wanted):
+            yield f"{name} is wanted, or queued, but not both"
+        has_hope = model.serving or model.coming or model.wanted
+        if model.waiting and not has_hope and name not in placement.names.doubtful:
+            yield f"tickets wait for {name}, which nothing will load"
+
+
+def _shelf_violations(placement: Placement, shelf: Shelf, now: float) -> Iterator[str]:
+    worker, copies = shelf.worker, shelf.copies.values()
+    loads = [lease.ticket for lease in worker.leases if isinstance(lease.ticket, Load)]
+    count = len(copies) - sum(load.shared[0] for load in loads)
+    memory = sum(copy.size for copy in copies) - sum(load.shared[1] for load in loads)
+    if (shelf.count, shelf.memory) != (count, memory):
+        yield f"{worker.name} miscounts its room"
+    moving = {copy for load in loads for copy in (load.copy, *load.victims) if copy}
+    if moving != {copy for copy in copies if copy.state in (State.LOADING, State.UNLOADING)}:
+        yield f"the copies on the move on {worker.name} are not those of its loads"
+    for copy in copies:
+        if copy.state is State.UNLOADING and copy.running:
+            yield f"{copy.model.name} is being unloaded from {worker.name} while in use"
+        if copy.closed and copy.state is READY and not (copy.surplus or shelf.kept_for):
+            yield f"{copy.model.name} is closed on {worker.name} for no reason"
+    if worker.has_room(LOAD_NEED) and shelf.kept_for is None:
+        for model in placement.binder.wanted.front():
+            able = model.name not in shelf.copies and worker.name not in model.failed_on
+            plan = placement.evictor.plan(shelf, 1, model.size, now, force=False)
+            if able and plan is not None and model.wanted is not Reason.CROWDED:
+                yield f"{model.name} waits to be loaded while {worker.name} could load it"

@@ -1,0 +1,375 @@
+"""The part of a scheduler that loads models for the tickets that wait for them.
+
+Events only mark what they touch. `settle` then decides for each marked model whether it wants a
+copy, and for each marked worker whether it can take one. So no decision is made in the middle of
+another, and none looks at a model or a worker that has not changed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from math import inf
+from typing import TYPE_CHECKING
+
+from snakeline.core.commands import Abandon, ReadIndex
+from snakeline.core.placement import copies
+from snakeline.core.placement.binding import Binder
+from snakeline.core.placement.books import (
+    LOADS,
+    READY,
+    Copy,
+    Load,
+    PlacedModel,
+    Reason,
+    Shelf,
+    State,
+)
+from snakeline.core.placement.eviction import Evictor
+from snakeline.core.placement.names import Names
+from snakeline.core.placement.rules import Rules
+from snakeline.core.placement.shelves import Shelves
+from snakeline.core.ticket import OK, Ending, Lease, Result, Ticket
+from snakeline.core.worker import Worker
+
+if TYPE_CHECKING:
+    from snakeline.core.scheduler import Scheduler
+
+WORKERS_TRIED = 2
+FIRST_BACKOFF = 5.0
+LONGEST_BACKOFF = 300.0
+
+
+@dataclass(slots=True)
+class Counts:
+    hits: int = 0
+    misses: int = 0
+    loads: int = 0
+    failed_loads: int = 0
+    unloads: int = 0
+
+
+class Placement:
+    def __init__(self, scheduler: Scheduler, rules: Rules, now: float) -> None:
+        self.models: dict[str, PlacedModel] = {}  # Those that have been asked for, or are loaded.
+        self.names = Names()
+        self.counts = Counts()
+        self.marked_models: dict[PlacedModel, None] = {}
+        self.marked_workers: dict[Worker, None] = {}
+        self.shelves = Shelves(scheduler, self.marked_models)
+        self.evictor = Evictor(rules, now)
+        self.binder = Binder(scheduler, self.shelves, self.evictor, self.marked_workers)
+        self._scheduler = scheduler
+
+    @property
+    def rules(self) -> Rules:
+        return self.evictor.rules
+
+    @property
+    def is_unsettled(self) -> bool:
+        return bool(self.marked_models or self.marked_workers)
+
+    def settle(self, now: float) -> None:
+        """Call this after each event."""
+        workers, models = self.marked_workers, self.marked_models
+        while workers or models:
+            # Models first, so that no worker is given a load that is no longer wanted.
+            marked = list(models)
+            models.clear()
+            for model in marked:
+                self._consider(model, now)
+            if workers and not models:
+                worker = next(iter(workers))
+                del workers[worker]
+                if (shelf := self.shelves.of.get(worker)) is not None:
+                    self._tend(shelf, now)
+
+    # From the scheduler
+
+    def admit(self, name: str, now: float) -> Ending | None:
+        """Note a new ticket for the model, or say why it must be refused."""
+        model, names = self.models.get(name), self.names
+        if model is None or not model.serving:
+            if name not in names.known and not (model and model.copies):
+                self.look_up(now)
+                if not names.is_reading:
+                    return Ending.UNKNOWN_MODEL
+                names.doubtful[name] = None
+            model = self._model(name)
+            self.marked_models[model] = None
+            if name not in names.doubtful and (ending := self._hopeless(model, now)):
+                return ending
+            self.counts.misses += 1
+        else:
+            self.counts.hits += 1
+        model.habit.note_use(now)
+        return None
+
+    def note_waiting(self, ticket: Ticket, name: str, at_front: bool) -> None:
+        model = self._model(name)
+        model.waiting[ticket] = None
+        model.waiting.move_to_end(ticket, last=not at_front)
+        self.marked_models[model] = None
+
+    def note_gone(self, ticket: Ticket, name: str) -> None:
+        """It waits no longer."""
+        model = self.models[name]
+        del model.waiting[ticket]
+        self.marked_models[model] = None
+        if self.binder.wanted and not model.waiting:  # Its copies may now be evicted.
+            self.marked_workers.update(dict.fromkeys(model.copies))
+
+    def note_work(self, lease: Lease, name: str, result: Result, now: float) -> bool:
+        """Return whether the result says anything about the worker, and not just the model."""
+        model, failing = self.models.get(name), self.shelves.of[lease.worker].failing
+        if result is OK and model is not None:
+            took = (now - lease.started) / (lease.batch.size if lease.batch else 1)
+            model.work += took
+            model.work_time += (took - model.work_time) / (8 if model.work_time else 1)
+            failing.clear()
+        elif result is Result.FAILED:
+            # Else one broken model would have each worker contained in turn, as it moved on.
+            is_news = name not in failing
+            failing.add(name)
+            return is_news
+        return True
+
+    def load_wait(self, lease: Lease) -> float:
+        """For how much of the ticket's wait the copy that serves it was being loaded."""
+        copy = self.shelves.of[lease.worker].copies.get(lease.ticket.need.model or "")
+        return max(copy.since - max(copy.started, lease.ticket.arrived), 0.0) if copy else 0.0
+
+    def add_worker(self, worker: Worker) -> None:
+        self.shelves.of[worker] = Shelf(worker)
+        self._scheduler.roster.set_amount(worker, LOADS, self.rules.loads_per_worker)
+
+    def remove_worker(self, worker: Worker, now: float) -> None:
+        shelf = self.shelves.of[worker]
+        for lease in list(worker.leases):
+            if isinstance(lease.ticket, Load):
+                self._scheduler.commands.append(Abandon(lease))
+                self.load_failed(lease.ticket, None, now)
+        if shelf.kept_for is not None:
+            self.marked_models[shelf.kept_for] = None
+            self.binder.stop_keeping(shelf.kept_for, now)
+        for copy in list(shelf.copies.values()):
+            self.shelves.remove(copy, now)
+        self.shelves.unlist(shelf)
+
+    # From whoever carries out the loads
+
+    def unloaded(self, load: Load, now: float) -> None:
+        """All its victims are gone. If it has no copy to load, that is its end."""
+        if load.ending is not None:
+            return
+        self.counts.unloads += len(load.victims)
+        while load.victims:
+            self.shelves.remove(load.victims.pop(), now)
+        self.shelves.share_room(load)
+        self.marked_workers[load.shelf.worker] = None
+        if load.copy is None:
+            self._end(load, now)
+
+    def loaded(self, load: Load, slots: int, now: float) -> None:
+        if load.ending is not None:
+            return
+        copy, evictor, took = load.copy, self.evictor, now - load.started
+        assert copy is not None and not load.victims
+        model = copy.model
+        model.load_time += (took - model.load_time) / (3 if model.load_time else 1)
+        usual = evictor.usual_load_time
+        evictor.usual_load_time += (took - usual) / (16 if usual else 1)
+        self.forgive(model)
+        self.counts.loads += 1
+        copy.slots = slots
+        self._end(load, now)
+        self.shelves.set_state(copy, READY, now)
+
+    def load_failed(self, load: Load, words: str | None, now: float, unsure: bool = False) -> None:
+        """Without words, the model is not to blame. With `unsure`, the worker may load on."""
+        if load.ending is not None:
+            return
+        victims, load.victims, load.failure = load.victims, [], words or "its worker was lost"
+        self.shelves.share_room(load)
+        for victim in victims:
+            victim.stubborn = words is not None
+            victim.closed = victim.surplus = False
+            self.shelves.set_state(victim, State.UNSETTLED, now)
+        if (copy := load.copy) is not None:
+            if unsure and not victims:
+                self.shelves.set_state(copy, State.UNSETTLED, now)
+            else:
+                self.shelves.remove(copy, now)
+            if words is not None:
+                self.counts.failed_loads += 1
+                copy.model.failure = words
+                copy.model.failed_on += (load.shelf.worker.name,)
+        self._end(load, now)
+
+    def look_up(self, now: float) -> None:
+        if self.names.begin_reading(now):
+            self._scheduler.commands.append(ReadIndex())
+
+    def set_names(self, known: Iterable[str] | None, took: float, now: float) -> None:
+        """The index was read, or with None could not be. Each `ReadIndex` must end so."""
+        names = self.names
+        names.end_reading(took, now)
+        former, names.known = names.known, names.known if known is None else frozenset(known)
+        changed = [*names.doubtful, *sorted(former ^ names.known)]
+        names.doubtful.clear()
+        self.marked_models.update((self.models[n], None) for n in changed if n in self.models)
+
+    def add_names(self, known: Iterable[str]) -> None:
+        """A new worker's index. It takes no name away, since its repository may lag."""
+        new = [name for name in known if name not in self.names.known]
+        if new:
+            self.names.known = self.names.known.union(new)
+            self.marked_models.update((self.models[n], None) for n in new if n in self.models)
+
+    def begin_survey(self, worker: Worker) -> None:
+        self.shelves.of[worker].moved = set()
+
+    def surveyed(self, worker: Worker, found: Mapping[str, int | None], now: float) -> None:
+        """What it held at some time since `begin_survey`: slots, or None while in flux."""
+        shelf = self.shelves.of[worker]
+        moved, shelf.moved = shelf.moved or set(), None
+        for name in [*shelf.copies, *(name for name in found if name not in shelf.copies)]:
+            copy = shelf.copies.get(name)
+            if name in moved or (copy and copy.state in (State.LOADING, State.UNLOADING)):
+                continue
+            if name in found:
+                copy = copy or self.shelves.add(self._model(name), shelf, State.UNSETTLED, now)
+                self._correct(copy, found[name], now)
+            elif copy is not None:
+                self.shelves.remove(copy, now)
+        self.marked_workers[worker] = None
+
+    # From the operator
+
+    def configure(self, rules: Rules, now: float) -> None:
+        self.evictor.rules = rules
+        for model in self.models.values():
+            self.binder.want(model, None, now)
+            model.size = rules.size_of(model.name)  # Copies keep the size that they came with.
+            self.marked_models[model] = None
+        for worker, shelf in self.shelves.of.items():
+            self._scheduler.set_capacity(worker, {LOADS: rules.loads_per_worker}, now)
+            for copy in list(shelf.copies.values()):
+                self.shelves.refile(copy, now)
+
+    def pin(self, name: str, pinned: bool) -> None:
+        model = self._model(name)
+        model.pinned = pinned
+        self.marked_models[model] = None
+        self.marked_workers.update(dict.fromkeys(model.copies))
+
+    def unload(self, name: str, now: float) -> None:
+        """Each copy that is loaded finishes what it has, and goes."""
+        for copy in list(self.models[name].copies.values()) if name in self.models else ():
+            self._discard(copy, now)
+
+    def forgive(self, model: PlacedModel) -> None:
+        model.failed_on, model.failure, model.backoff, model.retry_at = (), "", 0.0, 0.0
+        self.marked_models[model] = None
+
+    # Deciding
+
+    def _tend(self, shelf: Shelf, now: float) -> None:
+        worker = shelf.worker
+        condition = (worker.ready, worker.draining, worker.contained)
+        if condition == shelf.condition:
+            self.binder.fill(shelf, now)
+            return
+        shelf.condition = condition
+        if shelf.kept_for is not None:
+            self.marked_models[shelf.kept_for] = None
+            self.binder.stop_keeping(shelf.kept_for, now)
+        moved, shelf.moved = shelf.moved, None  # Nothing moves, so a survey still holds.
+        for copy in list(shelf.copies.values()):
+            self.shelves.refile(copy, now)
+        shelf.moved = moved
+        self.marked_models.update(dict.fromkeys(self.binder.wanted.front()))
+        self.marked_workers[worker] = None
+
+    def _consider(self, model: PlacedModel, now: float) -> None:
+        """Decide whether it wants a copy, and when to think again."""
+        if model.failed_on and not self._has_another_chance(model):
+            model.backoff = min(max(2 * model.backoff, FIRST_BACKOFF), LONGEST_BACKOFF)
+            model.failed_on, model.retry_at = (), now + model.backoff
+            self.look_up(now)  # It may have been deleted.
+        reason, again = None, inf
+        if model.serving:
+            reason, again = self._consider_copies(model, now)
+        elif model.coming or model.name in self.names.doubtful:
+            pass
+        elif ending := self._hopeless(model, now):
+            for ticket in list(model.waiting):
+                self._scheduler.refuse(ticket, ending, now)
+            again = model.retry_at if model.pinned and model.retry_at > now else inf
+        elif model.waiting or model.pinned:
+            reason = Reason.REQUESTED if model.waiting else Reason.PINNED
+
+        if reason is not model.wanted:
+            self.binder.want(model, reason, now)
+        elif reason is not None and now >= model.wanted_since + self.rules.swap_after:
+            self.binder.place(model, now)
+        if model.wanted is not None and now < model.wanted_since + self.rules.swap_after:
+            again = min(again, model.wanted_since + self.rules.swap_after)
+        self._scheduler.agenda.set(model, again)
+
+        if model.name not in self.names.known and not (model.waiting or model.copies):
+            self.names.doubtful.pop(model.name, None)
+            if not model.pinned and self.models.get(model.name) is model:
+                del self.models[model.name]
+
+    def _consider_copies(self, model: PlacedModel, now: float) -> tuple[Reason | None, float]:
+        again = inf
+        if len(model.serving) > 1:
+            if now >= model.review_from + self.rules.drop_copy_after:
+                for copy in copies.spare_copies(model, now):
+                    self._discard(copy, now)
+                model.review_from, model.work = now, 0.0
+            again = model.review_from + self.rules.drop_copy_after
+        if not model.waiting:
+            return None, again
+        model.crowded_at = now
+        crowded_from = copies.crowded_from(model, self.evictor.cost_of_loading(model.load_time))
+        if (due := max(crowded_from, model.retry_at)) <= now:
+            return Reason.CROWDED, again
+        return None, min(again, due)
+
+    def _hopeless(self, model: PlacedModel, now: float) -> Ending | None:
+        if model.name not in self.names.known and not model.coming:
+            return Ending.UNKNOWN_MODEL
+        if model.size > self.rules.memory:
+            return Ending.MODEL_TOO_LARGE
+        return Ending.LOAD_FAILED if now < model.retry_at else None
+
+    def _has_another_chance(self, model: PlacedModel) -> bool:
+        others = (each for each in self.shelves.of if each.name not in model.failed_on)
+        able = (each.in_service and each not in model.copies for each in others)
+        return bool(model.coming) or (len(model.failed_on) < WORKERS_TRIED and any(able))
+
+    def _model(self, name: str) -> PlacedModel:
+        if (model := self.models.get(name)) is None:
+            model = self.models[name] = PlacedModel(name, self.rules.size_of(name))
+        return model
+
+    def _discard(self, copy: Copy, now: float) -> None:
+        if copy.state is READY:
+            copy.closed = copy.surplus = True
+            copy.shelf.surplus[copy] = None
+            self.shelves.refile(copy, now)
+            self.marked_workers[copy.shelf.worker] = None
+
+    def _correct(self, copy: Copy, slots: int | None, now: float) -> None:
+        state = State.UNSETTLED if slots is None else READY
+        if (copy.state, copy.slots) != (state, slots or 0):
+            copy.slots, copy.started = slots or 0, now
+            self.shelves.set_state(copy, state, now)
+            if slots:
+                self.forgive(copy.model)
+
+    def _end(self, load: Load, now: float) -> None:
+        assert load.lease is not None
+        self._scheduler.finish(load.lease, Result.INCONCLUSIVE, now)

@@ -1,0 +1,111 @@
+"""Keep the books of what each worker holds, and the scheduler's capacities in step with them."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import TYPE_CHECKING
+
+from snakeline.core.placement.books import LOAD_NEED, LOADING, READY, Copy, Load, Shelf, State
+from snakeline.core.placement.rules import Rules
+from snakeline.core.worker import Worker
+
+if TYPE_CHECKING:
+    from snakeline.core.placement.books import PlacedModel
+    from snakeline.core.scheduler import Scheduler
+
+# Looking at more workers for each load costs time, and hardly finds a better victim.
+WORKERS_COMPARED = 3
+
+
+class Shelves:
+    def __init__(self, scheduler: Scheduler, changed: dict[PlacedModel, None]) -> None:
+        """Each model whose copies change is added to `changed`."""
+        self.of: dict[Worker, Shelf] = {}
+        self._scheduler = scheduler
+        self._changed = changed
+        # Those with a free load slot, the longest without a load first.
+        self._roomy: OrderedDict[Shelf, None] = OrderedDict()
+        self._full: OrderedDict[Shelf, None] = OrderedDict()
+
+    @property
+    def open_count(self) -> int:
+        return len(self._roomy) + len(self._full)
+
+    def shortlist(self) -> list[Shelf]:
+        return [*islice(self._roomy, WORKERS_COMPARED), *islice(self._full, WORKERS_COMPARED)]
+
+    def all_open(self) -> Iterator[Shelf]:
+        return chain(self._roomy, self._full)
+
+    def relist(self, shelf: Shelf, rules: Rules, size: int) -> bool:
+        """Return whether it can take a load. It is roomy if a model of that size fits as it is."""
+        if not shelf.worker.has_room(LOAD_NEED):
+            self.unlist(shelf)
+            return False
+        roomy = shelf.count < rules.models_per_worker and shelf.memory + size <= rules.memory
+        (self._roomy if roomy else self._full)[shelf] = None
+        (self._full if roomy else self._roomy).pop(shelf, None)
+        return True
+
+    def unlist(self, shelf: Shelf) -> None:
+        self._roomy.pop(shelf, None)
+        self._full.pop(shelf, None)
+
+    def add(self, model: PlacedModel, shelf: Shelf, state: State, now: float) -> Copy:
+        copy = shelf.copies[model.name] = Copy(model, shelf, state, now)
+        model.copies[shelf.worker] = copy
+        shelf.count += 1
+        shelf.memory += copy.size
+        self.refile(copy, now)
+        return copy
+
+    def remove(self, copy: Copy, now: float) -> None:
+        shelf, model = copy.shelf, copy.model
+        if copy.state is not State.UNLOADING:
+            self.set_state(copy, State.UNLOADING, now)
+        del shelf.copies[model.name], model.copies[shelf.worker]
+        shelf.surplus.pop(copy, None)
+        shelf.count -= 1
+        shelf.memory -= copy.size
+        self._note_change(copy)
+
+    def set_state(self, copy: Copy, state: State, now: float) -> None:
+        copy.state, copy.since = state, now
+        self.refile(copy, now)
+
+    def refile(self, copy: Copy, now: float) -> None:
+        """Take in a change of the copy, or of its worker's condition."""
+        model, worker = copy.model, copy.shelf.worker
+        slots = copy.slots if copy.state is READY and not copy.closed else 0
+        was_serving = copy in model.serving
+        model.slots -= model.serving.pop(copy, 0)
+        model.coming.pop(copy, None)
+        if slots and worker.in_service:
+            model.serving[copy] = min(slots, worker.slots)
+            model.slots += model.serving[copy]
+            if not was_serving:
+                model.ready_at = model.review_from = now
+                model.work = 0.0
+        elif copy.state is LOADING and worker.ready and not worker.draining:
+            model.coming[copy] = None
+        self._note_change(copy)
+        if worker.capacity.get(model.resource, 0) != slots:
+            self._scheduler.set_capacity(worker, {model.resource: slots}, now)
+
+    def share_room(self, load: Load) -> None:
+        """The load's copy takes its victims' room, so until they are gone the larger counts."""
+        shelf, copy = load.shelf, load.copy
+        shelf.count += load.shared[0]
+        shelf.memory += load.shared[1]
+        load.shared = (0, 0)
+        if copy is not None and load.victims:
+            load.shared = (1, min(copy.size, sum(victim.size for victim in load.victims)))
+            shelf.count -= load.shared[0]
+            shelf.memory -= load.shared[1]
+
+    def _note_change(self, copy: Copy) -> None:
+        self._changed[copy.model] = None
+        if copy.shelf.moved is not None:
+            copy.shelf.moved.add(copy.model.name)

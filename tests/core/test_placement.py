@@ -1,0 +1,262 @@
+"""Placement on virtual time, checked against workers that keep their own records."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from snakeline.core import invariants
+from snakeline.core.commands import Abandon, ReadIndex, Refuse, Start
+from snakeline.core.model import placed
+from snakeline.core.placement import invariants as placement_invariants
+from snakeline.core.placement.books import Load
+from snakeline.core.placement.placement import Placement
+from snakeline.core.placement.rules import Rules
+from snakeline.core.scheduler import Policy, Scheduler
+from snakeline.core.ticket import CALLS, Ending, Result, Ticket
+from snakeline.core.worker import Worker
+
+NAMES = "ABCDEFGH"
+
+
+class Fleet:
+    def __init__(self, count, slots=1, **rules):
+        self.now = 0.0
+        self.scheduler = Scheduler(Policy(1000, 10_000, 600, 0))
+        self.placement = self.scheduler.placement = Placement(self.scheduler, Rules(**rules), 0)
+        self.placement.add_names(NAMES)
+        self.slots, self.held = slots, {}
+        self.running, self.loading, self.loaded, self.tickets = [], [], [], []
+        self.is_reading = False
+        for number in range(count):
+            self.add(f"w{number}")
+
+    def add(self, name):
+        worker = Worker(name, {CALLS: self.slots})
+        self.held[worker] = set()
+        self.scheduler.add_worker(worker, self.now)
+        self.scheduler.set_ready(worker, True, self.now)
+        self.obey()
+
+    def ask(self, names):
+        for name in names:
+            self.tickets.append(Ticket(None, placed(name)))
+            self.scheduler.submit(self.tickets[-1], self.now)
+            self.obey()
+        return self.tickets[-1]
+
+    def finish(self, position=0, result=Result.OK):
+        self.scheduler.finish(self.running.pop(position), result, self.now)
+        self.obey()
+
+    def finish_load(self, position=0, failure=None):
+        load = self.loading[position]
+        held, rules = self.held[load.shelf.worker], self.placement.rules
+        if load.victims and not failure:
+            held -= {victim.model.name for victim in load.victims}
+            self.placement.unloaded(load, self.now)
+        elif failure:
+            self.placement.load_failed(load, failure, self.now)
+        else:
+            held.add(load.copy.model.name)
+            assert len(held) <= rules.models_per_worker
+            assert sum(map(rules.size_of, held)) <= rules.memory
+            self.loaded.append(load.copy.model.name)
+            self.placement.loaded(load, self.slots, self.now)
+        if load.ending:
+            self.loading.remove(load)
+        self.obey()
+
+    def survey(self, worker):
+        self.placement.begin_survey(worker)
+        self.placement.surveyed(worker, dict.fromkeys(self.held[worker], self.slots), self.now)
+        self.obey()
+
+    def wait(self, seconds):
+        self.now += seconds
+        self.scheduler.tick(self.now)
+        self.obey()
+
+    def run(self, load_time=1.0, work=0.01):
+        while self.running or self.loading:
+            self.wait(work if self.running else load_time)
+            self.finish() if self.running else self.finish_load()
+
+    def obey(self):
+        self.placement.settle(self.now)
+        while self.scheduler.commands:
+            match self.scheduler.commands.popleft():
+                case Start(lease) if isinstance(lease.ticket, Load):
+                    in_use = {x.ticket.need.model for x in self.running if x.worker is lease.worker}
+                    assert not in_use & {victim.model.name for victim in lease.ticket.victims}
+                    self.loading.append(lease.ticket)
+                case Start(lease):
+                    assert lease.ticket.need.model in self.held[lease.worker]
+                    self.running.append(lease)
+                case Abandon(lease) if isinstance(lease.ticket, Load):
+                    self.loading.remove(lease.ticket)
+                case Abandon(lease):
+                    self.running.remove(lease)
+                case ReadIndex():
+                    self.is_reading = True
+                case Refuse(ticket, ending):
+                    assert ticket.ending is ending
+        assert list(invariants.violations(self.scheduler)) == []
+        assert list(placement_invariants.violations(self.placement, self.now)) == []
+
+    def answer_reading(self):
+        self.is_reading = False
+        self.placement.set_names(NAMES, 0.01, self.now)
+        self.obey()
+
+    def copies(self, name):
+        return sum(name in held for held in self.held.values())
+
+
+def test_requests_are_grouped_by_model_when_room_is_short():
+    fleet = Fleet(1, models_per_worker=1)
+    fleet.ask("ABAACABC")
+    fleet.run()
+    assert fleet.loaded == ["A", "B", "C"]
+    assert {ticket.ending for ticket in fleet.tickets} == {Ending.ANSWERED}
+
+
+def test_an_endless_model_gives_way_at_the_age_limit():
+    fleet = Fleet(1, models_per_worker=1, swap_after=10)
+    fleet.ask("AA")
+    fleet.finish_load()
+    rare = fleet.ask("C")
+    while not fleet.loading:
+        fleet.wait(0.5)
+        fleet.ask("A")
+        fleet.finish()
+    assert 10 <= fleet.now <= 11
+    fleet.run()
+    assert rare.ending is Ending.ANSWERED and fleet.loaded == ["A", "C", "A"]
+
+
+def test_a_model_serves_those_it_was_loaded_for_however_late_the_others_are():
+    fleet = Fleet(1, models_per_worker=1, swap_after=1)
+    fleet.ask("AAABBB")
+    fleet.run(load_time=30, work=5)
+    assert fleet.loaded == ["A", "B"]
+
+
+def test_a_hot_model_gains_copies_and_loses_them():
+    fleet = Fleet(4, models_per_worker=3)
+    fleet.ask("A" * 10)
+    fleet.run(work=0.05)
+    assert fleet.copies("A") == 1
+    fleet.ask("A" * 50)
+    assert len(fleet.loading) == 2  # Three copies bring 2.5 s of work under the load's 1 s.
+    fleet.run(work=0.05)
+    assert fleet.copies("A") == 3
+    fleet.wait(61)
+    fleet.run()
+    assert fleet.copies("A") == 1
+
+
+def test_a_large_model_without_room_blocks_no_small_one_and_is_not_starved_by_them():
+    fleet = Fleet(1, slots=4, memory=10, sizes={"*": 2, "H": 9})
+    fleet.ask("A")
+    fleet.finish_load()
+    large = fleet.ask("H")
+    fleet.ask("B")
+    assert [load.copy.model.name for load in fleet.loading] == ["B"]
+    fleet.finish_load()
+    fleet.wait(11)
+    fleet.ask("C")
+    fleet.run()
+    assert fleet.loaded == ["A", "B", "H", "C"] and large.ending is Ending.ANSWERED
+
+
+def test_what_is_slow_to_load_is_kept_and_what_is_large_goes():
+    fleet = Fleet(1, models_per_worker=2)
+    for name, load_time in (("A", 20), ("B", 1), ("C", 1)):
+        fleet.ask(name)
+        fleet.run(load_time)
+    assert [*fleet.held.values()] == [{"A", "C"}]
+
+    fleet = Fleet(1, memory=10, sizes={"*": 2, "A": 6})
+    for name in "ABCD":
+        fleet.ask(name)
+        fleet.run()
+    assert [*fleet.held.values()] == [{"B", "C", "D"}]
+
+
+def test_made_up_names_leave_nothing_behind():
+    fleet = Fleet(1, models_per_worker=1)
+    fleet.ask(["x", "y"])
+    fleet.answer_reading()
+    fleet.ask([f"z{number}" for number in range(50)])
+    assert {ticket.ending for ticket in fleet.tickets} == {Ending.UNKNOWN_MODEL}
+    assert not (fleet.is_reading or fleet.placement.models or fleet.placement.names.doubtful)
+    assert len(fleet.scheduler.roster.subqueues) == 1
+
+
+def test_a_survey_that_a_move_overtook_changes_nothing():
+    fleet = Fleet(1, models_per_worker=1)
+    (worker,) = fleet.held
+    fleet.ask("A")
+    fleet.run()
+    fleet.placement.begin_survey(worker)
+    fleet.ask("B")
+    fleet.run()
+    fleet.placement.surveyed(worker, {"A": 1}, fleet.now)
+    assert list(fleet.placement.shelves.of[worker].copies) == ["B"]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_events_keep_the_books_true_and_strand_nothing(seed):
+    chance = random.Random(seed)
+    fleet = Fleet(
+        chance.randint(1, 6),
+        slots=chance.randint(1, 2),
+        models_per_worker=chance.randint(1, 3),
+        memory=chance.choice([8, 100]),
+        loads_per_worker=chance.randint(1, 2),
+        sizes={"*": 2, "A": 5, "B": 7, "C": 9},
+    )
+    scheduler, placement = fleet.scheduler, fleet.placement
+    for step in range(400):
+        roll, worker, name = chance.random(), chance.choice([*fleet.held]), chance.choice(NAMES)
+        if roll < 0.25:
+            fleet.ask(chance.choice([name, name, "D" * 4, "?"]))
+        elif roll < 0.5 and fleet.running:
+            result = chance.choice([*Result, Result.OK, Result.OK])
+            fleet.finish(chance.randrange(len(fleet.running)), result)
+        elif roll < 0.7 and fleet.loading:
+            failure = "no" if chance.random() < 0.1 else None
+            fleet.finish_load(chance.randrange(len(fleet.loading)), failure)
+        elif roll < 0.8:
+            fleet.wait(chance.choice([0.01, 0.5, 3, 20]))
+        elif roll < 0.83 and fleet.tickets:
+            scheduler.leave(chance.choice(fleet.tickets[-5:]), fleet.now)
+        elif roll < 0.87:
+            scheduler.set_ready(worker, chance.random() < 0.7, fleet.now)
+            scheduler.set_draining(worker, chance.random() < 0.2, fleet.now)
+        elif roll < 0.88:
+            scheduler.remove_worker(worker, fleet.now)
+            del fleet.held[worker]
+            fleet.add(f"new{step}")
+        elif roll < 0.9:
+            placement.pin("E", chance.random() < 0.5)
+        elif roll < 0.92:
+            placement.unload(name, fleet.now)
+        elif roll < 0.96:
+            fleet.survey(worker)
+        elif fleet.is_reading:
+            fleet.answer_reading()
+        fleet.obey()
+
+    placement.pin("E", False)
+    for worker in fleet.held:
+        scheduler.set_ready(worker, True, fleet.now)
+        scheduler.set_draining(worker, False, fleet.now)
+        fleet.survey(worker)
+    for _ in range(5):
+        fleet.answer_reading()
+        fleet.run()
+        fleet.wait(15)
+    endings = Counter(ticket.ending for ticket in fleet.tickets)
+    assert endings[Ending.ANSWERED] and not endings[None]
