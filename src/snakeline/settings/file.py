@@ -44,12 +44,16 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise SetupError(f"{path} is not valid TOML: {error}; {_cure(text, error)}") from None
 
 
-def _decode(data: bytes, path: Path) -> str:
+def encoding_of(data: bytes) -> str:
     encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
     if encoding == "utf-8" and b"\0" in data[:2]:
         encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    return encoding
+
+
+def _decode(data: bytes, path: Path) -> str:
     try:
-        return data.decode(encoding)
+        return data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise SetupError(f"{path}, line {line}, is not valid text; save it as UTF-8") from None

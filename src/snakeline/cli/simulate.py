@@ -1,0 +1,154 @@
+"""The command that compares policies on virtual time."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from snakeline.cli.control import AsJson
+from snakeline.settings.errors import SetupError
+from snakeline.settings.units import parse_duration
+
+T = TypeVar("T")
+USUAL_BUSYNESS = 0.8
+
+
+def _option(group: str, metavar: str, help: str, *names: str, **limits: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=group, **limits)
+
+
+def _count(group: str, help: str, *names: str, most: int = 10**7) -> Any:
+    return _option(group, "N", help, *names, min=1, max=most)
+
+
+def simulate(
+    trace: Annotated[
+        str | None, typer.Argument(help="CSV or JSON Lines, or -; else requests are made up.")
+    ] = None,
+    workers: Annotated[int, _count("Fleet", "Workers.", "--workers", "-n", most=10_000)] = 4,
+    slots: Annotated[int, _count("Fleet", "Requests at once on each.")] = 1,
+    models_per_worker: Annotated[
+        int | None, _count("Fleet", "Models that each holds; 20 with --models.")
+    ] = None,
+    loads_per_worker: Annotated[int, _count("Fleet", "Loads at once on each.")] = 1,
+    load_time: Annotated[str, _option("Fleet", "DURATION", "Of an unload and a load.")] = "1s",
+    requests: Annotated[int, _count("Made-up requests", "How many.")] = 50_000,
+    rate: Annotated[
+        float | None,
+        _option("Made-up requests", "N", "A second; else 80% of capacity.", min=1e-6, max=1e9),
+    ] = None,
+    work: Annotated[
+        str | None, _option("Made-up requests", "DURATION", "Mean time on a worker; else 100ms.")
+    ] = None,
+    lengths: Annotated[
+        str, _option("Made-up requests", "KIND", "exponential, fixed, lognormal or mixed.")
+    ] = "exponential",
+    models: Annotated[int | None, _count("Made-up requests", "Models.", most=10**6)] = None,
+    pattern: Annotated[
+        str, _option("Made-up requests", "KIND", "zipf, uniform, periodic or bursts.")
+    ] = "zipf",
+    burst: Annotated[int, _count("Made-up requests", "Models asked for in one burst.")] = 50,
+    time_column: Annotated[str | None, _option("Trace", "NAME", "When each arrived.")] = None,
+    work_column: Annotated[str | None, _option("Trace", "NAME", "How long each ran.")] = None,
+    model_column: Annotated[str | None, _option("Trace", "NAME", "Its model.")] = None,
+    time_unit: Annotated[str | None, _option("Trace", "UNIT", "s, ms, us or ns.")] = None,
+    work_unit: Annotated[str | None, _option("Trace", "UNIT", "s, ms, us or ns.")] = None,
+    per_token: Annotated[
+        str | None, _option("Trace", "DURATION", "Work is this for each output token.")
+    ] = None,
+    policy: Annotated[list[str] | None, _option("Results", "NAME", "Run only these.")] = None,
+    target_p99: Annotated[
+        str | None, _option("Results", "DURATION", "Find the workers needed for this p99 wait.")
+    ] = None,
+    chart: Annotated[Path | None, _option("Results", "FILE", "Draw the waits, as SVG.")] = None,
+    seed: Annotated[int, _option("Results", "N", "The same seed gives the same figures.")] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Replay a workload through snakeline's scheduler and the usual balancers, on virtual time."""
+    from snakeline.lab import cells, policies, report
+    from snakeline.lab import workload as made
+    from snakeline.lab.outcome import Fleet
+    from snakeline.lab.trace import Hints, read_trace
+
+    mean_work = _duration("--work", work) or 0.1
+    target = None if target_p99 is None else _read("--target-p99", parse_duration, target_p99)
+    loading = _read("--load-time", parse_duration, load_time)
+    fleet = Fleet(workers, slots, models_per_worker or 20, loads_per_worker, loading)
+    _check_choice("--lengths", lengths, made.LENGTHS)
+    _check_choice("--pattern", pattern, made.PATTERNS)
+    for flag, unit in (("--time-unit", time_unit), ("--work-unit", work_unit)):
+        _check_choice(flag, unit or "s", tuple(cells.UNITS))
+    if chart is not None and chart.suffix.lower() != ".svg":
+        raise SetupError(f"--chart: the chart is an SVG; name it {chart.stem}.svg")
+
+    notes: list[str] = []
+    if trace is None:
+        if models_per_worker and not models:
+            raise SetupError("--models-per-worker needs --models, or a trace that names them")
+        capacity = workers * slots / mean_work
+        capacity = (
+            min(capacity, workers * loads_per_worker / (loading or 1e-9)) if models else capacity
+        )
+        rate = rate or USUAL_BUSYNESS * capacity
+        recipe = made.Recipe(requests, rate, mean_work, lengths, models or 0, pattern, burst)
+        workload = made.make_up(recipe, seed)
+    else:
+        if rate or models:
+            raise SetupError("a trace has its own rate and models; drop --rate and --models")
+        token = _duration("--per-token", per_token)
+        hints = Hints(time_column, work_column, model_column, time_unit, work_unit, token)
+        read = read_trace(trace, hints, with_models=bool(models_per_worker))
+        if read.works is None and work is None:
+            raise SetupError(
+                f"{trace} does not say how long each request ran; "
+                "give --work-column, or --per-token or --work to model that"
+            )
+        works = read.works if read.works and work is None else None
+        works = works or made.lengths(lengths, mean_work, len(read.arrivals), seed)
+        workload, notes = made.Workload(read.arrivals, works, read.models), read.notes
+
+    for name in policy or ():
+        _check_choice("--policy", name, tuple(policies.policies_for(workload)))
+    names = list(dict.fromkeys(policy or policies.policies_for(workload)))
+    outcomes = {name: policies.simulate(name, workload, fleet, seed) for name in names}
+    rows = [report.figures(name, each, bool(workload.models)) for name, each in outcomes.items()]
+    for row in rows if target is not None else ():
+        assert target is not None
+        row["workers_needed"] = policies.workers_needed(
+            row["policy"], workload, fleet, seed, target
+        )
+    if chart is not None:
+        try:
+            chart.write_text(report.chart(outcomes), encoding="utf-8")
+        except OSError as error:
+            raise SetupError(f"cannot write {chart}: {error.strerror}") from None
+
+    summary = report.summary(workload, fleet)
+    if as_json:
+        document = {"workload": summary, "fleet": asdict(fleet), "seed": seed, "notes": notes}
+        print(json.dumps(document | {"policies": rows}, indent=2))
+    else:
+        report.print_table([*report.in_words(summary, fleet), *notes], rows)
+
+
+def _read(flag: str, parse: Callable[[str], T], text: str) -> T:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise SetupError(f"{flag}: {error}") from None
+
+
+def _duration(flag: str, text: str | None) -> float | None:
+    if text is None:
+        return None
+    if not (seconds := _read(flag, parse_duration, text)):
+        raise SetupError(f"{flag}: give a duration above zero")
+    return seconds
+
+
+def _check_choice(flag: str, given: str, choices: tuple[str, ...]) -> None:
+    if given not in choices:
+        raise SetupError(f"{flag}: {given!r} is not a choice here; use one of {', '.join(choices)}")

@@ -1,0 +1,41 @@
+"""The usual ways to choose a worker."""
+
+import random
+
+from snakeline.lab.early import Balancer, Server
+from snakeline.lab.outcome import Fleet
+
+
+class RoundRobin(Balancer):
+    _turn = -1
+
+    def choose(self, now: float) -> Server:
+        self._turn = (self._turn + 1) % len(self.servers)
+        return self.servers[self._turn]
+
+
+class Random(Balancer):
+    def __init__(self, servers: list[Server], fleet: Fleet, seed: int) -> None:
+        super().__init__(servers, fleet, seed)
+        self.chance = random.Random(f"choices {seed}")
+
+    def choose(self, now: float) -> Server:
+        return self.chance.choice(self.servers)
+
+
+class TwoChoices(Random):
+    def choose(self, now: float) -> Server:
+        return min(self.chance.sample(self.servers, min(len(self.servers), 2)), key=_connections)
+
+
+class LeastConnections(RoundRobin):
+    def choose(self, now: float) -> Server:
+        """Equals take turns."""
+        after = self._turn + 1
+        best = min(self.servers[after:] + self.servers[:after], key=_connections)
+        self._turn = best.number
+        return best
+
+
+def _connections(server: Server) -> int:
+    return server.connections

@@ -1,0 +1,65 @@
+"""The policies that can be compared, and the search for a large enough fleet."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import ceil
+
+from snakeline.lab import balancers, modelmesh
+from snakeline.lab.early import Balancer, EarlyRun
+from snakeline.lab.outcome import Fleet, Outcome
+from snakeline.lab.real import run_snakeline
+from snakeline.lab.workload import Workload
+from snakeline.tuning import collector_paused
+
+MOST_WORKERS = 10_000
+SNAKELINE = "snakeline"
+_ANYWHERE: dict[str, type[Balancer]] = {
+    "round-robin": balancers.RoundRobin,
+    "random": balancers.Random,
+    "two-choices": balancers.TwoChoices,
+    "least-connections": balancers.LeastConnections,
+}
+_BALANCERS = _ANYWHERE | {
+    "modelmesh": modelmesh.ModelMesh,
+    "modelmesh-mended": modelmesh.MendedModelMesh,
+}
+
+
+def policies_for(workload: Workload) -> list[str]:
+    return [SNAKELINE, *(_BALANCERS if workload.models else _ANYWHERE)]
+
+
+def simulate(policy: str, workload: Workload, fleet: Fleet, seed: int) -> Outcome:
+    if policy == SNAKELINE:
+        return run_snakeline(workload, fleet, seed)
+    with collector_paused():
+        return EarlyRun(workload, fleet, _BALANCERS[policy], seed).run()
+
+
+def workers_needed(
+    policy: str, workload: Workload, fleet: Fleet, seed: int, p99: float
+) -> int | None:
+    """The fewest that keep the p99 wait within that. None if no number does."""
+
+    def wait_with(workers: int) -> float:
+        return simulate(policy, workload, replace(fleet, workers=workers), seed).percentile(0.99)
+
+    if workload.models and p99 < fleet.load_time:
+        first_uses = len(set(workload.models))
+        if first_uses > 0.01 * len(workload):  # Each of those must wait for a load.
+            return None
+    # With fewer the queue only grows, however short the workload is.
+    busy = ceil(sum(workload.works) / max(workload.span, max(workload.works), 1e-9) / fleet.slots)
+    return _least(lambda workers: wait_with(workers) <= p99 + 1e-9, max(busy, 1))
+
+
+def _least(is_enough: Callable[[int], bool], fewest: int) -> int | None:
+    too_few, enough = fewest - 1, min(fewest, MOST_WORKERS)
+    while not is_enough(enough):
+        if enough >= min(MOST_WORKERS, 64 * fewest + 256):
+            return None
+        too_few, enough = enough, min(2 * enough, MOST_WORKERS)
+    while enough - too_few > 1:
+        middle = (too_few + enough) // 2
+        too_few, enough = (too_few, middle) if is_enough(middle) else (middle, enough)
+    return enough

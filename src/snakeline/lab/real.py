@@ -1,0 +1,81 @@
+"""Run snakeline's own scheduler on virtual time."""
+
+from heapq import heappop, heappush
+from itertools import count
+from math import inf
+
+from snakeline.core.commands import Start
+from snakeline.core.model import placed
+from snakeline.core.placement.books import Load
+from snakeline.core.placement.placement import Placement
+from snakeline.core.placement.rules import Rules
+from snakeline.core.scheduler import Policy, Scheduler
+from snakeline.core.ticket import ANY_SLOT, CALLS, OK, Lease, Ticket
+from snakeline.core.worker import Worker
+from snakeline.lab.outcome import Fleet, Outcome
+from snakeline.lab.workload import Workload
+
+# Nothing is refused, so that every policy is judged on the same requests.
+_PATIENT = Policy(queue_limit=2**60, queue_timeout=inf, stuck_timeout=inf, retries=0)
+
+
+def run_snakeline(workload: Workload, fleet: Fleet, seed: int) -> Outcome:
+    scheduler = _scheduler_for(workload, fleet)
+    placement, commands, agenda = scheduler.placement, scheduler.commands, scheduler.agenda
+    numbers = {worker: n for n, worker in enumerate(scheduler.roster.workers.values())}
+    arrivals, works, models = [*workload.arrivals, inf], workload.works, workload.models
+    needs = {name: placed(name) for name in set(models)}
+    outcome = Outcome([0.0] * len(workload), [0] * fleet.workers)
+    endings: list[tuple[float, int, Lease]] = []
+    order, upcoming, unstarted = count(), 0, len(workload)
+
+    while unstarted:
+        next_ending = endings[0][0] if endings else inf
+        now = min(next_ending, arrivals[upcoming], agenda.next_due)
+        if now == inf:
+            raise RuntimeError("the scheduler has left requests waiting for ever")
+        if now == next_ending:
+            lease = heappop(endings)[2]
+            if placement and isinstance(load := lease.ticket, Load):
+                placement.unloaded(load, now)
+                placement.loaded(load, fleet.slots, now)
+            else:
+                scheduler.finish(lease, OK, now)
+        elif now == arrivals[upcoming]:
+            scheduler.submit(Ticket(upcoming, needs[models[upcoming]] if models else ANY_SLOT), now)
+            upcoming += 1
+        else:
+            scheduler.tick(now)
+        if placement:
+            placement.settle(now)
+        while commands:
+            command = commands.popleft()
+            assert isinstance(command, Start), command
+            lease = command.lease
+            ticket, worker = lease.ticket, numbers[lease.worker]
+            if isinstance(ticket, Load):
+                took = fleet.load_time
+                outcome.loads[worker, int(ticket.arrived)] += ticket.copy is not None
+            else:
+                took = works[ticket.owner]
+                outcome.waits[ticket.owner] = now - ticket.arrived
+                outcome.served[worker] += 1
+                unstarted -= 1
+            heappush(endings, (now + took, next(order), lease))
+    outcome.hits = placement.counts.hits if placement else 0
+    return outcome
+
+
+def _scheduler_for(workload: Workload, fleet: Fleet) -> Scheduler:
+    scheduler, start = Scheduler(_PATIENT), workload.arrivals[0]
+    if workload.models:
+        rules = Rules(fleet.models_per_worker, loads_per_worker=fleet.loads_per_worker)
+        scheduler.placement = Placement(scheduler, rules, start)
+        scheduler.placement.add_names(set(workload.models))
+    for number in range(fleet.workers):
+        worker = Worker(str(number), {CALLS: fleet.slots})
+        scheduler.add_worker(worker, start)
+        scheduler.set_ready(worker, True, start)
+    if scheduler.placement:
+        scheduler.placement.settle(start)
+    return scheduler
