@@ -56,6 +56,15 @@ def test_the_python_guide_runs(snakeline, tmp_path):
     assert web.http.get("/numbers", params={"text": "queue"}).json() == [2]
 
 
+def test_the_guide_to_many_models_runs(tmp_path):
+    blocks = dict(re.findall(r"```(python|toml)\n(.*?)```", page("models.md"), re.S))
+    (tmp_path / "f.toml").write_text(blocks["toml"])
+    pool = load.from_file(tmp_path / "f.toml", {}, {}).pools["default"]
+    assert pool.model_size["bert-*"] == 2 * 2**30
+    (tmp_path / "translators.py").write_text(blocks["python"])
+    assert subprocess.check_output([sys.executable, "translators.py"], cwd=tmp_path) == b"un\n"
+
+
 def test_links_lead_somewhere():
     for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
         for target in re.findall(r"\]\((?!http)([^)#]+)", path.read_text()):

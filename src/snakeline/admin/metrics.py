@@ -54,6 +54,7 @@ class Metrics(Collector):
         yield from _queues(pools)
         yield from _demand(pools)
         yield from _jobs(pools)
+        yield from _models(pools)
         yield from _workers(pools)
 
         usage = self._view.usage()
@@ -130,6 +131,27 @@ def _jobs(pools: list[Dispatcher]) -> Iterator[Metric]:
                 ended.add_metric([pool.name, status], getattr(counts, status))
             retries.add_metric([pool.name], counts.retried)
     yield from (unfinished, ended, retries)
+
+
+def _models(pools: list[Dispatcher]) -> Iterator[Metric]:
+    labels = ["pool", "result"]
+    asked = CounterMetricFamily("snakeline_model_requests", "Hits and misses.", labels=labels)
+    loads = CounterMetricFamily("snakeline_model_loads", "Loads that have ended.", labels=labels)
+    unloads = CounterMetricFamily("snakeline_model_unloads", "Copies unloaded.", labels=["pool"])
+    waiting = GaugeMetricFamily("snakeline_waiting_loads", "Loads not yet bound.", labels=["pool"])
+    held = GaugeMetricFamily("snakeline_worker_models", "Its copies.", labels=["pool", "worker"])
+    for pool in pools:
+        if (placement := pool.scheduler.placement) is not None:
+            counts = placement.counts
+            asked.add_metric([pool.name, "hit"], counts.hits)
+            asked.add_metric([pool.name, "miss"], counts.misses)
+            loads.add_metric([pool.name, "loaded"], counts.loads)
+            loads.add_metric([pool.name, "failed"], counts.failed_loads)
+            unloads.add_metric([pool.name], counts.unloads)
+            waiting.add_metric([pool.name], len(placement.binder.wanted))
+            for worker, shelf in placement.shelves.of.items():
+                held.add_metric([pool.name, worker.name], shelf.count)
+    yield from (asked, loads, unloads, waiting, held)
 
 
 def _workers(pools: list[Dispatcher]) -> Iterator[Metric]:

@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from snakeline.admin import guard
+from snakeline.admin import guard, models
 from snakeline.admin.status import status, worker_status
 from snakeline.admin.view import View
 from snakeline.dispatch.dispatcher import Dispatcher
@@ -40,6 +40,11 @@ class AdminRoutes:
             Route("/drain", self._guarded(self._drain), methods=["POST"]),
             Route("/resume", self._guarded(self._resume), methods=["POST"]),
             Route("/scale", self._guarded(self._scale), methods=["POST"]),
+            Route("/models", self._guarded(self._models)),
+            *(
+                Route(f"/models/{action}", self._guarded(self._act_on_model), methods=["POST"])
+                for action in models.ACTIONS
+            ),
         ]
         return Starlette(routes=routes, exception_handlers={HTTPException: _problem})
 
@@ -89,6 +94,22 @@ class AdminRoutes:
             raise HTTPException(409, str(error)) from None
         log.info("scaling pool %s to %d", pools[0].name, count)
         return JSONResponse({"pool": pools[0].name, "workers": count})
+
+    async def _models(self, _: Request) -> Response:
+        pools = [(pool.name, pool.steward) for pool in self._view.dispatchers() if pool.steward]
+        listed = [{"name": name, **models.listing(steward)} for name, steward in pools]
+        return JSONResponse({"pools": listed})
+
+    async def _act_on_model(self, request: Request) -> Response:
+        arguments = await _arguments(request)
+        pools = [pool for pool in self._pools(arguments.get("pool")) if pool.steward]
+        if len(pools) > 1:
+            raise HTTPException(400, f"say which pool with --pool: {_names(pools)}")
+        if not pools or pools[0].steward is None:
+            raise HTTPException(409, "placement is off; give --models-per-worker or --model-memory")
+        action = request.url.path.rpartition("/")[2]
+        found = await models.act(pools[0].steward, action, arguments)
+        return JSONResponse({"pool": pools[0].name, **found})
 
     def _set_draining(self, arguments: dict[str, Any], draining: bool) -> Response:
         name = arguments.get("worker")

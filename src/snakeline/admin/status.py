@@ -5,6 +5,7 @@ from time import monotonic
 from typing import Any
 
 from snakeline import __version__
+from snakeline.admin import models
 from snakeline.admin.view import View
 from snakeline.core import story
 from snakeline.core.model import resource_of
@@ -64,6 +65,7 @@ def _pool(dispatcher: Dispatcher) -> dict[str, Any]:
         "queue_limit": scheduler.policy.queue_limit,
         "jobs": _jobs(dispatcher.backlog()) if dispatcher.backlog else None,
         "scaling": _with_trouble(asdict(dispatcher.scaling)) if dispatcher.scaling else None,
+        "placement": models.summary(dispatcher.steward) if dispatcher.steward else None,
         "workers": [worker_status(worker) for worker in dispatcher.workers],
         "waiting_requests": [
             {"position": position, **_request(told), "waiting_for": told.wait}
@@ -88,6 +90,7 @@ def _with_trouble(fields: dict[str, Any]) -> dict[str, Any]:
 def _request(told: story.Story) -> dict[str, Any]:
     return {
         **told.ticket.owner.describe(),
+        "model": told.ticket.need.model and ascii(told.ticket.need.model[:256])[1:-1],
         "age_ms": round(told.age * 1000, 1),
         "queue_ms": round(told.waited * 1000, 1),
         "retried": [{"worker": past.worker, "result": past.result} for past in told.retried],

@@ -33,6 +33,7 @@ _SOURCE_KEYS = ("serve", "run", "directory", "share_directory", "env", "gpus", "
 _ENTRY_KEYS = (
     *("workers", "min_workers", "max_workers", "gpus", "slots"),
     *("health", "bypass", "idempotent", "host", "strip_route"),
+    *("models_per_worker", "model_memory"),
 )
 
 

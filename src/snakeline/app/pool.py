@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from snakeline.app.generation import Generation
 from snakeline.app.shared import Shared
 from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.models.keeper import ModelKeeper
 from snakeline.proxy.routing import Destination
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 class Pool:
     def __init__(self, name: str, settings: PoolSettings, shared: Shared) -> None:
         self.dispatcher = Dispatcher(name, settings)
+        if (steward := self.dispatcher.steward) is not None:
+            steward.keeper = ModelKeeper(self.dispatcher, steward)
         self.generations: list[Generation] = []  # Starting, current and retiring.
         self._numbers = itertools.count(1)
         self._shared = shared

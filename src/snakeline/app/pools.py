@@ -58,6 +58,8 @@ class Pools:
         self._connect(self.routed)
         for pool in self._all():
             pool.scale_as_set()
+            if pool.dispatcher.steward is not None:
+                pool.dispatcher.steward.begin()
         await all_or_first_error([pool.current.start(standing_by=False) for pool in self._all()])
         self._connect(self.routed)
 
@@ -106,6 +108,8 @@ class Pools:
                     old.fleet.retire()
                 self._in_background(self._end(pool, old))
             pool.dispatcher.configure(wanted[name])
+            if name not in former and pool.dispatcher.steward is not None:
+                pool.dispatcher.steward.begin()
             pool.current.configure(wanted[name])
             pool.scale_as_set()
         for name, pool in former.items():
@@ -157,6 +161,10 @@ class Pools:
         pool = self.routed.get(name)
         if pool and _way_with_jobs(pool.current.settings) != _way_with_jobs(settings):
             raise SetupError(f"jobs and pull cannot change for pool {name}; restart instead")
+        if pool and pool.current.settings.places_models != settings.places_models:
+            raise SetupError(
+                f"placement cannot be turned on or off for pool {name}; restart instead"
+            )
         relisted = pool and settings.proxy and not pool.current.suits(settings)
         if name in self._unrouted or (
             pool and relisted and any(each.settings.proxy for each in pool.generations)

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from snakeline import __version__
-from snakeline.cli import control, serving
+from snakeline.cli import control, models, serving, simulate
 from snakeline.settings.errors import SetupError
 
 app = typer.Typer(
@@ -39,6 +39,8 @@ def demo(as_json: control.AsJson = False) -> None:
 
 serving.register(app)
 control.register(app)
+app.command()(models.models)
+app.command()(simulate.simulate)
 
 
 def main() -> None:

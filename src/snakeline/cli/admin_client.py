@@ -20,15 +20,19 @@ class AdminClient:
             raise SetupError("--admin-token: must be printable ASCII")
         self._headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
 
-    def call(self, route: str, arguments: dict[str, Any] | None = None) -> dict[str, Any]:
+    def call(
+        self, route: str, arguments: dict[str, Any] | None = None, patient: bool = False
+    ) -> dict[str, Any]:
+        """A `patient` call waits for as long as the answer takes."""
         import httpx  # Late, since the commands that serve do not need it.
 
         address = self._address
         base = "http://localhost" if address.path else str(address)
+        timeout = httpx.Timeout(10, read=None if patient else 10)
         transport = httpx.HTTPTransport(uds=address.path or None)
         try:
             # Not the environment's proxy, which would be handed the token.
-            with httpx.Client(transport=transport, trust_env=False, timeout=10) as client:
+            with httpx.Client(transport=transport, trust_env=False, timeout=timeout) as client:
                 method = "GET" if arguments is None else "POST"
                 response = client.request(
                     method, base + route, json=arguments, headers=self._headers

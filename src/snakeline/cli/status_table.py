@@ -12,14 +12,27 @@ _REASONS = {
     "slots_full": "every slot is in use",
     "no_worker": "no worker in service can serve it",
     "sequence": "its sequence has no slot yet, or is busy",
+    "model": "its model is not loaded yet",
 }
 
 
-def print_status(status: dict[str, Any]) -> None:
+def plain_console() -> Console:
     # Callers choose their paths and ids, so nothing here may be read as markup.
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 500
+    return console
+
+
+def placement_line(placement: dict[str, Any]) -> str:
+    return (
+        "{copies} copies of {known_models} known models; {hits} hits, {misses} misses; "
+        "{loads} loads done, {failed_loads} failed, {waiting_loads} waiting".format(**placement)
+    )
+
+
+def print_status(status: dict[str, Any]) -> None:
+    console = plain_console()
     console.print(f"snakeline {status['version']}, {status['state']} on {status['listen']}")
     for pool in status["pools"]:
         summary = f"pool {pool['name']}: {pool['running']} running, {pool['waiting']} waiting"
@@ -38,7 +51,7 @@ def print_status(status: dict[str, Any]) -> None:
             console.print(f"and {pool['waiting'] - MOST_WAITING_SHOWN} more")
 
 
-def _table(*headings: str) -> Table:
+def table_of(*headings: str) -> Table:
     table = Table(box=None, pad_edge=False)
     for heading in headings:
         table.add_column(heading, overflow="fold")
@@ -50,7 +63,7 @@ def _workers(workers: list[dict[str, Any]]) -> Table:
     counts += [
         key for key in ("restarts", "websockets", "sequences") if any(each[key] for each in workers)
     ]
-    table = _table("worker", "state", "slots", *counts, "address")
+    table = table_of("worker", "state", "slots", *counts, "address")
     for worker in workers:
         table.add_row(
             Text(worker["name"]),
@@ -73,6 +86,8 @@ def _models(workers: list[dict[str, Any]]) -> list[str]:
 
 def _jobs_and_scaling(pool: dict[str, Any]) -> list[str]:
     lines = []
+    if pool["placement"]:
+        lines.append(f"models: {placement_line(pool['placement'])}")
     if jobs := pool["jobs"]:
         kinds = ("queued", "running", "completed", "failed", "timed_out", "cancelled")
         if jobs["low_priority"]:
@@ -101,7 +116,7 @@ def _notes(pool: dict[str, Any]) -> list[str]:
 
 
 def _waiting(requests: list[dict[str, Any]]) -> Table:
-    table = _table("position", "request", "age", "why it waits", "id")
+    table = table_of("position", "request", "age", "why it waits", "id")
     for request in requests:
         table.add_row(
             str(request["position"]),

@@ -31,6 +31,7 @@ class Options(NamedTuple):
     timeout: float | None = None
     request_id: str | None = None
     timed: bool = False
+    model: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +42,7 @@ class Timed:
     worker: str
     request_id: str
     wait: float
-    """Seconds in the queue."""
+    """Seconds in the queue, those in which its model was loaded included."""
     work: float
     """Seconds on the worker, up to the first byte of its answer."""
 
@@ -87,6 +88,10 @@ class Call:
         endpoint, answer = self._endpoint, self._answer
         if self._request_id:
             lines += header_line("X-Request-Id", self._request_id)
+        if (model := self._options.model) is not None:
+            if not model.isprintable():
+                raise ValueError("a model's name must be printable, on one line")
+            lines += f"Snakeline-Model: {model}\r\n".encode()
         try:
             await self._connection.open()
         except OSError as error:
@@ -179,11 +184,11 @@ def encode(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[bytes,
 
 
 def _timed(value: Any, headers: dict[bytes, bytes]) -> Timed:
-    times = dict(re.findall(rb"(queue|work);dur=([\d.]+)", headers.get(b"server-timing", b"")))
+    times = dict(re.findall(rb"(queue|load|work);dur=([\d.]+)", headers.get(b"server-timing", b"")))
     return Timed(
         value,
         worker=headers.get(b"snakeline-worker", b"").decode("latin-1"),
         request_id=headers.get(b"x-request-id", b"").decode("latin-1"),
-        wait=float(times.get(b"queue", 0)) / 1000,
+        wait=(float(times.get(b"queue", 0)) + float(times.get(b"load", 0))) / 1000,
         work=float(times.get(b"work", 0)) / 1000,
     )

@@ -4,25 +4,29 @@ import os
 from contextvars import ContextVar
 from math import inf
 from time import monotonic
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from snakeline.client.protocol import INDEX_VARIABLE, THREADS_VARIABLE
+from snakeline.client.errors import Error, InvalidInput
+from snakeline.client.protocol import INDEX_VARIABLE, PLACING_VARIABLE, THREADS_VARIABLE
 
 
 class Serving(NamedTuple):
     request_ids: tuple[str, ...] = ()
     deadline: float = inf
+    model: str | None = None
 
     @classmethod
     def request_with(cls, headers: dict[bytes, bytes]) -> "Serving":
         """The headers are the dispatcher's own, which gives any timeout in ms."""
         timeout = headers.get(b"snakeline-timeout")
         deadline = monotonic() + int(timeout[:-2]) / 1000 if timeout else inf
-        return cls((headers.get(b"x-request-id", b"").decode("latin-1"),), deadline)
+        model = headers.get(b"snakeline-model", b"").decode(errors="replace") or None
+        return cls((headers.get(b"x-request-id", b"").decode("latin-1"),), deadline, model)
 
 
 NOTHING = Serving()
 serving = ContextVar("serving", default=NOTHING)
+loaded_models: dict[str, Any] = {}  # What `load_model` has returned in this worker, by name.
 
 
 class Context:
@@ -51,6 +55,20 @@ class Context:
         """Seconds to the request's deadline, if it has one. In a batch, to the latest."""
         deadline = serving.get().deadline
         return None if deadline == inf else max(deadline - monotonic(), 0.0)
+
+    @property
+    def model_name(self) -> str | None:
+        """The model that the request named, after any alias."""
+        return serving.get().model
+
+    @property
+    def model(self) -> Any:
+        """What `load_model` returned for it."""
+        if not os.environ.get(PLACING_VARIABLE):
+            raise Error("no model is loaded without --models-per-worker or --model-memory")
+        if (name := self.model_name) is None:
+            raise InvalidInput("the request names no model; send Snakeline-Model")
+        return loaded_models[name]
 
     def __reduce__(self) -> str:
         return "context"

@@ -5,6 +5,7 @@ INDEX_VARIABLE = "SNAKELINE_WORKER_INDEX"
 THREADS_VARIABLE = "SNAKELINE_WORKER_THREADS"
 POOL_VARIABLE = "SNAKELINE_WORKER_POOL"
 SWITCHBOARD_VARIABLE = "SNAKELINE_WORKER_SWITCHBOARD"
+PLACING_VARIABLE = "SNAKELINE_WORKER_PLACING"  # Set if it serves many models by name.
 PICKLE_VARIABLE = "SNAKELINE_WORKER_PICKLE"  # The private file in which a Pool left its model.
 
 # Answers, once the target has loaded, with its name and methods.

@@ -61,10 +61,12 @@ class Method:
         timeout: float | str | None = None,
         request_id: str | None = None,
         timed: bool | None = None,
+        model: str | None = None,
     ) -> Self:
-        """The same, with a deadline in seconds, a request id, or `Timed` results."""
+        """The same, with a deadline in seconds, a request id, `Timed` results, or a model."""
         seconds = parse_duration(timeout) if isinstance(timeout, str) else timeout
         given: dict[str, Any] = {"timeout": seconds, "request_id": request_id, "timed": timed}
+        given["model"] = model
         changed = object.__new__(type(self))
         vars(changed).update(vars(self))
         changes = {name: value for name, value in given.items() if value is not None}

@@ -7,14 +7,16 @@ from math import inf
 from time import monotonic
 from typing import Protocol, cast
 
-from snakeline.core.commands import Abandon, Announce, Command, Refuse, Start
+from snakeline.core.commands import Abandon, Announce, Command, ReadIndex, Refuse, Start
 from snakeline.core.containment import FAILURES_TO_CONTAIN
 from snakeline.core.model import Model, resource_of
+from snakeline.core.placement.books import Load
 from snakeline.core.scheduler import Policy, Scheduler
 from snakeline.core.ticket import BROKE, OK, UNSENT, Ending, Lease, Result, Ticket
 from snakeline.dispatch.gauges import Backlog, Scaling
 from snakeline.dispatch.live_worker import LiveWorker, Slots
 from snakeline.dispatch.sequences import Key, Sequence
+from snakeline.dispatch.steward import Steward
 from snakeline.dispatch.tally import Tally
 from snakeline.settings.schema import PoolSettings
 
@@ -44,6 +46,7 @@ class Dispatcher:
         self.sequences: dict[Key, Sequence] = {}
         self.backlog: Callable[[], Backlog] | None = None  # If the pool takes jobs.
         self.scaling: Scaling | None = None  # If it has bounds to scale between.
+        self.steward = Steward(self, settings) if settings.places_models else None
         self._obeying = False
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = inf
@@ -61,6 +64,12 @@ class Dispatcher:
 
     def configure(self, settings: PoolSettings) -> None:
         self.scheduler.policy = _policy(settings)
+        if self.steward is not None:
+            self.steward.configure(settings)
+
+    def settle(self) -> None:
+        """Call this after telling placement something."""
+        self._obey()
 
     # Tickets
 
@@ -114,6 +123,8 @@ class Dispatcher:
         self._obey()
 
     def shut_down(self) -> None:
+        if self.steward is not None:
+            self.steward.close()
         self.scheduler.shut_down(monotonic())
         self._obey()
 
@@ -207,10 +218,14 @@ class Dispatcher:
         if self._obeying:
             return  # A command led to this event; the loop below will get to its commands too.
         scheduler = self.scheduler
+        placement = scheduler.placement
         self._obeying = True
-        while scheduler.commands:
+        while scheduler.commands or (placement and placement.is_unsettled):
             try:
-                self._carry_out(scheduler.commands.popleft())
+                if placement is not None:
+                    placement.settle(monotonic())
+                if scheduler.commands:
+                    self._carry_out(scheduler.commands.popleft())
             except Exception:
                 # One request's fault must not strand the commands for the others.
                 log.exception("internal error in pool %s", self.name)
@@ -229,6 +244,9 @@ class Dispatcher:
             owner = lease.ticket.owner
             if owner is not None and lease.ticket.ending is None:
                 owner.start(lease, cast(LiveWorker, lease.worker))
+            elif self.steward is not None and isinstance(lease.ticket, Load):
+                if lease.live:
+                    self.steward.keeper.carry_out(lease.ticket, cast(LiveWorker, lease.worker))
             else:  # An earlier command ended it, as when one request fails its whole stream.
                 self.release(lease, UNSENT)
         elif isinstance(command, Refuse):
@@ -237,6 +255,9 @@ class Dispatcher:
         elif isinstance(command, Abandon):
             if owner := command.lease.ticket.owner:
                 owner.abandon()
+        elif isinstance(command, ReadIndex):
+            assert self.steward is not None
+            self.steward.keeper.read_names()
         else:
             _announce(command)
 

@@ -47,6 +47,7 @@ class LiveWorker(Worker):
         self.given_slots = slots
         self.models: dict[str, Model] = {}
         self.reread_models: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
+        self.site: Any = None  # Placement's means of loading models on it.
         self.sequences: dict[Sequence, None] = {}
         self.connections: Any = None  # The proxy's. Cleared when the worker may be a new process.
 

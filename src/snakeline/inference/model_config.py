@@ -1,6 +1,5 @@
 """What Triton's configuration of a model means for its slots."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from snakeline.core.model import Model
@@ -32,11 +31,6 @@ def index_from_grpc(message: bytes) -> list[dict[str, Any]]:
 
 def config_from_grpc(message: bytes) -> dict[str, Any]:
     return dict(protobuf.decode([message], {1: Field("config", _CONFIG)})["config"])
-
-
-def ready_models(index: Iterable[dict[str, Any]]) -> list[str]:
-    """A name appears once for each version. MLServer's gRPC index says State.READY."""
-    return [str(each["name"]) for each in index if each.get("state") in ("READY", "State.READY")]
 
 
 def model_from(config: dict[str, Any], versions: int) -> Model:

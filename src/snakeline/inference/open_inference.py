@@ -47,6 +47,14 @@ _SET_STATE_PATH = re.compile(
     rb"/v2/(?:repository/(?:[^/]+/)?models/[^/]+/(?:un)?load|logging"
     rb"|(?:models/[^/]+/)?trace/setting|(?:system|cuda)sharedmemory/(?:region/[^/]+/)?unregister)"
 )
+_ABOUT_MODEL_PATH = re.compile(
+    rb"/v2/models/(?!stats$)[^/]+(?:/versions/[^/]+)?(?:/config|/stats)?"
+)
+_REPOSITORY_CALL = re.compile(
+    rb"POST /v2/repository/(?:[^/]+/)?models/([^/]+)/(load|unload)"
+    rb"|GET /v2/models/([^/]+)(?:/versions/[^/]+)?/(ready)"
+    rb"|POST %b()(?:RepositoryModel(Load|Unload)|Model(Ready))" % re.escape(SERVICE.encode())
+)
 _SHARED_MEMORY_PATH = re.compile(rb"/v2/(?:system|cuda)sharedmemory/region/[^/]+/register")
 
 _PARAMETER = {1: Field("bool", int), 2: Field("int", int), 3: Field("text", bytes)} | {
@@ -97,6 +105,18 @@ def kind_of(method: bytes, path: bytes, grpc: bool) -> Kind:
     if _SET_STATE_PATH.fullmatch(path):
         return Kind.SET_STATE
     return Kind.SHARED_MEMORY if _SHARED_MEMORY_PATH.fullmatch(path) else Kind.OTHER
+
+
+def asks_about_a_model(method: bytes, path: bytes) -> bool:
+    return method == b"GET" and _ABOUT_MODEL_PATH.fullmatch(path) is not None
+
+
+def repository_call(method: bytes, path: bytes) -> tuple[str, bytes] | None:
+    """Which of load, unload and ready it is, and over HTTP the segment that names the model."""
+    if (match := _REPOSITORY_CALL.fullmatch(b"%b %b" % (method, path))) is None:
+        return None
+    segment, verb = (group for group in match.groups() if group is not None)
+    return verb.decode().lower(), segment
 
 
 def call_at(path: bytes) -> Call:

@@ -25,6 +25,8 @@ class Entry(NamedTuple):
     work_seconds: float
     attempts: int
     error: str | None
+    model: str | None = None
+    load_seconds: float = 0.0
 
 
 AccessLog = Callable[[Entry], None]
@@ -49,6 +51,10 @@ def _as_text(entry: Entry) -> str:
         f"pool={entry.pool or '-'} worker={entry.worker or '-'} "
         f"queue={entry.queue_seconds * 1000:.1f}ms work={entry.work_seconds * 1000:.1f}ms"
     )
+    if entry.model is not None:
+        line += f" model={printable(entry.model.encode(errors='replace'))}"
+    if entry.load_seconds:
+        line += f" load={entry.load_seconds * 1000:.1f}ms"
     if entry.grpc_status:
         line += f" grpc_status={entry.grpc_status}"
     if entry.waited_for:
@@ -74,6 +80,8 @@ def _as_json(entry: Entry) -> str:
             "pool": entry.pool,
             "worker": entry.worker,
             "queue_ms": round(entry.queue_seconds * 1000, 3),
+            "model": entry.model and entry.model[:_LONGEST_PATH],
+            "load_ms": round(entry.load_seconds * 1000, 3),
             "waited_for": entry.waited_for,
             "work_ms": round(entry.work_seconds * 1000, 3),
             "attempts": entry.attempts,

@@ -5,13 +5,14 @@ from typing import Protocol
 from snakeline.dispatch.tally import Tally
 from snakeline.inference import open_inference
 from snakeline.inference.open_inference import Kind
-from snakeline.proxy import headers, placing, problems
+from snakeline.proxy import headers, placed, placing, problems
 from snakeline.proxy.access_log import AccessLog
 from snakeline.proxy.broadcast import Broadcast
 from snakeline.proxy.capacity import CapacityAnswer
 from snakeline.proxy.pool_calls import PoolCalls
 from snakeline.proxy.queued import QueuedRequest
 from snakeline.proxy.reply import Reply
+from snakeline.proxy.repository_call import RepositoryCall
 from snakeline.proxy.routing import Destination, Router
 from snakeline.proxy.slotless import SlotlessRequest
 from snakeline.proxy.streams.split import SplitStream
@@ -22,7 +23,15 @@ from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Caller
 from snakeline.wire.spool import Room
 
-_Relay = QueuedRequest | SlotlessRequest | SplitStream | WholeStream | Broadcast | CapacityAnswer
+_Relay = (
+    QueuedRequest
+    | SlotlessRequest
+    | SplitStream
+    | WholeStream
+    | Broadcast
+    | CapacityAnswer
+    | RepositoryCall
+)
 
 JOBS_PREFIX = b"/jobs/"
 
@@ -106,6 +115,9 @@ class Gateway:
     ) -> _Relay | Problem:
         request = reply.request
         repeatable = destination.is_idempotent(request.method, path)
+        places = destination.dispatcher.steward is not None and not request.websocket
+        if places and (relay := self._by_model(reply, destination, path, deadline, repeatable)):
+            return relay
         if request.websocket or destination.bypasses(request.method, path):
             return SlotlessRequest(reply, destination, deadline, repeatable, self._stall_timeout)
 
@@ -130,6 +142,28 @@ class Gateway:
         if isinstance(where, Problem):
             return where
         return QueuedRequest(reply, destination, deadline, repeatable, where)
+
+    def _by_model(
+        self, reply: Reply, destination: Destination, path: bytes, deadline: float, repeatable: bool
+    ) -> _Relay | Problem | None:
+        """In a pool that places models. None if the request is treated as in any other."""
+        request = reply.request
+        if asked := open_inference.repository_call(request.method, path):
+            return RepositoryCall(reply, destination, deadline, *asked)
+        kind = placed.kind_of(request, path)
+        if kind is Kind.INFER_STREAM:  # Its models may be on any workers.
+            return SplitStream(reply, destination, deadline, self._rooms)
+        if kind in (Kind.SET_STATE, Kind.SHARED_MEMORY) or request.method == b"OPTIONS":
+            return None
+        if kind is Kind.OTHER and destination.bypasses(request.method, path):
+            return None
+        where = placed.place(destination, request, path, kind)
+        if self._pool_calls is not None and not isinstance(where, Problem):
+            where = self._pool_calls.admit(request, destination.dispatcher, where)
+        if isinstance(where, Problem):
+            return where
+        relay = QueuedRequest if where.need.model is None else placed.PlacedRequest
+        return relay(reply, destination, deadline, repeatable, where)
 
     def _check(self, request: Request, path: bytes) -> Problem | tuple[Destination, float]:
         if self._keys and not self._has_key(request):

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
-from snakeline.core.model import UNKNOWN_MODEL, need_of
+from snakeline.core.model import UNKNOWN_MODEL, need_of, placed
 from snakeline.core.ticket import ANY_SLOT, Need, Result, Ticket
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.sequences import Sequence
 from snakeline.inference import open_inference
 from snakeline.inference.open_inference import Call, Kind
 from snakeline.proxy import problems
+from snakeline.proxy.naming import LARGEST_JSON_READ, unreadable
 from snakeline.proxy.routing import Destination
 from snakeline.wire import grpc
 from snakeline.wire.message import Request
@@ -17,7 +18,6 @@ from snakeline.wire.problem import Problem
 from snakeline.wire.spool import Spool
 
 SEQUENCE_IDLE_IF_UNKNOWN = 60.0
-LARGEST_JSON_READ = 16 * 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +47,8 @@ def place(dispatcher: Dispatcher, call: Call, only_on: str | None = None) -> Pla
     model = known or UNKNOWN_MODEL
     # A model that no worker has listed goes to any, which will answer for itself.
     need = need_of(call.model) if known else ANY_SLOT
+    if dispatcher.steward is not None:
+        need = placed(call.model)
     if only_on is not None:
         need = Need(need.claims, only_on, follow_up=True)
     if not (call.sequence and model.takes_sequences):
@@ -64,13 +66,16 @@ def place(dispatcher: Dispatcher, call: Call, only_on: str | None = None) -> Pla
 
 def place_request(destination: Destination, request: Request, path: bytes) -> Placing | Problem:
     """For an inference request that is not part of a stream."""
-    if request.messages is None:
-        call = _read_http(destination.dispatcher, request, path)
-    elif request.messages.waiting:
-        call = read_message(request.messages.waiting[0], destination.body_limit)
-    else:
-        call = unreadable("the call has no message")
+    call = read_call(destination, request, path)
     return call if isinstance(call, Problem) else place(destination.dispatcher, call)
+
+
+def read_call(destination: Destination, request: Request, path: bytes) -> Call | Problem:
+    if request.messages is None:
+        return _read_http(destination.dispatcher, request, path)
+    if request.messages.waiting:
+        return read_message(request.messages.waiting[0], destination.body_limit)
+    return unreadable("the call has no message")
 
 
 def model_asked_about(request: Request, path: bytes, body_limit: int) -> str | None:
@@ -82,10 +87,6 @@ def model_asked_about(request: Request, path: bytes, body_limit: int) -> str | N
         return None
     call = read_message(request.messages.waiting[0], body_limit)
     return None if isinstance(call, Problem) else call.model
-
-
-def unreadable(cause: object) -> Problem:
-    return Problem(400, "bad_message", f"the inference request cannot be read: {cause}")
 
 
 def read_message(message: Spool, body_limit: int) -> Call | Problem:

@@ -5,6 +5,7 @@ from email.utils import formatdate
 from http import HTTPStatus
 
 from snakeline.core.ticket import Ending
+from snakeline.dispatch.steward import Steward
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
 from snakeline.wire import grpc
@@ -43,12 +44,24 @@ SHARED_MEMORY = Problem(
     "a shared memory region belongs to one server, and requests here may go to any; "
     "send the tensors in the request, or call one server directly",
 )
+_ABOUT_MODELS = {
+    Ending.UNKNOWN_MODEL: 404,
+    Ending.LOAD_FAILED: 502,
+    Ending.MODEL_NOT_LOADED: 503,
+    Ending.MODEL_TOO_LARGE: 507,
+}
 NO_WORKER_NOW = Problem(503, "no_worker", "no worker is ready, and this route never waits for one")
 
 
 def wrong_protocol(cause: str) -> Problem:
     cure = "give its HTTP port as the address, and its gRPC port with ?grpc=PORT"
     return Problem(501, "wrong_protocol", f"the worker cannot take this request: {cause}; {cure}")
+
+
+def about_model(ending: Ending, steward: Steward, name: str) -> Problem | None:
+    """None if the ending has nothing to do with placement."""
+    status = _ABOUT_MODELS.get(ending)
+    return Problem(status, ending.value, steward.explain(ending, name)) if status else None
 
 
 def for_ending(ending: Ending, settings: PoolSettings, cause: str = "") -> Problem:
@@ -76,6 +89,8 @@ def for_ending(ending: Ending, settings: PoolSettings, cause: str = "") -> Probl
             status, detail = 404, "the model was unloaded while the request waited"
         case Ending.SHUTTING_DOWN:
             status, detail = 503, "snakeline is stopping, and can wait no longer (--drain-timeout)"
+        case _ if ending in _ABOUT_MODELS:
+            status, detail = _ABOUT_MODELS[ending], "its model could not be loaded; see the log"
         case _:
             status, detail = 502, f"the worker broke, and may have run the request: {cause}"
     return Problem(status, ending.value, detail)

@@ -70,7 +70,7 @@ class QueuedRequest(Relay):
     def refuse(self, ending: Ending) -> None:
         if self._lease is None and ending is not Ending.WORKER_BROKE:
             self._note_wait()
-        self.reply.fail(problems.for_ending(ending, self._destination.settings, self._cause))
+        self.reply.fail(self._problem_for(ending))
         # A worker that fell silent mid-stream is busy or hung, whatever its stream says.
         self._go_on_alone(self._streaming and ending is not Ending.WORK_TIMEOUT)
 
@@ -165,6 +165,9 @@ class QueuedRequest(Relay):
         if self._ticket.owner is not None:
             self._ticket.owner = None  # Else each request is a cycle for the garbage collector.
             self._where.over(self._ticket, self._result)
+
+    def _problem_for(self, ending: Ending) -> Problem:
+        return problems.for_ending(ending, self._destination.settings, self._cause)
 
     def _note_wait(self) -> None:
         self.reply.worker = None

@@ -25,6 +25,8 @@ class Reply:
         "attempts",
         "caller",
         "id",
+        "load_time",
+        "model",
         "path",
         "pool",
         "queue_time",
@@ -48,6 +50,8 @@ class Reply:
         self.pool: str | None = None
         self.worker: str | None = None
         self.queue_time = 0.0
+        self.model: str | None = None  # If placement loads it.
+        self.load_time = 0.0  # The part of `queue_time` in which that was being loaded.
         self.waited_for: str | None = None
         self.work_started = 0.0
         self.attempts = 0
@@ -97,8 +101,17 @@ class Reply:
         headers.append((b"X-Request-Id", self.id))
         if self.worker is not None:
             headers.append((b"Snakeline-Worker", self.worker.encode()))
-            times = (self.queue_time * 1000, (monotonic() - self.work_started) * 1000)
-            headers.append((b"Server-Timing", b"queue;dur=%.2f, work;dur=%.2f" % times))
+            queue, work = self.queue_time * 1000, (monotonic() - self.work_started) * 1000
+            if self.model is None:
+                timing = b"queue;dur=%.2f, work;dur=%.2f" % (queue, work)
+            else:
+                load = min(self.load_time * 1000, queue)
+                timing = b"queue;dur=%.2f, load;dur=%.2f, work;dur=%.2f" % (
+                    queue - load,
+                    load,
+                    work,
+                )
+            headers.append((b"Server-Timing", timing))
         elif self.queue_time:
             headers.append((b"Server-Timing", b"queue;dur=%.2f" % (self.queue_time * 1000)))
 
@@ -149,5 +162,7 @@ class Reply:
                     work_seconds=monotonic() - self.work_started if self.worker else 0.0,
                     attempts=self.attempts,
                     error=error,
+                    model=self.model,
+                    load_seconds=self.load_time,
                 )
             )

@@ -17,6 +17,20 @@ _CONDITIONS: list[tuple[list[str], str, Callable[[PoolSettings], bool]]] = [
         "--min-workers or --max-workers",
         lambda pool: pool.scales,
     ),
+    (["model_size"], "--model-memory", lambda pool: bool(pool.model_memory)),
+    (
+        [
+            "loads_per_worker",
+            "load_timeout",
+            "swap_after",
+            "drop_copy_after",
+            "pin",
+            "preload",
+            "alias",
+        ],
+        "--models-per-worker or --model-memory",
+        lambda pool: pool.places_models,
+    ),
 ]
 
 
@@ -59,6 +73,11 @@ def _check_pool(name: str, pool: PoolSettings) -> None:
         raise SetupError(
             f"--pull is for RunPod handlers, which have no address, but pool {name}'s workers are "
             "servers; to give them jobs, use --jobs"
+        )
+    if pool.takes_jobs and pool.places_models:
+        raise SetupError(
+            f"pool {name} loads models on demand, but a job cannot name a model; "
+            "give jobs a pool of their own"
         )
     _check_scaling(name, pool)
     if any(each.discovery == "k8s" for each in pool.proxy or ()) and not find_spec("lightkube"):

@@ -230,6 +230,43 @@ class PoolSettings(_Frozen):
         "60s", "DURATION", "Scaling", "How long a worker must be surplus before it is removed."
     )
 
+    models_per_worker: v.PositiveCount | None = _setting(
+        None, "N", "Models", "Load models on demand, and keep at most this many on a worker."
+    )
+    model_memory: v.Room | None = _setting(
+        None, "SIZE", "Models", "Load models on demand, into this much memory on each worker."
+    )
+    model_size: v.ModelSizes = _setting(
+        None,
+        "[NAME=]SIZE",
+        "Models",
+        "The memory that a model takes; else 256MiB. NAME may hold *.",
+        many=True,
+    )
+    loads_per_worker: v.PositiveCount = _setting(
+        "1", "N", "Models", "Most loads at once on a worker."
+    )
+    load_timeout: v.Duration = _setting(
+        "2m", "DURATION", "Models", "Longest time for a load, and for an unload."
+    )
+    swap_after: v.Duration = _setting(
+        "10s", "DURATION", "Models", "How long a load waits for room before busy models give way."
+    )
+    drop_copy_after: v.Duration = _setting(
+        "60s", "DURATION", "Models", "How long a further copy must be spare before it is unloaded."
+    )
+    pin: v.ModelNames = _setting(None, "NAME", "Models", "A model to keep loaded.", many=True)
+    preload: v.ModelNames = _setting(
+        None, "NAME", "Models", "A model to load at the start.", many=True
+    )
+    alias: v.Aliases = _setting(
+        None, "ALIAS=NAME", "Models", "Another name for a model.", many=True
+    )
+
+    @property
+    def places_models(self) -> bool:
+        return bool(self.models_per_worker or self.model_memory)
+
     @property
     def takes_jobs(self) -> bool:
         return self.jobs or self.pull

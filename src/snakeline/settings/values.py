@@ -202,6 +202,51 @@ def _deployment(value: object) -> str:
     return name
 
 
+def is_model_name(name: str) -> bool:
+    """It must be safe in a path and in a header. A server may resolve dots, however written."""
+    is_plain = 0 < len(name) <= 256 and name.isprintable() and name == name.strip()
+    return is_plain and not {".", ".."} & set(name.split("/"))
+
+
+def _model_name(value: object) -> str:
+    if not is_model_name(name := str(value).strip()):
+        raise ValueError(f"{value!r} is not a model's name; give up to 256 printable characters")
+    return name
+
+
+def _room(value: object) -> int:
+    if str(value).strip().isdecimal() or not (size := parse_size(value)):
+        raise ValueError(f"{value!r} will not do; give a size with its unit, as in 512MiB or 16GiB")
+    return size
+
+
+def _pairs(value: object, bare: str | None, example: str) -> dict[str, object]:
+    """A table, or NAME=VALUE items. `bare` is the name of an item that has none."""
+    if isinstance(value, dict):
+        if any(isinstance(each, dict) for each in value.values()):
+            raise ValueError("has a name with a dot in it; put that name in quotes")
+        return {_model_name(name): each for name, each in value.items()}
+    pairs: dict[str, object] = {}
+    for item in _several(str)(value):
+        name, equals, each = item.rpartition("=")
+        if not (equals or bare):
+            raise ValueError(f"{item!r} will not do; write it like {example}")
+        pairs[_model_name(name if equals else bare)] = each
+    return pairs
+
+
+def _model_sizes(value: object) -> dict[str, int]:
+    return {name: _room(size) for name, size in _pairs(value, "*", "").items()}
+
+
+def _aliases(value: object) -> dict[str, str]:
+    aliases = {k: _model_name(name) for k, name in _pairs(value, None, "ALIAS=MODEL").items()}
+    for alias, name in aliases.items():
+        if aliases.get(name, name) != name:
+            raise ValueError(f"{alias!r} leads to the alias {name!r}; name a model instead")
+    return aliases
+
+
 def _admin_address(value: Any) -> Address | None:
     return None if str(value).strip().lower() == "off" else parse_listen_address(value)
 
@@ -228,6 +273,10 @@ WebhookHosts = Annotated[tuple[str, ...], PlainValidator(_several(_webhook_host)
 Deployment = Annotated[str, PlainValidator(_deployment)]
 Paths = Annotated[tuple[str, ...], PlainValidator(_several(_url_path))]
 BypassPaths = Annotated[tuple[str, ...], PlainValidator(_several(_url_path_or("none")))]
+Room = Annotated[int, PlainValidator(_room)]
+ModelNames = Annotated[tuple[str, ...], PlainValidator(_several(_model_name))]
+ModelSizes = Annotated[dict[str, int], PlainValidator(_model_sizes)]
+Aliases = Annotated[dict[str, str], PlainValidator(_aliases)]
 Route = Annotated[str, PlainValidator(_route)]
 Host = Annotated[str, PlainValidator(_host)]
 Gpus = Annotated[tuple[str, ...], PlainValidator(_several(_gpu))]

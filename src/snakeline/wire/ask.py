@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote_to_bytes
 
 from snakeline.settings.address import Address
 from snakeline.wire import grpc
@@ -56,7 +57,10 @@ class Asker:
     async def call(
         self, address: Address, method: str, message: bytes = b""
     ) -> tuple[grpc.Status | None, bytes]:
-        """A unary call. The status is None if the connection ended without one."""
+        """A unary call. The status is None if the connection ended without one.
+
+        With a failure's status comes its message.
+        """
         call = _Call()
         engine = new_engine(call, True, Limits(1, 2**20))
         stream = engine.open_stream(
@@ -84,6 +88,8 @@ class Asker:
                         engine.feed(data)
             finally:
                 transport.abort()
+        if call.status:
+            return call.status, call.complaint
         return call.status, b"".join(call.pieces)[grpc.PREFIX_SIZE :]
 
 
@@ -91,11 +97,13 @@ class _Call:
     def __init__(self) -> None:
         self.status: grpc.Status | None = None
         self.pieces: list[bytes] = []
+        self.complaint = b""
         self.done = False
 
     def on_headers(self, stream: int, headers: Headers, end: bool) -> None:
         if end:
             self.status, self.done = grpc.status_in(headers), True
+            self.complaint = unquote_to_bytes(dict(headers).get(b"grpc-message", b""))
 
     def on_body(self, stream: int, data: bytes, end: bool) -> None:
         self.pieces.append(data)

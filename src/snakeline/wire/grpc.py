@@ -44,6 +44,7 @@ _BY_HTTP_STATUS = {
     431: Status.RESOURCE_EXHAUSTED,
     501: Status.UNIMPLEMENTED,
     504: Status.DEADLINE_EXCEEDED,
+    507: Status.RESOURCE_EXHAUSTED,
 }
 _TIMEOUT = re.compile(rb"([0-9]{1,10})([HMSmun])")
 _SECONDS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}

@@ -51,7 +51,7 @@ class HealthWatch:
         recheck = QUICKEST_RECHECK
         while True:
             settings = self._settings()
-            target = (worker.address, worker.grpc_address, settings.health)
+            target = (worker.address, worker.grpc_address, settings.health, settings.places_models)
             if probe is None or probe.target != target:
                 probe, self._catalog = Probe(*target), None
             worker.went_down.clear()
@@ -93,7 +93,13 @@ class HealthWatch:
             and not await self._interview(worker, self._asker())
         ):
             return
-        if not has_catalog(probe.route):
+        if (steward := self._dispatcher.steward) is not None:
+            if (
+                trouble := await steward.keeper.survey(worker, not worker.ready)
+            ) and not worker.ready:
+                self._dispatcher.mark_down(worker, trouble)
+                return
+        elif not has_catalog(probe.route):
             self._catalog = None
             self._dispatcher.set_models(worker, {})
         elif self._catalog is None:

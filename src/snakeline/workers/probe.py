@@ -32,8 +32,12 @@ class Report(NamedTuple):
 
 
 class Probe:
-    def __init__(self, address: Address, grpc_address: Address | None, health: str) -> None:
-        self.target = (address, grpc_address, health)
+    def __init__(
+        self, address: Address, grpc_address: Address | None, health: str, loads_models: bool
+    ) -> None:
+        """A worker that is told to load models is asked only whether it lives."""
+        self.target = (address, grpc_address, health, loads_models)
+        self._loads_models = loads_models
         self.route = None if health == "auto" else health  # A path or tcp, once known.
         self._address = address
         self._grpc_address = grpc_address
@@ -48,7 +52,7 @@ class Probe:
         try:
             if self.route is None:
                 self.route = await self._detect(asker)
-            report = await self._ask(asker, is_ready)
+            report = await self._ask(asker, is_ready or self._loads_models)
             if report.finding is Finding.READY and self._grpc_address and not is_ready:
                 which = " to its gRPC port"
                 await asker.connect(self._grpc_address)

@@ -4,7 +4,7 @@ import json
 import sys
 from typing import Any
 
-from snakeline.client.protocol import READY_ROUTE, REFUSED
+from snakeline.client.protocol import PLACING_VARIABLE, READY_ROUTE, REFUSED
 from snakeline.core.ticket import ANY_SLOT, CALLS, THREADS, Batching, Need
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import AUTO_SOURCE, LiveWorker, Slots
@@ -20,9 +20,10 @@ from snakeline.workers.supervisor import DidNotStart, Site
 def python_launch(settings: PoolSettings) -> Launch:
     worker = (sys.executable, "-P", "-m", "snakeline.runtime.python_worker")
     one_for_each_gpu = max(len(settings.gpus) // settings.gpus_per_worker, 1)
+    placing = {PLACING_VARIABLE: "1"} if settings.places_models else {}
     return Launch(
         command=(*worker, str(settings.serve), "{socket}", str(settings.slots or 1)),
-        env=thread_limits(settings.bounds(one_for_each_gpu)[1], settings.env),
+        env=thread_limits(settings.bounds(one_for_each_gpu)[1], settings.env) | placing,
         workers=one_for_each_gpu,
         health=READY_ROUTE,
     )

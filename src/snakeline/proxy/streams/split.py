@@ -10,7 +10,7 @@ from math import inf
 
 from snakeline.dispatch.sequences import Sequence
 from snakeline.inference.open_inference import Call
-from snakeline.proxy import placing
+from snakeline.proxy import placed, placing
 from snakeline.proxy.queued import QueuedRequest
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
@@ -72,7 +72,10 @@ class SplitStream(InferenceStream):
         self._parts.append(part := _Part(self, call))
         reply = self.reply.for_part(request, part, self._count)
 
-        where = placing.place(self.destination.dispatcher, call)
+        if self.destination.dispatcher.steward is None:
+            where = placing.place(self.destination.dispatcher, call)
+        else:
+            where = placed.place_call(self.destination, request, call)
         if isinstance(where, Problem):
             request.drop_body()
             reply.fail(where)
@@ -82,9 +85,8 @@ class SplitStream(InferenceStream):
         repeatable = self.destination.is_idempotent(request.method, self.reply.path)
         # The stream keeps the deadline itself, and a part needs one only to pass it on.
         deadline = self._deadline if self.destination.cancels else inf
-        part.responder = queued = QueuedRequest(
-            reply, self.destination, deadline, repeatable, where
-        )
+        relay = QueuedRequest if where.need.model is None else placed.PlacedRequest
+        part.responder = queued = relay(reply, self.destination, deadline, repeatable, where)
         queued.begin()
 
     def _taken_all(self) -> None:

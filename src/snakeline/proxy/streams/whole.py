@@ -11,14 +11,13 @@ from snakeline.core.ticket import BROKE, OK, UNSENT, Ending, Lease, Result, Tick
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.sequences import Sequence
 from snakeline.inference.open_inference import ASK_FOR_EMPTY_FINAL, Call, StreamReply
-from snakeline.proxy import placing, problems
+from snakeline.proxy import naming, placing, problems
 from snakeline.proxy.queued import judge
 from snakeline.proxy.relay import open_line
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.proxy.streams.replies import ReplyFinder
 from snakeline.proxy.streams.stream import InferenceStream
-from snakeline.wire import grpc
 from snakeline.wire.grpc_messages import Messages
 from snakeline.wire.message import Response
 from snakeline.wire.problem import Problem, no_room
@@ -173,7 +172,9 @@ class WholeStream(InferenceStream):
         message, request.message = request.message, None
         assert message is not None and self._line is not None
         if model and model.decoupled and not request.call.wants_empty_final:
-            marked = self._asking_for_empty_final(message)
+            # Without it, nothing says when a model that gives several replies has given its last.
+            limit = self.destination.body_limit
+            marked = naming.extended(message, ASK_FOR_EMPTY_FINAL, self.body_room, limit)
             if isinstance(marked, Problem):
                 self._finish(request, UNSENT, marked)
                 return
@@ -183,22 +184,6 @@ class WholeStream(InferenceStream):
         if request is self._in_front:
             self._in_front = None
         self.caller_sent_more()
-
-    def _asking_for_empty_final(self, message: Spool) -> Spool | Problem:
-        """Without it, nothing says when a model that gives several replies has given its last."""
-        limit, marked = self.destination.body_limit, Spool(self.body_room)
-        try:
-            size = sum(map(len, grpc.payload(message, limit)[0])) + len(ASK_FOR_EMPTY_FINAL)
-            content = grpc.payload(message, limit)[0]
-            for pieces in ([grpc.prefix(size)], content, [ASK_FOR_EMPTY_FINAL]):
-                if not all(map(marked.append, pieces)):
-                    marked.clear()
-                    return no_room(self.body_room)
-        except ValueError as error:
-            return placing.unreadable(error)
-        finally:
-            message.clear()
-        return marked
 
     # From the worker
 

@@ -9,11 +9,13 @@ from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
+from snakeline.client.protocol import PLACING_VARIABLE
 from snakeline.runtime.methods import find_methods, name_of
 from snakeline.runtime.model.method import Method
 from snakeline.runtime.model.routes import Routes
 from snakeline.runtime.model.runners import Loop, Threads
 from snakeline.runtime.model.server import Server
+from snakeline.runtime.model.shelf import Shelf, check_hooks
 from snakeline.runtime.target import Target
 from snakeline.runtime.tracebacks import show_position
 from snakeline.tuning import keep_freed_memory
@@ -26,7 +28,9 @@ def serve_model(target: Target, socket_path: str, thread_count: int) -> None:
         for route, declared in find_methods(target.thing).items()
     ]
     threads = Threads(thread_count)
-    loop = Loop() if any(method.is_async for method in methods) else None
+    is_placing = bool(os.environ.get(PLACING_VARIABLE))
+    has_async_hooks = is_placing and check_hooks(target.thing)
+    loop = Loop() if has_async_hooks or any(method.is_async for method in methods) else None
     # An async model is made inside its loop, since what it opens may belong to that.
     is_all_async = all(method.is_async for method in methods)
     model = loop.run_one(_make_async(target)) if loop and is_all_async else _make(target)
@@ -40,7 +44,8 @@ def serve_model(target: Target, socket_path: str, thread_count: int) -> None:
 
     runners = {method: loop if loop and method.is_async else threads for method in methods}
     about = inspect.getdoc(target.thing) if target.thing.__doc__ else None
-    server = Server(socket_path, Routes(name, about, runners).handle)
+    shelf = Shelf(model, loop) if is_placing else None
+    server = Server(socket_path, Routes(name, about, runners, shelf).handle)
     _stop_on_signal(server, set(runners.values()))
     if loop and not is_all_async:
         threading.Thread(target=loop.run, name="snakeline-loop", daemon=True).start()

@@ -15,13 +15,21 @@ from snakeline.runtime.model.calls import Call, run_batch
 from snakeline.runtime.model.method import Method
 from snakeline.runtime.model.runners import Loop, Threads
 from snakeline.runtime.model.server import Exchange
+from snakeline.runtime.model.shelf import Shelf
 from snakeline.runtime.tracebacks import show_error
 
 _HEALTH_ROUTES = (b"/readyz", b"/livez", b"/health", b"/healthz")
 
 
 class Routes:
-    def __init__(self, name: str, about: str | None, runners: dict[Method, Threads | Loop]) -> None:
+    def __init__(
+        self,
+        name: str,
+        about: str | None,
+        runners: dict[Method, Threads | Loop],
+        shelf: Shelf | None,
+    ) -> None:
+        self._shelf = shelf
         self._name = name
         self._about = about
         self._runners = runners
@@ -33,7 +41,7 @@ class Routes:
         call = None
         if method is not None and exchange.method == b"POST":
             call = _read_call(method, exchange)
-        else:
+        elif not (self._shelf and self._shelf.answer(exchange)):
             self._answer_without_the_model(exchange, method)
         if method is None:
             return

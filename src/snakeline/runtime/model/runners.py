@@ -61,6 +61,11 @@ class Loop:
     def run_one(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         return self._loop.run_until_complete(coroutine)
 
+    def run_from_another_thread(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        import asyncio
+
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
     def run(self) -> None:
         self._loop.run_forever()
 

@@ -88,8 +88,9 @@ class WorkerStream(Stream):
             if response.status < 200:
                 return
             self._response = response
-            self._messages.can_rewind = False
-            self.send_more()  # Lets go of what was kept.
+            if not end:  # A call that was refused outright may yet be sent elsewhere.
+                self._messages.can_rewind = False
+                self.send_more()  # Lets go of what was kept.
         self.on_body(b"", end)
 
     def on_body(self, data: bytes, end: bool) -> None:

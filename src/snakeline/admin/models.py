@@ -1,0 +1,123 @@
+"""The document at /models, and the actions under it."""
+
+from dataclasses import asdict
+from math import inf
+from time import monotonic
+from typing import Any
+
+from starlette.exceptions import HTTPException
+
+from snakeline.core.placement.books import Load, PlacedModel
+from snakeline.core.placement.story import why
+from snakeline.core.ticket import Ending
+from snakeline.dispatch.steward import MOST_ALIASES, ModelRefused, Steward
+from snakeline.settings.values import is_model_name
+
+ACTIONS = ("load", "unload", "pin", "unpin", "alias", "unalias")
+_STATUSES = {Ending.UNKNOWN_MODEL: 404, Ending.MODEL_TOO_LARGE: 507, Ending.LOAD_FAILED: 502}
+
+
+def summary(steward: Steward) -> dict[str, Any]:
+    placement, rules = steward.placement, steward.placement.rules
+    return {
+        "known_models": len(placement.names.known),
+        "copies": sum(len(shelf.copies) for shelf in placement.shelves.of.values()),
+        "waiting_loads": len(placement.binder.wanted),
+        "models_per_worker": None if rules.models_per_worker == inf else rules.models_per_worker,
+        "model_memory": None if rules.memory == inf else rules.memory,
+        **asdict(placement.counts),
+    }
+
+
+def listing(steward: Steward) -> dict[str, Any]:
+    placement, now = steward.placement, monotonic()
+    shown = (m for m in placement.models.values() if m.copies or m.waiting or m.pinned or m.failure)
+    return {
+        **summary(steward),
+        "workers": [
+            {"name": worker.name, "models": len(shelf.copies), "memory": shelf.memory}
+            for worker, shelf in placement.shelves.of.items()
+        ],
+        "models": [_model(model, now) for model in sorted(shown, key=lambda each: each.name)],
+        "aliases": [
+            {
+                "name": name,
+                "model": steward.aliases.get(name),
+                "moving_to": steward.moving.get(name),
+            }
+            for name in sorted(steward.aliases | steward.moving)
+        ],
+        "recent_loads": [_load(load, now) for load in placement.binder.recent],
+    }
+
+
+async def act(steward: Steward, action: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    try:
+        if action in ("alias", "unalias"):
+            return await _change_alias(steward, action, arguments)
+        name = steward.resolve(_name(arguments, "model"))
+        if action in ("load", "pin"):
+            await steward.load(name, try_again=True)
+        elif name not in steward.placement.models and not await steward.exists(name):
+            raise HTTPException(404, steward.explain(Ending.UNKNOWN_MODEL, name))
+    except ModelRefused as refusal:
+        raise HTTPException(_STATUSES.get(refusal.ending, 503), str(refusal)) from None
+    if action in ("pin", "unpin"):
+        steward.pin(name, action == "pin")
+    elif action == "unload" and not steward.unload(name):
+        raise HTTPException(409, f"model {name!r} is pinned; unpin it first")
+    model = steward.placement.models.get(name) or PlacedModel(name, 0)
+    return _model(model, monotonic())
+
+
+async def _change_alias(steward: Steward, action: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    alias = _name(arguments, "alias")
+    if action == "unalias":
+        if not steward.remove_alias(alias):
+            raise HTTPException(404, f"there is no alias {alias!r}; snakeline models lists them")
+        return {"name": alias, "model": None}
+    if alias not in steward.aliases and len(steward.aliases) >= MOST_ALIASES:
+        raise HTTPException(409, f"a pool has at most {MOST_ALIASES} aliases; remove one")
+    name = steward.resolve(_name(arguments, "model"))
+    if not await steward.move_alias(alias, name):
+        raise HTTPException(409, f"alias {alias!r} was changed again while {name!r} was loading")
+    return {"name": alias, "model": name}
+
+
+def _name(arguments: dict[str, Any], key: str) -> str:
+    name = arguments.get(key)
+    if not isinstance(name, str) or not is_model_name(name):
+        raise HTTPException(400, f"{key} must be a name of at most 256 printable characters")
+    return name
+
+
+def _model(model: PlacedModel, now: float) -> dict[str, Any]:
+    return {
+        "name": model.name,
+        "size": model.size,
+        "pinned": model.pinned,
+        "waiting": len(model.waiting),
+        "waits_to_load": model.wanted is not None,
+        "load_ms": round(model.load_time * 1000, 1) or None,
+        "idle_ms": round((now - model.habit.last_use) * 1000) if model.habit.last_use > 0 else None,
+        "failure": model.failure or None,
+        "copies": [
+            {"worker": worker.name, "state": copy.state, "running": copy.running}
+            for worker, copy in model.copies.items()
+        ],
+    }
+
+
+def _load(load: Load, now: float) -> dict[str, Any]:
+    return {
+        "model": load.copy.model.name if load.copy else None,
+        "worker": load.shelf.worker.name,
+        "reason": load.reason,
+        "state": "running" if load.ending is None else "failed" if load.failure else "done",
+        "age_ms": round((now - load.started) * 1000, 1),
+        "queue_ms": round((load.started - load.arrived) * 1000, 1),
+        "work_ms": round((min(load.ended, now) - load.started) * 1000, 1),
+        "evicted": [each.model for each in load.evictions],
+        "failure": load.failure or None,
+        "story": why(load),
+    }

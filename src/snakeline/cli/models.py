@@ -1,0 +1,60 @@
+"""The commands about a running dispatcher's models."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from snakeline.cli.admin_client import DEFAULT_URL, AdminClient
+from snakeline.cli.control import AdminToken, AdminUrl, AsJson, PoolName
+from snakeline.settings.errors import SetupError
+
+# Each action's arguments, and what is said when it is done.
+_ACTIONS = {
+    "load": (["model"], "model {name!r} is loaded"),
+    "unload": (["model"], "model {name!r} is unloaded once it is idle, until it is next asked for"),
+    "pin": (["model"], "model {name!r} is loaded and pinned; --pin keeps it so after a restart"),
+    "unpin": (["model"], "model {name!r} may be evicted"),
+    "alias": (["alias", "model"], "{name!r} leads to {model!r}; --alias keeps it after a restart"),
+    "unalias": (["alias"], "alias {name!r} is removed"),
+}
+_USAGE = {
+    action: " ".join([action, *map(str.upper, keys)]) for action, (keys, _) in _ACTIONS.items()
+}
+
+
+def models(
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[ACTION]", help=", ".join(_USAGE.values()) + ".")
+    ] = None,
+    pool: PoolName = None,
+    admin_url: AdminUrl = DEFAULT_URL,
+    admin_token: AdminToken = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the copies of models and why each was loaded; or load, unload, pin or alias one."""
+    admin = AdminClient(admin_url, admin_token)
+    if not words:
+        _list(admin.call("/models"), pool, as_json)
+        return
+    action, *names = words
+    if action not in _ACTIONS or len(names) != len(_ACTIONS[action][0]):
+        usage = _USAGE.get(action) or f"one of: {', '.join(_USAGE.values())}"
+        raise typer.BadParameter(f"write {usage}", param_hint="ACTION")
+    keys, sentence = _ACTIONS[action]
+    arguments = dict(zip(keys, names, strict=True)) | {"pool": pool}
+    found = admin.call(f"/models/{action}", arguments, patient=True)
+    print(json.dumps(found, indent=2) if as_json else sentence.format(**found))
+
+
+def _list(found: dict[str, Any], pool: str | None, as_json: bool) -> None:
+    from snakeline.cli.models_table import print_models
+
+    pools = [each for each in found["pools"] if pool in (None, each["name"])]
+    if not pools:
+        which = f"no pool {pool!r}" if pool else "no pool"
+        raise SetupError(f"{which} places models; give --models-per-worker or --model-memory")
+    if as_json:
+        print(json.dumps({"pools": pools}, indent=2))
+    else:
+        print_models(pools)

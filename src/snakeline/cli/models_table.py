@@ -1,0 +1,55 @@
+"""Show the models document in a terminal."""
+
+from typing import Any
+
+from rich.text import Text
+
+from snakeline.cli.status_table import placement_line, plain_console, table_of
+from snakeline.settings.units import show_size
+
+MOST_LOADS_SHOWN = 10
+
+
+def print_models(pools: list[dict[str, Any]]) -> None:
+    console = plain_console()
+    for pool in pools:
+        console.print(Text(f"pool {pool['name']}: {placement_line(pool)}", "bold"))
+        table = table_of("model", "copies", "size", "load", "idle", "notes")
+        for model in pool["models"]:
+            size = show_size(model["size"]) if pool["model_memory"] else "-"
+            times = (_seconds(model["load_ms"]), _seconds(model["idle_ms"]))
+            table.add_row(*map(Text, (model["name"], _copies(model), size, *times, _notes(model))))
+        console.print(table)
+        for alias in pool["aliases"]:
+            moving = f", and moves to {alias['moving_to']!r}" if alias["moving_to"] else ""
+            console.print(f"alias {alias['name']!r} leads to {alias['model']!r}{moving}")
+        if pool["recent_loads"]:
+            console.print(Text("\nlatest loads", "bold"))
+        for load in pool["recent_loads"][-MOST_LOADS_SHOWN:]:
+            what = repr(load["model"]) if load["model"] else "an unload"
+            outcome = f"failed ({load['failure']})" if load["failure"] else load["state"]
+            console.print(
+                f"{_seconds(load['age_ms'])} ago, {what} on {load['worker']}, "
+                f"{outcome}, {_seconds(load['work_ms'])}: {load['story']}"
+            )
+
+
+def _copies(model: dict[str, Any]) -> str:
+    return ", ".join(
+        copy["worker"] + ("" if copy["state"] == "ready" else f" ({copy['state']})")
+        for copy in model["copies"]
+    )
+
+
+def _notes(model: dict[str, Any]) -> str:
+    notes = (
+        model["pinned"] and "pinned",
+        model["waiting"] and f"{model['waiting']} waiting",
+        model["waits_to_load"] and "needs a load slot and room",
+        model["failure"] and f"last load failed: {model['failure']}",
+    )
+    return "; ".join(filter(None, notes))
+
+
+def _seconds(milliseconds: float | None) -> str:
+    return "-" if milliseconds is None else f"{milliseconds / 1000:.2f}s"

@@ -1,0 +1,225 @@
+"""What callers and operators may ask of a pool's models: aliases, loads, unloads and pins."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from time import monotonic
+from typing import TYPE_CHECKING, Any, Protocol
+
+from snakeline.core.model import placed
+from snakeline.core.placement.books import Load
+from snakeline.core.placement.placement import Placement
+from snakeline.core.placement.rules import Rules
+from snakeline.core.ticket import Ending, Lease, Need, Result, Ticket
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.settings.schema import PoolSettings
+from snakeline.settings.units import show_duration, show_size
+
+if TYPE_CHECKING:
+    from snakeline.dispatch.dispatcher import Dispatcher
+
+log = logging.getLogger("snakeline")
+
+MOST_ALIASES = 100_000
+_NO_SLOT = Need(())
+
+
+class Keeper(Protocol):
+    """Talks to the workers about their models."""
+
+    def carry_out(self, load: Load, worker: LiveWorker) -> None: ...
+
+    def read_names(self) -> None: ...
+
+    async def survey(self, worker: LiveWorker, afresh: bool) -> str:
+        """Correct the books, if it is time to. Return what went wrong, if anything."""
+
+    async def has_lost(self, worker: LiveWorker, name: str) -> bool:
+        """Whether the model has gone from the worker, in which case the books are corrected."""
+
+
+class ModelRefused(Exception):
+    def __init__(self, ending: Ending, detail: str) -> None:
+        super().__init__(detail)
+        self.ending = ending
+
+
+class Steward:
+    keeper: Keeper  # Given before the first worker joins.
+
+    def __init__(self, dispatcher: Dispatcher, settings: PoolSettings) -> None:
+        scheduler = dispatcher.scheduler
+        self.placement = scheduler.placement = Placement(scheduler, _rules(settings), monotonic())
+        self.settings = settings
+        self.aliases = dict(settings.alias)
+        self.moving: dict[str, str] = {}  # Aliases, and the models that are being loaded for them.
+        self._dispatcher = dispatcher
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def begin(self) -> None:
+        self._follow(self.settings.model_copy(update={"pin": (), "preload": ()}), self.settings)
+
+    def configure(self, settings: PoolSettings) -> None:
+        """What the operator has changed by hand stays, unless the file changes it too."""
+        former, self.settings = self.settings, settings
+        self.placement.configure(_rules(settings), monotonic())
+        self._follow(former, settings)
+        self._dispatcher.settle()
+
+    def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    def resolve(self, name: str) -> str:
+        return self.aliases.get(name, name)
+
+    async def exists(self, name: str) -> bool:
+        placement = self.placement
+        if name not in placement.names.known:
+            placement.look_up(monotonic())
+            self._dispatcher.settle()
+            give_up = monotonic() + self.settings.health_timeout
+            while placement.names.is_reading and monotonic() < give_up:
+                await asyncio.sleep(0.01)
+        return name in placement.names.known
+
+    async def load(self, name: str, try_again: bool = False) -> None:
+        """Return once a copy serves, or raise ModelRefused. `try_again` ends a back-off."""
+        if (model := self.placement.models.get(name)) is not None:
+            if model.serving:
+                return
+            if try_again and model.retry_at:
+                self.placement.forgive(model)
+        errand = _Errand(self._dispatcher, name)
+        try:
+            self._dispatcher.submit(errand.ticket)
+            if ending := await errand.done:
+                raise ModelRefused(ending, self.explain(ending, name))
+        finally:
+            self._dispatcher.leave(errand.ticket)
+
+    def unload(self, name: str) -> bool:
+        """Return False if it is pinned."""
+        model = self.placement.models.get(name)
+        if model is not None and model.pinned:
+            return False
+        self.placement.unload(name, monotonic())
+        self._dispatcher.settle()
+        return True
+
+    def pin(self, name: str, pinned: bool) -> None:
+        self.placement.pin(name, pinned)
+        self._dispatcher.settle()
+
+    async def move_alias(self, alias: str, name: str) -> bool:
+        """It moves once the model has loaded. Return False if a later change took its place."""
+        self.moving[alias] = name
+        try:
+            await self.load(name, try_again=True)
+            if self.moving.get(alias) == name:
+                self.aliases[alias] = name
+                log.info("alias %r now leads to model %r", alias, name)
+            return self.aliases.get(alias) == name
+        finally:
+            if self.moving.get(alias) == name:
+                del self.moving[alias]
+
+    def remove_alias(self, alias: str) -> bool:
+        self.moving.pop(alias, None)
+        return self.aliases.pop(alias, None) is not None
+
+    def explain(self, ending: Ending, name: str) -> str:
+        """Why a request for the model was refused."""
+        shown, rules = repr(name[:200]), self.placement.rules
+        model = self.placement.models.get(name)
+        if ending is Ending.UNKNOWN_MODEL:
+            return f"there is no model {shown} in the workers' repository"
+        if ending is Ending.MODEL_TOO_LARGE:
+            size, room = show_size(rules.size_of(name)), show_size(int(rules.memory))
+            return (
+                f"model {shown} takes {size} (--model-size), "
+                f"but a worker has only {room} (--model-memory)"
+            )
+        if ending is Ending.LOAD_FAILED and model is not None:
+            pause = max(model.retry_at - monotonic(), 0)
+            return f"model {shown} failed to load: {model.failure}; next try in {pause:.0f}s"
+        if ending in (Ending.MODEL_NOT_LOADED, Ending.NO_WORKER):
+            cause = "load slots or room" if ending is Ending.MODEL_NOT_LOADED else "a ready worker"
+            cause = "time" if model is not None and model.coming else cause
+            timeout = show_duration(self.settings.queue_timeout)
+            return (
+                f"model {shown} was not loaded in {timeout} (--queue-timeout), for lack of {cause}"
+            )
+        return f"model {shown} was not loaded: {ending.value.replace('_', ' ')}"
+
+    def _follow(self, former: PoolSettings, settings: PoolSettings) -> None:
+        for name in {*former.pin} ^ {*settings.pin}:
+            self.placement.pin(name, name in settings.pin)
+        for alias in former.alias.keys() - settings.alias.keys():
+            self.remove_alias(alias)
+        for alias, name in settings.alias.items() - former.alias.items():
+            if alias in self.aliases:
+                self._in_background(self.move_alias(alias, name))
+            else:
+                self.aliases[alias] = name
+        earlier = {*former.pin, *former.preload}
+        if names := [each for each in (*settings.pin, *settings.preload) if each not in earlier]:
+            self._in_background(self._preload(names))
+
+    async def _preload(self, names: list[str]) -> None:
+        """A few at a time, so that a request's load is never far back in the queue."""
+        while not any(worker.in_service for worker in self._dispatcher.workers):
+            await asyncio.sleep(0.05)
+        while names:
+            count = max(len(self._dispatcher.workers), 1)
+            batch, names = names[:count], names[count:]
+            await asyncio.gather(*(_logged(self.load(name)) for name in batch))
+
+    def _in_background(self, work: Coroutine[Any, Any, object]) -> None:
+        task = asyncio.create_task(_logged(work))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+
+class _Errand:
+    """The owner of a ticket that waits for a model, and then does nothing with it."""
+
+    def __init__(self, dispatcher: Dispatcher, name: str) -> None:
+        self.ticket = Ticket(self, placed(name, _NO_SLOT))
+        self.done: asyncio.Future[Ending | None] = asyncio.get_running_loop().create_future()
+        self._dispatcher = dispatcher
+        self._name = name
+
+    def describe(self) -> dict[str, str]:
+        return {"id": "", "method": "AWAIT", "path": ascii(self._name[:200]).strip("'")}
+
+    def start(self, lease: Lease, worker: LiveWorker) -> None:
+        self._dispatcher.release(lease, Result.INCONCLUSIVE)
+        self.refuse(None)
+
+    def refuse(self, ending: Ending | None) -> None:
+        if not self.done.done():
+            self.done.set_result(ending)
+
+    def abandon(self) -> None: ...
+
+
+async def _logged(work: Coroutine[Any, Any, object]) -> None:
+    try:
+        await work
+    except ModelRefused as refusal:
+        log.warning("%s", refusal)
+
+
+def _rules(settings: PoolSettings) -> Rules:
+    return Rules(
+        models_per_worker=settings.models_per_worker or float("inf"),
+        memory=settings.model_memory or float("inf"),
+        loads_per_worker=settings.loads_per_worker,
+        swap_after=settings.swap_after,
+        drop_copy_after=settings.drop_copy_after,
+        stuck_timeout=settings.stuck_timeout,
+        sizes=settings.model_size,
+    )

@@ -1,0 +1,146 @@
+"""Carry out one pool's placement commands on its workers."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from time import monotonic
+from typing import Any, cast
+
+from snakeline.core.placement.books import Load
+from snakeline.core.placement.story import why
+from snakeline.core.ticket import Ending, Lease
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.dispatch.steward import Steward
+from snakeline.models.repository import Declined
+from snakeline.models.site import Site
+from snakeline.settings.units import show_duration
+from snakeline.wire.descriptors import SHORTAGES
+from snakeline.wire.dial import cause_of
+
+log = logging.getLogger("snakeline")
+
+PAUSE_WHEN_SHORT_OF_SOCKETS = 0.5
+
+
+class ModelKeeper:
+    def __init__(self, dispatcher: Dispatcher, steward: Steward) -> None:
+        self._dispatcher = dispatcher
+        self._steward = steward
+        self._placement = steward.placement
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def carry_out(self, load: Load, worker: LiveWorker) -> None:
+        load.owner = _Mover(load, self._spawn(self._move(load, worker)))
+
+    def read_names(self) -> None:
+        self._spawn(self._read_names())
+
+    async def survey(self, worker: LiveWorker, afresh: bool) -> str:
+        try:
+            await self._site(worker).survey(afresh)
+        except (OSError, Declined) as error:
+            return f"placement cannot read its model index at /v2/repository/index: {_words(error)}"
+        return ""
+
+    async def has_lost(self, worker: LiveWorker, name: str) -> bool:
+        try:
+            if await self._site(worker).has(name):
+                return False
+        except OSError:
+            return False
+        await self.survey(worker, afresh=True)
+        model = self._placement.models.get(name)
+        return model is None or model.copies.get(worker) not in model.serving
+
+    async def _move(self, load: Load, worker: LiveWorker) -> None:
+        site, placement = self._site(worker), self._placement
+        limit = self._steward.settings.load_timeout
+        victims = [copy.model.name for copy in load.victims]
+        try:
+            if victims:
+                async with asyncio.timeout(limit):
+                    await site.unload(victims)
+                placement.unloaded(load, monotonic())
+                self._dispatcher.settle()
+            if load.copy is not None:
+                async with asyncio.timeout(limit):
+                    slots = await site.load(load.copy.model.name)
+                placement.loaded(load, slots, monotonic())
+            log.info(
+                "%s in %.2fs: %s", _title(load, "loaded"), load.ended - load.started, why(load)
+            )
+        except TimeoutError:
+            self._fail(load, f"no answer in {show_duration(limit)} (--load-timeout)", unsure=True)
+        except Declined as declined:
+            self._fail(load, str(declined), unsure=not declined.answered)
+        except OSError as error:
+            if error.errno in SHORTAGES:
+                await asyncio.sleep(PAUSE_WHEN_SHORT_OF_SOCKETS)
+            else:
+                self._dispatcher.mark_down(worker, f"cannot connect: {cause_of(error)}")
+            placement.load_failed(load, None, monotonic())
+        load.owner = None
+        self._dispatcher.settle()
+
+    def _fail(self, load: Load, words: str, unsure: bool) -> None:
+        if load.victims:
+            words = f"{load.victims[0].model.name!r} could not be unloaded: {words}"
+        log.warning("%s: %s", _title(load, "could not load"), words)
+        self._placement.load_failed(load, words, monotonic(), unsure)
+
+    async def _read_names(self) -> None:
+        while (worker := self._dispatcher.least_busy()) is None:
+            await asyncio.sleep(0.05)
+        began, names = monotonic(), None
+        try:
+            names = await self._site(worker).names()
+        except (OSError, Declined) as error:
+            log.warning("cannot read %s's model index: %s", worker.name, _words(error))
+        self._placement.set_names(names, monotonic() - began, monotonic())
+        self._dispatcher.settle()
+
+    def _site(self, worker: LiveWorker) -> Site:
+        if worker.site is None:
+            worker.site = Site(worker, self._dispatcher, self._steward)
+        return cast(Site, worker.site)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+
+class _Mover:
+    """The owner of a load's ticket."""
+
+    def __init__(self, load: Load, task: asyncio.Task[None]) -> None:
+        self._load = load
+        self._task = task
+
+    def describe(self) -> dict[str, str]:
+        load = self._load
+        name = load.copy.model.name if load.copy else load.evictions[0].model
+        method = "LOAD" if load.copy else "UNLOAD"
+        return {"id": f"load-{load.number}", "method": method, "path": name}
+
+    def start(self, lease: Lease, worker: LiveWorker) -> None: ...
+
+    def refuse(self, ending: Ending) -> None: ...
+
+    def abandon(self) -> None:
+        self._task.cancel()
+
+
+def _title(load: Load, verb: str) -> str:
+    worker = load.shelf.worker.name
+    if load.copy is None:
+        return f"{worker} {verb.replace('load', 'unload')} {load.evictions[0].model!r}"
+    return f"{worker} {verb} {load.copy.model.name!r}"
+
+
+def _words(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return "it gave no answer"
+    return cause_of(error) if isinstance(error, OSError) else str(error)

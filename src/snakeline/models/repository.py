@@ -1,0 +1,121 @@
+"""One worker's side of the Open Inference Protocol's repository API, over HTTP or gRPC."""
+
+import json
+from typing import Any
+from urllib.parse import quote
+
+from snakeline.core.model import UNKNOWN_MODEL, Model
+from snakeline.inference import model_config, protobuf
+from snakeline.inference.open_inference import SERVICE
+from snakeline.settings.address import Address
+from snakeline.wire.ask import Asker
+from snakeline.wire.grpc import Status
+
+LONGEST_COMPLAINT = 500
+_ODD_ANSWER = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+class Declined(Exception):
+    """The worker did not do as it was asked. The text is its own, where it gave any."""
+
+    def __init__(self, words: str, absent: bool = False, answered: bool = True) -> None:
+        printable = "".join(c if c.isprintable() else " " for c in words[: 4 * LONGEST_COMPLAINT])
+        super().__init__(" ".join(printable.split())[:LONGEST_COMPLAINT])
+        self.absent = absent
+        self.answered = answered
+
+
+class Repository:
+    """Its methods raise Declined, or OSError as the Asker's do."""
+
+    def __init__(self, address: Address, over_grpc: bool) -> None:
+        self._address = address
+        self._over_grpc = over_grpc
+
+    async def index(self, asker: Asker, only_ready: bool) -> list[tuple[str, str]]:
+        """Names and states, one for each version. MLServer's gRPC index says State.READY."""
+        try:
+            if self._over_grpc:
+                answer = await self._call(asker, "RepositoryIndex", protobuf.encode(2, only_ready))
+                index: Any = model_config.index_from_grpc(answer)
+            else:
+                question = b'{"ready": true}' if only_ready else b"{}"
+                index = json.loads(await self._http(asker, "/v2/repository/index", question))
+            return [
+                (str(each["name"]), (each.get("state") or "").removeprefix("State."))
+                for each in index
+            ]
+        except _ODD_ANSWER:
+            raise Declined("its index is not a list of models") from None
+
+    async def config(self, asker: Asker, name: str, versions: int) -> Model:
+        """MLServer shows no configuration."""
+        if self._over_grpc:
+            question = protobuf.encode(1, name.encode())
+            code, answer = await asker.call(self._address, f"{SERVICE}ModelConfig", question)
+            shown = code is Status.OK
+            in_trouble = code in (None, Status.UNAVAILABLE, Status.INTERNAL)
+        else:
+            status, answer = await asker.http(self._address, f"/v2/models/{_segment(name)}/config")
+            shown = status == 200
+            in_trouble = status in (0, 500, 502, 503, 504)
+        if in_trouble:
+            raise Declined("it cannot show the model's configuration just now")
+        if not shown:
+            return UNKNOWN_MODEL
+        try:
+            config = (
+                model_config.config_from_grpc(answer) if self._over_grpc else json.loads(answer)
+            )
+            return model_config.model_from(config, versions)
+        except _ODD_ANSWER:
+            raise Declined("the model's configuration cannot be read") from None
+
+    async def is_ready(self, asker: Asker, name: str) -> bool:
+        if self._over_grpc:
+            question = protobuf.encode(1, name.encode())
+            _, answer = await asker.call(self._address, f"{SERVICE}ModelReady", question)
+            return answer == protobuf.encode(1, True)
+        return (await asker.http(self._address, f"/v2/models/{_segment(name)}/ready"))[0] == 200
+
+    async def load(self, asker: Asker, name: str) -> None:
+        await self._move(asker, name, "load")
+
+    async def unload(self, asker: Asker, name: str) -> None:
+        """Triton returns at once, and goes on unloading."""
+        try:
+            await self._move(asker, name, "unload")
+        except Declined as declined:
+            if not declined.absent:
+                raise
+
+    async def _move(self, asker: Asker, name: str, verb: str) -> None:
+        if self._over_grpc:
+            method = f"RepositoryModel{verb.title()}"
+            await self._call(asker, method, protobuf.encode(2, name.encode()))
+        else:
+            await self._http(asker, f"/v2/repository/models/{_segment(name)}/{verb}", b"{}")
+
+    async def _http(self, asker: Asker, route: str, question: bytes) -> bytes:
+        status, answer = await asker.http(self._address, route, question)
+        if 200 <= status < 300:
+            return answer
+        if not status:
+            raise Declined("the worker closed the connection", answered=False)
+        try:
+            words = str(json.loads(answer)["error"])
+        except _ODD_ANSWER:
+            words = f"{status} {answer.decode(errors='replace')}"
+        raise Declined(words, absent=status == 404)
+
+    async def _call(self, asker: Asker, method: str, question: bytes) -> bytes:
+        code, answer = await asker.call(self._address, SERVICE + method, question)
+        if code is Status.OK:
+            return answer
+        if code is None:
+            raise Declined("the worker closed the connection", answered=False)
+        raise Declined(answer.decode(errors="replace") or code.name, code is Status.NOT_FOUND)
+
+
+def _segment(name: str) -> str:
+    return quote(name, safe="")
