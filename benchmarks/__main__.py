@@ -2,7 +2,7 @@ import argparse
 import platform
 import resource
 
-from benchmarks import cost, inference, jobs, python_models, spread, waits
+from benchmarks import cost, inference, jobs, placement, python_models, spread, waits
 
 BENCHMARKS = {
     "sequential": spread.sequential,
@@ -22,6 +22,12 @@ BENCHMARKS = {
     "million": jobs.million,
     "kills": jobs.kills,
     "shared-directory": jobs.shared_directory,
+    "cold-burst": placement.cold_burst,
+    "periodic": placement.periodic,
+    "zipf": placement.zipf,
+    "decisions": placement.decisions,
+    "simulator": placement.simulator,
+    "simulator-live": placement.simulator_against_live,
     "cpu": cost.cpu_per_request,
     "queue": cost.deep_queue,
     "idle": cost.idle,

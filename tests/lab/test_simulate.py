@@ -101,6 +101,8 @@ def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, content):
         ("a,b\n1,2\n", "no column of arrival times"),
         ("time,work\n", "has no requests"),
         ("time,work\n1,2\nsoon,2\n", "line 3: time 'soon' is not a number"),
+        ("time,work\n45366.41,1\n45366.42,1\n", "a spreadsheet's dates"),
+        ('{"time": 1}\n{"time": 2,}', "line 2, is not a JSON object"),
         ("time,work\n1,-2\n", "line 2: work '-2' is below zero"),
         ("time,work\n1,2,5\n", "line 2, has more cells than the header"),
         ('time,work\n1,"1,500"\n', "may have a decimal comma"),

@@ -54,7 +54,7 @@ def simulate(
     time_column: Annotated[str | None, _option("Trace", "NAME", "When each arrived.")] = None,
     work_column: Annotated[str | None, _option("Trace", "NAME", "How long each ran.")] = None,
     model_column: Annotated[str | None, _option("Trace", "NAME", "Its model.")] = None,
-    time_unit: Annotated[str | None, _option("Trace", "UNIT", "s, ms, us or ns.")] = None,
+    time_unit: Annotated[str | None, _option("Trace", "UNIT", "d, s, ms, us or ns.")] = None,
     work_unit: Annotated[str | None, _option("Trace", "UNIT", "s, ms, us or ns.")] = None,
     per_token: Annotated[
         str | None, _option("Trace", "DURATION", "Work is this for each output token.")

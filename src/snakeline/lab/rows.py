@@ -69,7 +69,7 @@ def _from_json_lines(text: str, path: str) -> Iterator[Row]:
         try:
             yield number, _cells(json.loads(line), keys)
         except (ValueError, RecursionError) as error:
-            if number < len(lines):  # The last line of a live log may be cut short.
+            if number < len(lines) or line.endswith("}"):  # A live log may end in mid-line.
                 cause = getattr(error, "msg", "it is nested too deeply")
                 raise SetupError(f"{path}, line {number}, is not a JSON object: {cause}") from None
             yield number, {}

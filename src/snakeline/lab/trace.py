@@ -19,6 +19,7 @@ _NAMES = {
     "tokens": "generated_tokens output_tokens output_length completion_tokens",
 }
 _UNIT_WORDS = {"sec": "s", "secs": "s", "seconds": "s", "millis": "ms", "milliseconds": "ms"}
+_DAYS = (36526, 73051)  # The years 2000 and 2100, as spreadsheets count.
 _BLANK = {"", "-", "na", "n/a", "#n/a", "null", "none", "nan", "total", "sum"}
 
 
@@ -92,7 +93,7 @@ def _columns(path: str, keys: list[str], hints: Hints, with_models: bool) -> dic
         elif kind != "work" or given:
             flag = f"--{'work' if kind == 'tokens' else kind}-column"
             raise SetupError(
-                f"{path} has no column {given or 'for ' + kind!r}; "
+                f"{path} has no column {repr(given) if given else 'for ' + kind}; "
                 f"choose one with {flag}, from: {', '.join(keys[:30])}"
             )
     if {"queue_ms", "work_ms", "id", "status"} <= {*keys}:
@@ -129,6 +130,11 @@ class _Reader:
             return self.read("time", cells.times)
         read = self.read("time", cells.numbers)
         unit = hints.time_unit or _split_unit(key)[1]
+        if unit is None and min(read) > _DAYS[0] and max(read) < min(min(read) + 31, _DAYS[1]):
+            raise SetupError(
+                f"{self._path}: {key} may hold a spreadsheet's dates, which count days; "
+                "give --time-unit d, or s"
+            )
         if unit is None:  # Times since 1970 show their unit by their size.
             sizes = (("ns", 1e17), ("us", 1e14), ("ms", 1e11), ("s", float("-inf")))
             unit = next(name for name, least in sizes if min(read) >= least)
