@@ -107,6 +107,8 @@ def test_names_come_from_anywhere_and_made_up_ones_change_nothing(proxy, servers
     moves, listings = list(worker.moves), worker.listings
     made_up = ["..", "a/../b", "m1/unload?", *(f"x{number}" for number in range(200))]
     answers = [infer(running, "m1", headers={"Snakeline-Model": name}) for name in made_up]
+    for odd in (rb"\ud800", rb"\r\nX: y", b"x" * 10**6):
+        answers.append(running.http.post("/v1/completions", content=b'{"model": "%b"}' % odd))
     assert {each.headers["Snakeline-Error"] for each in answers} == {"unknown_model"}
     assert worker.moves == moves and "m6" not in worker.loads
     assert worker.listings - listings < 100

@@ -90,7 +90,7 @@ def _with_trouble(fields: dict[str, Any]) -> dict[str, Any]:
 def _request(told: story.Story) -> dict[str, Any]:
     return {
         **told.ticket.owner.describe(),
-        "model": told.ticket.need.model and ascii(told.ticket.need.model[:256])[1:-1],
+        "model": told.ticket.need.model,
         "age_ms": round(told.age * 1000, 1),
         "queue_ms": round(told.waited * 1000, 1),
         "retried": [{"worker": past.worker, "result": past.result} for past in told.retried],

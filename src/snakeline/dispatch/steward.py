@@ -33,6 +33,8 @@ class Keeper(Protocol):
 
     def read_names(self) -> None: ...
 
+    def close(self) -> None: ...
+
     async def survey(self, worker: LiveWorker, afresh: bool) -> str:
         """Correct the books, if it is time to. Return what went wrong, if anything."""
 
@@ -69,6 +71,7 @@ class Steward:
         self._dispatcher.settle()
 
     def close(self) -> None:
+        self.keeper.close()
         for task in self._tasks:
             task.cancel()
 
@@ -132,7 +135,7 @@ class Steward:
 
     def explain(self, ending: Ending, name: str) -> str:
         """Why a request for the model was refused."""
-        shown, rules = repr(name[:200]), self.placement.rules
+        shown, rules = repr(name), self.placement.rules
         model = self.placement.models.get(name)
         if ending is Ending.UNKNOWN_MODEL:
             return f"there is no model {shown} in the workers' repository"
@@ -193,7 +196,7 @@ class _Errand:
         self._name = name
 
     def describe(self) -> dict[str, str]:
-        return {"id": "", "method": "AWAIT", "path": ascii(self._name[:200]).strip("'")}
+        return {"id": "", "method": "AWAIT", "path": self._name}
 
     def start(self, lease: Lease, worker: LiveWorker) -> None:
         self._dispatcher.release(lease, Result.INCONCLUSIVE)

@@ -36,6 +36,10 @@ class ModelKeeper:
     def read_names(self) -> None:
         self._spawn(self._read_names())
 
+    def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
     async def survey(self, worker: LiveWorker, afresh: bool) -> str:
         try:
             await self._site(worker).survey(afresh)

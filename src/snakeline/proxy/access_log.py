@@ -52,7 +52,7 @@ def _as_text(entry: Entry) -> str:
         f"queue={entry.queue_seconds * 1000:.1f}ms work={entry.work_seconds * 1000:.1f}ms"
     )
     if entry.model is not None:
-        line += f" model={printable(entry.model.encode(errors='replace'))}"
+        line += f" model={printable(entry.model.encode())}"
     if entry.load_seconds:
         line += f" load={entry.load_seconds * 1000:.1f}ms"
     if entry.grpc_status:
@@ -80,7 +80,7 @@ def _as_json(entry: Entry) -> str:
             "pool": entry.pool,
             "worker": entry.worker,
             "queue_ms": round(entry.queue_seconds * 1000, 3),
-            "model": entry.model and entry.model[:_LONGEST_PATH],
+            "model": entry.model,
             "load_ms": round(entry.load_seconds * 1000, 3),
             "waited_for": entry.waited_for,
             "work_ms": round(entry.work_seconds * 1000, 3),

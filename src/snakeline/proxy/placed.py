@@ -13,6 +13,7 @@ from snakeline.proxy import naming, placing, problems
 from snakeline.proxy.placing import Placing
 from snakeline.proxy.queued import QueuedRequest
 from snakeline.proxy.routing import Destination
+from snakeline.settings.values import is_model_name
 from snakeline.wire.grpc import Status
 from snakeline.wire.message import Request, Response
 from snakeline.wire.problem import Problem
@@ -37,10 +38,11 @@ def place(destination: Destination, request: Request, path: bytes, kind: Kind) -
     document = naming.json_naming_a_model(request)
     if not (name := given or (str(document["model"]) if document else None)):
         return placing.for_need(need)
-    name = steward.resolve(name)
+    if not is_model_name(name := steward.resolve(name)):
+        return problems.NOT_A_MODELS_NAME
     if document and (problem := naming.rename_in_json(request, document, name, room)):
         return problem
-    naming.tell_worker(request, name if name.isprintable() else "")
+    naming.tell_worker(request, name)
     return Placing(placed(name, need))
 
 
@@ -56,6 +58,8 @@ def place_call(
     name = steward.resolve(given or call.model)
     if not name and kind is Kind.ABOUT_MODEL:
         return placing.ANYWHERE  # The statistics of all.
+    if not is_model_name(name):
+        return problems.NOT_A_MODELS_NAME
     if name != call.model and request.messages is None:
         naming.rename_in_path(request, name)
     elif name != call.model:

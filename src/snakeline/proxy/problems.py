@@ -44,6 +44,9 @@ SHARED_MEMORY = Problem(
     "a shared memory region belongs to one server, and requests here may go to any; "
     "send the tensors in the request, or call one server directly",
 )
+NOT_A_MODELS_NAME = Problem(
+    404, "unknown_model", "a model's name has 1 to 256 printable characters, and no . or .. part"
+)
 _ABOUT_MODELS = {
     Ending.UNKNOWN_MODEL: 404,
     Ending.LOAD_FAILED: 502,

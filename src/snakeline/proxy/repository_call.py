@@ -13,6 +13,7 @@ from snakeline.inference.protobuf import Field
 from snakeline.proxy import naming, problems
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
+from snakeline.settings.values import is_model_name
 from snakeline.wire import grpc
 from snakeline.wire.alarm import Alarm
 from snakeline.wire.message import Response
@@ -84,6 +85,8 @@ class RepositoryCall:
     async def _act(self, name: str) -> Problem | None:
         """A model counts as ready if a request for it would be served."""
         steward = self._steward
+        if not is_model_name(name):
+            return problems.NOT_A_MODELS_NAME
         try:
             if self._verb == "load":
                 await steward.load(name)

@@ -107,6 +107,8 @@ class Copy:
         "state",
         "stubborn",
         "surplus",
+        "worth",
+        "worth_lasts",
     )
 
     def __init__(self, model: PlacedModel, shelf: Shelf, state: State, now: float) -> None:
@@ -119,6 +121,8 @@ class Copy:
         self.closed = False  # It takes no more requests, so as to give way.
         self.surplus = False  # It is to be unloaded once it is idle.
         self.stubborn = False  # It once failed to unload.
+        self.worth = 0.0  # Of keeping it, as last worked out.
+        self.worth_lasts = -inf
 
     @property
     def running(self) -> int:

@@ -4,6 +4,7 @@ from math import inf
 from typing import NamedTuple
 
 from snakeline.core.placement.books import READY, Copy, Shelf, State
+from snakeline.core.placement.habit import VISIT
 from snakeline.core.placement.rules import Rules
 
 LEAST_LOAD_TIME = 0.05  # So that noise in quick loads decides nothing.
@@ -36,10 +37,16 @@ class Evictor:
             return FITS
 
         ranked: list[tuple[bool, bool, float, float, int, float, Copy]] = []
+        # Where any one idle model will do, most need no closer look.
+        any_will_do = extra_count == 1 and extra_memory <= 0 and not force
+        least = inf
         for copy in shelf.copies.values():
+            worth = copy.worth if now < copy.worth_lasts else self._worth(copy, now)
+            if worth > least:
+                continue
             busy = self._is_busy(copy, now)
             if busy is False or (force and busy):
-                worth = self._worth(copy, now)
+                least = worth if any_will_do and not copy.stubborn else least
                 density = worth / max(copy.size, 1) if extra_memory > 0 else worth
                 ranked.append(
                     (copy.stubborn, bool(busy), density, -copy.since, len(ranked), worth, copy)
@@ -86,4 +93,9 @@ class Evictor:
         if len(model.serving) > 1 and now - model.crowded_at > self.rules.drop_copy_after:
             return 0.0  # Another copy does its work.
         away = self.next_use(copy, now) * max(len(model.serving), 1)
-        return self.cost_of_loading(model.load_time) / away if away else inf
+        copy.worth = self.cost_of_loading(model.load_time) / away
+        # It drifts slowly, except where a visit ends. A use or change of the copy ends it sooner.
+        copy.worth_lasts = now + (
+            max(away / 32, VISIT) if now - model.habit.last_use > VISIT else 0.5
+        )
+        return copy.worth

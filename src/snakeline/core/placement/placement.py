@@ -121,7 +121,10 @@ class Placement:
 
     def note_work(self, lease: Lease, name: str, result: Result, now: float) -> bool:
         """Return whether the result says anything about the worker, and not just the model."""
-        model, failing = self.models.get(name), self.shelves.of[lease.worker].failing
+        model, shelf = self.models.get(name), self.shelves.of[lease.worker]
+        failing = shelf.failing
+        if (copy := shelf.copies.get(name)) is not None:
+            copy.worth_lasts = -inf
         if result is OK and model is not None:
             took = (now - lease.started) / (lease.batch.size if lease.batch else 1)
             model.work += took

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import chain, islice
+from math import inf
 from typing import TYPE_CHECKING
 
 from snakeline.core.placement.books import LOAD_NEED, LOADING, READY, Copy, Load, Shelf, State
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from snakeline.core.scheduler import Scheduler
 
 # Looking at more workers for each load costs time, and hardly finds a better victim.
-WORKERS_COMPARED = 3
+WORKERS_COMPARED = 2
 
 
 class Shelves:
@@ -79,6 +80,7 @@ class Shelves:
         """Take in a change of the copy, or of its worker's condition."""
         model, worker = copy.model, copy.shelf.worker
         slots = copy.slots if copy.state is READY and not copy.closed else 0
+        copy.worth_lasts = -inf
         was_serving = copy in model.serving
         model.slots -= model.serving.pop(copy, 0)
         model.coming.pop(copy, None)
