@@ -49,14 +49,14 @@ class Fleet:
         self.scheduler.finish(self.running.pop(position), result, self.now)
         self.obey()
 
-    def finish_load(self, position=0, failure=None):
+    def finish_load(self, position=0, failure=None, unsure=False):
         load = self.loading[position]
         held, rules = self.held[load.shelf.worker], self.placement.rules
         if load.victims and not failure:
             held -= {victim.model.name for victim in load.victims}
             self.placement.unloaded(load, self.now)
         elif failure:
-            self.placement.load_failed(load, failure, self.now)
+            self.placement.load_failed(load, failure, self.now, unsure)
         else:
             held.add(load.copy.model.name)
             assert len(held) <= rules.models_per_worker
@@ -184,6 +184,59 @@ def test_what_is_slow_to_load_is_kept_and_what_is_large_goes():
     assert [*fleet.held.values()] == [{"B", "C", "D"}]
 
 
+def test_a_load_that_hangs_takes_the_room_of_two_workers_and_no_more():
+    fleet = Fleet(4, models_per_worker=1)
+    first = fleet.ask("A")
+    for _ in range(2):
+        fleet.finish_load(failure="no answer", unsure=True)
+    fleet.wait(400)
+    assert [first.ending, fleet.ask("A").ending] == [Ending.LOAD_FAILED] * 2 and not fleet.loading
+    for worker in fleet.held:
+        fleet.survey(worker)
+    assert fleet.ask("A").ending is None and fleet.loading
+
+
+def test_a_failed_load_does_not_await_a_worker_that_pins_have_filled():
+    fleet = Fleet(2, models_per_worker=1)
+    fleet.placement.pin("A", True)
+    fleet.obey()
+    fleet.run()
+    ticket = fleet.ask("B")
+    fleet.finish_load(failure="for once")
+    assert ticket.ending is Ending.LOAD_FAILED
+    fleet.wait(6)
+    fleet.ask("B")
+    fleet.run()
+    assert fleet.loaded == ["A", "B"]
+
+
+def test_retries_that_await_another_worker_hold_up_no_other_load():
+    fleet = Fleet(2, models_per_worker=9)
+    fleet.ask("ABCDEFGH")
+    for _ in range(6):
+        fleet.finish_load(1, failure="no")
+    assert [load.copy.model.name for load in fleet.loading] == ["A", "H"]
+
+
+def test_a_failed_unload_is_not_held_against_the_model_that_wanted_the_room():
+    fleet = Fleet(1, models_per_worker=2)
+    for name in "AB":
+        fleet.ask(name)
+        fleet.run()
+    ticket = fleet.ask("C")
+    fleet.finish_load(failure="it will not go")
+    fleet.run()
+    assert ticket.ending is Ending.ANSWERED
+
+
+def test_an_unload_during_a_load_is_carried_out_after_it():
+    fleet = Fleet(1, models_per_worker=2)
+    ticket = fleet.ask("A")
+    fleet.placement.unload("A", fleet.now)
+    fleet.run()
+    assert ticket.ending is Ending.ANSWERED and not fleet.copies("A")
+
+
 def test_made_up_names_leave_nothing_behind():
     fleet = Fleet(1, models_per_worker=1)
     fleet.ask(["x", "y"])
@@ -227,7 +280,7 @@ def test_any_events_keep_the_books_true_and_strand_nothing(seed):
             fleet.finish(chance.randrange(len(fleet.running)), result)
         elif roll < 0.7 and fleet.loading:
             failure = "no" if chance.random() < 0.1 else None
-            fleet.finish_load(chance.randrange(len(fleet.loading)), failure)
+            fleet.finish_load(chance.randrange(len(fleet.loading)), failure, chance.random() < 0.3)
         elif roll < 0.8:
             fleet.wait(chance.choice([0.01, 0.5, 3, 20]))
         elif roll < 0.83 and fleet.tickets:

@@ -155,7 +155,7 @@ def test_an_alias_moves_once_its_model_has_loaded(proxy, servers, gates, backgro
 def test_it_reads_what_is_really_loaded_and_keeps_pins(proxy, servers):
     (worker,) = servers(1)
     worker.states = dict.fromkeys(["m1", "m2", "m3"], "READY")
-    running = proxy(worker, "--models-per-worker", 2, "--pin", "m1")
+    running = proxy(worker, "--models-per-worker", 2, "--alias", "p=m1", "--pin", "p")
     until(lambda: models(running)["unloads"] == 1)
     assert infer(running, "m1").status_code == 200 and not worker.loads
     for name in ("m4", "m5"):
@@ -210,8 +210,8 @@ class Scalers:
     def unload_model(self, factor):
         print("let go of", factor, flush=True)
 
-    def __call__(self, number: int) -> int:
-        return number * snakeline.context.model
+    def __call__(self, number: int, model: str = "") -> int:
+        return number * snakeline.context.model + len(model)
 
     @snakeline.api(batch=8)
     def many(self, number: list[int]) -> list[int]:
@@ -232,6 +232,7 @@ def test_a_python_class_serves_many_models_by_name(snakeline_in, background):
     ]
     assert [call.result() for _, call in calls] == [wanted for wanted, _ in calls]
     assert remote.options(model="by/3")(5) == 15
+    assert remote.options(model="by/3")(number=5, model="an argument") == 15 + 11
     running.said("let go of")
     for name, complaint in [("by/x", "invalid literal"), ("by/9", "no model"), (None, "names no")]:
         with pytest.raises(snakeline.Error, match=complaint):

@@ -7,6 +7,9 @@ from urllib.parse import unquote
 
 from tests.support.standin import StandIn, _send
 
+_TRACEBACK = (
+    "Traceback (most recent call last):\n" + "  a frame\n" * 500 + "the weights are corrupt"
+)
 _ROUTE = re.compile(r"/v2/(?:repository/)?models/([^/]+)/(\w+)")
 
 
@@ -65,7 +68,7 @@ class RepositoryStandIn(StandIn):
             self._pass(f"load:{name}")
         if name in self.broken or name not in self.published:
             del self.states[name]
-            return _reply(call, 400, {"error": "the weights are corrupt"})
+            return _reply(call, 400, {"error": _TRACEBACK})
         self.states[name] = "READY"
         return _reply(call, 200, {})
 

@@ -78,7 +78,8 @@ async def _change_alias(steward: Steward, action: str, arguments: dict[str, Any]
         return {"name": alias, "model": None}
     if alias not in steward.aliases and len(steward.aliases) >= MOST_ALIASES:
         raise HTTPException(409, f"a pool has at most {MOST_ALIASES} aliases; remove one")
-    name = steward.resolve(_name(arguments, "model"))
+    name = _name(arguments, "model")
+    name = name if name == alias else steward.resolve(name)
     if not await steward.move_alias(alias, name):
         raise HTTPException(409, f"alias {alias!r} was changed again while {name!r} was loading")
     return {"name": alias, "model": name}

@@ -86,8 +86,8 @@ def simulate(
 
     notes: list[str] = []
     if trace is None:
-        if models_per_worker and not models:
-            raise SetupError("--models-per-worker needs --models, or a trace that names them")
+        if (models_per_worker or pattern != "zipf") and not models:
+            raise SetupError("--models-per-worker and --pattern are about models; give --models")
         capacity = workers * slots / mean_work
         capacity = (
             min(capacity, workers * loads_per_worker / (loading or 1e-9)) if models else capacity

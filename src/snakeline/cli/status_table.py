@@ -26,8 +26,8 @@ def plain_console() -> Console:
 
 def placement_line(placement: dict[str, Any]) -> str:
     return (
-        "{copies} copies of {known_models} known models; {hits} hits, {misses} misses; "
-        "{loads} loads done, {failed_loads} failed, {waiting_loads} waiting".format(**placement)
+        "{known_models} known, {copies} loaded; requests: {hits} hit, {misses} missed; "
+        "loads: {loads} done, {failed_loads} failed, {waiting_loads} waiting".format(**placement)
     )
 
 

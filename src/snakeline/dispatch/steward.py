@@ -147,9 +147,14 @@ class Steward:
             )
         if ending is Ending.LOAD_FAILED and model is not None:
             pause = max(model.retry_at - monotonic(), 0)
-            return f"model {shown} failed to load: {model.failure}; next try in {pause:.0f}s"
+            when = f"in {pause:.0f}s" if pause else "once that load has ended"
+            return f"model {shown} failed to load: {model.failure}; next try {when}"
         if ending in (Ending.MODEL_NOT_LOADED, Ending.NO_WORKER):
-            cause = "load slots or room" if ending is Ending.MODEL_NOT_LOADED else "a ready worker"
+            cause = (
+                "a load slot or unpinned room"
+                if ending is Ending.MODEL_NOT_LOADED
+                else "a ready worker"
+            )
             cause = "time" if model is not None and model.coming else cause
             timeout = show_duration(self.settings.queue_timeout)
             return (
@@ -158,8 +163,9 @@ class Steward:
         return f"model {shown} was not loaded: {ending.value.replace('_', ' ')}"
 
     def _follow(self, former: PoolSettings, settings: PoolSettings) -> None:
-        for name in {*former.pin} ^ {*settings.pin}:
-            self.placement.pin(name, name in settings.pin)
+        pins_before, pins = ({s.alias.get(n, n) for n in s.pin} for s in (former, settings))
+        for name in sorted(pins_before ^ pins):
+            self.placement.pin(name, name in pins)
         for alias in former.alias.keys() - settings.alias.keys():
             self.remove_alias(alias)
         for alias, name in settings.alias.items() - former.alias.items():
@@ -178,7 +184,7 @@ class Steward:
         while names:
             count = max(len(self._dispatcher.workers), 1)
             batch, names = names[:count], names[count:]
-            await asyncio.gather(*(_logged(self.load(name)) for name in batch))
+            await asyncio.gather(*(_logged(self.load(self.resolve(name))) for name in batch))
 
     def _in_background(self, work: Coroutine[Any, Any, object]) -> None:
         task = asyncio.create_task(_logged(work))

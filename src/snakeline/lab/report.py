@@ -27,9 +27,12 @@ def summary(workload: Workload, fleet: Fleet) -> dict[str, Any]:
 
 
 def in_words(about: dict[str, Any], fleet: Fleet) -> list[str]:
-    requests = f"{about['requests']:,} requests in {shown(about['seconds'])}"
+    requests = (
+        f"{about['requests']:,} request{'s' * (about['requests'] > 1)} in {shown(about['seconds'])}"
+    )
     lines = [f"{requests}, with {shown(about['mean_work_ms'] / 1000)} of work on average"]
-    lines.append(f"{fleet.workers} workers with {fleet.slots} slot{'s' * (fleet.slots > 1)} each")
+    workers = f"{fleet.workers} worker{'s' * (fleet.workers > 1)}"
+    lines.append(f"{workers} with {fleet.slots} slot{'s' * (fleet.slots > 1)} each")
     if (busyness := about["busyness"]) is not None:
         lines[-1] += f", {busyness:.0%} busy" + ", so the queue only grows" * (busyness >= 1)
     if about["models"]:

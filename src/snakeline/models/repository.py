@@ -19,6 +19,8 @@ class Declined(Exception):
     """The worker did not do as it was asked. The text is its own, where it gave any."""
 
     def __init__(self, words: str, absent: bool = False, answered: bool = True) -> None:
+        if "Traceback (most recent call last)" in words:
+            words = words.rstrip().rpartition("\n")[2]
         printable = "".join(c if c.isprintable() else " " for c in words[: 4 * LONGEST_COMPLAINT])
         super().__init__(" ".join(printable.split())[:LONGEST_COMPLAINT])
         self.absent = absent

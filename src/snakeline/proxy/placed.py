@@ -35,12 +35,17 @@ def place(destination: Destination, request: Request, path: bytes, kind: Kind) -
         return call if isinstance(call, Problem) else place_call(destination, request, call, kind)
 
     need = destination.methods.get(path, ANY_SLOT)
-    document = naming.json_naming_a_model(request)
+    is_python = path in destination.methods  # Its worker goes by the header, and the body is input.
+    document = None if given and is_python else naming.json_naming_a_model(request)
     if not (name := given or (str(document["model"]) if document else None)):
         return placing.for_need(need)
     if not is_model_name(name := steward.resolve(name)):
         return problems.NOT_A_MODELS_NAME
-    if document and (problem := naming.rename_in_json(request, document, name, room)):
+    if (
+        document
+        and not is_python
+        and (problem := naming.rename_in_json(request, document, name, room))
+    ):
         return problem
     naming.tell_worker(request, name)
     return Placing(placed(name, need))

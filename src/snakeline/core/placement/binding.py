@@ -54,9 +54,9 @@ class Binder:
             self.stop_keeping(model, now)
         model.wanted = reason
         if reason is not None:
-            is_retry = bool(model.failed_on)
-            model.wanted_since = model.wanted_since if is_retry else now
-            self.wanted.add(model, at_front=is_retry)
+            if not model.failed_on:  # A retry keeps its place.
+                model.wanted_since = now
+            self.wanted.add(model)
             self.place(model, now)
 
     def place(self, model: PlacedModel, now: float) -> None:

@@ -68,6 +68,19 @@ class Evictor:
                 del chosen[copy]
         return Plan(list(chosen), sum(chosen.values()))
 
+    def could_hold(self, shelf: Shelf, size: int, now: float) -> bool:
+        """Whether a model of that size would fit, once all had gone that can be made to."""
+        fixed = [
+            copy.size
+            for copy in shelf.copies.values()
+            if (copy.model.pinned and len(copy.model.serving) <= 1)
+            or (copy.state is State.UNSETTLED and not self.has_given_up(copy, now))
+        ]
+        return len(fixed) < self.rules.models_per_worker and sum(fixed) + size <= self.rules.memory
+
+    def has_given_up(self, copy: Copy, now: float) -> bool:
+        return copy.state is State.UNSETTLED and now - copy.since > self.rules.stuck_timeout
+
     def next_use(self, copy: Copy, now: float) -> float:
         return copy.model.habit.next_use(now, now - self.watching_since)
 
@@ -75,8 +88,7 @@ class Evictor:
         """None if it may not be evicted even by force."""
         model = copy.model
         if copy.state is not READY:
-            given_up = copy.state is State.UNSETTLED and now - copy.since > self.rules.stuck_timeout
-            return False if given_up else None
+            return False if self.has_given_up(copy, now) else None
         if copy.closed:
             return copy.running > 0
         if model.pinned and len(model.serving) <= 1:

@@ -187,6 +187,8 @@ class Placement:
         copy.slots = slots
         self._end(load, now)
         self.shelves.set_state(copy, READY, now)
+        if copy.surplus:
+            self._discard(copy, now)
 
     def load_failed(self, load: Load, words: str | None, now: float, unsure: bool = False) -> None:
         """Without words, the model is not to blame. With `unsure`, the worker may load on."""
@@ -194,6 +196,8 @@ class Placement:
             return
         victims, load.victims, load.failure = load.victims, [], words or "its worker was lost"
         self.shelves.share_room(load)
+        # After a victim's first failure to unload, there may be room anyway, or another victim.
+        is_excused = words is None or any(not victim.stubborn for victim in victims)
         for victim in victims:
             victim.stubborn = words is not None
             victim.closed = victim.surplus = False
@@ -203,7 +207,7 @@ class Placement:
                 self.shelves.set_state(copy, State.UNSETTLED, now)
             else:
                 self.shelves.remove(copy, now)
-            if words is not None:
+            if words is not None and not is_excused:
                 self.counts.failed_loads += 1
                 copy.model.failure = words
                 copy.model.failed_on += (load.shelf.worker.name,)
@@ -267,7 +271,7 @@ class Placement:
         self.marked_workers.update(dict.fromkeys(model.copies))
 
     def unload(self, name: str, now: float) -> None:
-        """Each copy that is loaded finishes what it has, and goes."""
+        """Each copy finishes what it has, and goes."""
         for copy in list(self.models[name].copies.values()) if name in self.models else ():
             self._discard(copy, now)
 
@@ -296,7 +300,7 @@ class Placement:
 
     def _consider(self, model: PlacedModel, now: float) -> None:
         """Decide whether it wants a copy, and when to think again."""
-        if model.failed_on and not self._has_another_chance(model):
+        if model.failed_on and not self._has_another_chance(model, now):
             model.backoff = min(max(2 * model.backoff, FIRST_BACKOFF), LONGEST_BACKOFF)
             model.failed_on, model.retry_at = (), now + model.backoff
             self.look_up(now)  # It may have been deleted.
@@ -346,12 +350,26 @@ class Placement:
             return Ending.UNKNOWN_MODEL
         if model.size > self.rules.memory:
             return Ending.MODEL_TOO_LARGE
-        return Ending.LOAD_FAILED if now < model.retry_at else None
+        # While a load hangs, each further try would take the room of one more worker.
+        hangs = (
+            model.retry_at
+            and not model.failed_on
+            and any(
+                copy.state is State.UNSETTLED and not self.evictor.has_given_up(copy, now)
+                for copy in model.copies.values()
+            )
+        )
+        return Ending.LOAD_FAILED if hangs or now < model.retry_at else None
 
-    def _has_another_chance(self, model: PlacedModel) -> bool:
-        others = (each for each in self.shelves.of if each.name not in model.failed_on)
-        able = (each.in_service and each not in model.copies for each in others)
-        return bool(model.coming) or (len(model.failed_on) < WORKERS_TRIED and any(able))
+    def _has_another_chance(self, model: PlacedModel, now: float) -> bool:
+        if model.coming:
+            return True
+        is_needed = model.waiting or model.pinned
+        return bool(is_needed and len(model.failed_on) < WORKERS_TRIED) and any(
+            worker.in_service and self.evictor.could_hold(shelf, model.size, now)
+            for worker, shelf in self.shelves.of.items()
+            if worker.name not in model.failed_on and worker not in model.copies
+        )
 
     def _model(self, name: str) -> PlacedModel:
         if (model := self.models.get(name)) is None:
@@ -359,8 +377,9 @@ class Placement:
         return model
 
     def _discard(self, copy: Copy, now: float) -> None:
+        copy.surplus = True  # If it is still loading, this is called again when it is ready.
         if copy.state is READY:
-            copy.closed = copy.surplus = True
+            copy.closed = True
             copy.shelf.surplus[copy] = None
             self.shelves.refile(copy, now)
             self.marked_workers[copy.shelf.worker] = None
@@ -372,6 +391,8 @@ class Placement:
             self.shelves.set_state(copy, state, now)
             if slots:
                 self.forgive(copy.model)
+            if copy.surplus:
+                self._discard(copy, now)
 
     def _end(self, load: Load, now: float) -> None:
         assert load.lease is not None

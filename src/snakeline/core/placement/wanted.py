@@ -5,16 +5,17 @@ from itertools import islice
 
 from snakeline.core.placement.books import PlacedModel, Reason
 
-# A worker may be no good for the first few, having failed them or holding them already.
+# A worker may be no good for the first few, which it may be unloading.
 LOOK_AHEAD = 4
+_Kind = tuple[Reason | None, tuple[str, ...], int]
 
 
 class Wanted:
-    """It has a sub-queue for each size, so that large models without room hold up no small one."""
+    """Each size has a sub-queue, and so do retries, so that those without room hold up no other."""
 
     def __init__(self) -> None:
-        self._by_kind: dict[tuple[bool, int], OrderedDict[PlacedModel, None]] = {}
-        self._kind_of: dict[PlacedModel, tuple[bool, int]] = {}
+        self._by_kind: dict[_Kind, OrderedDict[PlacedModel, None]] = {}
+        self._kind_of: dict[PlacedModel, _Kind] = {}
 
     def __len__(self) -> int:
         return len(self._kind_of)
@@ -22,11 +23,9 @@ class Wanted:
     def __contains__(self, model: PlacedModel) -> bool:
         return model in self._kind_of
 
-    def add(self, model: PlacedModel, at_front: bool) -> None:
-        kind = self._kind_of[model] = (model.wanted is Reason.CROWDED, model.size.bit_length())
-        queue = self._by_kind.setdefault(kind, OrderedDict())
-        queue[model] = None
-        queue.move_to_end(model, last=not at_front)
+    def add(self, model: PlacedModel) -> None:
+        kind = self._kind_of[model] = (model.wanted, model.failed_on, model.size.bit_length())
+        self._by_kind.setdefault(kind, OrderedDict())[model] = None
 
     def remove(self, model: PlacedModel) -> None:
         kind = self._kind_of.pop(model)
