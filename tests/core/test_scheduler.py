@@ -255,6 +255,19 @@ def test_a_batch_is_what_waits_and_holds_one_slot_until_its_last_item_ends():
     assert plain.lease is not None and items[5].lease is None
 
 
+def test_only_the_lease_that_holds_a_batchs_slot_can_be_revoked():
+    bench = Bench(1)
+    running, *items = (bench.submit(need=BATCHED) for _ in range(4))
+    bench.finish(running)
+    first, second = items[0].lease, items[1].lease
+    bench.finish(items[0])
+    bench.finish(items[1])
+    bench.scheduler.revoke(second, 0)
+    assert not first.worker.withheld
+    bench.scheduler.revoke(first, 0)
+    assert first.worker.withheld
+
+
 def test_a_contained_worker_is_tried_with_one_item_and_not_a_batch():
     bench = Bench(1, 1)
     bench.fail_on(bench.workers[0], 5)

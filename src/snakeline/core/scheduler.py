@@ -248,7 +248,8 @@ class Scheduler:
 
     def revoke(self, lease: Lease, now: float) -> None:
         """The ledger no longer counts the lease. The worker computes on, so it is counted here."""
-        if lease.batch.live if lease.batch else lease.live and lease.confirmed:
+        batch = lease.batch  # Only a batch's first lease is known to the ledger.
+        if batch.live and lease is batch.first if batch else lease.live and lease.confirmed:
             lease.counted = False
             lease.worker.withheld = True
             self._fill(lease.worker, now)
