@@ -259,7 +259,7 @@ def test_a_survey_that_a_move_overtook_changes_nothing():
     assert list(fleet.placement.shelves.of[worker].copies) == ["B"]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), 249, 518, 698])
 def test_any_events_keep_the_books_true_and_strand_nothing(seed):
     chance = random.Random(seed)
     fleet = Fleet(

@@ -316,7 +316,7 @@ class Placement:
         elif model.waiting or model.pinned:
             reason = Reason.REQUESTED if model.waiting else Reason.PINNED
 
-        if reason is not model.wanted:
+        if reason is not model.wanted or self.binder.wanted.has_changed(model):
             self.binder.want(model, reason, now)
         elif reason is not None and now >= model.wanted_since + self.rules.swap_after:
             self.binder.place(model, now)
@@ -332,6 +332,8 @@ class Placement:
     def _consider_copies(self, model: PlacedModel, now: float) -> tuple[Reason | None, float]:
         again = inf
         if len(model.serving) > 1:
+            if model.pinned and self.binder.wanted:  # Either may now go.
+                self.marked_workers.update(dict.fromkeys(model.copies))
             if now >= model.review_from + self.rules.drop_copy_after:
                 for copy in copies.spare_copies(model, now):
                     self._discard(copy, now)

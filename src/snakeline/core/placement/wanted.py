@@ -10,6 +10,10 @@ LOOK_AHEAD = 4
 _Kind = tuple[Reason | None, tuple[str, ...], int]
 
 
+def _kind(model: PlacedModel) -> _Kind:
+    return model.wanted, model.failed_on, model.size.bit_length()
+
+
 class Wanted:
     """Each size has a sub-queue, and so do retries, so that those without room hold up no other."""
 
@@ -24,8 +28,12 @@ class Wanted:
         return model in self._kind_of
 
     def add(self, model: PlacedModel) -> None:
-        kind = self._kind_of[model] = (model.wanted, model.failed_on, model.size.bit_length())
+        kind = self._kind_of[model] = _kind(model)
         self._by_kind.setdefault(kind, OrderedDict())[model] = None
+
+    def has_changed(self, model: PlacedModel) -> bool:
+        """Whether other workers may suit it than when it was added."""
+        return model in self._kind_of and self._kind_of[model] != _kind(model)
 
     def remove(self, model: PlacedModel) -> None:
         kind = self._kind_of.pop(model)
