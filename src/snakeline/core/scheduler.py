@@ -226,7 +226,7 @@ class Scheduler:
     def start_load(self, load: Load, worker: Worker, now: float) -> None:
         self._tickets_seen = load.number = self._tickets_seen + 1
         self._grant(load, worker, now)
-        self._offer(worker)
+        self._fill(worker, now)
 
     # The ledger's answers
 
@@ -303,6 +303,8 @@ class Scheduler:
                 self._dequeue(oldest)
                 self._grant(oldest, worker, now)
         self._offer(worker)
+        if self.placement:
+            self.placement.marked_workers[worker] = None
 
     def _starving(self, worker: Worker) -> Ticket | None:
         """Only one is let ahead at a time, since a few long jobs would soon hold every slot."""
@@ -322,8 +324,6 @@ class Scheduler:
         self._turns = worker.turn = self._turns + 1
         for subqueue in worker.subqueues:
             subqueue.offer(worker)
-        if self.placement:
-            self.placement.marked_workers[worker] = None
 
     def _enqueue(self, ticket: Ticket, subqueue: SubQueue, at_front: bool) -> None:
         subqueue.tickets[ticket] = None

@@ -30,9 +30,9 @@ def policies_for(workload: Workload) -> list[str]:
 
 
 def simulate(policy: str, workload: Workload, fleet: Fleet, seed: int) -> Outcome:
-    if policy == SNAKELINE:
-        return run_snakeline(workload, fleet, seed)
-    with collector_paused():
+    with collector_paused():  # It would keep visiting the workload, and find no cycles.
+        if policy == SNAKELINE:
+            return run_snakeline(workload, fleet)
         return EarlyRun(workload, fleet, _BALANCERS[policy], seed).run()
 
 

@@ -19,7 +19,7 @@ from snakeline.lab.workload import Workload
 _PATIENT = Policy(queue_limit=2**60, queue_timeout=inf, stuck_timeout=inf, retries=0)
 
 
-def run_snakeline(workload: Workload, fleet: Fleet, seed: int) -> Outcome:
+def run_snakeline(workload: Workload, fleet: Fleet) -> Outcome:
     scheduler = _scheduler_for(workload, fleet)
     placement, commands, agenda = scheduler.placement, scheduler.commands, scheduler.agenda
     numbers = {worker: n for n, worker in enumerate(scheduler.roster.workers.values())}

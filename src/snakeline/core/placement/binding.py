@@ -127,7 +127,9 @@ class Binder:
     def _shed(self, shelf: Shelf, now: float) -> bool:
         """Unload what is surplus, or beyond the limits, as a worker may have come."""
         victims = [each for each in shelf.surplus if not each.running]
-        if not victims and not shelf.worker.used[LOADS]:
+        rules = self._evictor.rules
+        is_over = shelf.count > rules.models_per_worker or shelf.memory > rules.memory
+        if is_over and not victims and not shelf.worker.used[LOADS]:
             plan = self._evictor.plan(shelf, 0, 0, now, force=False)
             victims = [each for each in plan.victims if not each.stubborn] if plan else []
         if victims:

@@ -74,11 +74,12 @@ class Placement:
         workers, models = self.marked_workers, self.marked_models
         while workers or models:
             # Models first, so that no worker is given a load that is no longer wanted.
-            marked = list(models)
-            models.clear()
-            for model in marked:
-                self._consider(model, now)
-            if workers and not models:
+            if models:
+                marked = list(models)
+                models.clear()
+                for model in marked:
+                    self._consider(model, now)
+            else:
                 worker = next(iter(workers))
                 del workers[worker]
                 if (shelf := self.shelves.of.get(worker)) is not None:
@@ -116,7 +117,7 @@ class Placement:
         model = self.models[name]
         del model.waiting[ticket]
         self.marked_models[model] = None
-        if self.binder.wanted and not model.waiting:  # Its copies may now be evicted.
+        if not model.waiting and self.binder.wanted:  # Its copies may now be evicted.
             self.marked_workers.update(dict.fromkeys(model.copies))
 
     def note_work(self, lease: Lease, name: str, result: Result, now: float) -> bool:
