@@ -69,6 +69,8 @@ def test_the_json_log_says_why_a_request_waited(proxy, worker, raw, gates):
         "bytes": size,
         "pool": "default",
         "worker": worker.name,
+        "model": None,
+        "load_ms": 0,
         "waited_for": "slots_full",
         "attempts": 1,
         "error": None,
