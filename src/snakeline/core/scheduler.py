@@ -248,8 +248,11 @@ class Scheduler:
 
     def revoke(self, lease: Lease, now: float) -> None:
         """The ledger no longer counts the lease. The worker computes on, so it is counted here."""
-        batch = lease.batch  # Only a batch's first lease is known to the ledger.
-        if batch.live and lease is batch.first if batch else lease.live and lease.confirmed:
+        if batch := lease.batch:  # Only its first lease is known to the ledger.
+            holds_slot = batch.live > 0 and lease is batch.first
+        else:
+            holds_slot = lease.live and lease.confirmed
+        if holds_slot:
             lease.counted = False
             lease.worker.withheld = True
             self._fill(lease.worker, now)

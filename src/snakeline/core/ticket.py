@@ -48,6 +48,8 @@ class Need(NamedTuple):
 
 
 ANY_SLOT = Need()
+NO_SLOT = Need(())
+"""For what needs a model to be loaded, but none of its worker's slots."""
 
 
 class Wait(StrEnum):

@@ -12,7 +12,7 @@ from snakeline.core.model import placed
 from snakeline.core.placement.books import Load
 from snakeline.core.placement.placement import Placement
 from snakeline.core.placement.rules import Rules
-from snakeline.core.ticket import Ending, Lease, Need, Result, Ticket
+from snakeline.core.ticket import NO_SLOT, Ending, Lease, Result, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration, show_size
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("snakeline")
 
 MOST_ALIASES = 100_000
-_NO_SLOT = Need(())
 
 
 class Keeper(Protocol):
@@ -196,7 +195,7 @@ class _Errand:
     """The owner of a ticket that waits for a model, and then does nothing with it."""
 
     def __init__(self, dispatcher: Dispatcher, name: str) -> None:
-        self.ticket = Ticket(self, placed(name, _NO_SLOT))
+        self.ticket = Ticket(self, placed(name, NO_SLOT))
         self.done: asyncio.Future[Ending | None] = asyncio.get_running_loop().create_future()
         self._dispatcher = dispatcher
         self._name = name

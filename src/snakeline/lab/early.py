@@ -6,6 +6,7 @@ chooses one, which loads in order of arrival and evicts what it has used least r
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections import OrderedDict, deque
 from heapq import heappop, heappush
 from itertools import count
@@ -28,14 +29,14 @@ class Server:
         self.loading = 0
 
 
-class Balancer:
+class Balancer(ABC):
     """It is shown the servers as they are now, which flatters any real one."""
 
     def __init__(self, servers: list[Server], fleet: Fleet, seed: int) -> None:
         self.servers = servers
 
-    def choose(self, now: float) -> Server:
-        raise NotImplementedError
+    @abstractmethod
+    def choose(self, now: float) -> Server: ...
 
     def note_request(self, server: Server, model: str, copies: int, now: float) -> bool:
         """Return whether the model should gain a copy."""
@@ -46,6 +47,7 @@ class Balancer:
 
     def note_load(self, server: Server, now: float) -> None:
         """It has been given one."""
+        return
 
 
 class EarlyRun:

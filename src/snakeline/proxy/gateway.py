@@ -137,11 +137,7 @@ class Gateway:
                     return Broadcast(reply, destination, deadline, self._rooms[0])
                 case Kind.SHARED_MEMORY:
                     return problems.SHARED_MEMORY
-        if self._pool_calls is not None and not isinstance(where, Problem):
-            where = self._pool_calls.admit(request, destination.dispatcher, where)
-        if isinstance(where, Problem):
-            return where
-        return QueuedRequest(reply, destination, deadline, repeatable, where)
+        return self._queued(reply, destination, deadline, repeatable, where)
 
     def _by_model(
         self, reply: Reply, destination: Destination, path: bytes, deadline: float, repeatable: bool
@@ -158,8 +154,18 @@ class Gateway:
         if kind is Kind.OTHER and destination.bypasses(request.method, path):
             return None
         where = placed.place(destination, request, path, kind)
+        return self._queued(reply, destination, deadline, repeatable, where)
+
+    def _queued(
+        self,
+        reply: Reply,
+        destination: Destination,
+        deadline: float,
+        repeatable: bool,
+        where: placing.Placing | Problem,
+    ) -> QueuedRequest | Problem:
         if self._pool_calls is not None and not isinstance(where, Problem):
-            where = self._pool_calls.admit(request, destination.dispatcher, where)
+            where = self._pool_calls.admit(reply.request, destination.dispatcher, where)
         if isinstance(where, Problem):
             return where
         relay = QueuedRequest if where.need.model is None else placed.PlacedRequest

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 
 from snakeline.core.model import placed
-from snakeline.core.ticket import ANY_SLOT, UNSENT, Ending, Lease, Need
+from snakeline.core.ticket import ANY_SLOT, NO_SLOT, UNSENT, Ending, Lease
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.steward import Steward
 from snakeline.inference import open_inference
@@ -18,7 +18,6 @@ from snakeline.wire.grpc import Status
 from snakeline.wire.message import Request, Response
 from snakeline.wire.problem import Problem
 
-_QUESTION = Need(())  # It needs the model to be loaded, but none of its worker's slots.
 MOST_CHECKS = 3  # Each of its copies may have been lost.
 _LARGEST_REFUSAL = 64 * 1024
 
@@ -72,7 +71,7 @@ def place_call(
         if problem := naming.rename_in_message(request, name, room, limit):
             return problem
     if kind is Kind.ABOUT_MODEL:
-        return Placing(placed(name, _QUESTION))
+        return Placing(placed(name, NO_SLOT))
     return placing.place(destination.dispatcher, replace(call, model=name))
 
 

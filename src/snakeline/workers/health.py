@@ -94,9 +94,8 @@ class HealthWatch:
         ):
             return
         if (steward := self._dispatcher.steward) is not None:
-            if (
-                trouble := await steward.keeper.survey(worker, not worker.ready)
-            ) and not worker.ready:
+            trouble = await steward.keeper.survey(worker, afresh=not worker.ready)
+            if trouble and not worker.ready:
                 self._dispatcher.mark_down(worker, trouble)
                 return
         elif not has_catalog(probe.route):
