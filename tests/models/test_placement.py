@@ -54,8 +54,9 @@ def test_fifty_cold_models_wait_for_load_slots_and_a_loaded_one_waits_for_nothin
     assert "load;dur=0.00" in infer(running, "m59").headers["Server-Timing"]
 
     gates.open(*(f"load:{name}" for worker in workers for name in worker.loads))
-    until(lambda: sum(len(worker.loads) for worker in workers) == 51)
-    assert max(len(set(worker.loads) - {"m59"}) for worker in workers) == 2
+    until(lambda: {name for worker in workers for name in worker.loads} >= set(names))
+    # Ten calls queue for m0, which may earn it more copies.
+    assert max(len(set(worker.loads) - {"m59", "m0"}) for worker in workers) == 2
     gates.open(*(f"load:{name}" for name in names))
     assert [call.result().json()["model"] for call in calls] == [*names, *["m0"] * 9]
     assert "load;dur=0.00" not in calls[0].result().headers["Server-Timing"]
