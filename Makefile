@@ -5,7 +5,7 @@ QUICK = --quiet --no-compile
 PINNED = $(QUICK) --constraint constraints.txt
 INPUTS = pyproject.toml constraints.txt
 PEERS = .venv-peers/.dev .venv-triton/.done .venv-mlserver/.done .venv-ray/.done \
-	.venv-runpod/.done .kubernetes/.done .models/.done
+	.venv-runpod/.done .kubernetes/.done .models/.done .llama/.done
 EMBEDDER = --requirement examples/embeddings/requirements.txt
 MODELS = HF_HOME="$(CURDIR)/.models" HF_HUB_DISABLE_TELEMETRY=1
 OFFLINE = $(MODELS) HF_HUB_OFFLINE=1 scripts/offline
@@ -46,7 +46,7 @@ bench: $(PEERS) .venv-litserve/.done .venv-mosec/.done
 	$(OFFLINE) .venv-peers/bin/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf .venv .venv-* .kubernetes .models dist
+	rm -rf .venv .venv-* .kubernetes .llama .models dist
 
 .venv/.base: $(INPUTS)
 	$(PYTHON) -m venv .venv
@@ -61,11 +61,14 @@ clean:
 .venv-peers/.dev: $(INPUTS)
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install $(PINNED) --editable ".[dev]" $(EMBEDDER) \
-		bentoml playwright "tritonclient[http,grpc]"
+		bentoml gguf openai playwright safetensors "tritonclient[http,grpc]"
 	touch $@
 
 .models/.done: .venv-peers/.dev
 	$(MODELS) .venv-peers/bin/hf download Xenova/all-MiniLM-L6-v2 onnx/model.onnx tokenizer.json
+	$(MODELS) .venv-peers/bin/hf download HuggingFaceTB/SmolLM2-135M-Instruct \
+		config.json tokenizer.json tokenizer_config.json model.safetensors --local-dir .models/smol
+	.venv-peers/bin/python tests/support/to_gguf.py .models/smol .models/smol.gguf
 	touch $@
 
 .venv-ray/.done: $(INPUTS)
@@ -109,4 +112,10 @@ clean:
 .kubernetes/.done:
 	$(CONDA) create --quiet --yes --prefix "$(CURDIR)/.kubernetes" --channel conda-forge \
 		kubernetes-server=1.34 kubernetes-client=1.34 etcd=3.4 kubernetes-helm
+	touch $@
+
+# After the other, as two at once would contend for the package cache's lock.
+.llama/.done: | .kubernetes/.done
+	$(CONDA) create --quiet --yes --prefix "$(CURDIR)/.llama" --channel conda-forge \
+		"llama.cpp=9222=cpu*"
 	touch $@

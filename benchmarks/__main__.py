@@ -2,7 +2,17 @@ import argparse
 import platform
 import resource
 
-from benchmarks import cost, inference, jobs, placement, python_models, spread, waits
+from benchmarks import (
+    cost,
+    inference,
+    jobs,
+    placement,
+    policies_live,
+    policies_simulated,
+    python_models,
+    spread,
+    waits,
+)
 
 BENCHMARKS = {
     "sequential": spread.sequential,
@@ -28,6 +38,15 @@ BENCHMARKS = {
     "decisions": placement.decisions,
     "simulator": placement.simulator,
     "simulator-live": placement.simulator_against_live,
+    "auto": policies_simulated.auto_slots,
+    "auto-live": policies_live.auto_slots,
+    "changing": policies_simulated.changing_capacity,
+    "unequal": policies_live.unequal,
+    "short-first": policies_live.short_first,
+    "azure": policies_simulated.azure,
+    "overload": policies_simulated.overload,
+    "overload-live": policies_live.overload,
+    "mooncake": policies_simulated.mooncake,
     "cpu": cost.cpu_per_request,
     "queue": cost.deep_queue,
     "idle": cost.idle,

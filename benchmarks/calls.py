@@ -28,15 +28,17 @@ class Client:
         answer = await self.post("/predict", seconds=seconds)
         return answer | {"wait": answer["started"] - sent}
 
-    async def post(self, path, **arguments):
+    async def post(self, path, headers=None, **arguments):
         reader, writer = await self._connection()
         body = json.dumps(arguments).encode()
+        lines = "".join(f"{name}: {value}\r\n" for name, value in (headers or {}).items())
         writer.write(
             b"POST %b HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
-            b"Content-Length: %d\r\n\r\n%b" % (path.encode(), len(body), body)
+            b"%bContent-Length: %d\r\n\r\n%b" % (path.encode(), lines.encode(), len(body), body)
         )
         head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 120)
         if not head.startswith(b"HTTP/1.1 200"):
+            writer.close()
             raise RuntimeError(f"a call failed: {head!r}")
         if length := re.search(rb"(?i)content-length: *(\d+)", head):
             answer = json.loads(await reader.readexactly(int(length[1])))

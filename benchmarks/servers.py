@@ -220,6 +220,17 @@ def instant_workers(core=None):
 
 
 @contextmanager
+def timed_machines(machines):
+    """Each is a kind and a speed."""
+    ports = _free_ports(len(machines))
+    words = [f"{kind}:{speed}:{port}" for (kind, speed), port in zip(machines, ports, strict=True)]
+    command = [sys.executable, "-m", "benchmarks.timed_machines", *words]
+    with process(command, directory=Path(__file__).parents[1]):
+        wait_for(lambda: all(map(_accepts, ports)))
+        yield ports
+
+
+@contextmanager
 def bentoml_workers():
     """The example service's workers, each on its own port, with nothing in front."""
     ports = _free_ports(WORKERS)

@@ -1,6 +1,7 @@
 """Drive the scheduler with random events, and check it against a record kept from outside."""
 
 from collections import Counter
+from dataclasses import replace
 from math import inf
 
 from hypothesis import HealthCheck, settings
@@ -10,7 +11,17 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from snakeline.core.commands import Abandon, Refuse, Start
 from snakeline.core.invariants import violations
 from snakeline.core.scheduler import Policy, Scheduler
-from snakeline.core.ticket import ANY_SLOT, CALLS, Batching, Ending, Need, Result, Ticket
+from snakeline.core.ticket import (
+    ANY_SLOT,
+    CALLS,
+    NO_HINTS,
+    Batching,
+    Ending,
+    Hints,
+    Need,
+    Result,
+    Ticket,
+)
 from snakeline.core.worker import NEVER_ASKS, Worker
 
 NAMES = ["a", "b", "c", "d"]
@@ -40,6 +51,16 @@ capacities = st.fixed_dictionaries(
         "loads": st.integers(1, 2),
         "memory": st.integers(3, 8),
     },
+)
+hints = st.one_of(
+    st.just(NO_HINTS),
+    st.builds(
+        Hints,
+        priority=st.integers(0, 2),
+        tenant=st.sampled_from(["", "t", "u"]),
+        cost=st.sampled_from([0, 1, 50]),
+        keys=st.sampled_from([(), (1,), (1,), (1, 2), (3,)]),
+    ),
 )
 picks = st.integers(0, 1000)
 
@@ -83,8 +104,13 @@ class SchedulerMachine(RuleBasedStateMachine):
         self.refused = set()
         self.times_sent = Counter()  # Attempts that a worker may have seen.
 
-    @initialize(capacity=st.lists(capacities, min_size=1, max_size=3), slow=st.booleans())
-    def start(self, capacity, slow):
+    @initialize(
+        capacity=st.lists(capacities, min_size=1, max_size=3),
+        slow=st.booleans(),
+        short_first=st.booleans(),
+    )
+    def start(self, capacity, slow, short_first):
+        self.scheduler.policy = replace(POLICY, short_first=short_first)
         self.ledger.slow = slow
         for name, each in zip(NAMES, capacity, strict=False):
             self.add_worker(name, each, True)
@@ -96,10 +122,11 @@ class SchedulerMachine(RuleBasedStateMachine):
         timeout=st.sampled_from([inf, inf, 0, 0.5, 5]),
         repeatable=st.booleans(),
         count=st.integers(1, 4),
+        hints=hints,
     )
-    def arrive(self, need, timeout, repeatable, count):
+    def arrive(self, need, timeout, repeatable, count, hints=NO_HINTS):
         for _ in range(count):
-            self.tickets.append(Ticket(None, need, self.now + timeout, repeatable))
+            self.tickets.append(Ticket(None, need, self.now + timeout, repeatable, hints, kind=0))
             self.scheduler.submit(self.tickets[-1], self.now)
             self.obey()
 
@@ -170,6 +197,7 @@ class SchedulerMachine(RuleBasedStateMachine):
     @rule(name=st.sampled_from(NAMES), capacity=capacities, ready=st.booleans())
     def add_worker(self, name, capacity, ready):
         if name in self.workers:
+            self.scheduler.set_learning(self.workers[name], False, self.now)
             changes = dict.fromkeys(self.workers[name].capacity, 0) | capacity
             self.scheduler.set_capacity(self.workers[name], changes, self.now)
         else:
@@ -203,6 +231,34 @@ class SchedulerMachine(RuleBasedStateMachine):
         self.scheduler.set_asks(worker, count, self.now)
         self.obey()
         assert count == NEVER_ASKS or len(self.slots_held() - before) <= count
+
+    # What is learned. Too few answers come here for that, so it is set.
+
+    @precondition(lambda self: self.workers)
+    @rule(number=picks, slowness=st.sampled_from([1.0, 4.0]))
+    def find_a_speed(self, number, slowness):
+        worker = pick(self.workers.values(), number)
+        worker.slowness = worker.handicap = slowness
+        self.scheduler.learning.speeds.fast_slots = 2
+        self.scheduler.set_capacity(worker, {}, self.now)
+        self.obey()
+
+    @precondition(lambda self: self.workers)
+    @rule(number=picks, knee=st.sampled_from([None, 1, 2]))
+    def learn_slots(self, number, knee):
+        learner = self.scheduler.learning.slots
+        worker = pick(self.workers.values(), number)
+        if knee and not worker.learns:
+            learner.knee = learner.limit = knee
+            learner.changed.update(dict.fromkeys(learner.workers))
+        self.scheduler.set_learning(worker, bool(knee), self.now)
+        self.obey()
+
+    @precondition(lambda self: self.running)
+    @rule(number=picks)
+    def shed(self, number):
+        pick(self.running, number).was_shed = True
+        self.finish(number, Result.INCONCLUSIVE)
 
     # The ledger
 
@@ -305,7 +361,7 @@ class SchedulerMachine(RuleBasedStateMachine):
 
     def snapshot(self):
         workers = [(dict(w.used), w.failures, w.turn, w.withheld) for w in self.workers.values()]
-        return workers, [ticket.ending for ticket in self.tickets], self.scheduler.waiting
+        return workers, [ticket.ending for ticket in self.tickets], self.scheduler.queue.length
 
     @invariant()
     def its_own_books_balance(self):
@@ -322,6 +378,10 @@ class SchedulerMachine(RuleBasedStateMachine):
             for ticket in self.unended():
                 if excused and not ticket.need.follow_up:
                     continue
+                if hold := self.scheduler.learning.preference.held.get(ticket):
+                    assert ticket.wait is hold.wait
+                    if hold.worker is not worker:
+                        continue
                 if ticket not in holders and ticket.need.worker in (None, worker.name):
                     assert any(
                         used[resource] + amount > worker.capacity.get(resource, 0)
@@ -343,8 +403,8 @@ class SchedulerMachine(RuleBasedStateMachine):
             self.obey()
         everything = {CALLS: 1, "model:x": 1, "model:y": 1, "loads": 1, "memory": 5}
         self.pass_time(0.01, late=False)
-        served = [ticket for ticket in self.unended() if ticket.deadline > self.now]
-        served = [ticket for ticket in served if ticket.lease or ticket.expires > self.now]
+        served = [ticket for ticket in self.unended() if ticket.deadline == inf]
+        served = [ticket for ticket in served if ticket.lease or ticket.expires > self.now + 5]
         for name in NAMES:
             self.add_worker(name, everything, True)
             self.scheduler.set_ready(self.workers[name], True, self.now)
@@ -352,12 +412,17 @@ class SchedulerMachine(RuleBasedStateMachine):
             self.scheduler.pardon(self.workers[name], self.now)
             self.scheduler.reopen(self.workers[name], self.now)
             self.obey()
-        while self.running:
-            self.finish(0, Result.OK)
+        while self.running or self.scheduler.learning.preference.held:
+            self.finish(0, Result.OK) if self.running else self.pass_time(0.01, late=False)
         assert all(ticket.ending is Ending.ANSWERED for ticket in served)
         self.pass_time(0.01, late=False)
         assert not self.unended()
-        assert (self.scheduler.waiting, len(self.scheduler.agenda), self.ledger.held) == (0, 0, {})
+        self.scheduler.agenda.discard(self.scheduler.learning.slots)
+        assert (self.scheduler.queue.length, len(self.scheduler.agenda), self.ledger.held) == (
+            0,
+            0,
+            {},
+        )
         assert not any(any(worker.used.values()) for worker in self.workers.values())
 
 

@@ -27,6 +27,7 @@ _WORKER_GAUGES: tuple[_Reading, ...] = (
     ("worker_up", "1 if the worker is being given work.", lambda w: w.in_service),
     ("worker_slots", "Requests that the worker may run at once.", lambda w: w.slots),
     ("worker_running_requests", "Slots in use.", lambda w: w.used[CALLS]),
+    ("worker_slowness", "Its times against the fastest workers'.", lambda w: w.slowness),
     ("worker_websockets", "Open WebSockets.", lambda w: w.websockets),
 )
 _WORKER_COUNTERS: tuple[_Reading, ...] = (
@@ -55,6 +56,7 @@ class Metrics(Collector):
         yield from _demand(pools)
         yield from _jobs(pools)
         yield from _models(pools)
+        yield _affinity(pools)
         yield from _workers(pools)
 
         usage = self._view.usage()
@@ -152,6 +154,16 @@ def _models(pools: list[Dispatcher]) -> Iterator[Metric]:
             for worker, shelf in placement.shelves.of.items():
                 held.add_metric([pool.name, worker.name], shelf.count)
     yield from (asked, loads, unloads, waiting, held)
+
+
+def _affinity(pools: list[Dispatcher]) -> Metric:
+    meaning = "Requests that had a warm worker, by whether they ran on it."
+    returns = CounterMetricFamily("snakeline_affinity_requests", meaning, labels=["pool", "result"])
+    for pool in pools:
+        warmth = pool.scheduler.learning.preference.warmth
+        returns.add_metric([pool.name, "hit"], warmth.hits)
+        returns.add_metric([pool.name, "miss"], warmth.misses)
+    return returns
 
 
 def _workers(pools: list[Dispatcher]) -> Iterator[Metric]:

@@ -5,11 +5,11 @@ from time import monotonic
 from typing import Any
 
 from snakeline import __version__
-from snakeline.admin import models
+from snakeline.admin import models, policies
 from snakeline.admin.view import View
 from snakeline.core import story
 from snakeline.core.model import resource_of
-from snakeline.core.ticket import CALLS
+from snakeline.core.ticket import CALLS, PRIORITIES
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.gauges import Backlog
 from snakeline.dispatch.live_worker import LiveWorker
@@ -36,6 +36,8 @@ def worker_status(worker: LiveWorker) -> dict[str, Any]:
         "trouble": worker.trouble or None,
         "slots": worker.slots,
         "slots_source": worker.slots_source,
+        "slowness": round(worker.slowness, 2),
+        "llm_server": worker.llm_server.name if worker.llm_server else None,
         "running": worker.used[CALLS],
         "models": {
             name: {"slots": worker.capacity[resource], "running": worker.used[resource]}
@@ -63,6 +65,7 @@ def _pool(dispatcher: Dispatcher) -> dict[str, Any]:
         "waiting": scheduler.requests_waiting,
         "running": sum(worker.used[CALLS] for worker in dispatcher.workers),
         "queue_limit": scheduler.policy.queue_limit,
+        "policies": policies.summary(dispatcher),
         "jobs": _jobs(dispatcher.backlog()) if dispatcher.backlog else None,
         "scaling": _with_trouble(asdict(dispatcher.scaling)) if dispatcher.scaling else None,
         "placement": models.summary(dispatcher.steward) if dispatcher.steward else None,
@@ -91,6 +94,9 @@ def _request(told: story.Story) -> dict[str, Any]:
     return {
         **told.ticket.owner.describe(),
         "model": told.ticket.need.model,
+        "priority": PRIORITIES[told.ticket.hints.priority],
+        "tenant": told.ticket.hints.tenant or None,
+        "expected_ms": None if told.expected is None else round(told.expected * 1000, 1),
         "age_ms": round(told.age * 1000, 1),
         "queue_ms": round(told.waited * 1000, 1),
         "retried": [{"worker": past.worker, "result": past.result} for past in told.retried],

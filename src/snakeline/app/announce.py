@@ -20,6 +20,8 @@ def announce_pool(dispatcher: Dispatcher) -> None:
     if probes:
         ways = map(_way_of, probes)
         parts.append(f"probed by {' or '.join(ways)}")
+    if dispatcher.llm_server:
+        parts.append(f"recognised as {dispatcher.llm_server}")
     if parts:
         log.info("pool %s: %s", dispatcher.name, "; ".join(parts))
     for worker in workers:

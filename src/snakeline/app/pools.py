@@ -185,7 +185,9 @@ class Pools:
         if jobs and dispatcher.name in jobs.queues:
             jobs.queues[dispatcher.name].stop_feeding()
         await wait_until(
-            lambda: not (dispatcher.scheduler.waiting or any(w.leases for w in dispatcher.workers)),
+            lambda: (
+                not (dispatcher.scheduler.queue.length or any(w.leases for w in dispatcher.workers))
+            ),
             inf,
         )
         pool.stop_scaling()

@@ -86,7 +86,8 @@ class Shared:
         pool_calls: PoolCalls | None = None,
         jobs: JobDesk | None = None,
     ) -> Gateway:
-        settings = self.settings if public else self.settings.model_copy(update={"api_key": ()})
+        keyless = {"api_key": (), "tenant_key": ()}
+        settings = self.settings if public else self.settings.model_copy(update=keyless)
         log, rooms = self.access_log(), (self.body_room, self.response_room)
         return Gateway(Router(destinations), settings, self.unrouted, log, rooms, pool_calls, jobs)
 

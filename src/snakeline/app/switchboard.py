@@ -27,6 +27,8 @@ class Switchboard:
             self._is_open = True
 
     def connect(self, destinations: Iterable[Destination]) -> None:
+        destinations = list(destinations)
+        self._calls.pools = {each.dispatcher.name: each.dispatcher for each in destinations}
         self._listener.settings = self._shared.settings
         self._listener.handler = self._shared.gateway(destinations, False, self._calls)
 

@@ -13,6 +13,8 @@ _REASONS = {
     "no_worker": "no worker in service can serve it",
     "sequence": "its sequence has no slot yet, or is busy",
     "model": "its model is not loaded yet",
+    "warm_worker": "the worker that is warm for it is busy",
+    "faster_worker": "the free workers are much slower",
 }
 
 
@@ -40,7 +42,7 @@ def print_status(status: dict[str, Any]) -> None:
         console.print(_workers(pool["workers"]))
         for source in dict.fromkeys(worker["slots_source"] for worker in pool["workers"]):
             console.print(f"slots: {source}")
-        for line in (*_models(pool["workers"]), *_jobs_and_scaling(pool)):
+        for line in (*_policies(pool), *_models(pool["workers"]), *_jobs_and_scaling(pool)):
             console.print(line)
         for note in _notes(pool):
             console.print(Text(note, "yellow"))
@@ -73,6 +75,34 @@ def _workers(workers: list[dict[str, Any]]) -> Table:
             Text(worker["address"] or ""),
         )
     return table
+
+
+def _policies(pool: dict[str, Any]) -> list[str]:
+    policies, lines = pool["policies"], []
+    if policies["learned_slots"]:
+        lines.append(f"learned: {policies['learned_slots']['finding']}")
+    lines += [
+        f"{worker['name']} takes {worker['slowness']:.2g} times as long as the fastest"
+        for worker in pool["workers"]
+        if worker["slowness"] > 1
+    ][:MOST_WAITING_SHOWN]
+    if policies["order"] != "arrival":
+        lines.append(f"order: {policies['order']}")
+    if policies["llm_server"]:
+        lines.append(f"recognised as {policies['llm_server']}")
+    affinity = policies["affinity"]
+    if affinity["keys"] or affinity["mode"] == "prefix":
+        lines.append(
+            "affinity by {mode}: {hits} went to their warm worker, {misses} did not".format(
+                **affinity
+            )
+        )
+    if any(each["tenant"] or each["priority"] != "normal" for each in policies["tenants"]):
+        lines += [
+            f"{each['waiting']} wait at {each['priority']} priority for {each['tenant'] or '-'}"
+            for each in policies["tenants"][:MOST_WAITING_SHOWN]
+        ]
+    return lines
 
 
 def _models(workers: list[dict[str, Any]]) -> list[str]:

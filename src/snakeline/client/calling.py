@@ -24,6 +24,7 @@ from snakeline.client.waiting import BLOCKING, Waiter, iterate_now
 # The dispatcher keeps the deadline, and can say where the time went. This is for when it is gone.
 _DEADLINE_GRACE = 2.0
 _ACCEPT = b"Accept: %b, application/json, */*\r\n" % VALUE
+_HINTS = ("model", "priority", "tenant", "key", "cost")
 _JSON = b"application/json"
 
 
@@ -32,6 +33,10 @@ class Options(NamedTuple):
     request_id: str | None = None
     timed: bool = False
     model: str | None = None
+    priority: str | None = None
+    tenant: str | None = None
+    key: str | None = None
+    cost: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,10 +93,11 @@ class Call:
         endpoint, answer = self._endpoint, self._answer
         if self._request_id:
             lines += header_line("X-Request-Id", self._request_id)
-        if (model := self._options.model) is not None:
-            if not model.isprintable():
-                raise ValueError("a model's name must be printable, on one line")
-            lines += f"Snakeline-Model: {model}\r\n".encode()
+        for name in _HINTS:
+            if (value := getattr(self._options, name)) is not None:
+                if not str(value).isprintable():
+                    raise ValueError(f"the {name} must be printable, on one line")
+                lines += f"Snakeline-{name.title()}: {value}\r\n".encode()
         try:
             await self._connection.open()
         except OSError as error:

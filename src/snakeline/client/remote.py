@@ -62,11 +62,15 @@ class Method:
         request_id: str | None = None,
         timed: bool | None = None,
         model: str | None = None,
+        priority: str | None = None,
+        tenant: str | None = None,
+        key: str | None = None,
+        cost: float | None = None,
     ) -> Self:
-        """The same, with a deadline in seconds, a request id, `Timed` results, or a model."""
+        """The same, with a deadline in seconds, a request id, `Timed` results, or hints."""
         seconds = parse_duration(timeout) if isinstance(timeout, str) else timeout
         given: dict[str, Any] = {"timeout": seconds, "request_id": request_id, "timed": timed}
-        given["model"] = model
+        given |= {"model": model, "priority": priority, "tenant": tenant, "key": key, "cost": cost}
         changed = object.__new__(type(self))
         vars(changed).update(vars(self))
         changes = {name: value for name, value in given.items() if value is not None}

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from snakeline.core.policies.line import rank
 from snakeline.core.scheduler import Scheduler
 from snakeline.core.subqueue import SubQueue
 from snakeline.core.worker import Worker
@@ -16,17 +17,37 @@ def violations(scheduler: Scheduler) -> Iterator[str]:
         yield from _worker_violations(scheduler, worker)
     for subqueue in subqueues:
         yield from _subqueue_violations(scheduler, subqueue, workers)
-    if scheduler.waiting != sum(len(subqueue.tickets) for subqueue in subqueues):
+    yield from _policy_violations(scheduler, workers)
+    queue = scheduler.queue
+    if queue.length != len(list(queue)):
         yield "the count of waiting tickets is wrong"
     in_background = (
         sum(len(subqueue.tickets) for subqueue in subqueues if subqueue.need.background),
         sum(lease.ticket.need.background for worker in workers for lease in worker.leases),
     )
-    if (scheduler.waiting_in_background, scheduler.running_in_background) != in_background:
+    if (queue.in_background, queue.running_in_background) != in_background:
         yield "the counts of background tickets are wrong"
     usable = [worker for worker in workers if worker.ready and not worker.draining]
     if usable and all(worker.contained for worker in usable):
         yield "the whole pool is contained"
+
+
+def _policy_violations(scheduler: Scheduler, workers: list[Worker]) -> Iterator[str]:
+    learning = scheduler.learning
+    for ticket, hold in learning.preference.held.items():
+        if ticket.ending is not None or ticket.lease is not None or ticket not in scheduler.agenda:
+            yield f"ticket {ticket.number} is held, but is not waiting for a bounded time"
+        if hold.worker is not None and hold.worker not in workers:
+            yield f"ticket {ticket.number} is held for a worker that has gone"
+    listed = {ticket for share in learning.shares.waiting() for ticket in share.waiting}
+    if listed != {t for t in scheduler.queue if not (t.need.background or t.need.follow_up)}:
+        yield "the tenants' waiting tickets are wrong"
+    leases = (lease for worker in workers for lease in worker.leases)
+    if learning.running != sum(lease.ticket.kind is not None for lease in leases):
+        yield "the count of running tickets is wrong"
+    for worker in workers:
+        if worker.learns and worker.slots != learning.slots.slots_for(worker):
+            yield f"{worker.name} has other slots than were learned"
 
 
 def _worker_violations(scheduler: Scheduler, worker: Worker) -> Iterator[str]:
@@ -61,8 +82,13 @@ def _subqueue_violations(
         yield f"the workers in service for {need} are wrong"
     if subqueue.tickets and free:
         yield f"a ticket for {need} waits while {free[0].name} has room"
-    if subqueue.best() is not min(free, key=lambda w: (len(w.leases), w.turn), default=None):
-        yield f"the next worker for {need} is not the least loaded and longest idle"
+    if subqueue.best() is not min(free, key=lambda w: w.standing, default=None):
+        yield f"the next worker for {need} is not the one with the best standing"
+    in_line = [ticket for _, ticket in subqueue.line.forecast(len(subqueue.tickets) + 1, 0)]
+    if Counter(in_line) != Counter(list(subqueue.tickets)):
+        yield f"the line for {need} has other tickets than its sub-queue"
+    elif in_line and rank(subqueue.line.first())[:2] != min(map(rank, in_line))[:2]:
+        yield f"the first ticket for {need} is not of the share whose turn it is"
     for ticket in subqueue.tickets:
         if ticket.ending is not None or ticket.lease is not None:
             yield f"ticket {ticket.number} is queued but is not waiting"

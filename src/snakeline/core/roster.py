@@ -87,7 +87,7 @@ class Roster:
         holders = self._holders.get(need.claims[0][0], ())
         for worker in holders if len(holders) <= FEW else ():
             is_free = worker.can_serve(need) and worker.has_room(need)
-            if is_free and (best is None or _order(worker) < _order(best)):
+            if is_free and (best is None or worker.standing < best.standing):
                 best = worker
         return best
 
@@ -96,10 +96,6 @@ class Roster:
             return [self.workers[need.worker]] if need.worker in self.workers else []
         fewest = min((self._holders.get(resource, {}) for resource, _ in need.claims), key=len)
         return list(fewest)
-
-
-def _order(worker: Worker) -> tuple[int, int]:
-    return len(worker.leases), worker.turn
 
 
 def _unlist(index: dict[str, dict[Item, None]], resource: str, item: Item) -> None:

@@ -1,10 +1,11 @@
 """One pool's queue and its only account of capacity.
 
 Each public method is an event. When it returns, no ticket waits while a worker that could serve it
-has room, and `commands` holds what must be done about the event.
+has room, unless it is held for a better one, and `commands` holds what must now be done.
 
 Two moves keep that promise. `_place` runs when a ticket needs a worker, and `_fill` when a worker
 may have gained room. Neither looks beyond the front of a sub-queue or the top of its heap.
+What is first in a sub-queue, and which worker is best, is for the policies to say.
 
 If it has a `placement`, that is told what happens to tickets and workers, and must be settled after
 each event.
@@ -20,6 +21,11 @@ from snakeline.core.containment import Containment
 from snakeline.core.ledger import Ledger, LocalLedger
 from snakeline.core.placement.books import Load, PlacedModel
 from snakeline.core.placement.placement import Placement
+from snakeline.core.policies.learning import Learning
+from snakeline.core.policies.line import put_off
+from snakeline.core.policies.preference import Hold
+from snakeline.core.policies.slots import SlotLearner
+from snakeline.core.queue import Queue
 from snakeline.core.retries import RetryBudget
 from snakeline.core.roster import Roster
 from snakeline.core.subqueue import SubQueue
@@ -27,6 +33,7 @@ from snakeline.core.ticket import (
     ANSWERED,
     ANY_SLOT,
     BROKE,
+    CALLS,
     OK,
     UNSENT,
     Attempt,
@@ -43,9 +50,6 @@ from snakeline.core.worker import Worker
 # A dying process closes its sockets one by one, and for a moment can still be sent work.
 REST_AFTER_BREAK = 0.05
 ATTEMPTS_REMEMBERED = 8
-# While no background ticket runs, this many others may pass one that waits.
-MOST_PASSES = 8
-_BEHIND_ALL_OTHERS = 2**60
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +58,8 @@ class Policy:
     queue_timeout: float
     stuck_timeout: float
     retries: int
+    short_first: bool = False
+    affinity_wait: float = 0.5
 
 
 class Scheduler:
@@ -61,12 +67,10 @@ class Scheduler:
         self.policy = policy
         self.commands: deque[Command] = deque()
         self.roster = Roster()
-        self.agenda: Agenda[Ticket | Lease | Worker | PlacedModel] = Agenda()
+        self.agenda: Agenda[Ticket | Lease | Worker | PlacedModel | SlotLearner] = Agenda()
         self.placement: Placement | None = None  # Set it before adding a worker.
-        self.waiting = 0
-        self.waiting_in_background = 0  # Of those.
-        self.running_in_background = 0
-        self._passes = 0
+        self.learning = Learning(self.roster)
+        self.queue = Queue(self.roster, self.learning)
         self._ledger = ledger or LocalLedger()
         self._containment = Containment()
         self._retries = RetryBudget()
@@ -75,20 +79,24 @@ class Scheduler:
 
     @property
     def requests_waiting(self) -> int:
-        return self.waiting - self.waiting_in_background
+        return self.queue.length - self.queue.in_background
 
     # Tickets
 
     def submit(self, ticket: Ticket, now: float) -> None:
         self._tickets_seen = ticket.number = self._tickets_seen + 1
-        if ticket.need.background:
-            ticket.number += _BEHIND_ALL_OTHERS
-        ticket.arrived = now
-        model = ticket.need.model
+        ticket.arrived = ticket.turn = now
+        ticket.share = self.learning.shares.share_of(ticket)
+        need = ticket.need
+        if self.policy.short_first and not (need.background or need.follow_up):
+            put_off(ticket, self.learning.costs.claimed(ticket), self.policy.queue_timeout / 4)
+        model = need.model
         if model is not None and self.placement and (ending := self.placement.admit(model, now)):
             self._refuse(ticket, ending, now)
             return
         self._place(ticket, now, returning=False)
+        if self.queue.length:
+            self._adapt(now)
 
     def leave(self, ticket: Ticket, now: float) -> None:
         """The caller has gone. Work that was sent keeps its slot until `finish`."""
@@ -109,6 +117,7 @@ class Scheduler:
         if model is not None and self.placement:
             is_about_worker = self.placement.note_work(lease, model, result, now)
             verdict = result if is_about_worker else Result.INCONCLUSIVE
+        self.learning.note_end(lease, result, now)
         self._release(lease)
         self._containment.successes += result is OK
         if result is not OK or worker.failures:
@@ -121,6 +130,8 @@ class Scheduler:
                 ticket.ended = now
                 if ticket.deadline != inf:
                     self.agenda.discard(ticket)
+                    self.learning.deadlines.note(missed=False)
+        self._adapt(now)
         self._fill(worker, now)
 
     def set_aside(self, lease: Lease, now: float) -> None:
@@ -135,20 +146,21 @@ class Scheduler:
         """Time has passed. This is needed no sooner than `agenda.next_due`."""
         for item in self.agenda.take_due(now):
             if isinstance(item, Ticket):
-                self._expire(item, now)
+                self._fall_due(item, now)
             elif isinstance(item, Lease):
                 self._write_off(item, Result.FAILED, now)
             elif isinstance(item, Worker):
                 item.resting = False
                 self._fill(item, now)
+            elif isinstance(item, SlotLearner):
+                self._adapt(now)
             elif self.placement:
                 self.placement.marked_models[item] = None
 
     def shut_down(self, now: float) -> None:
         """Give up on everything that waits or runs."""
-        for subqueue in list(self.roster.subqueues.values()):
-            for ticket in list(subqueue.tickets):
-                self._refuse(ticket, Ending.SHUTTING_DOWN, now)
+        for ticket in list(self.queue):
+            self._refuse(ticket, Ending.SHUTTING_DOWN, now)
         for worker in self.roster.workers.values():
             if self.placement:
                 self.set_ready(worker, False, now)  # Or it would be given the next load.
@@ -178,6 +190,8 @@ class Scheduler:
                 self.finish(lease, UNSENT, now)
         self._pardon(worker)
         self._containment.note(worker)
+        self.set_learning(worker, False, now)
+        self.learning.speeds.forget(worker)
         self.roster.remove(worker)
         if self.placement:
             del self.placement.shelves.of[worker]
@@ -187,6 +201,13 @@ class Scheduler:
         for resource, amount in changes.items():
             self.roster.set_amount(worker, resource, amount)
         self._fill(worker, now)
+
+    def set_learning(self, worker: Worker, learns: bool, now: float) -> None:
+        """Whether its slots are learned. When that ends, it keeps them until it is given others."""
+        if learns != worker.learns:
+            worker.learns, worker.knows_slots = learns, True
+            (self.learning.slots.add if learns else self.learning.slots.remove)(worker)
+            self._adapt(now)
 
     def set_ready(self, worker: Worker, ready: bool, now: float) -> None:
         worker.ready = ready
@@ -202,8 +223,9 @@ class Scheduler:
         self._fill(worker, now)
 
     def pardon(self, worker: Worker, now: float) -> None:
-        """Forget the worker's failures, as when its process has been replaced."""
+        """Forget the worker's failures and speed, as when its process has been replaced."""
         self._pardon(worker)
+        self.learning.speeds.forget(worker)
         self._reconsider(worker, now)
 
     def least_busy(self) -> Worker | None:
@@ -272,54 +294,108 @@ class Scheduler:
         subqueue = self.roster.subqueues.get(need)
         if subqueue is None:
             if need.model is not None and (worker := self.roster.free_among_few(need)):
-                self._grant(ticket, worker, now)
-                self._offer(worker)
+                self._assign(ticket, worker, now)
                 return
             subqueue = self.roster.open(need)
-        worker = subqueue.best()
-        if worker is not None:
-            self._grant(ticket, worker, now)
-            self._offer(worker)
-        elif returning or need.background or self.requests_waiting < self.policy.queue_limit:
+        if (worker := subqueue.best()) is not None:
+            self._assign(ticket, worker, now)
+        elif returning or need.background:
             self._enqueue(ticket, subqueue, returning)
         else:
-            self._refuse(ticket, Ending.QUEUE_FULL, now)
-        if need is not ANY_SLOT:
+            self._admit(ticket, subqueue, now)
+        if need is not ANY_SLOT and need in self.roster.subqueues:
             self.roster.tidy(subqueue)
 
     def _fill(self, worker: Worker, now: float) -> None:
-        """Give the worker the oldest tickets that it has room for."""
-        while self.waiting:
-            oldest = None
-            for subqueue in worker.subqueues:
-                if subqueue.tickets and worker.has_room(subqueue.need):
-                    first = next(iter(subqueue.tickets))
-                    if oldest is None or first.number < oldest.number:
-                        oldest = first
-            if oldest is None:
-                break
-            if self.waiting_in_background and not self.running_in_background:
-                oldest = self._starving(worker) or oldest
-            if oldest.expires <= now:
-                self._expire(oldest, now)
+        """Give the worker the first tickets that it has room for."""
+        worker.turn = -1  # Not on offer until it has been filled.
+        while self.queue.length and (ticket := self.queue.next_for(worker)):
+            if not self._is_still_in_time(ticket, now):
+                continue
+            self._dequeue(ticket)
+            if isinstance(choice := self._choose(ticket, worker), Hold):
+                self._hold(ticket, choice, now)
             else:
-                self._dequeue(oldest)
-                self._grant(oldest, worker, now)
+                self._grant(ticket, worker, now)
         self._offer(worker)
         if self.placement:
             self.placement.marked_workers[worker] = None
 
-    def _starving(self, worker: Worker) -> Ticket | None:
-        """Only one is let ahead at a time, since a few long jobs would soon hold every slot."""
-        self._passes += 1
-        if self._passes <= MOST_PASSES:
-            return None
-        firsts = (
-            next(iter(subqueue.tickets))
-            for subqueue in worker.subqueues
-            if subqueue.need.background and subqueue.tickets and worker.has_room(subqueue.need)
-        )
-        return min(firsts, key=lambda ticket: ticket.number, default=None)
+    # The policies' say
+
+    def _assign(self, ticket: Ticket, free: Worker, now: float) -> None:
+        choice = self._choose(ticket, free)
+        if isinstance(choice, Hold):
+            self._hold(ticket, choice, now)
+        else:
+            self._grant(ticket, choice, now)
+            self._offer(choice)
+
+    def _choose(self, ticket: Ticket, free: Worker) -> Worker | Hold:
+        if free.handicap == 1 and not ticket.hints.keys:
+            return free
+        choice = self.learning.preference.choose(ticket, free, self.policy.affinity_wait)
+        is_full = self.requests_waiting >= self.policy.queue_limit
+        return free if is_full and isinstance(choice, Hold) else choice
+
+    def _hold(self, ticket: Ticket, hold: Hold, now: float) -> None:
+        self.queue.hold(ticket, hold)
+        self._set_expiry(ticket)
+        self.agenda.set(ticket, now + min(hold.seconds, (ticket.expires - now) / 2))
+
+    def _admit(self, ticket: Ticket, subqueue: SubQueue, now: float) -> None:
+        """Let a newcomer wait, unless it is sure to be late or has the least claim to a place."""
+        learning = self.learning
+        if ticket.deadline != inf and subqueue.in_service:
+            ahead = subqueue.line.surely_ahead_of(ticket)
+            if learning.deadlines.is_hopeless(ticket, ahead, learning.running, now):
+                self._refuse(ticket, Ending.DEADLINE, now)
+                return
+        displaced = None
+        if self.requests_waiting >= self.policy.queue_limit:
+            displaced = learning.shares.displaced_by(ticket.share) or ticket
+        if displaced is not ticket:
+            self._enqueue(ticket, subqueue, False)
+        if displaced is not None:
+            self._refuse(displaced, Ending.QUEUE_FULL, now)
+
+    def _is_still_in_time(self, ticket: Ticket, now: float) -> bool:
+        """If not, it is refused."""
+        learning = self.learning
+        if ticket.expires <= now:
+            self._expire(ticket, now)
+        elif ticket.deadline != inf and learning.deadlines.is_too_risky(
+            ticket, self.requests_waiting, learning.running, now
+        ):
+            self._refuse(ticket, Ending.DEADLINE, now)
+        return ticket.ending is None
+
+    def _adapt(self, now: float) -> None:
+        """Put into effect what has been learned of the workers' slots and speeds."""
+        slots, speeds = self.learning.slots, self.learning.speeds
+        if slots.workers:
+            slots.decide(self.queue.length, now)
+            if slots.changed:
+                self._apply_slots(now)
+            if not self.queue.length:
+                self.agenda.discard(slots)
+            elif slots not in self.agenda:
+                self.agenda.set(slots, slots.stalls_at)
+        while speeds.changed:
+            self._fill(speeds.changed.popitem()[0], now)
+
+    def _apply_slots(self, now: float) -> None:
+        """One slot at a time to each, so that what waits is spread evenly."""
+        learner = self.learning.slots
+        wanted = {w: learner.slots_for(w) for w in sorted(learner.changed, key=lambda w: w.turn)}
+        learner.changed.clear()
+        while wanted:
+            for worker, slots in list(wanted.items()):
+                worker.knows_slots = learner.is_sure_of(worker)
+                step = min(slots, worker.slots + 1) if self.queue.length else slots
+                self.set_capacity(worker, {CALLS: step}, now)
+                if step == slots:
+                    del wanted[worker]
 
     # Bookkeeping
 
@@ -329,30 +405,22 @@ class Scheduler:
             subqueue.offer(worker)
 
     def _enqueue(self, ticket: Ticket, subqueue: SubQueue, at_front: bool) -> None:
-        subqueue.tickets[ticket] = None
-        if at_front:
-            subqueue.tickets.move_to_end(ticket, last=False)
-        self.waiting += 1
-        ticket.wait = subqueue.wait
+        self.queue.add(ticket, subqueue, at_front)
         if ticket.need.model is not None and self.placement:
             self.placement.note_waiting(ticket, ticket.need.model, at_front)
-        patience = self.policy.queue_timeout
-        if ticket.need.background:
-            self.waiting_in_background += 1
-            patience = inf
-        ticket.expires = min(ticket.deadline, ticket.arrived + ticket.worked + patience)
+        self._set_expiry(ticket)
         self.agenda.set(ticket, ticket.expires)
 
+    def _set_expiry(self, ticket: Ticket) -> None:
+        patience = inf if ticket.need.background else self.policy.queue_timeout
+        ticket.expires = ticket.arrived + ticket.worked + patience
+        if ticket.deadline != inf:
+            ticket.expires = min(ticket.expires, self.learning.deadlines.last_chance(ticket))
+
     def _dequeue(self, ticket: Ticket) -> None:
-        subqueue = self.roster.subqueues.get(ticket.need)
-        if subqueue is not None and ticket in subqueue.tickets:
-            del subqueue.tickets[ticket]
-            self.waiting -= 1
-            self.waiting_in_background -= ticket.need.background
-            self.agenda.discard(ticket)
-            self.roster.tidy(subqueue)
-            if ticket.need.model is not None and self.placement:
-                self.placement.note_gone(ticket, ticket.need.model)
+        self.agenda.discard(ticket)
+        if self.queue.remove(ticket) and ticket.need.model is not None and self.placement:
+            self.placement.note_gone(ticket, ticket.need.model)
 
     def _grant(self, ticket: Ticket, worker: Worker, now: float) -> None:
         lease = ticket.lease = Lease(ticket, worker, now)
@@ -362,8 +430,9 @@ class Scheduler:
         if worker.asks > 0:
             worker.asks -= 1
         if ticket.need.background:
-            self.running_in_background += 1
-            self._passes = 0
+            self.queue.running_in_background += 1
+            self.queue.passes = 0
+        self.learning.note_start(lease, now)
         if worker.contained and not ticket.need.follow_up:
             worker.trial = lease
         if ticket.deadline != inf:
@@ -382,16 +451,16 @@ class Scheduler:
             return
         batch = first.batch = Batch(first)
         while subqueue.tickets and batch.size < need.batching.most:
-            ticket = next(iter(subqueue.tickets))
-            if ticket.expires <= now:
-                self._expire(ticket, now)
+            ticket = subqueue.line.first()
+            if not self._is_still_in_time(ticket, now):
                 continue
             self._dequeue(ticket)
             lease = ticket.lease = Lease(ticket, worker, now)
             lease.batch, lease.confirmed, lease.counted = batch, True, False
             batch.size = batch.live = batch.size + 1
-            self.running_in_background += need.background
+            self.queue.running_in_background += need.background
             worker.leases[lease] = None
+            self.learning.note_start(lease, now)
             self.agenda.set(ticket, ticket.deadline)
             self.commands.append(Start(lease))
 
@@ -402,7 +471,7 @@ class Scheduler:
         del worker.leases[lease]
         worker.turn = -1  # Not on offer again until it has been filled.
         if lease.ticket.need.background:
-            self.running_in_background -= 1
+            self.queue.running_in_background -= 1
         if lease.set_aside:
             self.agenda.discard(lease)
         if batch := lease.batch:
@@ -436,10 +505,18 @@ class Scheduler:
             self.commands.append(Abandon(lease))
             self.finish(lease, result, now)
 
+    def _fall_due(self, ticket: Ticket, now: float) -> None:
+        if ticket in self.learning.preference.held:
+            self._dequeue(ticket)
+            self._place(ticket, now, returning=True)
+        else:
+            self._expire(ticket, now)
+
     def _expire(self, ticket: Ticket, now: float) -> None:
-        if ticket.deadline <= now:
+        is_patient = ticket.need.background or ticket.waited(now) < self.policy.queue_timeout
+        if ticket.deadline <= now or (ticket.deadline != inf and is_patient):
             ending = Ending.DEADLINE
-        elif (wait := self.roster.subqueues[ticket.need].wait) is Wait.NO_WORKER:
+        elif (wait := self.queue.wait_of(ticket)) is Wait.NO_WORKER:
             ending = Ending.NO_WORKER
         elif wait is Wait.MODEL:
             has_workers = self.roster.subqueues[ANY_SLOT].in_service
@@ -450,6 +527,8 @@ class Scheduler:
 
     def _refuse(self, ticket: Ticket, ending: Ending, now: float) -> None:
         self.commands.append(Refuse(ticket, ending))
+        if ending is Ending.DEADLINE:
+            self.learning.deadlines.note(missed=True)
         self._end(ticket, ending, now)
 
     def _end(self, ticket: Ticket, ending: Ending, now: float) -> None:
@@ -491,6 +570,9 @@ class Scheduler:
     def _reconsider(self, worker: Worker, now: float) -> None:
         self._note_condition(worker)
         self._fill(worker, now)
+        if not worker.in_service:
+            for ticket in self.learning.preference.held_for(worker):
+                self._fall_due(ticket, now)
         for other in self._containment.last_resorts():
             self._pardon(other)
             self.commands.append(Announce(other, contained=False))

@@ -1,9 +1,9 @@
 """What has happened to tickets, and why."""
 
 from dataclasses import dataclass
-from heapq import merge
-from itertools import islice
+from heapq import nsmallest
 
+from snakeline.core.policies.line import rank
 from snakeline.core.scheduler import Scheduler
 from snakeline.core.ticket import Attempt, Ending, Ticket, Wait
 
@@ -19,6 +19,8 @@ class Story:
     worker: str | None
     """Where it is running now."""
     ending: Ending | None
+    expected: float | None
+    """The seconds of work that requests of its kind have taken."""
 
 
 def tell(scheduler: Scheduler, ticket: Ticket, now: float) -> Story:
@@ -26,7 +28,8 @@ def tell(scheduler: Scheduler, ticket: Ticket, now: float) -> Story:
     lease = ticket.lease
     wait = ticket.wait
     if lease is None and ticket.ending is None:
-        wait = scheduler.roster.subqueues[ticket.need].wait  # It may differ from the first cause.
+        wait = scheduler.queue.wait_of(ticket)
+    estimate = scheduler.learning.costs.of_kind(ticket)
     return Story(
         ticket=ticket,
         age=now - ticket.arrived,
@@ -35,14 +38,17 @@ def tell(scheduler: Scheduler, ticket: Ticket, now: float) -> Story:
         retried=ticket.attempts,
         worker=lease.worker.name if lease else None,
         ending=ticket.ending,
+        expected=estimate.mean if estimate.count else None,
     )
 
 
 def waiting(scheduler: Scheduler, most: int, now: float) -> list[Story]:
-    """The stories at the front of the queue, in order."""
-    subqueues = (subqueue.tickets for subqueue in scheduler.roster.subqueues.values())
-    in_order = merge(*subqueues, key=lambda ticket: ticket.number)
-    return [tell(scheduler, ticket, now) for ticket in islice(in_order, most)]
+    """The stories at the front of the queue, in the order in which they should start."""
+    learning = scheduler.learning
+    ranked = [(rank(ticket), ticket) for ticket in learning.preference.held]
+    for subqueue in scheduler.roster.subqueues.values():
+        ranked += subqueue.line.forecast(most, learning.costs.overall.mean)
+    return [tell(scheduler, each, now) for _, each in nsmallest(most, ranked, lambda pair: pair[0])]
 
 
 def running(scheduler: Scheduler, most: int, now: float) -> list[Story]:

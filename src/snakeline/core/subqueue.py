@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from heapq import heapify, heappop, heappush
 
+from snakeline.core.policies.line import Line
 from snakeline.core.ticket import Need, Ticket, Wait
 from snakeline.core.worker import Worker
 
@@ -10,15 +11,16 @@ from snakeline.core.worker import Worker
 class SubQueue:
     """Between events it has waiting tickets or free workers, never both."""
 
-    __slots__ = ("_free", "_sweep_at", "in_service", "need", "tickets", "workers")
+    __slots__ = ("_free", "_sweep_at", "in_service", "line", "need", "tickets", "workers")
 
     def __init__(self, need: Need) -> None:
         self.need = need
-        self.tickets: OrderedDict[Ticket, None] = OrderedDict()
+        self.tickets: OrderedDict[Ticket, None] = OrderedDict()  # The oldest first.
+        self.line = Line()  # The same tickets, in the order in which they start.
         self.workers: dict[Worker, None] = {}
         self.in_service: dict[Worker, None] = {}
-        # Least loaded first, then longest idle. An entry lapses when its worker's turn moves on.
-        self._free: list[tuple[int, int, Worker]] = []
+        # By their standing. An entry lapses when its worker's turn moves on.
+        self._free: list[tuple[float, int, Worker]] = []
         self._sweep_at = 0
 
     @property
@@ -49,7 +51,7 @@ class SubQueue:
         """List the worker as free, if it is. Call this once for each of its turns."""
         if worker.has_room(self.need):
             free = self._free
-            heappush(free, (len(worker.leases), worker.turn, worker))
+            heappush(free, ((len(worker.leases) + 1) * worker.handicap, worker.turn, worker))
             if len(free) > self._sweep_at:
                 free[:] = [entry for entry in free if entry[1] == entry[2].turn]
                 heapify(free)

@@ -7,6 +7,7 @@ from math import inf
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
+    from snakeline.core.policies.shares import Share
     from snakeline.core.worker import Worker
 
 CALLS = "calls"
@@ -52,6 +53,24 @@ NO_SLOT = Need(())
 """For what needs a model to be loaded, but none of its worker's slots."""
 
 
+PRIORITIES = ("high", "normal", "low")
+HIGH, NORMAL, LOW = range(len(PRIORITIES))
+
+
+class Hints(NamedTuple):
+    """What a caller says of a ticket, or its prompt does."""
+
+    priority: int = NORMAL
+    tenant: str = ""
+    cost: float = 0.0
+    """In a unit of the callers' own; zero if not given."""
+    keys: tuple[int, ...] = ()
+    """Under which a worker may be warm for it, from the least to the most particular."""
+
+
+NO_HINTS = Hints()
+
+
 class Wait(StrEnum):
     """Why a ticket could not start when it came."""
 
@@ -61,6 +80,10 @@ class Wait(StrEnum):
     """For its sequence to get a slot, or for an earlier request of it."""
     MODEL = "model"
     """For its model to be loaded."""
+    WARM_WORKER = "warm_worker"
+    """For the worker that last served its key, though another is free."""
+    FASTER_WORKER = "faster_worker"
+    """For a worker that is much faster than the free ones."""
 
 
 class Ending(StrEnum):
@@ -121,15 +144,23 @@ class Ticket:
         "ended",
         "ending",
         "expires",
+        "grade",
+        "hints",
+        "kind",
         "lease",
         "need",
         "number",
         "owner",
         "repeatable",
         "repeats",
+        "share",
+        "turn",
         "wait",
+        "was_held",
         "worked",
     )
+
+    share: Share  # Once it is submitted.
 
     def __init__(
         self,
@@ -137,12 +168,19 @@ class Ticket:
         need: Need = ANY_SLOT,
         deadline: float = inf,
         repeatable: bool = False,
+        hints: Hints = NO_HINTS,
+        kind: int | None = None,
     ) -> None:
         self.owner = owner  # Whoever carries out its commands; opaque to the core.
         self.need = need
         self.deadline = deadline
         self.repeatable = repeatable  # Whether running it twice does no harm.
+        self.hints = hints
+        self.kind = kind  # Of request, for learning from its time; None if that says nothing.
         self.number = 0  # Its place in the order of arrival.
+        self.turn = 0.0  # Its place in time among its tenant's tickets.
+        self.grade = 0  # Of its cost.
+        self.was_held = False  # Whether it has passed up a free worker.
         self.arrived = 0.0
         self.expires = inf  # When its present wait runs out.
         self.wait: Wait | None = None
@@ -162,13 +200,17 @@ class Lease:
     """A ticket's hold on a slot, for one attempt. It may outlive its ticket."""
 
     __slots__ = (
+        "area",
         "batch",
+        "charged",
         "confirmed",
         "counted",
+        "level",
         "live",
         "set_aside",
         "started",
         "ticket",
+        "was_shed",
         "worker",
     )
 
@@ -181,6 +223,10 @@ class Lease:
         self.counted = True  # Whether the ledger expects to hear of its end.
         self.set_aside = False  # Its worker fell silent and may still be computing.
         self.batch: Batch | None = None
+        self.charged = 0.0  # To its tenant, in advance.
+        self.level = 0  # With `area`, how busy the worker was at its start, if slots are learned.
+        self.area = 0.0
+        self.was_shed = False  # Its owner sets this if the worker answered that it is too busy.
 
 
 class Batch:

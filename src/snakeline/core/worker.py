@@ -21,13 +21,18 @@ class Worker:
         "contained",
         "draining",
         "failures",
+        "handicap",
+        "knows_slots",
+        "learns",
         "leases",
         "name",
         "ready",
         "rest",
         "resting",
+        "slowness",
         "subqueues",
         "successes_at_rest",
+        "timed",
         "trial",
         "turn",
         "used",
@@ -41,6 +46,11 @@ class Worker:
         self.leases: dict[Lease, None] = {}  # A set that iterates in a repeatable order.
         self.subqueues: list[SubQueue] = []  # Those whose tickets it can serve.
         self.turn = 0  # Rises with each change, so the lowest has been left alone longest.
+        self.learns = False  # Whether its slots are the learner's to set.
+        self.knows_slots = True  # Or they are only a high guess, and it may be queueing.
+        self.slowness = 1.0  # Its times, against those of the fastest workers.
+        self.handicap = 1.0  # The same, except while it is being given a new try.
+        self.timed: Lease | None = None  # The one from which its speed will be learned.
 
         self.ready = False
         self.draining = False
@@ -57,6 +67,11 @@ class Worker:
     @property
     def slots(self) -> int:
         return self.capacity.get(CALLS, 0)
+
+    @property
+    def standing(self) -> tuple[float, int]:
+        """The free worker with the lowest should finish soonest, and has been idle longest."""
+        return (len(self.leases) + 1) * self.handicap, self.turn
 
     @property
     def in_service(self) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Collection, Iterable
-from math import inf
+from math import ceil, inf
 from time import monotonic
 from typing import Protocol, cast
 
@@ -12,9 +12,9 @@ from snakeline.core.containment import FAILURES_TO_CONTAIN
 from snakeline.core.model import Model, resource_of
 from snakeline.core.placement.books import Load
 from snakeline.core.scheduler import Policy, Scheduler
-from snakeline.core.ticket import BROKE, OK, UNSENT, Ending, Lease, Result, Ticket
+from snakeline.core.ticket import BROKE, CALLS, OK, UNSENT, Ending, Lease, Result, Ticket
 from snakeline.dispatch.gauges import Backlog, Scaling
-from snakeline.dispatch.live_worker import LiveWorker, Slots
+from snakeline.dispatch.live_worker import LiveWorker, LlmServer, Slots
 from snakeline.dispatch.sequences import Key, Sequence
 from snakeline.dispatch.steward import Steward
 from snakeline.dispatch.tally import Tally
@@ -47,6 +47,9 @@ class Dispatcher:
         self.backlog: Callable[[], Backlog] | None = None  # If the pool takes jobs.
         self.scaling: Scaling | None = None  # If it has bounds to scale between.
         self.steward = Steward(self, settings) if settings.places_models else None
+        self.llm_server: str | None = None  # If every worker that has been ready is one.
+        self._calls_other_pools = False
+        self._settings = settings
         self._obeying = False
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = inf
@@ -54,6 +57,17 @@ class Dispatcher:
     @property
     def workers(self) -> Collection[LiveWorker]:
         return cast("Collection[LiveWorker]", self.scheduler.roster.workers.values())
+
+    @property
+    def affinity(self) -> str:
+        mode = self._settings.affinity
+        return mode if mode != "auto" else "prefix" if self.llm_server else "key"
+
+    def retry_after(self) -> int:
+        """Whole seconds in which what now waits should have started, at the measured rate."""
+        learning, policy = self.scheduler.learning, self.scheduler.policy
+        wait = learning.deadlines.time_to_start(self.scheduler.requests_waiting, learning.running)
+        return max(ceil(min(wait, policy.queue_timeout)), 1)
 
     def least_busy(self) -> LiveWorker | None:
         return cast("LiveWorker | None", self.scheduler.least_busy())
@@ -63,9 +77,17 @@ class Dispatcher:
         return min(holders, key=lambda each: len(each.leases), default=None) or self.least_busy()
 
     def configure(self, settings: PoolSettings) -> None:
+        self._settings = settings
         self.scheduler.policy = _policy(settings)
         if self.steward is not None:
             self.steward.configure(settings)
+
+    def note_call_to_a_pool(self) -> None:
+        """Its workers' latency is then that pool's queue, which a learned limit would only hide."""
+        if not self._calls_other_pools:
+            self._calls_other_pools = True
+            for worker in self.workers:
+                self._fit_capacity(worker, gone=())
 
     def settle(self) -> None:
         """Call this after telling placement something."""
@@ -132,6 +154,7 @@ class Dispatcher:
 
     def add(self, worker: LiveWorker) -> None:
         self.scheduler.add_worker(worker, monotonic())
+        self._set_learning(worker)
         self._obey()
 
     def remove(self, worker: LiveWorker) -> None:
@@ -139,11 +162,17 @@ class Dispatcher:
         self.scheduler.remove_worker(worker, monotonic())
         if worker.models:
             self._gather_models()
+        self._gather_servers()
         self._obey()
 
     def set_slots(self, worker: LiveWorker, slots: Slots) -> None:
         worker.given_slots = slots
         self._fit_capacity(worker, gone=())
+
+    def set_llm_server(self, worker: LiveWorker, server: LlmServer | None) -> None:
+        if server != worker.llm_server:
+            worker.llm_server = server
+            self._fit_capacity(worker, gone=())
 
     def set_models(self, worker: LiveWorker, models: dict[str, Model]) -> None:
         if models == worker.models or not self._has(worker):
@@ -183,6 +212,8 @@ class Dispatcher:
         worker.has_been_ready = True
         worker.trouble = ""
         worker.connections = None
+        if worker.llm_server or self.llm_server:
+            self._gather_servers()
         self.scheduler.set_ready(worker, True, monotonic())
         self._obey()
 
@@ -210,7 +241,22 @@ class Dispatcher:
 
     def _fit_capacity(self, worker: LiveWorker, gone: Iterable[str]) -> None:
         wanted = dict.fromkeys(map(resource_of, gone), 0) | worker.wanted_capacity()
+        if self._has(worker) and self._set_learning(worker):
+            del wanted[CALLS]
         self.set_capacity(worker, dict(wanted.items() - worker.capacity.items()))
+        self._obey()
+
+    def _set_learning(self, worker: LiveWorker) -> bool:
+        """Where models are placed, a worker's capacity changes with what it holds."""
+        learns = worker.has_unknown_slots and self.steward is None and not self._calls_other_pools
+        self.scheduler.set_learning(worker, learns, monotonic())
+        return learns
+
+    def _gather_servers(self) -> None:
+        servers = [worker.llm_server for worker in self.workers if worker.has_been_ready]
+        if servers:
+            names = sorted({server.name for server in servers if server})
+            self.llm_server = " and ".join(names) if all(servers) else None
 
     # Commands
 
@@ -274,6 +320,8 @@ def _policy(settings: PoolSettings) -> Policy:
         queue_timeout=settings.queue_timeout,
         stuck_timeout=settings.stuck_timeout,
         retries=settings.retries,
+        short_first=settings.order == "short-first",
+        affinity_wait=settings.affinity_wait,
     )
 
 

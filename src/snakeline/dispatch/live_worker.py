@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from snakeline.core.model import Model, resource_of
+from snakeline.core.policies.slots import MOST_SLOTS
 from snakeline.core.ticket import CALLS, JOBS, LAST_TRIES, THREADS
 from snakeline.core.worker import Worker
 from snakeline.settings.address import Address
@@ -15,8 +16,7 @@ from snakeline.settings.schema import PoolSettings
 if TYPE_CHECKING:
     from snakeline.dispatch.sequences import Sequence
 
-# Too few slots are ruinous and too many cost little, since the least-loaded worker is chosen.
-AUTO_SLOTS = 256
+AUTO_SLOTS = MOST_SLOTS
 PLENTY = 2**30
 AUTO_SOURCE = "auto, least-loaded worker first"
 
@@ -27,6 +27,12 @@ class Slots(NamedTuple):
     source: str
     threads: int | None = None
     """How many of them blocking calls may take, if not all."""
+
+
+class LlmServer(NamedTuple):
+    name: str
+    slots: int | None = None
+    """If it says."""
 
 
 def pull_slots(settings: PoolSettings) -> Slots:
@@ -45,6 +51,7 @@ class LiveWorker(Worker):
         self.address = address
         self.grpc_address = grpc_address
         self.given_slots = slots
+        self.llm_server: LlmServer | None = None
         self.models: dict[str, Model] = {}
         self.reread_models: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
         self.site: Any = None  # Placement's means of loading models on it.
@@ -73,14 +80,28 @@ class LiveWorker(Worker):
         self.streams: dict[Callable[[], None], None] = {}  # Each is called if it leaves service.
 
     @property
+    def stated_slots(self) -> Slots:
+        """By the user, or else by the worker."""
+        server = self.llm_server
+        if self.given_slots.number is None and server is not None and server.slots:
+            return Slots(server.slots, f"as {server.name} reports")
+        return self.given_slots
+
+    @property
     def slots_source(self) -> str:
         if self.given_slots.number is None and any(model.slots for model in self.models.values()):
             return "shared out by its models' configurations"
-        return self.given_slots.source
+        return self.stated_slots.source
+
+    @property
+    def has_unknown_slots(self) -> bool:
+        """Not if some of its calls have slots of their own, as one number would not fit all."""
+        number, _, threads = self.stated_slots
+        return not (number or threads or any(model.slots for model in self.models.values()))
 
     def wanted_capacity(self) -> dict[str, int]:
         """A number from the user stands for all models, and else each has slots of its own."""
-        given = self.given_slots.number
+        given = self.stated_slots.number
         capacity = {}
         for name, model in self.models.items():
             # More sequences than the model has room for would wait inside it, holding slots.

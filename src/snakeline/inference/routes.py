@@ -11,6 +11,8 @@ READINESS = {
     "/ready": 503,
     "/ping": 503,
 }
+# A worker that is probed on one of these is asked whether it is an LLM server.
+LLM_READINESS = ("/health", "/ready", "/ping", "/v1/health", "/v1/models", "/health_generate")
 # Each takes an empty message, and answers 1 in its first field if all is well.
 GRPC_READINESS = (f"{SERVICE}ServerReady", "/grpc.health.v1.Health/Check")
 
@@ -38,6 +40,16 @@ USUAL_BYPASS = (
     "/v2/*/status",
     "/v2/logging",
     "/v2/trace/setting",
+)
+# Nor on these, where the workers are LLM servers.
+LLM_BYPASS = (
+    "/v1/models/*",
+    "/v1/health",
+    "/load",
+    "/props",
+    "/slots",
+    "/model_info",
+    "/server_info",
 )
 # Nor does POST on these, which is how gRPC calls come.
 USUAL_POST_BYPASS = (

@@ -32,7 +32,7 @@ class Attempt(ABC):
 
     def __init__(self, queue: JobQueue, job: Queued, need: Need) -> None:
         self.job = job
-        self.ticket = Ticket(self, need)
+        self.ticket = Ticket(self, need, kind=hash(need))
         self.is_over = False  # Nothing that the worker says now changes the job.
         self._queue = queue
         self._dispatcher = queue.dispatcher

@@ -10,7 +10,7 @@ from snakeline.jobs.answers import Answer
 from snakeline.jobs.attempt import Attempt
 from snakeline.jobs.job import Queued, Work
 from snakeline.jobs.queue import JobQueue
-from snakeline.proxy.queued import judge
+from snakeline.proxy.queued import is_shed, judge
 from snakeline.proxy.relay import batch_header, open_line
 from snakeline.wire.message import Request, Response
 from snakeline.wire.roles import Failure, Line
@@ -82,6 +82,8 @@ class _Post(Attempt):
         answer = self._answer = self._answer or Answer(response)
         if last:
             self._line = None
+            if self._lease is not None:
+                self._lease.was_shed = is_shed(response)
         if self.is_over:
             self._release(judge(response) if last else Result.INCONCLUSIVE)
             return

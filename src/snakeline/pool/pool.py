@@ -131,9 +131,18 @@ class _Hosted(Endpoint):
             except BaseException:
                 self._finalizer()
                 raise
-            keys = self._settings.get("api_key") or [None]
-            super().__init__(url, keys.split(",")[0].strip() if isinstance(keys, str) else keys[0])
+            super().__init__(url, _own_key(self._settings))
             self._has_started = True
+
+
+def _own_key(settings: dict[str, Any]) -> str | None:
+    """The first of the keys that its port asks for."""
+    given = {name: settings[name] for name in ("api_key", "tenant_key") if settings.get(name)}
+    if not given:
+        return None
+    from snakeline.settings.schema import ServerSettings  # Slow to import.
+
+    return ServerSettings(**given).caller_keys[0].secret.get_secret_value()
 
 
 def _methods_of(model: Any, name: str) -> dict[str, Declared]:

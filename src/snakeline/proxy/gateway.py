@@ -2,10 +2,11 @@
 
 from typing import Protocol
 
+from snakeline.core.ticket import NO_HINTS, Hints
 from snakeline.dispatch.tally import Tally
 from snakeline.inference import open_inference
 from snakeline.inference.open_inference import Kind
-from snakeline.proxy import headers, placed, placing, problems
+from snakeline.proxy import headers, hints, placed, placing, problems
 from snakeline.proxy.access_log import AccessLog
 from snakeline.proxy.broadcast import Broadcast
 from snakeline.proxy.capacity import CapacityAnswer
@@ -18,6 +19,7 @@ from snakeline.proxy.slotless import SlotlessRequest
 from snakeline.proxy.streams.split import SplitStream
 from snakeline.proxy.streams.whole import WholeStream
 from snakeline.settings.schema import ServerSettings
+from snakeline.settings.values import CallerKey
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Caller
@@ -61,7 +63,7 @@ class Gateway:
         self._pool_calls = pool_calls
         self._jobs = jobs
         self._router = router
-        self._keys = tuple(key.get_secret_value().encode() for key in settings.api_key)
+        self._keys = settings.caller_keys
         self._stall_timeout = settings.stall_timeout
         self._unrouted = unrouted  # Counts what is refused before it has a pool.
         self._log = log
@@ -92,12 +94,14 @@ class Gateway:
             request.drop_body()
             reply.fail(verdict)
             return
-        destination, deadline = verdict
+        destination, deadline, reply.hints = verdict
         reply.pool = destination.dispatcher.name
         reply.tally = destination.dispatcher.tally
 
         if self._keys:
             self._remove_keys(request)
+        if reply.hints is not NO_HINTS:
+            hints.pass_on(request, reply.hints)
         if destination.stripped:
             path = _strip_route(request, destination.stripped)
         headers.add_forwarding(request, reply.id, caller.address)
@@ -171,21 +175,26 @@ class Gateway:
         relay = QueuedRequest if where.need.model is None else placed.PlacedRequest
         return relay(reply, destination, deadline, repeatable, where)
 
-    def _check(self, request: Request, path: bytes) -> Problem | tuple[Destination, float]:
-        if self._keys and not self._has_key(request):
+    def _check(self, request: Request, path: bytes) -> Problem | tuple[Destination, float, Hints]:
+        key = self._key_of(request) if self._keys else None
+        if self._keys and key is None:
             return problems.UNAUTHORIZED
         destination = self._router.find(request.noted.get(b"host", b""), path)
         if destination is None:
             return problems.NO_ROUTE_BUT_JOBS if self._jobs else problems.NO_ROUTE
         deadline = headers.deadline(request)
-        return deadline if isinstance(deadline, Problem) else (destination, deadline)
+        if isinstance(deadline, Problem):
+            return deadline
+        told = hints.read(request, key)
+        return told if isinstance(told, Problem) else (destination, deadline, told)
 
-    def _has_key(self, request: Request) -> bool:
-        return any(headers.carries_key(header, self._keys) for header in request.headers)
+    def _key_of(self, request: Request) -> CallerKey | None:
+        found = (headers.key_in(header, self._keys) for header in request.headers)
+        return next(filter(None, found), None)
 
     def _remove_keys(self, request: Request) -> None:
         """They are snakeline's, and no business of the worker's."""
-        request.headers = [h for h in request.headers if not headers.carries_key(h, self._keys)]
+        request.headers = [h for h in request.headers if not headers.key_in(h, self._keys)]
 
 
 def _strip_route(request: Request, prefix: bytes) -> bytes:

@@ -1,6 +1,5 @@
 """The headers that snakeline reads from a request, and those that it adds."""
 
-import hmac
 import itertools
 import os
 import re
@@ -8,6 +7,7 @@ from math import inf
 
 from snakeline.proxy import problems
 from snakeline.settings.units import parse_duration
+from snakeline.settings.values import CallerKey
 from snakeline.wire import grpc
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
@@ -40,13 +40,13 @@ def deadline(request: Request) -> float | Problem:
     return request.received + seconds
 
 
-def carries_key(header: tuple[bytes, bytes], keys: tuple[bytes, ...]) -> bool:
+def key_in(header: tuple[bytes, bytes], keys: tuple[CallerKey, ...]) -> CallerKey | None:
     name, offered = header[0].lower(), header[1]
     if name == b"authorization" and offered[:7].lower() == b"bearer ":
         offered = offered[7:]
     elif name != b"x-api-key":
-        return False
-    return any(hmac.compare_digest(offered.strip(), key) for key in keys)
+        return None
+    return next((key for key in keys if key.matches(offered.strip())), None)
 
 
 def add_forwarding(request: Request, id_: bytes, caller_address: bytes) -> None:

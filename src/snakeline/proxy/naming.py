@@ -30,16 +30,24 @@ def in_headers(request: Request) -> str | Problem | None:
 
 def json_naming_a_model(request: Request) -> dict[str, object] | None:
     """The body, if it is an object with a `model`, as OpenAI's are."""
+    document = json_object(request, LARGEST_JSON_READ, (b'"model"',))
+    return document if document and isinstance(document.get("model"), str) else None
+
+
+def json_object(
+    request: Request, largest: int, marks: tuple[bytes, ...]
+) -> dict[str, object] | None:
+    """The body, if it is one. It is not parsed unless it holds one of the marks."""
     body = request.body
-    if body is None or not 0 < body.size <= LARGEST_JSON_READ:
+    if body is None or not 0 < body.size <= largest:
         return None
-    if not next(iter(body)).lstrip().startswith(b"{") or b'"model"' not in (text := body.read()):
+    if not next(iter(body)).lstrip().startswith(b"{"):
         return None
+    text = body.read()
     try:
-        document = json.loads(text)
+        return dict(json.loads(text)) if any(mark in text for mark in marks) else None
     except (ValueError, RecursionError):
         return None
-    return dict(document) if isinstance(document.get("model"), str) else None
 
 
 def tell_worker(request: Request, name: str) -> None:

@@ -39,10 +39,13 @@ class _CountedPlacing(Placing):
 
 class PoolCalls:
     def __init__(self) -> None:
+        self.pools: dict[str, Dispatcher] = {}
         self._under_way: Counter[_Link] = Counter()
 
     def admit(self, request: Request, called: Dispatcher, where: Placing) -> Placing | Problem:
         caller = printable(request.noted.get(b"snakeline-from", b""))
+        if caller in self.pools:
+            self.pools[caller].note_call_to_a_pool()
         if not caller or where.sequence is not None:
             return where
         if not called.scheduler.has_room(where.need) and (back := self._way(called.name, caller)):

@@ -53,6 +53,12 @@ _ABOUT_MODELS = {
     Ending.MODEL_NOT_LOADED: 503,
     Ending.MODEL_TOO_LARGE: 507,
 }
+TOO_LATE = Problem(
+    504,
+    "deadline",
+    "the request could no longer finish by its deadline (Snakeline-Timeout or grpc-timeout), "
+    "so it was not sent",
+)
 NO_WORKER_NOW = Problem(503, "no_worker", "no worker is ready, and this route never waits for one")
 
 
@@ -124,8 +130,8 @@ def render(problem: Problem, request_id: bytes) -> tuple[Response, bytes]:
         (b"Content-Type", b"application/problem+json"),
         (b"Snakeline-Error", problem.code.encode()),
     ]
-    if problem.status == 503:
-        response.headers.append((b"Retry-After", b"1"))
+    if problem.status == 503 or problem.retry_after:
+        response.headers.append((b"Retry-After", b"%d" % (problem.retry_after or 1)))
     elif problem.status == 401:
         response.headers.append((b"WWW-Authenticate", b"Bearer"))
     return response, body

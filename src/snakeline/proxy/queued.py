@@ -1,5 +1,6 @@
 """A request that needs a slot: the owner of one ticket."""
 
+from dataclasses import replace
 from time import monotonic
 from typing import cast
 
@@ -13,7 +14,7 @@ from snakeline.core.ticket import (
     Ticket,
 )
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.proxy import problems
+from snakeline.proxy import hints, problems
 from snakeline.proxy.placing import ANYWHERE, Placing
 from snakeline.proxy.relay import Relay, batch_header
 from snakeline.proxy.reply import Reply
@@ -24,6 +25,7 @@ from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Failure
 
 _NOT_THE_WORKERS_FAULT = (501, 505)
+_TOO_BUSY = (Status.RESOURCE_EXHAUSTED, Status.UNAVAILABLE)
 _FAULTS = (Status.UNKNOWN, Status.INTERNAL, Status.UNAVAILABLE, Status.DATA_LOSS)
 
 
@@ -41,7 +43,9 @@ class QueuedRequest(Relay):
         where: Placing = ANYWHERE,
     ) -> None:
         super().__init__(reply, destination)
-        self._ticket = Ticket(self, where.need, deadline, repeatable and where.sequence is None)
+        repeatable = repeatable and where.sequence is None
+        told, kind = hints.for_ticket(reply, destination, where.need)
+        self._ticket = Ticket(self, where.need, deadline, repeatable, told, kind)
         self._where = where
         self._streaming = False
         self._result: Result | None = None
@@ -95,6 +99,8 @@ class QueuedRequest(Relay):
         reply = self.reply
         if last:
             self._line = None
+            if self._lease is not None and is_shed(response):
+                self._lease.was_shed = True
             # The slot is handed on first, so that the worker does not idle while this is sent.
             self._finish(judge(response))
             self._let_go()
@@ -167,12 +173,22 @@ class QueuedRequest(Relay):
             self._where.over(self._ticket, self._result)
 
     def _problem_for(self, ending: Ending) -> Problem:
-        return problems.for_ending(ending, self._destination.settings, self._cause)
+        problem = problems.for_ending(ending, self._destination.settings, self._cause)
+        if ending is Ending.DEADLINE and monotonic() < self._ticket.deadline:
+            problem = problems.TOO_LATE
+        elif ending not in (Ending.QUEUE_FULL, Ending.QUEUE_TIMEOUT):
+            return problem
+        return replace(problem, retry_after=self._destination.dispatcher.retry_after())
 
     def _note_wait(self) -> None:
         self.reply.worker = None
         self.reply.queue_time = self._ticket.waited(monotonic())
         self.reply.waited_for = self._ticket.wait
+
+
+def is_shed(response: Response) -> bool:
+    """Whether the worker says that it has too much to do."""
+    return response.status in (429, 503) or response.grpc_status in _TOO_BUSY
 
 
 def judge(response: Response) -> Result:

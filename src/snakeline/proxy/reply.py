@@ -2,6 +2,7 @@
 
 from time import monotonic
 
+from snakeline.core.ticket import NO_HINTS
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.tally import Tally
 from snakeline.proxy import problems
@@ -24,6 +25,7 @@ class Reply:
         "_sent",
         "attempts",
         "caller",
+        "hints",
         "id",
         "load_time",
         "model",
@@ -45,6 +47,7 @@ class Reply:
         self.caller: Caller | None = caller
         self.id = request_id(request)
         self.path = request.target.partition(b"?")[0]  # As the caller gave it.
+        self.hints = NO_HINTS
         self.status = 0  # Zero until the head has been sent.
         self.tally = tally
         self.pool: str | None = None
@@ -66,6 +69,7 @@ class Reply:
         """The reply to one request of a stream that is split."""
         part = Reply(request, caller, self.tally, self._log)
         part.id, part.pool = b"%b.%d" % (self.id, number), self.pool
+        part.hints = self.hints
         request.headers = [*without(request.headers, {b"x-request-id"}), (b"X-Request-Id", part.id)]
         return part
 

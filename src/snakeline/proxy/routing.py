@@ -7,7 +7,7 @@ from math import inf
 from snakeline.core.ticket import Need
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.inference.routes import USUAL_BYPASS, USUAL_POST_BYPASS
+from snakeline.inference.routes import LLM_BYPASS, USUAL_BYPASS, USUAL_POST_BYPASS
 from snakeline.settings.schema import PoolSettings
 from snakeline.wire import grpc
 from snakeline.wire.descriptors import Descriptors
@@ -76,18 +76,28 @@ class Destination:
         self.host = settings.host.encode() if settings.host else None
         self.prefix = (settings.route or "").rstrip("/").encode()
         self.stripped = self.prefix if settings.strip_route else b""
-        self.cancels = settings.on_disconnect == "cancel"
         self.work_timeout = settings.work_timeout
         given = [path for path in settings.bypass if path != "none"]
         usual = () if "none" in settings.bypass else (*USUAL_BYPASS, *own_bypass)
         self._bypass_reads = PathSet([*given, *usual])
         self._bypass_posts = PathSet([*given, *(USUAL_POST_BYPASS if usual else ())])
+        self._llm_bypass = PathSet(LLM_BYPASS if usual else ())
         self._bypass = PathSet(given)
         self._idempotent = PathSet(settings.idempotent) if settings.idempotent else None
 
+    @property
+    def cancels(self) -> bool:
+        mode = self.settings.on_disconnect
+        return mode == "cancel" or (mode == "auto" and self.dispatcher.llm_server is not None)
+
+    @property
+    def follows_prompts(self) -> bool:
+        return self.dispatcher.affinity == "prefix"
+
     def bypasses(self, method: bytes, path: bytes) -> bool:
         if method in (b"GET", b"HEAD"):
-            return path in self._bypass_reads
+            is_about_llm = self.dispatcher.llm_server is not None and path in self._llm_bypass
+            return is_about_llm or path in self._bypass_reads
         return path in (self._bypass_posts if method == b"POST" else self._bypass)
 
     def deadline_header(self, request: Request, worker: LiveWorker, time_left: float) -> Headers:

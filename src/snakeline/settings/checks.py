@@ -59,6 +59,8 @@ def _check_server(server: ServerSettings) -> None:
             f"the admin port {server.admin.name} is open to the network; "
             "set --admin-token, or keep --admin on 127.0.0.1"
         )
+    if len({key.secret for key in server.caller_keys}) < len({*server.api_key, *server.tenant_key}):
+        raise SetupError("--tenant-key: one key is given to two tenants, or as an --api-key too")
     if server.tls_key and not server.tls_cert:
         raise SetupError("--tls-key is given without its certificate; add --tls-cert")
     if server.admin == server.listen and (server.listen.port or server.listen.path):

@@ -43,6 +43,13 @@ class ServerSettings(_Frozen):
         "A key that callers must send, as a bearer token or in X-API-Key.",
         many=True,
     )
+    tenant_key: v.TenantKeys = _setting(
+        None,
+        "TENANT[:PRIORITY]=KEY",
+        "Ports",
+        "An API key of that tenant, with the highest priority that it may use; else normal.",
+        many=True,
+    )
     admin_token: v.Secret | None = _setting(
         None, "TOKEN", "Ports", "Bearer token for the admin port. Required off loopback."
     )
@@ -100,6 +107,12 @@ class ServerSettings(_Frozen):
         None, "HOST", "Jobs", "A HOST or HOST:PORT that jobs' webhooks may call.", many=True
     )
 
+    @property
+    def caller_keys(self) -> tuple[v.CallerKey, ...]:
+        """Each plain key is a tenant too, and may use any priority."""
+        plain = (v.CallerKey(key, f"key-{n}", "high") for n, key in enumerate(self.api_key, 1))
+        return (*plain, *self.tenant_key)
+
 
 class PoolSettings(_Frozen):
     serve: v.Text | None = None
@@ -138,6 +151,15 @@ class PoolSettings(_Frozen):
     )
     on_disconnect: Annotated[str, v.one_of("auto", "hold", "cancel")] = _setting(
         "auto", "MODE", "Queue", "When a caller leaves: hold its slot, cancel its work, or auto."
+    )
+    order: Annotated[str, v.one_of("arrival", "short-first")] = _setting(
+        "arrival", "ORDER", "Queue", "Within a tenant and priority: arrival, or short-first."
+    )
+    affinity: Annotated[str, v.one_of("auto", "key", "prefix", "off")] = _setting(
+        "auto", "MODE", "Queue", "Return to a warm worker by key, also by prefix, off, or auto."
+    )
+    affinity_wait: v.Duration = _setting(
+        "500ms", "DURATION", "Queue", "Longest wait for a warm worker while another is free."
     )
     bypass: v.BypassPaths = _setting(
         None,

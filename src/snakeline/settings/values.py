@@ -4,12 +4,14 @@ Each reads the text of a flag or variable as well as the matching TOML value, an
 else in words that name the cure.
 """
 
+import hmac
 import ipaddress
 import os
 import re
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -26,6 +28,16 @@ from snakeline.settings.units import parse_duration, parse_size
 T = TypeVar("T")
 
 MOST_WORKERS = 1024  # Local processes; a slip of the finger must not swamp the machine.
+
+
+@dataclass(frozen=True, slots=True)
+class CallerKey:
+    secret: SecretStr
+    tenant: str
+    highest_priority: str
+
+    def matches(self, offered: bytes) -> bool:
+        return hmac.compare_digest(offered, self.secret.get_secret_value().encode())
 
 
 def whole_number(least: int, most: int = 10**9) -> Callable[[object], int]:
@@ -88,14 +100,31 @@ def _secret(value: object) -> SecretStr:
     return SecretStr(value.strip())
 
 
-def _secrets(value: object) -> tuple[SecretStr, ...]:
-    secrets = _several(_secret)(value)
-    if not secrets and value not in (
-        [],
-        (),
-    ):  # An unset shell variable must not switch the guard off.
-        raise ValueError("is empty; give a key, or leave the setting out")
-    return secrets
+def _keys(parse: Callable[[object], T]) -> Callable[[object], tuple[T, ...]]:
+    def parse_all(value: object) -> tuple[T, ...]:
+        keys = _several(parse)(value)
+        # An unset shell variable must not switch the guard off.
+        if not keys and value not in ([], ()):
+            raise ValueError("is empty; give a key, or leave the setting out")
+        return keys
+
+    return parse_all
+
+
+def _tenant_key(value: object) -> CallerKey:
+    # The message must not show the value, which may be a bare key.
+    parts = re.fullmatch(r"([\w.@-]{1,200})(?::(high|normal|low))?=([^=].*)", str(value), re.ASCII)
+    if parts is None:
+        raise ValueError(
+            "must be TENANT=KEY or TENANT:PRIORITY=KEY, where a tenant's name has letters, "
+            "digits and ._@-, and the priority is high, normal or low"
+        )
+    return CallerKey(_secret(parts[3]), parts[1], parts[2] or "normal")
+
+
+def _tenant_keys(value: object) -> tuple[CallerKey, ...]:
+    items = [f"{name}={key}" for name, key in value.items()] if isinstance(value, dict) else value
+    return _keys(_tenant_key)(items)
 
 
 def _url_path(value: object) -> str:
@@ -263,7 +292,8 @@ Text = Annotated[str, PlainValidator(_text)]
 DnsServer = Annotated[Address, PlainValidator(_dns_server)]
 FilePath = Annotated[Path, PlainValidator(lambda value: Path(os.path.expanduser(_text(value))))]
 Secret = Annotated[SecretStr, PlainValidator(_secret)]
-Secrets = Annotated[tuple[SecretStr, ...], PlainValidator(_secrets)]
+Secrets = Annotated[tuple[SecretStr, ...], PlainValidator(_keys(_secret))]
+TenantKeys = Annotated[tuple[CallerKey, ...], PlainValidator(_tenant_keys)]
 ListenAddress = Annotated[Address, PlainValidator(parse_listen_address)]
 AdminAddress = Annotated[Address | None, PlainValidator(_admin_address)]
 WorkerAddresses = Annotated[tuple[WorkerAddress, ...], PlainValidator(_worker_addresses)]

@@ -75,7 +75,8 @@ def trailers(status: Status, message: str) -> list[tuple[bytes, bytes]]:
 
 def trailers_for(problem: Problem) -> list[tuple[bytes, bytes]]:
     own_code = (b"snakeline-error", problem.code.encode())
-    return [*trailers(status_for(problem), problem.detail), own_code]
+    advice = [(b"retry-after", b"%d" % problem.retry_after)] if problem.retry_after else []
+    return [*trailers(status_for(problem), problem.detail), own_code, *advice]
 
 
 def parse_timeout(text: bytes) -> float:

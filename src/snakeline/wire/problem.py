@@ -12,6 +12,8 @@ class Problem:
     status: int
     code: str
     detail: str
+    retry_after: int = 0
+    """Seconds, if they have been worked out."""
 
 
 def malformed(cause: str) -> Problem:

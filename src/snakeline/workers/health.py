@@ -7,8 +7,10 @@ from time import monotonic
 
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.inference.routes import LLM_READINESS
 from snakeline.settings.schema import PoolSettings
 from snakeline.wire.ask import Asker
+from snakeline.workers import llm_servers
 from snakeline.workers.catalog import Catalog, has_catalog
 from snakeline.workers.probe import Finding, Probe
 
@@ -93,6 +95,8 @@ class HealthWatch:
             and not await self._interview(worker, self._asker())
         ):
             return
+        if not worker.ready:
+            await self._recognise(probe)
         if (steward := self._dispatcher.steward) is not None:
             trouble = await steward.keeper.survey(worker, afresh=not worker.ready)
             if trouble and not worker.ready:
@@ -108,6 +112,15 @@ class HealthWatch:
         if not worker.went_down.is_set():  # Else a request has found otherwise since the probe.
             self._dispatcher.mark_ready(worker)
             self.became_ready.set()
+
+    async def _recognise(self, probe: Probe) -> None:
+        """A worker that does not answer keeps what was known of it."""
+        if probe.route in LLM_READINESS:
+            with suppress(OSError, TimeoutError):
+                server = await llm_servers.recognise(self._asker(), self._worker.address)
+                self._dispatcher.set_llm_server(self._worker, server)
+        else:
+            self._dispatcher.set_llm_server(self._worker, None)
 
     async def _read_models(self, afresh: bool) -> None:
         async with self._reading:

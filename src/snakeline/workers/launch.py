@@ -14,7 +14,9 @@ from snakeline.settings.schema import FLAGS, PoolSettings
 # Below the ports that the system deals to outgoing connections, one of which could else take a
 # worker's port in the minutes while its model loads.
 _PORTS = range(20000, 32768)
-_SECRET_VARIABLES = [FLAGS[key].variable for key in ("api_key", "admin_token", "pull_token")]
+_SECRET_VARIABLES = [
+    FLAGS[key].variable for key in ("api_key", "tenant_key", "admin_token", "pull_token")
+]
 
 
 @dataclass(frozen=True, slots=True)

@@ -119,7 +119,7 @@ class Scaler:
 
 
 def _work_for(worker: LiveWorker) -> int:
-    slots = worker.given_slots.number or sum(model.slots or 0 for model in worker.models.values())
+    slots = worker.stated_slots.number or sum(model.slots or 0 for model in worker.models.values())
     batches = (each.need.batching.most for each in worker.subqueues if each.need.batching)
     return (slots or WORK_IF_SLOTS_ARE_UNKNOWN) * max(batches, default=1)
 

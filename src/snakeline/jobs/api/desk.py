@@ -1,7 +1,6 @@
 """Find a request's route under /jobs/POOL/, and see it answered."""
 
 import asyncio
-import hmac
 import logging
 from collections.abc import Callable, Coroutine, Mapping
 from functools import partial
@@ -86,7 +85,7 @@ class Desk:
     def _for_a_client(
         self, call: Head, pool: str, name: str, ids: list[str]
     ) -> tuple[JobQueue, Route]:
-        if self._settings().api_key and not self._has_key(call):
+        if self._settings().caller_keys and not self._has_key(call):
             raise Refusal.of(problems.UNAUTHORIZED)
         if (queue := self._queues.get(pool)) is None:
             detail = f"no such pool takes jobs; these do: {', '.join(self._queues) or 'none'}"
@@ -105,8 +104,8 @@ class Desk:
     def _has_key(self, call: Head) -> bool:
         """RunPod's callers may leave out the word Bearer."""
         offered = [*(call.header(b"authorization") or b"").split()[-1:], call.header(b"x-api-key")]
-        keys = [key.get_secret_value().encode() for key in self._settings().api_key]
-        return any(hmac.compare_digest(each, key) for each in offered if each for key in keys)
+        keys = self._settings().caller_keys
+        return any(key.matches(each) for each in offered if each for key in keys)
 
 
 async def _answer(call: Call, queue: JobQueue, serving: _Serving) -> None:

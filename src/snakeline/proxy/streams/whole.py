@@ -355,6 +355,9 @@ class _Request:
         self.call = call
         self.where = where
         self.ticket = Ticket(self, where.need, inf)
+        if where.sequence is None:  # A stream's requests share their hints, and so stay in order.
+            self.ticket.hints = stream.reply.hints._replace(cost=0.0, keys=())
+            self.ticket.kind = hash(where.need.claims)
         self.lease: Lease | None = None
         self.has_reply = False
         self._stream = stream

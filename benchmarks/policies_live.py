@@ -1,0 +1,114 @@
+"""The learning policies on real sockets: one seeded open-loop schedule, replayed to each peer."""
+
+import asyncio
+import time
+from statistics import fmean
+
+from benchmarks import servers
+from benchmarks.calls import Client
+from benchmarks.report import table, target
+from snakeline.lab.workload import lengths
+from tests.support.machines import KINDS
+from tests.support.rig import percentile, poisson
+
+HAPROXY = "HAProxy, `leastconn`, `maxconn {}`"
+
+
+def _latencies(peer, calls):
+    """In ms, with inf for a call that was refused."""
+
+    async def replay(port):
+        client, began = Client(port), time.monotonic()
+
+        async def send(call):
+            headers = {"Snakeline-Tenant": call.hints.tenant} if call.hints.tenant else {}
+            if call.timeout < 1e9:
+                headers["Snakeline-Timeout"] = f"{call.timeout}s"
+            try:
+                await client.post(f"/route-{call.kind}", headers, seconds=call.work)
+            except RuntimeError:
+                return float("inf")
+            return (time.monotonic() - began - call.arrival) * 1000
+
+        sent = []
+        for call in calls:
+            await asyncio.sleep(began + call.arrival - time.monotonic())
+            sent.append(asyncio.create_task(send(call)))
+        with client:
+            return await asyncio.gather(*sent)
+
+    with peer as server:
+        return asyncio.run(replay(server.port))
+
+
+def _compare(peers, calls, skipped=0):
+    """Returns the mean and p99 of each, in order."""
+    figures = {}
+    for name, peer in peers.items():
+        times = _latencies(peer, calls)[skipped:]
+        figures[name] = fmean(times), percentile(times, 0.99)
+    rows = [[name, *(f"{each:.0f}" for each in pair)] for name, pair in figures.items()]
+    table(["Latency, ms", "Mean", "p99"], rows)
+    return list(figures.values())
+
+
+def _snakeline(ports, *flags):
+    return servers.snakeline_before(ports, "--access-log", "off", *flags)
+
+
+def unequal():
+    calls = poisson(lengths("lognormal", 0.03, 2500, 1), 0.3 * 5 / 0.03, 1)
+    with servers.timed_machines([("serial", 1)] * 4 + [("serial", 0.25)] * 4) as ports:
+        peers = {
+            HAPROXY.format(1): servers.haproxy_before(ports, 1),
+            "snakeline, no flags": _snakeline(ports),
+            "snakeline, `--slots 1`": _snakeline(ports, "--slots", 1),
+        }
+        peer, untuned, _ = _compare(peers, calls)
+    target("Mean latency against HAProxy, learning included", untuned[0] / peer[0], at_most=0.65)
+
+
+def short_first():
+    calls = poisson(lengths("mixed", 0.058, 5000, 1), 0.9 * 4 / 0.058, 1)
+    calls = [call._replace(kind=int(call.work > 0.058)) for call in calls]
+    with servers.timed_machines([("serial", 1)] * 4) as ports:
+        peers = {
+            HAPROXY.format(1): servers.haproxy_before(ports, 1),
+            "snakeline, `--order short-first --slots 1`": _snakeline(
+                ports, "--order", "short-first", "--slots", 1
+            ),
+            "snakeline, `--order short-first`": _snakeline(ports, "--order", "short-first"),
+        }
+        peer, own, _ = _compare(peers, calls)
+    target("Mean against HAProxy", own[0] / peer[0], at_most=0.7)
+    target("p99 against HAProxy", own[1] / peer[1], at_most=1.1)
+
+
+def auto_slots():
+    """The second half of each run counts, when learning should be over."""
+    rows = []
+    for kind, best, work in (("serial", 1, 0.03), ("threads", 4, 0.05), ("batches", 32, 0.1)):
+        rate = 0.85 * 4 * KINDS[kind]().capacity / work
+        calls = poisson(lengths("lognormal", work, round(30 * rate), 1), rate, 1)
+        with servers.timed_machines([(kind, 1)] * 4) as ports:
+            peers = [_snakeline(ports), *(servers.haproxy_before(ports, n) for n in (best, 256))]
+            halves = (_latencies(peer, calls)[len(calls) // 2 :] for peer in peers)
+            rows.append([kind, *(f"{percentile(half, 0.99):.0f}" for half in halves)])
+    table(["p99, ms", "snakeline, no flags", "HAProxy, best `maxconn`", "HAProxy, no limit"], rows)
+
+
+def overload():
+    work, deadline = 0.05, 0.5
+    calls = poisson(lengths("lognormal", work, 4000, 1), 2 * 4 / work, 1, timeout=deadline)
+    with servers.timed_machines([("serial", 1)] * 4) as ports:
+        times = _latencies(_snakeline(ports, "--slots", 1), calls)
+        capacity = 4 * calls[-1].arrival / fmean(call.work for call in calls)
+        in_time = sum(each <= deadline * 1000 for each in times)
+        target("Answered in time, of capacity", in_time / capacity, at_least=0.95)
+
+        flood = poisson([work] * 1600, 2 * 4 / work, 1)
+        light = poisson([work] * 100, 10, 2)
+        calls = sorted(flood + [c._replace(hints=c.hints._replace(tenant="light")) for c in light])
+        times = _latencies(_snakeline(ports, "--slots", 1), calls)
+    waits = [t / 1000 - work for t, call in zip(times, calls, strict=True) if call.hints.tenant]
+    target("The light tenant's p99 wait, in calls", percentile(waits, 0.99) / work, at_most=2)

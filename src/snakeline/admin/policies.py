@@ -1,0 +1,47 @@
+"""What a pool's policies have learned, for the status document."""
+
+from itertools import islice
+from math import inf
+from typing import Any
+
+from snakeline.core.policies.slots import SlotLearner, Stage
+from snakeline.core.ticket import PRIORITIES
+from snakeline.dispatch.dispatcher import Dispatcher
+
+MOST_TENANTS_LISTED = 100
+
+
+def summary(dispatcher: Dispatcher) -> dict[str, Any]:
+    scheduler = dispatcher.scheduler
+    learning, warmth = scheduler.learning, scheduler.learning.preference.warmth
+    return {
+        "order": "short-first" if scheduler.policy.short_first else "arrival",
+        "llm_server": dispatcher.llm_server,
+        "learned_slots": _slots(learning.slots) if learning.slots.workers else None,
+        "learned_costs": len(learning.costs),
+        "affinity": {
+            "mode": dispatcher.affinity,
+            "keys": len(warmth),
+            "hits": warmth.hits,
+            "misses": warmth.misses,
+        },
+        "tenants": [
+            {
+                "tenant": share.tenant or None,
+                "priority": PRIORITIES[share.priority],
+                "waiting": len(share.waiting),
+            }
+            for share in islice(learning.shares.waiting(), MOST_TENANTS_LISTED)
+        ],
+    }
+
+
+def _slots(learner: SlotLearner) -> dict[str, Any]:
+    finding = "nothing yet shows that more slots would add no completions"
+    if learner.knee:
+        finding = f"more than {learner.knee} at once on a worker added no completions"
+    if learner.stage is Stage.TRIAL:
+        finding += "; more are now on trial"
+    if pressed := sum(learner.pressure_on(worker) != inf for worker in learner.workers):
+        finding += f"; {pressed} of the workers answered 429 or 503 to more than they now get"
+    return {"stage": learner.stage, "knee": learner.knee or None, "finding": finding}

@@ -1,0 +1,280 @@
+"""Find the level of concurrency past which a worker completes no more.
+
+A request's level is the number that its worker ran once it had started, itself included. That is
+independent of its size, so on a worker with room to spare every level has the same latency.
+Completions a second follow from Little's law: requests running, over their latency. All sums are of
+logs, so that a few long requests do not decide.
+
+Order is evidence too. A request that ends before three that began earlier proves that four can run
+at once. The greatest such number is the depth, and up to that level nothing queues in the worker.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import accumulate
+from math import exp, inf, log, sqrt
+from typing import NamedTuple
+
+HALF_LIFE = 4096  # Requests.
+LEAST_SAMPLES = 4  # On either side of a comparison.
+MEMORY = 32  # Requests, for what must be noticed quickly.
+LEAST_VARIANCE = 0.005
+COMMON = 0.01
+NO_GAIN = 0.06
+UNSLOWED = 0.4
+
+
+@dataclass(slots=True)
+class _Sums:
+    count: float = 0.0
+    time: float = 0.0
+    squares: float = 0.0
+    crowd: float = 0.0
+    """Of how many ran, as a harmonic mean over the request's life."""
+
+    def __add__(self, other: "_Sums") -> "_Sums":
+        return self._with(other, 1)
+
+    def __sub__(self, other: "_Sums") -> "_Sums":
+        return self._with(other, -1)
+
+    def _with(self, other: "_Sums", sign: int) -> "_Sums":
+        return _Sums(
+            self.count + sign * other.count,
+            self.time + sign * other.time,
+            self.squares + sign * other.squares,
+            self.crowd + sign * other.crowd,
+        )
+
+    def fade(self, factor: float) -> None:
+        self.count *= factor
+        self.time *= factor
+        self.squares *= factor
+        self.crowd *= factor
+
+    @property
+    def variance(self) -> float:
+        return max(self.squares / self.count - (self.time / self.count) ** 2, LEAST_VARIANCE)
+
+
+class _Step(NamedTuple):
+    """From one level to some higher ones."""
+
+    slowdown: float
+    rise: float
+    error: float
+
+    @property
+    def gain(self) -> float:
+        """In completions a second."""
+        return self.rise - self.slowdown
+
+
+def _step(low: _Sums, high: _Sums) -> _Step | None:
+    if low.count < LEAST_SAMPLES or high.count < LEAST_SAMPLES:
+        return None
+    # A few samples may agree by chance, and then the other side's spread is the better guess.
+    spreads = (low.variance, high.variance)
+    error = sum((max(spreads) if s.count < 32 else s.variance) / s.count for s in (low, high))
+    return _Step(
+        high.time / high.count - low.time / low.count,
+        high.crowd / high.count - low.crowd / low.count,
+        sqrt(error),
+    )
+
+
+def _just_above(level: int) -> int:
+    return level + max(level // 2, 1)
+
+
+def _is_unslowed(level: int, levels: list[_Sums]) -> bool:
+    """A worker that slows little by little has no knee, though a short range may suggest one."""
+    step = _step(sum(levels[: level // 2 + 1], _Sums()), levels[level])
+    return level == 1 or (step is not None and step.slowdown + 2 * step.error < UNSLOWED)
+
+
+def _ahead(level: int, knee: int) -> float:
+    """In a worker's queue only those ahead count, and the first of them is half done."""
+    return log(max(level - 0.5, knee))
+
+
+def _least_slope(points: list[tuple[float, _Sums]]) -> float:
+    """Of latency against concurrency, less two standard errors. On a plateau it is 1."""
+    middle = sum(x * sums.count for x, sums in points) / sum(sums.count for _, sums in points)
+    spread = sum(sums.count * (x - middle) ** 2 for x, sums in points) or 1e-9
+    variance = max(sums.variance for _, sums in points[:2])
+    return sum((x - middle) * sums.time for x, sums in points) / spread - 2 * sqrt(
+        variance / spread
+    )
+
+
+class Peak:
+    """The greatest of the latest numbers."""
+
+    def __init__(self) -> None:
+        self.value = 1
+        self._counts = [0.0, 0.0]
+
+    @property
+    def is_common(self) -> bool:
+        """Not merely the end of a tail."""
+        return self._counts[-1] >= max(COMMON * sum(self._counts), self._counts[-2] / 3, 3)
+
+    def add(self, number: int) -> None:
+        if number > self.value:
+            self._counts += [0.0] * (number - self.value)
+            self.value = number
+        self._counts[number] += 1
+
+    def fade(self, factor: float) -> None:
+        self._counts = [count * factor for count in self._counts]
+        while self.value > 1 and self._counts[-1] < 0.05:
+            self._counts.pop()
+            self.value -= 1
+
+
+class Evidence:
+    def __init__(self, now: float = -inf) -> None:
+        self.since = now
+        """Of the requests that began earlier only the long ones are left, so none may count."""
+        self.depth = Peak()
+        self.fresh = 0  # Samples since `age`.
+        self._levels = [_Sums()]
+        self._drift = 0.0  # Of the latest latencies from those of their levels.
+        self._noise = 0.0
+        self._batch = Peak()
+        self._batched = 0.0  # The share of requests that end together with the one before.
+
+    @property
+    def top(self) -> int:
+        return len(self._levels) - 1
+
+    @property
+    def wall(self) -> int:
+        """The depth, if requests often reach it: then it is a number of threads, and not luck."""
+        return self.depth.value if self.depth.value > 1 and self.depth.is_common else 0
+
+    @property
+    def floor(self) -> int:
+        """A worker that batches needs the next batch to be there when one ends."""
+        return 2 * self._batch.value if self._batched > 0.5 else 1
+
+    def add(self, level: int, seconds: float, crowd: float, depth: int, together: int) -> None:
+        while len(self._levels) <= level:
+            self._levels.append(_Sums())
+        sums, time = self._levels[level], log(seconds)
+        if sums.count > MEMORY:
+            self._drift += (time - sums.time / sums.count - self._drift) / MEMORY
+            self._noise += (sums.variance - self._noise) / MEMORY
+        sums.count += 1
+        sums.time += time
+        sums.squares += time * time
+        sums.crowd += log(crowd)
+        self.depth.add(depth)
+        self._batch.add(together)
+        self._batched += ((together > 1) - self._batched) / MEMORY
+        self.fresh += 1
+
+    def age(self, now: float) -> None:
+        factor, self.fresh = 0.5 ** (self.fresh / HALF_LIFE), 0
+        self.doubt_above(0, factor)
+        if abs(self._drift) > 0.25 + 0.75 * sqrt(self._noise):  # The workers or the work changed.
+            self._drift, self.since = 0.0, now
+            for sums in self._levels:
+                sums.fade(min(1, 1 / (sums.count or 1)))
+        while self.top and self._levels[-1].count < 0.1:
+            self._levels.pop()
+        self.depth.fade(factor**16)
+        self._batch.fade(factor**16)
+
+    def doubt_above(self, level: int, factor: float) -> None:
+        for sums in self._levels[level + 1 :]:
+            if sums.count > 1e-6:  # Its mean may be all that is known of an idle worker.
+                sums.fade(factor)
+
+    def count_at(self, level: int) -> float:
+        return self._levels[level].count if level <= self.top else 0.0
+
+    def seconds_at(self, level: int) -> float:
+        sums = self._levels[level]
+        return exp(sums.time / sums.count)
+
+    def knee(self, below: int) -> int | None:
+        """The lowest level past which requests surely get slower, and no more are completed."""
+        upto = list(accumulate(self._levels))
+        candidates = range(self.floor, min(below, self.top))
+        return next((level for level in candidates if self._is_knee(level, upto)), None)
+
+    def is_slowed_at(self, knee: int) -> bool:
+        """Then one fewer is the true knee. A worker that shares itself out shows that slowly."""
+        levels, lower = self._levels, knee - 1
+        if not self.floor <= lower < min(self.depth.value, self.top):
+            return False
+        step = _step(levels[lower], levels[knee])
+        return (
+            step is not None
+            and step.slowdown > 4 * step.error
+            and step.gain + step.error < step.rise / 2
+            and _is_unslowed(lower, levels)
+            and not self.gains_above(lower)
+        )
+
+    def _step_up(
+        self, level: int, highest: int, choose: Callable[[float, float], float] = min
+    ) -> _Step | None:
+        """`choose` picks the cautious one of two readings of the rise in concurrency."""
+        above = self._levels[level + 1 : highest + 1]
+        step = _step(self._levels[level], total := sum(above, _Sums())) if above else None
+        if step is None or level < self.depth.value:
+            return step
+        ahead = (
+            sum(s.count * _ahead(n, level) for n, s in enumerate(above, level + 1)) / total.count
+        )
+        return step._replace(rise=choose(step.rise, ahead - log(level)))
+
+    def _is_knee(self, level: int, upto: list[_Sums]) -> bool:
+        levels = self._levels
+        # Up to the depth only a worker that shares itself out can be slowed.
+        is_shared = level < self.depth.value
+        highest = min(self.depth.value, self.top) if is_shared else self.top
+        above = upto[highest] - upto[level]
+        step = _step(levels[level], above)
+        if step is None or above.count < MEMORY or step.slowdown < 4 * step.error:
+            return False
+        step = self._step_up(level, highest, max) or step
+        if step.gain + max(step.error - 0.05, 0) > min(NO_GAIN * (1 + is_shared), step.rise / 3):
+            return False
+        near = self._step_up(level, min(_just_above(level), highest), max)
+        if near is not None and near.gain - near.error > NO_GAIN:
+            return False
+        if self.gains_above(level) or (is_shared and not _is_unslowed(level, levels)):
+            return False
+        points = [
+            (sums.crowd / sums.count if is_shared else _ahead(number, level), sums)
+            for number, sums in enumerate(levels[level : highest + 1], level)
+            if sums.count > 0
+        ]
+        return _least_slope(points) > (0.65 if is_shared else 0.85)
+
+    def gains_above(self, level: int) -> bool:
+        """Whether more slots surely add completions."""
+        steps = (self._step_up(level, self.top), self._step_up(level, _just_above(level)))
+        return any(step and step.gain - 2.5 * step.error > NO_GAIN for step in steps)
+
+    def confirms(self, level: int) -> bool:
+        """Whether they very likely add none."""
+        step = self._step_up(level, self.top)
+        return step is not None and step.gain + step.error < 2 * NO_GAIN
+
+    def missing_level(self) -> int | None:
+        """If workers are kept at one level and seem to queue there, where the knee may be."""
+        counts = list(accumulate(sums.count for sums in self._levels))
+        low, high = (bisect_left(counts, share * counts[-1]) for share in (0.25, 0.9))
+        if not low or low < 0.75 * high:
+            return None
+        idle = min(
+            (self.seconds_at(n) for n in (1, 2) if n < low and self.count_at(n)), default=inf
+        )
+        level = max(low * idle / self.seconds_at(low), self.depth.value, self.floor)
+        return round(level) if level <= 0.7 * low else None

@@ -1,0 +1,242 @@
+"""Learn how many slots the workers have, where nobody has said.
+
+Too few are ruinous and too many cost little. So a limit is set only at a knee that the evidence
+shows, and is put on trial whenever requests wait behind it.
+"""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from math import ceil, inf
+
+from snakeline.core.policies.knee import Evidence
+from snakeline.core.policies.pressure import Pressure
+from snakeline.core.ticket import Lease
+from snakeline.core.worker import Worker
+
+MOST_SLOTS = 256
+SHORT_CALL = 0.01  # A worker would idle for much of the time if the next were not already there.
+SHORTEST_TRIAL = 16  # Requests.
+FIRST_REST, LONGEST_REST = 8, 64  # Between trials, in their own lengths.
+LONG_QUEUE = 6  # Times the slots; but any queue is suspect for the first so many answers:
+PROBATION = 2000
+TRIAL_AT_LEAST_EVERY = 60.0
+STALL, SHORTEST_STALL = 4, 1.0  # No answer for this many times the slowest lately, and seconds.
+AT_ONCE = 0.002  # Answers are of one batch if this close, and far closer than is usual.
+DIP_LENGTH = 32
+FIRST_DIP_AFTER, LONGEST_DIP_REST = 64, 8192
+
+
+class Stage(StrEnum):
+    OPEN = "open"
+    """No knee is known."""
+    SETTLED = "settled"
+    TRIAL = "trial"
+    """Of more slots than the knee."""
+
+
+@dataclass(slots=True)
+class _Record:
+    area: float = 0.0
+    """The share of the worker that each request has had, summed over time."""
+    since: float = 0.0
+    ended: float = -inf
+    together: int = 0
+    """How many have ended at that moment, or very nearly."""
+    pressure: Pressure = field(default_factory=Pressure)
+
+
+class SlotLearner:
+    def __init__(self) -> None:
+        self.changed: dict[Worker, None] = {}  # Their slots are stale.
+        self.stage = Stage.OPEN
+        self.knee = 0
+        self.limit = MOST_SLOTS
+        self.workers: dict[Worker, _Record] = {}
+        self._evidence = Evidence()
+        self._is_wall = False  # Whether nothing has ever run beyond the knee.
+        self._is_confirmed = False  # If not, no long queue is left to wait behind it.
+        self._slowest = 0.0  # Of the latest requests that did not queue in their worker.
+        self._answers = 0  # Since the stage began, like the next two.
+        self._since_knee = 0
+        self._beyond = 0  # Requests started beyond the limit.
+        self._began = 0.0
+        self._moved = 0.0  # When a request last ended, or the limit changed.
+        self._longest_queue = 0.0
+        self._rest = FIRST_REST
+        self._dipping: Worker | None = None
+        self._dip_level = 0
+        self._lowest_limit = MOST_SLOTS
+        self._dip_countdown = self._dip_rest = FIRST_DIP_AFTER
+
+    @property
+    def unqueued(self) -> int:
+        """The highest level at which a request is known not to wait inside its worker."""
+        return self.knee or self._evidence.depth.value
+
+    @property
+    def stalls_at(self) -> float:
+        if self.limit == MOST_SLOTS:
+            return inf
+        return self._moved + max(STALL * self._slowest, SHORTEST_STALL)
+
+    def add(self, worker: Worker) -> None:
+        self.workers[worker] = _Record()
+        self.changed[worker] = None
+
+    def remove(self, worker: Worker) -> None:
+        del self.workers[worker]
+        self.changed.pop(worker, None)
+        if worker is self._dipping:
+            self._dipping = None
+
+    def slots_for(self, worker: Worker) -> int:
+        limit = _more_than(self.limit) if self.stage is Stage.TRIAL else self.limit
+        if worker is self._dipping:
+            limit = min(limit, self._dip_level)
+        return int(min(limit, self.pressure_on(worker)))
+
+    def is_sure_of(self, worker: Worker) -> bool:
+        return bool(self.knee) or self.pressure_on(worker) != inf
+
+    def pressure_on(self, worker: Worker) -> float:
+        return self.workers[worker].pressure.bound
+
+    def note_start(self, lease: Lease, now: float) -> None:
+        """The worker already has it."""
+        record, level = self.workers[lease.worker], len(lease.worker.leases)
+        if level > 1:
+            record.area += (now - record.since) / (level - 1)
+        record.since = now
+        lease.level, lease.area = level, record.area
+        self._beyond += level > self.limit
+        if level == 1:
+            self._moved = now
+
+    def note_end(self, lease: Lease, is_answer: bool, now: float) -> None:
+        """The worker still has it."""
+        worker, seconds = lease.worker, now - lease.started
+        record = self.workers[worker]
+        record.area += (now - record.since) / len(worker.leases)
+        record.since = self._moved = now
+        if not lease.level:
+            return
+        if lease.was_shed or (is_answer and record.pressure.is_felt):
+            self._note_pressure(lease, record.pressure)
+        if is_answer and seconds > 0 and lease.started >= self._evidence.since:
+            depth = list(worker.leases).index(lease) + 1
+            crowd = seconds / max(record.area - lease.area, seconds / MOST_SLOTS)
+            is_batched = now - record.ended < min(AT_ONCE, 0.1 * seconds / crowd)
+            record.ended, record.together = now, record.together + 1 if is_batched else 1
+            together = min(record.together, MOST_SLOTS)
+            self._evidence.add(lease.level, seconds / worker.slowness, crowd, depth, together)
+            if lease.level <= self.unqueued:
+                self._slowest = max(seconds, 0.999 * self._slowest)
+            self._answers += 1
+            self._since_knee += 1
+            if self._dipping is None or (
+                worker is self._dipping and lease.level <= self._dip_level
+            ):
+                self._dip_countdown -= 1
+
+    def decide(self, waiting: int, now: float) -> None:
+        evidence = self._evidence
+        if self._is_wall and evidence.depth.value > self.knee:
+            self._evidence = Evidence(now)  # The workers have changed.
+            self._open(now)
+        elif evidence.fresh >= 16 + 2 * evidence.top:
+            evidence.age(now)
+            self._review(now)
+            self._is_confirmed = bool(self.knee) and evidence.confirms(self.limit)
+        has_tried = self.stage is Stage.TRIAL and self._beyond >= self._trial_length
+        if has_tried and (self._is_confirmed or not waiting):
+            self._enter(Stage.SETTLED, self.limit, now)
+        elif waiting and self.limit < MOST_SLOTS:
+            self._try_more(waiting, now)
+        if self._dip_countdown <= 0:
+            self._turn_dip()
+
+    @property
+    def _trial_length(self) -> int:
+        return max((self.limit + 2) * len(self.workers), SHORTEST_TRIAL)
+
+    def _note_pressure(self, lease: Lease, pressure: Pressure) -> None:
+        bound = pressure.bound
+        (pressure.note_refusal if lease.was_shed else pressure.note_answer)(lease.level)
+        if pressure.bound != bound:
+            self.changed[lease.worker] = None
+
+    def _review(self, now: float) -> None:
+        evidence = self._evidence
+        if self.knee and (evidence.floor > self.limit or evidence.gains_above(self.limit)):
+            self._open(now)
+        elif (knee := evidence.knee(below=self.limit)) and self._limit_for(knee) < self.limit:
+            self._settle(knee, now)
+        elif self.knee and evidence.is_slowed_at(self.knee):
+            self._settle(self.knee - 1, now)
+
+    def _limit_for(self, knee: int) -> int:
+        is_exact = knee < 5 or knee == self._evidence.wall
+        is_short = self._evidence.seconds_at(knee) < SHORT_CALL
+        return knee + max(0 if is_exact else ceil(knee / 8), is_short)
+
+    def _settle(self, knee: int, now: float) -> None:
+        self.knee, self._is_wall = knee, knee == self._evidence.wall
+        self._enter(Stage.SETTLED, self._limit_for(knee), now)
+        self._rest, self._longest_queue = FIRST_REST, self.limit * len(self.workers)
+        self._dipping, self._since_knee = None, 0
+        if self.limit < self._lowest_limit:  # The knee may be lower still.
+            self._lowest_limit, self._dip_rest = self.limit, FIRST_DIP_AFTER
+        self._dip_countdown = self._dip_rest
+
+    def _try_more(self, waiting: int, now: float) -> None:
+        slots = self.limit * len(self.workers)
+        has_grown = waiting > 2 * self._longest_queue
+        is_long = waiting > (1 if self._since_knee < PROBATION else LONG_QUEUE) * slots
+        rest = min(self._rest, 2 * FIRST_REST) if is_long else self._rest
+        is_due = self._answers >= rest * self._trial_length
+        is_due = is_due or (is_long and self.stage is Stage.SETTLED and not self._is_confirmed)
+        is_due = is_due or now >= self._began + TRIAL_AT_LEAST_EVERY
+        if now >= self.stalls_at:  # Calls may have begun to last, or to await each other.
+            self._evidence.doubt_above(0, 0.1)
+            self._open(now)
+        elif self.stage is Stage.TRIAL:
+            if self._answers > PROBATION + self._trial_length:  # The evidence has not come back.
+                self._open(now)
+        elif has_grown or is_due:
+            self._longest_queue = max(waiting, slots, 0.9 * self._longest_queue)
+            if self.stage is Stage.OPEN:
+                self._open(now)
+            else:
+                self._evidence.doubt_above(self.limit, 0.25 if has_grown else 0.9)
+                self._rest = min(2 * self._rest, LONGEST_REST)
+                self._enter(Stage.TRIAL, self.limit, now)
+
+    def _open(self, now: float) -> None:
+        """Step by step, since what is sent to a worker can no longer be put in order."""
+        self.knee, self._is_wall, self._rest = 0, False, FIRST_REST
+        self._moved = now
+        self._enter(Stage.OPEN, _more_than(self.limit), now)
+
+    def _enter(self, stage: Stage, limit: int, now: float) -> None:
+        self.stage, self.limit, self._began = stage, limit, now
+        self._answers = self._beyond = 0
+        self.changed.update(dict.fromkeys(self.workers))
+
+    def _turn_dip(self) -> None:
+        """A pool that is always busy shows no low level, so one worker is held to one briefly."""
+        if self._dipping is not None:
+            self.changed[self._dipping], self._dipping = None, None
+            self._dip_countdown = self._dip_rest = min(2 * self._dip_rest, LONGEST_DIP_REST)
+            return
+        self._dip_countdown = self._dip_rest
+        level = self._evidence.missing_level()
+        if level and level < self.limit and self._evidence.count_at(level) < DIP_LENGTH:
+            self._dipping = next((each for each in self.workers if len(each.leases) > level), None)
+        if level and self._dipping is not None:
+            self._dip_level, self._dip_countdown = level, DIP_LENGTH
+            self.changed[self._dipping] = None
+
+
+def _more_than(limit: int) -> int:
+    """Twice as many would not let a worker that batches show any gain over one."""
+    return min(2 * limit + 2, MOST_SLOTS)

@@ -1,0 +1,115 @@
+"""Which workers are slower than others, beyond doubt.
+
+Workers are sorted into tiers. Within one they count as equal, and share the work evenly.
+"""
+
+from dataclasses import dataclass
+from math import exp, log, sqrt
+
+from snakeline.core.worker import Worker
+
+LEAST_SAMPLES = 8
+LEAST_RATIO = log(1.5)
+LEAST_SECONDS = 0.002  # A smaller difference may be the network's, or the operating system's.
+CERTAINTY = 4.5  # In standard errors.
+FURTHEST = 2.0  # One odd request moves an estimate by no more than this many logs would.
+# A slow worker may get no work at all, so it is tried after this many answers from the others.
+RETRY_AFTER = 128
+RETRY_AFTER_FOR_EACH_SLOWNESS = 32
+
+
+@dataclass(slots=True)
+class _Record:
+    mean: float = 0.0
+    """Of the logs of its times, each against the usual time for that kind of request."""
+    count: int = 0
+    latest: int = 0
+    """The number of its latest answer among the pool's."""
+
+
+class Speeds:
+    def __init__(self) -> None:
+        self.changed: dict[Worker, None] = {}  # Their places among the free workers are stale.
+        self.fast_slots = 0  # Of the fastest tier, if there is a slower one.
+        self._records: dict[Worker, _Record] = {}
+        self._variance = 0.0  # Of one worker's samples.
+        self._memory = float(LEAST_SAMPLES)
+        self._answers = 0
+        self._sorted_at = 0
+        self._tried_at = 0
+
+    def forget(self, worker: Worker) -> None:
+        self._records.pop(worker, None)
+        self.changed.pop(worker, None)
+        worker.slowness = worker.handicap = 1.0
+
+    def learn(self, worker: Worker, surprise: float, usual: float) -> None:
+        """`surprise` already allows for the worker's slowness as it was known."""
+        record = self._records.get(worker) or self._records.setdefault(worker, _Record())
+        self._answers = record.latest = self._answers + 1
+        sample = surprise if worker.slowness == 1 else surprise + log(worker.slowness)
+        gap = max(-FURTHEST, min(sample - record.mean, FURTHEST))
+        if record.count:
+            self._variance += (gap * gap - self._variance) / min(self._answers, 256)
+        record.count += 1
+        record.mean += gap / min(record.count, self._memory)
+        if worker.slowness > 1 and sample < log(worker.slowness) / 2:
+            self._give_a_try(worker)  # It may have recovered: find out at once.
+        if self._answers - self._sorted_at >= 16 + len(self._records):
+            self._sort(usual)
+
+    def _sort(self, usual: float) -> None:
+        self._sorted_at = self._answers
+        self._memory = min(max(32 * self._variance, LEAST_SAMPLES), 64)
+        # A fast worker that is too busy to be measured is no yardstick.
+        stale = self._answers - 64 * len(self._records)
+        known = [
+            (worker, record)
+            for worker, record in self._records.items()
+            if record.count >= LEAST_SAMPLES
+            and worker.in_service
+            and (record.latest > stale or worker.slowness > 1)
+        ]
+        tiers: list[_Tier] = []
+        for worker, record in sorted(known, key=lambda pair: pair[1].mean):
+            weight = min(record.count, 2 * self._memory - 1)
+            if not tiers or self._is_slower(record.mean, weight, tiers[-1], usual):
+                tiers.append(_Tier([], 0.0, 0.0))
+            tiers[-1].add(worker, record.mean, weight)
+        for tier in tiers:
+            # In steps of a quarter of a doubling, so that it seldom changes.
+            slowness = 2 ** (round(4 * (tier.mean - tiers[0].mean) / log(2)) / 4)
+            for worker in tier.workers:
+                if worker.slowness != slowness:
+                    worker.slowness = worker.handicap = slowness
+                    self.changed[worker] = None
+        self.fast_slots = sum(each.slots for each in tiers[0].workers) if len(tiers) > 1 else 0
+        self._retry_one([worker for tier in tiers[1:] for worker in tier.workers])
+
+    def _is_slower(self, mean: float, weight: float, tier: "_Tier", usual: float) -> bool:
+        gap = mean - tier.mean
+        error = sqrt(self._variance * (1 / weight + 1 / tier.weight))
+        return gap > max(LEAST_RATIO, CERTAINTY * error) and usual * (exp(gap) - 1) > LEAST_SECONDS
+
+    def _retry_one(self, slow: list[Worker]) -> None:
+        if worker := min(slow, key=lambda each: self._records[each].latest, default=None):
+            since = self._answers - max(self._tried_at, self._records[worker].latest)
+            if since >= max(RETRY_AFTER, RETRY_AFTER_FOR_EACH_SLOWNESS * worker.slowness):
+                self._tried_at = self._answers
+                self._give_a_try(worker)
+
+    def _give_a_try(self, worker: Worker) -> None:
+        worker.handicap = 1.0  # Until it next starts a ticket.
+        self.changed[worker] = None
+
+
+@dataclass(slots=True)
+class _Tier:
+    workers: list[Worker]
+    mean: float
+    weight: float
+
+    def add(self, worker: Worker, mean: float, weight: float) -> None:
+        self.workers.append(worker)
+        self.weight += weight
+        self.mean += (mean - self.mean) * weight / self.weight

@@ -1,0 +1,98 @@
+"""A pool's waiting tickets: in the lines of their sub-queues, or held for a better worker."""
+
+from collections.abc import Iterator
+
+from snakeline.core.policies.learning import Learning
+from snakeline.core.policies.line import rank
+from snakeline.core.policies.preference import Hold
+from snakeline.core.roster import Roster
+from snakeline.core.subqueue import SubQueue
+from snakeline.core.ticket import Ticket, Wait
+from snakeline.core.worker import Worker
+
+# While no background ticket runs, this many others may pass one that waits.
+MOST_PASSES = 8
+
+
+class Queue:
+    def __init__(self, roster: Roster, learning: Learning) -> None:
+        self.length = 0
+        self.in_background = 0  # Of those.
+        self.running_in_background = 0
+        self.passes = 0
+        self._roster = roster
+        self._shares = learning.shares
+        self._preference = learning.preference
+
+    def __iter__(self) -> Iterator[Ticket]:
+        yield from self._preference.held
+        for subqueue in self._roster.subqueues.values():
+            yield from subqueue.tickets
+
+    def add(self, ticket: Ticket, subqueue: SubQueue, at_front: bool) -> None:
+        subqueue.tickets[ticket] = None
+        if at_front:
+            subqueue.tickets.move_to_end(ticket, last=False)
+        subqueue.line.add(ticket, at_front)
+        ticket.wait = subqueue.wait
+        self._count(ticket)
+
+    def hold(self, ticket: Ticket, hold: Hold) -> None:
+        self._preference.hold(ticket, hold)
+        ticket.wait = hold.wait
+        self._count(ticket)
+
+    def remove(self, ticket: Ticket) -> bool:
+        """Return whether it was in a line."""
+        subqueue = self._roster.subqueues.get(ticket.need)
+        is_in_line = subqueue is not None and ticket in subqueue.tickets
+        if subqueue is not None and is_in_line:
+            del subqueue.tickets[ticket]
+            subqueue.line.remove(ticket)
+            self._roster.tidy(subqueue)
+        elif ticket in self._preference.held:
+            self._preference.release(ticket)
+        else:
+            return False
+        self.length -= 1
+        self.in_background -= ticket.need.background
+        self._shares.note_gone(ticket)
+        return is_in_line
+
+    def wait_of(self, ticket: Ticket) -> Wait:
+        """Why it waits now, which may differ from the first cause."""
+        hold = self._preference.held.get(ticket)
+        return hold.wait if hold else self._roster.subqueues[ticket.need].wait
+
+    def next_for(self, worker: Worker) -> Ticket | None:
+        """The first in order of those that it has room for."""
+        best = None
+        if self._preference.held:
+            ticket = next(self._preference.awaiting(worker), None)
+            if ticket and worker.can_serve(ticket.need) and worker.has_room(ticket.need):
+                best = ticket
+        for subqueue in worker.subqueues:
+            if subqueue.tickets and worker.has_room(subqueue.need):
+                first = subqueue.line.first()
+                if best is None or rank(first) < rank(best):
+                    best = first
+        if best is not None and self.in_background and not self.running_in_background:
+            return self._starving(worker) or best
+        return best
+
+    def _starving(self, worker: Worker) -> Ticket | None:
+        """Only one is let ahead at a time, since a few long jobs would soon hold every slot."""
+        self.passes += 1
+        if self.passes <= MOST_PASSES:
+            return None
+        firsts = (
+            subqueue.line.first()
+            for subqueue in worker.subqueues
+            if subqueue.need.background and subqueue.tickets and worker.has_room(subqueue.need)
+        )
+        return min(firsts, key=rank, default=None)
+
+    def _count(self, ticket: Ticket) -> None:
+        self.length += 1
+        self.in_background += ticket.need.background
+        self._shares.note_waiting(ticket)

@@ -1,0 +1,90 @@
+"""Read what a request says of its priority, tenant, cost and affinity, and tell its kind."""
+
+import re
+from typing import Any
+
+from snakeline.core.policies.costs import kind_of
+from snakeline.core.ticket import CALLS, NO_HINTS, PRIORITIES, Hints, Need
+from snakeline.inference.prompts import prompt_keys
+from snakeline.proxy import naming
+from snakeline.proxy.reply import Reply
+from snakeline.proxy.routing import Destination
+from snakeline.settings.values import CallerKey
+from snakeline.wire.message import Request
+from snakeline.wire.problem import Problem
+
+LARGEST_PROMPT_READ = 4 * 2**20
+_WORTH_READING = (b'"model"', b'"messages"', b'"prompt"')
+_PRIORITY, _TENANT = b"snakeline-priority", b"snakeline-tenant"
+_COST, _KEY = b"snakeline-cost", b"snakeline-key"
+_ALL = frozenset((_PRIORITY, _TENANT, _COST, _KEY))
+_NUMBER = re.compile(rb"(\d{1,15}(\.\d{0,20})?|\.\d{1,20})([eE][-+]?\d\d?)?")
+_NAME = re.compile(rb"[^\x00-\x1f\x7f,]{1,200}")
+_RULES = {
+    _PRIORITY: "Snakeline-Priority must be one of high, normal and low",
+    _TENANT: "Snakeline-Tenant must be one name of 1 to 200 bytes of UTF-8, without a comma",
+    _COST: "Snakeline-Cost must be one number above zero, as in 1500 or 0.25",
+    _KEY: "Snakeline-Key must have 1 to 1024 bytes",
+}
+
+
+def read(request: Request, key: CallerKey | None) -> Hints | Problem:
+    """`key` is the one that the caller showed, if keys are asked for."""
+    noted, hints = request.noted, NO_HINTS
+    if not _ALL.isdisjoint(noted):
+        for name, rule in _RULES.items():
+            if name in noted:
+                if (field := _parse(name, noted[name].strip())) is None:
+                    return Problem(400, "bad_header", rule)
+                hints = hints._replace(**field)
+    if key is not None:
+        priority = max(hints.priority, PRIORITIES.index(key.highest_priority))
+        hints = hints._replace(tenant=key.tenant, priority=priority)
+    return hints
+
+
+def pass_on(request: Request, hints: Hints) -> None:
+    """Those that the caller sent go to the worker, with the tenant and priority as decided."""
+    decided = {_PRIORITY: PRIORITIES[hints.priority].encode(), _TENANT: hints.tenant.encode()}
+    for name in _RULES:
+        if name in request.noted:
+            request.headers.append((name.title(), decided.get(name, request.noted[name])))
+
+
+def for_ticket(reply: Reply, destination: Destination, need: Need) -> tuple[Hints, int | None]:
+    """The hints that count in this pool, and the request's kind."""
+    request, hints, settings = reply.request, reply.hints, destination.settings
+    if (CALLS, 1) not in need.claims:
+        return NO_HINTS, None  # A sequence's steps stay in order, and a question is no work.
+    model: object = None
+    reads_prompt = not hints.keys and destination.follows_prompts
+    if hints.keys and settings.affinity == "off":
+        hints = hints._replace(keys=())
+    if reads_prompt or settings.order == "short-first":
+        document = naming.json_object(request, LARGEST_PROMPT_READ, _WORTH_READING)
+        model = naming.in_headers(request) or str((document or {}).get("model"))
+        if reads_prompt and document:
+            hints = hints._replace(keys=prompt_keys(reply.path, document))
+    route = (request.method, reply.path, need.claims, model)
+    return hints, kind_of(route, _size_of(request), hints.cost)
+
+
+def _parse(name: bytes, value: bytes) -> dict[str, Any] | None:
+    """The field of `Hints` that the header sets."""
+    if name == _PRIORITY and (word := value.decode("latin-1").lower()) in PRIORITIES:
+        return {"priority": PRIORITIES.index(word)}
+    if name == _COST and _NUMBER.fullmatch(value) and float(value):
+        return {"cost": float(value)}
+    if name == _KEY and 0 < len(value) <= 1024:
+        return {"keys": (hash(value),)}
+    if name == _TENANT and _NAME.fullmatch(value):
+        tenant = value.decode(errors="surrogateescape")
+        return {"tenant": tenant} if tenant.isprintable() else None
+    return None
+
+
+def _size_of(request: Request) -> int:
+    if request.body is not None:
+        return request.body.size
+    messages = request.messages
+    return messages.waiting[0].size if messages is not None and messages.waiting else 0

@@ -1,0 +1,131 @@
+"""`--slots auto`, on virtual time, before workers whose capacity only the test knows."""
+
+import random
+from math import inf
+
+import pytest
+
+from snakeline.core.policies.pressure import Pressure
+from snakeline.core.policies.slots import MOST_SLOTS
+from snakeline.lab.workload import lengths
+from tests.support.machines import KINDS, Batcher, Sharer, Threads
+from tests.support.rig import Call, Rig, percentile, poisson, throughput, unteaching
+
+WORK = 0.1
+
+
+def at_load(machines, load, count, seed=1, sizes="lognormal"):
+    rate = load * sum(machine.capacity for machine in machines) / WORK
+    return poisson(lengths(sizes, WORK, count, seed), rate, seed)
+
+
+def four(make):
+    return [make() for _ in range(4)]
+
+
+def limit_of(rig):
+    return rig.scheduler.learning.slots.limit
+
+
+def p99(records):
+    return percentile((record.latency for record in records), 0.99)
+
+
+@pytest.mark.parametrize(
+    ("kind", "least", "most"),
+    [
+        ("serial", 1, 1),
+        ("threads", 4, 4),
+        ("cpu-sharing", 2, 3),
+        ("batches", 32, MOST_SLOTS),
+        ("continuous", 32, MOST_SLOTS),
+    ],
+)
+def test_it_finds_the_capacity_or_errs_high_and_never_loses_to_least_connections(kind, least, most):
+    rig = Rig(four(KINDS[kind]))
+    calls = at_load(rig.machines, 0.85, 8000)
+    learned = p99(rig.run(calls))
+    assert least <= limit_of(rig) <= most
+    assert learned <= 1.1 * p99(Rig(four(KINDS[kind]), MOST_SLOTS).run(unteaching(calls)))
+
+
+@pytest.mark.parametrize("sizes", ["fixed", "lognormal", "mixed"])
+def test_workers_with_room_to_spare_are_never_limited(sizes):
+    rig = Rig(four(lambda: Threads(1000)))
+    records = rig.run(poisson(lengths(sizes, WORK, 4000, 1), 800, 1))
+    assert limit_of(rig) == MOST_SLOTS
+    assert all(record.started == record.call.arrival for record in records)
+
+
+def test_it_learns_from_bursts_alone():
+    rig = Rig(four(lambda: Threads(2)))
+    for burst in range(5):
+        rig.run([Call(1, work) for work in lengths("lognormal", WORK, 60, burst)])
+    assert limit_of(rig) == 2
+
+
+def test_it_learns_under_callers_who_never_let_up_and_follows_a_change_of_capacity():
+    rig, chance = Rig(four(lambda: Threads(8))), random.Random(1)
+    for width in (8, 4, 8):
+        for machine in rig.machines:
+            machine.width = width
+        works = [2 if chance.random() < 0.1 else 0.01 for _ in range(6000)]
+        start = rig.now
+        rig.crowd(200, works)
+        assert sum(works) / (rig.now - start) > 0.88 * 4 * width
+        assert width <= limit_of(rig) < MOST_SLOTS
+
+
+@pytest.mark.parametrize("better", [lambda: Batcher(16), lambda: Threads(16), KINDS["continuous"]])
+def test_a_limit_that_has_become_too_low_is_lifted_as_the_queue_grows(better):
+    rig = Rig(four(KINDS["serial"]))
+    rig.run(at_load(rig.machines, 0.85, 2000))
+    assert limit_of(rig) == 1
+    rig.machines = four(better)
+    records = rig.run(at_load(rig.machines, 0.85, 4000))
+    assert p99(records[2000:]) < 20 * WORK
+
+
+def test_a_limit_is_lifted_when_nothing_ends_any_more():
+    rig = Rig([Threads(1)])
+    rig.run(at_load(rig.machines, 0.85, 1500))
+    assert limit_of(rig) == 1
+    rig.machines = [Threads(100)]
+    streams = rig.run([Call(n, 3600) for n in range(1, 40)])
+    assert max(record.started - record.call.arrival for record in streams) < 30
+
+
+def test_a_worker_that_slows_little_by_little_keeps_its_throughput():
+    def fleet():
+        return four(lambda: Sharer(32, lambda running: 1 + 0.3 * (running - 1)))
+
+    calls = at_load(fleet(), 1.2, 6000)
+    end = calls[-1].arrival
+    best = throughput(Rig(fleet(), 32).run(calls), 0, end)
+    assert throughput(Rig(fleet()).run(calls), 0, end) > 0.95 * best
+
+
+def test_calls_so_short_that_a_round_trip_matters_get_one_slot_more():
+    rig = Rig(four(lambda: Threads(1, speed=50)))
+    rig.run(at_load(rig.machines, 0.85, 2000))
+    assert limit_of(rig) == 2
+
+
+def test_pressure_bounds_a_worker_and_lets_go_when_the_refusals_stop():
+    pressure = Pressure()
+    pressure.note_refusal(5)
+    assert pressure.bound == inf
+    pressure.note_refusal(4)
+    assert pressure.bound == 3
+    for _ in range(200):
+        pressure.note_answer(int(pressure.bound))
+    assert pressure.bound > MOST_SLOTS
+
+
+@pytest.mark.parametrize("later", [(Pressure.note_refusal, 1), (Pressure.note_answer, 30)])
+def test_refusals_that_have_nothing_to_do_with_concurrency_leave_no_low_bound(later):
+    pressure = Pressure()
+    pressure.note_refusal(3)
+    pressure.note_refusal(3)
+    later[0](pressure, later[1])
+    assert pressure.bound >= 30

@@ -1,0 +1,76 @@
+"""Two real llama.cpp servers with a small chat model, called with OpenAI's client."""
+
+from contextlib import closing
+from pathlib import Path
+
+import openai
+import pytest
+
+from tests.support.running import Running, until
+
+ROOT = Path(__file__).parents[2]
+SERVER = (
+    *(ROOT / ".llama/bin/llama-server", "--model", ROOT / ".models/smol.gguf", "--offline"),
+    *("--no-ui", "--parallel", 2, "--threads", 1, "--ctx-size", 2048, "--port", "{port}"),
+)
+SYSTEM = {"role": "system", "content": "You are a brief assistant."}
+
+
+@pytest.fixture(scope="module")
+def running():
+    with closing(Running("run", "-n", 2, "--tenant-key", "web=k", "--", *SERVER)) as started:
+        started.connect()
+        started.said("snakeline: ready on")
+        yield started
+
+
+@pytest.fixture
+def client(running):
+    with openai.OpenAI(base_url=f"{running.url}/v1", api_key="k", max_retries=0) as made:
+        yield made
+
+
+def ask(client, messages, **options):
+    options = {"max_tokens": 4, "temperature": 0} | options
+    create = client.chat.completions.with_raw_response.create
+    raw = create(model="smol", messages=messages, **options)
+    return raw.headers["Snakeline-Worker"], raw.parse()
+
+
+def test_it_is_recognised_and_says_how_many_slots_it_has(running, client):
+    running.said("2 workers with 2 slots each, as llama.cpp reports.*recognised as llama.cpp")
+    assert [model.owned_by for model in client.models.list()] == ["llamacpp"]
+
+
+def test_each_conversation_returns_to_the_server_that_has_it_cached(client):
+    topics = ("Name a fruit.", "Count to three.", "Greet me.", "Name a city.", "Name a fish.")
+    chats = [[SYSTEM, {"role": "user", "content": topic}] for topic in topics]
+    firsts = [ask(client, chat) for chat in chats]
+    assert len({worker for worker, _ in firsts}) == 2
+    for chat, (home, answer) in zip(chats, firsts, strict=True):
+        chat += [answer.choices[0].message, {"role": "user", "content": "Again."}]
+        worker, stream = ask(client, chat, stream=True, stream_options={"include_usage": True})
+        *chunks, last = stream
+        assert worker == home
+        assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+    chat += [{"role": "assistant", "content": "No."}, {"role": "user", "content": "Once more."}]
+    cached = ask(client, chat)[1].usage.prompt_tokens_details.cached_tokens
+    assert cached >= last.usage.prompt_tokens > answer.usage.prompt_tokens
+
+
+def test_closing_a_stream_stops_the_server(running, client):
+    endless = {"max_tokens": 900, "stream": True, "extra_body": {"ignore_eos": True}}
+    name, stream = ask(client, [{"role": "user", "content": "Go on."}], **endless)
+    next(iter(stream))
+    stream.close()
+    running.until_pool(running=0)
+    slots = f"{running.workers()[name]['address']}/slots"
+    idle = until(
+        lambda: not any(s["is_processing"] for s in running.http.get(slots).json()), every=1
+    )
+    decoded = [
+        each["next_token"][0]["n_decoded"]
+        for each in running.http.get(slots).json()
+        if "next_token" in each
+    ]
+    assert idle and 0 < max(decoded) < 900

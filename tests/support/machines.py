@@ -1,0 +1,126 @@
+"""Simulated workers, which differ in what they do with several requests at once.
+
+Each takes any number of requests, and queues those that it cannot run yet, as real servers do.
+"""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable
+from heapq import heappop, heappush
+from math import inf
+
+
+class Machine(ABC):
+    def __init__(self, width: int, speed: float = 1.0) -> None:
+        self.width = width  # The most that it runs at once.
+        self.speed = speed
+        self.next_due = inf
+        self._queue: deque[tuple[int, float]] = deque()
+
+    @property
+    @abstractmethod
+    def capacity(self) -> float:
+        """The seconds of work that it does in a second, at best."""
+
+    def accept(self, request: int, work: float, now: float) -> None:
+        self._queue.append((request, work / self.speed))
+        self._run(now)
+
+    @abstractmethod
+    def finish(self, now: float) -> list[int]:
+        """The requests that end at `next_due`."""
+
+    @abstractmethod
+    def _run(self, now: float) -> None: ...
+
+
+class Threads(Machine):
+    """Each request runs at full speed on a thread of its own."""
+
+    def __init__(self, width: int, speed: float = 1.0) -> None:
+        super().__init__(width, speed)
+        self._endings: list[tuple[float, int]] = []
+
+    @property
+    def capacity(self) -> float:
+        return self.width * self.speed
+
+    def finish(self, now: float) -> list[int]:
+        _, request = heappop(self._endings)
+        self._run(now)
+        return [request]
+
+    def _run(self, now: float) -> None:
+        while self._queue and len(self._endings) < self.width:
+            request, work = self._queue.popleft()
+            heappush(self._endings, (now + work, request))
+        self.next_due = self._endings[0][0] if self._endings else inf
+
+
+class Batcher(Machine):
+    """Runs what waits as one batch, which takes a little longer than its average request."""
+
+    PER_ITEM = 0.05
+
+    def __init__(self, width: int, speed: float = 1.0) -> None:
+        super().__init__(width, speed)
+        self._batch: list[int] = []
+
+    @property
+    def capacity(self) -> float:
+        return self.width * self.speed / self._stretch(self.width)
+
+    def finish(self, now: float) -> list[int]:
+        done, self._batch, self.next_due = self._batch, [], inf
+        self._run(now)
+        return done
+
+    def _run(self, now: float) -> None:
+        if self._queue and not self._batch:
+            items = [self._queue.popleft() for _ in range(min(self.width, len(self._queue)))]
+            self._batch = [request for request, _ in items]
+            average = sum(work for _, work in items) / len(items)
+            self.next_due = now + average * self._stretch(len(items))
+
+    def _stretch(self, size: int) -> float:
+        return 1 + self.PER_ITEM * (size - 1)
+
+
+class Sharer(Machine):
+    """All that it runs go on together, and `stretch` says how much that slows each."""
+
+    def __init__(self, width: int, stretch: Callable[[int], float], speed: float = 1.0) -> None:
+        super().__init__(width, speed)
+        self._stretch = stretch
+        self._progress = 0.0  # Of a request that had run all along.
+        self._since = 0.0
+        self._endings: list[tuple[float, int]] = []  # By progress.
+
+    @property
+    def capacity(self) -> float:
+        return self.width * self.speed / self._stretch(self.width)
+
+    def finish(self, now: float) -> list[int]:
+        (self._progress, request), self._since = heappop(self._endings), now
+        self._run(now)
+        return [request]
+
+    def _run(self, now: float) -> None:
+        endings = self._endings
+        if endings:
+            self._progress += (now - self._since) / self._stretch(len(endings))
+        self._since = now
+        while self._queue and len(endings) < self.width:
+            request, work = self._queue.popleft()
+            heappush(endings, (self._progress + work, request))
+        left = max(endings[0][0] - self._progress, 0) if endings else inf
+        self.next_due = now + left * self._stretch(max(len(endings), 1))
+
+
+KINDS: dict[str, Callable[[], Machine]] = {
+    "serial": lambda: Threads(1),
+    "threads": lambda: Threads(4),
+    "batches": lambda: Batcher(16),
+    "cpu-sharing": lambda: Sharer(10**6, lambda running: max(running / 2, 1)),  # Two cores.
+    "continuous": lambda: Sharer(32, lambda running: 1 + 0.05 * (running - 1)),
+}

@@ -1,0 +1,128 @@
+"""Run the scheduler and its policies on virtual time, before workers that it knows nothing of."""
+
+import random
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from math import ceil, inf
+from typing import Any, NamedTuple
+
+from snakeline.core.commands import Start
+from snakeline.core.scheduler import Policy, Scheduler
+from snakeline.core.ticket import CALLS, NO_HINTS, OK, Hints, Lease, Ticket
+from snakeline.core.worker import Worker
+from tests.support.machines import Machine
+
+PATIENT = Policy(queue_limit=2**60, queue_timeout=inf, stuck_timeout=inf, retries=0)
+
+
+class Call(NamedTuple):
+    arrival: float
+    work: float
+    kind: int | None = 0
+    """None keeps the policies from learning, which leaves a plain queue or least connections."""
+    hints: Hints = NO_HINTS
+    timeout: float = inf
+    about: Any = None
+    """For `work_of`."""
+
+
+@dataclass(slots=True)
+class Record:
+    call: Call
+    worker: int | None = None
+    started: float = inf
+    ended: float = inf
+
+    @property
+    def latency(self) -> float:
+        return self.ended - self.call.arrival
+
+
+@dataclass
+class Rig:
+    machines: Sequence[Machine]
+    slots: int | None = None
+    """None if they are learned."""
+    policy: Policy = PATIENT
+    work_of: Callable[[Record], float] = lambda record: record.call.work
+    """Called when its worker is known, as a cache may shorten it."""
+    now: float = 0.0
+    _leases: dict[int, Lease] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.scheduler = Scheduler(self.policy)
+        self.workers = [Worker(str(n), {CALLS: self.slots or 1}) for n in range(len(self.machines))]
+        for worker in self.workers:
+            self.scheduler.add_worker(worker, 0)
+            self.scheduler.set_learning(worker, self.slots is None, 0)
+            self.scheduler.set_ready(worker, True, 0)
+
+    def run(self, calls: Iterable[Call], to_the_end: bool = True) -> list[Record]:
+        """The calls' times count from now. Unless `to_the_end`, it stops at the last arrival."""
+        start, records = self.now, []
+        for call in calls:
+            records.append(record := Record(call._replace(arrival=start + call.arrival)))
+            self._pass_time(record.call.arrival)
+            self.now = record.call.arrival
+            deadline = self.now + call.timeout
+            ticket = Ticket(record, deadline=deadline, hints=call.hints, kind=call.kind)
+            self.scheduler.submit(ticket, self.now)
+            self._obey()
+        if to_the_end:
+            self._pass_time(inf)
+        return records
+
+    def crowd(self, callers: int, works: Iterable[float]) -> list[Record]:
+        """Each caller sends its next when it has an answer. Some are left running at the end."""
+        records = []
+        for work in works:
+            while len(self._leases) + self.scheduler.queue.length >= callers:
+                self._pass_time(min(machine.next_due for machine in self.machines))
+            records += self.run([Call(0, work)], to_the_end=False)
+        return records
+
+    def _pass_time(self, until: float) -> None:
+        scheduler = self.scheduler
+        while True:
+            machine = min(self.machines, key=lambda each: each.next_due)
+            due = min(machine.next_due, scheduler.agenda.next_due)
+            if due > until or due == inf:
+                return
+            self.now = max(due, self.now)
+            if due < machine.next_due:
+                scheduler.tick(self.now)
+                self._obey()
+                continue
+            for number in machine.finish(self.now):
+                lease = self._leases.pop(number)
+                lease.ticket.owner.ended = self.now
+                scheduler.finish(lease, OK, self.now)
+                self._obey()
+
+    def _obey(self) -> None:
+        while self.scheduler.commands:
+            if isinstance(command := self.scheduler.commands.popleft(), Start):
+                lease = self._leases[command.lease.ticket.number] = command.lease
+                record = lease.ticket.owner
+                record.worker, record.started = int(lease.worker.name), self.now
+                machine = self.machines[record.worker]
+                machine.accept(lease.ticket.number, self.work_of(record), self.now)
+
+
+def poisson(works: Iterable[float], rate: float, seed: int, **fields: Any) -> list[Call]:
+    chance, time = random.Random(f"arrivals {seed}"), 0.0
+    return [Call(time := time + chance.expovariate(rate), work, **fields) for work in works]
+
+
+def unteaching(calls: Iterable[Call]) -> list[Call]:
+    """With fixed slots these see a plain queue, and with plenty of slots least connections."""
+    return [call._replace(kind=None, hints=NO_HINTS) for call in calls]
+
+
+def throughput(records: Sequence[Record], start: float, end: float) -> float:
+    return sum(start < record.ended <= end for record in records) / (end - start)
+
+
+def percentile(values: Iterable[float], share: float) -> float:
+    ordered = sorted(values)
+    return ordered[max(ceil(share * len(ordered)) - 1, 0)]
