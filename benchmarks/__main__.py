@@ -43,6 +43,7 @@ BENCHMARKS = {
     "changing": policies_simulated.changing_capacity,
     "unequal": policies_live.unequal,
     "short-first": policies_live.short_first,
+    "short-first-seeds": policies_simulated.short_first,
     "azure": policies_simulated.azure,
     "overload": policies_simulated.overload,
     "overload-live": policies_live.overload,

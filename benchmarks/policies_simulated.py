@@ -138,6 +138,21 @@ def _trace(variable):
     return Path(os.environ[variable]).read_text(encoding="utf-8").splitlines()
 
 
+def short_first():
+    means, p99s = [], []
+    for seed in range(1, SEEDS + 1):
+        calls = poisson(lengths("mixed", WORK, CALLS, seed), 0.9 * 4 / WORK, seed)
+        calls = [call._replace(kind=int(call.work > WORK)) for call in calls]
+        plain, own = (_serial(4, 1, policy).run(calls) for policy in (PATIENT, SHORT_FIRST))
+        means.append(_mean(own) / _mean(plain))
+        p99s.append(_p99(own) / _p99(plain))
+    rows = [
+        [name, *(f"{pick(each):.2f}" for pick in (min, median, max))]
+        for name, each in (("Mean", means), ("p99", p99s))
+    ]
+    table(["Against order of arrival", "Best seed", "Median", "Worst"], rows)
+
+
 def azure():
     """A call takes 0.2 ms for each token of its prompt, and 20 ms for each that it generates."""
     if not (lines := _trace("AZURE_TRACE")):
@@ -146,7 +161,7 @@ def azure():
     times = [datetime.fromisoformat(row["TIMESTAMP"][:26]).timestamp() for row in rows]
     prompts, outputs = ([int(row[key]) for row in rows] for key in list(rows[0])[1:])
     works = [0.0002 * given + 0.02 * made for given, made in zip(prompts, outputs, strict=True)]
-    workers = round(sum(works) / (times[-1] - times[0]) / 0.75)
+    workers = round(sum(works) / (times[-1] - times[0]) / 0.9)
     calls = [
         Call(time - times[0], work, kind_of("chat", 4 * prompt, 0))
         for time, work, prompt in zip(times, works, prompts, strict=True)

@@ -1,6 +1,6 @@
 """The simulator's workers in real time, each on a port: python -m ... KIND:SPEED:PORT...
 
-A call's body says how many seconds of work it is. They cost next to no CPU, so many fit on one core.
+A call's body says how many seconds of work it is. They cost next to no CPU.
 """
 
 import asyncio

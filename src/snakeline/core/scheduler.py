@@ -374,7 +374,7 @@ class Scheduler:
         """Put into effect what has been learned of the workers' slots and speeds."""
         slots, speeds = self.learning.slots, self.learning.speeds
         if slots.workers:
-            slots.decide(self.queue.length, now)
+            slots.decide(self.queue.length, self.learning.shares.are_contested, now)
             if slots.changed:
                 self._apply_slots(now)
             if not self.queue.length:

@@ -14,7 +14,7 @@ from math import log2
 from snakeline.core.policies.shares import Share
 from snakeline.core.ticket import Ticket
 
-PASSED_FOR = 4.0  # Times its own cost.
+PASSED_FOR = 1.5  # Times its own cost. More lowers the mean wait little, and lengthens the tail.
 
 Rank = tuple[int, float, float, int]
 _Lane = dict[int, OrderedDict[Ticket, None]]  # One share's tickets, by grade.

@@ -138,7 +138,7 @@ class SlotLearner:
             ):
                 self._dip_countdown -= 1
 
-    def decide(self, waiting: int, now: float) -> None:
+    def decide(self, waiting: int, order_matters: bool, now: float) -> None:
         evidence = self._evidence
         if self._is_wall and evidence.depth.value > self.knee:
             self._evidence = Evidence(now)  # The workers have changed.
@@ -151,7 +151,7 @@ class SlotLearner:
         if has_tried and (self._is_confirmed or not waiting):
             self._enter(Stage.SETTLED, self.limit, now)
         elif waiting and self.limit < MOST_SLOTS:
-            self._try_more(waiting, now)
+            self._try_more(waiting, order_matters, now)
         if self._dip_countdown <= 0:
             self._turn_dip()
 
@@ -188,11 +188,13 @@ class SlotLearner:
             self._lowest_limit, self._dip_rest = self.limit, FIRST_DIP_AFTER
         self._dip_countdown = self._dip_rest
 
-    def _try_more(self, waiting: int, now: float) -> None:
+    def _try_more(self, waiting: int, order_matters: bool, now: float) -> None:
         slots = self.limit * len(self.workers)
         has_grown = waiting > 2 * self._longest_queue
         is_long = waiting > (1 if self._since_knee < PROBATION else LONG_QUEUE) * slots
         rest = min(self._rest, 2 * FIRST_REST) if is_long else self._rest
+        if order_matters and self._is_confirmed:  # In a trial, nobody can pass what is in a worker.
+            rest = 8 * LONGEST_REST
         is_due = self._answers >= rest * self._trial_length
         is_due = is_due or (is_long and self.stage is Stage.SETTLED and not self._is_confirmed)
         is_due = is_due or now >= self._began + TRIAL_AT_LEAST_EVERY
