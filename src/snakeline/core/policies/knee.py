@@ -11,86 +11,31 @@ at once. The greatest such number is the depth, and up to that level nothing que
 
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import accumulate
 from math import exp, inf, log, sqrt
-from typing import NamedTuple
 
-HALF_LIFE = 4096  # Requests.
-LEAST_SAMPLES = 4  # On either side of a comparison.
+from snakeline.core.policies.samples import FEW_SAMPLES, Peak, Step, Sums, least_slope, step_between
+
+HALF_LIFE = 4096  # Requests. Order and batches are forgotten this many times sooner:
+HASTE = 16
 MEMORY = 32  # Requests, for what must be noticed quickly.
-LEAST_VARIANCE = 0.005
-COMMON = 0.01
+
+# Logs of ratios. These and the rest were tuned with `make bench ARGS="auto changing"`.
 NO_GAIN = 0.06
 UNSLOWED = 0.4
-
-
-@dataclass(slots=True)
-class _Sums:
-    count: float = 0.0
-    time: float = 0.0
-    squares: float = 0.0
-    crowd: float = 0.0
-    """Of how many ran, as a harmonic mean over the request's life."""
-
-    def __add__(self, other: "_Sums") -> "_Sums":
-        return self._with(other, 1)
-
-    def __sub__(self, other: "_Sums") -> "_Sums":
-        return self._with(other, -1)
-
-    def _with(self, other: "_Sums", sign: int) -> "_Sums":
-        return _Sums(
-            self.count + sign * other.count,
-            self.time + sign * other.time,
-            self.squares + sign * other.squares,
-            self.crowd + sign * other.crowd,
-        )
-
-    def fade(self, factor: float) -> None:
-        self.count *= factor
-        self.time *= factor
-        self.squares *= factor
-        self.crowd *= factor
-
-    @property
-    def variance(self) -> float:
-        return max(self.squares / self.count - (self.time / self.count) ** 2, LEAST_VARIANCE)
-
-
-class _Step(NamedTuple):
-    """From one level to some higher ones."""
-
-    slowdown: float
-    rise: float
-    error: float
-
-    @property
-    def gain(self) -> float:
-        """In completions a second."""
-        return self.rise - self.slowdown
-
-
-def _step(low: _Sums, high: _Sums) -> _Step | None:
-    if low.count < LEAST_SAMPLES or high.count < LEAST_SAMPLES:
-        return None
-    # A few samples may agree by chance, and then the other side's spread is the better guess.
-    spreads = (low.variance, high.variance)
-    error = sum((max(spreads) if s.count < 32 else s.variance) / s.count for s in (low, high))
-    return _Step(
-        high.time / high.count - low.time / low.count,
-        high.crowd / high.count - low.crowd / low.count,
-        sqrt(error),
-    )
+# In standard errors. The evidence is looked at again and again, so two would often mislead.
+SURELY_SLOWER, SURELY_MORE = 4.0, 2.5
+# The least slope of a plateau. A worker that shares itself out reaches it gradually.
+PLATEAU, SHARED_PLATEAU = 0.85, 0.65
 
 
 def _just_above(level: int) -> int:
     return level + max(level // 2, 1)
 
 
-def _is_unslowed(level: int, levels: list[_Sums]) -> bool:
+def _is_unslowed(level: int, levels: list[Sums]) -> bool:
     """A worker that slows little by little has no knee, though a short range may suggest one."""
-    step = _step(sum(levels[: level // 2 + 1], _Sums()), levels[level])
+    step = step_between(sum(levels[: level // 2 + 1], Sums()), levels[level])
     return level == 1 or (step is not None and step.slowdown + 2 * step.error < UNSLOWED)
 
 
@@ -99,48 +44,13 @@ def _ahead(level: int, knee: int) -> float:
     return log(max(level - 0.5, knee))
 
 
-def _least_slope(points: list[tuple[float, _Sums]]) -> float:
-    """Of latency against concurrency, less two standard errors. On a plateau it is 1."""
-    middle = sum(x * sums.count for x, sums in points) / sum(sums.count for _, sums in points)
-    spread = sum(sums.count * (x - middle) ** 2 for x, sums in points) or 1e-9
-    variance = max(sums.variance for _, sums in points[:2])
-    return sum((x - middle) * sums.time for x, sums in points) / spread - 2 * sqrt(
-        variance / spread
-    )
-
-
-class Peak:
-    """The greatest of the latest numbers."""
-
-    def __init__(self) -> None:
-        self.value = 1
-        self._counts = [0.0, 0.0]
-
-    @property
-    def is_common(self) -> bool:
-        """Not merely the end of a tail."""
-        return self._counts[-1] >= max(COMMON * sum(self._counts), self._counts[-2] / 3, 3)
-
-    def add(self, number: int) -> None:
-        if number > self.value:
-            self._counts += [0.0] * (number - self.value)
-            self.value = number
-        self._counts[number] += 1
-
-    def fade(self, factor: float) -> None:
-        self._counts = [count * factor for count in self._counts]
-        while self.value > 1 and self._counts[-1] < 0.05:
-            self._counts.pop()
-            self.value -= 1
-
-
 class Evidence:
     def __init__(self, now: float = -inf) -> None:
         self.since = now
         """Of the requests that began earlier only the long ones are left, so none may count."""
         self.depth = Peak()
         self.fresh = 0  # Samples since `age`.
-        self._levels = [_Sums()]
+        self._levels = [Sums()]
         self._drift = 0.0  # Of the latest latencies from those of their levels.
         self._noise = 0.0
         self._batch = Peak()
@@ -162,7 +72,7 @@ class Evidence:
 
     def add(self, level: int, seconds: float, crowd: float, depth: int, together: int) -> None:
         while len(self._levels) <= level:
-            self._levels.append(_Sums())
+            self._levels.append(Sums())
         sums, time = self._levels[level], log(seconds)
         if sums.count > MEMORY:
             self._drift += (time - sums.time / sums.count - self._drift) / MEMORY
@@ -185,8 +95,8 @@ class Evidence:
                 sums.fade(min(1, 1 / (sums.count or 1)))
         while self.top and self._levels[-1].count < 0.1:
             self._levels.pop()
-        self.depth.fade(factor**16)
-        self._batch.fade(factor**16)
+        self.depth.fade(factor**HASTE)
+        self._batch.fade(factor**HASTE)
 
     def doubt_above(self, level: int, factor: float) -> None:
         for sums in self._levels[level + 1 :]:
@@ -211,10 +121,10 @@ class Evidence:
         levels, lower = self._levels, knee - 1
         if not self.floor <= lower < min(self.depth.value, self.top):
             return False
-        step = _step(levels[lower], levels[knee])
+        step = step_between(levels[lower], levels[knee])
         return (
             step is not None
-            and step.slowdown > 4 * step.error
+            and step.slowdown > SURELY_SLOWER * step.error
             and step.gain + step.error < step.rise / 2
             and _is_unslowed(lower, levels)
             and not self.gains_above(lower)
@@ -222,10 +132,10 @@ class Evidence:
 
     def _step_up(
         self, level: int, highest: int, choose: Callable[[float, float], float] = min
-    ) -> _Step | None:
+    ) -> Step | None:
         """`choose` picks the cautious one of two readings of the rise in concurrency."""
         above = self._levels[level + 1 : highest + 1]
-        step = _step(self._levels[level], total := sum(above, _Sums())) if above else None
+        step = step_between(self._levels[level], total := sum(above, Sums())) if above else None
         if step is None or level < self.depth.value:
             return step
         ahead = (
@@ -233,14 +143,14 @@ class Evidence:
         )
         return step._replace(rise=choose(step.rise, ahead - log(level)))
 
-    def _is_knee(self, level: int, upto: list[_Sums]) -> bool:
+    def _is_knee(self, level: int, upto: list[Sums]) -> bool:
         levels = self._levels
         # Up to the depth only a worker that shares itself out can be slowed.
         is_shared = level < self.depth.value
         highest = min(self.depth.value, self.top) if is_shared else self.top
         above = upto[highest] - upto[level]
-        step = _step(levels[level], above)
-        if step is None or above.count < MEMORY or step.slowdown < 4 * step.error:
+        step = step_between(levels[level], above)
+        if step is None or above.count < FEW_SAMPLES or step.slowdown < SURELY_SLOWER * step.error:
             return False
         step = self._step_up(level, highest, max) or step
         if step.gain + max(step.error - 0.05, 0) > min(NO_GAIN * (1 + is_shared), step.rise / 3):
@@ -255,12 +165,12 @@ class Evidence:
             for number, sums in enumerate(levels[level : highest + 1], level)
             if sums.count > 0
         ]
-        return _least_slope(points) > (0.65 if is_shared else 0.85)
+        return least_slope(points) > (SHARED_PLATEAU if is_shared else PLATEAU)
 
     def gains_above(self, level: int) -> bool:
         """Whether more slots surely add completions."""
         steps = (self._step_up(level, self.top), self._step_up(level, _just_above(level)))
-        return any(step and step.gain - 2.5 * step.error > NO_GAIN for step in steps)
+        return any(step and step.gain - SURELY_MORE * step.error > NO_GAIN for step in steps)
 
     def confirms(self, level: int) -> bool:
         """Whether they very likely add none."""

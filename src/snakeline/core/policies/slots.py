@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from math import ceil, inf
 
+from snakeline.core.policies.dip import Dip
 from snakeline.core.policies.knee import Evidence
 from snakeline.core.policies.pressure import Pressure
 from snakeline.core.ticket import Lease
@@ -22,8 +23,6 @@ PROBATION = 2000
 TRIAL_AT_LEAST_EVERY = 60.0
 STALL, SHORTEST_STALL = 4, 1.0  # No answer for this many times the slowest lately, and seconds.
 AT_ONCE = 0.002  # Answers are of one batch if this close, and far closer than is usual.
-DIP_LENGTH = 32
-FIRST_DIP_AFTER, LONGEST_DIP_REST = 64, 8192
 
 
 class Stage(StrEnum):
@@ -63,10 +62,7 @@ class SlotLearner:
         self._moved = 0.0  # When a request last ended, or the limit changed.
         self._longest_queue = 0.0
         self._rest = FIRST_REST
-        self._dipping: Worker | None = None
-        self._dip_level = 0
-        self._lowest_limit = MOST_SLOTS
-        self._dip_countdown = self._dip_rest = FIRST_DIP_AFTER
+        self._dip = Dip(self.changed)
 
     @property
     def unqueued(self) -> int:
@@ -75,7 +71,7 @@ class SlotLearner:
 
     @property
     def stalls_at(self) -> float:
-        if self.limit == MOST_SLOTS:
+        if self.limit == MOST_SLOTS and self._dip.worker is None:
             return inf
         return self._moved + max(STALL * self._slowest, SHORTEST_STALL)
 
@@ -85,14 +81,14 @@ class SlotLearner:
 
     def remove(self, worker: Worker) -> None:
         del self.workers[worker]
+        if worker is self._dip.worker:
+            self._dip.end()
         self.changed.pop(worker, None)
-        if worker is self._dipping:
-            self._dipping = None
 
     def slots_for(self, worker: Worker) -> int:
         limit = _more_than(self.limit) if self.stage is Stage.TRIAL else self.limit
-        if worker is self._dipping:
-            limit = min(limit, self._dip_level)
+        if worker is self._dip.worker:
+            limit = min(limit, self._dip.level)
         return int(min(limit, self.pressure_on(worker)))
 
     def is_sure_of(self, worker: Worker) -> bool:
@@ -133,10 +129,7 @@ class SlotLearner:
                 self._slowest = max(seconds, 0.999 * self._slowest)
             self._answers += 1
             self._since_knee += 1
-            if self._dipping is None or (
-                worker is self._dipping and lease.level <= self._dip_level
-            ):
-                self._dip_countdown -= 1
+            self._dip.note_answer(lease)
 
     def decide(self, waiting: int, order_matters: bool, now: float) -> None:
         evidence = self._evidence
@@ -152,8 +145,10 @@ class SlotLearner:
             self._enter(Stage.SETTLED, self.limit, now)
         elif waiting and self.limit < MOST_SLOTS:
             self._try_more(waiting, order_matters, now)
-        if self._dip_countdown <= 0:
-            self._turn_dip()
+        if self._dip.worker is not None and now >= self.stalls_at:
+            self._dip.end()
+        elif self._dip.is_due:
+            self._dip.begin(self._evidence, self.limit, self.workers)
 
     @property
     def _trial_length(self) -> int:
@@ -183,10 +178,8 @@ class SlotLearner:
         self.knee, self._is_wall = knee, knee == self._evidence.wall
         self._enter(Stage.SETTLED, self._limit_for(knee), now)
         self._rest, self._longest_queue = FIRST_REST, self.limit * len(self.workers)
-        self._dipping, self._since_knee = None, 0
-        if self.limit < self._lowest_limit:  # The knee may be lower still.
-            self._lowest_limit, self._dip_rest = self.limit, FIRST_DIP_AFTER
-        self._dip_countdown = self._dip_rest
+        self._since_knee = 0
+        self._dip.note_limit(self.limit)
 
     def _try_more(self, waiting: int, order_matters: bool, now: float) -> None:
         slots = self.limit * len(self.workers)
@@ -200,6 +193,7 @@ class SlotLearner:
         is_due = is_due or now >= self._began + TRIAL_AT_LEAST_EVERY
         if now >= self.stalls_at:  # Calls may have begun to last, or to await each other.
             self._evidence.doubt_above(0, 0.1)
+            self._dip.end()
             self._open(now)
         elif self.stage is Stage.TRIAL:
             if self._answers > PROBATION + self._trial_length:  # The evidence has not come back.
@@ -223,20 +217,6 @@ class SlotLearner:
         self.stage, self.limit, self._began = stage, limit, now
         self._answers = self._beyond = 0
         self.changed.update(dict.fromkeys(self.workers))
-
-    def _turn_dip(self) -> None:
-        """A pool that is always busy shows no low level, so one worker is held to one briefly."""
-        if self._dipping is not None:
-            self.changed[self._dipping], self._dipping = None, None
-            self._dip_countdown = self._dip_rest = min(2 * self._dip_rest, LONGEST_DIP_REST)
-            return
-        self._dip_countdown = self._dip_rest
-        level = self._evidence.missing_level()
-        if level and level < self.limit and self._evidence.count_at(level) < DIP_LENGTH:
-            self._dipping = next((each for each in self.workers if len(each.leases) > level), None)
-        if level and self._dipping is not None:
-            self._dip_level, self._dip_countdown = level, DIP_LENGTH
-            self.changed[self._dipping] = None
 
 
 def _more_than(limit: int) -> int:
