@@ -95,6 +95,17 @@ def test_a_limit_is_lifted_when_nothing_ends_any_more():
     assert max(record.started - record.call.arrival for record in streams) < 30
 
 
+def test_a_trial_of_fewer_slots_ends_when_nothing_else_does():
+    rig = Rig([Threads(1)])
+    while rig.workers[0].slots == MOST_SLOTS:
+        rig.crowd(8, [WORK])
+    assert limit_of(rig) == MOST_SLOTS
+    rig.run([])
+    rig.machines = [Threads(100)]
+    _, late = rig.run([Call(3600, 3600), Call(3601, WORK)])
+    assert late.latency < 30
+
+
 def test_a_worker_that_slows_little_by_little_keeps_its_throughput():
     def fleet():
         return four(lambda: Sharer(32, lambda running: 1 + 0.3 * (running - 1)))

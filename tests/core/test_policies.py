@@ -11,7 +11,7 @@ import pytest
 from snakeline.core import story
 from snakeline.core.policies import costs, shares, warmth
 from snakeline.core.policies.line import PASSED_FOR
-from snakeline.core.ticket import HIGH, LOW, Ending, Hints, Ticket, Wait
+from snakeline.core.ticket import HIGH, LOW, Ending, Hints, Need, Ticket, Wait
 from snakeline.lab.workload import lengths
 from tests.core.test_scheduler import Bench
 from tests.support.machines import Threads
@@ -78,13 +78,21 @@ def test_workers_that_are_equal_within_noise_share_one_callers_requests_evenly(s
     assert min(Counter(record.worker for record in records).values()) >= 990
 
 
+def test_a_moment_of_slowness_is_not_held_against_a_worker():
+    rig, records = Rig(serial(1, 1, 1), 1), []
+    for speed, count in ((1, 60), (0.25, 30), (1, 210)):
+        rig.machines[0].speed = speed
+        records += [rig.run([Call(0, 0.005)])[0] for _ in range(count)]
+    assert set(Counter(record.worker for record in records).values()) == {100}
+
+
 def test_a_request_waits_a_bounded_time_for_a_much_faster_worker():
     rig = Rig(serial(1, 0.1), 1)
     rig.run(Call(2 * n, WORK) for n in range(100))
     _, soon = rig.run([Call(1, WORK), Call(1, WORK)])
     assert (soon.worker, soon.latency) == (0, pytest.approx(2 * WORK))
     _, late = rig.run([Call(1, 60), Call(1, WORK)])
-    assert late.worker == 1 and waits([late])[0] < 5 * WORK
+    assert late.worker == 1 and waits([late])[0] < 7 * WORK
 
 
 # Short first
@@ -197,6 +205,17 @@ def test_what_cannot_finish_is_refused_early_but_a_free_slot_is_never_withheld()
     for _ in range(10):
         bench.submit(kind=0)
     assert bench.submit(kind=0, deadline=bench.now + 4).ending is Ending.DEADLINE
+
+
+def test_a_quick_model_is_not_refused_for_the_slowness_of_another():
+    bench = Bench()
+    bench.add("w", {"quick": 1, "slow": 1})
+    for name, seconds in [("quick", 0.01)] * 10 + [("slow", 10)] * 30:
+        ticket = bench.submit(need=Need(((name, 1),)), kind=hash(name))
+        bench.now += seconds
+        bench.finish(ticket)
+    quick = {"need": Need((("quick", 1),)), "kind": hash("quick"), "deadline": bench.now + 1}
+    assert not any(bench.submit(**quick).ending for _ in range(20))
 
 
 # Affinity

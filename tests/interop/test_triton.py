@@ -1,8 +1,11 @@
 """Real Triton servers, called by Triton's own clients."""
 
 import contextlib
+import os
 import queue
+import tempfile
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -102,11 +105,25 @@ def test_metadata_binary_tensors_compression_and_errors(proxy, tritons, connect,
         client.infer("absent", inputs(module, [1]))
 
 
-def test_a_slow_model_does_not_starve_a_quick_one(proxy, tritons, connect):
+@pytest.fixture
+def held():
+    """Given to a model as its seconds, it holds the call until it is opened."""
+
+    class Gate(int):
+        def open(self):
+            file.unlink(missing_ok=True)
+
+    gate = Gate(-os.getpid())
+    (file := Path(tempfile.gettempdir(), f"triton-gate{int(gate)}")).touch()
+    yield gate
+    gate.open()
+
+
+def test_a_slow_model_does_not_starve_a_quick_one(proxy, tritons, connect, held):
     running = proxy(tritons)
     client, slow = connect(running, over_grpc), queue.SimpleQueue()
     calls = [
-        client.async_infer("double", inputs(over_grpc, [1], 2), lambda **_: slow.put(None))
+        client.async_infer("double", inputs(over_grpc, [1], held), lambda **_: slow.put(None))
         for _ in range(12)
     ]
     running.until_pool(running=3, waiting=9)
@@ -114,6 +131,8 @@ def test_a_slow_model_does_not_starve_a_quick_one(proxy, tritons, connect):
     assert y(quick) == [7] and running.pool()["waiting"] > 0
     for call in calls:
         call.cancel()
+    running.until_pool(waiting=0)
+    held.open()
     running.until_pool(running=0, waiting=0)
 
 
@@ -201,7 +220,9 @@ def test_a_split_stream_runs_in_parallel_and_answers_in_order(proxy, tritons, st
     assert all(result.as_numpy("RECORD")[2] < slow_ended for result in results[1:])
 
 
-def test_a_whole_stream_stays_put_and_holds_a_slot_only_while_it_waits(proxy, tritons, stream):
+def test_a_whole_stream_stays_put_and_holds_a_slot_only_while_it_waits(
+    proxy, tritons, stream, held
+):
     running = proxy(tritons)
     client = stream(running)
     for number in range(10):
@@ -211,22 +232,24 @@ def test_a_whole_stream_stays_put_and_holds_a_slot_only_while_it_waits(proxy, tr
     assert len(set(map(replica_of, results))) == 1
     running.until_pool(running=0)
 
-    client.async_stream_infer("double", inputs(over_grpc, [1], 2))
+    client.async_stream_infer("double", inputs(over_grpc, [1], held))
     running.until_pool(running=1)
     client.stop_stream(cancel_requests=True)
     until(lambda: running.stdout)  # The stream has ended, and the model computes on.
     assert running.pool()["running"] == 1
+    held.open()
     running.until_pool(running=0)
 
 
 @whole_and_split
 @pytest.mark.parametrize("compression", [None, "gzip"])
-def test_several_replies_to_one_request(proxy, tritons, stream, flags, compression):
+def test_several_replies_to_one_request(proxy, tritons, stream, flags, compression, held):
     running = proxy(tritons, *flags)
     client = stream(running, compression_algorithm=compression)
-    client.async_stream_infer("several", inputs(over_grpc, [1, 2, 3], 0.4))
+    client.async_stream_infer("several", inputs(over_grpc, [1, 2, 3], held))
     assert y(client.reply()) == [1]
     assert running.pool()["running"] == 1
+    held.open()
     assert [y(client.reply()), y(client.reply())] == [[2], [3]]
     running.until_pool(running=0)
 
@@ -314,30 +337,33 @@ def test_a_request_of_the_wrong_shape_fails_alone(proxy, tritons, connect, strea
 
 
 @pytest.mark.parametrize("busy", [False, True])
-def test_a_whole_stream_moves_off_a_worker_that_drains(proxy, tritons, stream, busy):
+def test_a_whole_stream_moves_off_a_worker_that_drains(proxy, tritons, stream, busy, held):
     running = proxy(tritons[:2])
     client = stream(running)
     client.async_stream_infer("double", inputs(over_grpc, [1]))
     home = replica_of(client.reply())
     if busy:
-        client.async_stream_infer("double", inputs(over_grpc, [1], 1))
+        client.async_stream_infer("double", inputs(over_grpc, [1], held))
         running.until_pool(running=1)
     running.admin.post("/drain", json={"worker": tritons[home].name})
     if not busy:
         running.until_state(tritons[home].name, "drained")
     client.async_stream_infer("double", inputs(over_grpc, [1]))
+    held.open()
     served = [replica_of(client.reply()) for _ in range(1 + busy)]
     assert served == [home] * busy + [1 - home]
     running.until_state(tritons[home].name, "drained")
 
 
 @whole_and_split
-def test_an_idle_stream_does_not_hold_up_a_shutdown(proxy, tritons, stream, flags):
+def test_an_idle_stream_does_not_hold_up_a_shutdown(proxy, tritons, stream, flags, held):
     running = proxy(tritons[0], "--drain-timeout", "1h", *flags)
     client = stream(running)
-    client.async_stream_infer("double", inputs(over_grpc, [1], 1))
+    client.async_stream_infer("double", inputs(over_grpc, [1], held))
     running.until_pool(running=1)
     running.process.terminate()
+    running.said("draining")
+    held.open()
     assert y(client.reply()) == [2]
     with pytest.raises(InferenceServerException, match="UNAVAILABLE"):
         client.reply()

@@ -1,6 +1,7 @@
 """The worker protocol, with workers that send exactly what each test says."""
 
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -215,7 +216,8 @@ def test_started_workers_have_directories_of_their_own(with_jobs, tmp_path):
     jobs = with_jobs("run", "--pull", "-n", 2, "--", *HANDLER, cwd=home.parent)
 
     def on_each(expression):
-        ids = [jobs.run(f"[{expression}, time.sleep(0.2)][0]") for _ in range(2)]
+        meeting = str(tempfile.mkdtemp(dir=tmp_path))
+        ids = [jobs.run(f"[{expression}, meet({meeting!r}, 2)][0]") for _ in range(2)]
         return [jobs.until(job)["output"] for job in ids]
 
     assert len(set(on_each("os.getcwd()"))) == 2

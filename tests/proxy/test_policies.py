@@ -181,8 +181,9 @@ def test_auto_learns_that_a_worker_runs_one_call_at_a_time(proxy, worker, backgr
 
     worker.script = in_turn
     running = proxy(worker)
-    running.http.get("/")
-    until_learned(running, background, 8, lambda: knee() == 1)
+    for _ in range(40):
+        running.http.get("/")
+    until_learned(running, background, 2, lambda: knee() == 1)
     assert "learned: " in running.command("status").stdout
 
 
@@ -199,9 +200,10 @@ def test_a_worker_that_sheds_load_is_sent_no_more_than_it_takes(proxy, worker, b
     calls = [background(running.http.get, "/") for _ in range(2)]
     running.until_pool(running=2)
     assert [running.http.get("/?shed=1").status_code for _ in range(2)] == [429, 429]
-    calls.append(background(running.http.get, "/"))
-    running.until_pool(running=2, waiting=1)
+    assert running.workers()[worker.name]["slots"] == 2
     assert "answered 429 or 503" in running.command("status").stdout
+    calls.append(background(running.http.get, "/"))
+    running.until_pool(running=3)  # While nothing ends, the bound might be keeping it out for ever.
     gates.open("go")
     assert {call.result().status_code for call in calls} == {200}
 
@@ -279,6 +281,7 @@ def test_prefix_affinity_takes_any_body_in_its_stride(proxy, stand_ins):
         b'{"prompt": "\\ud800"}',
         b'{"prompt"',
     ]
+    odd.append(b'{"messages": [%b{}]}' % (b"{}," * 10**6))
     for body in (*odd, deep, b'{"messages": {"a": 1}, "model": {}}'):
         assert running.http.post("/v1/completions", content=body).status_code == 200
 

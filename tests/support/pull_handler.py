@@ -7,7 +7,16 @@ import time
 import urllib.request
 
 WORKER = os.environ["RUNPOD_POD_ID"]
-NAMES = {"os": os, "time": time, "Path": pathlib.Path}
+
+
+def meet(directory, workers):
+    """Return once that many have come."""
+    pathlib.Path(directory, WORKER).touch()
+    while len(list(pathlib.Path(directory).iterdir())) < workers:
+        time.sleep(0.01)
+
+
+NAMES = {"os": os, "time": time, "Path": pathlib.Path, "meet": meet}
 
 
 def call(url, body=None):

@@ -2,8 +2,10 @@
 
 import json
 import os
+import tempfile
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import triton_python_backend_utils as triton
@@ -12,6 +14,13 @@ import triton_python_backend_utils as triton
 def _input(request, name, default=None):
     tensor = triton.get_input_tensor_by_name(request, name)
     return default if tensor is None else tensor.as_numpy()
+
+
+def _pause(seconds):
+    """A negative number is that of a gate, which stays shut while its file exists."""
+    while Path(tempfile.gettempdir(), f"triton-gate{int(seconds)}").exists():
+        time.sleep(0.01)
+    time.sleep(max(seconds, 0))
 
 
 def _response(values, started):
@@ -35,7 +44,7 @@ class TritonPythonModel:
                 sender = request.get_response_sender()
                 threading.Thread(target=self._reply_to_each, args=(sender, values, pause)).start()
                 continue
-            time.sleep(pause)
+            _pause(pause)
             if self.stateful:  # A running total, which is right only on one replica and in order.
                 key = request.correlation_id()
                 starts = request.flags() & triton.TRITONSERVER_REQUEST_FLAG_SEQUENCE_START
@@ -47,6 +56,7 @@ class TritonPythonModel:
 
     def _reply_to_each(self, sender, values, pause):
         for value in values:
-            time.sleep(pause)
+            time.sleep(max(pause, 0))
             sender.send(_response(np.array([value]), time.time()))
+            _pause(min(pause, 0))
         sender.send(flags=triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL)

@@ -183,13 +183,13 @@ class Generation:
             return None
         launch, dependencies = plan
         for dependency in dependencies:
-            self._dispatcher.note_call_to_a_pool()
+            self._dispatcher.stop_learning_slots()
             name = re.sub(r"[^\w.-]", "_", dependency.name, flags=re.ASCII)
             settings, bypass = self._inner_settings(), dependency.launch.bypass
             dispatcher = Dispatcher(f"{self._dispatcher.name}.{name}{self._suffix}", settings)
             pattern = f"{name}-{{}}{self._suffix}"
             if len(dependencies) > 1:  # It may depend on another of them.
-                dispatcher.note_call_to_a_pool()
+                dispatcher.stop_learning_slots()
             fleet = StartedFleet(dispatcher, settings, shared.site, dependency.launch, pattern)
             listener = shared.listener(self._inner_gateway(dispatcher, bypass))
             self.inner_pools.append(InnerPool(dispatcher, fleet, listener, bypass))

@@ -48,7 +48,7 @@ class Dispatcher:
         self.scaling: Scaling | None = None  # If it has bounds to scale between.
         self.steward = Steward(self, settings) if settings.places_models else None
         self.llm_server: str | None = None  # If every worker that has been ready is one.
-        self._calls_other_pools = False
+        self._may_learn_slots = True
         self._settings = settings
         self._obeying = False
         self._timer: asyncio.TimerHandle | None = None
@@ -82,10 +82,13 @@ class Dispatcher:
         if self.steward is not None:
             self.steward.configure(settings)
 
-    def note_call_to_a_pool(self) -> None:
-        """Its workers' latency is then that pool's queue, which a learned limit would only hide."""
-        if not self._calls_other_pools:
-            self._calls_other_pools = True
+    def stop_learning_slots(self) -> None:
+        """For a pool whose slots are held by more than its own work.
+
+        A limit would hide the queue of a pool that it calls, or keep new sequences out.
+        """
+        if self._may_learn_slots:
+            self._may_learn_slots = False
             for worker in self.workers:
                 self._fit_capacity(worker, gone=())
 
@@ -248,7 +251,7 @@ class Dispatcher:
 
     def _set_learning(self, worker: LiveWorker) -> bool:
         """Where models are placed, a worker's capacity changes with what it holds."""
-        learns = worker.has_unknown_slots and self.steward is None and not self._calls_other_pools
+        learns = worker.has_unknown_slots and self.steward is None and self._may_learn_slots
         self.scheduler.set_learning(worker, learns, monotonic())
         return learns
 

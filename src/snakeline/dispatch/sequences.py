@@ -39,6 +39,7 @@ class Sequence:
         self._idle_timer: asyncio.TimerHandle | None = None
         self._closed_by: Ending | None = None
         dispatcher.sequences[key] = self
+        dispatcher.stop_learning_slots()
 
     @property
     def is_closed(self) -> bool:

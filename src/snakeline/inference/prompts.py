@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 SHORTEST_STEP = 256  # Characters. Further on the steps grow, to an eighth of what came before.
 MOST_KEYS = 64
+MOST_MESSAGES = 2000
 _BEFORE_THE_PROMPT = ("model", "cache_salt", "tools", "system", "instructions")
 
 
@@ -30,7 +31,7 @@ def prompt_keys(path: bytes, document: dict[str, object]) -> tuple[int, ...]:
 def _pieces(prompt: str | list[object]) -> Iterator[str]:
     is_chat = isinstance(prompt, list) and isinstance(prompt[0], dict)
     passed = 0
-    for part in prompt if is_chat else [prompt]:
+    for part in prompt[:MOST_MESSAGES] if is_chat else [prompt]:
         text, start = _as_text(part), 0
         while start < len(text):
             step = max(SHORTEST_STEP, (passed + start) // 8)

@@ -45,7 +45,7 @@ class PoolCalls:
     def admit(self, request: Request, called: Dispatcher, where: Placing) -> Placing | Problem:
         caller = printable(request.noted.get(b"snakeline-from", b""))
         if caller in self.pools:
-            self.pools[caller].note_call_to_a_pool()
+            self.pools[caller].stop_learning_slots()
         if not caller or where.sequence is not None:
             return where
         if not called.scheduler.has_room(where.need) and (back := self._way(called.name, caller)):

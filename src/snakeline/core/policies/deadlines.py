@@ -27,7 +27,10 @@ class Deadlines:
         return ticket.deadline - self._costs.of_kind(ticket).bound(QUICK)
 
     def is_hopeless(self, ticket: Ticket, ahead: int, running: int, now: float) -> bool:
-        return now + self.time_to_start(ahead, running) / DOUBT >= self.last_chance(ticket)
+        # Those ahead may be as quick as this one, while the pool's mean is of other models or jobs.
+        likeness = min(self._costs.expected(ticket) / self._costs.overall.mean, 1)
+        wait = likeness * self.time_to_start(ahead, running)
+        return now + wait / DOUBT >= self.last_chance(ticket)
 
     def is_too_risky(self, ticket: Ticket, behind: int, running: int, now: float) -> bool:
         """In an overload some must go, and it is best those that may be computed for nothing.

@@ -11,13 +11,14 @@ at once. The greatest such number is the depth, and up to that level nothing que
 
 from bisect import bisect_left
 from collections.abc import Callable
-from itertools import accumulate
+from itertools import accumulate, islice
 from math import exp, inf, log, sqrt
 
 from snakeline.core.policies.samples import FEW_SAMPLES, Peak, Step, Sums, least_slope, step_between
 
 HALF_LIFE = 4096  # Requests. Order and batches are forgotten this many times sooner:
 HASTE = 16
+MOST_TRIED = 16  # Levels in one look, which must not hold up requests.
 MEMORY = 32  # Requests, for what must be noticed quickly.
 
 # Logs of ratios. These and the rest were tuned with `make bench ARGS="auto changing"`.
@@ -113,8 +114,9 @@ class Evidence:
     def knee(self, below: int) -> int | None:
         """The lowest level past which requests surely get slower, and no more are completed."""
         upto = list(accumulate(self._levels))
-        candidates = range(self.floor, min(below, self.top))
-        return next((level for level in candidates if self._is_knee(level, upto)), None)
+        levels = range(self.floor, min(below, self.top))
+        likely = islice((level for level in levels if self._may_be_knee(level, upto)), MOST_TRIED)
+        return next(filter(self._is_knee, likely), None)
 
     def is_slowed_at(self, knee: int) -> bool:
         """Then one fewer is the true knee. A worker that shares itself out shows that slowly."""
@@ -143,16 +145,25 @@ class Evidence:
         )
         return step._replace(rise=choose(step.rise, ahead - log(level)))
 
-    def _is_knee(self, level: int, upto: list[Sums]) -> bool:
-        levels = self._levels
-        # Up to the depth only a worker that shares itself out can be slowed.
+    def _highest_to_compare(self, level: int) -> int:
+        """Up to the depth only a worker that shares itself out can be slowed."""
+        return min(self.depth.value, self.top) if level < self.depth.value else self.top
+
+    def _may_be_knee(self, level: int, upto: list[Sums]) -> bool:
+        above = upto[self._highest_to_compare(level)] - upto[level]
+        step = step_between(self._levels[level], above)
+        return (
+            step is not None
+            and above.count >= FEW_SAMPLES
+            and step.slowdown > SURELY_SLOWER * step.error
+            and step.gain < 2 * NO_GAIN
+        )
+
+    def _is_knee(self, level: int) -> bool:
+        levels, highest = self._levels, self._highest_to_compare(level)
         is_shared = level < self.depth.value
-        highest = min(self.depth.value, self.top) if is_shared else self.top
-        above = upto[highest] - upto[level]
-        step = step_between(levels[level], above)
-        if step is None or above.count < FEW_SAMPLES or step.slowdown < SURELY_SLOWER * step.error:
-            return False
-        step = self._step_up(level, highest, max) or step
+        step = self._step_up(level, highest, max)
+        assert step is not None
         if step.gain + max(step.error - 0.05, 0) > min(NO_GAIN * (1 + is_shared), step.rise / 3):
             return False
         near = self._step_up(level, min(_just_above(level), highest), max)
@@ -186,5 +197,9 @@ class Evidence:
         idle = min(
             (self.seconds_at(n) for n in (1, 2) if n < low and self.count_at(n)), default=inf
         )
-        level = max(low * idle / self.seconds_at(low), self.depth.value, self.floor)
+        slowdown = self.seconds_at(low) / idle
+        # The depth may come of a worker's taking requests out of turn, so clear times outweigh it.
+        is_clear = slowdown > exp(SURELY_MORE * sqrt(self._levels[low].variance))
+        depth = self.wall if is_clear and self.wall > 2 else 1 if is_clear else self.depth.value
+        level = max(low / slowdown, depth, self.floor) if slowdown else low
         return round(level) if level <= 0.7 * low else None

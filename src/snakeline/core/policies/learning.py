@@ -56,4 +56,4 @@ class Learning:
         if is_answer and seconds > 0:
             surprise = self.costs.learn(ticket, seconds)
             if surprise is not None and shows_speed:
-                self.speeds.learn(worker, surprise, self.costs.overall.mean)
+                self.speeds.learn(worker, surprise, self.costs.overall.mean, now)

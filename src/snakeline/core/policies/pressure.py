@@ -19,6 +19,10 @@ class Pressure:
     def is_felt(self) -> bool:
         return bool(self._strikes) or self.bound != inf
 
+    def relax(self) -> None:
+        self.bound += self._step
+        self._answers, self._step = 0, min(2 * self._step, 2**16)
+
     def note_refusal(self, level: int) -> None:
         if level == 1:  # Then it is not concurrency that the worker minds.
             self.bound, self._lowest_refused, self._strikes = inf, inf, 0
@@ -38,5 +42,4 @@ class Pressure:
         if level >= self.bound:
             self._answers += 1
             if self._answers >= self._patience:
-                self.bound += self._step
-                self._answers, self._step = 0, 2 * self._step
+                self.relax()

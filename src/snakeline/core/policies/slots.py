@@ -53,6 +53,7 @@ class SlotLearner:
         self.workers: dict[Worker, _Record] = {}
         self._evidence = Evidence()
         self._is_wall = False  # Whether nothing has ever run beyond the knee.
+        self._is_pressed = False  # Whether any worker may have a bound of its own.
         self._is_confirmed = False  # If not, no long queue is left to wait behind it.
         self._slowest = 0.0  # Of the latest requests that did not queue in their worker.
         self._answers = 0  # Since the stage began, like the next two.
@@ -71,7 +72,7 @@ class SlotLearner:
 
     @property
     def stalls_at(self) -> float:
-        if self.limit == MOST_SLOTS and self._dip.worker is None:
+        if self.limit == MOST_SLOTS and self._dip.worker is None and not self._is_pressed:
             return inf
         return self._moved + max(STALL * self._slowest, SHORTEST_STALL)
 
@@ -141,13 +142,13 @@ class SlotLearner:
             self._review(now)
             self._is_confirmed = bool(self.knee) and evidence.confirms(self.limit)
         has_tried = self.stage is Stage.TRIAL and self._beyond >= self._trial_length
-        if has_tried and (self._is_confirmed or not waiting):
+        if waiting and now >= self.stalls_at:
+            self._end_stall(now)
+        elif has_tried and (self._is_confirmed or not waiting):
             self._enter(Stage.SETTLED, self.limit, now)
         elif waiting and self.limit < MOST_SLOTS:
             self._try_more(waiting, order_matters, now)
-        if self._dip.worker is not None and now >= self.stalls_at:
-            self._dip.end()
-        elif self._dip.is_due:
+        if self._dip.is_due:
             self._dip.begin(self._evidence, self.limit, self.workers)
 
     @property
@@ -159,6 +160,7 @@ class SlotLearner:
         (pressure.note_refusal if lease.was_shed else pressure.note_answer)(lease.level)
         if pressure.bound != bound:
             self.changed[lease.worker] = None
+            self._is_pressed = True
 
     def _review(self, now: float) -> None:
         evidence = self._evidence
@@ -191,11 +193,7 @@ class SlotLearner:
         is_due = self._answers >= rest * self._trial_length
         is_due = is_due or (is_long and self.stage is Stage.SETTLED and not self._is_confirmed)
         is_due = is_due or now >= self._began + TRIAL_AT_LEAST_EVERY
-        if now >= self.stalls_at:  # Calls may have begun to last, or to await each other.
-            self._evidence.doubt_above(0, 0.1)
-            self._dip.end()
-            self._open(now)
-        elif self.stage is Stage.TRIAL:
+        if self.stage is Stage.TRIAL:
             if self._answers > PROBATION + self._trial_length:  # The evidence has not come back.
                 self._open(now)
         elif has_grown or is_due:
@@ -206,6 +204,18 @@ class SlotLearner:
                 self._evidence.doubt_above(self.limit, 0.25 if has_grown else 0.9)
                 self._rest = min(2 * self._rest, LONGEST_REST)
                 self._enter(Stage.TRIAL, self.limit, now)
+
+    def _end_stall(self, now: float) -> None:
+        """Nothing ends any more. Calls may have begun to last, or to await each other."""
+        self._dip.end()
+        for record in self.workers.values():
+            record.pressure.relax()
+        self._is_pressed = any(self.pressure_on(each) < MOST_SLOTS for each in self.workers)
+        if self.limit < MOST_SLOTS:
+            self._evidence.doubt_above(0, 0.1)
+        else:  # If the bounds are true, each try costs a caller a refusal, so they grow rarer.
+            self._slowest = max(self._slowest, min(now - self._moved, TRIAL_AT_LEAST_EVERY))
+        self._open(now)
 
     def _open(self, now: float) -> None:
         """Step by step, since what is sent to a worker can no longer be put in order."""

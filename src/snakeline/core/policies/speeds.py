@@ -4,15 +4,17 @@ Workers are sorted into tiers. Within one they count as equal, and share the wor
 """
 
 from dataclasses import dataclass
-from math import exp, log, sqrt
+from math import exp, inf, log, sqrt
 
 from snakeline.core.worker import Worker
 
 LEAST_SAMPLES = 8
 LEAST_RATIO = log(1.5)
-LEAST_SECONDS = 0.002  # A smaller difference may be the network's, or the operating system's.
+LEAST_SECONDS = 0.005  # A smaller difference may be the network's, or the operating system's.
+LASTING = 1.0  # Seconds. A shorter slowness may be a neighbour's burst.
 CERTAINTY = 4.5  # In standard errors.
 FURTHEST = 2.0  # One odd request moves an estimate by no more than this many logs would.
+CHANCES = 3  # To show that it was only unlucky, when it has just been found slow.
 # A slow worker may get no work at all, so it is tried after this many answers from the others.
 RETRY_AFTER = 128
 RETRY_AFTER_FOR_EACH_SLOWNESS = 32
@@ -23,6 +25,8 @@ class _Record:
     mean: float = 0.0
     """Of the logs of its times, each against the usual time for that kind of request."""
     count: int = 0
+    slow_since: float = inf
+    chances: int = 0
     latest: int = 0
     """The number of its latest answer among the pool's."""
 
@@ -43,7 +47,7 @@ class Speeds:
         self.changed.pop(worker, None)
         worker.slowness = worker.handicap = 1.0
 
-    def learn(self, worker: Worker, surprise: float, usual: float) -> None:
+    def learn(self, worker: Worker, surprise: float, usual: float, now: float) -> None:
         """`surprise` already allows for the worker's slowness as it was known."""
         record = self._records.get(worker) or self._records.setdefault(worker, _Record())
         self._answers = record.latest = self._answers + 1
@@ -53,12 +57,14 @@ class Speeds:
             self._variance += (gap * gap - self._variance) / min(self._answers, 256)
         record.count += 1
         record.mean += gap / min(record.count, self._memory)
-        if worker.slowness > 1 and sample < log(worker.slowness) / 2:
-            self._give_a_try(worker)  # It may have recovered: find out at once.
+        if worker.slowness > 1:
+            record.chances -= (is_slow_again := sample > log(worker.slowness) / 2)
+            if record.chances > 0 or not is_slow_again:  # It may have recovered: find out at once.
+                self._give_a_try(worker)
         if self._answers - self._sorted_at >= 16 + len(self._records):
-            self._sort(usual)
+            self._sort(usual, now)
 
-    def _sort(self, usual: float) -> None:
+    def _sort(self, usual: float, now: float) -> None:
         self._sorted_at = self._answers
         self._memory = min(max(32 * self._variance, LEAST_SAMPLES), 64)
         # A fast worker that is too busy to be measured is no yardstick.
@@ -66,7 +72,7 @@ class Speeds:
         known = [
             (worker, record)
             for worker, record in self._records.items()
-            if record.count >= LEAST_SAMPLES
+            if record.count >= max(LEAST_SAMPLES, self._memory / 2)
             and worker.in_service
             and (record.latest > stale or worker.slowness > 1)
         ]
@@ -80,11 +86,20 @@ class Speeds:
             # In steps of a quarter of a doubling, so that it seldom changes.
             slowness = 2 ** (round(4 * (tier.mean - tiers[0].mean) / log(2)) / 4)
             for worker in tier.workers:
-                if worker.slowness != slowness:
-                    worker.slowness = worker.handicap = slowness
+                record = self._records[worker]
+                record.slow_since = min(record.slow_since, now) if slowness > 1 else inf
+                is_too_soon = worker.slowness == 1 and now < record.slow_since + LASTING
+                if worker.slowness != slowness and not is_too_soon:
+                    is_new, worker.slowness = worker.slowness == 1, slowness
+                    if is_new:
+                        record.chances, worker.handicap = CHANCES, 1.0
+                    elif worker.handicap > 1:
+                        worker.handicap = slowness
                     self.changed[worker] = None
         self.fast_slots = sum(each.slots for each in tiers[0].workers) if len(tiers) > 1 else 0
-        self._retry_one([worker for tier in tiers[1:] for worker in tier.workers])
+        self._retry_one(
+            [worker for tier in tiers[1:] for worker in tier.workers if worker.slowness > 1]
+        )
 
     def _is_slower(self, mean: float, weight: float, tier: "_Tier", usual: float) -> bool:
         gap = mean - tier.mean
