@@ -5,10 +5,10 @@ from math import inf
 
 import pytest
 
-from snakeline.core.policies.pressure import Pressure
+from snakeline.core.policies.costs import kind_of
 from snakeline.core.policies.slots import MOST_SLOTS
 from snakeline.lab.workload import lengths
-from tests.support.machines import KINDS, Batcher, Sharer, Threads
+from tests.support.machines import KINDS, Batcher, Sharer, Threads, TwoResources
 from tests.support.rig import Call, Rig, percentile, poisson, throughput, unteaching
 
 WORK = 0.1
@@ -122,21 +122,42 @@ def test_calls_so_short_that_a_round_trip_matters_get_one_slot_more():
     assert limit_of(rig) == 2
 
 
-def test_pressure_bounds_a_worker_and_lets_go_when_the_refusals_stop():
-    pressure = Pressure()
-    pressure.note_refusal(5)
-    assert pressure.bound == inf
-    pressure.note_refusal(4)
-    assert pressure.bound == 3
-    for _ in range(200):
-        pressure.note_answer(int(pressure.bound))
-    assert pressure.bound > MOST_SLOTS
+def test_a_worker_that_sheds_what_is_beyond_its_room_is_soon_sent_no_more():
+    rig = Rig(four(lambda: Threads(3)), sheds=lambda lease: len(lease.worker.leases) > 3)
+    records = rig.run(at_load(rig.machines, 0.9, 10_000))
+    assert sum(record.ended == inf for record in records) < 100
 
 
-@pytest.mark.parametrize("later", [(Pressure.note_refusal, 1), (Pressure.note_answer, 30)])
-def test_refusals_that_have_nothing_to_do_with_concurrency_leave_no_low_bound(later):
-    pressure = Pressure()
-    pressure.note_refusal(3)
-    pressure.note_refusal(3)
-    later[0](pressure, later[1])
-    assert pressure.bound >= 30
+@pytest.mark.parametrize("cause", ["a moment's outage", "one caller's quota"])
+def test_refusals_that_have_nothing_to_do_with_concurrency_hold_nothing_up(cause):
+    chance = random.Random(1)
+
+    def sheds(lease):
+        return chance.random() < 0.3 if "quota" in cause else 1 < lease.started < 1.5
+
+    records = Rig([Threads(1000)], sheds=sheds).run([Call(0, 70), *poisson([3] * 1000, 8, 1)])
+    assert max(r.started - r.call.arrival for r in records if r.ended < inf) < 1.5
+
+
+@pytest.mark.parametrize(("work", "share"), [(1, 0.06), (0.01, 0.25)], ids=["slow", "quick"])
+def test_a_route_that_needs_no_turn_is_not_made_to_wait_for_one(work, share):
+    def fleet():
+        return [TwoResources(lambda each: each == work) for _ in range(2)]
+
+    chance, rig = random.Random(1), Rig(fleet())
+    rig.run(poisson([0.04] * 1000, 35, 1))
+    assert limit_of(rig) == 1
+    other = {"work": work, "kind": kind_of("other", 0, 0)}
+    calls = poisson([0.04] * 6000, 35 / (1 - share), 2)
+    calls = [call._replace(**other) if chance.random() < share else call for call in calls]
+    plain = Rig(fleet(), MOST_SLOTS).run(unteaching(calls))
+    assert p99(rig.run(calls)[1000:]) < 1.1 * p99(plain[1000:])
+    assert limit_of(rig) > 3
+
+
+@pytest.mark.parametrize("width", [1, 4])
+@pytest.mark.parametrize("load", [1.2, 2])
+def test_an_overload_from_the_first_moment_is_soon_learned_from(width, load):
+    calls = poisson([WORK] * 3000, load * 2 * width / WORK, 1, timeout=10 * WORK)
+    later = Rig([Threads(width), Threads(width)]).run(calls)[1000:]
+    assert sum(record.latency <= 10 * WORK for record in later) > 0.9 * len(later) / load

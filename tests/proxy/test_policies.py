@@ -51,7 +51,7 @@ def test_priority_comes_first_and_then_the_stated_cost(queued, worker, gates):
         ("high", "[red]ops"),
         ("normal", None),
     ]
-    assert "1 wait at high priority for [red]ops" in running.command("status").stdout
+    assert "1 waiting at high priority for [red]ops" in running.command("status").stdout
     assert served(worker, gates, calls) == "dcba"
     assert worker.calls[1].header("Snakeline-Priority") == "high"
 
@@ -199,11 +199,11 @@ def test_a_worker_that_sheds_load_is_sent_no_more_than_it_takes(proxy, worker, b
     running = proxy(worker)
     calls = [background(running.http.get, "/") for _ in range(2)]
     running.until_pool(running=2)
-    assert [running.http.get("/?shed=1").status_code for _ in range(2)] == [429, 429]
+    assert [running.http.get("/?shed=1").status_code for _ in range(3)] == [429] * 3
     assert running.workers()[worker.name]["slots"] == 2
     assert "answered 429 or 503" in running.command("status").stdout
     calls.append(background(running.http.get, "/"))
-    running.until_pool(running=3)  # While nothing ends, the bound might be keeping it out for ever.
+    running.until_pool(running=3)  # The bound is soon put to the test.
     gates.open("go")
     assert {call.result().status_code for call in calls} == {200}
 

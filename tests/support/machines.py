@@ -117,6 +117,30 @@ class Sharer(Machine):
         self.next_due = now + left * self._stretch(max(len(endings), 1))
 
 
+class TwoResources(Machine):
+    """Calls take turns, except those that `is_free` picks by their work, which need no turn."""
+
+    def __init__(self, is_free: Callable[[float], bool]) -> None:
+        super().__init__(1)
+        self._parts, self._is_free = (Threads(1), Threads(10**6)), is_free
+
+    @property
+    def capacity(self) -> float:
+        return 1
+
+    def accept(self, request: int, work: float, now: float) -> None:
+        self._parts[self._is_free(work)].accept(request, work, now)
+        self._run(now)
+
+    def finish(self, now: float) -> list[int]:
+        done = min(self._parts, key=lambda part: part.next_due).finish(now)
+        self._run(now)
+        return done
+
+    def _run(self, now: float) -> None:
+        self.next_due = min(part.next_due for part in self._parts)
+
+
 KINDS: dict[str, Callable[[], Machine]] = {
     "serial": lambda: Threads(1),
     "threads": lambda: Threads(4),

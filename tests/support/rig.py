@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from snakeline.core.commands import Start
 from snakeline.core.scheduler import Policy, Scheduler
-from snakeline.core.ticket import CALLS, NO_HINTS, OK, Hints, Lease, Ticket
+from snakeline.core.ticket import CALLS, NO_HINTS, OK, Hints, Lease, Result, Ticket
 from snakeline.core.worker import Worker
 from tests.support.machines import Machine
 
@@ -46,6 +46,8 @@ class Rig:
     policy: Policy = PATIENT
     work_of: Callable[[Record], float] = lambda record: record.call.work
     """Called when its worker is known, as a cache may shorten it."""
+    sheds: Callable[[Lease], bool] = lambda lease: False
+    """Whether the worker answers 429."""
     now: float = 0.0
     _leases: dict[int, Lease] = field(default_factory=dict)
 
@@ -102,7 +104,12 @@ class Rig:
     def _obey(self) -> None:
         while self.scheduler.commands:
             if isinstance(command := self.scheduler.commands.popleft(), Start):
-                lease = self._leases[command.lease.ticket.number] = command.lease
+                lease = command.lease
+                if self.sheds(lease):
+                    lease.was_shed = True
+                    self.scheduler.finish(lease, Result.INCONCLUSIVE, self.now)
+                    continue
+                self._leases[lease.ticket.number] = lease
                 record = lease.ticket.owner
                 record.worker, record.started = int(lease.worker.name), self.now
                 machine = self.machines[record.worker]

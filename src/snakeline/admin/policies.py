@@ -37,11 +37,11 @@ def summary(dispatcher: Dispatcher) -> dict[str, Any]:
 
 
 def _slots(learner: SlotLearner) -> dict[str, Any]:
-    finding = "nothing yet shows that more slots would add no completions"
+    findings = []
     if learner.knee:
-        finding = f"more than {learner.knee} at once on a worker added no completions"
-    if learner.stage is Stage.TRIAL:
-        finding += "; more are now on trial"
+        trial = ", and more are now on trial" * (learner.stage is Stage.TRIAL)
+        findings.append(f"more than {learner.knee} at once on a worker added no completions{trial}")
     if pressed := sum(learner.pressure_on(worker) != inf for worker in learner.workers):
-        finding += f"; {pressed} of the workers answered 429 or 503 to more than they now get"
+        findings.append(f"{pressed} of the workers answered 429 or 503 to more than they now get")
+    finding = "; ".join(findings) or "nothing yet shows that more slots would add no completions"
     return {"stage": learner.stage, "knee": learner.knee or None, "finding": finding}

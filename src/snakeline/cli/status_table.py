@@ -87,7 +87,9 @@ def _policies(pool: dict[str, Any]) -> list[str]:
         if worker["slowness"] > 1
     ][:MOST_WAITING_SHOWN]
     if policies["order"] != "arrival":
-        lines.append(f"order: {policies['order']}")
+        lines.append(
+            "order: {order}, knowing the costs of {learned_costs} kinds".format(**policies)
+        )
     if policies["llm_server"]:
         lines.append(f"recognised as {policies['llm_server']}")
     affinity = policies["affinity"]
@@ -99,7 +101,8 @@ def _policies(pool: dict[str, Any]) -> list[str]:
         )
     if any(each["tenant"] or each["priority"] != "normal" for each in policies["tenants"]):
         lines += [
-            f"{each['waiting']} wait at {each['priority']} priority for {each['tenant'] or '-'}"
+            f"{each['waiting']} waiting at {each['priority']} priority"
+            + f" for {each['tenant']}" * bool(each["tenant"])
             for each in policies["tenants"][:MOST_WAITING_SHOWN]
         ]
     return lines
@@ -146,11 +149,14 @@ def _notes(pool: dict[str, Any]) -> list[str]:
 
 
 def _waiting(requests: list[dict[str, Any]]) -> Table:
-    table = table_of("position", "request", "age", "why it waits", "id")
+    usual = {"priority": "normal", "tenant": None}
+    hints = [key for key, value in usual.items() if any(each[key] != value for each in requests)]
+    table = table_of("position", "request", *hints, "age", "why it waits", "id")
     for request in requests:
         table.add_row(
             str(request["position"]),
             Text(f"{request['method']} {request['path'][:60]}"),
+            *(Text(request[key] or "") for key in hints),
             f"{request['age_ms'] / 1000:.1f}s",
             _REASONS.get(request["waiting_for"], request["waiting_for"]),
             Text(request["id"]),

@@ -76,6 +76,7 @@ class Scheduler:
         self._retries = RetryBudget()
         self._tickets_seen = 0
         self._turns = 0
+        self._slots_due = inf  # As last put on the agenda.
 
     @property
     def requests_waiting(self) -> int:
@@ -379,8 +380,9 @@ class Scheduler:
                 self._apply_slots(now)
             if not self.queue.length:
                 self.agenda.discard(slots)
-            elif slots not in self.agenda:
-                self.agenda.set(slots, slots.stalls_at)
+            elif slots not in self.agenda or slots.due < self._slots_due:
+                self._slots_due = slots.due
+                self.agenda.set(slots, slots.due)
         while speeds.changed:
             self._fill(speeds.changed.popitem()[0], now)
 

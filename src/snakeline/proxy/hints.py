@@ -23,7 +23,7 @@ _NAME = re.compile(rb"[^\x00-\x1f\x7f,]{1,200}")
 _RULES = {
     _PRIORITY: "Snakeline-Priority must be one of high, normal and low",
     _TENANT: "Snakeline-Tenant must be one name of 1 to 200 bytes of UTF-8, without a comma",
-    _COST: "Snakeline-Cost must be one number above zero, as in 1500 or 0.25",
+    _COST: "Snakeline-Cost must be one number from 1e-99 to 1e99, as in 1500 or 0.25",
     _KEY: "Snakeline-Key must have 1 to 1024 bytes",
 }
 
@@ -44,11 +44,13 @@ def read(request: Request, key: CallerKey | None) -> Hints | Problem:
 
 
 def pass_on(request: Request, hints: Hints) -> None:
-    """Those that the caller sent go to the worker, with the tenant and priority as decided."""
-    decided = {_PRIORITY: PRIORITIES[hints.priority].encode(), _TENANT: hints.tenant.encode()}
-    for name in _RULES:
-        if name in request.noted:
-            request.headers.append((name.title(), decided.get(name, request.noted[name])))
+    """They go to the worker too, with the tenant and priority as decided."""
+    told = {name: request.noted[name] for name in _RULES if name in request.noted}
+    if hints.tenant:
+        told[_TENANT] = hints.tenant.encode()
+    if hints.priority != NO_HINTS.priority or _PRIORITY in told:
+        told[_PRIORITY] = PRIORITIES[hints.priority].encode()
+    request.headers += ((name.title(), value) for name, value in told.items())
 
 
 def for_ticket(reply: Reply, destination: Destination, need: Need) -> tuple[Hints, int | None]:

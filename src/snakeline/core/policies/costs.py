@@ -10,13 +10,17 @@ MOST_KINDS = 4096
 MEMORY = 64  # Roughly the number of latest requests that an estimate goes by.
 ENOUGH = 8  # With fewer, it says nothing of how quick or slow the kind can be.
 FIRST_GUESS = 1.0
+_STEP_BITS = 12
 
 
 def kind_of(route: Hashable, size: int, cost: float) -> int:
     """The same for requests that are alike. Sizes and costs go in steps of half a doubling."""
-    if cost:
-        return hash((route, None, int(2 * log2(cost))))
-    return hash((route, ((size + 64) ** 2).bit_length()))
+    step = 1024 + int(2 * log2(cost)) if cost else ((size + 64) ** 2).bit_length()
+    return hash(route) << _STEP_BITS | step
+
+
+def route_of(kind: int) -> int:
+    return kind >> _STEP_BITS
 
 
 class Estimate:

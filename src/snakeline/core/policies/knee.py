@@ -18,6 +18,7 @@ from snakeline.core.policies.samples import FEW_SAMPLES, Peak, Step, Sums, least
 
 HALF_LIFE = 4096  # Requests. Order and batches are forgotten this many times sooner:
 HASTE = 16
+DEEP_QUEUE = 6  # Times the latency of an idle worker.
 MOST_TRIED = 16  # Levels in one look, which must not hold up requests.
 MEMORY = 32  # Requests, for what must be noticed quickly.
 
@@ -54,6 +55,9 @@ class Evidence:
         self._levels = [Sums()]
         self._drift = 0.0  # Of the latest latencies from those of their levels.
         self._noise = 0.0
+        self._latest = 0  # Level.
+        self._route = 0
+        self._route_changes = 0.0  # The share of requests with another than the one before.
         self._batch = Peak()
         self._batched = 0.0  # The share of requests that end together with the one before.
 
@@ -85,7 +89,16 @@ class Evidence:
         self.depth.add(depth)
         self._batch.add(together)
         self._batched += ((together > 1) - self._batched) / MEMORY
+        self._latest = level
         self.fresh += 1
+
+    def note_route(self, route: int) -> None:
+        self._route_changes += ((route != self._route) - self._route_changes) / 256
+        self._route = route
+
+    def may_be_two_resources(self, level: int) -> bool:
+        """Several routes that pass each other may not be waiting for the same thing at all."""
+        return level < self.depth.value and self._route_changes > 0.01
 
     def age(self, now: float) -> None:
         factor, self.fresh = 0.5 ** (self.fresh / HALF_LIFE), 0
@@ -129,6 +142,7 @@ class Evidence:
             and step.slowdown > SURELY_SLOWER * step.error
             and step.gain + step.error < step.rise / 2
             and _is_unslowed(lower, levels)
+            and not self.may_be_two_resources(lower)
             and not self.gains_above(lower)
         )
 
@@ -154,6 +168,7 @@ class Evidence:
         step = step_between(self._levels[level], above)
         return (
             step is not None
+            and not self.may_be_two_resources(level)
             and above.count >= FEW_SAMPLES
             and step.slowdown > SURELY_SLOWER * step.error
             and step.gain < 2 * NO_GAIN
@@ -188,18 +203,25 @@ class Evidence:
         step = self._step_up(level, self.top)
         return step is not None and step.gain + step.error < 2 * NO_GAIN
 
-    def missing_level(self) -> int | None:
-        """If workers are kept at one level and seem to queue there, where the knee may be."""
+    def likely_knees(self, limit: int) -> list[int]:
+        """If workers seem to queue at the levels that they are kept at, where the knee may be."""
         counts = list(accumulate(sums.count for sums in self._levels))
         low, high = (bisect_left(counts, share * counts[-1]) for share in (0.25, 0.9))
-        if not low or low < 0.75 * high:
-            return None
-        idle = min(
-            (self.seconds_at(n) for n in (1, 2) if n < low and self.count_at(n)), default=inf
-        )
-        slowdown = self.seconds_at(low) / idle
-        # The depth may come of a worker's taking requests out of turn, so clear times outweigh it.
-        is_clear = slowdown > exp(SURELY_MORE * sqrt(self._levels[low].variance))
-        depth = self.wall if is_clear and self.wall > 2 else 1 if is_clear else self.depth.value
-        level = max(low / slowdown, depth, self.floor) if slowdown else low
-        return round(level) if level <= 0.7 * low else None
+        is_steady = low >= 0.75 * high
+        usual = low if is_steady else self._latest
+        idle = [self.seconds_at(n) for n in (1, 2) if n < usual and self.count_at(n)]
+        if not idle or not self.count_at(usual):
+            return []
+        slowdown = self.seconds_at(usual) / min(idle)
+        # Where sizes vary, the few idle times may have been luck, and only the depth is sure.
+        variance = max(sums.variance for sums in self._levels[usual - 1 : usual + 2] if sums.count)
+        is_clear = slowdown > exp(SURELY_MORE * sqrt(variance))
+        # Continuous batching at a steady rate looks like a short queue, and a dip would hurt it.
+        is_suspect = is_steady and (slowdown > DEEP_QUEUE / 2 or self.wall or usual >= limit)
+        if not (is_suspect or (is_clear and slowdown > DEEP_QUEUE)):
+            return []
+        # Without a wall, requests may pass each other because the worker takes them out of turn.
+        depth = 1 if is_clear and self.depth.value > 0.7 * usual else self.depth.value
+        useful = max(round(usual / slowdown), self.floor, depth)
+        likely = [depth, useful] if self.wall and slowdown > 1.25 else [useful]
+        return [level for level in likely if max(self.floor, useful / 2) <= level <= 0.7 * usual]

@@ -1,45 +1,57 @@
-"""The most requests that one worker takes at once without answering 429 or 503."""
+"""The most requests that one worker takes at once without answering 429 or 503.
+
+Such answers have many other causes, so a bound is soon tried again, and lasts only by being right.
+"""
 
 from math import inf
 
-STRIKES = 2
-FIRST_PATIENCE, MOST_PATIENCE = 16, 1024  # Answers at the bound, before a higher one is tried.
+STRIKES = 3
+SHORTEST_HOLD, LONGEST_HOLD = 0.25, 30.0
+SHORTEST_TRY = 0.05
 
 
 class Pressure:
     def __init__(self) -> None:
         self.bound = inf
-        self._lowest_refused = inf
-        self._strikes = 0
+        self.due = inf
+        """When a higher bound should be tried, if requests wait."""
+        self._proven = inf  # The bound, without what is only being tried.
+        self._refused: list[int] = []  # Levels, since one as high was last accepted.
+        self._hold = SHORTEST_HOLD
         self._step = 1
-        self._answers = 0
-        self._patience = FIRST_PATIENCE
+        self._refusal_time = 0.0
 
-    @property
-    def is_felt(self) -> bool:
-        return bool(self._strikes) or self.bound != inf
-
-    def relax(self) -> None:
-        self.bound += self._step
-        self._answers, self._step = 0, min(2 * self._step, 2**16)
-
-    def note_refusal(self, level: int) -> None:
+    def note_refusal(self, level: int, seconds: float, now: float) -> None:
+        self._refusal_time = seconds
         if level == 1:  # Then it is not concurrency that the worker minds.
-            self.bound, self._lowest_refused, self._strikes = inf, inf, 0
-            return
-        self._lowest_refused = min(self._lowest_refused, level)
-        self._strikes += 1
-        if self._strikes >= STRIKES and self._lowest_refused <= self.bound:
-            self.bound = self._lowest_refused - 1
-            self._answers, self._step = 0, 1
-            self._patience = min(2 * self._patience, MOST_PATIENCE)
+            self.lift()
+        elif level > self._proven:
+            if self._step > 1:
+                self._hold = min(2 * self._hold, LONGEST_HOLD)
+            self._hold_at(min(self.bound, level - 1), now)
+        else:
+            self._refused.append(level)
+            if len(self._refused) >= STRIKES:
+                self._proven = min(self._refused) - 1
+                self._refused.clear()
+                self._hold_at(self._proven, now)
 
-    def note_answer(self, level: int) -> None:
-        if level >= self._lowest_refused:  # The refusals had another cause, or its room has grown.
+    def note_acceptance(self, level: int) -> None:
+        self._refused = [each for each in self._refused if each > level]
+        if level > self._proven:
+            self._proven, self._hold = level, SHORTEST_HOLD
             self.bound = max(self.bound, level)
-            self._lowest_refused, self._strikes = inf, 0
-            self._patience = FIRST_PATIENCE
-        if level >= self.bound:
-            self._answers += 1
-            if self._answers >= self._patience:
-                self.relax()
+
+    def try_more(self, now: float) -> None:
+        """A refusal comes quickly, so there is no need to await an answer."""
+        self.bound += self._step
+        self._step *= 2
+        self.due = now + min(max(SHORTEST_TRY, 4 * self._refusal_time), LONGEST_HOLD)
+
+    def lift(self) -> None:
+        self.bound = self.due = self._proven = inf
+        self._refused.clear()
+        self._hold, self._step = SHORTEST_HOLD, 1
+
+    def _hold_at(self, bound: float, now: float) -> None:
+        self.bound, self._step, self.due = bound, 1, now + self._hold

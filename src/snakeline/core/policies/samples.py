@@ -91,7 +91,10 @@ class Peak:
     @property
     def is_common(self) -> bool:
         """Not merely the end of a tail."""
-        return self._counts[-1] >= max(COMMON * sum(self._counts), self._counts[-2] / 3, 3)
+        return self._counts[-1] >= max(COMMON * sum(self._counts), self._counts[-2] / 5, 3)
+
+    def count_above(self, number: int) -> float:
+        return sum(self._counts[number + 1 :]) if number < self.value else 0.0
 
     def add(self, number: int) -> None:
         if number > self.value:

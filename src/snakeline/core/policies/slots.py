@@ -4,10 +4,11 @@ Too few are ruinous and too many cost little. So a limit is set only at a knee t
 shows, and is put on trial whenever requests wait behind it.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 from math import ceil, inf
 
+from snakeline.core.policies.costs import route_of
 from snakeline.core.policies.dip import Dip
 from snakeline.core.policies.knee import Evidence
 from snakeline.core.policies.pressure import Pressure
@@ -22,6 +23,7 @@ LONG_QUEUE = 6  # Times the slots; but any queue is suspect for the first so man
 PROBATION = 2000
 TRIAL_AT_LEAST_EVERY = 60.0
 STALL, SHORTEST_STALL = 4, 1.0  # No answer for this many times the slowest lately, and seconds.
+OUT_OF_TURN = 0.02  # Requests sent this close together may reach a worker in any order.
 AT_ONCE = 0.002  # Answers are of one batch if this close, and far closer than is usual.
 
 
@@ -41,7 +43,6 @@ class _Record:
     ended: float = -inf
     together: int = 0
     """How many have ended at that moment, or very nearly."""
-    pressure: Pressure = field(default_factory=Pressure)
 
 
 class SlotLearner:
@@ -53,7 +54,8 @@ class SlotLearner:
         self.workers: dict[Worker, _Record] = {}
         self._evidence = Evidence()
         self._is_wall = False  # Whether nothing has ever run beyond the knee.
-        self._is_pressed = False  # Whether any worker may have a bound of its own.
+        self._pressed: dict[Worker, Pressure] = {}
+        self._relief_due = inf  # No pressed worker's is sooner.
         self._is_confirmed = False  # If not, no long queue is left to wait behind it.
         self._slowest = 0.0  # Of the latest requests that did not queue in their worker.
         self._answers = 0  # Since the stage began, like the next two.
@@ -63,7 +65,7 @@ class SlotLearner:
         self._moved = 0.0  # When a request last ended, or the limit changed.
         self._longest_queue = 0.0
         self._rest = FIRST_REST
-        self._dip = Dip(self.changed)
+        self._dip = Dip()
 
     @property
     def unqueued(self) -> int:
@@ -71,8 +73,13 @@ class SlotLearner:
         return self.knee or self._evidence.depth.value
 
     @property
-    def stalls_at(self) -> float:
-        if self.limit == MOST_SLOTS and self._dip.worker is None and not self._is_pressed:
+    def due(self) -> float:
+        """When to decide again, if requests wait and nothing else happens."""
+        return min(self._stalls_at, self._relief_due)
+
+    @property
+    def _stalls_at(self) -> float:
+        if self.limit == MOST_SLOTS and not self._dip.level:
             return inf
         return self._moved + max(STALL * self._slowest, SHORTEST_STALL)
 
@@ -82,21 +89,18 @@ class SlotLearner:
 
     def remove(self, worker: Worker) -> None:
         del self.workers[worker]
-        if worker is self._dip.worker:
-            self._dip.end()
+        self._pressed.pop(worker, None)
         self.changed.pop(worker, None)
 
     def slots_for(self, worker: Worker) -> int:
         limit = _more_than(self.limit) if self.stage is Stage.TRIAL else self.limit
-        if worker is self._dip.worker:
-            limit = min(limit, self._dip.level)
-        return int(min(limit, self.pressure_on(worker)))
+        return int(min(limit, self._dip.level or inf, self.pressure_on(worker)))
 
     def is_sure_of(self, worker: Worker) -> bool:
         return bool(self.knee) or self.pressure_on(worker) != inf
 
     def pressure_on(self, worker: Worker) -> float:
-        return self.workers[worker].pressure.bound
+        return self._pressed[worker].bound if worker in self._pressed else inf
 
     def note_start(self, lease: Lease, now: float) -> None:
         """The worker already has it."""
@@ -117,54 +121,87 @@ class SlotLearner:
         record.since = self._moved = now
         if not lease.level:
             return
-        if lease.was_shed or (is_answer and record.pressure.is_felt):
-            self._note_pressure(lease, record.pressure)
+        if lease.was_shed or (is_answer and worker in self._pressed):
+            self._note_pressure(lease, now)
         if is_answer and seconds > 0 and lease.started >= self._evidence.since:
-            depth = list(worker.leases).index(lease) + 1
-            crowd = seconds / max(record.area - lease.area, seconds / MOST_SLOTS)
-            is_batched = now - record.ended < min(AT_ONCE, 0.1 * seconds / crowd)
-            record.ended, record.together = now, record.together + 1 if is_batched else 1
-            together = min(record.together, MOST_SLOTS)
-            self._evidence.add(lease.level, seconds / worker.slowness, crowd, depth, together)
-            if lease.level <= self.unqueued:
-                self._slowest = max(seconds, 0.999 * self._slowest)
-            self._answers += 1
-            self._since_knee += 1
-            self._dip.note_answer(lease)
+            self._note_answer(lease, record, now)
 
     def decide(self, waiting: int, order_matters: bool, now: float) -> None:
         evidence = self._evidence
-        if self._is_wall and evidence.depth.value > self.knee:
+        if self._is_wall and evidence.depth.count_above(self.limit) > 1.5:
             self._evidence = Evidence(now)  # The workers have changed.
             self._open(now)
-        elif evidence.fresh >= 16 + 2 * evidence.top:
+        elif evidence.fresh >= 16 + 2 * evidence.top or (self._dip.level and self._dip.is_due):
             evidence.age(now)
             self._review(now)
             self._is_confirmed = bool(self.knee) and evidence.confirms(self.limit)
         has_tried = self.stage is Stage.TRIAL and self._beyond >= self._trial_length
-        if waiting and now >= self.stalls_at:
+        if waiting and now >= self._stalls_at:
             self._end_stall(now)
         elif has_tried and (self._is_confirmed or not waiting):
             self._enter(Stage.SETTLED, self.limit, now)
-        elif waiting and self.limit < MOST_SLOTS:
+        elif waiting and self.limit < MOST_SLOTS and not self._dip.level:
             self._try_more(waiting, order_matters, now)
+        if waiting and now >= self._relief_due:
+            self._relieve(now)
         if self._dip.is_due:
-            self._dip.begin(self._evidence, self.limit, self.workers)
+            self._turn_dip()
 
     @property
     def _trial_length(self) -> int:
         return max((self.limit + 2) * len(self.workers), SHORTEST_TRIAL)
 
-    def _note_pressure(self, lease: Lease, pressure: Pressure) -> None:
+    def _note_answer(self, lease: Lease, record: _Record, now: float) -> None:
+        worker, seconds = lease.worker, now - lease.started
+        crowd = seconds / max(record.area - lease.area, seconds / MOST_SLOTS)
+        is_batched = now - record.ended < min(AT_ONCE, 0.1 * seconds / crowd)
+        record.ended = now
+        record.together = min(record.together + 1, MOST_SLOTS) if is_batched else 1
+        depth = _overtaken(lease, min(OUT_OF_TURN, seconds / 4)) + 1
+        self._evidence.add(lease.level, seconds / worker.slowness, crowd, depth, record.together)
+        self._evidence.note_route(route_of(lease.ticket.kind or 0))
+        if lease.level <= self.unqueued:
+            self._slowest = max(seconds, 0.999 * self._slowest)
+        self._answers += 1
+        self._since_knee += 1
+        self._dip.note_answer(lease.level)
+
+    def _note_pressure(self, lease: Lease, now: float) -> None:
+        worker = lease.worker
+        pressure = self._pressed.get(worker) or self._pressed.setdefault(worker, Pressure())
         bound = pressure.bound
-        (pressure.note_refusal if lease.was_shed else pressure.note_answer)(lease.level)
+        if lease.was_shed:
+            seconds = now - lease.started
+            # What has run for much longer than a refusal takes has been accepted.
+            running = (each.level for each in worker.leases if now - each.started > 2 * seconds)
+            pressure.note_acceptance(max(running, default=0))
+            pressure.note_refusal(lease.level, seconds, now)
+        else:
+            pressure.note_acceptance(lease.level)
         if pressure.bound != bound:
-            self.changed[lease.worker] = None
-            self._is_pressed = True
+            self.changed[worker] = None
+        self._relief_due = min(self._relief_due, pressure.due)
+
+    def _relieve(self, now: float) -> None:
+        for worker, pressure in list(self._pressed.items()):
+            if now >= pressure.due:
+                pressure.try_more(now)
+                self.changed[worker] = None
+                if pressure.bound >= MOST_SLOTS:
+                    del self._pressed[worker]
+        self._relief_due = min((each.due for each in self._pressed.values()), default=inf)
+
+    def _turn_dip(self) -> None:
+        if self._dip.level:
+            self._dip.end()
+        elif not self._dip.begin(self._evidence, self.limit):
+            return
+        self.changed.update(dict.fromkeys(self.workers))
 
     def _review(self, now: float) -> None:
         evidence = self._evidence
-        if self.knee and (evidence.floor > self.limit or evidence.gains_above(self.limit)):
+        is_too_low = evidence.floor > self.limit or evidence.may_be_two_resources(self.limit)
+        if self.knee and (is_too_low or evidence.gains_above(self.limit)):
             self._open(now)
         elif (knee := evidence.knee(below=self.limit)) and self._limit_for(knee) < self.limit:
             self._settle(knee, now)
@@ -177,7 +214,7 @@ class SlotLearner:
         return knee + max(0 if is_exact else ceil(knee / 8), is_short)
 
     def _settle(self, knee: int, now: float) -> None:
-        self.knee, self._is_wall = knee, knee == self._evidence.wall
+        self.knee, self._is_wall = knee, knee >= self._evidence.depth.value
         self._enter(Stage.SETTLED, self._limit_for(knee), now)
         self._rest, self._longest_queue = FIRST_REST, self.limit * len(self.workers)
         self._since_knee = 0
@@ -208,13 +245,7 @@ class SlotLearner:
     def _end_stall(self, now: float) -> None:
         """Nothing ends any more. Calls may have begun to last, or to await each other."""
         self._dip.end()
-        for record in self.workers.values():
-            record.pressure.relax()
-        self._is_pressed = any(self.pressure_on(each) < MOST_SLOTS for each in self.workers)
-        if self.limit < MOST_SLOTS:
-            self._evidence.doubt_above(0, 0.1)
-        else:  # If the bounds are true, each try costs a caller a refusal, so they grow rarer.
-            self._slowest = max(self._slowest, min(now - self._moved, TRIAL_AT_LEAST_EVERY))
+        self._evidence.doubt_above(0, 0.1)
         self._open(now)
 
     def _open(self, now: float) -> None:
@@ -227,6 +258,15 @@ class SlotLearner:
         self.stage, self.limit, self._began = stage, limit, now
         self._answers = self._beyond = 0
         self.changed.update(dict.fromkeys(self.workers))
+
+
+def _overtaken(lease: Lease, margin: float) -> int:
+    """How many still run on its worker that began at least that much earlier."""
+    leases = list(lease.worker.leases)
+    count = leases.index(lease)
+    while count and lease.started - leases[count - 1].started < margin:
+        count -= 1
+    return count
 
 
 def _more_than(limit: int) -> int:

@@ -12,7 +12,7 @@ LEAST_SAMPLES = 8
 LEAST_RATIO = log(1.5)
 LEAST_SECONDS = 0.005  # A smaller difference may be the network's, or the operating system's.
 LASTING = 1.0  # Seconds. A shorter slowness may be a neighbour's burst.
-CERTAINTY = 4.5  # In standard errors.
+CERTAINTY = 5.0  # In standard errors.
 FURTHEST = 2.0  # One odd request moves an estimate by no more than this many logs would.
 CHANCES = 3  # To show that it was only unlucky, when it has just been found slow.
 # A slow worker may get no work at all, so it is tried after this many answers from the others.
