@@ -1,15 +1,18 @@
 """`--slots auto`, on virtual time, before workers whose capacity only the test knows."""
 
 import random
+from copy import deepcopy
+from dataclasses import replace
 from math import inf
 
 import pytest
 
+from snakeline.core.invariants import violations
 from snakeline.core.policies.costs import kind_of
 from snakeline.core.policies.slots import MOST_SLOTS
-from snakeline.lab.workload import lengths
+from snakeline.lab.workload import LENGTHS, lengths
 from tests.support.machines import KINDS, Batcher, Sharer, Threads, TwoResources
-from tests.support.rig import Call, Rig, percentile, poisson, throughput, unteaching
+from tests.support.rig import PATIENT, Call, Rig, percentile, poisson, throughput, unteaching
 
 WORK = 0.1
 
@@ -161,3 +164,25 @@ def test_an_overload_from_the_first_moment_is_soon_learned_from(width, load):
     calls = poisson([WORK] * 3000, load * 2 * width / WORK, 1, timeout=10 * WORK)
     later = Rig([Threads(width), Threads(width)]).run(calls)[1000:]
     assert sum(record.latency <= 10 * WORK for record in later) > 0.9 * len(later) / load
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_whatever_changes_every_request_is_served_and_the_books_balance(seed):
+    chance = random.Random(seed)
+    count = chance.choice([1, 2, 5])
+    policy = replace(PATIENT, queue_timeout=1e6)
+    rig = Rig([Threads(1)] * count, policy=policy, sheds=lambda lease: lease.level > room)
+    for phase in range(8):
+        room = chance.choice([inf, inf, inf, 3])
+        rig.machines = [chance.choice(list(KINDS.values()))() for _ in range(count)]
+        if chance.random() < 0.7:
+            rig.machines = [deepcopy(rig.machines[0]) for _ in range(count)]
+        sizes, size = chance.choice(LENGTHS), chance.choice([30, 300, 900])
+        if chance.random() < 0.5:
+            records = rig.crowd(chance.choice([1, 8, 300]), lengths(sizes, WORK, size, phase))
+        else:
+            calls = at_load(rig.machines, chance.choice([0.3, 0.9, 3]), size, phase, sizes)
+            records = rig.run(calls, to_the_end=False)
+        assert not list(violations(rig.scheduler))
+        rig.run([])
+        assert room < inf or all(record.ended < inf for record in records)

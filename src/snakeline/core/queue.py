@@ -66,11 +66,7 @@ class Queue:
 
     def next_for(self, worker: Worker) -> Ticket | None:
         """The first in order of those that it has room for."""
-        best = None
-        if self._preference.held:
-            ticket = next(self._preference.awaiting(worker), None)
-            if ticket and worker.can_serve(ticket.need) and worker.has_room(ticket.need):
-                best = ticket
+        best = self._preference.next_for(worker) if self._preference.held else None
         for subqueue in worker.subqueues:
             if subqueue.tickets and worker.has_room(subqueue.need):
                 first = subqueue.line.first()

@@ -10,7 +10,6 @@ at once. The greatest such number is the depth, and up to that level nothing que
 """
 
 from bisect import bisect_left
-from collections.abc import Callable
 from itertools import accumulate, islice
 from math import exp, inf, log, sqrt
 
@@ -18,7 +17,7 @@ from snakeline.core.policies.samples import FEW_SAMPLES, Peak, Step, Sums, least
 
 HALF_LIFE = 4096  # Requests. Order and batches are forgotten this many times sooner:
 HASTE = 16
-DEEP_QUEUE = 6  # Times the latency of an idle worker.
+DEEP_QUEUE = 5  # Times the latency of an idle worker.
 MOST_TRIED = 16  # Levels in one look, which must not hold up requests.
 MEMORY = 32  # Requests, for what must be noticed quickly.
 
@@ -86,6 +85,7 @@ class Evidence:
         sums.time += time
         sums.squares += time * time
         sums.crowd += log(crowd)
+        sums.ahead += _ahead(level, 1)
         self.depth.add(depth)
         self._batch.add(together)
         self._batched += ((together > 1) - self._batched) / MEMORY
@@ -146,18 +146,15 @@ class Evidence:
             and not self.gains_above(lower)
         )
 
-    def _step_up(
-        self, level: int, highest: int, choose: Callable[[float, float], float] = min
-    ) -> Step | None:
-        """`choose` picks the cautious one of two readings of the rise in concurrency."""
-        above = self._levels[level + 1 : highest + 1]
-        step = step_between(self._levels[level], total := sum(above, Sums())) if above else None
+    def _step_up(self, level: int, highest: int) -> Step | None:
+        above = sum(self._levels[level + 1 : highest + 1], Sums())
+        return self._step_from(level, above) if above.count else None
+
+    def _step_from(self, level: int, above: Sums) -> Step | None:
+        step = step_between(self._levels[level], above)
         if step is None or level < self.depth.value:
             return step
-        ahead = (
-            sum(s.count * _ahead(n, level) for n, s in enumerate(above, level + 1)) / total.count
-        )
-        return step._replace(rise=choose(step.rise, ahead - log(level)))
+        return step._replace(rise=above.ahead / above.count - log(level))
 
     def _highest_to_compare(self, level: int) -> int:
         """Up to the depth only a worker that shares itself out can be slowed."""
@@ -165,11 +162,11 @@ class Evidence:
 
     def _may_be_knee(self, level: int, upto: list[Sums]) -> bool:
         above = upto[self._highest_to_compare(level)] - upto[level]
-        step = step_between(self._levels[level], above)
+        step = self._step_from(level, above)
         return (
             step is not None
             and not self.may_be_two_resources(level)
-            and above.count >= FEW_SAMPLES
+            and above.count >= 2 * FEW_SAMPLES
             and step.slowdown > SURELY_SLOWER * step.error
             and step.gain < 2 * NO_GAIN
         )
@@ -177,11 +174,11 @@ class Evidence:
     def _is_knee(self, level: int) -> bool:
         levels, highest = self._levels, self._highest_to_compare(level)
         is_shared = level < self.depth.value
-        step = self._step_up(level, highest, max)
+        step = self._step_up(level, highest)
         assert step is not None
         if step.gain + max(step.error - 0.05, 0) > min(NO_GAIN * (1 + is_shared), step.rise / 3):
             return False
-        near = self._step_up(level, min(_just_above(level), highest), max)
+        near = self._step_up(level, min(_just_above(level), highest))
         if near is not None and near.gain - near.error > NO_GAIN:
             return False
         if self.gains_above(level) or (is_shared and not _is_unslowed(level, levels)):
@@ -207,21 +204,23 @@ class Evidence:
         """If workers seem to queue at the levels that they are kept at, where the knee may be."""
         counts = list(accumulate(sums.count for sums in self._levels))
         low, high = (bisect_left(counts, share * counts[-1]) for share in (0.25, 0.9))
-        is_steady = low >= 0.75 * high
-        usual = low if is_steady else self._latest
-        idle = [self.seconds_at(n) for n in (1, 2) if n < usual and self.count_at(n)]
+        is_held = low == high or low >= limit  # By a fixed number of callers, or by the limit.
+        usual = min(low, limit) if low >= 0.75 * high or is_held else self._latest
+        idle = [self.seconds_at(n) for n in range(1, min(usual // 2, 8) + 1) if self.count_at(n)]
         if not idle or not self.count_at(usual):
             return []
         slowdown = self.seconds_at(usual) / min(idle)
         # Where sizes vary, the few idle times may have been luck, and only the depth is sure.
         variance = max(sums.variance for sums in self._levels[usual - 1 : usual + 2] if sums.count)
         is_clear = slowdown > exp(SURELY_MORE * sqrt(variance))
-        # Continuous batching at a steady rate looks like a short queue, and a dip would hurt it.
-        is_suspect = is_steady and (slowdown > DEEP_QUEUE / 2 or self.wall or usual >= limit)
-        if not (is_suspect or (is_clear and slowdown > DEEP_QUEUE)):
+        is_out_of_turn = is_clear and self.count_at(usual) > 4 * FEW_SAMPLES
+        # Continuous batching looks like a short queue, and under free arrivals a dip would hurt it.
+        if not (
+            (is_held and (slowdown > 1.3 or low >= limit)) or (is_clear and slowdown > DEEP_QUEUE)
+        ):
             return []
         # Without a wall, requests may pass each other because the worker takes them out of turn.
-        depth = 1 if is_clear and self.depth.value > 0.7 * usual else self.depth.value
-        useful = max(round(usual / slowdown), self.floor, depth)
-        likely = [depth, useful] if self.wall and slowdown > 1.25 else [useful]
-        return [level for level in likely if max(self.floor, useful / 2) <= level <= 0.7 * usual]
+        depth = 1 if is_out_of_turn and self.depth.value > 0.7 * usual else self.depth.value
+        least = max(depth, self.floor)
+        likely = (self.wall, max(round(usual / slowdown), least), usual // 2)
+        return [level for level in likely if least <= level <= 0.7 * usual]

@@ -4,7 +4,7 @@ It does so once, when its turn has come, and for a bounded time. Only as many ar
 awaited workers can soon take, so a popular key or a burst spills over to the others.
 """
 
-from collections.abc import Iterator
+from itertools import chain, islice
 from typing import NamedTuple
 
 from snakeline.core.policies.costs import Costs
@@ -69,11 +69,14 @@ class Preference:
     def held_for(self, worker: Worker) -> list[Ticket]:
         return list(self._awaiting.get(worker, ()))
 
-    def awaiting(self, worker: Worker) -> Iterator[Ticket]:
-        """The held tickets that it would satisfy: its own first, and each kind in order."""
-        yield from self._awaiting.get(worker, ())
-        if worker.slowness == 1:
-            yield from self._awaiting.get(None, ())
+    def next_for(self, worker: Worker) -> Ticket | None:
+        """The first held ticket that it would satisfy, and has room for."""
+        own = self._awaiting.get(worker, ())
+        for_any = islice(self._awaiting.get(None, ()), worker.slowness == 1)
+        for ticket in chain(own, for_any):
+            if worker.can_serve(ticket.need) and worker.has_room(ticket.need):
+                return ticket
+        return None
 
     def _may_go_anywhere(self, ticket: Ticket) -> bool:
         """Else the fast workers may be those that lack its model."""

@@ -5,7 +5,7 @@ from math import sqrt
 from typing import NamedTuple
 
 LEAST_SAMPLES = 4  # On either side of a comparison.
-FEW_SAMPLES = 32
+FEW_SAMPLES = 16
 LEAST_VARIANCE = 0.005
 COMMON = 0.01
 
@@ -17,6 +17,8 @@ class Sums:
     squares: float = 0.0
     crowd: float = 0.0
     """Of how many ran, as a harmonic mean over the request's life."""
+    ahead: float = 0.0
+    """Of how much work it found before it, and its own, if its worker takes them in turn."""
 
     def __add__(self, other: "Sums") -> "Sums":
         return self._with(other, 1)
@@ -30,6 +32,7 @@ class Sums:
             self.time + sign * other.time,
             self.squares + sign * other.squares,
             self.crowd + sign * other.crowd,
+            self.ahead + sign * other.ahead,
         )
 
     def fade(self, factor: float) -> None:
@@ -37,6 +40,7 @@ class Sums:
         self.time *= factor
         self.squares *= factor
         self.crowd *= factor
+        self.ahead *= factor
 
     @property
     def variance(self) -> float:

@@ -134,7 +134,9 @@ class SlotLearner:
         elif evidence.fresh >= 16 + 2 * evidence.top or (self._dip.level and self._dip.is_due):
             evidence.age(now)
             self._review(now)
-            self._is_confirmed = bool(self.knee) and evidence.confirms(self.limit)
+            self._is_confirmed = bool(self.knee) and any(
+                map(evidence.confirms, (self.knee, self.limit))
+            )
         has_tried = self.stage is Stage.TRIAL and self._beyond >= self._trial_length
         if waiting and now >= self._stalls_at:
             self._end_stall(now)
@@ -225,7 +227,11 @@ class SlotLearner:
         has_grown = waiting > 2 * self._longest_queue
         is_long = waiting > (1 if self._since_knee < PROBATION else LONG_QUEUE) * slots
         rest = min(self._rest, 2 * FIRST_REST) if is_long else self._rest
-        if order_matters and self._is_confirmed:  # In a trial, nobody can pass what is in a worker.
+        if self.stage is Stage.OPEN:
+            rest = 2 if waiting > slots else FIRST_REST
+        elif (
+            order_matters and self._is_confirmed
+        ):  # In a trial, nobody can pass what is in a worker.
             rest = 8 * LONGEST_REST
         is_due = self._answers >= rest * self._trial_length
         is_due = is_due or (is_long and self.stage is Stage.SETTLED and not self._is_confirmed)
