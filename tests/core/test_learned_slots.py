@@ -120,9 +120,18 @@ def test_a_worker_that_slows_little_by_little_keeps_its_throughput():
 
 
 def test_calls_so_short_that_a_round_trip_matters_get_one_slot_more():
-    rig = Rig(four(lambda: Threads(1, speed=50)))
+    rig = Rig(four(lambda: Threads(1, speed=12)))
     rig.run(at_load(rig.machines, 0.85, 2000))
     assert limit_of(rig) == 2
+
+
+def test_very_quick_calls_are_left_alone_until_they_turn_slow():
+    rig = Rig(four(lambda: Threads(1, speed=200)))
+    rig.run(at_load(rig.machines, 0.85, 2000))
+    assert limit_of(rig) == MOST_SLOTS
+    rig.machines = four(KINDS["serial"])
+    rig.run(at_load(rig.machines, 0.85, 2000))
+    assert limit_of(rig) == 1
 
 
 def test_a_worker_that_sheds_what_is_beyond_its_room_is_soon_sent_no_more():

@@ -34,6 +34,7 @@ from snakeline.core.ticket import (
     ANY_SLOT,
     BROKE,
     CALLS,
+    NO_HINTS,
     OK,
     UNSENT,
     Attempt,
@@ -87,8 +88,9 @@ class Scheduler:
     def submit(self, ticket: Ticket, now: float) -> None:
         self._tickets_seen = ticket.number = self._tickets_seen + 1
         ticket.arrived = ticket.turn = now
-        ticket.share = self.learning.shares.share_of(ticket)
-        need = ticket.need
+        need, shares = ticket.need, self.learning.shares
+        is_usual = ticket.hints is NO_HINTS and not (need.background or shares.are_contested)
+        ticket.share = shares.usual if is_usual else shares.share_of(ticket)
         if self.policy.short_first and not (need.background or need.follow_up):
             put_off(ticket, self.learning.costs.claimed(ticket), self.policy.queue_timeout / 4)
         model = need.model
@@ -132,7 +134,8 @@ class Scheduler:
                 if ticket.deadline != inf:
                     self.agenda.discard(ticket)
                     self.learning.deadlines.note(missed=False)
-        self._adapt(now)
+        if not self.learning.is_dozing:
+            self._adapt(now)
         self._fill(worker, now)
 
     def set_aside(self, lease: Lease, now: float) -> None:
@@ -325,7 +328,7 @@ class Scheduler:
     # The policies' say
 
     def _assign(self, ticket: Ticket, free: Worker, now: float) -> None:
-        choice = self._choose(ticket, free)
+        choice = self._choose(ticket, free) if ticket.hints.keys or free.handicap > 1 else free
         if isinstance(choice, Hold):
             self._hold(ticket, choice, now)
         else:

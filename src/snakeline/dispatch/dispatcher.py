@@ -50,6 +50,7 @@ class Dispatcher:
         self.llm_server: str | None = None  # If every worker that has been ready is one.
         self._may_learn_slots = True
         self._settings = settings
+        self._choose_affinity()
         self._obeying = False
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = inf
@@ -57,11 +58,6 @@ class Dispatcher:
     @property
     def workers(self) -> Collection[LiveWorker]:
         return cast("Collection[LiveWorker]", self.scheduler.roster.workers.values())
-
-    @property
-    def affinity(self) -> str:
-        mode = self._settings.affinity
-        return mode if mode != "auto" else "prefix" if self.llm_server else "key"
 
     def retry_after(self) -> int:
         """Whole seconds in which what now waits should have started, at the measured rate."""
@@ -78,6 +74,7 @@ class Dispatcher:
 
     def configure(self, settings: PoolSettings) -> None:
         self._settings = settings
+        self._choose_affinity()
         self.scheduler.policy = _policy(settings)
         if self.steward is not None:
             self.steward.configure(settings)
@@ -260,6 +257,11 @@ class Dispatcher:
         if servers:
             names = sorted({server.name for server in servers if server})
             self.llm_server = " and ".join(names) if all(servers) else None
+            self._choose_affinity()
+
+    def _choose_affinity(self) -> None:
+        mode = self._settings.affinity
+        self.affinity = mode if mode != "auto" else "prefix" if self.llm_server else "key"
 
     # Commands
 

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from snakeline.core.policies.costs import kind_of
-from snakeline.core.ticket import CALLS, NO_HINTS, PRIORITIES, Hints, Need
+from snakeline.core.ticket import ANY_SLOT, CALLS, NO_HINTS, PRIORITIES, Hints, Need
 from snakeline.inference.prompts import prompt_keys
 from snakeline.proxy import naming
 from snakeline.proxy.reply import Reply
@@ -55,20 +55,20 @@ def pass_on(request: Request, hints: Hints) -> None:
 
 def for_ticket(reply: Reply, destination: Destination, need: Need) -> tuple[Hints, int | None]:
     """The hints that count in this pool, and the request's kind."""
-    request, hints, settings = reply.request, reply.hints, destination.settings
-    if (CALLS, 1) not in need.claims:
+    request, hints, affinity = reply.request, reply.hints, destination.dispatcher.affinity
+    if need is not ANY_SLOT and (CALLS, 1) not in need.claims:
         return NO_HINTS, None  # A sequence's steps stay in order, and a question is no work.
     model: object = None
-    reads_prompt = not hints.keys and destination.follows_prompts
-    if hints.keys and settings.affinity == "off":
+    if affinity == "off" and hints.keys:
         hints = hints._replace(keys=())
-    if reads_prompt or settings.order == "short-first":
+    reads_prompt = affinity == "prefix" and not hints.keys
+    if reads_prompt or destination.orders_by_cost:
         document = naming.json_object(request, LARGEST_PROMPT_READ, _WORTH_READING)
         model = naming.in_headers(request) or str((document or {}).get("model"))
         if reads_prompt and document:
             hints = hints._replace(keys=prompt_keys(reply.path, document))
-    route = (request.method, reply.path, need.claims, model)
-    return hints, kind_of(route, _size_of(request), hints.cost)
+    size = request.body.size if request.body is not None else _size_of_message(request)
+    return hints, kind_of((request.method, reply.path, need.claims, model), size, hints.cost)
 
 
 def _parse(name: bytes, value: bytes) -> dict[str, Any] | None:
@@ -85,8 +85,6 @@ def _parse(name: bytes, value: bytes) -> dict[str, Any] | None:
     return None
 
 
-def _size_of(request: Request) -> int:
-    if request.body is not None:
-        return request.body.size
+def _size_of_message(request: Request) -> int:
     messages = request.messages
     return messages.waiting[0].size if messages is not None and messages.waiting else 0

@@ -76,6 +76,7 @@ class Destination:
         self.host = settings.host.encode() if settings.host else None
         self.prefix = (settings.route or "").rstrip("/").encode()
         self.stripped = self.prefix if settings.strip_route else b""
+        self.orders_by_cost = settings.order == "short-first"
         self.work_timeout = settings.work_timeout
         given = [path for path in settings.bypass if path != "none"]
         usual = () if "none" in settings.bypass else (*USUAL_BYPASS, *own_bypass)
@@ -89,10 +90,6 @@ class Destination:
     def cancels(self) -> bool:
         mode = self.settings.on_disconnect
         return mode == "cancel" or (mode == "auto" and self.dispatcher.llm_server is not None)
-
-    @property
-    def follows_prompts(self) -> bool:
-        return self.dispatcher.affinity == "prefix"
 
     def bypasses(self, method: bytes, path: bytes) -> bool:
         if method in (b"GET", b"HEAD"):

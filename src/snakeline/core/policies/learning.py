@@ -1,6 +1,6 @@
 """Tell each policy what it needs to know of a lease's start and end."""
 
-from snakeline.core.policies.costs import Costs
+from snakeline.core.policies.costs import MEMORY, Costs
 from snakeline.core.policies.deadlines import Deadlines
 from snakeline.core.policies.preference import Preference
 from snakeline.core.policies.shares import Shares
@@ -8,6 +8,10 @@ from snakeline.core.policies.slots import SlotLearner
 from snakeline.core.policies.speeds import Speeds
 from snakeline.core.roster import Roster
 from snakeline.core.ticket import OK, UNSENT, Lease, Result
+
+# Calls this quick cost less to send than to learn from, and there is little to gain by it.
+QUICK = 0.005
+SKIPPED_WHILE_QUICK = 15
 
 
 class Learning:
@@ -19,19 +23,21 @@ class Learning:
         self.deadlines = Deadlines(self.costs)
         self.preference = Preference(roster, self.costs, self.speeds)
         self.running = 0  # Of the tickets that have a kind.
+        self.is_dozing = False  # Then slots are not limited, and few quick answers are looked at.
+        self._skips = 0
         self._roster = roster
 
     def note_start(self, lease: Lease, now: float) -> None:
         """The worker already has the lease."""
         ticket, worker = lease.ticket, lease.worker
         worker.handicap = worker.slowness
-        if worker.learns:
+        if worker.learns and not self.is_dozing:
             self.slots.note_start(lease, now)
         if ticket.kind is None:
             return
         self.running += 1
         # One at a time, as requests that overlap tend to be slow together, whatever the worker.
-        if worker.timed is None and lease.level <= self.slots.unqueued:
+        if worker.timed is None and not self.is_dozing and lease.level <= self.slots.unqueued:
             worker.timed = lease
         if self.shares.are_contested:
             lease.charged = self.costs.expected(ticket)
@@ -43,7 +49,9 @@ class Learning:
         """The worker still has the lease. Only whole answers teach, as failures are often quick."""
         ticket, worker = lease.ticket, lease.worker
         is_answer = result is OK and ticket.kind is not None and not lease.set_aside
-        if worker.learns:
+        if lease.was_shed:
+            self.is_dozing = False
+        if worker.learns and not self.is_dozing:
             self.slots.note_end(lease, is_answer, now)
         if ticket.kind is None:
             return
@@ -53,7 +61,13 @@ class Learning:
         seconds = (now - lease.started) / worker.slowness
         if lease.charged:
             self.shares.correct(ticket.share, (result is not UNSENT) * seconds - lease.charged)
-        if is_answer and seconds > 0:
-            surprise = self.costs.learn(ticket, seconds)
+        if self._skips and self.is_dozing and seconds < QUICK:
+            self._skips -= 1
+        elif is_answer and seconds > 0:
+            surprise, overall = self.costs.learn(ticket, seconds), self.costs.overall
             if surprise is not None and shows_speed:
-                self.speeds.learn(worker, surprise, self.costs.overall.mean, now)
+                self.speeds.learn(worker, surprise, overall.mean, now)
+            self._skips = SKIPPED_WHILE_QUICK
+            is_quick = overall.mean < QUICK and overall.count == MEMORY
+            are_equal = not (self.speeds.fast_slots or self.speeds.changed)
+            self.is_dozing = is_quick and self.slots.is_idle and are_equal

@@ -73,6 +73,11 @@ class SlotLearner:
         return self.knee or self._evidence.depth.value
 
     @property
+    def is_idle(self) -> bool:
+        """Whether it limits nothing."""
+        return self.limit == MOST_SLOTS and not (self._dip.level or self._pressed or self.changed)
+
+    @property
     def due(self) -> float:
         """When to decide again, if requests wait and nothing else happens."""
         return min(self._stalls_at, self._relief_due)
