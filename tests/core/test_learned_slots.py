@@ -98,6 +98,14 @@ def test_a_limit_is_lifted_when_nothing_ends_any_more():
     assert max(record.started - record.call.arrival for record in streams) < 30
 
 
+def test_a_limit_outlasts_a_wait_for_workers_to_start():
+    rig = Rig([Threads(1)])
+    rig.run(at_load(rig.machines, 0.85, 1500))
+    rig.scheduler.set_ready(rig.workers[0], False, rig.now)
+    rig.run([Call(n, WORK) for n in range(100)], to_the_end=False)
+    assert limit_of(rig) == 1
+
+
 def test_a_trial_of_fewer_slots_ends_when_nothing_else_does():
     rig = Rig([Threads(1)])
     while rig.workers[0].slots == MOST_SLOTS:

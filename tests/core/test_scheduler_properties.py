@@ -352,12 +352,16 @@ class SchedulerMachine(RuleBasedStateMachine):
         # Capacity may be lowered under running work, so it binds only when a lease is granted.
         known = getattr(self, "known_leases", set())
         self.known_leases = self.slots_held()
+        slots_before = getattr(self, "learned_slots", {})
+        self.learned_slots = {w: w.slots for w in self.workers.values() if w.learns}
         for lease in self.known_leases - known:
             worker, used = lease.worker, self.usage(lease.worker)
             assert worker.ready and not worker.withheld
             assert lease.ticket.need.follow_up or not worker.draining
             for resource, _ in lease.ticket.need.claims:
-                assert used[resource] <= worker.capacity[resource]
+                # Learned slots may be lowered at the end of the event that filled them.
+                earlier = slots_before.get(worker, 0) if resource == CALLS else 0
+                assert used[resource] <= max(worker.capacity[resource], earlier)
 
     def snapshot(self):
         workers = [(dict(w.used), w.failures, w.turn, w.withheld) for w in self.workers.values()]

@@ -134,9 +134,11 @@ class Scheduler:
                 if ticket.deadline != inf:
                     self.agenda.discard(ticket)
                     self.learning.deadlines.note(missed=False)
+        if lease.was_shed:
+            self._adapt(now)  # Or its slot would be filled again, only to be refused.
+        self._fill(worker, now)
         if not self.learning.is_dozing:
             self._adapt(now)
-        self._fill(worker, now)
 
     def set_aside(self, lease: Lease, now: float) -> None:
         """The worker has been silent too long. It may still be computing, so the slot is kept."""
@@ -328,7 +330,7 @@ class Scheduler:
     # The policies' say
 
     def _assign(self, ticket: Ticket, free: Worker, now: float) -> None:
-        choice = self._choose(ticket, free) if ticket.hints.keys or free.handicap > 1 else free
+        choice = self._choose(ticket, free)
         if isinstance(choice, Hold):
             self._hold(ticket, choice, now)
         else:
@@ -378,10 +380,12 @@ class Scheduler:
         """Put into effect what has been learned of the workers' slots and speeds."""
         slots, speeds = self.learning.slots, self.learning.speeds
         if slots.workers:
-            slots.decide(self.queue.length, self.learning.shares.are_contested, now)
+            # With nothing running, as at zero workers, it is not the slots that anything waits for.
+            waiting = self.queue.length if self.learning.running else 0
+            slots.decide(waiting, self.learning.shares.are_contested, now)
             if slots.changed:
                 self._apply_slots(now)
-            if not self.queue.length:
+            if not waiting:
                 self.agenda.discard(slots)
             elif slots not in self.agenda or slots.due < self._slots_due:
                 self._slots_due = slots.due
@@ -583,3 +587,4 @@ class Scheduler:
             self.commands.append(Announce(other, contained=False))
             self._note_condition(other)
             self._fill(other, now)
+        self._adapt(now)

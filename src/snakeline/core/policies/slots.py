@@ -234,9 +234,8 @@ class SlotLearner:
         rest = min(self._rest, 2 * FIRST_REST) if is_long else self._rest
         if self.stage is Stage.OPEN:
             rest = 2 if waiting > slots else FIRST_REST
-        elif (
-            order_matters and self._is_confirmed
-        ):  # In a trial, nobody can pass what is in a worker.
+        elif order_matters and self._is_confirmed:
+            # In a trial, nobody can pass what is already in a worker.
             rest = 8 * LONGEST_REST
         is_due = self._answers >= rest * self._trial_length
         is_due = is_due or (is_long and self.stage is Stage.SETTLED and not self._is_confirmed)
