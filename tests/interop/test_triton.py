@@ -204,8 +204,14 @@ def test_the_sequences_of_a_killed_worker_get_a_clear_error(
             replica_of(client.infer("total", inputs(over_grpc, [1]), **step(n, 1, 2))): n
             for n in (31, 32)
         }
-    with pytest.raises(InferenceServerException, match="worker was lost"):
-        client.infer("total", inputs(over_grpc, [2]), **step(homes[7], 2, 2))
+
+    def is_told_of_the_loss():
+        # A call may still get into the dying process's socket, and is then told that it broke.
+        with pytest.raises(InferenceServerException, match=r"worker (was lost|broke)") as raised:
+            client.infer("total", inputs(over_grpc, [2]), **step(homes[7], 2, 2))
+        return "was lost" in str(raised.value)
+
+    until(is_told_of_the_loss)
     assert y(client.infer("total", inputs(over_grpc, [2]), **step(homes[0], 2, 2))) == [12]
     running.until_pool(running=0, waiting=0)
 
