@@ -18,6 +18,7 @@ from snakeline.core.policies.samples import FEW_SAMPLES, Peak, Step, Sums, least
 HALF_LIFE = 4096  # Requests. Order and batches are forgotten this many times sooner:
 HASTE = 16
 DEEP_QUEUE = 5  # Times the latency of an idle worker.
+MOST_SHARED = 4  # Past this, shared cores cannot be told from a worker that still gains a little.
 MOST_TRIED = 16  # Levels in one look, which must not hold up requests.
 MEMORY = 32  # Requests, for what must be noticed quickly.
 
@@ -165,6 +166,7 @@ class Evidence:
         step = self._step_from(level, above)
         return (
             step is not None
+            and not MOST_SHARED < level < self.depth.value
             and not self.may_be_two_resources(level)
             and above.count >= 2 * FEW_SAMPLES
             and step.slowdown > SURELY_SLOWER * step.error
