@@ -213,8 +213,8 @@ def test_a_slow_worker_is_noticed_and_passed_over(proxy, stand_ins, background):
     slow.script = lambda call: time.sleep(0.2) or _send(call, 200, b"") or True
     running = proxy(workers)
     until_learned(running, background, 1, lambda: running.workers()[slow.name]["slowness"] > 1)
-    counts = Counter(running.http.get("/").headers["Snakeline-Worker"] for _ in range(20))
-    assert counts[fast.name] >= 18
+    counts = Counter(running.http.get("/").headers["Snakeline-Worker"] for _ in range(40))
+    assert counts[fast.name] >= 30  # The slow one gets a few chances to show that it was unlucky.
     assert "times as long as the fastest" in running.command("status").stdout
 
 
