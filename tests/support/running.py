@@ -42,7 +42,8 @@ def command(*arguments, env=None, cwd=None):
 
 
 def client(base_url="", **options):
-    limits = httpx.Limits(max_connections=None)
+    # Well inside the five seconds after which the admin port closes an idle connection.
+    limits = httpx.Limits(max_connections=None, keepalive_expiry=2)
     options = {"timeout": 60, "trust_env": False, "verify": False, "limits": limits} | options
     return httpx.Client(base_url=base_url, **options)
 
