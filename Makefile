@@ -31,7 +31,7 @@ lint: .venv/.dev
 
 peers: $(PEERS)
 	scripts/need haproxy:haproxy nghttp:nghttp2-client curl:curl git:git ip:iproute2 \
-		openssl:openssl chromium:chromium
+		openssl:openssl chromium:chromium promtool:prometheus
 
 interop: peers
 	$(OFFLINE) .venv-peers/bin/pytest --numprocesses 2 --dist loadgroup \

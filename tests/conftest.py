@@ -113,6 +113,14 @@ def raw():
 
 
 @pytest.fixture
+def collector():
+    from tests.support.collector import Collector
+
+    with closing(Collector()) as started:
+        yield started
+
+
+@pytest.fixture
 def bentoml_env(tmp_path):
     """BentoML reports its usage to its makers unless it is told not to."""
     return {"BENTOML_DO_NOT_TRACK": "True", "BENTOML_HOME": str(tmp_path / "bentoml-home")}

@@ -112,3 +112,24 @@ def test_a_warm_up_may_call_a_pool_that_the_same_reload_adds(up, tmp_path):
 def test_a_pool_has_a_name_only_inside_a_worker():
     with pytest.raises(api.Error, match="only from a worker"):
         api.connect(pool="inner")()
+
+
+def test_a_story_holds_the_calls_that_it_made_and_theirs(up):
+    running = up(routed("a", "relay") + routed("b", "relay") + INNER)
+    api.connect(f"{running.url}/a").options(request_id="mine")(["b", "inner"])
+    (top,) = running.admin.get("/requests/mine").json()["stories"]
+    (middle,) = top["calls"]
+    (bottom,) = middle["calls"]
+    assert [each["pool"] for each in (top, middle, bottom)] == ["a", "b", "inner"]
+    assert top["work_ms"] > middle["total_ms"] >= middle["work_ms"] > bottom["total_ms"]
+    assert "        It came to pool inner" in running.command("explain", "mine").stdout
+
+
+def test_a_trace_follows_through_the_other_pools_queue(up, collector):
+    running = up(f'otlp = "{collector.url}"\n' + routed("a", "relay") + INNER)
+    api.connect(f"{running.url}/a")(["inner"])
+    spans = collector.until_spans(4)
+    (outer,), (inner,) = (collector.named(f"snakeline {pool}") for pool in ("a", "inner"))
+    (parent,) = (span for span in spans if span.span_id == inner.parent_span_id)
+    assert (parent.name, parent.parent_span_id) == ("work", outer.span_id)
+    assert len({span.trace_id for span in spans}) == 1

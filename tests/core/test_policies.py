@@ -8,9 +8,9 @@ from statistics import fmean
 
 import pytest
 
-from snakeline.core import story
 from snakeline.core.policies import costs, shares, warmth
 from snakeline.core.policies.line import PASSED_FOR
+from snakeline.core.stories import live
 from snakeline.core.ticket import HIGH, LOW, Ending, Hints, Need, Ticket, Wait
 from snakeline.lab.workload import lengths
 from tests.core.test_scheduler import Bench
@@ -125,7 +125,7 @@ def test_a_stated_cost_orders_requests_before_anything_is_learned():
     bench.scheduler.policy = replace(bench.scheduler.policy, short_first=True)
     running = bench.submit()
     tickets = [bench.submit(hints=Hints(cost=cost), kind=0) for cost in (300, 5000, 20, 900)]
-    listed = [told.ticket for told in story.waiting(bench.scheduler, 10, 0)]
+    listed = [told.ticket for told in live.waiting(bench.scheduler, 10, 0)]
     assert order_of_service(bench, running, tickets) == [2, 0, 3, 1]
     assert listed == [tickets[n] for n in (2, 0, 3, 1)]
 
@@ -229,7 +229,7 @@ def test_a_key_returns_to_its_worker_and_waits_for_it_a_bounded_time():
     bench = Bench(1, 1, 1)
     assert {bench.finish(bench.submit(**keyed(7))) for _ in range(5)} == {"w0"}
     first, second, third = (bench.submit(**keyed(7)) for _ in range(3))
-    assert story.tell(bench.scheduler, second, 0).wait is Wait.WARM_WORKER
+    assert live.standing(bench.scheduler, second, 0).wait is Wait.WARM_WORKER
     bench.finish(first)
     assert second.lease.worker.name == "w0"
     bench.wait(0.49)

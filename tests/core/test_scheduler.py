@@ -4,7 +4,6 @@ from collections import Counter
 
 import pytest
 
-from snakeline.core import story
 from snakeline.core.agenda import Agenda
 from snakeline.core.commands import Abandon, Start
 from snakeline.core.invariants import violations
@@ -195,19 +194,6 @@ def test_a_contained_worker_returns_when_it_is_the_last(loss):
     else:
         bench.scheduler.remove_worker(good, 0)
     assert bench.submit().lease.worker is bad
-
-
-def test_a_story_accounts_for_the_wait_and_each_attempt():
-    bench = Bench(1)
-    ahead, ticket = bench.submit(), bench.submit(repeatable=True)
-    bench.wait(2)
-    bench.finish(ahead)
-    bench.wait(3)
-    bench.finish(ticket, Result.BROKE)
-    bench.wait(1)
-    told = story.tell(bench.scheduler, ticket, bench.now)
-    assert (told.age, told.waited, told.wait, told.worker) == (6, 3, Wait.SLOTS_FULL, "w0")
-    assert told.retried == (("w0", 2, 5, Result.BROKE),)
 
 
 def test_the_invariants_notice_a_broken_promise():

@@ -11,6 +11,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from snakeline.core.commands import Abandon, Refuse, Start
 from snakeline.core.invariants import violations
 from snakeline.core.scheduler import Policy, Scheduler
+from snakeline.core.stories.parts import NOT_WAITS, divide
+from snakeline.core.stories.record import Record
+from snakeline.core.stories.recorder import MOST_STEPS
 from snakeline.core.ticket import (
     ANY_SLOT,
     CALLS,
@@ -74,7 +77,7 @@ class UnreliableLedger:
     """Answers at once or leaves the question open, and checks that it is told of each end once."""
 
     def __init__(self):
-        self.slow = False
+        self.slow = self.was_slow = False
         self.open = {}
         self.held = {}
 
@@ -82,7 +85,7 @@ class UnreliableLedger:
         assert lease not in self.held
         self.held[lease] = None
         if self.slow:
-            self.open[lease] = None
+            self.open[lease], self.was_slow = None, True
         return not self.slow
 
     def release(self, lease):
@@ -95,6 +98,7 @@ class SchedulerMachine(RuleBasedStateMachine):
         self.now = 0.0
         self.ledger = UnreliableLedger()
         self.scheduler = Scheduler(POLICY, self.ledger)
+        self.scheduler.recorder.archive.resize(10_000)
         self.workers = {}
         self.tickets = []
         self.running = {}  # The leases that were started, and have not been finished or abandoned.
@@ -126,7 +130,11 @@ class SchedulerMachine(RuleBasedStateMachine):
     )
     def arrive(self, need, timeout, repeatable, count, hints=NO_HINTS):
         for _ in range(count):
-            self.tickets.append(Ticket(None, need, self.now + timeout, repeatable, hints, kind=0))
+            record = Record(b"id", b"POST", b"/", self.now)
+            record.hints = hints
+            self.tickets.append(
+                Ticket(None, need, self.now + timeout, repeatable, hints, 0, record)
+            )
             self.scheduler.submit(self.tickets[-1], self.now)
             self.obey()
 
@@ -397,8 +405,21 @@ class SchedulerMachine(RuleBasedStateMachine):
         held = {lease for worker in self.workers.values() for lease in worker.leases}
         assert held == set(self.holding())
 
+    def check_stories(self):
+        recorder = self.scheduler.recorder
+        over = [ticket for ticket in self.tickets if ticket.ending and not ticket.lease]
+        assert Counter(recorder.archive) == Counter(ticket.record for ticket in over)
+        for ticket in self.tickets:
+            record = ticket.record if ticket in over else recorder.so_far(ticket, self.now)
+            parts, end = divide(record, self.now), min(ticket.ended, self.now)
+            assert abs(sum(part.seconds for part in parts) - (end - ticket.arrived)) < 1e-6
+            assert all(part.seconds >= 0 for part in parts)
+            if not (record.attempts or self.ledger.was_slow or len(record.steps) == MOST_STEPS):
+                assert not [part for part in parts if part.cause in NOT_WAITS]
+
     def teardown(self):
         """Once the faults stop, everything is served."""
+        self.check_stories()
         self.ledger.slow = False
         while self.ledger.open:
             self.answer(0, agree=True)
@@ -421,6 +442,7 @@ class SchedulerMachine(RuleBasedStateMachine):
         assert all(ticket.ending is Ending.ANSWERED for ticket in served)
         self.pass_time(0.01, late=False)
         assert not self.unended()
+        self.check_stories()
         self.scheduler.agenda.discard(self.scheduler.learning.slots)
         assert (self.scheduler.queue.length, len(self.scheduler.agenda), self.ledger.held) == (
             0,

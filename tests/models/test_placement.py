@@ -1,6 +1,7 @@
 """Placement, through the real command, before stand-ins that keep their own records."""
 
 import json
+import re
 import signal
 from collections import Counter
 
@@ -252,3 +253,32 @@ def test_a_class_without_the_hooks_is_refused(tmp_path):
 def snakeline_in(snakeline, tmp_path):
     (tmp_path / "app.py").write_text(SCALERS)
     return lambda *arguments: snakeline(*arguments, cwd=tmp_path)
+
+
+def test_a_story_divides_a_wait_for_a_model_and_shows_the_loads(proxy, servers, gates, background):
+    (worker,) = servers(1)
+    worker.gated = {"m1", "m2"}
+    running = proxy(worker, "--models-per-worker", 1)
+    first = background(infer, running, "m1")
+    until(lambda: worker.loads == ["m1"])
+    second = background(infer, running, "m2", headers={"X-Request-Id": "second"})
+    running.until_pool(waiting=2)
+    assert [part["cause"] for part in running.story("second")["parts"]].count("model") == 1
+    gates.open("load:m1", "unload:m1")
+    until(lambda: worker.loads == ["m1", "m2"])
+    assert running.story("second")["loads"][0]["state"] == "running"
+    gates.open("load:m2")
+    assert first.result().is_success
+
+    story = running.story(second.result().headers["X-Request-Id"])
+    parts = {part["cause"]: part["ms"] for part in story["parts"]}
+    assert parts.keys() - {"receiving", "other"} == {"model", "load", "work"}
+    timing = second.result().headers["Server-Timing"]
+    assert parts["load"] == pytest.approx(
+        float(re.search("load;dur=([0-9.]+)", timing)[1]), abs=0.02
+    )
+    (load,) = story["loads"]
+    assert (load["method"], load["path"]) == ("LOAD", "m2") and "evicted 'm1'" in load["remark"]
+    assert (
+        running.metric("wait_with_free_slot_seconds_total", reason="model") > parts["model"] / 1000
+    )

@@ -7,8 +7,10 @@ import sys
 import threading
 import time
 from pathlib import Path
+from urllib.parse import quote
 
 import httpx
+from prometheus_client.parser import text_string_to_metric_families
 
 SNAKELINE = (sys.executable, "-m", "snakeline")
 STAND_IN = (sys.executable, str(Path(__file__).with_name("standin.py")))
@@ -95,6 +97,19 @@ class Running:
 
     def workers(self, pool=None):
         return {worker["name"]: worker for worker in self.pool(pool)["workers"]}
+
+    def story(self, id_):
+        """The latest, whose parts must add up."""
+        found = self.admin.get(f"/requests/{quote(id_, safe='')}").raise_for_status().json()
+        story = found["stories"][0]
+        assert abs(sum(part["ms"] for part in story["parts"]) - story["total_ms"]) < 1e-6
+        return story
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.admin.get("/metrics").text)
+        samples = [s for each in families for s in each.samples if s.name == f"snakeline_{name}"]
+        (value,) = (each.value for each in samples if labels.items() <= each.labels.items())
+        return value
 
     def until_pool(self, name=None, **wanted):
         until(lambda: wanted.items() <= self.pool(name).items())

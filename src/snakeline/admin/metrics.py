@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import accumulate
+from time import monotonic
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import (
@@ -13,8 +14,9 @@ from prometheus_client.core import (
 from prometheus_client.process_collector import ProcessCollector
 from prometheus_client.registry import Collector
 
+from snakeline import __version__
 from snakeline.admin.view import View
-from snakeline.core.ticket import CALLS
+from snakeline.core.ticket import CALLS, Wait
 from snakeline.dispatch.demand import demand_on
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
@@ -32,6 +34,7 @@ _WORKER_GAUGES: tuple[_Reading, ...] = (
 )
 _WORKER_COUNTERS: tuple[_Reading, ...] = (
     ("worker_requests", "Requests that have held a slot.", lambda w: w.requests),
+    ("worker_busy_seconds", "Time that its slots were held.", lambda w: w.busy_until(monotonic())),
     ("worker_failures", "Requests that ended in a 5xx or a break.", lambda w: w.failed),
     ("worker_restarts", "Times that the process was started again.", lambda w: w.restarts),
 )
@@ -53,12 +56,16 @@ class Metrics(Collector):
         pools = self._view.dispatchers()
         yield from _answers({"": self._view.unrouted} | {pool.name: pool.tally for pool in pools})
         yield from _queues(pools)
+        yield from _reasons(pools)
         yield from _demand(pools)
         yield from _jobs(pools)
         yield from _models(pools)
         yield _affinity(pools)
         yield from _workers(pools)
 
+        build = GaugeMetricFamily("snakeline_build_info", "Its version.", labels=["version"])
+        build.add_metric([__version__], 1)
+        yield build
         usage = self._view.usage()
         yield GaugeMetricFamily(
             "snakeline_connections", "Open connections from callers.", usage.connections
@@ -88,6 +95,7 @@ def _answers(tallies: dict[str, Tally]) -> Iterator[Metric]:
 
 def _queues(pools: list[Dispatcher]) -> Iterator[Metric]:
     waiting = GaugeMetricFamily("snakeline_waiting_requests", "Queue length.", labels=["pool"])
+    limit = GaugeMetricFamily("snakeline_queue_limit", "Most that may wait.", labels=["pool"])
     waits = HistogramMetricFamily(
         "snakeline_wait_seconds", "Time that requests waited for their slot.", labels=["pool"]
     )
@@ -96,9 +104,31 @@ def _queues(pools: list[Dispatcher]) -> Iterator[Metric]:
     )
     for pool in pools:
         waiting.add_metric([pool.name], pool.scheduler.requests_waiting)
+        limit.add_metric([pool.name], pool.scheduler.policy.queue_limit)
         waits.add_metric([pool.name], _buckets(pool.tally.waits), pool.tally.waits.total)
         works.add_metric([pool.name], _buckets(pool.tally.works), pool.tally.works.total)
-    yield from (waiting, waits, works)
+    yield from (waiting, limit, waits, works)
+
+
+def _reasons(pools: list[Dispatcher]) -> Iterator[Metric]:
+    labels = ["pool", "reason"]
+    waiting = GaugeMetricFamily("snakeline_waiting_by_reason", "Requests that wait.", labels=labels)
+    beside_free = CounterMetricFamily(
+        "snakeline_wait_with_free_slot_seconds",
+        "Time during which work waited while a slot was free.",
+        labels=labels,
+    )
+    for pool in pools:
+        counts = dict.fromkeys(Wait, 0)
+        for hold in pool.scheduler.learning.preference.held.values():
+            counts[hold.wait] += 1
+        for need, subqueue in pool.scheduler.roster.subqueues.items():
+            counts[subqueue.wait] += 0 if need.background else len(subqueue.tickets)
+        for wait, count in counts.items():
+            waiting.add_metric([pool.name, str(wait)], count)
+        for reason, seconds in pool.free_slot_waits.seconds(monotonic()).items():
+            beside_free.add_metric([pool.name, str(reason)], seconds)
+    yield from (waiting, beside_free)
 
 
 def _demand(pools: list[Dispatcher]) -> Iterator[Metric]:

@@ -47,8 +47,12 @@ def listing(steward: Steward) -> dict[str, Any]:
             }
             for name in sorted(steward.aliases | steward.moving)
         ],
-        "recent_loads": [_load(load, now) for load in placement.binder.recent],
+        "recent_loads": recent_loads(steward, now),
     }
+
+
+def recent_loads(steward: Steward, now: float) -> list[dict[str, Any]]:
+    return [_load(load, now) for load in steward.placement.binder.recent]
 
 
 async def act(steward: Steward, action: str, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -111,6 +115,7 @@ def _model(model: PlacedModel, now: float) -> dict[str, Any]:
 
 def _load(load: Load, now: float) -> dict[str, Any]:
     return {
+        "id": f"load-{load.number}",
         "model": load.copy.model.name if load.copy else None,
         "worker": load.shelf.worker.name,
         "reason": load.reason,

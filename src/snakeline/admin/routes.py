@@ -4,16 +4,22 @@ import json
 import logging
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
+from time import monotonic
 from typing import Any
+from urllib.parse import unquote
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from snakeline.admin import guard, models
-from snakeline.admin.status import status, worker_status
+from snakeline.admin.dashboard.page import page
+from snakeline.admin.dashboard.timeline import timeline
+from snakeline.admin.status import pool_status, status, worker_status
+from snakeline.admin.stories.document import stories
+from snakeline.admin.stories.finding import find
 from snakeline.admin.view import View
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.settings.errors import SetupError, suggestion
@@ -33,6 +39,9 @@ class AdminRoutes:
 
     def app(self) -> Starlette:
         routes = [
+            Route("/", self._dashboard),
+            Route("/dashboard/data", self._guarded(self._dashboard_data)),
+            Route("/requests/{id:path}", self._guarded(self._stories)),
             Route("/livez", self._livez),
             Route("/readyz", self._readyz),
             Route("/status", self._guarded(self._status)),
@@ -66,6 +75,52 @@ class AdminRoutes:
 
     async def _status(self, _: Request) -> Response:
         return JSONResponse(status(self._view))
+
+    async def _dashboard(self, request: Request) -> Response:
+        """A browser cannot send a token with its first request, so the refusal is the page too."""
+        document, headers = page()
+        try:
+            guard.check(request, self._view.server_settings)
+        except HTTPException as refusal:
+            if refusal.status_code != 401:
+                raise
+            return HTMLResponse(document, 401, {**headers, **(refusal.headers or {})})
+        return HTMLResponse(document, headers=headers)
+
+    async def _dashboard_data(self, request: Request) -> Response:
+        asked, pools, now = request.query_params, self._view.dispatchers(), monotonic()
+        pool = next((each for each in pools if each.name == asked.get("pool")), pools[0])
+        seen, since = None, 0.0
+        if asked.get("run") == str(pool.history.began):  # Else the page knew another process.
+            seen, since = int(_number(asked.get("count"))), _number(asked.get("since"))
+        return JSONResponse(
+            {
+                "run": str(pool.history.began),
+                "accepting": self._view.accepting,
+                "listen": self._view.listening_on,
+                "pools": [each.name for each in pools],
+                "pool": pool_status(pool),
+                "loads": models.recent_loads(pool.steward, now) if pool.steward else [],
+                "timeline": timeline(pool, seen, since, now),
+            }
+        )
+
+    async def _stories(self, request: Request) -> Response:
+        given: str = request.path_params["id"]
+        for id_ in dict.fromkeys((given, unquote(given))):  # The access log has it escaped.
+            job, now = await self._view.stored_job(id_), monotonic()
+            found = find(self._view, id_.encode(), job, now) if id_ else []
+            if at := _number(request.query_params.get("at", "0")):  # The dashboard's.
+                found = [e for e in found if e.record.received <= at <= e.record.ended] or found
+            if found:
+                return JSONResponse(stories(id_, found, now))
+        most = max(pool.tally.archive.size for pool in self._view.dispatchers())
+        kept = (
+            f"the latest {most:,} are kept, and slow or failed ones longer"
+            if most
+            else "none is kept"
+        )
+        raise HTTPException(404, f"there is no story of {given[:200]!r}; {kept} (--stories)")
 
     async def _metrics_page(self, _: Request) -> Response:
         from snakeline.admin.metrics import CONTENT_TYPE, Metrics  # Late, for a quicker start.
@@ -142,6 +197,16 @@ def _names(pools: list[Dispatcher]) -> str:
     return ", ".join(pool.name for pool in pools)
 
 
+def _number(text: str | None) -> float:
+    try:
+        number = float(text or "")
+    except ValueError:
+        number = -1
+    if not 0 <= number < 2**53:
+        raise HTTPException(400, f"{str(text)[:50]!r} is not a count or a time")
+    return number
+
+
 async def _arguments(request: Request) -> dict[str, Any]:
     # A browser asks leave before it sends this type to another site, and is never given it.
     if request.headers.get("content-type", "").partition(";")[0].strip() != "application/json":
@@ -165,7 +230,7 @@ async def _problem(_: Request, error: Exception) -> Response:
     title = HTTPStatus(error.status_code).phrase
     detail = error.detail
     if detail == "Not Found":
-        detail = "this is snakeline's admin port; try /status or /metrics"
+        detail = "this is snakeline's admin port; try / for the dashboard, /status or /metrics"
     return JSONResponse(
         {"title": title, "status": error.status_code, "detail": detail, "error": detail},
         error.status_code,

@@ -5,10 +5,11 @@ from time import monotonic
 from typing import Any
 
 from snakeline import __version__
-from snakeline.admin import models, policies
+from snakeline.admin import models, policies, recent
 from snakeline.admin.view import View
-from snakeline.core import story
+from snakeline.admin.warnings import warnings
 from snakeline.core.model import resource_of
+from snakeline.core.stories import live
 from snakeline.core.ticket import CALLS, PRIORITIES
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.gauges import Backlog
@@ -23,7 +24,7 @@ def status(view: View) -> dict[str, Any]:
         "state": "serving" if view.accepting else "draining",
         "listen": view.listening_on,
         "usage": asdict(view.usage()),
-        "pools": [_pool(dispatcher) for dispatcher in view.dispatchers()],
+        "pools": [pool_status(dispatcher) for dispatcher in view.dispatchers()],
     }
 
 
@@ -48,6 +49,7 @@ def worker_status(worker: LiveWorker) -> dict[str, Any]:
         "set_aside": sum(lease.set_aside for lease in worker.leases),
         "websockets": worker.websockets,
         "requests": worker.requests,
+        "busy_ms": round(worker.busy_until(monotonic()) * 1000, 1),
         "failures": worker.failed,
         "restarts": worker.restarts,
         "health": worker.health or None,
@@ -56,15 +58,17 @@ def worker_status(worker: LiveWorker) -> dict[str, Any]:
     }
 
 
-def _pool(dispatcher: Dispatcher) -> dict[str, Any]:
+def pool_status(dispatcher: Dispatcher) -> dict[str, Any]:
     scheduler, now = dispatcher.scheduler, monotonic()
-    waiting = story.waiting(scheduler, MOST_REQUESTS_LISTED, now)
-    running = story.running(scheduler, MOST_REQUESTS_LISTED, now)
+    waiting = live.waiting(scheduler, MOST_REQUESTS_LISTED, now)
+    running = live.running(scheduler, MOST_REQUESTS_LISTED, now)
     return {
         "name": dispatcher.name,
         "waiting": scheduler.requests_waiting,
         "running": sum(worker.used[CALLS] for worker in dispatcher.workers),
         "queue_limit": scheduler.policy.queue_limit,
+        "warnings": warnings(dispatcher, now),
+        "recent": recent.percentiles(dispatcher.tally.archive, now),
         "policies": policies.summary(dispatcher),
         "jobs": _jobs(dispatcher.backlog()) if dispatcher.backlog else None,
         "scaling": _with_trouble(asdict(dispatcher.scaling)) if dispatcher.scaling else None,
@@ -75,7 +79,12 @@ def _pool(dispatcher: Dispatcher) -> dict[str, Any]:
             for position, told in enumerate(waiting, 1)
         ],
         "running_requests": [
-            {**_request(told), "worker": told.worker, "waited_for": told.wait, "ended": told.ending}
+            {
+                **_request(told),
+                "worker": told.worker,
+                "waited_for": told.wait,
+                "ended": told.ticket.ending,
+            }
             for told in running
         ],
     }
@@ -90,14 +99,16 @@ def _with_trouble(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {"trouble": fields["trouble"] or None}
 
 
-def _request(told: story.Story) -> dict[str, Any]:
+def _request(told: live.Standing) -> dict[str, Any]:
+    record = told.ticket.record
+    assert record is not None
     return {
-        **told.ticket.owner.describe(),
+        **record.caption,
         "model": told.ticket.need.model,
         "priority": PRIORITIES[told.ticket.hints.priority],
         "tenant": told.ticket.hints.tenant or None,
         "expected_ms": None if told.expected is None else round(told.expected * 1000, 1),
         "age_ms": round(told.age * 1000, 1),
         "queue_ms": round(told.waited * 1000, 1),
-        "retried": [{"worker": past.worker, "result": past.result} for past in told.retried],
+        "retried": [{"worker": past.worker, "result": past.result} for past in record.attempts],
     }

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.gauges import StoredJob
 from snakeline.dispatch.tally import Tally
 from snakeline.settings.schema import ServerSettings
 
@@ -32,6 +33,8 @@ class View(Protocol):
         """The requests that were refused before they had a pool."""
 
     def dispatchers(self) -> list[Dispatcher]: ...
+
+    async def stored_job(self, id_: str) -> StoredJob | None: ...
 
     def usage(self) -> Usage: ...
 

@@ -4,8 +4,8 @@ import asyncio
 import gc
 import logging
 import signal
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,7 +20,9 @@ from snakeline.app.pools import Pools
 from snakeline.app.shared import Shared
 from snakeline.app.sockets import bound_address, listen_on
 from snakeline.app.waiting import first_of
+from snakeline.app.watching import keep_history
 from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.gauges import StoredJob
 from snakeline.dispatch.tally import Tally
 from snakeline.proxy.gateway import Gateway
 from snakeline.settings.errors import SetupError
@@ -32,8 +34,9 @@ from snakeline.workers.listed_fleet import check_cluster
 
 log = logging.getLogger("snakeline")
 
-_FIXED_AT_START = ("listen", "admin", "job_store", "spill_dir", "tls_cert", "tls_key")
+_FIXED_AT_START = ("listen", "admin", "job_store", "spill_dir", "tls_cert", "tls_key", "otlp")
 _TIME_TO_READ_REFUSALS = 1.0
+_MOST_UNROUTED_STORIES = 1000
 
 
 def run(
@@ -88,13 +91,31 @@ class Application:
     async def run(self, on_ready: Callable[[str], None] | None) -> None:
         self._handle_signals()
         try:
-            await self._pools.open_jobs()  # First, as a worker may be about to post a result.
-            await self._serve(on_ready)
+            async with self._observing():
+                await self._pools.open_jobs()  # First, as a worker may be about to post a result.
+                await self._serve(on_ready)
         finally:
             if self._shared.jobs is not None:
                 await self._shared.jobs.close()
         if self._stop_asked.is_set():
             log.info("stopped")
+
+    @asynccontextmanager
+    async def _observing(self) -> AsyncIterator[None]:
+        tasks, exporter = [asyncio.create_task(keep_history(self.dispatchers))], None
+        if self.server_settings.otlp:
+            from snakeline.tracing.exporter import Exporter  # It needs an extra.
+
+            exporter = Exporter(self.server_settings.otlp, self.dispatchers)
+            self._shared.sampler = exporter.is_sampled
+            tasks.append(asyncio.create_task(exporter.keep_exporting()))
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            if exporter is not None:
+                await exporter.close()
 
     async def _serve(self, on_ready: Callable[[str], None] | None) -> None:
         self._listener.handler = self._gateway()
@@ -124,6 +145,9 @@ class Application:
 
     def dispatchers(self) -> list[Dispatcher]:
         return self._pools.dispatchers()
+
+    async def stored_job(self, id_: str) -> StoredJob | None:
+        return await self._shared.jobs.stored(id_) if self._shared.jobs else None
 
     def usage(self) -> Usage:
         bodies, responses = self._shared.body_room, self._shared.response_room
@@ -208,6 +232,8 @@ class Application:
         self._listener.handler = self._gateway()
 
     def _gateway(self) -> Gateway:
+        stories = max((pool.tally.archive.size for pool in self.dispatchers()), default=0)
+        self.unrouted.archive.resize(min(stories, _MOST_UNROUTED_STORIES))
         desk = self._shared.jobs.desk if self._shared.jobs else None
         return self._shared.gateway(self._pools.public_destinations(), public=True, jobs=desk)
 

@@ -3,17 +3,20 @@
 import logging
 import shlex
 import socket
+from contextlib import suppress
 from dataclasses import replace
 from math import inf
 
 from snakeline.app.shared import Shared
 from snakeline.app.sockets import bound_address, listen_on
+from snakeline.dispatch.gauges import StoredJob
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.jobs.api.desk import Desk
 from snakeline.jobs.keeper import Keeper
 from snakeline.jobs.pull import environment
 from snakeline.jobs.pull.queue import PulledQueue
 from snakeline.jobs.sqlite.store import SqliteStore
+from snakeline.jobs.store import StoreError
 from snakeline.proxy.routing import Destination
 from snakeline.settings.address import Address
 from snakeline.wire.listener import Listener
@@ -65,6 +68,13 @@ class JobService:
             )
             if isinstance(queue, PulledQueue) and not queue.settings.starts_workers:
                 _announce_environment(queue, public)
+
+    async def stored(self, id_: str) -> StoredJob | None:
+        for queue in list(self.queues.values()):
+            with suppress(StoreError):
+                if job := await queue.stored(id_):
+                    return job
+        return None
 
     def stop_feeding(self) -> None:
         for queue in self.queues.values():

@@ -15,6 +15,7 @@ from snakeline.proxy.access_log import AccessLog, access_log
 from snakeline.proxy.gateway import Gateway, JobDesk
 from snakeline.proxy.pool_calls import PoolCalls
 from snakeline.proxy.routing import Destination, Router
+from snakeline.proxy.traceparent import Sampler
 from snakeline.settings.directories import private_directory
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings, ServerSettings
@@ -33,6 +34,7 @@ class Shared:
         self.settings = settings
         self.public_address = settings.listen  # As bound, once it is.
         self.jobs: JobService | None = None  # Until a pool takes jobs.
+        self.sampler: Sampler | None = None  # If spans are exported.
         self.unrouted = Tally()
         self.descriptors = Descriptors(settings.connection_limit)
         self._stdout = stdout
@@ -74,7 +76,9 @@ class Shared:
         methods: Mapping[bytes, Need],
     ) -> Destination:
         limit, room = self.settings.body_limit, self.body_room
-        return Destination(dispatcher, settings, self.descriptors, limit, room, bypass, methods)
+        return Destination(
+            dispatcher, settings, self.descriptors, limit, room, bypass, methods, self.sampler
+        )
 
     def access_log(self) -> AccessLog | None:
         return access_log(self.settings.access_log, self._stdout.write)

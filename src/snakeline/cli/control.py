@@ -3,6 +3,7 @@
 import json
 import time
 from typing import Annotated, Any
+from urllib.parse import quote
 
 import typer
 
@@ -29,21 +30,44 @@ PoolName = Annotated[
 
 
 def register(app: typer.Typer) -> None:
-    for command in (status, drain, resume, scale):
+    for command in (status, explain, drain, resume, scale):
         app.command()(command)
 
 
 def status(
-    admin_url: AdminUrl = DEFAULT_URL, admin_token: AdminToken = None, as_json: AsJson = False
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date.")] = False,
+    admin_url: AdminUrl = DEFAULT_URL,
+    admin_token: AdminToken = None,
+    as_json: AsJson = False,
 ) -> None:
     """Show the workers, and which requests wait and why."""
+    from snakeline.cli import watch as watching
     from snakeline.cli.status_table import print_status
 
-    found = AdminClient(admin_url, admin_token).call("/status")
+    admin = AdminClient(admin_url, admin_token)
+    if watch:
+        watching.watch(admin, as_json)
+    elif as_json:
+        print(json.dumps(admin.call("/status"), indent=2))
+    else:
+        print_status(admin.call("/status"))
+
+
+def explain(
+    request_id: Annotated[str, typer.Argument(help="Its X-Request-Id, or a job's id.")],
+    admin_url: AdminUrl = DEFAULT_URL,
+    admin_token: AdminToken = None,
+    as_json: AsJson = False,
+) -> None:
+    """Tell what happened to a request or a job, and why it waited."""
+    from snakeline.cli.story_lines import print_stories
+
+    escaped = quote(request_id.strip(), safe="", errors="replace").replace(".", "%2E")
+    found = AdminClient(admin_url, admin_token).call(f"/requests/{escaped}")
     if as_json:
         print(json.dumps(found, indent=2))
     else:
-        print_status(found)
+        print_stories(found)
 
 
 def drain(

@@ -4,7 +4,8 @@ from typing import Any
 
 from rich.text import Text
 
-from snakeline.cli.status_table import placement_line, plain_console, table_of
+from snakeline.cli.status_table import placement_line
+from snakeline.cli.terminal import plain_console, table_of
 from snakeline.settings.units import show_size
 
 MOST_LOADS_SHOWN = 10

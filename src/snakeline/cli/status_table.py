@@ -1,12 +1,15 @@
 """Show the status document in a terminal."""
 
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from snakeline.cli.terminal import inert, plain_console, table_of
+
 MOST_WAITING_SHOWN = 10
+MOST_WARNINGS_SHOWN = 20
 _COLOURS = {"ready": "green", "down": "red", "contained": "red", "left_out": "red"}
 _REASONS = {
     "slots_full": "every slot is in use",
@@ -18,12 +21,12 @@ _REASONS = {
 }
 
 
-def plain_console() -> Console:
-    # Callers choose their paths and ids, so nothing here may be read as markup.
-    console = Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = 500
-    return console
+class Lanes(NamedTuple):
+    """A pool's last seconds, as a character for each."""
+
+    queue: str
+    workers: dict[str, str]
+    seconds: int
 
 
 def placement_line(placement: dict[str, Any]) -> str:
@@ -35,44 +38,46 @@ def placement_line(placement: dict[str, Any]) -> str:
 
 def print_status(status: dict[str, Any]) -> None:
     console = plain_console()
-    console.print(f"snakeline {status['version']}, {status['state']} on {status['listen']}")
+    for block in status_blocks(status, {}):
+        console.print(block)
+
+
+def status_blocks(status: dict[str, Any], lanes: Mapping[str, Lanes]) -> Iterator[Text | Table]:
+    yield Text(f"snakeline {status['version']}, {status['state']} on {status['listen']}")
     for pool in status["pools"]:
+        drawn = lanes.get(pool["name"])
         summary = f"pool {pool['name']}: {pool['running']} running, {pool['waiting']} waiting"
-        console.print(Text(f"\n{summary}", "bold"))
-        console.print(_workers(pool["workers"]))
-        for source in dict.fromkeys(worker["slots_source"] for worker in pool["workers"]):
-            console.print(f"slots: {source}")
-        for line in (*_policies(pool), *_models(pool["workers"]), *_jobs_and_scaling(pool)):
-            console.print(line)
-        for note in _notes(pool):
-            console.print(Text(note, "yellow"))
+        yield Text(f"\n{summary}", "bold") + (f"  {drawn.queue}" if drawn else "")
+        for warning in pool["warnings"][:MOST_WARNINGS_SHOWN]:
+            yield Text(inert(warning), "yellow")
+        if len(pool["warnings"]) > MOST_WARNINGS_SHOWN:
+            yield Text(f"and {len(pool['warnings']) - MOST_WARNINGS_SHOWN} more warnings", "yellow")
+        yield _workers(pool["workers"], drawn)
+        sources = dict.fromkeys(f"slots: {worker['slots_source']}" for worker in pool["workers"])
+        lines = (*_policies(pool), *_models(pool["workers"]), *_jobs_and_scaling(pool))
+        yield from (Text(inert(line)) for line in (*sources, *lines, *_recent(pool["recent"])))
         if pool["waiting_requests"]:
-            console.print()
-            console.print(_waiting(pool["waiting_requests"][:MOST_WAITING_SHOWN]))
+            yield Text()
+            yield _waiting(pool["waiting_requests"][:MOST_WAITING_SHOWN])
         if pool["waiting"] > MOST_WAITING_SHOWN:
-            console.print(f"and {pool['waiting'] - MOST_WAITING_SHOWN} more")
+            yield Text(f"and {pool['waiting'] - MOST_WAITING_SHOWN} more")
 
 
-def table_of(*headings: str) -> Table:
-    table = Table(box=None, pad_edge=False)
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
-    return table
-
-
-def _workers(workers: list[dict[str, Any]]) -> Table:
+def _workers(workers: list[dict[str, Any]], lanes: Lanes | None) -> Table:
     counts = ["requests", "failures"]
     counts += [
         key for key in ("restarts", "websockets", "sequences") if any(each[key] for each in workers)
     ]
-    table = table_of("worker", "state", "slots", *counts, "address")
+    table = table_of(
+        "worker", "state", "slots", *counts, f"last {lanes.seconds}s" if lanes else "address"
+    )
     for worker in workers:
         table.add_row(
             Text(worker["name"]),
             Text(worker["state"], _COLOURS.get(worker["state"], "yellow")),
             f"{worker['running']}/{worker['slots']}",
             *(str(worker[key]) for key in counts),
-            Text(worker["address"] or ""),
+            Text(lanes.workers[worker["name"]], "cyan") if lanes else Text(worker["address"] or ""),
         )
     return table
 
@@ -134,18 +139,13 @@ def _jobs_and_scaling(pool: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _notes(pool: dict[str, Any]) -> list[str]:
-    notes = [f"{each['name']}: {each['trouble']}" for each in pool["workers"] if each["trouble"]]
-    notes += [
-        part["trouble"] for part in (pool["jobs"], pool["scaling"]) if part and part["trouble"]
-    ]
-    notes += [
-        f"{request['worker']} is still working on {request['id']}, "
-        f"which nobody awaits ({request['ended']})"
-        for request in pool["running_requests"]
-        if request["ended"]
-    ][:MOST_WAITING_SHOWN]
-    return notes
+def _recent(recent: dict[str, Any] | None) -> list[str]:
+    if recent is None:
+        return []
+    wait, work = (
+        "{p50:,} / {p95:,} / {p99:,}".format(**recent[k]) for k in ("queue_ms", "work_ms")
+    )
+    return [f"p50 / p95 / p99 of the last {recent['requests']:,}: wait {wait} ms, work {work} ms"]
 
 
 def _waiting(requests: list[dict[str, Any]]) -> Table:

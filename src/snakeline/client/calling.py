@@ -60,6 +60,7 @@ class Call:
         self._waiter = waiter
         parent = serving.get()
         self._request_id = options.request_id or next(iter(parent.request_ids), None)
+        self._trace = parent.trace
         own_deadline = inf if options.timeout is None else monotonic() + options.timeout
         self._deadline = min(own_deadline, parent.deadline)
         self._connection = Connection(endpoint.origin(), waiter, self._deadline + _DEADLINE_GRACE)
@@ -91,6 +92,7 @@ class Call:
     async def _ask(self, verb: bytes, lines: bytes, body: list[Buffer]) -> None:
         """Send the request, and read the head of the answer."""
         endpoint, answer = self._endpoint, self._answer
+        lines += self._trace
         if self._request_id:
             lines += header_line("X-Request-Id", self._request_id)
         for name in _HINTS:

@@ -9,11 +9,15 @@ from typing import Any, NamedTuple
 from snakeline.client.errors import Error, InvalidInput
 from snakeline.client.protocol import INDEX_VARIABLE, PLACING_VARIABLE, THREADS_VARIABLE
 
+_TRACE = (b"traceparent", b"tracestate")
+
 
 class Serving(NamedTuple):
     request_ids: tuple[str, ...] = ()
     deadline: float = inf
     model: str | None = None
+    trace: bytes = b""
+    """The lines of the headers that carry its trace, to pass on with any calls."""
 
     @classmethod
     def request_with(cls, headers: dict[bytes, bytes]) -> "Serving":
@@ -21,7 +25,10 @@ class Serving(NamedTuple):
         timeout = headers.get(b"snakeline-timeout")
         deadline = monotonic() + int(timeout[:-2]) / 1000 if timeout else inf
         model = headers.get(b"snakeline-model", b"").decode(errors="replace") or None
-        return cls((headers.get(b"x-request-id", b"").decode("latin-1"),), deadline, model)
+        trace = b""
+        if b"traceparent" in headers:
+            trace = b"".join(b"%b: %b\r\n" % (n, headers[n]) for n in _TRACE if n in headers)
+        return cls((headers.get(b"x-request-id", b"").decode("latin-1"),), deadline, model, trace)
 
 
 NOTHING = Serving()

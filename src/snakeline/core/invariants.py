@@ -80,6 +80,8 @@ def _subqueue_violations(
         yield f"the workers listed for {need} are wrong"
     if set(subqueue.in_service) != {worker for worker in able if worker.in_service}:
         yield f"the workers in service for {need} are wrong"
+    if bool(subqueue.in_service) != (subqueue.outage[1] is None):
+        yield f"the outages of {need} are miscounted"
     if subqueue.tickets and free:
         yield f"a ticket for {need} waits while {free[0].name} has room"
     if subqueue.best() is not min(free, key=lambda w: w.standing, default=None):

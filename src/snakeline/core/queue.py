@@ -6,6 +6,7 @@ from snakeline.core.policies.learning import Learning
 from snakeline.core.policies.line import rank
 from snakeline.core.policies.preference import Hold
 from snakeline.core.roster import Roster
+from snakeline.core.stories.recorder import Recorder
 from snakeline.core.subqueue import SubQueue
 from snakeline.core.ticket import Ticket, Wait
 from snakeline.core.worker import Worker
@@ -15,11 +16,13 @@ MOST_PASSES = 8
 
 
 class Queue:
-    def __init__(self, roster: Roster, learning: Learning) -> None:
+    def __init__(self, roster: Roster, learning: Learning, recorder: Recorder) -> None:
         self.length = 0
         self.in_background = 0  # Of those.
         self.running_in_background = 0
         self.passes = 0
+        self.peak = 0  # Of the requests that wait, since whoever watches it last set it.
+        self._recorder = recorder
         self._roster = roster
         self._shares = learning.shares
         self._preference = learning.preference
@@ -29,24 +32,25 @@ class Queue:
         for subqueue in self._roster.subqueues.values():
             yield from subqueue.tickets
 
-    def add(self, ticket: Ticket, subqueue: SubQueue, at_front: bool) -> None:
+    def add(self, ticket: Ticket, subqueue: SubQueue, at_front: bool, now: float) -> None:
         subqueue.tickets[ticket] = None
         if at_front:
             subqueue.tickets.move_to_end(ticket, last=False)
         subqueue.line.add(ticket, at_front)
-        ticket.wait = subqueue.wait
-        self._count(ticket)
+        self._begin_wait(ticket, subqueue.wait, subqueue, now)
 
-    def hold(self, ticket: Ticket, hold: Hold) -> None:
+    def hold(self, ticket: Ticket, hold: Hold, now: float) -> None:
         self._preference.hold(ticket, hold)
-        ticket.wait = hold.wait
-        self._count(ticket)
+        self._begin_wait(ticket, hold.wait, None, now)
 
-    def remove(self, ticket: Ticket) -> bool:
+    def remove(self, ticket: Ticket, now: float) -> bool:
         """Return whether it was in a line."""
         subqueue = self._roster.subqueues.get(ticket.need)
         is_in_line = subqueue is not None and ticket in subqueue.tickets
+        if ticket.record is not None:
+            self._recorder.end_wait(ticket.record, subqueue if is_in_line else None, now)
         if subqueue is not None and is_in_line:
+            subqueue.starts[ticket.hints.priority] += ticket.ending is None
             del subqueue.tickets[ticket]
             subqueue.line.remove(ticket)
             self._roster.tidy(subqueue)
@@ -88,7 +92,13 @@ class Queue:
         )
         return min(firsts, key=rank, default=None)
 
-    def _count(self, ticket: Ticket) -> None:
+    def _begin_wait(self, ticket: Ticket, wait: Wait, line: SubQueue | None, now: float) -> None:
+        ticket.wait = wait
         self.length += 1
-        self.in_background += ticket.need.background
+        if ticket.need.background:
+            self.in_background += 1
+        elif self.length - self.in_background > self.peak:
+            self.peak = self.length - self.in_background
         self._shares.note_waiting(ticket)
+        if ticket.record is not None:
+            self._recorder.begin_wait(ticket.record, wait, line, now)

@@ -21,14 +21,14 @@ class Roster:
         self.subqueues: dict[Need, SubQueue] = {}
         self._holders: dict[str, dict[Worker, None]] = {}  # By resource.
         self._claimants: dict[str, dict[SubQueue, None]] = {}  # Likewise.
-        self.open(ANY_SLOT)
+        self.anywhere = self.open(ANY_SLOT)
 
-    def add(self, worker: Worker) -> None:
+    def add(self, worker: Worker, now: float) -> None:
         if worker.name in self.workers:
             raise ValueError(f"the pool already has a worker named {worker.name}")
         self.workers[worker.name] = worker
         for resource, amount in list(worker.capacity.items()):
-            self.set_amount(worker, resource, amount)
+            self.set_amount(worker, resource, amount, now)
 
     def remove(self, worker: Worker) -> None:
         del self.workers[worker.name]
@@ -38,7 +38,7 @@ class Roster:
             subqueue.remove(worker)
             self.tidy(subqueue)
 
-    def set_amount(self, worker: Worker, resource: str, amount: int) -> None:
+    def set_amount(self, worker: Worker, resource: str, amount: int, now: float) -> None:
         if amount:
             worker.capacity[resource] = amount
             worker.used.setdefault(resource, 0)
@@ -54,8 +54,10 @@ class Roster:
             able, listed = worker.can_serve(subqueue.need), worker in subqueue.workers
             if able and not listed:
                 subqueue.add(worker)
+                subqueue.note_outage(now)
             elif listed and not able:
                 subqueue.remove(worker)
+                subqueue.note_outage(now)
                 self.tidy(subqueue)
 
     def open(self, need: Need) -> SubQueue:
@@ -67,6 +69,7 @@ class Roster:
             if worker.can_serve(need):
                 subqueue.add(worker)
                 subqueue.offer(worker)
+        subqueue.note_outage(0.0)
         return subqueue
 
     def tidy(self, subqueue: SubQueue) -> None:

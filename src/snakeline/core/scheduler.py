@@ -28,17 +28,20 @@ from snakeline.core.policies.slots import SlotLearner
 from snakeline.core.queue import Queue
 from snakeline.core.retries import RetryBudget
 from snakeline.core.roster import Roster
+from snakeline.core.stories.recorder import Recorder
 from snakeline.core.subqueue import SubQueue
 from snakeline.core.ticket import (
     ANSWERED,
     ANY_SLOT,
     BROKE,
     CALLS,
+    FREE,
+    FREED,
     NO_HINTS,
     OK,
     UNSENT,
-    Attempt,
     Batch,
+    Choice,
     Ending,
     Lease,
     Need,
@@ -50,7 +53,6 @@ from snakeline.core.worker import Worker
 
 # A dying process closes its sockets one by one, and for a moment can still be sent work.
 REST_AFTER_BREAK = 0.05
-ATTEMPTS_REMEMBERED = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +73,8 @@ class Scheduler:
         self.agenda: Agenda[Ticket | Lease | Worker | PlacedModel | SlotLearner] = Agenda()
         self.placement: Placement | None = None  # Set it before adding a worker.
         self.learning = Learning(self.roster)
-        self.queue = Queue(self.roster, self.learning)
+        self.recorder = Recorder(self.roster)
+        self.queue = Queue(self.roster, self.learning, self.recorder)
         self._ledger = ledger or LocalLedger()
         self._containment = Containment()
         self._retries = RetryBudget()
@@ -121,19 +124,20 @@ class Scheduler:
             is_about_worker = self.placement.note_work(lease, model, result, now)
             verdict = result if is_about_worker else Result.INCONCLUSIVE
         self.learning.note_end(lease, result, now)
-        self._release(lease)
+        self._release(lease, now)
         self._containment.successes += result is OK
         if result is not OK or worker.failures:
             self._judge(lease, verdict, now)
-        if ticket.ending is None:
-            if result is UNSENT or result is BROKE:
-                self._retry(lease, result, now)
-            else:
+        if ticket.ending is None and (result is UNSENT or result is BROKE):
+            self._retry(lease, result, now)
+        else:
+            if ticket.ending is None:
                 ticket.ending = ANSWERED
                 ticket.ended = now
                 if ticket.deadline != inf:
                     self.agenda.discard(ticket)
                     self.learning.deadlines.note(missed=False)
+            self.recorder.close(ticket, lease, result, now)
         if lease.was_shed:
             self._adapt(now)  # Or its slot would be filled again, only to be refused.
         self._fill(worker, now)
@@ -179,9 +183,9 @@ class Scheduler:
     # Workers
 
     def add_worker(self, worker: Worker, now: float) -> None:
-        self.roster.add(worker)
+        self.roster.add(worker, now)
         if self.placement:
-            self.placement.add_worker(worker)
+            self.placement.add_worker(worker, now)
         self._reconsider(worker, now)
 
     def remove_worker(self, worker: Worker, now: float) -> None:
@@ -205,7 +209,7 @@ class Scheduler:
     def set_capacity(self, worker: Worker, changes: dict[str, int], now: float) -> None:
         """Change some of what the worker has. Running work is kept, even beyond the new amounts."""
         for resource, amount in changes.items():
-            self.roster.set_amount(worker, resource, amount)
+            self.roster.set_amount(worker, resource, amount, now)
         self._fill(worker, now)
 
     def set_learning(self, worker: Worker, learns: bool, now: float) -> None:
@@ -236,7 +240,7 @@ class Scheduler:
 
     def least_busy(self) -> Worker | None:
         """A worker in service, for work that takes no slot. Nothing is reserved."""
-        subqueue = self.roster.subqueues[ANY_SLOT]
+        subqueue = self.roster.anywhere
         worker = subqueue.best()
         if worker is not None and worker.in_service:
             return worker
@@ -253,7 +257,7 @@ class Scheduler:
 
     def start_load(self, load: Load, worker: Worker, now: float) -> None:
         self._tickets_seen = load.number = self._tickets_seen + 1
-        self._grant(load, worker, now)
+        self._grant(load, worker, FREE, now)
         self._fill(worker, now)
 
     # The ledger's answers
@@ -306,7 +310,7 @@ class Scheduler:
         if (worker := subqueue.best()) is not None:
             self._assign(ticket, worker, now)
         elif returning or need.background:
-            self._enqueue(ticket, subqueue, returning)
+            self._enqueue(ticket, subqueue, returning, now)
         else:
             self._admit(ticket, subqueue, now)
         if need is not ANY_SLOT and need in self.roster.subqueues:
@@ -318,11 +322,11 @@ class Scheduler:
         while self.queue.length and (ticket := self.queue.next_for(worker)):
             if not self._is_still_in_time(ticket, now):
                 continue
-            self._dequeue(ticket)
+            self._dequeue(ticket, now)
             if isinstance(choice := self._choose(ticket, worker), Hold):
                 self._hold(ticket, choice, now)
             else:
-                self._grant(ticket, worker, now)
+                self._grant(ticket, worker, FREED, now)
         self._offer(worker)
         if self.placement:
             self.placement.marked_workers[worker] = None
@@ -334,7 +338,7 @@ class Scheduler:
         if isinstance(choice, Hold):
             self._hold(ticket, choice, now)
         else:
-            self._grant(ticket, choice, now)
+            self._grant(ticket, choice, FREE, now)
             self._offer(choice)
 
     def _choose(self, ticket: Ticket, free: Worker) -> Worker | Hold:
@@ -345,7 +349,7 @@ class Scheduler:
         return free if is_full and isinstance(choice, Hold) else choice
 
     def _hold(self, ticket: Ticket, hold: Hold, now: float) -> None:
-        self.queue.hold(ticket, hold)
+        self.queue.hold(ticket, hold, now)
         self._set_expiry(ticket)
         self.agenda.set(ticket, now + min(hold.seconds, (ticket.expires - now) / 2))
 
@@ -361,7 +365,7 @@ class Scheduler:
         if self.requests_waiting >= self.policy.queue_limit:
             displaced = learning.shares.displaced_by(ticket.share) or ticket
         if displaced is not ticket:
-            self._enqueue(ticket, subqueue, False)
+            self._enqueue(ticket, subqueue, False, now)
         if displaced is not None:
             self._refuse(displaced, Ending.QUEUE_FULL, now)
 
@@ -413,8 +417,8 @@ class Scheduler:
         for subqueue in worker.subqueues:
             subqueue.offer(worker)
 
-    def _enqueue(self, ticket: Ticket, subqueue: SubQueue, at_front: bool) -> None:
-        self.queue.add(ticket, subqueue, at_front)
+    def _enqueue(self, ticket: Ticket, subqueue: SubQueue, at_front: bool, now: float) -> None:
+        self.queue.add(ticket, subqueue, at_front, now)
         if ticket.need.model is not None and self.placement:
             self.placement.note_waiting(ticket, ticket.need.model, at_front)
         self._set_expiry(ticket)
@@ -426,13 +430,13 @@ class Scheduler:
         if ticket.deadline != inf:
             ticket.expires = min(ticket.expires, self.learning.deadlines.last_chance(ticket))
 
-    def _dequeue(self, ticket: Ticket) -> None:
+    def _dequeue(self, ticket: Ticket, now: float) -> None:
         self.agenda.discard(ticket)
-        if self.queue.remove(ticket) and ticket.need.model is not None and self.placement:
+        if self.queue.remove(ticket, now) and ticket.need.model is not None and self.placement:
             self.placement.note_gone(ticket, ticket.need.model)
 
-    def _grant(self, ticket: Ticket, worker: Worker, now: float) -> None:
-        lease = ticket.lease = Lease(ticket, worker, now)
+    def _grant(self, ticket: Ticket, worker: Worker, choice: Choice, now: float) -> None:
+        lease = ticket.lease = Lease(ticket, worker, choice, now)
         worker.leases[lease] = None
         for resource, amount in ticket.need.claims:
             worker.used[resource] += amount
@@ -443,7 +447,7 @@ class Scheduler:
             self.queue.passes = 0
         self.learning.note_start(lease, now)
         if worker.contained and not ticket.need.follow_up:
-            worker.trial = lease
+            worker.trial, lease.choice = lease, Choice.TRIAL
         if ticket.deadline != inf:
             self.agenda.set(ticket, ticket.deadline)
         if self._ledger.reserve(lease):
@@ -463,8 +467,8 @@ class Scheduler:
             ticket = subqueue.line.first()
             if not self._is_still_in_time(ticket, now):
                 continue
-            self._dequeue(ticket)
-            lease = ticket.lease = Lease(ticket, worker, now)
+            self._dequeue(ticket, now)
+            lease = ticket.lease = Lease(ticket, worker, Choice.BATCH, now)
             lease.batch, lease.confirmed, lease.counted = batch, True, False
             batch.size = batch.live = batch.size + 1
             self.queue.running_in_background += need.background
@@ -473,7 +477,7 @@ class Scheduler:
             self.agenda.set(ticket, ticket.deadline)
             self.commands.append(Start(lease))
 
-    def _release(self, lease: Lease) -> None:
+    def _release(self, lease: Lease, now: float) -> None:
         worker = lease.worker
         lease.live = False
         lease.ticket.lease = None
@@ -491,14 +495,15 @@ class Scheduler:
             lease.batch = None  # Else each batch is a cycle for the garbage collector.
         for resource, amount in lease.ticket.need.claims:
             worker.used[resource] -= amount
+            if resource == CALLS:
+                worker.busy += now - lease.started
         if lease.counted:
             self._ledger.release(lease)
 
     def _retry(self, lease: Lease, result: Result, now: float) -> None:
         ticket = lease.ticket
-        if lease.confirmed:
-            attempt = Attempt(lease.worker.name, lease.started, now, result)
-            ticket.attempts = (*ticket.attempts, attempt)[-ATTEMPTS_REMEMBERED:]
+        if ticket.record is not None:
+            self.recorder.note_attempt(ticket.record, lease, result, now)
         if result is BROKE:
             ticket.worked += now - lease.started
             if not self._retries.spend(ticket, self.policy.retries, self._tickets_seen):
@@ -516,7 +521,7 @@ class Scheduler:
 
     def _fall_due(self, ticket: Ticket, now: float) -> None:
         if ticket in self.learning.preference.held:
-            self._dequeue(ticket)
+            self._dequeue(ticket, now)
             self._place(ticket, now, returning=True)
         else:
             self._expire(ticket, now)
@@ -528,7 +533,7 @@ class Scheduler:
         elif (wait := self.queue.wait_of(ticket)) is Wait.NO_WORKER:
             ending = Ending.NO_WORKER
         elif wait is Wait.MODEL:
-            has_workers = self.roster.subqueues[ANY_SLOT].in_service
+            has_workers = self.roster.anywhere.in_service
             ending = Ending.MODEL_NOT_LOADED if has_workers else Ending.NO_WORKER
         else:
             ending = Ending.QUEUE_TIMEOUT
@@ -545,7 +550,8 @@ class Scheduler:
         ticket.ended = now
         self.agenda.discard(ticket)
         if ticket.lease is None:
-            self._dequeue(ticket)
+            self._dequeue(ticket, now)
+            self.recorder.close(ticket, None, None, now)
         elif not ticket.lease.confirmed:
             self.finish(ticket.lease, UNSENT, now)
 
@@ -564,20 +570,21 @@ class Scheduler:
             self.agenda.set(worker, now + rest)
         if worker.contained != was_contained:
             self.commands.append(Announce(worker, worker.contained))
-        self._note_condition(worker)
+        self._note_condition(worker, now)
 
     def _pardon(self, worker: Worker) -> None:
         self._containment.pardon(worker)
         worker.resting = False
         self.agenda.discard(worker)
 
-    def _note_condition(self, worker: Worker) -> None:
+    def _note_condition(self, worker: Worker, now: float) -> None:
         self._containment.note(worker)
         for subqueue in worker.subqueues:
             subqueue.note_service(worker)
+            subqueue.note_outage(now)
 
     def _reconsider(self, worker: Worker, now: float) -> None:
-        self._note_condition(worker)
+        self._note_condition(worker, now)
         self._fill(worker, now)
         if not worker.in_service:
             for ticket in self.learning.preference.held_for(worker):
@@ -585,6 +592,6 @@ class Scheduler:
         for other in self._containment.last_resorts():
             self._pardon(other)
             self.commands.append(Announce(other, contained=False))
-            self._note_condition(other)
+            self._note_condition(other, now)
             self._fill(other, now)
         self._adapt(now)

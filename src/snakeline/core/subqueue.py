@@ -4,14 +4,32 @@ from collections import OrderedDict
 from heapq import heapify, heappop, heappush
 
 from snakeline.core.policies.line import Line
-from snakeline.core.ticket import Need, Ticket, Wait
+from snakeline.core.ticket import PRIORITIES, Need, Ticket, Wait
 from snakeline.core.worker import Worker
+
+Outage = tuple[float, float | None]
+"""The seconds without a worker in service so far, and since when there is none, if that is so."""
+
+
+def outage_until(outage: Outage, now: float) -> float:
+    seconds, since = outage
+    return seconds if since is None else seconds + now - since
 
 
 class SubQueue:
     """Between events it has waiting tickets or free workers, never both."""
 
-    __slots__ = ("_free", "_sweep_at", "in_service", "line", "need", "tickets", "workers")
+    __slots__ = (
+        "_free",
+        "_sweep_at",
+        "in_service",
+        "line",
+        "need",
+        "outage",
+        "starts",
+        "tickets",
+        "workers",
+    )
 
     def __init__(self, need: Need) -> None:
         self.need = need
@@ -19,6 +37,9 @@ class SubQueue:
         self.line = Line()  # The same tickets, in the order in which they start.
         self.workers: dict[Worker, None] = {}
         self.in_service: dict[Worker, None] = {}
+        # For stories, to which only the changes in these matter.
+        self.outage: Outage = (0.0, 0.0)
+        self.starts = [0] * len(PRIORITIES)
         # By their standing. An entry lapses when its worker's turn moves on.
         self._free: list[tuple[float, int, Worker]] = []
         self._sweep_at = 0
@@ -46,6 +67,11 @@ class SubQueue:
             self.in_service[worker] = None
         else:
             self.in_service.pop(worker, None)
+
+    def note_outage(self, now: float) -> None:
+        """Call this when it may have lost its last worker in service, or gained its first."""
+        if bool(self.in_service) == (self.outage[1] is not None):
+            self.outage = outage_until(self.outage, now), None if self.in_service else now
 
     def offer(self, worker: Worker) -> None:
         """List the worker as free, if it is. Call this once for each of its turns."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from snakeline.core.policies.shares import Share
+    from snakeline.core.stories.record import Record
     from snakeline.core.worker import Worker
 
 CALLS = "calls"
@@ -120,18 +121,27 @@ class Result(StrEnum):
     """The worker provably never saw the ticket."""
 
 
+class Choice(StrEnum):
+    """Why a lease is on its worker."""
+
+    FREE = "free"
+    """It was the best of the free ones."""
+    FREED = "freed"
+    """It was the first to have room."""
+    BATCH = "batch"
+    WARM = "warm"
+    NOT_WARM = "not_warm"
+    """Another was warm for the ticket, but too busy."""
+    NEW_TRY = "new_try"
+    """It has been slow, and may be so no longer."""
+    TRIAL = "trial"
+    """It is contained."""
+
+
 # Reading a member off its enum is slow enough to show in the cost of a request.
 OK, BROKE, UNSENT = Result.OK, Result.BROKE, Result.UNSENT
 ANSWERED = Ending.ANSWERED
-
-
-class Attempt(NamedTuple):
-    """What is remembered of a lease that has ended."""
-
-    worker: str
-    started: float
-    ended: float
-    result: Result
+FREE, FREED = Choice.FREE, Choice.FREED
 
 
 class Ticket:
@@ -139,7 +149,6 @@ class Ticket:
 
     __slots__ = (
         "arrived",
-        "attempts",
         "deadline",
         "ended",
         "ending",
@@ -151,6 +160,7 @@ class Ticket:
         "need",
         "number",
         "owner",
+        "record",
         "repeatable",
         "repeats",
         "share",
@@ -170,6 +180,7 @@ class Ticket:
         repeatable: bool = False,
         hints: Hints = NO_HINTS,
         kind: int | None = None,
+        record: Record | None = None,
     ) -> None:
         self.owner = owner  # Whoever carries out its commands; opaque to the core.
         self.need = need
@@ -177,6 +188,9 @@ class Ticket:
         self.repeatable = repeatable  # Whether running it twice does no harm.
         self.hints = hints
         self.kind = kind  # Of request, for learning from its time; None if that says nothing.
+        self.record = record  # Without one it has no story.
+        if record is not None:
+            record.need = need
         self.number = 0  # Its place in the order of arrival.
         self.turn = 0.0  # Its place in time among its tenant's tickets.
         self.grade = 0  # Of its cost.
@@ -185,7 +199,6 @@ class Ticket:
         self.expires = inf  # When its present wait runs out.
         self.wait: Wait | None = None
         self.lease: Lease | None = None
-        self.attempts: tuple[Attempt, ...] = ()  # The latest of those that led to a retry.
         self.repeats = 0
         self.worked = 0.0  # Seconds spent on workers in earlier attempts.
         self.ending: Ending | None = None
@@ -202,7 +215,9 @@ class Lease:
     __slots__ = (
         "area",
         "batch",
+        "beside",
         "charged",
+        "choice",
         "confirmed",
         "counted",
         "level",
@@ -214,9 +229,11 @@ class Lease:
         "worker",
     )
 
-    def __init__(self, ticket: Ticket, worker: Worker, now: float) -> None:
+    def __init__(self, ticket: Ticket, worker: Worker, choice: Choice, now: float) -> None:
         self.ticket = ticket
         self.worker = worker
+        self.choice = choice
+        self.beside = len(worker.leases)
         self.started = now
         self.live = True
         self.confirmed = False  # Until the ledger agrees, no work is sent.

@@ -17,6 +17,7 @@ class Worker:
 
     __slots__ = (
         "asks",
+        "busy",
         "capacity",
         "contained",
         "draining",
@@ -46,6 +47,7 @@ class Worker:
         self.leases: dict[Lease, None] = {}  # A set that iterates in a repeatable order.
         self.subqueues: list[SubQueue] = []  # Those whose tickets it can serve.
         self.turn = 0  # Rises with each change, so the lowest has been left alone longest.
+        self.busy = 0.0  # Seconds of its slots that ended leases have used.
         self.learns = False  # Whether its slots are the learner's to set.
         self.knows_slots = True  # Or they are only a high guess, and it may be queueing.
         self.slowness = 1.0  # Its times, against those of the fastest workers.
@@ -76,6 +78,13 @@ class Worker:
     @property
     def in_service(self) -> bool:
         return self.ready and not self.draining and not self.contained
+
+    def busy_until(self, now: float) -> float:
+        """Seconds of its slots that have been used."""
+        holders = {lease.batch.first if lease.batch else lease for lease in self.leases}
+        return self.busy + sum(
+            now - lease.started for lease in holders if (CALLS, 1) in lease.ticket.need.claims
+        )
 
     def can_serve(self, need: Need) -> bool:
         """Whether it could run such a ticket if it were idle."""

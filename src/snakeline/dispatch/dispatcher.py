@@ -12,8 +12,10 @@ from snakeline.core.containment import FAILURES_TO_CONTAIN
 from snakeline.core.model import Model, resource_of
 from snakeline.core.placement.books import Load
 from snakeline.core.scheduler import Policy, Scheduler
+from snakeline.core.stories.free_slots import FreeSlotWaits
 from snakeline.core.ticket import BROKE, CALLS, OK, UNSENT, Ending, Lease, Result, Ticket
 from snakeline.dispatch.gauges import Backlog, Scaling
+from snakeline.dispatch.history import History
 from snakeline.dispatch.live_worker import LiveWorker, LlmServer, Slots
 from snakeline.dispatch.sequences import Key, Sequence
 from snakeline.dispatch.steward import Steward
@@ -41,7 +43,10 @@ class Dispatcher:
     def __init__(self, name: str, settings: PoolSettings) -> None:
         self.name = name
         self.scheduler = Scheduler(_policy(settings))
-        self.tally = Tally()
+        self.tally = Tally(self.scheduler.recorder.archive)
+        self.tally.archive.resize(settings.stories)
+        self.free_slot_waits = FreeSlotWaits(self.scheduler)
+        self.history = History(self)
         self.models: dict[str, Model] = {}  # Those that any worker has.
         self.sequences: dict[Key, Sequence] = {}
         self.backlog: Callable[[], Backlog] | None = None  # If the pool takes jobs.
@@ -76,6 +81,7 @@ class Dispatcher:
         self._settings = settings
         self._choose_affinity()
         self.scheduler.policy = _policy(settings)
+        self.tally.archive.resize(settings.stories)
         if self.steward is not None:
             self.steward.configure(settings)
 
@@ -281,6 +287,9 @@ class Dispatcher:
                 # One request's fault must not strand the commands for the others.
                 log.exception("internal error in pool %s", self.name)
         self._obeying = False
+        held = scheduler.learning.preference.held
+        if held or self.free_slot_waits.reasons or (placement and placement.awaited):
+            self.free_slot_waits.note(monotonic())
         if scheduler.agenda.next_due < self._timer_due:
             if self._timer is not None:
                 self._timer.cancel()

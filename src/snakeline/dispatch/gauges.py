@@ -33,3 +33,18 @@ class Scaling:
     wanted_workers: int
     work_per_worker: int
     trouble: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class StoredJob:
+    """Times are by the dispatcher's clock, and infinite if they have not come."""
+
+    pool: str
+    path: str
+    submitted: float
+    started: float
+    ended: float
+    worker: str | None
+    status: int
+    """With `error`, as in the access log; zero until it has ended."""
+    error: str | None

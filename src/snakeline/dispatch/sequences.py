@@ -9,8 +9,10 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+from time import monotonic
 from typing import TYPE_CHECKING
 
+from snakeline.core.stories.record import SEQUENCE, Record
 from snakeline.core.ticket import Ending, Lease, Need, Result, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
 
@@ -32,7 +34,9 @@ class Sequence:
         self.step_need = Need(((self._resource, 1),), follow_up=True)
         self.ending = False  # Whether its latest request said that it is the last.
         self.worker: LiveWorker | None = None
-        self._reservation = Ticket(self, need)
+        model, id_ = (ascii(part).strip("'")[:200] for part in key)
+        record = Record(id_.encode(), SEQUENCE, model, monotonic())
+        self._reservation = Ticket(self, need, record=record)
         self._steps: dict[Ticket, bool] = {}  # Waiting or running, and whether each is a last.
         self._open_on_worker = False
         self._rejected = False
@@ -97,10 +101,6 @@ class Sequence:
         reservation.owner = None
 
     # As the owner of its reservation
-
-    def describe(self) -> dict[str, str]:
-        model, id_ = (ascii(part).strip("'")[:200] for part in self._key)
-        return {"id": id_, "method": "SEQUENCE", "path": model}
 
     def start(self, lease: Lease, worker: LiveWorker) -> None:
         self.worker = worker

@@ -12,6 +12,7 @@ from snakeline.core.model import placed
 from snakeline.core.placement.books import Load
 from snakeline.core.placement.placement import Placement
 from snakeline.core.placement.rules import Rules
+from snakeline.core.stories.record import AWAIT, Record
 from snakeline.core.ticket import NO_SLOT, Ending, Lease, Result, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.schema import PoolSettings
@@ -195,13 +196,11 @@ class _Errand:
     """The owner of a ticket that waits for a model, and then does nothing with it."""
 
     def __init__(self, dispatcher: Dispatcher, name: str) -> None:
-        self.ticket = Ticket(self, placed(name, NO_SLOT))
+        self.ticket = Ticket(
+            self, placed(name, NO_SLOT), record=Record(b"", AWAIT, name, monotonic())
+        )
         self.done: asyncio.Future[Ending | None] = asyncio.get_running_loop().create_future()
         self._dispatcher = dispatcher
-        self._name = name
-
-    def describe(self) -> dict[str, str]:
-        return {"id": "", "method": "AWAIT", "path": self._name}
 
     def start(self, lease: Lease, worker: LiveWorker) -> None:
         self._dispatcher.release(lease, Result.INCONCLUSIVE)

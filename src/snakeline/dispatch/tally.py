@@ -3,6 +3,8 @@
 from bisect import bisect_left
 from collections import defaultdict
 
+from snakeline.core.stories.archive import Archive
+
 BOUNDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 
 
@@ -19,9 +21,10 @@ class Durations:
 
 
 class Tally:
-    __slots__ = ("errors", "statuses", "waits", "works")
+    __slots__ = ("archive", "errors", "statuses", "waits", "works")
 
-    def __init__(self) -> None:
+    def __init__(self, archive: Archive | None = None) -> None:
+        self.archive = archive or Archive()
         self.statuses: defaultdict[int | str, int] = defaultdict(int)  # gRPC's by name.
         self.errors: defaultdict[str, int] = defaultdict(int)
         self.waits = Durations()

@@ -13,10 +13,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, cast
 
+from snakeline.core.stories.record import JOB, Record
 from snakeline.core.ticket import JOBS, LAST_TRIES, Ending, Lease, Need, Result, Ticket
 from snakeline.dispatch.live_worker import PLENTY, LiveWorker
 from snakeline.jobs.job import Outcome, Queued, Status, Work
 from snakeline.jobs.store import StoreError
+from snakeline.proxy import traceparent
 from snakeline.settings.units import show_duration, show_size
 
 if TYPE_CHECKING:
@@ -32,7 +34,9 @@ class Attempt(ABC):
 
     def __init__(self, queue: JobQueue, job: Queued, need: Need) -> None:
         self.job = job
-        self.ticket = Ticket(self, need, kind=hash(need))
+        submitted = time.monotonic() - max(time.time() - job.submitted, 0)
+        self.record = Record(job.id.encode(), JOB, queue.path, submitted)
+        self.ticket = Ticket(self, need, kind=hash(need), record=self.record)
         self.is_over = False  # Nothing that the worker says now changes the job.
         self._queue = queue
         self._dispatcher = queue.dispatcher
@@ -40,9 +44,6 @@ class Attempt(ABC):
         self._worker_name = ""
         self._work: Work | None = None
         self._timer: asyncio.TimerHandle | None = None
-
-    def describe(self) -> dict[str, str]:
-        return {"id": self.job.id, "method": "JOB", "path": self._queue.path}
 
     @abstractmethod
     def _hand_over(self, work: Work, worker: LiveWorker) -> None: ...
@@ -109,6 +110,7 @@ class Attempt(ABC):
         counted = result is not Result.UNSENT
         if work is not None and not self.is_over:
             if counted:
+                self.record.remark = cause
                 log.warning("job %s, attempt %d of %d: %s", self.job.id, work.attempt, most, cause)
             if counted and work.attempt >= most:
                 self._record(Outcome.failure(f"{cause}, on attempt {work.attempt} of {most}"))
@@ -196,6 +198,9 @@ class Attempt(ABC):
 
     def _take_on(self, work: Work) -> None:
         self._work = work._replace(input=b"", s3_config=None)
+        if sampler := self._queue.destination.sampler:
+            self.record.trace = traceparent.begin([], sampler)
+            self.record.sends = 1
         left = work.started + work.timeout - time.time()
         self._timer = asyncio.get_running_loop().call_later(left, self._time_out, work.timeout)
 

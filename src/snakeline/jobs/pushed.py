@@ -10,6 +10,7 @@ from snakeline.jobs.answers import Answer
 from snakeline.jobs.attempt import Attempt
 from snakeline.jobs.job import Queued, Work
 from snakeline.jobs.queue import JobQueue
+from snakeline.proxy import traceparent
 from snakeline.proxy.queued import is_shed, judge
 from snakeline.proxy.relay import batch_header, open_line
 from snakeline.wire.message import Request, Response
@@ -57,6 +58,8 @@ class _Post(Attempt):
         ]
         if lease.batch:
             request.headers.append(batch_header(lease.batch))
+        if self.record.trace:
+            request.headers = traceparent.naming(self.record.trace, 1, request.headers)
         self._line = open_line(self, worker, request, [], destination, float("inf"))
 
     def _call_off(self, timed_out: bool) -> None:

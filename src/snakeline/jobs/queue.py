@@ -8,10 +8,11 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from functools import lru_cache
+from math import inf
 from typing import Any, TypeVar
 
 from snakeline.core.ticket import ANY_SLOT, JOBS, LAST_TRIES, Need
-from snakeline.dispatch.gauges import Backlog
+from snakeline.dispatch.gauges import Backlog, StoredJob
 from snakeline.jobs.attempt import PAUSE_AFTER_STORE_ERROR, Attempt
 from snakeline.jobs.job import Queued, Status, Submission, Work
 from snakeline.jobs.store import Store, StoreError
@@ -129,6 +130,18 @@ class JobQueue(ABC):
                 self.note_ended(id_)
         return count
 
+    async def stored(self, id_: str) -> StoredJob | None:
+        """For its story."""
+        if (job := await self.store.report(self.name, id_)) is None:
+            return None
+        shift = time.monotonic() - time.time()
+        times = (inf if t is None else t + shift for t in (job.submitted, job.started, job.ended))
+        submitted, started, ended = times
+        status, error = _LOGGED_AS[job.status] if job.status.is_final else (0, None)
+        if job.status is Status.IN_QUEUE:
+            started = inf
+        return StoredJob(self.name, self.path, submitted, started, ended, job.worker, status, error)
+
     def watch(self, id_: str) -> asyncio.Future[None]:
         """It is done when the job may have ended, or will not run. Cancel it after use."""
         future = asyncio.get_running_loop().create_future()
@@ -181,8 +194,8 @@ class JobQueue(ABC):
         return task
 
     def log_attempt(self, attempt: Attempt, work: Work, worker: str, status: Status) -> None:
+        code, error = attempt.record.status, attempt.record.error = _LOGGED_AS[status]
         if self._access_log is not None:
-            code, error = _LOGGED_AS[status]
             self._access_log(
                 Entry(
                     id=attempt.job.id.encode(),

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from snakeline.core.placement.books import Load
 from snakeline.core.placement.story import why
+from snakeline.core.stories.record import LOAD, UNLOAD, Record
 from snakeline.core.ticket import Ending, Lease
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
@@ -31,7 +32,12 @@ class ModelKeeper:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def carry_out(self, load: Load, worker: LiveWorker) -> None:
-        load.owner = _Mover(load, self._spawn(self._move(load, worker)))
+        method, name = (
+            (LOAD, load.copy.model.name) if load.copy else (UNLOAD, load.evictions[0].model)
+        )
+        record = load.record = Record(b"load-%d" % load.number, method, name, load.started)
+        record.need, record.remark = load.need, why(load)
+        load.owner = _Mover(self._spawn(self._move(load, worker)))
 
     def read_names(self) -> None:
         self._spawn(self._read_names())
@@ -119,15 +125,8 @@ class ModelKeeper:
 class _Mover:
     """The owner of a load's ticket."""
 
-    def __init__(self, load: Load, task: asyncio.Task[None]) -> None:
-        self._load = load
+    def __init__(self, task: asyncio.Task[None]) -> None:
         self._task = task
-
-    def describe(self) -> dict[str, str]:
-        load = self._load
-        name = load.copy.model.name if load.copy else load.evictions[0].model
-        method = "LOAD" if load.copy else "UNLOAD"
-        return {"id": f"load-{load.number}", "method": method, "path": name}
 
     def start(self, lease: Lease, worker: LiveWorker) -> None: ...
 

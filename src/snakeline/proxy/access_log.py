@@ -6,8 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
-_LONGEST_PATH = 1024
-_ESCAPES = {code: f"%{code:02X}" for code in (*range(0x21), 0x22, *range(0x7F, 0x100))}
+from snakeline.core.text import printable
 
 
 class Entry(NamedTuple):
@@ -37,11 +36,6 @@ def access_log(style: str, write: Callable[[str], None]) -> AccessLog | None:
         return None
     format_entry = _as_json if style == "json" else _as_text
     return lambda entry: write(format_entry(entry))
-
-
-def printable(text: bytes) -> str:
-    """A caller's text as one word that a terminal shows and does not obey."""
-    return text[:_LONGEST_PATH].decode("latin-1").translate(_ESCAPES)
 
 
 def _as_text(entry: Entry) -> str:

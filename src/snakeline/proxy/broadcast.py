@@ -71,7 +71,7 @@ class Broadcast:
             for request in (reply.request, *filter(None, requests)):
                 request.drop_body()
         shown = next((leg for leg in legs if not leg.succeeded), legs[-1])
-        reply.worker, reply.attempts = shown.worker.name, len(legs)
+        reply.worker, reply.record.sends = shown.worker.name, len(legs)
         if shown.problem is not None:
             reply.fail(shown.problem)
         elif reply.caller is not None:

@@ -6,7 +6,7 @@ from snakeline.core.ticket import NO_HINTS, Hints
 from snakeline.dispatch.tally import Tally
 from snakeline.inference import open_inference
 from snakeline.inference.open_inference import Kind
-from snakeline.proxy import headers, hints, placed, placing, problems
+from snakeline.proxy import headers, hints, placed, placing, problems, traceparent
 from snakeline.proxy.access_log import AccessLog
 from snakeline.proxy.broadcast import Broadcast
 from snakeline.proxy.capacity import CapacityAnswer
@@ -94,14 +94,17 @@ class Gateway:
             request.drop_body()
             reply.fail(verdict)
             return
-        destination, deadline, reply.hints = verdict
+        destination, deadline, told = verdict
         reply.pool = destination.dispatcher.name
         reply.tally = destination.dispatcher.tally
 
         if self._keys:
             self._remove_keys(request)
-        if reply.hints is not NO_HINTS:
-            hints.pass_on(request, reply.hints)
+        if told is not NO_HINTS:
+            reply.record.hints = told
+            hints.pass_on(request, told)
+        if destination.sampler is not None:
+            reply.record.trace = traceparent.begin(request.headers, destination.sampler)
         if destination.stripped:
             path = _strip_route(request, destination.stripped)
         headers.add_forwarding(request, reply.id, caller.address)
@@ -169,6 +172,7 @@ class Gateway:
         where: placing.Placing | Problem,
     ) -> QueuedRequest | Problem:
         if self._pool_calls is not None and not isinstance(where, Problem):
+            reply.record.calling_pool = reply.request.noted.get(b"snakeline-from", b"")[:200]
             where = self._pool_calls.admit(reply.request, destination.dispatcher, where)
         if isinstance(where, Problem):
             return where

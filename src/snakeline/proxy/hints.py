@@ -55,7 +55,7 @@ def pass_on(request: Request, hints: Hints) -> None:
 
 def for_ticket(reply: Reply, destination: Destination, need: Need) -> tuple[Hints, int | None]:
     """The hints that count in this pool, and the request's kind."""
-    request, hints, affinity = reply.request, reply.hints, destination.dispatcher.affinity
+    request, hints, affinity = reply.request, reply.record.hints, destination.dispatcher.affinity
     if need is not ANY_SLOT and (CALLS, 1) not in need.claims:
         return NO_HINTS, None  # A sequence's steps stay in order, and a question is no work.
     model: object = None

@@ -98,7 +98,10 @@ class PlacedRequest(QueuedRequest):
         return steward
 
     def start(self, lease: Lease, worker: LiveWorker) -> None:
-        self.reply.load_time = self._steward.placement.load_wait(lease)
+        reply, load = self.reply, self._steward.placement.load_for(lease)
+        reply.load_time = load[1] - max(load[0], self._ticket.arrived) if load else 0.0
+        if load:
+            reply.record.load = load
         super().start(lease, worker)
 
     def on_data(self, response: Response, data: bytes, last: bool) -> None:

@@ -9,9 +9,9 @@ import logging
 from collections import Counter
 from dataclasses import dataclass, field
 
+from snakeline.core.text import printable
 from snakeline.core.ticket import Result, Ticket
 from snakeline.dispatch.dispatcher import Dispatcher
-from snakeline.proxy.access_log import printable
 from snakeline.proxy.placing import Placing
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem

@@ -45,7 +45,7 @@ class QueuedRequest(Relay):
         super().__init__(reply, destination)
         repeatable = repeatable and where.sequence is None
         told, kind = hints.for_ticket(reply, destination, where.need)
-        self._ticket = Ticket(self, where.need, deadline, repeatable, told, kind)
+        self._ticket = Ticket(self, where.need, deadline, repeatable, told, kind, reply.record)
         self._where = where
         self._streaming = False
         self._result: Result | None = None
@@ -54,9 +54,6 @@ class QueuedRequest(Relay):
 
     def begin(self) -> None:
         self._where.submit(self._destination.dispatcher, self._ticket)
-
-    def describe(self) -> dict[str, str]:
-        return self.reply.describe()
 
     # From the dispatcher
 

@@ -2,11 +2,11 @@
 
 from time import monotonic
 
-from snakeline.core.ticket import NO_HINTS
+from snakeline.core.stories.record import Record
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.tally import Tally
-from snakeline.proxy import problems
-from snakeline.proxy.access_log import AccessLog, Entry, printable
+from snakeline.proxy import problems, traceparent
+from snakeline.proxy.access_log import AccessLog, Entry
 from snakeline.proxy.headers import request_id
 from snakeline.wire import grpc
 from snakeline.wire.message import Request, Response, without
@@ -23,15 +23,14 @@ class Reply:
     __slots__ = (
         "_log",
         "_sent",
-        "attempts",
         "caller",
-        "hints",
         "id",
         "load_time",
         "model",
         "path",
         "pool",
         "queue_time",
+        "record",
         "request",
         "status",
         "tally",
@@ -47,7 +46,7 @@ class Reply:
         self.caller: Caller | None = caller
         self.id = request_id(request)
         self.path = request.target.partition(b"?")[0]  # As the caller gave it.
-        self.hints = NO_HINTS
+        self.record = Record(self.id, request.method, self.path, request.received or monotonic())
         self.status = 0  # Zero until the head has been sent.
         self.tally = tally
         self.pool: str | None = None
@@ -57,19 +56,21 @@ class Reply:
         self.load_time = 0.0  # The part of `queue_time` in which that was being loaded.
         self.waited_for: str | None = None
         self.work_started = 0.0
-        self.attempts = 0
         self._log = log
         self._sent = 0
 
     @property
     def is_waiting(self) -> bool:
-        return self.caller is not None and not self.attempts
+        return self.caller is not None and not self.record.sends
 
     def for_part(self, request: Request, caller: Caller, number: int) -> "Reply":
         """The reply to one request of a stream that is split."""
+        request.received = monotonic()
         part = Reply(request, caller, self.tally, self._log)
         part.id, part.pool = b"%b.%d" % (self.id, number), self.pool
-        part.hints = self.hints
+        whole, record = self.record, part.record
+        record.id, record.stream, record.hints = part.id, self.id, whole.hints
+        record.trace = whole.trace and traceparent.child_of(whole.trace)
         request.headers = [*without(request.headers, {b"x-request-id"}), (b"X-Request-Id", part.id)]
         return part
 
@@ -80,11 +81,12 @@ class Reply:
     def note_attempt(self, worker: LiveWorker, now: float) -> None:
         self.worker = worker.name
         self.work_started = now
-        self.attempts += 1
-
-    def describe(self) -> dict[str, str]:
-        method = self.request.method.decode()
-        return {"id": self.id.decode(), "method": method, "path": printable(self.path)}
+        record = self.record
+        record.sends += 1
+        if record.trace is not None:
+            self.request.headers = traceparent.naming(
+                record.trace, record.sends, self.request.headers
+            )
 
     def send(self, response: Response, data: bytes, last: bool, error: str | None = None) -> bool:
         """Return False if the caller must catch up before it is sent more."""
@@ -105,7 +107,8 @@ class Reply:
         headers.append((b"X-Request-Id", self.id))
         if self.worker is not None:
             headers.append((b"Snakeline-Worker", self.worker.encode()))
-            queue, work = self.queue_time * 1000, (monotonic() - self.work_started) * 1000
+            now = self.record.first_byte = monotonic()
+            queue, work = self.queue_time * 1000, (now - self.work_started) * 1000
             if self.model is None:
                 timing = b"queue;dur=%.2f, work;dur=%.2f" % (queue, work)
             else:
@@ -147,8 +150,16 @@ class Reply:
         is_grpc = self.request.messages is not None
         grpc_name = grpc_status.name if is_grpc and grpc_status is not None else None
         self.tally.statuses[grpc_name or self.status] += 1
+        record = self.record
+        record.status = self.status
+        if is_grpc:
+            record.grpc_status = grpc_name
         if error is not None:
+            record.error = error
             self.tally.errors[error] += 1
+        if record.need is None:  # Else the scheduler files it.
+            record.worker, record.ended = self.worker, monotonic()
+            self.tally.archive.add(record)
         if self._log is not None:
             self._log(
                 Entry(
@@ -164,7 +175,7 @@ class Reply:
                     queue_seconds=self.queue_time,
                     waited_for=self.waited_for,
                     work_seconds=monotonic() - self.work_started if self.worker else 0.0,
-                    attempts=self.attempts,
+                    attempts=record.sends,
                     error=error,
                     model=self.model,
                     load_seconds=self.load_time,

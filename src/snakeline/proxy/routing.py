@@ -8,6 +8,7 @@ from snakeline.core.ticket import Need
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference.routes import LLM_BYPASS, USUAL_BYPASS, USUAL_POST_BYPASS
+from snakeline.proxy.traceparent import Sampler
 from snakeline.settings.schema import PoolSettings
 from snakeline.wire import grpc
 from snakeline.wire.descriptors import Descriptors
@@ -62,12 +63,14 @@ class Destination:
         body_room: Room,
         own_bypass: Iterable[str],
         methods: Mapping[bytes, Need],
+        sampler: Sampler | None = None,
     ) -> None:
         """`own_bypass` adds the routes that the workers are known to answer without work.
 
         `methods` are a Python model's, by path. They appear when its first worker has loaded.
         """
         self.methods = methods
+        self.sampler = sampler  # If spans are exported.
         self.dispatcher = dispatcher
         self.settings = settings
         self.descriptors = descriptors

@@ -88,7 +88,7 @@ class SlotlessRequest(Relay):
         self._give_up(self._problem(Ending.WORK_TIMEOUT))
 
     def _attempt(self) -> None:
-        worker = self._choose() if self.reply.attempts < MOST_ATTEMPTS else None
+        worker = self._choose() if self.reply.record.sends < MOST_ATTEMPTS else None
         if worker is None:
             self.reply.worker = None
             self._give_up(problems.NO_WORKER_NOW)

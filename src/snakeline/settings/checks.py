@@ -61,10 +61,19 @@ def _check_server(server: ServerSettings) -> None:
         )
     if len({key.secret for key in server.caller_keys}) < len({*server.api_key, *server.tenant_key}):
         raise SetupError("--tenant-key: one key is given to two tenants, or as an --api-key too")
+    if server.otlp and not _is_installed("opentelemetry.exporter.otlp.proto.http"):
+        raise SetupError("--otlp needs OpenTelemetry's exporter; install snakeline[otel]")
     if server.tls_key and not server.tls_cert:
         raise SetupError("--tls-key is given without its certificate; add --tls-cert")
     if server.admin == server.listen and (server.listen.port or server.listen.path):
         raise SetupError(f"--listen and --admin are both {server.listen.name}; change one")
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        return find_spec(module) is not None
+    except ModuleNotFoundError:  # One of its parents.
+        return False
 
 
 def _check_pool(name: str, pool: PoolSettings) -> None:

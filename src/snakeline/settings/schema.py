@@ -62,6 +62,9 @@ class ServerSettings(_Frozen):
     access_log: Annotated[str, v.one_of("text", "json", "off")] = _setting(
         "text", "FORMAT", "Ports", "A line for each request on standard output: text, json or off."
     )
+    otlp: v.Collector | None = _setting(
+        None, "URL", "Ports", "Where to send OpenTelemetry spans, over OTLP/HTTP."
+    )
     drain_timeout: v.Duration = _setting(
         "60s", "DURATION", "Ports", "Longest wait for accepted work at shutdown."
     )
@@ -160,6 +163,9 @@ class PoolSettings(_Frozen):
     )
     affinity_wait: v.Duration = _setting(
         "500ms", "DURATION", "Queue", "Longest wait for a warm worker while another is free."
+    )
+    stories: v.Stories = _setting(
+        "10000", "N", "Queue", "How many of the latest requests can be explained; 0 keeps none."
     )
     bypass: v.BypassPaths = _setting(
         None,

@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
+from urllib.parse import urlsplit
 
 from pydantic import PlainValidator, SecretStr
 
@@ -224,6 +225,16 @@ def _webhook_host(value: object) -> str:
     return host
 
 
+def _collector(value: object) -> str:
+    text = _text(value).strip()
+    url = urlsplit(text if "://" in text else f"http://{text}")
+    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or " " in text:
+        raise ValueError("must be a collector's URL, as in http://localhost:4318")
+    if url.username is not None:
+        raise ValueError("must hold no password; give that in OTEL_EXPORTER_OTLP_HEADERS")
+    return url._replace(path=url.path.rstrip("/") or "/v1/traces").geturl()
+
+
 def _deployment(value: object) -> str:
     name = re.sub(r"^deploy(ments?)?/", "", _text(value))
     if not re.fullmatch(r"[a-z0-9-]+(\.[a-z0-9-]+)?", name):
@@ -285,6 +296,7 @@ Size = Annotated[int, PlainValidator(parse_size)]
 Count = Annotated[int, PlainValidator(whole_number(0))]
 PositiveCount = Annotated[int, PlainValidator(whole_number(1))]
 WorkerCount = Annotated[int, PlainValidator(whole_number(1, MOST_WORKERS))]
+Stories = Annotated[int, PlainValidator(whole_number(0, 10**6))]
 Floor = Annotated[int, PlainValidator(whole_number(0, MOST_WORKERS))]
 Slots = Annotated[int | None, PlainValidator(_slots)]
 Switch = Annotated[bool, PlainValidator(_switch)]
@@ -300,6 +312,7 @@ WorkerAddresses = Annotated[tuple[WorkerAddress, ...], PlainValidator(_worker_ad
 HealthCheck = Annotated[str, PlainValidator(_url_path_or("auto", "tcp"))]
 UrlPath = Annotated[str, PlainValidator(_url_path)]
 WebhookHosts = Annotated[tuple[str, ...], PlainValidator(_several(_webhook_host))]
+Collector = Annotated[str, PlainValidator(_collector)]
 Deployment = Annotated[str, PlainValidator(_deployment)]
 Paths = Annotated[tuple[str, ...], PlainValidator(_several(_url_path))]
 BypassPaths = Annotated[tuple[str, ...], PlainValidator(_several(_url_path_or("none")))]

@@ -54,6 +54,7 @@ class Placement:
         self.models: dict[str, PlacedModel] = {}  # Those that have been asked for, or are loaded.
         self.names = Names()
         self.counts = Counts()
+        self.awaited: set[PlacedModel] = set()  # Those with tickets, but no copy that serves.
         self.marked_models: dict[PlacedModel, None] = {}
         self.marked_workers: dict[Worker, None] = {}
         self.shelves = Shelves(scheduler, self.marked_models)
@@ -138,14 +139,14 @@ class Placement:
             return is_news
         return True
 
-    def load_wait(self, lease: Lease) -> float:
-        """For how much of the ticket's wait the copy that serves it was being loaded."""
+    def load_for(self, lease: Lease) -> tuple[float, float] | None:
+        """From when to when the copy that serves it was loaded, if that was during its wait."""
         copy = self.shelves.of[lease.worker].copies.get(lease.ticket.need.model or "")
-        return max(copy.since - max(copy.started, lease.ticket.arrived), 0.0) if copy else 0.0
+        return (copy.started, copy.since) if copy and copy.since > lease.ticket.arrived else None
 
-    def add_worker(self, worker: Worker) -> None:
+    def add_worker(self, worker: Worker, now: float) -> None:
         self.shelves.of[worker] = Shelf(worker)
-        self._scheduler.roster.set_amount(worker, LOADS, self.rules.loads_per_worker)
+        self._scheduler.roster.set_amount(worker, LOADS, self.rules.loads_per_worker, now)
 
     def remove_worker(self, worker: Worker, now: float) -> None:
         shelf = self.shelves.of[worker]
@@ -196,6 +197,9 @@ class Placement:
         if load.ending is not None:
             return
         victims, load.victims, load.failure = load.victims, [], words or "its worker was lost"
+        if load.record is not None:
+            load.record.error = "load_failed"
+            load.record.remark += f"; it failed: {load.failure}"
         self.shelves.share_room(load)
         # After a victim's first failure to unload, there may be room anyway, or another victim.
         is_excused = words is None or any(not victim.stubborn for victim in victims)
@@ -305,6 +309,7 @@ class Placement:
             model.backoff = min(max(2 * model.backoff, FIRST_BACKOFF), LONGEST_BACKOFF)
             model.failed_on, model.retry_at = (), now + model.backoff
             self.look_up(now)  # It may have been deleted.
+        (self.awaited.add if model.waiting and not model.serving else self.awaited.discard)(model)
         reason, again = None, inf
         if model.serving:
             reason, again = self._consider_copies(model, now)

@@ -7,7 +7,7 @@ from snakeline.core.policies.shares import Shares
 from snakeline.core.policies.slots import SlotLearner
 from snakeline.core.policies.speeds import Speeds
 from snakeline.core.roster import Roster
-from snakeline.core.ticket import OK, UNSENT, Lease, Result
+from snakeline.core.ticket import OK, UNSENT, Choice, Lease, Result
 
 # Calls this quick cost less to send than to learn from, and there is little to gain by it.
 QUICK = 0.005
@@ -30,7 +30,8 @@ class Learning:
     def note_start(self, lease: Lease, now: float) -> None:
         """The worker already has the lease."""
         ticket, worker = lease.ticket, lease.worker
-        worker.handicap = worker.slowness
+        if worker.handicap != worker.slowness:
+            worker.handicap, lease.choice = worker.slowness, Choice.NEW_TRY
         if worker.learns and not self.is_dozing:
             self.slots.note_start(lease, now)
         if ticket.kind is None:
@@ -43,7 +44,9 @@ class Learning:
             lease.charged = self.costs.expected(ticket)
             self.shares.charge(ticket.share, lease.charged)
         if ticket.hints.keys:
-            self.preference.warmth.note(ticket.hints.keys, worker.name, len(self._roster.workers))
+            warmth, workers = self.preference.warmth, len(self._roster.workers)
+            if (home := warmth.note(ticket.hints.keys, worker.name, workers)) is not None:
+                lease.choice = Choice.WARM if home == worker.name else Choice.NOT_WARM
 
     def note_end(self, lease: Lease, result: Result, now: float) -> None:
         """The worker still has the lease. Only whole answers teach, as failures are often quick."""

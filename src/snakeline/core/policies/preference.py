@@ -36,6 +36,13 @@ class Preference:
         self._costs = costs
         self._speeds = speeds
 
+    @property
+    def reasons(self) -> tuple[Wait, ...]:
+        """For which tickets are held now."""
+        for_faster = None in self._awaiting
+        for_warm = len(self._awaiting) > for_faster
+        return (Wait.WARM_WORKER,) * for_warm + (Wait.FASTER_WORKER,) * for_faster
+
     def choose(self, ticket: Ticket, free: Worker, affinity_wait: float) -> Worker | Hold:
         """`free` is the worker that it would get otherwise."""
         need = ticket.need

@@ -31,19 +31,15 @@ class Warmth:
 
     def home(self, keys: tuple[int, ...], workers: int) -> str | None:
         """The name of the worker that has most of it, unless that part is on them all."""
-        depth, trace = self._deepest(keys)
-        if trace is None:
-            return None
-        # More prompts fork here than one worker should get, as after a shared system prompt.
-        is_common = trace.forks >= FORKS_TO_BE_COMMON and trace.gap < 2 * workers
-        return None if is_common and depth < len(keys) else trace.worker
+        return _home(*self._deepest(keys), len(keys), workers)
 
-    def note(self, keys: tuple[int, ...], worker: str, workers: int) -> None:
-        if (home := self.home(keys, workers)) is not None:
+    def note(self, keys: tuple[int, ...], worker: str, workers: int) -> str | None:
+        """Return the home that it had."""
+        depth, trace = self._deepest(keys)
+        if (home := _home(depth, trace, len(keys), workers)) is not None:
             self.hits += home == worker
             self.misses += home != worker
         self._tickets += 1
-        depth, trace = self._deepest(keys)
         if trace is not None and depth < len(keys):
             trace.forks += 1
             trace.gap += (self._tickets - trace.forked_at - trace.gap) / min(trace.forks, 8)
@@ -57,9 +53,18 @@ class Warmth:
                 traces[key] = _Trace(worker, forked_at=self._tickets)
         while len(traces) > MOST_KEYS:
             traces.popitem(last=False)
+        return home
 
     def _deepest(self, keys: tuple[int, ...]) -> tuple[int, _Trace | None]:
         for depth in range(len(keys), 0, -1):
             if (trace := self._traces.get(keys[depth - 1])) is not None:
                 return depth, trace
         return 0, None
+
+
+def _home(depth: int, trace: _Trace | None, length: int, workers: int) -> str | None:
+    if trace is None:
+        return None
+    # More prompts fork here than one worker should get, as after a shared system prompt.
+    is_common = trace.forks >= FORKS_TO_BE_COMMON and trace.gap < 2 * workers
+    return None if is_common and depth < length else trace.worker

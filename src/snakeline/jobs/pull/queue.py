@@ -8,6 +8,7 @@ import secrets
 import time
 from collections.abc import Callable
 
+from snakeline.core.text import printable
 from snakeline.core.ticket import Need
 from snakeline.dispatch.live_worker import LiveWorker, pull_slots
 from snakeline.jobs.job import Queued, Work
@@ -16,7 +17,6 @@ from snakeline.jobs.pull.attempt import PulledAttempt
 from snakeline.jobs.pull.puller import Puller
 from snakeline.jobs.queue import JobQueue
 from snakeline.jobs.store import Store
-from snakeline.proxy.access_log import printable
 from snakeline.proxy.routing import Destination
 from snakeline.settings.address import Address
 

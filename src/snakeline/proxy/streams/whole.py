@@ -7,11 +7,12 @@ from math import inf
 from time import monotonic
 
 from snakeline.core.model import UNKNOWN_MODEL
+from snakeline.core.stories.record import Record
 from snakeline.core.ticket import BROKE, OK, UNSENT, Ending, Lease, Result, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.sequences import Sequence
 from snakeline.inference.open_inference import ASK_FOR_EMPTY_FINAL, Call, StreamReply
-from snakeline.proxy import naming, placing, problems
+from snakeline.proxy import naming, placing, problems, traceparent
 from snakeline.proxy.queued import judge
 from snakeline.proxy.relay import open_line
 from snakeline.proxy.reply import Reply
@@ -198,6 +199,7 @@ class WholeStream(InferenceStream):
             if request is not None:
                 request.has_reply = True
                 if ends and reply.final:
+                    request.record.error = "error_reply" if reply.is_error else None
                     self._finish(request, Result.INCONCLUSIVE if reply.is_error else OK)
         if last:
             self._line = None
@@ -297,6 +299,7 @@ class WholeStream(InferenceStream):
         self._dispatcher.finish(request.lease, result)
         self._forget(request, result)
         if problem is not None:
+            request.record.error = problem.code
             self._fail_one(request.call, problem)
         self.caller_sent_more()
 
@@ -354,16 +357,17 @@ class _Request:
         self.message: Spool | None = message  # None once it has been sent.
         self.call = call
         self.where = where
-        self.ticket = Ticket(self, where.need, inf)
+        whole = stream.reply.record
+        self.record = Record(whole.id, whole.method, whole.path, monotonic())
+        self.record.stream = whole.id
+        self.record.trace = whole.trace and traceparent.child_of(whole.trace)
+        self.ticket = Ticket(self, where.need, inf, record=self.record)
         if where.sequence is None:  # A stream's requests share their hints, and so stay in order.
-            self.ticket.hints = stream.reply.hints._replace(cost=0.0, keys=())
+            self.record.hints = self.ticket.hints = whole.hints._replace(cost=0.0, keys=())
             self.ticket.kind = hash(where.need.claims)
         self.lease: Lease | None = None
         self.has_reply = False
         self._stream = stream
-
-    def describe(self) -> dict[str, str]:
-        return self._stream.reply.describe()
 
     def start(self, lease: Lease, worker: LiveWorker) -> None:
         self.lease = lease

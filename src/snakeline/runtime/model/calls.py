@@ -104,7 +104,7 @@ async def _answer_together(calls: list[Call]) -> bool:
     method = calls[0].method
     ids = tuple(call.serving.request_ids[0] for call in calls)
     deadline = max(call.serving.deadline for call in calls)
-    serving.set(Serving(ids, deadline, calls[0].serving.model))
+    serving.set(calls[0].serving._replace(request_ids=ids, deadline=deadline))
     columns = {name: [call.arguments[name] for call in calls] for name in calls[0].arguments}
     try:
         results = _one_for_each(await _settled(method, method.invoke(columns)), len(calls), method)

@@ -1,0 +1,67 @@
+# For rule_files in prometheus.yml, or as the spec of a PrometheusRule.
+groups:
+  - name: snakeline
+    rules:
+      - alert: SnakelineUnreachable
+        expr: up == 0 and on (job, instance) last_over_time(snakeline_build_info[1h])
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "snakeline on {{ $labels.instance }} does not answer"
+
+      - alert: SnakelineNoWorker
+        expr: >-
+          snakeline_work > 0
+          unless on (job, instance, pool) snakeline_worker_up == 1
+        for: 10m  # Long enough for a pool to scale up from zero.
+        labels: {severity: critical}
+        annotations:
+          summary: "Pool {{ $labels.pool }} has work, and no worker in service"
+
+      - alert: SnakelineQueueNearlyFull
+        expr: snakeline_waiting_requests > 0.8 * snakeline_queue_limit
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The queue of pool {{ $labels.pool }} is near --queue-limit"
+
+      - alert: SnakelineLongWaits
+        expr: histogram_quantile(0.95, rate(snakeline_wait_seconds_bucket[5m])) > 5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "One request in 20 waits for over 5 s in pool {{ $labels.pool }}"
+
+      - alert: SnakelineRefusing
+        expr: >-
+          sum without (error) (rate(snakeline_errors_total{pool!="", error!="caller_left"}[5m]))
+          > 0.05 * sum without (code) (rate(snakeline_requests_total[5m]))
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "snakeline ends over 5% of the requests to pool {{ $labels.pool }} with an error"
+
+      - alert: SnakelineWorkerOut
+        expr: snakeline_worker_up == 0
+        for: 30m  # As --start-timeout.
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.worker }} of pool {{ $labels.pool }} is not in service"
+
+      - alert: SnakelineWorkerRestarting
+        expr: increase(snakeline_worker_restarts_total[15m]) > 2
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.worker }} of pool {{ $labels.pool }} keeps being restarted"
+
+      - alert: SnakelineLoadsFailing
+        expr: increase(snakeline_model_loads_total{result="failed"}[15m]) > 2
+        labels: {severity: warning}
+        annotations:
+          summary: "Models fail to load in pool {{ $labels.pool }}; see snakeline models"
+
+      - alert: SnakelineWaitBesideFreeSlot
+        expr: increase(snakeline_wait_with_free_slot_seconds_total{reason="unexplained"}[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Work waited beside a free slot in pool {{ $labels.pool }}; please report this"

@@ -1,0 +1,120 @@
+// What stands beside the timeline.
+
+const MOST_LINES = 5;
+const REASONS = {
+  slots_full: "slots full",
+  no_worker: "no worker",
+  sequence: "its sequence",
+  model: "its model",
+  warm_worker: "warm worker",
+  faster_worker: "faster worker",
+};
+
+function panel(title, ...children) {
+  const lines = children.flat().filter(Boolean);
+  return lines.length ? element("section", "", element("h2", "", title), lines) : null;
+}
+
+const line = (text) => element("p", "", text);
+const remark = (text) => element("p", "dim", text);
+
+function requestButton(id, title, note) {
+  const parts = [element("span", "", title), element("span", "dim", note)];
+  const button = element("button", "request", parts);
+  button.dataset.id = id;
+  return button;
+}
+
+const titleOf = (request) => `${request.method} ${request.path}`;
+
+function percentilesPanel({ recent }) {
+  if (!recent) return panel("Wait and work", remark("Nothing has run in the last minute."));
+  const row = (name, tag, cells) =>
+    element("tr", "", element("th", "", name), cells.map((cell) => element(tag, "", cell)));
+  const times = (name, ms) => row(name, "td", Object.values(ms).map(duration));
+  const heading = row(`last ${count(recent.requests)}`, "th", Object.keys(recent.queue_ms));
+  const rows = [heading, times("wait", recent.queue_ms), times("work", recent.work_ms)];
+  return panel("Wait and work", element("table", "", rows));
+}
+
+function slotsPanel({ workers, policies, scaling }) {
+  const groups = new Map();
+  for (const { slots, slots_source: source } of workers) {
+    const key = `× ${counted(slots, "slot")}, ${source}`;
+    groups.set(key, (groups.get(key) ?? 0) + 1);
+  }
+  const slow = workers.filter((each) => each.slowness > 1).sort((a, b) => b.slowness - a.slowness);
+  return panel(
+    "Slots",
+    [...groups].slice(0, MOST_LINES).map(([key, n]) => line(`${counted(n, "worker")} ${key}`)),
+    policies.learned_slots && remark(`Learned: ${policies.learned_slots.finding}.`),
+    slow
+      .slice(0, MOST_LINES)
+      .map((each) => remark(`${each.name} takes ${each.slowness} times as long as the fastest.`)),
+    scaling &&
+      line(
+        `Scaling wants ${counted(scaling.wanted_workers, "worker")}, ` +
+          `from ${scaling.min_workers} to ${scaling.max_workers}.`,
+      ),
+  );
+}
+
+function modelsPanel({ placement, workers }, loads) {
+  if (placement) {
+    return panel(
+      "Models and loads",
+      line(`${count(placement.known_models)} known, ${count(placement.copies)} loaded`),
+      line(`Requests: ${count(placement.hits)} hit, ${count(placement.misses)} missed`),
+      line(
+        `Loads: ${count(placement.loads)} done, ${count(placement.failed_loads)} failed, ` +
+          `${count(placement.waiting_loads)} waiting`,
+      ),
+      loads
+        .slice(-MOST_LINES)
+        .reverse()
+        .map((load) => {
+          const title = `${load.model ?? `unload ${load.evicted[0]}`} on ${load.worker}`;
+          return requestButton(load.id, title, `${load.state}, ${duration(load.work_ms)}`);
+        }),
+    );
+  }
+  const models = new Map();
+  for (const [name, copy] of workers.flatMap((worker) => Object.entries(worker.models))) {
+    const [running, slots] = models.get(name) ?? [0, 0];
+    models.set(name, [running + copy.running, slots + copy.slots]);
+  }
+  const busiest = [...models].sort((a, b) => b[1][0] - a[1][0]).slice(0, MOST_LINES);
+  return panel(
+    "Models",
+    busiest.map(([name, [running, slots]]) => line(`${name}: ${running} of ${slots} slots in use`)),
+    models.size > MOST_LINES && remark(`and ${count(models.size - MOST_LINES)} more`),
+  );
+}
+
+function jobsPanel({ jobs }) {
+  if (!jobs) return null;
+  const counts = (...kinds) => kinds.map((k) => `${count(jobs[k])} ${k.replace("_", " ")}`);
+  return panel(
+    "Jobs",
+    line(counts("queued", "running").join(", ")),
+    remark(counts("completed", "failed", "timed_out", "cancelled").join(", ")),
+    jobs.queued > 0 && remark(`The oldest has waited ${duration(jobs.longest_wait_ms)}.`),
+  );
+}
+
+function requestPanels(pool, store, span) {
+  const waiting = pool.waiting_requests.filter((each) => each.id).slice(0, MOST_LINES);
+  const listed = (title, requests, noteOn) =>
+    panel(title, requests.map((each) => requestButton(each.id, titleOf(each), noteOn(each))));
+  return [
+    listed("Slowest", store.slowestSince(store.now - span), (r) => duration(r.seconds * 1000)),
+    listed("Failed", store.failed, (r) => `${r.outcome}`),
+    listed("Waiting now", waiting, (r) => `${REASONS[r.waiting_for]}, ${duration(r.queue_ms)}`),
+  ];
+}
+
+// Those that come and go are last, so that the others stay where they are.
+function allPanels({ pool, loads }, store, span) {
+  const steady = [percentilesPanel(pool), slotsPanel(pool), modelsPanel(pool, loads), jobsPanel(pool)];
+  return [...steady, ...requestPanels(pool, store, span)].filter(Boolean);
+}

@@ -1,0 +1,30 @@
+"""Percentiles of the waits and the work of a pool's latest requests and jobs."""
+
+from itertools import islice
+from math import ceil
+from typing import Any
+
+from snakeline.core.stories.archive import Archive
+from snakeline.core.stories.record import Attempt
+
+MOST_REQUESTS = 1000
+SECONDS = 60.0
+
+
+def percentiles(archive: Archive, now: float) -> dict[str, Any] | None:
+    waits, works = [], []
+    for record in islice(reversed(archive.latest), MOST_REQUESTS):
+        last = record.steps[-1] if record.steps else None
+        if isinstance(last, Attempt) and record.status and last.ended > now - SECONDS:
+            waits.append(record.wait_before(last))
+            works.append(last.ended - last.began)
+    if not waits:
+        return None
+    return {"requests": len(waits), "queue_ms": _of(waits), "work_ms": _of(works)}
+
+
+def _of(seconds: list[float]) -> dict[str, float]:
+    seconds.sort()
+    return {
+        f"p{p}": round(seconds[ceil(len(seconds) * p / 100) - 1] * 1000, 1) for p in (50, 95, 99)
+    }

@@ -1,0 +1,1 @@
+"""Find the records of an id, and tell their stories."""

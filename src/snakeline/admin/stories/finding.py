@@ -1,0 +1,134 @@
+"""Gather all that is known under one id, with calls and a stream's requests under their parents."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import dataclass, field
+from itertools import chain
+from math import inf
+
+from snakeline.admin.view import View
+from snakeline.core.stories import live
+from snakeline.core.stories.record import JOB, LOAD, Attempt, Record, Spell
+from snakeline.core.ticket import ANY_SLOT
+from snakeline.dispatch.gauges import StoredJob
+
+_PARENTS_TRIED = 50  # In each pool. More can overlap only if callers share an id.
+
+
+@dataclass(slots=True)
+class Found:
+    pool: str | None
+    record: Record
+    loads: list[Found] = field(default_factory=list)
+    calls: list[Found] = field(default_factory=list)
+    stream_requests: list[Found] = field(default_factory=list)
+
+
+def find(view: View, id_: bytes, job: StoredJob | None, now: float) -> list[Found]:
+    """The newest first."""
+    found, loads = [], defaultdict(list)
+    for each in _candidates(view, id_, now):
+        record = each.record
+        if record.kind == LOAD:
+            loads[each.pool, record.path].append(each)
+        if id_ in (record.id, record.stream):
+            found.append(each)
+    found = sorted(_with_one_job(found, id_, job), key=lambda each: each.record.received)
+    for each in found:
+        need = each.record.need
+        if need is not None and need.model is not None:
+            of_model = loads.get((each.pool, need.model), ())
+            each.loads = [load for load in of_model if _waited_during(each.record, load.record)]
+    return _nest(found)[::-1]
+
+
+def _candidates(view: View, id_: bytes, now: float) -> Iterator[Found]:
+    for record in view.unrouted.archive:
+        if record.id == id_:
+            yield Found(None, record)
+    for pool in view.dispatchers():
+        scheduler = pool.scheduler
+        for record in pool.tally.archive:
+            if record.id == id_ or record.stream == id_ or record.method == LOAD:
+                yield Found(pool.name, record)
+        for ticket in chain(scheduler.queue, live.holding_slots(scheduler)):
+            open_ = ticket.record
+            if open_ is not None and (id_ in (open_.id, open_.stream) or open_.method == LOAD):
+                yield Found(pool.name, scheduler.recorder.so_far(ticket, now))
+
+
+def _with_one_job(found: list[Found], id_: bytes, job: StoredJob | None) -> list[Found]:
+    """A job has a ticket for each attempt, and none while it waits further back in the store."""
+    tickets: list[Found] = []
+    others: list[Found] = []
+    for each in found:
+        (tickets if each.record.kind == JOB else others).append(each)
+    tickets.sort(key=lambda each: each.record.arrived)
+    if tickets:
+        pool, record = tickets[0].pool, copy(tickets[-1].record)
+        record.received, record.arrived = tickets[0].record.received, tickets[0].record.arrived
+        record.steps = tuple(step for each in tickets for step in each.record.steps)
+        record.remark = "; ".join(each.record.remark for each in tickets if each.record.remark)
+    elif job is not None:
+        pool, record = job.pool, _from_the_store(id_, job)
+    else:
+        return found
+    if job is not None:
+        record.status, record.error, record.ending = job.status, job.error, None
+        if job.ended == inf or not record.attempts or record.ended == inf:
+            record.ended = job.ended
+    return [*others, Found(pool, record)]
+
+
+def _from_the_store(id_: bytes, job: StoredJob) -> Record:
+    record = Record(id_, JOB, job.path, job.submitted)
+    record.need, record.arrived = ANY_SLOT, job.started
+    if job.worker is not None and job.started != inf:
+        record.steps = (Attempt(job.worker, job.started, job.ended, None, None, 0, 1.0),)
+        record.remark = "only the job store remembers it, and only its last attempt"
+    return record
+
+
+def _waited_during(record: Record, load: Record) -> bool:
+    waits = (step for step in record.steps if isinstance(step, Spell))
+    return any(load.received < wait.ended and wait.began < load.ended for wait in waits)
+
+
+def _nest(found: list[Found]) -> list[Found]:
+    """They are in order of arrival. Return those that have no parent."""
+    earlier: defaultdict[str | None, list[Found]] = defaultdict(list)
+    streams: dict[str | None, Found] = {}
+    tops = []
+    for each in found:
+        record, stream = each.record, streams.get(each.pool)
+        if record.stream is not None and stream and record.received <= stream.record.ended:
+            stream.stream_requests.append(each)
+        elif record.stream is None and (parent := _caller_of(each, earlier)):
+            parent.calls.append(each)
+        else:
+            tops.append(each)
+        if record.need is None and record.stream is None:
+            streams[each.pool] = each
+        if record.worker is not None or record.attempts:
+            earlier[each.pool].append(each)
+    return tops
+
+
+def _caller_of(call: Found, earlier: dict[str | None, list[Found]]) -> Found | None:
+    """A server that only passes the id on does not say which pool it is of."""
+    named, received = call.record.calling_pool, call.record.received
+    pools = [named.decode("latin-1")] if named else [name for name in earlier if name != call.pool]
+    callers = []
+    for pool in pools:
+        candidates = earlier.get(pool, [])
+        end = bisect_left(candidates, received, key=lambda each: each.record.received)
+        for each in candidates[max(end - _PARENTS_TRIED, 0) : end]:
+            record = each.record
+            spans = [(attempt.began, attempt.ended) for attempt in record.attempts]
+            if any(a <= received <= b for a, b in spans or [(record.received, record.ended)]):
+                callers.append(each)
+    return min(callers, key=lambda each: each.record.received, default=None)

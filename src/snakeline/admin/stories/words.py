@@ -1,0 +1,141 @@
+"""A story's facts in plain words."""
+
+from math import inf
+
+from snakeline.core.stories.parts import Cause, Part
+from snakeline.core.stories.record import JOB, LOAD, UNLOAD, Attempt, Record, Spell
+from snakeline.core.ticket import Choice, Ending, Result, Wait
+
+_CAUSES = {
+    Cause.RECEIVING: "its body was being received",
+    Cause.STORED: "waited in the job store, behind other jobs or for another attempt",
+    Cause.NO_WORKER: "waited, as no worker that could serve it was in service",
+    Cause.SEQUENCE: "waited for its sequence's slot, or for an earlier request of it",
+    Cause.WARM_WORKER: "waited for the worker with its warm cache, and passed up a free one",
+    Cause.FASTER_WORKER: "waited for a faster worker, and passed up a much slower one",
+    Cause.OTHER: "was in snakeline itself",
+}
+_CHOICES = {
+    Choice.FREED: "it was the first to have a free slot",
+    Choice.BATCH: "a batch of its kind was starting there",
+    Choice.WARM: "it had the warm cache",
+    Choice.NOT_WARM: "the worker with the warm cache was too busy",
+    Choice.NEW_TRY: "it had been slow, and was due a new try",
+    Choice.TRIAL: "it was contained, and was due a trial",
+}
+_RESULTS = {
+    Result.FAILED: "which answered that it had failed",
+    Result.BROKE: "which broke before it had answered in full",
+    Result.UNSENT: "which did not take it",
+}
+_ERRORS = {
+    "caller_left": "its caller left",
+    "queue_full": "it was refused, as the queue was full (--queue-limit)",
+    "queue_timeout": "it was refused, as no slot came free in time (--queue-timeout)",
+    "no_worker": "it was refused, as no worker was in service",
+    "deadline": "it was refused, as it could not meet its deadline",
+    "work_timeout": "its worker was silent for too long (--work-timeout)",
+    "worker_broke": "its worker broke, and it could not be run again",
+    "model_not_loaded": "it was refused, as its model was not loaded in time (--queue-timeout)",
+    "load_failed": "the model could not be loaded",
+    "shutting_down": "snakeline was shutting down",
+    "error_reply": "its worker answered with an error",
+    "job_failed": "the job failed",
+    "job_cancelled": "the job was cancelled",
+    "job_timed_out": "the job timed out",
+    "job_requeued": "the job was queued again",
+}
+
+
+def for_part(record: Record, part: Part) -> str:
+    model = record.need.model if record.need else None
+    match part.cause:
+        case Cause.WORK if isinstance(part.step, Attempt):
+            return _for_work(record, part.step)
+        case Cause.WORK:
+            return f"was passed to {record.worker}, and held no slot of its own"
+        case Cause.SLOTS_FULL:
+            whose = f" for model {model!r}" if model else ""
+            ahead = f", with {part.others:,} waiting when it came" if part.others else ""
+            rule = "; requests go before jobs" if record.need and record.need.background else ""
+            return f"waited, as every slot{whose} was in use{ahead}{rule}"
+        case Cause.PRIORITY:
+            return f"waited, as {part.others:,} of higher priority went first"
+        case Cause.ORDER:
+            return (
+                f"waited, as {part.others:,} that came later went first, "
+                "for fair shares, as shorter work or as retries"
+            )
+        case Cause.MODEL if record.load is not None:
+            return f"waited for the load of model {model!r} to begin"
+        case Cause.MODEL:
+            return f"waited, as model {model!r} was not loaded yet"
+        case Cause.LOAD:
+            return f"waited while model {model!r} was loaded"
+    return _CAUSES[part.cause]
+
+
+def for_choice(record: Record, attempt: Attempt) -> str | None:
+    """Why it went to that worker."""
+    need, at = record.need, record.steps.index(attempt)
+    before = record.steps[at - 1] if at else None
+    if attempt.choice is None or need is None or record.kind in (LOAD, UNLOAD):
+        return None
+    if need.worker is not None or need.follow_up:
+        why = "its sequence or stream is kept there"
+    elif isinstance(before, Spell) and before.wait is Wait.FASTER_WORKER:
+        why = "it is fast" if attempt.slowness == 1 else "no faster worker came free in time"
+    elif attempt.choice is not Choice.FREE:
+        why = _CHOICES[attempt.choice]
+    elif attempt.beside:
+        why = "it was the least busy of those with a free slot"
+    else:
+        why = "it was idle, and its turn had come"
+    if need.model is not None:
+        why = f"it held the model, and {why}"
+    if attempt.beside:
+        why += f"; it was running {attempt.beside:,} besides"
+    if attempt.slowness > 1:
+        why += f"; it takes {attempt.slowness:.2g} times as long as the fastest"
+    return why
+
+
+def for_outcome(record: Record, now: float) -> str:
+    attempts = record.attempts
+    last = attempts[-1] if attempts else None
+    if record.ended == inf:
+        is_running = last is not None and last.result is None
+        return f"it is running on {last.worker}" if last and is_running else "it is waiting"
+    outcome = _ending(record, last)
+    if last is not None and last.result is None and last.choice is not None:
+        outcome += f"; {last.worker} is still working on it, and keeps the slot"
+    elif last is not None and (more := min(last.ended, now) - record.ended) > 0.005:
+        outcome += f"; {last.worker} kept the slot for {more * 1000:,.0f} ms more"
+    return outcome
+
+
+def _ending(record: Record, last: Attempt | None) -> str:
+    error = record.error
+    if error is None and not record.status and record.ending not in (None, Ending.ANSWERED):
+        error = record.ending
+    if error is not None:
+        return _ERRORS.get(error, f"snakeline ended it with the error {error}")
+    if record.kind == JOB and record.status == 200:
+        return "the job was completed"
+    if record.status:
+        worker = last.worker if last else record.worker or "snakeline"
+        return f"{worker} answered {record.grpc_status or record.status}"
+    return "it was done"
+
+
+def _for_work(record: Record, attempt: Attempt) -> str:
+    words = f"ran on {attempt.worker}"
+    if attempt.result is Result.UNSENT:
+        words = f"was offered to {attempt.worker}"
+    if attempt.result in _RESULTS:
+        words += f", {_RESULTS[attempt.result]}"
+    elif attempt.began <= record.first_byte < min(attempt.ended, record.ended) - 0.005:
+        words += (
+            f", which began to answer after {(record.first_byte - attempt.began) * 1000:,.1f} ms"
+        )
+    return words

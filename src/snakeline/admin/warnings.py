@@ -1,0 +1,51 @@
+"""What an operator should know of a pool now, in words."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from snakeline.core.stories import live
+from snakeline.dispatch.dispatcher import Dispatcher
+
+MOST_OF_A_KIND = 10
+NEARLY_FULL = 0.8
+_REMEMBERED = 300.0
+
+
+def warnings(pool: Dispatcher, now: float) -> list[str]:
+    return [*_of_the_queue(pool, now), *_of_workers(pool), *_of_the_rest(pool)]
+
+
+def _of_the_queue(pool: Dispatcher, now: float) -> Iterator[str]:
+    scheduler, broken_at = pool.scheduler, pool.history.promise_broken_at
+    waiting, limit = scheduler.requests_waiting, scheduler.policy.queue_limit
+    if scheduler.queue.length and not any(worker.in_service for worker in pool.workers):
+        yield "work waits, and no worker is in service"
+    if waiting and waiting >= NEARLY_FULL * limit:
+        yield f"the queue holds {waiting:,} of {limit:,}, and beyond that refuses (--queue-limit)"
+    if broken_at is not None and now < broken_at + _REMEMBERED:
+        yield "work has waited beside a free slot for no reason, which is a fault of snakeline's"
+
+
+def _of_workers(pool: Dispatcher) -> Iterator[str]:
+    for worker in pool.workers:
+        if worker.trouble:
+            yield f"{worker.name}: {worker.trouble}"
+        elif worker.contained:
+            yield f"{worker.name}: it kept failing, and gets only trials"
+    unawaited = (
+        f"{ticket.lease.worker.name} is still working on {ticket.record.caption['id']}, "
+        f"which nobody awaits ({ticket.ending})"
+        for ticket in live.holding_slots(pool.scheduler)
+        if ticket.ending and ticket.lease and ticket.record
+    )
+    yield from islice(unawaited, MOST_OF_A_KIND)
+
+
+def _of_the_rest(pool: Dispatcher) -> Iterator[str]:
+    for part in (pool.backlog() if pool.backlog else None, pool.scaling):
+        if part is not None and part.trouble:
+            yield part.trouble
+    if (placement := pool.scheduler.placement) is not None:
+        failed = (model for model in placement.models.values() if model.failure)
+        for model in islice(failed, MOST_OF_A_KIND):
+            yield f"model {model.name!r} failed to load: {model.failure}"

@@ -1,0 +1,22 @@
+"""Callers choose their paths and ids, and servers their words, so none of it may be obeyed."""
+
+from rich.console import Console
+from rich.table import Table
+
+
+def plain_console() -> Console:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 500
+    return console
+
+
+def inert(text: str) -> str:
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def table_of(*headings: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    return table

@@ -1,0 +1,96 @@
+"""`status --watch`: the status, kept up to date, with a lane for each worker."""
+
+import json
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from math import ceil
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from snakeline.cli.admin_client import AdminClient
+from snakeline.cli.status_table import Lanes, status_blocks
+from snakeline.cli.terminal import inert, plain_console
+from snakeline.settings.errors import SetupError
+
+INTERVAL = 1.0
+SECONDS_SHOWN = 20
+_LEVELS = "·▁▂▃▄▅▆▇█"
+_PLAIN_LEVELS = ".12345678"
+
+
+def watch(admin: AdminClient, as_json: bool) -> None:
+    """Until it is interrupted. Elsewhere than in a terminal, each status follows the last."""
+    console = plain_console()
+    history = _History(_LEVELS if console.encoding.startswith("utf") else _PLAIN_LEVELS)
+    statuses = _statuses(admin, admin.call("/status"))
+    if as_json:
+        for status in statuses:
+            found = {"error": str(status)} if isinstance(status, SetupError) else status
+            print(json.dumps(found), flush=True)
+    elif console.is_terminal:
+        with Live(console=console, screen=True, auto_refresh=False) as live:
+            for status in statuses:
+                live.update(history.frame(status), refresh=True)
+    else:
+        for status in statuses:
+            console.print(history.frame(status), "")
+
+
+def _statuses(admin: AdminClient, first: dict[str, Any]) -> Iterator[dict[str, Any] | SetupError]:
+    """A dispatcher that goes away may only be restarting."""
+    yield first
+    while True:
+        time.sleep(INTERVAL)
+        try:
+            yield admin.call("/status")
+        except SetupError as error:
+            yield error
+
+
+class _History:
+    def __init__(self, levels: str) -> None:
+        self._levels = levels
+        self._busy: dict[tuple[str, str], float] = {}
+        self._uses: dict[tuple[str, str], deque[float]] = {}
+        self._lengths: dict[str, deque[float]] = defaultdict(_empty_lane)
+        self._read_at = 0.0
+
+    def frame(self, status: dict[str, Any] | SetupError) -> RenderableType:
+        if isinstance(status, SetupError):
+            return Text(inert(str(status)), "red")
+        self._take_in(status)
+        lanes = {pool["name"]: self._lanes(pool) for pool in status["pools"]}
+        return Group(*status_blocks(status, lanes))
+
+    def _take_in(self, status: dict[str, Any]) -> None:
+        now, before, uses = time.monotonic(), self._busy, self._uses
+        self._busy, self._uses = {}, {}
+        for pool in status["pools"]:
+            jobs = pool["jobs"]["queued"] if pool["jobs"] else 0
+            self._lengths[pool["name"]].append(pool["waiting"] + jobs)
+            for worker in pool["workers"]:
+                key = pool["name"], worker["name"]
+                busy = self._busy[key] = worker["busy_ms"] / 1000
+                lane = self._uses[key] = uses.get(key) or _empty_lane()
+                lane.append(max(busy - before.get(key, busy), 0) / (now - self._read_at))
+        self._read_at = now
+
+    def _lanes(self, pool: dict[str, Any]) -> Lanes:
+        """All of a pool's workers are drawn to one scale."""
+        uses = {each["name"]: self._uses[pool["name"], each["name"]] for each in pool["workers"]}
+        top = max((max(lane) for lane in uses.values()), default=0)
+        lengths = self._lengths[pool["name"]]
+        workers = {name: self._drawn(lane, top) for name, lane in uses.items()}
+        return Lanes(self._drawn(lengths, max(lengths)), workers, SECONDS_SHOWN)
+
+    def _drawn(self, lane: deque[float], top: float) -> str:
+        steps = len(self._levels) - 1
+        return "".join(self._levels[ceil(value / max(top, 1) * steps)] for value in lane)
+
+
+def _empty_lane() -> deque[float]:
+    return deque([0.0] * SECONDS_SHOWN, SECONDS_SHOWN)

@@ -1,0 +1,61 @@
+"""The records of what has ended: the latest, and for longer those that were slow or failed."""
+
+from collections import deque
+from collections.abc import Iterator
+from itertools import chain, islice
+
+from snakeline.core.stories.record import Record
+
+KEPT_LONGER = 5  # For this many of the latest, there is room for one slow and one failed record.
+SLOW_ONE_IN = 50
+_JUDGED_BY = 500
+_MOST_TRACED = 10_000
+
+
+class Archive:
+    def __init__(self, size: int = 0) -> None:
+        self.count = 0  # Of all that were ever added.
+        self.traced: deque[Record] = deque(maxlen=_MOST_TRACED)  # For whoever exports spans.
+        self.latest: deque[Record] = deque()
+        self._slow: deque[Record] = deque()
+        self._failed: deque[Record] = deque()
+        self._slow_from = 0.0
+        self._judged_at = -_JUDGED_BY
+        self.resize(size)
+
+    def __iter__(self) -> Iterator[Record]:
+        return chain(self._slow, self._failed, self.latest)
+
+    def resize(self, size: int) -> None:
+        self.size = size
+        room = -(-size // KEPT_LONGER)
+        self._slow, self._failed = deque(self._slow, room), deque(self._failed, room)
+        self.latest = deque(islice(self.latest, max(len(self.latest) - size, 0), None))
+
+    def add(self, record: Record) -> None:
+        """A record is judged only as it leaves the latest, when its owner has surely filled it."""
+        if record.trace is not None and record.trace.is_sampled:
+            self.traced.append(record)
+        if not self.size:
+            return
+        self.count += 1
+        latest = self.latest
+        latest.append(record)
+        if len(latest) > self.size:
+            if self.count >= self._judged_at + _JUDGED_BY:
+                self._judge_slowness()
+            oldest = latest.popleft()
+            is_plain = oldest.status == 200 and oldest.error is None and len(oldest.steps) <= 2
+            if (not is_plain or oldest.grpc_status) and oldest.has_failed:
+                self._failed.append(oldest)
+            elif oldest.ended - oldest.received > self._slow_from:
+                self._slow.append(oldest)
+
+    def since(self, count: int) -> Iterator[Record]:
+        """Those that are left of the records added since there were so many, the newest first."""
+        return islice(reversed(self.latest), max(self.count - count, 0))
+
+    def _judge_slowness(self) -> None:
+        self._judged_at = self.count
+        times = sorted([each.ended - each.received for each in islice(self.latest, _JUDGED_BY)])
+        self._slow_from = times[max(len(times) - 2 - len(times) // SLOW_ONE_IN, 0)]

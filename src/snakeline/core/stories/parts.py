@@ -1,0 +1,87 @@
+"""Divide a record's time into parts by cause, so that they add up to the whole."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import NamedTuple
+
+from snakeline.core.stories.record import JOB, Attempt, Record, Spell
+from snakeline.core.subqueue import outage_until
+from snakeline.core.ticket import Wait
+
+
+class Cause(StrEnum):
+    RECEIVING = "receiving"
+    STORED = "stored"
+    """A job is in the store, and has no ticket."""
+    NO_WORKER = "no_worker"
+    MODEL = "model"
+    LOAD = "load"
+    SEQUENCE = "sequence"
+    SLOTS_FULL = "slots_full"
+    PRIORITY = "priority"
+    ORDER = "order"
+    WARM_WORKER = "warm_worker"
+    FASTER_WORKER = "faster_worker"
+    WORK = "work"
+    OTHER = "other"
+
+
+NOT_WAITS = (Cause.RECEIVING, Cause.WORK, Cause.OTHER)
+
+
+class Part(NamedTuple):
+    cause: Cause
+    seconds: float
+    step: Spell | Attempt | None = None
+    others: int = 0
+    """How many tickets it is down to."""
+
+
+def divide(record: Record, now: float) -> list[Part]:
+    """In order of time, except within one wait. Work that went on after the end is left out."""
+    end = min(record.ended, now)
+    if record.need is None:
+        return [Part(Cause.WORK if record.worker else Cause.OTHER, end - record.received)]
+    is_job = record.kind == JOB
+    reached = min(max(record.arrived, record.received), end)
+    parts = [Part(Cause.STORED if is_job else Cause.RECEIVING, reached - record.received)]
+    for step in record.steps:
+        began = min(max(step.began, reached), end)
+        parts.append(Part(Cause.STORED if is_job else Cause.OTHER, began - reached))
+        reached = min(max(step.ended, began), end)
+        if isinstance(step, Attempt):
+            parts.append(Part(Cause.WORK, reached - began, step))
+        else:
+            parts += _divide_wait(record, step, reached - began)
+    parts.append(Part(Cause.STORED if is_job else Cause.OTHER, end - reached))
+    return [part for part in parts if part.seconds > 1e-9 or part.cause is Cause.WORK]
+
+
+def _divide_wait(record: Record, spell: Spell, seconds: float) -> Iterator[Part]:
+    assert record.need is not None
+    if spell.before is None or spell.after is None or spell.wait is Wait.SEQUENCE:
+        yield Part(Cause(spell.wait), seconds, spell)
+        return
+    unserved, workerless = (
+        outage_until(after, spell.ended) - outage_until(before, spell.began)
+        for before, after in zip(spell.before[:2], spell.after[:2], strict=True)
+    )
+    # A draining worker is out of service, and yet it takes a follow-up.
+    unserved = 0.0 if record.need.follow_up else min(max(unserved, 0.0), seconds)
+    workerless = unserved if record.need.model is None else min(max(workerless, 0.0), unserved)
+    loading = 0.0
+    if record.load is not None:
+        overlap = min(record.load[1], spell.ended) - max(record.load[0], spell.began)
+        loading = min(max(overlap, 0.0), unserved - workerless)
+    yield Part(Cause.NO_WORKER, workerless, spell)
+    yield Part(Cause.MODEL, unserved - workerless - loading, spell)
+    yield Part(Cause.LOAD, loading, spell)
+
+    # Each slot that came free meanwhile accounts for an equal piece of the rest.
+    starts = [after - before for before, after in zip(spell.before[2], spell.after[2], strict=True)]
+    own = record.hints.priority
+    higher, later = sum(starts[:own]), max(starts[own] - spell.ahead, 0)
+    piece = (seconds - unserved) / (sum(starts) + 1)
+    yield Part(Cause.SLOTS_FULL, piece * (sum(starts) + 1 - higher - later), spell, spell.ahead)
+    yield Part(Cause.PRIORITY, piece * higher, spell, higher)
+    yield Part(Cause.ORDER, piece * later, spell, later)

@@ -1,0 +1,121 @@
+"""The facts from which one story is told. They outlast the ticket, and hold nothing else alive."""
+
+from __future__ import annotations
+
+from math import inf
+from typing import NamedTuple
+
+from snakeline.core.subqueue import Outage
+from snakeline.core.text import LONGEST_SHOWN, printable
+from snakeline.core.ticket import BROKE, NO_HINTS, Choice, Ending, Need, Result, Wait
+
+LONGEST_METHOD = 32
+# The methods of tickets that are not requests.
+JOB, LOAD, UNLOAD, SEQUENCE, AWAIT = b"JOB", b"LOAD", b"UNLOAD", b"SEQUENCE", b"AWAIT"
+
+Reading = tuple[Outage, Outage, list[int]]
+"""Of a sub-queue's outages, of the whole pool's, and of the sub-queue's starts by priority."""
+
+
+class Spell:
+    """One wait. What went on meanwhile is the difference between two readings."""
+
+    __slots__ = ("after", "ahead", "before", "began", "ended", "wait")
+
+    def __init__(self, wait: Wait, now: float, ahead: int, reading: Reading | None) -> None:
+        self.wait = wait  # At its beginning.
+        self.began = now
+        self.ended = inf
+        self.ahead = ahead
+        self.before = self.after = reading  # None while a ticket is held.
+
+
+class Attempt(NamedTuple):
+    worker: str
+    began: float
+    ended: float
+    result: Result | None
+    """None while it runs."""
+    choice: Choice | None
+    """None if that is forgotten."""
+    beside: int
+    """How many others the worker was running at its start."""
+    slowness: float
+
+
+class Trace(NamedTuple):
+    """Its place in a distributed trace. Attempt n has the span that is n after its own."""
+
+    id: int
+    parent: int | None
+    span: int
+    is_sampled: bool
+
+
+class Record:
+    """Most of its fields are left to their defaults here, which costs a request nothing."""
+
+    # From the scheduler.
+    need: Need | None = None  # None if it never had a ticket.
+    arrived = 0.0
+    steps: tuple[Spell | Attempt, ...] = ()
+    ending: Ending | None = None
+    ended = inf
+
+    # From the ticket's owner.
+    hints = NO_HINTS
+    status = 0
+    grpc_status: str | None = None
+    error: str | None = None
+    first_byte = inf
+    worker: str | None = None  # Of one that had no ticket.
+    stream: bytes | None = None  # The id of the stream that it is a request on.
+    calling_pool: bytes | None = None
+    load: tuple[float, float] | None = None  # From when to when its model's copy was loaded.
+    remark = ""
+    sends = 0  # To workers; more than `steps` may still hold.
+    trace: Trace | None = None
+
+    def __init__(self, id: bytes, method: bytes, path: bytes | str, received: float) -> None:
+        self.id = id
+        self.method = method[:LONGEST_METHOD]
+        self.path = path[:LONGEST_SHOWN]  # Bytes if they are a caller's.
+        self.received = received
+
+    @property
+    def caption(self) -> dict[str, str]:
+        path = self.path if isinstance(self.path, str) else printable(self.path)
+        return {"id": self.id.decode(), "method": printable(self.method), "path": path}
+
+    @property
+    def kind(self) -> bytes | None:
+        """The method of a ticket that is no request. A caller may send any method, but no `str`."""
+        return self.method if isinstance(self.path, str) else None
+
+    @property
+    def attempts(self) -> list[Attempt]:
+        return [step for step in self.steps if isinstance(step, Attempt)]
+
+    @property
+    def has_failed(self) -> bool:
+        """Not if a worker only turned it down, which is a matter between the caller and it."""
+        if self.error is not None or self.status >= 500:
+            return True
+        for step in self.steps:
+            if isinstance(step, Attempt) and step.result in _FAULTS:
+                return True
+        return not self.status and self.ending not in _ORDINARY
+
+    def wait_before(self, attempt: Attempt) -> float:
+        """Since its arrival, or since the attempt before."""
+        free_from = self.received if self.kind == JOB else self.arrived
+        for step in self.steps:
+            if step is attempt:
+                break
+            if isinstance(step, Attempt):
+                free_from = step.ended
+        return max(attempt.began - free_from, 0.0)
+
+
+_FAULTS = (Result.FAILED, BROKE)
+_ORDINARY = (None, Ending.ANSWERED, Ending.CALLER_LEFT)

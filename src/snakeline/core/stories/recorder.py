@@ -1,0 +1,70 @@
+"""Write each ticket's waits and attempts into its record, and file that when all is over."""
+
+from copy import copy
+
+from snakeline.core.roster import Roster
+from snakeline.core.stories.archive import Archive
+from snakeline.core.stories.record import Attempt, Reading, Record, Spell
+from snakeline.core.subqueue import SubQueue
+from snakeline.core.ticket import Lease, Result, Ticket, Wait
+
+MOST_STEPS = 16
+
+_make = tuple.__new__  # A third of the cost of calling a named tuple's class.
+
+
+class Recorder:
+    def __init__(self, roster: Roster) -> None:
+        self.archive = Archive()
+        self._roster = roster
+
+    def begin_wait(self, record: Record, wait: Wait, line: SubQueue | None, now: float) -> None:
+        """The ticket is already in that line, unless it is held."""
+        if self.archive.size or record.trace:
+            if line is None:
+                spell = Spell(wait, now, 0, None)
+            else:
+                spell = Spell(wait, now, len(line.tickets) - 1, self._read(line))
+            record.steps = (*record.steps[1 - MOST_STEPS :], spell)
+
+    def end_wait(self, record: Record, line: SubQueue | None, now: float) -> None:
+        if record.steps and isinstance(spell := record.steps[-1], Spell) and spell.ended > now:
+            spell.ended = now
+            if line is not None:
+                spell.after = self._read(line)
+
+    def note_attempt(self, record: Record, lease: Lease, result: Result | None, now: float) -> None:
+        if lease.confirmed:
+            worker = lease.worker
+            why = lease.choice, lease.beside, worker.slowness
+            attempt = _make(Attempt, (worker.name, lease.started, now, result, *why))
+            record.steps = (*record.steps[1 - MOST_STEPS :], attempt)
+
+    def close(self, ticket: Ticket, lease: Lease | None, result: Result | None, now: float) -> None:
+        """The ticket has ended, and so has its last lease, if it had one."""
+        record = ticket.record
+        if record is not None and (self.archive.size or record.trace):
+            if lease is not None:
+                self.note_attempt(record, lease, result, now)
+            record.arrived, record.ending, record.ended = (
+                ticket.arrived,
+                ticket.ending,
+                ticket.ended,
+            )
+            self.archive.add(record)
+
+    def so_far(self, ticket: Ticket, now: float) -> Record:
+        """A copy of the record of a ticket that waits or runs, with its present step cut off."""
+        assert ticket.record is not None
+        record = copy(ticket.record)
+        record.steps = tuple(copy(step) for step in record.steps)
+        record.arrived, record.ending, record.ended = ticket.arrived, ticket.ending, ticket.ended
+        if ticket.lease is not None:
+            self.note_attempt(record, ticket.lease, None, now)
+        else:
+            line = self._roster.subqueues.get(ticket.need)
+            self.end_wait(record, line if line and ticket in line.tickets else None, now)
+        return record
+
+    def _read(self, line: SubQueue) -> Reading:
+        return line.outage, self._roster.anywhere.outage, line.starts[:]

@@ -1,0 +1,1 @@
+"""OpenTelemetry spans, which are made from stories once they have ended."""

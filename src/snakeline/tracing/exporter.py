@@ -1,0 +1,123 @@
+"""Send spans with OpenTelemetry's SDK, which reads the usual OTEL_* variables."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable, Iterable
+from threading import Thread
+
+from opentelemetry import trace as api
+from opentelemetry.context import Context
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision
+
+from snakeline import __version__
+from snakeline.core.stories.record import Record
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.tracing import spans
+
+INTERVAL = 0.25
+TIME_TO_FLUSH = 3.0
+_COMPLAINT_INTERVAL = 60.0
+
+
+class Exporter:
+    def __init__(self, url: str, pools: Callable[[], Iterable[Dispatcher]]) -> None:
+        self._pools = pools
+        self._ids = _GivenIds()
+        self._sampler = TracerProvider(shutdown_on_exit=False).sampler
+        resource = Resource.create()
+        if str(resource.attributes["service.name"]).startswith("unknown_service"):
+            resource = resource.merge(Resource({"service.name": "snakeline"}))
+        # Sampling was decided on arrival, since the worker is told of it.
+        self._provider = TracerProvider(ALWAYS_ON, resource, False, id_generator=self._ids)
+        delay = None if "OTEL_BSP_SCHEDULE_DELAY" in os.environ else 1000
+        self._provider.add_span_processor(
+            BatchSpanProcessor(OTLPSpanExporter(url), schedule_delay_millis=delay)
+        )
+        self._tracer = self._provider.get_tracer("snakeline", __version__)
+        library = logging.getLogger("opentelemetry")
+        library.handlers, library.propagate = [_Complaints()], False
+
+    def is_sampled(self, trace_id: int, parent_is_sampled: bool | None) -> bool:
+        parent = None if parent_is_sampled is None else 1
+        context = _context(trace_id, parent, bool(parent_is_sampled))
+        verdict = self._sampler.should_sample(context, trace_id, "snakeline")
+        return verdict.decision is Decision.RECORD_AND_SAMPLE
+
+    async def keep_exporting(self) -> None:
+        while True:
+            await asyncio.sleep(INTERVAL)
+            await self._export_ended()
+
+    async def close(self) -> None:
+        """A collector that does not answer holds up the exit only so long."""
+        deadline = time.monotonic() + TIME_TO_FLUSH
+        await self._export_ended()
+        flushing = Thread(target=self._provider.shutdown, daemon=True)
+        flushing.start()
+        flushing.join(max(deadline - time.monotonic(), 0))
+
+    async def _export_ended(self) -> None:
+        for pool in self._pools():
+            ended = pool.tally.archive.traced
+            for _ in range(len(ended)):
+                self._export(pool.name, ended.popleft())
+                await asyncio.sleep(0)  # Requests come first.
+
+    def _export(self, pool: str, record: Record) -> None:
+        trace, to_wall_clock = record.trace, time.time() - time.monotonic()
+        assert trace is not None
+
+        def emit(span: spans.Span, id_: int | None, parent: int | None, kind: api.SpanKind) -> None:
+            self._ids.trace, self._ids.span = trace.id, id_
+            began, ended = (int((each + to_wall_clock) * 1e9) for each in (span.began, span.ended))
+            context = _context(trace.id, parent, True)
+            made = self._tracer.start_span(span.name, context, kind, span.attributes, None, began)
+            if span.has_failed:
+                made.set_status(api.StatusCode.ERROR)
+            made.end(ended)
+
+        emit(spans.whole(pool, record), trace.span, trace.parent, api.SpanKind.SERVER)
+        for span in spans.steps(record):
+            if span.attempt:
+                emit(span, trace.span + span.attempt, trace.span, api.SpanKind.CLIENT)
+            else:
+                emit(span, None, trace.span, api.SpanKind.INTERNAL)
+
+
+def _context(trace_id: int, parent: int | None, is_sampled: bool) -> Context:
+    if parent is None:
+        return Context()
+    remote = api.SpanContext(trace_id, parent, True, api.TraceFlags(is_sampled))
+    return api.set_span_in_context(api.NonRecordingSpan(remote), Context())
+
+
+class _GivenIds(RandomIdGenerator):
+    """Workers were told of a span before it was made, so it must have that id."""
+
+    trace = 0
+    span: int | None = None
+
+    def generate_trace_id(self) -> int:
+        return self.trace
+
+    def generate_span_id(self) -> int:
+        return self.span or super().generate_span_id()
+
+
+class _Complaints(logging.Handler):
+    """The library's, as one line now and then. It would write a traceback for each batch."""
+
+    _next_at = 0.0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING and time.monotonic() >= self._next_at:
+            self._next_at = time.monotonic() + _COMPLAINT_INTERVAL
+            complaint = " ".join(record.getMessage().split())[:300]
+            logging.getLogger("snakeline").warning("spans may be lost (--otlp): %s", complaint)

@@ -1,0 +1,78 @@
+"""The spans of one record: the whole, and under it each wait, load and attempt."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from snakeline.core.stories.parts import Cause, divide
+from snakeline.core.stories.record import Attempt, Record, Spell
+from snakeline.core.ticket import BROKE, PRIORITIES, Result
+
+Attributes = dict[str, str | int | float]
+
+
+class Span(NamedTuple):
+    name: str
+    began: float
+    ended: float
+    attributes: Attributes
+    has_failed: bool = False
+    attempt: int | None = None
+    """Its number, by which its worker was told of it."""
+
+
+def whole(pool: str, record: Record) -> Span:
+    """Its name has no path, since that is a caller's text."""
+    caption = record.caption
+    attributes = {
+        "snakeline.request_id": caption["id"],
+        "snakeline.pool": pool,
+        "snakeline.priority": PRIORITIES[record.hints.priority],
+        "snakeline.tenant": record.hints.tenant,
+        "snakeline.model": record.need and record.need.model,
+        "snakeline.grpc_status": record.grpc_status,
+        "http.request.method": caption["method"],
+        "http.response.status_code": record.status,
+        "url.path": caption["path"],
+        "error.type": record.error,
+    }
+    given: Attributes = {
+        key: value for key, value in attributes.items() if isinstance(value, str | int) and value
+    }
+    has_failed = record.error is not None or record.status >= 500
+    return Span(f"snakeline {pool}", record.received, record.ended, given, has_failed)
+
+
+def steps(record: Record) -> Iterator[Span]:
+    parts = divide(record, record.ended)
+    if record.worker is not None:
+        worker: Attributes = {"snakeline.worker": record.worker}
+        yield Span("work", record.received, record.ended, worker, attempt=record.sends)
+    for part in parts:
+        if part.cause is Cause.STORED and part is parts[0]:
+            stored = {"snakeline.wait.stored_ms": part.seconds * 1000}
+            yield Span("wait", record.received, record.received + part.seconds, {**stored})
+    number = max(record.sends - len(record.attempts), 0)
+    for step in record.steps:
+        if isinstance(step, Spell):
+            causes: Attributes = {
+                f"snakeline.wait.{part.cause}_ms": part.seconds * 1000
+                for part in parts
+                if part.step is step
+            }
+            yield Span("wait", step.began, step.ended, causes)
+        else:
+            number += 1
+            yield _work(step, number)
+    if record.load is not None and record.need is not None:
+        model: Attributes = {"snakeline.model": record.need.model or ""}
+        yield Span("load", max(record.load[0], record.arrived), record.load[1], model)
+
+
+def _work(attempt: Attempt, number: int) -> Span:
+    attributes: Attributes = {
+        "snakeline.worker": attempt.worker,
+        "snakeline.choice": str(attempt.choice),
+        "snakeline.result": str(attempt.result),
+    }
+    has_failed = attempt.result in (Result.FAILED, BROKE)
+    return Span("work", attempt.began, attempt.ended, attributes, has_failed, number)

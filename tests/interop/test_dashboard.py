@@ -1,0 +1,156 @@
+"""The dashboard, in Chromium."""
+
+import re
+import socket
+from contextlib import closing
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.raw import post
+from tests.support.repository import RepositoryStandIn
+from tests.support.running import until
+
+expect.set_options(timeout=30_000)
+MARKUP = "<img/src=x/onerror=alert(1)>"
+
+
+@pytest.fixture
+def open_page(browser):
+    page = browser.new_page(viewport={"width": 1280, "height": 950})
+    errors, asked, origins = [], [], []
+    page.on("pageerror", errors.append)
+    page.on("console", lambda said: "Content Security" in said.text and errors.append(said.text))
+    page.on("request", lambda request: asked.append(request.url))
+
+    def open_(running):
+        origins.append(running.admin_url)
+        page.goto(running.admin_url)
+        return page
+
+    yield open_
+    page.close()
+    assert errors == []
+    assert [url for url in asked if not url.startswith(tuple(origins))] == []
+
+
+def evaluated(page, expression):
+    """Waits for a true value. The page's policy forbids Playwright's own way."""
+    return until(lambda: page.evaluate(expression), every=0.05)
+
+
+def middle_of(page, id_):
+    """Where a request's bar is drawn."""
+    return evaluated(
+        page,
+        f"""timeline.lanes.flatMap((lane, at) => lane.bars
+            .filter((bar) => bar.id === {id_!r}).map((bar) => timeline.boxOf(bar, at))
+            .filter((box) => box.width > 6)
+            .map((box) => ({{x: box.x + box.width / 2, y: box.y + box.height / 2}})))[0]""",
+    )
+
+
+def colour_at(page, point):
+    return page.evaluate("({x, y}) => [...timeline.pen.getImageData(x, y, 1, 1).data]", point)
+
+
+def test_a_click_on_a_bar_opens_its_story_in_light_and_dark(open_page, proxy, worker, raw, gates):
+    running = proxy(worker, "--slots", 1)
+    page = open_page(running)
+    raw(running, post("/first?gate=go", headers="X-Request-Id: first\r\n"))
+    running.until_pool(running=1)
+    caller = raw(running, post("/second?seconds=0.4", headers="X-Request-Id: second\r\n"))
+    expect(page.locator("#summary")).to_have_text("Pool default: 1 running, 1 waiting")
+    expect(page.locator("#panels")).to_contain_text(re.compile(r"Waiting now.*/second.*slots full"))
+    middle_of(page, "first")
+    gates.open("go")
+    caller.answer()
+    expect(page.locator("#panels")).to_contain_text("last 2")
+    expect(page.locator("#panels")).to_contain_text("1 worker × 1 slot, from --slots")  # noqa: RUF001
+    page.get_by_role("button", name="Pause").click()
+
+    first, second = middle_of(page, "first"), middle_of(page, "second")
+    assert first["x"] < second["x"] and first["y"] == second["y"]
+    assert [colour_at(page, each) for each in (first, second)] == [
+        [0x2F, 0x74, 0xD0, 255],
+        [0xE0, 0x9A, 0x1B, 255],
+    ]
+    assert evaluated(page, "store.lengths.some(([, length]) => length === 1)")
+    page.emulate_media(color_scheme="dark")
+    until(lambda: colour_at(page, first) == [0x5B, 0x9B, 0xF0, 255])
+    expect(page.locator("body")).to_have_css("background-color", "rgb(15, 19, 24)")
+
+    page.locator("canvas").click(position=second)
+    expect(page.get_by_role("dialog")).to_contain_text("POST /second")
+    expect(page.get_by_role("dialog")).to_contain_text("waited, as every slot was in use")
+
+
+def test_users_text_stays_text(open_page, proxy, gates):
+    with closing(RepositoryStandIn(gates, {MARKUP})) as worker:
+        running = proxy(worker, "--models-per-worker", 1)
+        headers = dict.fromkeys(["X-Request-Id", "Snakeline-Tenant", "Snakeline-Model"], MARKUP)
+        running.http.post("/work?status=500", headers=headers)
+        page = open_page(running)
+        expect(page.locator("#panels")).to_contain_text(f"{MARKUP} on {worker.name}")
+        page.locator("section", has_text="Slowest").get_by_role("button", name="/work").click()
+        expect(page.get_by_role("dialog")).to_contain_text(f"tenant {MARKUP}")
+        expect(page.get_by_role("dialog")).to_contain_text(f"LOAD {MARKUP}")
+        expect(page.locator("img")).to_have_count(0)
+
+
+def test_it_asks_for_the_token_and_survives_a_restart(open_page, proxy, worker):
+    running = proxy(worker, "--admin-token", "sesame", token="sesame")
+    assert running.admin.get("/dashboard/data", headers={"Authorization": ""}).status_code == 401
+    page = open_page(running)
+    for token, shown in [("wrong", "That is not its token"), ("sesame", "Pool default")]:
+        page.get_by_label("needs its token").fill(token)
+        page.get_by_role("button", name="Open").click()
+        expect(page.get_by_text(shown)).to_be_visible()
+    page.get_by_label("Request or job id").fill("nothing")
+    page.get_by_role("button", name="Explain").click()
+    expect(page.get_by_role("dialog")).to_contain_text("there is no story of 'nothing'")
+
+    running.http.post("/before")
+    expect(page.locator("#panels")).to_contain_text("/before")
+    running.close()
+    expect(page.get_by_role("status")).to_contain_text("cannot reach")
+    proxy(worker, "--admin", running.admin_url.removeprefix("http://")).http.post("/after")
+    expect(page.locator("#panels")).to_contain_text("/after")
+    expect(page.locator("#panels")).not_to_contain_text("/before")
+
+
+def test_200_workers_fit_one_screen_and_each_can_be_told(open_page, snakeline, stand_ins, raw):
+    workers = stand_ins(199)
+    with socket.socket() as dead:
+        dead.bind(("127.0.0.1", 0))
+        dead_name = f"127.0.0.1:{dead.getsockname()[1]}"
+        running = snakeline("proxy", "--slots", 1, dead_name, *(each.url for each in workers))
+        raw(running, post("/work?gate=never", headers="X-Request-Id: mine\r\n"))
+        (busy,) = until(lambda: [each for each in workers if each.running])
+        page = open_page(running)
+        expect(page.locator("#warnings")).to_contain_text(f"{dead_name}: ")
+    middle_of(page, "mine")
+    page.get_by_role("button", name="Pause").click()
+    box = page.locator("canvas").bounding_box()
+    assert page.evaluate("timeline.lanes.length") == 200 and box["y"] + box["height"] < 950
+    page.locator("canvas").hover(position=middle_of(page, "mine"))
+    expect(page.locator("#tip")).to_contain_text(f"{busy.name}, ready")
+    page.get_by_label("Filter workers").fill(busy.name)
+    assert page.evaluate("timeline.lanes.map((lane) => lane.name)") == [busy.name]
+
+
+def test_without_every_story_it_draws_the_slots_in_use(open_page, with_jobs, worker):
+    flags = ("--jobs", "--stories", 0, "--job-route", "/work?seconds=2")
+    jobs = with_jobs("proxy", *flags, worker.url)
+    page = open_page(jobs.running)
+    jobs.until(jobs.run())
+    expect(page.locator("#panels")).to_contain_text("1 completed")
+    page.get_by_role("button", name="Pause").click()
+    point = page.evaluate(
+        """() => {
+            const use = timeline.lanes[0].uses.sort((a, b) => b.slots - a.slots)[0];
+            const x = timeline.xOf((use.began + use.ended) / 2);
+            return {x, y: timeline.topOf(0) + timeline.trackHeight - 2};
+        }"""
+    )
+    assert colour_at(page, point) == [0x7F, 0x9C, 0xC2, 255]
