@@ -16,12 +16,12 @@ T = TypeVar("T")
 USUAL_BUSYNESS = 0.8
 
 
-def _option(group: str, metavar: str, help: str, *names: str, **limits: Any) -> Any:
+def option(group: str, metavar: str, help: str, *names: str, **limits: Any) -> Any:
     return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=group, **limits)
 
 
 def _count(group: str, help: str, *names: str, most: int = 10**7) -> Any:
-    return _option(group, "N", help, *names, min=1, max=most)
+    return option(group, "N", help, *names, min=1, max=most)
 
 
 def simulate(
@@ -34,41 +34,41 @@ def simulate(
         int | None, _count("Fleet", "Models that each holds; 20 with --models.")
     ] = None,
     loads_per_worker: Annotated[int, _count("Fleet", "Loads at once on each.")] = 1,
-    load_time: Annotated[str, _option("Fleet", "DURATION", "Of an unload and a load.")] = "1s",
+    load_time: Annotated[str, option("Fleet", "DURATION", "Of an unload and a load.")] = "1s",
     requests: Annotated[int, _count("Made-up requests", "How many.")] = 50_000,
     rate: Annotated[
         float | None,
-        _option("Made-up requests", "N", "A second; else 80% of capacity.", min=1e-6, max=1e9),
+        option("Made-up requests", "N", "A second; else 80% of capacity.", min=1e-6, max=1e9),
     ] = None,
     work: Annotated[
-        str | None, _option("Made-up requests", "DURATION", "Mean time on a worker; else 100ms.")
+        str | None, option("Made-up requests", "DURATION", "Mean time on a worker; else 100ms.")
     ] = None,
     lengths: Annotated[
-        str, _option("Made-up requests", "KIND", "exponential, fixed, lognormal or mixed.")
+        str, option("Made-up requests", "KIND", "exponential, fixed, lognormal or mixed.")
     ] = "exponential",
     models: Annotated[int | None, _count("Made-up requests", "Models.", most=10**6)] = None,
     pattern: Annotated[
-        str, _option("Made-up requests", "KIND", "zipf, uniform, periodic or bursts.")
+        str, option("Made-up requests", "KIND", "zipf, uniform, periodic or bursts.")
     ] = "zipf",
     burst: Annotated[int, _count("Made-up requests", "Models asked for in one burst.")] = 50,
-    time_column: Annotated[str | None, _option("Trace", "NAME", "When each arrived.")] = None,
-    work_column: Annotated[str | None, _option("Trace", "NAME", "How long each ran.")] = None,
-    model_column: Annotated[str | None, _option("Trace", "NAME", "Its model.")] = None,
-    time_unit: Annotated[str | None, _option("Trace", "UNIT", "d, s, ms, us or ns.")] = None,
-    work_unit: Annotated[str | None, _option("Trace", "UNIT", "s, ms, us or ns.")] = None,
+    time_column: Annotated[str | None, option("Trace", "NAME", "When each arrived.")] = None,
+    work_column: Annotated[str | None, option("Trace", "NAME", "How long each ran.")] = None,
+    model_column: Annotated[str | None, option("Trace", "NAME", "Its model.")] = None,
+    time_unit: Annotated[str | None, option("Trace", "UNIT", "d, s, ms, us or ns.")] = None,
+    work_unit: Annotated[str | None, option("Trace", "UNIT", "s, ms, us or ns.")] = None,
     per_token: Annotated[
-        str | None, _option("Trace", "DURATION", "Work is this for each output token.")
+        str | None, option("Trace", "DURATION", "Work is this for each output token.")
     ] = None,
-    policy: Annotated[list[str] | None, _option("Results", "NAME", "Run only these.")] = None,
+    policy: Annotated[list[str] | None, option("Results", "NAME", "Run only these.")] = None,
     target_p99: Annotated[
-        str | None, _option("Results", "DURATION", "Find the workers needed for this p99 wait.")
+        str | None, option("Results", "DURATION", "Find the workers needed for this p99 wait.")
     ] = None,
-    chart: Annotated[Path | None, _option("Results", "FILE", "Draw the waits, as SVG.")] = None,
-    seed: Annotated[int, _option("Results", "N", "The same seed gives the same figures.")] = 1,
+    chart: Annotated[Path | None, option("Results", "FILE", "Draw the waits, as SVG.")] = None,
+    seed: Annotated[int, option("Results", "N", "The same seed gives the same figures.")] = 1,
     as_json: AsJson = False,
 ) -> None:
     """Replay a workload through snakeline's scheduler and the usual balancers, on virtual time."""
-    from snakeline.lab import cells, policies, report
+    from snakeline.lab import policies, report
     from snakeline.lab import workload as made
     from snakeline.lab.outcome import Fleet
     from snakeline.lab.trace import Hints, read_trace
@@ -79,8 +79,7 @@ def simulate(
     fleet = Fleet(workers, slots, models_per_worker or 20, loads_per_worker, loading)
     _check_choice("--lengths", lengths, made.LENGTHS)
     _check_choice("--pattern", pattern, made.PATTERNS)
-    for flag, unit in (("--time-unit", time_unit), ("--work-unit", work_unit)):
-        _check_choice(flag, unit or "s", tuple(cells.UNITS))
+    check_units(time_unit, work_unit)
     if chart is not None and chart.suffix.lower() != ".svg":
         raise SetupError(f"--chart: the chart is an SVG; name it {chart.stem}.svg")
 
@@ -132,6 +131,13 @@ def simulate(
         print(json.dumps(document | {"policies": rows}, indent=2))
     else:
         report.print_table([*report.in_words(summary, fleet), *notes], rows)
+
+
+def check_units(time_unit: str | None, work_unit: str | None) -> None:
+    from snakeline.lab.cells import UNITS
+
+    for flag, unit in (("--time-unit", time_unit), ("--work-unit", work_unit)):
+        _check_choice(flag, unit or "s", tuple(UNITS))
 
 
 def _read(flag: str, parse: Callable[[str], T], text: str) -> T:

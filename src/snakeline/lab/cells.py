@@ -21,6 +21,10 @@ class BadCell(ValueError):
         self.position = position
 
 
+class Unclear(BadCell):
+    """It can be read in two ways."""
+
+
 def is_number(cell: str) -> bool:
     bare = _SPACES.sub("", cell)
     is_shaped = _WITH_POINT.fullmatch(bare) or _WITH_COMMA.fullmatch(bare)
@@ -38,7 +42,7 @@ def numbers(cells: list[str]) -> list[float]:
     by_point, by_comma = (all(map(form.fullmatch, bare)) for form in (_WITH_POINT, _WITH_COMMA))
     odd = next((position for position, cell in enumerate(bare) if "," in cell), None)
     if odd is not None and by_point == by_comma:
-        raise BadCell(
+        raise Unclear(
             odd, "may have a decimal comma or not; write the column's numbers like 1234.5"
         )
     table = str.maketrans("", "", ",") if by_point else str.maketrans(",", ".", ".")
@@ -78,7 +82,7 @@ def times(cells: list[str]) -> list[float]:
         raise failure
     if readings[0] != readings[-1]:
         odd = next(n for n, pair in enumerate(zip(*readings, strict=True)) if pair[0] != pair[1])
-        raise BadCell(odd, "may have its day or its month first; write it like 2024-02-01 09:30:00")
+        raise Unclear(odd, "may have its day or its month first; write it like 2024-02-01 09:30:00")
     return readings[0]
 
 

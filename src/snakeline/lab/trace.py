@@ -20,7 +20,7 @@ _NAMES = {
 }
 _UNIT_WORDS = {"sec": "s", "secs": "s", "seconds": "s", "millis": "ms", "milliseconds": "ms"}
 _DAYS = (36526, 73051)  # The years 2000 and 2100, as spreadsheets count.
-_BLANK = {"", "-", "na", "n/a", "#n/a", "null", "none", "nan", "total", "sum"}
+BLANK = {"", "-", "na", "n/a", "#n/a", "null", "none", "nan", "total", "sum"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ def read_trace(path: str, hints: Hints, with_models: bool) -> Trace:
     texts: dict[str, list[str]] = {kind: [] for kind in columns}
     for line, row in chain(first, rows):
         values = [row.get(key, "") for key in columns.values()]
-        if any(value.lower().rstrip(":") in _BLANK for value in values):
+        if any(value.lower().rstrip(":") in BLANK for value in values):
             skipped += 1
             continue
         lines.append(line)
@@ -102,10 +102,37 @@ def _columns(path: str, keys: list[str], hints: Hints, with_models: bool) -> dic
 
 
 def _find(kind: str, keys: Iterable[str], given: str | None) -> str | None:
+    return find_column(_NAMES[kind], keys, given)
+
+
+def find_column(names: str, keys: Iterable[str], given: str | None = None) -> str | None:
     if given is not None:
         return key_of(given) if key_of(given) in keys else None
     stems = {_split_unit(key)[0]: key for key in reversed(list(keys))}
-    return next((stems[name] for name in _NAMES[kind].split() if name in stems), None)
+    return next((stems[name] for name in names.split() if name in stems), None)
+
+
+def unit_of_times(
+    path: str, key: str, read: list[float], given: str | None, notes: list[str]
+) -> float:
+    unit = given or _split_unit(key)[1]
+    if unit is None and min(read) > _DAYS[0] and max(read) < min(min(read) + 31, _DAYS[1]):
+        raise SetupError(
+            f"{path}: {key} may hold a spreadsheet's dates, which count days; "
+            "give --time-unit d, or s"
+        )
+    if unit is None:  # Times since 1970 show their unit by their size.
+        sizes = (("ns", 1e17), ("us", 1e14), ("ms", 1e11), ("s", float("-inf")))
+        unit = next(name for name, least in sizes if min(read) >= least)
+        notes.append(f"{key} is read as {unit}; if not, give --time-unit")
+    return cells.UNITS[unit]
+
+
+def unit_of_work(key: str, first: str, given: str | None, notes: list[str]) -> float:
+    unit = given or _split_unit(key)[1]
+    if unit is None and cells.is_number(first):
+        notes.append(f"{key} is read as s; if not, give --work-unit")
+    return cells.UNITS[unit or "s"]
 
 
 def _split_unit(key: str) -> tuple[str, str | None]:
@@ -129,26 +156,15 @@ class _Reader:
         if not cells.is_number(self._texts["time"][0]):
             return self.read("time", cells.times)
         read = self.read("time", cells.numbers)
-        unit = hints.time_unit or _split_unit(key)[1]
-        if unit is None and min(read) > _DAYS[0] and max(read) < min(min(read) + 31, _DAYS[1]):
-            raise SetupError(
-                f"{self._path}: {key} may hold a spreadsheet's dates, which count days; "
-                "give --time-unit d, or s"
-            )
-        if unit is None:  # Times since 1970 show their unit by their size.
-            sizes = (("ns", 1e17), ("us", 1e14), ("ms", 1e11), ("s", float("-inf")))
-            unit = next(name for name, least in sizes if min(read) >= least)
-            self.notes.append(f"{key} is read as {unit}; if not, give --time-unit")
-        return [(number - read[0]) * cells.UNITS[unit] for number in read]
+        unit = unit_of_times(self._path, key, read, hints.time_unit, self.notes)
+        return [(number - read[0]) * unit for number in read]
 
     def works(self, hints: Hints) -> list[float] | None:
         kind = "tokens" if hints.per_token else "work"
         if (key := self._columns.get(kind)) is None:
             return None
-        unit = hints.work_unit or _split_unit(key)[1]
-        if unit is None and kind == "work" and cells.is_number(self._texts[kind][0]):
-            self.notes.append(f"{key} is read as s; if not, give --work-unit")
-        scale = hints.per_token or cells.UNITS[unit or "s"]
+        first = self._texts[kind][0]
+        scale = hints.per_token or unit_of_work(key, first, hints.work_unit, self.notes)
 
         def never_negative(column: list[str]) -> list[float]:
             read = cells.durations(column, scale)
