@@ -1,0 +1,129 @@
+"""The command that reads a server's logs and says whether requests piled up."""
+
+import io
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from snakeline.cli.control import AsJson
+from snakeline.cli.simulate import check_units, option
+from snakeline.settings.errors import SetupError, suggestion
+
+if TYPE_CHECKING:
+    from snakeline.lab.analysis.services import Service
+    from snakeline.lab.analysis.tabular import Hints
+
+MOST = 10_000
+Counts = dict[str | None, int]
+"""By service. One that names none is under None."""
+
+
+def analyze(
+    logs: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="LOG...",
+            help="Of BentoML, Ray Serve or snakeline, or CSV or JSON Lines; - is standard input.",
+        ),
+    ] = None,
+    workers: Annotated[
+        list[str] | None,
+        option("Fleet", "[SERVICE=]N", "How many there were, logged or not.", "--workers", "-n"),
+    ] = None,
+    slots: Annotated[
+        list[str] | None, option("Fleet", "[SERVICE=]N", "Requests that each runs at once.")
+    ] = None,
+    worker_column: Annotated[str | None, option("Table", "NAME", "Who served each.")] = None,
+    time_column: Annotated[str | None, option("Table", "NAME", "When each started.")] = None,
+    work_column: Annotated[str | None, option("Table", "NAME", "How long each took.")] = None,
+    time_unit: Annotated[str | None, option("Table", "UNIT", "d, s, ms, us or ns.")] = None,
+    work_unit: Annotated[str | None, option("Table", "UNIT", "s, ms, us or ns.")] = None,
+    html: Annotated[Path | None, option("Results", "FILE", "Write a page too.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Read a server's logs, and show whether requests piled up while workers idled."""
+    from snakeline.lab.analysis.tabular import Hints
+    from snakeline.lab.analysis.words import plain
+
+    if not logs and (sys.stdin is None or sys.stdin.isatty()):
+        raise SetupError("give a log to read, or pipe one in; see snakeline analyze --help")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        check_units(time_unit, work_unit)
+        hints = Hints(worker_column, time_column, work_column, time_unit, work_unit)
+        counts = _counts("--workers", workers), _counts("--slots", slots)
+        _run(logs or ["-"], hints, *counts, html, as_json)
+    except SetupError as error:  # It may quote a path, a name or a cell.
+        raise SetupError(plain(str(error))) from None
+
+
+def _run(
+    paths: list[str],
+    hints: "Hints",
+    workers: Counts,
+    slots: Counts,
+    html: Path | None,
+    as_json: bool,
+) -> None:
+    from snakeline.lab.analysis import terminal, words
+    from snakeline.lab.analysis.caveats import notes_on
+    from snakeline.lab.analysis.document import document
+    from snakeline.lab.analysis.findings import examine
+    from snakeline.lab.analysis.page import page
+    from snakeline.lab.analysis.reading import read_logs
+    from snakeline.lab.analysis.services import gather
+
+    if html is not None and html.suffix.lower() not in (".html", ".htm"):
+        # Else `--html *.log` would write over the first log.
+        raise SetupError(f"--html: {html} is to be written as a page; end its name in .html")
+    with terminal.progress(paths) as (on_read, on_replay):
+        reading = read_logs(paths, hints, on_read)
+        on_replay()
+        services = gather(reading)
+        _check_names("--workers", workers, services)
+        _check_names("--slots", slots, services)
+        # A bare count is that of the service with the most workers, and not of its ingress.
+        if None in workers and len(services) > 1 and services[0].name not in workers:
+            reading.notes.append(
+                f"--workers is taken for {services[0].name}; for another, give --workers SERVICE=N"
+            )
+        findings = [
+            examine(
+                each,
+                workers.get(each.name) or (workers.get(None) if each is services[0] else None),
+                slots.get(each.name) or slots.get(None),
+            )
+            for each in services
+        ]
+        notes, about_lines = notes_on(reading, findings), words.about_lines(reading)
+        if html is not None:
+            try:
+                html.write_text(page(paths, findings, notes, about_lines), encoding="utf-8")
+            except OSError as error:
+                raise SetupError(f"cannot write {html}: {error.strerror}") from None
+    if as_json:
+        print(json.dumps(document(reading, findings, notes), indent=2))
+    else:
+        terminal.print_findings(findings, notes, about_lines)
+
+
+def _counts(flag: str, given: list[str] | None) -> Counts:
+    counts: Counts = {}
+    for text in given or ():
+        name, _, count = text.rpartition("=")
+        if not (count.isdecimal() and len(count) < 9 and 1 <= int(count) <= MOST):
+            raise SetupError(f"{flag}: {text!r} is not N or SERVICE=N, with N from 1 to {MOST:,}")
+        counts[name or None] = int(count)
+    return counts
+
+
+def _check_names(flag: str, counts: Counts, services: "list[Service]") -> None:
+    names = [service.name for service in services]
+    for name in counts:
+        if name is not None and name not in names:
+            cure = suggestion(name, names, f"it has {', '.join(names[:20])}")
+            raise SetupError(f"{flag}: the log has no service {name!r}; {cure}")

@@ -1,0 +1,101 @@
+"""Put the measures of one service together, and decide what they show."""
+
+from dataclasses import dataclass
+from math import fsum
+
+from snakeline.lab.analysis import overlap, replay, skew
+from snakeline.lab.analysis.formats import RAY, SNAKELINE
+from snakeline.lab.analysis.services import Service, Span
+
+NOTABLE = 0.01
+"""The share of the busy time from which overlap is a pile-up, and of requests that may be lost."""
+
+
+@dataclass
+class Findings:
+    service: Service
+    workers: int
+    silent: int
+    present: dict[str, Span]
+    slots: int
+    """Beyond which requests on one worker overlap."""
+    likely_slots: int
+    """What the durations suggest, where they can."""
+    replay_slots: int
+    are_workers_given: bool
+    are_slots_given: bool
+    spread: skew.Skew | None = None
+    is_turnover: bool = False
+    """Whether workers coming and going is enough to explain the skew."""
+    overlapping: overlap.Overlap | None = None
+    replayed: replay.Replay | None = None
+    piled_up: bool | None = None
+
+    @property
+    def is_folded(self) -> bool:
+        return self.service.hidden > NOTABLE * self.service.requests
+
+    @property
+    def part_timers(self) -> int:
+        return sum(span != self.service.span for span in self.present.values())
+
+    @property
+    def unseen_waits(self) -> int:
+        """Ray starts its clock late if a handler blocks, so that a wait leaves only this trace."""
+        count = self.overlapping.back_to_back if self.overlapping else 0
+        is_many = count >= max(2, self.service.requests / 10)
+        return count if is_many and self.service.format == RAY else 0
+
+    def in_flight(self, worker: str) -> float:
+        """How many requests it held, on average."""
+        came, went = self.present[worker]
+        return fsum(self.service.lanes[worker].durations) / (went - came)
+
+
+def examine(service: Service, workers: int | None, slots: int | None) -> Findings:
+    seen, is_queued = len(service.lanes), service.format == SNAKELINE
+    silent = service.silent if workers is None else max(workers - seen, 0)
+    present = service.presence()
+    if workers is not None and workers >= seen:
+        present = dict.fromkeys(present, service.span)
+    likely = slots or 1
+    if is_queued and not slots:  # It never gives a worker more than its slots.
+        likely = max(overlap.most_at_once(lane, service.slack) for lane in service.lanes.values())
+    elif not is_queued and not service.is_coarse and seen + silent > 1:
+        likely = replay.likely_slots(service)
+    found = Findings(
+        service,
+        workers or seen + silent,
+        silent,
+        present,
+        slots or (likely if is_queued else 1),
+        likely,
+        slots or likely,
+        are_workers_given=bool(workers),
+        are_slots_given=bool(slots),
+    )
+    if seen + silent > 1 and not found.is_folded:
+        _measure(found)
+    return found
+
+
+def _measure(found: Findings) -> None:
+    service, present, silent = found.service, found.present, found.silent
+    found.spread = skew.judge([len(lane.ends) for lane in service.lanes.values()] + [0] * silent)
+    if found.spread.verdict == skew.BEYOND_CHANCE and found.part_timers:
+        found.is_turnover = skew.is_chance_while_present(service, present, silent)
+
+    seen = costly = overlap.find(service, found.slots, present, silent)
+    if found.replay_slots != found.slots:
+        costly = overlap.find(service, found.replay_slots, present, silent)
+    if seen.times.total or not service.is_coarse:
+        found.overlapping = seen
+    if costly.share >= NOTABLE:
+        found.piled_up = True
+    elif not service.is_coarse and not found.unseen_waits:
+        found.piled_up = False
+
+    workers = [*present.values(), *[service.span] * silent]
+    if found.workers < len(workers):
+        workers = [service.span] * found.workers
+    found.replayed = replay.replay(service, min(found.replay_slots, service.requests), workers)

@@ -1,0 +1,227 @@
+"""Read logs once through, keeping three numbers of each request and a count of everything else."""
+
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from snakeline.lab.analysis import formats
+from snakeline.lab.analysis.formats import BENTOML, KNOWN, SNAKELINE, Request
+from snakeline.lab.analysis.lines import Line, Lines
+from snakeline.lab.analysis.tabular import Clock, Hints, Table, columns_in
+from snakeline.lab.rows import Header, as_header, cells_of, csv_rows
+from snakeline.lab.text import NotText
+from snakeline.settings.errors import SetupError
+
+MOST_WORKERS = 20_000
+LINES_BEFORE_HEADER = 1000
+REASONS = ("other_output", "health_checks", "no_worker", "duplicates")
+
+
+class Place(NamedTuple):
+    format: str
+    service: str
+    worker: str
+    path: str
+    origin: str
+
+
+@dataclass(slots=True)
+class Lane:
+    """One worker's requests."""
+
+    ends: "array[float]" = field(default_factory=lambda: array("d"))
+    durations: "array[float]" = field(default_factory=lambda: array("d"))
+    queued: "array[float]" = field(default_factory=lambda: array("d"))
+    failed: int = 0
+    tick: float = 0.0
+
+    def absorb(self, other: "Lane") -> None:
+        self.ends += other.ends
+        self.durations += other.durations
+        self.queued += other.queued
+        self.failed += other.failed
+        self.tick = max(self.tick, other.tick)
+
+
+@dataclass
+class Reading:
+    lanes: dict[Place, Lane] = field(default_factory=dict)
+    read: int = 0
+    used: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+    refused: Counter[str] = field(default_factory=Counter)
+    """By pool."""
+    waited_for: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By pool and reason."""
+    folded: dict[int, tuple[str, int]] = field(default_factory=dict)
+    """The service and the number of requests that each folded line hides."""
+    other_folded: int = 0
+    notes: list[str] = field(default_factory=list)
+
+
+def read_logs(paths: list[str], hints: Hints, on_read: Callable[[int], object]) -> Reading:
+    reading, clock, complaints = Reading(), Clock(), []
+    earlier: set[int] = set()
+    for number, path in enumerate(paths, 1):
+        file = _File(path, reading, hints, clock, earlier)
+        try:
+            file.read(Lines(path, on_read))
+        except NotText:
+            file.hint = "it is not text"
+        if number < len(paths):
+            earlier.update(file.marks)
+        if not file.marks:
+            complaints.append(f"{file.name} has no requests ({file.hint or 'it is empty'})")
+    if not reading.used:
+        more = ", and the other files have none" * (len(paths) > 1)
+        raise SetupError(f"{complaints[0]}{more}; {KNOWN}")
+    if complaints:
+        more = f", like {len(complaints) - 1:,} more of the files" * (len(complaints) > 1)
+        reading.notes.append(f"{complaints[0]}{more}; {KNOWN}")
+    reading.skipped["other_output"] = reading.read - reading.used - reading.skipped.total()
+    return reading
+
+
+class _File:
+    def __init__(
+        self, path: str, reading: Reading, hints: Hints, clock: Clock, earlier: set[int]
+    ) -> None:
+        self.name = "standard input" if path == "-" else path
+        self.marks = array("q")
+        self.hint = ""
+        self._path = path
+        self._reading = reading
+        self._hints = hints
+        self._clock = clock
+        self._earlier = earlier
+        self._lanes: dict[tuple[str, str, str, str], Lane] = {}
+        self._tables: dict[tuple[str, ...], Table] = {}
+        self._shapes: dict[tuple[str, ...], Table | None] = {}
+        self._keys: dict[str, str] = {}
+
+    def read(self, lines: Lines) -> None:
+        reading, rest, headers = self._reading, iter(lines), 0
+        skipped_before = reading.skipped.total()
+        for origin, text, whole in rest:
+            request = formats.from_text(text)
+            if request is None and "{" in text and (record := formats.record_in(text)):
+                if not formats.is_a_servers(record):
+                    self._add_record(lines.count, record)
+                    continue
+                request = formats.from_record(record)
+            if request is not None:
+                self._add(request, origin, text)
+            elif " initialized" in text and (ready := formats.ready_worker(text)):
+                self._lane(BENTOML, *ready, origin)
+            elif "[repeated " in text:
+                reading.other_folded += bool(formats.times_repeated(text))
+            elif not self.marks and lines.count <= LINES_BEFORE_HEADER:
+                headers += self._try_as_csv(text, whole, rest, lines.count)
+        for table in self._tables.values():
+            self._add_all(table.take())
+            self._note(table)
+        reading.read += lines.count - headers
+        if lines.is_cut_short:
+            reading.notes.append(f"{self.name} is gzipped and ends early; what is there was read")
+        if reading.skipped.total() > skipped_before:
+            self.hint = "it has only health checks, or requests that reached no worker"
+        if lines.count and not self.hint:
+            self.hint = f"{lines.count:,} line{'s' * (lines.count > 1)} skipped"
+
+    def _add(self, request: Request, origin: str, text: str) -> None:
+        format, service, worker, end, duration, tick, works, failed, mark, queued, reason = request
+        reading = self._reading
+        if not works:
+            reading.skipped["health_checks"] += 1
+            if format == BENTOML and worker:
+                self._lane(format, service, worker, origin)
+            return
+        if worker is None:
+            reading.skipped["no_worker"] += 1
+            reading.refused[service] += failed
+            return
+        # Only across files: within one, equal lines may well be two requests.
+        identity = hash((service, worker, end, duration, mark))
+        self.marks.append(identity)
+        hidden = formats.times_repeated(text) - 1 if "[repeated " in text else 0
+        if identity in self._earlier:
+            reading.skipped["duplicates"] += 1
+            if not hidden:  # The replicas' own files were given too, and they fold nothing.
+                reading.folded.pop(identity, None)
+            return
+        if hidden > 0:
+            reading.folded[identity] = (service, hidden)
+        lane = self._lanes.get((format, service, worker, origin))
+        lane = lane or self._lane(format, service, worker, origin)
+        lane.ends.append(end)
+        lane.durations.append(duration)
+        lane.queued.append(queued)
+        lane.failed += failed
+        if tick > lane.tick:
+            lane.tick = tick
+        if reason and format == SNAKELINE:
+            reading.waited_for[service, reason] += 1
+        reading.used += 1
+
+    def _add_all(self, requests: Iterable[Request]) -> None:
+        for request in requests:
+            self._add(request, "", "")
+
+    def _lane(self, format: str, service: str, worker: str, origin: str) -> Lane:
+        lanes = self._reading.lanes
+        lane = lanes.setdefault(Place(format, service, worker, self._path, origin), Lane())
+        self._lanes[format, service, worker, origin] = lane
+        if len(self._lanes) > MOST_WORKERS:
+            raise SetupError(
+                f"{self.name} names over {MOST_WORKERS:,} workers; is --worker-column right?"
+            )
+        return lane
+
+    def _add_record(self, line: int, record: dict[str, Any]) -> None:
+        if len(self._keys) > 10_000 or len(self._shapes) > 10_000:
+            self._keys, self._shapes = {}, {}
+        row = cells_of(record, self._keys)
+        if (keys := tuple(row)) not in self._shapes:
+            self._shapes[keys] = self._table_for(list(keys))
+        if (table := self._shapes[keys]) and table.add(line, row):
+            self._add_all(table.take())
+
+    def _try_as_csv(self, text: str, whole: str, rest: Iterator[Line], line: int) -> bool:
+        """Read the rest as CSV, if this is its header."""
+        # "worker | start | duration" looks as if Docker Compose had put a prefix on it.
+        for candidate, part in ((whole, 2), (text, 1)):
+            header = as_header(candidate)
+            if _has_no_prefix(header, text) and (table := self._table_for(header.keys)):
+                rows = csv_rows((str(each[part]) for each in rest), header, line, table.complain)
+                for number, row in rows:
+                    if table.add(number, row):
+                        self._add_all(table.take())
+                return True
+        return False
+
+    def _table_for(self, keys: list[str]) -> Table | None:
+        columns, missing = columns_in(keys, self._hints)
+        if missing:
+            if len(missing) < 3 and len(keys) > 1 and not self.hint:
+                self.hint = f"give {' and '.join(missing)}, from: {', '.join(keys[:30])}"
+            return None
+        if (used := tuple(columns.values())) not in self._tables:
+            self._tables[used] = Table(self.name, columns, self._hints, self._clock)
+        return self._tables[used]
+
+    def _note(self, table: Table) -> None:
+        self._reading.notes += table.notes
+        self.hint = table.first_complaint or "no row has a worker, a time and a duration"
+        if table.unread and self.marks:
+            self._reading.notes.append(
+                f"{self.name} has {table.unread:,} row{'s' * (table.unread > 1)} that could not "
+                f"be read, such as {table.first_complaint}"
+            )
+
+
+def _has_no_prefix(header: Header, text: str) -> bool:
+    """Whether the first heading is its own, and not one that a prefix has run into."""
+    first = header.cells[0] if header.cells else ""
+    return header.delimiter == "|" or text.replace('"', "").startswith(first.replace('"', ""))

@@ -1,0 +1,151 @@
+"""Estimate each request's pure work, and run the same arrivals through one queue."""
+
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from heapq import heapify, heappop, heapreplace
+from itertools import chain
+from math import ceil, fsum, inf, sqrt
+from operator import add, sub
+from statistics import fmean
+
+from snakeline.lab.analysis.reading import Lane
+from snakeline.lab.analysis.services import Service, Span
+
+SAMPLE = 20_000
+LIKELY_SLOTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64, 128, 256, 1024)
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    """Of the time from a request's arrival to its end."""
+
+    mean: float
+    p50: float
+    p99: float
+
+    @classmethod
+    def of(cls, times: Iterable[float]) -> "Figures":
+        ranked = sorted(times)
+        p50, p99 = (ranked[ceil(share * len(ranked)) - 1] for share in (0.5, 0.99))
+        return cls(fmean(ranked), p50, p99)
+
+
+@dataclass(frozen=True, slots=True)
+class Replay:
+    logged: Figures
+    one_queue: Figures
+    work: float
+    """The mean; or, where only a bound is possible, the most that any request is given."""
+    is_bound: bool
+
+
+def replay(service: Service, slots: int, workers: list[Span]) -> Replay:
+    """A wait in snakeline's queue is left as logged: only those inside workers can be saved."""
+    lanes = service.lanes.values()
+    logged = Figures.of(chain.from_iterable(map(add, e.durations, e.queued) for e in lanes))
+    if service.is_coarse:
+        durations = sorted(chain.from_iterable(lane.durations for lane in lanes))
+        quick = durations[len(durations) // 10]
+        best = (each for lane in lanes for each in _at_best(lane, slots, quick, service.slack))
+        return Replay(logged, Figures.of(best), quick, is_bound=True)
+
+    arrivals, works, queued = array("d"), array("d"), array("d")
+    for lane in lanes:
+        arrivals.extend(map(sub, lane.ends, lane.durations))
+        works.extend(map(sub, lane.durations, _waits(lane, slots, service.slack)))
+        queued.extend(lane.queued)
+    if len(workers) >= len(lanes) and works == array("d", chain(*(e.durations for e in lanes))):
+        return Replay(logged, logged, fmean(works), is_bound=False)  # Nothing waited.
+    order = array("q", sorted(range(len(arrivals)), key=arrivals.__getitem__))
+    waits = one_queue(((arrivals[n], works[n]) for n in order), workers, slots)
+    # Waits within the clock's error were not counted in the log, so nor are they here.
+    slack = service.slack
+    totals = (
+        (wait if wait > slack else 0) + works[n] + queued[n]
+        for n, wait in zip(order, waits, strict=True)
+    )
+    return Replay(logged, Figures.of(totals), fmean(works), is_bound=False)
+
+
+def one_queue(
+    requests: Iterable[tuple[float, float]], workers: list[Span], slots: int
+) -> Iterator[float]:
+    """The wait of each, given its arrival and work. The scheduler agrees, but takes far longer."""
+    last = max(went for _, went in workers)
+    free = [(came, went if went < last else inf) for came, went in workers] * slots
+    heapify(free)
+    for arrival, work in requests:
+        while max(free[0][0], arrival) > free[0][1]:
+            heappop(free)
+        since, went = free[0]
+        start = max(since, arrival)
+        heapreplace(free, (start + work, went))
+        yield start - arrival
+
+
+def likely_slots(service: Service) -> int:
+    """The fewest that fit: were they too few, overlap would not have lengthened requests enough."""
+    size = max(SAMPLE // len(service.lanes), 50)
+    lanes = [Lane(lane.ends[:size], lane.durations[:size]) for lane in service.lanes.values()]
+    fitting = (slots for slots in LIKELY_SLOTS if _fits(lanes, slots, service.slack))
+    return next(fitting, LIKELY_SLOTS[-1])
+
+
+def _fits(lanes: list[Lane], slots: int, slack: float) -> bool:
+    # Requests are told apart by what they found on arrival, which their own length cannot sway.
+    alone, crowded, waits = [], [], []
+    for lane in lanes:
+        for n, wait in _waits_in_turn(lane, slots):
+            if wait > slack:
+                crowded.append(lane.durations[n])
+                waits.append(wait)
+            else:
+                alone.append(lane.durations[n])
+    if not crowded:
+        return True
+    work = fmean(alone)
+    spread = sqrt(fsum((each - work) ** 2 for each in alone) / len(alone))
+    doubt = 2 * spread * sqrt(1 / len(alone) + 1 / len(crowded))
+    shortfall = work - (fmean(crowded) - fmean(waits)) - doubt
+    # Some of a duration is spent outside the slot, so one slot is given the benefit of the doubt.
+    return shortfall <= min((0.3 if slots == 1 else 0.1) * work, 0.5 * fmean(waits))
+
+
+def _at_best(lane: Lane, slots: int, quick: float, slack: float) -> Iterator[float]:
+    """Waits cannot be told from work, so take for a wait all that could have been one."""
+    order = sorted(range(len(lane.ends)), key=lane.ends.__getitem__)
+    for n, freed in zip(order, _freed(lane, order, slots), strict=False):
+        duration = lane.durations[n]
+        work = min(max(lane.ends[n] - freed - slack, quick), duration)
+        yield work + lane.queued[n]
+
+
+def _freed(lane: Lane, by_end: list[int], slots: int) -> list[float]:
+    """When there was a slot for the first request, the second, and so on."""
+    return [-inf] * min(slots, len(by_end)) + [lane.ends[n] for n in by_end]
+
+
+def _waits(lane: Lane, slots: int, slack: float) -> Sequence[float]:
+    """For how long each request found every slot of its worker taken."""
+    waits = array("d", bytes(8 * len(lane.ends)))
+    for n, wait in _waits_in_turn(lane, slots) if slots > 1 else _waits_for_one_slot(lane):
+        if wait > slack:
+            waits[n] = min(wait, lane.durations[n])
+    return waits
+
+
+def _waits_in_turn(lane: Lane, slots: int) -> Iterator[tuple[int, float]]:
+    starts = array("d", map(sub, lane.ends, lane.durations))
+    # Of those that came together, the one that ended first was served first.
+    order = sorted(range(len(starts)), key=lane.ends.__getitem__)
+    freed = _freed(lane, order, slots)
+    order.sort(key=lambda n: round(starts[n], 5))
+    return ((n, end - starts[n]) for n, end in zip(order, freed, strict=False))
+
+
+def _waits_for_one_slot(lane: Lane) -> Iterator[tuple[int, float]]:
+    """In whatever order a worker takes its requests, each works from the end of the one before."""
+    order = sorted(range(len(lane.ends)), key=lane.ends.__getitem__)
+    for n, freed in zip(order, _freed(lane, order, 1), strict=False):
+        yield n, freed - (lane.ends[n] - lane.durations[n])

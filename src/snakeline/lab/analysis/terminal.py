@@ -1,0 +1,84 @@
+"""Show the findings, and the progress towards them, in a terminal."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from math import ceil
+from pathlib import Path
+from textwrap import fill
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from snakeline.lab.analysis import words
+from snakeline.lab.analysis.findings import Findings
+from snakeline.lab.report import BAR
+
+MOST_ROWS = 40
+WIDTH = 100
+
+
+@contextmanager
+def progress(paths: list[str]) -> Iterator[tuple[Callable[[int], object], Callable[[], object]]]:
+    """Gives what to call for bytes read, and what to call when the reading is over."""
+    if not sys.stderr.isatty():
+        yield (lambda size: None), (lambda: None)
+        return
+    from rich import progress as rich
+
+    is_sized = all(path != "-" and Path(path).is_file() for path in paths)
+    total = sum(Path(path).stat().st_size for path in paths) if is_sized else None
+    columns = rich.TextColumn("{task.description}"), rich.BarColumn(), rich.DownloadColumn()
+    with rich.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Reading", total=total)
+        yield (
+            (lambda size: bar.advance(task, size)),
+            lambda: bar.update(task, description="Replaying"),
+        )
+
+
+def print_findings(findings: list[Findings], notes: list[str], about_lines: str) -> None:
+    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    width = min(max(console.width, 40), WIDTH) if console.is_terminal else WIDTH
+    console.width = max(console.width, 200)
+
+    def paragraph(lead: str, text: str) -> None:
+        indents = {"initial_indent": lead, "subsequent_indent": " " * len(lead)}
+        console.print(fill(text, width, break_on_hyphens=False, break_long_words=False, **indents))  # type: ignore[arg-type]
+
+    for found in findings:
+        name = words.plain(found.service.name, 60)
+        console.print(Text(f"{name}: {words.outline(found)}", "bold"))
+        console.print(Text(words.summary(found), "yellow" if found.piled_up else ""), end="\n\n")
+        mark = "█" if console.encoding.startswith("utf") else "#"
+        with console.capture() as table:
+            console.print(_workers(found, mark), soft_wrap=False)
+        print(*(line.rstrip() for line in table.get().splitlines()), sep="\n", end="\n\n")
+        for label, text in words.measures(found):
+            paragraph(f"{label:<11}", text)
+        if found.spread:
+            console.print()
+    console.print(about_lines)
+    for note in notes:
+        paragraph("- ", words.plain(note))
+
+
+def _workers(found: Findings, mark: str) -> Table:
+    counts = {name: len(lane.ends) for name, lane in found.service.lanes.items()}
+    headings, most = words.headings(found), max(counts.values())
+    table = Table(box=None, pad_edge=False)
+    for heading in (*headings, ""):
+        table.add_column(heading, justify="left" if heading in ("worker", "") else "right")
+    names = list(counts)
+    if (unlisted := len(names) - MOST_ROWS) > 0:
+        names.sort(key=lambda name: -counts[name])
+        del names[MOST_ROWS // 2 : -MOST_ROWS // 2]
+    for number, name in enumerate(names):
+        if unlisted > 0 and number == MOST_ROWS // 2:
+            table.add_row(f"({unlisted:,} more)")
+        cells = words.cells(found, name)
+        table.add_row(
+            *(Text(cells[key]) for key in headings), mark * ceil(BAR * counts[name] / most)
+        )
+    return table

@@ -1,0 +1,174 @@
+"""Say what was found, in the same sentences for the terminal and the page."""
+
+from math import floor
+
+from snakeline.lab.analysis import skew
+from snakeline.lab.analysis.findings import Findings
+from snakeline.lab.analysis.formats import BENTOML, RAY, SNAKELINE, TABLE
+from snakeline.lab.analysis.reading import REASONS, Reading
+from snakeline.lab.report import shown
+
+_FORMATS = {BENTOML: "BentoML", RAY: "Ray Serve", SNAKELINE: "snakeline", TABLE: "table"}
+_REASONS = ("other output", "health checks and metadata", "without a worker", "given twice")
+
+
+def plain(text: str, most: int = 2000) -> str:
+    """Text that is shown and never obeyed: control and direction characters are spelt out."""
+    if len(text) > most:
+        text = f"{text[: most // 2 - 2]}...{text[-(most // 2 - 1) :]}"
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def percent(share: float) -> str:
+    return "under 0.1%" if 0 < share < 0.001 else f"{share:.1%}" if share < 0.1 else f"{share:.0%}"
+
+
+def about_lines(reading: Reading) -> str:
+    reasons = zip(REASONS, _REASONS, strict=True)
+    why = ", ".join(f"{n:,} {words}" for key, words in reasons if (n := reading.skipped[key]))
+    counts = f"{reading.used:,} used, {reading.read - reading.used:,} skipped"
+    return f"{counted(reading.read, 'line')} read: {counts}" + f" ({why})" * bool(why)
+
+
+def outline(found: Findings) -> str:
+    service = found.service
+    workers = counted(len(service.lanes) + found.silent, "worker")
+    workers = f"{len(service.lanes):,} of {workers}" if found.silent else workers
+    length = shown(service.span[1] - service.span[0])
+    return (
+        f"{counted(service.requests, 'request')} on {workers} in "
+        f"{'about ' * service.is_coarse}{length} ({_FORMATS[service.format]})"
+    )
+
+
+def summary(found: Findings) -> str:
+    if found.is_folded:
+        return "Too many of its lines were folded away to tell how requests were spread."
+    if found.spread is None:
+        return "It has one worker, so there is nothing to compare."
+    if found.piled_up:
+        return "Requests piled up on a worker while another had room."
+    if found.unseen_waits:
+        return "Requests may have waited for a busy worker while another had room."
+    if found.piled_up is None and _is_skewed(found):
+        return "Requests were spread unevenly, but the times are too coarse to show the cost."
+    if found.piled_up is None:
+        return "The times are too coarse to tell whether requests piled up."
+    if found.replay_slots > found.slots:
+        return "Requests overlapped, but the workers seem to run them side by side."
+    if found.overlapping and found.overlapping.times.total:
+        return "Requests seldom piled up on a worker while another had room."
+    return "No request piled up on a worker while another had room."
+
+
+def measures(found: Findings) -> list[tuple[str, str]]:
+    if found.spread is None:
+        return []
+    return [
+        ("Skew", _skew(found, found.spread)),
+        ("Overlap", _overlap(found)),
+        ("One queue", _replay(found)),
+    ]
+
+
+def assumption(found: Findings) -> str:
+    assert found.replayed is not None
+    if found.replayed.is_bound:
+        return (
+            f"At best, a request that may have met another needed {shown(found.replayed.work)}, as "
+            "the quick ones did, and one queue would save the rest. At worst it was all work."
+        )
+    return (
+        f"This takes {counted(found.workers, 'equal worker')} with "
+        f"{counted(found.replay_slots, 'slot')}{' each' * (found.workers > 1)}, the same arrivals, "
+        "and for work each duration less the time in which its worker was full "
+        f"({shown(found.replayed.work)} on average)."
+    )
+
+
+def headings(found: Findings) -> list[str]:
+    failed = any(lane.failed for lane in found.service.lanes.values())
+    return ["worker", "requests", "share", *["failed"] * failed, "mean", "in flight", "overlap"]
+
+
+def cells(found: Findings, worker: str) -> dict[str, str]:
+    lane, overlap = found.service.lanes[worker], found.overlapping
+    return {
+        "worker": plain(worker, 60),
+        "requests": f"{len(lane.ends):,}",
+        "share": f"{len(lane.ends) / found.service.requests:.1%}",
+        "failed": f"{lane.failed:,}",
+        "mean": shown(sum(lane.durations) / len(lane.ends)),
+        "in flight": f"{found.in_flight(worker):.2f}",
+        "overlap": shown(round(overlap.by_worker[worker], 4)) if overlap else "-",
+    }
+
+
+def _is_skewed(found: Findings) -> bool:
+    is_beyond = found.spread is not None and found.spread.verdict == skew.BEYOND_CHANCE
+    return is_beyond and not found.is_turnover
+
+
+def _skew(found: Findings, spread: skew.Skew) -> str:
+    service, workers = found.service, len(found.service.lanes) + found.silent
+    most = max(len(lane.ends) for lane in service.lanes.values())
+    busiest = f"The busiest had {most * workers / service.requests:.2f} times an even share."
+    if spread.verdict == skew.MORE_EVEN:
+        return f"More even than chance ({_p(spread.p_even)}). {busiest}"
+    if found.is_turnover:
+        return f"Explained by workers that came and went. {busiest}"
+    if spread.verdict == skew.BEYOND_CHANCE:
+        return f"Beyond chance ({_p(spread.p_value)}). {busiest}"
+    reached = skew.workers_reached(service.requests, workers)
+    misses = f" Random choice would reach {reached:.1f} of the {workers:,} on average."
+    is_sparse = found.silent and workers - reached >= 0.5
+    return f"What random choice gives ({_p(spread.p_value)}). {busiest}" + misses * bool(is_sparse)
+
+
+def _p(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p = {value:.2g}"
+
+
+def _overlap(found: Findings) -> str:
+    overlap, service = found.overlapping, found.service
+    if overlap is None:
+        loads = sorted(map(found.in_flight, service.lanes))
+        lightest = 0.0 if found.silent else loads[0]
+        if loads[-1] <= found.slots or lightest >= found.slots:
+            return "Cannot be told from these times."
+        room = f"had room for at least {floor(100 * (1 - lightest / found.slots))}% of the time"
+        return (
+            f"Cannot be timed, but one worker held {loads[-1]:.2f} requests on average, so some "
+            f"overlapped, and another {'logged nothing' if found.silent else room}."
+        )
+    held = f"over {counted(found.slots, 'request')}"
+    room = "was idle" if found.slots == 1 else "had a slot free"
+    if not overlap.times.total:
+        return f"No worker held {held} while another {room}."
+    return (
+        f"For {'at least ' * service.is_coarse}{shown(overlap.times.total)}, "
+        f"{percent(overlap.share)} of the busy time, a worker held {held} while another {room}. "
+        f"That touched {counted(overlap.requests, 'request')}."
+    )
+
+
+def _replay(found: Findings) -> str:
+    assert found.replayed is not None
+    logged, replayed = found.replayed.logged, found.replayed.one_queue
+    if abs(logged.mean - replayed.mean) <= 0.01 * logged.mean:
+        figures = f"a mean of {shown(logged.mean)} and a p99 of {shown(logged.p99)}"
+        if found.service.format == SNAKELINE:
+            return f"They had one, and took {figures}, waits included."
+        return f"No gain that this log can show, from {figures}."
+    if found.replayed.is_bound:
+        figures = f"A mean between {shown(replayed.mean)} and the {shown(logged.mean)} logged."
+    else:
+        figures = (
+            f"A mean of {shown(replayed.mean)} for the {shown(logged.mean)} logged, "
+            f"and a p99 of {shown(replayed.p99)} for {shown(logged.p99)}."
+        )
+    return f"{figures} {assumption(found)}"
