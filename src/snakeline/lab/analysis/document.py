@@ -51,6 +51,12 @@ def _service(found: Findings) -> dict[str, Any]:
             "share": round(overlap.share, 4),
             "requests": overlap.requests,
         },
+        "crowding": found.crowded
+        and {
+            "steps": found.crowded.steps,
+            "with_room": found.crowded.with_room,
+            "with_idle": found.crowded.with_idle,
+        },
         "replay": replay
         and {
             "workers": found.workers,

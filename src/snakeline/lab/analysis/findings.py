@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from math import fsum
 
-from snakeline.lab.analysis import overlap, replay, skew
+from snakeline.lab.analysis import crowding, overlap, replay, skew
 from snakeline.lab.analysis.formats import RAY, SNAKELINE
 from snakeline.lab.analysis.services import Service, Span
 
-NOTABLE = 0.01
-"""The share of the busy time from which overlap is a pile-up, and of requests that may be lost."""
+MOST_FOLDED = 0.01
 
 
 @dataclass
@@ -28,12 +27,14 @@ class Findings:
     is_turnover: bool = False
     """Whether workers coming and going is enough to explain the skew."""
     overlapping: overlap.Overlap | None = None
+    crowded: crowding.Crowding | None = None
+    """Only where the clock is coarse."""
     replayed: replay.Replay | None = None
     piled_up: bool | None = None
 
     @property
     def is_folded(self) -> bool:
-        return self.service.hidden > NOTABLE * self.service.requests
+        return self.service.hidden > MOST_FOLDED * self.service.requests
 
     @property
     def part_timers(self) -> int:
@@ -90,7 +91,9 @@ def _measure(found: Findings) -> None:
         costly = overlap.find(service, found.replay_slots, present, silent)
     if seen.times.total or not service.is_coarse:
         found.overlapping = seen
-    if costly.share >= NOTABLE:
+    if service.is_coarse:
+        found.crowded = crowding.find(service, found.slots, present, silent)
+    if costly.share >= overlap.NOTABLE or (found.crowded and found.crowded.is_certain):
         found.piled_up = True
     elif not service.is_coarse and not found.unseen_waits:
         found.piled_up = False
@@ -98,4 +101,7 @@ def _measure(found: Findings) -> None:
     workers = [*present.values(), *[service.span] * silent]
     if found.workers < len(workers):
         workers = [service.span] * found.workers
-    found.replayed = replay.replay(service, min(found.replay_slots, service.requests), workers)
+    if service.format == SNAKELINE and not found.piled_up and len(workers) >= len(service.lanes):
+        found.replayed = replay.as_logged(service)  # A replay would only add up the rounding.
+    else:
+        found.replayed = replay.replay(service, min(found.replay_slots, service.requests), workers)

@@ -15,6 +15,8 @@ from snakeline.lab.analysis.reading import Lane
 from snakeline.lab.analysis.services import Service, Span
 
 BACK_TO_BACK = 0.002
+NOTABLE = 0.01
+"""The share of the busy time from which overlap is a pile-up."""
 
 
 class Times:

@@ -40,10 +40,17 @@ class Replay:
     is_bound: bool
 
 
-def replay(service: Service, slots: int, workers: list[Span]) -> Replay:
-    """A wait in snakeline's queue is left as logged: only those inside workers can be saved."""
+def as_logged(service: Service) -> Replay:
     lanes = service.lanes.values()
     logged = Figures.of(chain.from_iterable(map(add, e.durations, e.queued) for e in lanes))
+    work = fmean(chain.from_iterable(lane.durations for lane in lanes))
+    return Replay(logged, logged, work, is_bound=False)
+
+
+def replay(service: Service, slots: int, workers: list[Span]) -> Replay:
+    """A wait in snakeline's queue is left as logged: only those inside workers can be saved."""
+    lanes, unchanged = service.lanes.values(), as_logged(service)
+    logged = unchanged.logged
     if service.is_coarse:
         durations = sorted(chain.from_iterable(lane.durations for lane in lanes))
         quick = durations[len(durations) // 10]
@@ -56,7 +63,7 @@ def replay(service: Service, slots: int, workers: list[Span]) -> Replay:
         works.extend(map(sub, lane.durations, _waits(lane, slots, service.slack)))
         queued.extend(lane.queued)
     if len(workers) >= len(lanes) and works == array("d", chain(*(e.durations for e in lanes))):
-        return Replay(logged, logged, fmean(works), is_bound=False)  # Nothing waited.
+        return unchanged  # Nothing waited.
     order = array("q", sorted(range(len(arrivals)), key=arrivals.__getitem__))
     waits = one_queue(((arrivals[n], works[n]) for n in order), workers, slots)
     # Waits within the clock's error were not counted in the log, so nor are they here.

@@ -14,6 +14,8 @@ from snakeline.lab.analysis.formats import BENTOML, SNAKELINE
 from snakeline.lab.analysis.reading import Lane, Place, Reading
 
 Span = tuple[float, float]
+HANDOVER = 0.01
+"""snakeline gives a slot to the next request before it logs the last, so the two seem to meet."""
 _ROTATION = re.compile(r"(?:\.gz|(?<=\.log)[-._][\d._T-]+(?:\.gz)?)$")
 
 
@@ -42,7 +44,7 @@ class Service:
     @property
     def slack(self) -> float:
         """How much later than it seems a request may have begun, its duration being rounded too."""
-        return self.tick + min(self.tick, 1e-4)
+        return self.tick + min(self.tick, 1e-4) + HANDOVER * (self.format == SNAKELINE)
 
     @cached_property
     def usual_duration(self) -> float:

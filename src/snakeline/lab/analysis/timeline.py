@@ -44,7 +44,7 @@ def timeline(found: Findings) -> tuple[str, str]:
     parts, top = [], float(_AXIS)
     for number, (label, lane) in enumerate(zip(labels, lanes, strict=True)):
         bars = [] if counts else list(_bars(lane, window, service, MOST_BARS // len(lanes) * 3))
-        rows = min(max((level for *_, level in bars), default=0) + 1, MOST_ROWS)
+        rows = min(max((level for _, _, level, _ in bars), default=0) + 1, MOST_ROWS)
         height = max(rows * row, 11) + (6 if row > 6 else 3)
         if number % 2 == 0:
             parts.append(box(first, last, top, height, "lane", ">"))
@@ -56,9 +56,9 @@ def timeline(found: Findings) -> tuple[str, str]:
             rest = f' opacity="{0.15 + 0.85 * count / most:.2f}"><title>{count:,} ended</title>'
             start = step * service.tick
             parts.append(box(start, start + service.tick, top + 2, height - 4, "bar", rest))
-        for start, end, level in bars:
+        for start, end, level, ahead in bars:
             y = top + (height - rows * row) / 2 + min(level, rows - 1) * row
-            kind = "over" if level >= found.slots else "bar"
+            kind = "over" if ahead >= found.slots else "bar"
             parts.append(box(start, end, y, row - 1, kind, f"><title>{shown(end - start)}</title>"))
         top += height
 
@@ -80,7 +80,9 @@ def _window(found: Findings) -> Span:
     service, (first, last) = found.service, found.service.span
     longest = MOST_STEPS * service.tick if service.is_coarse else 150 * service.usual_duration
     longest = max(longest, 0.01)
-    if last - first <= longest and (service.is_coarse or service.requests <= MOST_BARS):
+    if last - first <= longest and service.is_coarse:
+        return floor(first / service.tick) * service.tick, last
+    if last - first <= longest and service.requests <= MOST_BARS:
         return first, last
     ends = sorted(chain.from_iterable(lane.ends for lane in service.lanes.values()))
     width = min(longest if service.is_coarse else longest / 3, last - first)
@@ -100,16 +102,18 @@ def _window(found: Findings) -> Span:
 
 def _bars(
     lane: Lane, window: Span, service: Service, most: int
-) -> Iterator[tuple[float, float, int]]:
-    """Each request in the window, and the first row that is free for it."""
+) -> Iterator[tuple[float, float, int, int]]:
+    """Each request in the window, the first row that is free for it, and how many it found."""
     first, last = window
     pairs = zip(lane.ends, lane.durations, strict=True)
     within = ((end - d, end) for end, d in pairs if end >= first and end - d <= last)
     rows: list[float] = []
     for start, end in nsmallest(most, within):
-        level = next((n for n, busy in enumerate(rows) if busy <= start + service.slack), len(rows))
+        begun = start + service.slack
+        free = [n for n, busy in enumerate(rows) if busy <= begun]
+        level = free[0] if free else len(rows)
+        yield start, end, level, len(rows) - len(free)
         rows[level : level + 1] = [end]
-        yield start, end, level
 
 
 def _counts(lane: Lane, window: Span, tick: float) -> Counter[int]:
@@ -132,7 +136,7 @@ def _ticks(width: float) -> list[float]:
 
 def _caption(found: Findings, window: Span, lanes: int) -> str:
     service, caption = found.service, "The whole log"
-    if window != service.span:
+    if window[0] > service.span[0] or window[1] < service.span[1]:
         has_overlap = found.overlapping and found.overlapping.times.total
         caption = (
             f"The {shown(window[1] - window[0])} with the most "

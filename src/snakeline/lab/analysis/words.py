@@ -1,7 +1,5 @@
 """Say what was found, in the same sentences for the terminal and the page."""
 
-from math import floor
-
 from snakeline.lab.analysis import skew
 from snakeline.lab.analysis.findings import Findings
 from snakeline.lab.analysis.formats import BENTOML, RAY, SNAKELINE, TABLE
@@ -54,12 +52,15 @@ def summary(found: Findings) -> str:
         return "Requests piled up on a worker while another had room."
     if found.unseen_waits:
         return "Requests may have waited for a busy worker while another had room."
+    if found.crowded and found.crowded.is_likely:
+        return "Requests probably piled up on a worker while another had room."
+    is_harmless = found.crowded and found.crowded.with_room and not found.crowded.is_slowing
+    if is_harmless or found.replay_slots > found.slots:
+        return "Requests overlapped, but the workers seem to run them side by side."
     if found.piled_up is None and _is_skewed(found):
         return "Requests were spread unevenly, but the times are too coarse to show the cost."
     if found.piled_up is None:
         return "The times are too coarse to tell whether requests piled up."
-    if found.replay_slots > found.slots:
-        return "Requests overlapped, but the workers seem to run them side by side."
     if found.overlapping and found.overlapping.times.total:
         return "Requests seldom piled up on a worker while another had room."
     return "No request piled up on a worker while another had room."
@@ -79,8 +80,8 @@ def assumption(found: Findings) -> str:
     assert found.replayed is not None
     if found.replayed.is_bound:
         return (
-            f"At best, a request that may have met another needed {shown(found.replayed.work)}, as "
-            "the quick ones did, and one queue would save the rest. At worst it was all work."
+            f"The lower figure takes the work to be {shown(found.replayed.work)}, as in the quick "
+            "requests, wherever the rest may have been a wait. The higher takes it all for work."
         )
     return (
         f"This takes {counted(found.workers, 'equal worker')} with "
@@ -126,7 +127,7 @@ def _skew(found: Findings, spread: skew.Skew) -> str:
     reached = skew.workers_reached(service.requests, workers)
     misses = f" Random choice would reach {reached:.1f} of the {workers:,} on average."
     is_sparse = found.silent and workers - reached >= 0.5
-    return f"What random choice gives ({_p(spread.p_value)}). {busiest}" + misses * bool(is_sparse)
+    return f"Within chance ({_p(spread.p_value)}). {busiest}" + misses * bool(is_sparse)
 
 
 def _p(value: float) -> str:
@@ -134,26 +135,26 @@ def _p(value: float) -> str:
 
 
 def _overlap(found: Findings) -> str:
-    overlap, service = found.overlapping, found.service
-    if overlap is None:
-        loads = sorted(map(found.in_flight, service.lanes))
-        lightest = 0.0 if found.silent else loads[0]
-        if loads[-1] <= found.slots or lightest >= found.slots:
-            return "Cannot be told from these times."
-        room = f"had room for at least {floor(100 * (1 - lightest / found.slots))}% of the time"
-        return (
-            f"Cannot be timed, but one worker held {loads[-1]:.2f} requests on average, so some "
-            f"overlapped, and another {'logged nothing' if found.silent else room}."
-        )
-    held = f"over {counted(found.slots, 'request')}"
+    overlap, crowded, service = found.overlapping, found.crowded, found.service
+    held = f"more than {counted(found.slots, 'request')}"
     room = "was idle" if found.slots == 1 else "had a slot free"
-    if not overlap.times.total:
-        return f"No worker held {held} while another {room}."
-    return (
-        f"For {'at least ' * service.is_coarse}{shown(overlap.times.total)}, "
-        f"{percent(overlap.share)} of the busy time, a worker held {held} while another {room}. "
-        f"That touched {counted(overlap.requests, 'request')}."
-    )
+    sentences = []
+    if overlap and overlap.times.total:
+        sentences.append(
+            f"For {'at least ' * service.is_coarse}{shown(overlap.times.total)}, "
+            f"{percent(overlap.share)} of the busy time, a worker held {held} while another "
+            f"{room}. That touched {counted(overlap.requests, 'request')}."
+        )
+    elif overlap:
+        sentences.append(f"No worker held {held} while another {room}.")
+    if crowded and crowded.with_room:
+        step = "second" if service.tick == 1 else "step"
+        idle = f" (in {crowded.with_idle:,}, for all of it)" * bool(crowded.with_idle)
+        sentences.append(
+            f"In {crowded.with_room:,} of {counted(crowded.steps, f'busy {step}')}, a worker must "
+            f"have held {held}, and another {room} for some of that {step}{idle}."
+        )
+    return " ".join(sentences) or "None that these times can show."
 
 
 def _replay(found: Findings) -> str:
@@ -162,13 +163,13 @@ def _replay(found: Findings) -> str:
     if abs(logged.mean - replayed.mean) <= 0.01 * logged.mean:
         figures = f"a mean of {shown(logged.mean)} and a p99 of {shown(logged.p99)}"
         if found.service.format == SNAKELINE:
-            return f"They had one, and took {figures}, waits included."
-        return f"No gain that this log can show, from {figures}."
+            return f"Requests had one, and took {figures}, waits included."
+        return f"No gain that this log can show. Requests took {figures}."
     if found.replayed.is_bound:
         figures = f"A mean between {shown(replayed.mean)} and the {shown(logged.mean)} logged."
     else:
         figures = (
-            f"A mean of {shown(replayed.mean)} for the {shown(logged.mean)} logged, "
-            f"and a p99 of {shown(replayed.p99)} for {shown(logged.p99)}."
+            f"A mean of {shown(replayed.mean)} instead of {shown(logged.mean)}, "
+            f"and a p99 of {shown(replayed.p99)} instead of {shown(logged.p99)}."
         )
     return f"{figures} {assumption(found)}"
