@@ -25,7 +25,7 @@ def analyze(
     logs: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="LOG...",
+            metavar="LOG",
             help="Of BentoML, Ray Serve or snakeline, or CSV or JSON Lines; - is standard input.",
         ),
     ] = None,

@@ -3,7 +3,9 @@
 import csv
 import json
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
 from typing import NamedTuple
 
 from snakeline.lab.text import read_text
@@ -11,6 +13,7 @@ from snakeline.settings.errors import SetupError
 
 LARGEST_FILE = 2**30
 LINES_BEFORE_HEADER = 30
+LINES_IN_A_ROW = 100
 Row = tuple[int, dict[str, str]]
 """A line's number, and its cells by the keys of their columns."""
 
@@ -104,6 +107,24 @@ def csv_rows(
             return
         except csv.Error as error:
             complain(start + reader.line_num, f": {error}")
+
+
+def without_open_quotes(lines: Iterator[str], header: Header) -> Iterator[str]:
+    """Blank each line whose quote, left open by a cut or by other output, would swallow rows."""
+    ahead: deque[str] = deque()
+    while (line := ahead.popleft() if ahead else next(lines, None)) is not None:
+        if line.count('"') % 2 == 0:
+            yield line
+            continue
+        ahead.extend(islice(lines, LINES_IN_A_ROW - len(ahead)))
+        reader = csv.reader(chain([line], ahead), delimiter=header.delimiter, strict=True)
+        try:
+            is_a_row = len(next(reader)) == len(header.keys)
+        except csv.Error:
+            is_a_row = False
+        yield line if is_a_row else ""
+        for _ in range(reader.line_num - 1 if is_a_row else 0):
+            yield ahead.popleft()
 
 
 def _from_csv(text: str, path: str, is_header: Callable[[list[str]], bool]) -> Iterator[Row]:

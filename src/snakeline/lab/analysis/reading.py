@@ -1,5 +1,6 @@
 """Read logs once through, keeping three numbers of each request and a count of everything else."""
 
+import re
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -10,13 +11,14 @@ from snakeline.lab.analysis import formats
 from snakeline.lab.analysis.formats import BENTOML, KNOWN, SNAKELINE, Request
 from snakeline.lab.analysis.lines import Line, Lines
 from snakeline.lab.analysis.tabular import Clock, Hints, Table, columns_in
-from snakeline.lab.rows import Header, as_header, cells_of, csv_rows
+from snakeline.lab.rows import Header, as_header, cells_of, csv_rows, without_open_quotes
 from snakeline.lab.text import NotText
 from snakeline.settings.errors import SetupError
 
 MOST_WORKERS = 20_000
 LINES_BEFORE_HEADER = 1000
 REASONS = ("other_output", "health_checks", "no_worker", "duplicates")
+_ARRAY = re.compile(r"\s*\[\s*(\{|$)")
 
 
 class Place(NamedTuple):
@@ -106,7 +108,9 @@ class _File:
         skipped_before = reading.skipped.total()
         for origin, text, whole in rest:
             request = formats.from_text(text)
-            if request is None and "{" in text and (record := formats.record_in(text)):
+            if request is None and lines.count == 1 and _ARRAY.match(text):
+                self.hint = "it looks like a JSON array, which jq -c '.[]' turns into JSON Lines"
+            elif request is None and "{" in text and (record := formats.record_in(text)):
                 if not formats.is_a_servers(record):
                     self._add_record(lines.count, record)
                     continue
@@ -194,8 +198,8 @@ class _File:
         for candidate, part in ((whole, 2), (text, 1)):
             header = as_header(candidate)
             if _has_no_prefix(header, text) and (table := self._table_for(header.keys)):
-                rows = csv_rows((str(each[part]) for each in rest), header, line, table.complain)
-                for number, row in rows:
+                texts = without_open_quotes((each[part] for each in rest), header)
+                for number, row in csv_rows(texts, header, line, table.complain):
                     if table.add(number, row):
                         self._add_all(table.take())
                 return True

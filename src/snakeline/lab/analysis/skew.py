@@ -30,9 +30,11 @@ def judge(counts: list[int]) -> Skew:
         drawn = _drawn(total, workers)
         uneven = (TRIALS - bisect_left(drawn, squares) + 1) / (TRIALS + 1)
         even = (bisect_right(drawn, squares) + 1) / (TRIALS + 1)
-    else:  # The sum moves in steps of two, so each tail begins half a step early.
-        uneven = _chi_square((squares - 1) * workers / total - total, workers - 1)
-        even = 1 - _chi_square((squares + 1) * workers / total - total, workers - 1)
+    else:
+        # Each tail begins half a step early. A step is two, or more if there are only two workers.
+        half = max(abs(counts[0] - counts[1]), 1) if workers == 2 else 1
+        uneven = _chi_square((squares - half) * workers / total - total, workers - 1)
+        even = 1 - _chi_square((squares + half) * workers / total - total, workers - 1)
     verdict = BEYOND_CHANCE if uneven < LEVEL else MORE_EVEN if even < LEVEL else CHANCE
     return Skew(verdict, uneven, even)
 

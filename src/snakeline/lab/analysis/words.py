@@ -149,11 +149,12 @@ def _overlap(found: Findings) -> str:
         sentences.append(f"No worker held {held} while another {room}.")
     if crowded and crowded.with_room:
         step = "second" if service.tick == 1 else "step"
-        idle = f" (in {crowded.with_idle:,}, for all of it)" * bool(crowded.with_idle)
         sentences.append(
             f"In {crowded.with_room:,} of {counted(crowded.steps, f'busy {step}')}, a worker must "
-            f"have held {held}, and another {room} for some of that {step}{idle}."
+            f"have held {held}, and another {room} for some of that {step}."
         )
+        if crowded.with_idle:
+            sentences.append(f"In {crowded.with_idle:,} of them, another was idle throughout.")
     return " ".join(sentences) or "None that these times can show."
 
 
