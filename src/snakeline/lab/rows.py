@@ -53,7 +53,7 @@ def _from_json_array(text: str, path: str) -> Iterator[Row]:
     except (ValueError, RecursionError) as error:
         raise SetupError(f"{path} is not valid JSON: {error}") from None
     keys: dict[str, str] = {}
-    return ((n, cells_of(r, keys)) for n, r in enumerate(records, 1) if isinstance(r, dict))
+    return ((n, _cells_of(r, keys)) for n, r in enumerate(records, 1) if isinstance(r, dict))
 
 
 def _from_json_lines(text: str, path: str) -> Iterator[Row]:
@@ -64,7 +64,7 @@ def _from_json_lines(text: str, path: str) -> Iterator[Row]:
         if not line.startswith("{"):
             continue
         try:
-            yield number, cells_of(json.loads(line), keys)
+            yield number, _cells_of(json.loads(line), keys)
         except (ValueError, RecursionError) as error:
             if number < len(lines) or line.endswith("}"):  # A live log may end in mid-line.
                 cause = getattr(error, "msg", "it is nested too deeply")
@@ -72,7 +72,7 @@ def _from_json_lines(text: str, path: str) -> Iterator[Row]:
             yield number, {}
 
 
-def cells_of(record: dict[str, object], keys: dict[str, str]) -> dict[str, str]:
+def _cells_of(record: dict[str, object], keys: dict[str, str]) -> dict[str, str]:
     return {
         keys.get(name) or keys.setdefault(name, key_of(name)): str(value).strip()
         for name, value in record.items()

@@ -11,11 +11,12 @@ from snakeline.lab.analysis import formats
 from snakeline.lab.analysis.formats import BENTOML, KNOWN, SNAKELINE, Request
 from snakeline.lab.analysis.lines import Line, Lines
 from snakeline.lab.analysis.tabular import Clock, Hints, Table, columns_in
-from snakeline.lab.rows import Header, as_header, cells_of, csv_rows, without_open_quotes
+from snakeline.lab.rows import Header, as_header, csv_rows, key_of, without_open_quotes
 from snakeline.lab.text import NotText
 from snakeline.settings.errors import SetupError
 
 MOST_WORKERS = 20_000
+MOST_SHAPES = 10_000
 LINES_BEFORE_HEADER = 1000
 REASONS = ("other_output", "health_checks", "no_worker", "duplicates")
 _ARRAY = re.compile(r"\s*\[\s*(\{|$)")
@@ -100,8 +101,7 @@ class _File:
         self._earlier = earlier
         self._lanes: dict[tuple[str, str, str, str], Lane] = {}
         self._tables: dict[tuple[str, ...], Table] = {}
-        self._shapes: dict[tuple[str, ...], Table | None] = {}
-        self._keys: dict[str, str] = {}
+        self._shapes: dict[tuple[str, ...], tuple[Table | None, list[str]]] = {}
 
     def read(self, lines: Lines) -> None:
         reading, rest, headers = self._reading, iter(lines), 0
@@ -184,13 +184,18 @@ class _File:
         return lane
 
     def _add_record(self, line: int, record: dict[str, Any]) -> None:
-        if len(self._keys) > 10_000 or len(self._shapes) > 10_000:
-            self._keys, self._shapes = {}, {}
-        row = cells_of(record, self._keys)
-        if (keys := tuple(row)) not in self._shapes:
-            self._shapes[keys] = self._table_for(list(keys))
-        if (table := self._shapes[keys]) and table.add(line, row):
+        table, names = self._shapes.get(tuple(record)) or self._learn_shape(record)
+        if table and table.add(line, map(record.get, names)):
             self._add_all(table.take())
+
+    def _learn_shape(self, record: dict[str, Any]) -> tuple[Table | None, list[str]]:
+        """The table for records with these names, and the names of its columns among them."""
+        if len(self._shapes) > MOST_SHAPES:
+            self._shapes.clear()
+        names = {key_of(k): k for k, value in record.items() if not isinstance(value, dict | list)}
+        table = self._table_for(list(names))
+        self._shapes[tuple(record)] = table, [names[key] for key in table.keys] if table else []
+        return self._shapes[tuple(record)]
 
     def _try_as_csv(self, text: str, whole: str, rest: Iterator[Line], line: int) -> bool:
         """Read the rest as CSV, if this is its header."""
@@ -200,7 +205,7 @@ class _File:
             if _has_no_prefix(header, text) and (table := self._table_for(header.keys)):
                 texts = without_open_quotes((each[part] for each in rest), header)
                 for number, row in csv_rows(texts, header, line, table.complain):
-                    if table.add(number, row):
+                    if table.add(number, map(row.get, table.keys)):
                         self._add_all(table.take())
                 return True
         return False

@@ -1,7 +1,7 @@
 """Turn the rows of CSV or JSON Lines into requests, a batch at a time."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -82,6 +82,7 @@ class Clock:
 class Table:
     def __init__(self, path: str, columns: dict[str, str], hints: Hints, clock: Clock) -> None:
         self.notes: list[str] = []
+        self.keys = list(columns.values())
         self.unread = 0
         self.first_complaint = ""
         self._path = path
@@ -92,17 +93,16 @@ class Table:
         self._needed = [kind for kind in ("worker", "start", "end", "work") if kind in columns]
         self._lines: list[int] = []
         self._texts: dict[str, list[str]] = {kind: [] for kind in columns}
-        self._filling = [(key, self._texts[kind]) for kind, key in columns.items()]
+        self._values: list[object] = []
         if columns.get("start") in _NAMES["time"].split() and not hints.time_column:
             self.notes.append(
                 f"{columns['start']} is read as each request's start; if it is the end, name it end"
             )
 
-    def add(self, line: int, row: dict[str, str]) -> bool:
-        """Returns whether there is a batch to take."""
+    def add(self, line: int, values: Iterable[object]) -> bool:
+        """Takes a value for each of the keys, and returns whether there is a batch to take."""
         self._lines.append(line)
-        for key, column in self._filling:
-            column.append(row.get(key, ""))
+        self._values += values
         return len(self._lines) >= BATCH
 
     def complain(self, line: int, complaint: str) -> None:
@@ -110,6 +110,10 @@ class Table:
         self.first_complaint = self.first_complaint or f"line {line}{complaint}"
 
     def take(self) -> Iterator[Request]:
+        for n, column in enumerate(self._texts.values()):
+            values = self._values[n :: len(self.keys)]
+            column += ["" if value is None else str(value).strip() for value in values]
+        self._values.clear()
         for kind in self._needed:
             self._keep([cell.lower().rstrip(":") not in BLANK for cell in self._texts[kind]])
         try:
