@@ -1,0 +1,86 @@
+"""The command that measures how somebody's endpoint spreads its requests."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from snakeline.cli.control import AsJson
+from snakeline.settings.errors import SetupError
+from snakeline.settings.units import parse_duration, show_duration
+
+LONGEST = 30 * 60
+
+
+def _request(metavar: str, help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel="Request")
+
+
+def _bound(metavar: str, help: str, *names: str, **limits: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel="Bounds", **limits)
+
+
+def probe(
+    url: Annotated[
+        str, typer.Argument(help="Your own endpoint, with the path that does the work.")
+    ],
+    # Caught here, since the usual complaint would quote the rest of an unquoted header.
+    strays: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    data: Annotated[
+        str | None, _request("TEXT", "The body, or @FILE, or @- to read it.", "--data", "-d")
+    ] = None,
+    header: Annotated[
+        list[str] | None, _request("'NAME: VALUE'", "May be repeated.", "--header", "-H")
+    ] = None,
+    method: Annotated[
+        str | None, _request("NAME", "Else GET, or POST with --data.", "--method", "-X")
+    ] = None,
+    cacert: Annotated[
+        Path | None, _request("FILE", "PEM certificates to trust; else the system's.")
+    ] = None,
+    worker_from: Annotated[
+        str | None, _request("NAME", "The answer's header or JSON field that names the worker.")
+    ] = None,
+    concurrency: Annotated[
+        int,
+        _bound("N", "At once; best at twice the slots.", "--concurrency", "-c", min=4, max=128),
+    ] = 8,
+    max_requests: Annotated[int, _bound("N", "In all.", min=1, max=5000)] = 500,
+    max_time: Annotated[str, _bound("DURATION", "In all; at most 30m.")] = "90s",
+    timeout: Annotated[str, _bound("DURATION", "For each request; at most 30m.")] = "30s",
+    as_json: AsJson = False,
+) -> None:
+    """Send a small load to an endpoint, to see how many calls run at once and who has to wait."""
+    from snakeline.lab.probe import view
+    from snakeline.lab.probe.inference import infer
+    from snakeline.lab.probe.request import make_request
+    from snakeline.lab.probe.sending import Bounds, send
+
+    if strays:
+        raise SetupError("give one URL, and put quotes round a header or body that has spaces")
+    times = _duration("--max-time", max_time), _duration("--timeout", timeout)
+    bounds = Bounds(concurrency, max_requests, *times)
+    request = make_request(url, method, header, data, cacert, worker_from)
+    for line in (*request.notes, view.announcement(request, bounds)):
+        print(f"snakeline: {line}", file=sys.stderr, flush=True)
+
+    records = send(request, bounds)
+    found = view.document(request, records, infer(records))
+    if as_json:
+        print(json.dumps(found, indent=2))
+    else:
+        view.print_document(found)
+    if records.stopped == "errors":
+        raise SetupError(view.stopped_by_errors(records))
+
+
+def _duration(flag: str, text: str) -> float:
+    try:
+        seconds = parse_duration(text)
+    except ValueError as error:
+        raise SetupError(f"{flag}: {error}") from None
+    if not 0 < seconds <= LONGEST:
+        raise SetupError(f"{flag}: give a duration above zero, up to {show_duration(LONGEST)}")
+    return seconds

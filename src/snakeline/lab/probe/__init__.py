@@ -1,0 +1,1 @@
+"""`snakeline probe`: find out from outside how an endpoint spreads its requests."""

@@ -1,0 +1,172 @@
+"""A probe's findings, in words and as JSON."""
+
+from collections import Counter
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from snakeline.lab.probe import names
+from snakeline.lab.probe.inference import MOST_VARIATION, QUICKEST_CALL, Findings, Reason, Verdict
+from snakeline.lab.probe.plan import plan
+from snakeline.lab.probe.records import Records
+from snakeline.lab.probe.request import Request
+from snakeline.lab.probe.sending import MOST_ERRORS, Bounds, steps_within
+from snakeline.lab.report import shown
+from snakeline.settings.units import show_duration
+
+_MOST_SHOWN = 16
+_WIDTH = 100
+_SERVE = "snakeline serve service:NAME, or snakeline run -n N -- CMD --port {port}"
+_PROXY = "snakeline proxy k8s+http://SERVICE.NAMESPACE:PORT, or snakeline proxy ADDRESS..."
+_VERDICTS: dict[Verdict, tuple[str, str]] = {
+    "sticky_uneven": (
+        "Connections stick to workers, and new ones land unevenly.",
+        "Workers that share a listening socket do this, as in BentoML, gunicorn and uvicorn, and "
+        "so does a balancer that places connections at random. Requests wait at one worker while "
+        "others idle, even without keep-alive. Give each worker its own address behind one "
+        f"queue: {_SERVE}. For workers that already have their own: snakeline proxy ADDRESS...",
+    ),
+    "sticky_even": (
+        "Connections stick to workers, and new ones are dealt evenly.",
+        "A balancer of connections does this, such as a Kubernetes Service. A client that keeps "
+        "its connection waits for its own worker while others idle, and a new worker gets nothing "
+        f"from it. Balance requests instead: {_PROXY}",
+    ),
+    "sticky": (
+        "Connections stick to workers; how new ones are spread did not show.",
+        "A client that keeps its connection waits for its own worker while others idle. Balance "
+        f"requests instead. If the workers share a port: {_SERVE}. If not: {_PROXY}",
+    ),
+    "per_request": (
+        "Connections do not stick: each request is placed by itself.",
+        "Keep-alive does no harm here. Equal calls cannot tell one queue from taking turns; "
+        "snakeline simulate --lengths mixed shows what that is worth when calls differ in length.",
+    ),
+    "cannot_tell": ("Cannot tell whether connections stick.", ""),
+}
+_NAME_IT = "name the worker with --worker-from"
+_DOUBTS: dict[Reason, str] = {
+    "max_requests": "--max-requests ended the probe early; raise it.",
+    "max_time": "--max-time ended the probe early; raise it, or send a quicker request.",
+    "errors": "Failed requests spoiled the measurement; try a lower --concurrency.",
+    "too_quick": f"A call takes under {show_duration(QUICKEST_CALL)}, too little for timing to "
+    f"show a wait. Send a request that runs the model, or {_NAME_IT}.",
+    "too_variable": f"Even alone, calls vary by over {MOST_VARIATION:.0%}, which hides a wait. "
+    f"Probe when there is no other traffic, send a steadier request, or {_NAME_IT}.",
+    "prober_busy": "The probe itself could not keep up. Lower --concurrency, send a smaller "
+    "request, or use a quieter machine.",
+    "connections_closed": "The server closes connections that it is asked to keep, so none "
+    "lasted long enough to stick. If it closes only idle ones, send a quicker request.",
+    "one_worker": "Calls ran one at a time. There is one worker with one slot, or one worker takes "
+    "every connection, or the workers share a bottleneck such as a GPU.",
+    "no_limit": "Hardly a call had to wait, so there may be more slots than clients. Raise "
+    "--concurrency to about twice the slots of all the workers.",
+    "no_pattern": "Who waited followed neither the connection nor the order of sending. Requests "
+    "may be placed at random, or other traffic got in the way.",
+}
+_BASES = {"timing": "the calls' timing", "names": "the workers' names"}
+
+
+def announcement(request: Request, bounds: Bounds) -> str:
+    most = sum(step.calls for step in steps_within(bounds))
+    needed = sum(step.calls for step in plan(bounds.concurrency))
+    return (
+        f"sending {request.method} {request.shown_url} at most {most} times, "
+        f"{bounds.concurrency} at once, for at most {show_duration(bounds.time)}"
+    ) + f"; a whole probe needs --max-requests {needed}" * (most < needed)
+
+
+def document(request: Request, records: Records, findings: Findings) -> dict[str, Any]:
+    summary, advice = _VERDICTS[findings.verdict]
+    workers: Counter[str] = Counter()
+    for name, count in findings.workers.items():
+        workers[request.harmless(name, 60)] += count
+    notes = [_DOUBTS[doubt] for doubt in findings.doubts]
+    if names.are_unique(records):
+        notes.append("No worker's name came twice, so the names were ignored; see --worker-from.")
+    return {
+        "url": request.shown_url,
+        "verdict": findings.verdict,
+        "connections_stick": findings.sticks,
+        "basis": findings.basis,
+        "doubts": findings.doubts,
+        "summary": summary,
+        "advice": advice or None,
+        "notes": notes,
+        "concurrency": records.concurrency,
+        "parallelism": _rounded(findings.parallelism),
+        "solo_ms": _ms(findings.solo),
+        "levels": [
+            {
+                "clients": level.clients,
+                "keep_alive": level.keep_alive,
+                "calls_per_second": _rounded(level.rate),
+                "p50_ms": _ms(level.median),
+                "max_ms": _ms(level.slowest),
+                "parallelism": _rounded(level.parallelism),
+            }
+            for level in findings.levels
+        ],
+        "workers": dict(workers),
+        "requests": records.sent,
+        "errors": dict(Counter(records.errors)),
+        "elapsed_ms": _ms(records.elapsed),
+    }
+
+
+def stopped_by_errors(records: Records) -> str:
+    return f"stopped after {MOST_ERRORS} failed requests; the last: {records.errors[-1]}"
+
+
+def print_document(found: dict[str, Any]) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.width = min(console.width, _WIDTH) if console.is_terminal else _WIDTH
+    solo = found["solo_ms"]
+    console.print(
+        f"{found['requests']} requests in {shown(found['elapsed_ms'] / 1000)}."
+        + (f" Alone, a call takes {shown(solo / 1000)}." if solo else "")
+    )
+    if found["levels"]:
+        console.print("", _table(found["levels"]), sep="\n")
+    console.print()
+    if found["parallelism"] is not None:
+        console.print(
+            "Effective parallelism: {parallelism:.1f}, with {concurrency} clients that keep "
+            "their connections.".format(**found)
+        )
+    if workers := [f"{name}: {count}" for name, count in found["workers"].items()]:
+        more = f", and {len(workers) - _MOST_SHOWN} more" * (len(workers) > _MOST_SHOWN)
+        console.print(f"Calls by worker: {', '.join(workers[:_MOST_SHOWN])}{more}")
+    for error, count in found["errors"].items():
+        console.print(Text(f"{count} failed: {error}", "red"))
+    basis = " and ".join(_BASES[each] for each in found["basis"])
+    console.print(Text(found["summary"], "bold") + Text(f" Seen in {basis}." * bool(basis)))
+    for note in found["notes"]:
+        console.print(Text(f"\n{note}", "yellow"))
+    if found["advice"]:
+        console.print(f"\n{found['advice']}")
+
+
+def _table(levels: list[dict[str, Any]]) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for heading in ("clients", "keep-alive", "calls/s", "p50", "max", "parallelism"):
+        table.add_column(heading, justify="right")
+    for level in levels:
+        table.add_row(
+            str(level["clients"]),
+            "yes" if level["keep_alive"] else "no",
+            f"{level['calls_per_second']:.1f}",
+            *(shown(level[key] / 1000) for key in ("p50_ms", "max_ms")),
+            "?" if level["parallelism"] is None else f"{level['parallelism']:.1f}",
+        )
+    return table
+
+
+def _rounded(figure: float | None) -> float | None:
+    return None if figure is None else round(figure, 2)
+
+
+def _ms(seconds: float | None) -> float | None:
+    return None if seconds is None else round(seconds * 1000, 2)
