@@ -22,14 +22,13 @@ class Endpoint:
     """The chance that a call is held up for most of a call's length."""
     named: bool = False
     closes: bool = False
-    weights: tuple | None = None
-    """Of a shared socket's workers; else some are much keener than others."""
 
     def probed(self, seed, concurrency=8):
         self._random = random.Random(seed)
         self._free = [[0.0] * self.slots for _ in range(self.workers)]
         self._turn = itertools.count()
-        self._weights = self.weights or [self._random.uniform(1, 4) for _ in self._free]
+        # On a shared socket, some workers are much keener to accept than others.
+        self._weights = [self._random.uniform(1, 4) for _ in self._free]
         records, connections, now = Records(concurrency), {}, 0.0
         for step in plan(concurrency):
             connections = connections if step.leaves_open else {}

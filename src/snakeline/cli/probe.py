@@ -27,7 +27,7 @@ def probe(
         str, typer.Argument(help="Your own endpoint, with the path that does the work.")
     ],
     # Caught here, since the usual complaint would quote the rest of an unquoted header.
-    strays: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    strays: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="OPTIONS")] = None,
     data: Annotated[
         str | None, _request("TEXT", "The body, or @FILE, or @- to read it.", "--data", "-d")
     ] = None,

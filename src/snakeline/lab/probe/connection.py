@@ -98,10 +98,10 @@ async def _start_of(response: httpx.Response) -> bytes:
         async for chunk in response.aiter_raw():
             kept += chunk[: _KEPT_OF_ANSWER - len(kept)]
             size += len(chunk)
-            if size > LONGEST_ANSWER:
-                if response.is_success:
-                    raise _BadAnswer(f"the answer is over {show_size(LONGEST_ANSWER)}")
+            if size > _KEPT_OF_ANSWER and not response.is_success:
                 break
+            if size > LONGEST_ANSWER:
+                raise _BadAnswer(f"the answer is over {show_size(LONGEST_ANSWER)}")
     return bytes(kept)
 
 

@@ -19,6 +19,7 @@ LARGEST_BODY = 64 * 2**20
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 # A command copied from a browser has these, and each would spoil the measurement.
 _OWN_HEADERS = {"connection", "content-length", "transfer-encoding", "accept-encoding"}
+_JSON_TYPE = re.compile(r"[^;]*[/+]json\s*(;\s*charset=.?utf-?8.?)?$", re.IGNORECASE)
 _SHORTEST_SECRET = 4
 
 
@@ -35,7 +36,7 @@ class Request:
 
     @property
     def shown_url(self) -> str:
-        return self.harmless(without_secrets(self.url))
+        return without_secrets(self.url)
 
     def harmless(self, text: str, most: int = 200) -> str:
         """The server's words as one printable line, less any secret that it echoes."""
@@ -72,7 +73,7 @@ def make_request(
     given.setdefault("User-Agent", f"snakeline/{__version__} (probe)")
 
     body, notes = b"" if data is None else _read(data), []
-    if data is not None and "json" in given.get("Content-Type", "json").lower():
+    if data is not None and _JSON_TYPE.match(given.get("Content-Type", "application/json")):
         try:
             body = _clean_json(body)
             given.setdefault("Content-Type", "application/json")
@@ -134,7 +135,8 @@ def _secrets(url: httpx.URL, headers: list[tuple[str, str]]) -> list[str]:
     values = [value for name, value in headers if name.lower() not in ("content-type", "accept")]
     parts = [part for value in values for part in re.split(r"[\s;=,]+", value) if len(part) >= 8]
     tokens = [value.split()[-1] for value in values if value]
-    queried = [value for _, value in url.params.multi_items() if len(value) >= 8]
+    queried = [*url.params.values(), *re.split(r"[&=]", url.query.decode())]
+    queried = [each for each in queried if len(each) >= 8]
     found = {*values, *parts, *tokens, *queried, url.username, url.password}
     found |= {json.dumps(each)[1:-1] for each in found}
     return sorted((each for each in found if len(each) >= _SHORTEST_SECRET), key=len, reverse=True)

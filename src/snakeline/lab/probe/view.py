@@ -64,7 +64,7 @@ _DOUBTS: dict[Reason, str] = {
     "no_limit": "Hardly a call had to wait, so there may be more slots than clients. Raise "
     "--concurrency to about twice the slots of all the workers.",
     "no_pattern": "Who waited followed neither the connection nor the order of sending. Requests "
-    "may be placed at random, or other traffic got in the way.",
+    f"may be placed at random or differ in length, or other traffic got in the way; {_NAME_IT}.",
 }
 _BASES = {"timing": "the calls' timing", "names": "the workers' names"}
 
