@@ -1,6 +1,7 @@
 import base64
 import json
 import signal
+import socket
 import ssl
 import subprocess
 from collections import Counter
@@ -11,7 +12,7 @@ import trustme
 from snakeline.lab.probe import view
 from snakeline.lab.probe.inference import infer
 from snakeline.lab.probe.plan import plan
-from snakeline.lab.probe.request import make_request
+from snakeline.lab.probe.request import LARGEST_FILE, make_request
 from snakeline.lab.probe.sending import MOST_ERRORS, Bounds, send
 from snakeline.settings.errors import SetupError
 from snakeline.workers.launch import free_port
@@ -146,19 +147,19 @@ def test_names_that_are_not_those_of_workers_do_not_overrule_timing(name, worker
 
 
 def test_the_command_sends_what_it_announces_and_keeps_secrets(worker):
-    answering(worker, head=b"Snakeline-Worker: [red]\x9b2J topsecret\r\n")
+    answering(worker, head=b"Snakeline-Worker: [red]\x9b2J\xe9 topsecret\r\n")
     url = f"http://me:hunter22@{worker.name}/predict?key=querysecret"
     proxies = dict.fromkeys(["http_proxy", "ALL_PROXY"], f"http://127.0.0.1:{free_port()}")
     flags = ("-c", 4, "-d", '{"a": 1}', "-H", "X-Key: topsecret", "-H", "Connection: close")
-    done = command("probe", url, *flags, env=proxies | {"no_proxy": "", "NO_PROXY": ""})
+    env = proxies | {"no_proxy": "", "NO_PROXY": "", "PYTHONIOENCODING": "ascii"}
+    done = command("probe", url, *flags, env=env)
     most = sum(step.calls for step in plan(4))
     assert done.stderr == (
         f"snakeline: sending POST {worker.url}/predict at most {most} times, "
         "4 at once, for at most 90s\n"
     )
     assert (done.returncode, len(worker.calls)) == (0, most)
-    assert f"[red] 2J ***: {most}" in done.stdout
-    assert "Cannot tell" in done.stdout
+    assert rf"[red] 2J\xe9 ***: {most}" in done.stdout
     call = worker.calls[-1]
     assert (call.target, call.body) == ("/predict?key=querysecret", b'{"a": 1}')
     assert call.header("Content-Type") == "application/json"
@@ -225,6 +226,31 @@ def test_a_first_request_that_fails_is_the_last(stand_ins):
     assert "disconnected" in failure(f"{elsewhere.url}/?drop=1")
 
 
+def test_secrets_that_the_server_echoes_are_hidden(worker):
+    answering(worker, 422, b'key abc12 in /?key=abc12&v=1: {"api_key": "sk-1", "text": "hello"}')
+    words = failure(f"{worker.url}/?key=abc12&v=1", data='{"api_key": "sk-1", "text": "hello"}')
+    assert words.endswith('key *** in /?***: {"api_key": "***", "text": "hello"}')
+
+
+def test_a_body_held_back_for_an_acknowledgement_is_not_taken_for_a_wait(worker):
+    def answer(call):
+        call.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 0)
+        call.sock.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\n")
+        call.sock.sendall(b"x")
+        return True
+
+    worker.script = answer
+    records = send(make_request(worker.url), WHOLE._replace(requests=31))
+    assert min(call.latency for call in records.calls if not call.connected) < 0.035
+
+
+def test_a_file_too_large_to_repeat_is_refused(tmp_path):
+    with (tmp_path / "f").open("wb") as file:
+        file.truncate(LARGEST_FILE + 1)
+    with pytest.raises(SetupError, match="over 64MiB"):
+        make_request("localhost", data=f"@{tmp_path}/f")
+
+
 @pytest.mark.parametrize(("source", "name"), [("X-Pod", "a"), ("by.0.pid", "7"), ("x.y", "b")])
 def test_the_worker_is_read_from_a_header_or_a_field(worker, source, name):
     answering(worker, body=b'{"by": [{"pid": 7}], "x.y": "b"}', head=b"x-pod: a\r\n")
@@ -242,10 +268,14 @@ def test_a_private_authority_is_trusted_only_when_named(stand_ins, tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
-def test_json_is_sent_as_utf_8_however_it_was_saved(tmp_path, encoding):
-    (tmp_path / "f").write_text(text := '{"text": "café"}\n', encoding)
-    request = make_request("localhost", data=f"@{tmp_path / 'f'}")
-    assert (request.body, request.headers["Content-Type"]) == (text.encode(), "application/json")
+def test_files_work_however_they_were_saved(worker, tmp_path, encoding):
+    (tmp_path / "body").write_bytes(body := '{"text": "café"}\r\n'.encode(encoding))
+    (tmp_path / "headers").write_bytes("X-A: 1\r\n\r\nX-B: 2\r\n".encode(encoding))
+    request = make_request(worker.url, None, [f"@{tmp_path}/headers"], f"@{tmp_path}/body")
+    send(request, ONE)
+    (call,) = worker.calls
+    assert (call.body, len(request.notes)) == (body, encoding != "utf-8")
+    assert [*map(call.header, ("Content-Type", "X-A", "X-B"))] == ["application/json", "1", "2"]
 
 
 @pytest.mark.parametrize(
@@ -276,7 +306,7 @@ def test_other_bodies_go_unchanged(tmp_path, body, headers, notes):
         ({"headers": ["A: secret\r\nB: c"]}, "--header number 1"),
         ({"method": "GET /"}, "--method"),
         ({"data": "@/no/such/file"}, "No such file"),
-        ({"data": "@/dev/zero"}, "over 64MiB"),
+        ({"headers": ["@/no/such/file"]}, "--header: cannot read"),
         ({"cacert": __file__}, "no PEM certificate"),
     ],
 )
@@ -291,6 +321,7 @@ def test_bad_input_is_named_but_not_quoted(flags, words):
     [
         (("--max-time", "31m"), "up to 30m"),
         (("-H", "Authorization:", "Bearer", "secret"), "put quotes round"),
+        (("-d", "a=1", "-d", "b=secret"), "the whole body at once"),
     ],
 )
 def test_bad_flags_send_nothing(worker, flags, words):

@@ -40,7 +40,7 @@ def demo(as_json: control.AsJson = False) -> None:
 serving.register(app)
 control.register(app)
 app.command()(models.models)
-app.command()(probe.probe)
+probe.register(app)
 app.command()(simulate.simulate)
 
 

@@ -22,17 +22,23 @@ def _bound(metavar: str, help: str, *names: str, **limits: Any) -> Any:
     return typer.Option(*names, metavar=metavar, help=help, rich_help_panel="Bounds", **limits)
 
 
+def register(app: typer.Typer) -> None:
+    # The usual complaint about an extra argument would quote the rest of an unquoted header.
+    app.command(context_settings={"allow_extra_args": True})(probe)
+
+
 def probe(
+    context: typer.Context,
     url: Annotated[
         str, typer.Argument(help="Your own endpoint, with the path that does the work.")
     ],
-    # Caught here, since the usual complaint would quote the rest of an unquoted header.
-    strays: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="OPTIONS")] = None,
     data: Annotated[
-        str | None, _request("TEXT", "The body, or @FILE, or @- to read it.", "--data", "-d")
+        list[str] | None,
+        _request("TEXT", "The body, or @FILE, or @- for standard input.", "--data", "-d"),
     ] = None,
     header: Annotated[
-        list[str] | None, _request("'NAME: VALUE'", "May be repeated.", "--header", "-H")
+        list[str] | None,
+        _request("'NAME: VALUE'", "Or @FILE, one to a line. May be repeated.", "--header", "-H"),
     ] = None,
     method: Annotated[
         str | None, _request("NAME", "Else GET, or POST with --data.", "--method", "-X")
@@ -58,11 +64,14 @@ def probe(
     from snakeline.lab.probe.request import make_request
     from snakeline.lab.probe.sending import Bounds, send
 
-    if strays:
-        raise SetupError("give one URL, and put quotes round a header or body that has spaces")
+    if context.args:
+        hint = "; --json only chooses the output, so give the body with --data" * as_json
+        raise SetupError(f"give one URL, and put quotes round a header or body with spaces{hint}")
+    if data and len(data) > 1:
+        raise SetupError("--data: give the whole body at once")
     times = _duration("--max-time", max_time), _duration("--timeout", timeout)
     bounds = Bounds(concurrency, max_requests, *times)
-    request = make_request(url, method, header, data, cacert, worker_from)
+    request = make_request(url, method, header, data[0] if data else None, cacert, worker_from)
     for line in (*request.notes, view.announcement(request, bounds)):
         print(f"snakeline: {line}", file=sys.stderr, flush=True)
 

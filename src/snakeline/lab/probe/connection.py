@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import socket
 import ssl
 import time
 from contextlib import aclosing, suppress
@@ -11,7 +12,8 @@ from typing import Any
 import httpx
 
 from snakeline.lab.probe.records import Call
-from snakeline.lab.probe.request import Request, without_secrets
+from snakeline.lab.probe.request import Request
+from snakeline.lab.probe.secrecy import harmless, without_secrets
 from snakeline.settings.units import show_duration, show_size
 
 LONGEST_ANSWER = 16 * 2**20
@@ -58,6 +60,7 @@ class Connection:
         try:
             async with asyncio.timeout(self._timeout):
                 response = await self._transport.handle_async_request(request)
+                _acknowledge(response)
                 body = await _start_of(response)
             ended = time.monotonic()
             self._check(response, body)
@@ -67,19 +70,20 @@ class Connection:
         except _BadAnswer as bad:
             error = str(bad)
         except (httpx.HTTPError, OSError) as failure:
-            error = given.harmless(_cause(failure))
+            error = harmless(_cause(failure), given.secrets)
         return Call(self._client, sent, time.monotonic(), connected, error=error)
 
     def _check(self, response: httpx.Response, body: bytes) -> None:
         if response.is_success:
             return
-        harmless = self._request.harmless
+        secrets = self._request.secrets
         status = f"{response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}"
         if response.has_redirect_location:
             with suppress(httpx.InvalidURL, ValueError):
                 place = without_secrets(self._request.url.join(response.headers["Location"]))
-                raise _BadAnswer(f"{status} to {harmless(place)}; redirects are not followed")
-        words = harmless(body.decode(errors="replace"))
+                place = harmless(place, secrets)
+                raise _BadAnswer(f"{status} to {place}; redirects are not followed")
+        words = harmless(body.decode(errors="replace"), secrets)
         raise _BadAnswer(status.strip() + f": {words}" * bool(words))
 
     def _worker(self, response: httpx.Response, body: bytes) -> str | None:
@@ -89,6 +93,17 @@ class Connection:
         if name is None and source:
             name = _field(body, source)
         return name[:_LONGEST_NAME] if name else None
+
+
+def _acknowledge(response: httpx.Response) -> None:
+    """A server without TCP_NODELAY holds its body back until its head is acknowledged.
+
+    On a kept connection the system puts that off for 40 ms, which would pass for a wait.
+    """
+    if hasattr(socket, "TCP_QUICKACK"):
+        with suppress(OSError):
+            sock = response.extensions["network_stream"].get_extra_info("socket")
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
 
 async def _start_of(response: httpx.Response) -> bytes:

@@ -5,22 +5,22 @@ import json
 import os
 import re
 import ssl
-import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import httpx
 
 from snakeline import __version__
+from snakeline.lab.probe.secrecy import secrets_in, without_secrets
 from snakeline.settings.errors import SetupError
 from snakeline.settings.units import show_size
 
-LARGEST_BODY = 64 * 2**20
+LARGEST_FILE = 64 * 2**20
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 # A command copied from a browser has these, and each would spoil the measurement.
 _OWN_HEADERS = {"connection", "content-length", "transfer-encoding", "accept-encoding"}
 _JSON_TYPE = re.compile(r"[^;]*[/+]json\s*(;\s*charset=.?utf-?8.?)?$", re.IGNORECASE)
-_SHORTEST_SECRET = 4
+_JSON, _FORM = "application/json", "application/x-www-form-urlencoded"  # curl sends the second.
 
 
 @dataclass(frozen=True)
@@ -38,17 +38,6 @@ class Request:
     def shown_url(self) -> str:
         return without_secrets(self.url)
 
-    def harmless(self, text: str, most: int = 200) -> str:
-        """The server's words as one printable line, less any secret that it echoes."""
-        for secret in self.secrets:
-            text = text.replace(secret, "***")
-        line = " ".join("".join(c if c.isprintable() else " " for c in text[: 8 * most]).split())
-        return line if len(line) <= most else line[:most] + "..."
-
-
-def without_secrets(url: httpx.URL) -> str:
-    return str(url.copy_with(userinfo=b"", query=None, fragment=None))
-
 
 def make_request(
     url: str,
@@ -60,9 +49,10 @@ def make_request(
 ) -> Request:
     address = _address(url)
     method = ("GET" if data is None else "POST") if method is None else method.upper()
-    if not _TOKEN.fullmatch(method):
+    if not re.fullmatch(r"[A-Z][A-Z_-]*", method):
         raise SetupError("--method: give one word, such as POST")
-    pairs = [_header(text, number) for number, text in enumerate(headers or (), 1)]
+    lines = [line for text in headers or () for line in _header_lines(text)]
+    pairs = [_header(line, number) for number, line in enumerate(lines, 1)]
     pairs = [(name, value) for name, value in pairs if name.lower() not in _OWN_HEADERS]
     if address.userinfo and "authorization" not in (name.lower() for name, _ in pairs):
         login = base64.b64encode(f"{address.username}:{address.password}".encode())
@@ -72,17 +62,15 @@ def make_request(
     given.setdefault("Accept", "*/*")
     given.setdefault("User-Agent", f"snakeline/{__version__} (probe)")
 
-    body, notes = b"" if data is None else _read(data), []
-    if data is not None and _JSON_TYPE.match(given.get("Content-Type", "application/json")):
-        try:
-            body = _clean_json(body)
-            given.setdefault("Content-Type", "application/json")
-        except (ValueError, RecursionError) as error:
-            given.setdefault("Content-Type", "application/x-www-form-urlencoded")  # As curl does.
-            if re.match(rb"[\xef\xbb\xbf\xff\xfe\0\s]*[{\[]", body):
-                notes.append(f"--data is not valid JSON ({error}), so it is sent as it is")
+    body, notes = b"", []
+    if data is not None:
+        body = _read("--data", data[1:]) if data.startswith("@") else os.fsencode(data)
+        kind, flaw = _kind_of(body)
+        if flaw and _JSON_TYPE.match(given.get("Content-Type", _JSON)):
+            notes.append(f"--data {flaw}; it is sent as it is")
+        given.setdefault("Content-Type", kind)
 
-    secrets = _secrets(address, pairs)
+    secrets = secrets_in(address, pairs, body)
     tls = _trust(cacert) if cacert or address.scheme == "https" else None
     address = address.copy_with(userinfo=b"", fragment=None)
     return Request(method, address, given, body, tls, worker_from, secrets, notes)
@@ -106,40 +94,36 @@ def _header(text: str, number: int) -> tuple[str, str]:
     return name, value
 
 
-def _read(data: str) -> bytes:
-    if not data.startswith("@"):
-        return os.fsencode(data)
-    name = os.path.expanduser(data[1:])
+def _header_lines(text: str) -> list[str]:
+    if not text.startswith("@"):
+        return [text]
+    saved = _read("--header", text[1:])
+    lines = saved.decode(json.detect_encoding(saved), "replace").splitlines()
+    return [line for line in lines if line.strip()]
+
+
+def _read(flag: str, name: str) -> bytes:
     try:
-        with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
-            body = file.read(LARGEST_BODY + 1)
+        with open(0 if name == "-" else os.path.expanduser(name), "rb") as file:  # noqa: PTH123
+            saved = file.read(LARGEST_FILE + 1)
     except OSError as error:
-        raise SetupError(f"--data: cannot read {name!r}: {error.strerror}") from None
-    if len(body) > LARGEST_BODY:
-        raise SetupError(f"--data: {name!r} is over {show_size(LARGEST_BODY)}; give a smaller one")
-    return body
+        raise SetupError(f"{flag}: cannot read {name!r}: {error.strerror}") from None
+    if len(saved) > LARGEST_FILE:
+        raise SetupError(f"{flag}: {name!r} is over {show_size(LARGEST_FILE)}; give a smaller one")
+    return saved
 
 
-def _clean_json(body: bytes) -> bytes:
-    """As UTF-8 without a byte order mark, however it was saved."""
-    encoding = json.detect_encoding(body)
-    text = body.decode(encoding)
-    # Without a mark, a small binary number can pass for a digit in UTF-16.
-    if isinstance(json.loads(text), int) and encoding.endswith(("-le", "-be")):
-        raise ValueError("binary")
-    return text.encode()
-
-
-def _secrets(url: httpx.URL, headers: list[tuple[str, str]]) -> list[str]:
-    """Longest first, so that hiding a part leaves no remains of the whole."""
-    values = [value for name, value in headers if name.lower() not in ("content-type", "accept")]
-    parts = [part for value in values for part in re.split(r"[\s;=,]+", value) if len(part) >= 8]
-    tokens = [value.split()[-1] for value in values if value]
-    queried = [*url.params.values(), *re.split(r"[&=]", url.query.decode())]
-    queried = [each for each in queried if len(each) >= 8]
-    found = {*values, *parts, *tokens, *queried, url.username, url.password}
-    found |= {json.dumps(each)[1:-1] for each in found}
-    return sorted((each for each in found if len(each) >= _SHORTEST_SECRET), key=len, reverse=True)
+def _kind_of(body: bytes) -> tuple[str, str | None]:
+    """Its content type, and what a server that expects JSON may object to."""
+    if not re.match(rb'[\xef\xbb\xbf\xff\xfe\0\s]*[{\["]', body):
+        return _FORM, None
+    try:
+        json.loads(body)
+    except (ValueError, RecursionError) as error:
+        return _FORM, f"is not valid JSON ({error})"
+    if json.detect_encoding(body) == "utf-8":
+        return _JSON, None
+    return _JSON, "has a byte order mark or is not UTF-8, which some servers refuse in JSON"
 
 
 def _trust(cacert: Path | None) -> ssl.SSLContext:

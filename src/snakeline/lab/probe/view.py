@@ -1,5 +1,7 @@
 """A probe's findings, in words and as JSON."""
 
+import io
+import sys
 from collections import Counter
 from typing import Any
 
@@ -12,32 +14,35 @@ from snakeline.lab.probe.inference import MOST_VARIATION, QUICKEST_CALL, Finding
 from snakeline.lab.probe.plan import plan
 from snakeline.lab.probe.records import Records
 from snakeline.lab.probe.request import Request
+from snakeline.lab.probe.secrecy import harmless
 from snakeline.lab.probe.sending import MOST_ERRORS, Bounds, steps_within
 from snakeline.lab.report import shown
 from snakeline.settings.units import show_duration
 
 _MOST_SHOWN = 16
 _WIDTH = 100
-_SERVE = "snakeline serve service:NAME, or snakeline run -n N -- CMD --port {port}"
-_PROXY = "snakeline proxy k8s+http://SERVICE.NAMESPACE:PORT, or snakeline proxy ADDRESS..."
+_CURE = """Balance requests instead:
+
+  snakeline serve service:NAME                       a BentoML service
+  snakeline run -n N -- CMD --port {port}            any server, with a port for each worker
+  snakeline proxy ADDRESS...                         workers that already run
+  snakeline proxy k8s+http://SERVICE.NAMESPACE:PORT  the pods of a Service"""
 _VERDICTS: dict[Verdict, tuple[str, str]] = {
     "sticky_uneven": (
         "Connections stick to workers, and new ones land unevenly.",
         "Workers that share a listening socket do this, as in BentoML, gunicorn and uvicorn, and "
-        "so does a balancer that places connections at random. Requests wait at one worker while "
-        "others idle, even without keep-alive. Give each worker its own address behind one "
-        f"queue: {_SERVE}. For workers that already have their own: snakeline proxy ADDRESS...",
+        "so does a balancer that places connections at random, as a Kubernetes Service does by "
+        "default. Requests wait at one worker while others idle, even without keep-alive. " + _CURE,
     ),
     "sticky_even": (
         "Connections stick to workers, and new ones are dealt evenly.",
-        "A balancer of connections does this, such as a Kubernetes Service. A client that keeps "
+        "A balancer of connections does this, such as HAProxy in TCP mode. A client that keeps "
         "its connection waits for its own worker while others idle, and a new worker gets nothing "
-        f"from it. Balance requests instead: {_PROXY}",
+        "from it. " + _CURE,
     ),
     "sticky": (
         "Connections stick to workers; how new ones are spread did not show.",
-        "A client that keeps its connection waits for its own worker while others idle. Balance "
-        f"requests instead. If the workers share a port: {_SERVE}. If not: {_PROXY}",
+        "A client that keeps its connection waits for its own worker while others idle. " + _CURE,
     ),
     "per_request": (
         "Connections do not stick: each request is placed by itself.",
@@ -72,9 +77,10 @@ _BASES = {"timing": "the calls' timing", "names": "the workers' names"}
 def announcement(request: Request, bounds: Bounds) -> str:
     most = sum(step.calls for step in steps_within(bounds))
     needed = sum(step.calls for step in plan(bounds.concurrency))
+    load = f"at most {most} times, {bounds.concurrency} at once" if most > 1 else "once"
     return (
-        f"sending {request.method} {request.shown_url} at most {most} times, "
-        f"{bounds.concurrency} at once, for at most {show_duration(bounds.time)}"
+        f"sending {request.method} {request.shown_url} {load}, "
+        f"for at most {show_duration(bounds.time)}"
     ) + f"; a whole probe needs --max-requests {needed}" * (most < needed)
 
 
@@ -82,7 +88,7 @@ def document(request: Request, records: Records, findings: Findings) -> dict[str
     summary, advice = _VERDICTS[findings.verdict]
     workers: Counter[str] = Counter()
     for name, count in findings.workers.items():
-        workers[request.harmless(name, 60)] += count
+        workers[harmless(name, request.secrets, 60)] += count
     notes = [_DOUBTS[doubt] for doubt in findings.doubts]
     if names.are_unique(records):
         notes.append("No worker's name came twice, so the names were ignored; see --worker-from.")
@@ -121,11 +127,13 @@ def stopped_by_errors(records: Records) -> str:
 
 
 def print_document(found: dict[str, Any]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The server chose the workers' names.
     console = Console(markup=False, highlight=False, emoji=False)
     console.width = min(console.width, _WIDTH) if console.is_terminal else _WIDTH
-    solo = found["solo_ms"]
+    solo, requests = found["solo_ms"], found["requests"]
     console.print(
-        f"{found['requests']} requests in {shown(found['elapsed_ms'] / 1000)}."
+        f"{requests} request{'s' * (requests > 1)} in {shown(found['elapsed_ms'] / 1000)}."
         + (f" Alone, a call takes {shown(solo / 1000)}." if solo else "")
     )
     if found["levels"]:
