@@ -10,27 +10,16 @@ from contextlib import contextmanager
 from benchmarks import servers
 from benchmarks.report import table, target
 from snakeline.workers.launch import free_port
+from tests.support.haproxy import haproxy_config
 
 RUNS = 5
-CONFIG = """
-global
-    nbthread 1
-resolvers default
-    nameserver loopback 127.0.0.1:53
-defaults
-    timeout connect 5s
-    timeout client 5m
-    timeout server 5m
-listen front
-    bind 127.0.0.1:{port}
-"""
 
 
 @contextmanager
 def _haproxy(ports, *lines):
     port = free_port()
     lines = [*lines, *(f"server w{each} 127.0.0.1:{each}" for each in ports)]
-    config = CONFIG.format(port=port) + "".join(f"    {line}\n" for line in lines)
+    config = haproxy_config(port, *lines)
     with servers.process(["haproxy", "-db", "-f", "{dir}/config"], config) as pid:
         servers.wait_for(lambda: servers.HTTP.get(f"http://127.0.0.1:{port}/readyz").is_success)
         yield servers.Server(pid, port)
@@ -67,12 +56,14 @@ def verdicts():
         "HAProxy, mode tcp": (_balanced_by_connection, "sticky_even"),
         "snakeline, its header hidden": (_snakeline_unnamed, "per_request"),
     }
-    rows, right = [], 0
+    rows, right, wrong = [], 0, 0
     for name, (setup, expected) in setups.items():
         with setup() as server:
             runs = [_probe(server.port) for _ in range(RUNS)]
         counts = Counter(run["verdict"] for run in runs)
         right += counts[expected]
+        undecided = {"cannot_tell", expected.removesuffix("_uneven").removesuffix("_even")}
+        wrong += sum(run["verdict"] not in {expected, *undecided} for run in runs)
         levels = [level for run in runs for level in run["levels"] if level["keep_alive"]]
         rows.append(
             [
@@ -85,3 +76,4 @@ def verdicts():
     headings = ["Verdicts", "Parallelism, 4 clients", "8 clients", "Seconds"]
     table(["4 workers, 0.2 s a call", *headings], rows)
     target("share of verdicts that are right", right / RUNS / len(setups), at_least=0.9)
+    target("verdicts that are wrong", wrong, at_most=0)

@@ -7,25 +7,9 @@ import subprocess
 import pytest
 
 from snakeline.workers.launch import free_port
+from tests.support.haproxy import haproxy_config
 from tests.support.running import client, until
 from tests.support.standin import pattern
-
-CONFIG = """
-global
-    nbthread 1
-resolvers default
-    nameserver loopback 127.0.0.1:53
-defaults
-    mode http
-    timeout connect 5s
-    timeout client 30s
-    timeout server 30s
-listen front
-    bind 127.0.0.1:{port}
-    option forwardfor
-    http-reuse always
-    server behind {behind}
-"""
 
 
 @pytest.fixture
@@ -35,7 +19,8 @@ def haproxy(tmp_path):
     def start(behind):
         port = free_port()
         config = tmp_path / f"{port}.cfg"
-        config.write_text(CONFIG.format(port=port, behind=behind))
+        lines = ("mode http", "option forwardfor", "http-reuse always", f"server behind {behind}")
+        config.write_text(haproxy_config(port, *lines))
         processes.append(subprocess.Popen(["haproxy", "-db", "-f", config]))
         curl = ["curl", "-s", "--noproxy", "*", f"http://127.0.0.1:{port}/health"]
         until(lambda: subprocess.run(curl, capture_output=True).returncode == 0)

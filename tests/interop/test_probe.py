@@ -1,8 +1,11 @@
-"""The probe tells real BentoML, real HAProxy and real snakeline apart, by timing alone."""
+"""The probe tells real BentoML, real HAProxy and real snakeline apart.
+
+The answers name their workers, so that a busy machine cannot change the verdicts. The `probe`
+benchmark does the same by timing alone.
+"""
 
 import json
 import sys
-import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,32 +15,12 @@ import psutil
 import pytest
 
 from snakeline.workers.launch import free_port
+from tests.support.haproxy import haproxy_config
 from tests.support.running import clean_env, client, command, until
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "bentoml"
-SECONDS = 0.2
-BOUNDS = ("--max-requests", 208, "--max-time", "40s")  # Enough for the verdict.
-VERDICTS = {"bentoml": "sticky_uneven", "by_connection": "sticky_even", "unnamed": "per_request"}
-CONFIG = """
-global
-    nbthread 1
-resolvers default
-    nameserver loopback 127.0.0.1:53
-defaults
-    timeout connect 5s
-    timeout client 1m
-    timeout server 1m
-listen by_connection
-    mode tcp
-    bind 127.0.0.1:{by_connection}
-    balance roundrobin
-{workers}
-listen unnamed
-    mode http
-    bind 127.0.0.1:{unnamed}
-    http-response del-header Snakeline-Worker
-    server snakeline 127.0.0.1:{snakeline}
-"""
+SECONDS = 0.01  # Too quick to be timed.
+VERDICTS = {"bentoml": "sticky_uneven", "haproxy": "sticky_even", "snakeline": "per_request"}
 
 
 @pytest.fixture
@@ -56,51 +39,45 @@ def start(bentoml_env):
         process.wait()
 
 
-def one_at_a_time(worker):
-    turn = threading.Lock()
-
-    def answer(call):
-        with turn:
-            time.sleep(SECONDS)
-        call.sock.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
-        return True
-
-    worker.script = answer
-    return worker
-
-
 def ask(port):
     with suppress(httpx.TransportError), client() as http:
         return http.post(f"http://127.0.0.1:{port}/predict", json={"seconds": 0})
     return None
 
 
-def probe(port, expected):
-    """Other tests can stall the machine, so a probe that finds something else is made again."""
-    body = json.dumps({"seconds": SECONDS})
-    for _ in range(3):
-        done = command("probe", f"127.0.0.1:{port}/predict", "-d", body, *BOUNDS, "--json")
-        assert done.returncode == 0, done.stderr
-        found = json.loads(done.stdout)
-        print("probed:", expected, found["verdict"], found["doubts"], found["parallelism"])
-        if found["verdict"] == expected:
-            break
-    return found
+def answer_with_name(worker):
+    def answer(call):
+        time.sleep(SECONDS)
+        body = b'{"worker": %d}' % worker.port
+        call.sock.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
+        return True
+
+    worker.script = answer
 
 
-@pytest.mark.timeout(240)
+def probe(port):
+    flags = ("--data", json.dumps({"seconds": SECONDS}), "--worker-from", "worker", "--json")
+    done = command("probe", f"127.0.0.1:{port}/predict", *flags)
+    assert done.returncode == 0, done.stderr
+    print(done.stdout)  # Shown if the test failed.
+    return json.loads(done.stdout)
+
+
 def test_three_set_ups_get_three_verdicts(start, proxy, stand_ins, background, tmp_path):
     ports = {"bentoml": free_port()}
     serve = ("serve", "service:Predictor", "--host", "127.0.0.1", "--port", str(ports["bentoml"]))
     start(sys.executable, "-m", "bentoml", *serve)
-    workers = [one_at_a_time(each) for each in stand_ins(8)]
-    ours = proxy(workers[:4], "--slots", "1")
-    for name in ("by_connection", "unnamed"):
-        ports[name] = free_port(ports.values())
-    lines = "\n".join(f"    server w{each.port} {each.name}" for each in workers[4:])
-    (tmp_path / "cfg").write_text(CONFIG.format(workers=lines, snakeline=ours.port, **ports))
+
+    workers = stand_ins(8)
+    for worker in workers:
+        answer_with_name(worker)
+    ports["snakeline"] = proxy(workers[:4], "--slots", "1").port
+    ports["haproxy"] = free_port(ports.values())
+    lines = ["mode tcp", *(f"server w{each.port} {each.name}" for each in workers[4:])]
+    (tmp_path / "cfg").write_text(haproxy_config(ports["haproxy"], *lines))
     start("haproxy", "-db", "-f", tmp_path / "cfg")
-    until(lambda: ask(ports["unnamed"]))
+    until(lambda: ask(ports["haproxy"]))
+    found = {name: background(probe, ports[name]) for name in ("haproxy", "snakeline")}
 
     loaded = set()  # BentoML answers as soon as one of its workers has loaded.
 
@@ -110,11 +87,12 @@ def test_three_set_ups_get_three_verdicts(start, proxy, stand_ins, background, t
         return len(loaded) == 4
 
     until(all_have_loaded, timeout=60, every=0.1)
+    found["bentoml"] = background(probe, ports["bentoml"])
 
-    probes = {name: background(probe, port, VERDICTS[name]) for name, port in ports.items()}
-    found = {name: each.result() for name, each in probes.items()}
-    for name, each in found.items():
-        if each["verdict"] in ("cannot_tell", "sticky"):
-            pytest.skip(f"this machine is too noisy to time {name}: {each['doubts']}")
-        assert (each["verdict"], each["basis"], each["workers"]) == (VERDICTS[name], ["timing"], {})
-        assert 0.5 < each["parallelism"] < 5.5
+    assert {name: each.result()["verdict"] for name, each in found.items()} == VERDICTS
+
+
+def test_the_parallelism_is_that_of_the_slots(proxy, stand_ins):
+    url = proxy(stand_ins(2), "--slots", "1").url + "/?seconds=0.4"
+    done = command("probe", url, "--concurrency", 4, "--max-requests", 31, "--json")
+    assert 1.4 < json.loads(done.stdout)["parallelism"] < 2.6, done.stdout

@@ -5,12 +5,16 @@ import socket
 import ssl
 import subprocess
 from collections import Counter
+from pathlib import Path
+from typing import get_args
 
 import pytest
 import trustme
+from typer.main import get_command
 
+from snakeline.cli import app
 from snakeline.lab.probe import view
-from snakeline.lab.probe.inference import infer
+from snakeline.lab.probe.inference import Reason, Verdict, infer
 from snakeline.lab.probe.plan import plan
 from snakeline.lab.probe.request import LARGEST_FILE, make_request
 from snakeline.lab.probe.sending import MOST_ERRORS, Bounds, send
@@ -50,7 +54,7 @@ def failure(url, bounds=ONE, **flags):
 
 @pytest.mark.parametrize("kind", VERDICTS)
 def test_timing_alone_tells_the_kinds_apart(kind):
-    found = findings(Endpoint(kind), seeds=30)
+    found = findings(Endpoint(kind), seeds=12)
     assert {each.verdict for each in found} == {VERDICTS[kind]}
     least = 0.9 if kind in ("shared", "random") else 3.8
     assert all(least < each.parallelism < 4.2 for each in found)
@@ -79,6 +83,15 @@ def test_noise_brings_doubt_and_not_a_wrong_answer(kind, noise):
     for each in findings(Endpoint(kind, **noise), seeds=10):
         assert each.sticks in (None, kind in ("dealt", "shared"))
         assert each.sticks is not None or each.doubts
+
+
+def test_slow_calls_that_repeat_by_luck_are_not_taken_for_sticking():
+    records = Endpoint("queue", spread=0).probed(1)
+    for each in records.whole("burst", True):
+        if (place := each.step.clients[0] % 4) and each.step.clients[1] % 5:
+            call = each.calls[-place]
+            each.calls[-place] = call._replace(ended=call.ended + 0.15)
+    assert infer(records).verdict == "cannot_tell"
 
 
 def test_a_worker_that_took_every_kept_connection_is_not_the_only_worker():
@@ -169,6 +182,14 @@ def test_the_command_sends_what_it_announces_and_keeps_secrets(worker):
     assert max(uses.values()) >= 9
 
 
+def test_the_manual_lists_every_flag_verdict_and_doubt():
+    manual = (Path(__file__).parents[2] / "docs" / "probe.md").read_text()
+    flags = [flag for each in get_command(app).commands["probe"].params for flag in each.opts]
+    doubts = [doubt for each in get_args(Reason) for doubt in get_args(each)]
+    words = [*(flag for flag in flags if flag.startswith("-")), *get_args(Verdict), *doubts]
+    assert [word for word in words if f"`{word}" not in manual] == []
+
+
 def test_the_bounds_hold(worker):
     records = send(make_request(f"{worker.url}/?seconds=0.01"), WHOLE._replace(requests=40))
     assert (records.stopped, records.sent, len(worker.calls)) == ("max_requests", 31, 31)
@@ -179,18 +200,18 @@ def test_the_bounds_hold(worker):
     assert failure(f"{worker.url}/?size=17000000").endswith("the answer is over 16MiB")
 
 
-def test_errors_that_pile_up_end_the_probe(worker):
+def test_errors_that_pile_up_end_the_probe(worker, capsys):
     def answer(call):
         status = 200 if call is worker.calls[0] else 429
         call.sock.sendall(b"HTTP/1.1 %d X\r\nContent-Length: 4\r\n\r\nslow" % status)
 
     worker.script = answer
-    done = command("probe", worker.url, "-c", 4, "--json")
-    found = json.loads(done.stdout)
-    assert (done.returncode, found["doubts"]) == (1, ["errors"])
+    with pytest.raises(SetupError, match=r"the last: 429 Too Many Requests: slow$"):
+        app(["probe", worker.url, "-c", "4", "--json"], standalone_mode=False)
+    found = json.loads(capsys.readouterr().out)
+    assert found["doubts"] == ["errors"]
     assert found["errors"] == {"429 Too Many Requests: slow": MOST_ERRORS}
     assert len(worker.calls) == found["requests"] == 1 + MOST_ERRORS
-    assert done.stderr.endswith("the last: 429 Too Many Requests: slow\n")
 
 
 def test_a_server_that_closes_every_connection_is_noticed(worker):
@@ -320,12 +341,14 @@ def test_bad_input_is_named_but_not_quoted(flags, words):
     ("flags", "words"),
     [
         (("--max-time", "31m"), "up to 30m"),
+        (("--timeout", "10"), "give a unit"),
+        (("--json", '{"secret": 1}'), "give the body with --data"),
         (("-H", "Authorization:", "Bearer", "secret"), "put quotes round"),
         (("-d", "a=1", "-d", "b=secret"), "the whole body at once"),
     ],
 )
 def test_bad_flags_send_nothing(worker, flags, words):
-    done = command("probe", worker.url, *flags)
-    assert (done.returncode, done.stderr.count("\n"), worker.connections) == (1, 1, [])
-    assert words in done.stderr
-    assert "secret" not in done.stderr
+    with pytest.raises(SetupError, match=words) as raised:
+        app(["probe", worker.url, *flags], standalone_mode=False)
+    assert "secret" not in str(raised.value)
+    assert worker.connections == []

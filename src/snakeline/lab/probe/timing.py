@@ -11,10 +11,12 @@ from statistics import fmean, median, quantiles
 
 from snakeline.lab.probe.records import Round
 
-_ALIKE, _UNLIKE = 0.13, 0.2
+_ALIKE, _UNLIKE = 0.13, 0.3
 """Shares of a shape's calls that differ. Between the two, nothing is concluded."""
 _SURE, _SUSPICIOUS = 0.02, 0.12
 """How likely it is that chance made the repeats so alike. Between the two, likewise."""
+_LEAST_CONTRAST = 0.24
+"""The share of calls that another order must change. A few slow ones can repeat by luck."""
 SEVERAL = 1.5
 """The least parallelism that one worker with one slot does not explain."""
 
@@ -74,8 +76,9 @@ class Shapes:
         }
         totals = list(_totals(numbers, between))
         chance = fmean(each <= totals[0] + 1e-9 for each in totals)
-        if chance <= _SUSPICIOUS and self._noise <= fmean(between.values()) / 4:
-            return True if chance <= _SURE else None
+        contrast = fmean(between.values())
+        if chance <= _SUSPICIOUS and self._noise <= contrast / 4:
+            return True if chance <= _SURE and contrast >= _LEAST_CONTRAST else None
         return False if self.are_alike(self._kept) else None
 
     def are_alike(self, bursts: list[Round]) -> bool | None:
