@@ -51,15 +51,15 @@ _VERDICTS: dict[Verdict, tuple[str, str]] = {
     ),
     "cannot_tell": ("Cannot tell whether connections stick.", ""),
 }
-_NAME_IT = "name the worker with --worker-from"
+_NAMES_WOULD_HELP = {"too_quick", "too_variable", "prober_busy", "no_limit", "no_pattern"}
 _DOUBTS: dict[Reason, str] = {
     "max_requests": "--max-requests ended the probe early; raise it.",
     "max_time": "--max-time ended the probe early; raise it, or send a quicker request.",
     "errors": "Failed requests spoiled the measurement; try a lower --concurrency.",
     "too_quick": f"A call takes under {show_duration(QUICKEST_CALL)}, too little for timing to "
-    f"show a wait. Send a request that runs the model, or {_NAME_IT}.",
+    "show a wait. Send a request that runs the model.",
     "too_variable": f"Even alone, calls vary by over {MOST_VARIATION:.0%}, which hides a wait. "
-    f"Probe when there is no other traffic, send a steadier request, or {_NAME_IT}.",
+    "Probe when there is no other traffic, or send a steadier request.",
     "prober_busy": "The probe itself could not keep up. Lower --concurrency, send a smaller "
     "request, or use a quieter machine.",
     "connections_closed": "The server closes connections that it is asked to keep, so none "
@@ -69,7 +69,7 @@ _DOUBTS: dict[Reason, str] = {
     "no_limit": "Hardly a call had to wait, so there may be more slots than clients. Raise "
     "--concurrency to about twice the slots of all the workers.",
     "no_pattern": "Who waited followed neither the connection nor the order of sending. Requests "
-    f"may be placed at random or differ in length, or other traffic got in the way; {_NAME_IT}.",
+    "may be placed at random or differ in length, or other traffic got in the way.",
 }
 _BASES = {"timing": "the calls' timing", "names": "the workers' names"}
 
@@ -92,6 +92,8 @@ def document(request: Request, records: Records, findings: Findings) -> dict[str
     notes = [_DOUBTS[doubt] for doubt in findings.doubts]
     if names.are_unique(records):
         notes.append("No worker's name came twice, so the names were ignored; see --worker-from.")
+    elif not workers and _NAMES_WOULD_HELP.intersection(findings.doubts):
+        notes.append("If answers name their worker, --worker-from can decide without timing.")
     return {
         "url": request.shown_url,
         "verdict": findings.verdict,
@@ -139,7 +141,9 @@ def print_document(found: dict[str, Any]) -> None:
     if found["levels"]:
         console.print("", _table(found["levels"]), sep="\n")
     console.print()
-    if found["parallelism"] is not None:
+    if found["parallelism"] is None:
+        console.print("Cannot tell the effective parallelism.")
+    else:
         console.print(
             "Effective parallelism: {parallelism:.1f}, with {concurrency} clients that keep "
             "their connections.".format(**found)
