@@ -5,7 +5,7 @@ import sys
 import typer
 
 from snakeline import __version__
-from snakeline.cli import analyze, control, models, serving, simulate
+from snakeline.cli import analyze, control, models, probe, serving, simulate
 from snakeline.settings.errors import SetupError
 
 app = typer.Typer(
@@ -41,6 +41,7 @@ serving.register(app)
 control.register(app)
 app.command()(models.models)
 app.command()(analyze.analyze)
+probe.register(app)
 app.command()(simulate.simulate)
 
 
