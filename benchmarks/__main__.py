@@ -3,14 +3,17 @@ import platform
 import resource
 
 from benchmarks import (
+    analysis,
     cost,
     inference,
     jobs,
     placement,
     policies_live,
     policies_simulated,
+    probing,
     python_models,
     spread,
+    stories,
     waits,
 )
 
@@ -48,6 +51,10 @@ BENCHMARKS = {
     "overload": policies_simulated.overload,
     "overload-live": policies_live.overload,
     "mooncake": policies_simulated.mooncake,
+    "stories": stories.cost,
+    "story-wait": stories.accuracy,
+    "analyze": analysis.long_logs,
+    "probe": probing.verdicts,
     "cpu": cost.cpu_per_request,
     "queue": cost.deep_queue,
     "idle": cost.idle,

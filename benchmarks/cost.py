@@ -47,7 +47,7 @@ def wrk(server, connections, seconds, path="/predict", body='{"text":"hello"}'):
     count.append(int(re.search(r"(\d+) requests in", output)[1]))
 
 
-def _microseconds_per_request(server):
+def microseconds_per_request(server):
     before = server.cpu_seconds()
     with wrk(server, connections=16, seconds=3) as count:
         pass
@@ -62,7 +62,7 @@ def cpu_per_request():
         servers.snakeline_before(ports, core=PROXY_CORE) as logging,
     ):
         peers = {"HAProxy": haproxy, "snakeline": quiet, "snakeline, access log on": logging}
-        rounds = [[*map(_microseconds_per_request, peers.values())] for _ in range(ROUNDS)]
+        rounds = [[*map(microseconds_per_request, peers.values())] for _ in range(ROUNDS)]
     rows, ratios = [], {}
     for column, name in enumerate(peers):
         each = [costs[column] / costs[0] for costs in rounds]
