@@ -65,9 +65,9 @@ async def _replay(port):
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         body = b'{"seconds": %f}' % WORK
         head = (
-            b"POST /predict HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nX-Request-Id: %d\r\n"
-            b"Content-Type: application/json\r\nContent-Length: %d\r\n\r\n" % (id_, len(body))
-        )
+            b"POST /predict HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n"
+            b"X-Request-Id: %d\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+        ) % (id_, len(body))
         sent = time.time()
         writer.write(head + body)
         answer = await reader.read()
