@@ -352,3 +352,8 @@ def test_bad_flags_send_nothing(worker, flags, words):
         app(["probe", worker.url, *flags], standalone_mode=False)
     assert "secret" not in str(raised.value)
     assert worker.connections == []
+
+
+def test_port_zero_is_not_taken_for_the_default_port():
+    with pytest.raises(SetupError, match="the URL must be"):
+        make_request("http://127.0.0.1:0/predict")

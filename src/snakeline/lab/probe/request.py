@@ -80,7 +80,8 @@ def _address(text: str) -> httpx.URL:
     text = text.strip()
     try:
         url = httpx.URL(text if re.match(r"[\w+.-]+://", text) else f"http://{text}")
-        if url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 2**16:
+        has_port = url.port is None or 0 < url.port < 2**16  # The library takes 0 for the default.
+        if url.scheme in ("http", "https") and url.host and has_port:
             return url
     except (httpx.InvalidURL, ValueError):
         pass
