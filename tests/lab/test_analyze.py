@@ -382,6 +382,23 @@ def test_a_table_may_have_other_headings_and_units(analyze, table, flags):
     assert service["overlap"]["time_ms"] == pytest.approx(250, abs=3)
 
 
+@pytest.mark.parametrize("log", [BENTOML, RAY, (LOGS / "ray-replicas.jsonl").read_text()], ids=len)
+def test_other_output_that_looks_like_a_header_does_not_swallow_a_servers_log(analyze, log):
+    report, expected = analyze("host | time | elapsed\n" + log), analyze(log)
+    assert (report["services"], report["notes"]) == (expected["services"], expected["notes"])
+
+
+def test_a_servers_line_in_a_quoted_cell_is_not_read_again(analyze):
+    table = f'worker,start,duration,message\na,0,1,"{BENTOML.splitlines()[5]}"\n'
+    assert counts(only(analyze(table))) == {"a": 1}
+
+
+def test_tables_that_were_joined_are_each_read_by_their_own_header(analyze):
+    rows = (line.split(",") for line in as_csv(SOME[20:]).splitlines())
+    other = "".join(f"{duration},{worker},x,{start}\n" for worker, start, duration in rows)
+    assert analyze(as_csv(SOME[:20]) + other) == analyze(as_csv(SOME))
+
+
 def test_a_table_read_in_batches_gives_the_same_result(analyze, monkeypatch):
     expected = analyze(as_json_lines(SOME))
     monkeypatch.setattr(tabular, "BATCH", 7)

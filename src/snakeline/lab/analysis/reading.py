@@ -87,6 +87,13 @@ def read_logs(paths: list[str], hints: Hints, on_read: Callable[[int], object]) 
     return reading
 
 
+class _Csv(NamedTuple):
+    header: Header
+    table: Table
+    is_whole: bool
+    """Whether a row is the whole line, with what looks like a prefix."""
+
+
 class _File:
     def __init__(
         self, path: str, reading: Reading, hints: Hints, clock: Clock, earlier: set[int]
@@ -102,27 +109,19 @@ class _File:
         self._lanes: dict[tuple[str, str, str, str], Lane] = {}
         self._tables: dict[tuple[str, ...], Table] = {}
         self._shapes: dict[tuple[str, ...], tuple[Table | None, list[str]]] = {}
+        self._next_csv: _Csv | None = None
 
     def read(self, lines: Lines) -> None:
-        reading, rest, headers = self._reading, iter(lines), 0
-        skipped_before = reading.skipped.total()
+        reading, rest = self._reading, iter(lines)
+        skipped_before, headers = reading.skipped.total(), 0
         for origin, text, whole in rest:
-            request = formats.from_text(text)
-            if request is None and lines.count == 1 and _ARRAY.match(text):
-                self.hint = "it looks like a JSON array, which jq -c '.[]' turns into JSON Lines"
-            elif request is None and "{" in text and (record := formats.record_in(text)):
-                if not formats.is_a_servers(record):
-                    self._add_record(lines.count, record)
-                    continue
-                request = formats.from_record(record)
-            if request is not None:
-                self._add(request, origin, text)
-            elif " initialized" in text and (ready := formats.ready_worker(text)):
-                self._lane(BENTOML, *ready, origin)
-            elif "[repeated " in text:
-                reading.other_folded += bool(formats.times_repeated(text))
-            elif not self.marks and lines.count <= LINES_BEFORE_HEADER:
-                headers += self._try_as_csv(text, whole, rest, lines.count)
+            if self._take(lines.count, origin, text):
+                continue
+            if not self.marks and lines.count <= LINES_BEFORE_HEADER:
+                self._next_csv = self._csv_under(text, whole)
+                while csv := self._next_csv:
+                    self._next_csv, headers = None, headers + 1
+                    self._read_csv(csv, lines, rest)
         for table in self._tables.values():
             self._add_all(table.take())
             self._note(table)
@@ -133,6 +132,27 @@ class _File:
             self.hint = "it has only health checks, or requests that reached no worker"
         if lines.count and not self.hint:
             self.hint = f"{lines.count:,} line{'s' * (lines.count > 1)} skipped"
+
+    def _take(self, line: int, origin: str, text: str) -> bool:
+        """Whether it is a server's line or JSON, which need no header."""
+        request = formats.from_text(text)
+        if request is None and line == 1 and _ARRAY.match(text):
+            self.hint = "it looks like a JSON array, which jq -c '.[]' turns into JSON Lines"
+            return True
+        if request is None and "{" in text and (record := formats.record_in(text)):
+            if not formats.is_a_servers(record):
+                self._add_record(line, record)
+                return True
+            request = formats.from_record(record)
+        if request is not None:
+            self._add(request, origin, text)
+        elif " initialized" in text and (ready := formats.ready_worker(text)):
+            self._lane(BENTOML, *ready, origin)
+        elif "[repeated " in text:
+            self._reading.other_folded += bool(formats.times_repeated(text))
+        else:
+            return False
+        return True
 
     def _add(self, request: Request, origin: str, text: str) -> None:
         format, service, worker, end, duration, tick, works, failed, mark, queued, reason = request
@@ -197,18 +217,35 @@ class _File:
         self._shapes[tuple(record)] = table, [names[key] for key in table.keys] if table else []
         return self._shapes[tuple(record)]
 
-    def _try_as_csv(self, text: str, whole: str, rest: Iterator[Line], line: int) -> bool:
-        """Read the rest as CSV, if this is its header."""
+    def _csv_under(self, text: str, whole: str) -> _Csv | None:
         # "worker | start | duration" looks as if Docker Compose had put a prefix on it.
-        for candidate, part in ((whole, 2), (text, 1)):
+        for candidate, is_whole in ((whole, True), (text, False)):
             header = as_header(candidate)
             if _has_no_prefix(header, text) and (table := self._table_for(header.keys)):
-                texts = without_open_quotes((each[part] for each in rest), header)
-                for number, row in csv_rows(texts, header, line, table.complain):
-                    if table.add(number, map(row.get, table.keys)):
-                        self._add_all(table.take())
-                return True
-        return False
+                return _Csv(header, table, is_whole)
+        return None
+
+    def _read_csv(self, csv: _Csv, lines: Lines, rest: Iterator[Line]) -> None:
+        header, table, _ = csv
+        texts = without_open_quotes(self._lines_of(csv, lines, rest), header)
+        for number, row in csv_rows(texts, header, lines.count, table.complain):
+            if table.add(number, map(row.get, table.keys)):
+                self._add_all(table.take())
+
+    def _lines_of(self, csv: _Csv, lines: Lines, rest: Iterator[Line]) -> Iterator[str]:
+        """Up to a header that differs, and with blanks for the lines of a server among them."""
+        (delimiter, headings, keys), table, is_whole = csv
+        gaps, time = len(keys) - 1, headings[keys.index(table.time_key)].strip()
+        for origin, text, whole in rest:
+            row = whole if is_whole else text
+            if time in row and time in [cell.strip('" ') for cell in row.split(delimiter)]:
+                other = self._csv_under(text, whole)
+                if other and other.header.keys != keys:
+                    self._next_csv = other
+                    return
+            # A server's line in a quoted cell is a part of that row.
+            is_odd = row.count(delimiter) != gaps and ('"' not in text or text.startswith("{"))
+            yield "" if is_odd and self._take(lines.count, origin, text) else row
 
     def _table_for(self, keys: list[str]) -> Table | None:
         columns, missing = columns_in(keys, self._hints)
@@ -221,7 +258,8 @@ class _File:
         return self._tables[used]
 
     def _note(self, table: Table) -> None:
-        self._reading.notes += table.notes
+        if table.has_requests:
+            self._reading.notes += table.notes
         self.hint = table.first_complaint or "no row has a worker, a time and a duration"
         if table.unread and self.marks:
             self._reading.notes.append(

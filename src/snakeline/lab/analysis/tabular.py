@@ -83,6 +83,8 @@ class Table:
     def __init__(self, path: str, columns: dict[str, str], hints: Hints, clock: Clock) -> None:
         self.notes: list[str] = []
         self.keys = list(columns.values())
+        self.time_key = columns.get("start") or columns["end"]
+        self.has_requests = False
         self.unread = 0
         self.first_complaint = ""
         self._path = path
@@ -124,6 +126,7 @@ class Table:
         texts, unnamed = self._texts, [""] * len(self._lines)
         named = (texts.get(kind, unnamed) for kind in ("worker", "service", "method", "path"))
         ends, durations, tick = read
+        self.has_requests |= bool(ends)
         for line, end, duration, worker, service, method, path in zip(
             self._lines, ends, durations, *named, strict=True
         ):
