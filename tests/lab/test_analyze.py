@@ -405,10 +405,18 @@ def test_a_table_read_in_batches_gives_the_same_result(analyze, monkeypatch):
     assert analyze(as_json_lines(SOME)) == expected
 
 
-def test_a_row_that_cannot_be_read_is_named(analyze):
-    report = analyze(as_csv(SOME) + "w1,soon,1\n")
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        ("w1,soon,1", "start 'soon' is not a number"),
+        ("w1,n/a,1", "it has no start"),
+        (",1,1", "it has no worker"),
+    ],
+)
+def test_a_row_that_cannot_be_read_is_named(analyze, row, words):
+    report = analyze(f"{as_csv(SOME)}{row}\nShutting down\n")
     assert only(report)["requests"] == 40
-    assert noted(report, "line 42: start 'soon' is not a number")
+    assert noted(report, f"has 1 row that could not be read, such as line 42: {words}")
 
 
 @pytest.mark.parametrize(
@@ -419,6 +427,8 @@ def test_a_row_that_cannot_be_read_is_named(analyze):
         (b"PK\3\4", "", "not text.*formats known"),
         ('[{"worker": "a", "start": 1, "duration": 1}, {}]', "", "JSON array"),
         ("gpu,start,duration\na,1,1\n", "", "give --worker-column, from: gpu"),
+        ("gpu,start,duration\na,1,1\n", "--worker-column gup", "other than 'gup', from: gpu"),
+        ("worker,start,duration\na,1,\n", "", "line 2: it has no duration"),
         ('worker,start,duration\na,1,"1,500"\n', "", "line 2.*decimal comma"),
         (RAY, "--workers default_Modle=4", "default_Model"),
         (RAY, "--slots 0", "from 1 to"),

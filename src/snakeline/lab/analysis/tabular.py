@@ -1,6 +1,7 @@
 """Turn the rows of CSV or JSON Lines into requests, a batch at a time."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ _NAMES = {
     "path": "path route endpoint",
     "method": "method",
 }
+_FLAGS = {"worker": "--worker-column", "start": "--time-column", "work": "--work-column"}
 _FRACTION = re.compile(r":\d\d[.,]0*[1-9]")
 
 
@@ -50,11 +52,15 @@ def columns_in(keys: list[str], hints: Hints) -> tuple[dict[str, str], list[str]
     if {"start", "work"} <= columns.keys() or hints.work_column or hints.time_column:
         columns.pop("end", None)
     lacks = {
-        "--worker-column": "worker" not in columns,
-        "--time-column": not columns.keys() & {"start", "end"},
-        "--work-column": "work" not in columns and not {"start", "end"} <= columns.keys(),
+        "worker": "worker" not in columns,
+        "start": not columns.keys() & {"start", "end"},
+        "work": "work" not in columns and not {"start", "end"} <= columns.keys(),
     }
-    return columns, [flag for flag, is_missing in lacks.items() if is_missing]
+    return columns, [
+        _FLAGS[kind] + f" other than {given[kind]!r}" * bool(given[kind])
+        for kind, is_missing in lacks.items()
+        if is_missing
+    ]
 
 
 class Clock:
@@ -116,8 +122,7 @@ class Table:
             values = self._values[n :: len(self.keys)]
             column += ["" if value is None else str(value).strip() for value in values]
         self._values.clear()
-        for kind in self._needed:
-            self._keep([cell.lower().rstrip(":") not in BLANK for cell in self._texts[kind]])
+        self._drop_blank()
         try:
             read = self._read()
         except cells.BadCell:
@@ -194,6 +199,19 @@ class Table:
         # Small round numbers are those of an example, unless finer durations show up the clock.
         is_round = all(each == round(each) for each in durations) or "." in texts[0]
         return 1e-6 if is_round and max(times) < _SINCE_1970 else 1.0
+
+    def _drop_blank(self) -> None:
+        """A row that lacks one value is named. One that lacks more is taken for other output."""
+        lacks: dict[int, list[str]] = defaultdict(list)
+        for kind in self._needed:
+            for position, cell in enumerate(self._texts[kind]):
+                if cell.lower().rstrip(":") in BLANK:
+                    lacks[position].append(self._columns[kind])
+        for position, keys in sorted(lacks.items()):
+            if len(keys) == 1:
+                self.complain(self._lines[position], f": it has no {keys[0]}")
+        if lacks:
+            self._keep([position not in lacks for position in range(len(self._lines))])
 
     def _drop_unreadable(self) -> None:
         for kind in self._needed[1:]:
