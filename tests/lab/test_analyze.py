@@ -1,4 +1,4 @@
-"""The files in logs/ were written by BentoML 1.4.40 and Ray Serve 2.61."""
+"""The files in logs/ were written by BentoML 1.4.40 and Ray Serve 2.61. Ray's are excerpts."""
 
 import contextlib
 import gzip

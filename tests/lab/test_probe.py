@@ -13,6 +13,7 @@ import trustme
 from typer.main import get_command
 
 from snakeline.cli import app
+from snakeline.cli.probe_table import print_document
 from snakeline.lab.probe import view
 from snakeline.lab.probe.inference import Reason, Verdict, infer
 from snakeline.lab.probe.plan import plan
@@ -136,7 +137,7 @@ def test_a_probe_cut_short_anywhere_is_reported_and_claims_only_what_it_saw(caps
         del records.rounds[-1].calls[1:]
         found = infer(records)
         assert found.doubts == ["max_time"]
-        view.print_document(view.document(request, records, found))
+        print_document(view.document(request, records, found))
         assert "--max-time ended the probe early" in capsys.readouterr().out
         verdicts.append(found.verdict)
         records.rounds.pop()

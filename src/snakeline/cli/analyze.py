@@ -69,7 +69,8 @@ def _run(
     html: Path | None,
     as_json: bool,
 ) -> None:
-    from snakeline.lab.analysis import terminal, words
+    from snakeline.cli.analyze_table import print_findings, progress
+    from snakeline.lab.analysis import words
     from snakeline.lab.analysis.caveats import notes_on
     from snakeline.lab.analysis.document import document
     from snakeline.lab.analysis.findings import examine
@@ -80,7 +81,7 @@ def _run(
     if html is not None and html.suffix.lower() not in (".html", ".htm"):
         # Else `--html *.log` would write over the first log.
         raise SetupError(f"--html: {html} is to be written as a page; end its name in .html")
-    with terminal.progress(paths) as (on_read, on_replay):
+    with progress(paths) as (on_read, on_replay):
         reading = read_logs(paths, hints, on_read)
         on_replay()
         services = gather(reading)
@@ -108,7 +109,7 @@ def _run(
     if as_json:
         print(json.dumps(document(reading, findings, notes), indent=2))
     else:
-        terminal.print_findings(findings, notes, about_lines)
+        print_findings(findings, notes, about_lines)
 
 
 def _counts(flag: str, given: list[str] | None) -> Counts:

@@ -59,6 +59,7 @@ def probe(
     as_json: AsJson = False,
 ) -> None:
     """Send a small load to an endpoint, to see how many calls run at once and who has to wait."""
+    from snakeline.cli.probe_table import print_document
     from snakeline.lab.probe import view
     from snakeline.lab.probe.inference import infer
     from snakeline.lab.probe.request import make_request
@@ -80,7 +81,7 @@ def probe(
     if as_json:
         print(json.dumps(found, indent=2))
     else:
-        view.print_document(found)
+        print_document(found)
     if records.stopped == "errors":
         raise SetupError(view.stopped_by_errors(records))
 

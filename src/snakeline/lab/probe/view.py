@@ -1,13 +1,7 @@
 """A probe's findings, in words and as JSON."""
 
-import io
-import sys
 from collections import Counter
 from typing import Any
-
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from snakeline.lab.probe import names
 from snakeline.lab.probe.inference import MOST_VARIATION, QUICKEST_CALL, Findings, Reason, Verdict
@@ -16,11 +10,8 @@ from snakeline.lab.probe.records import Records
 from snakeline.lab.probe.request import Request
 from snakeline.lab.probe.secrecy import harmless
 from snakeline.lab.probe.sending import MOST_ERRORS, Bounds, steps_within
-from snakeline.lab.report import shown
 from snakeline.settings.units import show_duration
 
-_MOST_SHOWN = 16
-_WIDTH = 100
 _CURE = """Balance requests instead:
 
   snakeline serve service:NAME                       a BentoML service
@@ -71,7 +62,6 @@ _DOUBTS: dict[Reason, str] = {
     "no_pattern": "Who waited followed neither the connection nor the order of sending. Requests "
     "may be placed at random or differ in length, or other traffic got in the way.",
 }
-_BASES = {"timing": "the calls' timing", "names": "the workers' names"}
 
 
 def announcement(request: Request, bounds: Bounds) -> str:
@@ -126,54 +116,6 @@ def document(request: Request, records: Records, findings: Findings) -> dict[str
 
 def stopped_by_errors(records: Records) -> str:
     return f"stopped after {MOST_ERRORS} failed requests; the last: {records.errors[-1]}"
-
-
-def print_document(found: dict[str, Any]) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # The server chose the workers' names.
-    console = Console(markup=False, highlight=False, emoji=False)
-    console.width = min(console.width, _WIDTH) if console.is_terminal else _WIDTH
-    solo, requests = found["solo_ms"], found["requests"]
-    console.print(
-        f"{requests} request{'s' * (requests > 1)} in {shown(found['elapsed_ms'] / 1000)}."
-        + (f" Alone, a call takes {shown(solo / 1000)}." if solo else "")
-    )
-    if found["levels"]:
-        console.print("", _table(found["levels"]), sep="\n")
-    console.print()
-    if found["parallelism"] is None:
-        console.print("Cannot tell the effective parallelism.")
-    else:
-        console.print(
-            "Effective parallelism: {parallelism:.1f}, with {concurrency} clients that keep "
-            "their connections.".format(**found)
-        )
-    if workers := [f"{name}: {count}" for name, count in found["workers"].items()]:
-        more = f", and {len(workers) - _MOST_SHOWN} more" * (len(workers) > _MOST_SHOWN)
-        console.print(f"Calls by worker: {', '.join(workers[:_MOST_SHOWN])}{more}")
-    for error, count in found["errors"].items():
-        console.print(Text(f"{count} failed: {error}", "red"))
-    basis = " and ".join(_BASES[each] for each in found["basis"])
-    console.print(Text(found["summary"], "bold") + Text(f" Seen in {basis}." * bool(basis)))
-    for note in found["notes"]:
-        console.print(Text(f"\n{note}", "yellow"))
-    if found["advice"]:
-        console.print(f"\n{found['advice']}")
-
-
-def _table(levels: list[dict[str, Any]]) -> Table:
-    table = Table(box=None, pad_edge=False)
-    for heading in ("clients", "keep-alive", "calls/s", "p50", "max", "parallelism"):
-        table.add_column(heading, justify="right")
-    for level in levels:
-        table.add_row(
-            str(level["clients"]),
-            "yes" if level["keep_alive"] else "no",
-            f"{level['calls_per_second']:.1f}",
-            *(shown(level[key] / 1000) for key in ("p50_ms", "max_ms")),
-            "?" if level["parallelism"] is None else f"{level['parallelism']:.1f}",
-        )
-    return table
 
 
 def _rounded(figure: float | None) -> float | None:

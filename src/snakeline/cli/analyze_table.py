@@ -1,4 +1,4 @@
-"""Show the findings, and the progress towards them, in a terminal."""
+"""Show what analyze found, and its progress, in a terminal."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from snakeline.cli.terminal import plain_console, table_of
 from snakeline.lab.analysis import words
 from snakeline.lab.analysis.findings import Findings
 from snakeline.lab.report import BAR
@@ -39,7 +40,8 @@ def progress(paths: list[str]) -> Iterator[tuple[Callable[[int], object], Callab
 
 
 def print_findings(findings: list[Findings], notes: list[str], about_lines: str) -> None:
-    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    console = plain_console()
+    console.soft_wrap = True
     width = min(max(console.width, 40), WIDTH) if console.is_terminal else WIDTH
     console.width = max(console.width, 200)
 
@@ -67,9 +69,9 @@ def print_findings(findings: list[Findings], notes: list[str], about_lines: str)
 def _workers(found: Findings, mark: str) -> Table:
     counts = {name: len(lane.ends) for name, lane in found.service.lanes.items()}
     headings, most = words.headings(found), max(counts.values())
-    table = Table(box=None, pad_edge=False)
-    for heading in (*headings, ""):
-        table.add_column(heading, justify="left" if heading in ("worker", "") else "right")
+    table = table_of(*headings, "")
+    for column in table.columns[1:-1]:
+        column.justify = "right"
     names = list(counts)
     if (unlisted := len(names) - MOST_ROWS) > 0:
         names.sort(key=lambda name: -counts[name])

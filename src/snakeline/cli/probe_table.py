@@ -1,0 +1,63 @@
+"""Show what a probe found in a terminal."""
+
+import io
+import sys
+from typing import Any
+
+from rich.table import Table
+from rich.text import Text
+
+from snakeline.cli.terminal import plain_console, table_of
+from snakeline.lab.report import shown
+
+_MOST_SHOWN = 16
+_WIDTH = 100
+_BASES = {"timing": "the calls' timing", "names": "the workers' names"}
+
+
+def print_document(found: dict[str, Any]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The server chose the workers' names.
+    console = plain_console()
+    console.width = min(console.width, _WIDTH)
+    solo, requests = found["solo_ms"], found["requests"]
+    console.print(
+        f"{requests} request{'s' * (requests > 1)} in {shown(found['elapsed_ms'] / 1000)}."
+        + (f" Alone, a call takes {shown(solo / 1000)}." if solo else "")
+    )
+    if found["levels"]:
+        console.print("", _table(found["levels"]), sep="\n")
+    console.print()
+    if found["parallelism"] is None:
+        console.print("Cannot tell the effective parallelism.")
+    else:
+        console.print(
+            "Effective parallelism: {parallelism:.1f}, with {concurrency} clients that keep "
+            "their connections.".format(**found)
+        )
+    if workers := [f"{name}: {count}" for name, count in found["workers"].items()]:
+        more = f", and {len(workers) - _MOST_SHOWN} more" * (len(workers) > _MOST_SHOWN)
+        console.print(f"Calls by worker: {', '.join(workers[:_MOST_SHOWN])}{more}")
+    for error, count in found["errors"].items():
+        console.print(Text(f"{count} failed: {error}", "red"))
+    basis = " and ".join(_BASES[each] for each in found["basis"])
+    console.print(Text(found["summary"], "bold") + Text(f" Seen in {basis}." * bool(basis)))
+    for note in found["notes"]:
+        console.print(Text(f"\n{note}", "yellow"))
+    if found["advice"]:
+        console.print(f"\n{found['advice']}")
+
+
+def _table(levels: list[dict[str, Any]]) -> Table:
+    table = table_of("clients", "keep-alive", "calls/s", "p50", "max", "parallelism")
+    for column in table.columns:
+        column.justify = "right"
+    for level in levels:
+        table.add_row(
+            str(level["clients"]),
+            "yes" if level["keep_alive"] else "no",
+            f"{level['calls_per_second']:.1f}",
+            *(shown(level[key] / 1000) for key in ("p50_ms", "max_ms")),
+            "?" if level["parallelism"] is None else f"{level['parallelism']:.1f}",
+        )
+    return table
