@@ -292,6 +292,16 @@ def test_a_worker_that_came_late_was_not_idle_before(analyze):
     assert only(throughout)["skew"]["verdict"] == "beyond_chance"
 
 
+def test_bentomls_paths_and_types_may_hold_its_own_punctuation(analyze):
+    log = as_bentoml(SOME, "/a,b(c)").replace("type=,", "type=text/plain (x), y,")
+    assert analyze(log) == analyze(as_bentoml(SOME))
+
+
+def test_a_json_line_that_follows_a_cut_one_at_once_is_read(analyze):
+    log = as_json_lines(SOME)
+    assert analyze(log[:20] + log)["services"] == analyze(log)["services"]
+
+
 def test_health_checks_are_left_out_but_show_that_a_worker_is_there(analyze):
     probes = (as_bentoml([(6, NOON, NOON)], path, "GET") for path in ("/readyz", "/metrics"))
     report = analyze(as_bentoml(SOME) + "".join(probes))

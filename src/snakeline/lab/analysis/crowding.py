@@ -4,9 +4,9 @@ Of the requests that end on a worker in one step of the clock, only one for each
 begun before that step without overlap. If the rest do not fit into the step, some overlapped.
 """
 
+from array import array
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from itertools import accumulate
 from math import ceil, floor
 from typing import NamedTuple
@@ -44,30 +44,37 @@ def find(service: Service, slots: int, present: dict[str, Span], silent: int) ->
     room = slots * width * tick
     busy, crowded = set(), set()
     time, requests = defaultdict[bool, float](float), Counter[bool]()
-    for lane in lanes:
-        for step, durations in _by_step(lane, tick):
+    # Arrays, since a long log has millions of steps.
+    ended = {name: (array("q"), array("d"), array("d")) for name in service.lanes}
+    for name, lane in service.lanes.items():
+        own_steps, longest, totals = ended[name]
+        for step, durations in _by_step(lane, tick).items():
+            durations.sort(reverse=True)
+            total = sum(durations)
+            own_steps.append(step)
+            longest.append(durations[0])
+            totals.append(total)
             # Each duration is rounded, and may take in a little that is done outside the slot.
             is_crowded = sum(durations[slots:]) > 1.02 * room
             busy.add(step)
             if is_crowded:
                 crowded.add(step)
-            time[is_crowded] += sum(durations)
+            time[is_crowded] += total
             requests[is_crowded] += len(durations)
     if not crowded:
         return Crowding(len(busy), 0, 0, is_slowing=False)
 
     steps = sorted(crowded)
     arriving, working, full = [0] * (len(steps) + 1), Counter[int](), Counter[int]()
-    for name, lane in service.lanes.items():
+    for name in service.lanes:
         came, went = present[name]
         first, last = bisect_left(steps, came / tick), bisect_right(steps, went / tick - width)
         arriving[first] += 1
         arriving[max(first, last)] -= 1
         most = defaultdict[int, float](float)
-        for step, durations in _by_step(lane, tick):
-            earliest, total = step - ceil(durations[0] / tick) - width + 1, sum(durations)
-            touched = bisect_left(steps, earliest), bisect_left(steps, step + width)
-            for n in range(max(touched[0], first), min(touched[1], last)):
+        for step, duration, total in zip(*ended[name], strict=True):
+            earliest = bisect_left(steps, step - ceil(duration / tick) - width + 1, first)
+            for n in range(earliest, bisect_left(steps, step + width, 0, last)):
                 most[n] += total
         working.update(most.keys())
         full.update(n for n, total in most.items() if total >= room)
@@ -82,9 +89,9 @@ def find(service: Service, slots: int, present: dict[str, Span], silent: int) ->
     )
 
 
-def _by_step(lane: Lane, tick: float) -> Iterator[tuple[int, list[float]]]:
-    """The durations of the requests that ended in each step, the longest first."""
+def _by_step(lane: Lane, tick: float) -> dict[int, list[float]]:
+    """The durations of the requests that ended in each step."""
     steps = defaultdict(list)
     for end, duration in zip(lane.ends, lane.durations, strict=True):
         steps[floor(end / tick)].append(duration)
-    return ((step, sorted(durations, reverse=True)) for step, durations in steps.items())
+    return steps

@@ -37,9 +37,11 @@ class Request(NamedTuple):
 _TIME = r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)(?:[.,](\d{1,9}))?(Z|[-+]\d\d:?\d\d)?"
 _MS = r"(\d{1,11}(?:\.\d+)?)ms"
 _BENTOML_WORKER = r"\[\w+:([^\]]{1,200}?)(?::(\d{1,4}))?\] "
+# A lazy match is slow, so each begins with a leap to the first place at which it could end.
 _BENTOML = re.compile(
-    rf"{_TIME} \[INFO\] {_BENTOML_WORKER}(\S+) \(scheme=\w+,method=(\w*),path=(.{{0,8192}}?),type="
-    rf".{{0,1024}}?\) \(status=(\d+),[^()]*\) {_MS}"
+    rf"{_TIME} \[INFO\] {_BENTOML_WORKER}(\S++) \(scheme=\w++,method=(\w*+),"
+    r"path=([^,]{0,8192}+.{0,8192}?),type=[^)]{0,1024}+.{0,1024}?\) "
+    rf"\(status=(\d++),[^()]*+\) {_MS}"
 )
 _BENTOML_READY = re.compile(rf"\[INFO\] {_BENTOML_WORKER}Service .{{1,200}} initialized")
 # Older versions give a method in capitals and no path, and name the route before the message.
@@ -56,6 +58,8 @@ _FOLDED = re.compile(r"\[repeated (\d{1,9})x across cluster\]")
 _PROBES = re.compile(r".*/(?:readyz|livez|healthz|health|metrics)/?|/-/routes|/favicon\.ico")
 _READS = re.compile("|".join(map(translate, (*USUAL_BYPASS, *LLM_BYPASS))))
 _POSTS = re.compile("|".join(map(translate, USUAL_POST_BYPASS)))
+_BY_DIGITS = [(10**digits, 0.1 ** min(digits, 3)) for digits in range(10)]
+"""Of a fraction: its steps in a second, and the tick that it shows."""
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -72,13 +76,14 @@ def from_text(line: str) -> Request | None:
 
 def record_in(line: str) -> dict[str, Any] | None:
     """The JSON object on a line, which may follow a prefix or the stump of another."""
-    for start in (line.find("{"), line.rfind('{"')):
+    start = line.find("{")
+    while start >= 0:
         try:
-            if start >= 0:
-                record: dict[str, Any] = _decode(line, start)[0]
-                return record
+            record: dict[str, Any] = _decode(line, start)[0]
         except (ValueError, RecursionError):
-            continue
+            start = line.rfind('{"', start + 1)
+        else:
+            return record
     return None
 
 
@@ -132,12 +137,12 @@ def _bentoml(line: str) -> Request | None:
 def _ray(line: str) -> Request | None:
     if not (match := _RAY.search(line, line.rfind("INFO 2"))):
         return None
-    second, fraction, _, deployment, replica, context, *message = match.groups()
+    second, fraction, _, deployment, replica, context, method, path, status, ms = match.groups()
     if deployment in ("proxy", "http_proxy", "controller"):  # They log the same requests again.
         return None
     mark, _, rest = context.partition(" ")
-    moment = _moment(second, fraction, None)
-    return _ray_request(deployment, replica, moment, mark, rest.partition(" ")[0], *message)
+    moment, route = _moment(second, fraction, None), rest.partition(" ")[0]
+    return _ray_request(deployment, replica, moment, mark, route, (method, path, status, ms))
 
 
 def _ray_json(record: dict[str, Any]) -> Request | None:
@@ -149,12 +154,17 @@ def _ray_json(record: dict[str, Any]) -> Request | None:
         _moment_in(record["asctime"]),
         str(record.get("request_id", "")),
         str(record.get("route", "")),
-        *message.groups(),
+        message.groups(),
     )
 
 
 def _ray_request(
-    deployment: str, replica: str, moment: tuple[float, float], mark: str, route: str, *message: str
+    deployment: str,
+    replica: str,
+    moment: tuple[float, float],
+    mark: str,
+    route: str,
+    message: tuple[str, ...],
 ) -> Request:
     method, path, status, ms = message
     return Request(
@@ -220,7 +230,8 @@ def _moment_in(text: str) -> tuple[float, float]:
 def _moment(second: str, fraction: str | None, zone: str | None) -> tuple[float, float]:
     if fraction is None:
         return _second(second, zone), 1.0
-    return _second(second, zone) + int(fraction) / 10 ** len(fraction), 0.1 ** min(len(fraction), 3)
+    steps, tick = _BY_DIGITS[len(fraction)]
+    return _second(second, zone) + int(fraction) / steps, tick
 
 
 @lru_cache(maxsize=4096)

@@ -12,7 +12,7 @@ Line = tuple[str, str, str]
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _PREFIX = re.compile(
-    r"(?:\[pod/([^\] ]+)\] |([\w.@-]+) +\| ?)?"
+    r"(?:\[pod/([^\] ]+)\] |([\w.@-]++) +\| ?)?"
     r"(?:\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[-+]\d\d:\d\d) "
     r"(?!\S+ \S+ \S+ \d+ \d+B pool=)"  # That time is snakeline's own.
     r"(?:(stdout|stderr) ([FP])(?: |$))?)?"

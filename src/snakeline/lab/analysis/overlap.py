@@ -36,7 +36,9 @@ class Times:
 
     def until(self, moment: float) -> float:
         n = bisect_right(self.starts, moment)
-        return self._before[n] - max(self.ends[n - 1] - moment, 0) if n else 0.0
+        if n and moment < self.ends[n - 1]:
+            return self._before[n] - (self.ends[n - 1] - moment)
+        return self._before[n]
 
     def gaps(self, span: Span) -> "Times":
         return at_least(1, [span[0], *self.ends], [*self.starts, span[1]])

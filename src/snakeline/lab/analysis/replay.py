@@ -83,10 +83,11 @@ def one_queue(
     free = [(came, went if went < last else inf) for came, went in workers] * slots
     heapify(free)
     for arrival, work in requests:
-        while max(free[0][0], arrival) > free[0][1]:
-            heappop(free)
         since, went = free[0]
-        start = max(since, arrival)
+        while since > went or arrival > went:
+            heappop(free)
+            since, went = free[0]
+        start = since if since > arrival else arrival
         heapreplace(free, (start + work, went))
         yield start - arrival
 

@@ -29,6 +29,7 @@ _NAMES = {
     "method": "method",
 }
 _FLAGS = {"worker": "--worker-column", "start": "--time-column", "work": "--work-column"}
+_LONGEST_BLANK = max(map(len, BLANK)) + len(":")
 _FRACTION = re.compile(r":\d\d[.,]0*[1-9]")
 
 
@@ -205,7 +206,7 @@ class Table:
         lacks: dict[int, list[str]] = defaultdict(list)
         for kind in self._needed:
             for position, cell in enumerate(self._texts[kind]):
-                if cell.lower().rstrip(":") in BLANK:
+                if len(cell) <= _LONGEST_BLANK and cell.lower().rstrip(":") in BLANK:
                     lacks[position].append(self._columns[kind])
         for position, keys in sorted(lacks.items()):
             if len(keys) == 1:
