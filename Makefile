@@ -5,7 +5,7 @@ QUICK = --quiet --no-compile
 PINNED = $(QUICK) --constraint constraints.txt
 INPUTS = pyproject.toml constraints.txt
 PEERS = .venv-peers/.dev .venv-triton/.done .venv-mlserver/.done .venv-ray/.done \
-	.venv-runpod/.done .kubernetes/.done .models/.done .llama/.done
+	.venv-runpod/.done .valkey/.done .kubernetes/.done .models/.done .llama/.done
 EMBEDDER = --requirement examples/embeddings/requirements.txt
 MODELS = HF_HOME="$(CURDIR)/.models" HF_HUB_DISABLE_TELEMETRY=1
 OFFLINE = $(MODELS) HF_HUB_OFFLINE=1 scripts/offline
@@ -15,12 +15,12 @@ export PATH := $(PATH):/usr/sbin
 # Else each of the many processes that tests start would compile the source afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint peers interop packaging bench clean
+.PHONY: demo test lint peers interop packaging chaos bench clean
 
 demo: .venv/.base
 	.venv/bin/snakeline demo
 
-test: .venv/.dev
+test: .venv/.dev .valkey/.done
 	.venv/bin/pytest --numprocesses auto $(addprefix --ignore=tests/,interop scenarios packaging) $(ARGS)
 
 lint: .venv/.dev
@@ -41,12 +41,15 @@ interop: peers
 packaging: .venv/.dev
 	.venv/bin/pytest --numprocesses 2 tests/packaging $(ARGS)
 
+chaos: .venv/.dev .valkey/.done
+	.venv/bin/python -m tests.chaos $(ARGS)
+
 bench: $(PEERS) .venv-litserve/.done .venv-mosec/.done
 	scripts/need haproxy:haproxy nginx:nginx-light wrk:wrk ip:iproute2 openssl:openssl
 	$(OFFLINE) .venv-peers/bin/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf .venv .venv-* .kubernetes .llama .models dist
+	rm -rf .venv .venv-* .valkey .kubernetes .llama .models dist
 
 .venv/.base: $(INPUTS)
 	$(PYTHON) -m venv .venv
@@ -109,12 +112,16 @@ clean:
 	.venv-mlserver/bin/python -c "import mlserver.cli, mlserver_sklearn, sklearn.linear_model"
 	touch $@
 
-.kubernetes/.done:
+.valkey/.done:
+	$(CONDA) create --quiet --yes --prefix "$(CURDIR)/.valkey" --channel conda-forge valkey-server=9
+	touch $@
+
+# One after another, as two at once would contend for the package cache's lock.
+.kubernetes/.done: | .valkey/.done
 	$(CONDA) create --quiet --yes --prefix "$(CURDIR)/.kubernetes" --channel conda-forge \
 		kubernetes-server=1.34 kubernetes-client=1.34 etcd=3.4 kubernetes-helm
 	touch $@
 
-# After the other, as two at once would contend for the package cache's lock.
 .llama/.done: | .kubernetes/.done
 	$(CONDA) create --quiet --yes --prefix "$(CURDIR)/.llama" --channel conda-forge \
 		"llama.cpp=9222=cpu*"

@@ -12,6 +12,7 @@ from tests.support.raw import RawCaller
 from tests.support.raw_http2 import RawHttp2
 from tests.support.running import Running
 from tests.support.standin import Gates, StandIn
+from tests.support.valkey import Link, Valkey
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -55,7 +56,28 @@ def background():
 
 
 @pytest.fixture
-def snakeline(background, stand_ins):
+def stores(tmp_path_factory):
+    """Starts real Valkey servers, which outlast snakeline."""
+    with ExitStack() as stack:
+        yield lambda *options, **more: stack.enter_context(
+            closing(Valkey(tmp_path_factory.mktemp("valkey"), *options, **more))
+        )
+
+
+@pytest.fixture
+def valkey(stores):
+    return stores()
+
+
+@pytest.fixture
+def links():
+    """Makes links to a port that the test can cut."""
+    with ExitStack() as stack:
+        yield lambda port: stack.enter_context(closing(Link(port)))
+
+
+@pytest.fixture
+def snakeline(background, stand_ins, stores):
     """Starts the real command. Any traceback of its own fails the test."""
     started = []
 
@@ -89,12 +111,28 @@ def proxy(snakeline):
 
 
 @pytest.fixture
-def with_jobs(snakeline, tmp_path):
+def group(proxy, valkey):
+    """Starts proxies that share the test's store, and waits until each has heard of all."""
+
+    def start(count, workers, *flags, **options):
+        members = [proxy(workers, "--state", valkey.url, *flags, **options) for _ in range(count)]
+        members[0].until_members(len(members[-1].members()))
+        return members
+
+    return start
+
+
+@pytest.fixture
+def job_store(tmp_path):
+    return "--job-store", tmp_path / "jobs.db"
+
+
+@pytest.fixture
+def with_jobs(snakeline, job_store):
     """Starts the real command on the test's own job store, and returns a client of its jobs."""
 
     def start(verb, *arguments, **options):
-        store = ("--job-store", tmp_path / "jobs.db")
-        return Jobs(snakeline(verb, *store, *arguments, **options))
+        return Jobs(snakeline(verb, *job_store, *arguments, **options))
 
     return start
 

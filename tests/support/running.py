@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -98,6 +99,15 @@ class Running:
     def workers(self, pool=None):
         return {worker["name"]: worker for worker in self.pool(pool)["workers"]}
 
+    def members(self):
+        return self.status()["group"]["members"]
+
+    def until_members(self, count):
+        until(lambda: len(self.members()) == count)
+
+    def until_group(self, state):
+        until(lambda: self.status()["group"]["state"] == state)
+
     def story(self, id_):
         """The latest, whose parts must add up."""
         found = self.admin.get(f"/requests/{quote(id_, safe='')}").raise_for_status().json()
@@ -130,6 +140,7 @@ class Running:
         for each in (getattr(self, "http", None), getattr(self, "admin", None)):
             if each is not None:
                 each.close()
+        self.process.send_signal(signal.SIGCONT)
         self.process.terminate()
         self.process.send_signal(2)  # A second signal: stop now.
         try:

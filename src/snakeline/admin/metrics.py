@@ -19,6 +19,7 @@ from snakeline.admin.view import View
 from snakeline.core.ticket import CALLS, Wait
 from snakeline.dispatch.demand import demand_on
 from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.gauges import GroupState
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.tally import BOUNDS, Durations, Tally
 
@@ -28,7 +29,7 @@ _Reading = tuple[str, str, Callable[[LiveWorker], float]]
 _WORKER_GAUGES: tuple[_Reading, ...] = (
     ("worker_up", "1 if the worker is being given work.", lambda w: w.in_service),
     ("worker_slots", "Requests that the worker may run at once.", lambda w: w.slots),
-    ("worker_running_requests", "Slots in use.", lambda w: w.used[CALLS]),
+    ("worker_running_requests", "Slots in use.", lambda w: w.used_here(CALLS)),
     ("worker_slowness", "Its times against the fastest workers'.", lambda w: w.slowness),
     ("worker_websockets", "Open WebSockets.", lambda w: w.websockets),
 )
@@ -62,6 +63,8 @@ class Metrics(Collector):
         yield from _models(pools)
         yield _affinity(pools)
         yield from _workers(pools)
+        if (group := self._view.group()) is not None:
+            yield from _group(group, pools)
 
         build = GaugeMetricFamily("snakeline_build_info", "Its version.", labels=["version"])
         build.add_metric([__version__], 1)
@@ -76,6 +79,18 @@ class Metrics(Collector):
         held.add_metric(["response", "memory"], usage.response_memory)
         held.add_metric(["response", "disk"], usage.response_disk)
         yield held
+
+
+def _group(group: GroupState, pools: list[Dispatcher]) -> Iterator[Metric]:
+    meaning = "Times that another dispatcher did not take its turn."
+    passed = CounterMetricFamily("snakeline_passed_over", meaning, labels=["pool"])
+    for pool in pools:
+        if (others := pool.scheduler.others) is not None:
+            passed.add_metric([pool.name], others.times_passed_over)
+    yield passed
+    yield GaugeMetricFamily("snakeline_state_up", "1 if the count is shared.", not group.trouble)
+    yield CounterMetricFamily("snakeline_state_outages", "Times the store was away.", group.outages)
+    yield GaugeMetricFamily("snakeline_group_members", "Dispatchers.", len(group.members))
 
 
 def _answers(tallies: dict[str, Tally]) -> Iterator[Metric]:

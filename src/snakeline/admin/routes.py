@@ -17,11 +17,12 @@ from starlette.routing import Route
 from snakeline.admin import guard, models
 from snakeline.admin.dashboard.page import page
 from snakeline.admin.dashboard.timeline import timeline
-from snakeline.admin.status import pool_status, status, worker_status
+from snakeline.admin.status import group_status, pool_status, status, worker_status
 from snakeline.admin.stories.document import stories
 from snakeline.admin.stories.finding import find
 from snakeline.admin.view import View
 from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.group import Order
 from snakeline.settings.errors import SetupError, suggestion
 from snakeline.settings.values import MOST_WORKERS
 
@@ -99,6 +100,7 @@ class AdminRoutes:
                 "accepting": self._view.accepting,
                 "listen": self._view.listening_on,
                 "pools": [each.name for each in pools],
+                "group": group_status(self._view),
                 "pool": pool_status(pool),
                 "loads": models.recent_loads(pool.steward, now) if pool.steward else [],
                 "timeline": timeline(pool, seen, since, now),
@@ -183,6 +185,8 @@ class AdminRoutes:
             raise HTTPException(409, f"{worker.name} is leaving; use scale to get another")
         log.info("%s %s", "draining" if draining else "resuming", worker.name)
         pool.set_draining(worker, draining)
+        if worker.is_shared:
+            pool.order(Order.DRAIN, worker.name, draining)
         return JSONResponse({"pool": pool.name, **worker_status(worker)})
 
     def _pools(self, name: object) -> list[Dispatcher]:

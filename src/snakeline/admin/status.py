@@ -7,7 +7,7 @@ from typing import Any
 from snakeline import __version__
 from snakeline.admin import models, policies, recent
 from snakeline.admin.view import View
-from snakeline.admin.warnings import warnings
+from snakeline.admin.warnings import group_warnings, warnings
 from snakeline.core.model import resource_of
 from snakeline.core.stories import live
 from snakeline.core.ticket import CALLS, PRIORITIES
@@ -24,7 +24,33 @@ def status(view: View) -> dict[str, Any]:
         "state": "serving" if view.accepting else "draining",
         "listen": view.listening_on,
         "usage": asdict(view.usage()),
+        "group": group_status(view),
         "pools": [pool_status(dispatcher) for dispatcher in view.dispatchers()],
+    }
+
+
+def group_status(view: View) -> dict[str, Any] | None:
+    if (group := view.group()) is None:
+        return None
+    return {
+        "name": group.name,
+        "store": group.store,
+        "state": "alone" if group.trouble else "joined",
+        "trouble": group.trouble or None,
+        "warnings": group_warnings(group),
+        "members": [
+            {
+                **{key: getattr(member, key) for key in ("id", "host", "listen", "version")},
+                "is_this_one": member.is_this_one,
+                "silent_ms": round(member.silence * 1000),
+                "leads": member.leads,
+                "pools": {
+                    name: {"waiting": pool.waiting, "running": pool.running}
+                    for name, pool in member.pools.items()
+                },
+            }
+            for member in group.members
+        ],
     }
 
 
@@ -39,9 +65,10 @@ def worker_status(worker: LiveWorker) -> dict[str, Any]:
         "slots_source": worker.slots_source,
         "slowness": round(worker.slowness, 2),
         "llm_server": worker.llm_server.name if worker.llm_server else None,
-        "running": worker.used[CALLS],
+        "running": worker.used_here(CALLS),
+        "running_elsewhere": worker.leases_elsewhere,
         "models": {
-            name: {"slots": worker.capacity[resource], "running": worker.used[resource]}
+            name: {"slots": worker.capacity[resource], "running": worker.used_here(resource)}
             for name in worker.models
             if (resource := resource_of(name))
         },
@@ -65,7 +92,7 @@ def pool_status(dispatcher: Dispatcher) -> dict[str, Any]:
     return {
         "name": dispatcher.name,
         "waiting": scheduler.requests_waiting,
-        "running": sum(worker.used[CALLS] for worker in dispatcher.workers),
+        "running": sum(worker.used_here(CALLS) for worker in dispatcher.workers),
         "queue_limit": scheduler.policy.queue_limit,
         "warnings": warnings(dispatcher, now),
         "recent": recent.percentiles(dispatcher.tally.archive, now),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from snakeline.dispatch.dispatcher import Dispatcher
-from snakeline.dispatch.gauges import StoredJob
+from snakeline.dispatch.gauges import GroupState, StoredJob
 from snakeline.dispatch.tally import Tally
 from snakeline.settings.schema import ServerSettings
 
@@ -35,6 +35,8 @@ class View(Protocol):
     def dispatchers(self) -> list[Dispatcher]: ...
 
     async def stored_job(self, id_: str) -> StoredJob | None: ...
+
+    def group(self) -> GroupState | None: ...
 
     def usage(self) -> Usage: ...
 

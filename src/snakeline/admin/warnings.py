@@ -5,6 +5,7 @@ from itertools import islice
 
 from snakeline.core.stories import live
 from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.gauges import GroupState
 
 MOST_OF_A_KIND = 10
 NEARLY_FULL = 0.8
@@ -13,6 +14,11 @@ _REMEMBERED = 300.0
 
 def warnings(pool: Dispatcher, now: float) -> list[str]:
     return [*_of_the_queue(pool, now), *_of_workers(pool), *_of_the_rest(pool)]
+
+
+def group_warnings(group: GroupState) -> list[str]:
+    alone = f"{group.trouble}; requests go on within this dispatcher's share of the slots"
+    return [alone] * bool(group.trouble) + group.warnings
 
 
 def _of_the_queue(pool: Dispatcher, now: float) -> Iterator[str]:

@@ -15,6 +15,7 @@ from snakeline import __version__
 from snakeline.admin.server import AdminServer
 from snakeline.admin.view import Usage
 from snakeline.app.announce import announce_pool
+from snakeline.app.membership import announce_group, group_state, membership
 from snakeline.app.output import LogHandler, Output
 from snakeline.app.pools import Pools
 from snakeline.app.shared import Shared
@@ -22,7 +23,7 @@ from snakeline.app.sockets import bound_address, listen_on
 from snakeline.app.waiting import first_of
 from snakeline.app.watching import keep_history
 from snakeline.dispatch.dispatcher import Dispatcher
-from snakeline.dispatch.gauges import StoredJob
+from snakeline.dispatch.gauges import GroupState, StoredJob
 from snakeline.dispatch.tally import Tally
 from snakeline.proxy.gateway import Gateway
 from snakeline.settings.errors import SetupError
@@ -34,7 +35,10 @@ from snakeline.workers.listed_fleet import check_cluster
 
 log = logging.getLogger("snakeline")
 
-_FIXED_AT_START = ("listen", "admin", "job_store", "spill_dir", "tls_cert", "tls_key", "otlp")
+_FIXED_AT_START = (
+    *("listen", "admin", "job_store", "spill_dir", "tls_cert", "tls_key", "otlp"),
+    *("state", "group", "state_ca", "state_cert"),
+)
 _TIME_TO_READ_REFUSALS = 1.0
 _MOST_UNROUTED_STORIES = 1000
 
@@ -58,11 +62,21 @@ def run(
     keep_freed_memory()
     shared = Shared(settings.server, stdout, stderr)
     try:
-        uvloop.run(Application(settings, reread, shared).run(on_ready))
+        uvloop.run(_run(settings, reread, shared, on_ready))
     finally:
         shared.close()
         stdout.flush()
         stderr.flush()
+
+
+async def _run(
+    settings: Settings,
+    reread: Callable[[], Settings] | None,
+    shared: Shared,
+    on_ready: Callable[[str], None] | None,
+) -> None:
+    async with membership(shared):
+        await Application(settings, reread, shared).run(on_ready)
 
 
 def _check_files(settings: Settings) -> None:
@@ -149,6 +163,9 @@ class Application:
     async def stored_job(self, id_: str) -> StoredJob | None:
         return await self._shared.jobs.stored(id_) if self._shared.jobs else None
 
+    def group(self) -> GroupState | None:
+        return group_state(self._shared)
+
     def usage(self) -> Usage:
         bodies, responses = self._shared.body_room, self._shared.response_room
         return Usage(
@@ -192,6 +209,7 @@ class Application:
         admin_note = f", admin on {bound_address(admin)}" if admin else ""
         log.info("version %s listening on %s%s", __version__, self.listening_on, admin_note)
         await self._listener.start(public, secure)
+        announce_group(self._shared)
         if self._shared.jobs is not None:
             self._shared.jobs.announce()
         if admin:
@@ -257,6 +275,9 @@ class Application:
 
     async def _finish_work(self) -> None:
         jobs = self._shared.jobs
+        for dispatcher in self.dispatchers():
+            if dispatcher.group is not None:
+                dispatcher.group.step_back()
         if jobs is not None:
             jobs.stop_feeding()
             await jobs.until_remote_workers_are_done()

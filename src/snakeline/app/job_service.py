@@ -1,5 +1,6 @@
 """Jobs as the application has them: opened when a pool first takes them, and closed last."""
 
+import asyncio
 import logging
 import shlex
 import socket
@@ -11,7 +12,7 @@ from snakeline.app.shared import Shared
 from snakeline.app.sockets import bound_address, listen_on
 from snakeline.dispatch.gauges import StoredJob
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.jobs.api.desk import Desk
+from snakeline.jobs.api.desk import Desk, WorkersDesk
 from snakeline.jobs.keeper import Keeper
 from snakeline.jobs.pull import environment
 from snakeline.jobs.pull.queue import PulledQueue
@@ -27,10 +28,11 @@ log = logging.getLogger("snakeline")
 
 
 class JobService:
-    def __init__(self, store: SqliteStore, shared: Shared) -> None:
-        self.keeper = Keeper(store, lambda: shared.settings)
-        self.queues = self.keeper.queues
-        self.desk = Desk(self.queues, lambda: shared.settings, serves_clients=True)
+    def __init__(self, keeper: Keeper, shared: Shared, relay: WorkersDesk | None = None) -> None:
+        self.keeper = keeper
+        self.queues = keeper.queues
+        self.desk = Desk(self.queues, lambda: shared.settings, serves_clients=True, relay=relay)
+        self._announcing: set[asyncio.Task[None]] = set()
         self._shared = shared
         # Started workers have a port of their own, which is plain and stays open through a drain.
         self._private: Listener | None = None
@@ -38,7 +40,14 @@ class JobService:
 
     @classmethod
     async def open(cls, shared: Shared) -> "JobService":
-        return cls(await SqliteStore.open(shared.settings.job_store), shared)
+        if shared.group is None:
+            store = await SqliteStore.open(shared.settings.job_store)
+            return cls(Keeper(store, lambda: shared.settings), shared)
+        from snakeline.jobs.api.relay import Relay  # These need an extra.
+        from snakeline.jobs.valkey.keeper import GroupKeeper
+
+        keeper = GroupKeeper(shared.group, lambda: shared.settings)
+        return cls(keeper, shared, Relay(shared.group, keeper.queues).serve)
 
     async def add(self, destination: Destination) -> None:
         settings = destination.settings
@@ -59,15 +68,18 @@ class JobService:
         return queue.enrol(worker, self._private_url, None if public.path else str(public))
 
     def announce(self) -> None:
-        public = self._shared.public_address
+        public, settings = self._shared.public_address, self._shared.settings
         for name, queue in self.queues.items():
             counts = queue.store.counts(name)
             log.info(
                 "pool %s takes jobs under /jobs/%s/; %s holds %d that are unfinished",
-                *(name, name, self._shared.settings.job_store, counts.queued + counts.running),
+                *(name, name, settings.state or settings.job_store, counts.queued + counts.running),
             )
             if isinstance(queue, PulledQueue) and not queue.settings.starts_workers:
-                _announce_environment(queue, public)
+                if queue.own_token:
+                    _announce_environment(queue, public)
+                else:
+                    self._announcing.add(asyncio.create_task(_announce_in_time(queue, public)))
 
     async def stored(self, id_: str) -> StoredJob | None:
         for queue in list(self.queues.values()):
@@ -95,6 +107,12 @@ class JobService:
         if self._private is not None:
             self._private.close()
         await self.keeper.close()
+
+
+async def _announce_in_time(queue: PulledQueue, address: Address) -> None:
+    """Its token is in the store, which is away."""
+    await wait_until(lambda: bool(queue.own_token), inf)
+    _announce_environment(queue, address)
 
 
 def _announce_environment(queue: PulledQueue, address: Address) -> None:

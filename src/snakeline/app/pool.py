@@ -24,6 +24,10 @@ class Pool:
         self.dispatcher = Dispatcher(name, settings)
         if (steward := self.dispatcher.steward) is not None:
             steward.keeper = ModelKeeper(self.dispatcher, steward)
+        if shared.group is not None:
+            from snakeline.group.pool import SharedPool  # It needs an extra.
+
+            SharedPool(shared.group, self.dispatcher)
         self.generations: list[Generation] = []  # Starting, current and retiring.
         self._numbers = itertools.count(1)
         self._shared = shared

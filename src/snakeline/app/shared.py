@@ -27,6 +27,7 @@ from snakeline.workers.supervisor import Site
 
 if TYPE_CHECKING:
     from snakeline.app.job_service import JobService
+    from snakeline.group.group import Group
 
 
 class Shared:
@@ -34,6 +35,7 @@ class Shared:
         self.settings = settings
         self.public_address = settings.listen  # As bound, once it is.
         self.jobs: JobService | None = None  # Until a pool takes jobs.
+        self.group: Group | None = None  # With --state.
         self.sampler: Sampler | None = None  # If spans are exported.
         self.unrouted = Tally()
         self.descriptors = Descriptors(settings.connection_limit)

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from snakeline import __version__
-from snakeline.cli import analyze, control, models, probe, serving, simulate
+from snakeline.cli import analyze, control, models, move_jobs, probe, serving, simulate
 from snakeline.settings.errors import SetupError
 
 app = typer.Typer(
@@ -40,6 +40,7 @@ def demo(as_json: control.AsJson = False) -> None:
 serving.register(app)
 control.register(app)
 app.command()(models.models)
+app.command()(move_jobs.move_jobs)
 app.command()(analyze.analyze)
 probe.register(app)
 app.command()(simulate.simulate)

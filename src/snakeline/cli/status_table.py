@@ -44,6 +44,10 @@ def print_status(status: dict[str, Any]) -> None:
 
 def status_blocks(status: dict[str, Any], lanes: Mapping[str, Lanes]) -> Iterator[Text | Table]:
     yield Text(f"snakeline {status['version']}, {status['state']} on {status['listen']}")
+    if group := status.get("group"):
+        yield Text(inert(f"\ngroup {group['name']} at {group['store']}"), "bold")
+        yield from (Text(inert(warning), "yellow") for warning in group["warnings"])
+        yield _members(group["members"])
     for pool in status["pools"]:
         drawn = lanes.get(pool["name"])
         summary = f"pool {pool['name']}: {pool['running']} running, {pool['waiting']} waiting"
@@ -63,6 +67,20 @@ def status_blocks(status: dict[str, Any], lanes: Mapping[str, Lanes]) -> Iterato
             yield Text(f"and {pool['waiting'] - MOST_WAITING_SHOWN} more")
 
 
+def _members(members: list[dict[str, Any]]) -> Table:
+    table = table_of("dispatcher", "host", "address", "running", "waiting", "heard", "leads")
+    for member in members:
+        pools = member["pools"].values()
+        table.add_row(
+            Text(inert(member["id"]) + " (this one)" * member["is_this_one"]),
+            *(Text(inert(member[key])) for key in ("host", "listen")),
+            *(str(sum(pool[key] for pool in pools)) for key in ("running", "waiting")),
+            f"{member['silent_ms'] / 1000:.1f}s ago",
+            Text(inert(", ".join(member["leads"]))),
+        )
+    return table
+
+
 def _workers(workers: list[dict[str, Any]], lanes: Lanes | None) -> Table:
     counts = ["requests", "failures"]
     counts += [
@@ -75,11 +93,16 @@ def _workers(workers: list[dict[str, Any]], lanes: Lanes | None) -> Table:
         table.add_row(
             Text(worker["name"]),
             Text(worker["state"], _COLOURS.get(worker["state"], "yellow")),
-            f"{worker['running']}/{worker['slots']}",
+            "{}/{}".format(_running(worker), worker["slots"]),
             *(str(worker[key]) for key in counts),
             Text(lanes.workers[worker["name"]], "cyan") if lanes else Text(worker["address"] or ""),
         )
     return table
+
+
+def _running(worker: dict[str, Any]) -> str:
+    elsewhere = worker.get("running_elsewhere")
+    return str(worker["running"]) + f"+{elsewhere}" * bool(elsewhere)
 
 
 def _policies(pool: dict[str, Any]) -> list[str]:

@@ -51,7 +51,7 @@ def _policy_violations(scheduler: Scheduler, workers: list[Worker]) -> Iterator[
 
 
 def _worker_violations(scheduler: Scheduler, worker: Worker) -> Iterator[str]:
-    claimed: Counter[str] = Counter()
+    claimed = Counter(worker.elsewhere)
     for holder in {lease.batch.first if lease.batch else lease for lease in worker.leases}:
         claimed.update(dict(holder.ticket.need.claims))
     for batch, live in Counter(lease.batch for lease in worker.leases).items():

@@ -8,7 +8,7 @@ from snakeline.core.policies.preference import Hold
 from snakeline.core.roster import Roster
 from snakeline.core.stories.recorder import Recorder
 from snakeline.core.subqueue import SubQueue
-from snakeline.core.ticket import Ticket, Wait
+from snakeline.core.ticket import Need, Ticket, Wait
 from snakeline.core.worker import Worker
 
 # While no background ticket runs, this many others may pass one that waits.
@@ -22,6 +22,7 @@ class Queue:
         self.running_in_background = 0
         self.passes = 0
         self.peak = 0  # Of the requests that wait, since whoever watches it last set it.
+        self.stirred: dict[Need, None] | None = None  # Changed lines, if anyone is to be told.
         self._recorder = recorder
         self._roster = roster
         self._shares = learning.shares
@@ -37,6 +38,8 @@ class Queue:
         if at_front:
             subqueue.tickets.move_to_end(ticket, last=False)
         subqueue.line.add(ticket, at_front)
+        if self.stirred is not None:
+            self.stirred[ticket.need] = None
         self._begin_wait(ticket, subqueue.wait, subqueue, now)
 
     def hold(self, ticket: Ticket, hold: Hold, now: float) -> None:
@@ -53,6 +56,8 @@ class Queue:
             subqueue.starts[ticket.hints.priority] += ticket.ending is None
             del subqueue.tickets[ticket]
             subqueue.line.remove(ticket)
+            if self.stirred is not None:
+                self.stirred[ticket.need] = None
             self._roster.tidy(subqueue)
         elif ticket in self._preference.held:
             self._preference.release(ticket)

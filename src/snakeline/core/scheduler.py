@@ -8,7 +8,7 @@ may have gained room. Neither looks beyond the front of a sub-queue or the top o
 What is first in a sub-queue, and which worker is best, is for the policies to say.
 
 If it has a `placement`, that is told what happens to tickets and workers, and must be settled after
-each event.
+each event. If it has `others`, they may have the first claim to a worker's room.
 """
 
 from collections import deque
@@ -18,6 +18,7 @@ from math import inf
 from snakeline.core.agenda import Agenda
 from snakeline.core.commands import Abandon, Announce, Command, Refuse, Start
 from snakeline.core.containment import Containment
+from snakeline.core.group.others import Others
 from snakeline.core.ledger import Ledger, LocalLedger
 from snakeline.core.placement.books import Load, PlacedModel
 from snakeline.core.placement.placement import Placement
@@ -70,12 +71,13 @@ class Scheduler:
         self.policy = policy
         self.commands: deque[Command] = deque()
         self.roster = Roster()
-        self.agenda: Agenda[Ticket | Lease | Worker | PlacedModel | SlotLearner] = Agenda()
+        self.agenda: Agenda[Ticket | Lease | Worker | PlacedModel | SlotLearner | Others] = Agenda()
+        self.others: Others | None = None
         self.placement: Placement | None = None  # Set it before adding a worker.
         self.learning = Learning(self.roster)
         self.recorder = Recorder(self.roster)
         self.queue = Queue(self.roster, self.learning, self.recorder)
-        self._ledger = ledger or LocalLedger()
+        self.ledger = ledger or LocalLedger()
         self._containment = Containment()
         self._retries = RetryBudget()
         self._tickets_seen = 0
@@ -164,6 +166,8 @@ class Scheduler:
                 self._fill(item, now)
             elif isinstance(item, SlotLearner):
                 self._adapt(now)
+            elif isinstance(item, Others):
+                item.fall_due(now)
             elif self.placement:
                 self.placement.marked_models[item] = None
 
@@ -210,6 +214,8 @@ class Scheduler:
         """Change some of what the worker has. Running work is kept, even beyond the new amounts."""
         for resource, amount in changes.items():
             self.roster.set_amount(worker, resource, amount, now)
+        if self.others:
+            self.others.stirred_workers[worker] = None
         self._fill(worker, now)
 
     def set_learning(self, worker: Worker, learns: bool, now: float) -> None:
@@ -253,11 +259,11 @@ class Scheduler:
         self.roster.tidy(subqueue)
         return worker is not None
 
-    # For placement
-
-    def start_load(self, load: Load, worker: Worker, now: float) -> None:
-        self._tickets_seen = load.number = self._tickets_seen + 1
-        self._grant(load, worker, FREE, now)
+    def start_on(self, ticket: Ticket, worker: Worker, now: float) -> None:
+        """In place of `submit`, for a ticket whose room is already known to be there."""
+        self._tickets_seen = ticket.number = self._tickets_seen + 1
+        ticket.share, ticket.turn = self.learning.shares.usual, ticket.arrived
+        self._grant(ticket, worker, FREE, now)
         self._fill(worker, now)
 
     # The ledger's answers
@@ -276,7 +282,10 @@ class Scheduler:
         if lease.live and not lease.confirmed:
             lease.counted = False
             lease.worker.withheld = True
-            self.finish(lease, UNSENT, now)
+            if isinstance(lease.ticket, Load) and self.placement:
+                self.placement.call_off(lease.ticket, now)
+            else:
+                self.finish(lease, UNSENT, now)
 
     def revoke(self, lease: Lease, now: float) -> None:
         """The ledger no longer counts the lease. The worker computes on, so it is counted here."""
@@ -319,7 +328,11 @@ class Scheduler:
     def _fill(self, worker: Worker, now: float) -> None:
         """Give the worker the first tickets that it has room for."""
         worker.turn = -1  # Not on offer until it has been filled.
+        if others := self.others:
+            others.take_back(worker)
         while self.queue.length and (ticket := self.queue.next_for(worker)):
+            if others and others.go_first(worker, ticket, now):
+                break
             if not self._is_still_in_time(ticket, now):
                 continue
             self._dequeue(ticket, now)
@@ -327,6 +340,8 @@ class Scheduler:
                 self._hold(ticket, choice, now)
             else:
                 self._grant(ticket, worker, FREED, now)
+        if others:
+            others.go_first(worker, None, now)  # Or a newcomer here would pass them.
         self._offer(worker)
         if self.placement:
             self.placement.marked_workers[worker] = None
@@ -450,7 +465,7 @@ class Scheduler:
             worker.trial, lease.choice = lease, Choice.TRIAL
         if ticket.deadline != inf:
             self.agenda.set(ticket, ticket.deadline)
-        if self._ledger.reserve(lease):
+        if self.ledger.reserve(lease):
             lease.confirmed = True
             self.commands.append(Start(lease))
             if ticket.need.batching:
@@ -498,7 +513,7 @@ class Scheduler:
             if resource == CALLS:
                 worker.busy += now - lease.started
         if lease.counted:
-            self._ledger.release(lease)
+            self.ledger.release(lease)
 
     def _retry(self, lease: Lease, result: Result, now: float) -> None:
         ticket = lease.ticket
@@ -579,6 +594,8 @@ class Scheduler:
 
     def _note_condition(self, worker: Worker, now: float) -> None:
         self._containment.note(worker)
+        if self.others:
+            self.others.stirred_workers[worker] = None
         for subqueue in worker.subqueues:
             subqueue.note_service(worker)
             subqueue.note_outage(now)

@@ -21,11 +21,14 @@ class Worker:
         "capacity",
         "contained",
         "draining",
+        "elsewhere",
         "failures",
         "handicap",
+        "is_shared",
         "knows_slots",
         "learns",
         "leases",
+        "leases_elsewhere",
         "name",
         "ready",
         "rest",
@@ -54,6 +57,10 @@ class Worker:
         self.handicap = 1.0  # The same, except while it is being given a new try.
         self.timed: Lease | None = None  # The one from which its speed will be learned.
 
+        self.is_shared = False  # Whether other dispatchers may give it work.
+        self.elsewhere: dict[str, int] = {}  # The part of `used` that is theirs.
+        self.leases_elsewhere = 0
+
         self.ready = False
         self.draining = False
         self.withheld = False  # The ledger says that its slots are in use elsewhere.
@@ -73,11 +80,19 @@ class Worker:
     @property
     def standing(self) -> tuple[float, int]:
         """The free worker with the lowest should finish soonest, and has been idle longest."""
-        return (len(self.leases) + 1) * self.handicap, self.turn
+        return (len(self.leases) + self.leases_elsewhere + 1) * self.handicap, self.turn
 
     @property
     def in_service(self) -> bool:
         return self.ready and not self.draining and not self.contained
+
+    @property
+    def has_work(self) -> bool:
+        """From any dispatcher."""
+        return bool(self.leases or self.leases_elsewhere)
+
+    def used_here(self, resource: str) -> int:
+        return self.used.get(resource, 0) - self.elsewhere.get(resource, 0)
 
     def busy_until(self, now: float) -> float:
         """Seconds of its slots that have been used."""

@@ -3,7 +3,9 @@
 from time import monotonic
 from typing import NamedTuple
 
+from snakeline.core.ticket import CALLS
 from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.gauges import Activity
 
 
 class Demand(NamedTuple):
@@ -11,19 +13,43 @@ class Demand(NamedTuple):
     """Requests and jobs, waiting or running, without the waiting jobs of low priority."""
     patient_work: int
     longest_wait: float
+    worked: float
+    """It changes whenever work ends."""
 
 
-def demand_on(dispatcher: Dispatcher) -> Demand:
-    scheduler, now = dispatcher.scheduler, monotonic()
-    work = scheduler.requests_waiting + sum(len(worker.leases) for worker in dispatcher.workers)
-    waits = [
+def activity_of(dispatcher: Dispatcher) -> Activity:
+    scheduler, workers, now = dispatcher.scheduler, dispatcher.workers, monotonic()
+    waits = (
         next(iter(subqueue.tickets)).waited(now)
         for need, subqueue in scheduler.roster.subqueues.items()
         if subqueue.tickets and not need.background and need.worker is None
-    ]
+    )
+    states = [worker.state for worker in workers]
+    return Activity(
+        waiting=scheduler.requests_waiting,
+        running=sum(len(worker.leases) for worker in workers),
+        longest_wait=max(waits, default=0.0),
+        worked=dispatcher.tally.works.total,
+        workers={
+            "idle": sum(worker.in_service and not worker.has_work for worker in workers),
+            "running": sum(bool(w.used_here(CALLS) or w.leases_elsewhere) for w in workers),
+            "initializing": states.count("starting"),
+            "unhealthy": sum(state in ("down", "contained", "left_out") for state in states),
+        },
+        scaling=dispatcher.scaling,
+    )
+
+
+def demand_on(dispatcher: Dispatcher) -> Demand:
+    """In a group, on all the dispatchers that share its workers."""
+    parts = [activity_of(dispatcher)]
+    if dispatcher.group is not None and not dispatcher.settings.starts_workers:
+        parts += dispatcher.group.activity_elsewhere().values()
+    work = sum(part.waiting + part.running for part in parts)
+    wait, worked = max(part.longest_wait for part in parts), sum(part.worked for part in parts)
     if dispatcher.backlog is None:
-        return Demand(work, 0, max(waits, default=0.0))
+        return Demand(work, 0, wait, worked)
     backlog = dispatcher.backlog()
     patient = backlog.counts.low_priority
     urgent = backlog.counts.queued - patient
-    return Demand(work + urgent, patient, max([*waits, backlog.longest_wait]))
+    return Demand(work + urgent, patient, max(wait, backlog.longest_wait), worked)

@@ -15,6 +15,7 @@ from snakeline.core.scheduler import Policy, Scheduler
 from snakeline.core.stories.free_slots import FreeSlotWaits
 from snakeline.core.ticket import BROKE, CALLS, OK, UNSENT, Ending, Lease, Result, Ticket
 from snakeline.dispatch.gauges import Backlog, Scaling
+from snakeline.dispatch.group import Order, PoolInGroup
 from snakeline.dispatch.history import History
 from snakeline.dispatch.live_worker import LiveWorker, LlmServer, Slots
 from snakeline.dispatch.sequences import Key, Sequence
@@ -51,10 +52,11 @@ class Dispatcher:
         self.sequences: dict[Key, Sequence] = {}
         self.backlog: Callable[[], Backlog] | None = None  # If the pool takes jobs.
         self.scaling: Scaling | None = None  # If it has bounds to scale between.
+        self.group: PoolInGroup | None = None  # Set it before adding a worker.
         self.steward = Steward(self, settings) if settings.places_models else None
         self.llm_server: str | None = None  # If every worker that has been ready is one.
         self._may_learn_slots = True
-        self._settings = settings
+        self.settings = settings
         self._choose_affinity()
         self._obeying = False
         self._timer: asyncio.TimerHandle | None = None
@@ -78,7 +80,7 @@ class Dispatcher:
         return min(holders, key=lambda each: len(each.leases), default=None) or self.least_busy()
 
     def configure(self, settings: PoolSettings) -> None:
-        self._settings = settings
+        self.settings = settings
         self._choose_affinity()
         self.scheduler.policy = _policy(settings)
         self.tally.archive.resize(settings.stories)
@@ -96,8 +98,13 @@ class Dispatcher:
                 self._fit_capacity(worker, gone=())
 
     def settle(self) -> None:
-        """Call this after telling placement something."""
+        """Call this after telling the scheduler, or a part of it, something directly."""
         self._obey()
+
+    def order(self, order: Order, name: str, value: str | bool) -> None:
+        """Have the other dispatchers, if any, do what has just been done here."""
+        if self.group is not None:
+            self.group.order(order, name, value)
 
     # Tickets
 
@@ -151,6 +158,8 @@ class Dispatcher:
         self._obey()
 
     def shut_down(self) -> None:
+        if self.group is not None:
+            self.group.detach()  # The workers compute on, so their slots must stay counted.
         if self.steward is not None:
             self.steward.close()
         self.scheduler.shut_down(monotonic())
@@ -253,8 +262,12 @@ class Dispatcher:
         self._obey()
 
     def _set_learning(self, worker: LiveWorker) -> bool:
-        """Where models are placed, a worker's capacity changes with what it holds."""
-        learns = worker.has_unknown_slots and self.steward is None and self._may_learn_slots
+        """Where models are placed, a worker's capacity changes with what it holds.
+
+        And the times of a shared worker's requests also depend on those of other dispatchers.
+        """
+        may_learn = self._may_learn_slots and self.steward is None and not worker.is_shared
+        learns = worker.has_unknown_slots and may_learn
         self.scheduler.set_learning(worker, learns, monotonic())
         return learns
 
@@ -266,7 +279,7 @@ class Dispatcher:
             self._choose_affinity()
 
     def _choose_affinity(self) -> None:
-        mode = self._settings.affinity
+        mode = self.settings.affinity
         self.affinity = mode if mode != "auto" else "prefix" if self.llm_server else "key"
 
     # Commands
@@ -287,6 +300,8 @@ class Dispatcher:
                 # One request's fault must not strand the commands for the others.
                 log.exception("internal error in pool %s", self.name)
         self._obeying = False
+        if self.group is not None:
+            self.group.note_event()
         held = scheduler.learning.preference.held
         if held or self.free_slot_waits.reasons or (placement and placement.awaited):
             self.free_slot_waits.note(monotonic())

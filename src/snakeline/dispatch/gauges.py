@@ -48,3 +48,40 @@ class StoredJob:
     status: int
     """With `error`, as in the access log; zero until it has ended."""
     error: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Activity:
+    """One dispatcher's part in a pool."""
+
+    waiting: int
+    running: int
+    longest_wait: float
+    worked: float
+    """Seconds, so far."""
+    workers: dict[str, int]
+    """How many are idle, running, initializing and unhealthy."""
+    scaling: Scaling | None
+
+
+@dataclass(frozen=True, slots=True)
+class GroupMember:
+    id: str
+    host: str
+    listen: str
+    version: str
+    is_this_one: bool
+    silence: float
+    leads: list[str]
+    pools: dict[str, Activity]
+
+
+@dataclass(frozen=True, slots=True)
+class GroupState:
+    name: str
+    store: str
+    trouble: str
+    """Why the store is away."""
+    outages: int
+    warnings: list[str]
+    members: list[GroupMember]

@@ -123,7 +123,7 @@ class LiveWorker(Worker):
         if not self.has_been_ready:
             return "starting"
         if self.draining:
-            return "drained" if self.is_quiet else "draining"
+            return "drained" if self.is_quiet and not self.has_work else "draining"
         if not self.ready:
             return "down"
         return "contained" if self.contained else "ready"

@@ -3,6 +3,8 @@
 A sequence's slot is the lease of a ticket that does no work. When that lease is granted, its worker
 gains one unit of a resource that only this sequence's requests claim. So they wait in the
 scheduler like any other, can go nowhere else, and run one at a time.
+
+In a group, the dispatcher that gets a sequence's next request takes that lease over.
 """
 
 from __future__ import annotations
@@ -22,15 +24,26 @@ if TYPE_CHECKING:
 Key = tuple[str, int | str]
 """A model's name, and the id that the caller gave."""
 
+RESOURCE_PREFIX = "sequence:"
+
 _numbers = itertools.count()
 
 
 class Sequence:
-    def __init__(self, dispatcher: Dispatcher, key: Key, need: Need, longest_idle: float) -> None:
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        key: Key,
+        need: Need,
+        longest_idle: float,
+        begun_on: LiveWorker | None = None,
+    ) -> None:
+        """`begun_on` is where it has a slot through another dispatcher."""
+        self.begun_on = begun_on
         self._dispatcher = dispatcher
-        self._key = key
-        self._longest_idle = longest_idle
-        self._resource = f"sequence:{next(_numbers)}"
+        self.key = key
+        self.longest_idle = longest_idle
+        self._resource = f"{RESOURCE_PREFIX}{next(_numbers)}"
         self.step_need = Need(((self._resource, 1),), follow_up=True)
         self.ending = False  # Whether its latest request said that it is the last.
         self.worker: LiveWorker | None = None
@@ -38,8 +51,8 @@ class Sequence:
         record = Record(id_.encode(), SEQUENCE, model, monotonic())
         self._reservation = Ticket(self, need, record=record)
         self._steps: dict[Ticket, bool] = {}  # Waiting or running, and whether each is a last.
-        self._open_on_worker = False
-        self._rejected = False
+        self._open_on_worker = begun_on is not None
+        self._rejected = self._is_handed_over = False
         self._idle_timer: asyncio.TimerHandle | None = None
         self._closed_by: Ending | None = None
         dispatcher.sequences[key] = self
@@ -55,7 +68,7 @@ class Sequence:
         self._steps[step] = last
         self.ending = last
         if not self._reservation.number:
-            self._dispatcher.submit(self._reservation)
+            self._reserve()
         if self._closed_by is None:
             self._dispatcher.submit(step)
         else:
@@ -74,10 +87,16 @@ class Sequence:
             self._rejected = False
         if self._steps or self._closed_by is not None:
             return
-        if self._open_on_worker:
+        if self._open_on_worker and not self._is_handed_over:
             self.ending = False
-            self._idle_timer = asyncio.get_running_loop().call_later(self._longest_idle, self.close)
+            self._idle_timer = asyncio.get_running_loop().call_later(self.longest_idle, self.close)
         else:
+            self.close()
+
+    def hand_over(self) -> None:
+        """Another dispatcher has its slot now. The requests that are here are still served."""
+        self._is_handed_over = True
+        if not self._steps:
             self.close()
 
     def close(self, ending: Ending = Ending.SEQUENCE_LOST) -> None:
@@ -86,7 +105,7 @@ class Sequence:
             return
         self._closed_by = ending
         dispatcher, reservation = self._dispatcher, self._reservation
-        del dispatcher.sequences[self._key]
+        del dispatcher.sequences[self.key]
         self._stop_timer()
         if self.worker is not None:
             del self.worker.sequences[self]
@@ -112,6 +131,14 @@ class Sequence:
 
     def abandon(self) -> None:
         self.close()
+
+    def _reserve(self) -> None:
+        if self.begun_on is None:
+            self._dispatcher.submit(self._reservation)
+        else:
+            now = self._reservation.arrived = monotonic()
+            self._dispatcher.scheduler.start_on(self._reservation, self.begun_on, now)
+            self._dispatcher.settle()
 
     def _stop_timer(self) -> None:
         if self._idle_timer is not None:

@@ -14,6 +14,7 @@ from snakeline.core.placement.placement import Placement
 from snakeline.core.placement.rules import Rules
 from snakeline.core.stories.record import AWAIT, Record
 from snakeline.core.ticket import NO_SLOT, Ending, Lease, Result, Ticket
+from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration, show_size
@@ -114,6 +115,7 @@ class Steward:
 
     def pin(self, name: str, pinned: bool) -> None:
         self.placement.pin(name, pinned)
+        self._dispatcher.order(Order.PIN, name, pinned)
         self._dispatcher.settle()
 
     async def move_alias(self, alias: str, name: str) -> bool:
@@ -123,6 +125,7 @@ class Steward:
             await self.load(name, try_again=True)
             if self.moving.get(alias) == name:
                 self.aliases[alias] = name
+                self._dispatcher.order(Order.ALIAS, alias, name)
                 log.info("alias %r now leads to model %r", alias, name)
             return self.aliases.get(alias) == name
         finally:
@@ -131,7 +134,9 @@ class Steward:
 
     def remove_alias(self, alias: str) -> bool:
         self.moving.pop(alias, None)
-        return self.aliases.pop(alias, None) is not None
+        if existed := self.aliases.pop(alias, None) is not None:
+            self._dispatcher.order(Order.ALIAS, alias, False)
+        return existed
 
     def explain(self, ending: Ending, name: str) -> str:
         """Why a request for the model was refused."""

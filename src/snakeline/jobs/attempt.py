@@ -75,7 +75,7 @@ class Attempt(ABC):
 
     def abandon(self) -> None:
         if self.ticket.ending is Ending.SHUTTING_DOWN:
-            self._leave_for_the_next_start()
+            self.leave_for_the_next_start()
         else:
             self.lose("its worker was removed", Result.INCONCLUSIVE)
 
@@ -87,6 +87,7 @@ class Attempt(ABC):
         if self._work is None:
             self._release(Result.UNSENT)
         elif not was_over:
+            self._queue.store.let_go(self._work.claim)
             self._dispatcher.leave(self.ticket)
             self._log(Status.CANCELLED)
             self._call_off(timed_out=False)
@@ -123,7 +124,7 @@ class Attempt(ABC):
         self._work, self._worker_name = work, worker_name
         self.lose("snakeline was killed while it ran", Result.BROKE)
 
-    def _leave_for_the_next_start(self) -> None:
+    def leave_for_the_next_start(self) -> None:
         self.lose("snakeline stopped", Result.UNSENT)
 
     def _time_out(self, timeout: float) -> None:
@@ -252,7 +253,7 @@ class Attempt(ABC):
         if lease is not None:
             self._let_go()
             self._dispatcher.finish(lease, result)
-            if self._is_the_last and not lease.worker.used[LAST_TRIES]:
+            if self._is_the_last and not lease.worker.used_here(LAST_TRIES):
                 self._dispatcher.set_capacity(cast(LiveWorker, lease.worker), {JOBS: PLENTY})
 
     @property

@@ -21,18 +21,18 @@ _SWEPT_AT_ONCE = 200
 class Keeper:
     def __init__(self, store: Store, settings: Callable[[], ServerSettings]) -> None:
         self.queues: dict[str, JobQueue] = {}
+        self.risks: list[str] = []  # How the store's settings could lose jobs.
         self._store = store
         self._settings = settings
         self._webhooks = Webhooks(store, lambda: settings().webhook_host)
         self._upkeep: list[asyncio.Task[None]] = []
 
     async def add(self, destination: Destination) -> JobQueue:
-        kind = PulledQueue if destination.settings.pull else PushedQueue
-        queue = kind(destination, self._store, self._note_ending)
+        queue = self._queue_for(destination)
         try:
             await queue.start()
         except StoreError as error:
-            raise SetupError(f"{error} (--job-store)") from None
+            raise SetupError(f"{error} ({self._store.setting})") from None
         self.queues[queue.name] = queue
         return queue
 
@@ -51,6 +51,10 @@ class Keeper:
         closing = (queue.close() for queue in self.queues.values())
         await asyncio.gather(*self._upkeep, *closing, return_exceptions=True)
         await self._store.close()
+
+    def _queue_for(self, destination: Destination) -> JobQueue:
+        kind = PulledQueue if destination.settings.pull else PushedQueue
+        return kind(destination, self._store, self._note_ending)
 
     def _note_ending(self) -> None:
         if self._settings().webhook_host:

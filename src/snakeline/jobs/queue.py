@@ -15,7 +15,7 @@ from snakeline.core.ticket import ANY_SLOT, JOBS, LAST_TRIES, Need
 from snakeline.dispatch.gauges import Backlog, StoredJob
 from snakeline.jobs.attempt import PAUSE_AFTER_STORE_ERROR, Attempt
 from snakeline.jobs.job import Queued, Status, Submission, Work
-from snakeline.jobs.store import Store, StoreError
+from snakeline.jobs.store import Change, Store, StoreError
 from snakeline.proxy.access_log import AccessLog, Entry
 from snakeline.proxy.routing import Destination
 
@@ -62,18 +62,29 @@ class JobQueue(ABC):
         self._access_log = access_log
 
     async def start(self) -> None:
-        """Take up the jobs that were running when the last dispatcher ended."""
-        for worker, work in await self.store.running(self.name):
+        await self.catch_up(has_missed_news=True)
+        await self.take_up_work()
+
+    async def catch_up(self, has_missed_news: bool) -> None:
+        """With what others may have done to the store."""
+        if has_missed_news:
+            for id_ in list(self._watchers):
+                self._wake_watchers(id_)
+            self._withdraw_tickets()
+        if has_missed_news or (self.store.counts(self.name).queued and not self._waiting):
+            self._store_has_more = True
+
+    async def take_up_work(self) -> None:
+        """The jobs that were running when their dispatcher ended, and those that wait."""
+        for worker, work in await self.store.orphans(self.name):
+            self._withdraw(work.claim.id)
             self._resume(worker, work)
         self._refill()
 
     def stop_feeding(self) -> None:
         """Jobs that have not begun stay in the store."""
         self.is_feeding = False
-        for attempt in list(self._waiting):
-            self._drop(attempt)
-            attempt.withdraw()
-            self._wake_watchers(attempt.job.id)
+        self._withdraw_tickets()
         for id_ in self._watchers.keys() - self._attempts.keys():
             self._wake_watchers(id_)
 
@@ -95,7 +106,7 @@ class JobQueue(ABC):
     async def add(self, job: Submission) -> tuple[str, Status]:
         added = self.store.add(job, self.settings.job_limit)
         queued = Queued(job.id, job.submitted, job.low_priority, 0)
-        is_next = self.is_feeding and not (self._store_has_more or self._is_reading)
+        is_next = self._gives_tickets and not (self._store_has_more or self._is_reading)
         if is_next and self.dispatcher.scheduler.has_room(self._usual_need()):
             # It is then added and begun in one transaction. If it is not added, it is not begun.
             self._give_ticket(queued)
@@ -106,7 +117,7 @@ class JobQueue(ABC):
                 return id_, status  # It will be read in its turn.
             if self._is_reading or len(self._waiting) >= self._window:
                 self._note_more()
-            elif self.is_feeding:
+            elif self._gives_tickets:
                 self._give_ticket(queued)
         return id_, status
 
@@ -157,12 +168,20 @@ class JobQueue(ABC):
 
     def note_ended(self, id_: str) -> None:
         """The store has ended the job."""
-        if attempt := self._attempts.get(id_):
-            self._drop(attempt)
-            attempt.withdraw()
-            self._refill()
+        self._withdraw(id_)
+        self._refill()
         self._wake_watchers(id_)
         self._on_end()
+
+    def note_change(self, change: Change, id_: str) -> None:
+        """By another dispatcher."""
+        if change is Change.ENDED:
+            self.note_ended(id_)
+        elif change is Change.QUEUED:
+            self._note_more()
+        elif self._attempts.get(id_) in self._waiting:
+            self._withdraw(id_)
+            self._refill()
 
     # For attempts
 
@@ -225,6 +244,10 @@ class JobQueue(ABC):
     @abstractmethod
     def _attempt_at(self, job: Queued, need: Need) -> Attempt: ...
 
+    @property
+    def _gives_tickets(self) -> bool:
+        return self.is_feeding
+
     def _need_of_a_request(self) -> Need:
         return ANY_SLOT
 
@@ -255,6 +278,15 @@ class JobQueue(ABC):
             self._waiting[attempt] = None
             self.dispatcher.submit(attempt.ticket)
 
+    def _withdraw(self, id_: str) -> None:
+        if attempt := self._attempts.get(id_):
+            self._drop(attempt)
+            attempt.withdraw()
+
+    def _withdraw_tickets(self) -> None:
+        for attempt in list(self._waiting):
+            self._withdraw(attempt.job.id)
+
     def _drop(self, attempt: Attempt) -> None:
         self._waiting.pop(attempt, None)
         if self._attempts.get(attempt.job.id) is attempt:
@@ -265,7 +297,7 @@ class JobQueue(ABC):
         self._refill()
 
     def _refill(self) -> None:
-        may_read = self._store_has_more and self.is_feeding and not self._is_reading
+        may_read = self._store_has_more and self._gives_tickets and not self._is_reading
         if may_read and self._plain_waiting() <= self._window // 2:
             self._is_reading = True
             self.spawn(self._read_front())
@@ -284,7 +316,7 @@ class JobQueue(ABC):
             jobs, self._store_has_more = [], True
             await asyncio.sleep(PAUSE_AFTER_STORE_ERROR)
         self._store_has_more |= len(jobs) == most
-        fresh = [job for job in jobs if job.id not in self._attempts and self.is_feeding]
+        fresh = [job for job in jobs if job.id not in self._attempts and self._gives_tickets]
         for job in fresh:
             self._give_ticket(job)
         if len(jobs) == most and not fresh:  # They are all held up, as by a store that fails.

@@ -1,6 +1,7 @@
 """What must keep jobs. Each method is one atomic step, and they take effect in the order called."""
 
 from collections.abc import Awaitable
+from enum import StrEnum
 from typing import Protocol
 
 from snakeline.dispatch.gauges import JobCounts
@@ -8,7 +9,7 @@ from snakeline.jobs.job import Claim, Notice, Outcome, Queued, Report, Status, S
 
 
 class StoreError(Exception):
-    """The store cannot do it now, and has changed nothing."""
+    """The store cannot do it now."""
 
 
 class Refused(Exception):
@@ -27,14 +28,26 @@ class KeyReused(Refused):
     """The idempotency key is that of a different job."""
 
 
+class Change(StrEnum):
+    """What another dispatcher has done with a job."""
+
+    QUEUED = "queued"
+    BEGUN = "begun"
+    ENDED = "ended"
+
+
 class Store(Protocol):
     """A step that is said to be durable has reached the disk when it returns.
 
     The others outlive the process, but may be undone by a loss of power.
     """
 
-    trouble: str
-    """Why it last failed, until it has worked again."""
+    setting: str
+    """The flag that names it."""
+
+    @property
+    def trouble(self) -> str:
+        """Why it last failed, until it has worked again."""
 
     def counts(self, pool: str) -> JobCounts:
         """As of the latest step."""
@@ -66,7 +79,13 @@ class Store(Protocol):
         """None if the job is no longer queued, or has outlived its ttl."""
 
     def running(self, pool: str) -> Awaitable[list[tuple[str, Work]]]:
-        """With the name of each one's worker, and without its input."""
+        """Take them over. With the name of each one's worker, and without its input."""
+
+    def orphans(self, pool: str) -> Awaitable[list[tuple[str, Work]]]:
+        """Likewise, but not those that another dispatcher is still running."""
+
+    def let_go(self, claim: Claim) -> None:
+        """Nothing more will be said of this attempt."""
 
     def note_progress(self, claim: Claim, output: bytes) -> Awaitable[None]: ...
 

@@ -46,6 +46,7 @@ class Webhooks:
     """What is due is in the store, and stays there until it is done, so a restart loses none."""
 
     def __init__(self, store: Store, allowed: Callable[[], Collection[str]]) -> None:
+        self.has_the_turn: Callable[[], bool] = lambda: True  # Only one dispatcher of a group has.
         self.may_be_due = asyncio.Event()
         self._store = store
         self._allowed = allowed
@@ -57,7 +58,8 @@ class Webhooks:
             while True:
                 self.may_be_due.clear()
                 with suppress(StoreError):
-                    await self._start_what_is_due()
+                    if self.has_the_turn():
+                        await self._start_what_is_due()
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.may_be_due.wait(), 1)
         finally:

@@ -62,7 +62,8 @@ class Site:
             shelf = placement.shelves.of.get(worker)
             if shelf is None:
                 return
-            in_doubt = any(copy.state is State.UNSETTLED for copy in shelf.copies.values())
+            is_unsettled = any(copy.state is State.UNSETTLED for copy in shelf.copies.values())
+            in_doubt = is_unsettled or shelf.is_in_doubt
             if not (afresh or in_doubt or monotonic() >= self._next_survey):
                 return
             placement.begin_survey(worker)

@@ -56,11 +56,14 @@ def place(dispatcher: Dispatcher, call: Call, only_on: str | None = None) -> Pla
 
     key = (call.model, call.sequence)
     sequence = dispatcher.sequences.get(key)
-    if not call.starts and (sequence is None or sequence.ending):
+    # A start is a new beginning, so it takes the slot from wherever that id may have had one.
+    may_go_on = sequence is None and not call.starts
+    begun_on = dispatcher.group.worker_of(key) if dispatcher.group and may_go_on else None
+    if not (call.starts or begun_on) and (sequence is None or sequence.ending):
         return problems.UNKNOWN_SEQUENCE
     if sequence is None:
         idle = model.sequence_idle or SEQUENCE_IDLE_IF_UNKNOWN
-        sequence = Sequence(dispatcher, key, need, idle)
+        sequence = Sequence(dispatcher, key, need, idle, begun_on)
     return Placing(sequence.step_need, sequence, call.ends)
 
 

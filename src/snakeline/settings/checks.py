@@ -36,6 +36,7 @@ _CONDITIONS: list[tuple[list[str], str, Callable[[PoolSettings], bool]]] = [
 
 def check(settings: Settings) -> None:
     _check_server(settings.server)
+    check_state(settings.server)
     for name, pool in settings.pools.items():
         _check_pool(name, pool)
     _check_routes(settings)
@@ -67,6 +68,22 @@ def _check_server(server: ServerSettings) -> None:
         raise SetupError("--tls-key is given without its certificate; add --tls-cert")
     if server.admin == server.listen and (server.listen.port or server.listen.path):
         raise SetupError(f"--listen and --admin are both {server.listen.name}; change one")
+
+
+def check_state(server: ServerSettings) -> None:
+    given = server.model_fields_set
+    if server.state is None:
+        if "group" in given:  # It would count alone, though it is meant not to.
+            raise SetupError("--group is given without the store that it shares; add --state")
+    elif "job_store" in given:
+        raise SetupError(
+            "with --state, jobs are kept in that store; remove --job-store, "
+            "after moving its jobs with snakeline move-jobs"
+        )
+    elif not _is_installed("hiredis"):
+        raise SetupError("--state needs hiredis; install snakeline[valkey]")
+    if (server.state_ca or server.state_cert) and not (server.state and server.state.address.tls):
+        raise SetupError("--state-ca and --state-cert are for TLS; write --state rediss://HOST")
 
 
 def _is_installed(module: str) -> bool:

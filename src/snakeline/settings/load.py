@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
-from snakeline.settings.checks import check
+from snakeline.settings.checks import check, check_state
 from snakeline.settings.errors import SetupError, suggestion
 from snakeline.settings.file import read_toml
 from snakeline.settings.schema import DEFAULT_POOL, FLAGS, PoolSettings, ServerSettings, Settings
@@ -18,7 +18,10 @@ Model = TypeVar("Model", ServerSettings, PoolSettings)
 
 # Variables that other commands read, or that snakeline itself gives to workers.
 _OTHER_VARIABLES = ("SNAKELINE_ADMIN_URL", "SNAKELINE_WORKER_")
-_PATH_KEYS = {"directory", "job_store", "spill_dir", "tls_cert", "tls_key", "worker_ca"}
+_PATH_KEYS = {
+    *("directory", "job_store", "spill_dir"),
+    *("state_ca", "state_cert", "tls_cert", "tls_key", "worker_ca"),
+}
 
 
 class Given(NamedTuple):
@@ -53,6 +56,16 @@ def for_python_pool(target: str, keywords: Mapping[str, object]) -> Settings:
         given[key] = Given(value, key)
     settings = Settings(_build(ServerSettings, given), {DEFAULT_POOL: _build(PoolSettings, given)})
     check(settings)
+    return settings
+
+
+def for_the_store(flags: Mapping[str, object], environ: Mapping[str, str]) -> ServerSettings:
+    """The settings of a command that only talks to the store of --state."""
+    given = {key: each for key, each in _overrides(flags, environ).items() if key in flags}
+    settings = _build(ServerSettings, given)
+    if settings.state is None:
+        raise SetupError("say which store, with --state redis://HOST")
+    check_state(settings)
     return settings
 
 

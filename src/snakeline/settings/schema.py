@@ -110,6 +110,22 @@ class ServerSettings(_Frozen):
         None, "HOST", "Jobs", "A HOST or HOST:PORT that jobs' webhooks may call.", many=True
     )
 
+    state: v.State | None = _setting(
+        None,
+        "URL",
+        "Group",
+        "A Valkey or Redis server through which dispatchers share slots and jobs: redis://HOST.",
+    )
+    group: v.GroupName = _setting(
+        "default", "NAME", "Group", "Dispatchers share only with those that give the same name."
+    )
+    state_ca: v.FilePath | None = _setting(
+        None, "FILE", "Group", "PEM certificates to trust for rediss://; else the system's."
+    )
+    state_cert: v.FilePath | None = _setting(
+        None, "FILE", "Group", "A PEM certificate with its key, for a store that asks for one."
+    )
+
     @property
     def caller_keys(self) -> tuple[v.CallerKey, ...]:
         """Each plain key is a tenant too, and may use any priority."""

@@ -24,6 +24,7 @@ from snakeline.settings.address import (
     parse_listen_address,
     parse_worker_address,
 )
+from snakeline.settings.state import StateUrl, parse_state_url
 from snakeline.settings.units import parse_duration, parse_size
 
 T = TypeVar("T")
@@ -235,6 +236,12 @@ def _collector(value: object) -> str:
     return url._replace(path=url.path.rstrip("/") or "/v1/traces").geturl()
 
 
+def _group(value: object) -> str:
+    if not re.fullmatch(r"[\w.-]{1,128}", name := _text(value), re.ASCII):
+        raise ValueError(f"{value!r} will not do; use up to 128 letters, digits and any of . _ -")
+    return name
+
+
 def _deployment(value: object) -> str:
     name = re.sub(r"^deploy(ments?)?/", "", _text(value))
     if not re.fullmatch(r"[a-z0-9-]+(\.[a-z0-9-]+)?", name):
@@ -313,6 +320,8 @@ HealthCheck = Annotated[str, PlainValidator(_url_path_or("auto", "tcp"))]
 UrlPath = Annotated[str, PlainValidator(_url_path)]
 WebhookHosts = Annotated[tuple[str, ...], PlainValidator(_several(_webhook_host))]
 Collector = Annotated[str, PlainValidator(_collector)]
+State = Annotated[StateUrl, PlainValidator(parse_state_url)]
+GroupName = Annotated[str, PlainValidator(_group)]
 Deployment = Annotated[str, PlainValidator(_deployment)]
 Paths = Annotated[tuple[str, ...], PlainValidator(_several(_url_path))]
 BypassPaths = Annotated[tuple[str, ...], PlainValidator(_several(_url_path_or("none")))]

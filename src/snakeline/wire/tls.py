@@ -1,4 +1,4 @@
-"""TLS towards callers and towards workers."""
+"""TLS towards callers, workers and the shared store."""
 
 import ssl
 from contextlib import suppress
@@ -51,6 +51,24 @@ def for_workers(authority: Path | None, protocol: str) -> ssl.SSLContext:
             f"cannot trust {authority}: {_cause(error)}; give --worker-ca PEM certificates"
         ) from None
     context.set_alpn_protocols([protocol])
+    return context
+
+
+def for_state(authority: Path | None, certificate: Path | None) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=authority)
+    except OSError as error:
+        raise SetupError(
+            f"cannot trust {authority}: {_cause(error)}; give --state-ca PEM certificates"
+        ) from None
+    try:
+        if certificate is not None:
+            context.load_cert_chain(certificate, password="")
+    except OSError as error:
+        raise SetupError(
+            f"cannot use {certificate} for TLS: {_cause(error)}; give --state-cert one PEM file "
+            "with a certificate and its key, without a password"
+        ) from None
     return context
 
 

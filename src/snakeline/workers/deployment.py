@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import suppress
+from math import inf
 
 from lightkube import ApiError, AsyncClient
 from lightkube.resources import apps_v1
@@ -10,6 +11,7 @@ from lightkube.resources.core_v1 import Pod
 from lightkube.types import PatchType
 
 from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.workers.health import wait_until
 from snakeline.workers.scaling import by_worth
@@ -104,10 +106,13 @@ class Deployment:
             if not worker.draining:  # One that the operator drained is not ours to resume.
                 self._drained[worker] = None
                 dispatcher.set_draining(worker, True)
+                dispatcher.order(Order.DRAIN_TO_REMOVE, worker.name, True)
+        if dispatcher.group is not None:
+            await asyncio.sleep(_TIME_FOR_THE_MARKS_TO_SPREAD)
         await wait_until(
             lambda: has_news() or all(w.is_quiet for w in surplus), _LONGEST_WAIT_FOR_STREAMS
         )
-        await wait_until(lambda: has_news() or not any(w.leases for w in surplus), float("inf"))
+        await wait_until(lambda: has_news() or not any(w.has_work for w in surplus), inf)
         return [worker for worker in surplus if worker in self._drained]
 
     async def _mark(self, client: AsyncClient, selector: str) -> None:
@@ -128,6 +133,7 @@ class Deployment:
     def _resume(self, worker: LiveWorker) -> None:
         if timer := self._drained.pop(worker):
             timer.cancel()
+        self._dispatcher.order(Order.DRAIN_TO_REMOVE, worker.name, False)
         if worker in self._dispatcher.workers and not worker.leaving:
             self._dispatcher.set_draining(worker, False)
 

@@ -136,7 +136,7 @@ class HealthWatch:
         worker = self._worker
         if any(lease.set_aside for lease in worker.leases):
             return False  # Work that has timed out is no excuse.
-        return bool(worker.leases or worker.websockets)
+        return worker.has_work or bool(worker.websockets)
 
 
 async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:

@@ -97,6 +97,7 @@ class ListedFleet(Fleet):
     def _add(self, listed: WorkerAddress) -> None:
         name = listed.address.name
         worker = LiveWorker(name, listed.address, listed.grpc_address, self._slots(listed))
+        worker.is_shared = self._dispatcher.group is not None
         watch = HealthWatch(worker, self._dispatcher, lambda: self.settings)
         self._first_probes[name] = watch.probed
         self._enlist(worker, watch.run())

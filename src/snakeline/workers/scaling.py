@@ -92,7 +92,7 @@ class Scaler:
         load, rule = self._load(size), self._autoscaler.rule
         wanted = self._autoscaler.decide(size, load, monotonic())
         self._dispatcher.scaling = Scaling(rule.fewest, rule.most, wanted, load.per_worker)
-        if wanted != size:
+        if wanted != size and self._may_act(grows=wanted > size):
             why = (
                 f"{load.work} waiting or running, and a longest wait of {load.longest_wait:.1f}s"
                 if wanted > size
@@ -101,13 +101,20 @@ class Scaler:
             log.info("scaling pool %s from %d to %d: %s", self._dispatcher.name, size, wanted, why)
             self.target.scale(wanted)
 
+    def _may_act(self, grows: bool) -> bool:
+        """Only a group's leader scales a Deployment. Cut off, it sees too little to shrink it."""
+        group = self._dispatcher.group
+        if group is None or not self._settings.scale_target:
+            return True
+        return group.leads or (grows and group.led_when_cut_off)
+
     def _load(self, size: int) -> Load:
         dispatcher = self._dispatcher
         demand = demand_on(dispatcher)
         present = [w for w in dispatcher.workers if (w.ready or w.is_left_out) and not w.leaving]
         if present:
             self._per_worker = max(sum(map(_work_for, present)) // len(present), 1)
-        seen, self._works_seen = self._works_seen, dispatcher.tally.works.total
+        seen, self._works_seen = self._works_seen, demand.worked
         return Load(
             demand.work,
             self._settings.work_per_worker or self._per_worker,
@@ -126,4 +133,7 @@ def _work_for(worker: LiveWorker) -> int:
 
 def by_worth(workers: list[LiveWorker]) -> list[LiveWorker]:
     """The least useful come last, and among equals the newest."""
-    return sorted(workers, key=lambda w: (not w.in_service, -len(w.leases), -w.websockets))
+    return sorted(
+        workers,
+        key=lambda w: (not w.in_service, -len(w.leases) - w.leases_elsewhere, -w.websockets),
+    )

@@ -154,6 +154,7 @@ class Binder:
         load.evictions = tuple(
             Eviction(each.model.name, self._evictor.next_use(each, now)) for each in victims
         )
+        load.victims_were = [(copy.state, copy.since) for copy in victims]
         for copy in victims:
             shelf.surplus.pop(copy, None)
             self._shelves.set_state(copy, State.UNLOADING, now)
@@ -162,7 +163,7 @@ class Binder:
     def _start(self, load: Load, now: float) -> None:
         self.recent.append(load)
         self._shelves.unlist(load.shelf)  # So that it goes to the back, if it has another slot.
-        self._scheduler.start_load(load, load.shelf.worker, now)
+        self._scheduler.start_on(load, load.shelf.worker, now)
 
 
 def _rank(option: tuple[Shelf, Plan]) -> tuple[bool, bool, float]:

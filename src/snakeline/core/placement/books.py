@@ -98,6 +98,7 @@ class PlacedModel:
 class Copy:
     __slots__ = (
         "closed",
+        "closed_elsewhere",
         "model",
         "shelf",
         "since",
@@ -119,10 +120,15 @@ class Copy:
         self.started = self.since = now  # When its load began, and when it got its state.
         self.slots = 0
         self.closed = False  # It takes no more requests, so as to give way.
+        self.closed_elsewhere = False  # By another dispatcher.
         self.surplus = False  # It is to be unloaded once it is idle.
         self.stubborn = False  # It once failed to unload.
         self.worth = 0.0  # Of keeping it, as last worked out.
         self.worth_lasts = -inf
+
+    @property
+    def is_open(self) -> bool:
+        return self.state is READY and not (self.closed or self.closed_elsewhere)
 
     @property
     def running(self) -> int:
@@ -137,6 +143,7 @@ class Shelf:
         "copies",
         "count",
         "failing",
+        "is_in_doubt",
         "kept_for",
         "memory",
         "moved",
@@ -154,6 +161,7 @@ class Shelf:
         self.kept_for: PlacedModel | None = None
         self.condition = (False, False, False)  # The worker's, as last seen.
         self.failing: set[str] = set()  # Models whose requests have failed since the last success.
+        self.is_in_doubt = False  # Its next survey must not be put off.
         self.moved: set[str] | None = None  # During a survey: names that it may be wrong about.
 
 
@@ -177,6 +185,7 @@ class Load(Ticket):
         "shelf",
         "started",
         "victims",
+        "victims_were",
         "waiters",
     )
 
@@ -185,6 +194,7 @@ class Load(Ticket):
         self.shelf = shelf
         self.reason = reason
         self.victims = victims  # Those that have yet to be unloaded.
+        self.victims_were: list[tuple[State, float]] = []  # In case it is called off.
         self.copy: Copy | None = None
         self.shared = (0, 0)  # The count and memory in which its copy and its victims overlap.
         self.started = now

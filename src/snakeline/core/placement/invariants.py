@@ -11,7 +11,7 @@ def violations(placement: Placement, now: float) -> Iterator[str]:
     for shelf in placement.shelves.of.values():
         yield from _shelf_violations(placement, shelf, now)
     for name, model in placement.models.items():
-        usable = [copy for copy in model.copies.values() if copy.state is READY and not copy.closed]
+        usable = [copy for copy in model.copies.values() if copy.is_open]
         if set(model.serving) != {copy for copy in usable if copy.shelf.worker.in_service}:
             yield f"the serving copies of {name} are wrong"
         if model.slots != sum(model.serving.values()):

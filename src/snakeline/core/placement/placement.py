@@ -86,6 +86,11 @@ class Placement:
                 if (shelf := self.shelves.of.get(worker)) is not None:
                     self._tend(shelf, now)
 
+    def model(self, name: str) -> PlacedModel:
+        if (model := self.models.get(name)) is None:
+            model = self.models[name] = PlacedModel(name, self.rules.size_of(name))
+        return model
+
     # From the scheduler
 
     def admit(self, name: str, now: float) -> Ending | None:
@@ -97,7 +102,7 @@ class Placement:
                 if not names.is_reading:
                     return Ending.UNKNOWN_MODEL
                 names.doubtful[name] = None
-            model = self._model(name)
+            model = self.model(name)
             self.marked_models[model] = None
             if name not in names.doubtful and (ending := self._hopeless(model, now)):
                 return ending
@@ -108,7 +113,7 @@ class Placement:
         return None
 
     def note_waiting(self, ticket: Ticket, name: str, at_front: bool) -> None:
-        model = self._model(name)
+        model = self.model(name)
         model.waiting[ticket] = None
         model.waiting.move_to_end(ticket, last=not at_front)
         self.marked_models[model] = None
@@ -144,6 +149,21 @@ class Placement:
         copy = self.shelves.of[lease.worker].copies.get(lease.ticket.need.model or "")
         return (copy.started, copy.since) if copy and copy.since > lease.ticket.arrived else None
 
+    def call_off(self, load: Load, now: float) -> None:
+        """The ledger has denied it, so all is as if it had never been decided on."""
+        victims, load.victims = load.victims, []
+        self.shelves.share_room(load)
+        for victim, (state, since) in zip(victims, load.victims_were, strict=True):
+            victim.state, victim.since = state, since
+            if victim.surplus and state is READY:
+                load.shelf.surplus[victim] = None
+            self.shelves.refile(victim, now)
+        if load.copy is not None:
+            self.shelves.remove(load.copy, now)
+        if load in self.binder.recent:
+            self.binder.recent.remove(load)
+        self._end(load, now)
+
     def add_worker(self, worker: Worker, now: float) -> None:
         self.shelves.of[worker] = Shelf(worker)
         self._scheduler.roster.set_amount(worker, LOADS, self.rules.loads_per_worker, now)
@@ -178,19 +198,21 @@ class Placement:
     def loaded(self, load: Load, slots: int, now: float) -> None:
         if load.ending is not None:
             return
-        copy, evictor, took = load.copy, self.evictor, now - load.started
+        copy = load.copy
         assert copy is not None and not load.victims
-        model = copy.model
-        model.load_time += (took - model.load_time) / (3 if model.load_time else 1)
-        usual = evictor.usual_load_time
-        evictor.usual_load_time += (took - usual) / (16 if usual else 1)
-        self.forgive(model)
+        self.note_loaded(copy.model, now - load.started)
         self.counts.loads += 1
         copy.slots = slots
         self._end(load, now)
         self.shelves.set_state(copy, READY, now)
         if copy.surplus:
             self._discard(copy, now)
+
+    def note_loaded(self, model: PlacedModel, took: float) -> None:
+        model.load_time += (took - model.load_time) / (3 if model.load_time else 1)
+        usual = self.evictor.usual_load_time
+        self.evictor.usual_load_time += (took - usual) / (16 if usual else 1)
+        self.forgive(model)
 
     def load_failed(self, load: Load, words: str | None, now: float, unsure: bool = False) -> None:
         """Without words, the model is not to blame. With `unsure`, the worker may load on."""
@@ -239,7 +261,8 @@ class Placement:
             self.marked_models.update((self.models[n], None) for n in new if n in self.models)
 
     def begin_survey(self, worker: Worker) -> None:
-        self.shelves.of[worker].moved = set()
+        shelf = self.shelves.of[worker]
+        shelf.moved, shelf.is_in_doubt = set(), False
 
     def surveyed(self, worker: Worker, found: Mapping[str, int | None], now: float) -> None:
         """What it held at some time since `begin_survey`: slots, or None while in flux."""
@@ -250,7 +273,7 @@ class Placement:
             if name in moved or (copy and copy.state in (State.LOADING, State.UNLOADING)):
                 continue
             if name in found:
-                copy = copy or self.shelves.add(self._model(name), shelf, State.UNSETTLED, now)
+                copy = copy or self.shelves.add(self.model(name), shelf, State.UNSETTLED, now)
                 self._correct(copy, found[name], now)
             elif copy is not None:
                 self.shelves.remove(copy, now)
@@ -270,7 +293,7 @@ class Placement:
                 self.shelves.refile(copy, now)
 
     def pin(self, name: str, pinned: bool) -> None:
-        model = self._model(name)
+        model = self.model(name)
         model.pinned = pinned
         self.marked_models[model] = None
         self.marked_workers.update(dict.fromkeys(model.copies))
@@ -378,11 +401,6 @@ class Placement:
             for worker, shelf in self.shelves.of.items()
             if worker.name not in model.failed_on and worker not in model.copies
         )
-
-    def _model(self, name: str) -> PlacedModel:
-        if (model := self.models.get(name)) is None:
-            model = self.models[name] = PlacedModel(name, self.rules.size_of(name))
-        return model
 
     def _discard(self, copy: Copy, now: float) -> None:
         copy.surplus = True  # If it is still loading, this is called again when it is ready.

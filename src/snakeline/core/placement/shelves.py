@@ -8,7 +8,7 @@ from itertools import chain, islice
 from math import inf
 from typing import TYPE_CHECKING
 
-from snakeline.core.placement.books import LOAD_NEED, LOADING, READY, Copy, Load, Shelf, State
+from snakeline.core.placement.books import LOAD_NEED, LOADING, Copy, Load, Shelf, State
 from snakeline.core.placement.rules import Rules
 from snakeline.core.worker import Worker
 
@@ -24,6 +24,7 @@ class Shelves:
     def __init__(self, scheduler: Scheduler, changed: dict[PlacedModel, None]) -> None:
         """Each model whose copies change is added to `changed`."""
         self.of: dict[Worker, Shelf] = {}
+        self.stirred: dict[Copy, None] | None = None  # Changed copies, if anyone is to be told.
         self._scheduler = scheduler
         self._changed = changed
         # Those with a free load slot, the longest without a load first.
@@ -79,7 +80,7 @@ class Shelves:
     def refile(self, copy: Copy, now: float) -> None:
         """Take in a change of the copy, or of its worker's condition."""
         model, worker = copy.model, copy.shelf.worker
-        slots = copy.slots if copy.state is READY and not copy.closed else 0
+        slots = copy.slots if copy.is_open else 0
         copy.worth_lasts = -inf
         was_serving = copy in model.serving
         model.slots -= model.serving.pop(copy, 0)
@@ -109,5 +110,7 @@ class Shelves:
 
     def _note_change(self, copy: Copy) -> None:
         self._changed[copy.model] = None
+        if self.stirred is not None:
+            self.stirred[copy] = None
         if copy.shelf.moved is not None:
             copy.shelf.moved.add(copy.model.name)

@@ -51,8 +51,8 @@ class Preference:
         may_wait = not (ticket.was_held or need.batching)
         if (warm := self._warm_worker(ticket)) is not None:
             if warm.has_room(need):
-                most = WARM_LOAD_FACTOR * len(free.leases) + WARM_LOAD_EXTRA
-                return warm if warm.knows_slots or len(warm.leases) < most else free
+                most = WARM_LOAD_FACTOR * _load_on(free) + WARM_LOAD_EXTRA
+                return warm if warm.knows_slots or _load_on(warm) < most else free
             if may_wait and len(self._awaiting.get(warm, ())) < max(warm.slots, LEAST_HELD):
                 return Hold(Wait.WARM_WORKER, warm, affinity_wait)
         elif may_wait and free.handicap >= MUCH_SLOWER and self._may_go_anywhere(ticket):
@@ -96,3 +96,7 @@ class Preference:
         workers = self._roster.workers
         worker = workers.get(self.warmth.home(ticket.hints.keys, len(workers)) or "")
         return worker if worker and worker.in_service and worker.can_serve(ticket.need) else None
+
+
+def _load_on(worker: Worker) -> int:
+    return len(worker.leases) + worker.leases_elsewhere

@@ -39,6 +39,8 @@ class Head:
 class Call(Head):
     """Answering one whose caller has left, or that has been answered, does nothing."""
 
+    is_direct = True  # Else it may seem open for a while after its caller has left.
+
     def __init__(self, reply: Reply) -> None:
         super().__init__(reply.request)
         self.reply = reply
@@ -47,6 +49,11 @@ class Call(Head):
     @property
     def is_open(self) -> bool:
         return self.reply.caller is not None
+
+    @property
+    def is_unread(self) -> bool:
+        """Whether its body was too large to take."""
+        return self.request.problem is not None
 
     @property
     def size(self) -> int:

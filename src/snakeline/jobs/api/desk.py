@@ -1,27 +1,21 @@
 """Find a request's route under /jobs/POOL/, and see it answered."""
 
-import asyncio
-import logging
-from collections.abc import Callable, Coroutine, Mapping
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Mapping
 from urllib.parse import unquote
 
 from snakeline.jobs.api import for_workers
+from snakeline.jobs.api.answering import Serving, see_answered
 from snakeline.jobs.api.call import Call, Head, Refusal
 from snakeline.jobs.api.for_clients import ClientRoutes, Route, too_large
 from snakeline.jobs.pull.queue import PulledQueue
 from snakeline.jobs.queue import JobQueue
-from snakeline.jobs.store import StoreError, TooManyJobs
 from snakeline.proxy import problems
 from snakeline.proxy.reply import Reply
 from snakeline.settings.schema import ServerSettings
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 
-log = logging.getLogger("snakeline")
-
-_Serving = Callable[[], Coroutine[Any, Any, None]]
+WorkersDesk = Callable[[Call, PulledQueue, str, list[str]], Serving]
 
 
 class Desk:
@@ -30,11 +24,12 @@ class Desk:
         queues: Mapping[str, JobQueue],
         settings: Callable[[], ServerSettings],
         serves_clients: bool,
+        relay: WorkersDesk | None = None,
     ) -> None:
         self._queues = queues
         self._settings = settings
         self._routes = ClientRoutes(settings).by_name if serves_clients else {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._relay = relay
 
     def screen(self, request: Request) -> Problem | None:
         """Judge a request whose body is still arriving."""
@@ -59,11 +54,9 @@ class Desk:
         except Refusal as refusal:
             call.refuse(refusal.problem)
             return
-        task = asyncio.get_running_loop().create_task(_answer(call, queue, serving))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        see_answered(call, queue, serving)
 
-    def _find(self, call: Call, reply: Reply) -> tuple[JobQueue, _Serving]:
+    def _find(self, call: Call, reply: Reply) -> tuple[JobQueue, Serving]:
         pool, name, ids = _parts_of(call.request)
         queue, problem = self._queues.get(pool), call.request.problem
         is_a_workers = for_workers.ROUTES.get(name) == (call.request.method, len(ids))
@@ -73,14 +66,14 @@ class Desk:
         if is_a_workers and isinstance(queue, PulledQueue):
             reply.pool = pool
             reply.keep_quiet()  # Workers ask all day, and each attempt has its own line.
-            return queue, partial(for_workers.serve, call, queue, name, ids)
+            return queue, (self._relay or for_workers.serve)(call, queue, name, ids)
         queue, route = self._for_a_client(call, pool, name, ids)
         reply.pool, reply.tally = pool, queue.dispatcher.tally
 
         async def serve_client() -> None:
             call.answer(await route.serve(call, queue, "".join(ids)))
 
-        return queue, serve_client
+        return queue, serve_client()
 
     def _for_a_client(
         self, call: Head, pool: str, name: str, ids: list[str]
@@ -106,21 +99,6 @@ class Desk:
         offered = [*(call.header(b"authorization") or b"").split()[-1:], call.header(b"x-api-key")]
         keys = self._settings().caller_keys
         return any(key.matches(each) for each in offered if each for key in keys)
-
-
-async def _answer(call: Call, queue: JobQueue, serving: _Serving) -> None:
-    try:
-        await serving()
-    except Refusal as refusal:
-        call.refuse(refusal.problem)
-    except TooManyJobs:
-        detail = f"{queue.settings.job_limit} jobs are already unfinished (--job-limit)"
-        call.refuse(Problem(503, "queue_full", detail))
-    except StoreError as error:
-        call.refuse(Problem(503, "store_failed", f"{error} (--job-store)"))
-    except Exception:
-        log.exception("internal error in the jobs of pool %s", queue.name)
-        call.refuse(Problem(500, "internal", "snakeline failed; its log says how"))
 
 
 def _parts_of(request: Request) -> tuple[str, str, list[str]]:

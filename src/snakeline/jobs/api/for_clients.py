@@ -1,10 +1,12 @@
 """RunPod's client API."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable
+from time import monotonic
 from typing import NamedTuple
 
-from snakeline.core.ticket import CALLS
+from snakeline.dispatch.demand import activity_of
 from snakeline.jobs.api.call import Call, Refusal
 from snakeline.jobs.api.submission import read_submission
 from snakeline.jobs.encoding import as_list, encode, with_members
@@ -53,18 +55,24 @@ class ClientRoutes:
         if not (wait.isdecimal() and len(wait) < 10 and int(wait) <= LONGEST_WAIT_MS):
             detail = f"wait must be a number of milliseconds, up to {LONGEST_WAIT_MS}"
             raise Refusal(400, "bad_job", detail)
-        id_, status = await self._submit(call, queue)
-        ended = queue.watch(id_)
-        call.on_leave = ended.cancel
-        try:
-            # It may have ended already, if its key made it an earlier job.
-            is_known = call.header(b"idempotency-key") is not None
-            status = (await _report(queue, id_)).status if is_known else status
-            if not status.is_final and call.is_open and queue.is_feeding:
-                await asyncio.wait([ended], timeout=int(wait) / 1000)
-        finally:
-            ended.cancel()
-        return (await _report(queue, id_)).as_json()
+        id_ = (await self._submit(call, queue))[0]
+        give_up = monotonic() + int(wait) / 1000
+        # It may have ended already: as an earlier job with its key, or on another dispatcher.
+        is_unsure = call.header(b"idempotency-key") is not None or queue.dispatcher.group
+        while True:
+            ended = queue.watch(id_)
+            call.on_leave = ended.cancel
+            try:
+                if is_unsure:
+                    report = await _report(queue, id_)
+                    may_wait = call.is_open and queue.is_feeding and monotonic() < give_up
+                    if report.status.is_final or not may_wait:
+                        return report.as_json()
+                if call.is_open and queue.is_feeding:
+                    await asyncio.wait([ended], timeout=give_up - monotonic())
+            finally:
+                ended.cancel()
+            is_unsure = True
 
     async def _submit(self, call: Call, queue: JobQueue) -> tuple[str, Status]:
         server, size = self._settings(), call.size
@@ -83,7 +91,7 @@ class ClientRoutes:
             detail = "this Idempotency-Key is that of a job with another input"
             raise Refusal(422, "key_reused", detail) from None
         except NoRoom:
-            detail = "the disk of the job store is full (--job-store); the jobs in it are kept"
+            detail = f"the job store is full ({queue.store.setting}); the jobs in it are kept"
             raise Refusal(503, "no_room", detail) from None
         finally:
             self._unsaved -= size
@@ -124,9 +132,12 @@ async def _purge(_: Call, queue: JobQueue, __: str) -> bytes:
 
 
 async def _health(_: Call, queue: JobQueue, __: str) -> bytes:
-    counts, workers = queue.store.counts(queue.name), queue.dispatcher.workers
-    idle = sum(worker.in_service and not worker.leases for worker in workers)
-    running = sum(bool(worker.used[CALLS]) for worker in workers)
+    counts, dispatcher = queue.store.counts(queue.name), queue.dispatcher
+    workers = Counter(activity_of(dispatcher).workers)
+    # Listed workers are the same on every dispatcher, and any others belong to one.
+    if dispatcher.group is not None and not queue.settings.proxy:
+        for other in dispatcher.group.activity_elsewhere().values():
+            workers.update(other.workers)
     return encode(
         {
             "jobs": {
@@ -136,12 +147,7 @@ async def _health(_: Call, queue: JobQueue, __: str) -> bytes:
                 "inQueue": counts.queued,
                 "retried": counts.retried,
             },
-            "workers": {
-                "idle": idle,
-                "running": running,
-                "initializing": sum(worker.state == "starting" for worker in workers),
-                "unhealthy": sum(w.state in ("down", "contained", "left_out") for w in workers),
-            },
+            "workers": workers,
         }
     )
 

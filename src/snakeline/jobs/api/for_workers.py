@@ -52,6 +52,12 @@ def is_authorised(call: Head, queue: PulledQueue, worker_id: str) -> bool:
     return any(queue.accepts(worker_id, each) for each in (header, call.query.get("token", "")))
 
 
+def close_after(call: Call, route: str) -> None:
+    """A blocked worker would post its result on a connection that a restart has since closed."""
+    if route not in ("ping", "job-stream"):
+        call.request.keep_alive = False
+
+
 async def serve(call: Call, queue: PulledQueue, route: str, ids: list[str]) -> None:
     try:
         puller = puller_of(call, queue, ids[0])
@@ -61,9 +67,8 @@ async def serve(call: Call, queue: PulledQueue, route: str, ids: list[str]) -> N
             await asyncio.sleep(PAUSE_BEFORE_REFUSAL)
         raise
     puller.note_contact(is_a_ping=route == "ping")
-    if not puller.is_started_here and route not in ("ping", "job-stream"):
-        # A blocked worker would post its result on a connection that a restart has since closed.
-        call.request.keep_alive = False
+    if not puller.is_started_here:
+        close_after(call, route)
     query = call.query
     if route.startswith("job-take"):
         size = query.get("batch_size", "")
@@ -114,7 +119,7 @@ async def _take_post(
 
 def _read(call: Call, queue: PulledQueue, attempt: PulledAttempt) -> dict[str, bytes]:
     """Each member as JSON. The SDK labels the body as a form, which it is not."""
-    if call.request.problem or call.size > queue.settings.job_size_limit:
+    if call.is_unread or call.size > queue.settings.job_size_limit:
         raise Refusal(413, "body_too_large", attempt.too_large("its result"))
     try:
         posted: Any = decode(call.take_body())

@@ -71,10 +71,10 @@ class PulledAttempt(Attempt):
         if self._puller is not None and self._puller.held.get(self.job.id) is self:
             del self._puller.held[self.job.id]
 
-    def _leave_for_the_next_start(self) -> None:
+    def leave_for_the_next_start(self) -> None:
         puller = self._puller
         if puller is None or puller.is_started_here or self.job.id not in puller.held:
-            super()._leave_for_the_next_start()
+            super().leave_for_the_next_start()
         else:  # Its worker goes on, and the next dispatcher will take the result.
             self.is_over = True
             self._queue.forget(self, is_queued=False)

@@ -100,6 +100,8 @@ class Puller:
             while True:
                 timeout = self._queue.settings.health_timeout
                 await asyncio.sleep(min(timeout / 2, 1))
+                if self._queue.is_cut_off:
+                    continue
                 if self._is_gone(timeout):
                     return
                 self._check_that_it_lives(timeout)
@@ -252,7 +254,7 @@ class Puller:
 
     def _note_if_doubled(self, earlier: Call | None) -> None:
         """One process never has two polls of a kind open. What it says of its jobs is then moot."""
-        if earlier and earlier.is_open and not self._is_ending:
+        if earlier and earlier.is_open and earlier.is_direct and not self._is_ending:
             if not self._is_doubled:
                 log.warning("%s: %s", self.worker.name, diagnosis.SHARES_AN_ID)
             self._doubled_until = monotonic() + 2 * LONGEST_POLL

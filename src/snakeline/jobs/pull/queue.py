@@ -41,10 +41,16 @@ class PulledQueue(JobQueue):
     def path(self) -> str:
         return f"/jobs/{self.name}"
 
-    async def start(self) -> None:
-        if not self.settings.starts_workers:
-            self.own_token = await self.store.secret(f"pull/{self.name}", secrets.token_hex(20))
-        await super().start()
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether its workers' messages cannot reach it, so that their silence says nothing."""
+        return False
+
+    async def catch_up(self, has_missed_news: bool) -> None:
+        if has_missed_news and not self.settings.starts_workers:
+            token = self.own_token or secrets.token_hex(20)  # The store may have lost it.
+            self.own_token = await self.store.secret(f"pull/{self.name}", token)
+        await super().catch_up(has_missed_news)
 
     def dismiss_remote_workers(self) -> None:
         self.is_closing = True

@@ -36,6 +36,8 @@ class _Step(NamedTuple):
 
 
 class SqliteStore:
+    setting = "--job-store"
+
     def __init__(self, path: Path, loop: asyncio.AbstractEventLoop) -> None:
         self.trouble = ""
         self._loop = loop
@@ -92,6 +94,10 @@ class SqliteStore:
 
     def running(self, pool: str) -> Awaitable[list[tuple[str, Work]]]:
         return self._ask(self._tables.running, pool)
+
+    orphans = running  # No other dispatcher can have the file.
+
+    def let_go(self, claim: Claim) -> None: ...
 
     def note_progress(self, claim: Claim, output: bytes) -> Awaitable[None]:
         return self._ask(self._tables.note_progress, claim, output)

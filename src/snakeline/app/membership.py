@@ -1,0 +1,48 @@
+"""The process's membership of a group, if it has --state: joined first, and left last.
+
+The group's modules are imported late, since they need an extra.
+"""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from snakeline.app.shared import Shared
+from snakeline.dispatch.gauges import GroupState
+
+log = logging.getLogger("snakeline")
+
+
+@asynccontextmanager
+async def membership(shared: Shared) -> AsyncIterator[None]:
+    if shared.settings.state is None:
+        yield
+        return
+    from snakeline.group.group import Group
+    from snakeline.group.server import Server
+
+    group = shared.group = Group(Server(shared.settings))
+    await group.start()
+    try:
+        yield
+    finally:
+        await group.close()
+
+
+def announce_group(shared: Shared) -> None:
+    if (group := shared.group) is not None:
+        from snakeline.group.overview import introduce
+
+        introduce(group, str(shared.public_address))
+        others = "" if group.trouble else f", with {len(group.books.members) - 1} more"
+        name, store = shared.settings.group, group.server.url
+        log.info("dispatcher %s of group %s at %s%s", group.me, name, store, others)
+
+
+def group_state(shared: Shared) -> GroupState | None:
+    if shared.group is None:
+        return None
+    from snakeline.group.overview import overview
+
+    risks = shared.jobs.keeper.risks if shared.jobs else []
+    return overview(shared.group, shared.settings.group, risks)

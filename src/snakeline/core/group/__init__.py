@@ -1,0 +1,1 @@
+"""Decide as one of several dispatchers that share their workers."""

@@ -1,0 +1,28 @@
+"""Divide the workers' slots among dispatchers that cannot hear each other."""
+
+from collections.abc import Collection, Mapping
+from zlib import crc32
+
+
+class Portions:
+    """Dispatchers that last knew the same come to the same division, with nothing left over."""
+
+    def __init__(self, members: Collection[str], listed_by: Mapping[str, Collection[str]]) -> None:
+        """A worker is divided among those that list it. One that none did is divided among all."""
+        self._members = sorted(members)
+        self._sharers = {
+            worker: (number, sorted(listed_by[worker]))
+            for number, worker in enumerate(sorted(listed_by))
+        }
+
+    def of(self, member: str, worker: str, amount: int) -> int:
+        """What is left after an even division goes to each in turn, from worker to worker."""
+        number, sharers = self._sharers.get(worker) or (_number_for(worker), self._members)
+        if member not in sharers:
+            return 0
+        each, left = divmod(amount, len(sharers))
+        return each + ((sharers.index(member) - number) % len(sharers) < left)
+
+
+def _number_for(name: str) -> int:
+    return crc32(ascii(name).encode())

@@ -1,0 +1,48 @@
+"""What a pool may ask of the group of dispatchers that it is shared with."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from snakeline.dispatch.gauges import Activity
+    from snakeline.dispatch.live_worker import LiveWorker
+    from snakeline.dispatch.sequences import Key
+
+
+class Order(StrEnum):
+    """What is done on one dispatcher, and must hold on all."""
+
+    DRAIN = "drain"
+    DRAIN_TO_REMOVE = "remove"
+    """By the autoscaler. Unlike the others, it lapses with the dispatcher that gave it."""
+    PIN = "pin"
+    ALIAS = "alias"
+
+
+class PoolInGroup(Protocol):
+    @property
+    def leads(self) -> bool:
+        """Whether this is the one dispatcher that acts for the pool now."""
+
+    @property
+    def led_when_cut_off(self) -> bool:
+        """Whether the store is away, and this one led until then."""
+
+    def note_event(self) -> None:
+        """The scheduler may have changed."""
+
+    def order(self, order: Order, name: str, value: str | bool) -> None: ...
+
+    def worker_of(self, sequence: Key) -> LiveWorker | None:
+        """If the sequence has its slot through another dispatcher."""
+
+    def activity_elsewhere(self) -> dict[str, Activity]:
+        """By dispatcher."""
+
+    def step_back(self) -> None:
+        """Lead only if no other can."""
+
+    def detach(self) -> None:
+        """Say no more. What is running stays counted until it must have ended."""

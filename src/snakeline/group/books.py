@@ -1,0 +1,191 @@
+"""This dispatcher's copy of the shared ledger, kept by reading its log. Times are the store's."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
+
+from snakeline.group.longest import Longest
+
+Step = list[Any]
+Topic = tuple[str, str]
+"""A pool, and the key of a note or a fact."""
+
+_encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
+as_text = _encoder.encode
+
+
+class Entry(NamedTuple):
+    """A lease."""
+
+    member: str
+    since: float
+    id: str
+    pool: str
+    worker: str
+    claims: list[tuple[str, int, int]]
+    """Each is a resource, the amount, and the capacity that its holder went by."""
+    terms: dict[str, Any]
+
+
+class Reader(Protocol):
+    """Follows one pool's part of the books. It is told only of the others' leases and notes."""
+
+    def on_take(self, entry: Entry) -> None: ...
+
+    def on_give(self, entry: Entry, outcome: Any, seconds: float) -> None: ...
+
+    def on_note(self, member: str, key: str, value: Any) -> None:
+        """The value is None once the note is gone."""
+
+    def on_fact(self, key: str, value: Any) -> None: ...
+
+
+class Books:
+    def __init__(self, me: str) -> None:
+        self.me = me
+        self.founded = ""
+        self.members: dict[
+            str, int
+        ] = {}  # With their fences, which are the times that they joined.
+        self.heard: dict[str, float] = {}
+        self.leases: dict[str, Entry] = {}
+        self.moves: dict[str, str] = {}  # By pool, the lease of the latest load or unload.
+        self.notes: dict[str, dict[Topic, Any]] = {}
+        self.facts: dict[Topic, Any] = {}
+        self.longest = Longest()
+        self.readers: dict[str, Reader] = {}
+
+    def apply(self, member: str, step: Step, stamp: int) -> None:
+        """A step that a later version has added is passed over."""
+        kind, now = step[0], stamp / 1e6
+        if kind == "take":
+            self._take(Entry(member, now, *step[1:6]))
+        elif kind == "give" and (entry := self.leases.get(step[1])):
+            if member:
+                self.longest.note(entry.pool, entry.terms["kind"], now - entry.since, now)
+            self.give(entry, step[2] if len(step) > 2 else None, now - entry.since)
+        elif kind == "note":
+            self.set_note(member, (step[1], step[2]), _value_of(step))
+        elif kind == "fact":
+            self._set_fact((step[1], step[2]), _value_of(step))
+        elif kind == "gone":
+            self._forget(step[1])
+        elif kind == "join":
+            self._forget(member)
+            for entry in [each for each in self.leases.values() if each.member == member]:
+                self.give(entry, None, 0.0)
+            self.members[member], self.heard[member] = stamp, now
+
+    def replace(self, whole: dict[str, Any], unsaid: dict[Topic, Any]) -> None:
+        """Take the store's books in place of these. Facts that it lacks are added to `unsaid`."""
+        members = {member: int(fence) for member, fence in _pairs(whole["members"])}
+        notes = {member: _by_topic(flat) for member, flat in whole["notes"].items()}
+        for member in list(self.notes):
+            for topic in self.notes[member].keys() - notes.get(member, {}).keys():
+                self.set_note(member, topic, None)
+        self.notes = {member: self.notes.get(member, {}) for member in members}
+        self.members, self.heard = members, dict.fromkeys(members, int(whole["now"]) / 1e6)
+        self._replace_leases([_entry_of(text) for text in whole["leases"]])
+        self.moves = dict(_pairs(whole["moves"]))
+        for member, said in notes.items():
+            for topic, value in said.items():
+                self.set_note(member, topic, value)
+
+        facts = _by_topic(whole["facts"])
+        if whole["founded"] != self.founded:
+            for topic in self.facts.keys() - facts.keys():
+                unsaid.setdefault(topic, self.facts[topic])
+        self.founded = whole["founded"]
+        for topic in (self.facts.keys() | facts.keys()) - unsaid.keys():
+            self._set_fact(topic, facts.get(topic))
+
+    def follow(self, pool: str, reader: Reader) -> None:
+        self.readers[pool] = reader
+        for entry in self.leases.values():
+            if entry.pool == pool and entry.member != self.me:
+                reader.on_take(entry)
+        for member, notes in self.notes.items():
+            for (about, key), value in notes.items():
+                if about == pool and member != self.me:
+                    reader.on_note(member, key, value)
+        for (about, key), value in self.facts.items():
+            if about == pool:
+                reader.on_fact(key, value)
+
+    def noted(self, pool: str, key: str) -> dict[str, Any]:
+        """By each member that has that note, this one included."""
+        topic = pool, key
+        return {member: notes[topic] for member, notes in self.notes.items() if topic in notes}
+
+    def give(self, entry: Entry, outcome: Any, seconds: float) -> None:
+        del self.leases[entry.id]
+        if entry.member != self.me and (reader := self.readers.get(entry.pool)):
+            reader.on_give(entry, outcome, seconds)
+
+    def set_note(self, member: str, topic: Topic, value: Any) -> None:
+        notes = self.notes.setdefault(member, {})
+        if notes.get(topic) != value:
+            _set(notes, topic, value)
+            if member != self.me and (reader := self.readers.get(topic[0])):
+                reader.on_note(member, topic[1], value)
+
+    def _take(self, entry: Entry) -> None:
+        if former := self.leases.get(entry.id):
+            self.give(former, None, 0.0)
+        self.leases[entry.id] = entry
+        if "after" in entry.terms:
+            self.moves[entry.pool] = entry.id
+        if entry.member != self.me and (reader := self.readers.get(entry.pool)):
+            reader.on_take(entry)
+
+    def _replace_leases(self, entries: list[Entry]) -> None:
+        holders = {entry.id: entry.member for entry in entries}
+        for entry in list(self.leases.values()):
+            if holders.get(entry.id) != entry.member:
+                self.give(entry, None, 0.0)
+        for entry in entries:
+            if entry.id not in self.leases:
+                self._take(entry)
+
+    def _set_fact(self, topic: Topic, value: Any) -> None:
+        if self.facts.get(topic) != value:
+            _set(self.facts, topic, value)
+            if reader := self.readers.get(topic[0]):
+                reader.on_fact(topic[1], value)
+
+    def _forget(self, member: str) -> None:
+        for topic in list(self.notes.get(member, ())):
+            self.set_note(member, topic, None)
+        for listing in (self.members, self.heard, self.notes):
+            listing.pop(member, None)
+
+
+def saying(kind: str, topic: Topic, value: Any) -> Step:
+    """The store takes a value as text, since its own JSON would round numbers."""
+    return [kind, *topic] if value is None else [kind, *topic, as_text(value)]
+
+
+def _value_of(step: Step) -> Any:
+    return json.loads(step[3]) if len(step) > 3 else None
+
+
+def _set(values: dict[Topic, Any], topic: Topic, value: Any) -> None:
+    if value is None:
+        del values[topic]
+    else:
+        values[topic] = value
+
+
+def _entry_of(text: str) -> Entry:
+    member, stamp, step = json.loads(text)
+    return Entry(member, stamp / 1e6, *step[1:6])
+
+
+def _pairs(flat: list[str]) -> Iterator[tuple[str, str]]:
+    items = iter(flat)
+    return zip(items, items, strict=True)
+
+
+def _by_topic(flat: list[str]) -> dict[Topic, Any]:
+    fields = ((field.partition("\n"), text) for field, text in _pairs(flat))
+    return {(pool, key): json.loads(text) for (pool, _, key), text in fields}

@@ -1,0 +1,108 @@
+"""One connection to the store. Commands are pipelined, and so take effect in the order sent."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from hashlib import sha1
+from pathlib import Path
+from typing import Any, cast
+
+import hiredis
+
+Argument = str | bytes | int | float
+OnReply = Callable[[Any], None]
+"""It is given the reply, or else an Away or a Declined."""
+
+NOT_A_STORE = "it does not speak as Valkey or Redis does"
+_NOTHING_YET = object()
+
+
+class Away(Exception):
+    """The store cannot be used now. What was sent may or may not have taken effect."""
+
+
+class Declined(Away):
+    """The store has answered with an error."""
+
+    @property
+    def code(self) -> str:
+        return str(self).partition(" ")[0]
+
+
+class Script:
+    def __init__(self, path: Path) -> None:
+        self.text = path.read_bytes()
+        self.digest = sha1(self.text, usedforsecurity=False).hexdigest()
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self) -> None:
+        self.lost: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._reader = hiredis.Reader(replyError=Declined, notEnoughData=_NOTHING_YET)
+        self._transport: asyncio.Transport | None = None
+        self._awaiting: deque[OnReply] = deque()
+        self._listeners: dict[bytes, Callable[[bytes], None]] = {}
+        self._loaded: set[Script] = set()
+
+    def send(self, then: OnReply, *command: Argument) -> None:
+        if self._transport is None or self.lost.done():
+            then(Away(self.lost.result() if self.lost.done() else "it is not connected"))
+        else:
+            self._awaiting.append(then)
+            self._transport.write(hiredis.pack_command(cast(Any, command)))
+
+    def call(self, *command: Argument) -> asyncio.Future[Any]:
+        future = asyncio.get_running_loop().create_future()
+        self.send(lambda reply: settle(future, reply), *command)
+        return future
+
+    def run(self, then: OnReply, script: Script, key: str, *arguments: Argument) -> None:
+        if script not in self._loaded:
+            self._loaded.add(script)
+            self.send(self._check, "SCRIPT", "LOAD", script.text)
+        self.send(then, "EVALSHA", script.digest, 1, key, *arguments)
+
+    async def subscribe(self, channel: str, listener: Callable[[bytes], None]) -> None:
+        self._listeners[channel.encode()] = listener
+        await self.call("SUBSCRIBE", channel)
+
+    def close(self, cause: str = "it was closed") -> None:
+        if self.lost.done():
+            return
+        self.lost.set_result(cause)
+        if self._transport is not None:
+            self._transport.abort()
+        while self._awaiting:
+            self._awaiting.popleft()(Away(cause))
+
+    def _check(self, reply: object) -> None:
+        if isinstance(reply, Declined):
+            self.close(f"it refuses scripts: {reply}")
+
+    # From the loop
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.close("it hung up")
+
+    def data_received(self, data: bytes) -> None:
+        self._reader.feed(data)
+        try:
+            while not self.lost.done() and (reply := self._reader.gets()) is not _NOTHING_YET:
+                if isinstance(reply, hiredis.PushNotification) and reply[0] == b"message":
+                    self._listeners[reply[1]](reply[2])
+                elif self._awaiting:
+                    self._awaiting.popleft()(reply)
+        except hiredis.ProtocolError:
+            self.close(NOT_A_STORE)
+
+
+def settle(future: asyncio.Future[Any], reply: object) -> None:
+    if future.cancelled():
+        return
+    if isinstance(reply, Exception):
+        future.set_exception(reply)
+    else:
+        future.set_result(reply)

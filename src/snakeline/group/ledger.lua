@@ -1,0 +1,190 @@
+#!lua flags=allow-oom
+-- The shared ledger. It counts and holds no policy. Each call applies one dispatcher's steps and
+-- publishes them, so every dispatcher keeps the same books in the same order.
+--
+--   join                                    With the steps that follow it, replaces all it held.
+--   take ID POOL WORKER CLAIMS TERMS        CLAIMS is a list of RESOURCE, AMOUNT, CAPACITY.
+--   give ID [OUTCOME]
+--   note POOL KEY [VALUE]                   Lasts as long as its dispatcher is a member.
+--   fact POOL KEY [VALUE]                   Lasts as long as the group has any.
+--   beat LATEST_FENCE LONGEST_WORK          Also ends what has expired.
+--   leave
+
+-- It is rebuilt from what is running, so a sync to disk for each slot would buy nothing.
+redis.set_repl(redis.REPL_NONE)
+
+local MEMBERSHIP = 3e6 -- All times are in microseconds, by this server's clock.
+local SHORTEST_HOLD = 4.5e6
+
+local prefix, channels, me, fence, text = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local MEMBERS, HEARD, LEASES = prefix .. 'members', prefix .. 'heard', prefix .. 'leases'
+local USED, ORPHANS, MOVES = prefix .. 'used', prefix .. 'orphans', prefix .. 'moves'
+local FACTS, FOUNDED = prefix .. 'facts', prefix .. 'founded'
+
+local time = redis.call('TIME')
+local stamp = string.format('%s%06d', time[1], time[2])
+local now = tonumber(stamp)
+local steps = cjson.decode(text)
+local is_joining = steps[1][1] == 'join'
+local own_steps, next_due = {}, 0
+
+local function publish(member, denied, steps_text)
+  local head = '[' .. stamp .. ',"' .. member .. '",[' .. table.concat(denied, ',') .. '],'
+  redis.call('PUBLISH', channels .. 'log', head .. steps_text .. ']')
+end
+
+local function count(take, sign)
+  for _, claim in ipairs(take[5]) do
+    local counter = take[3] .. '\n' .. take[4] .. '\n' .. claim[1]
+    if redis.call('HINCRBY', USED, counter, sign * claim[2]) <= 0 then
+      redis.call('HDEL', USED, counter)
+    end
+  end
+end
+
+local function fits(take)
+  for _, claim in ipairs(take[5]) do
+    local used = redis.call('HGET', USED, take[3] .. '\n' .. take[4] .. '\n' .. claim[1])
+    if (tonumber(used) or 0) + claim[2] > claim[3] then return false end
+  end
+  return true
+end
+
+-- A lease is its holder, its start and the step that took it.
+local function lease_of(id)
+  local found = redis.call('HGET', LEASES, id)
+  return found and cjson.decode(found)
+end
+
+local function drop(lease)
+  count(lease[3], -1)
+  redis.call('HDEL', LEASES, lease[3][2])
+end
+
+local function leases_of(member)
+  local held = {}
+  for _, found in ipairs(redis.call('HVALS', LEASES)) do
+    local lease = cjson.decode(found)
+    if lease[1] == member then held[#held + 1] = lease end
+  end
+  return held
+end
+
+local function may_take(take, former)
+  local terms = take[6]
+  if terms.takes_over then return former and former[3][4] == take[4] end
+  if terms.after then -- It was decided on books that must hold every move of the others.
+    local latest = redis.call('HGET', MOVES, take[3]) or ''
+    if latest ~= terms.after and latest:sub(1, #me + 1) ~= me .. ':' then return false end
+  end
+  return fits(take)
+end
+
+-- Its workers compute on, so each lease stays until its work must have ended.
+local function remove(member, heard, longest)
+  for _, lease in ipairs(leases_of(member)) do
+    local take, age = lease[3], math.max(heard - lease[2], 0)
+    local terms = take[6]
+    local work = 1e6 * math.max(terms.longest or 0, longest[take[3] .. ' ' .. terms.kind] or 0)
+    local due = lease[2] + work + math.min(work / 10, age) + 5e4
+    if terms.idle then
+      due = heard + 1e6 * terms.idle
+    elseif age > work then
+      due = heard + age
+    end
+    redis.call('ZADD', ORPHANS, math.max(due, heard + SHORTEST_HOLD), take[2])
+  end
+  redis.call('HDEL', MEMBERS, member)
+  redis.call('ZREM', HEARD, member)
+  redis.call('DEL', prefix .. 'notes:' .. member)
+  own_steps[#own_steps + 1] = { 'gone', member }
+end
+
+local function set(hash, step)
+  local field = step[2] .. '\n' .. step[3]
+  if step[4] then redis.call('HSET', hash, field, step[4]) else redis.call('HDEL', hash, field) end
+end
+
+local apply = {}
+
+function apply.join()
+  if redis.call('EXISTS', MEMBERS) == 0 then
+    redis.call('DEL', FACTS, MOVES)
+    redis.call('SET', FOUNDED, stamp)
+  end
+  for _, lease in ipairs(leases_of(me)) do
+    drop(lease)
+    redis.call('ZREM', ORPHANS, lease[3][2])
+  end
+  redis.call('DEL', prefix .. 'notes:' .. me)
+  redis.call('HSET', MEMBERS, me, stamp)
+  redis.call('ZADD', HEARD, now, me)
+end
+
+function apply.take(step)
+  local id, terms = step[2], step[6]
+  local former = (terms.idle or is_joining) and lease_of(id) -- Only these ids are used again.
+  if former then count(former[3], -1) end
+  if not (is_joining or may_take(step, former)) then
+    if former then count(former[3], 1) end
+    return false
+  end
+  if former then redis.call('ZREM', ORPHANS, id) end
+  if terms.after then redis.call('HSET', MOVES, step[3], id) end
+  count(step, 1)
+  redis.call('HSET', LEASES, id, '["' .. me .. '",' .. stamp .. ',' .. cjson.encode(step) .. ']')
+end
+
+function apply.give(step)
+  local lease = lease_of(step[2])
+  if not lease or lease[1] ~= me then return false end
+  drop(lease)
+end
+
+function apply.note(step) set(prefix .. 'notes:' .. me, step) end
+
+function apply.fact(step) set(FACTS, step) end
+
+function apply.beat(step)
+  redis.call('ZADD', HEARD, now, me)
+  local silent = redis.call('ZRANGE', HEARD, 0, now - MEMBERSHIP, 'BYSCORE', 'WITHSCORES')
+  for at = 1, #silent, 2 do remove(silent[at], tonumber(silent[at + 1]), step[3]) end
+  for _, id in ipairs(redis.call('ZRANGE', ORPHANS, 0, now, 'BYSCORE')) do
+    local lease = lease_of(id)
+    if lease then drop(lease) end
+    redis.call('ZREM', ORPHANS, id)
+    own_steps[#own_steps + 1] = { 'give', id }
+  end
+  local soonest = redis.call('ZRANGE', ORPHANS, 0, 0, 'WITHSCORES')[2]
+  if soonest then next_due = tonumber(soonest) - now end
+end
+
+function apply.leave(step) remove(me, now, step[2]) end
+
+if not is_joining and redis.call('HGET', MEMBERS, me) ~= fence then
+  return redis.error_reply('FENCED this dispatcher is no longer a member')
+end
+
+local denied = {}
+for number, step in ipairs(steps) do
+  if apply[step[1]](step) == false then denied[#denied + 1] = number - 1 end
+end
+publish(me, denied, text)
+if #own_steps > 0 then publish('', {}, cjson.encode(own_steps)) end
+
+if is_joining then -- Published too, so that it has its exact place in the log.
+  local notes = {}
+  for _, member in ipairs(redis.call('HKEYS', MEMBERS)) do
+    notes[member] = redis.call('HGETALL', prefix .. 'notes:' .. member)
+  end
+  redis.call('PUBLISH', channels .. 'books:' .. me, cjson.encode({
+    now = stamp,
+    founded = redis.call('GET', FOUNDED),
+    members = redis.call('HGETALL', MEMBERS),
+    leases = redis.call('HVALS', LEASES),
+    moves = redis.call('HGETALL', MOVES),
+    facts = redis.call('HGETALL', FACTS),
+    notes = notes,
+  }))
+end
+return next_due

@@ -1,0 +1,152 @@
+"""One pool's shared ledger: it asks the store for each slot, and tells the scheduler the answer."""
+
+import itertools
+from collections.abc import Callable
+from functools import partial
+from hashlib import sha256
+from time import monotonic
+from typing import Any
+
+from snakeline.core.placement.books import Load
+from snakeline.core.ticket import Lease
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.sequences import Key, Sequence
+from snakeline.group.books import Step
+from snakeline.group.group import Group, Mode
+from snakeline.group.models import SharedModels
+from snakeline.group.usage import Usage, is_shared
+
+_numbers = itertools.count(1)
+
+
+def lease_id_of(pool: str, sequence: Key) -> str:
+    """It is the same on every dispatcher, so whichever gets the next request can take it over."""
+    return sha256(ascii((pool, *sequence)).encode()).hexdigest()[:32]
+
+
+class SharedLedger:
+    def __init__(
+        self, group: Group, dispatcher: Dispatcher, usage: Usage, models: SharedModels | None
+    ) -> None:
+        self._group, self._usage, self._models = group, usage, models
+        self._pool, self._scheduler = dispatcher.name, dispatcher.scheduler
+        self._takes: dict[Lease, Step] = {}
+        self._asked: dict[Lease, None] = {}  # Those without an answer.
+        self._sequences: dict[str, Lease] = {}
+
+    # From the scheduler
+
+    def reserve(self, lease: Lease) -> bool:
+        worker = lease.worker
+        claims = [
+            [resource, amount, self._room(lease, resource)]
+            for resource, amount in lease.ticket.need.claims
+            if worker.is_shared and is_shared(resource)
+        ]
+        if not claims:
+            return True
+        id_, terms = f"{self._group.me}:{next(_numbers)}", self._terms(lease, claims)
+        if isinstance(sequence := lease.ticket.owner, Sequence):
+            id_ = lease_id_of(self._pool, sequence.key)
+            self._sequences[id_] = lease
+        take = self._takes[lease] = ["take", id_, self._pool, worker.name, claims, terms]
+        self._asked[lease] = None
+        self._group.say(take, partial(self._answer, lease))
+        return False
+
+    def release(self, lease: Lease) -> None:
+        if (take := self._forget(lease)) is None:
+            return
+        load = lease.ticket
+        if self._models and isinstance(load, Load) and lease.confirmed:
+            self._group.say(["give", take[1], self._models.outcome(load, take[5])])
+        else:
+            self._group.say(["give", take[1]])
+
+    # From the group
+
+    def opening(self) -> list[Step]:
+        return [take for lease, take in self._takes.items() if lease not in self._asked]
+
+    def ask_again(self, chosen: Callable[[Lease], bool] = lambda _: True) -> None:
+        """Deny what has no answer yet, since none will come, or it is sure to be no."""
+        for lease in [each for each in reversed(self._asked) if chosen(each)]:
+            if lease in self._asked and _takes_over(lease):  # Its request would fail.
+                self._group.say(self._takes[lease], partial(self._answer, lease))
+            else:
+                self._answer(lease, False)
+
+    def withdraw(self) -> None:
+        """Take back all that was asked for and has not begun."""
+        for lease in list(self._asked):
+            self.release(lease)
+
+    def answer_alone(self) -> None:
+        """The workers' use must be up to date, portions included."""
+        assert self._group.mode is Mode.ALONE
+        self.ask_again(_is_beyond_room)
+        for lease in [each for each in self._asked if not _is_beyond_room(each)]:
+            self._answer(lease, True)
+
+    def hand_over(self, id_: str) -> None:
+        """Another dispatcher has taken the lease of a sequence, which may have been here."""
+        lease = self._sequences.get(id_)
+        if lease is not None and lease not in self._asked:
+            self._forget(lease)
+            self._scheduler.revoke(lease, monotonic())
+            lease.ticket.owner.hand_over()
+            self._scheduler.reopen(lease.worker, monotonic())
+
+    def _answer(self, lease: Lease, is_granted: bool) -> None:
+        if lease not in self._asked:
+            return
+        ticket, worker, now = lease.ticket, lease.worker, monotonic()
+        del self._asked[lease]
+        if is_granted and worker.ready and worker.can_serve(ticket.need):
+            former = self._group.books.leases.get(self._takes[lease][1])
+            if former is not None and former.member != self._group.me:  # Taken over while alone.
+                self._group.books.give(former, None, 0.0)
+            self._scheduler.confirm(lease, now)
+        elif _takes_over(lease):
+            ticket.owner.close()  # It has ended meanwhile.
+        else:
+            take = self._forget(lease)
+            assert take is not None
+            # The store may count it all the same, as when its answer came too late.
+            self._group.say(["give", take[1]])
+            self._scheduler.deny(lease, now)
+            self._scheduler.reopen(worker, now)
+
+    def _forget(self, lease: Lease) -> Step | None:
+        self._asked.pop(lease, None)
+        take = self._takes.pop(lease, None)
+        if take is not None and self._sequences.get(take[1]) is lease:
+            del self._sequences[take[1]]
+        return take
+
+    def _room(self, lease: Lease, resource: str) -> int:
+        worker = lease.worker
+        return worker.capacity.get(resource, 0) - self._usage.kept_clear(worker, resource)
+
+    def _terms(self, lease: Lease, claims: list[list[Any]]) -> dict[str, Any]:
+        ticket = lease.ticket
+        if isinstance(sequence := ticket.owner, Sequence):
+            takes_over = _takes_over(lease)
+            return {"kind": "sequence", "idle": sequence.longest_idle, "takes_over": takes_over}
+        kind = "load" if isinstance(ticket, Load) else "job" if ticket.need.background else "call"
+        terms = {"kind": kind, "longest": self._group.books.longest.of(self._pool, kind)}
+        if self._models and isinstance(ticket, Load):
+            claims += self._models.claims_on_victims(ticket)
+            return terms | self._models.terms(ticket)
+        return terms
+
+
+def _takes_over(lease: Lease) -> bool:
+    owner = lease.ticket.owner
+    return isinstance(owner, Sequence) and owner.begun_on is not None
+
+
+def _is_beyond_room(lease: Lease) -> bool:
+    used, capacity = lease.worker.used, lease.worker.capacity
+    is_over = any(used[name] > capacity.get(name, 0) for name, _ in lease.ticket.need.claims)
+    return is_over and not _takes_over(lease)

@@ -1,0 +1,36 @@
+"""The longest recent work of each kind, which says when a lost dispatcher's must have ended."""
+
+from dataclasses import dataclass
+
+# A period lasts for this long and for this many leases, so a quiet pool forgets nothing.
+PERIOD, LEASES_IN_A_PERIOD = 60.0, 100
+
+
+@dataclass(slots=True)
+class _Periods:
+    began: float
+    count: int = 0
+    latest: float = 0.0
+    former: float = 0.0
+
+
+class Longest:
+    def __init__(self) -> None:
+        self._kinds: dict[tuple[str, str], _Periods] = {}
+
+    def note(self, pool: str, kind: str, seconds: float, now: float) -> None:
+        periods = self._kinds.get((pool, kind))
+        if periods is None:
+            periods = self._kinds[pool, kind] = _Periods(now)
+        elif periods.count >= LEASES_IN_A_PERIOD and now >= periods.began + PERIOD:
+            periods = self._kinds[pool, kind] = _Periods(now, former=periods.latest)
+        periods.count += 1
+        periods.latest = max(periods.latest, seconds)
+
+    def of(self, pool: str, kind: str) -> float:
+        """Zero if none has ended yet."""
+        periods = self._kinds.get((pool, kind))
+        return round(max(periods.latest, periods.former), 3) if periods else 0.0
+
+    def of_all(self) -> dict[str, float]:
+        return {f"{pool} {kind}": self.of(pool, kind) for pool, kind in self._kinds}

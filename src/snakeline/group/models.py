@@ -1,0 +1,84 @@
+"""Share one pool's loads and unloads, so that every dispatcher's books show the same copies."""
+
+from dataclasses import asdict, fields
+from time import monotonic
+from typing import Any
+
+from snakeline.core.group.loads import LoadsElsewhere, what_is_left
+from snakeline.core.model import Model, resource_of
+from snakeline.core.placement.books import READY, Copy, Load
+from snakeline.core.placement.placement import Placement
+from snakeline.core.worker import Worker
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.live_worker import PLENTY
+from snakeline.group.books import Entry, as_text
+from snakeline.group.group import Group
+
+CLOSED = "closed "
+_MODEL = resource_of("")
+_CONFIG = {each.name for each in fields(Model)}
+
+
+class SharedModels:
+    def __init__(self, group: Group, dispatcher: Dispatcher, placement: Placement) -> None:
+        self._group, self._dispatcher, self._placement = group, dispatcher, placement
+        self._elsewhere = LoadsElsewhere(placement)
+        self._loads: dict[str, Load] = {}  # The others', by lease.
+        self._stirred: dict[Copy, None] = {}
+        placement.shelves.stirred = self._stirred
+
+    # This dispatcher's
+
+    def claims_on_victims(self, load: Load) -> list[list[Any]]:
+        """The whole of each, so none is unloaded while in use, or used while being unloaded."""
+        return [[copy.model.resource, PLENTY, PLENTY] for copy in load.victims]
+
+    def terms(self, load: Load) -> dict[str, Any]:
+        """The store denies it if another dispatcher has moved a model since it was decided on."""
+        return {
+            "after": self._group.books.moves.get(self._dispatcher.name, ""),
+            "model": load.copy.model.name if load.copy else None,
+            "victims": [copy.model.name for copy in load.victims],
+        }
+
+    def outcome(self, load: Load, terms: dict[str, Any]) -> dict[str, Any]:
+        model = load.copy.model if load.copy else None
+        is_blamed = model is not None and load.shelf.worker.name in model.failed_on
+        config = self._dispatcher.models.get(model.name) if model else None
+        return {
+            "left": what_is_left(load, terms["victims"]),
+            "failure": load.failure[:1000] if is_blamed else "",
+            "config": asdict(config) if config else None,
+        }
+
+    def gather(self) -> None:
+        for copy in self._stirred:
+            key = CLOSED + as_text([copy.shelf.worker.name, copy.model.name])
+            is_closed = copy.closed and copy.state is READY and copy.shelf.worker.is_shared
+            self._group.note((self._dispatcher.name, key), is_closed or None)
+        self._stirred.clear()
+
+    # The others'
+
+    def on_take(self, entry: Entry, worker: Worker) -> None:
+        if "after" in entry.terms and entry.id not in self._loads:
+            model, victims = entry.terms["model"], entry.terms["victims"]
+            self._loads[entry.id] = self._elsewhere.begin(worker, model, victims, monotonic())
+
+    def on_give(self, entry: Entry, worker: Worker | None, outcome: Any, seconds: float) -> None:
+        if (load := self._loads.pop(entry.id, None)) is not None:
+            outcome = outcome or {"left": None, "failure": "", "config": None}
+            if config := outcome["config"]:
+                known = {name: value for name, value in config.items() if name in _CONFIG}
+                self._dispatcher.models[entry.terms["model"]] = Model(**known)
+            self._elsewhere.end(load, outcome["left"], outcome["failure"], monotonic())
+        elif worker is not None and (resource := entry.claims[0][0]).startswith(_MODEL):
+            self._elsewhere.note_work(worker, resource.removeprefix(_MODEL), seconds, monotonic())
+
+    def set_closed(self, worker: Worker, name: str, closed: bool) -> None:
+        self._elsewhere.set_closed(worker, name, closed, monotonic())
+
+    def doubt_all(self) -> None:
+        """Loads may have been missed."""
+        for shelf in self._placement.shelves.of.values():
+            shelf.is_in_doubt = True

@@ -1,0 +1,85 @@
+"""Tell the other dispatchers what waits here and which workers it could use, and hear the same."""
+
+import json
+from typing import Any
+
+from snakeline.core.group.others import Others, place_of
+from snakeline.core.model import resource_of
+from snakeline.core.ticket import Batching, Need
+from snakeline.core.worker import Worker
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.group.books import as_text
+from snakeline.group.group import Group
+from snakeline.group.usage import is_shared
+
+WAITS, LISTS = "waits ", "lists "
+_MOST_KEYS_KEPT = 4096
+
+
+class Notices:
+    def __init__(self, group: Group, dispatcher: Dispatcher, others: Others) -> None:
+        self._group, self._others = group, others
+        self._pool, self._scheduler = dispatcher.name, dispatcher.scheduler
+        self._keys: dict[Need, str] = {}
+
+    def tell_of_queues(self) -> None:
+        """Not of jobs, since every dispatcher has the same ones."""
+        for need in self._others.stirred_needs:
+            if not need.background and is_shared(need.claims[0][0]):
+                subqueue, place = self._scheduler.roster.subqueues.get(need), None
+                if subqueue is not None and subqueue.tickets:
+                    priority, turn = place_of(subqueue.line.first())
+                    place = [priority, round(turn + self._group.clock_lead, 6)]
+                self._group.note((self._pool, self._key_of(need)), place)
+        self._others.stirred_needs.clear()
+
+    def tell_of_worker(self, name: str, worker: Worker | None) -> None:
+        """It is listed with its capacity, or with none if it is not in service."""
+        capacity = None
+        if worker is not None and worker.is_shared:
+            placed = resource_of("") if self._scheduler.placement else ()
+            capacity = {
+                resource: amount
+                for resource, amount in worker.capacity.items()
+                if worker.in_service and is_shared(resource) and not resource.startswith(placed)
+            }
+        self._group.note((self._pool, LISTS + name), capacity)
+
+    def hear(self, member: str, key: str, value: Any) -> None:
+        if key.startswith(LISTS):
+            self._others.set_reach(member, key.removeprefix(LISTS), value or None)
+        elif key.startswith(WAITS):
+            claims, worker, follow_up, batching, model = json.loads(key.removeprefix(WAITS))
+            batching = batching and Batching(*batching)
+            need = Need(tuple(map(tuple, claims)), worker, follow_up, batching, model=model)
+            place = None if value is None else (value[0], value[1] - self._group.clock_lead)
+            self._others.set_waiter(member, need, place)
+
+    def hear_again(self, are_stale: bool) -> None:
+        """The clock has been set, or there will be no more news of what waits elsewhere."""
+        books = self._group.books
+        self._others.stirred_needs.update(dict.fromkeys(self._scheduler.roster.subqueues))
+        for member, notes in list(books.notes.items()):
+            for (pool, key), value in list(notes.items()):
+                if pool == self._pool and key.startswith(WAITS) and member != books.me:
+                    if are_stale:
+                        books.set_note(member, (pool, key), None)
+                    else:
+                        self.hear(member, key, value)
+
+    def listers(self) -> dict[str, list[str]]:
+        """The dispatchers that list each worker."""
+        found: dict[str, list[str]] = {}
+        for member, notes in self._group.books.notes.items():
+            for pool, key in notes:
+                if pool == self._pool and key.startswith(LISTS):
+                    found.setdefault(key.removeprefix(LISTS), []).append(member)
+        return found
+
+    def _key_of(self, need: Need) -> str:
+        if (key := self._keys.get(need)) is None:
+            if len(self._keys) > _MOST_KEYS_KEPT:
+                self._keys.clear()
+            parts = [need.claims, need.worker, need.follow_up, need.batching, need.model]
+            key = self._keys[need] = WAITS + as_text(parts)
+        return key

@@ -1,0 +1,227 @@
+"""One pool's side of the group. It passes news between the books and the pool's scheduler."""
+
+import json
+from dataclasses import asdict
+from time import monotonic
+from typing import Any, cast
+
+from snakeline.core.group.others import Others
+from snakeline.core.group.portions import Portions
+from snakeline.core.ledger import LocalLedger
+from snakeline.core.placement.books import LOAD_NEED, Load
+from snakeline.core.worker import Worker
+from snakeline.dispatch.demand import activity_of
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.gauges import Activity
+from snakeline.dispatch.group import Order
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.dispatch.sequences import Key
+from snakeline.group.books import Entry, Step
+from snakeline.group.group import LEADS, Group, Mode
+from snakeline.group.ledger import SharedLedger, lease_id_of
+from snakeline.group.models import CLOSED, SharedModels
+from snakeline.group.notices import LISTS, Notices
+from snakeline.group.orders import Orders
+from snakeline.group.overview import ACTIVITY, activities
+from snakeline.group.usage import Usage
+
+# While alone, the others' last leases are taken to end after twice the longest recent work.
+SHORTEST_WORK, WORK_IF_UNKNOWN = 0.25, 4.5
+
+
+class SharedPool:
+    def __init__(self, group: Group, dispatcher: Dispatcher) -> None:
+        self._group, self._dispatcher, self._name = group, dispatcher, dispatcher.name
+        scheduler = self._scheduler = dispatcher.scheduler
+        self._others = Others(scheduler)
+        self._usage = Usage(group)
+        self._notices = Notices(group, dispatcher, self._others)
+        self._orders = Orders(group, dispatcher)
+        placement = scheduler.placement
+        self._models = SharedModels(group, dispatcher, placement) if placement else None
+        self._ledger = scheduler.ledger = SharedLedger(group, dispatcher, self._usage, self._models)
+        self._known: dict[str, Worker] = {}
+        self._lost_at = 0.0
+        dispatcher.group = group.parts[self._name] = self
+        group.books.follow(self._name, self)
+        group.note((self._name, LEADS), 0)
+
+    # For the pool
+
+    @property
+    def leads(self) -> bool:
+        return self._group.leads(self._name)
+
+    @property
+    def led_when_cut_off(self) -> bool:
+        return self._group.mode is Mode.ALONE and self._group.leader(self._name) == self._group.me
+
+    def note_event(self) -> None:
+        if self._others.stirred_needs or self._others.stirred_workers:
+            self._group.gather_soon()
+
+    def order(self, order: Order, name: str, value: str | bool) -> None:
+        self._orders.give(order, name, value)
+
+    def worker_of(self, sequence: Key) -> LiveWorker | None:
+        entry = self._group.books.leases.get(lease_id_of(self._name, sequence))
+        worker = self._worker(entry.worker) if entry and entry.member != self._group.me else None
+        return worker if worker and worker.ready else None
+
+    def activity_elsewhere(self) -> dict[str, Activity]:
+        if self._group.mode is Mode.ALONE:
+            return {}
+        found = activities(self._group, self._name)
+        return {member: each for member, each in found.items() if member != self._group.me}
+
+    def step_back(self) -> None:
+        self._group.note((self._name, LEADS), 1)
+
+    def detach(self) -> None:
+        """With leases left, the group ends them as it would those of a dispatcher that died."""
+        group = self._group
+        self._ledger.withdraw()
+        group.withdraw_notes(self._name)
+        del group.parts[self._name], group.books.readers[self._name]
+        self._scheduler.ledger, self._dispatcher.group = LocalLedger(), None
+
+    # From the books
+
+    def on_take(self, entry: Entry) -> None:
+        self._usage.add(entry)
+        worker = self._recount(entry.worker)
+        if "idle" in entry.terms:
+            self._ledger.hand_over(entry.id)
+        elif self._models and "after" in entry.terms:
+            self._ledger.ask_again(lambda lease: isinstance(lease.ticket, Load))
+            if worker is not None:
+                self._models.on_take(entry, worker)
+
+    def on_give(self, entry: Entry, outcome: Any, seconds: float) -> None:
+        self._usage.remove(entry)
+        worker = self._recount(entry.worker)
+        if self._models:
+            self._models.on_give(entry, worker, outcome, seconds)
+
+    def on_note(self, member: str, key: str, value: Any) -> None:
+        if key.startswith(Order.DRAIN_TO_REMOVE):
+            self._orders.carry_out(key, value)
+        elif key.startswith(CLOSED):
+            name, model = json.loads(key.removeprefix(CLOSED))
+            if self._models and (worker := self._worker(name)):
+                self._models.set_closed(worker, model, bool(value))
+        else:
+            self._notices.hear(member, key, value)
+            if value is None and key.startswith(LISTS):
+                self._forget_if_unlisted(key.removeprefix(LISTS))
+
+    def on_fact(self, key: str, value: Any) -> None:
+        self._orders.carry_out(key, value)
+
+    # From the group
+
+    def opening(self) -> list[Step]:
+        if self._models:
+            self._models.doubt_all()
+        return self._ledger.opening()
+
+    def on_loss(self) -> None:
+        self._lost_at = monotonic()
+        if not self._group.unheard:  # Else the others may still go by the last division.
+            members = self._group.books.noted(self._name, LEADS)
+            self._usage.portions = Portions(members, self._notices.listers())
+
+    def on_change(self) -> None:
+        is_alone = self._group.mode is Mode.ALONE
+        self._notices.hear_again(are_stale=is_alone)
+        if is_alone:
+            self._expire_the_others_leases()
+        elif not self._group.unheard:
+            self._usage.borrowed.clear()
+        for name in self._known:
+            self._recount(name)
+        self._settle()
+
+    def on_silence(self) -> None:
+        self._ledger.ask_again()
+        self._settle()
+
+    def on_read(self, member: str) -> None:
+        self._others.note_heard(member)
+        self._settle()
+
+    def on_beat(self) -> None:
+        activity = asdict(activity_of(self._dispatcher))
+        self._group.note((self._name, ACTIVITY), activity)
+
+    def gather(self) -> None:
+        while stirred := list(self._others.stirred_workers):
+            self._others.stirred_workers.clear()
+            for worker in stirred:
+                self._take_in(worker.name)
+            self._settle()
+        if self._group.mode is Mode.ALONE:
+            self._borrow()
+            self._ledger.answer_alone()
+            self._settle()
+        self._notices.tell_of_queues()
+        if self._models:
+            self._models.gather()
+
+    def _take_in(self, name: str) -> None:
+        """A worker has joined the pool, changed or left."""
+        worker = self._recount(name)
+        self._notices.tell_of_worker(name, worker)
+        if worker is None:
+            self._known.pop(name, None)
+            self._forget_if_unlisted(name)
+        elif self._known.get(name) is not worker:
+            self._known[name] = worker
+            if self._orders.is_drained(name):
+                self._orders.drain_as_ordered(worker)
+            if self._models:
+                for entry in self._usage.entries_on(name):
+                    self._models.on_take(entry, worker)
+
+    def _forget_if_unlisted(self, name: str) -> None:
+        """That it was drained, since its address may be given to a new worker."""
+        listers = self._group.books.noted(self._name, LISTS + name).keys() - {self._group.me}
+        if not (listers or name in self._known):
+            self._orders.give(Order.DRAIN, name, False)
+
+    def _borrow(self) -> None:
+        scheduler = self._scheduler
+        wanted = [
+            (need, list(line.workers if need.follow_up else line.in_service))
+            for need, line in scheduler.roster.subqueues.items()
+            if line.tickets and not need.background
+        ]
+        if scheduler.placement and scheduler.placement.binder.wanted:
+            wanted.append((LOAD_NEED, list(scheduler.roster.anywhere.in_service)))
+        for need, workers in wanted:
+            if worker := self._usage.borrow(need, workers):
+                self._recount(worker.name)
+        self._settle()
+
+    def _expire_the_others_leases(self) -> None:
+        books, waited = self._group.books, monotonic() - self._lost_at
+        for entry in list(self._usage.entries()):
+            longest = max(
+                books.longest.of(self._name, entry.terms["kind"]), entry.terms.get("longest", 0)
+            )
+            work = max(2 * longest, SHORTEST_WORK) if longest else WORK_IF_UNKNOWN
+            if waited > entry.terms.get("idle", work):
+                books.give(entry, None, 0.0)
+
+    def _worker(self, name: str) -> LiveWorker | None:
+        worker = self._scheduler.roster.workers.get(name)
+        return cast(LiveWorker, worker) if worker and worker.is_shared else None
+
+    def _recount(self, name: str) -> LiveWorker | None:
+        if (worker := self._worker(name)) is not None:
+            self._others.set_use(worker, *self._usage.of(worker))
+        return worker
+
+    def _settle(self) -> None:
+        self._others.settle(monotonic())
+        self._dispatcher.settle()

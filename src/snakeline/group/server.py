@@ -1,0 +1,133 @@
+"""The store as a server: reach it, log in, and see whether it is fit."""
+
+import asyncio
+import re
+import ssl
+from contextlib import suppress
+
+from snakeline.group.connection import NOT_A_STORE, Away, Connection, Declined
+from snakeline.settings.errors import SetupError
+from snakeline.settings.schema import ServerSettings
+from snakeline.wire import tls
+from snakeline.wire.dial import cause_of
+
+TIME_TO_CONNECT = 2.0
+OLDEST_VERSION = 7
+_FOR_A_WHILE = ("LOADING", "BUSY", "MASTERDOWN", "TRYAGAIN")
+
+
+class Misfit(Away):
+    """It answers, but will not do until somebody changes a setting."""
+
+
+class Server:
+    def __init__(self, settings: ServerSettings) -> None:
+        """Raises SetupError."""
+        assert settings.state is not None
+        self.url = settings.state
+        self.keys = f"snakeline:{{{settings.group}}}:"
+        self.channels = f"{self.keys}{self.url.database}:"  # They are common to all databases.
+        self._tls = None
+        if self.url.address.tls:
+            self._tls = tls.for_state(settings.state_ca, settings.state_cert)
+
+    def refusal(self, cause: object) -> SetupError:
+        return SetupError(f"cannot use the store at {self.url} (--state): {cause}")
+
+    async def connect(self) -> Connection:
+        """Raises Away."""
+        connection = Connection()
+        try:
+            async with asyncio.timeout(TIME_TO_CONNECT):
+                await self._dial(connection)
+                await self._log_in(connection)
+        except BaseException as error:
+            connection.close()
+            if isinstance(error, OSError | Away):
+                raise self._explain(error) from None
+            raise
+        return connection
+
+    async def _dial(self, connection: Connection) -> None:
+        loop, address = asyncio.get_running_loop(), self.url.address
+        if address.path:
+            await loop.create_unix_connection(lambda: connection, address.path)
+        else:
+            await loop.create_connection(
+                lambda: connection, address.host, address.port, ssl=self._tls
+            )
+
+    async def _log_in(self, connection: Connection) -> None:
+        url = self.url
+        login = ("AUTH", url.user or "default", url.password) if url.password else ()
+        hello = await connection.call("HELLO", 3, *login, "SETNAME", "snakeline")
+        if not isinstance(hello, dict):
+            raise Misfit(NOT_A_STORE)
+        version = hello.get(b"version", b"0").decode("ascii", "replace")
+        if int("0" + re.split(r"\D", version)[0]) < OLDEST_VERSION:
+            raise Misfit(f"it has version {version}, and {OLDEST_VERSION} or later is needed")
+        if hello.get(b"mode") != b"standalone":
+            raise Misfit("it is a cluster or a sentinel; give the address of one primary")
+        if hello.get(b"role") != b"master":
+            raise Away("it is a replica; give an address that leads to the primary")
+        if url.database:
+            await connection.call("SELECT", url.database)
+
+    def _explain(self, error: OSError | Away) -> Away:
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return Misfit(f"its certificate is not trusted: {error.verify_message}; see --state-ca")
+        if isinstance(error, ssl.SSLError):
+            return Misfit(f"TLS fails: {(error.reason or 'unknown').lower().replace('_', ' ')}")
+        if isinstance(error, TimeoutError):
+            return Away("it does not answer" + ", or does not use TLS" * bool(self._tls))
+        if isinstance(error, OSError):
+            return Away(f"cannot connect: {cause_of(error)}")
+        if isinstance(error, Declined):
+            return explain(error)
+        if str(error) == "it hung up":
+            wish = "a certificate (--state-cert)" if self._tls else "TLS (rediss://)"
+            return Away(f"it hung up; if that goes on, it may want {wish}")
+        return Misfit(error) if str(error) == NOT_A_STORE else error
+
+
+def explain(error: Declined) -> Away:
+    if error.code == "NOAUTH":
+        return Misfit("it wants a password; write redis://:PASSWORD@HOST")
+    if error.code == "WRONGPASS":
+        return Misfit("it does not accept the user and password")
+    if "unknown command" in str(error):  # The rest would repeat the password.
+        return Misfit(f"it is too old; version {OLDEST_VERSION} or later is needed")
+    is_passing = error.code in _FOR_A_WHILE or "max number of clients" in str(error)
+    return (Away if is_passing else Misfit)(f"it answers {str(error)[:200]}")
+
+
+async def look_over(connection: Connection) -> tuple[list[str], bool]:
+    """How the store could lose an acknowledged job, and if its memory has a limit. Raises Away."""
+    try:
+        info = bytes(await connection.call("INFO", "memory", "persistence")).decode()
+    except Declined:
+        return [
+            "the store does not show its settings; see that it keeps an append-only file"
+        ], False
+    told = dict(line.partition(":")[::2] for line in info.splitlines())
+    risks = []
+    if told.get("aof_enabled") != "1":
+        risks.append(
+            "the store keeps no append-only file, so a restart of it loses jobs; "
+            "set appendonly yes and appendfsync always"
+        )
+    else:
+        with suppress(Declined):  # Hosted stores often hide CONFIG.
+            fsync = (await connection.call("CONFIG", "GET", "appendfsync")).get(b"appendfsync")
+            if fsync not in (None, b"always"):
+                risks.append(
+                    f"the store has appendfsync {fsync.decode()}, so a crash of its machine loses "
+                    "the latest jobs; set appendfsync always"
+                )
+    policy, is_limited = told.get("maxmemory_policy", ""), told.get("maxmemory", "0") != "0"
+    if policy.startswith("allkeys"):
+        risks.append(
+            f"the store has maxmemory-policy {policy}, so it drops jobs when it is full; "
+            "set noeviction"
+        )
+    return risks, is_limited

@@ -1,0 +1,94 @@
+"""How much of each of a pool's workers is not this dispatcher's to use."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from snakeline.core.group.portions import Portions
+from snakeline.core.ticket import JOBS, LAST_TRIES, Need
+from snakeline.core.worker import Worker
+from snakeline.dispatch.live_worker import PLENTY
+from snakeline.dispatch.sequences import RESOURCE_PREFIX
+from snakeline.group.books import Entry
+from snakeline.group.group import STRANGER, Group
+
+
+def is_shared(resource: str) -> bool:
+    return not resource.startswith(RESOURCE_PREFIX)
+
+
+class Usage:
+    """The others' leases, and while some of them are unheard, their portions as well."""
+
+    def __init__(self, group: Group) -> None:
+        self.portions = Portions([STRANGER], {})
+        self.borrowed: dict[str, set[str]] = {}  # By worker, what it may have one of regardless.
+        self._group = group
+        self._entries: dict[str, dict[str, Entry]] = {}  # By worker, like the next.
+        self._held: dict[str, dict[str, int]] = {}
+
+    def entries(self) -> Iterator[Entry]:
+        return (entry for entries in self._entries.values() for entry in entries.values())
+
+    def entries_on(self, worker: str) -> Iterable[Entry]:
+        return self._entries.get(worker, {}).values()
+
+    def add(self, entry: Entry) -> None:
+        self._entries.setdefault(entry.worker, {})[entry.id] = entry
+        held = self._held.setdefault(entry.worker, {})
+        for resource, amount, _ in entry.claims:
+            held[resource] = held.get(resource, 0) + amount
+
+    def remove(self, entry: Entry) -> None:
+        entries, held = self._entries[entry.worker], self._held[entry.worker]
+        del entries[entry.id]
+        for resource, amount, _ in entry.claims:
+            held[resource] -= amount
+            if not held[resource]:
+                del held[resource]
+        if not entries:
+            del self._entries[entry.worker], self._held[entry.worker]
+
+    def of(self, worker: Worker) -> tuple[dict[str, int], int]:
+        """The amounts, and the number of leases."""
+        amounts = dict(self._held.get(worker.name, ()))
+        if LAST_TRIES in amounts:  # The worker is kept for that job.
+            amounts[JOBS] = PLENTY
+        if self._group.unheard:
+            for resource, capacity in worker.capacity.items():
+                amount = amounts.get(resource, 0) + self.kept_clear(worker, resource)
+                if resource in self.borrowed.get(worker.name, ()):
+                    amount = min(amount, capacity - 1)
+                if amount:
+                    amounts[resource] = amount
+        return amounts, len(self._entries.get(worker.name, ()))
+
+    def kept_clear(self, worker: Worker, resource: str) -> int:
+        """What the unheard may be using, beyond the leases that they are known to hold."""
+        if not (self._group.unheard and is_shared(resource)):
+            return 0
+        held: Counter[str] = Counter()
+        for entry in self.entries_on(worker.name):
+            held[entry.member] += sum(claim[1] for claim in entry.claims if claim[0] == resource)
+        capacity = worker.capacity.get(resource, 0)
+        return sum(
+            max(self.portions.of(member, worker.name, capacity) - held[member], 0)
+            for member in self._group.unheard
+        )
+
+    def borrow(self, need: Need, workers: Iterable[Worker]) -> Worker | None:
+        """If none of them has a portion for the need, borrow one slot, and return its worker."""
+        claims = [resource for resource, _ in need.claims if is_shared(resource)]
+        able = [worker for worker in workers if worker.is_shared]
+        if not able or any(all(self._has(w, resource) for resource in claims) for w in able):
+            return None
+        worker = min(able, key=lambda w: (w.name not in self.borrowed, self._lot_of(w)))
+        self.borrowed.setdefault(worker.name, set()).update(claims)
+        return worker
+
+    def _has(self, worker: Worker, resource: str) -> bool:
+        portion = self.portions.of(self._group.me, worker.name, worker.capacity.get(resource, 0))
+        return bool(portion) or resource in self.borrowed.get(worker.name, ())
+
+    def _lot_of(self, worker: Worker) -> int:
+        """So that borrowers tend to choose different workers."""
+        return hash((self._group.me, worker.name))

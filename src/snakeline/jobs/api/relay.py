@@ -1,0 +1,178 @@
+"""Carry a worker's message to its pool's leader, and the answer back, through the store."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import astuple
+from time import monotonic
+from typing import Any
+
+from snakeline.group.connection import Away
+from snakeline.group.group import Group
+from snakeline.group.mail import Mail
+from snakeline.jobs.api import for_workers
+from snakeline.jobs.api.answering import see_answered
+from snakeline.jobs.api.call import Call, Head
+from snakeline.jobs.pull.led import LedQueue
+from snakeline.jobs.pull.queue import PulledQueue
+from snakeline.jobs.queue import JobQueue
+from snakeline.jobs.store import StoreError
+from snakeline.wire.message import Request
+from snakeline.wire.problem import Problem
+
+# The SDK soon gives up on a result that is refused, so it is kept until there is a leader.
+LONGEST_WAIT = 60.0
+_PAUSE = 0.1
+_POLLS = ("job-take", "job-take-batch", "job-stop")
+
+
+class Relay:
+    def __init__(self, group: Group, queues: Mapping[str, JobQueue]) -> None:
+        self._group, self._queues = group, queues
+        self._mail = Mail(group, self._read)
+        self._numbers = itertools.count()
+        self._sent: dict[int, asyncio.Future[tuple[dict[str, Any], bytes]]] = {}
+        self._received: dict[tuple[str, int], RelayedCall] = {}
+        group.watchers.append(self._drop_those_of_the_gone)
+
+    async def serve(self, call: Call, queue: PulledQueue, route: str, ids: list[str]) -> None:
+        if not isinstance(queue, LedQueue) or await self._comes_here(call, queue, route, ids):
+            await for_workers.serve(call, queue, route, ids)
+
+    async def _comes_here(self, call: Call, queue: LedQueue, route: str, ids: list[str]) -> bool:
+        """Else it has been dealt with. One without the token is refused here."""
+        give_up = monotonic() + LONGEST_WAIT
+        is_known = for_workers.is_authorised(call, queue, ids[0])
+        for_workers.close_after(call, route)
+        while not queue.is_leading and (is_known or not queue.own_token):
+            if not call.is_open and route != "job-done":
+                return False
+            if queue.is_closing and route in _POLLS:
+                call.answer(status=429)  # On this, the SDK pauses.
+                return False
+            if monotonic() > give_up:
+                raise StoreError(self._group.trouble or f"no dispatcher leads pool {queue.name}")
+            leader = queue.leader
+            is_another = leader is not None and leader[0] != self._group.me
+            if is_another and await self._pass_on(call, queue, route, ids):
+                return False
+            await queue.until_change(_PAUSE)
+        return True
+
+    async def _pass_on(self, call: Call, queue: LedQueue, route: str, ids: list[str]) -> bool:
+        """Return whether it has been answered."""
+        leader, fence, number = queue.leader, self._group.fence, next(self._numbers)
+        assert leader is not None
+        answer = self._sent[number] = asyncio.get_running_loop().create_future()
+        call.on_leave = answer.cancel if route in _POLLS else None
+        letter = {
+            "call": number,
+            "pool": queue.name,
+            "route": route,
+            "ids": ids,
+            "target": call.request.target.decode("latin-1"),
+            "authorization": (call.header(b"authorization") or b"").decode("latin-1"),
+            "is_too_large": call.is_unread or call.size > queue.settings.job_size_limit,
+        }
+        try:
+            body = call.request.body.read() if call.request.body else b""
+            await self._mail.send(leader[0], letter, b"" if letter["is_too_large"] else body)
+            while not answer.done() and (queue.leader, self._group.fence) == (leader, fence):
+                if queue.is_closing and route in _POLLS:
+                    break
+                change = asyncio.create_task(queue.until_change(LONGEST_WAIT))
+                await asyncio.wait((answer, change), return_when=asyncio.FIRST_COMPLETED)
+                change.cancel()
+        except Away:
+            return False
+        finally:
+            del self._sent[number]
+        if answer.cancelled() or not answer.done():
+            self._mail.post(leader[0], {"left": number})
+            return False
+        told, body = answer.result()
+        if told["problem"]:
+            call.refuse(Problem(*told["problem"]))
+        elif told["status"]:
+            call.answer(body, told["status"])
+        return bool(told["problem"] or told["status"])
+
+    def _read(self, sender: str, letter: dict[str, Any], body: bytes) -> None:
+        if "answer" in letter:
+            if (answer := self._sent.get(letter["answer"])) and not answer.done():
+                answer.set_result((letter, body))
+        elif "left" in letter:
+            if call := self._received.get((sender, letter["left"])):
+                call.caller_left()
+        elif "call" in letter:
+            self._take(sender, letter, body)
+
+    def _take(self, sender: str, letter: dict[str, Any], body: bytes) -> None:
+        key = sender, letter["call"]
+
+        def reply(status: int, problem: Problem | None, body: bytes) -> None:
+            del self._received[key]
+            told = {"answer": key[1], "status": status, "problem": problem and astuple(problem)}
+            self._mail.post(sender, told, body)
+
+        call = self._received[key] = RelayedCall(letter, body, reply)
+        queue = self._queues.get(letter["pool"])
+        if isinstance(queue, LedQueue) and queue.is_leading:
+            route, ids = letter["route"], letter["ids"]
+            see_answered(call, queue, for_workers.serve(call, queue, route, ids))
+        else:
+            call.caller_left()  # The sender will try again.
+
+    def _drop_those_of_the_gone(self) -> None:
+        for (sender, _), call in list(self._received.items()):
+            if sender not in self._group.books.members:
+                call.caller_left()
+
+
+class RelayedCall(Call):
+    is_direct = False
+
+    def __init__(
+        self,
+        letter: dict[str, Any],
+        body: bytes,
+        reply: Callable[[int, Problem | None, bytes], None],
+    ) -> None:
+        Head.__init__(self, Request(letter["target"].encode("latin-1")))
+        self.request.headers = [(b"authorization", letter["authorization"].encode("latin-1"))]
+        self.on_leave = None
+        self._is_too_large: bool = letter["is_too_large"]
+        self._body = body
+        self._reply: Callable[[int, Problem | None, bytes], None] | None = reply
+
+    @property
+    def is_open(self) -> bool:
+        return self._reply is not None
+
+    @property
+    def is_unread(self) -> bool:
+        return self._is_too_large
+
+    @property
+    def size(self) -> int:
+        return len(self._body)
+
+    def take_body(self) -> bytes:
+        body, self._body = self._body, b""
+        return body
+
+    def answer(self, body: bytes = b"{}", status: int = 200) -> None:
+        self._end(status, None, body)
+
+    def refuse(self, problem: Problem) -> None:
+        self._end(0, problem, b"")
+
+    def caller_left(self, problem: Problem | None = None) -> None:
+        self._end(0, None, b"")
+        if self.on_leave is not None:
+            self.on_leave()
+
+    def _end(self, status: int, problem: Problem | None, body: bytes) -> None:
+        reply, self._reply = self._reply, None
+        if reply is not None:
+            reply(status, problem, body)

@@ -1,0 +1,1 @@
+"""The job store in Valkey, which every dispatcher of a group shares."""

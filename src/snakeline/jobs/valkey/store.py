@@ -1,0 +1,179 @@
+"""Keep jobs in the group's store, and pass on what the other dispatchers do with them."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from snakeline.dispatch.gauges import JobCounts
+from snakeline.group.connection import Argument
+from snakeline.group.group import Group, Mode
+from snakeline.jobs.job import Claim, Notice, Outcome, Queued, Report, Status, Submission, Work
+from snakeline.jobs.store import Change, StoreError
+from snakeline.jobs.valkey.steps import Steps, as_fields
+
+T = TypeVar("T")
+
+_NO_JOBS = JobCounts()
+
+
+class ValkeyStore:
+    """A step whose answer was lost with the connection may yet have taken effect."""
+
+    setting = "--state"
+
+    def __init__(self, group: Group) -> None:
+        self.on_change: Callable[[Change, str, str], None] = lambda *_: None
+        self.has_a_memory_limit = False  # If so, each new job is checked against it.
+        self._group = group
+        self._steps = Steps(group.server, group.me)
+        self._claims: set[Claim] = set()  # Those that were given out here, and are still open.
+        group.listeners["jobs"] = self._hear
+
+    @property
+    def trouble(self) -> str:
+        return self._group.trouble or self._steps.failure
+
+    def counts(self, pool: str) -> JobCounts:
+        return self._steps.counts.get(pool, _NO_JOBS)
+
+    def read_counts(self, pool: str) -> Awaitable[None]:
+        return self._ask(_nothing, "counts", pool)
+
+    def add(self, job: Submission, limit: int) -> Awaitable[tuple[str, Status]]:
+        columns = job._asdict() | {"low_priority": int(job.low_priority), "id": None}
+        columns |= {"status": "IN_QUEUE", "attempts": 0, "expires": job.submitted + job.ttl}
+        head = limit, int(self.has_a_memory_limit), job.key or "", job.digest or ""
+        return self._ask(_added, "add", job.pool, job.id, *head, *as_fields(columns))
+
+    def report(self, pool: str, id: str) -> Awaitable[Report | None]:
+        return self._ask(partial(_report, id), "report", pool, id)
+
+    def take_chunks(self, pool: str, id: str) -> Awaitable[tuple[Status, list[bytes]] | None]:
+        return self._ask(_chunks, "take_chunks", pool, id)
+
+    def cancel(self, pool: str, id: str, now: float) -> Awaitable[Status | None]:
+        return self._ask(_status, "cancel", pool, id, now)
+
+    def retry(self, pool: str, id: str, limit: int, now: float) -> Awaitable[Status | None]:
+        return self._ask(_status, "retry", pool, id, limit, now)
+
+    def purge(self, pool: str, most: int, before: float, now: float) -> Awaitable[list[str]]:
+        return self._ask(_texts, "purge", pool, most, before, now)
+
+    def front(self, pool: str, most: int) -> Awaitable[list[Queued]]:
+        return self._ask(_front, "front", pool, most)
+
+    def begin(self, id: str, worker: str, now: float) -> Awaitable[Work | None]:
+        return self._ask(lambda row: row and self._work(id, *row), "begin", "", id, worker, now)
+
+    def running(self, pool: str) -> Awaitable[list[tuple[str, Work]]]:
+        return self._ask(partial(self._taken_over, False), "take_over", pool, "all")
+
+    def orphans(self, pool: str) -> Awaitable[list[tuple[str, Work]]]:
+        return self._ask(partial(self._taken_over, True), "take_over", pool, "orphans")
+
+    def note_progress(self, claim: Claim, output: bytes) -> Awaitable[None]:
+        return self._ask(_nothing, "note_progress", "", *claim, output)
+
+    def add_chunks(self, claim: Claim, chunks: list[bytes]) -> Awaitable[int]:
+        return self._ask(int, "add_chunks", "", *claim, *chunks)
+
+    def finish(self, claim: Claim, outcome: Outcome, now: float) -> Awaitable[None]:
+        result = outcome.status.value, outcome.output or b"", outcome.error or b""
+        return self._ask(partial(self._close, claim), "finish", "", *claim, *result, now)
+
+    def requeue(self, claim: Claim, counted: bool) -> Awaitable[None]:
+        return self._ask(partial(self._close, claim), "requeue", "", *claim, int(counted))
+
+    def sweep(self, most: int, now: float) -> Awaitable[tuple[list[tuple[str, str]], bool]]:
+        return self._ask(partial(_swept, most), "sweep", "", most, now)
+
+    def notices(self, most: int, now: float) -> Awaitable[list[Notice]]:
+        return self._ask(_notices, "notices", "", most, now)
+
+    def postpone_notice(self, id: str, until: float | None) -> Awaitable[None]:
+        return self._ask(_nothing, "postpone_notice", "", id, "" if until is None else until)
+
+    def secret(self, name: str, otherwise: str) -> Awaitable[str]:
+        return self._ask(bytes.decode, "secret", "", name, otherwise)
+
+    def let_go(self, claim: Claim) -> None:
+        self._claims.discard(claim)
+
+    async def close(self) -> None:
+        self._group.listeners.pop("jobs", None)
+
+    def _ask(self, read: Callable[[Any], T], step: str, *arguments: Argument) -> Awaitable[T]:
+        group = self._group
+        if group.mode is Mode.JOINED and group.bulk is not None:
+            return self._steps.run(group.bulk, group.fence, read, step, *arguments)
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        future.set_exception(StoreError(f"the store at {group.server.url} is away"))
+        return future
+
+    def _hear(self, text: bytes) -> None:
+        member, changes, counts = json.loads(text)
+        if member != self._group.me:
+            self._steps.counts.update((pool, JobCounts(*numbers)) for pool, numbers in counts)
+            for change, pool, id_ in changes:
+                if change in Change.__members__.values():
+                    self.on_change(Change(change), pool, id_)
+
+    def _work(self, id_: str, *row: Any) -> Work:
+        fence, attempt, started, timeout, given, s3_config = row
+        self._claims.add(claim := Claim(id_, int(fence)))
+        return Work(claim, int(attempt), float(started), float(timeout), given, s3_config)
+
+    def _taken_over(self, only_strays: bool, rows: list[Any]) -> list[tuple[str, Work]]:
+        """A job may be this dispatcher's without its knowing, if the answer to `begin` was lost."""
+        return [
+            (worker.decode(), self._work(id_.decode(), fence, *rest, b"", None))
+            for id_, worker, fence, *rest in rows
+            if not (only_strays and Claim(id_.decode(), int(fence)) in self._claims)
+        ]
+
+    def _close(self, claim: Claim, _: object) -> None:
+        self.let_go(claim)
+
+
+def _nothing(_: object) -> None:
+    return None
+
+
+def _texts(items: list[bytes]) -> list[str]:
+    return [item.decode() for item in items]
+
+
+def _status(text: bytes | None) -> Status | None:
+    return Status(text.decode()) if text else None
+
+
+def _added(row: list[bytes]) -> tuple[str, Status]:
+    return row[0].decode(), Status(row[1].decode())
+
+
+def _chunks(row: Any) -> tuple[Status, list[bytes]] | None:
+    return (Status(row[0].decode()), row[1]) if row else None
+
+
+def _report(id_: str, row: Any) -> Report | None:
+    if not row:
+        return None
+    status, submitted, started, ended, attempts, worker, output, error = row
+    times = float(submitted), started and float(started), ended and float(ended)
+    worker = worker and worker.decode()
+    return Report(id_, Status(status.decode()), *times, int(attempts), worker, output, error)
+
+
+def _front(rows: list[Any]) -> list[Queued]:
+    return [Queued(id_.decode(), float(at), low == b"1", int(n)) for id_, at, low, n in rows]
+
+
+def _swept(most: int, result: Any) -> tuple[list[tuple[str, str]], bool]:
+    return [(pool.decode(), id_.decode()) for pool, id_ in result[0]], result[1] == most
+
+
+def _notices(rows: list[Any]) -> list[Notice]:
+    return [Notice(p.decode(), i.decode(), url.decode(), int(n or 0)) for i, p, url, n in rows]

@@ -1,0 +1,123 @@
+"""Requests go on while the store is away, and the count is exact again when it is back."""
+
+import pytest
+
+from tests.support.running import until
+
+ONE_SLOT = ("--slots", 1)
+
+
+def post(background, running, query=""):
+    return background(running.http.post, f"/work?{query}")
+
+
+def until_all(members, state):
+    for each in members:
+        each.until_group(state)
+
+
+@pytest.mark.parametrize("how", ["kill", "pause"])
+def test_each_goes_on_within_its_share(group, valkey, stand_ins, gates, background, how):
+    workers = stand_ins(4)
+    members = group(2, workers, *ONE_SLOT)
+    getattr(valkey, how)()
+    calls = [post(background, each, "gate=go") for each in members for _ in range(3)]
+    for each in members:
+        each.until_group("alone")
+        each.until_pool(running=2, waiting=1)
+    assert "is away" in members[0].command("status").stdout
+    assert members[0].metric("state_up") == 0
+    until(lambda: all(each.running for each in workers))
+    gates.open("go")
+    assert [call.result().status_code for call in calls] == [200] * 6
+    assert [each.peak for each in workers] == [1] * 4
+
+
+def test_a_share_of_zero_borrows_one_slot(group, valkey, worker, gates, background):
+    members = group(2, worker, *ONE_SLOT)
+    valkey.kill()
+    until_all(members, "alone")
+    calls = [post(background, each, "gate=go") for each in members for _ in range(3)]
+    for each in members:
+        each.until_pool(running=1, waiting=2)
+    until(lambda: worker.running == 2)
+    gates.open("go")
+    assert [call.result().status_code for call in calls] == [200] * 6
+    assert worker.peak == 2
+
+    valkey.start()
+    until_all(members, "joined")
+    worker.peak = 0
+    calls = [post(background, each, "seconds=0.02") for each in members for _ in range(5)]
+    assert [call.result().status_code for call in calls] == [200] * 10
+    assert worker.peak == 1
+
+
+@pytest.mark.parametrize("how", ["restart", "flush", "forget scripts"])
+def test_the_count_is_rebuilt_from_what_runs(group, valkey, stand_ins, gates, background, how):
+    workers = stand_ins(2)
+    busy, other = members = group(2, workers, *ONE_SLOT)
+    calls = [post(background, busy, "gate=go") for _ in workers]
+    until(lambda: all(each.running for each in workers))
+    fences = valkey.ask("HVALS", "snakeline:{default}:members")
+    if how == "restart":
+        valkey.kill()
+        until_all(members, "alone")
+        valkey.start(empty=True)
+    else:
+        valkey.ask(*(["FLUSHALL"] if how == "flush" else ["SCRIPT", "FLUSH"]))
+    until(lambda: set(valkey.ask("HVALS", "snakeline:{default}:members")) - set(fences))
+    until_all(members, "joined")
+    until(lambda: valkey.leases() == 2)
+    calls.append(post(background, other))
+    other.until_pool(waiting=1)
+    gates.open("go")
+    assert [call.result().status_code for call in calls] == [200] * 3
+    assert [each.peak for each in workers] == [1, 1]
+    until(lambda: valkey.leases() == 0)
+
+
+def test_the_first_one_back_leaves_room_for_the_rest(proxy, valkey, links, stand_ins, background):
+    workers, link = stand_ins(2), links(valkey.port)
+    early = proxy(workers, *ONE_SLOT, "--state", valkey.url)
+    late = proxy(workers, *ONE_SLOT, "--state", f"redis://127.0.0.1:{link.port}")
+    until(lambda: all(each["pools"] for each in early.members()) and len(early.members()) == 2)
+    valkey.kill()
+    link.cut()
+    until_all((early, late), "alone")
+    calls = [post(background, each, "gate=go") for each in (late, early, early)]
+    early.until_pool(running=1, waiting=1)
+    valkey.start(empty=True)
+    early.said("the store is back")
+    link.mend()
+    late.until_group("joined")
+    workers[0].gates.open("go")
+    assert [call.result().status_code for call in calls] == [200] * 3
+    assert [each.peak for each in workers] == [1, 1]
+
+
+def test_a_start_without_the_store_serves_on_one_slot(proxy, valkey, stand_ins, gates, background):
+    workers = stand_ins(3)
+    valkey.kill()
+    running = proxy(workers, *ONE_SLOT, "--state", valkey.url)
+    running.said("is away: cannot connect")
+    calls = [post(background, running, "gate=go") for _ in workers]
+    running.until_pool(running=1, waiting=2)
+    valkey.start()
+    running.until_pool(running=3, waiting=0)
+    gates.open("go")
+    assert [call.result().status_code for call in calls] == [200] * 3
+
+
+def test_a_drain_outlasts_a_store_that_comes_back_empty(group, valkey, stand_ins):
+    before, during = workers = stand_ins(2)
+    first, second = members = group(2, workers, *ONE_SLOT)
+    first.command("drain", before.name)
+    second.until_state(before.name, "drained")
+    valkey.kill()
+    until_all(members, "alone")
+    first.command("drain", during.name)
+    valkey.start(empty=True)
+    second.until_state(during.name, "drained")
+    until(lambda: valkey.ask("HLEN", "snakeline:{default}:facts") == 2)
+    assert {w["state"] for each in members for w in each.workers().values()} == {"drained"}

@@ -1,0 +1,134 @@
+"""A real Valkey server, and a link to a port that can be cut.
+
+STORE_PROGRAM names another server to use, such as redis-server.
+"""
+
+import os
+import signal
+import socket
+import subprocess
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import hiredis
+
+from snakeline.workers.launch import free_port
+from tests.support.running import until
+
+PROGRAM = os.environ.get("STORE_PROGRAM") or Path(__file__).parents[2] / ".valkey/bin/valkey-server"
+DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
+
+
+class Valkey:
+    def __init__(self, directory, *options, durable=True):
+        """In an option, {port} is its port."""
+        self.directory = directory
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self._socket = str(directory / "s")
+        self._command = [PROGRAM, "--bind", "127.0.0.1", "--port", self.port, "--dir", directory]
+        self._command += ["--unixsocket", self._socket, "--save", "", "--logfile", "log"]
+        self._command += [*(DURABLE if durable else ()), *options]
+        self.start()
+
+    def start(self, empty=False):
+        for path in self.directory.glob("appendonlydir/*") if empty else ():
+            path.unlink()
+        command = [str(word).replace("{port}", str(self.port)) for word in self._command]
+        self.process = subprocess.Popen(command)
+        until(self._answers)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    close = kill
+
+    def pause(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def resume(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def ask(self, *command):
+        reader = hiredis.Reader(encoding="utf-8", errors="replace")
+        with socket.socket(socket.AF_UNIX) as sock:
+            sock.connect(self._socket)
+            sock.sendall(hiredis.pack_command(command))
+            while (reply := reader.gets()) is False:
+                if not (data := sock.recv(2**16)):
+                    raise ConnectionResetError
+                reader.feed(data)
+        return reply
+
+    def leases(self):
+        return self.ask("HLEN", "snakeline:{default}:leases")
+
+    def _answers(self):
+        assert self.process.poll() is None, (self.directory / "log").read_text()
+        with suppress(OSError):
+            return "LOADING" not in str(self.ask("PING"))
+
+
+class Link:
+    """Passes connections on to a port on loopback, until it is cut."""
+
+    def __init__(self, port):
+        self._target = port
+        self._listener = socket.create_server(("127.0.0.1", 0), backlog=512)
+        self.port = self._listener.getsockname()[1]
+        self._sockets = set()
+        self._passes = threading.Event()
+        self._refuses = False
+        self._passes.set()
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def stall(self):
+        """Nothing passes, and nobody is told. What was sent arrives once it is mended."""
+        self._passes.clear()
+
+    def cut(self):
+        self._refuses = True
+        for sock in list(self._sockets):
+            _shut(sock)
+
+    def mend(self):
+        self._refuses = False
+        self._passes.set()
+
+    def close(self):
+        self.cut()
+        self._passes.set()
+        _shut(self._listener)
+        self._listener.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                near, _ = self._listener.accept()
+                threading.Thread(target=self._join, args=(near,), daemon=True).start()
+
+    def _join(self, near):
+        with near, suppress(OSError), socket.create_connection(("127.0.0.1", self._target)) as far:
+            self._sockets |= {near, far}
+            if not self._refuses:
+                back = threading.Thread(target=self._carry, args=(far, near), daemon=True)
+                back.start()
+                self._carry(near, far)
+                back.join()
+            self._sockets -= {near, far}
+
+    def _carry(self, source, sink):
+        with suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while data := source.recv(2**16):
+                self._passes.wait()
+                sink.sendall(data)
+        self._passes.wait()
+        _shut(sink)
+
+
+def _shut(sock):
+    with suppress(OSError):
+        sock.shutdown(socket.SHUT_RDWR)
