@@ -182,6 +182,24 @@ def test_a_sequence_may_change_protocol_and_outlasts_a_drain(proxy, tritons, con
     running.until_state(home.name, "drained")
 
 
+def test_sequences_go_on_through_any_dispatcher_and_outlive_one(group, tritons, connect, valkey):
+    members = group(3, tritons)
+    clients = [
+        connect(each, module)
+        for each, module in zip(members, (over_http, over_grpc) * 2, strict=False)
+    ]
+    for number, at in enumerate((0, 1, 2, 0, 1), 1):
+        if number == 5:
+            members[0].process.kill()
+        module = over_grpc if at == 1 else over_http
+        results = [
+            clients[at].infer("total", inputs(module, [number]), **step(sequence, number, 5))
+            for sequence in (71, 72, 73, 74)
+        ]
+    assert [y(each) for each in results] == [[12345]] * 4
+    until(lambda: valkey.leases() == 0)
+
+
 def test_an_idle_sequence_gives_up_its_slot(proxy, tritons, connect):
     running = proxy(tritons[0])
     client = connect(running, over_grpc)

@@ -197,7 +197,7 @@ def test_a_result_is_taken_after_a_restart_and_during_a_drain(remote):
     jobs.running.wait()
 
     jobs = worker.jobs = remote()
-    assert jobs.running.workers()["a"]["running"] == 1
+    jobs.running.until_pool(running=1)
     worker.done(job, "kept")
     assert {"output": "kept", "attempts": 1}.items() <= jobs.status(job).items()
     worker.take()

@@ -9,13 +9,19 @@ from pathlib import Path
 import pytest
 
 from snakeline.dispatch.gauges import JobCounts
+from snakeline.group.group import Group
+from snakeline.group.server import Server
 from snakeline.jobs.job import Outcome, Status, Submission, new_id
 from snakeline.jobs.sqlite.store import SqliteStore
 from snakeline.jobs.store import KeyReused, TooManyJobs
+from snakeline.jobs.valkey.store import ValkeyStore
 from snakeline.settings.errors import SetupError
+from snakeline.settings.schema import ServerSettings
 from tests.support.running import ANY_PORTS, command
 
 pytestmark = pytest.mark.anyio
+
+only_sqlite = pytest.mark.parametrize("job_store", ["sqlite"], indirect=True)
 
 DONE = Outcome(Status.COMPLETED, b"1")
 FORMAT_1 = Path(__file__).with_name("format-1.sql")
@@ -27,10 +33,17 @@ def anyio_backend():
 
 
 @pytest.fixture
-async def store(tmp_path):
-    opened = await SqliteStore.open(tmp_path / "jobs.db")
-    yield opened
-    await opened.close()
+async def store(job_store):
+    flag, where = job_store
+    if flag == "--job-store":
+        opened = await SqliteStore.open(where)
+        yield opened
+        await opened.close()
+    else:
+        group = Group(Server(ServerSettings(state=where)))
+        await group.start()
+        yield ValkeyStore(group)
+        await group.close()
 
 
 def job(**changes):
@@ -147,6 +160,7 @@ async def test_a_file_that_is_not_fit_is_refused_untouched(tmp_path, spoil, word
     assert path.read_bytes() == before
 
 
+@only_sqlite
 def test_a_second_dispatcher_is_refused(with_jobs, tmp_path):
     jobs = with_jobs("proxy", "--pull")
     (tmp_path / "link.db").symlink_to("jobs.db")
@@ -155,6 +169,7 @@ def test_a_second_dispatcher_is_refused(with_jobs, tmp_path):
     assert jobs.status(jobs.run())["status"] == "IN_QUEUE"
 
 
+@only_sqlite
 def test_a_copy_of_the_file_and_its_log_holds_what_was_acknowledged(with_jobs, snakeline, tmp_path):
     job_id = with_jobs("proxy", "--pull").run()
     for suffix in ("", "-wal"):

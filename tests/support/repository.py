@@ -10,13 +10,14 @@ from tests.support.standin import StandIn, _send
 _TRACEBACK = (
     "Traceback (most recent call last):\n" + "  a frame\n" * 500 + "the weights are corrupt"
 )
+_SEQUENCES = {"max_sequence_idle_microseconds": 60_000_000}
 _ROUTE = re.compile(r"/v2/(?:repository/)?models/([^/]+)/(\w+)")
 
 
 class RepositoryStandIn(StandIn):
     """The gates load:NAME and unload:NAME hold those moves, for the names in `gated`."""
 
-    def __init__(self, gates, published, load_time=0.0):
+    def __init__(self, gates, published, load_time=0.0, **options):
         self.published = published
         self.states = {}
         self.moves = []
@@ -24,8 +25,9 @@ class RepositoryStandIn(StandIn):
         self.listings = 0
         self.gated = set()
         self.broken = set()
+        self.stateful = set()
         self._load_time = load_time
-        super().__init__(gates)
+        super().__init__(gates, **options)
 
     @property
     def loads(self):
@@ -51,7 +53,8 @@ class RepositoryStandIn(StandIn):
         if self.states.get(name) != "READY":
             return _reply(call, 404, {"error": f"Request for unknown model: '{name}'"})
         if verb == "config":
-            return _reply(call, 200, {"instance_group": [{"count": 1}]})
+            more = {"sequence_batching": _SEQUENCES} if name in self.stateful else {}
+            return _reply(call, 200, {"instance_group": [{"count": 1}], **more})
         if verb == "ready":
             return _reply(call, 200, {})
         if "gate" in call.query:

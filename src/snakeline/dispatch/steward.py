@@ -34,6 +34,9 @@ class Keeper(Protocol):
 
     def read_names(self) -> None: ...
 
+    def survey_all_again(self) -> None:
+        """No worker is given a load until it has said what it holds."""
+
     def close(self) -> None: ...
 
     async def survey(self, worker: LiveWorker, afresh: bool) -> str:

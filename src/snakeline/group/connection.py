@@ -59,7 +59,7 @@ class Connection(asyncio.Protocol):
     def run(self, then: OnReply, script: Script, key: str, *arguments: Argument) -> None:
         if script not in self._loaded:
             self._loaded.add(script)
-            self.send(self._check, "SCRIPT", "LOAD", script.text)
+            self.send(lambda _: None, "SCRIPT", "LOAD", script.text)  # The next shows a failure.
         self.send(then, "EVALSHA", script.digest, 1, key, *arguments)
 
     async def subscribe(self, channel: str, listener: Callable[[bytes], None]) -> None:
@@ -74,10 +74,6 @@ class Connection(asyncio.Protocol):
             self._transport.abort()
         while self._awaiting:
             self._awaiting.popleft()(Away(cause))
-
-    def _check(self, reply: object) -> None:
-        if isinstance(reply, Declined):
-            self.close(f"it refuses scripts: {reply}")
 
     # From the loop
 

@@ -43,6 +43,9 @@ class Part(Reader, Protocol):
     def on_change(self) -> None:
         """Of the mode, or of who is unheard."""
 
+    def on_return(self) -> None:
+        """This dispatcher or another is back, so some of what was done has not been heard of."""
+
     def on_silence(self) -> None:
         """What has been asked so far will get no answer."""
 
@@ -170,6 +173,8 @@ class Group:
         self.books.replace(whole, self._unsaid)
         self.unheard.discard(STRANGER)
         self._waits_until = monotonic() + MEMBERSHIP
+        for part in self.parts.values():
+            part.on_return()
         self._enter(Mode.JOINED)
         for topic in self._unsaid:
             self._say_fact(topic)
@@ -201,6 +206,9 @@ class Group:
         kind = step[0]
         # A beat that was sent before this one joined may be the last of a member that is now alone.
         is_answer = kind in ("join", "leave") or (kind == "beat" and int(step[1]) >= self.fence)
+        if kind == "join" and step[1]:
+            for part in self.parts.values():
+                part.on_return()
         if is_answer and member in self.unheard:
             self._hear(member)
         if kind == "join":
@@ -247,7 +255,7 @@ class Group:
             self._enter(Mode.JOINING)
             for part in list(self.parts.values()):
                 part.on_silence()
-            await session.join(opening)
+            await session.join([["join", self._task is not None], *opening])
         except BaseException:
             self._hang_up()
             raise

@@ -2,7 +2,7 @@
 -- The shared ledger. It counts and holds no policy. Each call applies one dispatcher's steps and
 -- publishes them, so every dispatcher keeps the same books in the same order.
 --
---   join                                    With the steps that follow it, replaces all it held.
+--   join IS_BACK                            With the steps that follow it, replaces all it held.
 --   take ID POOL WORKER CLAIMS TERMS        CLAIMS is a list of RESOURCE, AMOUNT, CAPACITY.
 --   give ID [OUTCOME]
 --   note POOL KEY [VALUE]                   Lasts as long as its dispatcher is a member.

@@ -77,8 +77,3 @@ class SharedModels:
 
     def set_closed(self, worker: Worker, name: str, closed: bool) -> None:
         self._elsewhere.set_closed(worker, name, closed, monotonic())
-
-    def doubt_all(self) -> None:
-        """Loads may have been missed."""
-        for shelf in self._placement.shelves.of.values():
-            shelf.is_in_doubt = True

@@ -121,8 +121,6 @@ class SharedPool:
     # From the group
 
     def opening(self) -> list[Step]:
-        if self._models:
-            self._models.doubt_all()
         return self._ledger.opening()
 
     def on_loss(self) -> None:
@@ -141,6 +139,10 @@ class SharedPool:
         for name in self._known:
             self._recount(name)
         self._settle()
+
+    def on_return(self) -> None:
+        if self._dispatcher.steward is not None:
+            self._dispatcher.steward.keeper.survey_all_again()
 
     def on_silence(self) -> None:
         self._ledger.ask_again()

@@ -20,7 +20,6 @@ MEMBERSHIP = 3.0  # As in the script.
 LONGEST_ANSWER = MEMBERSHIP / 2
 
 SILENT = "it has stopped answering"
-FENCED = "it no longer counts this dispatcher as a member"
 
 LEDGER = Script(Path(__file__).with_name("ledger.lua"))
 
@@ -47,6 +46,7 @@ class Session:
         self._server, self._me, self._ledger, self._follower = server, me, ledger, follower
         self._sent: deque[tuple[float, Batch]] = deque()
         self._answered_for = -inf  # When the latest batch that has been answered was sent.
+        self._refusal: Away | None = None
         self._missed = 0
         self._best_trip = inf
         self._has_books = asyncio.Event()
@@ -65,14 +65,15 @@ class Session:
     async def join(self, opening: list[Step]) -> None:
         """Raises Away."""
         self._answered_for = monotonic()
-        self._run([["join"], *opening])
+        self._run(opening)
         has_books = asyncio.create_task(self._has_books.wait())
         await asyncio.wait(
             (has_books, self._ledger.lost), timeout=MEMBERSHIP, return_when=asyncio.FIRST_COMPLETED
         )
         has_books.cancel()
         if not self.fence:
-            raise Away(self._ledger.lost.result() if self._ledger.lost.done() else SILENT)
+            lost = self._ledger.lost
+            raise self._refusal or Away(lost.result() if lost.done() else SILENT)
 
     async def last(self, bulk: Connection) -> str:
         """Return why it has ended.
@@ -103,7 +104,8 @@ class Session:
 
     def _note_reply(self, reply: Any) -> None:
         if isinstance(reply, Declined):
-            self._ledger.close(FENCED if reply.code == "FENCED" else str(explain(reply)))
+            self._refusal = explain(reply)
+            self._ledger.close(str(self._refusal))
         elif isinstance(reply, int) and 0 < reply < BEAT * 1e6:  # A lease is about to expire.
             if self._next_expiry is not None:
                 self._next_expiry.cancel()

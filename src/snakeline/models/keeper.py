@@ -29,7 +29,7 @@ class ModelKeeper:
         self._dispatcher = dispatcher
         self._steward = steward
         self._placement = steward.placement
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
 
     def carry_out(self, load: Load, worker: LiveWorker) -> None:
         method, name = (
@@ -41,6 +41,12 @@ class ModelKeeper:
 
     def read_names(self) -> None:
         self._spawn(self._read_names())
+
+    def survey_all_again(self) -> None:
+        for worker in self._dispatcher.workers:
+            self._placement.shelves.of[worker].doubts += 1
+            if worker.ready:
+                self._spawn(self.survey(worker, afresh=False))
 
     def close(self) -> None:
         for task in self._tasks:
@@ -115,7 +121,7 @@ class ModelKeeper:
             worker.site = Site(worker, self._dispatcher, self._steward)
         return cast(Site, worker.site)
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

@@ -63,7 +63,7 @@ class Site:
             if shelf is None:
                 return
             is_unsettled = any(copy.state is State.UNSETTLED for copy in shelf.copies.values())
-            in_doubt = is_unsettled or shelf.is_in_doubt
+            in_doubt = is_unsettled or bool(shelf.doubts)
             if not (afresh or in_doubt or monotonic() >= self._next_survey):
                 return
             placement.begin_survey(worker)

@@ -104,7 +104,7 @@ class Binder:
     ) -> Iterable[tuple[Shelf, Plan]]:
         for shelf in shelves:
             worker = shelf.worker
-            if model.name in shelf.copies or worker.name in model.failed_on:
+            if model.name in shelf.copies or worker.name in model.failed_on or shelf.doubts:
                 continue
             if shelf.kept_for not in (None, model) or not worker.has_room(LOAD_NEED):
                 continue

@@ -142,8 +142,9 @@ class Shelf:
         "condition",
         "copies",
         "count",
+        "doubts",
+        "doubts_at_survey",
         "failing",
-        "is_in_doubt",
         "kept_for",
         "memory",
         "moved",
@@ -161,7 +162,8 @@ class Shelf:
         self.kept_for: PlacedModel | None = None
         self.condition = (False, False, False)  # The worker's, as last seen.
         self.failing: set[str] = set()  # Models whose requests have failed since the last success.
-        self.is_in_doubt = False  # Its next survey must not be put off.
+        self.doubts = 0  # Each is a time that it may have changed unseen. Then it takes no load.
+        self.doubts_at_survey = 0  # Those that the present survey will clear.
         self.moved: set[str] | None = None  # During a survey: names that it may be wrong about.
 
 

@@ -262,12 +262,13 @@ class Placement:
 
     def begin_survey(self, worker: Worker) -> None:
         shelf = self.shelves.of[worker]
-        shelf.moved, shelf.is_in_doubt = set(), False
+        shelf.moved, shelf.doubts_at_survey = set(), shelf.doubts
 
     def surveyed(self, worker: Worker, found: Mapping[str, int | None], now: float) -> None:
         """What it held at some time since `begin_survey`: slots, or None while in flux."""
         shelf = self.shelves.of[worker]
         moved, shelf.moved = shelf.moved or set(), None
+        shelf.doubts -= shelf.doubts_at_survey
         for name in [*shelf.copies, *(name for name in found if name not in shelf.copies)]:
             copy = shelf.copies.get(name)
             if name in moved or (copy and copy.state in (State.LOADING, State.UNLOADING)):

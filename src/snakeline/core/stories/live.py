@@ -55,4 +55,6 @@ def running(scheduler: Scheduler, most: int, now: float) -> list[Standing]:
 
 
 def holding_slots(scheduler: Scheduler) -> Iterator[Ticket]:
-    return (lease.ticket for worker in scheduler.roster.workers.values() for lease in worker.leases)
+    """Without loads that await the ledger's answer, which may yet be called off."""
+    leases = (lease for worker in scheduler.roster.workers.values() for lease in worker.leases)
+    return (lease.ticket for lease in leases if lease.confirmed or lease.ticket.record)

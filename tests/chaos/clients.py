@@ -1,0 +1,103 @@
+"""Callers that keep every slot busy, and record what they were told. None ever sends twice."""
+
+import itertools
+import json
+import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import grpc
+
+from tests.chaos import rules
+from tests.chaos.records import Record
+from tests.chaos.web import ask
+from tests.support.grpc_standin import open_channel
+
+KINDS = ["http"] * 3 + ["grpc"] * 2 + ["model"] * 2 + ["job"]
+TIME_TO_FINISH_JOBS = 90
+_QUICK_RECONNECTS = [("grpc.max_reconnect_backoff_ms", 200), ("grpc.enable_retries", 0)]
+
+
+class Clients:
+    def __init__(self, directory, ports, seed):
+        self._record, self._ports = Record(directory, "clients"), ports
+        self._numbers, self._jobs, self._done = itertools.count(), [], threading.Event()
+        self._channels = [open_channel(port, options=_QUICK_RECONNECTS) for port in ports]
+        self._threads = ThreadPoolExecutor(100)
+        self._loops = [
+            self._threads.submit(self._loop, kind, at, random.Random(f"{seed} {at} {number}"))
+            for at in range(len(ports))
+            for number, kind in enumerate(KINDS)
+        ]
+
+    def stop(self):
+        self._done.set()
+        for loop in self._loops:
+            loop.result()
+
+    def close(self):
+        self._done.set()
+        self._threads.shutdown()
+        for channel in self._channels:
+            channel.close()
+        self._record.close()
+
+    def ask_after_jobs(self):
+        give_up = time.monotonic() + TIME_TO_FINISH_JOBS
+        for number, (pool, job, id_) in enumerate(self._jobs):
+            port = self._ports[number % len(self._ports)]
+            while True:
+                _, report = ask(port, f"/jobs/{pool}/status/{job}")
+                is_open = report["status"] in ("IN_QUEUE", "IN_PROGRESS")
+                if not is_open or time.monotonic() > give_up:
+                    break
+                time.sleep(0.1)
+            self._record.write(
+                "report", id=id_, status=report["status"], output=report.get("output")
+            )
+
+    def fill_every_slot(self, at):
+        """Through one dispatcher, in order that a slot which has leaked shows."""
+        count = rules.SLOTS * rules.WORKERS["calls"]
+        calls = [
+            self._threads.submit(self._call, "http", at, 1.0, f"fill{at}") for _ in range(count)
+        ]
+        calls += [self._threads.submit(self._call, "model", at, 0, "last", m) for m in rules.MODELS]
+        calls.append(self._threads.submit(self._call, "grpc", at, 0, "last"))
+        for call in calls:
+            call.result()
+
+    def _loop(self, kind, at, chance):
+        while not self._done.is_set():
+            seconds = chance.choice(rules.WORK_TIMES)
+            if kind == "job":
+                self._submit(at, chance.choice(("calls", "pulled")), seconds / 2)
+                self._done.wait(chance.expovariate(3))
+            elif not self._call(kind, at, seconds, kind, chance.choice(rules.MODELS)):
+                self._done.wait(0.2)
+
+    def _call(self, kind, at, seconds, label, model=None):
+        body, sent = {"id": f"{label}-{next(self._numbers)}", "seconds": seconds}, time.monotonic()
+        try:
+            if kind == "grpc":
+                method = self._channels[at].unary_unary("/test.Chaos/Work")
+                answer = json.loads(method(json.dumps(body).encode(), timeout=60))
+            else:
+                path = f"/v2/models/{model}/infer" if kind == "model" else "/work"
+                _, answer = ask(self._ports[at], path, body, timeout=60)
+        except (OSError, grpc.RpcError) as error:
+            answer = " ".join(repr(error).split())[:200]
+        is_served = answer == {"id": body["id"]}
+        about = {"id": body["id"], "dispatcher": f"dispatcher-{at}", "sent": sent, "kind": kind}
+        self._record.write("served" if is_served else "failed", **about, answer=answer)
+        return is_served
+
+    def _submit(self, at, pool, seconds):
+        given = {"id": f"job-{next(self._numbers)}", "seconds": seconds}
+        with suppress(OSError):
+            status, answer = ask(self._ports[at], f"/jobs/{pool}/run", {"input": given})
+            if status == 200:
+                self._jobs.append((pool, answer["id"], given["id"]))
+                self._record.write("acknowledged", id=given["id"], job=answer["id"])

@@ -1,0 +1,129 @@
+"""The processes of a campaign, the links between them, and what can be done to each."""
+
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack, closing, suppress
+
+from snakeline.workers.launch import free_port
+from tests.chaos import rules
+from tests.chaos.web import ask
+from tests.support.models import ENV
+from tests.support.running import SNAKELINE, clean_env, until
+from tests.support.valkey import Link, Valkey
+
+SETTINGS = """
+access_log = "json"
+drain_timeout = "5s"
+queue_timeout = "40s"
+health_interval = "500ms"
+
+[pools.calls]
+proxy = {calls}
+route = "/"
+slots = {slots}
+jobs = true
+job_route = "/work"
+job_attempts = 50
+
+[pools.models]
+proxy = {models}
+route = "/v2"
+slots = {slots}
+models_per_worker = {models_per_worker}
+
+[pools.pulled]
+pull = true
+pull_token = "{token}"
+job_attempts = 50
+"""
+
+
+class Process:
+    def __init__(self, directory, name, command):
+        self._command, self._log = [*map(str, command)], directory / f"{name}.log"
+        self.start()
+
+    def start(self):
+        with self._log.open("a") as log:
+            self.process = subprocess.Popen(
+                self._command, stdout=log, stderr=log, env=clean_env(ENV)
+            )
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    close = kill
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait(60)
+
+    def pause(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def resume(self):
+        self.process.send_signal(signal.SIGCONT)
+
+
+class Stage(ExitStack):
+    def set_up(self, directory, plants):
+        self.directory, self._ports = directory, set()
+        (home := directory / "store").mkdir()
+        store = self._keep(Valkey(home))
+        self.processes, self.links = {"store": store}, {}
+        self.ports = [self._port() for _ in range(rules.DISPATCHERS)]
+        self._admins = [self._port() for _ in range(rules.DISPATCHERS)]
+        addresses = {pool: self._start_workers(pool) for pool in rules.WORKERS}
+        (settings := directory / "snakeline.toml").write_text(
+            SETTINGS.format(
+                **addresses,
+                slots=rules.SLOTS,
+                models_per_worker=rules.MODELS_PER_WORKER,
+                token=rules.PULL_TOKEN,
+            )
+        )
+        for number, (port, admin) in enumerate(zip(self.ports, self._admins, strict=True)):
+            name = f"dispatcher-{number}"
+            (link,) = self.links[name] = [self._keep(Link(store.port))]
+            planted = (sys.executable, "-m", "tests.chaos.planted", ",".join(plants))
+            command = [*(planted if plants and not number else SNAKELINE), "up", settings]
+            command += ["--listen", f"127.0.0.1:{port}", "--admin", f"127.0.0.1:{admin}"]
+            command += ["--state", f"redis://127.0.0.1:{link.port}"]
+            self.processes[name] = self._keep(Process(directory, name, command))
+
+    def until_whole(self):
+        """For pacing only. No verdict rests on what snakeline says of itself."""
+        until(lambda: all(map(self._sees_all, self._admins)), timeout=60, every=0.2)
+
+    def _sees_all(self, admin):
+        with suppress(OSError):
+            _, status = ask(admin, "/status", timeout=5)
+            group, listed = status["group"], status["pools"][:2]
+            states = [worker["state"] for pool in listed for worker in pool["workers"]]
+            return (group["state"], len(group["members"])) == (
+                "joined",
+                rules.DISPATCHERS,
+            ) and states == ["ready"] * (rules.WORKERS["calls"] + rules.WORKERS["models"])
+
+    def _start_workers(self, pool):
+        addresses = []
+        for number in range(rules.WORKERS[pool]):
+            name, ports = f"{pool}-{number}", self.ports
+            if pool != "pulled":
+                ports = [self._port() for _ in range(1 + (pool == "calls"))]
+                http, *grpc = self.links[name] = [self._keep(Link(port)) for port in ports]
+                addresses.append(
+                    f"127.0.0.1:{http.port}" + "".join(f"?grpc={g.port}" for g in grpc)
+                )
+            command = [sys.executable, "-m", "tests.chaos.worker", self.directory, name, *ports]
+            self.processes[name] = self._keep(Process(self.directory, name, command))
+        return addresses
+
+    def _port(self):
+        self._ports.add(port := free_port(self._ports))
+        return port
+
+    def _keep(self, part):
+        return self.enter_context(closing(part))

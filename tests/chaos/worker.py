@@ -1,0 +1,106 @@
+"""A worker that records all that it does: python -m tests.chaos.worker DIRECTORY NAME PORT...
+
+It computes on when its caller has gone, as a model does.
+"""
+
+import json
+import os
+import random
+import sys
+import threading
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tests.chaos.records import Record
+from tests.chaos.rules import LOAD_TIME, MODELS, PULL_TOKEN
+from tests.chaos.web import ask
+from tests.support.repository import RepositoryStandIn, _reply
+from tests.support.standin import PROBE_AGENT, Gates, StandIn
+
+NAME = sys.argv[2]
+record = Record(Path(sys.argv[1]), f"worker-{NAME}")
+
+
+@contextmanager
+def recorded(resource, id_, **more):
+    about = {"worker": NAME, "pid": os.getpid(), "resource": resource, "id": id_}
+    record.write("start", **about, **more)
+    yield
+    record.write("end", **about)
+
+
+def work(text):
+    asked = json.loads(text)
+    with recorded("calls", asked["id"]):
+        time.sleep(asked["seconds"])
+    return {"id": asked["id"]}
+
+
+class Http(StandIn):
+    def _answer(self, call):
+        is_probe = call.header("User-Agent") == PROBE_AGENT
+        return super()._answer(call) if is_probe else _reply(call, 200, work(call.body))
+
+
+class Repository(RepositoryStandIn):
+    def _answer(self, call):
+        name = call.target.removeprefix("/v2/models/").removesuffix("/infer")
+        if self.states.get(name) == "READY":
+            return _reply(call, 200, work(call.body))
+        return super()._answer(call)
+
+    def _load(self, call, name):
+        with recorded("loads", name, holds=len({*self.states, name})):
+            self.states[name] = "LOADING"
+            time.sleep(LOAD_TIME)
+            self.states[name] = "READY"
+        return _reply(call, 200, {})
+
+
+def serve_grpc(port):
+    from tests.support.grpc_standin import GrpcStandIn
+
+    class Grpc(GrpcStandIn):
+        def _work(self, call, messages, context):
+            yield json.dumps(work(next(messages))).encode()
+
+    return Grpc(Gates(), port)
+
+
+def pull(ports):
+    """As RunPod's SDK does, from behind a balancer that picks any dispatcher."""
+    holding = []
+
+    def call(route, body=None, timeout=30):
+        with suppress(OSError):
+            return ask(random.choice(ports), f"/jobs/pulled/{route}", body, timeout, PULL_TOKEN)
+        time.sleep(0.05)
+        return None, None
+
+    def ping():
+        while True:
+            call(f"ping/{NAME}?runpod_version=1.12.0&job_id={','.join(holding)}", timeout=2)
+            time.sleep(0.5)
+
+    threading.Thread(target=ping, daemon=True).start()
+    while True:
+        status, job = call(f"job-take/{NAME}?job_in_progress=0")
+        if status == 200:
+            holding.append(job["id"])
+            result = {"output": work(json.dumps(job["input"]))}
+            any(call(f"job-done/{NAME}/{job['id']}", result)[0] == 200 for _ in range(3))
+            holding.clear()
+        elif status != 204:
+            time.sleep(0.1)
+
+
+ports = [int(word) for word in sys.argv[3:]]
+if NAME.startswith("pulled"):
+    pull(ports)
+elif NAME.startswith("models"):
+    Repository(Gates(), set(MODELS), address=("127.0.0.1", ports[0]))
+else:
+    grpc_server = serve_grpc(ports[1])
+    Http(address=("127.0.0.1", ports[0]))
+threading.Event().wait()

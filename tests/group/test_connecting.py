@@ -1,0 +1,98 @@
+"""Passwords, TLS and sockets, and what is said when the store will not do."""
+
+import pytest
+import trustme
+
+from tests.support.running import ANY_PORTS, command
+
+PASSWORD = "s3cr/et#"
+ESCAPED = "s3cr%2Fet%23"
+# As the manual has it.
+RIGHTS = (
+    "~snakeline:* &snakeline:* +@connection +@read +@write +@scripting +@pubsub +time"
+    " -@dangerous +info +config|get"
+)
+
+
+def refusal(*flags):
+    ended = command("proxy", *ANY_PORTS, "127.0.0.1:1", *flags)
+    assert ended.returncode == 1 and "Traceback" not in ended.stderr
+    assert "s3cr" not in ended.stderr
+    return ended.stderr
+
+
+def is_joined(running):
+    assert running.http.post("/work").status_code == 200
+    assert "s3cr" not in str(running.status()) + "".join(running.stderr)
+    return running.status()["group"]["state"] == "joined"
+
+
+def test_a_password(proxy, worker, stores):
+    at = f"127.0.0.1:{stores('--requirepass', PASSWORD).port}"
+    assert is_joined(proxy(worker, env={"SNAKELINE_STATE": f"redis://:{ESCAPED}@{at}/2"}))
+    assert "it wants a password" in refusal("--state", f"redis://{at}")
+    assert "does not accept the user and password" in refusal("--state", f"redis://:s3cr@{at}")
+    assert "percent-encoded" in refusal("--state", f"redis://:{PASSWORD}@{at}")
+    assert "DB index is out of range" in refusal("--state", f"redis://:{ESCAPED}@{at}/99")
+
+
+def test_a_user_with_few_rights(proxy, worker, valkey):
+    url = f"valkey://snake:{ESCAPED}@127.0.0.1:{valkey.port}"
+    valkey.ask("ACL", "SETUSER", "snake", "on", f">{PASSWORD}", *RIGHTS.split())
+    running = proxy(worker, "--state", url, "--jobs", "--job-route", "/work")
+    assert is_joined(running)
+    assert running.http.post("/jobs/default/runsync", json={"input": 1}).json()["output"]
+    for lack in ("-evalsha", "resetchannels"):
+        valkey.ask("ACL", "SETUSER", "snake", lack)
+        assert "NOPERM" in refusal("--state", url)
+
+
+def test_tls_with_a_certificate_of_each_side(proxy, worker, stores, tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(ca := tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+        both := tmp_path / "both.pem"
+    )
+    files = ("--tls-cert-file", both, "--tls-key-file", both, "--tls-ca-cert-file", ca)
+    url = f"rediss://127.0.0.1:{stores('--port', 0, '--tls-port', '{port}', *files).port}"
+    assert is_joined(proxy(worker, "--state", url, "--state-ca", ca, "--state-cert", both))
+    assert "its certificate is not trusted" in refusal("--state", url)
+    assert "--state-cert one PEM file" in refusal("--state", url, "--state-cert", ca)
+    proxy(worker, "--state", url.replace("rediss", "redis")).said("it may want TLS")
+
+
+def test_a_unix_socket(proxy, worker, valkey):
+    assert is_joined(proxy(worker, "--state", f"unix://{valkey.directory}/s?db=1"))
+
+
+def test_a_replica_is_not_used(proxy, worker, stores, valkey):
+    replica = stores("--replicaof", "127.0.0.1", valkey.port)
+    running = proxy(worker, "--state", replica.url)
+    running.said("it is a replica")
+    replica.ask("REPLICAOF", "NO", "ONE")
+    running.until_group("joined")
+
+
+def test_a_cluster_is_refused(stores):
+    cluster = stores("--cluster-enabled", "yes")
+    assert "give the address of one primary" in refusal("--state", cluster.url)
+
+
+def test_another_kind_of_server_is_refused(worker, snakeline):
+    other = snakeline("proxy", worker.url)
+    assert "does not speak as Valkey" in refusal("--state", f"redis://127.0.0.1:{other.port}")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (("--state", "redis://127.0.0.1:1", "--job-store", "x.db"), "remove --job-store"),
+        (("--group", "blue"), "add --state"),
+        (("--state", "redis://127.0.0.1:1", "--group", "a b"), "--group"),
+        (("--state", "redis://127.0.0.1:1", "--state-ca", "x"), "write --state rediss://"),
+        (("--state", "127.0.0.1:6379"), "write redis://"),
+        (("--state", ""), "write redis://"),
+    ],
+)
+def test_settings_that_do_not_fit(flags, words):
+    assert words in refusal(*flags)
