@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from itertools import chain
@@ -23,9 +22,26 @@ _PARENTS_TRIED = 50  # In each pool. More can overlap only if callers share an i
 class Found:
     pool: str | None
     record: Record
-    loads: list[Found] = field(default_factory=list)
+    loads_of_its_model: Sequence[Found] = ()
     calls: list[Found] = field(default_factory=list)
     stream_requests: list[Found] = field(default_factory=list)
+
+    @property
+    def loads(self) -> list[Found]:
+        """Those during its waits. It is a search, so ask only of the few that are told."""
+        during: dict[Record, Found] = {}
+        for wait in self.record.steps:
+            if isinstance(wait, Spell):
+                during |= {
+                    load.record: load
+                    for load in self.loads_of_its_model
+                    if load.record.received < wait.ended and wait.began < load.record.ended
+                }
+        return list(during.values())
+
+
+_Stint = tuple[float, float, Found]
+"""From when to when it was at a worker, and so could make calls."""
 
 
 def find(view: View, id_: bytes, job: StoredJob | None, now: float) -> list[Found]:
@@ -41,8 +57,7 @@ def find(view: View, id_: bytes, job: StoredJob | None, now: float) -> list[Foun
     for each in found:
         need = each.record.need
         if need is not None and need.model is not None:
-            of_model = loads.get((each.pool, need.model), ())
-            each.loads = [load for load in of_model if _waited_during(each.record, load.record)]
+            each.loads_of_its_model = loads.get((each.pool, need.model), ())
     return _nest(found)[::-1]
 
 
@@ -93,14 +108,9 @@ def _from_the_store(id_: bytes, job: StoredJob) -> Record:
     return record
 
 
-def _waited_during(record: Record, load: Record) -> bool:
-    waits = (step for step in record.steps if isinstance(step, Spell))
-    return any(load.received < wait.ended and wait.began < load.ended for wait in waits)
-
-
 def _nest(found: list[Found]) -> list[Found]:
     """They are in order of arrival. Return those that have no parent."""
-    earlier: defaultdict[str | None, list[Found]] = defaultdict(list)
+    earlier: dict[str | None, deque[_Stint]] = defaultdict(lambda: deque(maxlen=_PARENTS_TRIED))
     streams: dict[str | None, Found] = {}
     tops = []
     for each in found:
@@ -113,22 +123,21 @@ def _nest(found: list[Found]) -> list[Found]:
             tops.append(each)
         if record.need is None and record.stream is None:
             streams[each.pool] = each
-        if record.worker is not None or record.attempts:
-            earlier[each.pool].append(each)
+        if attempts := record.attempts:
+            earlier[each.pool].extend((attempt.began, attempt.ended, each) for attempt in attempts)
+        elif record.worker is not None:
+            earlier[each.pool].append((record.received, record.ended, each))
     return tops
 
 
-def _caller_of(call: Found, earlier: dict[str | None, list[Found]]) -> Found | None:
+def _caller_of(call: Found, earlier: Mapping[str | None, deque[_Stint]]) -> Found | None:
     """A server that only passes the id on does not say which pool it is of."""
     named, received = call.record.calling_pool, call.record.received
     pools = [named.decode("latin-1")] if named else [name for name in earlier if name != call.pool]
-    callers = []
-    for pool in pools:
-        candidates = earlier.get(pool, [])
-        end = bisect_left(candidates, received, key=lambda each: each.record.received)
-        for each in candidates[max(end - _PARENTS_TRIED, 0) : end]:
-            record = each.record
-            spans = [(attempt.began, attempt.ended) for attempt in record.attempts]
-            if any(a <= received <= b for a, b in spans or [(record.received, record.ended)]):
-                callers.append(each)
+    callers = [
+        each
+        for pool in pools
+        for began, ended, each in earlier.get(pool, ())
+        if began <= received <= ended
+    ]
     return min(callers, key=lambda each: each.record.received, default=None)

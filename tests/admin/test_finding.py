@@ -1,0 +1,44 @@
+"""Looking up an id, among made-up records."""
+
+import time
+from types import SimpleNamespace
+
+from snakeline.admin.stories.document import stories
+from snakeline.admin.stories.finding import find
+from snakeline.core.scheduler import Policy, Scheduler
+from snakeline.core.stories.record import LOAD, Attempt, Record, Spell
+from snakeline.core.ticket import Choice, Need, Result, Wait
+
+
+def ran(id_, at, method=b"POST", path=b"/", model=None):
+    """It waits for one second, and runs for one."""
+    record = Record(id_, method, path, at)
+    record.need, record.arrived, record.ended = Need(model=model), at, at + 2
+    wait = Spell(Wait.MODEL, at, 0, None)
+    wait.ended = at + 1
+    record.steps = wait, Attempt("w", at + 1, at + 2, Result.OK, Choice.FREE, 0, 1.0)
+    return record
+
+
+def explain(id_, **records_by_pool):
+    scheduler = Scheduler(Policy(1000, 300, 600, 1))
+    pools = [
+        SimpleNamespace(name=name, scheduler=scheduler, tally=SimpleNamespace(archive=records))
+        for name, records in records_by_pool.items()
+    ]
+    view = SimpleNamespace(unrouted=SimpleNamespace(archive=[]), dispatchers=lambda: pools)
+    return stories(id_, find(view, id_.encode(), None, 1e6), 1e6)
+
+
+def test_an_id_that_thousands_share_is_told_quickly_with_its_own_loads_and_calls():
+    times = range(0, 50_000, 10)
+    outer = [ran(b"same", at, model="m") for at in times]
+    loads = [ran(b"load-%d" % at, at, LOAD, "m") for at in times]
+    inner = [ran(b"same", at + 1.5) for at in times]
+    began = time.process_time()
+    found = explain("same", outer=outer + loads, inner=inner)
+    assert time.process_time() - began < 2  # Comparing each with each takes ten times that.
+    newest = found["stories"][0]
+    assert [each["id"] for each in newest["loads"]] == ["load-49990"]
+    assert [each["pool"] for each in newest["calls"]] == ["inner"]
+    assert found["left_out"] == 4980
