@@ -84,6 +84,22 @@ def test_slots_that_went_to_a_higher_priority_are_put_down_to_that():
     assert bench.parts(urgent[2]) == [("slots_full", 3), ("work", 1)]
 
 
+@pytest.mark.parametrize(("held_for", "urgent_for"), [(20, 0.25), (1, 5)])
+def test_a_priority_is_blamed_for_the_time_that_it_took(held_for, urgent_for):
+    bench = Bench(1)
+    first, holder = bench.submit(), bench.submit(priority=HIGH)
+    bench.after(1).finish(first)
+    ticket = bench.after(1).submit()  # The holder has started, and so does not pass it.
+    urgent = [bench.submit(priority=HIGH) for _ in range(4)]
+    bench.after(held_for).finish(holder)
+    for seconds, ready in [(0, False), (30, True)]:
+        bench.after(seconds).scheduler.set_ready(bench.workers[0], ready, bench.now)
+    for each in urgent:
+        bench.after(urgent_for).finish(each)
+    waits = [("no_worker", 30), ("slots_full", held_for), ("priority", 4 * urgent_for)]
+    assert bench.parts(ticket) == [*waits, ("work", 0)]
+
+
 def test_slots_that_went_to_later_tickets_of_another_tenant_are_put_down_to_the_order():
     bench = Bench(1)
     greedy = [bench.submit(tenant="greedy") for _ in range(4)]

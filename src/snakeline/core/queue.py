@@ -53,7 +53,8 @@ class Queue:
         if ticket.record is not None:
             self._recorder.end_wait(ticket.record, subqueue if is_in_line else None, now)
         if subqueue is not None and is_in_line:
-            subqueue.starts[ticket.hints.priority] += ticket.ending is None
+            if ticket.ending is None:
+                subqueue.note_start(ticket.hints.priority, now)
             del subqueue.tickets[ticket]
             subqueue.line.remove(ticket)
             if self.stirred is not None:

@@ -4,7 +4,8 @@ from collections import OrderedDict
 from heapq import heapify, heappop, heappush
 
 from snakeline.core.policies.line import Line
-from snakeline.core.ticket import PRIORITIES, Need, Ticket, Wait
+from snakeline.core.stories.turn import Turn
+from snakeline.core.ticket import Need, Ticket, Wait
 from snakeline.core.worker import Worker
 
 Outage = tuple[float, float | None]
@@ -26,8 +27,8 @@ class SubQueue:
         "line",
         "need",
         "outage",
-        "starts",
         "tickets",
+        "turn",
         "workers",
     )
 
@@ -39,7 +40,7 @@ class SubQueue:
         self.in_service: dict[Worker, None] = {}
         # For stories, to which only the changes in these matter.
         self.outage: Outage = (0.0, 0.0)
-        self.starts = [0] * len(PRIORITIES)
+        self.turn = Turn.first()
         # By their standing. An entry lapses when its worker's turn moves on.
         self._free: list[tuple[float, int, Worker]] = []
         self._sweep_at = 0
@@ -72,6 +73,9 @@ class SubQueue:
         """Call this when it may have lost its last worker in service, or gained its first."""
         if bool(self.in_service) == (self.outage[1] is not None):
             self.outage = outage_until(self.outage, now), None if self.in_service else now
+
+    def note_start(self, priority: int, now: float) -> None:
+        self.turn = self.turn.pass_to(priority, now - outage_until(self.outage, now))
 
     def offer(self, worker: Worker) -> None:
         """List the worker as free, if it is. Call this once for each of its turns."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from enum import StrEnum
+from operator import sub
 from typing import NamedTuple
 
 from snakeline.core.stories.record import JOB, Attempt, Record, Spell
@@ -77,11 +78,15 @@ def _divide_wait(record: Record, spell: Spell, seconds: float) -> Iterator[Part]
     yield Part(Cause.MODEL, unserved - workerless - loading, spell)
     yield Part(Cause.LOAD, loading, spell)
 
-    # Each slot that came free meanwhile accounts for an equal piece of the rest.
-    starts = [after - before for before, after in zip(spell.before[2], spell.after[2], strict=True)]
-    own = record.hints.priority
+    # The time after each start is down to that start, and the time before the first to no one.
+    first, last = spell.before[2], spell.after[2]
+    end = spell.ended - outage_until(spell.after[0], spell.ended)
+    starts = list(map(sub, last.starts, first.starts))
+    times = list(map(sub, last.seconds_until(end), first.seconds_until(end)))
+    own, rest = record.hints.priority, seconds - unserved
     higher, later = sum(starts[:own]), max(starts[own] - spell.ahead, 0)
-    piece = (seconds - unserved) / (sum(starts) + 1)
-    yield Part(Cause.SLOTS_FULL, piece * (sum(starts) + 1 - higher - later), spell, spell.ahead)
-    yield Part(Cause.PRIORITY, piece * higher, spell, higher)
-    yield Part(Cause.ORDER, piece * later, spell, later)
+    for_higher = min(sum(times[:own]), rest) if higher else 0.0
+    for_later = min(times[own] * later / starts[own], rest - for_higher) if later else 0.0
+    yield Part(Cause.SLOTS_FULL, rest - for_higher - for_later, spell, spell.ahead)
+    yield Part(Cause.PRIORITY, for_higher, spell, higher)
+    yield Part(Cause.ORDER, for_later, spell, later)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import inf
 from typing import NamedTuple
 
+from snakeline.core.stories.turn import Turn
 from snakeline.core.subqueue import Outage
 from snakeline.core.text import LONGEST_SHOWN, printable
 from snakeline.core.ticket import BROKE, NO_HINTS, Choice, Ending, Need, Result, Wait
@@ -13,8 +14,8 @@ LONGEST_METHOD = 32
 # The methods of tickets that are not requests.
 JOB, LOAD, UNLOAD, SEQUENCE, AWAIT = b"JOB", b"LOAD", b"UNLOAD", b"SEQUENCE", b"AWAIT"
 
-Reading = tuple[Outage, Outage, list[int]]
-"""Of a sub-queue's outages, of the whole pool's, and of the sub-queue's starts by priority."""
+Reading = tuple[Outage, Outage, Turn]
+"""Of a sub-queue's outages, of the whole pool's, and of the sub-queue's latest start."""
 
 
 class Spell:

@@ -67,4 +67,4 @@ class Recorder:
         return record
 
     def _read(self, line: SubQueue) -> Reading:
-        return line.outage, self._roster.anywhere.outage, line.starts[:]
+        return line.outage, self._roster.anywhere.outage, line.turn
