@@ -2,11 +2,13 @@
 
 import re
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
 
+from snakeline import connect
 from tests.support.raw import post
 from tests.support.repository import RepositoryStandIn
 from tests.support.running import until
@@ -154,3 +156,31 @@ def test_without_every_story_it_draws_the_slots_in_use(open_page, with_jobs, wor
         }"""
     )
     assert colour_at(page, point) == [0x7F, 0x9C, 0xC2, 255]
+
+
+def test_a_batch_takes_one_row(open_page, serve_model, gate):
+    running = serve_model("Batched")
+    remote, held = connect(running.url), gate()
+    with ThreadPoolExecutor(4) as threads:
+        threads.submit(remote, held.name)
+        held.reached()
+        for number in range(3):
+            threads.submit(remote.square, number)
+        running.until_pool(waiting=3)
+        held.open()
+    page = open_page(running)
+    evaluated(page, "timeline.lanes[0]?.bars.length === 4")
+    assert page.evaluate("timeline.lanes[0].bars.map((bar) => bar.row)") == [0] * 4
+
+
+def test_a_listed_request_opens_its_own_story_though_its_id_is_shared(
+    open_page, proxy, worker, raw
+):
+    running = proxy(worker, "--slots", 2)
+    raw(running, post("/long?gate=never", headers="X-Request-Id: same\r\n"))
+    running.until_pool(running=1)
+    for path in ["/bad?status=500", "/good"]:
+        running.http.post(path, headers={"X-Request-Id": "same"})
+    page = open_page(running)
+    page.locator("section", has_text="Failed").get_by_role("button", name="/bad").click()
+    expect(page.locator("#story-body h2")).to_have_text(["POST /bad"])

@@ -19,7 +19,7 @@ from snakeline.admin.dashboard.page import page
 from snakeline.admin.dashboard.timeline import timeline
 from snakeline.admin.status import group_status, pool_status, status, worker_status
 from snakeline.admin.stories.document import stories
-from snakeline.admin.stories.finding import find
+from snakeline.admin.stories.finding import find, meant_by
 from snakeline.admin.view import View
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.group import Order
@@ -113,7 +113,7 @@ class AdminRoutes:
             job, now = await self._view.stored_job(id_), monotonic()
             found = find(self._view, id_.encode(), job, now) if id_ else []
             if at := _number(request.query_params.get("at", "0")):  # The dashboard's.
-                found = [e for e in found if e.record.received <= at <= e.record.ended] or found
+                found = meant_by(found, at)
             if found:
                 return JSONResponse(stories(id_, found, now))
         most = max(pool.tally.archive.size for pool in self._view.dispatchers())

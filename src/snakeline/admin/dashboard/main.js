@@ -133,7 +133,7 @@ for (const type of ["mousedown", "click"]) {
   byId("panels").addEventListener(type, (event) => {
     const button = event.target.closest("[data-id]");
     if (button && !event.button && (type === "mousedown" || !event.detail)) {
-      openStory(button.dataset.id);
+      openStory(button.dataset.id, button.dataset.at);
     }
   });
 }

@@ -18,10 +18,10 @@ function panel(title, ...children) {
 const line = (text) => element("p", "", text);
 const remark = (text) => element("p", "dim", text);
 
-function requestButton(id, title, note) {
+function requestButton(id, title, note, at = "") {
   const parts = [element("span", "", title), element("span", "dim", note)];
   const button = element("button", "request", parts);
-  button.dataset.id = id;
+  Object.assign(button.dataset, { id, at });
   return button;
 }
 
@@ -104,8 +104,9 @@ function jobsPanel({ jobs }) {
 
 function requestPanels(pool, store, span) {
   const waiting = pool.waiting_requests.filter((each) => each.id).slice(0, MOST_LINES);
+  const button = (each, note) => requestButton(each.id, titleOf(each), note, each.ended ?? store.now);
   const listed = (title, requests, noteOn) =>
-    panel(title, requests.map((each) => requestButton(each.id, titleOf(each), noteOn(each))));
+    panel(title, requests.map((each) => button(each, noteOn(each))));
   return [
     listed("Slowest", store.slowestSince(store.now - span), (r) => duration(r.seconds * 1000)),
     listed("Failed", store.failed, (r) => `${r.outcome}`),

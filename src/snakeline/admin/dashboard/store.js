@@ -4,8 +4,8 @@ const SECONDS_KEPT = 300;
 const MOST_BARS = 30000;
 const MOST_NOTABLE = 5;
 
-function toBar([id, worker, began, ended, wait, kind]) {
-  return { id, worker, began, ended, wait, kind };
+function toBar([id, worker, began, ended, wait, kind, joined]) {
+  return { id, worker, began, ended, wait, kind, joined };
 }
 
 class Store {
@@ -54,7 +54,7 @@ class Store {
     return within.sort((a, b) => b.seconds - a.seconds).slice(0, MOST_NOTABLE);
   }
 
-  // One for each worker, even one that has left, with its bars in rows so that none overlap.
+  // One for each worker, even one that has left, with a row of bars for each slot in use.
   lanes(workers, from) {
     const lanes = new Map();
     const laneOf = (name, state = "gone") => {
@@ -78,10 +78,13 @@ class Store {
     }
     for (const lane of lanes.values()) {
       const rowEnds = [];
-      for (const bar of lane.bars.sort((a, b) => a.began - b.began)) {
-        const free = rowEnds.findIndex((ended) => ended <= bar.began);
-        bar.row = free < 0 ? rowEnds.length : free;
-        rowEnds[bar.row] = bar.ended;
+      let before;
+      for (const bar of lane.bars.sort((a, b) => a.began - b.began || a.joined - b.joined)) {
+        const sharesSlot = bar.joined && bar.began === before?.began; // A batch holds only one.
+        const row = sharesSlot ? before.row : rowEnds.findIndex((ended) => ended <= bar.began);
+        bar.row = row < 0 ? rowEnds.length : row;
+        rowEnds[bar.row] = Math.max(rowEnds[bar.row] ?? 0, bar.ended);
+        before = bar;
       }
       lane.rows = greatest(lane.uses.map((use) => Math.ceil(use.slots - 0.01)), rowEnds.length);
     }

@@ -4,34 +4,41 @@ Past a number of requests, only the workers' totals for each second are sent, so
 busy pool costs no more than watching a quiet one.
 """
 
+from collections import defaultdict
 from heapq import nlargest
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 from typing import Any
 
+from snakeline.core.stories.archive import Archive
 from snakeline.core.stories.record import JOB, LOAD, UNLOAD, Attempt, Record
-from snakeline.core.ticket import BROKE, UNSENT, Lease, Result
+from snakeline.core.ticket import BROKE, UNSENT, Choice, Lease, Result
 from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.history import SECONDS_KEPT
 
-MOST_BARS = 1000
-MOST_BARS_AT_FIRST = 5000
+MOST_A_SECOND = 1000  # Of the records looked at, for each second since the answer before.
+MOST_LOOKED_AT = 20_000
+MOST_BARS = 5000
 MOST_NOTABLE = 5
+_SHORTEST_SPAN = 10.0
 _NOTICEABLE_WAIT = 0.001
 _WATCHED_FOR = 5.0
 _KINDS: dict[bytes | None, str] = {JOB: "job", LOAD: "load", UNLOAD: "load"}
 
-Bar = tuple[str, str, float, float, float, str]
-"""Id, worker, start, end, wait and kind."""
+Bar = tuple[str, str, float, float, float, str, bool]
+"""Id, worker, start, end, wait, kind, and whether it joined a batch that began with another."""
 
 
 def timeline(pool: Dispatcher, seen: int | None, since: float, now: float) -> dict[str, Any]:
     """`seen` and `since` are the `count` and `now` of the answer before, if there was one."""
     archive, history = pool.tally.archive, pool.history
     history.watched_until = now + _WATCHED_FOR
-    most = MOST_BARS_AT_FIRST if seen is None else MOST_BARS
+    allowed = min(round(MOST_A_SECOND * max(now - since, 1)), MOST_LOOKED_AT)
+    most = min(allowed, MOST_BARS)
     records = list(islice(archive.since(seen or 0), most))
     ticketed = [record for record in records if record.need is not None and record.id]
-    slowest = nlargest(MOST_NOTABLE, ticketed, key=lambda each: each.ended - each.received)
-    failed = list(islice((record for record in records if record.has_failed), MOST_NOTABLE))
+    news = _news(archive, seen or 0, max(since, now - SECONDS_KEPT), allowed)
+    slowest = _slowest(news, now)
+    failed = list(islice((record for record in news if record.has_failed), MOST_NOTABLE))
     if archive.size and len(records) == archive.count - (seen or 0):
         complete_from = since
     elif seen is None and records:
@@ -57,11 +64,30 @@ def timeline(pool: Dispatcher, seen: int | None, since: float, now: float) -> di
     }
 
 
+def _news(archive: Archive, seen: int, since: float, most: int) -> list[Record]:
+    """After a pause, some may have left the latest already."""
+    return list(islice(chain(archive.since(seen), archive.kept_longer_since(since)), most))
+
+
+def _slowest(records: list[Record], now: float) -> list[Record]:
+    """Of each stretch of time, since the page lists only those of the span that it shows."""
+    stretches = defaultdict(list)
+    for record in records:
+        if record.need is not None and record.id and now - record.ended < SECONDS_KEPT:
+            stretches[(now - record.ended) // _SHORTEST_SPAN].append(record)
+    return [
+        record
+        for stretch in stretches.values()
+        for record in nlargest(MOST_NOTABLE, stretch, key=lambda each: each.ended - each.received)
+    ]
+
+
 def _bar(record: Record, attempt: Attempt) -> Bar:
     wait = record.wait_before(attempt)
     has_failed = attempt.result is BROKE or attempt.result is Result.FAILED or record.error
     kind = "failed" if has_failed else _kind(record, wait)
-    return record.id.decode(), attempt.worker, attempt.began, attempt.ended, wait, kind
+    joined = attempt.choice is Choice.BATCH
+    return record.id.decode(), attempt.worker, attempt.began, attempt.ended, wait, kind, joined
 
 
 def _running(lease: Lease, now: float) -> Bar | None:
@@ -69,7 +95,8 @@ def _running(lease: Lease, now: float) -> Bar | None:
     if record is None or not record.id:
         return None
     wait = ticket.waited(lease.started)
-    return record.id.decode(), lease.worker.name, lease.started, now, wait, _kind(record, wait)
+    kind, joined = _kind(record, wait), lease.choice is Choice.BATCH
+    return record.id.decode(), lease.worker.name, lease.started, now, wait, kind, joined
 
 
 def _kind(record: Record, wait: float) -> str:

@@ -61,6 +61,17 @@ def find(view: View, id_: bytes, job: StoredJob | None, now: float) -> list[Foun
     return _nest(found)[::-1]
 
 
+def meant_by(found: list[Found], at: float) -> list[Found]:
+    """Those that started work or ended just then; else those under way then; else all."""
+    under_way = [each for each in found if each.record.received <= at <= each.record.ended]
+    exact = [
+        each
+        for each in under_way
+        if at == each.record.ended or any(at == attempt.began for attempt in each.record.attempts)
+    ]
+    return exact or under_way or found
+
+
 def _candidates(view: View, id_: bytes, now: float) -> Iterator[Found]:
     for record in view.unrouted.archive:
         if record.id == id_:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 
 from snakeline.core.stories.record import Record
 
@@ -54,6 +54,11 @@ class Archive:
     def since(self, count: int) -> Iterator[Record]:
         """Those that are left of the records added since there were so many, the newest first."""
         return islice(reversed(self.latest), max(self.count - count, 0))
+
+    def kept_longer_since(self, time: float) -> Iterator[Record]:
+        """Those that have ended since, and left the latest: the failed, and then the slow."""
+        for kept in (self._failed, self._slow):
+            yield from takewhile(lambda record: record.ended > time, reversed(kept))
 
     def _judge_slowness(self) -> None:
         self._judged_at = self.count
