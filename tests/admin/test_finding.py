@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from snakeline.admin.stories.document import stories
 from snakeline.admin.stories.finding import find
 from snakeline.core.scheduler import Policy, Scheduler
-from snakeline.core.stories.record import LOAD, Attempt, Record, Spell
+from snakeline.core.stories.record import JOB, LOAD, Attempt, Record, Spell
 from snakeline.core.ticket import Choice, Need, Result, Wait
 
 
@@ -22,6 +22,7 @@ def ran(id_, at, method=b"POST", path=b"/", model=None):
 
 def explain(id_, **records_by_pool):
     scheduler = Scheduler(Policy(1000, 300, 600, 1))
+    scheduler.recorder.archive.resize(1)
     pools = [
         SimpleNamespace(name=name, scheduler=scheduler, tally=SimpleNamespace(archive=records))
         for name, records in records_by_pool.items()
@@ -42,3 +43,10 @@ def test_an_id_that_thousands_share_is_told_quickly_with_its_own_loads_and_calls
     assert [each["id"] for each in newest["loads"]] == ["load-49990"]
     assert [each["pool"] for each in newest["calls"]] == ["inner"]
     assert found["left_out"] == 4980
+
+
+def test_a_job_whose_attempts_fail_alike_says_so_once():
+    attempts = [ran(b"job", at, JOB, "/run") for at in (0, 10, 20)]
+    for attempt, remark in zip(attempts, ["it broke", "it broke", ""], strict=True):
+        attempt.remark = remark
+    assert explain("job", default=attempts)["stories"][0]["remark"] == "it broke"

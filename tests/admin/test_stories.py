@@ -154,6 +154,23 @@ def test_a_job_has_one_story_wherever_it_is(with_jobs, worker, gates):
     assert (causes(story), story["outcome"]) == (["stored", "work"], "the job was completed")
 
 
+def test_without_stories_none_is_told_of_a_request_that_waits(proxy, worker, raw):
+    running = proxy(worker, "--slots", 1, "--stories", 0)
+    raw(running, post("/work?gate=never"))
+    running.until_pool(running=1)
+    raw(running, with_id("mine"))
+    running.until_pool(waiting=1)
+    answer = running.admin.get("/requests/mine")
+    assert answer.status_code == 404 and "none is kept (--stories)" in answer.text
+
+
+def test_a_call_that_awaits_a_job_names_it(with_jobs, worker):
+    jobs = with_jobs("proxy", "--jobs", "--job-route", "/work?seconds=0.01", worker.url)
+    job = jobs.post("runsync", json={"input": {}}, headers={"X-Request-Id": "mine"}).json()["id"]
+    (part,) = jobs.running.story("mine")["parts"]
+    assert part["cause"] == "job" and part["words"].startswith(f"awaited job {job}")
+
+
 def test_watch_draws_a_lane_for_each_worker_and_outlives_the_dispatcher(proxy, stand_ins, raw):
     workers = stand_ins(2)
     running = proxy(workers, "--slots", 1)

@@ -1,6 +1,13 @@
 // One story, and those under it. The words are the dispatcher's.
 
-const COLOURS = { work: "prompt", load: "load", stored: "job", receiving: "total", other: "total" };
+const COLOURS = {
+  work: "prompt",
+  load: "load",
+  stored: "job",
+  job: "job",
+  receiving: "total",
+  other: "total",
+};
 const NESTED = {
   loads: "Loads of its model during its wait",
   calls: "Calls that it made",

@@ -78,6 +78,8 @@ def _candidates(view: View, id_: bytes, now: float) -> Iterator[Found]:
             yield Found(None, record)
     for pool in view.dispatchers():
         scheduler = pool.scheduler
+        if not scheduler.recorder.archive.size:
+            continue  # No waits are noted, so even a story so far would be false.
         for record in pool.tally.archive:
             if record.id == id_ or record.stream == id_ or record.method == LOAD:
                 yield Found(pool.name, record)
@@ -98,7 +100,8 @@ def _with_one_job(found: list[Found], id_: bytes, job: StoredJob | None) -> list
         pool, record = tickets[0].pool, copy(tickets[-1].record)
         record.received, record.arrived = tickets[0].record.received, tickets[0].record.arrived
         record.steps = tuple(step for each in tickets for step in each.record.steps)
-        record.remark = "; ".join(each.record.remark for each in tickets if each.record.remark)
+        remarks = dict.fromkeys(each.record.remark for each in tickets)
+        record.remark = "; ".join(filter(None, remarks))
     elif job is not None:
         pool, record = job.pool, _from_the_store(id_, job)
     else:

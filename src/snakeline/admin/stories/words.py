@@ -54,6 +54,10 @@ def for_part(record: Record, part: Part) -> str:
             return _for_work(record, part.step)
         case Cause.WORK:
             return f"was passed to {record.worker}, and held no slot of its own"
+        case Cause.JOB:
+            job = f"job {record.job}" if record.job else "its job"
+            verb = "awaited" if record.caption["path"].endswith("/runsync") else "stored"
+            return f"{verb} {job}, which has a story of its own"
         case Cause.SLOTS_FULL:
             whose = f" for model {model!r}" if model else ""
             ahead = f", with {part.others:,} waiting when it came" if part.others else ""

@@ -24,10 +24,12 @@ class Cause(StrEnum):
     WARM_WORKER = "warm_worker"
     FASTER_WORKER = "faster_worker"
     WORK = "work"
+    JOB = "job"
+    """A request stores a job, and perhaps awaits its result."""
     OTHER = "other"
 
 
-NOT_WAITS = (Cause.RECEIVING, Cause.WORK, Cause.OTHER)
+NOT_WAITS = (Cause.RECEIVING, Cause.WORK, Cause.JOB, Cause.OTHER)
 
 
 class Part(NamedTuple):
@@ -41,6 +43,8 @@ class Part(NamedTuple):
 def divide(record: Record, now: float) -> list[Part]:
     """In order of time, except within one wait. Work that went on after the end is left out."""
     end = min(record.ended, now)
+    if record.job is not None and record.error in (None, "caller_left"):
+        return [Part(Cause.JOB, end - record.received)]
     if record.need is None:
         return [Part(Cause.WORK if record.worker else Cause.OTHER, end - record.received)]
     is_job = record.kind == JOB

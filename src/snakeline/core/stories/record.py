@@ -73,6 +73,7 @@ class Record:
     stream: bytes | None = None  # The id of the stream that it is a request on.
     calling_pool: bytes | None = None
     load: tuple[float, float] | None = None  # From when to when its model's copy was loaded.
+    job: str | None = None  # The id of the job that it submitted; empty if that is not known.
     remark = ""
     sends = 0  # To workers; more than `steps` may still hold.
     trace: Trace | None = None

@@ -84,6 +84,7 @@ class ClientRoutes:
         job = read_submission(
             call.take_body(), key, queue.name, queue.settings, server.webhook_host
         )
+        call.reply.record.job = "" if key else job.id  # A key may stand for an earlier job.
         self._unsaved += size
         try:
             return await queue.add(job)
