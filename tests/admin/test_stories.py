@@ -8,7 +8,9 @@ import time
 from datetime import datetime
 
 import pytest
+from rich.console import Console
 
+from snakeline.cli.watch import _History
 from tests.support.raw import post
 from tests.support.running import SNAKELINE, until
 
@@ -187,3 +189,24 @@ def test_watch_draws_a_lane_for_each_worker_and_outlives_the_dispatcher(proxy, s
         finally:
             watching.send_signal(signal.SIGINT)
     assert watching.returncode == 130
+
+
+def test_watch_fits_200_workers_into_a_small_window(proxy, worker, raw):
+    running = proxy(worker, "--slots", 1)
+    running.http.post("/work")
+    for _ in range(13):
+        raw(running, post("/work?gate=never"))
+    running.until_pool(waiting=12)
+    status = running.status()
+    (pool,) = status["pools"]
+    pool["workers"] = [pool["workers"][0] | {"name": f"w{n}", "running": 0} for n in range(200)]
+    pool["workers"][150]["running"], pool["workers"][199]["state"] = 1, "down"
+    pool["warnings"] = ["trouble"] * 30
+
+    console = Console(width=80, height=24, force_terminal=True)
+    lines = console.render_lines(_History(".123").frame(status, console))
+    screen = "\n".join("".join(piece.text for piece in line) for line in lines)
+    shown = re.findall(r"^w\d+", screen, re.M)
+    assert len(lines) <= 24 and shown[:2] == ["w199", "w150"], screen
+    assert f"and {200 - len(shown)} more workers" in screen and "more warnings" in screen
+    assert "12 waiting" in screen and "p50 / p95 / p99" in screen

@@ -25,7 +25,7 @@ class Lanes(NamedTuple):
     """A pool's last seconds, as a character for each."""
 
     queue: str
-    workers: dict[str, str]
+    workers: dict[str, str]  # Only these are shown, and in this order.
     seconds: int
 
 
@@ -57,14 +57,16 @@ def status_blocks(status: dict[str, Any], lanes: Mapping[str, Lanes]) -> Iterato
         if len(pool["warnings"]) > MOST_WARNINGS_SHOWN:
             yield Text(f"and {len(pool['warnings']) - MOST_WARNINGS_SHOWN} more warnings", "yellow")
         yield _workers(pool["workers"], drawn)
+        if drawn and len(pool["workers"]) > len(drawn.workers):
+            yield Text(f"and {len(pool['workers']) - len(drawn.workers)} more workers")
         sources = dict.fromkeys(f"slots: {worker['slots_source']}" for worker in pool["workers"])
         lines = (*_policies(pool), *_models(pool["workers"]), *_jobs_and_scaling(pool))
         yield from (Text(inert(line)) for line in (*sources, *lines, *_recent(pool["recent"])))
         if pool["waiting_requests"]:
             yield Text()
             yield _waiting(pool["waiting_requests"][:MOST_WAITING_SHOWN])
-        if pool["waiting"] > MOST_WAITING_SHOWN:
-            yield Text(f"and {pool['waiting'] - MOST_WAITING_SHOWN} more")
+        if 0 < (shown := min(len(pool["waiting_requests"]), MOST_WAITING_SHOWN)) < pool["waiting"]:
+            yield Text(f"and {pool['waiting'] - shown} more")
 
 
 def _members(members: list[dict[str, Any]]) -> Table:
@@ -89,7 +91,8 @@ def _workers(workers: list[dict[str, Any]], lanes: Lanes | None) -> Table:
     table = table_of(
         "worker", "state", "slots", *counts, f"last {lanes.seconds}s" if lanes else "address"
     )
-    for worker in workers:
+    by_name = {worker["name"]: worker for worker in workers}
+    for worker in [by_name[name] for name in lanes.workers] if lanes else workers:
         table.add_row(
             Text(worker["name"]),
             Text(worker["state"], _COLOURS.get(worker["state"], "yellow")),

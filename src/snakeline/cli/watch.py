@@ -2,17 +2,18 @@
 
 import json
 import time
+from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from math import ceil
 from typing import Any
 
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
 from snakeline.cli.admin_client import AdminClient
-from snakeline.cli.status_table import Lanes, status_blocks
+from snakeline.cli.status_table import MOST_WARNINGS_SHOWN, Lanes, status_blocks
 from snakeline.cli.terminal import inert, plain_console
 from snakeline.settings.errors import SetupError
 
@@ -20,6 +21,7 @@ INTERVAL = 1.0
 SECONDS_SHOWN = 20
 _LEVELS = "·▁▂▃▄▅▆▇█"
 _PLAIN_LEVELS = ".12345678"
+_UNWELL = ("down", "contained", "left_out")
 
 
 def watch(admin: AdminClient, as_json: bool) -> None:
@@ -34,10 +36,10 @@ def watch(admin: AdminClient, as_json: bool) -> None:
     elif console.is_terminal:
         with Live(console=console, screen=True, auto_refresh=False) as live:
             for status in statuses:
-                live.update(history.frame(status), refresh=True)
+                live.update(history.frame(status, console), refresh=True)
     else:
         for status in statuses:
-            console.print(history.frame(status), "")
+            console.print(history.frame(status, console), "")
 
 
 def _statuses(admin: AdminClient, first: dict[str, Any]) -> Iterator[dict[str, Any] | SetupError]:
@@ -59,12 +61,42 @@ class _History:
         self._lengths: dict[str, deque[float]] = defaultdict(_empty_lane)
         self._read_at = 0.0
 
-    def frame(self, status: dict[str, Any] | SetupError) -> RenderableType:
+    def frame(self, status: dict[str, Any] | SetupError, console: Console) -> RenderableType:
         if isinstance(status, SetupError):
             return Text(inert(str(status)), "red")
         self._take_in(status)
         lanes = {pool["name"]: self._lanes(pool) for pool in status["pools"]}
-        return Group(*status_blocks(status, lanes))
+        if not console.is_terminal:
+            return Group(*status_blocks(status, lanes))
+
+        def overflows(most: int) -> bool:
+            return len(console.render_lines(self._cut(status, lanes, most))) > console.height
+
+        most = bisect_left(range(2 * console.height), True, key=overflows) - 1
+        if most < 0:
+            return Group(
+                Text("The window is too low for all of this."), self._cut(status, lanes, 0)
+            )
+        return self._cut(status, lanes, most)
+
+    def _cut(self, status: dict[str, Any], lanes: dict[str, Lanes], most: int) -> Group:
+        """With at most so many of each pool's workers, and half as many of its other lists."""
+        pools, shown = [], {}
+        for pool in status["pools"]:
+            drawn = lanes[pool["name"]]
+            names = self._by_interest(pool)[:most] if len(drawn.workers) > most else drawn.workers
+            shown[pool["name"]] = drawn._replace(workers={n: drawn.workers[n] for n in names})
+            pools.append(_with_short_lists(pool, ceil(most / 2)))
+        return Group(*status_blocks(status | {"pools": pools}, shown))
+
+    def _by_interest(self, pool: dict[str, Any]) -> list[str]:
+        """The unwell first, and then the busiest."""
+
+        def interest(worker: dict[str, Any]) -> tuple[bool, float, int]:
+            use = sum(self._uses[pool["name"], worker["name"]])
+            return worker["state"] in _UNWELL, round(use, 1), worker["running"]
+
+        return [worker["name"] for worker in sorted(pool["workers"], key=interest, reverse=True)]
 
     def _take_in(self, status: dict[str, Any]) -> None:
         now, before, uses = time.monotonic(), self._busy, self._uses
@@ -90,6 +122,13 @@ class _History:
     def _drawn(self, lane: deque[float], top: float) -> str:
         steps = len(self._levels) - 1
         return "".join(self._levels[ceil(value / max(top, 1) * steps)] for value in lane)
+
+
+def _with_short_lists(pool: dict[str, Any], most: int) -> dict[str, Any]:
+    warnings, room = pool["warnings"], min(most, MOST_WARNINGS_SHOWN - 1)
+    if len(warnings) > room + 1:
+        warnings = [*warnings[:room], f"and {len(warnings) - room} more warnings"]
+    return pool | {"warnings": warnings, "waiting_requests": pool["waiting_requests"][:most]}
 
 
 def _empty_lane() -> deque[float]:
