@@ -1,5 +1,6 @@
 """Spans, as a collector receives them from the real command."""
 
+import grpc
 import pytest
 
 from snakeline.proxy import traceparent
@@ -72,6 +73,39 @@ def test_the_usual_variables_choose_the_sampler(proxy, worker, collector):
     running.http.post("/work", headers={"traceparent": GIVEN})
     running.close()
     assert worker.calls[0].header("traceparent").endswith("-00") and not collector.calls
+
+
+def test_a_disabled_sdk_leaves_the_header_alone(proxy, worker, collector):
+    running = proxy(worker, "--otlp", collector.url, env={"OTEL_SDK_DISABLED": "true"})
+    running.http.post("/work", headers={"traceparent": GIVEN})
+    assert worker.calls[0].header("traceparent") == GIVEN
+
+
+def test_variables_that_the_sdk_refuses_are_reported_in_words(worker, collector):
+    flags = ("--otlp", collector.url, "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0")
+    result = command("proxy", *flags, worker.url, env={"OTEL_BSP_MAX_QUEUE_SIZE": "10"})
+    assert result.returncode and "OTEL_*" in result.stderr and "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(("status", "code"), [("INTERNAL", 2), ("NOT_FOUND", 0)])
+def test_a_grpc_fault_fails_the_whole(proxy, grpc_worker, channel, collector, status, code):
+    running = proxy(grpc_worker, "--otlp", collector.url)
+    call = channel(running).unary_unary("/inference.GRPCInferenceService/ModelInfer")
+    with pytest.raises(grpc.RpcError):
+        call(b"\x0a\x01m", metadata=[("status", status)])
+    running.close()
+    assert [span.status.code for span in collector.named("snakeline default")] == [code]
+
+
+def test_a_jobs_second_attempt_does_not_count_the_first_as_a_wait(with_jobs, worker, collector):
+    jobs = with_jobs("proxy", "--jobs", "--otlp", collector.url, worker.url)
+    jobs.running.until_state(worker.name, "ready")
+    worker.script = lambda call: setattr(worker, "script", None) or call.sock.close()
+    jobs.until(jobs.run())
+    jobs.running.close()
+    first, second = collector.named("work")
+    began = min(s.start_time_unix_nano for s in collector.spans() if s.trace_id == second.trace_id)
+    assert began > (first.start_time_unix_nano + first.end_time_unix_nano) / 2
 
 
 def test_a_collector_that_is_gone_costs_one_warning(proxy, worker, collector):

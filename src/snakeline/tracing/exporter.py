@@ -19,6 +19,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision
 from snakeline import __version__
 from snakeline.core.stories.record import Record
 from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.settings.errors import SetupError
 from snakeline.tracing import spans
 
 INTERVAL = 0.25
@@ -30,21 +31,28 @@ class Exporter:
     def __init__(self, url: str, pools: Callable[[], Iterable[Dispatcher]]) -> None:
         self._pools = pools
         self._ids = _GivenIds()
-        self._sampler = TracerProvider(shutdown_on_exit=False).sampler
+        self._retries = spans.Retries()
+        # The SDK reads it in this way. Without a sampler no trace begins, and no header changes.
+        is_disabled = os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
+        self.is_sampled = None if is_disabled else self._is_sampled
         resource = Resource.create()
         if str(resource.attributes["service.name"]).startswith("unknown_service"):
             resource = resource.merge(Resource({"service.name": "snakeline"}))
-        # Sampling was decided on arrival, since the worker is told of it.
-        self._provider = TracerProvider(ALWAYS_ON, resource, False, id_generator=self._ids)
         delay = None if "OTEL_BSP_SCHEDULE_DELAY" in os.environ else 1000
-        self._provider.add_span_processor(
-            BatchSpanProcessor(OTLPSpanExporter(url), schedule_delay_millis=delay)
-        )
+        try:
+            self._sampler = TracerProvider(shutdown_on_exit=False).sampler
+            # Sampling was decided on arrival, since the worker is told of it.
+            self._provider = TracerProvider(ALWAYS_ON, resource, False, id_generator=self._ids)
+            self._provider.add_span_processor(
+                BatchSpanProcessor(OTLPSpanExporter(url), schedule_delay_millis=delay)
+            )
+        except ValueError as error:
+            raise SetupError(f"--otlp cannot use the OTEL_* variables as set: {error}") from None
         self._tracer = self._provider.get_tracer("snakeline", __version__)
         library = logging.getLogger("opentelemetry")
         library.handlers, library.propagate = [_Complaints()], False
 
-    def is_sampled(self, trace_id: int, parent_is_sampled: bool | None) -> bool:
+    def _is_sampled(self, trace_id: int, parent_is_sampled: bool | None) -> bool:
         parent = None if parent_is_sampled is None else 1
         context = _context(trace_id, parent, bool(parent_is_sampled))
         verdict = self._sampler.should_sample(context, trace_id, "snakeline")
@@ -67,12 +75,13 @@ class Exporter:
         for pool in self._pools():
             ended = pool.tally.archive.traced
             for _ in range(len(ended)):
-                self._export(pool.name, ended.popleft())
+                self._export(pool.name, self._retries.own_part(ended.popleft()))
                 await asyncio.sleep(0)  # Requests come first.
 
     def _export(self, pool: str, record: Record) -> None:
         trace, to_wall_clock = record.trace, time.time() - time.monotonic()
-        assert trace is not None
+        if trace is None or not trace.is_sampled:
+            return
 
         def emit(span: spans.Span, id_: int | None, parent: int | None, kind: api.SpanKind) -> None:
             self._ids.trace, self._ids.span = trace.id, id_

@@ -1,13 +1,25 @@
 """The spans of one record: the whole, and under it each wait, load and attempt."""
 
+from collections import OrderedDict
 from collections.abc import Iterator
+from copy import copy
 from typing import NamedTuple
 
 from snakeline.core.stories.parts import Cause, divide
-from snakeline.core.stories.record import Attempt, Record, Spell
+from snakeline.core.stories.record import JOB, Attempt, Record, Spell
 from snakeline.core.ticket import BROKE, PRIORITIES, Result
 
 Attributes = dict[str, str | int | float]
+# By OpenTelemetry's conventions, a server's span has failed with these. The rest are the caller's.
+_GRPC_FAULTS = (
+    "UNKNOWN",
+    "DEADLINE_EXCEEDED",
+    "UNIMPLEMENTED",
+    "INTERNAL",
+    "UNAVAILABLE",
+    "DATA_LOSS",
+)
+_MOST_JOBS_REMEMBERED = 10_000
 
 
 class Span(NamedTuple):
@@ -18,6 +30,24 @@ class Span(NamedTuple):
     has_failed: bool = False
     attempt: int | None = None
     """Its number, by which its worker was told of it."""
+
+
+class Retries:
+    """Each attempt's record runs from its job's submission, but its spans from the one before."""
+
+    def __init__(self) -> None:
+        self._ends: OrderedDict[bytes, float] = OrderedDict()
+
+    def own_part(self, record: Record) -> Record:
+        if record.kind != JOB:
+            return record
+        own = copy(record)
+        own.received = min(max(record.received, self._ends.pop(record.id, 0.0)), record.ended)
+        if record.status != 200:
+            self._ends[record.id] = record.ended
+            if len(self._ends) > _MOST_JOBS_REMEMBERED:
+                self._ends.popitem(last=False)
+        return own
 
 
 def whole(pool: str, record: Record) -> Span:
@@ -38,7 +68,9 @@ def whole(pool: str, record: Record) -> Span:
     given: Attributes = {
         key: value for key, value in attributes.items() if isinstance(value, str | int) and value
     }
-    has_failed = record.error is not None or record.status >= 500
+    has_failed = (
+        record.error is not None or record.status >= 500 or record.grpc_status in _GRPC_FAULTS
+    )
     return Span(f"snakeline {pool}", record.received, record.ended, given, has_failed)
 
 

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import chain, islice, takewhile
 
-from snakeline.core.stories.record import Record
+from snakeline.core.stories.record import JOB, Record
 
 KEPT_LONGER = 5  # For this many of the latest, there is room for one slow and one failed record.
 SLOW_ONE_IN = 50
@@ -34,7 +34,8 @@ class Archive:
 
     def add(self, record: Record) -> None:
         """A record is judged only as it leaves the latest, when its owner has surely filled it."""
-        if record.trace is not None and record.trace.is_sampled:
+        # A job's next attempt may be sampled, and its spans begin where this one ended.
+        if record.trace is not None and (record.trace.is_sampled or record.method == JOB):
             self.traced.append(record)
         if not self.size:
             return
