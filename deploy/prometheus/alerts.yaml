@@ -33,8 +33,12 @@ groups:
           summary: "One request in 20 waits for over 5 s in pool {{ $labels.pool }}"
 
       - alert: SnakelineRefusing
-        expr: >-
-          sum without (error) (rate(snakeline_errors_total{pool!="", error!="caller_left"}[5m]))
+        expr: >-  # Callers' own mistakes are left out.
+          sum without (error) (rate(snakeline_errors_total{
+            pool!="",
+            error!~"bad_.*|caller_.*|unknown_.*|wrong_.*|(body|head)_too_large|unauthorized",
+            error!~"no_route|model_pinned|not_balanced|not_retriable|key_reused|webhook_refused"
+          }[5m]))
           > 0.05 * sum without (code) (rate(snakeline_requests_total[5m]))
         for: 5m
         labels: {severity: critical}

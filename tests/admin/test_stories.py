@@ -173,6 +173,19 @@ def test_a_call_that_awaits_a_job_names_it(with_jobs, worker):
     assert part["cause"] == "job" and part["words"].startswith(f"awaited job {job}")
 
 
+def test_workers_with_one_trouble_share_one_warning(proxy, stand_ins):
+    workers = stand_ins(5)
+    running = proxy(workers)
+    for worker in workers:
+        worker.close()
+    named = ", ".join(worker.name for worker in workers[:3])
+    until(
+        lambda: (
+            [each.split(": ")[0] for each in running.pool()["warnings"]] == [f"{named} and 2 more"]
+        )
+    )
+
+
 def test_watch_draws_a_lane_for_each_worker_and_outlives_the_dispatcher(proxy, stand_ins, raw):
     workers = stand_ins(2)
     running = proxy(workers, "--slots", 1)

@@ -34,7 +34,11 @@ CASES = {
         *(f'snakeline_wait_seconds_bucket{{{POOL},le="5"}}', "0+99x40", "0+80x40"),
     ),
     "Refusing": (
-        {f'snakeline_requests_total{{{POOL},code="503"}}': "0+100x40"},
+        {
+            f'snakeline_requests_total{{{POOL},code="503"}}': "0+100x40",
+            f'snakeline_errors_total{{{POOL},error="unknown_model"}}': "0+50x40",
+            f'snakeline_errors_total{{{POOL},error="key_reused"}}': "0+30x40",
+        },
         *(f'snakeline_errors_total{{{POOL},error="queue_full"}}', "0+1x40", "0+10x40"),
     ),
     "WorkerOut": ({}, f"snakeline_worker_up{{{WORKER}}}", "1x30 0x10", "0x40"),

@@ -10,6 +10,7 @@ from snakeline.dispatch.gauges import GroupState
 MOST_OF_A_KIND = 10
 NEARLY_FULL = 0.8
 _REMEMBERED = 300.0
+_MOST_NAMED = 3
 
 
 def warnings(pool: Dispatcher, now: float) -> list[str]:
@@ -33,11 +34,14 @@ def _of_the_queue(pool: Dispatcher, now: float) -> Iterator[str]:
 
 
 def _of_workers(pool: Dispatcher) -> Iterator[str]:
+    by_cause: dict[str, list[str]] = {}
     for worker in pool.workers:
-        if worker.trouble:
-            yield f"{worker.name}: {worker.trouble}"
-        elif worker.contained:
-            yield f"{worker.name}: it kept failing, and gets only trials"
+        if worker.trouble or worker.contained:
+            cause = worker.trouble or "it kept failing, and gets only trials"
+            by_cause.setdefault(cause, []).append(worker.name)
+    for cause, names in by_cause.items():
+        more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+        yield f"{', '.join(names[:_MOST_NAMED])}{more}: {cause}"
     unawaited = (
         f"{ticket.lease.worker.name} is still working on {ticket.record.caption['id']}, "
         f"which nobody awaits ({ticket.ending})"
