@@ -4,7 +4,8 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY src src
 RUN python -m venv /opt/snakeline \
-    && /opt/snakeline/bin/pip install --no-cache-dir --constraint constraints.txt ".[kubernetes,otel]"
+    && /opt/snakeline/bin/pip install --no-cache-dir --constraint constraints.txt \
+        ".[kubernetes,otel,valkey]"
 
 FROM python:3.13-slim
 COPY --from=build /opt/snakeline /opt/snakeline
