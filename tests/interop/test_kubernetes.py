@@ -3,9 +3,12 @@
 import base64
 import json
 import signal
+from functools import partial
 
 import pytest
+import trustme
 
+from snakeline.workers.launch import free_port
 from tests.support.cluster import CHART, PODS, SLICES
 from tests.support.jobs import Jobs
 from tests.support.raw import post
@@ -14,6 +17,12 @@ from tests.support.running import ANY_PORTS, client, command, until
 pytestmark = pytest.mark.timeout(300)
 
 PORT = 8000
+REQUIRED = {"image": {"repository": "snakeline"}, "workers": {"service": "any", "grpcPort": None}}
+URL = "redis://:hunter2@store"
+STATE_FROM_A_SECRET = {
+    "name": "SNAKELINE_STATE",
+    "valueFrom": {"secretKeyRef": {"name": "mine", "key": "url"}},
+}
 
 
 @pytest.fixture
@@ -23,6 +32,25 @@ def pods(stand_ins):
 
 def states(running):
     return {name.partition(":")[0]: w["state"] for name, w in running.workers().items()}
+
+
+def start_pods(cluster, app):
+    """Do a kubelet's part, and return the pods' addresses."""
+    route = "/api/v1/namespaces/default/pods"
+    found = cluster.api.get(route, params={"labelSelector": f"app={app}"}).json()["items"]
+    taken = [each["status"]["podIP"] for each in found if "podIP" in each["status"]]
+    for each in found:
+        if "podIP" not in each["status"]:
+            taken.append(address := min(set(PODS[:3]) - set(taken)))
+            ready = [{"type": "Ready", "status": "True"}]
+            status = {"phase": "Running", "podIP": address, "conditions": ready}
+            cluster.api.patch(
+                f"{route}/{each['metadata']['name']}/status",
+                json={"status": status | {"podIPs": [{"ip": address}]}},
+                headers={"Content-Type": "application/merge-patch+json"},
+            ).raise_for_status()
+    cluster.set_pods(app, ready=sorted(taken))
+    return sorted(taken)
 
 
 def test_pods_join_drain_and_leave(snakeline, cluster, pods, raw, gates):
@@ -161,24 +189,7 @@ def test_the_chart_with_jobs_scales_a_deployment_and_removes_idle_pods(
     arguments = [each.replace(mounted, str(tmp_path)) for each in container["args"]]
     account = cluster.run("kubectl", "create", "token", pod["serviceAccountName"]).stdout.strip()
 
-    def ready_pods():
-        """Do a kubelet's part, and return the pods' addresses."""
-        route = "/api/v1/namespaces/default/pods"
-        found = cluster.api.get(route, params={"labelSelector": "app=model"}).json()["items"]
-        taken = [each["status"]["podIP"] for each in found if "podIP" in each["status"]]
-        for each in found:
-            if "podIP" not in each["status"]:
-                taken.append(address := min(set(PODS[:3]) - set(taken)))
-                ready = [{"type": "Ready", "status": "True"}]
-                status = {"phase": "Running", "podIP": address, "conditions": ready}
-                cluster.api.patch(
-                    f"{route}/{each['metadata']['name']}/status",
-                    json={"status": status | {"podIPs": [{"ip": address}]}},
-                    headers={"Content-Type": "application/merge-patch+json"},
-                ).raise_for_status()
-        cluster.set_pods("model", ready=sorted(taken))
-        return sorted(taken)
-
+    ready_pods = partial(start_pods, cluster, "model")
     flags = ("--slots", 1, "--scale-down-after", "2s", "--job-route", "/?gate=jobs")
     env = cluster.env_for(account) | {"SNAKELINE_ADMIN_TOKEN": "token"}
     with cluster.controllers():
@@ -199,3 +210,203 @@ def test_the_chart_with_jobs_scales_a_deployment_and_removes_idle_pods(
         assert caller.answer().status == 200
         assert [jobs.status(job)["attempts"] for job in ids] == [1, 1]
         assert running.pool()["scaling"]["trouble"] is None
+
+
+def helm(cluster, verb, release, values, *flags, **options):
+    values = json.dumps(REQUIRED | values)
+    return cluster.run("helm", verb, release, CHART, "-f-", *flags, input=values, **options)
+
+
+def rendered(cluster, **values):
+    """By kind and name, as the API server would keep them."""
+    text = helm(cluster, "template", "dry", values, check=True).stdout
+    checks = ("--dry-run=server", "--validate=strict")
+    kept = cluster.run("kubectl", "apply", *checks, "-ojson", "-f-", input=text, check=True)
+    return {(o["kind"], o["metadata"]["name"]): o for o in json.loads(kept.stdout)["items"]}
+
+
+def installed(cluster, release):
+    route = f"/apis/apps/v1/namespaces/default/deployments/{release}-snakeline"
+    return cluster.api.get(route).raise_for_status().json()["spec"]
+
+
+@pytest.fixture
+def replica(snakeline, cluster, tmp_path):
+    """Starts a release's pod as a kubelet would, at an address of its own."""
+
+    def secret(name, key):
+        found = cluster.api.get(f"/api/v1/namespaces/default/secrets/{name}").raise_for_status()
+        return base64.b64decode(found.json()["data"][key]).decode()
+
+    def start(release, address):
+        pod = installed(cluster, release)["template"]["spec"]
+        (container,) = pod["containers"]
+        mounts = {each["name"]: each["mountPath"] for each in container["volumeMounts"]}
+        files = {}
+        for volume in (each for each in pod["volumes"] if "secret" in each):
+            for item in volume["secret"]["items"]:
+                path = tmp_path / f"{address}-{item['path']}"
+                path.write_text(secret(volume["secret"]["secretName"], item["key"]))
+                files[f"{mounts[volume['name']]}/{item['path']}"] = str(path)
+        env = {
+            each["name"]: each.get("value") or secret(**each["valueFrom"]["secretKeyRef"])
+            for each in container["env"]
+        }
+        env = {name: files.get(value, value) for name, value in env.items()}
+        account = cluster.run("kubectl", "create", "token", pod["serviceAccountName"], check=True)
+        env |= cluster.env_for(account.stdout.strip())
+        arguments = [each.replace("0.0.0.0", address) for each in container["args"]]
+        return snakeline(*arguments, env=env, token=env["SNAKELINE_ADMIN_TOKEN"])
+
+    return start
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ({"replicas": 2}, "each of 2 replicas would fill every slot; set state.url"),
+        ({"replicas": "3", "jobs": {"enabled": True}}, "each of 3 replicas"),
+        ({"replicas": 2, "extraArgs": ["--state-ca=/ca.pem", "--state="]}, "each of 2 replicas"),
+        ({"replicas": 2, "extraEnv": [{"name": "SNAKELINE_STATE"}]}, "each of 2 replicas"),
+        ({"replicas": "two"}, "give a whole number"),
+        ({"state": {"group": "g"}}, "need a store"),
+        ({"state": {"url": URL, "existingSecret": "s"}}, "state.url and state.existingSecret"),
+        ({"state": {"url": URL}, "extraEnv": [STATE_FROM_A_SECRET]}, "state.url and extraEnv"),
+        ({"state": {"url": URL, "tlsSecret": "s"}}, "rediss://"),
+        ({"state": {"url": URL, "certKey": "k"}}, "set state.tlsSecret"),
+        ({"state": {"existingSecret": "s", "tlsSecret": "s", "caKey": ""}}, "set state.caKey"),
+    ],
+)
+def test_the_chart_refuses_replicas_that_would_not_share(cluster, values, complaint):
+    refused = helm(cluster, "template", "dry", values)
+    assert refused.returncode == 1 and complaint in refused.stderr
+    assert "hunter2" not in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("values", "group"),
+    [
+        ({"state": {"existingSecret": "mine", "group": "ours"}}, "ours"),
+        ({"extraArgs": ["--state", "redis://store"]}, "default.dry"),
+        ({"extraArgs": ["--state=redis://store"]}, "default.dry"),
+        ({"extraEnv": [STATE_FROM_A_SECRET, {"name": "SNAKELINE_GROUP", "value": "g"}]}, "g"),
+    ],
+)
+def test_the_chart_takes_the_store_in_other_ways(cluster, values, group):
+    made = rendered(cluster, replicas=2, jobs={"pull": True}, **values)
+    (container,) = made["Deployment", "dry-snakeline"]["spec"]["template"]["spec"]["containers"]
+    env = container["env"]
+    assert [each["value"] for each in env if each["name"] == "SNAKELINE_GROUP"] == [group]
+    assert (STATE_FROM_A_SECRET in env) == ("extraArgs" not in values)
+    assert not [each for each in container["args"] if each.startswith("--job-store")]
+    assert not made.keys() & {
+        ("Secret", "dry-snakeline-state"),
+        ("PersistentVolumeClaim", "dry-snakeline"),
+    }
+
+
+@pytest.mark.parametrize("values", [{}, {"replicas": None, "state": None}], ids=["new", "reused"])
+def test_the_chart_has_nothing_of_a_group_by_default(cluster, values):
+    made = rendered(cluster, **values)
+    spec = made["Deployment", "dry-snakeline"]["spec"]
+    assert spec["replicas"] == 1 and ("PodDisruptionBudget", "dry-snakeline") not in made
+    assert not [w for w in ("STATE", "GROUP", "checksum", "Spread") if w in json.dumps(spec)]
+
+
+def test_the_charts_replicas_form_one_group(replica, cluster, stores, pods, tmp_path, gates):
+    authority, port = trustme.CA(), free_port()
+    authority.cert_pem.write_to_path(tmp_path / "ca.crt")
+    for name in ("store", "client"):
+        pem = authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem
+        pem.write_to_path(tmp_path / name)
+    stores(
+        *("--tls-port", port, "--tls-ca-cert-file", tmp_path / "ca.crt"),
+        *("--tls-cert-file", tmp_path / "store", "--tls-key-file", tmp_path / "store"),
+        *("--requirepass", "hunter2"),
+    )
+    files = [f"--from-file={tmp_path / name}" for name in ("ca.crt", "client")]
+    cluster.run("kubectl", "create", "secret", "generic", "store-tls", *files, check=True)
+
+    # It begins as one replica with its jobs on a volume.
+    values = {"workers": {"service": "shared", "grpcPort": None}, "jobs": {"enabled": True}}
+    values["extraArgs"] = ["--slots=1", "--job-route=/?gate=jobs"]
+    helm(cluster, "install", "pair", values, check=True)
+    state = {"url": URL.replace("redis", "rediss"), "tlsSecret": "store-tls", "certKey": "client"}
+    values |= {"replicas": 2, "state": state}
+    helm(cluster, "upgrade", "pair", values, check=True)
+    before = installed(cluster, "pair")["template"]
+    state["url"] = f"rediss://:hunter2@127.0.0.1:{port}"
+    helm(cluster, "upgrade", "pair", values, check=True)
+
+    spec = installed(cluster, "pair")
+    assert spec["template"] != before, "the pods would keep the old URL"
+    assert "hunter2" not in json.dumps(spec)
+    assert (spec["replicas"], spec["strategy"]["type"]) == (2, "RollingUpdate")
+    pod = spec["template"]["spec"]
+    assert not [each for each in pod["volumes"] if "persistentVolumeClaim" in each]
+    cluster.run("kubectl", "get", "pvc", "pair-snakeline", check=True)  # Its jobs can be moved.
+    (spread,) = pod["topologySpreadConstraints"]
+    assert spread["whenUnsatisfiable"] == "ScheduleAnyway"
+    budgets = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
+    budget = cluster.api.get(f"{budgets}/pair-snakeline").json()["spec"]
+    assert budget == {"maxUnavailable": 1, "selector": spread["labelSelector"]}
+    assert budget["selector"] == spec["selector"]
+
+    cluster.set_pods("shared", ready=PODS[:1])
+    first, second = (replica("pair", address) for address in PODS[-2:])
+    for each in (first, second):
+        each.until_members(2)
+        group = each.status()["group"]
+        assert (group["name"], group["state"]) == ("default.pair", "joined")
+        assert [member["listen"] for member in group["members"]] == [first.url, second.url]
+    ids = [Jobs(first).run(), Jobs(second).run()]
+    until(lambda: pods[0].running and Jobs(first).counts()["inQueue"] == 1)
+    gates.open("jobs")
+    assert Jobs(second).until(ids[0])["status"] == "COMPLETED"
+    assert Jobs(first).until(ids[1])["status"] == "COMPLETED"
+    assert pods[0].peak == 1
+
+
+def test_the_leader_scales_for_all_replicas_and_another_takes_over(
+    replica, cluster, valkey, pods, background, gates
+):
+    cluster.run("kubectl", "create", "deployment", "led", "--image=none", check=True)
+    values = {
+        "replicas": 2,
+        "state": {"url": valkey.url},
+        "workers": {"service": "led", "grpcPort": None},
+        "autoscaling": {"deployment": "led", "maxWorkers": 3},
+        "extraArgs": ["--slots=1", "--scale-down-after=2s"],
+    }
+    helm(cluster, "install", "led", values, check=True)
+    ready_pods = partial(start_pods, cluster, "led")
+
+    def leaders():
+        return [member["listen"] for member in other.members() if member["leads"]]
+
+    with cluster.controllers():
+        leader, other = (replica("led", address) for address in PODS[-2:])
+        until(lambda: ready_pods() and leaders() == [leader.url], every=0.1)
+
+        calls = [background(other.http.post, "/work?gate=first") for _ in range(2)]
+        until(lambda: ready_pods() and pods[0].running and pods[1].running, every=0.1)
+        # The newest pod gets this. Kubernetes would remove it first, and so would a leader that
+        # saw only its own requests.
+        calls.append(background(other.http.post, "/work?gate=last"))
+        until(lambda: ready_pods() and pods[2].running, every=0.1)
+        leader.said("scaling pool default from 2 to 3")
+        until(lambda: [each.metric("work") for each in (leader, other)] == [3, 3])
+
+        gates.open("first")
+        until(lambda: len(ready_pods()) == 1, every=0.1)
+        assert ready_pods() == [PODS[2]] and pods[2].running
+        assert not [line for line in other.stderr if "scaling pool" in line]
+
+        leader.process.kill()
+        calls.append(background(other.http.post, "/work?gate=last"))
+        until(lambda: ready_pods() and pods[0].running, every=0.1)
+        other.said("scaling pool default from 1 to 2")
+        assert leaders() == [other.url]
+        gates.open("last")
+        assert [call.result().status_code for call in calls] == [200] * 4
+        assert [pod.peak for pod in pods] == [1, 1, 1]

@@ -14,9 +14,25 @@ workers:
   port: 8000
   grpcPort: 8001
 
+# Of snakeline itself. More than one needs `state`.
+replicas: 1
+
+# The Valkey or Redis server through which replicas share slots and jobs. The chart brings none.
+state:
+  # redis://[USER:PASSWORD@]HOST[:PORT][/DB], or rediss://… for TLS. It is kept in a Secret.
+  url: ""
+  # Or a Secret of your own, with the key "url".
+  existingSecret: ""
+  # Dispatchers share only with those of the same group. NAMESPACE.RELEASE, unless given.
+  group: ""
+  # For rediss://, a Secret with either or both of the keys that are named below.
+  tlsSecret: ""
+  caKey: ca.crt  # The certificates to trust. Make it "" to trust the system's.
+  certKey: ""  # One PEM with the client's certificate and key, for a store that asks for one.
+
 jobs:
-  # Takes jobs under /jobs/default/, and keeps them on a volume. The old pod then ends before a new
-  # one starts, so an upgrade is a short outage.
+  # Takes jobs under /jobs/default/. With `state` they are kept in that store. Otherwise they are on
+  # a volume, and the old pod ends before a new one starts, so an upgrade is a short outage.
   enabled: false
   # The workers are RunPod handlers, which ask for jobs. This implies `enabled`.
   pull: false

@@ -31,3 +31,82 @@ k8s+{{ $workers.scheme }}://{{ $service }}.{{ include "snakeline.workersNamespac
 {{- define "snakeline.tokenSecret" -}}
 {{- .Values.adminTokenSecret | default (printf "%s-admin" (include "snakeline.name" .)) -}}
 {{- end -}}
+
+{{/* `helm upgrade --reuse-values` leaves out the values that the installed chart did not have. */}}
+{{- define "snakeline.replicas" -}}
+{{- $replicas := ternary "1" (toString .Values.replicas) (kindIs "invalid" .Values.replicas) -}}
+{{- if not (regexMatch "^(0|[1-9][0-9]*)$" $replicas) -}}
+{{- fail (printf "replicas is %q; give a whole number" $replicas) -}}
+{{- end -}}
+{{- $replicas -}}
+{{- end -}}
+
+{{- define "snakeline.stateSecret" -}}
+{{- with .Values.state -}}
+{{- .existingSecret | default (ternary (printf "%s-state" (include "snakeline.name" $)) "" (not (empty .url))) -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Not empty if the pods get a store, in whichever way. */}}
+{{- define "snakeline.hasState" -}}
+{{- $ways := list -}}
+{{- with .Values.state -}}
+{{- if .url }}{{ $ways = append $ways "state.url" }}{{ end -}}
+{{- if .existingSecret }}{{ $ways = append $ways "state.existingSecret" }}{{ end -}}
+{{- end -}}
+{{- if regexMatch "(?m)^--state[=\n]." (join "\n" .Values.extraArgs) -}}
+{{- $ways = append $ways "extraArgs" -}}
+{{- end -}}
+{{- range .Values.extraEnv -}}
+{{- if and (eq .name "SNAKELINE_STATE") (or .value .valueFrom) }}{{ $ways = append $ways "extraEnv" }}{{ end -}}
+{{- end -}}
+{{- if gt (len $ways) 1 -}}
+{{- fail (printf "the store is given in %s; keep one" (join " and " $ways)) -}}
+{{- end -}}
+{{- join "" $ways -}}
+{{- end -}}
+
+{{- define "snakeline.hasJobsVolume" -}}
+{{- if and (or .Values.jobs.enabled .Values.jobs.pull) (not (include "snakeline.hasState" .)) }}true{{ end -}}
+{{- end -}}
+
+{{- define "snakeline.checkState" -}}
+{{- $state := .Values.state | default dict -}}
+{{- $cure := "set state.url or state.existingSecret to a Valkey or Redis server" -}}
+{{- if not (include "snakeline.hasState" .) -}}
+{{- if gt (int (include "snakeline.replicas" .)) 1 -}}
+{{- fail (printf "without a shared store, each of %v replicas would fill every slot; %s" .Values.replicas $cure) -}}
+{{- end -}}
+{{- if or $state.group $state.tlsSecret -}}
+{{- fail (printf "state.group and state.tlsSecret need a store; %s" $cure) -}}
+{{- end -}}
+{{- end -}}
+{{- if and $state.certKey (not $state.tlsSecret) -}}
+{{- fail "state.certKey is given without its Secret; set state.tlsSecret" -}}
+{{- end -}}
+{{- if and $state.tlsSecret (not (or $state.caKey $state.certKey)) -}}
+{{- fail "nothing of state.tlsSecret would be used; set state.caKey or state.certKey" -}}
+{{- end -}}
+{{- if and $state.tlsSecret $state.url (not (regexMatch "^(rediss|valkeys)://" $state.url)) -}}
+{{- fail "state.tlsSecret is for TLS; write state.url as rediss://HOST" -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Variables, not flags, so that `kubectl exec … -- snakeline move-jobs` has them too. */}}
+{{- define "snakeline.stateEnv" -}}
+{{- $state := .Values.state | default dict -}}
+{{- $env := dict "SNAKELINE_GROUP" ($state.group | default (printf "%s.%s" .Release.Namespace .Release.Name)) -}}
+{{- if $state.tlsSecret -}}
+{{- if $state.caKey }}{{ $_ := set $env "SNAKELINE_STATE_CA" "/etc/snakeline/state/ca.pem" }}{{ end -}}
+{{- if $state.certKey }}{{ $_ := set $env "SNAKELINE_STATE_CERT" "/etc/snakeline/state/client.pem" }}{{ end -}}
+{{- end -}}
+{{- range .Values.extraEnv }}{{ $_ := unset $env .name }}{{ end -}}
+{{- with include "snakeline.stateSecret" . }}
+- name: SNAKELINE_STATE
+  valueFrom:
+    secretKeyRef: {name: {{ . | quote }}, key: url}
+{{- end }}
+{{- range $name, $value := $env }}
+- {name: {{ $name }}, value: {{ $value | quote }}}
+{{- end }}
+{{- end -}}

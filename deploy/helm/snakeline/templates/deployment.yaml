@@ -1,4 +1,13 @@
 {{- $jobs := or .Values.jobs.enabled .Values.jobs.pull -}}
+{{- $jobsVolume := include "snakeline.hasJobsVolume" . -}}
+{{- $replicas := int (include "snakeline.replicas" .) -}}
+{{- $state := .Values.state | default dict -}}
+{{- $annotations := .Values.podAnnotations -}}
+{{- with $state.url -}}
+{{- /* A pod reads its Secret only when it starts. */ -}}
+{{- $annotations = merge (dict "checksum/state" (sha256sum .)) ($annotations | default dict) -}}
+{{- end -}}
+{{- include "snakeline.checkState" . -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -6,10 +15,9 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "snakeline.labels" . | nindent 4 }}
 spec:
-  # Each replica would count the workers' slots by itself, and so fill them again.
-  replicas: 1
+  replicas: {{ $replicas }}
   strategy:
-    {{- if $jobs }}
+    {{- if $jobsVolume }}
     # Two dispatchers must never have one job store.
     type: Recreate
     rollingUpdate: null
@@ -21,7 +29,7 @@ spec:
   template:
     metadata:
       labels: {{- include "snakeline.labels" . | nindent 8 }}
-      annotations: {{- toYaml .Values.podAnnotations | nindent 8 }}
+      annotations: {{- toYaml $annotations | nindent 8 }}
     spec:
       serviceAccountName: {{ include "snakeline.name" . }}
       # They would set SNAKELINE_* variables, which snakeline reads as settings.
@@ -47,6 +55,8 @@ spec:
             {{- end }}
             {{- if $jobs }}
             - --jobs
+            {{- end }}
+            {{- if $jobsVolume }}
             - --job-store=/var/lib/snakeline/jobs.db
             {{- end }}
             {{- with .Values.autoscaling.deployment }}
@@ -70,6 +80,9 @@ spec:
               valueFrom:
                 secretKeyRef: {name: {{ . }}, key: token}
             {{- end }}
+            {{- if include "snakeline.hasState" . }}
+            {{- include "snakeline.stateEnv" . | trim | nindent 12 }}
+            {{- end }}
             {{- with .Values.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
             - {name: callers, containerPort: 8080}
@@ -92,20 +105,43 @@ spec:
           resources: {{- toYaml .Values.resources | nindent 12 }}
           volumeMounts:
             - {name: spill, mountPath: /tmp}
-            {{- if $jobs }}
+            {{- if $jobsVolume }}
             - {name: jobs, mountPath: /var/lib/snakeline}
+            {{- end }}
+            {{- if $state.tlsSecret }}
+            - {name: state-tls, mountPath: /etc/snakeline/state, readOnly: true}
             {{- end }}
             {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - name: spill
           emptyDir: {sizeLimit: {{ .Values.spillSize }}}
-        {{- if $jobs }}
+        {{- if $jobsVolume }}
         - name: jobs
           persistentVolumeClaim:
             claimName: {{ .Values.jobs.existingClaim | default (include "snakeline.name" .) }}
+        {{- end }}
+        {{- with $state.tlsSecret }}
+        - name: state-tls
+          secret:
+            secretName: {{ . | quote }}
+            items:
+              {{- with $state.caKey }}
+              - {key: {{ . | quote }}, path: ca.pem}
+              {{- end }}
+              {{- with $state.certKey }}
+              - {key: {{ . | quote }}, path: client.pem}
+              {{- end }}
         {{- end }}
         {{- with .Values.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
       imagePullSecrets: {{- toYaml .Values.imagePullSecrets | nindent 8 }}
       nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}
       tolerations: {{- toYaml .Values.tolerations | nindent 8 }}
       affinity: {{- toYaml .Values.affinity | nindent 8 }}
+      {{- if gt $replicas 1 }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "snakeline.selector" . | nindent 14 }}
+      {{- end }}

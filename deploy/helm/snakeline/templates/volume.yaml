@@ -1,4 +1,4 @@
-{{- if and (or .Values.jobs.enabled .Values.jobs.pull) (not .Values.jobs.existingClaim) }}
+{{- if and (include "snakeline.hasJobsVolume" .) (not .Values.jobs.existingClaim) }}
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
