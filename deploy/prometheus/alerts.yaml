@@ -1,4 +1,5 @@
 # For rule_files in prometheus.yml, or as the spec of a PrometheusRule.
+# Scrape each group of dispatchers as a job of its own, as the chart's PodMonitor does.
 groups:
   - name: snakeline
     rules:
@@ -9,10 +10,25 @@ groups:
         annotations:
           summary: "snakeline on {{ $labels.instance }} does not answer"
 
+      - alert: SnakelineStateDown
+        expr: snakeline_state_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "snakeline on {{ $labels.instance }} cannot use the store of --state"
+          description: "It serves requests within its own share of the slots, and takes no jobs."
+
       - alert: SnakelineNoWorker
+        # In a group the work is that of all, but only the leader has the workers that pull jobs.
+        # So a member at which no request waits is well if another member has a worker.
         expr: >-
           snakeline_work > 0
           unless on (job, instance, pool) snakeline_worker_up == 1
+          unless on (job, instance, pool) (
+            snakeline_waiting_requests == 0
+            and on (job, instance) snakeline_state_up
+            and on (job, pool) snakeline_worker_up == 1
+          )
         for: 10m  # Long enough for a pool to scale up from zero.
         labels: {severity: critical}
         annotations:
@@ -59,7 +75,10 @@ groups:
           summary: "{{ $labels.worker }} of pool {{ $labels.pool }} keeps being restarted"
 
       - alert: SnakelineLoadsFailing
-        expr: increase(snakeline_model_loads_total{result="failed"}[15m]) > 2
+        # Each member of a group counts only the loads that it carried out.
+        expr: >-
+          sum without (instance, pod) (increase(snakeline_model_loads_total{result="failed"}[15m]))
+          > 2
         labels: {severity: warning}
         annotations:
           summary: "Models fail to load in pool {{ $labels.pool }}; see snakeline models"

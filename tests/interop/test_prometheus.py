@@ -21,6 +21,7 @@ WORKER = f'{POOL},worker="w"'
 # For each alert: series that stay the same, and one more when all is well and when it is not.
 CASES = {
     "Unreachable": ({f"snakeline_build_info{{{AT}}}": "1"}, f"up{{{AT}}}", "1x40", "1 0x39"),
+    "StateDown": ({}, f"snakeline_state_up{{{AT}}}", "1x39 0", "1x35 0x5"),
     "NoWorker": (
         {f"snakeline_work{{{POOL}}}": "3x40"},
         *(f"snakeline_worker_up{{{WORKER}}}", "1x40", "1x15 0x25"),
@@ -75,9 +76,42 @@ def test_each_alert_fires_for_its_trouble_and_not_without(tmp_path):
     promtool("test", "rules", tmp_path / "t.json")
 
 
+def test_the_alerts_see_a_group_as_a_whole(tmp_path):
+    def member(name, worker_up=None, waiting=0, shares=True):
+        at = f'job="j",instance="{name}",pod="{name}"'
+        pool = f'{at},pool="p"'
+        series = {
+            f"snakeline_work{{{pool}}}": "3x40",
+            f"snakeline_waiting_requests{{{pool}}}": f"{waiting}x40",
+            f'snakeline_model_loads_total{{{pool},result="failed"}}': "0x35 1x5",
+        }
+        if shares:
+            series[f"snakeline_state_up{{{at}}}"] = "1x40"
+        if worker_up is not None:
+            series[f'snakeline_worker_up{{{pool},worker="w"}}'] = f"{worker_up}x40"
+        return series
+
+    tests = []
+    for name, members, count in [
+        ("NoWorker", member("leader", worker_up=1) | member("other"), 0),
+        ("NoWorker", member("leader", worker_up=0) | member("other"), 2),
+        ("NoWorker", member("a", worker_up=1) | member("cut-off", worker_up=0, waiting=1), 1),
+        ("NoWorker", member("a", worker_up=1, shares=False) | member("b", shares=False), 1),
+        ("LoadsFailing", member("a"), 0),
+        ("LoadsFailing", member("a") | member("b") | member("c"), 1),
+    ]:
+        firing = f'count(ALERTS{{alertname="Snakeline{name}",alertstate="firing"}}) or vector(0)'
+        series = [{"series": k, "values": v} for k, v in members.items()]
+        samples = [{"labels": "{}", "value": count}]
+        check = {"expr": firing, "eval_time": "40m", "exp_samples": samples}
+        tests.append({"interval": "1m", "input_series": series, "promql_expr_test": [check]})
+    (tmp_path / "t.json").write_text(json.dumps({"rule_files": [str(ALERTS)], "tests": tests}))
+    promtool("test", "rules", tmp_path / "t.json")
+
+
 @pytest.fixture
 def eventful(snakeline, worker, gates, tmp_path):
-    """A dispatcher that has something to say in every metric."""
+    """A dispatcher that has something to say in every metric but those of a group."""
     with closing(RepositoryStandIn(gates, {"m"})) as repository:
         (tmp_path / "f.toml").write_text(
             f'[pools.a]\nproxy = ["{worker.url}"]\nroute = "/a"\njobs = true\nmax_workers = 2\n'
@@ -90,16 +124,23 @@ def eventful(snakeline, worker, gates, tmp_path):
         yield running
 
 
-def test_the_metrics_keep_the_conventions_and_have_all_that_the_alerts_name(eventful):
-    page = eventful.admin.get("/metrics").text
-    promtool("check", "metrics", input=page)
+@pytest.fixture
+def member(group, worker):
+    return group(1, worker)[0]
+
+
+def test_the_metrics_keep_the_conventions_and_have_all_that_the_alerts_name(eventful, member):
+    pages = [each.admin.get("/metrics").text for each in (eventful, member)]
+    for page in pages:
+        promtool("check", "metrics", input=page)
+    page = "".join(pages)
     assert "absent" not in page
     named = set(re.findall(r"snakeline_\w+", ALERTS.read_text()))
     assert named - set(re.findall(r"^\w+", page, re.M)) == set()
 
 
-def test_every_query_of_the_grafana_dashboard_finds_data(eventful, tmp_path):
-    target = {"targets": [eventful.admin_url.removeprefix("http://")]}
+def test_every_query_of_the_grafana_dashboard_finds_data(eventful, member, tmp_path):
+    target = {"targets": [each.admin_url.removeprefix("http://") for each in (eventful, member)]}
     scrape = {"job_name": "snakeline", "scrape_interval": "200ms", "static_configs": [target]}
     (tmp_path / "p.json").write_text(json.dumps({"scrape_configs": [scrape]}))
     with socket.create_server(("127.0.0.1", 0)) as reserved:
@@ -109,7 +150,7 @@ def test_every_query_of_the_grafana_dashboard_finds_data(eventful, tmp_path):
     queries = [target["expr"] for panel in panels for target in panel["targets"]]
 
     def finds_data(query):
-        query = query.replace("$pool", "(a|b)").replace("$__rate_interval", "1m")
+        query = query.replace("$pool", "(a|b|default)").replace("$__rate_interval", "1m")
         try:
             answer = http.get("/api/v1/query", params={"query": query})
         except httpx.ConnectError:
