@@ -77,8 +77,10 @@ def from_file(path: Path, flags: Mapping[str, object], environ: Mapping[str, str
     if not tables or not isinstance(tables, dict):
         raise SetupError(f"{path} has no pools; add a table such as [pools.default]")
     home = path.absolute().parent
-    shared.setdefault("job_store", Given(FLAGS["job_store"].default, "job_store"))
-    shared = _relative_to(home, shared) | _overrides(flags, environ)
+    overrides = _overrides(flags, environ)
+    if "state" not in shared | overrides:
+        shared.setdefault("job_store", Given(FLAGS["job_store"].default, "job_store"))
+    shared = _relative_to(home, shared) | overrides
     server = _build(ServerSettings, shared)
 
     pools = {}
