@@ -231,6 +231,15 @@ def timed_machines(machines):
 
 
 @contextmanager
+def serial_workers(count):
+    ports = _free_ports(count)
+    command = [sys.executable, "-m", "benchmarks.serial_workers", *ports]
+    with process(command, directory=Path(__file__).parents[1]):
+        wait_for(lambda: all(map(_accepts, ports)))
+        yield ports
+
+
+@contextmanager
 def bentoml_workers():
     """The example service's workers, each on its own port, with nothing in front."""
     ports = _free_ports(WORKERS)

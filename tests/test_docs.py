@@ -28,8 +28,8 @@ def test_the_bypass_routes_are_listed():
     assert [route for route in USUAL_BYPASS if f"`{route}`" not in page("requests.md")] == []
 
 
-def test_every_metric_is_listed(proxy, worker):
-    served = re.findall(r"# TYPE (snakeline_\w+)", proxy(worker).admin.get("/metrics").text)
+def test_every_metric_is_listed(group, worker):
+    served = re.findall(r"# TYPE (snakeline_\w+)", group(1, worker)[0].admin.get("/metrics").text)
     assert set(served) == set(re.findall(r"\| `(snakeline_\w+)`", page("operating.md")))
 
 

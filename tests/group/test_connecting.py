@@ -1,5 +1,8 @@
 """Passwords, TLS and sockets, and what is said when the store will not do."""
 
+import re
+from pathlib import Path
+
 import pytest
 import trustme
 
@@ -7,11 +10,8 @@ from tests.support.running import ANY_PORTS, command
 
 PASSWORD = "s3cr/et#"
 ESCAPED = "s3cr%2Fet%23"
-# As the manual has it.
-RIGHTS = (
-    "~snakeline:* &snakeline:* +@connection +@read +@write +@scripting +@pubsub +time"
-    " -@dangerous +info +config|get"
-)
+MANUAL = Path(__file__).parents[2] / "docs" / "groups.md"
+RIGHTS = re.search(r"^~snakeline.*", MANUAL.read_text(), re.M)[0]
 
 
 def refusal(*flags):

@@ -208,6 +208,20 @@ def test_a_full_store_refuses_new_jobs_and_ends_the_old(snakeline, stores):
     assert jobs.counts()["completed"] > 2 and jobs.run()
 
 
+def test_jobs_of_the_first_format_open(snakeline, valkey):
+    for line in Path(__file__).with_name("format-1.txt").read_text().splitlines()[1:]:
+        verb, key, *rest = line.split()
+        valkey.ask(verb, f"snakeline:{{default}}:jobs:{key}", *rest)
+    jobs = Jobs(snakeline("proxy", "--pull", "--state", valkey.url))
+    worker = jobs.worker("a")
+    assert jobs.running.said("RUNPOD_AI_API_KEY=token")
+    assert {"status": "COMPLETED", "output": 1}.items() <= jobs.status("done").items()
+    assert jobs.chunks("running") == ["chunk"]
+    worker.done("running", 2)
+    assert worker.take() == {"id": "queued", "input": {"a": 1}}
+    assert (jobs.status("running")["output"], jobs.counts()["completed"]) == (2, 2)
+
+
 def test_jobs_of_a_newer_format_are_left_alone(valkey):
     valkey.ask("SET", "snakeline:{default}:jobs:format", 2)
     refused = command("proxy", *ANY_PORTS, "--pull", "--state", valkey.url)

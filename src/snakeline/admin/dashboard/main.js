@@ -59,9 +59,11 @@ function render() {
   byId("connection").textContent = `${latest.accepting ? "serving" : "draining"} on ${latest.listen}`;
   show(byId("pools"), pools.map((name) => new Option(name)));
   Object.assign(byId("pools"), { hidden: pools.length < 2, value: pool.name });
-  show(byId("warnings"), pool.warnings.map((warning) => element("li", "", warning)));
+  const warnings = [...(latest.group?.warnings ?? []), ...pool.warnings];
+  show(byId("warnings"), warnings.map((warning) => element("li", "", warning)));
   byId("summary").textContent =
-    `Pool ${pool.name}: ${count(pool.running)} running, ${count(pool.waiting)} waiting`;
+    `Pool ${pool.name}: ${count(pool.running)} running, ${count(pool.waiting)} waiting` +
+    (latest.group?.members.length > 1 ? `, on this one of ${latest.group.members.length} dispatchers` : "");
   show(byId("panels"), allPanels(latest, store, span));
 
   const lanes = store.lanes(pool.workers, store.now - span);

@@ -1,0 +1,250 @@
+"""Several dispatchers on one store: their waits, their cost, and what a fault does to them."""
+
+import asyncio
+import json
+import os
+import random
+import signal
+import socket
+import statistics
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+import hiredis
+
+from benchmarks import servers
+from benchmarks.calls import Client
+from benchmarks.report import table, target
+from snakeline.group.session import LEDGER
+from tests.support.repository import RepositoryStandIn
+from tests.support.standin import Gates
+from tests.support.valkey import Valkey
+
+WORKERS, LOAD, SHORT, LONG, SEED = 12, 0.85, 0.025, 1.0, 1
+SHARES = (0.8, 0.1, 0.1)
+ONE_SLOT = ("--slots", 1, "--access-log", "off")
+
+
+@contextmanager
+def _store():
+    with tempfile.TemporaryDirectory() as home, closing(Valkey(Path(home))) as store:
+        yield store
+
+
+@contextmanager
+def _all(starts):
+    with ExitStack() as stack:
+        yield [stack.enter_context(start) for start in starts]
+
+
+@contextmanager
+def _group(ports, *flags, count=3):
+    with _store() as store:
+        flags = (*flags, "--state", store.url)
+        with _all(servers.snakeline_before(ports, *flags) for _ in range(count)) as members:
+            yield members, store
+
+
+def _schedule(seconds, seed=SEED):
+    """Each call's time, length and dispatcher."""
+    chance = random.Random(seed)
+    count = round(seconds * WORKERS * LOAD / (0.9 * SHORT + 0.1 * LONG))
+    sizes = [LONG] * (count // 10) + [SHORT] * (count - count // 10)
+    chance.shuffle(sizes)
+    times = sorted(chance.uniform(0, seconds) for _ in sizes)
+    return list(zip(times, sizes, chance.choices(range(3), SHARES, k=count), strict=True))
+
+
+async def _replay(fronts, schedule, faults=()):
+    """An answer or an error for each call. A fault is a time and what to call then."""
+    clients, began = [Client(each.port) for each in fronts], time.monotonic()
+
+    async def send(at, seconds, through):
+        await asyncio.sleep(began + at - time.monotonic())
+        return await clients[through % len(clients)].predict(seconds) | {"seconds": seconds}
+
+    async def inflict(at, fault):
+        await asyncio.sleep(began + at - time.monotonic())
+        await asyncio.to_thread(fault)
+
+    calls = asyncio.gather(*(send(*call) for call in schedule), return_exceptions=True)
+    await asyncio.gather(calls, *(inflict(*fault) for fault in faults))
+    for client in clients:
+        client.close()
+    return calls.result()
+
+
+def _percentiles(figures):
+    cuts = statistics.quantiles(figures, n=100, method="inclusive")
+    return statistics.fmean(figures), cuts[49], cuts[89], cuts[98]
+
+
+def waits():
+    @contextmanager
+    def grouped():
+        with _group(ports, *ONE_SLOT) as (members, _):
+            yield members
+
+    rows, p99, most = [], [], []
+    with servers.serial_workers(WORKERS) as ports:
+        peers = {
+            "One snakeline": _all([servers.snakeline_before(ports, *ONE_SLOT)]),
+            "Three, with `--state`": grouped(),
+            "Three HAProxies, each before all": _all(
+                servers.haproxy_before(ports, slots=1) for _ in SHARES
+            ),
+            "Three HAProxies, each before four": _all(
+                servers.haproxy_before(ports[at::3], slots=1) for at in range(3)
+            ),
+        }
+        for name, peer in peers.items():
+            with peer as fronts:
+                answers = asyncio.run(_replay(fronts, _schedule(60)))
+            figures = _percentiles([each["wait"] * 1000 for each in answers])
+            p99.append(figures[-1])
+            most.append(max(each["held"] for each in answers))
+            rows.append([name, *(f"{each:,.0f}" for each in figures), most[-1]])
+    table(["Wait, ms", "Mean", "p50", "p90", "p99", "Most on one worker"], rows)
+    target("p99 wait, against one dispatcher", p99[1] / p99[0], at_most=1.15)
+    target("most calls on a worker at once", most[1], at_most=1)
+
+
+def cold_models():
+    names = [f"model-{number}" for number in range(50)]
+
+    async def burst(members):
+        with ExitStack() as stack:
+            clients = [stack.enter_context(Client(each.port)) for each in members]
+            paths = [f"/v2/models/{name}/infer" for name in names]
+            await asyncio.gather(*(each.post(path) for path in paths for each in clients))
+
+    rows = []
+    for _ in range(5):
+        with ExitStack() as stack:
+            made = (RepositoryStandIn(Gates(), set(names), load_time=1.0) for _ in range(30))
+            workers = [stack.enter_context(closing(each)) for each in made]
+            group = _group([each.port for each in workers], "--models-per-worker", 20)
+            members, _ = stack.enter_context(group)
+            began = time.monotonic()
+            asyncio.run(burst(members))
+            loads = Counter(name for each in workers for name in each.loads)
+            most = max(len(each.loads) for each in workers)
+            rows.append([loads.total(), most, f"{time.monotonic() - began:.2f}"])
+    table(["Loads", "Most on a worker", "Seconds"], rows)
+    target("loads for each model", max(row[0] for row in rows) / len(names), at_most=1)
+    target("most loads on a worker", max(row[1] for row in rows), at_most=2)
+
+
+def _round_trips(fronts, calls=3000, rate=300):
+    """Each instant of one seeded schedule goes to the next of the fronts in turn."""
+    request = b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n{}"
+    chance, due, times = random.Random(SEED), time.monotonic(), [[] for _ in fronts]
+    with _all(socket.create_connection(("127.0.0.1", each.port)) for each in fronts) as socks:
+        for number in range(calls * len(fronts)):
+            due += chance.expovariate(rate)
+            time.sleep(max(due - time.monotonic(), 0))
+            sock, began = socks[number % len(socks)], time.monotonic()
+            sock.sendall(request)
+            if not sock.recv(4096).startswith(b"HTTP/1.1 200"):
+                raise RuntimeError("a request failed")
+            times[number % len(socks)].append((time.monotonic() - began) * 1000)
+    return times
+
+
+def _ceiling(store, together, grants=60_000):
+    """Grants for each second of the store's CPU, with three dispatchers reading the log."""
+    keys = "snakeline:{ceiling}:"
+    store.ask("SCRIPT", "LOAD", LEDGER.text)
+
+    def call(fence, steps):
+        return "EVALSHA", LEDGER.digest, 1, keys, keys, "me", fence, json.dumps(steps)
+
+    def cpu():
+        return servers.Server(store.process.pid, 0).cpu_seconds()
+
+    store.ask(*call(0, [["join", False]]))
+    fence, terms = store.ask("HGET", f"{keys}members", "me"), {"kind": "call", "longest": 0.1}
+    ids = [f"me:{number}" for number in range(together)]
+    takes = [["take", id_, "default", "10.0.0.1:8000", [["calls", 1, 99]], terms] for id_ in ids]
+    gives = [["give", id_] for id_ in ids]
+    commands = [hiredis.pack_command(call(fence, steps)) for steps in (takes, gives)]
+    with _all(socket.create_connection(("127.0.0.1", store.port)) for _ in range(4)) as socks:
+        sender, *readers = socks
+        for reader in readers:
+            reader.sendall(hiredis.pack_command(("SUBSCRIBE", f"{keys}log")))
+            reader.recv(4096)
+        before = cpu()
+        for command in commands * (grants // together):
+            sender.sendall(command)
+            if sender.recv(4096) != b":0\r\n":
+                raise RuntimeError("the store refused a step")
+            for reader in readers:
+                reader.recv(2**16)
+        return grants / (cpu() - before)
+
+
+def latency():
+    with (
+        servers.instant_workers() as ports,
+        servers.snakeline_before(ports, *ONE_SLOT) as alone,
+        _group(ports, *ONE_SLOT, count=1) as ((single,), _),
+        _group(ports, *ONE_SLOT) as (members, store),
+    ):
+        times = _round_trips([alone, single, members[0]])
+        ceilings = [_ceiling(store, together) for together in (1, 8)]
+    figures = [_percentiles(each)[1::2] for each in times]
+    names = ("Without `--state`", "A group of one", "A group of three")
+    rows = [
+        [name, f"{p50:.2f}", f"{p99:.2f}", f"{p50 - figures[0][0]:.2f}"]
+        for name, (p50, p99) in zip(names, figures, strict=True)
+    ]
+    table(["A small request, ms", "p50", "p99", "Added at p50"], rows)
+    target("ms added at the median, in a group of three", float(rows[2][3]), at_most=0.5)
+    single, by_eights = (f"{each:,.0f}" for each in ceilings)
+    print(f"- grants for each second of the store's CPU: {single}, or {by_eights} by eights")
+
+
+def kill():
+    rows = []
+    for seconds in (0.5, 8.0):
+        with servers.serial_workers(2) as ports, _group(ports, *ONE_SLOT, count=2) as (members, _):
+            killed = []
+
+            def fault(pid=members[0].pid, killed=killed):
+                killed.append(time.time())
+                os.kill(pid, signal.SIGKILL)
+
+            # Its second pair of calls has only just begun, which is the worst case.
+            again = seconds + 0.5
+            schedule = [(at, seconds, 0) for at in (0, 0, again, again)]
+            schedule += [(again + 0.1, seconds, 1)] * 2
+            answers = asyncio.run(_replay(members, schedule, [(again + 0.2, fault)]))
+        failed = [isinstance(each, Exception) for each in answers]
+        back = max(each["started"] for each in answers[4:]) - killed[0]
+        held = max(each["held"] for each in answers[4:])
+        rows.append([seconds, f"{back:.2f}", sum(failed[:4]), sum(failed[4:]), held])
+    headings = ["Work, s", "Slots back after, s", "Its calls that failed", "The other's"]
+    table([*headings, "Most on one worker"], rows)
+    for seconds, back, *_ in rows:
+        target(f"seconds, with work of {seconds} s", float(back), at_most=max(seconds, 5))
+    target("failed calls of the other dispatcher", sum(row[3] for row in rows), at_most=0)
+
+
+def outage():
+    rows = []
+    even = [(at, seconds, n % 3) for n, (at, seconds, _) in enumerate(_schedule(45))]
+    for name, away, back in (("Killed", "kill", "start"), ("Paused", "pause", "resume")):
+        with servers.serial_workers(WORKERS) as ports, _group(ports, *ONE_SLOT) as (members, store):
+            faults = [(5, getattr(store, away)), (35, getattr(store, back))]
+            answers = asyncio.run(_replay(members, even, faults))
+        served = [each for each in answers if not isinstance(each, Exception)]
+        _, p50, _, p99 = _percentiles([each["wait"] * 1000 for each in served])
+        most = max(each["held"] for each in served)
+        rows.append(
+            [name, len(answers), len(answers) - len(served), f"{p50:,.0f}", f"{p99:,.0f}", most]
+        )
+    table(["The store", "Calls", "Failed", "Wait p50, ms", "p99", "Most on one worker"], rows)
+    target("failed calls", sum(row[2] for row in rows), at_most=0)
