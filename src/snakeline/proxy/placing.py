@@ -1,5 +1,6 @@
 """Work out which workers can serve an inference request: its model, and its sequence."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -114,13 +115,11 @@ def _read_http(dispatcher: Dispatcher, request: Request, path: bytes) -> Call | 
     length = int(stated) if stated.isdigit() and len(stated) < 16 else LARGEST_JSON_READ + 1
 
     document = bytearray()
-    try:
+    with suppress(ValueError):  # A worker may forgive a fault that follows the JSON.
         for piece in pieces:
             document += piece[: length - len(document)]
             if len(document) >= min(length, LARGEST_JSON_READ + 1):
                 break
-    except ValueError:
-        return call
     if len(document) > LARGEST_JSON_READ:
         return problems.JSON_TOO_LARGE if model.sequence_idle else call
     return open_inference.with_json(call, bytes(document)) if b'"sequence_id"' in document else call

@@ -46,6 +46,7 @@ _BY_HTTP_STATUS = {
     504: Status.DEADLINE_EXCEEDED,
     507: Status.RESOURCE_EXHAUSTED,
 }
+_MOST_INFLATED_AT_ONCE = 64 * 1024
 _TIMEOUT = re.compile(rb"([0-9]{1,10})([HMSmun])")
 _SECONDS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 
@@ -117,9 +118,9 @@ def inflate(pieces: Iterable[bytes], limit: int) -> Iterator[bytes]:
     """Undo gzip or deflate, only as far as is read. Raises ValueError."""
     inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)
     for piece in pieces:
-        while piece and not inflater.eof:
+        while not inflater.eof:
             try:
-                data = inflater.decompress(piece, 64 * 1024)
+                data = inflater.decompress(piece, _MOST_INFLATED_AT_ONCE)
             except zlib.error:
                 raise ValueError("it is not valid gzip or deflate") from None
             limit -= len(data)
@@ -127,4 +128,9 @@ def inflate(pieces: Iterable[bytes], limit: int) -> Iterator[bytes]:
                 raise ValueError("it inflates to more than --body-limit")
             piece = inflater.unconsumed_tail
             yield data
-    yield inflater.flush()
+            if not piece and len(data) < _MOST_INFLATED_AT_ONCE:
+                break
+        if piece or inflater.unused_data:
+            raise ValueError("it goes on after the end of its gzip or deflate")
+    if not inflater.eof:
+        raise ValueError("its gzip or deflate is cut short")
