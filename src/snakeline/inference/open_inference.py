@@ -57,8 +57,12 @@ _REPOSITORY_CALL = re.compile(
 )
 _SHARED_MEMORY_PATH = re.compile(rb"/v2/(?:system|cuda)sharedmemory/region/[^/]+/register")
 
-_PARAMETER = {1: Field("bool", int), 2: Field("int", int), 3: Field("text", bytes)} | {
-    5: Field("uint", int)
+_PARAMETER = {
+    1: Field("bool", int),
+    2: Field("int", int),
+    3: Field("text", bytes),
+    4: Field("double", float),
+    5: Field("uint", int),
 }
 _PARAMETERS = Field("parameters", {1: Field("key", bytes), 2: Field("value", _PARAMETER)}, True)
 # A request and a response begin alike, and their tensors start at field 5.
@@ -128,7 +132,8 @@ def with_json(call: Call, document: bytes) -> Call:
     """Add what an HTTP request's JSON says. One that is bad is the worker's to complain of."""
     try:
         parameters = json.loads(document)["parameters"]
-        return _with_parameters(call, {key.encode(): value for key, value in parameters.items()})
+        by_key = {key.encode(errors="replace"): value for key, value in parameters.items()}
+        return _with_parameters(call, by_key)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return call
 
@@ -180,7 +185,9 @@ def _infer_response_in(start: bytes) -> bytes:
 def _parameters(fields: dict[str, Any]) -> dict[bytes, Any]:
     found = {}
     for entry in fields.get("parameters", ()):
-        value = next(iter(entry.get("value", {}).values()), 0)
+        kind, value = next(reversed(entry.get("value", {}).items()), ("", 0))  # The last one wins.
+        if kind == "bool":
+            value = bool(value)
         found[entry.get("key", b"")] = (
             value.decode(errors="replace") if isinstance(value, bytes) else value
         )

@@ -1,6 +1,7 @@
 """Read a few fields of a protobuf message without its .proto file, and pass over the rest."""
 
-from collections.abc import Iterable, Mapping
+import struct
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
@@ -10,8 +11,8 @@ _MOST_FIELDS = 100_000  # A message made of tiny fields must not hold up the loo
 
 class Field(NamedTuple):
     name: str
-    kind: "type[int] | type[bytes] | Schema"
-    """A number or flag, text, or a message of its own."""
+    kind: "type[int] | type[float] | type[bytes] | Schema"
+    """A whole number or flag, a double, text, or a message of its own."""
     repeated: bool = False
 
 
@@ -23,24 +24,11 @@ class Unreadable(ValueError):
 
 
 def decode(pieces: Iterable[bytes], schema: Schema, stop_at: int = 0) -> dict[str, Any]:
-    """The fields that the schema names. Raises ValueError.
+    """The fields that the schema names, in the order of their last values. Raises ValueError.
 
     With `stop_at`, a field of that number or higher ends the reading, once field 1 has been read.
     """
-    reader, found = _Reader(pieces), dict[str, Any]()
-    for _ in range(_MOST_FIELDS):
-        if reader.at_end():
-            return found
-        number, wire_type = divmod(reader.varint(), 8)
-        if 0 < stop_at <= number and schema[1].name in found:
-            return found
-        field = schema.get(number)
-        value = _read(reader, number, wire_type, field)
-        if field is not None and field.repeated:
-            found.setdefault(field.name, []).append(value)
-        elif field is not None:
-            found[field.name] = value
-    raise Unreadable("it has too many fields")
+    return _merge({}, _Reader(pieces), schema, iter(range(_MOST_FIELDS)), stop_at)
 
 
 def encode(number: int, value: bytes | int) -> bytes:
@@ -49,11 +37,36 @@ def encode(number: int, value: bytes | int) -> bytes:
     return _varint(number * 8 + _BYTES) + _varint(len(value)) + value
 
 
+def _merge(
+    found: dict[str, Any], reader: "_Reader", schema: Schema, turns: Iterator[int], stop_at: int = 0
+) -> dict[str, Any]:
+    """Each field takes a turn, at whatever depth."""
+    for _ in turns:
+        if reader.at_end():
+            return found
+        number, wire_type = divmod(reader.varint(), 8)
+        if 0 < stop_at <= number and schema[1].name in found:
+            return found
+        field = schema.get(number)
+        value = _read(reader, number, wire_type, field)
+        if field is None:
+            continue
+        earlier = None if field.repeated else found.pop(field.name, None)
+        if isinstance(field.kind, Mapping):
+            value = _merge(earlier or {}, _Reader([value]), field.kind, turns)
+        if field.repeated:
+            found.setdefault(field.name, []).append(value)
+        else:
+            found[field.name] = value
+    raise Unreadable("it has too many fields")
+
+
 def _read(reader: "_Reader", number: int, wire_type: int, field: Field | None) -> Any:
-    expected = None if field is None else _VARINT if field.kind is int else _BYTES
+    kind = None if field is None else field.kind
+    expected = _VARINT if kind is int else _FIXED64 if kind is float else _BYTES
     if not number or wire_type not in (_VARINT, _FIXED64, _BYTES, _FIXED32):
         raise Unreadable("it is not protobuf")
-    if expected not in (None, wire_type):
+    if field is not None and wire_type != expected:
         raise Unreadable(f"field {number} is of the wrong type")
     if wire_type == _VARINT:
         return reader.varint()
@@ -64,7 +77,7 @@ def _read(reader: "_Reader", number: int, wire_type: int, field: Field | None) -
     if size > _LARGEST_FIELD_READ:
         raise Unreadable(f"field {number} is over 1 MiB")
     data = reader.take(size)
-    return decode([data], field.kind) if isinstance(field.kind, Mapping) else data
+    return struct.unpack("<d", data)[0] if kind is float else data
 
 
 def _varint(value: int) -> bytes:
@@ -101,7 +114,7 @@ class _Reader:
             self._position += 1
             value |= (byte & 0x7F) << shift
             if byte < 0x80:
-                return value
+                return value & 0xFFFF_FFFF_FFFF_FFFF
         raise Unreadable("a number in it never ends")
 
     def skip(self, size: int) -> None:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from urllib.parse import quote
 
 from snakeline.inference import protobuf
@@ -14,6 +15,7 @@ LARGEST_JSON_READ = 16 * 2**20
 OWN_HEADER = b"snakeline-model"
 # The first that is there wins. The others are ModelMesh's.
 _HEADERS = (OWN_HEADER, b"mm-vmodel-id", b"mm-vmodel-id-bin", b"mm-model-id", b"mm-model-id-bin")
+_TEXT_OR_INFINITY = re.compile(r'("(?:[^"\\]++|\\.)*+")|Infinity')
 
 
 def in_headers(request: Request) -> str | Problem | None:
@@ -22,7 +24,7 @@ def in_headers(request: Request) -> str | Problem | None:
         if value := given.get(header, b"").strip():
             try:
                 is_binary = header.endswith(b"-bin")
-                return (base64.b64decode(value + b"==") if is_binary else value).decode()
+                return (_from_base64(value) if is_binary else value).decode()
             except ValueError:
                 return Problem(400, "bad_header", f"{header.decode()} is not a name in UTF-8")
     return None
@@ -41,7 +43,7 @@ def json_object(
     body = request.body
     if body is None or not 0 < body.size <= largest:
         return None
-    if not next(iter(body)).lstrip().startswith(b"{"):
+    if not next(filter(None, map(bytes.lstrip, body)), b"").startswith(b"{"):
         return None
     text = body.read()
     try:
@@ -71,7 +73,7 @@ def rename_in_json(
     if document["model"] == name:
         return None
     request.body.clear()
-    fits = request.body.append(json.dumps(document | {"model": name}).encode())
+    fits = request.body.append(_as_json(document | {"model": name}).encode())
     return None if fits else no_room(room)
 
 
@@ -104,3 +106,17 @@ def extended(message: Spool, fields: bytes, room: Room, limit: int) -> Spool | P
 
 def unreadable(cause: object) -> Problem:
     return Problem(400, "bad_message", f"the inference request cannot be read: {cause}")
+
+
+def _from_base64(value: bytes) -> bytes:
+    """gRPC lets the padding be left off."""
+    digits = value.rstrip(b"=")
+    return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
+
+
+def _as_json(document: dict[str, object]) -> str:
+    """A number too large for a float must not come out as Infinity, which is not JSON."""
+    text = json.dumps(document)
+    if "Infinity" not in text:
+        return text
+    return _TEXT_OR_INFINITY.sub(lambda match: match[1] or "1e999", text)
