@@ -13,6 +13,7 @@ from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 
 _USABLE_ID = re.compile(rb"[ -~]{1,200}")
+_LONGEST_TIMEOUT = 64
 _FORWARDED = {b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto"}
 _ID_PREFIX = os.urandom(6).hex().encode()
 _id_numbers = itertools.count(1)
@@ -28,8 +29,10 @@ def request_id(request: Request) -> bytes:
 def deadline(request: Request) -> float | Problem:
     seconds = inf
     if (own := request.noted.get(b"snakeline-timeout")) is not None:
+        if len(own) > _LONGEST_TIMEOUT:
+            return problems.BAD_TIMEOUT
         try:
-            seconds = parse_duration(own[:64].decode("latin-1"))
+            seconds = parse_duration(own.decode("latin-1"))
         except ValueError:
             return problems.BAD_TIMEOUT
     if request.messages is not None and b"grpc-timeout" in request.noted:

@@ -18,7 +18,7 @@ _WORTH_READING = (b'"model"', b'"messages"', b'"prompt"')
 _PRIORITY, _TENANT = b"snakeline-priority", b"snakeline-tenant"
 _COST, _KEY = b"snakeline-cost", b"snakeline-key"
 _ALL = frozenset((_PRIORITY, _TENANT, _COST, _KEY))
-_NUMBER = re.compile(rb"(\d{1,15}(\.\d{0,20})?|\.\d{1,20})([eE][-+]?\d\d?)?")
+_NUMBER = re.compile(rb"(\d{1,100}(\.\d{0,120})?|\.\d{1,120})([eE][-+]?\d\d?)?")
 _NAME = re.compile(rb"[^\x00-\x1f\x7f,]{1,200}")
 _RULES = {
     _PRIORITY: "Snakeline-Priority must be one of high, normal and low",
@@ -75,7 +75,7 @@ def _parse(name: bytes, value: bytes) -> dict[str, Any] | None:
     """The field of `Hints` that the header sets."""
     if name == _PRIORITY and (word := value.decode("latin-1").lower()) in PRIORITIES:
         return {"priority": PRIORITIES.index(word)}
-    if name == _COST and _NUMBER.fullmatch(value) and float(value):
+    if name == _COST and _NUMBER.fullmatch(value) and 1e-99 <= float(value) <= 1e99:
         return {"cost": float(value)}
     if name == _KEY and 0 < len(value) <= 1024:
         return {"keys": (hash(value),)}
