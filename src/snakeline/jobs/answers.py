@@ -10,6 +10,8 @@ from snakeline.wire.message import Response
 
 _LINES = (b"application/x-ndjson", b"application/jsonl", b"application/jsonlines")
 _EVENTS = b"text/event-stream"
+_LINE_END = re.compile(rb"\n")
+_EVENT_END = re.compile(rb"\n\n|\n\r|\r\r")  # Lines may end in LF, CRLF or CR.
 _LONGEST_ERROR = 8192
 
 
@@ -25,21 +27,26 @@ class Answer:
         self.is_a_stream = self.status < 300 and self._kind in (*_LINES, _EVENTS)
         self._unread = bytearray()
         self._items: list[bytes] = []
+        self._held: list[bytes] = []  # A line that is the error, unless another follows it.
 
     def feed(self, data: bytes, last: bool) -> list[bytes]:
         """Return the items that are now whole."""
         self.size += len(data)
+        searched = max(len(self._unread) - 1, 0)  # The end of an event may begin before this data.
         self._unread += data
-        if not self.is_a_stream or not (last or b"\n" in data):
+        if not self.is_a_stream:
             return []
-        between = rb"\r?\n\r?\n" if self._kind == _EVENTS else rb"\n"
-        *whole, rest = re.split(between, bytes(self._unread) + b"\n\n" * last)
+        between = _EVENT_END if self._kind == _EVENTS else _LINE_END
+        if not (last or between.search(self._unread, searched)):
+            return []
+        *whole, rest = between.split(bytes(self._unread) + b"\n\n" * last)
         self._unread = bytearray(rest)
         texts = map(self._data_of, whole) if self._kind == _EVENTS else whole
         items = [_as_json(text) for text in texts if text.strip() not in (b"", b"[DONE]")]
         if items and self._kind != _EVENTS:
+            items = self._held + items
             self.error = _exception_in(items[-1])
-            items = items[:-1] if self.error else items
+            self._held = [items.pop()] if self.error else []
         self._items += items
         return items
 

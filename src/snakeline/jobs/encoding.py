@@ -1,13 +1,17 @@
 """Inputs and results are checked once, and from then on are kept and passed on as JSON text."""
 
 import json
+from math import isfinite
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
 _ENCODER = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False)
 # Python writes NaN and Infinity, which other languages cannot read.
-_DECODER = json.JSONDecoder(parse_constant=lambda _: None)
+_DECODER = json.JSONDecoder(
+    parse_constant=lambda _: None,
+    parse_float=lambda digits: number if isfinite(number := float(digits)) else None,
+)
 
 
 def decode(text: bytes) -> Any:
