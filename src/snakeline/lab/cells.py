@@ -12,7 +12,7 @@ UNITS = {"d": 86400.0, "s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _SPACES = re.compile(r"[\s'\u2019]")
 _WITH_POINT = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}(,\d{3})+)?(\.\d*)?([eE][-+]?\d+)?")
 _WITH_COMMA = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+)?(,\d*)?([eE][-+]?\d+)?")
-_CLOCK = re.compile(r"(\d+):(\d\d):(\d\d(?:[.,]\d+)?)")
+_CLOCK = re.compile(r"(\d{1,15}):(\d\d):(\d\d(?:[.,]\d+)?)")
 
 
 class BadCell(ValueError):
@@ -95,10 +95,11 @@ def _dates(cells: list[str], day_first: bool) -> list[datetime]:
         try:
             with warnings.catch_warnings(action="ignore"):  # Of zones that it does not know.
                 moment = parser.parse(cell, dayfirst=day_first and bool(lead))
+            moment.utcoffset()  # It takes any offset, which fails only when it is used.
             # Where it cannot take the order given, the library quietly takes the other.
             if ":" not in cell or (lead and moment.day != int(lead[1 if day_first else 2])):
                 raise ValueError
-        except (ValueError, OverflowError):
+        except (ValueError, ArithmeticError):
             raise BadCell(position, "is not a time such as 2024-02-01 09:30:00.250") from None
         read.append(moment)
     return read

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import compress
+from math import ulp
 from statistics import median_low
 
 from snakeline.lab import cells
@@ -16,6 +17,7 @@ from snakeline.settings.errors import SetupError
 
 BATCH = 50_000
 _SINCE_1970 = 1e8
+_LATEST = 1e11
 # The first of each kind that a table has is taken. Any may end in a unit.
 _NAMES = {
     "worker": "worker worker_id worker_name replica replica_id pod pod_name instance backend "
@@ -136,9 +138,10 @@ class Table:
         for line, end, duration, worker, service, method, path in zip(
             self._lines, ends, durations, *named, strict=True
         ):
-            if 0 <= duration < LONGEST_REQUEST and abs(end) < 1e11:
+            if 0 <= duration < LONGEST_REQUEST and abs(end) < _LATEST:
                 works = not path or is_work(method, path)
-                yield Request(TABLE, service or "default", worker, end, duration, tick, works)
+                step = max(tick, ulp(end))  # Or adding it to a far-off time would add nothing.
+                yield Request(TABLE, service or "default", worker, end, duration, step, works)
             else:
                 self.complain(line, ": its time or duration is out of range")
         self._keep([False] * len(self._lines))
@@ -195,11 +198,12 @@ class Table:
             if any(map(_FRACTION.search, texts)):
                 return 1e-3
             return 1.0 if any(cell.count(":") > 1 for cell in texts) else 60.0
+        times = [each for each in times if abs(each) < _LATEST]
         if any(abs(each - round(each)) > 1e-5 for each in times):
             return 1e-3 if all(abs(t * 1e3 - round(t * 1e3)) < 1e-3 for t in times) else 1e-6
         # Small round numbers are those of an example, unless finer durations show up the clock.
-        is_round = all(each == round(each) for each in durations) or "." in texts[0]
-        return 1e-6 if is_round and max(times) < _SINCE_1970 else 1.0
+        is_round = all(each.is_integer() for each in durations) or "." in texts[0]
+        return 1e-6 if is_round and max(times, default=0) < _SINCE_1970 else 1.0
 
     def _drop_blank(self) -> None:
         """A row that lacks one value is named. One that lacks more is taken for other output."""
