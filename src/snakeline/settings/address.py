@@ -73,6 +73,10 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def is_a_socket_path(path: str) -> bool:
+    return path.isprintable() and 0 < len(path.encode()) <= _LONGEST_SOCKET_PATH
+
+
 def parse_listen_address(value: object) -> Address:
     text = str(value).strip()
     if text.startswith("unix:"):
@@ -136,7 +140,7 @@ def _shown(text: str) -> str:
 
 def _unix_address(text: str) -> Address:
     path = text.removeprefix("unix:").removeprefix("//")
-    if not path.isprintable() or not 0 < len(path.encode()) <= _LONGEST_SOCKET_PATH:
+    if not is_a_socket_path(path):
         raise ValueError(f"{text!r} needs a socket path of 1 to {_LONGEST_SOCKET_PATH} bytes")
     return Address(path=path)
 

@@ -1,9 +1,10 @@
 """The address of the Valkey or Redis server that a group of dispatchers shares."""
 
+import re
 from dataclasses import dataclass, field
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote_to_bytes, urlsplit
 
-from snakeline.settings.address import Address
+from snakeline.settings.address import Address, is_a_socket_path
 
 _USES_TLS = {"redis": False, "valkey": False, "rediss": True, "valkeys": True, "unix": False}
 _USUAL_PORT = 6379
@@ -23,7 +24,9 @@ class StateUrl:
 
     def __str__(self) -> str:
         if self.address.path:
-            return f"unix://{self.address.path}" + f"?db={self.database}" * bool(self.database)
+            path = re.sub("[%?# ]", lambda mark: quote(mark[0]), self.address.path)
+            scheme = "unix://" if path.startswith("/") else "unix:"
+            return scheme + path + f"?db={self.database}" * bool(self.database)
         return f"redis{'s' * self.address.tls}://{self.address.name}/{self.database}"
 
 
@@ -31,23 +34,31 @@ def parse_state_url(value: object) -> StateUrl:
     try:
         url = urlsplit(str(value).strip())
         host, port = url.hostname, url.port
+        user, password, path = (
+            unquote_to_bytes(part or "").decode() for part in (url.username, url.password, url.path)
+        )
     except ValueError:
         raise ValueError(f"is not a URL; {_FORM}") from None
     if url.scheme not in _USES_TLS or url.fragment or port == 0:
         raise ValueError(f"is not the URL of a Valkey or Redis server; {_FORM}")
-    options = dict(parse_qsl(url.query, keep_blank_values=True))
-    database = options.pop("db", "0")
+    options = parse_qsl(url.query, keep_blank_values=True)
+    databases = {text for name, text in options if name == "db"}
     if url.scheme == "unix":
-        address, is_whole = Address(path=unquote(url.path)), bool(url.path) and not host
+        # A slash in a password would make the rest of it a part of the path, which is shown.
+        may_hold_password = bool(url.netloc) and "@" in url.path
+        address = Address(path=path)
+        is_whole = is_a_socket_path(path) and not (host or port or may_hold_password)
     else:
         address = Address(host or "", port or _USUAL_PORT, tls=_USES_TLS[url.scheme])
-        database, is_whole = url.path.strip("/") or database, _is_a_host(host or "")
-    if options or not (is_whole and database.isascii() and database.isdigit()):
+        databases |= {url.path.strip("/")} - {""}
+        is_whole = _is_a_host(host or "")
+    database, *others = databases or {"0"}
+    is_one_number = not others and re.fullmatch("[0-9]{1,9}", database)
+    if not (is_whole and is_one_number) or any(name != "db" for name, _ in options):
         raise ValueError(f"has a part that is missing or not understood; {_FORM}")
-    user, password = unquote(url.username or ""), unquote(url.password or "")
     if url.password is None:  # As valkey-cli reads it.
         user, password = "", user
-    return StateUrl(address, int(database[:9]), user, password)
+    return StateUrl(address, int(database), user, password)
 
 
 def _is_a_host(name: str) -> bool:
