@@ -30,8 +30,9 @@ ONE_SLOT = ("--slots", 1, "--access-log", "off")
 
 @contextmanager
 def _store():
-    with tempfile.TemporaryDirectory() as home, closing(Valkey(Path(home))) as store:
-        yield store
+    with tempfile.TemporaryDirectory() as home:
+        with closing(Valkey(Path(home), "--appendfsync", "always")) as store:
+            yield store
 
 
 @contextmanager

@@ -191,7 +191,8 @@ def test_a_start_without_the_store_takes_jobs_once_it_is_there(snakeline, valkey
     ],
 )
 def test_settings_that_could_lose_jobs_are_named(snakeline, stores, options, words):
-    running = snakeline("proxy", "--pull", "--state", stores(*options).url)
+    safe = ("--appendfsync", "always")
+    running = snakeline("proxy", "--pull", "--state", stores(*safe, *options).url)
     warnings = running.status()["group"]["warnings"]
     assert [words in each for each in warnings] == [True] * bool(words)
     assert not words or running.said(words)

@@ -17,11 +17,12 @@ from snakeline.workers.launch import free_port
 from tests.support.running import until
 
 PROGRAM = os.environ.get("STORE_PROGRAM") or Path(__file__).parents[2] / ".valkey/bin/valkey-server"
-DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
+# It outlasts a kill. Syncs would add only that a slow disk looks like an outage.
+PERSISTENCE = ("--appendonly", "yes", "--appendfsync", "no")
 
 
 class Valkey:
-    def __init__(self, directory, *options, durable=True):
+    def __init__(self, directory, *options):
         """In an option, {port} is its port."""
         self.directory = directory
         self.port = free_port()
@@ -29,7 +30,7 @@ class Valkey:
         self._socket = str(directory / "s")
         self._command = [PROGRAM, "--bind", "127.0.0.1", "--port", self.port, "--dir", directory]
         self._command += ["--unixsocket", self._socket, "--save", "", "--logfile", "log"]
-        self._command += [*(DURABLE if durable else ()), *options]
+        self._command += [*PERSISTENCE, *options]
         self.start()
 
     def start(self, empty=False):

@@ -14,6 +14,7 @@ from snakeline.group.books import Books, Reader, Step, Topic, saying
 from snakeline.group.connection import Away, Connection, Declined
 from snakeline.group.server import TIME_TO_CONNECT, Misfit, Server, explain
 from snakeline.group.session import MEMBERSHIP, SILENT, Batch, OnVerdict, Session
+from snakeline.wire.outlet import flush_all
 
 log = logging.getLogger("snakeline")
 
@@ -127,6 +128,14 @@ class Group:
             self._outbox.append((step, on_verdict))
         self.gather_soon()
 
+    def ask(self, step: Step, on_verdict: OnVerdict) -> None:
+        """A request waits for it, so it goes at once if there is nothing to send it with."""
+        session, is_all = self._session, not (self._is_gathering or self._outbox)
+        if is_all and session and session.is_idle and self.mode is Mode.JOINED:
+            session.send([(step, on_verdict)])
+        else:
+            self.say(step, on_verdict)
+
     def note(self, topic: Topic, value: Any) -> None:
         if self._notes.get(topic) != value:
             self._notes[topic] = value
@@ -159,6 +168,7 @@ class Group:
 
     def _send(self) -> None:
         self._is_gathering = False
+        flush_all()  # A caller's answer need not wait while its slot is given back.
         for part in list(self.parts.values()):
             part.gather()
         if self._outbox and self._session is not None and self.mode is Mode.JOINED:

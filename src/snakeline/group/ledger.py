@@ -51,7 +51,9 @@ class SharedLedger:
             self._sequences[id_] = lease
         take = self._takes[lease] = ["take", id_, self._pool, worker.name, claims, terms]
         self._asked[lease] = None
-        self._group.say(take, partial(self._answer, lease))
+        # One that has waited changes its queue, which is told of in the same batch.
+        send = self._group.say if lease.ticket.wait else self._group.ask
+        send(take, partial(self._answer, lease))
         return False
 
     def release(self, lease: Lease) -> None:

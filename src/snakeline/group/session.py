@@ -57,6 +57,10 @@ class Session:
         """Whether it is sure to be a member still."""
         return monotonic() < self._answered_for + LONGEST_ANSWER
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._sent
+
     async def listen(self) -> None:
         channels = self._server.channels
         await self._ledger.subscribe(f"{channels}log", self._read)

@@ -25,7 +25,7 @@ class Outlet:
             data = self.pending + data
         else:
             if not _waiting:
-                asyncio.get_running_loop().call_soon(_flush_all)
+                asyncio.get_running_loop().call_soon(flush_all)
             _waiting.append(self)
         self.pending = data
         if len(data) > LARGEST_DEFERRED:
@@ -37,7 +37,7 @@ class Outlet:
             self._transport.write(data)
 
 
-def _flush_all() -> None:
+def flush_all() -> None:
     outlets = _waiting.copy()
     _waiting.clear()
     for outlet in outlets:

@@ -56,8 +56,9 @@ class LedQueue(PulledQueue):
             log.info("this dispatcher now deals with the workers of pool %s", self.name)
             for worker, work in running:
                 self._resume(worker, work)
-            self._note_more()
+            self._store_has_more = True
             self._note_group()
+        self._refill()
 
     def dismiss_remote_workers(self) -> None:
         super().dismiss_remote_workers()
