@@ -30,9 +30,9 @@ ONE_SLOT = ("--slots", 1, "--access-log", "off")
 
 @contextmanager
 def _store():
-    with tempfile.TemporaryDirectory() as home:
-        with closing(Valkey(Path(home), "--appendfsync", "always")) as store:
-            yield store
+    synced = ("--appendfsync", "always")
+    with tempfile.TemporaryDirectory() as home, closing(Valkey(Path(home), *synced)) as store:
+        yield store
 
 
 @contextmanager
@@ -156,31 +156,32 @@ def _round_trips(fronts, calls=3000, rate=300):
 
 
 def _ceiling(store, together, grants=60_000):
-    """Grants for each second of the store's CPU, with three dispatchers reading the log."""
+    """Grants for each second of the store's CPU, in a group of three."""
     keys = "snakeline:{ceiling}:"
     store.ask("SCRIPT", "LOAD", LEDGER.text)
 
-    def call(fence, steps):
-        return "EVALSHA", LEDGER.digest, 1, keys, keys, "me", fence, json.dumps(steps)
+    def call(fence, steps, member="me"):
+        return "EVALSHA", LEDGER.digest, 1, keys, keys, member, fence, json.dumps(steps)
 
     def cpu():
         return servers.Server(store.process.pid, 0).cpu_seconds()
 
-    store.ask(*call(0, [["join", False]]))
+    for member in ("one", "another", "me"):
+        store.ask(*call(0, [["join", False]], member))
     fence, terms = store.ask("HGET", f"{keys}members", "me"), {"kind": "call", "longest": 0.1}
     ids = [f"me:{number}" for number in range(together)]
     takes = [["take", id_, "default", "10.0.0.1:8000", [["calls", 1, 99]], terms] for id_ in ids]
     gives = [["give", id_] for id_ in ids]
     commands = [hiredis.pack_command(call(fence, steps)) for steps in (takes, gives)]
-    with _all(socket.create_connection(("127.0.0.1", store.port)) for _ in range(4)) as socks:
+    with _all(socket.create_connection(("127.0.0.1", store.port)) for _ in range(3)) as socks:
         sender, *readers = socks
-        for reader in readers:
-            reader.sendall(hiredis.pack_command(("SUBSCRIBE", f"{keys}log")))
+        for reader, member in zip(readers, ("one", "another"), strict=True):
+            reader.sendall(hiredis.pack_command(("SUBSCRIBE", f"{keys}log:{member}")))
             reader.recv(4096)
         before = cpu()
         for command in commands * (grants // together):
             sender.sendall(command)
-            if sender.recv(4096) != b":0\r\n":
+            if b'"me",[],' not in sender.recv(4096):
                 raise RuntimeError("the store refused a step")
             for reader in readers:
                 reader.recv(2**16)

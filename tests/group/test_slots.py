@@ -144,6 +144,17 @@ def test_a_newcomer_learns_of_a_drain(group, snakeline, valkey, worker):
     snakeline("proxy", "--state", valkey.url, worker.url).until_state(worker.name, "drained")
 
 
+def test_long_messages_and_large_books_are_read_whole(group, worker):
+    """Valkey passes on what is over 16 KiB in another way."""
+    absent = [f"unix:/nowhere/{'x' * 80}{number}" for number in range(200)]
+    members = [*group(1, worker, *absent), *group(1, worker, *absent, "--jobs")]
+    members[1].admin.post("/drain", json={"worker": worker.name})
+    for _ in range(400):
+        members[1].http.post("/jobs/default/run", json={"input": 1})
+    assert members[1].http.post("/jobs/default/purge-queue").json()["removed"] == 400
+    assert [each.metric("state_outages_total") for each in members] == [0, 0]
+
+
 def test_groups_and_databases_are_apart(proxy, valkey, worker, background):
     ways = [(valkey.url,), (valkey.url, "--group", "other"), (f"{valkey.url}/3",)]
     for running in [proxy(worker, *ONE_SLOT, "--state", *way) for way in ways]:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
+from math import inf
 from time import monotonic
 from typing import Any, Protocol
 
@@ -20,9 +21,8 @@ log = logging.getLogger("snakeline")
 
 PAUSE_BETWEEN_TRIES = 0.2
 STRANGER = "?"  # Stands for whoever may be out there, until the store has first been reached.
-LEADS = (
-    "leads"  # A note. Of its writers, the lowest value leads, and then the first to have joined.
-)
+# A note. Of its writers, the one with the lowest value leads, and then the first to have joined.
+LEADS = "leads"
 
 
 class Mode(Enum):
@@ -79,7 +79,6 @@ class Group:
         self._is_gathering = False
         self._notes: dict[Topic, Any] = {}
         self._unsaid: dict[Topic, Any] = {}  # Facts that the log has yet to show.
-        self._speaker = ""
         self._waits_until = 0.0  # For the unheard.
         self._task: asyncio.Task[None] | None = None
 
@@ -158,9 +157,8 @@ class Group:
             asyncio.get_running_loop().call_soon(self._send)
 
     def _say_fact(self, topic: Topic) -> None:
-        self.say(
-            saying("fact", topic, value := self._unsaid[topic]), partial(self._said, topic, value)
-        )
+        value = self._unsaid[topic]
+        self.say(saying("fact", topic, value), partial(self._said, topic, value))
 
     def _said(self, topic: Topic, value: Any, _: bool) -> None:
         if self._unsaid.get(topic, ...) == value:
@@ -178,7 +176,6 @@ class Group:
     # From the session
 
     def on_books(self, whole: dict[str, Any]) -> None:
-        self._speaker = ""
         self._set_clock()
         self.books.replace(whole, self._unsaid)
         self.unheard.discard(STRANGER)
@@ -190,7 +187,7 @@ class Group:
             self._say_fact(topic)
 
     def on_steps(self, member: str, steps: list[Step], stamp: int) -> None:
-        books, self._speaker = self.books, member
+        books = self.books
         for step in steps:
             books.apply(member, step, stamp)
             if step[0] not in ("take", "give"):
@@ -198,9 +195,9 @@ class Group:
         if member in books.heard:
             books.heard[member] = stamp / 1e6
 
-    def on_read(self) -> None:
+    def on_read(self, member: str) -> None:
         for part in list(self.parts.values()):
-            part.on_read(self._speaker)
+            part.on_read(member)
 
     def beat(self) -> None:
         if self.mode is not Mode.JOINED:
@@ -214,11 +211,11 @@ class Group:
 
     def _note_step(self, member: str, step: Step) -> None:
         kind = step[0]
-        # A beat that was sent before this one joined may be the last of a member that is now alone.
-        is_answer = kind in ("join", "leave") or (kind == "beat" and int(step[1]) >= self.fence)
         if kind == "join" and step[1]:
             for part in self.parts.values():
                 part.on_return()
+        # A beat that was sent before this one joined may be the last of a member that is now alone.
+        is_answer = kind in ("join", "leave") or (kind == "beat" and int(step[1]) >= self.fence)
         if is_answer and member in self.unheard:
             self._hear(member)
         if kind == "join":
@@ -243,13 +240,16 @@ class Group:
     # Joining and losing
 
     async def _stay(self) -> None:
+        lost_at = -inf
         while True:
             if self._session is not None and self.bulk is not None:
                 cause = await self._session.last(self.bulk)
                 self._lose()
-                if cause == SILENT:  # Else one quick try comes first.
+                # One quick try comes first, unless it is likely to fail.
+                if cause == SILENT or monotonic() < lost_at + PAUSE_BETWEEN_TRIES:
                     self._go_on_alone(cause)
-            else:
+                lost_at = monotonic()
+            if self.mode is Mode.ALONE:
                 await asyncio.sleep(PAUSE_BETWEEN_TRIES)
             try:
                 await self._join()
@@ -280,9 +280,9 @@ class Group:
         try:
             async with asyncio.timeout(TIME_TO_CONNECT):
                 await session.listen()
-                for channel in ("jobs", f"mail:{self.me}"):
-                    listener = partial(self._pass_on, channel.partition(":")[0])
-                    await bulk.subscribe(self.server.channels + channel, listener)
+                for kind in ("jobs", "mail"):
+                    channel = f"{self.server.channels}{kind}:{self.me}"
+                    await bulk.subscribe(channel, partial(self._pass_on, kind))
         except TimeoutError:
             raise Away(SILENT) from None
         except Declined as declined:
@@ -315,12 +315,8 @@ class Group:
         self._tell_watchers()
 
     def _hang_up(self) -> None:
-        connections, self._session, self._ledger, self.bulk = (
-            (self._ledger, self.bulk),
-            None,
-            None,
-            None,
-        )
+        connections = self._ledger, self.bulk
+        self._session = self._ledger = self.bulk = None
         for connection in filter(None, connections):
             connection.close("the store is away")
 

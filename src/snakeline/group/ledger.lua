@@ -1,6 +1,8 @@
 #!lua flags=allow-oom
 -- The shared ledger. It counts and holds no policy. Each call applies one dispatcher's steps and
--- publishes them, so every dispatcher keeps the same books in the same order.
+-- publishes them to the others, so every dispatcher keeps the same books in the same order.
+-- The caller's reply is its place in that log. Nothing is published to the caller, since Valkey 9
+-- garbles a large message that a connection sends to itself.
 --
 --   join IS_BACK                            With the steps that follow it, replaces all it held.
 --   take ID POOL WORKER CLAIMS TERMS        CLAIMS is a list of RESOURCE, AMOUNT, CAPACITY.
@@ -27,11 +29,6 @@ local now = tonumber(stamp)
 local steps = cjson.decode(text)
 local is_joining = steps[1][1] == 'join'
 local own_steps, next_due = {}, 0
-
-local function publish(member, denied, steps_text)
-  local head = '[' .. stamp .. ',"' .. member .. '",[' .. table.concat(denied, ',') .. '],'
-  redis.call('PUBLISH', channels .. 'log', head .. steps_text .. ']')
-end
 
 local function count(take, sign)
   for _, claim in ipairs(take[5]) do
@@ -161,30 +158,35 @@ end
 
 function apply.leave(step) remove(me, now, step[2]) end
 
-if not is_joining and redis.call('HGET', MEMBERS, me) ~= fence then
-  return redis.error_reply('FENCED this dispatcher is no longer a member')
+local members, is_member = redis.call('HGETALL', MEMBERS), is_joining
+for at = 1, #members, 2 do
+  if members[at] == me and members[at + 1] == fence then is_member = true end
 end
+if not is_member then return redis.error_reply('FENCED this dispatcher is no longer a member') end
 
 local denied = {}
 for number, step in ipairs(steps) do
   if apply[step[1]](step) == false then denied[#denied + 1] = number - 1 end
 end
-publish(me, denied, text)
-if #own_steps > 0 then publish('', {}, cjson.encode(own_steps)) end
-
-if is_joining then -- Published too, so that it has its exact place in the log.
-  local notes = {}
-  for _, member in ipairs(redis.call('HKEYS', MEMBERS)) do
-    notes[member] = redis.call('HGETALL', prefix .. 'notes:' .. member)
+local own_text = #own_steps > 0 and cjson.encode(own_steps) or '[]'
+local head = '[' .. stamp .. ',"' .. me .. '",[' .. table.concat(denied, ',') .. '],' .. own_text
+for at = 1, #members, 2 do
+  if members[at] ~= me then
+    redis.call('PUBLISH', channels .. 'log:' .. members[at], head .. ',' .. text .. ']')
   end
-  redis.call('PUBLISH', channels .. 'books:' .. me, cjson.encode({
-    now = stamp,
-    founded = redis.call('GET', FOUNDED),
-    members = redis.call('HGETALL', MEMBERS),
-    leases = redis.call('HVALS', LEASES),
-    moves = redis.call('HGETALL', MOVES),
-    facts = redis.call('HGETALL', FACTS),
-    notes = notes,
-  }))
 end
-return next_due
+if not is_joining then return head .. ',' .. math.ceil(next_due) .. ']' end
+
+local notes = {}
+for _, member in ipairs(redis.call('HKEYS', MEMBERS)) do
+  notes[member] = redis.call('HGETALL', prefix .. 'notes:' .. member)
+end
+return cjson.encode({
+  now = stamp,
+  founded = redis.call('GET', FOUNDED),
+  members = redis.call('HGETALL', MEMBERS),
+  leases = redis.call('HVALS', LEASES),
+  moves = redis.call('HGETALL', MOVES),
+  facts = redis.call('HGETALL', FACTS),
+  notes = notes,
+})

@@ -17,7 +17,7 @@ from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.sequences import Key
 from snakeline.group.books import Entry, Step
-from snakeline.group.group import LEADS, Group, Mode
+from snakeline.group.group import LEADS, STRANGER, Group, Mode
 from snakeline.group.ledger import SharedLedger, lease_id_of
 from snakeline.group.models import CLOSED, SharedModels
 from snakeline.group.notices import LISTS, Notices
@@ -42,6 +42,8 @@ class SharedPool:
         self._ledger = scheduler.ledger = SharedLedger(group, dispatcher, self._usage, self._models)
         self._known: dict[str, Worker] = {}
         self._lost_at = 0.0
+        if group.unheard - {STRANGER}:  # A reload has added it while the store is away.
+            self._usage.portions = Portions(group.unheard | {group.me}, {})
         dispatcher.group = group.parts[self._name] = self
         group.books.follow(self._name, self)
         group.note((self._name, LEADS), 0)
@@ -208,11 +210,10 @@ class SharedPool:
     def _expire_the_others_leases(self) -> None:
         books, waited = self._group.books, monotonic() - self._lost_at
         for entry in list(self._usage.entries()):
-            longest = max(
-                books.longest.of(self._name, entry.terms["kind"]), entry.terms.get("longest", 0)
-            )
+            terms = entry.terms
+            longest = max(books.longest.of(self._name, terms["kind"]), terms.get("longest", 0))
             work = max(2 * longest, SHORTEST_WORK) if longest else WORK_IF_UNKNOWN
-            if waited > entry.terms.get("idle", work):
+            if waited > terms.get("idle", work):
                 books.give(entry, None, 0.0)
 
     def _worker(self, name: str) -> LiveWorker | None:

@@ -27,9 +27,8 @@ class Server:
         self.url = settings.state
         self.keys = f"snakeline:{{{settings.group}}}:"
         self.channels = f"{self.keys}{self.url.database}:"  # They are common to all databases.
-        self._tls = None
-        if self.url.address.tls:
-            self._tls = tls.for_state(settings.state_ca, settings.state_cert)
+        self._files = settings.state_ca, settings.state_cert
+        self._tls = tls.for_state(*self._files) if self.url.address.tls else None
 
     def refusal(self, cause: object) -> SetupError:
         return SetupError(f"cannot use the store at {self.url} (--state): {cause}")
@@ -50,6 +49,9 @@ class Server:
 
     async def _dial(self, connection: Connection) -> None:
         loop, address = asyncio.get_running_loop(), self.url.address
+        if address.tls:
+            with suppress(SetupError):  # While a renewal is half done, the old files serve.
+                self._tls = tls.for_state(*self._files)
         if address.path:
             await loop.create_unix_connection(lambda: connection, address.path)
         else:

@@ -2,15 +2,15 @@
 
 import asyncio
 import json
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from functools import partial
 from math import inf
 from pathlib import Path
 from time import monotonic
 from typing import Any, Protocol
 
 from snakeline.group.books import Step, as_text
-from snakeline.group.connection import Away, Connection, Declined, Script
+from snakeline.group.connection import Away, Connection, Declined, OnReply, Script, settle
 from snakeline.group.server import Server, explain
 
 BEAT = 0.5
@@ -31,9 +31,9 @@ class Follower(Protocol):
     def on_books(self, whole: dict[str, Any]) -> None: ...
 
     def on_steps(self, member: str, steps: list[Step], stamp: int) -> None:
-        """Only those that have taken effect."""
+        """Only those that have taken effect. The store's own have no member."""
 
-    def on_read(self) -> None:
+    def on_read(self, member: str) -> None:
         """After each of those, and its verdicts."""
 
     def beat(self) -> None: ...
@@ -44,12 +44,10 @@ class Session:
         self.fence = 0  # Until it has joined.
         self.clock_lead = 0.0  # Of the store's clock over `monotonic`.
         self._server, self._me, self._ledger, self._follower = server, me, ledger, follower
-        self._sent: deque[tuple[float, Batch]] = deque()
+        self._unanswered = 0
         self._answered_for = -inf  # When the latest batch that has been answered was sent.
-        self._refusal: Away | None = None
         self._missed = 0
         self._best_trip = inf
-        self._has_books = asyncio.Event()
         self._next_expiry: asyncio.TimerHandle | None = None
 
     @property
@@ -59,25 +57,19 @@ class Session:
 
     @property
     def is_idle(self) -> bool:
-        return not self._sent
+        return not self._unanswered
 
     async def listen(self) -> None:
-        channels = self._server.channels
-        await self._ledger.subscribe(f"{channels}log", self._read)
-        await self._ledger.subscribe(f"{channels}books:{self._me}", self._read_books)
+        await self._ledger.subscribe(f"{self._server.channels}log:{self._me}", self._read_news)
 
     async def join(self, opening: list[Step]) -> None:
         """Raises Away."""
-        self._answered_for = monotonic()
-        self._run(opening)
-        has_books = asyncio.create_task(self._has_books.wait())
-        await asyncio.wait(
-            (has_books, self._ledger.lost), timeout=MEMBERSHIP, return_when=asyncio.FIRST_COMPLETED
-        )
-        has_books.cancel()
-        if not self.fence:
-            lost = self._ledger.lost
-            raise self._refusal or Away(lost.result() if lost.done() else SILENT)
+        joined = asyncio.get_running_loop().create_future()
+        self._run(opening, partial(self._read_books, joined, monotonic()))
+        try:
+            await asyncio.wait_for(joined, MEMBERSHIP)
+        except TimeoutError:
+            raise Away(SILENT) from None
 
     async def last(self, bulk: Connection) -> str:
         """Return why it has ended.
@@ -94,58 +86,63 @@ class Session:
         return SILENT
 
     def send(self, batch: Batch) -> None:
-        self._sent.append((monotonic(), batch))
-        self._run([step for step, _ in batch])
+        self._unanswered += 1
+        self._run([step for step, _ in batch], partial(self._read_answer, batch, monotonic()))
 
     async def finish(self) -> None:
         """Wait until the store has had all that was sent. Raises Away."""
         await self._ledger.call("PING")
 
-    def _run(self, steps: list[Step]) -> None:
+    def _run(self, steps: list[Step], then: OnReply) -> None:
         text, server = as_text(steps).encode("utf-8", "surrogatepass"), self._server
-        arguments = server.channels, self._me, self.fence, text
-        self._ledger.run(self._note_reply, LEDGER, server.keys, *arguments)
+        self._ledger.run(then, LEDGER, server.keys, server.channels, self._me, self.fence, text)
 
-    def _note_reply(self, reply: Any) -> None:
-        if isinstance(reply, Declined):
-            self._refusal = explain(reply)
-            self._ledger.close(str(self._refusal))
-        elif isinstance(reply, int) and 0 < reply < BEAT * 1e6:  # A lease is about to expire.
-            if self._next_expiry is not None:
-                self._next_expiry.cancel()
-            loop = asyncio.get_running_loop()
-            self._next_expiry = loop.call_later(reply / 1e6 + 0.002, self._follower.beat)
+    # Each of these is taken in as it is read, and so in the store's order.
 
-    def _read_books(self, text: bytes) -> None:
-        whole = json.loads(text)
-        self.fence = int(whole["now"])
-        self._set_clock(self.fence, self._answered_for)
-        self._follower.on_books(whole)
-        self._follower.on_read()
-        self._has_books.set()
+    def _read_books(self, joined: asyncio.Future[None], sent: float, reply: bytes | Away) -> None:
+        if isinstance(reply, Away):
+            settle(joined, explain(reply) if isinstance(reply, Declined) else reply)
+        elif not joined.cancelled():
+            whole = json.loads(reply)
+            self.fence, self._answered_for = int(whole["now"]), sent
+            self._set_clock(self.fence, sent)
+            self._follower.on_books(whole)
+            self._follower.on_read(self._me)
+            joined.set_result(None)
 
-    def _read(self, text: bytes) -> None:
-        if not self.fence:
-            return  # The books that are on their way will include it.
-        stamp, member, denied, steps = json.loads(text)
-        if denied:
-            denied = set(denied)
-            steps = [step for number, step in enumerate(steps) if number not in denied]
+    def _read_news(self, text: bytes) -> None:
+        if self.fence:  # Else the books that are on their way will include it.
+            stamp, member, denied, stores_steps, steps = json.loads(text)
+            self._apply(stamp, member, steps, denied, stores_steps)
+            self._follower.on_read(member)
+
+    def _read_answer(self, batch: Batch, sent: float, reply: bytes | Away) -> None:
+        if isinstance(reply, Away):
+            self._ledger.close(str(explain(reply) if isinstance(reply, Declined) else reply))
+            return
+        stamp, _, denied, stores_steps, next_expiry = json.loads(reply)
+        self._unanswered -= 1
+        self._answered_for, self._missed = sent, 0
+        self._set_clock(stamp, sent)
+        self._apply(stamp, self._me, [step for step, _ in batch], denied, stores_steps)
+        _give_verdicts(batch, set(denied) if self.is_fresh else range(len(batch)))
+        self._follower.on_read(self._me)
+        if 0 < next_expiry < BEAT * 1e6:
+            self._beat_in(next_expiry / 1e6 + 0.002)
+
+    def _apply(
+        self, stamp: int, member: str, steps: list[Step], denied: list[int], stores: list[Step]
+    ) -> None:
+        if left_out := set(denied):
+            steps = [step for number, step in enumerate(steps) if number not in left_out]
         self._follower.on_steps(member, steps, stamp)
-        if member == self._me:
-            self._answered_for, batch = self._sent.popleft()
-            self._missed = 0
-            self._set_clock(stamp, self._answered_for)
-            self._give_verdicts(batch, denied if self.is_fresh else range(len(batch)))
-        self._follower.on_read()
+        if stores:
+            self._follower.on_steps("", stores, stamp)
 
-    def _give_verdicts(self, batch: Batch, denied: Any) -> None:
-        for number, (_, on_verdict) in enumerate(batch):
-            if on_verdict is not None and number not in denied:
-                on_verdict(True)
-        for number in sorted(denied, reverse=True):  # Each goes to the front of its queue.
-            if (on_verdict := batch[number][1]) is not None:
-                on_verdict(False)
+    def _beat_in(self, seconds: float) -> None:
+        if self._next_expiry is not None:
+            self._next_expiry.cancel()
+        self._next_expiry = asyncio.get_running_loop().call_later(seconds, self._follower.beat)
 
     def _set_clock(self, stamp: int, sent: float) -> None:
         """The quickest round trip tells it best. The record wears off, as clocks drift."""
@@ -154,3 +151,12 @@ class Session:
         if now - sent <= self._best_trip:
             self._best_trip = now - sent
             self.clock_lead = stamp / 1e6 - (sent + now) / 2
+
+
+def _give_verdicts(batch: Batch, denied: Collection[int]) -> None:
+    for number, (_, on_verdict) in enumerate(batch):
+        if on_verdict is not None and number not in denied:
+            on_verdict(True)
+    for number in sorted(denied, reverse=True):  # Each goes to the front of its queue.
+        if (on_verdict := batch[number][1]) is not None:
+            on_verdict(False)

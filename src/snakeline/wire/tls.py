@@ -2,7 +2,7 @@
 
 import ssl
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from snakeline.settings.errors import SetupError
@@ -55,6 +55,12 @@ def for_workers(authority: Path | None, protocol: str) -> ssl.SSLContext:
 
 
 def for_state(authority: Path | None, certificate: Path | None) -> ssl.SSLContext:
+    """Files that are renewed in place are read again."""
+    return _for_state(authority, certificate, *_version(authority, certificate))
+
+
+@lru_cache(maxsize=1)
+def _for_state(authority: Path | None, certificate: Path | None, *_: int) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=authority)
     except OSError as error:

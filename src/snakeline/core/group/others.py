@@ -133,8 +133,10 @@ class Others:
             self._scheduler.agenda.set(self, min(until for _, until in self._left_for.values()))
 
     def _may_pass(self, ticket: Ticket, waiter: Waiter) -> bool:
+        if place_of(ticket) <= waiter.place:
+            return True
         is_starving = ticket.need.background and self._scheduler.queue.passes > MOST_PASSES
-        return is_starving or ticket.need.follow_up or place_of(ticket) <= waiter.place
+        return is_starving or set(ticket.need.claims).isdisjoint(waiter.need.claims)
 
     def _first_for(self, worker: Worker) -> Waiter | None:
         return min(

@@ -76,6 +76,8 @@ class PulledAttempt(Attempt):
         if puller is None or puller.is_started_here or self.job.id not in puller.held:
             super().leave_for_the_next_start()
         else:  # Its worker goes on, and the next dispatcher will take the result.
+            assert self._work is not None
             self.is_over = True
+            self._queue.store.let_go(self._work.claim)
             self._queue.forget(self, is_queued=False)
             self._release(Result.INCONCLUSIVE)

@@ -19,7 +19,7 @@ local COUNTS = {
   'queued', 'low_priority', 'running', 'completed', 'failed', 'cancelled', 'timed_out', 'retried',
 }
 
-local channel, me, fence, name = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local channels, me, fence, name = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 local MEMBERS, prefix = KEYS[1] .. 'members', KEYS[1] .. 'jobs:'
 local EXPIRY, NOTICES = prefix .. 'expiry', prefix .. 'notices'
 local news, changed = {}, {}
@@ -343,5 +343,9 @@ local result = steps[name](unpack(ARGV, 5, math.min(#ARGV, 64))) or false
 local counts = {}
 if name == 'counts' then changed[ARGV[5]] = true end
 for pool in pairs(changed) do counts[#counts + 1] = { pool, counts_of(pool) } end
-if #news > 0 then redis.call('PUBLISH', channel, cjson.encode({ me, news, counts })) end
+for _, member in ipairs(#news > 0 and redis.call('HKEYS', MEMBERS) or {}) do
+  if member ~= me then
+    redis.call('PUBLISH', channels .. 'jobs:' .. member, cjson.encode({ news, counts }))
+  end
+end
 return { result, counts }

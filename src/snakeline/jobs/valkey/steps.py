@@ -48,7 +48,7 @@ class Steps:
             refusal = _REFUSALS.get(result) if isinstance(result, bytes) else None
             settle(future, refusal() if refusal else read(result))
 
-        head = f"{self._server.channels}jobs", self._me, fence, step
+        head = self._server.channels, self._me, fence, step
         connection.run(take_in, _SCRIPT, self._server.keys, *head, *arguments)
         return future
 

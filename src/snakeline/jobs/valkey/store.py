@@ -114,12 +114,11 @@ class ValkeyStore:
         return future
 
     def _hear(self, text: bytes) -> None:
-        member, changes, counts = json.loads(text)
-        if member != self._group.me:
-            self._steps.counts.update((pool, JobCounts(*numbers)) for pool, numbers in counts)
-            for change, pool, id_ in changes:
-                if change in Change.__members__.values():
-                    self.on_change(Change(change), pool, id_)
+        changes, counts = json.loads(text)
+        self._steps.counts.update((pool, JobCounts(*numbers)) for pool, numbers in counts)
+        for change, pool, id_ in changes:
+            if change in Change.__members__.values():
+                self.on_change(Change(change), pool, id_)
 
     def _work(self, id_: str, *row: Any) -> Work:
         fence, attempt, started, timeout, given, s3_config = row
