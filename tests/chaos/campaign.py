@@ -13,6 +13,7 @@ from tests.chaos.stage import Stage
 
 DISPATCHERS = [f"dispatcher-{number}" for number in range(rules.DISPATCHERS)]
 WORKERS = [f"{pool}-{number}" for pool, count in rules.WORKERS.items() for number in range(count)]
+WORKERS.remove("slow-0")  # What is asked of it is that its slots outlast their dispatcher.
 # A dispatcher's link is that to the store, and a worker's is that from all the dispatchers.
 WAYS = {
     "dispatcher": (DISPATCHERS, ("kill", "stop", "pause", "cut", "stall")),
@@ -47,8 +48,8 @@ def run(directory, count, seed, plants=(), tell=lambda _: None):
     with Stage() as stage, closing(Record(directory, "faults")) as record:
         stage.set_up(directory, plants)
         stage.until_whole()
-        with closing(Clients(directory, stage.ports, seed)) as clients:
-            time.sleep(2 * CALM)
+        with closing(Clients(directory, stage.ports, seed, slow_work=count > 0)) as clients:
+            time.sleep(CALM + (rules.SLOW_WORK if count else CALM))  # Until its length is known.
             for faults in rounds(count, seed):
                 tell(", ".join(f"{f.way} {f.target} for {f.seconds}s" for f in faults))
                 with ThreadPoolExecutor() as threads:
@@ -66,6 +67,8 @@ def run(directory, count, seed, plants=(), tell=lambda _: None):
 
 def _inflict(stage, fault):
     process, links = stage.processes[fault.target], stage.links.get(fault.target)
+    if (fault.target, fault.way) == ("store", "kill") and fault.after > 0.75:
+        process.ask("BGREWRITEAOF")  # It then comes back with an old count, and else with none.
     time.sleep(fault.after)
     began = time.monotonic()
     for part in links if fault.way in ("cut", "stall") else [process]:

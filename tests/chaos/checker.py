@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from tests.chaos import records, rules
-from tests.chaos.windows import kind_of, windows
+from tests.chaos.windows import SILENCE, kind_of, windows
 
 TIME_TO_NOTICE = 1.0  # A caller's own connection may come back this much after the dispatcher.
 
@@ -21,11 +21,11 @@ def check(directory):
     counts.update(f"{e['event']} {e.get('kind', 'job')}" for e in told if e["event"] != "report")
     found = {
         "caps": _caps(work, [window for each in rounds for window in windows(each)], counts),
-        "once": _once(work),
+        "once": _once(work, rounds),
         "jobs": _jobs(work, told),
         "failures": _failures(told, rounds),
         "slots": _slots(work),
-        "progress": _progress(told),
+        "progress": [*_progress(told), *_progress_without_the_store(told, rounds)],
         "tracebacks": _tracebacks(directory),
     }
     return Verdict([(name, words) for name, each in found.items() for words in each], counts)
@@ -52,11 +52,21 @@ def _caps(work, open_windows, counts):
                     yield f"{event['worker']} had {amount} of {cap} {what} at {event['at']:.3f}"
 
 
-def _once(work):
-    starts = (e["id"] for e in work if (e["event"], e["resource"]) == ("start", "calls"))
-    for id_, count in Counter(starts).items():
-        if count > 1 and not id_.startswith("job"):
-            yield f"{id_} ran {count} times"
+def _once(work, rounds):
+    """A job may run again, if a fault came between its start and the next."""
+    latest = {}
+    for event in (e for e in work if (e["event"], e["resource"]) == ("start", "calls")):
+        id_, at = event["id"], event["at"]
+        if id_ in latest and not (
+            id_.startswith("job")
+            and any(
+                fault["began"] <= at and latest[id_] <= each["at"] + TIME_TO_NOTICE
+                for each in rounds
+                for fault in each["faults"]
+            )
+        ):
+            yield f"{id_} ran again at {at:.3f}"
+        latest[id_] = at
 
 
 def _jobs(work, told):
@@ -71,13 +81,17 @@ def _jobs(work, told):
 def _failures(told, rounds):
     """Only the loss of its own dispatcher, or of a worker of its pool, may fail a request."""
     for event in (each for each in told if each["event"] == "failed"):
-        pool = "models" if event["kind"] == "model" else "calls"
+        pool = {"model": "models", "slow": "slow"}.get(event["kind"], "calls")
         if not any(
             fault["began"] <= event["at"] and event["sent"] <= each["at"] + TIME_TO_NOTICE
             for each in rounds
             for fault in each["faults"]
             if (fault["target"] == event["dispatcher"] and fault["way"] in ("kill", "stop"))
-            or (fault["target"].startswith(pool) and fault["way"] in ("kill", "cut"))
+            or (
+                fault["target"].startswith(pool)
+                and fault["way"] in ("kill", "cut")
+                and event["at"] <= fault["ended"] + TIME_TO_NOTICE
+            )
         ):
             yield f"{event['id']} failed for no reason at {event['at']:.3f}: {event['answer']}"
 
@@ -100,6 +114,22 @@ def _progress(told):
     yield from (f"{e['id']} failed: {e['answer']}" for e in last if e["event"] != "served")
     if not last:
         yield "nothing was asked after the faults"
+
+
+def _progress_without_the_store(told, rounds):
+    for each in rounds:
+        faults = {fault["target"]: fault for fault in each["faults"]}
+        store = faults.get("store")
+        is_plain = store and not any(target.startswith("calls") for target in faults)
+        if is_plain and (alone := store["began"] + 3 * SILENCE) + 2 < store["ended"]:
+            served = {
+                event["dispatcher"]
+                for event in told
+                if event["event"] == "served"
+                and alone < event["sent"] < event["at"] < store["ended"]
+            }
+            for name in {f"dispatcher-{n}" for n in range(rules.DISPATCHERS)} - served - {*faults}:
+                yield f"{name} served nothing while the store was away, from {alone:.3f}"
 
 
 def _tracebacks(directory):

@@ -21,7 +21,7 @@ _QUICK_RECONNECTS = [("grpc.max_reconnect_backoff_ms", 200), ("grpc.enable_retri
 
 
 class Clients:
-    def __init__(self, directory, ports, seed):
+    def __init__(self, directory, ports, seed, slow_work):
         self._record, self._ports = Record(directory, "clients"), ports
         self._numbers, self._jobs, self._done = itertools.count(), [], threading.Event()
         self._channels = [open_channel(port, options=_QUICK_RECONNECTS) for port in ports]
@@ -31,6 +31,8 @@ class Clients:
             for at in range(len(ports))
             for number, kind in enumerate(KINDS)
         ]
+        for at in [*range(len(ports))] * 2 * slow_work:
+            self._threads.submit(self._loop, "slow", at, random.Random(seed))
 
     def stop(self):
         self._done.set()
@@ -71,7 +73,7 @@ class Clients:
 
     def _loop(self, kind, at, chance):
         while not self._done.is_set():
-            seconds = chance.choice(rules.WORK_TIMES)
+            seconds = rules.SLOW_WORK if kind == "slow" else chance.choice(rules.WORK_TIMES)
             if kind == "job":
                 self._submit(at, chance.choice(("calls", "pulled")), seconds / 2)
                 self._done.wait(chance.expovariate(3))
@@ -85,7 +87,7 @@ class Clients:
                 method = self._channels[at].unary_unary("/test.Chaos/Work")
                 answer = json.loads(method(json.dumps(body).encode(), timeout=60))
             else:
-                path = f"/v2/models/{model}/infer" if kind == "model" else "/work"
+                path = {"model": f"/v2/models/{model}/infer", "slow": "/slow"}.get(kind, "/work")
                 _, answer = ask(self._ports[at], path, body, timeout=60)
         except (OSError, grpc.RpcError) as error:
             answer = " ".join(repr(error).split())[:200]

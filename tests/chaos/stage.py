@@ -15,7 +15,7 @@ from tests.support.valkey import Link, Valkey
 SETTINGS = """
 access_log = "json"
 drain_timeout = "5s"
-queue_timeout = "40s"
+queue_timeout = "55s"
 health_interval = "500ms"
 
 [pools.calls]
@@ -31,6 +31,11 @@ proxy = {models}
 route = "/v2"
 slots = {slots}
 models_per_worker = {models_per_worker}
+
+[pools.slow]
+proxy = {slow}
+route = "/slow"
+slots = {slots}
 
 [pools.pulled]
 pull = true

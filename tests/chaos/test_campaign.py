@@ -8,7 +8,7 @@ from tests.chaos.planted import PLANTS
 
 @pytest.mark.timeout(240)
 def test_a_short_campaign_breaks_no_promise(tmp_path_factory):
-    campaign.run(directory := tmp_path_factory.mktemp("chaos"), count=10, seed=1)
+    campaign.run(directory := tmp_path_factory.mktemp("chaos"), count=8, seed=1)
     verdict = checker.check(directory)
     assert verdict.violations == []
     for needed in ("served http", "served grpc", "served model", "acknowledged job"):

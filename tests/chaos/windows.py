@@ -21,6 +21,14 @@ class Window(NamedTuple):
 
 
 def windows(round_):
+    """What was begun in a window may run on after it."""
+    for window in _windows(round_):
+        yield window
+        if not window.worker:
+            yield window._replace(ended=window.ended + rules.SLOW_WORK, worker="slow")
+
+
+def _windows(round_):
     """`at` is when all were together again."""
     faults = {kind_of(fault): fault for fault in round_["faults"]}
     store, dispatcher, worker = (faults.get(kind) for kind in ("store", "dispatcher", "worker"))

@@ -101,6 +101,6 @@ if NAME.startswith("pulled"):
 elif NAME.startswith("models"):
     Repository(Gates(), set(MODELS), address=("127.0.0.1", ports[0]))
 else:
-    grpc_server = serve_grpc(ports[1])
+    grpc_servers = [serve_grpc(port) for port in ports[1:]]
     Http(address=("127.0.0.1", ports[0]))
 threading.Event().wait()

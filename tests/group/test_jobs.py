@@ -151,6 +151,39 @@ def test_a_result_is_taken_when_the_leader_has_gone(pulling, how):
         assert {"output": "kept", "attempts": 1}.items() <= other.status(job).items()
 
 
+def test_a_drained_worker_stays_so_under_the_next_leader(pulling, background):
+    leader, other = pulling(2)
+    job, worker = leader.run(), other.worker("a")
+    worker.take()
+    assert "ask the dispatcher that leads" in other.running.command("drain", "a").stderr
+    assert leader.running.command("drain", "a").returncode == 0
+    leader.running.process.terminate()
+    other.running.until_state("a", "draining")
+    worker.done(job, "kept")
+    other.running.until_state("a", "drained")
+    assert other.status(job)["output"] == "kept"
+
+
+def test_a_jobs_run_is_told_by_a_dispatcher_that_did_not_run_it(pushing, worker, gates):
+    members = pushing(2, worker, "/work?gate=go")
+    ids = [members[0].run(n) for n in range(2)]
+    until(lambda: worker.running and members[1].counts()["inQueue"] == 1)
+    gates.open("go")
+    members[0].until(ids[1])
+    for jobs in members:
+        assert "work" in [part["cause"] for part in jobs.running.story(ids[1])["parts"]]
+
+
+def test_dispatchers_that_start_workers_share_out_the_queued_jobs(serve_model, valkey, gate):
+    flags = ("--jobs", "-n", 1, "--state", valkey.url)
+    members, held = [Jobs(serve_model("Reporter", *flags)) for _ in range(2)], gate()
+    for _ in range(5):
+        members[0].run({"gate": held.name})
+    until(lambda: all(each.counts()["inProgress"] == 2 for each in members))
+    until(lambda: sorted(each.running.metric("work") for each in members) == [2, 3])
+    held.open()
+
+
 def test_a_result_waits_for_the_store(pulling, valkey, background):
     _, other = pulling(2)
     job, worker = other.run(), other.worker("a")

@@ -121,3 +121,36 @@ def test_a_drain_outlasts_a_store_that_comes_back_empty(group, valkey, stand_ins
     second.until_state(during.name, "drained")
     until(lambda: valkey.ask("HLEN", "snakeline:{default}:facts") == 2)
     assert {w["state"] for each in members for w in each.workers().values()} == {"drained"}
+
+
+def test_an_old_snapshot_in_the_store_brings_nothing_back(group, valkey, stand_ins):
+    resumed, drained = workers = stand_ins(2)
+    (running,) = group(1, workers, *ONE_SLOT)
+    running.admin.post("/drain", json={"worker": resumed.name})
+    until(lambda: valkey.ask("HLEN", "snakeline:{default}:facts"))
+    valkey.ask("BGREWRITEAOF")
+    until(lambda: "aof_rewrite_in_progress:0" in valkey.ask("INFO", "persistence"))
+    running.admin.post("/resume", json={"worker": resumed.name})
+    running.admin.post("/drain", json={"worker": drained.name})
+    is_noted = ("HKEYS", "snakeline:{default}:facts")
+    until(lambda: valkey.ask(*is_noted) == [f"default\ndrain {drained.name}"])
+    valkey.kill()
+    valkey.start()
+    until(lambda: valkey.ask(*is_noted) == [f"default\ndrain {drained.name}"])
+    assert [each["state"] for each in running.workers().values()] == ["ready", "drained"]
+
+
+def test_long_work_is_remembered_through_restarts_of_all(group, valkey, worker, gates, background):
+    (first,) = group(1, worker, *ONE_SLOT)
+    assert first.http.post("/work?seconds=6").status_code == 200
+    lost, other = group(2, worker, *ONE_SLOT)
+    first.process.terminate()
+    first.wait()
+    post(background, lost, "gate=go")
+    until(lambda: other.workers()[worker.name]["running_elsewhere"] and worker.running)
+    lost.process.kill()
+    valkey.kill()
+    valkey.start(empty=True)
+    assert other.http.post("/work").status_code == 200
+    assert worker.calls[2].started > worker.calls[1].started + 5.5
+    gates.open("go")

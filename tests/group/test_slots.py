@@ -186,5 +186,6 @@ def test_status_shows_the_whole_group(group, worker, background):
     ]
     shown = first.command("status").stdout
     assert members[1]["id"] in shown and "(this one)" in shown and "0+1/1" in shown
+    assert "\ngroup default at redis://" in shown
     assert (first.metric("group_members"), first.metric("state_up")) == (2, 1)
     worker.gates.open("go")

@@ -176,6 +176,9 @@ class AdminRoutes:
         found = [(pool, w) for pool, w in known if name.rstrip("/") in (w.name, str(w.address))]
         if not found:
             cure = suggestion(name, (w.name for _, w in known), "snakeline status lists them")
+            for each in self._pools(arguments.get("pool")):
+                if each.settings.pull and each.group and not each.group.leads:
+                    cure += f"; for pool {each.name}, ask the dispatcher that leads it"
             raise HTTPException(404, f"there is no worker {name!r}; {cure}")
         if len(found) > 1:
             pools = _names([pool for pool, _ in found])
@@ -185,7 +188,7 @@ class AdminRoutes:
             raise HTTPException(409, f"{worker.name} is leaving; use scale to get another")
         log.info("%s %s", "draining" if draining else "resuming", worker.name)
         pool.set_draining(worker, draining)
-        if worker.is_shared:
+        if not pool.settings.starts_workers:
             pool.order(Order.DRAIN, worker.name, draining)
         return JSONResponse({"pool": pool.name, **worker_status(worker)})
 

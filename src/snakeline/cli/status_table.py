@@ -45,7 +45,7 @@ def print_status(status: dict[str, Any]) -> None:
 def status_blocks(status: dict[str, Any], lanes: Mapping[str, Lanes]) -> Iterator[Text | Table]:
     yield Text(f"snakeline {status['version']}, {status['state']} on {status['listen']}")
     if group := status.get("group"):
-        yield Text(inert(f"\ngroup {group['name']} at {group['store']}"), "bold")
+        yield Text("\n" + inert(f"group {group['name']} at {group['store']}"), "bold")
         yield from (Text(inert(warning), "yellow") for warning in group["warnings"])
         yield _members(group["members"])
     for pool in status["pools"]:

@@ -41,7 +41,7 @@ def activity_of(dispatcher: Dispatcher) -> Activity:
 
 
 def demand_on(dispatcher: Dispatcher) -> Demand:
-    """In a group, on all the dispatchers that share its workers."""
+    """In a group, on all that share its workers. With workers of its own, its share of the jobs."""
     parts = [activity_of(dispatcher)]
     if dispatcher.group is not None and not dispatcher.settings.starts_workers:
         parts += dispatcher.group.activity_elsewhere().values()
@@ -52,4 +52,6 @@ def demand_on(dispatcher: Dispatcher) -> Demand:
     backlog = dispatcher.backlog()
     patient = backlog.counts.low_priority
     urgent = backlog.counts.queued - patient
+    if dispatcher.group is not None and dispatcher.settings.starts_workers:
+        urgent, patient = map(dispatcher.group.share_of, (urgent, patient))
     return Demand(work + urgent, patient, max(wait, backlog.longest_wait), worked)

@@ -35,6 +35,11 @@ class PoolInGroup(Protocol):
 
     def order(self, order: Order, name: str, value: str | bool) -> None: ...
 
+    def is_drained(self, name: str) -> bool: ...
+
+    def share_of(self, count: int) -> int:
+        """This dispatcher's, in an even division."""
+
     def worker_of(self, sequence: Key) -> LiveWorker | None:
         """If the sequence has its slot through another dispatcher."""
 

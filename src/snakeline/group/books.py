@@ -64,6 +64,8 @@ class Books:
             if member:
                 self.longest.note(entry.pool, entry.terms["kind"], now - entry.since, now)
             self.give(entry, step[2] if len(step) > 2 else None, now - entry.since)
+        elif kind == "restore":
+            self._take(Entry(step[2], now - step[3], *step[5][1:6]))
         elif kind == "note":
             self.set_note(member, (step[1], step[2]), _value_of(step))
         elif kind == "fact":
@@ -98,6 +100,15 @@ class Books:
         self.founded = whole["founded"]
         for topic in (self.facts.keys() | facts.keys()) - unsaid.keys():
             self._set_fact(topic, facts.get(topic))
+
+    def restoring(self, now: float, silence: float) -> Iterator[Step]:
+        """The others' leases, for a store that has lost them. Their holders may be dead."""
+        for entry in self.leases.values():
+            if entry.member != self.me:
+                known = self.longest.of(entry.pool, entry.terms["kind"])
+                terms = entry.terms | {"longest": max(entry.terms.get("longest", 0), known)}
+                take = ["take", entry.id, entry.pool, entry.worker, entry.claims, terms]
+                yield ["restore", self.founded, entry.member, now - entry.since, silence, take]
 
     def follow(self, pool: str, reader: Reader) -> None:
         self.readers[pool] = reader

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
-from math import inf
 from time import monotonic
 from typing import Any, Protocol
 
@@ -68,6 +67,7 @@ class Group:
         self.mode = Mode.JOINING
         self.trouble = ""
         self.outages = 0
+        self.lost_at = 0.0
         self.clock_lead = 0.0  # Of the store's clock over `monotonic`.
         self.unheard = {STRANGER}  # They may be going on alone, so their portions are kept clear.
         self.bulk: Connection | None = None  # For jobs, which must not hold up the ledger.
@@ -220,6 +220,8 @@ class Group:
             self._hear(member)
         if kind == "join":
             self.beat()
+        elif kind == "beat" and monotonic() < self._waits_until:  # This one has only just joined.
+            self.books.longest.adopt(step[2], monotonic() + self.clock_lead)
         if kind in ("join", "gone") or (kind == "note" and step[2] == LEADS):
             self._tell_watchers()
 
@@ -240,15 +242,14 @@ class Group:
     # Joining and losing
 
     async def _stay(self) -> None:
-        lost_at = -inf
         while True:
             if self._session is not None and self.bulk is not None:
                 cause = await self._session.last(self.bulk)
+                is_lost_again = monotonic() < self.lost_at + PAUSE_BETWEEN_TRIES
                 self._lose()
                 # One quick try comes first, unless it is likely to fail.
-                if cause == SILENT or monotonic() < lost_at + PAUSE_BETWEEN_TRIES:
+                if cause == SILENT or is_lost_again:
                     self._go_on_alone(cause)
-                lost_at = monotonic()
             if self.mode is Mode.ALONE:
                 await asyncio.sleep(PAUSE_BETWEEN_TRIES)
             try:
@@ -262,6 +263,8 @@ class Group:
             self._outbox = []
             opening = [step for part in self.parts.values() for step in part.opening()]
             opening += [saying("note", topic, value) for topic, value in self._notes.items()]
+            now = monotonic()
+            opening += self.books.restoring(now + self.clock_lead, now - self.lost_at)
             self._enter(Mode.JOINING)
             for part in list(self.parts.values()):
                 part.on_silence()
@@ -295,6 +298,7 @@ class Group:
 
     def _lose(self) -> None:
         self._hang_up()
+        self.lost_at = monotonic()
         for part in self.parts.values():
             part.on_loss()
         self.unheard |= self.books.members.keys() - {self.me}

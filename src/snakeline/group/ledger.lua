@@ -7,12 +7,14 @@
 --   join IS_BACK                            With the steps that follow it, replaces all it held.
 --   take ID POOL WORKER CLAIMS TERMS        CLAIMS is a list of RESOURCE, AMOUNT, CAPACITY.
 --   give ID [OUTCOME]
+--   restore FOUNDED MEMBER AGE SILENCE TAKE  Another's lease, if these are not the books it was in.
 --   note POOL KEY [VALUE]                   Lasts as long as its dispatcher is a member.
 --   fact POOL KEY [VALUE]                   Lasts as long as the group has any.
 --   beat LATEST_FENCE LONGEST_WORK          Also ends what has expired.
 --   leave
 
 -- It is rebuilt from what is running, so a sync to disk for each slot would buy nothing.
+-- A snapshot may hold an old copy all the same, which the first to join throws away.
 redis.set_repl(redis.REPL_NONE)
 
 local MEMBERSHIP = 3e6 -- All times are in microseconds, by this server's clock.
@@ -77,19 +79,28 @@ local function may_take(take, former)
   return fits(take)
 end
 
--- Its workers compute on, so each lease stays until its work must have ended.
+-- Workers compute on, so a lost dispatcher's lease stays until its work must have ended.
+local function end_of(take, since, heard, longest)
+  local terms, age = take[6], math.max(heard - since, 0)
+  local work = 1e6 * math.max(terms.longest or 0, longest[take[3] .. ' ' .. terms.kind] or 0)
+  local due = since + work + math.min(work / 10, age) + 5e4
+  if terms.idle then
+    due = heard + 1e6 * terms.idle
+  elseif age > work then
+    due = heard + age
+  end
+  return math.max(due, heard + SHORTEST_HOLD)
+end
+
+local function enter(member, since, take)
+  count(take, 1)
+  local lease = '["' .. member .. '",' .. since .. ',' .. cjson.encode(take) .. ']'
+  redis.call('HSET', LEASES, take[2], lease)
+end
+
 local function remove(member, heard, longest)
   for _, lease in ipairs(leases_of(member)) do
-    local take, age = lease[3], math.max(heard - lease[2], 0)
-    local terms = take[6]
-    local work = 1e6 * math.max(terms.longest or 0, longest[take[3] .. ' ' .. terms.kind] or 0)
-    local due = lease[2] + work + math.min(work / 10, age) + 5e4
-    if terms.idle then
-      due = heard + 1e6 * terms.idle
-    elseif age > work then
-      due = heard + age
-    end
-    redis.call('ZADD', ORPHANS, math.max(due, heard + SHORTEST_HOLD), take[2])
+    redis.call('ZADD', ORPHANS, end_of(lease[3], lease[2], heard, longest), lease[3][2])
   end
   redis.call('HDEL', MEMBERS, member)
   redis.call('ZREM', HEARD, member)
@@ -105,6 +116,14 @@ end
 local apply = {}
 
 function apply.join()
+  local about = redis.pcall('INFO', 'server')
+  local run = type(about) == 'string' and about:match('run_id:(%w+)') or ''
+  if redis.call('SET', prefix .. 'run', run, 'GET') ~= run then
+    for _, member in ipairs(redis.call('HKEYS', MEMBERS)) do
+      redis.call('DEL', prefix .. 'notes:' .. member)
+    end
+    redis.call('DEL', MEMBERS, HEARD, LEASES, USED, ORPHANS)
+  end
   if redis.call('EXISTS', MEMBERS) == 0 then
     redis.call('DEL', FACTS, MOVES)
     redis.call('SET', FOUNDED, stamp)
@@ -128,8 +147,16 @@ function apply.take(step)
   end
   if former then redis.call('ZREM', ORPHANS, id) end
   if terms.after then redis.call('HSET', MOVES, step[3], id) end
-  count(step, 1)
-  redis.call('HSET', LEASES, id, '["' .. me .. '",' .. stamp .. ',' .. cjson.encode(step) .. ']')
+  enter(me, stamp, step)
+end
+
+function apply.restore(step)
+  local member, since, take = step[3], now - 1e6 * step[4], step[6]
+  local due = end_of(take, since, now - 1e6 * step[5], {})
+  local is_known = redis.call('GET', FOUNDED) == step[2] or lease_of(take[2])
+  if is_known or due <= now or redis.call('HEXISTS', MEMBERS, member) == 1 then return false end
+  enter(member, string.format('%.0f', since), take)
+  redis.call('ZADD', ORPHANS, due, take[2])
 end
 
 function apply.give(step)

@@ -1,5 +1,6 @@
 """The longest recent work of each kind, which says when a lost dispatcher's must have ended."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 # A period lasts for this long and for this many leases, so a quiet pool forgets nothing.
@@ -26,6 +27,13 @@ class Longest:
             periods = self._kinds[pool, kind] = _Periods(now, former=periods.latest)
         periods.count += 1
         periods.latest = max(periods.latest, seconds)
+
+    def adopt(self, told: Mapping[str, float], now: float) -> None:
+        """What another dispatcher knows, from `of_all`. It is forgotten in time like the rest."""
+        for key, seconds in told.items():
+            pool, _, kind = key.partition(" ")
+            periods = self._kinds.setdefault((pool, kind), _Periods(now))
+            periods.former = max(periods.former, seconds)
 
     def of(self, pool: str, kind: str) -> float:
         """Zero if none has ended yet."""

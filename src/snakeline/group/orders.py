@@ -45,7 +45,8 @@ class Orders:
 
     def drain_as_ordered(self, worker: LiveWorker) -> None:
         draining = self.is_drained(worker.name)
-        if worker.is_shared and not worker.leaving and draining != worker.draining:
+        is_common = worker.is_shared or not self._dispatcher.settings.starts_workers
+        if is_common and not worker.leaving and draining != worker.draining:
             verb = "draining" if draining else "resuming"
             log.info("%s %s, as another dispatcher does", verb, worker.name)
             self._dispatcher.set_draining(worker, draining)

@@ -41,7 +41,6 @@ class SharedPool:
         self._models = SharedModels(group, dispatcher, placement) if placement else None
         self._ledger = scheduler.ledger = SharedLedger(group, dispatcher, self._usage, self._models)
         self._known: dict[str, Worker] = {}
-        self._lost_at = 0.0
         if group.unheard - {STRANGER}:  # A reload has added it while the store is away.
             self._usage.portions = Portions(group.unheard | {group.me}, {})
         dispatcher.group = group.parts[self._name] = self
@@ -64,6 +63,13 @@ class SharedPool:
 
     def order(self, order: Order, name: str, value: str | bool) -> None:
         self._orders.give(order, name, value)
+
+    def is_drained(self, name: str) -> bool:
+        return self._orders.is_drained(name)
+
+    def share_of(self, count: int) -> int:
+        members = self._group.books.noted(self._name, LEADS)
+        return Portions(members, {"": members}).of(self._group.me, "", count)
 
     def worker_of(self, sequence: Key) -> LiveWorker | None:
         entry = self._group.books.leases.get(lease_id_of(self._name, sequence))
@@ -126,7 +132,6 @@ class SharedPool:
         return self._ledger.opening()
 
     def on_loss(self) -> None:
-        self._lost_at = monotonic()
         if not self._group.unheard:  # Else the others may still go by the last division.
             members = self._group.books.noted(self._name, LEADS)
             self._usage.portions = Portions(members, self._notices.listers())
@@ -190,7 +195,7 @@ class SharedPool:
     def _forget_if_unlisted(self, name: str) -> None:
         """That it was drained, since its address may be given to a new worker."""
         listers = self._group.books.noted(self._name, LISTS + name).keys() - {self._group.me}
-        if not (listers or name in self._known):
+        if not (listers or name in self._known or self._dispatcher.settings.pull):
             self._orders.give(Order.DRAIN, name, False)
 
     def _borrow(self) -> None:
@@ -208,7 +213,7 @@ class SharedPool:
         self._settle()
 
     def _expire_the_others_leases(self) -> None:
-        books, waited = self._group.books, monotonic() - self._lost_at
+        books, waited = self._group.books, monotonic() - self._group.lost_at
         for entry in list(self._usage.entries()):
             terms = entry.terms
             longest = max(books.longest.of(self._name, terms["kind"]), terms.get("longest", 0))

@@ -188,6 +188,8 @@ class Attempt(ABC):
             self._queue.forget(self, is_queued=True)
             return
         if work is None:
+            if self._dispatcher.group is not None:
+                self.ticket.record = None  # Another dispatcher was first.
             self._queue.forget(self, is_queued=False)
             self._release(Result.UNSENT)
         elif self._lease is None or not worker.ready:

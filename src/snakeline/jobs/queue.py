@@ -179,7 +179,8 @@ class JobQueue(ABC):
             self.note_ended(id_)
         elif change is Change.QUEUED:
             self._note_more()
-        elif self._attempts.get(id_) in self._waiting:
+        elif (attempt := self._attempts.get(id_)) and attempt in self._waiting:
+            attempt.ticket.record = None  # The store has its story.
             self._withdraw(id_)
             self._refill()
 

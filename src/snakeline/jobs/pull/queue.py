@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from snakeline.core.text import printable
 from snakeline.core.ticket import Need
+from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker, pull_slots
 from snakeline.jobs.job import Queued, Work
 from snakeline.jobs.pull import environment
@@ -101,7 +102,8 @@ class PulledQueue(JobQueue):
         puller = self.pullers.get(worker_id)
         if puller is None and len(self.pullers) < MOST_WORKERS and not self.is_closing:
             worker = LiveWorker(worker_id, Address(), None, pull_slots(self.settings))
-            worker.asks = 0
+            worker.asks, group = 0, self.dispatcher.group
+            worker.draining = group is not None and group.is_drained(worker_id)
             self.dispatcher.add(worker)
             puller = self.pullers[worker_id] = Puller(self, worker, None)
             log.info("%s has joined pool %s", worker_id, self.name)
@@ -132,6 +134,7 @@ class PulledQueue(JobQueue):
         self.dispatcher.mark_down(puller.worker, "it fell silent", quietly=True)
         puller.close()
         self.dispatcher.remove(puller.worker)
+        self.dispatcher.order(Order.DRAIN, puller.worker.name, False)
 
     # Attempts
 
@@ -143,7 +146,7 @@ class PulledQueue(JobQueue):
         may_go_on = not self.settings.starts_workers and time.time() < work.started + work.timeout
         if may_go_on and (puller := self.admit(worker)):
             job = Queued(work.claim.id, work.started, False, work.attempt)
-            attempt = self._attempt_at(job, Need(worker=worker, background=True))
+            attempt = self._attempt_at(job, Need(worker=worker, follow_up=True, background=True))
             puller.pings = True  # So that its silence counts.
             self.dispatcher.mark_ready(puller.worker)
             self.dispatcher.set_asks(puller.worker, 1)
