@@ -36,6 +36,6 @@ def test_workers_that_share_a_directory_are_diagnosed(with_jobs, tmp_path):
         for name in ("second", "third"):
             jobs.running.said(f"{name} is left out")
         shown = jobs.running.command("status").stdout
-    assert "second: it reports other workers' jobs as its own" in shown
+    assert "second, third: it reports other workers' jobs as its own" in shown
     assert "Upgrade to 1.10.1 or later, or start each worker in a directory of its own" in shown
     assert [jobs.status(job)["status"] for job in ids] == ["IN_PROGRESS", *["IN_QUEUE"] * 8]

@@ -22,6 +22,18 @@ def test_the_readiness_route_is_detected(proxy, worker, routes, detected):
     assert proxy(worker).workers()[worker.name]["health"] == detected
 
 
+@pytest.mark.parametrize("unready_answers", range(1, 7))
+def test_a_model_that_loads_while_its_route_is_sought_is_not_misread(
+    proxy, worker, unready_answers
+):
+    class Loading(dict):
+        def get(self, *arguments):
+            return 503 if len(worker.probes) <= unready_answers else super().get(*arguments)
+
+    worker.health = Loading({"/health": 200})
+    assert proxy(worker).workers()[worker.name]["health"] == "/health"
+
+
 @pytest.mark.parametrize(
     ("loading", "flags"),
     [

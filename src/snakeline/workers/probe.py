@@ -13,6 +13,7 @@ from snakeline.wire.grpc import Status
 
 TCP = "tcp"
 _NO_SUCH_ROUTE = "/snakeline-asks-for-a-route-that-is-not-there"
+_LOADING = (0, 503)  # What some servers answer on every route until they have loaded; 0 is nothing.
 _ALL_IS_WELL = b"\x08\x01"
 
 
@@ -96,9 +97,18 @@ class Probe:
             return route
         if self._address.grpc:
             return None
+        route = await self._detect_http(asker, control)
+        if route and control in _LOADING:
+            again, _ = await asker.http(self._address, _NO_SUCH_ROUTE)
+            if again != control:
+                return None  # It has loaded meanwhile, so its answers cannot be compared.
+        return route
+
+    async def _detect_http(self, asker: Asker, control: int) -> str | None:
+        """`control` is its status for a route that it cannot have."""
         # On a server that answers everything, a probe might be taken for work.
         answers_everything = 0 < control < 400
-        unanswered = control in (0, 503)
+        unanswered = control in _LOADING
         for route, not_yet in READINESS.items():
             status, _ = await asker.http(self._address, route)
             unanswered = unanswered and status == control
