@@ -10,7 +10,7 @@ from tests.support.grpc_standin import GrpcStandIn, open_channel
 from tests.support.jobs import Jobs
 from tests.support.raw import RawCaller
 from tests.support.raw_http2 import RawHttp2
-from tests.support.running import Running
+from tests.support.running import SETTINGS, Running
 from tests.support.standin import Gates, StandIn
 from tests.support.valkey import Link, Valkey
 
@@ -22,6 +22,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         group = "cluster" if item.path in with_a_cluster else item.nodeid.partition("::")[0]
         item.add_marker(pytest.mark.xdist_group(group))
+
+
+@pytest.fixture(params=["nghttp2", "h2"])
+def each_engine(request, monkeypatch):
+    """Runs a test on both. The other tests take the tuned one."""
+    monkeypatch.setitem(SETTINGS, "SNAKELINE_HTTP2_ENGINE", request.param)
 
 
 @pytest.fixture

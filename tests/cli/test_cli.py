@@ -58,7 +58,8 @@ def test_serve_without_bentoml_says_what_to_do(tmp_path):
 
 
 def test_help_and_version():
-    assert command("--version").stdout == f"snakeline {__version__}\n"
+    version, engine = command("--version").stdout.splitlines()
+    assert version == f"snakeline {__version__}" and engine.startswith("HTTP/2 engine: nghttp2 1.")
     shown = command("up", "--help", env={"COLUMNS": "200"}).stdout
     assert [flag.name for flag in FLAGS.values() if flag.name not in shown] == []
     assert "proxy" in command().stdout

@@ -7,6 +7,8 @@ import pytest
 from tests.support.raw_http2 import message
 from tests.support.standin import pattern
 
+pytestmark = pytest.mark.usefixtures("each_engine")
+
 GRPC = ("-H", "content-type: application/grpc", "-H", "te: trailers")
 
 

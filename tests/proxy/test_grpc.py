@@ -20,6 +20,8 @@ from tests.support.raw import post
 from tests.support.running import until
 from tests.support.standin import pattern
 
+pytestmark = pytest.mark.usefixtures("each_engine")
+
 ECHO = "/test.Any/Echo"
 GATED = [("gate", "go")]
 

@@ -14,6 +14,8 @@ from tests.support.raw_http2 import PREFACE, message
 from tests.support.running import client, command, until
 from tests.support.standin import pattern
 
+pytestmark = pytest.mark.usefixtures("each_engine")
+
 ECHO = "/test.Any/Echo"
 CALM, CANCEL = 11, 8
 
@@ -67,11 +69,33 @@ def test_nothing_can_be_smuggled_into_http_1(proxy, worker, raw2):
     assert not worker.calls
 
 
+def test_the_crumbs_of_a_cookie_are_joined(proxy, worker, raw2):
+    caller = raw2(proxy(worker))
+    caller.send(caller.head(1, "/", ("cookie", "a=1"), ("cookie", "b=2"), grpc=False, end=True))
+    assert caller.outcome(1)[":status"] == "200"
+    assert worker.calls[0].header("cookie") == "a=1; b=2"
+
+
+def test_an_answer_that_uses_up_the_window_still_ends(proxy, worker, raw2):
+    caller = raw2(proxy(worker), settings={frames.SettingsFrame.INITIAL_WINDOW_SIZE: 1000})
+    caller.send(caller.head(1, "/?size=1000", grpc=False, end=True))
+    assert len(caller.until(frames.DataFrame, 1).data) == 1000
+    assert "END_STREAM" in caller.until(frames.DataFrame, 1).flags
+
+
+def test_padding_does_not_use_up_the_window(proxy, worker, raw2):
+    caller = raw2(proxy(worker))
+    padded = frames.DataFrame(1, b"x", pad_length=255, flags=["PADDED"]).serialize()
+    caller.send(caller.head(1, "/", grpc=False), padded)
+    assert caller.until(frames.WindowUpdateFrame, 1).window_increment == 256
+
+
 def _resets(caller):
     for stream in range(1, 4000, 2):
         yield caller.head(stream, ECHO) + frames.RstStreamFrame(stream, CANCEL).serialize()
 
 
+ACK = frames.SettingsFrame(0, flags=["ACK"]).serialize()  # So it knows the limits.
 ABUSES = {
     "a broken frame": lambda c: [b"\0\0\3\x06\0\0\0\0\0abc"],
     "broken compression": lambda c: [b"\0\0\2\x01\x04\0\0\0\1\xff\xff"],
@@ -79,7 +103,7 @@ ABUSES = {
     "an oversized frame": lambda c: [b"\xff\xff\xff\0\0\0\0\0\1" + bytes(600_000)],
     "an oversized head": lambda c: [c.head(1, ECHO, ("x", "a" * 70_000))],
     "an endless head": lambda c: [c.head(1, ECHO, ("x", "a" * 900_000))[:-100]],
-    "too many streams": lambda c: [c.head(stream, ECHO) for stream in range(1, 2100, 2)],
+    "too many streams": lambda c: [ACK, *(c.head(stream, ECHO) for stream in range(1, 2100, 2))],
     "a flood of resets": _resets,
     "a flood of pings": lambda c: [frames.PingFrame(0, b"12345678").serialize()] * 3000,
     "a flood of settings": lambda c: [frames.SettingsFrame(0).serialize()] * 3000,

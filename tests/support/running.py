@@ -16,6 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 SNAKELINE = (sys.executable, "-m", "snakeline")
 STAND_IN = (sys.executable, str(Path(__file__).with_name("standin.py")))
 ANY_PORTS = ("--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0")
+SETTINGS = {}  # Variables for every command.
 
 
 def until(condition, timeout=30, every=0.005):
@@ -29,7 +30,7 @@ def until(condition, timeout=30, every=0.005):
 
 def clean_env(extra=None):
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("SNAKELINE_")}
-    return inherited | (extra or {})
+    return inherited | SETTINGS | (extra or {})
 
 
 def command(*arguments, env=None, cwd=None):

@@ -31,13 +31,14 @@ from snakeline.settings.schema import ServerSettings, Settings
 from snakeline.settings.units import show_duration
 from snakeline.tuning import keep_freed_memory
 from snakeline.wire import tls
+from snakeline.wire.http2.engine import choose_engine
 from snakeline.workers.listed_fleet import check_cluster
 
 log = logging.getLogger("snakeline")
 
 _FIXED_AT_START = (
     *("listen", "admin", "job_store", "spill_dir", "tls_cert", "tls_key", "otlp"),
-    *("state", "group", "state_ca", "state_cert"),
+    *("state", "group", "state_ca", "state_cert", "http2_engine"),
 )
 _TIME_TO_READ_REFUSALS = 1.0
 _MOST_UNROUTED_STORIES = 1000
@@ -93,6 +94,7 @@ class Application:
         self, settings: Settings, reread: Callable[[], Settings] | None, shared: Shared
     ) -> None:
         self.listening_on = ""
+        self._engine = choose_engine(settings.server.http2_engine)
         self._reread = reread
         self._shared = shared
         self._pools = Pools(settings.pools, shared)
@@ -207,7 +209,8 @@ class Application:
         self._shared.public_address = replace(bound_address(public), tls=bool(secure))
         self.listening_on = str(self._shared.public_address)
         admin_note = f", admin on {bound_address(admin)}" if admin else ""
-        log.info("version %s listening on %s%s", __version__, self.listening_on, admin_note)
+        version = f"version {__version__}, with {self._engine} for HTTP/2"
+        log.info("%s, listening on %s%s", version, self.listening_on, admin_note)
         await self._listener.start(public, secure)
         announce_group(self._shared)
         if self._shared.jobs is not None:

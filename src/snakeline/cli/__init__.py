@@ -23,7 +23,9 @@ def _root(
 ) -> None:
     """One queue for model servers: each request goes to the next free worker."""
     if version:
-        print(f"snakeline {__version__}")
+        from snakeline.wire.http2.engine import choose_engine
+
+        print(f"snakeline {__version__}\nHTTP/2 engine: {choose_engine('auto')}")
         raise typer.Exit
     if context.invoked_subcommand is None:
         print(context.get_help())

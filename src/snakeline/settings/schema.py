@@ -62,6 +62,9 @@ class ServerSettings(_Frozen):
     access_log: Annotated[str, v.one_of("text", "json", "off")] = _setting(
         "text", "FORMAT", "Ports", "A line for each request on standard output: text, json or off."
     )
+    http2_engine: Annotated[str, v.one_of("auto", "nghttp2", "h2")] = _setting(
+        "auto", "ENGINE", "Ports", "For HTTP/2 and gRPC: nghttp2, h2, or the first if it was built."
+    )
     otlp: v.Collector | None = _setting(
         None, "URL", "Ports", "Where to send OpenTelemetry spans, over OTLP/HTTP."
     )

@@ -94,6 +94,10 @@ class CallerStream(Stream):
             elif not request.body.append(data):
                 request.problem = problem.no_room(self._listener.body_room)
         request.complete = end
+        if end and request.body is not None and not request.problem:
+            stated = request.noted.get(b"content-length")
+            if stated is not None and (stated.lstrip(b"0") or b"0") != b"%d" % request.body.size:
+                request.problem = problem.malformed("its body is not as long as it says")
 
     def on_reset(self, code: int) -> None:
         responder = self.responder

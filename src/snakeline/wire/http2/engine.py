@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from importlib.util import find_spec
 from typing import Protocol
 
+from snakeline.settings.errors import SetupError
 from snakeline.wire.message import Headers
 
 STREAM_WINDOW = 2**20
+CONNECTION_WINDOW = 2**30
 LARGEST_FRAME = 2**16
 HIGHEST_STREAM = 2**31 - 1
 
@@ -83,7 +86,31 @@ class Engine(Protocol):
     def go_away(self, last_stream: int, code: Code) -> None: ...
 
 
+class _Choice:
+    tuned = find_spec("snakeline.wire.http2.nghttp2_engine") is not None
+
+
+def choose_engine(wish: str) -> str:
+    """For the whole process. Return its name."""
+    if wish == "nghttp2" and not _Choice.tuned:
+        raise SetupError(
+            "--http2-engine is nghttp2, but snakeline was built without it; install a C compiler "
+            "and libnghttp2's headers (libnghttp2-dev), and then snakeline again"
+        )
+    _Choice.tuned = _Choice.tuned and wish != "h2"
+    if not _Choice.tuned:
+        return "h2"
+    from snakeline.wire.http2.nghttp2_engine import NAME
+
+    return NAME
+
+
 def new_engine(events: Events, client: bool, limits: Limits) -> Engine:
-    from snakeline.wire.http2.h2_engine import H2Engine  # Late, as it takes a tenth of the start.
+    """They are imported late: both import this, and h2 takes a tenth of the start."""
+    if _Choice.tuned:
+        from snakeline.wire.http2.nghttp2_engine import Nghttp2Engine
+
+        return Nghttp2Engine(events, client, limits)
+    from snakeline.wire.http2.h2_engine import H2Engine
 
     return H2Engine(events, client, limits)

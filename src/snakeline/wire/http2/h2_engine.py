@@ -11,6 +11,7 @@ from hyperframe.exceptions import HyperframeError
 from hyperframe.frame import DataFrame, Frame, GoAwayFrame, HeadersFrame
 
 from snakeline.wire.http2.engine import (
+    CONNECTION_WINDOW,
     LARGEST_FRAME,
     STREAM_WINDOW,
     Code,
@@ -20,7 +21,6 @@ from snakeline.wire.http2.engine import (
 )
 from snakeline.wire.message import Headers
 
-_CONNECTION_WINDOW = 2**30
 _HEADS = (
     h2_events.RequestReceived,
     h2_events.ResponseReceived,
@@ -72,6 +72,7 @@ class H2Engine:
                 client_side=client,
                 validate_inbound_headers=False,
                 validate_outbound_headers=False,
+                normalize_inbound_headers=False,
                 normalize_outbound_headers=False,
             )
         )
@@ -86,7 +87,7 @@ class H2Engine:
         h2.max_inbound_frame_size = LARGEST_FRAME
         h2.decoder.max_header_list_size = limits.head_size
         h2.initiate_connection()
-        h2.increment_flow_control_window(_CONNECTION_WINDOW)
+        h2.increment_flow_control_window(CONNECTION_WINDOW)
         # h2 checks the size of a frame or head only once it has all of it.
         self._most_unframed = limits.head_size + LARGEST_FRAME + 1024
         self._unframed = 0
@@ -107,8 +108,8 @@ class H2Engine:
         if self._unframed > self._most_unframed:
             self.go_away(h2.highest_inbound_stream_id, Code.ENHANCE_YOUR_CALM)
             raise Http2Error("a frame or head is too large")
-        if h2.inbound_flow_control_window < _CONNECTION_WINDOW // 2:
-            h2.increment_flow_control_window(_CONNECTION_WINDOW // 2)
+        if h2.inbound_flow_control_window < CONNECTION_WINDOW // 2:
+            h2.increment_flow_control_window(CONNECTION_WINDOW // 2)
         for event in happened:
             self._report(event)
 

@@ -23,16 +23,20 @@ def read_request(headers: Headers, settings: ServerSettings) -> Request:
     request = Request(target if valid else b"")
     request.method = method if valid else b""
     request.received = monotonic()
-    noted = request.noted
+    noted, crumbs = request.noted, []
     for name, value in headers[len(pseudo) :]:
         if not _NAME.fullmatch(name) or name == b"transfer-encoding" or _CONTROL.search(value):
             valid = False
         elif name in NOTED_IN_REQUESTS:
             noted[name] = noted[name] + b", " + value if name in noted else value
+        elif name == b"cookie":  # HTTP/2 may split it, and HTTP/1.1 may not.
+            crumbs.append(value)
         else:
             request.headers.append((name, value))
             if name == b"content-type" and grpc.is_grpc(value):
                 request.messages = Messages()
+    if crumbs:
+        request.headers.append((b"cookie", b"; ".join(crumbs)))
     if b":authority" in pseudo:
         noted[b"host"] = pseudo[b":authority"]
 

@@ -26,10 +26,9 @@ _STATUS_OF_RESET: dict[int, grpc.Status] = {
 
 
 class WorkerStream(Stream):
-    _connection: GrpcConnection
-
     def __init__(self, connection: GrpcConnection) -> None:
         super().__init__(connection)
+        self._carrier = connection  # The same, as what it is.
         self.head: Headers = []
         self._sender: Sender | None = None
         self._messages: Messages
@@ -51,9 +50,9 @@ class WorkerStream(Stream):
         self._sender = sender
         self._messages = request.messages
         self._longest_silence = silence
-        self.head = heads.write_request(request, extra, self._connection.home.address.tls)
+        self.head = heads.write_request(request, extra, self._carrier.home.address.tls)
         self._note_life()
-        self._connection.begin(self)
+        self._carrier.begin(self)
 
     def send_more(self) -> None:
         if self.id and self._sender is not None:
@@ -77,7 +76,7 @@ class WorkerStream(Stream):
     # From the connection
 
     def move_to(self, connection: GrpcConnection) -> None:
-        self._connection = connection
+        self._connection = self._carrier = connection
         connection.begin(self)
 
     def on_headers(self, headers: Headers, end: bool) -> None:
@@ -108,7 +107,7 @@ class WorkerStream(Stream):
 
     def on_reset(self, code: int) -> None:
         if code == Code.REFUSED_STREAM and self._response is None:
-            connection = self._connection
+            connection = self._carrier
             connection.retire()
             # One that turns away even a first call is left alone until a probe finds it well.
             failure = Failure.UNSENT if connection.has_served else Failure.UNREACHABLE
