@@ -13,6 +13,7 @@ from benchmarks import (
     policies_simulated,
     probing,
     python_models,
+    scale,
     spread,
     stories,
     waits,
@@ -62,7 +63,14 @@ BENCHMARKS = {
     "group-kill": group.kill,
     "group-outage": group.outage,
     "cpu": cost.cpu_per_request,
+    "grpc-cpu": cost.cpu_per_call,
+    "latency": cost.latency,
     "queue": cost.deep_queue,
+    "bodies": scale.large_bodies,
+    "event-streams": scale.event_streams,
+    "many-workers": scale.many_workers,
+    "connections": scale.idle_connections,
+    "soak": scale.soak,
     "idle": cost.idle,
 }
 

@@ -26,6 +26,7 @@ wrk.method = "POST"
 wrk.body = '%s'
 wrk.headers["Content-Type"] = "application/json"
 """
+MEDIAN = "done = function(_, latency) print(latency:percentile(50)) end"
 
 
 @contextmanager
@@ -54,6 +55,38 @@ def microseconds_per_request(server):
     return (server.cpu_seconds() - before) / count[0] * 1e6
 
 
+def microseconds_per_call(server):
+    """Eight gRPC calls in flight on one connection."""
+    with tempfile.NamedTemporaryFile() as message:
+        message.write(b"\0\0\0\0\x10" + b"sixteen bytes...")
+        message.flush()
+        command = (
+            f"taskset -c {LOAD_CORE} h2load -c1 -m8 -D3 -d {message.name} -Hte:trailers "
+            f"-Hcontent-type:application/grpc http://127.0.0.1:{server.port}/test.Model/Predict"
+        )
+        before = server.cpu_seconds()
+        output = subprocess.check_output(command.split(), text=True)
+    served, failed = map(int, re.search(r"(\d+) succeeded, (\d+) failed", output).groups())
+    if failed or not served:
+        raise RuntimeError(f"calls failed:\n{output}")
+    return (server.cpu_seconds() - before) / served * 1e6
+
+
+def _against_haproxy(heading, peers, measure):
+    """The first of the peers is HAProxy, and the target is for the second."""
+    rounds = [[*map(measure, peers.values())] for _ in range(ROUNDS)]
+    rows, ratios = [], []
+    for column, name in enumerate(peers):
+        each = [costs[column] / costs[0] for costs in rounds]
+        ratios.append(statistics.median(each))
+        cost = statistics.median(costs[column] for costs in rounds)
+        rows.append(
+            [name, f"{cost:.1f}", f"{ratios[-1]:.2f}", f"{min(each):.2f} to {max(each):.2f}"]
+        )
+    table([heading, "µs", "Against HAProxy", "Range over the rounds"], rows)
+    target("CPU against HAProxy", ratios[1], at_most=1.5)
+
+
 def cpu_per_request():
     with (
         servers.instant_workers(LOAD_CORE) as ports,
@@ -62,20 +95,49 @@ def cpu_per_request():
         servers.snakeline_before(ports, core=PROXY_CORE) as logging,
     ):
         peers = {"HAProxy": haproxy, "snakeline": quiet, "snakeline, access log on": logging}
-        rounds = [[*map(microseconds_per_request, peers.values())] for _ in range(ROUNDS)]
-    rows, ratios = [], {}
-    for column, name in enumerate(peers):
-        each = [costs[column] / costs[0] for costs in rounds]
-        ratios[name] = statistics.median(each)
-        cost = statistics.median(costs[column] for costs in rounds)
-        rows.append(
-            [name, f"{cost:.1f}", f"{ratios[name]:.2f}", f"{min(each):.2f} to {max(each):.2f}"]
-        )
-    table(["CPU per small request", "µs", "Against HAProxy", "Range over the rounds"], rows)
-    target("CPU against HAProxy", ratios["snakeline"], at_most=3)
+        _against_haproxy("CPU per small request", peers, microseconds_per_request)
 
 
-def _megabytes(server):
+def cpu_per_call():
+    def ours(engine):
+        flags = (*LOG_OFF, "--health", "tcp", "--http2-engine", engine)
+        return servers.snakeline_before(ports, *flags, core=PROXY_CORE, scheme="grpc")
+
+    with (
+        servers.instant_workers(LOAD_CORE, grpc=True) as ports,
+        servers.haproxy_before(ports, slots=256, core=PROXY_CORE, grpc=True) as haproxy,
+        ours("nghttp2") as tuned,
+        ours("h2") as portable,
+    ):
+        peers = {"HAProxy": haproxy, "snakeline": tuned, "snakeline, on h2": portable}
+        _against_haproxy("CPU per small gRPC call", peers, microseconds_per_call)
+
+
+def _median_round_trip(server):
+    """In µs, with one request in flight."""
+    with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
+        script.write(POST % '{"text":"hello"}' + MEDIAN)
+        script.flush()
+        command = f"taskset -c {LOAD_CORE} wrk -t1 -c1 -d2s -s {script.name}"
+        output = subprocess.check_output([*command.split(), f"http://127.0.0.1:{server.port}/p"])
+    return float(output.split()[-1])
+
+
+def latency():
+    with (
+        servers.instant_workers(LOAD_CORE) as ports,
+        servers.haproxy_before(ports, slots=256, core=PROXY_CORE) as haproxy,
+        servers.snakeline_before(ports, *LOG_OFF, core=PROXY_CORE) as ours,
+    ):
+        peers = {"No proxy": servers.Server(0, ports[0]), "HAProxy": haproxy, "snakeline": ours}
+        rounds = [[*map(_median_round_trip, peers.values())] for _ in range(ROUNDS)]
+    medians = (statistics.median(column) for column in zip(*rounds, strict=True))
+    table(["One request in flight", "Median, µs"], zip(peers, map(round, medians), strict=True))
+    above = statistics.median(own - peer for _, peer, own in rounds)
+    target("µs above HAProxy", above, at_most=50)
+
+
+def megabytes(server):
     return psutil.Process(server.pid).memory_info().rss / 1e6
 
 
@@ -87,22 +149,23 @@ def _live_dispatch(ports, waiting):
         def served():
             return sum(worker["requests"] for worker in server.status()["pools"][0]["workers"])
 
-        idle_memory = _megabytes(server)
+        idle_memory = megabytes(server)
         with wrk(server, connections=waiting + len(ports), seconds=9):
             servers.wait_for(lambda: server.status()["pools"][0]["waiting"] >= 0.9 * waiting, 4)
             count, cpu = served(), server.cpu_seconds()
             time.sleep(4)
             cost = (server.cpu_seconds() - cpu) / (served() - count) * 1e6
-            return cost, _megabytes(server) - idle_memory
+            return cost, megabytes(server) - idle_memory
 
 
-def _scheduler_dispatch(waiting, dispatches=200_000):
+def scheduler_dispatch(waiting, workers=servers.WORKERS, dispatches=200_000):
+    """With none waiting, half of the workers are busy, so that each dispatch chooses one."""
     scheduler = Scheduler(Policy(waiting + 1, queue_timeout=300, stuck_timeout=600, retries=1))
-    for number in range(servers.WORKERS):
+    for number in range(workers):
         worker = Worker(str(number), {CALLS: 1})
         scheduler.add_worker(worker, 0)
         scheduler.set_ready(worker, True, 0)
-    for _ in range(waiting + servers.WORKERS):
+    for _ in range(waiting + workers if waiting else workers // 2):
         scheduler.submit(Ticket(), 0)
     began = time.process_time()
     for step in range(dispatches):
@@ -115,7 +178,7 @@ def deep_queue():
     depths = (100, 10_000)
     with servers.instant_workers(LOAD_CORE) as ports:
         rounds = [
-            [(*_live_dispatch(ports, depth), _scheduler_dispatch(depth)) for depth in depths]
+            [(*_live_dispatch(ports, depth), scheduler_dispatch(depth)) for depth in depths]
             for _ in range(5)
         ]
     shallow, deep = (
@@ -149,7 +212,7 @@ def idle():
         time.sleep(1)
         before = server.cpu_seconds()
         time.sleep(10)
-        share, memory = (server.cpu_seconds() - before) / 10 * 100, _megabytes(server)
+        share, memory = (server.cpu_seconds() - before) / 10 * 100, megabytes(server)
     target("seconds from the command to its first answer", statistics.median(starts), at_most=1)
     target("MB when idle", memory, at_most=80)
     target("percent of a core when idle, probing 4 workers", share, at_most=1)

@@ -122,10 +122,10 @@ def output_of(command, **keywords):
 
 
 @contextmanager
-def snakeline(verb, *arguments, core=None, env=None):
+def snakeline(verb, *arguments, core=None, env=None, program=(sys.executable, "-m", "snakeline")):
     port = free_port()
     admin = free_port({port})
-    command = [sys.executable, "-m", "snakeline", verb, "--listen", port, "--admin", admin]
+    command = [*program, verb, "--listen", port, "--admin", admin]
     with process([*command, "--drain-timeout", "2s", *arguments], core=core, env=env) as pid:
         server = Server(pid, port, admin)
 
@@ -142,8 +142,9 @@ def snakeline(verb, *arguments, core=None, env=None):
         yield server
 
 
-def snakeline_before(ports, *flags, core=None):
-    return snakeline("proxy", *flags, *(f"127.0.0.1:{port}" for port in ports), core=core)
+def snakeline_before(ports, *flags, core=None, scheme="http"):
+    urls = (f"{scheme}://127.0.0.1:{port}" for port in ports)
+    return snakeline("proxy", *flags, *urls, core=core)
 
 
 @contextmanager
@@ -180,7 +181,7 @@ listen pool
 def _nginx(http, port, core=None):
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     config = (
-        "daemon off; master_process off; pid {dir}/pid; events { worker_connections 4096; }"
+        "daemon off; master_process off; pid {dir}/pid; events { worker_connections 16384; }"
         "http { access_log off; keepalive_requests 1000000000;"
         + "".join(f"{kind}_temp_path {{dir}}/{kind};" for kind in kinds)
         + http
@@ -210,11 +211,12 @@ def _free_ports(count):
 
 
 @contextmanager
-def instant_workers(core=None):
+def instant_workers(core=None, grpc=False, count=WORKERS):
     """Workers that cost next to nothing, so that the proxy before them is what is measured."""
-    ports = _free_ports(WORKERS)
-    listens = "".join(f"listen 127.0.0.1:{port};" for port in ports)
-    answer = "default_type application/json; return 200 '{\"ok\":true}';"
+    ports = _free_ports(count)
+    listens = "".join(f"listen 127.0.0.1:{port}{' http2' * grpc};" for port in ports)
+    kind = "application/grpc; add_trailer grpc-status 0" if grpc else "application/json"
+    answer = f"default_type {kind}; return 200 '{{\"ok\":true}}';"
     with _nginx(f"server {{ {listens} location / {{ {answer} }} }}", ports[-1], core):
         yield ports
 
@@ -231,12 +233,20 @@ def timed_machines(machines):
 
 
 @contextmanager
-def serial_workers(count):
+def _workers_of(module, count, core=None):
     ports = _free_ports(count)
-    command = [sys.executable, "-m", "benchmarks.serial_workers", *ports]
-    with process(command, directory=Path(__file__).parents[1]):
+    command = [sys.executable, "-m", f"benchmarks.{module}", *ports]
+    with process(command, core=core, directory=Path(__file__).parents[1]):
         wait_for(lambda: all(map(_accepts, ports)))
         yield ports
+
+
+def serial_workers(count):
+    return _workers_of("serial_workers", count)
+
+
+def bulk_workers(core):
+    return _workers_of("bulk_workers", WORKERS, core)
 
 
 @contextmanager
