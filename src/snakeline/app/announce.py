@@ -5,6 +5,7 @@ from collections import Counter
 
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.inference.routes import GRPC_READINESS
+from snakeline.settings.wording import counted
 
 log = logging.getLogger("snakeline")
 
@@ -13,7 +14,7 @@ def announce_pool(dispatcher: Dispatcher) -> None:
     workers = [worker for worker in dispatcher.workers if not worker.leaving]
     kinds = Counter((worker.slots, worker.slots_source) for worker in workers)
     parts = [
-        f"{_count(count, 'worker')} with {_count(slots, 'slot')}{' each' * (count > 1)}, {source}"
+        f"{counted(count, 'worker')} with {counted(slots, 'slot')}{' each' * (count > 1)}, {source}"
         for (slots, source), count in kinds.items()
     ]
     probes = sorted({worker.health for worker in workers if worker.health})
@@ -35,7 +36,3 @@ def _way_of(probe: str) -> str:
     if probe == "tcp":
         return "connecting"
     return f"calling {probe}" if probe in GRPC_READINESS else f"GET {probe}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

@@ -11,6 +11,7 @@ import typer
 from snakeline.cli.control import AsJson
 from snakeline.cli.simulate import check_units, option
 from snakeline.settings.errors import SetupError, suggestion
+from snakeline.settings.wording import excerpt
 
 if TYPE_CHECKING:
     from snakeline.lab.analysis.services import Service
@@ -46,7 +47,6 @@ def analyze(
 ) -> None:
     """Read a server's logs, and show whether requests piled up while workers idled."""
     from snakeline.lab.analysis.tabular import Hints
-    from snakeline.lab.analysis.words import plain
 
     if not logs and (sys.stdin is None or sys.stdin.isatty()):
         raise SetupError("give a log to read, or pipe one in; see snakeline analyze --help")
@@ -58,7 +58,7 @@ def analyze(
         counts = _counts("--workers", workers), _counts("--slots", slots)
         _run(logs or ["-"], hints, *counts, html, as_json)
     except SetupError as error:  # It may quote a path, a name or a cell.
-        raise SetupError(plain(str(error))) from None
+        raise SetupError(excerpt(str(error))) from None
 
 
 def _run(

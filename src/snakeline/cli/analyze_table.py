@@ -15,6 +15,7 @@ from snakeline.cli.terminal import plain_console, table_of
 from snakeline.lab.analysis import words
 from snakeline.lab.analysis.findings import Findings
 from snakeline.lab.report import BAR
+from snakeline.settings.wording import excerpt
 
 MOST_ROWS = 40
 WIDTH = 100
@@ -50,7 +51,7 @@ def print_findings(findings: list[Findings], notes: list[str], about_lines: str)
         console.print(fill(text, width, break_on_hyphens=False, break_long_words=False, **indents))  # type: ignore[arg-type]
 
     for found in findings:
-        name = words.plain(found.service.name, 60)
+        name = excerpt(found.service.name, 60)
         console.print(Text(f"{name}: {words.outline(found)}", "bold"))
         console.print(Text(words.summary(found), "yellow" if found.piled_up else ""), end="\n\n")
         mark = "█" if console.encoding.startswith("utf") else "#"
@@ -63,7 +64,7 @@ def print_findings(findings: list[Findings], notes: list[str], about_lines: str)
             console.print()
     console.print(about_lines)
     for note in notes:
-        paragraph("- ", words.plain(note))
+        paragraph("- ", excerpt(note))
 
 
 def _workers(found: Findings, mark: str) -> Table:

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from snakeline.cli.terminal import plain_console, table_of
 from snakeline.lab.report import shown
+from snakeline.settings.wording import counted
 
 _MOST_SHOWN = 16
 _WIDTH = 100
@@ -22,7 +23,7 @@ def print_document(found: dict[str, Any]) -> None:
     console.width = min(console.width, _WIDTH)
     solo, requests = found["solo_ms"], found["requests"]
     console.print(
-        f"{requests} request{'s' * (requests > 1)} in {shown(found['elapsed_ms'] / 1000)}."
+        f"{counted(requests, 'request')} in {shown(found['elapsed_ms'] / 1000)}."
         + (f" Alone, a call takes {shown(solo / 1000)}." if solo else "")
     )
     if found["levels"]:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from rich.table import Table
 from rich.text import Text
 
-from snakeline.cli.terminal import inert, plain_console, table_of
+from snakeline.cli.terminal import plain_console, table_of
+from snakeline.settings.wording import inert
 
 MOST_WAITING_SHOWN = 10
 MOST_WARNINGS_SHOWN = 20

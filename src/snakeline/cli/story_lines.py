@@ -8,7 +8,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from snakeline.cli.terminal import inert, plain_console
+from snakeline.cli.terminal import plain_console
+from snakeline.settings.wording import inert
 
 _NESTED = {
     "loads": "Loads of its model during its wait",

@@ -11,10 +11,6 @@ def plain_console() -> Console:
     return console
 
 
-def inert(text: str) -> str:
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
 def table_of(*headings: str) -> Table:
     table = Table(box=None, pad_edge=False)
     for heading in headings:

@@ -14,8 +14,9 @@ from rich.text import Text
 
 from snakeline.cli.admin_client import AdminClient
 from snakeline.cli.status_table import MOST_WARNINGS_SHOWN, Lanes, status_blocks
-from snakeline.cli.terminal import inert, plain_console
+from snakeline.cli.terminal import plain_console
 from snakeline.settings.errors import SetupError
+from snakeline.settings.wording import inert
 
 INTERVAL = 1.0
 SECONDS_SHOWN = 20

@@ -8,6 +8,7 @@ from rich.table import Table
 
 from snakeline.lab.outcome import Fleet, Outcome
 from snakeline.lab.workload import Workload
+from snakeline.settings.wording import counted
 
 BAR = 20
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#777777")
@@ -27,12 +28,9 @@ def summary(workload: Workload, fleet: Fleet) -> dict[str, Any]:
 
 
 def in_words(about: dict[str, Any], fleet: Fleet) -> list[str]:
-    requests = (
-        f"{about['requests']:,} request{'s' * (about['requests'] > 1)} in {shown(about['seconds'])}"
-    )
+    requests = f"{counted(about['requests'], 'request')} in {shown(about['seconds'])}"
     lines = [f"{requests}, with {shown(about['mean_work_ms'] / 1000)} of work on average"]
-    workers = f"{fleet.workers} worker{'s' * (fleet.workers > 1)}"
-    lines.append(f"{workers} with {fleet.slots} slot{'s' * (fleet.slots > 1)} each")
+    lines.append(f"{counted(fleet.workers, 'worker')} with {counted(fleet.slots, 'slot')} each")
     if (busyness := about["busyness"]) is not None:
         lines[-1] += f", {busyness:.0%} busy" + ", so the queue only grows" * (busyness >= 1)
     if about["models"]:

@@ -7,6 +7,7 @@ from itertools import chain, islice
 from snakeline.lab import cells
 from snakeline.lab.rows import key_of, read_rows
 from snakeline.settings.errors import SetupError
+from snakeline.settings.wording import counted
 
 MOST_REQUESTS = 10_000_000
 ROWS_SAMPLED = 1000  # For their keys, since JSON leaves out what is absent.
@@ -72,7 +73,7 @@ def read_trace(path: str, hints: Hints, with_models: bool) -> Trace:
         waits = reader.read("queue", lambda column: cells.durations(column, 1e-3))
         arrivals = [end - a - b for end, a, b in zip(arrivals, waits, works, strict=True)]
     if skipped:
-        reader.notes.append(f"{skipped:,} row{'s' * (skipped > 1)} with a value missing, left out")
+        reader.notes.append(f"{counted(skipped, 'row')} with a value missing, left out")
     order = sorted(range(len(lines)), key=arrivals.__getitem__)
     return Trace(
         [round(arrivals[n] - arrivals[order[0]], 9) for n in order],

@@ -8,6 +8,7 @@ from snakeline.core.model import UNKNOWN_MODEL, Model
 from snakeline.inference import model_config, protobuf
 from snakeline.inference.open_inference import SERVICE
 from snakeline.settings.address import Address
+from snakeline.settings.wording import one_line
 from snakeline.wire.ask import Asker
 from snakeline.wire.grpc import Status
 
@@ -21,8 +22,7 @@ class Declined(Exception):
     def __init__(self, words: str, absent: bool = False, answered: bool = True) -> None:
         if "Traceback (most recent call last)" in words:
             words = words.rstrip().rpartition("\n")[2]
-        printable = "".join(c if c.isprintable() else " " for c in words[: 4 * LONGEST_COMPLAINT])
-        super().__init__(" ".join(printable.split())[:LONGEST_COMPLAINT])
+        super().__init__(one_line(words[: 4 * LONGEST_COMPLAINT])[:LONGEST_COMPLAINT])
         self.absent = absent
         self.answered = answered
 

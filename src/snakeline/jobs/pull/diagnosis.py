@@ -1,5 +1,7 @@
 """Why a worker that is alive does not ask for jobs, and the cure."""
 
+from snakeline.settings.wording import one_line
+
 SHARES_A_DIRECTORY = (
     "it reports other workers' jobs as its own, and so has stopped asking for more. RunPod's SDK "
     "1.7.12 to 1.10.0 does that when workers share a working directory. Upgrade to 1.10.1 or "
@@ -19,5 +21,4 @@ SHARES_AN_ID = "several processes ask under this name; give each its own RUNPOD_
 
 
 def failed_check(reason: str) -> str:
-    shown = "".join(letter if letter.isprintable() else " " for letter in reason[:300])
-    return f"it failed the SDK's start-up check ({shown})"
+    return f"it failed the SDK's start-up check ({one_line(reason[:300])})"

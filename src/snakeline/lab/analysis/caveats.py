@@ -7,8 +7,8 @@ from snakeline.lab.analysis import skew
 from snakeline.lab.analysis.findings import Findings
 from snakeline.lab.analysis.formats import SNAKELINE
 from snakeline.lab.analysis.reading import Reading
-from snakeline.lab.analysis.words import counted
 from snakeline.lab.report import shown
+from snakeline.settings.wording import counted
 
 
 def notes_on(reading: Reading, findings: list[Findings]) -> list[str]:

@@ -5,6 +5,7 @@ from html import escape
 from snakeline.lab.analysis import words
 from snakeline.lab.analysis.findings import Findings
 from snakeline.lab.analysis.timeline import timeline
+from snakeline.settings.wording import excerpt
 
 MOST_TIMELINES, MOST_ROWS = 12, 1000
 _HEAD = """<!doctype html>
@@ -61,7 +62,7 @@ def page(paths: list[str], findings: list[Findings], notes: list[str], about_lin
 
 
 def _text(text: str, most: int = 2000) -> str:
-    return f"<bdi>{escape(words.plain(text, most))}</bdi>"
+    return f"<bdi>{escape(excerpt(text, most))}</bdi>"
 
 
 def _section(found: Findings, with_timeline: bool) -> str:

@@ -14,6 +14,7 @@ from snakeline.lab.analysis.tabular import Clock, Hints, Table, columns_in
 from snakeline.lab.rows import Header, as_header, csv_rows, key_of, without_open_quotes
 from snakeline.lab.text import NotText
 from snakeline.settings.errors import SetupError
+from snakeline.settings.wording import counted
 
 MOST_WORKERS = 20_000
 MOST_SHAPES = 10_000
@@ -131,7 +132,7 @@ class _File:
         if reading.skipped.total() > skipped_before:
             self.hint = "it has only health checks, or requests that reached no worker"
         if lines.count and not self.hint:
-            self.hint = f"{lines.count:,} line{'s' * (lines.count > 1)} skipped"
+            self.hint = f"{counted(lines.count, 'line')} skipped"
 
     def _take(self, line: int, origin: str, text: str) -> bool:
         """Whether it is a server's line or JSON, which need no header."""
@@ -263,7 +264,7 @@ class _File:
         self.hint = table.first_complaint or "no row has a worker, a time and a duration"
         if table.unread and self.marks:
             self._reading.notes.append(
-                f"{self.name} has {table.unread:,} row{'s' * (table.unread > 1)} that could not "
+                f"{self.name} has {counted(table.unread, 'row')} that could not "
                 f"be read, such as {table.first_complaint}"
             )
 

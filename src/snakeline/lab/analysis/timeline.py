@@ -13,8 +13,8 @@ from snakeline.lab.analysis.findings import Findings
 from snakeline.lab.analysis.formats import RAY
 from snakeline.lab.analysis.reading import Lane
 from snakeline.lab.analysis.services import Service, Span
-from snakeline.lab.analysis.words import counted, plain
 from snakeline.lab.report import shown
+from snakeline.settings.wording import counted, excerpt
 
 MOST_LANES, MOST_BARS, MOST_ROWS, MOST_STEPS = 250, 3000, 4, 40
 _WIDTH, _MARGIN, _AXIS = 960, 24, 22
@@ -26,7 +26,7 @@ def timeline(found: Findings) -> tuple[str, str]:
     busiest = nsmallest(MOST_LANES, service.lanes, key=lambda n: -len(service.lanes[n].ends))
     names = [name for name in service.lanes if name in busiest]
     first, last = window = _window(found)
-    labels = [plain(name, 26) for name in names]
+    labels = [excerpt(name, 26) for name in names]
     silent = min(found.silent, MOST_LANES - len(names), 10)
     labels += ["(never logged)"] * silent
     left = 16 + 7 * max(map(len, labels))

@@ -5,20 +5,10 @@ from snakeline.lab.analysis.findings import Findings
 from snakeline.lab.analysis.formats import BENTOML, RAY, SNAKELINE, TABLE
 from snakeline.lab.analysis.reading import REASONS, Reading
 from snakeline.lab.report import shown
+from snakeline.settings.wording import counted, excerpt
 
 _FORMATS = {BENTOML: "BentoML", RAY: "Ray Serve", SNAKELINE: "snakeline", TABLE: "table"}
 _REASONS = ("other output", "health checks and metadata", "without a worker", "given twice")
-
-
-def plain(text: str, most: int = 2000) -> str:
-    """Text that is shown and never obeyed: control and direction characters are spelt out."""
-    if len(text) > most:
-        text = f"{text[: most // 2 - 2]}...{text[-(most // 2 - 1) :]}"
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def percent(share: float) -> str:
@@ -99,7 +89,7 @@ def headings(found: Findings) -> list[str]:
 def cells(found: Findings, worker: str) -> dict[str, str]:
     lane, overlap = found.service.lanes[worker], found.overlapping
     return {
-        "worker": plain(worker, 60),
+        "worker": excerpt(worker, 60),
         "requests": f"{len(lane.ends):,}",
         "share": f"{len(lane.ends) / found.service.requests:.1%}",
         "failed": f"{lane.failed:,}",

@@ -5,6 +5,8 @@ import re
 
 import httpx
 
+from snakeline.settings.wording import one_line
+
 _SHORTEST = 4
 _SHORTEST_PART = 8
 """Shorter parts of a value are mostly ordinary words, such as `Bearer` and `true`."""
@@ -35,5 +37,5 @@ def harmless(text: str, secrets: list[str], most: int = 200) -> str:
     """The server's words as one printable line, less any secret that it echoes."""
     for secret in secrets:
         text = text.replace(secret, "***")
-    line = " ".join("".join(c if c.isprintable() else " " for c in text[: 8 * most]).split())
+    line = one_line(text[: 8 * most])
     return line if len(line) <= most else line[:most] + "..."

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 
 from snakeline.settings.address import WorkerAddress
+from snakeline.settings.wording import counted
 
 log = logging.getLogger("snakeline")
 
@@ -32,7 +33,7 @@ class Source(ABC):
     def _report(self, hosts: Iterable[str]) -> None:
         found = [self._name.at(host) for host in sorted(set(hosts))]
         if found != self.found or self._trouble or not self.has_tried:
-            log.info("%s has %d worker%s", self.label, len(found), "s" * (len(found) != 1))
+            log.info("%s has %s", self.label, counted(len(found), "worker"))
         self.has_tried, self._trouble = True, ""
         if found != self.found:
             self.found = found
