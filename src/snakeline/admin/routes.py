@@ -143,8 +143,7 @@ class AdminRoutes:
         pools = self._pools(arguments.get("pool"))
         if len(pools) > 1:  # A service's dependencies, named POOL.NAME, are never the default.
             pools = [pool for pool in pools if "." not in pool.name]
-        if len(pools) > 1:
-            raise HTTPException(400, f"say which pool with --pool: {_names(pools)}")
+        _refuse_several(pools)
         try:
             self._view.scale(pools[0], count)
         except SetupError as error:
@@ -160,8 +159,7 @@ class AdminRoutes:
     async def _act_on_model(self, request: Request) -> Response:
         arguments = await _arguments(request)
         pools = [pool for pool in self._pools(arguments.get("pool")) if pool.steward]
-        if len(pools) > 1:
-            raise HTTPException(400, f"say which pool with --pool: {_names(pools)}")
+        _refuse_several(pools)
         if not pools or pools[0].steward is None:
             raise HTTPException(409, "placement is off; give --models-per-worker or --model-memory")
         action = request.url.path.rpartition("/")[2]
@@ -180,9 +178,7 @@ class AdminRoutes:
                 if each.settings.pull and each.group and not each.group.leads:
                     cure += f"; for pool {each.name}, ask the dispatcher that leads it"
             raise HTTPException(404, f"there is no worker {name!r}; {cure}")
-        if len(found) > 1:
-            pools = _names([pool for pool, _ in found])
-            raise HTTPException(400, f"say which pool with --pool: {pools}")
+        _refuse_several([pool for pool, _ in found])
         pool, worker = found[0]
         if worker.leaving:
             raise HTTPException(409, f"{worker.name} is leaving; use scale to get another")
@@ -202,6 +198,11 @@ class AdminRoutes:
 
 def _names(pools: list[Dispatcher]) -> str:
     return ", ".join(pool.name for pool in pools)
+
+
+def _refuse_several(pools: list[Dispatcher]) -> None:
+    if len(pools) > 1:
+        raise HTTPException(400, f"say which pool with --pool: {_names(pools)}")
 
 
 def _number(text: str | None) -> float:

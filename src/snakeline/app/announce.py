@@ -6,6 +6,7 @@ from collections import Counter
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.inference.routes import GRPC_READINESS
 from snakeline.settings.wording import counted
+from snakeline.workers.probe import TCP
 
 log = logging.getLogger("snakeline")
 
@@ -33,6 +34,6 @@ def announce_pool(dispatcher: Dispatcher) -> None:
 
 
 def _way_of(probe: str) -> str:
-    if probe == "tcp":
+    if probe == TCP:
         return "connecting"
     return f"calling {probe}" if probe in GRPC_READINESS else f"GET {probe}"

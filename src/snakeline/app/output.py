@@ -9,6 +9,7 @@ from collections import deque
 
 MOST_BYTES_PENDING = 16 * 2**20
 _BATCH_SECONDS = 0.01
+_LONGEST_FLUSH = 2.0
 
 
 class Output:
@@ -39,8 +40,8 @@ class Output:
                 "dropped %d lines because %s was not being read", dropped, self._name
             )
 
-    def flush(self, timeout: float = 2.0) -> None:
-        end = time.monotonic() + timeout
+    def flush(self) -> None:
+        end = time.monotonic() + _LONGEST_FLUSH
         while self._written < self._queued and time.monotonic() < end:
             time.sleep(0.002)
 

@@ -9,7 +9,7 @@ from rich.text import Text
 from snakeline.cli.terminal import plain_console, table_of
 from snakeline.settings.wording import inert
 
-MOST_WAITING_SHOWN = 10
+MOST_SHOWN = 10  # Of each list but the workers and the warnings.
 MOST_WARNINGS_SHOWN = 20
 _COLOURS = {"ready": "green", "down": "red", "contained": "red", "left_out": "red"}
 _REASONS = {
@@ -65,8 +65,8 @@ def status_blocks(status: dict[str, Any], lanes: Mapping[str, Lanes]) -> Iterato
         yield from (Text(inert(line)) for line in (*sources, *lines, *_recent(pool["recent"])))
         if pool["waiting_requests"]:
             yield Text()
-            yield _waiting(pool["waiting_requests"][:MOST_WAITING_SHOWN])
-        if 0 < (shown := min(len(pool["waiting_requests"]), MOST_WAITING_SHOWN)) < pool["waiting"]:
+            yield _waiting(pool["waiting_requests"][:MOST_SHOWN])
+        if 0 < (shown := min(len(pool["waiting_requests"]), MOST_SHOWN)) < pool["waiting"]:
             yield Text(f"and {pool['waiting'] - shown} more")
 
 
@@ -117,7 +117,7 @@ def _policies(pool: dict[str, Any]) -> list[str]:
         f"{worker['name']} takes {worker['slowness']:.2g} times as long as the fastest"
         for worker in pool["workers"]
         if worker["slowness"] > 1
-    ][:MOST_WAITING_SHOWN]
+    ][:MOST_SHOWN]
     if policies["order"] != "arrival":
         lines.append(
             "order: {order}, knowing the costs of {learned_costs} kinds".format(**policies)
@@ -135,7 +135,7 @@ def _policies(pool: dict[str, Any]) -> list[str]:
         lines += [
             f"{each['waiting']} waiting at {each['priority']} priority"
             + f" for {each['tenant']}" * bool(each["tenant"])
-            for each in policies["tenants"][:MOST_WAITING_SHOWN]
+            for each in policies["tenants"][:MOST_SHOWN]
         ]
     return lines
 
@@ -146,7 +146,7 @@ def _models(workers: list[dict[str, Any]]) -> list[str]:
         copies = [worker["models"][name] for worker in workers if name in worker["models"]]
         running, slots = (sum(copy[key] for copy in copies) for key in ("running", "slots"))
         lines.append(f"model {name!r}: {running}/{slots} slots, on {len(copies)} of the workers")
-    return lines[:MOST_WAITING_SHOWN]
+    return lines[:MOST_SHOWN]
 
 
 def _jobs_and_scaling(pool: dict[str, Any]) -> list[str]:

@@ -13,6 +13,7 @@ SHORT, LONG = 0.025, 0.5
 CALLS = 250
 LONG_CALLS = 25
 LOAD = 0.6
+SEED = 1
 
 
 class Call(NamedTuple):
@@ -26,9 +27,9 @@ class Served(NamedTuple):
     """From sending the call to the start of its work, by the worker's own record."""
 
 
-def schedule(seed: int = 1) -> list[Call]:
+def schedule() -> list[Call]:
     """Random arrivals that keep the workers busy for the given share of the time."""
-    generator = random.Random(seed)
+    generator = random.Random(SEED)
     sizes = [LONG] * LONG_CALLS + [SHORT] * (CALLS - LONG_CALLS)
     generator.shuffle(sizes)
     length = sum(sizes) / WORKERS / LOAD

@@ -44,9 +44,7 @@ class Books:
     def __init__(self, me: str) -> None:
         self.me = me
         self.founded = ""
-        self.members: dict[
-            str, int
-        ] = {}  # With their fences, which are the times that they joined.
+        self.members: dict[str, int] = {}  # With their fences: the times that they joined.
         self.heard: dict[str, float] = {}
         self.leases: dict[str, Entry] = {}
         self.moves: dict[str, str] = {}  # By pool, the lease of the latest load or unload.

@@ -21,7 +21,7 @@ _CONFIG = {each.name for each in fields(Model)}
 
 class SharedModels:
     def __init__(self, group: Group, dispatcher: Dispatcher, placement: Placement) -> None:
-        self._group, self._dispatcher, self._placement = group, dispatcher, placement
+        self._group, self._dispatcher = group, dispatcher
         self._elsewhere = LoadsElsewhere(placement)
         self._loads: dict[str, Load] = {}  # The others', by lease.
         self._stirred: dict[Copy, None] = {}

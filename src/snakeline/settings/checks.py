@@ -108,7 +108,7 @@ def _check_pool(name: str, pool: PoolSettings) -> None:
             "give jobs a pool of their own"
         )
     _check_scaling(name, pool)
-    if any(each.discovery == "k8s" for each in pool.proxy or ()) and not find_spec("lightkube"):
+    if any(each.discovery == "k8s" for each in pool.proxy or ()) and not _is_installed("lightkube"):
         raise SetupError("k8s+ addresses need lightkube; install snakeline[kubernetes]")
     if pool.directory and not pool.directory.is_dir():
         raise SetupError(f"pool {name} has no directory {pool.directory}; check the path")
@@ -129,7 +129,7 @@ def _check_scaling(name: str, pool: PoolSettings) -> None:
         raise SetupError(f"snakeline starts pool {name}'s workers itself; remove --scale-target")
     if (pool.scale_target or pool.scales) and not (pool.starts_workers or pool.max_workers):
         raise SetupError(f"pool {name} has no -n to scale up to; give --max-workers")
-    if pool.scale_target and not find_spec("lightkube"):
+    if pool.scale_target and not _is_installed("lightkube"):
         raise SetupError("--scale-target needs lightkube; install snakeline[kubernetes]")
 
 

@@ -13,6 +13,8 @@ from snakeline.settings import values as v
 
 DEFAULT_POOL = "default"
 SWITCH = ""  # In place of a metavar: the flag takes no value.
+# After this many times --health-timeout without a sign of life, a worker is taken for hung.
+TIMEOUTS_TO_GIVE_UP = 6
 
 
 def _setting(default: str | None, metavar: str, group: str, help: str, many: bool = False) -> Any:

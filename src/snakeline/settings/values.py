@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import PlainValidator, SecretStr
@@ -227,7 +227,7 @@ def _webhook_host(value: object) -> str:
 
 
 def _collector(value: object) -> str:
-    text = _text(value).strip()
+    text = _text(value)
     url = urlsplit(text if "://" in text else f"http://{text}")
     if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or " " in text:
         raise ValueError("must be a collector's URL, as in http://localhost:4318")
@@ -294,7 +294,7 @@ def _aliases(value: object) -> dict[str, str]:
     return aliases
 
 
-def _admin_address(value: Any) -> Address | None:
+def _admin_address(value: object) -> Address | None:
     return None if str(value).strip().lower() == "off" else parse_listen_address(value)
 
 

@@ -1,1 +1,1 @@
-"""Start, probe, scale and drain workers."""
+"""Start, discover, probe, scale and drain workers."""

@@ -8,7 +8,7 @@ from time import monotonic
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference.routes import LLM_READINESS
-from snakeline.settings.schema import PoolSettings
+from snakeline.settings.schema import TIMEOUTS_TO_GIVE_UP, PoolSettings
 from snakeline.wire.ask import Asker
 from snakeline.workers import llm_servers
 from snakeline.workers.catalog import Catalog, has_catalog
@@ -17,8 +17,6 @@ from snakeline.workers.probe import Finding, Probe
 MISSES_TO_GO_DOWN = 2
 QUICKEST_RECHECK = 0.05
 SLOWEST_RECHECK = 0.5
-# After this many times --health-timeout without any answer, a worker is taken for hung.
-TIMEOUTS_TO_GIVE_UP = 6
 
 # Learns what must be known of a worker before it is given work, and says whether it could.
 Interview = Callable[[LiveWorker, Asker], Awaitable[bool]]

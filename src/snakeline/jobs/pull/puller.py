@@ -14,6 +14,7 @@ from snakeline.jobs.api.call import Call
 from snakeline.jobs.encoding import as_list, encode
 from snakeline.jobs.pull import diagnosis
 from snakeline.jobs.pull.attempt import PulledAttempt
+from snakeline.settings.schema import TIMEOUTS_TO_GIVE_UP
 
 if TYPE_CHECKING:
     from snakeline.jobs.pull.queue import PulledQueue
@@ -23,9 +24,7 @@ log = logging.getLogger("snakeline")
 LONGEST_POLL = 25.0  # Within the idle timeout of any proxy on the way.
 SHORT_POLL = 0.2  # For one that gets nothing, but would come straight back.
 PINGS_TO_LOSE_A_JOB = 2
-# Both count in --health-timeout.
-TIMEOUTS_TO_LEAVE_OUT = 2
-TIMEOUTS_TO_GIVE_UP = 6
+TIMEOUTS_TO_LEAVE_OUT = 2  # Of --health-timeout.
 _KNOWN_TO_LIST_JOBS = ("1.12.",)  # In their pings. Any other version must first be seen to.
 
 
