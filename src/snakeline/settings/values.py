@@ -12,6 +12,7 @@ import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, TypeVar
 from urllib.parse import urlsplit
@@ -32,14 +33,18 @@ T = TypeVar("T")
 MOST_WORKERS = 1024  # Local processes; a slip of the finger must not swamp the machine.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class CallerKey:
     secret: SecretStr
     tenant: str
     highest_priority: str
 
     def matches(self, offered: bytes) -> bool:
-        return hmac.compare_digest(offered, self.secret.get_secret_value().encode())
+        return hmac.compare_digest(offered, self._encoded)
+
+    @cached_property
+    def _encoded(self) -> bytes:
+        return self.secret.get_secret_value().encode()
 
 
 def whole_number(least: int, most: int = 10**9) -> Callable[[object], int]:

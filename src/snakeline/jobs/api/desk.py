@@ -12,6 +12,7 @@ from snakeline.jobs.queue import JobQueue
 from snakeline.proxy import problems
 from snakeline.proxy.reply import Reply
 from snakeline.settings.schema import ServerSettings
+from snakeline.settings.values import CallerKey
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 
@@ -78,7 +79,7 @@ class Desk:
     def _for_a_client(
         self, call: Head, pool: str, name: str, ids: list[str]
     ) -> tuple[JobQueue, Route]:
-        if self._settings().caller_keys and not self._has_key(call):
+        if (keys := self._settings().caller_keys) and not _has_key(call, keys):
             raise Refusal.of(problems.UNAUTHORIZED)
         if (queue := self._queues.get(pool)) is None:
             detail = f"no such pool takes jobs; these do: {', '.join(self._queues) or 'none'}"
@@ -94,11 +95,11 @@ class Desk:
             raise Refusal(405, "wrong_method", f"call {name} with {route.methods[0].decode()}")
         return queue, route
 
-    def _has_key(self, call: Head) -> bool:
-        """RunPod's callers may leave out the word Bearer."""
-        offered = [*(call.header(b"authorization") or b"").split()[-1:], call.header(b"x-api-key")]
-        keys = self._settings().caller_keys
-        return any(key.matches(each) for each in offered if each for key in keys)
+
+def _has_key(call: Head, keys: tuple[CallerKey, ...]) -> bool:
+    """RunPod's callers may leave out the word Bearer."""
+    offered = [*(call.header(b"authorization") or b"").split()[-1:], call.header(b"x-api-key")]
+    return any(key.matches(each) for each in offered if each for key in keys)
 
 
 def _parts_of(request: Request) -> tuple[str, str, list[str]]:
