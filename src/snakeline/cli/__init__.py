@@ -6,6 +6,7 @@ import typer
 
 from snakeline import __version__
 from snakeline.cli import analyze, control, models, move_jobs, probe, serving, simulate
+from snakeline.cli.options import AsJson
 from snakeline.settings.errors import SetupError
 
 app = typer.Typer(
@@ -32,7 +33,7 @@ def _root(
 
 
 @app.command()
-def demo(as_json: control.AsJson = False) -> None:
+def demo(as_json: AsJson = False) -> None:
     """See the problem and the cure, measured on this machine in under half a minute."""
     from snakeline.demo.show import run_demo
 

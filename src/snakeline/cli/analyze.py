@@ -1,6 +1,5 @@
 """The command that reads a server's logs and says whether requests piled up."""
 
-import io
 import json
 import sys
 from pathlib import Path
@@ -8,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from snakeline.cli.control import AsJson
-from snakeline.cli.simulate import check_units, option
+from snakeline.cli.options import AsJson, check_units, option
 from snakeline.settings.errors import SetupError, suggestion
 from snakeline.settings.wording import excerpt
 
@@ -50,8 +48,6 @@ def analyze(
 
     if not logs and (sys.stdin is None or sys.stdin.isatty()):
         raise SetupError("give a log to read, or pipe one in; see snakeline analyze --help")
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
-        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         check_units(time_unit, work_unit)
         hints = Hints(worker_column, time_column, work_column, time_unit, work_unit)

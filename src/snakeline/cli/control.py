@@ -8,9 +8,9 @@ from urllib.parse import quote
 import typer
 
 from snakeline.cli.admin_client import DEFAULT_URL, AdminClient
+from snakeline.cli.options import AsJson
 from snakeline.settings.schema import FLAGS
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 AdminUrl = Annotated[
     str,
     typer.Option(

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from snakeline.cli.admin_client import DEFAULT_URL, AdminClient
-from snakeline.cli.control import AdminToken, AdminUrl, AsJson, PoolName
+from snakeline.cli.control import AdminToken, AdminUrl, PoolName
+from snakeline.cli.options import AsJson
 from snakeline.settings.errors import SetupError
 
 # Each action's arguments, and what is said when it is done.

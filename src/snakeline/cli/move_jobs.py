@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from snakeline.cli.control import AsJson
+from snakeline.cli.options import AsJson
 from snakeline.settings import load
 from snakeline.settings.schema import FLAGS
 

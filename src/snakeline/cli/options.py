@@ -1,24 +1,61 @@
-"""Give a command one option for each setting, from the settings' own definitions."""
+"""The options that commands share, and the checks of their values."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from math import inf
 from typing import Annotated, Any, TypeVar
 
 import typer
 
+from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import FLAGS, SWITCH, Flag
+from snakeline.settings.units import parse_duration, show_duration
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def option(group: str, metavar: str, help: str, *names: str, **limits: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=group, **limits)
+
+
+def duration(flag: str, text: str) -> float:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise SetupError(f"{flag}: {error}") from None
+
+
+def positive_duration(flag: str, text: str, longest: float = inf) -> float:
+    if not 0 < (seconds := duration(flag, text)) <= longest:
+        bound = "" if longest == inf else f", up to {show_duration(longest)}"
+        raise SetupError(f"{flag}: give a duration above zero{bound}")
+    return seconds
+
+
+def check_choice(flag: str, given: str, choices: Collection[str]) -> None:
+    if given not in choices:
+        raise SetupError(f"{flag}: {given!r} is not a choice; use one of {', '.join(choices)}")
+
+
+def check_units(time_unit: str | None, work_unit: str | None) -> None:
+    from snakeline.lab.cells import UNITS
+
+    check_choice("--time-unit", time_unit or "s", UNITS)
+    check_choice("--work-unit", work_unit or "s", UNITS)
+
 
 def with_settings(*, starts_workers: bool) -> Callable[[Command], Command]:
-    """Replace the command's `**flags`. Each arrives as text, or as None if it was not given."""
+    """Replace `**flags` with an option for each setting. Each arrives as text, or else as None."""
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
         own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
         options = [
-            _option(flag) for flag in FLAGS.values() if starts_workers or flag.group != "Processes"
+            _parameter(flag)
+            for flag in FLAGS.values()
+            if starts_workers or flag.group != "Processes"
         ]
         untyped: Any = command
         untyped.__signature__ = signature.replace(parameters=[*own, *options])
@@ -28,14 +65,14 @@ def with_settings(*, starts_workers: bool) -> Callable[[Command], Command]:
     return decorate
 
 
-def _option(flag: Flag) -> inspect.Parameter:
+def _parameter(flag: Flag) -> inspect.Parameter:
     names = [flag.name, "-n"] if flag.key == "workers" else [flag.name]
     notes = [flag.help]
     if flag.many:
         notes.append("May be repeated.")
     if flag.default is not None and flag.metavar != SWITCH:
         notes.append(f"Default: {flag.default}.")
-    option = typer.Option(
+    declared = typer.Option(
         *names,
         metavar=flag.metavar or None,
         help=" ".join(notes),
@@ -47,5 +84,5 @@ def _option(flag: Flag) -> inspect.Parameter:
         flag.key,
         inspect.Parameter.KEYWORD_ONLY,
         default=None,
-        annotation=Annotated[kind | None, option],
+        annotation=Annotated[kind | None, declared],
     )

@@ -3,23 +3,14 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from snakeline.cli.control import AsJson
+from snakeline.cli.options import AsJson, option, positive_duration
 from snakeline.settings.errors import SetupError
-from snakeline.settings.units import parse_duration, show_duration
 
 LONGEST = 30 * 60
-
-
-def _request(metavar: str, help: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel="Request")
-
-
-def _bound(metavar: str, help: str, *names: str, **limits: Any) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel="Bounds", **limits)
 
 
 def register(app: typer.Typer) -> None:
@@ -34,28 +25,43 @@ def probe(
     ],
     data: Annotated[
         list[str] | None,
-        _request("TEXT", "The body, or @FILE, or @- for standard input.", "--data", "-d"),
+        option("Request", "TEXT", "The body, or @FILE, or @- for standard input.", "--data", "-d"),
     ] = None,
     header: Annotated[
         list[str] | None,
-        _request("'NAME: VALUE'", "Or @FILE, one to a line. May be repeated.", "--header", "-H"),
+        option(
+            "Request",
+            "'NAME: VALUE'",
+            "Or @FILE, one to a line. May be repeated.",
+            "--header",
+            "-H",
+        ),
     ] = None,
     method: Annotated[
-        str | None, _request("NAME", "Else GET, or POST with --data.", "--method", "-X")
+        str | None, option("Request", "NAME", "Else GET, or POST with --data.", "--method", "-X")
     ] = None,
     cacert: Annotated[
-        Path | None, _request("FILE", "PEM certificates to trust; else the system's.")
+        Path | None, option("Request", "FILE", "PEM certificates to trust; else the system's.")
     ] = None,
     worker_from: Annotated[
-        str | None, _request("NAME", "The answer's header or JSON field that names the worker.")
+        str | None,
+        option("Request", "NAME", "The answer's header or JSON field that names the worker."),
     ] = None,
     concurrency: Annotated[
         int,
-        _bound("N", "At once; best at twice the slots.", "--concurrency", "-c", min=4, max=128),
+        option(
+            "Bounds",
+            "N",
+            "At once; best at twice the slots.",
+            "--concurrency",
+            "-c",
+            min=4,
+            max=128,
+        ),
     ] = 8,
-    max_requests: Annotated[int, _bound("N", "In all.", min=1, max=5000)] = 500,
-    max_time: Annotated[str, _bound("DURATION", "In all; at most 30m.")] = "90s",
-    timeout: Annotated[str, _bound("DURATION", "For each request; at most 30m.")] = "30s",
+    max_requests: Annotated[int, option("Bounds", "N", "In all.", min=1, max=5000)] = 500,
+    max_time: Annotated[str, option("Bounds", "DURATION", "In all; at most 30m.")] = "90s",
+    timeout: Annotated[str, option("Bounds", "DURATION", "For each request; at most 30m.")] = "30s",
     as_json: AsJson = False,
 ) -> None:
     """Send a small load to an endpoint, to see how many calls run at once and who has to wait."""
@@ -70,8 +76,9 @@ def probe(
         raise SetupError(f"give one URL, and put quotes round a header or body with spaces{hint}")
     if data and len(data) > 1:
         raise SetupError("--data: give the whole body at once")
-    times = _duration("--max-time", max_time), _duration("--timeout", timeout)
-    bounds = Bounds(concurrency, max_requests, *times)
+    in_all = positive_duration("--max-time", max_time, LONGEST)
+    for_each = positive_duration("--timeout", timeout, LONGEST)
+    bounds = Bounds(concurrency, max_requests, in_all, for_each)
     request = make_request(url, method, header, data[0] if data else None, cacert, worker_from)
     for line in (*request.notes, view.announcement(request, bounds)):
         print(f"snakeline: {line}", file=sys.stderr, flush=True)
@@ -84,13 +91,3 @@ def probe(
         print_document(found)
     if records.stopped == "errors":
         raise SetupError(view.stopped_by_errors(records))
-
-
-def _duration(flag: str, text: str) -> float:
-    try:
-        seconds = parse_duration(text)
-    except ValueError as error:
-        raise SetupError(f"{flag}: {error}") from None
-    if not 0 < seconds <= LONGEST:
-        raise SetupError(f"{flag}: give a duration above zero, up to {show_duration(LONGEST)}")
-    return seconds

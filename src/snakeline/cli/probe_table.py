@@ -1,7 +1,5 @@
 """Show what a probe found in a terminal."""
 
-import io
-import sys
 from typing import Any
 
 from rich.table import Table
@@ -17,8 +15,6 @@ _BASES = {"timing": "the calls' timing", "names": "the workers' names"}
 
 
 def print_document(found: dict[str, Any]) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # The server chose the workers' names.
     console = plain_console()
     console.width = min(console.width, _WIDTH)
     solo, requests = found["solo_ms"], found["requests"]

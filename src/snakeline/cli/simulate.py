@@ -1,23 +1,23 @@
 """The command that compares policies on virtual time."""
 
 import json
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
-from snakeline.cli.control import AsJson
+from snakeline.cli.options import (
+    AsJson,
+    check_choice,
+    check_units,
+    duration,
+    option,
+    positive_duration,
+)
 from snakeline.settings.errors import SetupError
-from snakeline.settings.units import parse_duration
 
-T = TypeVar("T")
 USUAL_BUSYNESS = 0.8
-
-
-def option(group: str, metavar: str, help: str, *names: str, **limits: Any) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=group, **limits)
 
 
 def _count(group: str, help: str, *names: str, most: int = 10**7) -> Any:
@@ -73,12 +73,12 @@ def simulate(
     from snakeline.lab.outcome import Fleet
     from snakeline.lab.trace import Hints, read_trace
 
-    mean_work = _duration("--work", work) or 0.1
-    target = None if target_p99 is None else _read("--target-p99", parse_duration, target_p99)
-    loading = _read("--load-time", parse_duration, load_time)
+    mean_work = 0.1 if work is None else positive_duration("--work", work)
+    target = None if target_p99 is None else duration("--target-p99", target_p99)
+    loading = duration("--load-time", load_time)
     fleet = Fleet(workers, slots, models_per_worker or 20, loads_per_worker, loading)
-    _check_choice("--lengths", lengths, made.LENGTHS)
-    _check_choice("--pattern", pattern, made.PATTERNS)
+    check_choice("--lengths", lengths, made.LENGTHS)
+    check_choice("--pattern", pattern, made.PATTERNS)
     check_units(time_unit, work_unit)
     if chart is not None and chart.suffix.lower() != ".svg":
         raise SetupError(f"--chart: the chart is an SVG; name it {chart.stem}.svg")
@@ -97,7 +97,7 @@ def simulate(
     else:
         if rate or models:
             raise SetupError("a trace has its own rate and models; drop --rate and --models")
-        token = _duration("--per-token", per_token)
+        token = None if per_token is None else positive_duration("--per-token", per_token)
         hints = Hints(time_column, work_column, model_column, time_unit, work_unit, token)
         read = read_trace(trace, hints, with_models=bool(models_per_worker))
         if read.works is None and work is None:
@@ -110,15 +110,13 @@ def simulate(
         workload, notes = made.Workload(read.arrivals, works, read.models), read.notes
 
     for name in policy or ():
-        _check_choice("--policy", name, tuple(policies.policies_for(workload)))
+        check_choice("--policy", name, policies.policies_for(workload))
     names = list(dict.fromkeys(policy or policies.policies_for(workload)))
     outcomes = {name: policies.simulate(name, workload, fleet, seed) for name in names}
     rows = [report.figures(name, each, bool(workload.models)) for name, each in outcomes.items()]
-    for row in rows if target is not None else ():
-        assert target is not None
-        row["workers_needed"] = policies.workers_needed(
-            row["policy"], workload, fleet, seed, target
-        )
+    if target is not None:
+        for name, row in zip(names, rows, strict=True):
+            row["workers_needed"] = policies.workers_needed(name, workload, fleet, seed, target)
     if chart is not None:
         try:
             chart.write_text(report.chart(outcomes), encoding="utf-8")
@@ -131,30 +129,3 @@ def simulate(
         print(json.dumps(document | {"policies": rows}, indent=2))
     else:
         report.print_table([*report.in_words(summary, fleet), *notes], rows)
-
-
-def check_units(time_unit: str | None, work_unit: str | None) -> None:
-    from snakeline.lab.cells import UNITS
-
-    for flag, unit in (("--time-unit", time_unit), ("--work-unit", work_unit)):
-        _check_choice(flag, unit or "s", tuple(UNITS))
-
-
-def _read(flag: str, parse: Callable[[str], T], text: str) -> T:
-    try:
-        return parse(text)
-    except ValueError as error:
-        raise SetupError(f"{flag}: {error}") from None
-
-
-def _duration(flag: str, text: str | None) -> float | None:
-    if text is None:
-        return None
-    if not (seconds := _read(flag, parse_duration, text)):
-        raise SetupError(f"{flag}: give a duration above zero")
-    return seconds
-
-
-def _check_choice(flag: str, given: str, choices: tuple[str, ...]) -> None:
-    if given not in choices:
-        raise SetupError(f"{flag}: {given!r} is not a choice here; use one of {', '.join(choices)}")

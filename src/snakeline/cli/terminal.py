@@ -1,10 +1,15 @@
 """Callers choose their paths and ids, and servers their words, so none of it may be obeyed."""
 
+import io
+import sys
+
 from rich.console import Console
 from rich.table import Table
 
 
 def plain_console() -> Console:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 500
