@@ -136,12 +136,13 @@ def test_a_slow_model_does_not_starve_a_quick_one(proxy, tritons, connect, held)
     running.until_pool(running=0, waiting=0)
 
 
-def test_a_cancelled_call_keeps_its_instance(proxy, tritons, connect):
+def test_a_cancelled_call_keeps_its_instance(proxy, tritons, connect, held):
     running = proxy(tritons[:2])
     client = connect(running, over_grpc)
     with pytest.raises(InferenceServerException, match="DEADLINE_EXCEEDED"):
-        client.infer("double", inputs(over_grpc, [1], 3), client_timeout=0.3)
+        client.infer("double", inputs(over_grpc, [1], held), client_timeout=0.3)
     assert len({replica_of(client.infer("double", inputs(over_grpc, [1]))) for _ in range(4)}) == 1
+    held.open()
     running.until_pool(running=0)
 
 
@@ -349,14 +350,15 @@ def test_run_starts_triton_with_both_ports(snakeline, triton_directory, connect)
     assert running.wait() == 0
 
 
-def test_a_request_of_the_wrong_shape_fails_alone(proxy, tritons, connect, stream):
+def test_a_request_of_the_wrong_shape_fails_alone(proxy, tritons, connect, stream, held):
     running = proxy(tritons[0])
     sibling, client = stream(running), connect(running, over_grpc)
-    sibling.async_stream_infer("several", inputs(over_grpc, [1, 2], 0.5))
+    sibling.async_stream_infer("several", inputs(over_grpc, [1, 2], held))
     sibling.reply()
     with pytest.raises(InferenceServerException, match=r"INVALID_ARGUMENT.*shape"):
         # Triton's message ends in a space, which HTTP/2 forbids; and so does this value.
         client.infer("double", inputs(over_grpc, [[1]]), headers={"odd": "value "})
+    held.open()
     assert y(sibling.reply()) == [2]
 
 
@@ -441,7 +443,7 @@ def test_an_error_is_not_taken_for_the_end_of_another_requests_replies(proxy, tr
 
 
 def test_a_model_on_one_worker_is_asked_about_there_and_may_be_unloaded(
-    proxy, tritons, connect, stream
+    proxy, tritons, connect, stream, held
 ):
     running = proxy(tritons, "--health-interval", "100ms")
     with over_http.InferenceServerClient(tritons[1].name) as direct:
@@ -451,25 +453,26 @@ def test_a_model_on_one_worker_is_asked_about_there_and_may_be_unloaded(
             assert connect(running, module).is_model_ready("spare")
 
         client = stream(running)
-        for seconds in (3, 0):
+        for seconds in (held, 0):
             client.async_stream_infer("spare", inputs(over_grpc, [1], seconds))
         running.until_pool(running=1, waiting=1)
         direct.unload_model("spare")
         with pytest.raises(InferenceServerException, match="model_unloaded"):
             client.reply()
+        held.open()
         assert y(client.reply()) == [2]
         client.stop_stream()  # Triton keeps a model for as long as a stream that used it is open.
         until(lambda: "UNLOADING" not in str(direct.get_model_repository_index()), every=0.1)
 
 
 def test_a_worker_that_dies_between_replies_fails_one_request(
-    proxy, tritons, triton_directory, stream
+    proxy, tritons, triton_directory, stream, held
 ):
     with contextlib.closing(Triton(triton_directory, ["several"], 7)) as doomed:
         running = proxy([doomed.wait_until_ready(), tritons[0]], "--split-grpc-streams")
         running.command("drain", tritons[0].name)
         client = stream(running)
-        client.async_stream_infer("several", inputs(over_grpc, [1, 2], 2))
+        client.async_stream_infer("several", inputs(over_grpc, [1, 2], held))
         assert replica_of(client.reply()) == 7
     running.command("resume", tritons[0].name)
     with pytest.raises(InferenceServerException, match="snakeline worker_broke"):
