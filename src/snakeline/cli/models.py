@@ -19,14 +19,14 @@ _ACTIONS = {
     "alias": (["alias", "model"], "{name!r} leads to {model!r}; --alias keeps it after a restart"),
     "unalias": (["alias"], "alias {name!r} is removed"),
 }
-_USAGE = {
+USAGE = {
     action: " ".join([action, *map(str.upper, keys)]) for action, (keys, _) in _ACTIONS.items()
 }
 
 
 def models(
     words: Annotated[
-        list[str] | None, typer.Argument(metavar="[ACTION]", help=", ".join(_USAGE.values()) + ".")
+        list[str] | None, typer.Argument(metavar="[ACTION]", help=", ".join(USAGE.values()) + ".")
     ] = None,
     pool: PoolName = None,
     admin_url: AdminUrl = DEFAULT_URL,
@@ -40,7 +40,7 @@ def models(
         return
     action, *names = words
     if action not in _ACTIONS or len(names) != len(_ACTIONS[action][0]):
-        usage = _USAGE.get(action) or f"one of: {', '.join(_USAGE.values())}"
+        usage = USAGE.get(action) or f"one of: {', '.join(USAGE.values())}"
         raise typer.BadParameter(f"write {usage}", param_hint="ACTION")
     keys, sentence = _ACTIONS[action]
     arguments = dict(zip(keys, names, strict=True)) | {"pool": pool}
