@@ -1,20 +1,27 @@
 import json
+import re
 import subprocess
 import sys
 
 import pytest
+import typer
 
 from snakeline import __version__
+from snakeline.cli import app
 from snakeline.settings.schema import FLAGS
 from tests.support.running import ANY_PORTS, command
+
+
+def complaint_about(arguments, status):
+    result = command(*arguments)
+    assert result.returncode == status
+    assert result.stderr.startswith("snakeline: error: ") and result.stderr.count("\n") == 1
+    return result.stderr
 
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (("prxy",), "No such command 'prxy'"),
-        (("proxy",), "give the workers' addresses, or --pull"),
-        (("proxy", "--slot", "1", "127.0.0.1:1"), "--slots"),
         (("proxy", "--slots", "many", "127.0.0.1:1"), "--slots: 'many' will not do; give auto"),
         (("proxy", "--queue-timeout", "30", "127.0.0.1:1"), "give a unit, as in 250ms"),
         (("proxy", "--listen", "nowhere", "127.0.0.1:1"), "write HOST:PORT"),
@@ -25,14 +32,41 @@ from tests.support.running import ANY_PORTS, command
         (("run", "-n", "0", "x"), "--workers: '0' will not do"),
         (("run", "--gpus", "0", "--gpus-per-worker", "2", "x"), "list more GPUs"),
         (("up", "/absent.toml"), "cannot read /absent.toml: No such file"),
-        (("scale", "many"), "should be a valid integer"),
+        (("scale", "many"), "N: 'many' will not do; give a whole number"),
+        (("simulate", "-n", "0"), "--workers: '0' will not do; give a whole number from 1 to"),
+        (("simulate", "--rate", "nan"), "--rate: 'nan' will not do; give a number from"),
+        (("simulate", "--chart", "trace.csv"), "end its name in .svg"),
+        (("simulate", "--requests", "1", "--chart", "/absent/c.svg"), "--chart: cannot write"),
+        (("probe", "-c", "1", "127.0.0.1:1"), "--concurrency: '1' will not do"),
+        (("status", "--admin-url", "unix:/absent"), "at unix:/absent: No such file"),
     ],
 )
-def test_a_mistake_gets_one_line_with_the_cause_and_the_cure(arguments, words):
-    result = command(*arguments)
-    assert result.returncode != 0
-    assert result.stderr.startswith("snakeline: error: ") and result.stderr.count("\n") == 1
-    assert words in result.stderr
+def test_a_bad_value_gets_one_line_with_the_cause_and_the_cure(arguments, words):
+    assert words in complaint_about(arguments, 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (("prxy",), "No such command 'prxy'"),
+        (("proxy",), "error: give the workers' addresses, or --pull; see snakeline proxy"),
+        (("proxy", "--slot", "1", "127.0.0.1:1"), "--slots"),
+        (("drain",), "Missing argument 'WORKER'"),
+        (("models", "load"), "error: write load MODEL; see snakeline models"),
+        (("probe", "127.0.0.1:1", "more"), "give one URL"),
+    ],
+)
+def test_a_word_that_is_unknown_missing_or_extra_points_to_the_help(arguments, words):
+    complaint = complaint_about(arguments, 2)
+    assert words in complaint and complaint.endswith(" --help\n")
+
+
+def test_every_command_shows_its_parameters_alike():
+    for each in typer.main.get_command(app).commands.values():
+        for parameter in each.params:
+            is_a_switch = parameter.param_type_name == "option" and parameter.is_flag
+            assert parameter.metavar == "" if is_a_switch else parameter.metavar.isupper()
+            assert re.search(r"\.( \\\[default: .+])?$", parameter.help), parameter.name
 
 
 def test_a_bad_variable_is_named():

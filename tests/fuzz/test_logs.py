@@ -110,7 +110,7 @@ def path(tmp_path_factory):
 def printed(path, **options):
     output = io.TextIOWrapper(io.BytesIO(), "utf-8")
     with contextlib.redirect_stdout(output):
-        analyze([str(path)], **options)
+        analyze(None, [str(path)], **options)
     output.seek(0)
     return output.read()
 

@@ -10,6 +10,7 @@ from typing import get_args
 
 import pytest
 import trustme
+import typer
 from typer.main import get_command
 
 from snakeline.cli import app
@@ -349,7 +350,7 @@ def test_bad_input_is_named_but_not_quoted(flags, words):
     ],
 )
 def test_bad_flags_send_nothing(worker, flags, words):
-    with pytest.raises(SetupError, match=words) as raised:
+    with pytest.raises((SetupError, typer.TyperException), match=words) as raised:
         app(["probe", worker.url, *flags], standalone_mode=False)
     assert "secret" not in str(raised.value)
     assert worker.connections == []

@@ -1,5 +1,6 @@
 """Call a dispatcher's admin port."""
 
+import re
 from typing import Any
 
 from snakeline.settings.address import parse_worker_address
@@ -39,8 +40,9 @@ class AdminClient:
                 )
             found = response.json()
         except httpx.HTTPError as error:
+            cause = re.sub(r"^\[Errno -?\d+\] ", "", str(error)) or "no answer"
             raise SetupError(
-                f"cannot reach the admin port at {address}: {error or 'no answer'}; "
+                f"cannot reach the admin port at {address}: {cause}; "
                 "start snakeline, or give --admin-url"
             ) from None
         except ValueError:

@@ -1,13 +1,20 @@
 """The command that reads a server's logs and says whether requests piled up."""
 
-import json
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from snakeline.cli.options import AsJson, check_units, option
+from snakeline.cli.options import (
+    AsJson,
+    argument,
+    check_ending,
+    check_units,
+    option,
+    print_json,
+    write_result,
+)
 from snakeline.settings.errors import SetupError, suggestion
 from snakeline.settings.wording import excerpt
 
@@ -21,35 +28,43 @@ Counts = dict[str | None, int]
 
 
 def analyze(
+    context: typer.Context,
     logs: Annotated[
         list[str] | None,
-        typer.Argument(
-            metavar="LOG",
-            help="Of BentoML, Ray Serve or snakeline, or CSV or JSON Lines; - is standard input.",
+        argument(
+            "LOG", "Of BentoML, Ray Serve or snakeline, or CSV or JSON Lines; - is standard input."
         ),
     ] = None,
     workers: Annotated[
         list[str] | None,
-        option("Fleet", "[SERVICE=]N", "How many there were, logged or not.", "--workers", "-n"),
+        option(
+            "Fleet",
+            "[SERVICE=]N",
+            "How many there were, logged or not. May be repeated.",
+            "--workers",
+            "-n",
+        ),
     ] = None,
     slots: Annotated[
-        list[str] | None, option("Fleet", "[SERVICE=]N", "Requests that each runs at once.")
+        list[str] | None,
+        option("Fleet", "[SERVICE=]N", "Requests that each runs at once. May be repeated."),
     ] = None,
     worker_column: Annotated[str | None, option("Table", "NAME", "Who served each.")] = None,
     time_column: Annotated[str | None, option("Table", "NAME", "When each started.")] = None,
     work_column: Annotated[str | None, option("Table", "NAME", "How long each took.")] = None,
     time_unit: Annotated[str | None, option("Table", "UNIT", "d, s, ms, us or ns.")] = None,
     work_unit: Annotated[str | None, option("Table", "UNIT", "s, ms, us or ns.")] = None,
-    html: Annotated[Path | None, option("Results", "FILE", "Write a page too.")] = None,
+    html: Annotated[Path | None, option("Results", "FILE", "Write a page too, as HTML.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Read a server's logs, and show whether requests piled up while workers idled."""
     from snakeline.lab.analysis.tabular import Hints
 
     if not logs and (sys.stdin is None or sys.stdin.isatty()):
-        raise SetupError("give a log to read, or pipe one in; see snakeline analyze --help")
+        context.fail("give a log to read, or pipe one in")
     try:
         check_units(time_unit, work_unit)
+        check_ending("--html", html, ".html", ".htm")
         hints = Hints(worker_column, time_column, work_column, time_unit, work_unit)
         counts = _counts("--workers", workers), _counts("--slots", slots)
         _run(logs or ["-"], hints, *counts, html, as_json)
@@ -74,9 +89,6 @@ def _run(
     from snakeline.lab.analysis.reading import read_logs
     from snakeline.lab.analysis.services import gather
 
-    if html is not None and html.suffix.lower() not in (".html", ".htm"):
-        # Else `--html *.log` would write over the first log.
-        raise SetupError(f"--html: {html} is to be written as a page; end its name in .html")
     with progress(paths) as (on_read, on_replay):
         reading = read_logs(paths, hints, on_read)
         on_replay()
@@ -98,12 +110,9 @@ def _run(
         ]
         notes, about_lines = notes_on(reading, findings), words.about_lines(reading)
         if html is not None:
-            try:
-                html.write_text(page(paths, findings, notes, about_lines), encoding="utf-8")
-            except OSError as error:
-                raise SetupError(f"cannot write {html}: {error.strerror}") from None
+            write_result("--html", html, page(paths, findings, notes, about_lines))
     if as_json:
-        print(json.dumps(document(reading, findings, notes), indent=2))
+        print_json(document(reading, findings, notes))
     else:
         print_findings(findings, notes, about_lines)
 
@@ -113,7 +122,9 @@ def _counts(flag: str, given: list[str] | None) -> Counts:
     for text in given or ():
         name, _, count = text.rpartition("=")
         if not (count.isdecimal() and len(count) < 9 and 1 <= int(count) <= MOST):
-            raise SetupError(f"{flag}: {text!r} is not N or SERVICE=N, with N from 1 to {MOST:,}")
+            raise SetupError(
+                f"{flag}: {text!r} will not do; give N or SERVICE=N, with N from 1 to {MOST}"
+            )
         counts[name or None] = int(count)
     return counts
 

@@ -1,6 +1,5 @@
 """The commands that talk to a running dispatcher."""
 
-import json
 import time
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -8,7 +7,7 @@ from urllib.parse import quote
 import typer
 
 from snakeline.cli.admin_client import DEFAULT_URL, AdminClient
-from snakeline.cli.options import AsJson
+from snakeline.cli.options import AsJson, argument, number, print_json, switch
 from snakeline.settings.schema import FLAGS
 
 AdminUrl = Annotated[
@@ -23,7 +22,7 @@ AdminToken = Annotated[
     str | None,
     typer.Option(metavar="TOKEN", envvar=FLAGS["admin_token"].variable, help="Its token."),
 ]
-WorkerName = Annotated[str, typer.Argument(help="Its name in snakeline status, or its address.")]
+WorkerName = Annotated[str, argument("WORKER", "Its name in snakeline status, or its address.")]
 PoolName = Annotated[
     str | None, typer.Option(metavar="NAME", help="Which pool, if there are several.")
 ]
@@ -35,7 +34,7 @@ def register(app: typer.Typer) -> None:
 
 
 def status(
-    watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date.")] = False,
+    watch: Annotated[bool, switch("Keep it up to date.", "--watch", "-w")] = False,
     admin_url: AdminUrl = DEFAULT_URL,
     admin_token: AdminToken = None,
     as_json: AsJson = False,
@@ -48,13 +47,13 @@ def status(
     if watch:
         watching.watch(admin, as_json)
     elif as_json:
-        print(json.dumps(admin.call("/status"), indent=2))
+        print_json(admin.call("/status"))
     else:
         print_status(admin.call("/status"))
 
 
 def explain(
-    request_id: Annotated[str, typer.Argument(help="Its X-Request-Id, or a job's id.")],
+    request_id: Annotated[str, argument("ID", "Its X-Request-Id, or a job's id.")],
     admin_url: AdminUrl = DEFAULT_URL,
     admin_token: AdminToken = None,
     as_json: AsJson = False,
@@ -65,14 +64,14 @@ def explain(
     escaped = quote(request_id.strip(), safe="", errors="replace").replace(".", "%2E")
     found = AdminClient(admin_url, admin_token).call(f"/requests/{escaped}")
     if as_json:
-        print(json.dumps(found, indent=2))
+        print_json(found)
     else:
         print_stories(found)
 
 
 def drain(
     worker: WorkerName,
-    wait: Annotated[bool, typer.Option("--wait", help="Return only once it is idle.")] = False,
+    wait: Annotated[bool, switch("Return only once it is idle.", "--wait")] = False,
     pool: PoolName = None,
     admin_url: AdminUrl = DEFAULT_URL,
     admin_token: AdminToken = None,
@@ -85,7 +84,7 @@ def drain(
         time.sleep(0.1)
         found |= _current(admin.call("/status"), found["pool"], found["name"])
     running = f", with {found['running']} running" if found["running"] else ""
-    _report(found, f"{found['name']} is {found['state']}{running}", as_json)
+    report(found, f"{found['name']} is {found['state']}{running}", as_json)
 
 
 def resume(
@@ -97,11 +96,14 @@ def resume(
 ) -> None:
     """Give a drained worker work again."""
     found = AdminClient(admin_url, admin_token).call("/resume", {"worker": worker, "pool": pool})
-    _report(found, f"{found['name']} is {found['state']}", as_json)
+    report(found, f"{found['name']} is {found['state']}", as_json)
 
 
 def scale(
-    workers: Annotated[int, typer.Argument(help="How many there should be.")],
+    workers: Annotated[
+        int,
+        argument("N", "How many workers there should be.", parser=number("N", int)),
+    ],
     pool: PoolName = None,
     admin_url: AdminUrl = DEFAULT_URL,
     admin_token: AdminToken = None,
@@ -109,7 +111,7 @@ def scale(
 ) -> None:
     """Start more workers, or stop some once they have finished their work."""
     found = AdminClient(admin_url, admin_token).call("/scale", {"workers": workers, "pool": pool})
-    _report(found, f"pool {found['pool']} is scaling to {found['workers']}", as_json)
+    report(found, f"pool {found['pool']} is scaling to {found['workers']}", as_json)
 
 
 def _current(status: dict[str, Any], pool_name: str, worker_name: str) -> dict[str, Any]:
@@ -120,5 +122,8 @@ def _current(status: dict[str, Any], pool_name: str, worker_name: str) -> dict[s
     return {"state": "gone", "running": 0}
 
 
-def _report(found: dict[str, Any], sentence: str, as_json: bool) -> None:
-    print(json.dumps(found, indent=2) if as_json else sentence)
+def report(found: dict[str, Any], sentence: str, as_json: bool) -> None:
+    if as_json:
+        print_json(found)
+    else:
+        print(sentence)

@@ -1,13 +1,12 @@
 """The commands about a running dispatcher's models."""
 
-import json
 from typing import Annotated, Any
 
 import typer
 
 from snakeline.cli.admin_client import DEFAULT_URL, AdminClient
-from snakeline.cli.control import AdminToken, AdminUrl, PoolName
-from snakeline.cli.options import AsJson
+from snakeline.cli.control import AdminToken, AdminUrl, PoolName, report
+from snakeline.cli.options import AsJson, argument, print_json
 from snakeline.settings.errors import SetupError
 
 # Each action's arguments, and what is said when it is done.
@@ -25,9 +24,8 @@ USAGE = {
 
 
 def models(
-    words: Annotated[
-        list[str] | None, typer.Argument(metavar="[ACTION]", help=", ".join(USAGE.values()) + ".")
-    ] = None,
+    context: typer.Context,
+    words: Annotated[list[str] | None, argument("ACTION", ", ".join(USAGE.values()) + ".")] = None,
     pool: PoolName = None,
     admin_url: AdminUrl = DEFAULT_URL,
     admin_token: AdminToken = None,
@@ -41,11 +39,11 @@ def models(
     action, *names = words
     if action not in _ACTIONS or len(names) != len(_ACTIONS[action][0]):
         usage = USAGE.get(action) or f"one of: {', '.join(USAGE.values())}"
-        raise typer.BadParameter(f"write {usage}", param_hint="ACTION")
+        context.fail(f"write {usage}")
     keys, sentence = _ACTIONS[action]
     arguments = dict(zip(keys, names, strict=True)) | {"pool": pool}
     found = admin.call(f"/models/{action}", arguments, patient=True)
-    print(json.dumps(found, indent=2) if as_json else sentence.format(**found))
+    report(found, sentence.format(**found), as_json)
 
 
 def _list(found: dict[str, Any], pool: str | None, as_json: bool) -> None:
@@ -56,6 +54,6 @@ def _list(found: dict[str, Any], pool: str | None, as_json: bool) -> None:
         which = f"no pool {pool!r}" if pool else "no pool"
         raise SetupError(f"{which} places models; give --models-per-worker or --model-memory")
     if as_json:
-        print(json.dumps({"pools": pools}, indent=2))
+        print_json({"pools": pools})
     else:
         print_models(pools)

@@ -1,28 +1,27 @@
 """The command that moves a file's jobs into a group's store."""
 
-import json
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from snakeline.cli.options import AsJson
+from snakeline.cli.options import AsJson, argument, print_json
 from snakeline.settings import load
 from snakeline.settings.schema import FLAGS
 
-_URL = Annotated[str | None, typer.Option(metavar="URL", help="The store: redis://HOST.")]
-_Name = Annotated[str | None, typer.Option(metavar="NAME", help="As the dispatchers have it.")]
-_File = Annotated[str | None, typer.Option(metavar="FILE", help="As the dispatchers have it.")]
+
+def _setting(key: str, help: str = "") -> Any:
+    return typer.Option(metavar=FLAGS[key].metavar, help=help or FLAGS[key].help)
 
 
 def move_jobs(
-    file: Annotated[str, typer.Argument(help="The SQLite file.")] = str(FLAGS["job_store"].default),
-    state: _URL = None,
-    group: _Name = None,
-    state_ca: _File = None,
-    state_cert: _File = None,
+    file: Annotated[str, argument("FILE", "The SQLite file.")] = str(FLAGS["job_store"].default),
+    state: Annotated[str | None, _setting("state", "The store: redis://HOST.")] = None,
+    group: Annotated[str | None, _setting("group", "The group whose jobs they become.")] = None,
+    state_ca: Annotated[str | None, _setting("state_ca")] = None,
+    state_cert: Annotated[str | None, _setting("state_cert")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Copy the jobs of a --job-store file into the store of --state. The file is kept."""
@@ -46,7 +45,7 @@ def move_jobs(
 
         moved = asyncio.run(move.move_jobs(Path(file), Server(settings), show))
     if as_json:
-        print(json.dumps(moved._asdict(), indent=2))
+        print_json(moved._asdict())
         return
     for warning in moved.warnings:
         print(f"snakeline: warning: {warning}", file=sys.stderr)

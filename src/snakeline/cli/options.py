@@ -1,8 +1,11 @@
 """The options that commands share, and the checks of their values."""
 
 import inspect
+import json
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from math import inf
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
@@ -13,11 +16,45 @@ from snakeline.settings.units import parse_duration, show_duration
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+def switch(help: str, *names: str) -> Any:
+    """Without the empty metavar it would be shown as <bool>, though it takes no value."""
+    return typer.Option(*names, metavar=SWITCH, help=help)
 
 
-def option(group: str, metavar: str, help: str, *names: str, **limits: Any) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=group, **limits)
+AsJson = Annotated[bool, switch("Print JSON.", "--json")]
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2))
+
+
+def argument(metavar: str, help: str, **more: Any) -> Any:
+    return typer.Argument(metavar=metavar, help=help, **more)
+
+
+def option(group: str, metavar: str, help: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=group, **more)
+
+
+def count(group: str, help: str, *names: str, least: int = 1, most: int = 10**7) -> Any:
+    return option(group, "N", help, *names, parser=number(names[0], int, least, most))
+
+
+def number(
+    flag: str, kind: Callable[[str], float], least: float = -inf, most: float = inf
+) -> Callable[[str], float]:
+    """A parser that refuses a bad value as a setting's would, and not in the library's words."""
+    wanted = "a whole number" if kind is int else "a number"
+    wanted += "" if most == inf else f" from {least} to {most}"
+
+    def parse(text: str) -> float:
+        with suppress(ValueError):
+            if least <= (value := kind(text)) <= most:
+                return value
+        raise SetupError(f"{flag}: {text!r} will not do; give {wanted}")
+
+    return parse
 
 
 def duration(flag: str, text: str) -> float:
@@ -46,6 +83,19 @@ def check_units(time_unit: str | None, work_unit: str | None) -> None:
     check_choice("--work-unit", work_unit or "s", UNITS)
 
 
+def check_ending(flag: str, path: Path | None, *endings: str) -> None:
+    """Of a file to be written. Else `--html *.log` would write over the first log."""
+    if path is not None and path.suffix.lower() not in endings:
+        raise SetupError(f"{flag}: {path} is the file to write; end its name in {endings[0]}")
+
+
+def write_result(flag: str, path: Path, text: str) -> None:
+    try:
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise SetupError(f"{flag}: cannot write {path}: {error.strerror}") from None
+
+
 def with_settings(*, starts_workers: bool) -> Callable[[Command], Command]:
     """Replace `**flags` with an option for each setting. Each arrives as text, or else as None."""
 
@@ -71,10 +121,10 @@ def _parameter(flag: Flag) -> inspect.Parameter:
     if flag.many:
         notes.append("May be repeated.")
     if flag.default is not None and flag.metavar != SWITCH:
-        notes.append(f"Default: {flag.default}.")
+        notes.append(rf"\[default: {flag.default}]")
     declared = typer.Option(
         *names,
-        metavar=flag.metavar or None,
+        metavar=flag.metavar,
         help=" ".join(notes),
         rich_help_panel=flag.group,
         show_default=False,

@@ -1,13 +1,12 @@
 """The command that measures how somebody's endpoint spreads its requests."""
 
-import json
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from snakeline.cli.options import AsJson, option, positive_duration
+from snakeline.cli.options import AsJson, argument, count, option, positive_duration, print_json
 from snakeline.settings.errors import SetupError
 
 LONGEST = 30 * 60
@@ -20,9 +19,7 @@ def register(app: typer.Typer) -> None:
 
 def probe(
     context: typer.Context,
-    url: Annotated[
-        str, typer.Argument(help="Your own endpoint, with the path that does the work.")
-    ],
+    url: Annotated[str, argument("URL", "Your own endpoint, with the path that does the work.")],
     data: Annotated[
         list[str] | None,
         option("Request", "TEXT", "The body, or @FILE, or @- for standard input.", "--data", "-d"),
@@ -38,7 +35,7 @@ def probe(
         ),
     ] = None,
     method: Annotated[
-        str | None, option("Request", "NAME", "Else GET, or POST with --data.", "--method", "-X")
+        str | None, option("Request", "METHOD", "Else GET, or POST with --data.", "--method", "-X")
     ] = None,
     cacert: Annotated[
         Path | None, option("Request", "FILE", "PEM certificates to trust; else the system's.")
@@ -49,17 +46,18 @@ def probe(
     ] = None,
     concurrency: Annotated[
         int,
-        option(
+        count(
             "Bounds",
-            "N",
-            "At once; best at twice the slots.",
+            "At once, from 4 to 128; best at twice the slots.",
             "--concurrency",
             "-c",
-            min=4,
-            max=128,
+            least=4,
+            most=128,
         ),
     ] = 8,
-    max_requests: Annotated[int, option("Bounds", "N", "In all.", min=1, max=5000)] = 500,
+    max_requests: Annotated[
+        int, count("Bounds", "In all; at most 5000.", "--max-requests", most=5000)
+    ] = 500,
     max_time: Annotated[str, option("Bounds", "DURATION", "In all; at most 30m.")] = "90s",
     timeout: Annotated[str, option("Bounds", "DURATION", "For each request; at most 30m.")] = "30s",
     as_json: AsJson = False,
@@ -73,7 +71,7 @@ def probe(
 
     if context.args:
         hint = "; --json only chooses the output, so give the body with --data" * as_json
-        raise SetupError(f"give one URL, and put quotes round a header or body with spaces{hint}")
+        context.fail(f"give one URL, and put quotes round a header or body with spaces{hint}")
     if data and len(data) > 1:
         raise SetupError("--data: give the whole body at once")
     in_all = positive_duration("--max-time", max_time, LONGEST)
@@ -86,7 +84,7 @@ def probe(
     records = send(request, bounds)
     found = view.document(request, records, infer(records))
     if as_json:
-        print(json.dumps(found, indent=2))
+        print_json(found)
     else:
         print_document(found)
     if records.stopped == "errors":

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from snakeline.cli.options import with_settings
+from snakeline.cli.options import argument, with_settings
 from snakeline.settings import load
 from snakeline.settings.checks import idle_settings
 from snakeline.settings.schema import FLAGS, Settings
@@ -26,7 +26,7 @@ def register(app: typer.Typer) -> None:
 
 @with_settings(starts_workers=True)
 def serve(
-    service: Annotated[str, typer.Argument(help="MODULE:NAME, as in app:Model.")],
+    service: Annotated[str, argument("MODULE:NAME", "What to serve, as in app:Model.")],
     **flags: object,
 ) -> None:
     """Run a Python class, function, ASGI app or BentoML service on workers behind one queue."""
@@ -37,7 +37,10 @@ def serve(
 def run(
     command: Annotated[
         list[str],
-        typer.Argument(help="The server's command. {port}, {socket} and {index} are filled in."),
+        argument(
+            "COMMAND",
+            "It starts a server. {port}, {grpc_port}, {socket} and {index} are filled in.",
+        ),
     ],
     **flags: object,
 ) -> None:
@@ -47,21 +50,26 @@ def run(
 
 @with_settings(starts_workers=False)
 def proxy(
+    context: typer.Context,
     urls: Annotated[
         list[str] | None,
-        typer.Argument(help="http://HOST:PORT, HOST:PORT or unix:PATH; add ?slots=N to any."),
+        argument(
+            "ADDRESS",
+            "http://HOST:PORT, grpc://HOST:PORT or unix:PATH; add ?slots=N to any. "
+            "With dns+ or k8s+ in front, the host is a name for many workers.",
+        ),
     ] = None,
     **flags: object,
 ) -> None:
     """Put one queue in front of workers that already run. With --pull, they come to it."""
     if not (urls or flags["pull"] or FLAGS["pull"].variable in os.environ):
-        raise typer.BadParameter("give the workers' addresses, or --pull", param_hint="URLS")
+        context.fail("give the workers' addresses, or --pull")
     _start(load.for_one_pool("proxy", urls, flags, os.environ))
 
 
 @with_settings(starts_workers=True)
 def up(
-    file: Annotated[str, typer.Argument(help="The settings, in TOML.")] = "snakeline.toml",
+    file: Annotated[str, argument("FILE", "The settings, in TOML.")] = "snakeline.toml",
     **flags: object,
 ) -> None:
     """Run the pools of a settings file. SIGHUP reloads it."""

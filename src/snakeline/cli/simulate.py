@@ -1,44 +1,52 @@
 """The command that compares policies on virtual time."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Annotated
 
 from snakeline.cli.options import (
     AsJson,
+    argument,
     check_choice,
+    check_ending,
     check_units,
+    count,
     duration,
+    number,
     option,
     positive_duration,
+    print_json,
+    write_result,
 )
 from snakeline.settings.errors import SetupError
 
 USUAL_BUSYNESS = 0.8
 
 
-def _count(group: str, help: str, *names: str, most: int = 10**7) -> Any:
-    return option(group, "N", help, *names, min=1, max=most)
-
-
 def simulate(
     trace: Annotated[
-        str | None, typer.Argument(help="CSV or JSON Lines, or -; else requests are made up.")
+        str | None,
+        argument("TRACE", "CSV or JSON Lines; - is standard input. Else requests are made up."),
     ] = None,
-    workers: Annotated[int, _count("Fleet", "Workers.", "--workers", "-n", most=10_000)] = 4,
-    slots: Annotated[int, _count("Fleet", "Requests at once on each.")] = 1,
+    workers: Annotated[int, count("Fleet", "Workers.", "--workers", "-n", most=10_000)] = 4,
+    slots: Annotated[int, count("Fleet", "Requests at once on each.", "--slots")] = 1,
     models_per_worker: Annotated[
-        int | None, _count("Fleet", "Models that each holds; 20 with --models.")
+        int | None,
+        count("Fleet", "Models that each holds; 20 with --models.", "--models-per-worker"),
     ] = None,
-    loads_per_worker: Annotated[int, _count("Fleet", "Loads at once on each.")] = 1,
+    loads_per_worker: Annotated[
+        int, count("Fleet", "Loads at once on each.", "--loads-per-worker")
+    ] = 1,
     load_time: Annotated[str, option("Fleet", "DURATION", "Of an unload and a load.")] = "1s",
-    requests: Annotated[int, _count("Made-up requests", "How many.")] = 50_000,
+    requests: Annotated[int, count("Made-up requests", "How many.", "--requests")] = 50_000,
     rate: Annotated[
         float | None,
-        option("Made-up requests", "N", "A second; else 80% of capacity.", min=1e-6, max=1e9),
+        option(
+            "Made-up requests",
+            "N",
+            "A second; else 80% of capacity.",
+            parser=number("--rate", float, 1e-6, 10**9),
+        ),
     ] = None,
     work: Annotated[
         str | None, option("Made-up requests", "DURATION", "Mean time on a worker; else 100ms.")
@@ -46,11 +54,15 @@ def simulate(
     lengths: Annotated[
         str, option("Made-up requests", "KIND", "exponential, fixed, lognormal or mixed.")
     ] = "exponential",
-    models: Annotated[int | None, _count("Made-up requests", "Models.", most=10**6)] = None,
+    models: Annotated[
+        int | None, count("Made-up requests", "Models.", "--models", most=10**6)
+    ] = None,
     pattern: Annotated[
         str, option("Made-up requests", "KIND", "zipf, uniform, periodic or bursts.")
     ] = "zipf",
-    burst: Annotated[int, _count("Made-up requests", "Models asked for in one burst.")] = 50,
+    burst: Annotated[
+        int, count("Made-up requests", "Models asked for in one burst.", "--burst")
+    ] = 50,
     time_column: Annotated[str | None, option("Trace", "NAME", "When each arrived.")] = None,
     work_column: Annotated[str | None, option("Trace", "NAME", "How long each ran.")] = None,
     model_column: Annotated[str | None, option("Trace", "NAME", "Its model.")] = None,
@@ -59,12 +71,19 @@ def simulate(
     per_token: Annotated[
         str | None, option("Trace", "DURATION", "Work is this for each output token.")
     ] = None,
-    policy: Annotated[list[str] | None, option("Results", "NAME", "Run only these.")] = None,
+    policy: Annotated[
+        list[str] | None, option("Results", "NAME", "Run only this one. May be repeated.")
+    ] = None,
     target_p99: Annotated[
         str | None, option("Results", "DURATION", "Find the workers needed for this p99 wait.")
     ] = None,
     chart: Annotated[Path | None, option("Results", "FILE", "Draw the waits, as SVG.")] = None,
-    seed: Annotated[int, option("Results", "N", "The same seed gives the same figures.")] = 1,
+    seed: Annotated[
+        int,
+        option(
+            "Results", "N", "The same seed gives the same figures.", parser=number("--seed", int)
+        ),
+    ] = 1,
     as_json: AsJson = False,
 ) -> None:
     """Replay a workload through snakeline's scheduler and the usual balancers, on virtual time."""
@@ -80,8 +99,7 @@ def simulate(
     check_choice("--lengths", lengths, made.LENGTHS)
     check_choice("--pattern", pattern, made.PATTERNS)
     check_units(time_unit, work_unit)
-    if chart is not None and chart.suffix.lower() != ".svg":
-        raise SetupError(f"--chart: the chart is an SVG; name it {chart.stem}.svg")
+    check_ending("--chart", chart, ".svg")
 
     notes: list[str] = []
     if trace is None:
@@ -118,14 +136,11 @@ def simulate(
         for name, row in zip(names, rows, strict=True):
             row["workers_needed"] = policies.workers_needed(name, workload, fleet, seed, target)
     if chart is not None:
-        try:
-            chart.write_text(report.chart(outcomes), encoding="utf-8")
-        except OSError as error:
-            raise SetupError(f"cannot write {chart}: {error.strerror}") from None
+        write_result("--chart", chart, report.chart(outcomes))
 
     summary = report.summary(workload, fleet)
     if as_json:
         document = {"workload": summary, "fleet": asdict(fleet), "seed": seed, "notes": notes}
-        print(json.dumps(document | {"policies": rows}, indent=2))
+        print_json(document | {"policies": rows})
     else:
         report.print_table([*report.in_words(summary, fleet), *notes], rows)

@@ -155,7 +155,11 @@ class PoolSettings(_Frozen):
         "How many workers to start; else 1, a service's own number, or for a model one per GPU.",
     )
     gpus: v.Gpus = _setting(
-        None, "0,1", "Processes", "GPUs to deal to workers, as CUDA_VISIBLE_DEVICES.", many=True
+        None,
+        "GPUS",
+        "Processes",
+        "GPUs to deal to workers as CUDA_VISIBLE_DEVICES, as in 0,1.",
+        many=True,
     )
     gpus_per_worker: v.PositiveCount = _setting(
         "1", "N", "Processes", "How many of those GPUs each worker sees."
@@ -287,9 +291,9 @@ class PoolSettings(_Frozen):
     )
     model_size: v.ModelSizes = _setting(
         None,
-        "[NAME=]SIZE",
+        "[MODEL=]SIZE",
         "Models",
-        "The memory that a model takes; else 256MiB. NAME may hold *.",
+        "The memory that a model takes; else 256MiB. MODEL may hold *.",
         many=True,
     )
     loads_per_worker: v.PositiveCount = _setting(
@@ -304,12 +308,12 @@ class PoolSettings(_Frozen):
     drop_copy_after: v.Duration = _setting(
         "60s", "DURATION", "Models", "How long a further copy must be spare before it is unloaded."
     )
-    pin: v.ModelNames = _setting(None, "NAME", "Models", "A model to keep loaded.", many=True)
+    pin: v.ModelNames = _setting(None, "MODEL", "Models", "A model to keep loaded.", many=True)
     preload: v.ModelNames = _setting(
-        None, "NAME", "Models", "A model to load at the start.", many=True
+        None, "MODEL", "Models", "A model to load at the start.", many=True
     )
     alias: v.Aliases = _setting(
-        None, "ALIAS=NAME", "Models", "Another name for a model.", many=True
+        None, "ALIAS=MODEL", "Models", "Another name for a model.", many=True
     )
 
     @property
