@@ -21,8 +21,8 @@ from snakeline.jobs.store import StoreError
 from snakeline.proxy.routing import Destination
 from snakeline.settings.address import Address
 from snakeline.wire.listener import Listener
-from snakeline.workers.health import wait_until
 from snakeline.workers.pull_fleet import Enrolment
+from snakeline.workers.waiting import wait_until
 
 log = logging.getLogger("snakeline")
 

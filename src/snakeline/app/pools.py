@@ -15,7 +15,7 @@ from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.proxy.routing import Destination
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
-from snakeline.workers.health import wait_until
+from snakeline.workers.waiting import wait_until
 
 log = logging.getLogger("snakeline")
 

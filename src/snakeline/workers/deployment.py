@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from contextlib import suppress
 from math import inf
 
 from lightkube import ApiError, AsyncClient
@@ -13,8 +12,8 @@ from lightkube.types import PatchType
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.workers.health import wait_until
 from snakeline.workers.scaling import by_worth
+from snakeline.workers.waiting import is_set_within, wait_until
 
 log = logging.getLogger("snakeline")
 
@@ -61,8 +60,7 @@ class Deployment:
                 except Exception as error:  # Whatever the network or the library comes up with.
                     self._complain(error)
                     await asyncio.sleep(1)
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._has_news.wait(), REREAD_INTERVAL)
+                await is_set_within(self._has_news, REREAD_INTERVAL)
         finally:
             if client is not None:
                 await client.close()

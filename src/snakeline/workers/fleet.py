@@ -8,9 +8,9 @@ from typing import Any
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.schema import PoolSettings
-from snakeline.workers.health import wait_until
 from snakeline.workers.member import Member
 from snakeline.workers.supervisor import Site
+from snakeline.workers.waiting import wait_until
 
 
 class Fleet(ABC):

@@ -13,6 +13,7 @@ from snakeline.wire.ask import Asker
 from snakeline.workers import llm_servers
 from snakeline.workers.catalog import Catalog, has_catalog
 from snakeline.workers.probe import Finding, Probe
+from snakeline.workers.waiting import is_set_within
 
 MISSES_TO_GO_DOWN = 2
 QUICKEST_RECHECK = 0.05
@@ -78,7 +79,7 @@ class HealthWatch:
 
             if worker.ready and not misses:
                 recheck = QUICKEST_RECHECK
-                timed_out = not await _is_set_within(worker.went_down, settings.health_interval)
+                timed_out = not await is_set_within(worker.went_down, settings.health_interval)
                 last_sign_of_life = monotonic()
                 if timed_out:
                     continue
@@ -135,17 +136,3 @@ class HealthWatch:
         if any(lease.set_aside for lease in worker.leases):
             return False  # Work that has timed out is no excuse.
         return worker.has_work or bool(worker.websockets)
-
-
-async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
-    return event.is_set()
-
-
-async def wait_until(condition: Callable[[], bool], seconds: float) -> None:
-    """Polls, so it is for housekeeping and never for dispatch."""
-    end = monotonic() + seconds
-    while not condition() and monotonic() < end:
-        await asyncio.sleep(0.02)

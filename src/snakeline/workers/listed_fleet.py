@@ -9,9 +9,10 @@ from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.workers.discovery.source import Source
 from snakeline.workers.fleet import Fleet
-from snakeline.workers.health import HealthWatch, wait_until
+from snakeline.workers.health import HealthWatch
 from snakeline.workers.member import Member
 from snakeline.workers.supervisor import Site
+from snakeline.workers.waiting import wait_until
 
 
 def check_cluster(settings: PoolSettings) -> None:

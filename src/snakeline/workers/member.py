@@ -8,7 +8,7 @@ from typing import Any
 
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.workers.health import wait_until
+from snakeline.workers.waiting import wait_until
 
 log = logging.getLogger("snakeline")
 

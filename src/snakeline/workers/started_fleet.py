@@ -13,11 +13,12 @@ from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.workers.fleet import Fleet
-from snakeline.workers.health import HealthWatch, Interview, wait_until
+from snakeline.workers.health import HealthWatch, Interview
 from snakeline.workers.launch import Launch, gpus_for
 from snakeline.workers.member import Member
 from snakeline.workers.scaling import by_worth
 from snakeline.workers.supervisor import Berth, Site, Supervisor
+from snakeline.workers.waiting import wait_until
 
 log = logging.getLogger("snakeline")
 

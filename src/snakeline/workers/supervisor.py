@@ -14,9 +14,9 @@ from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
-from snakeline.workers.health import wait_until
 from snakeline.workers.launch import Addresses
 from snakeline.workers.process import Process, Show, describe_exit
+from snakeline.workers.waiting import wait_until
 
 log = logging.getLogger("snakeline")
 
