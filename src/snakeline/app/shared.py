@@ -23,7 +23,7 @@ from snakeline.wire.descriptors import Descriptors
 from snakeline.wire.listener import Listener
 from snakeline.wire.spool import Room
 from snakeline.workers.launch import Addresses
-from snakeline.workers.supervisor import Site
+from snakeline.workers.premises import Premises
 
 if TYPE_CHECKING:
     from snakeline.app.job_service import JobService
@@ -50,7 +50,9 @@ class Shared:
                 f"cannot spill bodies to {directory or 'a temporary directory'}: "
                 f"{error.strerror}; give --spill-dir a directory that you may write"
             ) from None
-        self.site = Site(Addresses(self.scratch), stderr.write, lambda: self.settings.drain_timeout)
+        self.premises = Premises(
+            Addresses(self.scratch), stderr.write, lambda: self.settings.drain_timeout
+        )
 
     def scratch(self) -> Path:
         """A directory that only this user can enter, made when it is first needed."""

@@ -8,23 +8,23 @@ from typing import Any
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.schema import PoolSettings
-from snakeline.workers.member import Member
-from snakeline.workers.supervisor import Site
+from snakeline.workers.premises import Premises
+from snakeline.workers.tenure import Tenure
 from snakeline.workers.waiting import wait_until
 
 
 class Fleet(ABC):
-    def __init__(self, dispatcher: Dispatcher, settings: PoolSettings, site: Site) -> None:
+    def __init__(self, dispatcher: Dispatcher, settings: PoolSettings, premises: Premises) -> None:
         self.settings = settings
         self._dispatcher = dispatcher
-        self._site = site
-        self._members: dict[str, Member] = {}
+        self._premises = premises
+        self._tenures: dict[str, Tenure] = {}
         self._standing_by = False
 
     @property
     def workers(self) -> list[LiveWorker]:
         """Those that are not leaving."""
-        return [member.worker for member in self._members.values() if not member.worker.leaving]
+        return [tenure.worker for tenure in self._tenures.values() if not tenure.worker.leaving]
 
     @abstractmethod
     def start(self, standing_by: bool) -> None:
@@ -48,26 +48,26 @@ class Fleet(ABC):
 
     def retire(self) -> None:
         """Have each worker finish its work, and then stop."""
-        for member in self._members.values():
-            member.leave(self._site.drain_timeout)
+        for tenure in self._tenures.values():
+            tenure.leave(self._premises.drain_timeout)
 
     def stop(self) -> None:
         """Tell each worker to stop now."""
-        for member in self._members.values():
-            member.stop()
+        for tenure in self._tenures.values():
+            tenure.stop()
 
     def kill(self) -> None:
         """Cut short the time that stopping workers are given."""
-        for member in self._members.values():
-            member.care.cancel()
+        for tenure in self._tenures.values():
+            tenure.care.cancel()
 
     async def stopped(self) -> None:
-        await wait_until(lambda: not self._members, inf)
+        await wait_until(lambda: not self._tenures, inf)
 
     def _enlist(self, worker: LiveWorker, care: Coroutine[Any, Any, None]) -> None:
         worker.draining = self._standing_by
-        member = self._members[worker.name] = Member(worker, self._dispatcher, care)
-        member.care.add_done_callback(lambda _: self._strike_off(member))
+        tenure = self._tenures[worker.name] = Tenure(worker, self._dispatcher, care)
+        tenure.care.add_done_callback(lambda _: self._strike_off(tenure))
 
-    def _strike_off(self, member: Member) -> None:
-        del self._members[member.worker.name]
+    def _strike_off(self, tenure: Tenure) -> None:
+        del self._tenures[tenure.worker.name]

@@ -10,8 +10,8 @@ from snakeline.settings.schema import PoolSettings
 from snakeline.workers.discovery.source import Source
 from snakeline.workers.fleet import Fleet
 from snakeline.workers.health import HealthWatch
-from snakeline.workers.member import Member
-from snakeline.workers.supervisor import Site
+from snakeline.workers.premises import Premises
+from snakeline.workers.tenure import Tenure
 from snakeline.workers.waiting import wait_until
 
 
@@ -23,8 +23,8 @@ def check_cluster(settings: PoolSettings) -> None:
 
 
 class ListedFleet(Fleet):
-    def __init__(self, dispatcher: Dispatcher, settings: PoolSettings, site: Site) -> None:
-        super().__init__(dispatcher, settings, site)
+    def __init__(self, dispatcher: Dispatcher, settings: PoolSettings, premises: Premises) -> None:
+        super().__init__(dispatcher, settings, premises)
         self._sources: dict[WorkerAddress, Source] = {}
         self._first_probes: dict[str, asyncio.Event] = {}
         self._ended = False
@@ -87,13 +87,13 @@ class ListedFleet(Fleet):
         listed = [each for each in self.settings.proxy or () if not each.discovery]
         wanted = {each.address.name: each for each in (*found, *listed)}
         for name, each in wanted.items():
-            if name in self._members:
-                self._update(self._members[name], each)
+            if name in self._tenures:
+                self._update(self._tenures[name], each)
             else:
                 self._add(each)
-        for name, member in self._members.items():
+        for name, tenure in self._tenures.items():
             if name not in wanted:
-                member.leave(self._site.drain_timeout)
+                tenure.leave(self._premises.drain_timeout)
 
     def _add(self, listed: WorkerAddress) -> None:
         name = listed.address.name
@@ -103,17 +103,17 @@ class ListedFleet(Fleet):
         self._first_probes[name] = watch.probed
         self._enlist(worker, watch.run())
 
-    def _update(self, member: Member, listed: WorkerAddress) -> None:
-        worker = member.worker
-        if member.can_stay:
-            member.stay()
+    def _update(self, tenure: Tenure, listed: WorkerAddress) -> None:
+        worker = tenure.worker
+        if tenure.can_stay:
+            tenure.stay()
         worker.address, worker.grpc_address = listed.address, listed.grpc_address
         self._dispatcher.set_slots(worker, self._slots(listed))
 
-    def _strike_off(self, member: Member) -> None:
-        super()._strike_off(member)
-        del self._first_probes[member.worker.name]
-        if member.care.cancelled():
+    def _strike_off(self, tenure: Tenure) -> None:
+        super()._strike_off(tenure)
+        del self._first_probes[tenure.worker.name]
+        if tenure.care.cancelled():
             self._match_list()  # It may have been listed again while it was on its way out.
 
     def _slots(self, listed: WorkerAddress) -> Slots:

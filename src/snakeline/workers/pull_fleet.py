@@ -14,9 +14,10 @@ from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.workers.fleet import Fleet
 from snakeline.workers.launch import Launch
+from snakeline.workers.premises import Premises
 from snakeline.workers.private_directory import PrivateDirectory
 from snakeline.workers.started_fleet import StartedFleet
-from snakeline.workers.supervisor import Berth, Site, Watch
+from snakeline.workers.supervisor import Berth, Watch
 
 log = logging.getLogger("snakeline")
 
@@ -38,12 +39,12 @@ class StartedPullFleet(StartedFleet):
         self,
         dispatcher: Dispatcher,
         settings: PoolSettings,
-        site: Site,
+        premises: Premises,
         launch: Launch,
         name_pattern: str,
         enrol: Enrol,
     ) -> None:
-        super().__init__(dispatcher, settings, site, launch, name_pattern)
+        super().__init__(dispatcher, settings, premises, launch, name_pattern)
         self._enrol = enrol
         self._moving_files = asyncio.Lock()  # So that two workers cannot choose one name.
 
@@ -63,7 +64,9 @@ class StartedPullFleet(StartedFleet):
 
     @asynccontextmanager
     async def _private(self, real: Path, owner: str) -> AsyncIterator[Path]:
-        directory = await asyncio.to_thread(PrivateDirectory, real, self._site.addresses.scratch())
+        directory = await asyncio.to_thread(
+            PrivateDirectory, real, self._premises.addresses.scratch()
+        )
         try:
             yield directory.path
         finally:

@@ -15,9 +15,10 @@ from snakeline.settings.schema import PoolSettings
 from snakeline.workers.fleet import Fleet
 from snakeline.workers.health import HealthWatch, Interview
 from snakeline.workers.launch import Launch, gpus_for
-from snakeline.workers.member import Member
+from snakeline.workers.premises import Premises
 from snakeline.workers.scaling import by_worth
-from snakeline.workers.supervisor import Berth, Site, Supervisor
+from snakeline.workers.supervisor import Berth, Supervisor
+from snakeline.workers.tenure import Tenure
 from snakeline.workers.waiting import wait_until
 
 log = logging.getLogger("snakeline")
@@ -30,11 +31,11 @@ class StartedFleet(Fleet):
         self,
         dispatcher: Dispatcher,
         settings: PoolSettings,
-        site: Site,
+        premises: Premises,
         launch: Launch,
         name_pattern: str,
     ) -> None:
-        super().__init__(dispatcher, _with_health(settings, launch), site)
+        super().__init__(dispatcher, _with_health(settings, launch), premises)
         self._launch = launch
         self._name_pattern = name_pattern  # With {} for the index.
         self._starting = True
@@ -43,7 +44,7 @@ class StartedFleet(Fleet):
     @property
     def size(self) -> int | None:
         # A worker that is stopping still has its GPU, which the next may need.
-        if any(each.worker.leaving and not each.can_stay for each in self._members.values()):
+        if any(each.worker.leaving and not each.can_stay for each in self._tenures.values()):
             return None
         return None if self._failure and self._starting else len(self.workers)
 
@@ -70,20 +71,20 @@ class StartedFleet(Fleet):
     def configure(self, settings: PoolSettings) -> None:
         recount = settings.workers != self.settings.workers  # Else an operator's `scale` stands.
         self.settings = _with_health(settings, self._launch)
-        for member in self._members.values():
-            self._dispatcher.set_slots(member.worker, self._slots())
+        for tenure in self._tenures.values():
+            self._dispatcher.set_slots(tenure.worker, self._slots())
         if recount:
             self._scale_as_set()
 
     def scale(self, count: int) -> None:
-        for member in self._members.values():
-            if member.can_stay and len(self.workers) < count:
-                member.stay()
-        unused = (i for i in itertools.count() if self._name(i) not in self._members)
+        for tenure in self._tenures.values():
+            if tenure.can_stay and len(self.workers) < count:
+                tenure.stay()
+        unused = (i for i in itertools.count() if self._name(i) not in self._tenures)
         for _ in range(count - len(self.workers)):
             self._add(next(unused))
         for worker in by_worth(self.workers)[count:]:
-            self._members[worker.name].leave(self._site.drain_timeout)
+            self._tenures[worker.name].leave(self._premises.drain_timeout)
 
     def _scale_as_set(self) -> None:
         """Even a pool that may have none starts with a worker, so that a bad command shows."""
@@ -94,12 +95,14 @@ class StartedFleet(Fleet):
         worker = LiveWorker(self._name(index), Address(), None, self._slots())
         worker.gpus = gpus_for(index, self.settings)
         berth = partial(self._berth, worker, index)
-        supervisor = Supervisor(worker, berth, self._dispatcher, lambda: self.settings, self._site)
+        supervisor = Supervisor(
+            worker, berth, self._dispatcher, lambda: self.settings, self._premises
+        )
         self._enlist(worker, supervisor.run(must_start=self._starting))
 
     @asynccontextmanager
     async def _berth(self, worker: LiveWorker, index: int) -> AsyncIterator[Berth]:
-        launch, settings, addresses = self._launch, self.settings, self._site.addresses
+        launch, settings, addresses = self._launch, self.settings, self._premises.addresses
         # A new address each time, so that nothing meant for the old process reaches the new.
         worker.address, worker.grpc_address = taken = addresses.take_for(launch)
         try:
@@ -112,12 +115,12 @@ class StartedFleet(Fleet):
         finally:
             addresses.give_back(*taken)
 
-    def _strike_off(self, member: Member) -> None:
-        super()._strike_off(member)
-        if not member.care.cancelled():
-            self._failure = self._failure or member.care.exception()
-            if not isinstance(member.care.exception(), SetupError):
-                log.error("internal error", exc_info=member.care.exception())
+    def _strike_off(self, tenure: Tenure) -> None:
+        super()._strike_off(tenure)
+        if not tenure.care.cancelled():
+            self._failure = self._failure or tenure.care.exception()
+            if not isinstance(tenure.care.exception(), SetupError):
+                log.error("internal error", exc_info=tenure.care.exception())
 
     def _name(self, index: int) -> str:
         return self._name_pattern.format(index)

@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 from typing import Any, NamedTuple, Protocol
@@ -14,8 +13,8 @@ from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
-from snakeline.workers.launch import Addresses
-from snakeline.workers.process import Process, Show, describe_exit
+from snakeline.workers.premises import Premises
+from snakeline.workers.process import Process, describe_exit
 from snakeline.workers.waiting import wait_until
 
 log = logging.getLogger("snakeline")
@@ -27,15 +26,6 @@ STABLE_AFTER = 30.0  # A worker that was ready this long starts its back-off afr
 STOP_GRACE = 10.0
 STUCK_GRACE = 2.0
 FIRST_REMINDER = 15.0
-
-
-@dataclass(frozen=True, slots=True)
-class Site:
-    """What all of snakeline's child processes share."""
-
-    addresses: Addresses
-    show: Show
-    drain_timeout: Callable[[], float]
 
 
 class _End(NamedTuple):
@@ -85,13 +75,13 @@ class Supervisor:
         berth: Callable[[], AbstractAsyncContextManager[Berth]],
         dispatcher: Dispatcher,
         settings: Callable[[], PoolSettings],
-        site: Site,
+        premises: Premises,
     ) -> None:
         self._worker = worker
         self._berth = berth
         self._dispatcher = dispatcher
         self._settings = settings
-        self._site = site
+        self._premises = premises
         self._ready_since: float | None = None
 
     async def run(self, must_start: bool) -> None:
@@ -126,7 +116,9 @@ class Supervisor:
             try:
                 command, env, directory, watch = await stack.enter_async_context(self._berth())
                 program = command[0]
-                process = await Process.start(worker.name, command, env, directory, self._site.show)
+                process = await Process.start(
+                    worker.name, command, env, directory, self._premises.show
+                )
             except (OSError, UnicodeError) as error:
                 cause = f"cannot run {program}: {getattr(error, 'strerror', None) or error}"
                 worker.trouble = cause
@@ -139,7 +131,7 @@ class Supervisor:
                 grace = STUCK_GRACE
                 await wait_until(
                     lambda: process.exited.done() or all(each.set_aside for each in worker.leases),
-                    self._site.drain_timeout(),
+                    self._premises.drain_timeout(),
                 )
             finally:
                 await process.stop(grace)

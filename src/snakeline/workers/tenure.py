@@ -13,7 +13,7 @@ from snakeline.workers.waiting import wait_until
 log = logging.getLogger("snakeline")
 
 
-class Member:
+class Tenure:
     def __init__(
         self, worker: LiveWorker, dispatcher: Dispatcher, care: Coroutine[Any, Any, None]
     ) -> None:
