@@ -69,7 +69,7 @@ def submit(body):
 
 
 def post(body):
-    call = SimpleNamespace(is_unread=False, size=len(body), take_body=lambda: body)
+    call = SimpleNamespace(exceeds=lambda limit: len(body) > limit, take_body=lambda: body)
     try:
         return for_workers._read(call, SimpleNamespace(settings=SETTINGS), None)
     except Refusal as refusal:

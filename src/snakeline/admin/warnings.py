@@ -6,6 +6,7 @@ from itertools import islice
 from snakeline.core.stories import live
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.gauges import GroupState
+from snakeline.settings.wording import first_few
 
 MOST_OF_A_KIND = 10
 NEARLY_FULL = 0.8
@@ -40,8 +41,7 @@ def _of_workers(pool: Dispatcher) -> Iterator[str]:
             cause = worker.trouble or "it kept failing, and gets only trials"
             by_cause.setdefault(cause, []).append(worker.name)
     for cause, names in by_cause.items():
-        more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-        yield f"{', '.join(names[:_MOST_NAMED])}{more}: {cause}"
+        yield f"{first_few(names, _MOST_NAMED)}: {cause}"
     unawaited = (
         f"{ticket.lease.worker.name} is still working on {ticket.record.caption['id']}, "
         f"which nobody awaits ({ticket.ending})"

@@ -32,7 +32,7 @@ _SOURCE_KEYS = ("serve", "run", "directory", "share_directory", "env", "gpus", "
 # These describe the service that callers reach, not those that it depends on.
 _ENTRY_KEYS = (
     *("workers", "min_workers", "max_workers", "gpus", "slots"),
-    *("health", "bypass", "idempotent", "host", "strip_route"),
+    *("health", "bypass", "idempotent", "host", "route", "strip_route"),
     *("models_per_worker", "model_memory"),
 )
 
@@ -203,9 +203,7 @@ class Generation:
 
     def _inner_settings(self) -> PoolSettings:
         defaults = PoolSettings()
-        return self.settings.model_copy(
-            update={key: getattr(defaults, key) for key in (*_ENTRY_KEYS, "route")}
-        )
+        return self.settings.model_copy(update={key: getattr(defaults, key) for key in _ENTRY_KEYS})
 
     def _inner_gateway(self, dispatcher: Dispatcher, bypass: tuple[str, ...]) -> Gateway:
         destination = self._shared.destination(dispatcher, self._inner_settings(), bypass, {})

@@ -63,7 +63,7 @@ class JobService:
     def enrol(self, pool: str, worker: LiveWorker) -> Enrolment:
         queue, public = self.queues[pool], self._shared.public_address
         assert isinstance(queue, PulledQueue)
-        if public.host in ("0.0.0.0", "::"):
+        if public.is_wildcard:
             public = replace(public, host="127.0.0.1")
         return queue.enrol(worker, self._private_url, None if public.path else str(public))
 
@@ -118,7 +118,7 @@ async def _announce_in_time(queue: PulledQueue, address: Address) -> None:
 def _announce_environment(queue: PulledQueue, address: Address) -> None:
     if address.is_local:
         log.warning("only this machine can reach %s; for others, set --listen", address.name)
-    elif address.host in ("0.0.0.0", "::"):
+    elif address.is_wildcard:
         address = replace(address, host=socket.gethostname())
     # The operator's own secret is not put in the log.
     token = "THE_VALUE_OF_--pull-token" if queue.settings.pull_token else queue.own_token

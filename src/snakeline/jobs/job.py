@@ -77,6 +77,10 @@ class Work(NamedTuple):
     input: bytes
     s3_config: bytes | None
 
+    def as_queued(self) -> Queued:
+        """For one that is taken over, whose submission is not read."""
+        return Queued(self.claim.id, self.started, False, self.attempt)
+
 
 class Outcome(NamedTuple):
     """Its output and error are JSON."""

@@ -11,6 +11,7 @@ from functools import lru_cache
 from math import inf
 from typing import Any, TypeVar
 
+from snakeline.core.stories.record import JOB
 from snakeline.core.ticket import ANY_SLOT, JOBS, LAST_TRIES, Need
 from snakeline.dispatch.gauges import Backlog, StoredJob
 from snakeline.jobs.attempt import PAUSE_AFTER_STORE_ERROR, Attempt
@@ -220,7 +221,7 @@ class JobQueue(ABC):
                 Entry(
                     id=attempt.job.id.encode(),
                     caller=b"",
-                    method=b"JOB",
+                    method=JOB,
                     path=self.path.encode(),
                     status=code,
                     grpc_status=None,
@@ -253,7 +254,7 @@ class JobQueue(ABC):
         return ANY_SLOT
 
     def _resume(self, worker: str, work: Work) -> None:
-        job = Queued(work.claim.id, work.started, False, work.attempt)
+        job = work.as_queued()
         attempt = self._attempts[job.id] = self._attempt_at(job, self._usual_need())
         attempt.was_cut_short(work, worker)
 

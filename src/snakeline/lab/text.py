@@ -24,6 +24,10 @@ class NotText(SetupError):
     pass
 
 
+def name_of(path: str) -> str:
+    return "standard input" if path == "-" else path
+
+
 def read_text(path: str, on_read: Callable[[int], object] = lambda size: None) -> Iterator[str]:
     """Every line ends in a plain newline. `on_read` is told of the bytes as they are stored."""
     try:

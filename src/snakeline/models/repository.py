@@ -5,9 +5,10 @@ from typing import Any
 from urllib.parse import quote
 
 from snakeline.core.model import UNKNOWN_MODEL, Model
+from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference import model_config, protobuf
 from snakeline.inference.open_inference import SERVICE
-from snakeline.settings.address import Address
+from snakeline.inference.routes import GRPC_READINESS
 from snakeline.settings.wording import one_line
 from snakeline.wire.ask import Asker
 from snakeline.wire.grpc import Status
@@ -30,9 +31,10 @@ class Declined(Exception):
 class Repository:
     """Its methods raise Declined, or OSError as the Asker's do."""
 
-    def __init__(self, address: Address, over_grpc: bool) -> None:
-        self._address = address
-        self._over_grpc = over_grpc
+    def __init__(self, worker: LiveWorker) -> None:
+        """It is reached as its probes reach it."""
+        self._over_grpc = worker.address.grpc or worker.health in GRPC_READINESS
+        self._address = (worker.grpc_address if self._over_grpc else None) or worker.address
 
     async def index(self, asker: Asker, only_ready: bool) -> list[tuple[str, str]]:
         """Names and states, one for each version. MLServer's gRPC index says State.READY."""

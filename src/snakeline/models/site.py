@@ -10,7 +10,6 @@ from snakeline.core.placement.books import State
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import AUTO_SLOTS, PLENTY, LiveWorker
 from snakeline.dispatch.steward import Steward
-from snakeline.inference.routes import GRPC_READINESS
 from snakeline.models.repository import Declined, Repository
 from snakeline.settings.values import is_model_name
 from snakeline.wire.ask import Asker
@@ -32,9 +31,7 @@ class Site:
 
     @property
     def _repository(self) -> Repository:
-        worker = self._worker
-        over_grpc = worker.address.grpc or worker.health in GRPC_READINESS
-        return Repository((worker.grpc_address if over_grpc else None) or worker.address, over_grpc)
+        return Repository(self._worker)
 
     async def names(self) -> list[str]:
         index = await self._repository.index(self._asker(), only_ready=False)

@@ -41,6 +41,11 @@ class Address:
         """Whether only this machine can reach it."""
         return bool(self.path) or is_loopback(self.host)
 
+    @property
+    def is_wildcard(self) -> bool:
+        """Whether it stands for all of this machine's addresses."""
+        return self.host in ("0.0.0.0", "::")
+
     def __str__(self) -> str:
         scheme = ("grpc" if self.grpc else "http") + "s" * self.tls
         return self.name if self.path else f"{scheme}://{self.name}"

@@ -174,4 +174,4 @@ def _reaches(worker: Address, listen: Address) -> bool:
     if (worker.path, worker.port) != (listen.path, listen.port):
         return False
     hosts = {host.replace("localhost", "127.0.0.1") for host in (worker.host, listen.host)}
-    return len(hosts) == 1 or (worker.is_local and listen.host in ("0.0.0.0", "::"))
+    return len(hosts) == 1 or (worker.is_local and listen.is_wildcard)

@@ -20,6 +20,7 @@ from snakeline import __version__
 from snakeline.core.stories.record import Record
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.settings.errors import SetupError
+from snakeline.settings.wording import one_line
 from snakeline.tracing import spans
 
 INTERVAL = 0.25
@@ -128,5 +129,5 @@ class _Complaints(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING and time.monotonic() >= self._next_at:
             self._next_at = time.monotonic() + _COMPLAINT_INTERVAL
-            complaint = " ".join(record.getMessage().split())[:300]
+            complaint = one_line(record.getMessage())[:300]
             logging.getLogger("snakeline").warning("spans may be lost (--otlp): %s", complaint)

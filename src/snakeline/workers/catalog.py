@@ -6,7 +6,6 @@ from time import monotonic
 from snakeline.core.model import Model
 from snakeline.inference.open_inference import SERVICE
 from snakeline.models.repository import Declined, Repository
-from snakeline.settings.address import Address
 from snakeline.wire.ask import Asker
 
 # A model can be loaded again with another configuration, which its index does not show.
@@ -18,8 +17,8 @@ def has_catalog(health_route: str | None) -> bool:
 
 
 class Catalog:
-    def __init__(self, address: Address, over_grpc: bool) -> None:
-        self._repository = Repository(address, over_grpc)
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
         self._known: dict[tuple[str, int], Model] = {}  # By name and number of versions.
         self._stale_at = 0.0
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.workers.premises import Premises
 from snakeline.workers.tenure import Tenure
@@ -37,8 +38,12 @@ class Fleet(ABC):
     @abstractmethod
     def configure(self, settings: PoolSettings) -> None: ...
 
-    @abstractmethod
-    def scale(self, count: int) -> None: ...
+    def scale(self, count: int) -> None:
+        cure = "; use drain, or change the list" if self.settings.proxy else ""
+        raise SetupError(
+            f"snakeline does not start the workers of pool {self._dispatcher.name}, "
+            f"so it cannot scale them without --scale-target{cure}"
+        )
 
     def enter_service(self) -> None:
         if self._standing_by:

@@ -8,6 +8,7 @@ from time import monotonic
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference.routes import LLM_READINESS
+from snakeline.models.repository import Repository
 from snakeline.settings.schema import TIMEOUTS_TO_GIVE_UP, PoolSettings
 from snakeline.wire.ask import Asker
 from snakeline.workers import llm_servers
@@ -105,8 +106,7 @@ class HealthWatch:
             self._catalog = None
             self._dispatcher.set_models(worker, {})
         elif self._catalog is None:
-            address = (worker.grpc_address if probe.speaks_grpc else None) or worker.address
-            self._catalog = Catalog(address, probe.speaks_grpc)
+            self._catalog = Catalog(Repository(worker))
         await self._read_models(afresh=not worker.ready)
         if not worker.went_down.is_set():  # Else a request has found otherwise since the probe.
             self._dispatcher.mark_ready(worker)

@@ -5,7 +5,6 @@ import asyncio
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import AUTO_SOURCE, LiveWorker, Slots
 from snakeline.settings.address import WorkerAddress
-from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.workers.discovery.source import Source
 from snakeline.workers.fleet import Fleet
@@ -50,12 +49,6 @@ class ListedFleet(Fleet):
         for worker in self.workers:
             worker.connections = None  # Their timeout or authority may have changed.
         self._match_list()
-
-    def scale(self, count: int) -> None:
-        raise SetupError(
-            f"snakeline does not start the workers of pool {self._dispatcher.name}, "
-            "so it cannot scale them without --scale-target; use drain, or change the list"
-        )
 
     def retire(self) -> None:
         self._stop_following()

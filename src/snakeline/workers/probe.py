@@ -45,7 +45,7 @@ class Probe:
         self._detects = health == "auto"
 
     @property
-    def speaks_grpc(self) -> bool:
+    def _speaks_grpc(self) -> bool:
         return self._address.grpc or self.route in GRPC_READINESS
 
     async def run(self, asker: Asker, is_ready: bool) -> Report:
@@ -74,7 +74,7 @@ class Probe:
             return Report(Finding.READY)
         if is_ready and self._detects:
             route = LIVENESS_ONCE_READY.get(route, route)
-        if self.speaks_grpc:
+        if self._speaks_grpc:
             code, answer = await asker.call(self._grpc_address or self._address, route)
             well, absent = answer == _ALL_IS_WELL, code is Status.UNIMPLEMENTED
             trouble = (

@@ -10,7 +10,6 @@ from typing import Protocol
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker, Slots, pull_slots
 from snakeline.settings.address import Address
-from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.workers.fleet import Fleet
 from snakeline.workers.launch import Launch
@@ -89,9 +88,3 @@ class RemotePullFleet(Fleet):
         self.settings = settings
         for worker in self._dispatcher.workers:
             self._dispatcher.set_slots(worker, pull_slots(settings))
-
-    def scale(self, count: int) -> None:
-        raise SetupError(
-            f"snakeline does not start the workers of pool {self._dispatcher.name}, "
-            "so it cannot scale them without --scale-target"
-        )

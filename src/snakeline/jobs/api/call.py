@@ -59,6 +59,9 @@ class Call(Head):
     def size(self) -> int:
         return self.request.body.size if self.request.body else 0
 
+    def exceeds(self, limit: int) -> bool:
+        return self.is_unread or self.size > limit
+
     def take_body(self) -> bytes:
         body = self.request.body.read() if self.request.body else b""
         self.request.drop_body()

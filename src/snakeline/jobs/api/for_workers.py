@@ -119,7 +119,7 @@ async def _take_post(
 
 def _read(call: Call, queue: PulledQueue, attempt: PulledAttempt) -> dict[str, bytes]:
     """Each member as JSON. The SDK labels the body as a form, which it is not."""
-    if call.is_unread or call.size > queue.settings.job_size_limit:
+    if call.exceeds(queue.settings.job_size_limit):
         raise Refusal(413, "body_too_large", attempt.too_large("its result"))
     try:
         posted: Any = decode(call.take_body())

@@ -72,7 +72,7 @@ class Relay:
             "ids": ids,
             "target": call.request.target.decode("latin-1"),
             "authorization": (call.header(b"authorization") or b"").decode("latin-1"),
-            "is_too_large": call.is_unread or call.size > queue.settings.job_size_limit,
+            "is_too_large": call.exceeds(queue.settings.job_size_limit),
         }
         try:
             body = call.request.body.read() if call.request.body else b""

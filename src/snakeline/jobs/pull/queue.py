@@ -145,7 +145,7 @@ class PulledQueue(JobQueue):
         """A worker of another machine has gone on with its job, and may yet post the result."""
         may_go_on = not self.settings.starts_workers and time.time() < work.started + work.timeout
         if may_go_on and (puller := self.admit(worker)):
-            job = Queued(work.claim.id, work.started, False, work.attempt)
+            job = work.as_queued()
             attempt = self._attempt_at(job, Need(worker=worker, follow_up=True, background=True))
             puller.pings = True  # So that its silence counts.
             self.dispatcher.mark_ready(puller.worker)

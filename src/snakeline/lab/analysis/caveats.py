@@ -8,7 +8,7 @@ from snakeline.lab.analysis.findings import Findings
 from snakeline.lab.analysis.formats import SNAKELINE
 from snakeline.lab.analysis.reading import Reading
 from snakeline.lab.report import shown
-from snakeline.settings.wording import counted
+from snakeline.settings.wording import counted, first_few
 
 
 def notes_on(reading: Reading, findings: list[Findings]) -> list[str]:
@@ -18,10 +18,7 @@ def notes_on(reading: Reading, findings: list[Findings]) -> list[str]:
             concerned[note].append(found.service.name)
     notes = list(reading.notes)
     for note, names in concerned.items():
-        more = f" and {len(names) - 5:,} more" * (len(names) > 5)
-        notes.append(
-            note if len(names) == len(findings) else f"{', '.join(names[:5])}{more}: {note}"
-        )
+        notes.append(note if len(names) == len(findings) else f"{first_few(names, 5)}: {note}")
     if reading.other_folded:
         notes.append(
             f"Ray folded other output into {counted(reading.other_folded, 'line')} marked "

@@ -5,7 +5,8 @@ from html import escape
 from snakeline.lab.analysis import words
 from snakeline.lab.analysis.findings import Findings
 from snakeline.lab.analysis.timeline import timeline
-from snakeline.settings.wording import excerpt
+from snakeline.lab.text import name_of
+from snakeline.settings.wording import excerpt, first_few
 
 MOST_TIMELINES, MOST_ROWS = 12, 1000
 _HEAD = """<!doctype html>
@@ -51,8 +52,7 @@ svg path { stroke: var(--line); }
 
 
 def page(paths: list[str], findings: list[Findings], notes: list[str], about_lines: str) -> str:
-    names = ["standard input" if path == "-" else path for path in paths]
-    files = ", ".join(map(_text, names[:5])) + f" and {len(names) - 5:,} more" * (len(names) > 5)
+    files = first_few([_text(name_of(path)) for path in paths], 5)
     parts = [_HEAD, f'<p class="soft">{files}<br>{about_lines}</p>']
     parts += [_section(found, n < MOST_TIMELINES) for n, found in enumerate(findings)]
     if notes:

@@ -12,7 +12,7 @@ from snakeline.lab.analysis.formats import BENTOML, KNOWN, SNAKELINE, Request
 from snakeline.lab.analysis.lines import Line, Lines
 from snakeline.lab.analysis.tabular import Clock, Hints, Table, columns_in
 from snakeline.lab.rows import Header, as_header, csv_rows, key_of, without_open_quotes
-from snakeline.lab.text import NotText
+from snakeline.lab.text import NotText, name_of
 from snakeline.settings.errors import SetupError
 from snakeline.settings.wording import counted
 
@@ -99,7 +99,7 @@ class _File:
     def __init__(
         self, path: str, reading: Reading, hints: Hints, clock: Clock, earlier: set[int]
     ) -> None:
-        self.name = "standard input" if path == "-" else path
+        self.name = name_of(path)
         self.marks = array("q")
         self.hint = ""
         self._path = path
