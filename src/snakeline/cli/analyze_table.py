@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from math import ceil
 from pathlib import Path
 from textwrap import fill
 
@@ -11,10 +10,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from snakeline.cli.terminal import plain_console, table_of
+from snakeline.cli.terminal import bar, plain_console, table_of
 from snakeline.lab.analysis import words
 from snakeline.lab.analysis.findings import Findings
-from snakeline.lab.report import BAR
 from snakeline.settings.wording import excerpt
 
 MOST_ROWS = 40
@@ -32,11 +30,11 @@ def progress(paths: list[str]) -> Iterator[tuple[Callable[[int], object], Callab
     is_sized = all(path != "-" and Path(path).is_file() for path in paths)
     total = sum(Path(path).stat().st_size for path in paths) if is_sized else None
     columns = rich.TextColumn("{task.description}"), rich.BarColumn(), rich.DownloadColumn()
-    with rich.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Reading", total=total)
+    with rich.Progress(*columns, console=Console(stderr=True), transient=True) as meter:
+        task = meter.add_task("Reading", total=total)
         yield (
-            (lambda size: bar.advance(task, size)),
-            lambda: bar.update(task, description="Replaying"),
+            (lambda size: meter.advance(task, size)),
+            lambda: meter.update(task, description="Replaying"),
         )
 
 
@@ -54,9 +52,8 @@ def print_findings(findings: list[Findings], notes: list[str], about_lines: str)
         name = excerpt(found.service.name, 60)
         console.print(Text(f"{name}: {words.outline(found)}", "bold"))
         console.print(Text(words.summary(found), "yellow" if found.piled_up else ""), end="\n\n")
-        mark = "█" if console.encoding.startswith("utf") else "#"
         with console.capture() as table:
-            console.print(_workers(found, mark), soft_wrap=False)
+            console.print(_workers(found, console), soft_wrap=False)
         print(*(line.rstrip() for line in table.get().splitlines()), sep="\n", end="\n\n")
         for label, text in words.measures(found):
             paragraph(f"{label:<11}", text)
@@ -67,7 +64,7 @@ def print_findings(findings: list[Findings], notes: list[str], about_lines: str)
         paragraph("- ", excerpt(note))
 
 
-def _workers(found: Findings, mark: str) -> Table:
+def _workers(found: Findings, console: Console) -> Table:
     counts = {name: len(lane.ends) for name, lane in found.service.lanes.items()}
     headings, most = words.headings(found), max(counts.values())
     table = table_of(*headings, "")
@@ -81,7 +78,5 @@ def _workers(found: Findings, mark: str) -> Table:
         if unlisted > 0 and number == MOST_ROWS // 2:
             table.add_row(f"({unlisted:,} more)")
         cells = words.cells(found, name)
-        table.add_row(
-            *(Text(cells[key]) for key in headings), mark * ceil(BAR * counts[name] / most)
-        )
+        table.add_row(*(Text(cells[key]) for key in headings), bar(console, counts[name], most))
     return table

@@ -6,7 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from snakeline.cli.terminal import plain_console, table_of
-from snakeline.lab.report import shown
+from snakeline.settings.units import show_measured
 from snakeline.settings.wording import counted
 
 _MOST_SHOWN = 16
@@ -19,8 +19,8 @@ def print_document(found: dict[str, Any]) -> None:
     console.width = min(console.width, _WIDTH)
     solo, requests = found["solo_ms"], found["requests"]
     console.print(
-        f"{counted(requests, 'request')} in {shown(found['elapsed_ms'] / 1000)}."
-        + (f" Alone, a call takes {shown(solo / 1000)}." if solo else "")
+        f"{counted(requests, 'request')} in {show_measured(found['elapsed_ms'] / 1000)}."
+        + (f" Alone, a call takes {show_measured(solo / 1000)}." if solo else "")
     )
     if found["levels"]:
         console.print("", _table(found["levels"]), sep="\n")
@@ -54,7 +54,7 @@ def _table(levels: list[dict[str, Any]]) -> Table:
             str(level["clients"]),
             "yes" if level["keep_alive"] else "no",
             f"{level['calls_per_second']:.1f}",
-            *(shown(level[key] / 1000) for key in ("p50_ms", "max_ms")),
+            *(show_measured(level[key] / 1000) for key in ("p50_ms", "max_ms")),
             "?" if level["parallelism"] is None else f"{level['parallelism']:.1f}",
         )
     return table

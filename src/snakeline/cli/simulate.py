@@ -87,6 +87,8 @@ def simulate(
     as_json: AsJson = False,
 ) -> None:
     """Replay a workload through snakeline's scheduler and the usual balancers, on virtual time."""
+    from snakeline.cli.simulate_table import print_table
+    from snakeline.lab import chart as drawn
     from snakeline.lab import policies, report
     from snakeline.lab import workload as made
     from snakeline.lab.outcome import Fleet
@@ -136,11 +138,11 @@ def simulate(
         for name, row in zip(names, rows, strict=True):
             row["workers_needed"] = policies.workers_needed(name, workload, fleet, seed, target)
     if chart is not None:
-        write_result("--chart", chart, report.chart(outcomes))
+        write_result("--chart", chart, drawn.chart(outcomes))
 
     summary = report.summary(workload, fleet)
     if as_json:
         document = {"workload": summary, "fleet": asdict(fleet), "seed": seed, "notes": notes}
         print_json(document | {"policies": rows})
     else:
-        report.print_table([*report.in_words(summary, fleet), *notes], rows)
+        print_table([*report.in_words(summary, fleet), *notes], rows)

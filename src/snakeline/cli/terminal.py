@@ -2,9 +2,12 @@
 
 import io
 import sys
+from math import ceil
 
 from rich.console import Console
 from rich.table import Table
+
+_LONGEST_BAR = 20
 
 
 def plain_console() -> Console:
@@ -14,6 +17,10 @@ def plain_console() -> Console:
     if not console.is_terminal:
         console.width = 500
     return console
+
+
+def bar(console: Console, value: float, most: float) -> str:
+    return ("█" if console.encoding.startswith("utf") else "#") * ceil(_LONGEST_BAR * value / most)
 
 
 def table_of(*headings: str) -> Table:

@@ -1,1 +1,1 @@
-"""Work offline: replay workloads through the scheduler and its rivals, on virtual time."""
+"""Simulate workloads, analyse logs, and probe an endpoint."""

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 from snakeline.lab import cells
-from snakeline.lab.rows import key_of, read_rows
+from snakeline.lab.columns import BLANK, find_column, unit_of_times, unit_of_work
+from snakeline.lab.rows import read_rows
 from snakeline.settings.errors import SetupError
 from snakeline.settings.wording import counted
 
@@ -19,9 +20,6 @@ _NAMES = {
     "model": "model model_name model_id",
     "tokens": "generated_tokens output_tokens output_length completion_tokens",
 }
-_UNIT_WORDS = {"sec": "s", "secs": "s", "seconds": "s", "millis": "ms", "milliseconds": "ms"}
-_DAYS = (36526, 73051)  # The years 2000 and 2100, as spreadsheets count.
-BLANK = {"", "-", "na", "n/a", "#n/a", "null", "none", "nan", "total", "sum"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,42 +102,6 @@ def _columns(path: str, keys: list[str], hints: Hints, with_models: bool) -> dic
 
 def _find(kind: str, keys: Iterable[str], given: str | None) -> str | None:
     return find_column(_NAMES[kind], keys, given)
-
-
-def find_column(names: str, keys: Iterable[str], given: str | None = None) -> str | None:
-    if given is not None:
-        return key_of(given) if key_of(given) in keys else None
-    stems = {_split_unit(key)[0]: key for key in reversed(list(keys))}
-    return next((stems[name] for name in names.split() if name in stems), None)
-
-
-def unit_of_times(
-    path: str, key: str, read: list[float], given: str | None, notes: list[str]
-) -> float:
-    unit = given or _split_unit(key)[1]
-    if unit is None and min(read) > _DAYS[0] and max(read) < min(min(read) + 31, _DAYS[1]):
-        raise SetupError(
-            f"{path}: {key} may hold a spreadsheet's dates, which count days; "
-            "give --time-unit d, or s"
-        )
-    if unit is None:  # Times since 1970 show their unit by their size.
-        sizes = (("ns", 1e17), ("us", 1e14), ("ms", 1e11), ("s", float("-inf")))
-        unit = next(name for name, least in sizes if min(read) >= least)
-        notes.append(f"{key} is read as {unit}; if not, give --time-unit")
-    return cells.UNITS[unit]
-
-
-def unit_of_work(key: str, first: str, given: str | None, notes: list[str]) -> float:
-    unit = given or _split_unit(key)[1]
-    if unit is None and cells.is_number(first):
-        notes.append(f"{key} is read as s; if not, give --work-unit")
-    return cells.UNITS[unit or "s"]
-
-
-def _split_unit(key: str) -> tuple[str, str | None]:
-    stem, _, last = key.rpartition("_")
-    unit = _UNIT_WORDS.get(last, last)
-    return (stem.removesuffix("_in"), unit) if stem and unit in cells.UNITS else (key, None)
 
 
 class _Reader:

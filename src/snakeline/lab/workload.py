@@ -59,9 +59,8 @@ def lengths(kind: str, mean: float, size: int, seed: int) -> list[float]:
         "fixed": lambda: 1.0,
         "exponential": lambda: chance.expovariate(1),
         "lognormal": lambda: chance.lognormvariate(-0.5, 1),
-        "mixed": lambda: (
-            (20 if chance.random() < 0.1 else 1) / 2.9
-        ),  # One in ten is 20 times longer.
+        # One in ten is 20 times longer.
+        "mixed": lambda: (20 if chance.random() < 0.1 else 1) / 2.9,
     }
     draw = draws[kind]
     return [mean * draw() for _ in range(size)]

@@ -34,6 +34,13 @@ def show_duration(seconds: float) -> str:
     return f"{seconds:g}s" if seconds >= 1 else f"{seconds * 1000:g}ms"
 
 
+def show_measured(seconds: float) -> str:
+    """To three figures, where `show_duration` gives a setting back as it was written."""
+    if seconds >= 100:
+        return f"{seconds:,.0f}s"
+    return f"{seconds:.3g}s" if seconds >= 0.9995 else f"{round(seconds * 1000, 3):.3g}ms"
+
+
 def show_size(size: int) -> str:
     for unit, length in _BINARY.items():
         if size and size % length == 0:

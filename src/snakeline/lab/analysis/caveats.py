@@ -7,7 +7,7 @@ from snakeline.lab.analysis import skew
 from snakeline.lab.analysis.findings import Findings
 from snakeline.lab.analysis.formats import SNAKELINE
 from snakeline.lab.analysis.reading import Reading
-from snakeline.lab.report import shown
+from snakeline.settings.units import show_measured
 from snakeline.settings.wording import counted, first_few
 
 
@@ -42,9 +42,10 @@ def _about(found: Findings, is_alone: bool) -> Iterator[str]:
     if found.spread is None:
         return
     if service.is_coarse:
-        step = "whole seconds" if service.tick == 1 else f"steps of {shown(service.tick)}"
+        step = "whole seconds" if service.tick == 1 else f"steps of {show_measured(service.tick)}"
+        usual = show_measured(service.usual_duration)
         yield (
-            f"times are in {step} and a request takes about {shown(service.usual_duration)}, "
+            f"times are in {step} and a request takes about {usual}, "
             "so overlap and gain can only be bounded"
         )
     yield from _about_queue(found) if service.format == SNAKELINE else _about_waits(found)

@@ -12,7 +12,7 @@ from statistics import median_low
 
 from snakeline.lab import cells
 from snakeline.lab.analysis.formats import LONGEST_REQUEST, TABLE, Request, is_work
-from snakeline.lab.trace import BLANK, find_column, unit_of_times, unit_of_work
+from snakeline.lab.columns import BLANK, find_column, unit_of_times, unit_of_work
 from snakeline.settings.errors import SetupError
 
 BATCH = 50_000

@@ -13,7 +13,7 @@ from snakeline.lab.analysis.findings import Findings
 from snakeline.lab.analysis.formats import RAY
 from snakeline.lab.analysis.reading import Lane
 from snakeline.lab.analysis.services import Service, Span
-from snakeline.lab.report import shown
+from snakeline.settings.units import show_measured
 from snakeline.settings.wording import counted, excerpt
 
 MOST_LANES, MOST_BARS, MOST_ROWS, MOST_STEPS = 250, 3000, 4, 40
@@ -59,12 +59,14 @@ def timeline(found: Findings) -> tuple[str, str]:
         for start, end, level, ahead in bars:
             y = top + (height - rows * row) / 2 + min(level, rows - 1) * row
             kind = "over" if ahead >= found.slots else "bar"
-            parts.append(box(start, end, y, row - 1, kind, f"><title>{shown(end - start)}</title>"))
+            parts.append(
+                box(start, end, y, row - 1, kind, f"><title>{show_measured(end - start)}</title>")
+            )
         top += height
 
     behind = [box(a, b, _AXIS, top - _AXIS, "band", ">") for a, b in _bands(found, window)]
     for offset in _ticks(last - first):
-        x, label = left + offset * scale, shown(offset) if offset else "0"
+        x, label = left + offset * scale, show_measured(offset) if offset else "0"
         behind.append(f'<path d="M{x:.1f} {_AXIS - 4}V{top + 4:.1f}"/>')
         for y in (_AXIS - 9, top + 17) if top > 400 else (_AXIS - 9,):
             behind.append(f'<text x="{x:.1f}" y="{y:.0f}" text-anchor="middle">{label}</text>')
@@ -139,9 +141,9 @@ def _caption(found: Findings, window: Span, lanes: int) -> str:
     if window[0] > service.span[0] or window[1] < service.span[1]:
         has_overlap = found.overlapping and found.overlapping.times.total
         caption = (
-            f"The {shown(window[1] - window[0])} with the most "
+            f"The {show_measured(window[1] - window[0])} with the most "
             f"{'overlap' if has_overlap else 'requests'}, "
-            f"{shown(max(window[0] - service.span[0], 0))} into the log"
+            f"{show_measured(max(window[0] - service.span[0], 0))} into the log"
         )
     if window[0] > 1e9:
         moment = datetime.fromtimestamp(window[0], UTC).isoformat(" ", "milliseconds")[:23]
@@ -151,6 +153,6 @@ def _caption(found: Findings, window: Span, lanes: int) -> str:
     if service.is_coarse:
         caption += (
             ". The times are too coarse to place requests, so the shade of a cell shows how many "
-            f"ended in that {shown(service.tick)}"
+            f"ended in that {show_measured(service.tick)}"
         )
     return caption + "."

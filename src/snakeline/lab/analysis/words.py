@@ -4,7 +4,7 @@ from snakeline.lab.analysis import skew
 from snakeline.lab.analysis.findings import Findings
 from snakeline.lab.analysis.formats import BENTOML, RAY, SNAKELINE, TABLE
 from snakeline.lab.analysis.reading import REASONS, Reading
-from snakeline.lab.report import shown
+from snakeline.settings.units import show_measured
 from snakeline.settings.wording import counted, excerpt
 
 _FORMATS = {BENTOML: "BentoML", RAY: "Ray Serve", SNAKELINE: "snakeline", TABLE: "table"}
@@ -26,7 +26,7 @@ def outline(found: Findings) -> str:
     service = found.service
     workers = counted(len(service.lanes) + found.silent, "worker")
     workers = f"{len(service.lanes):,} of {workers}" if found.silent else workers
-    length = shown(service.span[1] - service.span[0])
+    length = show_measured(service.span[1] - service.span[0])
     return (
         f"{counted(service.requests, 'request')} on {workers} in "
         f"{'about ' * service.is_coarse}{length} ({_FORMATS[service.format]})"
@@ -70,14 +70,15 @@ def assumption(found: Findings) -> str:
     assert found.replayed is not None
     if found.replayed.is_bound:
         return (
-            f"The lower figure takes the work to be {shown(found.replayed.work)}, as in the quick "
-            "requests, wherever the rest may have been a wait. The higher takes it all for work."
+            f"The lower figure takes the work to be {show_measured(found.replayed.work)}, as in "
+            "the quick requests, wherever the rest may have been a wait. "
+            "The higher takes it all for work."
         )
     return (
         f"This takes {counted(found.workers, 'equal worker')} with "
         f"{counted(found.replay_slots, 'slot')}{' each' * (found.workers > 1)}, the same arrivals, "
         "and for work each duration less the time in which its worker was full "
-        f"({shown(found.replayed.work)} on average)."
+        f"({show_measured(found.replayed.work)} on average)."
     )
 
 
@@ -93,9 +94,9 @@ def cells(found: Findings, worker: str) -> dict[str, str]:
         "requests": f"{len(lane.ends):,}",
         "share": f"{len(lane.ends) / found.service.requests:.1%}",
         "failed": f"{lane.failed:,}",
-        "mean": shown(sum(lane.durations) / len(lane.ends)),
+        "mean": show_measured(sum(lane.durations) / len(lane.ends)),
         "in flight": f"{found.in_flight(worker):.2f}",
-        "overlap": shown(round(overlap.by_worker[worker], 4)) if overlap else "-",
+        "overlap": show_measured(round(overlap.by_worker[worker], 4)) if overlap else "-",
     }
 
 
@@ -131,7 +132,7 @@ def _overlap(found: Findings) -> str:
     sentences = []
     if overlap and overlap.times.total:
         sentences.append(
-            f"For {'at least ' * service.is_coarse}{shown(overlap.times.total)}, "
+            f"For {'at least ' * service.is_coarse}{show_measured(overlap.times.total)}, "
             f"{percent(overlap.share)} of the busy time, a worker held {held} while another "
             f"{room}. That touched {counted(overlap.requests, 'request')}."
         )
@@ -152,15 +153,16 @@ def _replay(found: Findings) -> str:
     assert found.replayed is not None
     logged, replayed = found.replayed.logged, found.replayed.one_queue
     if abs(logged.mean - replayed.mean) <= 0.01 * logged.mean:
-        figures = f"a mean of {shown(logged.mean)} and a p99 of {shown(logged.p99)}"
+        figures = f"a mean of {show_measured(logged.mean)} and a p99 of {show_measured(logged.p99)}"
         if found.service.format == SNAKELINE:
             return f"Requests had one, and took {figures}, waits included."
         return f"No gain that this log can show. Requests took {figures}."
     if found.replayed.is_bound:
-        figures = f"A mean between {shown(replayed.mean)} and the {shown(logged.mean)} logged."
+        lower, higher = show_measured(replayed.mean), show_measured(logged.mean)
+        figures = f"A mean between {lower} and the {higher} logged."
     else:
         figures = (
-            f"A mean of {shown(replayed.mean)} instead of {shown(logged.mean)}, "
-            f"and a p99 of {shown(replayed.p99)} instead of {shown(logged.p99)}."
+            f"A mean of {show_measured(replayed.mean)} instead of {show_measured(logged.mean)}, "
+            f"and a p99 of {show_measured(replayed.p99)} instead of {show_measured(logged.p99)}."
         )
     return f"{figures} {assumption(found)}"
