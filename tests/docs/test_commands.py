@@ -1,0 +1,133 @@
+"""The real command line takes each command in the docs, and the real loader each settings file.
+
+Those that need only files run to their end. The others stop where they would serve or send.
+"""
+
+import gzip
+import io
+import json
+import re
+import shlex
+import sys
+import tomllib
+from unittest.mock import Mock
+
+import pytest
+
+from snakeline.settings import load
+from snakeline.settings.checks import idle_settings
+from tests.docs.pages import COMMAND_LINE, PAGES, ROOT, blocks, commands, prose
+from tests.support.running import clean_env
+
+LOGS = ROOT / "tests" / "lab" / "logs"
+BENTOML_LOG = (LOGS / "bentoml.log").read_bytes()
+ACCESS_LINE = {"time": "2026-12-25T09:36:01.460Z", "worker": "worker-0", "work_ms": 202.9}
+ONE_POOL = '[pools.default]\nserve = "app:Model"\n'
+FILES = {
+    "request.json": b"{}",
+    "headers.txt": b"X-Team: search\n",
+    "snakeline.toml": ONE_POOL.encode(),
+    "server.log": BENTOML_LOG,
+    "server.log.1.gz": gzip.compress(BENTOML_LOG),
+    "requests.csv": b"worker,start,duration\na,0,2\na,1,3\nb,5,2\n",
+    "access.jsonl": json.dumps(ACCESS_LINE).encode(),
+    "AzureLLMInferenceTrace_conv.csv": b"TIMESTAMP,ContextTokens,GeneratedTokens\n"
+    b"2023-11-16 18:15:46.680590,374,44\n",
+}
+PLACEHOLDERS = {
+    "URL": "http://127.0.0.1:3000/predict",
+    "WORKER...": "127.0.0.1:8000",
+    "/tmp/ray/session_latest/logs/serve/replica_*.log": str(LOGS / "ray-replicas.log"),
+}
+# What is added to keep each short, and what it must print.
+RUN = {
+    "--version": ([], "snakeline "),
+    "analyze": ([], "One queue"),
+    "simulate": (["--requests", "100"], "mean wait"),
+}
+# Where each has checked all that it was given, and would begin its work.
+STOPPED = {
+    "demo": "demo.show.run_demo",
+    "probe": "lab.probe.sending.send",
+    "move-jobs": "jobs.valkey.move.move_jobs",
+    **dict.fromkeys(("serve", "run", "proxy", "up"), "app.application.run"),
+    **dict.fromkeys(
+        ("status", "explain", "drain", "resume", "scale", "models"),
+        "cli.admin_client.AdminClient.call",
+    ),
+}
+
+
+class Accepted(BaseException):
+    """Raised in place of a command's work."""
+
+
+def in_the_docs(wanted):
+    return [
+        pytest.param([PLACEHOLDERS.get(w, w) for w in words], id=f"{name}: {shlex.join(words)}")
+        for name in PAGES
+        for words in commands(name, "snakeline")
+        if wanted(words[0])
+    ]
+
+
+@pytest.fixture
+def readers_files(monkeypatch, tmp_path):
+    for name, content in FILES.items():
+        (tmp_path / name).write_bytes(content)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("os.environ", clean_env())
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(BENTOML_LOG))))
+
+
+@pytest.mark.parametrize("words", in_the_docs(lambda verb: verb in RUN))
+def test_a_command_runs(words, readers_files, capsys):
+    shortening, expected = RUN[words[0]]
+    assert not COMMAND_LINE.main([*words, *shortening], standalone_mode=False)
+    printed = capsys.readouterr().out
+    assert expected in printed
+    assert "the queue only grows" not in printed
+
+
+@pytest.mark.parametrize("words", in_the_docs(lambda verb: verb not in RUN))
+def test_a_command_is_accepted(words, readers_files, monkeypatch):
+    work = Mock(side_effect=Accepted)
+    monkeypatch.setattr(f"snakeline.{STOPPED[words[0]]}", work)
+
+    with pytest.raises(Accepted):
+        COMMAND_LINE.main(words, standalone_mode=False)
+    if STOPPED[words[0]] == "app.application.run":
+        assert idle_settings(work.call_args.args[0]) == []
+
+
+def flags_of(*verbs):
+    params = (each for verb in verbs for each in COMMAND_LINE.commands[verb].params)
+    return {"--help", *(flag for each in params for flag in each.opts)}
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_commands_in_sentences_have_the_flags_that_they_are_given(name):
+    for verb, rest in re.findall(r"`snakeline\s+([a-z][\w-]*)([^`]*)`", prose(name)):
+        assert set(re.findall(r"\s(--?\w[\w-]*)", rest.partition(" -- ")[0])) <= flags_of(verb)
+
+
+@pytest.mark.parametrize("verb", ["analyze", "probe", "simulate"])
+def test_a_commands_page_names_only_flags_that_exist(verb):
+    others = {"--access-log", "--data-binary"}  # Of a dispatcher, and of curl.
+    assert set(re.findall(r"`(--[\w-]+)", prose(f"{verb}.md"))) - others <= flags_of(verb)
+
+
+@pytest.mark.parametrize(
+    "text", [pytest.param(text, id=name) for name in PAGES for text in blocks(name, "toml")]
+)
+def test_a_settings_file_loads(text, tmp_path):
+    if "pools" not in tomllib.loads(text):  # Only the top of a file is shown.
+        text += ONE_POOL
+    pools = tomllib.loads(text)["pools"]
+    for pool in pools.values():
+        (tmp_path / pool.get("directory", ".")).mkdir(exist_ok=True)
+    (tmp_path / "snakeline.toml").write_text(text)
+
+    settings = load.from_file(tmp_path / "snakeline.toml", {}, {})
+    assert list(settings.pools) == list(pools)
+    assert idle_settings(settings) == []

@@ -1,0 +1,61 @@
+"""The reference pages list what the code has, and links lead somewhere."""
+
+import re
+
+import pytest
+
+from snakeline import __all__ as public_names
+from snakeline.app.application import _FIXED_AT_START
+from snakeline.inference.routes import USUAL_BYPASS
+from snakeline.settings.schema import FLAGS, PoolSettings
+from tests.docs.pages import PAGES, page, prose
+
+
+def test_every_setting_is_listed_with_its_default():
+    text = page("settings.md")
+    listed = dict(re.findall(r"`(--[\w-]+)[^`]*` \| `?([^|`]*)`? \|", text))
+    assert listed == {flag.name: flag.default or "" for flag in FLAGS.values()}
+    assert all(f"| `{key}` |" in text for key in PoolSettings.model_fields.keys() - FLAGS.keys())
+
+
+def test_a_pools_settings_are_listed_as_such():
+    section = page("settings.md").partition("## For each pool")[2].partition("\n## ")[0]
+    listed = set(re.findall(r"^\| (?:`-n`, )?`(--[\w-]+)", section, re.M))
+    assert listed == {flag.name for key, flag in FLAGS.items() if key in PoolSettings.model_fields}
+
+
+def test_what_a_reload_refuses_is_listed():
+    (row,) = re.findall(r".*these need a restart.*", page("running.md"))
+    assert [key for key in _FIXED_AT_START if f"`{key}`" not in row] == []
+
+
+def test_the_bypass_routes_are_listed():
+    assert [route for route in USUAL_BYPASS if f"`{route}`" not in page("requests.md")] == []
+
+
+def test_every_metric_is_listed(group, worker):
+    served = re.findall(r"# TYPE (snakeline_\w+)", group(1, worker)[0].admin.get("/metrics").text)
+    assert set(served) == set(re.findall(r"\| `(snakeline_\w+)`", page("operating.md")))
+
+
+def test_every_public_name_has_its_heading():
+    assert set(re.findall(r"### `(\w+)`", page("python-api.md"))) == set(public_names)
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", page("README.md"), re.M)
+    assert {"README.md", *listed} == PAGES.keys()
+
+
+def anchors(name):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.*)", prose(name), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_somewhere(name):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(name)):
+        target = PAGES[name].parent / (file or name)
+        assert target.exists()
+        assert not anchor or anchor in anchors(target.name), f"{target.name} has no #{anchor}"
