@@ -271,7 +271,8 @@ class Puller:
                 attempt.lose(f"{self.worker.name} hung up, and has not come back", Result.BROKE)
 
     def _is_gone(self, timeout: float) -> bool:
-        if self.is_started_here or (not self.pings and (self.held or self._take)):
+        is_engaged = self.held or self._take or self.worker.leases  # A job may be on its way.
+        if self.is_started_here or (is_engaged and not self.pings):
             return False
         return monotonic() - self._last_heard > TIMEOUTS_TO_GIVE_UP * timeout
 
