@@ -147,6 +147,8 @@ def no_op():
         [[name, f"{rate:,.0f}", f"{latency:.2f}"] for name, (rate, latency) in results.items()],
     )
     rate, latency = results["snakeline"]
+    target("rate against mosec", rate / results["mosec"][0], at_least=1)
+    target("latency against mosec", latency / results["mosec"][1], at_most=1)
     target("rate against LitServe's best", rate / _best(results, "LitServe"), at_least=4)
     target("latency against BentoML", latency / results["BentoML"][1], at_most=0.5)
 

@@ -81,9 +81,12 @@ async def _replay(port):
 
 def accuracy():
     rows = []
-    for name, source in {"A Python model": "stamping:predict", "BentoML": servers.SERVICE}.items():
-        env = {"PYTHONPATH": str(Path(__file__).with_name("models"))}
-        with servers.snakeline("serve", source, "-n", servers.WORKERS, env=env) as server:
+    stamping = Path(__file__).parent / "models" / "stamping.py"
+    for name, source in {
+        "A Python model": f"{stamping}:predict",
+        "BentoML": servers.SERVICE,
+    }.items():
+        with servers.snakeline("serve", source, "-n", servers.WORKERS) as server:
             server.wait_for_quiet()
             waits = asyncio.run(_replay(server.port))
             url = f"http://127.0.0.1:{server.admin_port}/requests"
