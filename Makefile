@@ -15,13 +15,23 @@ export PATH := $(PATH):/usr/sbin
 # Else each of the many processes that tests start would compile the source afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint peers interop packaging chaos bench clean
+# Tests and benchmarks run on a wheel with all its tuned parts, which is built again after each edit.
+# With BUILD_SNAKELINE=plain they run on the source as it is.
+export BUILD_SNAKELINE ?= tuned
+ifeq ($(BUILD_SNAKELINE),tuned)
+BUILT = .tuned/.done
+UNDER_TEST = PYTHONPATH="$(CURDIR)/.tuned"
+endif
+
+.PHONY: demo test lint peers interop pythons packaging chaos bench clean
 
 demo: .venv/.base
 	.venv/bin/snakeline demo
 
-test: .venv/.dev .valkey/.done
-	.venv/bin/pytest --numprocesses auto $(addprefix --ignore=tests/,interop scenarios packaging) $(ARGS)
+test: .venv/.dev .valkey/.done $(BUILT)
+	scripts/need curl:curl
+	$(UNDER_TEST) .venv/bin/pytest --numprocesses auto \
+		$(addprefix --ignore=tests/,interop scenarios packaging) $(ARGS)
 
 lint: .venv/.dev
 	.venv/bin/ruff check
@@ -33,23 +43,26 @@ peers: $(PEERS)
 	scripts/need haproxy:haproxy nghttp:nghttp2-client curl:curl git:git ip:iproute2 \
 		openssl:openssl chromium:chromium promtool:prometheus
 
-interop: peers
-	$(OFFLINE) .venv-peers/bin/pytest --numprocesses 2 --dist loadgroup \
+interop: peers $(BUILT)
+	$(UNDER_TEST) $(OFFLINE) .venv-peers/bin/pytest --numprocesses 2 --dist loadgroup \
 		tests/interop tests/scenarios $(ARGS)
 
+pythons: .python3.12/.done .python3.13/.done
+
 # Apart from the other tests, since it needs the package index.
-packaging: .venv/.dev
-	.venv/bin/pytest --numprocesses 2 tests/packaging $(ARGS)
+packaging: .venv/.dev .tuned/.done pythons
+	.venv/bin/pytest --numprocesses 3 tests/packaging $(ARGS)
 
-chaos: .venv/.dev .valkey/.done
-	.venv/bin/python -m tests.chaos $(ARGS)
+chaos: .venv/.dev .valkey/.done $(BUILT)
+	$(UNDER_TEST) .venv/bin/python -m tests.chaos $(ARGS)
 
-bench: $(PEERS) .venv-litserve/.done .venv-mosec/.done
-	scripts/need haproxy:haproxy nginx:nginx-light wrk:wrk ip:iproute2 openssl:openssl
-	$(OFFLINE) .venv-peers/bin/python -m benchmarks $(ARGS)
+bench: $(PEERS) .venv-litserve/.done .venv-mosec/.done $(BUILT)
+	scripts/need haproxy:haproxy nginx:nginx-light wrk:wrk h2load:nghttp2-client ip:iproute2 \
+		openssl:openssl chromium:chromium
+	$(UNDER_TEST) $(OFFLINE) .venv-peers/bin/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf .venv .venv-* .valkey .kubernetes .llama .models dist
+	rm -rf .venv .venv-* .tuned .python3.* .valkey .kubernetes .llama .models dist
 
 .venv/.base: $(INPUTS)
 	$(PYTHON) -m venv .venv
@@ -58,6 +71,15 @@ clean:
 
 .venv/.dev: .venv/.base
 	.venv/bin/pip install $(PINNED) --editable ".[dev]"
+	touch $@
+
+# The source package is built first, and the wheel from that.
+.tuned/.done: $(INPUTS) hatch_build.py $(shell find src -name __pycache__ -prune -o -type f -print) \
+		| .venv/.dev
+	scripts/need cc:gcc nghttp2/nghttp2.h:libnghttp2-dev
+	rm -rf dist .tuned
+	BUILD_SNAKELINE=tuned PIP_CONSTRAINT="$(CURDIR)/constraints.txt" .venv/bin/python -m build --quiet
+	.venv/bin/pip install $(QUICK) --no-deps --target .tuned dist/*.whl
 	touch $@
 
 # The real peers are kept apart, so that the other tests run without them.
@@ -114,6 +136,10 @@ clean:
 
 .valkey/.done:
 	$(CONDA) create --quiet --yes --prefix "$(CURDIR)/.valkey" --channel conda-forge valkey-server=9
+	touch $@
+
+.python%/.done:
+	$(CONDA) create --quiet --yes --prefix "$(CURDIR)/.python$*" --channel conda-forge python=$*
 	touch $@
 
 # One after another, as two at once would contend for the package cache's lock.

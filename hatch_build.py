@@ -1,8 +1,9 @@
-"""Build the tuned HTTP/2 engine, if there are a compiler and libnghttp2. Else h2 serves.
+"""Add the tuned parts to a wheel, where they can be built. snakeline works without either.
 
-As a script it builds the engine in place, and fails if it cannot.
+BUILD_SNAKELINE=plain builds neither, and BUILD_SNAKELINE=tuned fails unless both are built.
 """
 
+import json
 import os
 import shlex
 import shutil
@@ -10,56 +11,98 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 SOURCES = Path(__file__).parent / "src"
-ENGINE = SOURCES / "snakeline/wire/http2/nghttp2_engine.pyx"
-BUILT = ENGINE.with_suffix(sysconfig.get_config_var("EXT_SUFFIX"))
+SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
+ENGINE = "snakeline/wire/http2/nghttp2_engine"
 LIBRARY = "libnghttp2.so.14"
+
+# In a process of its own, as mypy exits when it is displeased. No other package's types are read,
+# so that the same C is written on every machine.
+TRANSLATE = """
+import json, sys
+from mypyc.build import mypycify
+
+options = "--config-file= --no-site-packages --ignore-missing-imports --follow-imports=silent"
+made = mypycify(options.split() + sys.argv[1:], multi_file=True, group_name="snakeline._compiled")
+headers = ["build/snakeline"]
+with open("modules.json", "w") as file:
+    json.dump([(each.name, each.sources, each.include_dirs + headers) for each in made], file)
+"""
 
 
 class CannotBuild(Exception):
     pass
 
 
-def build_engine(directory: Path) -> Path:
-    code, module = directory / "engine.c", directory / BUILT.name
-    _run(sys.executable, "-m", "cython", "-I", ENGINE.parent, "-o", code, ENGINE)
-    linking = shlex.split(sysconfig.get_config_var("LDSHARED"))[1:]
-    linking += [*shlex.split(os.environ.get("LDFLAGS", "")), "-lnghttp2", "-Wl,-rpath,$ORIGIN"]
-    _compile("-O2", "-fPIC", f"-I{sysconfig.get_path('include')}", code, "-o", module, *linking)
-    return module
+def compile_hot_modules(tree: Path, patterns: list[str]) -> list[Path]:
+    found = {path for pattern in patterns for path in tree.glob(f"snakeline/{pattern}.py")}
+    paths = sorted(path.relative_to(tree) for path in found if path.stem != "__init__")
+    _run(tree, sys.executable, "-c", TRANSLATE, *paths)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        begun = [
+            (name.replace(".", "/"), [pool.submit(_compile, tree, c, includes) for c in sources])
+            for name, sources, includes in json.loads((tree / "modules.json").read_text())
+        ]
+        return [_link(tree, name, *(each.result() for each in parts)) for name, parts in begun]
 
 
-def copy_library(directory: Path) -> list[Path]:
+def build_engine(tree: Path) -> list[Path]:
+    _run(tree, sys.executable, "-m", "cython", "-I", Path(ENGINE).parent, f"{ENGINE}.pyx")
+    code = _compile(tree, f"{ENGINE}.c", [])
+    module = _link(tree, ENGINE, code, "-lnghttp2", "-Wl,-rpath,$ORIGIN")
+    return [module, *_copy_library(module.parent)]
+
+
+def _copy_library(directory: Path) -> list[Path]:
     """With its licence, so that a wheel needs nothing from its machine. That is for Linux."""
-    library = Path(_compile(f"-print-file-name={LIBRARY}").strip())
+    library = Path(_compiler(directory, f"-print-file-name={LIBRARY}").strip())
     if not library.is_absolute():
         return []
     (directory / "header.c").write_text("#include <nghttp2/nghttp2.h>")
-    included = _compile("-M", directory / "header.c").split()
+    included = _compiler(directory, "-M", "header.c").split()
     header = Path(next(each for each in included if each.endswith("/nghttp2.h"))).read_text()
     (licence := directory / "libnghttp2.LICENSE").write_text(header.partition("*/")[0] + "*/\n")
     return [shutil.copy(library, directory / LIBRARY), licence]
 
 
-def build_in_place() -> None:
-    with tempfile.TemporaryDirectory(dir=ENGINE.parent, prefix=".building") as scratch:
-        build_engine(Path(scratch)).replace(BUILT)  # At once, as it may be in use.
+def _check_compiler(tree: Path) -> None:
+    (tree / "check.c").write_text("#include <Python.h>")
+    _compile(tree, "check.c", [])
 
 
-def _compile(*arguments: object) -> str:
+def _compile(tree: Path, source: str, includes: list[str]) -> str:
+    headers = (f"-I{each}" for each in (*includes, sysconfig.get_path("include")))
+    _compiler(tree, *headers, "-c", source, "-o", f"{source}.o")
+    return f"{source}.o"
+
+
+def _link(tree: Path, name: str, *inputs: str) -> Path:
+    usual = shlex.split(sysconfig.get_config_var("LDSHARED"))[1:]
+    flags = (each for each in usual if not each.startswith("-Wl,-rpath"))  # Of this machine.
+    _compiler(
+        tree, *flags, *shlex.split(os.environ.get("LDFLAGS", "")), "-o", name + SUFFIX, *inputs
+    )
+    return tree / (name + SUFFIX)
+
+
+def _compiler(directory: Path, *arguments: str) -> str:
     compiler = os.environ.get("CC") or sysconfig.get_config_var("CC")
-    return _run(*shlex.split(f"{compiler} {os.environ.get('CFLAGS', '')}"), *arguments)
+    flags = f"-O1 -fPIC -fwrapv -fvisibility=hidden -DNDEBUG {os.environ.get('CFLAGS', '')}"
+    return _run(directory, *shlex.split(f"{compiler} {flags}"), *arguments)
 
 
-def _run(*command: object) -> str:
+def _run(directory: Path, *command: str | Path) -> str:
     try:
-        return subprocess.check_output([*map(str, command)], stderr=subprocess.PIPE, text=True)
+        return subprocess.run(
+            command, cwd=directory, capture_output=True, text=True, check=True
+        ).stdout
     except subprocess.CalledProcessError as error:
-        raise CannotBuild(error.stderr) from None
+        raise CannotBuild((error.stdout + error.stderr).strip() or error) from None
     except OSError as error:
         raise CannotBuild(error) from None
 
@@ -67,23 +110,25 @@ def _run(*command: object) -> str:
 class Hook(BuildHookInterface):
     def initialize(self, version, build_data):
         self._scratch = tempfile.TemporaryDirectory()
-        try:
-            if version != "editable":
-                scratch, home = Path(self._scratch.name), ENGINE.parent.relative_to(SOURCES)
-                for file in (build_engine(scratch), *copy_library(scratch)):
-                    build_data["force_include"][str(file)] = str(home / file.name)
+        wish = os.environ.get("BUILD_SNAKELINE", "")
+        if wish not in ("", "plain", "tuned"):
+            self.app.abort(f"BUILD_SNAKELINE must be plain or tuned, not {wish}")
+        if version == "editable" or wish == "plain":
+            return
+        tree = shutil.copytree(SOURCES, Path(self._scratch.name) / "src")
+        parts = {
+            "the nghttp2 engine": lambda: build_engine(tree),
+            "the request path": lambda: compile_hot_modules(tree, self.config["hot-modules"]),
+        }
+        for name, build in parts.items():
+            try:
+                _check_compiler(tree)
+                for file in build():
+                    build_data["force_include"][str(file)] = str(file.relative_to(tree))
                 build_data.update(pure_python=False, infer_tag=True)
-            elif not BUILT.exists():
-                build_in_place()
-        except CannotBuild as error:
-            self.app.display_warning(f"HTTP/2 will use h2, as nghttp2 cannot be built: {error}")
+            except CannotBuild as error:
+                complain = self.app.abort if wish else self.app.display_warning
+                complain(f"cannot build {name}: {error}")
 
     def finalize(self, version, build_data, artifact_path):
         self._scratch.cleanup()
-
-
-if __name__ == "__main__":
-    try:
-        build_in_place()
-    except CannotBuild as error:
-        sys.exit(str(error))

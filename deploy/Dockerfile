@@ -1,7 +1,9 @@
 # Build from the repository's root: docker build -f deploy/Dockerfile -t snakeline .
 FROM python:3.13-slim AS build
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev libnghttp2-dev
+ENV BUILD_SNAKELINE=tuned
 WORKDIR /source
-COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY pyproject.toml hatch_build.py constraints.txt README.md LICENSE ./
 COPY src src
 RUN python -m venv /opt/snakeline \
     && /opt/snakeline/bin/pip install --no-cache-dir --constraint constraints.txt \

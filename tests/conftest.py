@@ -10,7 +10,7 @@ from tests.support.grpc_standin import GrpcStandIn, open_channel
 from tests.support.jobs import Jobs
 from tests.support.raw import RawCaller
 from tests.support.raw_http2 import RawHttp2
-from tests.support.running import SETTINGS, Running
+from tests.support.running import IS_TUNED, SETTINGS, Running
 from tests.support.standin import Gates, StandIn
 from tests.support.valkey import Link, Valkey
 
@@ -24,7 +24,7 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group(group))
 
 
-@pytest.fixture(params=["nghttp2", "h2"])
+@pytest.fixture(params=["nghttp2", "h2"] if IS_TUNED else ["h2"])
 def each_engine(request, monkeypatch):
     """Runs a test on both. The other tests take the tuned one."""
     monkeypatch.setitem(SETTINGS, "SNAKELINE_HTTP2_ENGINE", request.param)
@@ -99,7 +99,8 @@ def snakeline(background, stand_ins, stores):
     for running in started:
         running.close()
     own_lines = [line for each in started for line in each.stderr if not line.startswith("[")]
-    assert not [line for line in own_lines if line.startswith("Traceback") or "Warning:" in line]
+    has_faults = any(line.startswith("Traceback") or "Warning:" in line for line in own_lines)
+    assert not has_faults, "\n".join(own_lines)
 
 
 @pytest.fixture

@@ -1,4 +1,7 @@
-"""snakeline with faults that the checker must catch: python -m tests.chaos.planted A,B up ..."""
+"""snakeline with faults that the checker must catch: python -m tests.chaos.planted A,B up ...
+
+It must be run on the source, as a compiled class cannot be changed.
+"""
 
 import asyncio
 import itertools

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 
 from snakeline.workers.launch import free_port
 from tests.chaos import rules
@@ -12,6 +13,7 @@ from tests.support.models import ENV
 from tests.support.running import SNAKELINE, clean_env, until
 from tests.support.valkey import Link, Valkey
 
+ON_THE_SOURCE = ("env", f"PYTHONPATH={Path(__file__).parents[2] / 'src'}", sys.executable)
 SETTINGS = """
 access_log = "json"
 drain_timeout = "5s"
@@ -92,7 +94,7 @@ class Stage(ExitStack):
         for number, (port, admin) in enumerate(zip(self.ports, self._admins, strict=True)):
             name = f"dispatcher-{number}"
             (link,) = self.links[name] = [self._keep(Link(store.port))]
-            planted = (sys.executable, "-m", "tests.chaos.planted", ",".join(plants))
+            planted = (*ON_THE_SOURCE, "-m", "tests.chaos.planted", ",".join(plants))
             command = [*(planted if plants and not number else SNAKELINE), "up", settings]
             command += ["--listen", f"127.0.0.1:{port}", "--admin", f"127.0.0.1:{admin}"]
             command += ["--state", f"redis://127.0.0.1:{link.port}"]

@@ -9,7 +9,7 @@ import typer
 from snakeline import __version__
 from snakeline.cli import app
 from snakeline.settings.schema import FLAGS
-from tests.support.running import ANY_PORTS, command
+from tests.support.running import ANY_PORTS, IS_TUNED, command
 
 
 def complaint_about(arguments, status):
@@ -92,8 +92,10 @@ def test_serve_without_bentoml_says_what_to_do(tmp_path):
 
 
 def test_help_and_version():
-    version, engine = command("--version").stdout.splitlines()
-    assert version == f"snakeline {__version__}" and engine.startswith("HTTP/2 engine: nghttp2 1.")
+    version, engine, path = command("--version").stdout.splitlines()
+    assert version == f"snakeline {__version__}"
+    assert engine.startswith(f"HTTP/2 engine: {'nghttp2 1.' if IS_TUNED else 'h2'}")
+    assert path == f"Request path: {'compiled' if IS_TUNED else 'interpreted'}"
     shown = command("up", "--help", env={"COLUMNS": "200"}).stdout
     assert [flag.name for flag in FLAGS.values() if flag.name not in shown] == []
     assert "proxy" in command().stdout

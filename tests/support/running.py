@@ -16,6 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 SNAKELINE = (sys.executable, "-m", "snakeline")
 STAND_IN = (sys.executable, str(Path(__file__).with_name("standin.py")))
 ANY_PORTS = ("--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0")
+IS_TUNED = os.environ.get("BUILD_SNAKELINE") == "tuned"  # As under make.
 SETTINGS = {}  # Variables for every command.
 
 

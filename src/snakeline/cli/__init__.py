@@ -1,12 +1,13 @@
 """The commands."""
 
 import sys
+from typing import Annotated
 
 import typer
 
 from snakeline import __version__
 from snakeline.cli import analyze, control, models, move_jobs, probe, serving, simulate
-from snakeline.cli.options import AsJson
+from snakeline.cli.options import AsJson, switch
 from snakeline.settings.errors import SetupError
 
 app = typer.Typer(
@@ -20,13 +21,15 @@ app = typer.Typer(
 @app.callback(invoke_without_command=True)
 def _root(
     context: typer.Context,
-    version: bool = typer.Option(False, "--version", help="Show the version."),
+    version: Annotated[bool, switch("Show the version, and what was built.", "--version")] = False,
 ) -> None:
     """One queue for model servers: each request goes to the next free worker."""
     if version:
+        from snakeline.core import scheduler
         from snakeline.wire.http2.engine import choose_engine
 
         print(f"snakeline {__version__}\nHTTP/2 engine: {choose_engine('auto')}")
+        print("Request path:", "interpreted" if scheduler.__file__.endswith(".py") else "compiled")
         raise typer.Exit
     if context.invoked_subcommand is None:
         print(context.get_help())

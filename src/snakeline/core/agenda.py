@@ -3,11 +3,11 @@
 from collections.abc import Hashable, Iterator
 from heapq import heappop, heappush
 from math import inf
-from typing import Generic, TypeVar
+from typing import Final, Generic, TypeVar
 
 Item = TypeVar("Item", bound=Hashable)
 
-STEPS_PER_SECOND = 256  # A power of two, so that times and steps convert exactly.
+STEPS_PER_SECOND: Final = 256  # A power of two, so that times and steps convert exactly.
 
 
 class Agenda(Generic[Item]):

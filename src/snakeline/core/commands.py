@@ -6,11 +6,14 @@ from snakeline.core.ticket import Ending, Lease, Ticket
 from snakeline.core.worker import Worker
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, init=False)
 class Start:
     """Send the ticket to the lease's worker, and report how that went with `finish`."""
 
     lease: Lease
+
+    def __init__(self, lease: Lease) -> None:  # One that a dataclass writes is never compiled.
+        self.lease = lease
 
 
 @dataclass(slots=True)

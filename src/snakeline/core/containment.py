@@ -4,13 +4,15 @@ Such a worker is always free, so it would be given nearly everything. But caller
 healthy workers fail too, so a worker is blamed only while another one is doing well.
 """
 
+from typing import Final
+
 from snakeline.core.ticket import BROKE, OK, Lease, Result
 from snakeline.core.worker import Worker
 
-FAILURES_TO_CONTAIN = 5
-MOST_FAILURES_DOING_WELL = 2
-FIRST_REST = 1.0
-LONGEST_REST = 10.0
+FAILURES_TO_CONTAIN: Final = 5
+MOST_FAILURES_DOING_WELL: Final = 2
+FIRST_REST: Final = 1.0
+LONGEST_REST: Final = 10.0
 
 
 class Containment:

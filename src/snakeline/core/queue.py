@@ -1,6 +1,7 @@
 """A pool's waiting tickets: in the lines of their sub-queues, or held for a better worker."""
 
 from collections.abc import Iterator
+from typing import Final
 
 from snakeline.core.policies.learning import Learning
 from snakeline.core.policies.line import rank
@@ -12,7 +13,7 @@ from snakeline.core.ticket import Need, Ticket, Wait
 from snakeline.core.worker import Worker
 
 # While no background ticket runs, this many others may pass one that waits.
-MOST_PASSES = 8
+MOST_PASSES: Final = 8
 
 
 class Queue:

@@ -1,6 +1,6 @@
 """Which workers can serve which sub-queues."""
 
-from typing import TypeVar
+from typing import Final, TypeVar
 
 from snakeline.core.subqueue import SubQueue
 from snakeline.core.ticket import ANY_SLOT, Need
@@ -10,7 +10,7 @@ Item = TypeVar("Item")
 
 # A placed model on this few workers has a sub-queue only while tickets wait. Else each event on a
 # worker would cost as much as it has models.
-FEW = 4
+FEW: Final = 4
 
 
 class Roster:

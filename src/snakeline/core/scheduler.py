@@ -14,6 +14,7 @@ each event. If it has `others`, they may have the first claim to a worker's room
 from collections import deque
 from dataclasses import dataclass
 from math import inf
+from typing import Final
 
 from snakeline.core.agenda import Agenda
 from snakeline.core.commands import Abandon, Announce, Command, Refuse, Start
@@ -53,7 +54,7 @@ from snakeline.core.ticket import (
 from snakeline.core.worker import Worker
 
 # A dying process closes its sockets one by one, and for a moment can still be sent work.
-REST_AFTER_BREAK = 0.05
+REST_AFTER_BREAK: Final = 0.05
 
 
 @dataclass(frozen=True, slots=True)

@@ -81,8 +81,8 @@ class SubQueue:
         """List the worker as free, if it is. Call this once for each of its turns."""
         if worker.has_room(self.need):
             free = self._free
-            load = len(worker.leases) + worker.leases_elsewhere + 1
-            heappush(free, (load * worker.handicap, worker.turn, worker))
+            load, turn = worker.standing
+            heappush(free, (load, turn, worker))
             if len(free) > self._sweep_at:
                 free[:] = [entry for entry in free if entry[1] == entry[2].turn]
                 heapify(free)

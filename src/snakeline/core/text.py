@@ -1,7 +1,9 @@
 """Callers' bytes, as they may be shown."""
 
-LONGEST_SHOWN = 1024
-_ESCAPES = {code: f"%{code:02X}" for code in (*range(0x21), 0x22, *range(0x7F, 0x100))}
+from typing import Final
+
+LONGEST_SHOWN: Final = 1024
+_ESCAPES: Final = {code: f"%{code:02X}" for code in (*range(0x21), 0x22, *range(0x7F, 0x100))}
 
 
 def printable(text: bytes) -> str:

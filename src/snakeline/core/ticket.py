@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from enum import StrEnum
 from math import inf
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 if TYPE_CHECKING:
     from snakeline.core.policies.shares import Share
     from snakeline.core.stories.record import Record
     from snakeline.core.worker import Worker
 
-CALLS = "calls"
+CALLS: Final = "calls"
 """The resource whose capacity is a worker's slots."""
-THREADS = "threads"
+THREADS: Final = "threads"
 """Claimed besides by blocking calls, on a worker that also takes calls which do not block."""
-JOBS = "jobs"
+JOBS: Final = "jobs"
 """Claimed by each job. A worker has plenty, except while it is kept for one."""
-LAST_TRIES = "last_tries"
+LAST_TRIES: Final = "last_tries"
 """Claimed by the job that it is kept for, of which there can be only one."""
 
 
@@ -49,12 +49,12 @@ class Need(NamedTuple):
     """The model that placement must load for it. It claims that model's resource too."""
 
 
-ANY_SLOT = Need()
-NO_SLOT = Need(())
+ANY_SLOT: Final = Need()
+NO_SLOT: Final = Need(())
 """For what needs a model to be loaded, but none of its worker's slots."""
 
 
-PRIORITIES = ("high", "normal", "low")
+PRIORITIES: Final = ("high", "normal", "low")
 HIGH, NORMAL, LOW = range(len(PRIORITIES))
 
 
@@ -69,7 +69,7 @@ class Hints(NamedTuple):
     """Under which a worker may be warm for it, from the least to the most particular."""
 
 
-NO_HINTS = Hints()
+NO_HINTS: Final = Hints()
 
 
 class Wait(StrEnum):
@@ -139,9 +139,12 @@ class Choice(StrEnum):
 
 
 # Reading a member off its enum is slow enough to show in the cost of a request.
-OK, BROKE, UNSENT = Result.OK, Result.BROKE, Result.UNSENT
-ANSWERED = Ending.ANSWERED
-FREE, FREED = Choice.FREE, Choice.FREED
+OK: Final = Result.OK
+BROKE: Final = Result.BROKE
+UNSENT: Final = Result.UNSENT
+ANSWERED: Final = Ending.ANSWERED
+FREE: Final = Choice.FREE
+FREED: Final = Choice.FREED
 
 
 class Ticket:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from snakeline.core.ticket import CALLS, Lease, Need
 
 if TYPE_CHECKING:
     from snakeline.core.subqueue import SubQueue
 
-NEVER_ASKS = -1
+NEVER_ASKS: Final = -1
 
 
 class Worker:
@@ -97,9 +97,8 @@ class Worker:
     def busy_until(self, now: float) -> float:
         """Seconds of its slots that have been used."""
         holders = {lease.batch.first if lease.batch else lease for lease in self.leases}
-        return self.busy + sum(
-            now - lease.started for lease in holders if (CALLS, 1) in lease.ticket.need.claims
-        )
+        times = [now - each.started for each in holders if (CALLS, 1) in each.ticket.need.claims]
+        return self.busy + sum(times)
 
     def can_serve(self, need: Need) -> bool:
         """Whether it could run such a ticket if it were idle."""

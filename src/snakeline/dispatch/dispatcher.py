@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Collection, Iterable
 from math import ceil, inf
 from time import monotonic
-from typing import Protocol, cast
+from typing import Final, Protocol, cast
 
 from snakeline.core.commands import Abandon, Announce, Command, ReadIndex, Refuse, Start
 from snakeline.core.containment import FAILURES_TO_CONTAIN
@@ -25,7 +25,7 @@ from snakeline.settings.schema import PoolSettings
 
 log = logging.getLogger("snakeline")
 
-MOST_MODELS_NAMED = 10  # In the log, at one time.
+MOST_MODELS_NAMED: Final = 10  # In the log, at one time.
 
 
 class Owner(Protocol):

@@ -1,11 +1,29 @@
 """Plain counters, cheap to update, that are turned into metrics only when someone asks."""
 
-from bisect import bisect_left
 from collections import defaultdict
+from typing import Final
 
 from snakeline.core.stories.archive import Archive
 
-BOUNDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
+BOUNDS: Final = [
+    0.001,
+    0.005,
+    0.01,
+    0.025,
+    0.05,
+    0.1,
+    0.25,
+    0.5,
+    1.0,
+    2.5,
+    5.0,
+    10.0,
+    30.0,
+    60.0,
+    120.0,
+    300.0,
+    600.0,
+]
 
 
 class Durations:
@@ -16,7 +34,12 @@ class Durations:
         self.total = 0.0
 
     def add(self, seconds: float) -> None:
-        self.counts[bisect_left(BOUNDS, seconds)] += 1
+        bucket = 0
+        for bound in BOUNDS:  # It takes many steps only for what took long anyway.
+            if seconds <= bound:
+                break
+            bucket += 1
+        self.counts[bucket] += 1
         self.total += seconds
 
 

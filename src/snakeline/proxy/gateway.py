@@ -1,6 +1,6 @@
 """The front door: check a request, find its pool, and send it on its way."""
 
-from typing import Protocol
+from typing import Final, Protocol
 
 from snakeline.core.ticket import NO_HINTS, Hints
 from snakeline.dispatch.tally import Tally
@@ -20,6 +20,7 @@ from snakeline.proxy.streams.split import SplitStream
 from snakeline.proxy.streams.whole import WholeStream
 from snakeline.settings.schema import ServerSettings
 from snakeline.settings.values import CallerKey
+from snakeline.wire.letters import begins_with_any
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Caller
@@ -35,7 +36,8 @@ _Relay = (
     | RepositoryCall
 )
 
-JOBS_PREFIX = b"/jobs/"
+JOBS_PREFIX: Final = b"/jobs/"
+_INFERENCE_PREFIXES: Final = list(open_inference.PATH_PREFIXES)
 
 
 class JobDesk(Protocol):
@@ -72,7 +74,7 @@ class Gateway:
     def screen(self, request: Request) -> Problem | None:
         if self._jobs is not None and request.target.startswith(JOBS_PREFIX):
             return self._jobs.screen(request)
-        verdict = self._check(request, request.target.partition(b"?")[0])
+        verdict = self._check(request, request.path)
         return verdict if isinstance(verdict, Problem) else None
 
     def needs_a_message(self, request: Request) -> bool:
@@ -133,7 +135,7 @@ class Gateway:
             if request.method == b"OPTIONS":
                 return CapacityAnswer(reply, destination, need)
             where = placing.for_need(need)
-        elif path.startswith(open_inference.PATH_PREFIXES):
+        elif begins_with_any(path, _INFERENCE_PREFIXES):
             match open_inference.kind_of(request.method, path, request.messages is not None):
                 case Kind.INFER:
                     where = placing.place_request(destination, request, path)
@@ -176,8 +178,9 @@ class Gateway:
             where = self._pool_calls.admit(reply.request, destination.dispatcher, where)
         if isinstance(where, Problem):
             return where
-        relay = QueuedRequest if where.need.model is None else placed.PlacedRequest
-        return relay(reply, destination, deadline, repeatable, where)
+        if where.need.model is None:
+            return QueuedRequest(reply, destination, deadline, repeatable, where)
+        return placed.PlacedRequest(reply, destination, deadline, repeatable, where)
 
     def _check(self, request: Request, path: bytes) -> Problem | tuple[Destination, float, Hints]:
         key = self._key_of(request) if self._keys else None
@@ -205,4 +208,4 @@ def _strip_route(request: Request, prefix: bytes) -> bytes:
     """Take the pool's route off the target, and return the path that is left."""
     request.target = b"/" + request.target[len(prefix) :].removeprefix(b"/")
     request.headers.append((b"X-Forwarded-Prefix", prefix))
-    return request.target.partition(b"?")[0]
+    return request.path

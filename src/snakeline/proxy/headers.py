@@ -1,9 +1,9 @@
 """The headers that snakeline reads from a request, and those that it adds."""
 
-import itertools
 import os
 import re
 from math import inf
+from typing import Final
 
 from snakeline.proxy import problems
 from snakeline.settings.units import parse_duration
@@ -12,18 +12,35 @@ from snakeline.wire import grpc
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 
-_USABLE_ID = re.compile(rb"[ -~]{1,200}")
-_LONGEST_TIMEOUT = 64
-_FORWARDED = {b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto"}
-_ID_PREFIX = os.urandom(6).hex().encode()
-_id_numbers = itertools.count(1)
+_USABLE_ID: Final = re.compile(rb"[ -~]{1,200}")
+_LONGEST_TIMEOUT: Final = 64
+_FORWARDED: Final = [b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto"]
+_HEX: Final = [b"%02x" % n for n in range(256)]
+
+
+class _Ids:
+    """A random prefix and a count, of which only the last two digits often change."""
+
+    def __init__(self) -> None:
+        self._prefix = os.urandom(6).hex().encode()
+        self._stem = b""
+        self._count = 0
+
+    def next(self) -> bytes:
+        self._count += 1
+        if not (self._stem and self._count & 255):
+            self._stem = b"%b%06x" % (self._prefix, self._count >> 8)
+        return self._stem + _HEX[self._count & 255]
+
+
+_IDS: Final = _Ids()
 
 
 def request_id(request: Request) -> bytes:
     given = request.noted.get(b"x-request-id")
     if given is not None and _USABLE_ID.fullmatch(given):
         return given
-    return b"%b%08x" % (_ID_PREFIX, next(_id_numbers))
+    return _IDS.next()
 
 
 def deadline(request: Request) -> float | Problem:
@@ -62,7 +79,7 @@ def add_forwarding(request: Request, id_: bytes, caller_address: bytes) -> None:
         headers += ((b"Connection", b"Upgrade"), (b"Upgrade", b"websocket"))
 
     chain, scheme = caller_address, b"https" if request.is_secure else b"http"
-    if not _FORWARDED.isdisjoint(noted):
+    if any(name in noted for name in _FORWARDED):
         # What a proxy in front has said is kept, since only it knows the first scheme and host.
         chain = b", ".join(filter(None, (noted.get(b"x-forwarded-for"), chain)))
         first_host = noted.get(b"x-forwarded-host", first_host)
@@ -71,4 +88,5 @@ def add_forwarding(request: Request, id_: bytes, caller_address: bytes) -> None:
         headers.append((b"X-Forwarded-For", chain))
     if first_host:
         headers.append((b"X-Forwarded-Host", first_host))
-    headers += ((b"X-Forwarded-Proto", scheme), (b"X-Request-Id", id_))
+    headers.append((b"X-Forwarded-Proto", scheme))
+    headers.append((b"X-Request-Id", id_))

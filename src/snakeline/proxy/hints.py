@@ -1,7 +1,7 @@
 """Read what a request says of its priority, tenant, cost and affinity, and tell its kind."""
 
 import re
-from typing import Any
+from typing import Any, Final
 
 from snakeline.core.policies.costs import kind_of
 from snakeline.core.ticket import ANY_SLOT, CALLS, NO_HINTS, PRIORITIES, Hints, Need
@@ -13,14 +13,14 @@ from snakeline.settings.values import CallerKey
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 
-LARGEST_PROMPT_READ = 4 * 2**20
-_WORTH_READING = (b'"model"', b'"messages"', b'"prompt"')
+LARGEST_PROMPT_READ: Final = 4 * 2**20
+_WORTH_READING: Final = (b'"model"', b'"messages"', b'"prompt"')
 _PRIORITY, _TENANT = b"snakeline-priority", b"snakeline-tenant"
 _COST, _KEY = b"snakeline-cost", b"snakeline-key"
-_ALL = frozenset((_PRIORITY, _TENANT, _COST, _KEY))
-_NUMBER = re.compile(rb"(\d{1,100}(\.\d{0,120})?|\.\d{1,120})([eE][-+]?\d\d?)?")
-_NAME = re.compile(rb"[^\x00-\x1f\x7f,]{1,200}")
-_RULES = {
+_ALL: Final = [_PRIORITY, _TENANT, _COST, _KEY]
+_NUMBER: Final = re.compile(rb"(\d{1,100}(\.\d{0,120})?|\.\d{1,120})([eE][-+]?\d\d?)?")
+_NAME: Final = re.compile(rb"[^\x00-\x1f\x7f,]{1,200}")
+_RULES: Final = {
     _PRIORITY: "Snakeline-Priority must be one of high, normal and low",
     _TENANT: "Snakeline-Tenant must be one name of 1 to 200 bytes of UTF-8, without a comma",
     _COST: "Snakeline-Cost must be one number from 1e-99 to 1e99, as in 1500 or 0.25",
@@ -31,7 +31,7 @@ _RULES = {
 def read(request: Request, key: CallerKey | None) -> Hints | Problem:
     """`key` is the one that the caller showed, if keys are asked for."""
     noted, hints = request.noted, NO_HINTS
-    if not _ALL.isdisjoint(noted):
+    if any(name in noted for name in _ALL):
         for name, rule in _RULES.items():
             if name in noted:
                 if (field := _parse(name, noted[name].strip())) is None:
@@ -50,7 +50,7 @@ def pass_on(request: Request, hints: Hints) -> None:
         told[_TENANT] = hints.tenant.encode()
     if hints.priority != NO_HINTS.priority or _PRIORITY in told:
         told[_PRIORITY] = PRIORITIES[hints.priority].encode()
-    request.headers += ((name.title(), value) for name, value in told.items())
+    request.headers += [(name.title(), value) for name, value in told.items()]
 
 
 def for_ticket(reply: Reply, destination: Destination, need: Need) -> tuple[Hints, int | None]:

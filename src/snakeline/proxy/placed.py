@@ -112,7 +112,7 @@ class PlacedRequest(QueuedRequest):
         self._refusal += data
         if last:
             self._line = None
-            self._checking = asyncio.create_task(self._check(response))
+            self._checking = asyncio.create_task(self._check(response))  # Kept from the collector.
         elif len(self._refusal) > _LARGEST_REFUSAL:
             self._checks_left = 0
             super().on_data(response, self._refusal, False)

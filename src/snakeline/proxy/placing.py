@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Final
 
 from snakeline.core.model import UNKNOWN_MODEL, need_of, placed
 from snakeline.core.ticket import ANY_SLOT, Need, Result, Ticket
@@ -18,7 +19,7 @@ from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 from snakeline.wire.spool import Spool
 
-SEQUENCE_IDLE_IF_UNKNOWN = 60.0
+SEQUENCE_IDLE_IF_UNKNOWN: Final = 60.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +39,7 @@ class Placing:
             self.sequence.step_over(ticket, result)
 
 
-ANYWHERE = Placing()
+ANYWHERE: Final = Placing()
 for_need = lru_cache(Placing)  # Looking one up is quicker than making it.
 
 

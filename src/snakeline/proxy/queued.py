@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from time import monotonic
-from typing import cast
+from typing import Final, cast
 
 from snakeline.core.ticket import (
     BROKE,
@@ -24,9 +24,9 @@ from snakeline.wire.message import Response
 from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Failure
 
-_NOT_THE_WORKERS_FAULT = (501, 505)
-_TOO_BUSY = (Status.RESOURCE_EXHAUSTED, Status.UNAVAILABLE)
-_FAULTS = (Status.UNKNOWN, Status.INTERNAL, Status.UNAVAILABLE, Status.DATA_LOSS)
+_NOT_THE_WORKERS_FAULT: Final = (501, 505)
+_TOO_BUSY: Final = (Status.RESOURCE_EXHAUSTED, Status.UNAVAILABLE)
+_FAULTS: Final = (Status.UNKNOWN, Status.INTERNAL, Status.UNAVAILABLE, Status.DATA_LOSS)
 
 
 class QueuedRequest(Relay):
@@ -185,7 +185,9 @@ class QueuedRequest(Relay):
 
 def is_shed(response: Response) -> bool:
     """Whether the worker says that it has too much to do."""
-    return response.status in (429, 503) or response.grpc_status in _TOO_BUSY
+    return response.status in (429, 503) or (
+        response.grpc_status is not None and response.grpc_status in _TOO_BUSY
+    )
 
 
 def judge(response: Response) -> Result:

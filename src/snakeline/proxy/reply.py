@@ -1,6 +1,7 @@
 """The caller's side of one request: what it is sent, and what is recorded of that."""
 
 from time import monotonic
+from typing import Final
 
 from snakeline.core.stories.record import Record
 from snakeline.dispatch.live_worker import LiveWorker
@@ -13,8 +14,10 @@ from snakeline.wire.message import Request, Response, without
 from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Caller
 
-CALLER_LEFT = 499  # Never sent; the status that logs commonly give it.
-_UNREAD = Tally()
+CALLER_LEFT: Final = 499  # Never sent; the status that logs commonly give it.
+_UNREAD: Final = Tally()
+_HUNDREDTHS: Final = [b".%02d" % n for n in range(100)]
+_GRPC_NAMES: Final = [status.name for status in grpc.Status]
 
 
 class Reply:
@@ -45,7 +48,7 @@ class Reply:
         self.request = request
         self.caller: Caller | None = caller
         self.id = request_id(request)
-        self.path = request.target.partition(b"?")[0]  # As the caller gave it.
+        self.path = request.path  # As the caller gave it.
         self.record = Record(self.id, request.method, self.path, request.received or monotonic())
         self.status = 0  # Zero until the head has been sent.
         self.tally = tally
@@ -108,19 +111,16 @@ class Reply:
         if self.worker is not None:
             headers.append((b"Snakeline-Worker", self.worker.encode()))
             now = self.record.first_byte = monotonic()
-            queue, work = self.queue_time * 1000, (now - self.work_started) * 1000
+            queue, work = self.queue_time, _in_ms(now - self.work_started)
             if self.model is None:
-                timing = b"queue;dur=%.2f, work;dur=%.2f" % (queue, work)
+                timing = b"queue;dur=%b, work;dur=%b" % (_in_ms(queue), work)
             else:
-                load = min(self.load_time * 1000, queue)
-                timing = b"queue;dur=%.2f, load;dur=%.2f, work;dur=%.2f" % (
-                    queue - load,
-                    load,
-                    work,
-                )
+                load = min(self.load_time, queue)
+                parts = _in_ms(queue - load), _in_ms(load), work
+                timing = b"queue;dur=%b, load;dur=%b, work;dur=%b" % parts
             headers.append((b"Server-Timing", timing))
         elif self.queue_time:
-            headers.append((b"Server-Timing", b"queue;dur=%.2f" % (self.queue_time * 1000)))
+            headers.append((b"Server-Timing", b"queue;dur=%b" % _in_ms(self.queue_time)))
 
     def fail(self, problem: Problem) -> None:
         """Send the problem, or cut the response short if it is too late for that."""
@@ -148,7 +148,7 @@ class Reply:
     def _end(self, caller: Caller, error: str | None, grpc_status: grpc.Status | None) -> None:
         self.caller = None
         is_grpc = self.request.messages is not None
-        grpc_name = grpc_status.name if is_grpc and grpc_status is not None else None
+        grpc_name = _GRPC_NAMES[grpc_status] if is_grpc and grpc_status is not None else None
         self.tally.statuses[grpc_name or self.status] += 1
         record = self.record
         record.status = self.status
@@ -181,3 +181,9 @@ class Reply:
                     load_seconds=self.load_time,
                 )
             )
+
+
+def _in_ms(seconds: float) -> bytes:
+    """Formatting a float would cost thrice as much."""
+    hundredths = int(max(seconds, 0.0) * 100_000 + 0.5)
+    return b"%d%b" % (hundredths // 100, _HUNDREDTHS[hundredths % 100])

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from math import inf
+from typing import Final
 
 from snakeline.core.ticket import Need
 from snakeline.dispatch.dispatcher import Dispatcher
@@ -15,9 +16,9 @@ from snakeline.wire.descriptors import Descriptors
 from snakeline.wire.message import Headers, Request
 from snakeline.wire.spool import Room
 
-_IDEMPOTENT_METHODS = frozenset((b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE", b"TRACE"))
+_IDEMPOTENT_METHODS: Final = frozenset((b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE", b"TRACE"))
 # A worker may resolve these to another route than the one that they seem to be under.
-_DOT_SEGMENT = re.compile(rb"(?:\.|%2e){2}", re.IGNORECASE)
+_DOT_SEGMENT: Final = re.compile(rb"(?:\.|%2e){2}", re.IGNORECASE)
 
 
 class PathSet:
@@ -27,13 +28,10 @@ class PathSet:
         encoded = [path.encode() for path in paths]
         self._exact = frozenset(path for path in encoded if b"*" not in path)
         self._patterns = [path.split(b"*") for path in encoded if b"*" in path]
-        self._prefixes = tuple(parts[0] for parts in self._patterns)
 
     def __contains__(self, path: bytes) -> bool:
         if path in self._exact:
             return True
-        if not path.startswith(self._prefixes):
-            return False
         for parts in self._patterns:
             if path.startswith(parts[0]) and _matches(path, parts):
                 return not _DOT_SEGMENT.search(path)

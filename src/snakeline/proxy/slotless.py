@@ -102,7 +102,7 @@ class SlotlessRequest(Relay):
         dispatcher = self._destination.dispatcher
         request = self.reply.request
         if not request.websocket:
-            path, limit = request.target.partition(b"?")[0], self._destination.body_limit
+            path, limit = request.path, self._destination.body_limit
             model = placing.model_asked_about(request, path, limit) if dispatcher.models else None
             return dispatcher.least_busy_with(model) if model else dispatcher.least_busy()
         in_service = (worker for worker in dispatcher.workers if worker.in_service)

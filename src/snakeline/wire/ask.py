@@ -74,7 +74,7 @@ class Asker:
                 (b"user-agent", USER_AGENT),
             ]
         )
-        engine.send_data(stream, memoryview(grpc.prefix(len(message)) + message))
+        engine.send_data(stream, grpc.prefix(len(message)) + message)
         engine.end_stream(stream)
         engine.grant(stream, MOST_READ - STREAM_WINDOW)
         async with asyncio.timeout(self.timeout):

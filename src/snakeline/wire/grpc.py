@@ -5,12 +5,14 @@ import zlib
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from math import ceil
+from typing import Final
 from urllib.parse import quote
 
 from snakeline.wire.problem import Problem
 
-CONTENT_TYPE = b"application/grpc"
-PREFIX_SIZE = 5  # Before each message: a flag that says it is compressed, and its length.
+CONTENT_TYPE: Final = b"application/grpc"
+_CONTENT_TYPES: Final = (CONTENT_TYPE, CONTENT_TYPE + b"+", CONTENT_TYPE + b";")
+PREFIX_SIZE: Final = 5  # Before each message: a flag that says it is compressed, and its length.
 
 
 class Status(IntEnum):
@@ -33,8 +35,8 @@ class Status(IntEnum):
     UNAUTHENTICATED = 16
 
 
-_BY_TEXT = {b"%d" % status: status for status in Status}
-_BY_HTTP_STATUS = {
+_BY_TEXT: Final = {b"%d" % status: status for status in Status}
+_BY_HTTP_STATUS: Final = {
     400: Status.INVALID_ARGUMENT,
     401: Status.UNAUTHENTICATED,
     404: Status.NOT_FOUND,
@@ -46,17 +48,17 @@ _BY_HTTP_STATUS = {
     504: Status.DEADLINE_EXCEEDED,
     507: Status.RESOURCE_EXHAUSTED,
 }
-_MOST_INFLATED_AT_ONCE = 64 * 1024
-_TIMEOUT = re.compile(rb"([0-9]{1,10})([HMSmun])")
-_SECONDS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
+_MOST_INFLATED_AT_ONCE: Final = 64 * 1024
+_TIMEOUT: Final = re.compile(rb"([0-9]{1,10})([HMSmun])")
+_SECONDS: Final = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 
 
 def is_grpc(content_type: bytes) -> bool:
     """Not gRPC-Web, which is plain HTTP."""
-    return content_type.lower()[:17] in (CONTENT_TYPE, CONTENT_TYPE + b"+", CONTENT_TYPE + b";")
+    return content_type == CONTENT_TYPE or content_type.lower()[:17] in _CONTENT_TYPES
 
 
-def status_in(headers: Iterable[tuple[bytes, bytes]]) -> Status:
+def status_in(headers: list[tuple[bytes, bytes]]) -> Status:
     for name, value in headers:
         if name == b"grpc-status":
             return _BY_TEXT.get(value, Status.UNKNOWN)
@@ -97,8 +99,8 @@ def prefix(length: int) -> bytes:
     return b"\0" + length.to_bytes(4)
 
 
-def length_in(start: bytes | bytearray) -> int:
-    return int.from_bytes(start[1:PREFIX_SIZE])
+def length_in(start: bytes) -> int:
+    return start[1] << 24 | start[2] << 16 | start[3] << 8 | start[4]
 
 
 def payload(message: Iterable[bytes], limit: int) -> tuple[Iterator[bytes], bool]:

@@ -1,16 +1,16 @@
 """The messages of one gRPC call, on their way to a worker."""
 
-from collections import deque
 from collections.abc import Callable
+from typing import Final
 
 from snakeline.settings.schema import ServerSettings
 from snakeline.wire import grpc, problem
 from snakeline.wire.spool import Room, Spool
 
-MOST_WAITING = 32
-MOST_BYTES_WAITING = 2**20
+MOST_WAITING: Final = 32
+MOST_BYTES_WAITING: Final = 2**20
 # What is kept beyond the first message, so that a call that a worker turned away can be resent.
-MOST_KEPT = 64 * 1024
+MOST_KEPT: Final = 64 * 1024
 
 
 class Messages:
@@ -28,7 +28,7 @@ class Messages:
     )
 
     def __init__(self) -> None:
-        self.waiting: deque[Spool] = deque()
+        self.waiting: list[Spool] = []
         self.ended = False  # No more will be put.
         self.closed = False
         self.unwelcome = False  # snakeline is draining, so a stream should end when it can.
@@ -56,7 +56,7 @@ class Messages:
         """Take the next message for good. It is then the taker's to clear."""
         if not self.waiting:
             return None
-        message = self.waiting.popleft()
+        message = self.waiting.pop(0)
         if self.on_taken is not None:
             self.on_taken()
         return message
@@ -76,7 +76,7 @@ class Messages:
     def rewind(self) -> bool:
         """Put back all that was lent, if it is still kept."""
         if self.can_rewind:
-            self.waiting.extendleft(reversed(self._kept))
+            self.waiting[:0] = self._kept
             self._kept, self._kept_bytes = [], 0
         return self.can_rewind
 
@@ -100,7 +100,8 @@ class Deframer:
         self._messages = messages
         self._settings = settings
         self._room = room
-        self._piece = memoryview(b"")
+        self._piece = b""
+        self._cut = 0  # How much of that piece is used.
         self._uncut = Spool(room)  # What came after that piece.
         self._input_ended = False
         self._prefix = b""
@@ -120,7 +121,7 @@ class Deframer:
         if self.problem or self._messages.closed:
             return
         if not self._piece:
-            self._piece = memoryview(data)
+            self._piece = data
         elif not self._uncut.append(data):
             self.problem = problem.no_room(self._room)
         self.cut()
@@ -134,7 +135,7 @@ class Deframer:
             else:
                 self._begin()
             while not self._piece and self._uncut.size:
-                self._piece = memoryview(self._uncut.pop())
+                self._piece = self._uncut.pop()
         if self._input_ended and not self.problem:
             if self.mid_message:
                 self.problem = problem.malformed("it ends in the middle of a gRPC message")
@@ -142,15 +143,13 @@ class Deframer:
                 self._messages.ended = True
 
     def close(self) -> None:
-        self._piece = memoryview(b"")
+        self._piece, self._cut = b"", 0
         self._uncut.clear()
         if self._message is not None:
             self._message.clear()
 
     def _begin(self) -> None:
-        missing = grpc.PREFIX_SIZE - len(self._prefix)
-        self._prefix += self._piece[:missing]
-        self._piece = self._piece[missing:]
+        self._prefix += self._take(grpc.PREFIX_SIZE - len(self._prefix))
         if len(self._prefix) < grpc.PREFIX_SIZE:
             return
         self._due = grpc.length_in(self._prefix)
@@ -163,7 +162,7 @@ class Deframer:
             self._extend(self._message)
 
     def _extend(self, message: Spool) -> None:
-        part, self._piece = self._piece[: self._due], self._piece[self._due :]
+        part = self._take(self._due)
         self._due -= len(part)
         if not message.append(self._prefix + part):
             self.problem = problem.no_room(self._room)
@@ -171,3 +170,10 @@ class Deframer:
             self._message = None
             self._messages.put(message)
         self._prefix = b""
+
+    def _take(self, most: int) -> bytes:
+        part = self._piece[self._cut : self._cut + most]
+        self._cut += len(part)
+        if self._cut == len(self._piece):
+            self._piece, self._cut = b"", 0
+        return part

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import ssl
-from typing import Protocol
+from typing import Final, Protocol
 
 from snakeline.settings.schema import ServerSettings
 from snakeline.wire.descriptors import Descriptors
@@ -13,9 +13,9 @@ from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Handler
 from snakeline.wire.spool import Room
 
-BACKLOG = 4096
+BACKLOG: Final = 4096
 # Past the limit, this many more are kept long enough to read why they are refused.
-MOST_REFUSALS_KEPT = 8
+MOST_REFUSALS_KEPT: Final = 8
 
 
 class Connection(Protocol):

@@ -1,5 +1,7 @@
 """Requests and responses, apart from how they were framed."""
 
+from typing import Final
+
 from snakeline.wire.grpc import Status
 from snakeline.wire.grpc_messages import Messages
 from snakeline.wire.problem import Problem
@@ -7,7 +9,7 @@ from snakeline.wire.spool import HeadCharge, Room, Spool
 
 Headers = list[tuple[bytes, bytes]]
 
-SMALL_HEAD = 4096  # Bounded well enough by the limits on connections and on the queue.
+SMALL_HEAD: Final = 4096  # Bounded well enough by the limits on connections and on the queue.
 
 
 class Request:
@@ -43,6 +45,14 @@ class Request:
         self.complete = False
         self.problem: Problem | None = None  # Set if it must be refused.
         self._head_charge: HeadCharge | None = None
+
+    def __getnewargs__(self) -> tuple[object, ...]:
+        """A compiled class needs this to be copied."""
+        return (self.target,)
+
+    @property
+    def path(self) -> bytes:
+        return self.target.partition(b"?")[0] if b"?" in self.target else self.target
 
     def charge_head(self, room: Room, size: int) -> bool:
         """Return False if there is no room for it."""
@@ -83,7 +93,7 @@ class Response:
         self.problem: Problem | None = None  # Set if it is snakeline's own.
 
 
-HOP_BY_HOP = frozenset(
+HOP_BY_HOP: Final = frozenset(
     (
         b"connection",
         b"keep-alive",
@@ -96,7 +106,7 @@ HOP_BY_HOP = frozenset(
     )
 )
 # Headers that snakeline reads, and then writes itself or drops.
-NOTED_IN_REQUESTS = HOP_BY_HOP | {
+NOTED_IN_REQUESTS: Final = HOP_BY_HOP | {
     b"content-length",
     b"expect",
     b"grpc-timeout",
@@ -114,7 +124,7 @@ NOTED_IN_REQUESTS = HOP_BY_HOP | {
     b"x-forwarded-proto",
     b"x-request-id",
 }
-NOTED_IN_RESPONSES = HOP_BY_HOP | {
+NOTED_IN_RESPONSES: Final = HOP_BY_HOP | {
     b"content-length",
     b"snakeline-error",
     b"snakeline-worker",
@@ -131,4 +141,4 @@ def without(headers: Headers, names: set[bytes]) -> Headers:
 
 
 def header_lines(headers: Headers) -> bytes:
-    return b"\r\n".join(map(b": ".join, headers)) + b"\r\n" if headers else b""
+    return b"".join([b"%b: %b\r\n" % (name, value) for name, value in headers])

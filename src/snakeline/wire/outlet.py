@@ -5,40 +5,51 @@ processor's caches to Python meanwhile. Under load that saves a tenth of a reque
 """
 
 import asyncio
+from collections.abc import Callable
+from typing import Final
 
-LARGEST_DEFERRED = 16 * 1024
+LARGEST_DEFERRED: Final = 16 * 1024
 
-_waiting: list["Outlet"] = []
+_WAITING: Final[list["Outlet"]] = []
 
 
 class Outlet:
     """Call `flush` before using the transport in any other way."""
 
-    __slots__ = ("_transport", "pending")
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport = transport
+    def __init__(
+        self, transport: asyncio.Transport, source: Callable[[], bytes] | None = None
+    ) -> None:
+        """It is either written to, or has a source from which it takes what to send."""
         self.pending = b""
+        self._transport = transport
+        self._source = source
+        self._is_waiting = False
+        self._size = 0
 
     def write(self, data: bytes) -> None:
-        if self.pending:
-            data = self.pending + data
-        else:
-            if not _waiting:
+        self.pending = self.pending + data if self.pending else data
+        self.expect(len(data))
+
+    def expect(self, size: int) -> None:
+        """There is about that much more to send."""
+        if not self._is_waiting:
+            if not _WAITING:
                 asyncio.get_running_loop().call_soon(flush_all)
-            _waiting.append(self)
-        self.pending = data
-        if len(data) > LARGEST_DEFERRED:
+            _WAITING.append(self)
+            self._is_waiting = True
+        self._size += size
+        if self._size > LARGEST_DEFERRED:
             self.flush()
 
     def flush(self) -> None:
-        data, self.pending = self.pending, b""
+        data = self.pending if self._source is None else self._source()
+        self.pending, self._size, self._is_waiting = b"", 0, False
         if data and not self._transport.is_closing():
             self._transport.write(data)
 
 
 def flush_all() -> None:
-    outlets = _waiting.copy()
-    _waiting.clear()
+    outlets = _WAITING.copy()
+    _WAITING.clear()
     for outlet in outlets:
         outlet.flush()

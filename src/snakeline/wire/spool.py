@@ -2,15 +2,15 @@
 
 import os
 import tempfile
-from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Final
 
-BLOCK = 64 * 1024
+BLOCK: Final = 64 * 1024
 # Smaller pieces are joined, or a body sent a byte at a time would cost far more than is counted.
-_SMALL_PIECE = 4096
+_SMALL_PIECE: Final = 4096
 
 
 @dataclass(slots=True)
@@ -100,7 +100,7 @@ class Spool:
     def __init__(self, room: Room) -> None:
         self.size = 0
         self._room = room
-        self._pieces: deque[bytes | _Block] = deque()
+        self._pieces: list[bytes | _Block] = []
 
     def append(self, data: bytes) -> bool:
         """Keep the data whatever happens, and return False if that overran the room."""
@@ -123,7 +123,7 @@ class Spool:
     def read(self) -> bytes:
         """All of it at once, which is for small bodies."""
         pieces = self._pieces
-        if len(pieces) == 1 and type(only := pieces[0]) is bytes:
+        if len(pieces) == 1 and isinstance(only := pieces[0], bytes):
             return only
         return b"".join(self)
 
@@ -134,7 +134,7 @@ class Spool:
 
     def pop(self) -> bytes:
         """Take the first piece out."""
-        piece = self._pieces.popleft()
+        piece = self._pieces.pop(0)
         if isinstance(piece, bytes):
             data = piece
             self._room.memory_used -= len(data)

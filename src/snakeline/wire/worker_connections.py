@@ -4,6 +4,7 @@ import asyncio
 import errno
 from collections.abc import Callable
 from time import monotonic
+from typing import Final
 
 from snakeline.settings.address import Address
 from snakeline.settings.schema import PoolSettings
@@ -15,7 +16,7 @@ from snakeline.wire.http2.worker_stream import WorkerStream
 from snakeline.wire.message import Request
 from snakeline.wire.roles import Failure, Line
 
-LESSON_LASTS = 600.0
+LESSON_LASTS: Final = 600.0
 
 
 class WorkerConnections:

@@ -3,20 +3,22 @@
 from collections import OrderedDict
 from collections.abc import Hashable
 from math import exp, log, log2, sqrt
+from typing import Final
 
 from snakeline.core.ticket import Ticket
 
 MOST_KINDS = 4096
-MEMORY = 64  # Roughly the number of latest requests that an estimate goes by.
-ENOUGH = 8  # With fewer, it says nothing of how quick or slow the kind can be.
-FIRST_GUESS = 1.0
-_STEP_BITS = 12
+MEMORY: Final = 64  # Roughly the number of latest requests that an estimate goes by.
+ENOUGH: Final = 8  # With fewer, it says nothing of how quick or slow the kind can be.
+FIRST_GUESS: Final = 1.0
+_STEP_BITS: Final = 12
+_ROUTE_MASK: Final = 2**48 - 1  # So that a kind fits in a machine word.
 
 
 def kind_of(route: Hashable, size: int, cost: float) -> int:
     """The same for requests that are alike. Sizes and costs go in steps of half a doubling."""
-    step = 1024 + int(2 * log2(cost)) if cost else ((size + 64) ** 2).bit_length()
-    return hash(route) << _STEP_BITS | step
+    step = 1024 + int(2 * log2(cost)) if cost else ((size + 64) * (size + 64)).bit_length()
+    return (hash(route) & _ROUTE_MASK) << _STEP_BITS | step
 
 
 def route_of(kind: int) -> int:
@@ -47,7 +49,7 @@ class Estimate:
         return exp(self.log_mean + deviations * sqrt(self.log_variance))
 
 
-_UNKNOWN = Estimate()
+_UNKNOWN: Final = Estimate()
 
 
 class Costs:

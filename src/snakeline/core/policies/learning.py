@@ -1,5 +1,7 @@
 """Tell each policy what it needs to know of a lease's start and end."""
 
+from typing import Final
+
 from snakeline.core.policies.costs import MEMORY, Costs
 from snakeline.core.policies.deadlines import Deadlines
 from snakeline.core.policies.preference import Preference
@@ -10,8 +12,8 @@ from snakeline.core.roster import Roster
 from snakeline.core.ticket import OK, UNSENT, Choice, Lease, Result
 
 # Calls this quick cost less to send than to learn from, and there is little to gain by it.
-QUICK = 0.005
-SKIPPED_WHILE_QUICK = 15
+QUICK: Final = 0.005
+SKIPPED_WHILE_QUICK: Final = 15
 
 
 class Learning:

@@ -10,11 +10,14 @@ from collections.abc import Iterator
 from heapq import heapify, heappop, heappush, heapreplace, merge
 from itertools import islice
 from math import log2
+from typing import Final
 
 from snakeline.core.policies.shares import Share
 from snakeline.core.ticket import Ticket
 
-PASSED_FOR = 1.5  # Times its own cost. More lowers the mean wait little, and lengthens the tail.
+PASSED_FOR: Final = (
+    1.5  # Times its own cost. More lowers the mean wait little, and lengthens the tail.
+)
 
 Rank = tuple[int, float, float, int]
 _Lane = dict[int, OrderedDict[Ticket, None]]  # One share's tickets, by grade.

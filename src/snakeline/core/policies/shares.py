@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterator
+from typing import Final
 
 from snakeline.core.ticket import LOW, NORMAL, Ticket
 
 MOST_SHARES = 4096  # Past that, the one that has been silent longest is forgotten.
-BACKGROUND = LOW + 1
+BACKGROUND: Final = LOW + 1
 
 
 class Share:

@@ -3,13 +3,16 @@
 from collections import deque
 from collections.abc import Iterator
 from itertools import chain, islice, takewhile
+from typing import Final
 
 from snakeline.core.stories.record import JOB, Record
 
-KEPT_LONGER = 5  # For this many of the latest, there is room for one slow and one failed record.
-SLOW_ONE_IN = 50
-_JUDGED_BY = 500
-_MOST_TRACED = 10_000
+KEPT_LONGER: Final = (
+    5  # For this many of the latest, there is room for one slow and one failed record.
+)
+SLOW_ONE_IN: Final = 50
+_JUDGED_BY: Final = 500
+_MOST_TRACED: Final = 10_000
 
 
 class Archive:

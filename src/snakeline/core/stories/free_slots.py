@@ -1,10 +1,12 @@
 """The time during which work has waited while a slot was free."""
 
+from typing import Final
+
 from snakeline.core.scheduler import Scheduler
 from snakeline.core.ticket import Wait
 
-UNEXPLAINED = "unexplained"
-DELIBERATE = (Wait.WARM_WORKER, Wait.FASTER_WORKER, Wait.MODEL)
+UNEXPLAINED: Final = "unexplained"
+DELIBERATE: Final = (Wait.WARM_WORKER, Wait.FASTER_WORKER, Wait.MODEL)
 
 
 class FreeSlotWaits:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from math import inf
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from snakeline.core.stories.turn import Turn
 from snakeline.core.subqueue import Outage
 from snakeline.core.text import LONGEST_SHOWN, printable
 from snakeline.core.ticket import BROKE, NO_HINTS, Choice, Ending, Need, Result, Wait
 
-LONGEST_METHOD = 32
+LONGEST_METHOD: Final = 32
 # The methods of tickets that are not requests.
 JOB, LOAD, UNLOAD, SEQUENCE, AWAIT = b"JOB", b"LOAD", b"UNLOAD", b"SEQUENCE", b"AWAIT"
 
@@ -29,6 +29,10 @@ class Spell:
         self.ended = inf
         self.ahead = ahead
         self.before = self.after = reading  # None while a ticket is held.
+
+    def __getnewargs__(self) -> tuple[object, ...]:
+        """A compiled class needs this to be copied."""
+        return self.wait, self.began, self.ahead, self.before
 
 
 class Attempt(NamedTuple):
@@ -54,35 +58,38 @@ class Trace(NamedTuple):
 
 
 class Record:
-    """Most of its fields are left to their defaults here, which costs a request nothing."""
-
-    # From the scheduler.
-    need: Need | None = None  # None if it never had a ticket.
-    arrived = 0.0
-    steps: tuple[Spell | Attempt, ...] = ()
-    ending: Ending | None = None
-    ended = inf
-
-    # From the ticket's owner.
-    hints = NO_HINTS
-    status = 0
-    grpc_status: str | None = None
-    error: str | None = None
-    first_byte = inf
-    worker: str | None = None  # Of one that had no ticket.
-    stream: bytes | None = None  # The id of the stream that it is a request on.
-    calling_pool: bytes | None = None
-    load: tuple[float, float] | None = None  # From when to when its model's copy was loaded.
-    job: str | None = None  # The id of the job that it submitted; empty if that is not known.
-    remark = ""
-    sends = 0  # To workers; more than `steps` may still hold.
-    trace: Trace | None = None
-
     def __init__(self, id: bytes, method: bytes, path: bytes | str, received: float) -> None:
         self.id = id
-        self.method = method[:LONGEST_METHOD]
-        self.path = path[:LONGEST_SHOWN]  # Bytes if they are a caller's.
+        self.method = method if len(method) <= LONGEST_METHOD else method[:LONGEST_METHOD]
+        # Bytes if they are a caller's.
+        self.path = path if len(path) <= LONGEST_SHOWN else path[:LONGEST_SHOWN]
         self.received = received
+
+        # From the scheduler.
+        self.need: Need | None = None  # None if it never had a ticket.
+        self.arrived = 0.0
+        self.steps: tuple[Spell | Attempt, ...] = ()
+        self.ending: Ending | None = None
+        self.ended = inf
+
+        # From the ticket's owner.
+        self.hints = NO_HINTS
+        self.status = 0
+        self.grpc_status: str | None = None
+        self.error: str | None = None
+        self.first_byte = inf
+        self.worker: str | None = None  # Of one that had no ticket.
+        self.stream: bytes | None = None  # The id of the stream that it is a request on.
+        self.calling_pool: bytes | None = None
+        self.load: tuple[float, float] | None = None  # From when to when its model was loaded.
+        self.job: str | None = None  # The id of the job that it submitted; empty if not known.
+        self.remark = ""
+        self.sends = 0  # To workers; more than `steps` may still hold.
+        self.trace: Trace | None = None
+
+    def __getnewargs__(self) -> tuple[object, ...]:
+        """A compiled class needs this to be copied."""
+        return self.id, self.method, self.path, self.received
 
     @property
     def caption(self) -> dict[str, str]:
@@ -119,5 +126,5 @@ class Record:
         return max(attempt.began - free_from, 0.0)
 
 
-_FAULTS = (Result.FAILED, BROKE)
-_ORDINARY = (None, Ending.ANSWERED, Ending.CALLER_LEFT)
+_FAULTS: Final = (Result.FAILED, BROKE)
+_ORDINARY: Final = (None, Ending.ANSWERED, Ending.CALLER_LEFT)

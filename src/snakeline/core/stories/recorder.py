@@ -1,6 +1,7 @@
 """Write each ticket's waits and attempts into its record, and file that when all is over."""
 
 from copy import copy
+from typing import Final
 
 from snakeline.core.roster import Roster
 from snakeline.core.stories.archive import Archive
@@ -8,9 +9,13 @@ from snakeline.core.stories.record import Attempt, Reading, Record, Spell
 from snakeline.core.subqueue import SubQueue
 from snakeline.core.ticket import Lease, Result, Ticket, Wait
 
-MOST_STEPS = 16
+MOST_STEPS: Final = 16
 
 _make = tuple.__new__  # A third of the cost of calling a named tuple's class.
+
+
+def _add_step(record: Record, step: Spell | Attempt) -> None:
+    record.steps = (*record.steps[1 - MOST_STEPS :], step) if record.steps else (step,)
 
 
 class Recorder:
@@ -25,7 +30,7 @@ class Recorder:
                 spell = Spell(wait, now, 0, None)
             else:
                 spell = Spell(wait, now, len(line.tickets) - 1, self._read(line))
-            record.steps = (*record.steps[1 - MOST_STEPS :], spell)
+            _add_step(record, spell)
 
     def end_wait(self, record: Record, line: SubQueue | None, now: float) -> None:
         if record.steps and isinstance(spell := record.steps[-1], Spell) and spell.ended > now:
@@ -36,9 +41,16 @@ class Recorder:
     def note_attempt(self, record: Record, lease: Lease, result: Result | None, now: float) -> None:
         if lease.confirmed:
             worker = lease.worker
-            why = lease.choice, lease.beside, worker.slowness
-            attempt = _make(Attempt, (worker.name, lease.started, now, result, *why))
-            record.steps = (*record.steps[1 - MOST_STEPS :], attempt)
+            fields = (
+                worker.name,
+                lease.started,
+                now,
+                result,
+                lease.choice,
+                lease.beside,
+                worker.slowness,
+            )
+            _add_step(record, _make(Attempt, fields))
 
     def close(self, ticket: Ticket, lease: Lease | None, result: Result | None, now: float) -> None:
         """The ticket has ended, and so has its last lease, if it had one."""

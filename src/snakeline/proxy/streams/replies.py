@@ -45,5 +45,9 @@ class ReplyFinder:
 
     def _missing(self) -> int:
         start = self._start
-        length = grpc.length_in(start) if len(start) >= grpc.PREFIX_SIZE else 0
+        length = (
+            grpc.length_in(bytes(start[: grpc.PREFIX_SIZE]))
+            if len(start) >= grpc.PREFIX_SIZE
+            else 0
+        )
         return grpc.PREFIX_SIZE + min(length, ENOUGH_TO_READ) - len(start)

@@ -20,7 +20,7 @@ from snakeline.runtime.tracebacks import show_error
 from snakeline.tuning import widen
 
 BACKLOG = 4096
-_STATUS_LINES = {code: f"HTTP/1.1 {code} {code.phrase}\r\n".encode() for code in HTTPStatus}
+_STATUS_LINES = {int(code): f"HTTP/1.1 {code} {code.phrase}\r\n".encode() for code in HTTPStatus}
 
 
 class Exchange:
@@ -56,7 +56,7 @@ class Exchange:
 
     def _head(self, status: int, header_lines: bytes) -> bytes:
         closing = b"Connection: close\r\n" if self._connection.server.stopping else b""
-        return b"%b%b%b\r\n" % (_STATUS_LINES[HTTPStatus(status)], header_lines, closing)
+        return b"%b%b%b\r\n" % (_STATUS_LINES[status], header_lines, closing)
 
 
 def chunk(buffers: list[Buffer]) -> list[Buffer]:
@@ -131,12 +131,15 @@ class _Connection:
 
     def write(self, buffers: list[Buffer], wait: bool) -> list[Buffer]:
         buffers = coalesce(buffers)
-        with self._writing, suppress(OSError):
-            for position, buffer in enumerate(buffers):
-                if wait:
-                    self._sock.sendall(buffer)
-                elif (sent := self._send_what_fits(buffer)) < len(buffer):
-                    return [memoryview(buffer)[sent:], *buffers[position + 1 :]]
+        try:
+            with self._writing:
+                for position, buffer in enumerate(buffers):
+                    if wait:
+                        self._sock.sendall(buffer)
+                    elif (sent := self._send_what_fits(buffer)) < len(buffer):
+                        return [memoryview(buffer)[sent:], *buffers[position + 1 :]]
+        except OSError:
+            pass
         return []
 
     def finish(self, exchange: Exchange, cut_off: bool) -> None:

@@ -7,7 +7,7 @@ import socket
 import struct
 from math import inf
 from time import monotonic
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Final, cast
 
 from snakeline.tuning import widen
 from snakeline.wire.alarm import Alarm
@@ -23,12 +23,12 @@ if TYPE_CHECKING:
     from snakeline.wire.listener import Listener
 
 # A read can hold thousands of pipelined requests, so it is parsed in steps until enough are ready.
-PARSE_STEP = 16 * 1024
-MOST_PIPELINED = 16
-HTTP2_OPENING = b"PRI "
+PARSE_STEP: Final = 16 * 1024
+MOST_PIPELINED: Final = 16
+HTTP2_OPENING: Final = b"PRI "
 # Closing on unread bytes resets the connection, which can wipe out an answer before it is read.
-LINGER_SILENCE = 2.0
-LINGER_TOTAL = 30.0
+LINGER_SILENCE: Final = 2.0
+LINGER_TOTAL: Final = 30.0
 
 
 class Http1Caller(asyncio.Protocol):
@@ -248,7 +248,9 @@ class Http1Caller(asyncio.Protocol):
 
     def _await_request(self) -> None:
         reader, now = self._reader, monotonic()
-        reader.settings = settings = self._listener.settings
+        settings = self._listener.settings
+        if settings is not reader.settings:
+            reader.configure(settings)
         if reader.in_body:
             self._alarm.set(now + settings.stall_timeout)
         elif reader.in_head:
@@ -257,7 +259,7 @@ class Http1Caller(asyncio.Protocol):
         elif self._listener.draining:
             self._alarm.set(now + self._listener.IDLE_GRACE)
         else:
-            self._alarm.set(now + settings.idle_timeout)
+            self._alarm.set(now + reader.idle_timeout)
 
     # Writing
 

@@ -3,10 +3,12 @@
 import re
 from collections import deque
 from time import monotonic
+from typing import Final
 
 from httptools import HttpParserCallbackError, HttpParserError, HttpParserUpgrade, HttpRequestParser
 
 from snakeline.settings.schema import ServerSettings
+from snakeline.wire.letters import Alphabet, lower, stripped
 from snakeline.wire.message import (
     NOTED_IN_REQUESTS,
     SMALL_HEAD,
@@ -27,8 +29,8 @@ from snakeline.wire.problem import (
 )
 from snakeline.wire.spool import Room, Spool
 
-_ABSOLUTE_TARGET = re.compile(rb"https?://([^/?@]+)([/?].*|)", re.IGNORECASE)
-_HOST_LETTERS = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._~%:[]"
+_ABSOLUTE_TARGET: Final = re.compile(rb"https?://([^/?@]+)([/?].*|)", re.IGNORECASE)
+_HOST: Final = Alphabet(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._~%:[]")
 
 
 class _Refused(Exception):
@@ -38,26 +40,8 @@ class _Refused(Exception):
 class RequestReader:
     """Does no I/O. A bad request joins `requests` with its problem, and is the last to be read."""
 
-    __slots__ = (
-        "_headers",
-        "_last_fed",
-        "_noted",
-        "_overhead",
-        "_parser",
-        "_repeats",
-        "_room",
-        "_span",
-        "body_due",
-        "current",
-        "in_body",
-        "leftover",
-        "requests",
-        "settings",
-        "stopped",
-    )
-
     def __init__(self, settings: ServerSettings, room: Room) -> None:
-        self.settings = settings
+        self.configure(settings)
         self.requests: deque[Request] = deque()  # Whole or refused, oldest first.
         self.current: Request | None = None  # Still arriving.
         self.in_body = False
@@ -74,6 +58,14 @@ class RequestReader:
         # Bytes fed since the last sign of progress. The parser gathers an unfinished header
         # without telling, and would gather one for ever.
         self._overhead = 0
+
+    def configure(self, settings: ServerSettings) -> None:
+        """What each request needs is copied, as a setting is slow to read."""
+        self.settings = settings
+        self._head_limit = settings.head_limit
+        self._header_limit = settings.header_limit
+        self._body_limit = settings.body_limit
+        self.idle_timeout = settings.idle_timeout
 
     @property
     def in_head(self) -> bool:
@@ -93,7 +85,7 @@ class RequestReader:
         except HttpParserError as error:
             self.refuse(malformed(str(error)))
         else:
-            if self._overhead > self.settings.head_limit:
+            if self._overhead > self._head_limit:
                 self.refuse(head_too_large(self.settings))
 
     def refuse(self, problem: Problem) -> None:
@@ -126,13 +118,13 @@ class RequestReader:
             self.current.target += part
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        key = name.lower()
+        key = lower(name)
         if key not in NOTED_IN_REQUESTS:
             self._headers.append((name, value))
         elif key not in self._noted:
-            self._noted[key] = value.rstrip()
+            self._noted[key] = stripped(value)
         else:
-            self._noted[key] += b", " + value.rstrip()
+            self._noted[key] += b", " + stripped(value)
             self._repeats += 1
 
     def on_headers_complete(self) -> None:
@@ -142,17 +134,20 @@ class RequestReader:
         request.received = monotonic()
         request.method = parser.get_method()
         request.keep_alive = parser.should_keep_alive()
-        if len(request.headers) + len(request.noted) + self._repeats > self.settings.header_limit:
+        if len(request.headers) + len(request.noted) + self._repeats > self._header_limit:
             raise self._refusal(too_many_headers(self.settings))
-        if self._span > SMALL_HEAD or self._span > self.settings.head_limit:
+        if self._span > SMALL_HEAD or self._span > self._head_limit:
             size = len(_head(request))
-            if size > self.settings.head_limit:
+            if size > self._head_limit:
                 raise self._refusal(head_too_large(self.settings))
             if not request.charge_head(self._room, size):
                 raise self._refusal(no_room_for_head(self._room))
-        self._check_addressing(request, parser.get_http_version())
-        self._check_framing(request)
         connection = request.noted.get(b"connection")
+        # Only HTTP/1.1 is kept alive unasked, and the parser is slow to name a version.
+        is_asked = connection is not None or b"proxy-connection" in request.noted
+        version = "1.1" if request.keep_alive and not is_asked else parser.get_http_version()
+        self._check_addressing(request, version)
+        self._check_framing(request)
         if connection is not None and connection != b"keep-alive":
             request.headers = without(request.headers, tokens(connection))
         self.in_body = True
@@ -163,7 +158,7 @@ class RequestReader:
         assert body is not None
         self._overhead = 0
         self.body_due -= len(data)
-        if body.size + len(data) > self.settings.body_limit:
+        if body.size + len(data) > self._body_limit:
             raise self._refusal(body_too_large(self.settings))
         if not body.append(data):
             raise self._refusal(no_room(self._room))
@@ -198,7 +193,7 @@ class RequestReader:
                 raise self._refusal(malformed("its target is not a path"))
         if request.method == b"CONNECT":
             raise self._refusal(malformed("CONNECT is not for this kind of proxy"))
-        if host and host.translate(None, _HOST_LETTERS):
+        if host and not _HOST.spells(host):
             raise self._refusal(malformed("its Host header is repeated or invalid"))
 
     def _check_framing(self, request: Request) -> None:
@@ -214,8 +209,8 @@ class RequestReader:
         elif length is None:
             return
         else:
-            self.body_due = int(length.lstrip(b"0") or b"0")
-            if self.body_due > self.settings.body_limit:
+            self.body_due = int(length if len(length) < 20 else length.lstrip(b"0") or b"0")
+            if self.body_due > self._body_limit:
                 raise self._refusal(body_too_large(self.settings))
             room = self._room
             if self.body_due > room.memory_limit - room.memory_used and self.body_due > room.free:

@@ -1,10 +1,13 @@
 """Turn a worker's bytes into a response."""
 
+from typing import Final
+
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
+from snakeline.wire.letters import lower
 from snakeline.wire.message import NOTED_IN_RESPONSES, Response, tokens, without
 
-_LARGEST_HEAD = 2**20
+_LARGEST_HEAD: Final = 2**20
 
 
 class BadResponse(Exception):
@@ -83,7 +86,7 @@ class ResponseReader:
         self._draft.reason += part
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        key = name.lower()
+        key = lower(name)
         if key not in NOTED_IN_RESPONSES:
             self._fields.append((name, value))
         elif self.response is not None:
@@ -100,7 +103,8 @@ class ResponseReader:
     def on_headers_complete(self) -> None:
         draft = self._draft
         self._overhead = 0
-        status = draft.status = self._parser.get_status_code()
+        status: int = self._parser.get_status_code()
+        draft.status = status
         if self._connection:
             draft.headers = without(draft.headers, tokens(self._connection))
         if status < 200 and status != 101:

@@ -1,9 +1,11 @@
 """Frame a response for the caller that asked for it."""
 
+from typing import Final
+
 from snakeline.wire.message import Headers, Request, Response, header_lines
 
-CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
-CHUNKED = b"Transfer-Encoding: chunked\r\n"
+CONTINUE: Final = b"HTTP/1.1 100 Continue\r\n\r\n"
+CHUNKED: Final = b"Transfer-Encoding: chunked\r\n"
 
 
 def head(response: Response, framing: bytes = b"") -> bytes:

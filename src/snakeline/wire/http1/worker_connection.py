@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from math import inf
 from time import monotonic
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Final, cast
 
 from snakeline.wire.alarm import Alarm
 from snakeline.wire.http1.response_reader import BadResponse, ResponseReader
@@ -22,7 +22,7 @@ from snakeline.wire.roles import Failure, Sender
 if TYPE_CHECKING:
     from snakeline.wire.worker_connections import WorkerConnections
 
-_SENT_WITH_HEAD = 32 * 1024
+_SENT_WITH_HEAD: Final = 32 * 1024
 
 
 class WorkerConnection(asyncio.Protocol):

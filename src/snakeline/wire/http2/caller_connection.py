@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from math import inf
 from time import monotonic
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Final, cast
 
 from snakeline.wire.alarm import Alarm
 from snakeline.wire.http2.caller_stream import CallerStream
@@ -16,10 +16,12 @@ from snakeline.wire.message import Headers
 if TYPE_CHECKING:
     from snakeline.wire.listener import Listener
 
-FLOOD_BURST = 1000
-FLOOD_RATE = 33  # Each second, once the burst is spent.
-PARSE_STEP = 128 * 1024
-LINGER = 1.0  # Closing on unread bytes would reset the connection, and could wipe out the GOAWAY.
+FLOOD_BURST: Final = 1000
+FLOOD_RATE: Final = 33  # Each second, once the burst is spent.
+PARSE_STEP: Final = 128 * 1024
+LINGER: Final = (
+    1.0  # Closing on unread bytes would reset the connection, and could wipe out the GOAWAY.
+)
 
 
 class _Allowance:
@@ -84,9 +86,9 @@ class CallerConnection(Connection):
             super().data_received(data[start : start + PARSE_STEP])
         # Only now, so that a request that came whole needs no timer, and one reset is not served.
         while self._touched:
-            stream = next(iter(self._touched))
-            del self._touched[stream]
-            stream.advance()
+            touched, self._touched = self._touched, {}
+            for stream in touched:
+                stream.advance()
 
     def eof_received(self) -> None:
         self._outlet.flush()
@@ -144,7 +146,7 @@ class CallerConnection(Connection):
 
     # For the streams
 
-    def send_some(self, stream: Stream, data: memoryview) -> int:
+    def send_some(self, stream: Stream, data: bytes | memoryview) -> int:
         self._chatter.earn()  # gRPC clients time the data that they get with pings.
         return super().send_some(stream, data)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from math import inf
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from snakeline.wire import grpc, problem
 from snakeline.wire.alarm import Alarm
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from snakeline.wire.http2.caller_connection import CallerConnection
 
 # How long a gRPC call without a message waits, in case it is one where the server speaks first.
-GRACE = 0.1
+GRACE: Final = 0.1
 
 
 class CallerStream(Stream):
@@ -67,7 +67,7 @@ class CallerStream(Stream):
             self.responder = None
         if self._piece:
             return self._held.append(data)
-        self._piece = memoryview(data)
+        self._piece = data
         self.pump()
         return True
 
@@ -209,7 +209,7 @@ class CallerStream(Stream):
     def _close(self, code: Code) -> None:
         self._done = True
         self.responder = None
-        self._piece = memoryview(b"")
+        self._piece = b""
         self._held.clear()
         if self._alarm is not None:
             self._alarm.discard()

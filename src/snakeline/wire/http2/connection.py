@@ -10,8 +10,6 @@ from snakeline.wire.http2.engine import STREAM_WINDOW, Code, Engine, Http2Error,
 from snakeline.wire.message import Headers
 from snakeline.wire.outlet import Outlet
 
-_NOTHING = memoryview(b"")
-
 
 class Connection(asyncio.Protocol, ABC):
     def __init__(self, client: bool, limits: Limits) -> None:
@@ -54,7 +52,7 @@ class Connection(asyncio.Protocol, ABC):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._outlet = Outlet(self._transport)
+        self._outlet = Outlet(self._transport, self.engine.take_output)
         self.flush()
 
     def data_received(self, data: bytes) -> None:
@@ -68,7 +66,7 @@ class Connection(asyncio.Protocol, ABC):
         if self._window_opened:
             self._window_opened = False
             self._pump_held_up()
-        self.flush()
+        self.flush(len(data))  # What is read may call for as much in answer, as pings do.
 
     def pause_writing(self) -> None:
         self._blocked = True
@@ -77,15 +75,15 @@ class Connection(asyncio.Protocol, ABC):
         self._blocked = False
         self._pump_held_up()
 
-    def flush(self) -> None:
-        if data := self.engine.take_output():
-            self._outlet.write(data)
+    def flush(self, size: int = 0) -> None:
+        """Have the engine's output sent soon, or at once if that may be much."""
+        self._outlet.expect(size)
 
-    def send_some(self, stream: Stream, data: memoryview) -> int:
+    def send_some(self, stream: Stream, data: bytes | memoryview) -> int:
         """If nothing can be sent now, the stream is pumped again when that may have changed."""
         sent = 0 if self._blocked or self.closed else self.engine.send_data(stream.id, data)
         if sent:
-            self.flush()
+            self.flush(sent)
         else:
             self._held_up[stream] = None
         return sent
@@ -110,7 +108,8 @@ class Stream(ABC):
         self.id = id_
         self.received = 0  # Bytes for which the peer has not been given window again.
         self._connection = connection
-        self._piece = _NOTHING
+        self._piece = b""
+        self._sent = 0  # Of that piece.
         self._pumping = False
 
     @abstractmethod
@@ -132,14 +131,16 @@ class Stream(ABC):
         self._pumping, progress = True, False
         while True:
             if self._piece:
-                sent = self._connection.send_some(self, self._piece)
+                rest = memoryview(self._piece)[self._sent :] if self._sent else self._piece
+                sent = self._connection.send_some(self, rest)
                 if not sent:
                     break
-                self._piece, progress = self._piece[sent:], True
+                self._sent, progress = self._sent + sent, True
+                if self._sent >= len(self._piece):
+                    self._piece, self._sent = b"", 0
             elif (piece := self._next_piece()) is not None:
-                self._piece = memoryview(piece)
+                self._piece = piece
             else:
-                self._piece = _NOTHING
                 break
         self._pumping = False
         self._pumped(progress)

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from enum import IntEnum
 from importlib.util import find_spec
-from typing import Protocol
+from typing import Final, Protocol
 
 from snakeline.settings.errors import SetupError
 from snakeline.wire.message import Headers
 
-STREAM_WINDOW = 2**20
-CONNECTION_WINDOW = 2**30
-LARGEST_FRAME = 2**16
-HIGHEST_STREAM = 2**31 - 1
+STREAM_WINDOW: Final = 2**20
+CONNECTION_WINDOW: Final = 2**30
+LARGEST_FRAME: Final = 2**16
+HIGHEST_STREAM: Final = 2**31 - 1
 
 
 class Code(IntEnum):
@@ -73,7 +73,7 @@ class Engine(Protocol):
 
     def send_headers(self, stream: int, headers: Headers, end: bool) -> None: ...
 
-    def send_data(self, stream: int, data: memoryview) -> int:
+    def send_data(self, stream: int, data: bytes | memoryview) -> int:
         """Send one frame of what the windows allow, and return its size."""
 
     def end_stream(self, stream: int) -> None: ...
@@ -87,18 +87,22 @@ class Engine(Protocol):
 
 
 class _Choice:
-    tuned = find_spec("snakeline.wire.http2.nghttp2_engine") is not None
+    def __init__(self) -> None:
+        self.tuned = find_spec("snakeline.wire.http2.nghttp2_engine") is not None
+
+
+_CHOICE: Final = _Choice()
 
 
 def choose_engine(wish: str) -> str:
     """For the whole process. Return its name."""
-    if wish == "nghttp2" and not _Choice.tuned:
+    if wish == "nghttp2" and not _CHOICE.tuned:
         raise SetupError(
             "--http2-engine is nghttp2, but snakeline was built without it; install a C compiler "
             "and libnghttp2's headers (libnghttp2-dev), and then snakeline again"
         )
-    _Choice.tuned = _Choice.tuned and wish != "h2"
-    if not _Choice.tuned:
+    _CHOICE.tuned = _CHOICE.tuned and wish != "h2"
+    if not _CHOICE.tuned:
         return "h2"
     from snakeline.wire.http2.nghttp2_engine import NAME
 
@@ -107,7 +111,7 @@ def choose_engine(wish: str) -> str:
 
 def new_engine(events: Events, client: bool, limits: Limits) -> Engine:
     """They are imported late: both import this, and h2 takes a tenth of the start."""
-    if _Choice.tuned:
+    if _CHOICE.tuned:
         from snakeline.wire.http2.nghttp2_engine import Nghttp2Engine
 
         return Nghttp2Engine(events, client, limits)

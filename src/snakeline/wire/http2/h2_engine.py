@@ -125,7 +125,7 @@ class H2Engine:
         if self._is_open(stream):
             self._h2.send_headers(stream, headers, end)
 
-    def send_data(self, stream: int, data: memoryview) -> int:
+    def send_data(self, stream: int, data: bytes | memoryview) -> int:
         h2 = self._h2
         if not self._is_open(stream):
             return len(data)

@@ -1,31 +1,35 @@
 """Heads as HTTP/2 writes them."""
 
-import re
 from time import monotonic
+from typing import Final
 
 from snakeline.settings.schema import ServerSettings
 from snakeline.wire import grpc, problem
 from snakeline.wire.grpc_messages import Messages
+from snakeline.wire.letters import Alphabet, lower, stripped
 from snakeline.wire.message import NOTED_IN_REQUESTS, NOTED_IN_RESPONSES, Headers, Request, Response
 
 # A request may go on as HTTP/1.1, where a stray space or line break would make two of it.
-_TOKEN = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_NAME = re.compile(rb"[!#$%&'*+.^_`|~0-9a-z-]+")
-_TARGET = re.compile(rb"/[!-~\x80-\xff]*")
-_HOST = re.compile(rb"[!-~]*")
-_CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
+_NAME_LETTERS: Final = b"abcdefghijklmnopqrstuvwxyz0123456789!#$%&'*+.^_`|~-"
+_NAME: Final = Alphabet(_NAME_LETTERS)
+_METHOD: Final = Alphabet(_NAME_LETTERS + _NAME_LETTERS.upper())
+_VISIBLE, _BEYOND_ASCII = bytes(range(0x21, 0x7F)), bytes(range(0x80, 0x100))
+_HOST: Final = Alphabet(_VISIBLE)
+_TARGET: Final = Alphabet(_VISIBLE + _BEYOND_ASCII)
+_VALUE: Final = Alphabet(_VISIBLE + _BEYOND_ASCII + b" \t")
 
 
 def read_request(headers: Headers, settings: ServerSettings) -> Request:
-    pseudo = {name: value for name, value in headers if name[:1] == b":"}
+    pseudo = {name: value for name, value in headers if name.startswith(b":")}
     method, target = pseudo.get(b":method", b""), pseudo.get(b":path", b"")
-    valid = bool(_TOKEN.fullmatch(method) and _TARGET.fullmatch(target))
+    valid = bool(method) and _METHOD.spells(method)
+    valid = valid and target.startswith(b"/") and _TARGET.spells(target)
     request = Request(target if valid else b"")
     request.method = method if valid else b""
     request.received = monotonic()
     noted, crumbs = request.noted, []
     for name, value in headers[len(pseudo) :]:
-        if not _NAME.fullmatch(name) or name == b"transfer-encoding" or _CONTROL.search(value):
+        if not (_is_name(name) and _VALUE.spells(value)) or name == b"transfer-encoding":
             valid = False
         elif name in NOTED_IN_REQUESTS:
             noted[name] = noted[name] + b", " + value if name in noted else value
@@ -40,7 +44,7 @@ def read_request(headers: Headers, settings: ServerSettings) -> Request:
     if b":authority" in pseudo:
         noted[b"host"] = pseudo[b":authority"]
 
-    if not valid or not _HOST.fullmatch(noted.get(b"host", b"")) or method == b"CONNECT":
+    if not valid or not _HOST.spells(noted.get(b"host", b"")) or method == b"CONNECT":
         request.problem = problem.malformed("its method, path, host or a header is not valid")
     elif len(headers) - len(pseudo) > settings.header_limit:
         request.problem = problem.too_many_headers(settings)
@@ -48,40 +52,47 @@ def read_request(headers: Headers, settings: ServerSettings) -> Request:
 
 
 def write_request(request: Request, extra: Headers, tls: bool) -> Headers:
-    fields = _lowered(request.headers + extra)
+    host, fields = b"", [(b"te", b"trailers")]
+    for name, value in request.headers + extra:
+        if (key := lower(name)) == b"host":
+            host = host or stripped(value)
+        else:
+            fields.append((key, stripped(value)))
+    scheme = b"https" if tls else b"http"
     return [
         (b":method", request.method),
-        (b":scheme", b"https" if tls else b"http"),
+        (b":scheme", scheme),
         (b":path", request.target),
-        (b":authority", next(value for name, value in fields if name == b"host")),
-        (b"te", b"trailers"),
-        *(field for field in fields if field[0] != b"host"),
+        (b":authority", host),
+        *fields,
     ]
 
 
 def read_response(headers: Headers) -> Response:
-    status = dict(headers).get(b":status", b"")
-    response = Response(int(status) if len(status) == 3 and status.isdigit() else 502)
+    status = next((value for name, value in headers if name == b":status"), b"")
+    if status == b"200":
+        response = Response(200)
+    else:
+        response = Response(int(status) if len(status) == 3 and status.isdigit() else 502)
     response.headers = end_to_end(headers)
     return response
 
 
 def write_response(response: Response) -> Headers:
-    length = [] if response.length is None else [(b"content-length", response.length.strip())]
-    return [(b":status", b"%d" % response.status), *_lowered(response.headers), *length]
+    fields = write_trailers(response.headers)
+    fields.insert(0, (b":status", b"%d" % response.status))
+    if response.length is not None:
+        fields.append((b"content-length", stripped(response.length)))
+    return fields
 
 
 def write_trailers(trailers: Headers) -> Headers:
-    return _lowered(trailers)
+    return [(lower(name), stripped(value)) for name, value in trailers]
 
 
 def end_to_end(headers: Headers) -> Headers:
-    return [
-        header
-        for header in headers
-        if _NAME.fullmatch(header[0]) and header[0] not in NOTED_IN_RESPONSES
-    ]
+    return [each for each in headers if _is_name(each[0]) and each[0] not in NOTED_IN_RESPONSES]
 
 
-def _lowered(headers: Headers) -> Headers:
-    return [(name.lower(), value.strip()) for name, value in headers]
+def _is_name(name: bytes) -> bool:
+    return bool(name) and _NAME.spells(name)

@@ -217,7 +217,10 @@ cdef class Nghttp2Engine:
                 PyBytes_AsStringAndSize(name, <char **>&fields[at].name, &size)
                 fields[at].namelen = size
                 PyBytes_AsStringAndSize(value, <char **>&fields[at].value, &size)
-                fields[at].valuelen, fields[at].flags = size, 0
+                fields[at].valuelen = size
+                # These differ each time, and would only push useful fields out of the peer's table.
+                is_unique = <bytes>name == b"x-request-id" or <bytes>name == b"server-timing"
+                fields[at].flags = NGHTTP2_NV_FLAG_NO_INDEX if is_unique else 0
             stream = check(
                 nghttp2_submit_headers(self.session, flags, stream, NULL, fields, count, NULL)
             )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from math import inf
 from time import monotonic
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Final, cast
 
 from snakeline.wire.alarm import Alarm
 from snakeline.wire.http2.connection import Connection, Stream
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from snakeline.wire.worker_connections import WorkerConnections
 
 # Unlike HTTP/1.1, HTTP/2 says which calls a closing connection never took, so this can be long.
-LONGEST_IDLE = 60.0
-LIMITS = Limits(streams=1, head_size=2**20)
+LONGEST_IDLE: Final = 60.0
+LIMITS: Final = Limits(streams=1, head_size=2**20)
 
 
 class GrpcConnection(Connection):
@@ -33,6 +33,7 @@ class GrpcConnection(Connection):
         self._connected = False
         self._unopened: dict[WorkerStream, None] = {}
         self._alarm = Alarm(self._time_out)
+        self._silence = Alarm(self._find_silent)
         self._opening = asyncio.create_task(home.open(self, self._end, http2=True))
 
     @property
@@ -50,6 +51,10 @@ class GrpcConnection(Connection):
             self.retire()
         stream.pump()
         self.flush()
+
+    def watch_silence(self, until: float) -> None:
+        if until < self._silence.when:
+            self._silence.set(until)
 
     def retire(self) -> None:
         """Take no new call, and close after the last."""
@@ -116,6 +121,13 @@ class GrpcConnection(Connection):
             retired = self not in self.home.grpc_connections
             self._alarm.set(monotonic() + (0 if retired else LONGEST_IDLE))
 
+    def _find_silent(self) -> None:
+        now = monotonic()
+        for stream in (*self._unopened, *cast("list[WorkerStream]", list(self.streams.values()))):
+            if stream.silent_at <= now:
+                stream.on_silence()
+            self.watch_silence(stream.silent_at)
+
     def _time_out(self) -> None:
         self._break("it does not answer in HTTP/2")
 
@@ -127,6 +139,7 @@ class GrpcConnection(Connection):
     def _end(self, failure_if_unopened: Failure, cause: str) -> None:
         self.closed = True
         self._alarm.discard()
+        self._silence.discard()
         self.home.forget_grpc(self)
         if self._connected:
             self.flush()

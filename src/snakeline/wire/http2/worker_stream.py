@@ -8,13 +8,13 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from snakeline.wire import grpc
-from snakeline.wire.alarm import Alarm
 from snakeline.wire.grpc_messages import Messages
 from snakeline.wire.http2 import heads
 from snakeline.wire.http2.connection import Stream
 from snakeline.wire.http2.engine import Code
 from snakeline.wire.message import Headers, Request, Response
 from snakeline.wire.roles import Failure, Sender
+from snakeline.wire.spool import BLOCK
 
 if TYPE_CHECKING:
     from snakeline.wire.http2.worker_connection import GrpcConnection
@@ -32,9 +32,9 @@ class WorkerStream(Stream):
         self.head: Headers = []
         self._sender: Sender | None = None
         self._messages: Messages
-        self._pieces: Iterator[bytes] = iter(())  # The rest of the message being sent.
+        self._pieces: Iterator[bytes] | None = None  # The rest of the message being sent.
         self._response: Response | None = None
-        self._alarm = Alarm(self._time_out)
+        self.silent_at = inf  # Its connection watches this, which spares each call a timer.
         self._longest_silence = inf
         self._ended = False
         self._paused = False
@@ -60,7 +60,7 @@ class WorkerStream(Stream):
 
     def pause(self) -> None:
         self._paused = True
-        self._alarm.when = inf
+        self.silent_at = inf
 
     def resume(self) -> None:
         self._paused = False
@@ -69,15 +69,21 @@ class WorkerStream(Stream):
 
     def close(self) -> None:
         self._sender = None
-        self._piece, self._pieces = memoryview(b""), iter(())
-        self._alarm.discard()
+        self._piece, self._pieces = b"", None
+        self.silent_at = inf
         self._connection.forget(self, Code.CANCEL)
 
     # From the connection
 
     def move_to(self, connection: GrpcConnection) -> None:
         self._connection = self._carrier = connection
+        connection.watch_silence(self.silent_at)
         connection.begin(self)
+
+    def on_silence(self) -> None:
+        self.silent_at = inf
+        if self._sender is not None:
+            self._sender.on_silence()
 
     def on_headers(self, headers: Headers, end: bool) -> None:
         if self._response is not None:
@@ -131,8 +137,10 @@ class WorkerStream(Stream):
     def _next_piece(self) -> bytes | None:
         if self._sender is None:
             return None
-        piece = next(self._pieces, None)
+        piece = None if self._pieces is None else next(self._pieces, None)
         if piece is None and (message := self._messages.lend()) is not None:
+            if message.size <= BLOCK:
+                return message.read()
             self._pieces = iter(message)
             return next(self._pieces, b"")
         return piece
@@ -149,8 +157,5 @@ class WorkerStream(Stream):
 
     def _note_life(self) -> None:
         if not self._paused:
-            self._alarm.set(monotonic() + self._longest_silence)
-
-    def _time_out(self) -> None:
-        if self._sender is not None:
-            self._sender.on_silence()
+            self.silent_at = monotonic() + self._longest_silence
+            self._carrier.watch_silence(self.silent_at)
