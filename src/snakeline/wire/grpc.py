@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from itertools import chain
 from math import ceil
 from typing import Final
 from urllib.parse import quote
@@ -108,12 +109,8 @@ def payload(message: Iterable[bytes], limit: int) -> tuple[Iterator[bytes], bool
     pieces, start = iter(message), b""
     while len(start) < PREFIX_SIZE:
         start += next(pieces)
-
-    def content() -> Iterator[bytes]:
-        yield start[PREFIX_SIZE:]
-        yield from pieces
-
-    return (inflate(content(), limit), True) if start[0] else (content(), False)
+    content: Iterator[bytes] = chain([start[PREFIX_SIZE:]], pieces)
+    return (inflate(content, limit), True) if start[0] else (content, False)
 
 
 def inflate(pieces: Iterable[bytes], limit: int) -> Iterator[bytes]:
