@@ -20,6 +20,7 @@ SOURCES = Path(__file__).parent / "src"
 SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
 ENGINE = "snakeline/wire/http2/nghttp2_engine"
 LIBRARY = "libnghttp2.so.14"
+MOST_COMPILERS = 4  # A container may see far more cores than it has memory for.
 
 # In a process of its own, as mypy exits when it is displeased. No other package's types are read,
 # so that the same C is written on every machine.
@@ -43,7 +44,7 @@ def compile_hot_modules(tree: Path, patterns: list[str]) -> list[Path]:
     found = {path for pattern in patterns for path in tree.glob(f"snakeline/{pattern}.py")}
     paths = sorted(path.relative_to(tree) for path in found if path.stem != "__init__")
     _run(tree, sys.executable, "-c", TRANSLATE, *paths)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_COMPILERS)) as pool:
         begun = [
             (name.replace(".", "/"), [pool.submit(_compile, tree, c, includes) for c in sources])
             for name, sources, includes in json.loads((tree / "modules.json").read_text())
@@ -55,7 +56,9 @@ def build_engine(tree: Path) -> list[Path]:
     _run(tree, sys.executable, "-m", "cython", "-I", Path(ENGINE).parent, f"{ENGINE}.pyx")
     code = _compile(tree, f"{ENGINE}.c", [])
     module = _link(tree, ENGINE, code, "-lnghttp2", "-Wl,-rpath,$ORIGIN")
-    return [module, *_copy_library(module.parent)]
+    library = _copy_library(module.parent)
+    _run(tree, sys.executable, "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1])", module)
+    return [module, *library]
 
 
 def _copy_library(directory: Path) -> list[Path]:
@@ -64,7 +67,7 @@ def _copy_library(directory: Path) -> list[Path]:
     if not library.is_absolute():
         return []
     (directory / "header.c").write_text("#include <nghttp2/nghttp2.h>")
-    included = _compiler(directory, "-M", "header.c").split()
+    included = shlex.split(_compiler(directory, "-M", "header.c"))
     header = Path(next(each for each in included if each.endswith("/nghttp2.h"))).read_text()
     (licence := directory / "libnghttp2.LICENSE").write_text(header.partition("*/")[0] + "*/\n")
     return [shutil.copy(library, directory / LIBRARY), licence]

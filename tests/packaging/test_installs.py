@@ -71,3 +71,7 @@ def test_a_fresh_install_serves(python, source, env, parts, tmp_path):
     assert subprocess.check_output([programs / "python", "-c", script]) == b"2\n"
     shown = json.loads(subprocess.check_output([snakeline, "demo", "--json"]))
     assert [sum(setup["calls"]) for setup in shown.values()] == [250, 250]
+
+    for library in libraries:  # An engine that cannot be loaded gives way to the other.
+        library.write_bytes(b"")
+        assert "HTTP/2 engine: h2" in subprocess.check_output([snakeline, "--version"], text=True)

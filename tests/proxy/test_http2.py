@@ -193,6 +193,22 @@ def test_a_drain_says_goaway_twice_and_finishes_what_it_has(proxy, grpc_worker, 
     assert running.wait() == 0
 
 
+def test_a_stream_begun_behind_the_last_of_a_drain_harms_nobody(proxy, grpc_worker, raw2, gates):
+    running = proxy(grpc_worker)
+    hasty, other = raw2(running), raw2(running)
+    for caller in (hasty, other):
+        caller.send(caller.head(1, ECHO, ("gate", "go")), caller.data(1, message(b"x")))
+    until(lambda: len(grpc_worker.calls) == 2)
+    running.process.terminate()
+    assert [hasty.until(frames.GoAwayFrame).last_stream_id for _ in range(2)] == [2**31 - 1, 1]
+    assert [other.until(frames.GoAwayFrame).last_stream_id for _ in range(2)] == [2**31 - 1, 1]
+    hasty.send(frames.RstStreamFrame(1, CANCEL).serialize(), hasty.head(3, ECHO))
+    assert hasty.next_frame() is None
+    gates.open("go")
+    assert other.outcome(1)["grpc-status"] == "0"
+    assert running.wait() == 0
+
+
 @pytest.fixture
 def authority(tmp_path):
     authority = trustme.CA()

@@ -193,7 +193,7 @@ def is_shed(response: Response) -> bool:
 def judge(response: Response) -> Result:
     """What a response says about its worker."""
     status = response.status
-    if status < 400 and not response.grpc_status:
+    if status < 400 and (response.grpc_status is None or response.grpc_status is Status.OK):
         return OK
     if (status >= 500 and status not in _NOT_THE_WORKERS_FAULT) or response.grpc_status in _FAULTS:
         return Result.FAILED

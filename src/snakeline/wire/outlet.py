@@ -5,8 +5,11 @@ processor's caches to Python meanwhile. Under load that saves a tenth of a reque
 """
 
 import asyncio
+import logging
 from collections.abc import Callable
 from typing import Final
+
+log = logging.getLogger("snakeline")
 
 LARGEST_DEFERRED: Final = 16 * 1024
 
@@ -23,6 +26,7 @@ class Outlet:
         self.pending = b""
         self._transport = transport
         self._source = source
+        self._has_ended = False
         self._is_waiting = False
         self._size = 0
 
@@ -44,12 +48,22 @@ class Outlet:
     def flush(self) -> None:
         data = self.pending if self._source is None else self._source()
         self.pending, self._size, self._is_waiting = b"", 0, False
-        if data and not self._transport.is_closing():
+        if data and not (self._has_ended or self._transport.is_closing()):
             self._transport.write(data)
+
+    def end(self) -> None:
+        """Close the writing half, where that can be done. Whatever comes later is dropped."""
+        self.flush()
+        self._has_ended = True
+        if self._transport.can_write_eof() and not self._transport.is_closing():
+            self._transport.write_eof()
 
 
 def flush_all() -> None:
     outlets = _WAITING.copy()
     _WAITING.clear()
     for outlet in outlets:
-        outlet.flush()
+        try:
+            outlet.flush()
+        except Exception:  # One connection's fault must not strand the others' bytes.
+            log.exception("internal error in writing to a connection")

@@ -312,8 +312,7 @@ class Http1Caller(asyncio.Protocol):
             self._linger_until = monotonic() + LINGER_TOTAL
             self._alarm.set(monotonic() + LINGER_SILENCE)
             self._transport.resume_reading()
-            if self._transport.can_write_eof():
-                self._transport.write_eof()
+            self._outlet.end()
         else:
             self._watch_reading()
             self._transport.close()

@@ -183,12 +183,9 @@ class CallerConnection(Connection):
             self.close_if_idle()
 
     def _break(self, cause: str) -> None:
-        self.flush()
-        self._outlet.flush()
+        self._outlet.end()
         self._abandon()
         self._alarm.set(monotonic() + LINGER)
-        if self._transport.can_write_eof() and not self._transport.is_closing():
-            self._transport.write_eof()
 
     def _abandon(self) -> None:
         self.closed = True

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from importlib.util import find_spec
 from typing import Final, Protocol
 
 from snakeline.settings.errors import SetupError
@@ -88,7 +87,7 @@ class Engine(Protocol):
 
 class _Choice:
     def __init__(self) -> None:
-        self.tuned = find_spec("snakeline.wire.http2.nghttp2_engine") is not None
+        self.tuned: bool | None = None  # Until it is made.
 
 
 _CHOICE: Final = _Choice()
@@ -96,21 +95,30 @@ _CHOICE: Final = _Choice()
 
 def choose_engine(wish: str) -> str:
     """For the whole process. Return its name."""
-    if wish == "nghttp2" and not _CHOICE.tuned:
-        raise SetupError(
-            "--http2-engine is nghttp2, but snakeline was built without it; install a C compiler "
-            "and libnghttp2's headers (libnghttp2-dev), and then snakeline again"
-        )
-    _CHOICE.tuned = _CHOICE.tuned and wish != "h2"
-    if not _CHOICE.tuned:
+    _CHOICE.tuned = False
+    if wish == "h2":
         return "h2"
-    from snakeline.wire.http2.nghttp2_engine import NAME
-
+    try:
+        from snakeline.wire.http2.nghttp2_engine import NAME
+    except ImportError as error:
+        if wish != "nghttp2":
+            return "h2"
+        is_absent = isinstance(error, ModuleNotFoundError)
+        trouble = (
+            "snakeline was built without it" if is_absent else f"it cannot be loaded ({error})"
+        )
+        raise SetupError(
+            f"--http2-engine is nghttp2, but {trouble}; install a C compiler and libnghttp2's "
+            "headers (libnghttp2-dev), and then snakeline again"
+        ) from None
+    _CHOICE.tuned = True
     return NAME
 
 
 def new_engine(events: Events, client: bool, limits: Limits) -> Engine:
     """They are imported late: both import this, and h2 takes a tenth of the start."""
+    if _CHOICE.tuned is None:
+        choose_engine("auto")
     if _CHOICE.tuned:
         from snakeline.wire.http2.nghttp2_engine import Nghttp2Engine
 

@@ -142,7 +142,6 @@ class GrpcConnection(Connection):
         self._silence.discard()
         self.home.forget_grpc(self)
         if self._connected:
-            self.flush()
             self._outlet.flush()
             self._transport.abort()
         for stream in list(self._unopened):
