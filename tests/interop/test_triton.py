@@ -113,6 +113,9 @@ def held():
         def open(self):
             file.unlink(missing_ok=True)
 
+        def until_reached(self):
+            until(lambda: file.stat().st_size)
+
     gate = Gate(-os.getpid())
     (file := Path(tempfile.gettempdir(), f"triton-gate{int(gate)}")).touch()
     yield gate
@@ -456,6 +459,7 @@ def test_a_model_on_one_worker_is_asked_about_there_and_may_be_unloaded(
         for seconds in (held, 0):
             client.async_stream_infer("spare", inputs(over_grpc, [1], seconds))
         running.until_pool(running=1, waiting=1)
+        held.until_reached()
         direct.unload_model("spare")
         with pytest.raises(InferenceServerException, match="model_unloaded"):
             client.reply()

@@ -5,6 +5,7 @@ import os
 import tempfile
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,10 @@ def _input(request, name, default=None):
 
 def _pause(seconds):
     """A negative number is that of a gate, which stays shut while its file exists."""
-    while Path(tempfile.gettempdir(), f"triton-gate{int(seconds)}").exists():
+    gate = Path(tempfile.gettempdir(), f"triton-gate{int(seconds)}")
+    with suppress(FileNotFoundError):
+        os.truncate(gate, 1)  # The sign that a call has reached it.
+    while gate.exists():
         time.sleep(0.01)
     time.sleep(max(seconds, 0))
 
