@@ -35,9 +35,7 @@ class Queue:
             yield from subqueue.tickets
 
     def add(self, ticket: Ticket, subqueue: SubQueue, at_front: bool, now: float) -> None:
-        subqueue.tickets[ticket] = None
-        if at_front:
-            subqueue.tickets.move_to_end(ticket, last=False)
+        ticket.in_subqueue = subqueue.tickets.add(ticket, at_front)
         subqueue.line.add(ticket, at_front)
         if self.stirred is not None:
             self.stirred[ticket.need] = None
@@ -49,14 +47,15 @@ class Queue:
 
     def remove(self, ticket: Ticket, now: float) -> bool:
         """Return whether it was in a line."""
-        subqueue = self._roster.subqueues.get(ticket.need)
-        is_in_line = subqueue is not None and ticket in subqueue.tickets
+        place = ticket.in_subqueue
+        subqueue = None if place is None else self._roster.subqueues[ticket.need]
         if ticket.record is not None:
-            self._recorder.end_wait(ticket.record, subqueue if is_in_line else None, now)
-        if subqueue is not None and is_in_line:
+            self._recorder.end_wait(ticket.record, subqueue, now)
+        if place is not None and subqueue is not None:
             if ticket.ending is None:
                 subqueue.note_start(ticket.hints.priority, now)
-            del subqueue.tickets[ticket]
+            place.leave()
+            ticket.in_subqueue = None
             subqueue.line.remove(ticket)
             if self.stirred is not None:
                 self.stirred[ticket.need] = None
@@ -68,7 +67,7 @@ class Queue:
         self.length -= 1
         self.in_background -= ticket.need.background
         self._shares.note_gone(ticket)
-        return is_in_line
+        return place is not None
 
     def wait_of(self, ticket: Ticket) -> Wait:
         """Why it waits now, which may differ from the first cause."""
@@ -79,7 +78,7 @@ class Queue:
         """The first in order of those that it has room for."""
         best = self._preference.next_for(worker) if self._preference.held else None
         for subqueue in worker.subqueues:
-            if subqueue.tickets and worker.has_room(subqueue.need):
+            if subqueue.tickets.length and worker.has_room(subqueue.need):
                 first = subqueue.line.first()
                 if best is None or rank(first) < rank(best):
                     best = first

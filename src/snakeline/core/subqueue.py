@@ -1,11 +1,11 @@
 """The tickets that have one need, and the workers that could serve them."""
 
-from collections import OrderedDict
 from heapq import heapify, heappop, heappush
 
 from snakeline.core.policies.line import Line
+from snakeline.core.row import Row
 from snakeline.core.stories.turn import Turn
-from snakeline.core.ticket import Need, Ticket, Wait
+from snakeline.core.ticket import Need, Wait
 from snakeline.core.worker import Worker
 
 Outage = tuple[float, float | None]
@@ -34,7 +34,7 @@ class SubQueue:
 
     def __init__(self, need: Need) -> None:
         self.need = need
-        self.tickets: OrderedDict[Ticket, None] = OrderedDict()  # The oldest first.
+        self.tickets = Row()  # The oldest first.
         self.line = Line()  # The same tickets, in the order in which they start.
         self.workers: dict[Worker, None] = {}
         self.in_service: dict[Worker, None] = {}

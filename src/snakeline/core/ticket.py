@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 if TYPE_CHECKING:
     from snakeline.core.policies.shares import Share
+    from snakeline.core.row import Place
     from snakeline.core.stories.record import Record
     from snakeline.core.worker import Worker
 
@@ -158,6 +159,9 @@ class Ticket:
         "expires",
         "grade",
         "hints",
+        "in_lane",
+        "in_share",
+        "in_subqueue",
         "kind",
         "lease",
         "need",
@@ -201,6 +205,10 @@ class Ticket:
         self.arrived = 0.0
         self.expires = inf  # When its present wait runs out.
         self.wait: Wait | None = None
+        # Its places while it waits.
+        self.in_subqueue: Place | None = None
+        self.in_lane: Place | None = None
+        self.in_share: Place | None = None
         self.lease: Lease | None = None
         self.repeats = 0
         self.worked = 0.0  # Seconds spent on workers in earlier attempts.

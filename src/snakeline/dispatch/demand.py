@@ -20,7 +20,7 @@ class Demand(NamedTuple):
 def activity_of(dispatcher: Dispatcher) -> Activity:
     scheduler, workers, now = dispatcher.scheduler, dispatcher.workers, monotonic()
     waits = (
-        next(iter(subqueue.tickets)).waited(now)
+        subqueue.tickets.first().waited(now)
         for need, subqueue in scheduler.roster.subqueues.items()
         if subqueue.tickets and not need.background and need.worker is None
     )

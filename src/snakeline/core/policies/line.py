@@ -5,7 +5,6 @@ Later tickets pass it only during that time, so none starves. Tickets of about t
 order of arrival, so no step here depends on how many wait.
 """
 
-from collections import OrderedDict
 from collections.abc import Iterator
 from heapq import heapify, heappop, heappush, heapreplace, merge
 from itertools import islice
@@ -13,14 +12,14 @@ from math import log2
 from typing import Final
 
 from snakeline.core.policies.shares import Share
+from snakeline.core.row import Row
 from snakeline.core.ticket import Ticket
 
-PASSED_FOR: Final = (
-    1.5  # Times its own cost. More lowers the mean wait little, and lengthens the tail.
-)
+# Times its own cost. More lowers the mean wait little, and lengthens the tail.
+PASSED_FOR: Final = 1.5
 
 Rank = tuple[int, float, float, int]
-_Lane = dict[int, OrderedDict[Ticket, None]]  # One share's tickets, by grade.
+_Lane = dict[int, Row]  # One share's tickets, by grade.
 
 
 def rank(ticket: Ticket) -> Rank:
@@ -56,16 +55,15 @@ class Line:
             heappush(self._next, (share.priority, share.served, self._opened, share, lane))
         tickets = lane.get(ticket.grade)
         if tickets is None:
-            tickets = lane[ticket.grade] = OrderedDict()
-        tickets[ticket] = None
-        if at_front:
-            tickets.move_to_end(ticket, last=False)
+            tickets = lane[ticket.grade] = Row()
+        ticket.in_lane = tickets.add(ticket, at_front)
 
     def remove(self, ticket: Ticket) -> None:
-        lane = self._lanes[ticket.share]
-        tickets = lane[ticket.grade]
-        del tickets[ticket]
-        if not tickets:
+        place, ticket.in_lane = ticket.in_lane, None
+        assert place is not None
+        place.leave()
+        if not place.row.length:
+            lane = self._lanes[ticket.share]
             del lane[ticket.grade]
             if not lane:
                 del self._lanes[ticket.share]
@@ -79,9 +77,9 @@ class Line:
             elif served != share.served:
                 heapreplace(self._next, (priority, share.served, opened, share, lane))
             elif len(lane) == 1:
-                return next(iter(next(iter(lane.values()))))
+                return next(iter(lane.values())).first()
             else:
-                return min((next(iter(tickets)) for tickets in lane.values()), key=rank)
+                return min((tickets.first() for tickets in lane.values()), key=rank)
 
     def surely_ahead_of(self, ticket: Ticket) -> int:
         """How many a newcomer has before it, at the least."""

@@ -10,6 +10,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Final
 
+from snakeline.core.row import Row
 from snakeline.core.ticket import LOW, NORMAL, Ticket
 
 MOST_SHARES = 4096  # Past that, the one that has been silent longest is forgotten.
@@ -24,7 +25,7 @@ class Share:
         self.tenant = tenant
         self.served = 0.0  # In seconds of a slot. It never falls, which `Line` relies on.
         self.credit = 0.0  # Charged in advance, but not used.
-        self.waiting: OrderedDict[Ticket, None] = OrderedDict()  # Those that may be displaced.
+        self.waiting = Row()  # Those that may be displaced.
 
 
 class Shares:
@@ -70,14 +71,15 @@ class Shares:
     def note_waiting(self, ticket: Ticket) -> None:
         share, need = ticket.share, ticket.need
         if not (need.background or need.follow_up):
-            share.waiting[ticket] = None
+            ticket.in_share = share.waiting.add(ticket)
             if share is not self.usual:
                 self._crowds[share.priority].move(share, len(share.waiting) - 1)
 
     def note_gone(self, ticket: Ticket) -> None:
         share = ticket.share
-        if ticket in share.waiting:
-            del share.waiting[ticket]
+        if ticket.in_share is not None:
+            ticket.in_share.leave()
+            ticket.in_share = None
             if share is not self.usual:
                 self._crowds[share.priority].move(share, len(share.waiting) + 1)
 
@@ -88,7 +90,7 @@ class Shares:
             if heaviest is not None and (
                 priority > newcomer.priority or len(heaviest.waiting) > len(newcomer.waiting) + 1
             ):
-                return next(reversed(heaviest.waiting))
+                return heaviest.waiting.last()
         return None
 
     def waiting(self) -> Iterator[Share]:

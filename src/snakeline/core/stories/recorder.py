@@ -29,7 +29,7 @@ class Recorder:
             if line is None:
                 spell = Spell(wait, now, 0, None)
             else:
-                spell = Spell(wait, now, len(line.tickets) - 1, self._read(line))
+                spell = Spell(wait, now, line.tickets.length - 1, self._read(line))
             _add_step(record, spell)
 
     def end_wait(self, record: Record, line: SubQueue | None, now: float) -> None:
@@ -74,8 +74,8 @@ class Recorder:
         if ticket.lease is not None:
             self.note_attempt(record, ticket.lease, None, now)
         else:
-            line = self._roster.subqueues.get(ticket.need)
-            self.end_wait(record, line if line and ticket in line.tickets else None, now)
+            line = self._roster.subqueues[ticket.need] if ticket.in_subqueue else None
+            self.end_wait(record, line, now)
         return record
 
     def _read(self, line: SubQueue) -> Reading:
