@@ -16,7 +16,9 @@ def ran(id_, at, method=b"POST", path=b"/", model=None):
     record.need, record.arrived, record.ended = Need(model=model), at, at + 2
     wait = Spell(Wait.MODEL, at, 0, None)
     wait.ended = at + 1
-    record.steps = wait, Attempt("w", at + 1, at + 2, Result.OK, Choice.FREE, 0, 1.0)
+    attempt = Attempt("w", at + 1, at + 2)
+    attempt.result, attempt.choice = Result.OK, Choice.FREE
+    record.steps = wait, attempt
     return record
 
 

@@ -117,7 +117,7 @@ def _from_the_store(id_: bytes, job: StoredJob) -> Record:
     record = Record(id_, JOB, job.path, job.submitted)
     record.need, record.arrived = ANY_SLOT, job.started
     if job.worker is not None and job.started != inf:
-        record.steps = (Attempt(job.worker, job.started, job.ended, None, None, 0, 1.0),)
+        record.steps = (Attempt(job.worker, job.started, job.ended),)
         record.remark = "only the job store remembers it, and only its last attempt"
     return record
 

@@ -7,9 +7,8 @@ from typing import Final
 
 from snakeline.core.stories.record import JOB, Record
 
-KEPT_LONGER: Final = (
-    5  # For this many of the latest, there is room for one slow and one failed record.
-)
+# For this many of the latest, there is room for one slow and one failed record.
+KEPT_LONGER: Final = 5
 SLOW_ONE_IN: Final = 50
 _JUDGED_BY: Final = 500
 _MOST_TRACED: Final = 10_000
@@ -24,6 +23,8 @@ class Archive:
         self._failed: deque[Record] = deque()
         self._slow_from = 0.0
         self._judged_at = -_JUDGED_BY
+        self._method = b""
+        self._path: bytes | str = b""
         self.resize(size)
 
     def __iter__(self) -> Iterator[Record]:
@@ -43,6 +44,7 @@ class Archive:
         if not self.size:
             return
         self.count += 1
+        self._share_text(record)
         latest = self.latest
         latest.append(record)
         if len(latest) > self.size:
@@ -63,6 +65,13 @@ class Archive:
         """Those that have ended since, and left the latest: the failed, and then the slow."""
         for kept in (self._failed, self._slow):
             yield from takewhile(lambda record: record.ended > time, reversed(kept))
+
+    def _share_text(self, record: Record) -> None:
+        """With the record before. Each object that is kept is a cache miss when it is let go of."""
+        if record.method == self._method and record.path == self._path:
+            record.method, record.path = self._method, self._path
+        else:
+            self._method, self._path = record.method, record.path
 
     def _judge_slowness(self) -> None:
         self._judged_at = self.count

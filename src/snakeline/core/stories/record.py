@@ -35,17 +35,23 @@ class Spell:
         return self.wait, self.began, self.ahead, self.before
 
 
-class Attempt(NamedTuple):
-    worker: str
-    began: float
-    ended: float
-    result: Result | None
-    """None while it runs."""
-    choice: Choice | None
-    """None if that is forgotten."""
-    beside: int
-    """How many others the worker was running at its start."""
-    slowness: float
+class Attempt:
+    """Not a named tuple: compiled, this is one object where that would be three."""
+
+    __slots__ = ("began", "beside", "choice", "ended", "result", "slowness", "worker")
+
+    def __init__(self, worker: str, began: float, ended: float) -> None:
+        self.worker = worker
+        self.began = began
+        self.ended = ended
+        self.result: Result | None = None  # None while it runs.
+        self.choice: Choice | None = None  # None if that is forgotten.
+        self.beside = 0  # How many others the worker was running at its start.
+        self.slowness = 1.0
+
+    def __getnewargs__(self) -> tuple[object, ...]:
+        """A compiled class needs this to be copied."""
+        return self.worker, self.began, self.ended
 
 
 class Trace(NamedTuple):

@@ -11,8 +11,6 @@ from snakeline.core.ticket import Lease, Result, Ticket, Wait
 
 MOST_STEPS: Final = 16
 
-_make = tuple.__new__  # A third of the cost of calling a named tuple's class.
-
 
 def _add_step(record: Record, step: Spell | Attempt) -> None:
     record.steps = (*record.steps[1 - MOST_STEPS :], step) if record.steps else (step,)
@@ -40,17 +38,12 @@ class Recorder:
 
     def note_attempt(self, record: Record, lease: Lease, result: Result | None, now: float) -> None:
         if lease.confirmed:
-            worker = lease.worker
-            fields = (
-                worker.name,
-                lease.started,
-                now,
-                result,
-                lease.choice,
-                lease.beside,
-                worker.slowness,
-            )
-            _add_step(record, _make(Attempt, fields))
+            attempt = Attempt(lease.worker.name, lease.started, now)
+            attempt.result = result
+            attempt.choice = lease.choice
+            attempt.beside = lease.beside
+            attempt.slowness = lease.worker.slowness
+            _add_step(record, attempt)
 
     def close(self, ticket: Ticket, lease: Lease | None, result: Result | None, now: float) -> None:
         """The ticket has ended, and so has its last lease, if it had one."""
@@ -58,11 +51,9 @@ class Recorder:
         if record is not None and (self.archive.size or record.trace):
             if lease is not None:
                 self.note_attempt(record, lease, result, now)
-            record.arrived, record.ending, record.ended = (
-                ticket.arrived,
-                ticket.ending,
-                ticket.ended,
-            )
+            record.arrived = ticket.arrived
+            record.ending = ticket.ending
+            record.ended = ticket.ended
             self.archive.add(record)
 
     def so_far(self, ticket: Ticket, now: float) -> Record:

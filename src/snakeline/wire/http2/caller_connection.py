@@ -19,9 +19,8 @@ if TYPE_CHECKING:
 FLOOD_BURST: Final = 1000
 FLOOD_RATE: Final = 33  # Each second, once the burst is spent.
 PARSE_STEP: Final = 128 * 1024
-LINGER: Final = (
-    1.0  # Closing on unread bytes would reset the connection, and could wipe out the GOAWAY.
-)
+# Closing on unread bytes would reset the connection, and could wipe out the GOAWAY.
+LINGER: Final = 1.0
 
 
 class _Allowance:
