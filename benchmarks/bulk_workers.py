@@ -1,4 +1,4 @@
-"""Workers that move bytes and do nothing else: /echo returns as much as it got, /events streams."""
+"""Workers that only move bytes: /echo returns as much as it got, /events/N streams."""
 
 import asyncio
 import re
@@ -6,9 +6,9 @@ import sys
 
 import uvloop
 
-EVENTS, TICK = 100, 0.01
+TICK = 0.01
 EVENT = b'data: {"token": "word", "index": 0}\n\n'
-_CHUNK = b"%x\r\n%b\r\n" % (len(EVENT), EVENT)
+CHUNK = b"%x\r\n%b\r\n" % (len(EVENT), EVENT)
 _ZEROS = memoryview(bytes(10_000_000))
 
 streams = {}  # With the number of events that each has left.
@@ -34,10 +34,10 @@ class Conversation(asyncio.Protocol):
             self.head, self.due = b"", None
 
     def answer(self):
-        if b" /events" in self.head:
+        if events := re.search(rb" /events/(\d+)", self.head):
             kind = b"Content-Type: text/event-stream\r\nTransfer-Encoding: chunked"
             self.transport.write(b"HTTP/1.1 200 OK\r\n%b\r\n\r\n" % kind)
-            streams[self.transport] = EVENTS
+            streams[self.transport] = int(events[1])
         else:
             head = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % self.size
             self.transport.writelines([head, _ZEROS[: self.size]])
@@ -54,7 +54,7 @@ async def serve(ports):
             if left == 1:
                 del streams[transport]
             if not transport.is_closing():
-                transport.write(_CHUNK if left > 1 else _CHUNK + b"0\r\n\r\n")
+                transport.write(CHUNK if left > 1 else CHUNK + b"0\r\n\r\n")
         await asyncio.sleep(max(due - loop.time(), 0.001))
 
 

@@ -26,14 +26,15 @@ wrk.method = "POST"
 wrk.body = '%s'
 wrk.headers["Content-Type"] = "application/json"
 """
+BYTES = "done = function(summary) print(summary.bytes) end"
 MEDIAN = "done = function(_, latency) print(latency:percentile(50)) end"
 
 
 @contextmanager
 def wrk(server, connections, seconds, path="/predict", body='{"text":"hello"}'):
-    """Yields a list, which holds the number of requests once the load has ended."""
+    """Yields a list, which holds the numbers of requests and bytes read once the load has ended."""
     with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
-        script.write(POST % body)
+        script.write(POST % body + BYTES)
         script.flush()
         command = (
             f"taskset -c {LOAD_CORE} wrk -t1 -c{connections} -d{seconds}s --timeout 30s "
@@ -45,7 +46,7 @@ def wrk(server, connections, seconds, path="/predict", body='{"text":"hello"}'):
             output = load.communicate()[0]
     if "Non-2xx" in output or "Socket errors" in output:
         raise RuntimeError(f"requests failed:\n{output}")
-    count.append(int(re.search(r"(\d+) requests in", output)[1]))
+    count += int(re.search(r"(\d+) requests in", output)[1]), int(output.split()[-1])
 
 
 def microseconds_per_request(server):

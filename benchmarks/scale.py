@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks import servers
-from benchmarks.bulk_workers import EVENTS
+from benchmarks.bulk_workers import CHUNK
 from benchmarks.cost import (
     LOAD_CORE,
     LOG_OFF,
@@ -31,14 +31,15 @@ REQUEST = b"POST /echo HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n{
 SOAK_MINUTES, WARM_UP_MINUTES = 15, 3
 
 
-def _throughput(unit, each, **load):
-    """`each` is the number of units in one request."""
+def _throughput(unit, size, **load):
+    """`size` is the number of bytes that the caller reads for each unit."""
 
     def measure(server):
         before = server.cpu_seconds()
         with wrk(server, seconds=6, **load) as count:
             pass
-        return count[0] * each / 6, (server.cpu_seconds() - before) / (count[0] * each) * 1e6
+        units = count[1] / size
+        return units / 6, (server.cpu_seconds() - before) / units * 1e6
 
     with (
         servers.bulk_workers(LOAD_CORE) as ports,
@@ -47,7 +48,7 @@ def _throughput(unit, each, **load):
     ):
         rounds = [[measure(haproxy), measure(ours)] for _ in range(ROUNDS)]
     rows = [
-        [name, *(f"{statistics.median(column):,.0f}" for column in zip(*runs, strict=True))]
+        [name, *(f"{statistics.median(column):,.1f}" for column in zip(*runs, strict=True))]
         for name, runs in zip(("HAProxy", "snakeline"), zip(*rounds, strict=True), strict=True)
     ]
     table(["", f"{unit}/s", "CPU for each, µs"], rows)
@@ -56,11 +57,11 @@ def _throughput(unit, each, **load):
 
 
 def large_bodies():
-    _throughput("MB", each=20, connections=4, path="/echo", body="x" * 10_000_000)
+    _throughput("MB each way", size=1e6, connections=4, path="/echo", body="x" * 10_000_000)
 
 
 def event_streams():
-    _throughput("Events", each=EVENTS, connections=1000, path="/events")
+    _throughput("Events", size=len(CHUNK), connections=1000, path="/events/10000")
 
 
 def many_workers():
@@ -125,10 +126,8 @@ def idle_connections():
 
 def _abort(port, chance):
     """Leave while uploading, while waiting, or in the middle of a stream."""
-    upload = b"POST /echo HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99999\r\n\r\n" + bytes(
-        5000
-    )
-    text = chance.choice((upload, REQUEST, REQUEST.replace(b"echo", b"events")))
+    upload = REQUEST.replace(b"Length: 2", b"Length: 99999") + bytes(5000)
+    text = chance.choice((upload, REQUEST, REQUEST.replace(b"echo", b"events/100")))
     with socket.create_connection(("127.0.0.1", port)) as sock:
         sock.sendall(text)
         time.sleep(chance.choice((0, 0.001, 0.03)))
@@ -155,7 +154,7 @@ def soak():
             with (
                 subprocess.Popen(calls.split(), stdout=subprocess.PIPE, text=True) as load,
                 wrk(server, 200, 60, "/echo") as small,
-                wrk(server, 50, 60, "/events"),
+                wrk(server, 50, 60, "/events/100"),
                 wrk(server, 1, 60, "/echo", "x" * 1_000_000),
             ):
                 end, samples = time.monotonic() + 58, []
