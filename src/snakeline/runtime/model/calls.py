@@ -55,6 +55,7 @@ class Call:
     async def _stream(self, items: Iterator[Any] | AsyncIterator[Any]) -> None:
         """The head waits for the first item, so that an early error still gets its status."""
         exchange = self.exchange
+        exchange.watch_caller()
         try:
             item = await _next_of(items)
             form = answers.stream_form(item, self.accept)

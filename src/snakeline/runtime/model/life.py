@@ -13,7 +13,7 @@ from snakeline.client.protocol import PLACING_VARIABLE
 from snakeline.runtime.methods import find_methods, name_of
 from snakeline.runtime.model.method import Method
 from snakeline.runtime.model.routes import Routes
-from snakeline.runtime.model.runners import Loop, Threads
+from snakeline.runtime.model.runners import LoneThread, Loop, Threads
 from snakeline.runtime.model.server import Server
 from snakeline.runtime.model.shelf import Shelf, check_hooks
 from snakeline.runtime.target import Target
@@ -27,7 +27,7 @@ def serve_model(target: Target, socket_path: str, thread_count: int) -> None:
         Method(route, declared, target.hints.get(route) or declared.hints(), name)
         for route, declared in find_methods(target.thing).items()
     ]
-    threads = Threads(thread_count)
+    threads = LoneThread() if thread_count == 1 else Threads(thread_count)
     is_placing = bool(os.environ.get(PLACING_VARIABLE))
     has_async_hooks = is_placing and check_hooks(target.thing)
     loop = Loop() if has_async_hooks or any(method.is_async for method in methods) else None

@@ -13,8 +13,8 @@ from snakeline.runtime.model.batches import Batches
 from snakeline.runtime.model.bodies import arguments_in
 from snakeline.runtime.model.calls import Call, run_batch
 from snakeline.runtime.model.method import Method
-from snakeline.runtime.model.runners import Loop, Threads
-from snakeline.runtime.model.server import Exchange
+from snakeline.runtime.model.runners import LoneThread, Loop, Threads
+from snakeline.runtime.model.server import Exchange, Loan
 from snakeline.runtime.model.shelf import Shelf
 from snakeline.runtime.tracebacks import show_error
 
@@ -35,8 +35,17 @@ class Routes:
         self._runners = runners
         self._methods = {f"/{quote(method.name)}".encode(): method for method in runners}
         self._batches = Batches()
+        self._lone_threads = {
+            path: runner
+            for path, method in self._methods.items()
+            if isinstance(runner := runners[method], LoneThread) and not method.batch
+        }
 
     def handle(self, exchange: Exchange) -> None:
+        if exchange.is_alone and self._is_plain(exchange):
+            thread = self._lone_threads[exchange.path]
+            thread.submit(partial(self._attend, thread, exchange.lend(), exchange), None)
+            return
         method = self._methods.get(exchange.path)
         call = None
         if method is not None and exchange.method == b"POST":
@@ -55,6 +64,26 @@ class Routes:
         else:
             for call in calls:
                 runner.submit(call.run, call.exchange)
+
+    def _is_plain(self, exchange: Exchange) -> bool:
+        """Whether it is a single call for the model's only thread."""
+        return (
+            exchange.path in self._lone_threads
+            and exchange.method == b"POST"
+            and b"snakeline-batch" not in exchange.request.headers
+        )
+
+    async def _attend(self, thread: LoneThread, loan: Loan, exchange: Exchange | None) -> None:
+        """Run a connection's plain calls as they come. Changing threads costs more than a call."""
+        try:
+            while exchange is not None:
+                if call := _read_call(self._methods[exchange.path], exchange):
+                    await call.run()
+                del call  # Its arguments may be large.
+                is_next = not loan.ended.is_set() and thread.wait_for(loan.descriptor)
+                exchange = loan.take(self._is_plain) if is_next else None
+        finally:
+            loan.end()
 
     def _answer_without_the_model(self, exchange: Exchange, method: Method | None) -> None:
         path = exchange.path if exchange.method in (b"GET", b"HEAD") else None
@@ -102,7 +131,7 @@ def _read_call(method: Method, exchange: Exchange) -> Call | None:
     serving = Serving.request_with(exchange.request.headers)
     try:
         return Call(method, exchange, arguments_in(exchange, method.parameters), serving)
-    except Exception as error:
+    except BaseException as error:
         request_id = serving.request_ids[0]
         if not isinstance(error, InvalidInput):  # The user's own validator has raised it.
             show_error(f"the arguments of request {request_id} could not be checked:", error)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
+import select
 import threading
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
@@ -14,7 +17,7 @@ Work = Callable[[], Coroutine[Any, Any, None]]
 
 
 class Threads:
-    """For blocking methods. With one, it is the thread that made the model, as libraries expect.
+    """For blocking methods. The first is the thread that made the model, as libraries expect.
 
     The dispatcher sends no more than there are threads, so work waits here only for a generator
     that was abandoned to finish its step.
@@ -40,6 +43,44 @@ class Threads:
         while work := self._work.get():
             run_now(work())
             del work  # Its arguments may be large.
+
+
+class LoneThread(Threads):
+    """Between calls it can wait on a connection too, and so read the next call itself."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+        self._bell, self._rope = os.pipe()
+        os.set_blocking(self._rope, False)
+        self._is_listening = False
+
+    def submit(self, work: Work, exchange: Exchange | None) -> None:
+        super().submit(work, exchange)
+        self._ring()
+
+    def stop(self) -> None:
+        super().stop()
+        self._ring()
+
+    def wait_for(self, descriptor: int) -> bool:
+        """Return True once that can be read, or False once other work is due."""
+        poll = select.poll()
+        poll.register(descriptor, select.POLLIN)
+        poll.register(self._bell, select.POLLIN)
+        self._is_listening = True
+        try:
+            while self._work.empty():
+                if self._bell not in dict(poll.poll()):
+                    return True
+                os.read(self._bell, 4096)
+            return False
+        finally:
+            self._is_listening = False
+
+    def _ring(self) -> None:
+        if self._is_listening:
+            with suppress(BlockingIOError):
+                os.write(self._rope, b".")
 
 
 class Loop:

@@ -2,7 +2,7 @@
 
 Its only caller is the dispatcher, which has checked each request, sends it whole, and awaits the
 answer before it sends another. Answers are written by whichever thread has them, so a call changes
-threads only once.
+threads only once; and not at all while its connection is on `Loan` to the model's thread.
 """
 
 import socket
@@ -36,6 +36,20 @@ class Exchange:
         self.on_leave: Callable[[], object] | None = None
         self._connection = connection
 
+    @property
+    def is_alone(self) -> bool:
+        return len(self._connection.server.unfinished) == 1
+
+    def lend(self) -> "Loan":
+        """Call this in `handle`. Nothing notices the caller leave until the loan is ended."""
+        loan = self._connection.loan = Loan(self._connection)
+        return loan
+
+    def watch_caller(self) -> None:
+        """Keep `left` up to date from now on."""
+        if (loan := self._connection.loan) is not None:
+            loan.end()
+
     def whole(self, status: int, header_lines: bytes, body: list[Buffer]) -> list[Buffer]:
         head = self._head(status, b"%bContent-Length: %d\r\n" % (header_lines, sum(map(len, body))))
         return [head] if self.method == b"HEAD" else [head, *body]
@@ -65,6 +79,32 @@ def chunk(buffers: list[Buffer]) -> list[Buffer]:
 
 
 END_OF_STREAM = b"0\r\n\r\n"
+
+
+class Loan:
+    """A connection that another thread reads, while its own waits."""
+
+    def __init__(self, connection: "_Connection") -> None:
+        self.descriptor = connection.sock.fileno()
+        self.ended = threading.Event()
+        self._connection = connection
+
+    def take(self, is_wanted: Callable[[Exchange], bool]) -> Exchange | None:
+        """Read once. Anything but a whole, wanted request is left for the connection's thread."""
+        connection, request = self._connection, Incoming(httptools.HttpRequestParser)
+        try:
+            connection.unread = connection.sock.recv(READ_SIZE)
+            request.parser.feed_data(connection.unread)
+            if request.complete and is_wanted(exchange := Exchange(connection, request)):
+                connection.unread = b""
+                return connection.begin(exchange)
+        except (OSError, httptools.HttpParserError, httptools.HttpParserUpgrade):
+            pass
+        request.release()
+        return None
+
+    def end(self) -> None:
+        self.ended.set()
 
 
 class Server:
@@ -101,7 +141,9 @@ class Server:
 class _Connection:
     def __init__(self, server: Server, sock: socket.socket) -> None:
         self.server = server
-        self._sock = sock
+        self.sock = sock
+        self.loan: Loan | None = None
+        self.unread = b""  # What a borrower has received and left.
         self._writing = threading.Lock()  # So that its descriptor is not closed under a write.
         self._current: Exchange | None = None
 
@@ -109,11 +151,11 @@ class _Connection:
         try:
             # While a call runs this waits for the next, and so sees the caller leave.
             while request := self._read():
-                self._current = Exchange(self, request)
-                request.release()
-                self.server.unfinished.add(self._current)
-                self.server.handle(self._current)
+                self.server.handle(self.begin(Exchange(self, request)))
                 del request
+                if self.loan is not None:
+                    self.loan.ended.wait()
+                    self.loan = None
         except (OSError, httptools.HttpParserError):
             pass
         except BaseException as error:
@@ -127,7 +169,13 @@ class _Connection:
                     exchange.on_leave()
             self._hang_up()
             with self._writing:
-                self._sock.close()
+                self.sock.close()
+
+    def begin(self, exchange: Exchange) -> Exchange:
+        exchange.request.release()
+        self._current = exchange
+        self.server.unfinished.add(exchange)
+        return exchange
 
     def write(self, buffers: list[Buffer], wait: bool) -> list[Buffer]:
         buffers = coalesce(buffers)
@@ -135,7 +183,7 @@ class _Connection:
             with self._writing:
                 for position, buffer in enumerate(buffers):
                     if wait:
-                        self._sock.sendall(buffer)
+                        self.sock.sendall(buffer)
                     elif (sent := self._send_what_fits(buffer)) < len(buffer):
                         return [memoryview(buffer)[sent:], *buffers[position + 1 :]]
         except OSError:
@@ -150,11 +198,11 @@ class _Connection:
 
     def _hang_up(self) -> None:
         with suppress(OSError):
-            self._sock.shutdown(socket.SHUT_RDWR)
+            self.sock.shutdown(socket.SHUT_RDWR)
 
     def _send_what_fits(self, buffer: Buffer) -> int:
         try:
-            return self._sock.send(buffer, socket.MSG_DONTWAIT)
+            return self.sock.send(buffer, socket.MSG_DONTWAIT)
         except BlockingIOError:
             return 0
 
@@ -162,8 +210,9 @@ class _Connection:
         request = Incoming(httptools.HttpRequestParser)
         while not request.complete:
             if (space := request.space()) is not None:
-                request.filled(count := self._sock.recv_into(space, 0, socket.MSG_WAITALL))
-            elif count := len(data := self._sock.recv(READ_SIZE)):
+                request.filled(count := self.sock.recv_into(space, 0, socket.MSG_WAITALL))
+            elif count := len(data := self.unread or self.sock.recv(READ_SIZE)):
+                self.unread = b""
                 try:
                     request.parser.feed_data(data)
                 except httptools.HttpParserUpgrade:
