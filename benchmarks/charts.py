@@ -11,7 +11,6 @@ COLUMNS = {
     "bursts": "Median, ms",
     "no-op": "Calls/s",
     "cold-burst": "Bursts: pile",
-    "group-waits": "p99",
     "cpu": "µs",
     "grpc-cpu": "µs",
 }
