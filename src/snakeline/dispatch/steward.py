@@ -106,6 +106,7 @@ class Steward:
                 raise ModelRefused(ending, self.explain(ending, name))
         finally:
             self._dispatcher.leave(errand.ticket)
+            errand.ticket.owner = None
 
     def unload(self, name: str) -> bool:
         """Return False if it is pinned."""

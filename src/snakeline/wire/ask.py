@@ -38,9 +38,9 @@ class Asker:
                 *(body if json else b"", json),
             )
         )
-        answer, size = ResponseReader(), 0
         async with asyncio.timeout(self.timeout):
             transport, reader = await open_stream(address, self._authority)
+            answer, size = ResponseReader(), 0
             try:
                 transport.write(request)
                 # Read to the end: hanging up early fills some servers' logs with errors.
@@ -52,6 +52,7 @@ class Asker:
                         answer.feed(data)
             finally:
                 transport.abort()
+                answer.close()
         return answer.response.status if answer.response else 0, b"".join(answer.pieces)
 
     async def call(
@@ -62,7 +63,7 @@ class Asker:
         With a failure's status comes its message.
         """
         call = _Call()
-        engine = new_engine(call, True, Limits(1, 2**20))
+        engine = new_engine(True, Limits(1, 2**20))
         stream = engine.open_stream(
             [
                 (b":method", b"POST"),
@@ -85,7 +86,7 @@ class Asker:
                         transport.write(engine.take_output())
                         if not (data := await reader.read(2**16)):
                             break
-                        engine.feed(data)
+                        engine.feed(data, call)
             finally:
                 transport.abort()
         if call.status:

@@ -56,6 +56,7 @@ class _End(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._stall.discard()
         self.other._close()
+        del self.other  # Else the two are a cycle for the garbage collector.
         self._former.connection_lost(exc)
 
     def _close(self) -> None:

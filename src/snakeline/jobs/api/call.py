@@ -68,7 +68,7 @@ class Call(Head):
         return body
 
     def answer(self, body: bytes = b"{}", status: int = 200) -> None:
-        self.request.drop_body()
+        self._let_go()
         if self.is_open:
             response = Response(status, _REASONS[status])
             if status == 204:
@@ -78,15 +78,20 @@ class Call(Head):
             self.reply.send(response, body, True)
 
     def refuse(self, problem: Problem) -> None:
-        self.request.drop_body()
+        self._let_go()
         self.reply.fail(problem)
+
+    def _let_go(self) -> None:
+        self.request.drop_body()
+        self.on_leave = None  # It often leads back here, and cycles are costly to collect.
 
     # From the caller
 
     def caller_left(self, problem: Problem | None = None) -> None:
         self.reply.lose(problem)
-        if self.on_leave is not None:
-            self.on_leave()
+        on_leave, self.on_leave = self.on_leave, None
+        if on_leave is not None:
+            on_leave()
 
     def caller_caught_up(self) -> None: ...
 

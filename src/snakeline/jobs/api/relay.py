@@ -168,11 +168,12 @@ class RelayedCall(Call):
         self._end(0, problem, b"")
 
     def caller_left(self, problem: Problem | None = None) -> None:
+        on_leave = self.on_leave
         self._end(0, None, b"")
-        if self.on_leave is not None:
-            self.on_leave()
+        if on_leave is not None:
+            on_leave()
 
     def _end(self, status: int, problem: Problem | None, body: bytes) -> None:
-        reply, self._reply = self._reply, None
+        reply, self._reply, self.on_leave = self._reply, None, None
         if reply is not None:
             reply(status, problem, body)

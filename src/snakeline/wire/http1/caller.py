@@ -190,6 +190,7 @@ class Http1Caller(asyncio.Protocol):
             self._opening = data
         else:
             self._alarm.discard()
+            self._reader.close()
             self._listener.switch_to_http2(self, self._transport, data)
         return b""
 

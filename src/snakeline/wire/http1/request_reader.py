@@ -31,6 +31,8 @@ from snakeline.wire.spool import Room, Spool
 
 _ABSOLUTE_TARGET: Final = re.compile(rb"https?://([^/?@]+)([/?].*|)", re.IGNORECASE)
 _HOST: Final = Alphabet(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._~%:[]")
+# Stands in for a parser that is done with, which else would be a cycle with its reader.
+_NO_PARSER: Final = HttpRequestParser(None)
 
 
 class _Refused(Exception):
@@ -105,6 +107,7 @@ class RequestReader:
             if request is not None:
                 request.drop_body()
         self.requests.clear()
+        self._parser = _NO_PARSER
         self._stop()
 
     # The parser's callbacks

@@ -8,6 +8,8 @@ from snakeline.wire.letters import lower
 from snakeline.wire.message import NOTED_IN_RESPONSES, Response, tokens, without
 
 _LARGEST_HEAD: Final = 2**20
+# Stands in for a parser that is done with, which else would be a cycle with its reader.
+_NO_PARSER: Final = HttpResponseParser(None)
 
 
 class BadResponse(Exception):
@@ -71,6 +73,9 @@ class ResponseReader:
                 raise BadResponse(str(error.__context__ or error)) from None
         if self._overhead > _LARGEST_HEAD:
             raise BadResponse("its head is over 1 MiB")
+
+    def close(self) -> None:
+        self._parser = _NO_PARSER
 
     # The parser's callbacks
 

@@ -83,13 +83,15 @@ class WorkerConnection(asyncio.Protocol):
     def close(self) -> None:
         self._sender = self._body = None
         self._alarm.discard()
+        self._reader.close()
         self._home.forget(self)
+        opening, self._opening = self._opening, None
         if self._transport is not None:
             self._transport.abort()
             return
         self._home.give_back(self)
-        if self._opening is not None and self._opening is not asyncio.current_task():
-            self._opening.cancel()
+        if opening is not None and opening is not asyncio.current_task():
+            opening.cancel()
 
     # From the socket
 

@@ -13,7 +13,7 @@ from snakeline.wire.outlet import Outlet
 
 class Connection(asyncio.Protocol, ABC):
     def __init__(self, client: bool, limits: Limits) -> None:
-        self.engine: Engine = new_engine(self, client, limits)
+        self.engine: Engine = new_engine(client, limits)
         self.streams: dict[int, Stream] = {}
         self.closed = False
         self._transport: asyncio.Transport
@@ -59,7 +59,7 @@ class Connection(asyncio.Protocol, ABC):
         if self.closed:
             return
         try:
-            self.engine.feed(data)
+            self.engine.feed(data, self)
         except Http2Error as error:
             self._break(str(error))
             return

@@ -63,7 +63,7 @@ class Engine(Protocol):
     @property
     def peer_stream_limit(self) -> int: ...
 
-    def feed(self, data: bytes) -> None:
+    def feed(self, data: bytes, events: Events) -> None:
         """Raises Http2Error."""
 
     def take_output(self) -> bytes: ...
@@ -115,14 +115,14 @@ def choose_engine(wish: str) -> str:
     return NAME
 
 
-def new_engine(events: Events, client: bool, limits: Limits) -> Engine:
+def new_engine(client: bool, limits: Limits) -> Engine:
     """They are imported late: both import this, and h2 takes a tenth of the start."""
     if _CHOICE.tuned is None:
         choose_engine("auto")
     if _CHOICE.tuned:
         from snakeline.wire.http2.nghttp2_engine import Nghttp2Engine
 
-        return Nghttp2Engine(events, client, limits)
+        return Nghttp2Engine(client, limits)
     from snakeline.wire.http2.h2_engine import H2Engine
 
-    return H2Engine(events, client, limits)
+    return H2Engine(client, limits)

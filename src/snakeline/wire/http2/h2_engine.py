@@ -63,8 +63,7 @@ class _Connection(H2Connection):
 
 
 class H2Engine:
-    def __init__(self, events: Events, client: bool, limits: Limits) -> None:
-        self._events = events
+    def __init__(self, client: bool, limits: Limits) -> None:
         # h2 would end the whole connection for one odd header, and Triton sends such. `heads`
         # checks them instead.
         self._h2 = h2 = _Connection(
@@ -96,7 +95,7 @@ class H2Engine:
     def peer_stream_limit(self) -> int:
         return self._h2.remote_settings.max_concurrent_streams
 
-    def feed(self, data: bytes) -> None:
+    def feed(self, data: bytes, events: Events) -> None:
         h2 = self._h2
         frames = h2.frames
         try:
@@ -111,7 +110,7 @@ class H2Engine:
         if h2.inbound_flow_control_window < CONNECTION_WINDOW // 2:
             h2.increment_flow_control_window(CONNECTION_WINDOW // 2)
         for event in happened:
-            self._report(event)
+            self._report(event, events)
 
     def take_output(self) -> bytes:
         return self._h2.data_to_send()
@@ -155,8 +154,7 @@ class H2Engine:
         state = self._h2.streams.get(stream)
         return state is not None and not state.closed
 
-    def _report(self, event: h2_events.Event) -> None:
-        events = self._events
+    def _report(self, event: h2_events.Event, events: Events) -> None:
         if isinstance(event, h2_events.DataReceived):
             if padding := event.flow_controlled_length - len(event.data):
                 self.grant(event.stream_id, padding)

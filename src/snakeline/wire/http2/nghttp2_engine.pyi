@@ -1,6 +1,6 @@
 from collections.abc import Callable
 
-from snakeline.wire.http2.engine import Engine, Events, Limits
+from snakeline.wire.http2.engine import Engine, Limits
 
 NAME: str
-Nghttp2Engine: Callable[[Events, bool, Limits], Engine]
+Nghttp2Engine: Callable[[bool, Limits], Engine]

@@ -45,7 +45,6 @@ cdef class Event:
 @cython.final
 cdef class Nghttp2Engine:
     cdef nghttp2_session *session
-    cdef object events
     cdef list happened, output, head
     cdef size_t head_size, most_head_size
     cdef Event body  # The latest piece of the DATA frame that is being read.
@@ -54,8 +53,8 @@ cdef class Nghttp2Engine:
     cdef size_t unsent_size
     cdef str failure
 
-    def __init__(self, events, bint client, limits):
-        self.events, self.happened, self.output = events, [], []
+    def __init__(self, bint client, limits):
+        self.happened, self.output = [], []
         self.most_head_size, self.was_useful = limits.head_size, True
         if client:
             check(nghttp2_session_client_new2(&self.session, callbacks, <void *>self, options))
@@ -83,7 +82,7 @@ cdef class Nghttp2Engine:
             self.session, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS
         )
 
-    def feed(self, bytes data not None):
+    def feed(self, bytes data not None, events):
         cdef ssize_t result
         if self.failure is None:
             result = nghttp2_session_mem_recv(self.session, data, len(data))
@@ -98,7 +97,7 @@ cdef class Nghttp2Engine:
             if self.failure is not None:
                 raise Http2Error(self.failure)
             for event in self.happened:  # Which may grow meanwhile.
-                self.tell(event)
+                self.tell(event, events)
         finally:
             self.happened = []
 
@@ -163,22 +162,22 @@ cdef class Nghttp2Engine:
         self.go_away(nghttp2_session_get_last_proc_stream_id(self.session), code)
         self.failure = failure
 
-    cdef tell(self, Event event):
+    cdef tell(self, Event event, events):
         if event.kind == HEADERS:
-            self.events.on_headers(event.stream, event.content, event.end)
+            events.on_headers(event.stream, event.content, event.end)
         elif event.kind == BODY:
-            self.events.on_body(event.stream, event.content, event.end)
+            events.on_body(event.stream, event.content, event.end)
         elif event.kind == WINDOW:
-            self.events.on_window()
+            events.on_window()
         elif event.kind == CHATTER:
-            self.events.on_chatter()
+            events.on_chatter()
         elif event.kind == RESET:
-            self.events.on_reset(event.stream, event.content)
+            events.on_reset(event.stream, event.content)
         elif event.kind == SETTINGS:
-            self.events.on_settings()
-            self.events.on_window()
+            events.on_settings()
+            events.on_window()
         else:
-            self.events.on_goaway(event.stream)
+            events.on_goaway(event.stream)
 
     cdef Event note(self, Kind kind, int32_t stream, content):
         cdef Event event = Event.__new__(Event)
