@@ -19,6 +19,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 SOURCES = Path(__file__).parent / "src"
 SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
 ENGINE = "snakeline/wire/http2/nghttp2_engine"
+COLLECTOR = "snakeline/core/stories/collector"
 LIBRARY = "libnghttp2.so.14"
 MOST_COMPILERS = 4  # A container may see far more cores than it has memory for.
 
@@ -49,13 +50,12 @@ def compile_hot_modules(tree: Path, patterns: list[str]) -> list[Path]:
             (name.replace(".", "/"), [pool.submit(_compile, tree, c, includes) for c in sources])
             for name, sources, includes in json.loads((tree / "modules.json").read_text())
         ]
-        return [_link(tree, name, *(each.result() for each in parts)) for name, parts in begun]
+        built = [_link(tree, name, *(each.result() for each in parts)) for name, parts in begun]
+    return [*built, _link(tree, COLLECTOR, _compile_cython(tree, COLLECTOR))]
 
 
 def build_engine(tree: Path) -> list[Path]:
-    _run(tree, sys.executable, "-m", "cython", "-I", Path(ENGINE).parent, f"{ENGINE}.pyx")
-    code = _compile(tree, f"{ENGINE}.c", [])
-    module = _link(tree, ENGINE, code, "-lnghttp2", "-Wl,-rpath,$ORIGIN")
+    module = _link(tree, ENGINE, _compile_cython(tree, ENGINE), "-lnghttp2", "-Wl,-rpath,$ORIGIN")
     library = _copy_library(module.parent)
     _run(tree, sys.executable, "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1])", module)
     return [module, *library]
@@ -76,6 +76,11 @@ def _copy_library(directory: Path) -> list[Path]:
 def _check_compiler(tree: Path) -> None:
     (tree / "check.c").write_text("#include <Python.h>")
     _compile(tree, "check.c", [])
+
+
+def _compile_cython(tree: Path, name: str) -> str:
+    _run(tree, sys.executable, "-m", "cython", "-I", Path(name).parent, f"{name}.pyx")
+    return _compile(tree, f"{name}.c", [])
 
 
 def _compile(tree: Path, source: str, includes: list[str]) -> str:

@@ -1,5 +1,7 @@
 """Each cause of a wait, on made-up time, so that every part has an exact value."""
 
+import gc
+
 import pytest
 
 from snakeline.core.scheduler import Policy, Scheduler
@@ -19,6 +21,7 @@ from snakeline.core.ticket import (
     Ticket,
 )
 from snakeline.core.worker import Worker
+from tests.support.running import IS_TUNED
 
 
 class Bench:
@@ -181,3 +184,19 @@ def test_slow_and_failed_records_outlast_the_rest():
     archive.resize(0)
     archive.add(record)
     assert not list(archive)
+
+
+@pytest.mark.skipif(not IS_TUNED, reason="plain Python cannot hide them")
+def test_kept_records_give_the_garbage_collector_nothing_to_visit():
+    bench = Bench(1)
+    archive, ahead = bench.scheduler.recorder.archive, bench.submit()
+    archive.resize(2000)
+    gc.collect()
+    before = len(gc.get_objects())
+    for _ in range(2000):
+        waiting = bench.submit(tenant="a", cost=2)
+        bench.after(1).finish(ahead)
+        bench.scheduler.commands.clear()
+        ahead = waiting
+    assert len(archive.latest) == 2000 and len(archive.latest[-1].steps) == 2
+    assert len(gc.get_objects()) - before < 200

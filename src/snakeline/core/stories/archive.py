@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import chain, islice, takewhile
 from typing import Final
 
+from snakeline.core.stories.collector import hide
 from snakeline.core.stories.record import JOB, Record
 
 # For this many of the latest, there is room for one slow and one failed record.
@@ -35,6 +36,8 @@ class Archive:
         room = -(-size // KEPT_LONGER)
         self._slow, self._failed = deque(self._slow, room), deque(self._failed, room)
         self.latest = deque(islice(self.latest, max(len(self.latest) - size, 0), None))
+        for kept in (self._slow, self._failed, self.latest):
+            hide(kept)
 
     def add(self, record: Record) -> None:
         """A record is judged only as it leaves the latest, when its owner has surely filled it."""
@@ -45,6 +48,7 @@ class Archive:
             return
         self.count += 1
         self._share_text(record)
+        hide(record)
         latest = self.latest
         latest.append(record)
         if len(latest) > self.size:
