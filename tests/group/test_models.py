@@ -42,6 +42,7 @@ def test_fifty_cold_models_are_each_loaded_once(group, servers, gates, backgroun
     members = group(3, workers, "--models-per-worker", 20)
     for worker in workers:
         worker.gated = PUBLISHED
+        worker.instances = 3  # A request that waits long for a slot earns its model another copy.
     names = [f"m{number}" for number in range(50)]
     calls = [background(infer, running, name) for name in names for running in members]
     for running in members:

@@ -26,6 +26,7 @@ class RepositoryStandIn(StandIn):
         self.gated = set()
         self.broken = set()
         self.stateful = set()
+        self.instances = 1
         self._load_time = load_time
         super().__init__(gates, **options)
 
@@ -54,7 +55,7 @@ class RepositoryStandIn(StandIn):
             return _reply(call, 404, {"error": f"Request for unknown model: '{name}'"})
         if verb == "config":
             more = {"sequence_batching": _SEQUENCES} if name in self.stateful else {}
-            return _reply(call, 200, {"instance_group": [{"count": 1}], **more})
+            return _reply(call, 200, {"instance_group": [{"count": self.instances}], **more})
         if verb == "ready":
             return _reply(call, 200, {})
         if "gate" in call.query:
