@@ -22,10 +22,11 @@ SETTINGS = {}  # Variables for every command.
 
 def until(condition, timeout=30, every=0.005):
     """Wait for a condition, and return what made it true."""
-    end = time.monotonic() + timeout
+    start = time.monotonic()
     while not (found := condition()):
-        assert time.monotonic() < end, "the awaited condition never came true"
-        time.sleep(every)
+        waited = time.monotonic() - start
+        assert waited < timeout, "the awaited condition never came true"
+        time.sleep(max(every, min(waited / 10, 0.05)))  # Asking costs CPU that other tests need.
     return found
 
 
