@@ -15,6 +15,12 @@ from tests.support.standin import Gates, StandIn
 from tests.support.valkey import Link, Valkey
 
 
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Half as many again as there are cores, since tests spend a third of their time waiting."""
+    return (yield) * 3 // 2
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """With --dist loadgroup, a file's tests share its servers, and clusters their addresses."""
