@@ -1,4 +1,5 @@
 import itertools
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
@@ -13,6 +14,14 @@ from tests.support.raw_http2 import RawHttp2
 from tests.support.running import IS_TUNED, SETTINGS, Running
 from tests.support.standin import Gates, StandIn
 from tests.support.valkey import Link, Valkey
+
+
+def pytest_configure():
+    """`nohup` and `&` leave signals ignored, which the processes under test would inherit."""
+    usual = {signal.SIGHUP: signal.SIG_DFL, signal.SIGINT: signal.default_int_handler}
+    for number, handler in usual.items():
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, handler)
 
 
 @pytest.hookimpl(wrapper=True, optionalhook=True)
