@@ -1,8 +1,12 @@
 # Each target sets up all that it needs, in virtual environments inside this directory.
 PYTHON ?= python3
-# Compiling every installed file takes longer than installing it, and most are never imported.
-QUICK = --quiet --no-compile
-PINNED = $(QUICK) --constraint constraints.txt
+# uv fills these environments in seconds, where pip takes minutes.
+UV = .venv/bin/uv
+VENV = $(PYTHON) -m venv --without-pip $(@D)
+INSTALL = $(UV) pip install --quiet --python $(@D)
+PINNED = $(INSTALL) --constraint constraints.txt
+export UV_BUILD_CONSTRAINT = constraints.txt
+export UV_SYSTEM_CERTS ?= true
 INPUTS = pyproject.toml constraints.txt
 PEERS = .venv-peers/.dev .venv-triton/.done .venv-mlserver/.done .venv-ray/.done \
 	.venv-runpod/.done .valkey/.done .kubernetes/.done .models/.done .llama/.done
@@ -64,13 +68,16 @@ bench: $(PEERS) .venv-litserve/.done .venv-mosec/.done $(BUILT)
 clean:
 	rm -rf .venv .venv-* .tuned .python3.* .valkey .kubernetes .llama .models dist
 
-.venv/.base: $(INPUTS)
+$(UV):
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install $(PINNED) --editable .
+	.venv/bin/pip install --quiet --constraint constraints.txt uv
+
+.venv/.base: $(INPUTS) | $(UV)
+	$(PINNED) --editable .
 	touch $@
 
 .venv/.dev: .venv/.base
-	.venv/bin/pip install $(PINNED) --editable ".[dev]"
+	$(PINNED) --editable ".[dev]"
 	touch $@
 
 # The source package is built first, and the wheel from that.
@@ -78,14 +85,14 @@ clean:
 		| .venv/.dev
 	scripts/need cc:gcc nghttp2/nghttp2.h:libnghttp2-dev
 	rm -rf dist .tuned
-	BUILD_SNAKELINE=tuned PIP_CONSTRAINT="$(CURDIR)/constraints.txt" .venv/bin/python -m build --quiet
-	.venv/bin/pip install $(QUICK) --no-deps --target .tuned dist/*.whl
+	BUILD_SNAKELINE=tuned $(UV) build --quiet --python .venv
+	$(UV) pip install --quiet --python .venv --no-cache --no-deps --target .tuned dist/*.whl
 	touch $@
 
 # The real peers are kept apart, so that the other tests run without them.
-.venv-peers/.dev: $(INPUTS)
-	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install $(PINNED) --editable ".[dev]" $(EMBEDDER) \
+.venv-peers/.dev: $(INPUTS) | $(UV)
+	$(VENV)
+	$(PINNED) --editable ".[dev]" $(EMBEDDER) \
 		bentoml gguf openai playwright safetensors "tritonclient[http,grpc]"
 	touch $@
 
@@ -96,41 +103,39 @@ clean:
 	.venv-peers/bin/python tests/support/to_gguf.py .models/smol .models/smol.gguf
 	touch $@
 
-.venv-ray/.done: $(INPUTS)
-	$(PYTHON) -m venv .venv-ray
-	.venv-ray/bin/pip install $(PINNED) --editable . numpy "ray[serve]"
+.venv-ray/.done: $(INPUTS) | $(UV)
+	$(VENV)
+	$(PINNED) --editable . numpy "ray[serve]"
 	touch $@
 
-.venv-litserve/.done: $(INPUTS)
-	$(PYTHON) -m venv .venv-litserve
-	.venv-litserve/bin/pip install $(PINNED) --editable . $(EMBEDDER) litserve
+.venv-litserve/.done: $(INPUTS) | $(UV)
+	$(VENV)
+	$(PINNED) --editable . $(EMBEDDER) litserve
 	touch $@
 
-.venv-mosec/.done: $(INPUTS)
-	$(PYTHON) -m venv .venv-mosec
-	.venv-mosec/bin/pip install $(PINNED) mosec
+.venv-mosec/.done: $(INPUTS) | $(UV)
+	$(VENV)
+	$(PINNED) mosec
 	touch $@
 
 # The older SDKs share the current one's dependencies, and are chosen with PYTHONPATH.
-.venv-runpod/.done:
-	$(PYTHON) -m venv .venv-runpod
-	.venv-runpod/bin/pip install $(QUICK) \
-		--constraint tests/interop/runpod-constraints.txt runpod filelock
+.venv-runpod/.done: | $(UV)
+	$(VENV)
+	$(INSTALL) --constraint tests/interop/runpod-constraints.txt runpod filelock
 	.venv-runpod/bin/python -c "import runpod"  # Compiles only what is used.
-	for version in 1.7.10 1.7.12; do .venv-runpod/bin/pip install $(QUICK) --no-deps --upgrade \
+	for version in 1.7.10 1.7.12; do $(INSTALL) --no-deps \
 		--target .venv-runpod/sdk-$$version runpod==$$version || exit 1; done
 	touch $@
 
 # With NumPy 2, this Triton's Python backend returns empty tensors.
-.venv-triton/.done:
-	$(PYTHON) -m venv .venv-triton
-	.venv-triton/bin/pip install $(QUICK) --no-deps nvidia-pytriton==0.7.0 numpy==1.26.4
+.venv-triton/.done: | $(UV)
+	$(VENV)
+	$(INSTALL) --no-deps nvidia-pytriton==0.7.0 numpy==1.26.4
 	touch $@
 
-.venv-mlserver/.done:
-	$(PYTHON) -m venv .venv-mlserver
-	.venv-mlserver/bin/pip install $(QUICK) --constraint tests/interop/mlserver-constraints.txt \
-		mlserver mlserver-sklearn
+.venv-mlserver/.done: | $(UV)
+	$(VENV)
+	$(INSTALL) --constraint tests/interop/mlserver-constraints.txt mlserver mlserver-sklearn
 	.venv-mlserver/bin/python -c "import mlserver.cli, mlserver_sklearn, sklearn.linear_model"
 	touch $@
 

@@ -26,8 +26,8 @@ def pytest_configure():
 
 @pytest.hookimpl(wrapper=True, optionalhook=True)
 def pytest_xdist_auto_num_workers():
-    """Half as many again as there are cores, since tests spend a third of their time waiting."""
-    return (yield) * 3 // 2
+    """Two for each core, since tests spend much of their time waiting."""
+    return (yield) * 2
 
 
 @pytest.hookimpl(tryfirst=True)
