@@ -223,10 +223,7 @@ def test_a_server_that_closes_every_connection_is_noticed(worker):
 
 def test_ctrl_c_does_not_wait_for_an_answer(worker):
     words = [*SNAKELINE, "probe", f"{worker.url}/?gate=never", "--timeout", "10m"]
-    # A test run in the background inherits a SIGINT that is ignored.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(words, stderr=subprocess.PIPE, text=True, env=clean_env())
-    signal.signal(signal.SIGINT, before)
     try:
         until(lambda: worker.calls)
         process.send_signal(signal.SIGINT)
