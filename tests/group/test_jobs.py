@@ -99,6 +99,23 @@ def test_while_the_store_is_away_jobs_are_refused_and_none_is_lost(pushing, work
     assert [call.body for call in worker.calls if call.body] == [b"0", b"1", b"2"]
 
 
+def test_a_job_whose_turn_came_while_the_store_was_away_is_not_passed(
+    pushing, worker, gates, valkey
+):
+    (jobs,) = pushing(1, worker, "/work?gate=go")
+    ids = [jobs.run(n) for n in range(2)]
+    until(lambda: worker.running)
+    valkey.kill()
+    jobs.running.until_group("alone")
+    gates.open("go")
+    until(lambda: jobs.running.pool()["running"] == 0)
+    valkey.start()
+    jobs.running.until_group("joined")
+    ids.append(jobs.run(2))
+    assert [jobs.until(id_)["attempts"] for id_ in ids] == [1] * 3
+    assert [call.body for call in worker.calls] == [b"0", b"1", b"2"]
+
+
 def test_a_worker_may_send_each_message_to_another_dispatcher(pulling, background):
     leader, second, third = pulling(3)
     worker = second.worker("a")

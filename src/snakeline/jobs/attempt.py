@@ -17,7 +17,7 @@ from snakeline.core.stories.record import JOB, Record
 from snakeline.core.ticket import JOBS, LAST_TRIES, Ending, Lease, Need, Result, Ticket
 from snakeline.dispatch.live_worker import PLENTY, LiveWorker
 from snakeline.jobs.job import Outcome, Queued, Status, Work
-from snakeline.jobs.store import StoreError
+from snakeline.jobs.store import StoreAway, StoreError
 from snakeline.proxy import traceparent
 from snakeline.settings.units import show_duration, show_size
 
@@ -182,7 +182,11 @@ class Attempt(ABC):
     async def _when_begun(self, begun: Awaitable[Work | None], worker: LiveWorker) -> None:
         try:
             work = await begun
-        except StoreError:
+        except StoreAway:
+            self._queue.start_over(self)
+            self._release(Result.UNSENT)
+            return
+        except StoreError:  # The fault may be this job's alone, so the others go on meanwhile.
             self._release(Result.UNSENT)
             await asyncio.sleep(PAUSE_AFTER_STORE_ERROR)
             self._queue.forget(self, is_queued=True)

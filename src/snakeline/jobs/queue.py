@@ -208,6 +208,11 @@ class JobQueue(ABC):
         if not (is_queued and self.is_feeding):
             self._wake_watchers(attempt.job.id)
 
+    def start_over(self, attempt: Attempt) -> None:
+        """Its job could not begin. All are read from the store again, so that none passes it."""
+        self._withdraw_tickets()
+        self.forget(attempt, is_queued=True)
+
     def spawn(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(coroutine)
         self._tasks.add(task)

@@ -12,6 +12,10 @@ class StoreError(Exception):
     """The store cannot do it now."""
 
 
+class StoreAway(StoreError):
+    """It cannot be reached, so no other step would work either."""
+
+
 class Refused(Exception):
     """The store will not do it."""
 

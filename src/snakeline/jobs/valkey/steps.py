@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from snakeline.dispatch.gauges import JobCounts
 from snakeline.group.connection import Argument, Away, Connection, Declined, Script, settle
 from snakeline.group.server import Server
-from snakeline.jobs.store import KeyReused, NoRoom, StoreError, TooManyJobs
+from snakeline.jobs.store import KeyReused, NoRoom, StoreAway, StoreError, TooManyJobs
 
 T = TypeVar("T")
 
@@ -54,8 +54,9 @@ class Steps:
 
     def _error_for(self, away: Away, connection: Connection) -> StoreError:
         if not isinstance(away, Declined):
-            return StoreError(f"the store at {self._server.url} is away")
-        if away.code in ("NOSCRIPT", "READONLY", "FENCED"):
-            connection.close(str(away))  # Joining again mends these.
+            return StoreAway(f"the store at {self._server.url} is away")
+        must_join_again = away.code in ("NOSCRIPT", "READONLY", "FENCED")
+        if must_join_again:
+            connection.close(str(away))
         self.failure = f"the job store fails: {str(away).removeprefix('FORMAT ')[:200]}"
-        return StoreError(self.failure)
+        return StoreAway(self.failure) if must_join_again else StoreError(self.failure)

@@ -10,7 +10,7 @@ from snakeline.dispatch.gauges import JobCounts
 from snakeline.group.connection import Argument
 from snakeline.group.group import Group, Mode
 from snakeline.jobs.job import Claim, Notice, Outcome, Queued, Report, Status, Submission, Work
-from snakeline.jobs.store import Change, StoreError
+from snakeline.jobs.store import Change, StoreAway
 from snakeline.jobs.valkey.steps import Steps, as_fields
 
 T = TypeVar("T")
@@ -110,7 +110,7 @@ class ValkeyStore:
         if group.mode is Mode.JOINED and group.bulk is not None:
             return self._steps.run(group.bulk, group.fence, read, step, *arguments)
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        future.set_exception(StoreError(f"the store at {group.server.url} is away"))
+        future.set_exception(StoreAway(f"the store at {group.server.url} is away"))
         return future
 
     def _hear(self, text: bytes) -> None:
