@@ -154,3 +154,31 @@ def test_long_work_is_remembered_through_restarts_of_all(group, valkey, worker, 
     assert other.http.post("/work").status_code == 200
     assert worker.calls[2].started > worker.calls[1].started + 5.5
     gates.open("go")
+
+
+@pytest.mark.parametrize("survivor", ["saw it go", "came later"])
+def test_restarts_of_the_store_do_not_renew_a_lost_dispatchers_slot(
+    group, proxy, valkey, worker, gates, background, survivor
+):
+    lost, other = group(2, worker, *ONE_SLOT, "--drain-timeout", "1ms")
+    post(background, lost, "gate=go")
+    until(lambda: other.workers()[worker.name]["running_elsewhere"] and worker.running)
+    lost.process.terminate()
+    other.until_members(1)
+    if survivor == "came later":
+        witness, other = other, proxy(worker, *ONE_SLOT, "--state", valkey.url)
+        witness.process.terminate()
+        other.until_members(1)
+    waiting = post(background, other)
+
+    def is_served_despite_a_restart():
+        valkey.kill()
+        other.until_group("alone")
+        valkey.start(empty=True)
+        other.until_group("joined")
+        return waiting.done()
+
+    until(is_served_despite_a_restart, timeout=30)
+    assert waiting.result().status_code == 200
+    assert worker.calls[1].started > worker.calls[0].started + 4
+    gates.open("go")

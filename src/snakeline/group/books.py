@@ -47,6 +47,7 @@ class Books:
         self.members: dict[str, int] = {}  # With their fences: the times that they joined.
         self.heard: dict[str, float] = {}
         self.leases: dict[str, Entry] = {}
+        self.due: dict[str, float] = {}  # When each lease of a lost member ends.
         self.moves: dict[str, str] = {}  # By pool, the lease of the latest load or unload.
         self.notes: dict[str, dict[Topic, Any]] = {}
         self.facts: dict[Topic, Any] = {}
@@ -64,6 +65,8 @@ class Books:
             self.give(entry, step[2] if len(step) > 2 else None, now - entry.since)
         elif kind == "restore":
             self._take(Entry(step[2], now - step[3], *step[5][1:6]))
+        elif kind == "due" and step[1] in self.leases:
+            self.due[step[1]] = int(step[2]) / 1e6
         elif kind == "note":
             self.set_note(member, (step[1], step[2]), _value_of(step))
         elif kind == "fact":
@@ -86,6 +89,7 @@ class Books:
         self.notes = {member: self.notes.get(member, {}) for member in members}
         self.members, self.heard = members, dict.fromkeys(members, int(whole["now"]) / 1e6)
         self._replace_leases([_entry_of(text) for text in whole["leases"]])
+        self.due = {id_: float(due) / 1e6 for id_, due in _pairs(whole["orphans"])}
         self.moves = dict(_pairs(whole["moves"]))
         for member, said in notes.items():
             for topic, value in said.items():
@@ -106,7 +110,8 @@ class Books:
                 known = self.longest.of(entry.pool, entry.terms["kind"])
                 terms = entry.terms | {"longest": max(entry.terms.get("longest", 0), known)}
                 take = ["take", entry.id, entry.pool, entry.worker, entry.claims, terms]
-                yield ["restore", self.founded, entry.member, now - entry.since, silence, take]
+                step = ["restore", self.founded, entry.member, now - entry.since, silence, take]
+                yield [*step, self.due[entry.id] - now] if entry.id in self.due else step
 
     def follow(self, pool: str, reader: Reader) -> None:
         self.readers[pool] = reader
@@ -128,6 +133,7 @@ class Books:
 
     def give(self, entry: Entry, outcome: Any, seconds: float) -> None:
         del self.leases[entry.id]
+        self.due.pop(entry.id, None)
         if entry.member != self.me and (reader := self.readers.get(entry.pool)):
             reader.on_give(entry, outcome, seconds)
 

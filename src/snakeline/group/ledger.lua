@@ -7,11 +7,15 @@
 --   join IS_BACK                            With the steps that follow it, replaces all it held.
 --   take ID POOL WORKER CLAIMS TERMS        CLAIMS is a list of RESOURCE, AMOUNT, CAPACITY.
 --   give ID [OUTCOME]
---   restore FOUNDED MEMBER AGE SILENCE TAKE  Another's lease, if these are not the books it was in.
+--   restore FOUNDED MEMBER AGE SILENCE TAKE [LEFT]
+--                                           Another's lease, if these are not the books it was in.
+--                                           LEFT is the time to its end, if it has been given one.
 --   note POOL KEY [VALUE]                   Lasts as long as its dispatcher is a member.
 --   fact POOL KEY [VALUE]                   Lasts as long as the group has any.
 --   beat LATEST_FENCE LONGEST_WORK          Also ends what has expired.
 --   leave
+--
+-- The store's own steps are `gone MEMBER`, `due ID TIME` for a lost member's lease, and `give ID`.
 
 -- It is rebuilt from what is running, so a sync to disk for each slot would buy nothing.
 -- A snapshot may hold an old copy all the same, which the first to join throws away.
@@ -98,9 +102,15 @@ local function enter(member, since, take)
   redis.call('HSET', LEASES, take[2], lease)
 end
 
+-- All are told of its end. Worked out anew after each restart of the store, it might never come.
+local function orphan(id, due)
+  redis.call('ZADD', ORPHANS, due, id)
+  own_steps[#own_steps + 1] = { 'due', id, string.format('%.0f', due) }
+end
+
 local function remove(member, heard, longest)
   for _, lease in ipairs(leases_of(member)) do
-    redis.call('ZADD', ORPHANS, end_of(lease[3], lease[2], heard, longest), lease[3][2])
+    orphan(lease[3][2], end_of(lease[3], lease[2], heard, longest))
   end
   redis.call('HDEL', MEMBERS, member)
   redis.call('ZREM', HEARD, member)
@@ -152,11 +162,11 @@ end
 
 function apply.restore(step)
   local member, since, take = step[3], now - 1e6 * step[4], step[6]
-  local due = end_of(take, since, now - 1e6 * step[5], {})
+  local due = step[7] and now + 1e6 * step[7] or end_of(take, since, now - 1e6 * step[5], {})
   local is_known = redis.call('GET', FOUNDED) == step[2] or lease_of(take[2])
   if is_known or due <= now or redis.call('HEXISTS', MEMBERS, member) == 1 then return false end
   enter(member, string.format('%.0f', since), take)
-  redis.call('ZADD', ORPHANS, due, take[2])
+  orphan(take[2], due)
 end
 
 function apply.give(step)
@@ -213,6 +223,7 @@ return cjson.encode({
   founded = redis.call('GET', FOUNDED),
   members = redis.call('HGETALL', MEMBERS),
   leases = redis.call('HVALS', LEASES),
+  orphans = redis.call('ZRANGE', ORPHANS, 0, -1, 'WITHSCORES'),
   moves = redis.call('HGETALL', MOVES),
   facts = redis.call('HGETALL', FACTS),
   notes = notes,

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from math import inf
 from time import monotonic
 from typing import Any, cast
 
@@ -214,11 +215,12 @@ class SharedPool:
 
     def _expire_the_others_leases(self) -> None:
         books, waited = self._group.books, monotonic() - self._group.lost_at
+        now = monotonic() + self._group.clock_lead
         for entry in list(self._usage.entries()):
             terms = entry.terms
             longest = max(books.longest.of(self._name, terms["kind"]), terms.get("longest", 0))
             work = max(2 * longest, SHORTEST_WORK) if longest else WORK_IF_UNKNOWN
-            if waited > terms.get("idle", work):
+            if waited > terms.get("idle", work) or now > books.due.get(entry.id, inf):
                 books.give(entry, None, 0.0)
 
     def _worker(self, name: str) -> LiveWorker | None:
