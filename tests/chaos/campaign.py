@@ -63,6 +63,7 @@ def run(directory, count, seed, plants=(), tell=lambda _: None):
                 time.sleep(5)  # As long as a lost dispatcher's slots may be held.
             for at in range(rules.DISPATCHERS):
                 clients.fill_every_slot(at)
+            clients.fill_every_slow_slot()
 
 
 def _inflict(stage, fault):

@@ -107,6 +107,8 @@ def _slots(work):
     for at in range(rules.DISPATCHERS):
         if peaks[f"fill{at}"] < slots:
             yield f"dispatcher-{at} could use only {peaks[f'fill{at}']} of {slots} slots"
+    if peaks["fillslow"] < rules.SLOTS:
+        yield f"only {peaks['fillslow']} of the slow worker's {rules.SLOTS} slots could be used"
 
 
 def _progress(told):

@@ -17,6 +17,7 @@ from tests.support.grpc_standin import open_channel
 
 KINDS = ["http"] * 3 + ["grpc"] * 2 + ["model"] * 2 + ["job"]
 TIME_TO_FINISH_JOBS = 90
+TIME_TO_RETURN_SLOW_SLOTS = 30
 _QUICK_RECONNECTS = [("grpc.max_reconnect_backoff_ms", 200), ("grpc.enable_retries", 0)]
 
 
@@ -70,6 +71,18 @@ class Clients:
         calls.append(self._threads.submit(self._call, "grpc", at, 0, "last"))
         for call in calls:
             call.result()
+
+    def fill_every_slow_slot(self):
+        """A lost dispatcher's may rightly be held for a while yet, so it tries until they fit."""
+        give_up = time.monotonic() + TIME_TO_RETURN_SLOW_SLOTS
+        while (began := time.monotonic()) < give_up:
+            calls = [
+                self._threads.submit(self._call, "slow", 0, 1.0, "fillslow")
+                for _ in range(rules.SLOTS)
+            ]
+            are_served = [call.result() for call in calls]
+            if all(are_served) and time.monotonic() < began + 2:
+                return
 
     def _loop(self, kind, at, chance):
         while not self._done.is_set():
