@@ -179,10 +179,16 @@ function apply.note(step) set(prefix .. 'notes:' .. me, step) end
 
 function apply.fact(step) set(FACTS, step) end
 
+local longest_work -- Set if the batch has a beat.
+
 function apply.beat(step)
   redis.call('ZADD', HEARD, now, me)
+  longest_work = step[3]
+end
+
+local function end_what_has_expired()
   local silent = redis.call('ZRANGE', HEARD, 0, now - MEMBERSHIP, 'BYSCORE', 'WITHSCORES')
-  for at = 1, #silent, 2 do remove(silent[at], tonumber(silent[at + 1]), step[3]) end
+  for at = 1, #silent, 2 do remove(silent[at], tonumber(silent[at + 1]), longest_work) end
   for _, id in ipairs(redis.call('ZRANGE', ORPHANS, 0, now, 'BYSCORE')) do
     local lease = lease_of(id)
     if lease then drop(lease) end
@@ -205,6 +211,8 @@ local denied = {}
 for number, step in ipairs(steps) do
   if apply[step[1]](step) == false then denied[#denied + 1] = number - 1 end
 end
+-- It comes last, since readers apply the store's own steps after the caller's.
+if longest_work then end_what_has_expired() end
 local own_text = #own_steps > 0 and cjson.encode(own_steps) or '[]'
 local head = '[' .. stamp .. ',"' .. me .. '",[' .. table.concat(denied, ',') .. '],' .. own_text
 for at = 1, #members, 2 do
