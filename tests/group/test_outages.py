@@ -33,6 +33,30 @@ def test_each_goes_on_within_its_share(group, valkey, stand_ins, gates, backgrou
     assert [each.peak for each in workers] == [1] * 4
 
 
+def test_a_slot_within_the_share_stays_in_use_while_another_holds_more_than_its_own(
+    group, valkey, worker, gates, background
+):
+    members = greedy, modest, idle = group(3, worker, "--slots", 3)
+    assert greedy.http.post("/work?seconds=5").status_code == 200  # Its leases now last for 10 s.
+    calls = [post(background, greedy, "gate=go") for _ in range(2)]
+    first = post(background, modest, "gate=first")
+    until(lambda: worker.running == 3 == idle.workers()[worker.name]["running_elsewhere"])
+    until(lambda: modest.workers()[worker.name]["running_elsewhere"] == 2)
+    valkey.kill()
+    until_all(members, "alone")
+    calls += [post(background, each, "gate=go") for each in (modest, modest, idle)]
+    modest.until_pool(running=1, waiting=2)
+    gates.open("first")
+    assert first.result().status_code == 200
+
+    modest.until_pool(running=1, waiting=1)
+    assert modest.workers()[worker.name]["running_elsewhere"] == 2
+    idle.until_pool(running=0, waiting=1)
+    gates.open("go")
+    assert [call.result().status_code for call in calls] == [200] * 5
+    assert worker.peak == 3
+
+
 def test_a_share_of_zero_borrows_one_slot(group, valkey, worker, gates, background):
     members = group(2, worker, *ONE_SLOT)
     valkey.kill()

@@ -133,6 +133,8 @@ class SharedPool:
         return self._ledger.opening()
 
     def on_loss(self) -> None:
+        leases, mine = self._group.books.leases.values(), (self._group.me, self._name)
+        self._usage.note_loss(each for each in leases if (each.member, each.pool) == mine)
         if not self._group.unheard:  # Else the others may still go by the last division.
             members = self._group.books.noted(self._name, LEADS)
             self._usage.portions = Portions(members, self._notices.listers())

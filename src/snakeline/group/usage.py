@@ -9,7 +9,7 @@ from snakeline.core.worker import Worker
 from snakeline.dispatch.live_worker import PLENTY
 from snakeline.dispatch.sequences import RESOURCE_PREFIX
 from snakeline.group.books import Entry
-from snakeline.group.group import STRANGER, Group
+from snakeline.group.group import STRANGER, Group, Mode
 
 
 def is_shared(resource: str) -> bool:
@@ -25,6 +25,7 @@ class Usage:
         self._group = group
         self._entries: dict[str, dict[str, Entry]] = {}  # By worker, like the next.
         self._held: dict[str, dict[str, int]] = {}
+        self._own_at_loss: Counter[tuple[str, str]] = Counter()  # By worker and resource.
 
     def entries(self) -> Iterator[Entry]:
         return (entry for entries in self._entries.values() for entry in entries.values())
@@ -48,6 +49,13 @@ class Usage:
         if not entries:
             del self._entries[entry.worker], self._held[entry.worker]
 
+    def note_loss(self, own: Iterable[Entry]) -> None:
+        """With this dispatcher's leases, as the store last showed them to all."""
+        self._own_at_loss.clear()
+        for entry in own:
+            for resource, amount, _ in entry.claims:
+                self._own_at_loss[entry.worker, resource] += amount
+
     def of(self, worker: Worker) -> tuple[dict[str, int], int]:
         """The amounts, and the number of leases."""
         amounts = dict(self._held.get(worker.name, ()))
@@ -56,8 +64,8 @@ class Usage:
         if self._group.unheard:
             for resource, capacity in worker.capacity.items():
                 amount = amounts.get(resource, 0) + self.kept_clear(worker, resource)
-                if resource in self.borrowed.get(worker.name, ()):
-                    amount = min(amount, capacity - 1)
+                if least := self._least_own(worker, resource):
+                    amount = min(amount, capacity - least)
                 if amount:
                     amounts[resource] = amount
         return amounts, len(self._entries.get(worker.name, ()))
@@ -84,6 +92,13 @@ class Usage:
         worker = min(able, key=lambda w: (w.name not in self.borrowed, self._lot_of(w)))
         self.borrowed.setdefault(worker.name, set()).update(claims)
         return worker
+
+    def _least_own(self, worker: Worker, resource: str) -> int:
+        """What it held within its portion stays its own: the others take it to be in use."""
+        is_alone = self._group.mode is Mode.ALONE
+        held = self._own_at_loss[worker.name, resource] if is_alone else 0
+        portion = self.portions.of(self._group.me, worker.name, worker.capacity[resource])
+        return max(min(held, portion), resource in self.borrowed.get(worker.name, ()))
 
     def _has(self, worker: Worker, resource: str) -> bool:
         portion = self.portions.of(self._group.me, worker.name, worker.capacity.get(resource, 0))
