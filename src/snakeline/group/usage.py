@@ -53,6 +53,8 @@ class Usage:
         """With this dispatcher's leases, as the store last showed them to all."""
         self._own_at_loss.clear()
         for entry in own:
+            if "idle" in entry.terms:  # A sequence may move to another, and take its slot along.
+                continue
             for resource, amount, _ in entry.claims:
                 self._own_at_loss[entry.worker, resource] += amount
 
@@ -97,8 +99,11 @@ class Usage:
         """What it held within its portion stays its own: the others take it to be in use."""
         is_alone = self._group.mode is Mode.ALONE
         held = self._own_at_loss[worker.name, resource] if is_alone else 0
-        portion = self.portions.of(self._group.me, worker.name, worker.capacity[resource])
-        return max(min(held, portion), resource in self.borrowed.get(worker.name, ()))
+        capacity = worker.capacity[resource]
+        portion = self.portions.of(self._group.me, worker.name, capacity)
+        # It is less than what was held if the worker was past its cap.
+        left = capacity - self._held.get(worker.name, {}).get(resource, 0)
+        return max(min(held, portion, left), resource in self.borrowed.get(worker.name, ()))
 
     def _has(self, worker: Worker, resource: str) -> bool:
         portion = self.portions.of(self._group.me, worker.name, worker.capacity.get(resource, 0))

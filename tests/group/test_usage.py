@@ -1,0 +1,38 @@
+"""What a dispatcher may use of a worker just after it has lost the store."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from snakeline.core.group.portions import Portions
+from snakeline.group.books import Entry
+from snakeline.group.group import Mode
+from snakeline.group.usage import Usage
+
+CALL, SEQUENCE = {"kind": "call"}, {"kind": "sequence", "idle": 60}
+
+
+def leases(member, count, terms):
+    claims = [("slots", 1, 6)]
+    return [Entry(member, 0, f"{member}:{n}", "pool", "w", claims, terms) for n in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("own", "others", "terms", "room"),
+    [
+        pytest.param(2, 4, CALL, 2, id="what it held"),
+        pytest.param(1, 5, CALL, 1, id="no more than it held"),
+        pytest.param(3, 3, CALL, 2, id="no more than its share"),
+        pytest.param(0, 4, CALL, 0, id="nothing if it was idle"),
+        pytest.param(2, 5, CALL, 1, id="less of a worker that was past its cap"),
+        pytest.param(2, 4, SEQUENCE, 0, id="not the slot of a sequence, which may move"),
+    ],
+)
+def test_room_while_another_holds_more_than_its_share(own, others, terms, room):
+    usage = Usage(SimpleNamespace(me="me", mode=Mode.ALONE, unheard={"greedy", "idle"}))
+    usage.portions = Portions(["me", "greedy", "idle"], {})
+    for entry in leases("greedy", others, terms):
+        usage.add(entry)
+    usage.note_loss(leases("me", own, terms))
+    amounts, _ = usage.of(SimpleNamespace(name="w", capacity={"slots": 6}))
+    assert max(6 - amounts["slots"], 0) == room
