@@ -98,9 +98,9 @@ $(UV):
 
 .models/.done: .venv-peers/.dev
 	$(MODELS) .venv-peers/bin/hf download Xenova/all-MiniLM-L6-v2 onnx/model.onnx tokenizer.json
-	$(MODELS) .venv-peers/bin/hf download HuggingFaceTB/SmolLM2-135M-Instruct \
-		config.json tokenizer.json tokenizer_config.json model.safetensors --local-dir .models/smol
-	.venv-peers/bin/python tests/support/to_gguf.py .models/smol .models/smol.gguf
+	$(MODELS) .venv-peers/bin/hf download distilbert/distilgpt2 \
+		config.json tokenizer.json model.safetensors --local-dir .models/gpt2
+	.venv-peers/bin/python tests/support/to_gguf.py .models/gpt2 .models/gpt2.gguf
 	touch $@
 
 .venv-ray/.done: $(INPUTS) | $(UV)

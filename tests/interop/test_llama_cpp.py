@@ -1,4 +1,4 @@
-"""Two real llama.cpp servers with a small chat model, called with OpenAI's client."""
+"""Two real llama.cpp servers with a small language model, called with OpenAI's client."""
 
 from contextlib import closing
 from pathlib import Path
@@ -10,7 +10,7 @@ from tests.support.running import Running, until
 
 ROOT = Path(__file__).parents[2]
 SERVER = (
-    *(ROOT / ".llama/bin/llama-server", "--model", ROOT / ".models/smol.gguf", "--offline"),
+    *(ROOT / ".llama/bin/llama-server", "--model", ROOT / ".models/gpt2.gguf", "--offline"),
     *("--no-ui", "--parallel", 2, "--threads", 1, "--ctx-size", 2048, "--port", "{port}"),
 )
 SYSTEM = {"role": "system", "content": "You are a brief assistant."}
@@ -33,7 +33,7 @@ def client(running):
 def ask(client, messages, **options):
     options = {"max_tokens": 4, "temperature": 0} | options
     create = client.chat.completions.with_raw_response.create
-    raw = create(model="smol", messages=messages, **options)
+    raw = create(model="gpt2", messages=messages, **options)
     return raw.headers["Snakeline-Worker"], raw.parse()
 
 
