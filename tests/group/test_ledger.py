@@ -1,13 +1,12 @@
 """A dispatcher that reads the script's log keeps the same books as the store."""
 
 import json
-from importlib.resources import files
 
 import pytest
 
 from snakeline.group.books import Books
+from snakeline.group.session import LEDGER
 
-SCRIPT = (files("snakeline.group") / "ledger.lua").read_text()
 BEAT = ["beat", "0", {}]
 
 
@@ -39,7 +38,7 @@ class Ledger:
 
     def _run(self, member, steps):
         fence, text = self._fences.get(member, 0), json.dumps(steps)
-        return json.loads(self._valkey.ask("EVAL", SCRIPT, 1, "", "", member, fence, text))
+        return json.loads(self._valkey.ask("EVAL", LEDGER.text, 1, "", "", member, fence, text))
 
 
 @pytest.mark.parametrize("beat_ends", ["the holder", "the lease"])
