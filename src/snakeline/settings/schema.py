@@ -134,7 +134,10 @@ class ServerSettings(_Frozen):
     @property
     def caller_keys(self) -> tuple[v.CallerKey, ...]:
         """Each plain key is a tenant too, and may use any priority."""
-        plain = (v.CallerKey(key, f"key-{n}", "high") for n, key in enumerate(self.api_key, 1))
+        plain = (
+            v.CallerKey(key, f"key-{number}", "high", is_operator=True)
+            for number, key in enumerate(self.api_key, 1)
+        )
         return (*plain, *self.tenant_key)
 
 

@@ -38,6 +38,8 @@ class CallerKey:
     secret: SecretStr
     tenant: str
     highest_priority: str
+    is_operator: bool = False
+    """A plain API key sees every tenant's jobs, and may change the workers' state."""
 
     def matches(self, offered: bytes) -> bool:
         return hmac.compare_digest(offered, self._encoded)
