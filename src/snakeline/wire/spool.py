@@ -120,6 +120,13 @@ class Spool:
             pieces.append(data)
         return fits
 
+    def append_on_disk(self, data: bytes) -> None:
+        """Use memory only for what the disk has no room for."""
+        rest = self._spill(data)
+        self.size += len(data) - len(rest)
+        if rest:
+            self.append(rest)
+
     def read(self) -> bytes:
         """All of it at once, which is for small bodies."""
         pieces = self._pieces
