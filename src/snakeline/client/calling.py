@@ -14,7 +14,7 @@ import httptools
 
 from snakeline.client import errors, values
 from snakeline.client.connections import Connection
-from snakeline.client.context import serving
+from snakeline.client.context import current
 from snakeline.client.endpoint import Endpoint, header_line
 from snakeline.client.incoming import Incoming
 from snakeline.client.protocol import VALUE, VALUE_STREAM
@@ -56,9 +56,14 @@ class Call:
     def __init__(self, endpoint: Endpoint, method: str, options: Options, waiter: Waiter) -> None:
         self._endpoint = endpoint
         self._method = method
-        self._options = options
         self._waiter = waiter
-        parent = serving.get()
+        parent = current()
+        if parent.priority or any(parent.tenants):
+            # Options are the operator's own code, so they may name any tenant and priority.
+            options = options._replace(
+                tenant=options.tenant or parent.tenant, priority=options.priority or parent.priority
+            )
+        self._options = options
         self._request_id = options.request_id or next(iter(parent.request_ids), None)
         self._trace = parent.trace
         own_deadline = inf if options.timeout is None else monotonic() + options.timeout

@@ -1,6 +1,7 @@
 """What a model may ask about its worker, and about the request that it is serving."""
 
 import os
+from collections.abc import Sequence
 from contextvars import ContextVar
 from math import inf
 from time import monotonic
@@ -10,30 +11,71 @@ from snakeline.client.errors import Error, InvalidInput
 from snakeline.client.protocol import INDEX_VARIABLE, PLACING_VARIABLE, THREADS_VARIABLE
 
 _TRACE = (b"traceparent", b"tracestate")
+_PRIORITIES = ("high", None, "normal", "low")  # A request that names none counts as normal.
+
+
+class _Life:
+    is_over = False
 
 
 class Serving(NamedTuple):
+    """What follows a request, or a batch, into the calls that are made for it."""
+
     request_ids: tuple[str, ...] = ()
     deadline: float = inf
     model: str | None = None
     trace: bytes = b""
     """The lines of the headers that carry its trace, to pass on with any calls."""
+    tenants: tuple[str | None, ...] = ()
+    """One for each request id."""
+    priority: str | None = None
+    life: _Life = _Life()
+    afterwards: "Serving | None" = None
+    """What takes its place once `end` has been called, in a thread that outlives the request."""
 
     @classmethod
     def request_with(cls, headers: dict[bytes, bytes]) -> "Serving":
-        """The headers are the dispatcher's own, which gives any timeout in ms."""
+        """The headers are the dispatcher's own, which checks them and gives any timeout in ms."""
         timeout = headers.get(b"snakeline-timeout")
         deadline = monotonic() + int(timeout[:-2]) / 1000 if timeout else inf
         model = headers.get(b"snakeline-model", b"").decode(errors="replace") or None
         trace = b""
         if b"traceparent" in headers:
             trace = b"".join(b"%b: %b\r\n" % (n, headers[n]) for n in _TRACE if n in headers)
-        return cls((headers.get(b"x-request-id", b"").decode("latin-1"),), deadline, model, trace)
+        request_id = headers.get(b"x-request-id", b"").decode("latin-1")
+        tenant = headers.get(b"snakeline-tenant", b"").decode() or None
+        priority = headers.get(b"snakeline-priority", b"").decode() or None
+        return cls((request_id,), deadline, model, trace, (tenant,), priority, _Life())
+
+    @classmethod
+    def together(cls, servings: Sequence["Serving"]) -> "Serving":
+        """A batch has the latest deadline and the highest priority, so that no item loses by it."""
+        return servings[0]._replace(
+            request_ids=tuple(id_ for each in servings for id_ in each.request_ids),
+            deadline=max(each.deadline for each in servings),
+            tenants=tuple(tenant for each in servings for tenant in each.tenants),
+            priority=min((each.priority for each in servings), key=_PRIORITIES.index),
+        )
+
+    @property
+    def tenant(self) -> str | None:
+        """A batch of several tenants has none, so that none is charged for another."""
+        return self.tenants[0] if len(set(self.tenants)) == 1 else None
+
+    def end(self) -> None:
+        """The request has been served."""
+        self.life.is_over = True
 
 
 NOTHING = Serving()
 serving = ContextVar("serving", default=NOTHING)
 loaded_models: dict[str, Any] = {}  # What `load_model` has returned in this worker, by name.
+
+
+def current() -> Serving:
+    """What the running thread or task is serving."""
+    found = serving.get()
+    return found.afterwards if found.afterwards is not None and found.life.is_over else found
 
 
 class Context:
@@ -55,18 +97,33 @@ class Context:
     @property
     def request_ids(self) -> tuple[str, ...]:
         """One for each item of a batch."""
-        return serving.get().request_ids
+        return current().request_ids
 
     @property
     def time_left(self) -> float | None:
         """Seconds to the request's deadline, if it has one. In a batch, to the latest."""
-        deadline = serving.get().deadline
+        deadline = current().deadline
         return None if deadline == inf else max(deadline - monotonic(), 0.0)
+
+    @property
+    def tenant(self) -> str | None:
+        """The request's tenant, if it has one. In a batch, only if all items have the same."""
+        return current().tenant
+
+    @property
+    def tenants(self) -> tuple[str | None, ...]:
+        """One for each item of a batch."""
+        return current().tenants
+
+    @property
+    def priority(self) -> str:
+        """In a batch, the highest."""
+        return current().priority or "normal"
 
     @property
     def model_name(self) -> str | None:
         """The model that the request named, after any alias."""
-        return serving.get().model
+        return current().model
 
     @property
     def model(self) -> Any:

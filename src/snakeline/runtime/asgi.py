@@ -30,7 +30,10 @@ class _Wrapped:
             headers = dict(scope["headers"])
             serving.set(request := Serving.request_with(headers))
             _note_the_caller(scope, headers)
-            await self._app(scope, receive, send if request.deadline == inf else _lifting(send))
+            try:
+                await self._app(scope, receive, send if request.deadline == inf else _lifting(send))
+            finally:
+                request.end()
 
 
 def _lifting(send: Any) -> Any:
