@@ -5,7 +5,11 @@ import os
 import select
 import threading
 import time
+import traceback
 from collections import deque
+
+from snakeline.runtime.tracebacks import inert_lines
+from snakeline.settings.wording import CONTINUED, inert
 
 MOST_BYTES_PENDING = 16 * 2**20
 _BATCH_SECONDS = 0.01
@@ -65,10 +69,22 @@ class Output:
 
 
 class LogHandler(logging.Handler):
+    """Any message may quote a caller, so each is made inert, and its further lines are marked.
+
+    The exception is an `info` whose format ends with a line of `%s` alone. That gives lines for the
+    user to copy, so its arguments must not hold a caller's text.
+    """
+
     def __init__(self, output: Output) -> None:
         super().__init__()
         self._output = output
 
     def emit(self, record: logging.LogRecord) -> None:
         level = "" if record.levelno <= logging.INFO else f"{record.levelname.lower()}: "
-        self._output.write(f"snakeline: {level}{self.format(record)}")
+        is_to_copy = not level and record.args and str(record.msg).endswith("\n%s")
+        mark = "" if is_to_copy else CONTINUED
+        first, *rest = map(inert, record.getMessage().rstrip("\n").split("\n"))
+        lines = [f"snakeline: {level}{first}", *(mark + line for line in rest)]
+        if record.exc_info and record.exc_info[1] is not None:
+            lines += inert_lines(traceback.format_exception(record.exc_info[1]))
+        self._output.write("\n".join(lines))

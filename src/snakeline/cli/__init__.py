@@ -9,6 +9,7 @@ from snakeline import __version__
 from snakeline.cli import analyze, control, models, move_jobs, probe, serving, simulate
 from snakeline.cli.options import AsJson, switch
 from snakeline.settings.errors import SetupError
+from snakeline.settings.wording import inert
 
 app = typer.Typer(
     name="snakeline",
@@ -67,5 +68,7 @@ def main() -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    print(f"snakeline: error: {message}", file=sys.stderr)
+    indented = "\n    "  # A message may end with a worker's last output, in lines like this.
+    shown = indented.join(map(inert, message.split(indented)))
+    print(f"snakeline: error: {shown}", file=sys.stderr)
     sys.exit(status)

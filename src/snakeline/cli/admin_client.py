@@ -5,6 +5,7 @@ from typing import Any
 
 from snakeline.settings.address import parse_worker_address
 from snakeline.settings.errors import SetupError
+from snakeline.settings.wording import inert
 
 DEFAULT_URL = "http://127.0.0.1:8081"
 
@@ -50,5 +51,5 @@ class AdminClient:
         if response.headers.get("Server") != "snakeline-admin" or not isinstance(found, dict):
             raise SetupError(f"{address} is not snakeline's admin port; check --admin-url")
         if response.is_error:
-            raise SetupError(found["error"])
+            raise SetupError(inert(found["error"]))
         return found

@@ -9,6 +9,7 @@ import typer
 from snakeline.cli.admin_client import DEFAULT_URL, AdminClient
 from snakeline.cli.options import AsJson, argument, number, print_json, switch
 from snakeline.settings.schema import FLAGS
+from snakeline.settings.wording import inert
 
 AdminUrl = Annotated[
     str,
@@ -126,4 +127,4 @@ def report(found: dict[str, Any], sentence: str, as_json: bool) -> None:
     if as_json:
         print_json(found)
     else:
-        print(sentence)
+        print(inert(sentence))

@@ -5,7 +5,7 @@ from typing import Any
 from rich.text import Text
 
 from snakeline.cli.status_table import placement_line
-from snakeline.cli.terminal import plain_console, table_of
+from snakeline.cli.terminal import inert_document, plain_console, table_of
 from snakeline.settings.units import show_size
 
 MOST_LOADS_SHOWN = 10
@@ -13,7 +13,7 @@ MOST_LOADS_SHOWN = 10
 
 def print_models(pools: list[dict[str, Any]]) -> None:
     console = plain_console()
-    for pool in pools:
+    for pool in inert_document(pools):
         console.print(Text(f"pool {pool['name']}: {placement_line(pool)}", "bold"))
         table = table_of("model", "copies", "size", "load", "idle", "notes")
         for model in pool["models"]:

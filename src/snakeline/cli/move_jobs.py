@@ -10,6 +10,7 @@ import typer
 from snakeline.cli.options import AsJson, argument, print_json
 from snakeline.settings import load
 from snakeline.settings.schema import FLAGS
+from snakeline.settings.wording import inert
 
 
 def _setting(key: str, help: str = "") -> Any:
@@ -48,7 +49,7 @@ def move_jobs(
         print_json(moved._asdict())
         return
     for warning in moved.warnings:
-        print(f"snakeline: warning: {warning}", file=sys.stderr)
+        print(f"snakeline: warning: {inert(warning)}", file=sys.stderr)
     kinds = ", ".join(f"{count:,} {status}" for status, count in sorted(moved.jobs.items()))
     print(f"moved {sum(moved.jobs.values()):,} to {settings.state}" + f": {kinds}" * bool(kinds))
     if moved.already_there:

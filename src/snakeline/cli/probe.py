@@ -8,6 +8,7 @@ import typer
 
 from snakeline.cli.options import AsJson, argument, count, option, positive_duration, print_json
 from snakeline.settings.errors import SetupError
+from snakeline.settings.wording import inert
 
 LONGEST = 30 * 60
 
@@ -79,7 +80,7 @@ def probe(
     bounds = Bounds(concurrency, max_requests, in_all, for_each)
     request = make_request(url, method, header, data[0] if data else None, cacert, worker_from)
     for line in (*request.notes, view.announcement(request, bounds)):
-        print(f"snakeline: {line}", file=sys.stderr, flush=True)
+        print(f"snakeline: {inert(line)}", file=sys.stderr, flush=True)
 
     records = send(request, bounds)
     found = view.document(request, records, infer(records))

@@ -5,7 +5,7 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
-from snakeline.cli.terminal import plain_console, table_of
+from snakeline.cli.terminal import inert_document, plain_console, table_of
 from snakeline.settings.units import show_measured
 from snakeline.settings.wording import counted
 
@@ -15,7 +15,7 @@ _BASES = {"timing": "the calls' timing", "names": "the workers' names"}
 
 
 def print_document(found: dict[str, Any]) -> None:
-    console = plain_console()
+    found, console = inert_document(found), plain_console()
     console.width = min(console.width, _WIDTH)
     solo, requests = found["solo_ms"], found["requests"]
     console.print(

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 from rich.table import Table
 from rich.text import Text
 
-from snakeline.cli.terminal import plain_console, table_of
-from snakeline.settings.wording import inert
+from snakeline.cli.terminal import inert_document, plain_console, table_of
 
 MOST_SHOWN = 10  # Of each list but the workers and the warnings.
 MOST_WARNINGS_SHOWN = 20
@@ -39,22 +38,22 @@ def placement_line(placement: dict[str, Any]) -> str:
 
 def print_status(status: dict[str, Any]) -> None:
     console = plain_console()
-    for block in status_blocks(status, {}):
+    for block in status_blocks(inert_document(status), {}):
         console.print(block)
 
 
 def status_blocks(status: dict[str, Any], lanes: Mapping[str, Lanes]) -> Iterator[Text | Table]:
     yield Text(f"snakeline {status['version']}, {status['state']} on {status['listen']}")
     if group := status.get("group"):
-        yield Text("\n" + inert(f"group {group['name']} at {group['store']}"), "bold")
-        yield from (Text(inert(warning), "yellow") for warning in group["warnings"])
+        yield Text(f"\ngroup {group['name']} at {group['store']}", "bold")
+        yield from (Text(warning, "yellow") for warning in group["warnings"])
         yield _members(group["members"])
     for pool in status["pools"]:
         drawn = lanes.get(pool["name"])
         summary = f"pool {pool['name']}: {pool['running']} running, {pool['waiting']} waiting"
         yield Text(f"\n{summary}", "bold") + (f"  {drawn.queue}" if drawn else "")
         for warning in pool["warnings"][:MOST_WARNINGS_SHOWN]:
-            yield Text(inert(warning), "yellow")
+            yield Text(warning, "yellow")
         if len(pool["warnings"]) > MOST_WARNINGS_SHOWN:
             yield Text(f"and {len(pool['warnings']) - MOST_WARNINGS_SHOWN} more warnings", "yellow")
         yield _workers(pool["workers"], drawn)
@@ -62,7 +61,7 @@ def status_blocks(status: dict[str, Any], lanes: Mapping[str, Lanes]) -> Iterato
             yield Text(f"and {len(pool['workers']) - len(drawn.workers)} more workers")
         sources = dict.fromkeys(f"slots: {worker['slots_source']}" for worker in pool["workers"])
         lines = (*_policies(pool), *_models(pool["workers"]), *_jobs_and_scaling(pool))
-        yield from (Text(inert(line)) for line in (*sources, *lines, *_recent(pool["recent"])))
+        yield from (Text(line) for line in (*sources, *lines, *_recent(pool["recent"])))
         if pool["waiting_requests"]:
             yield Text()
             yield _waiting(pool["waiting_requests"][:MOST_SHOWN])
@@ -75,11 +74,11 @@ def _members(members: list[dict[str, Any]]) -> Table:
     for member in members:
         pools = member["pools"].values()
         table.add_row(
-            Text(inert(member["id"]) + " (this one)" * member["is_this_one"]),
-            *(Text(inert(member[key])) for key in ("host", "listen")),
+            Text(member["id"] + " (this one)" * member["is_this_one"]),
+            *(Text(member[key]) for key in ("host", "listen")),
             *(str(sum(pool[key] for pool in pools)) for key in ("running", "waiting")),
             f"{member['silent_ms'] / 1000:.1f}s ago",
-            Text(inert(", ".join(member["leads"]))),
+            Text(", ".join(member["leads"])),
         )
     return table
 

@@ -8,8 +8,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from snakeline.cli.terminal import plain_console
-from snakeline.settings.wording import inert
+from snakeline.cli.terminal import inert_document, plain_console
 
 _NESTED = {
     "loads": "Loads of its model during its wait",
@@ -20,7 +19,7 @@ _NESTED = {
 
 def print_stories(document: dict[str, Any]) -> None:
     console = plain_console()
-    for number, story in enumerate(document["stories"]):
+    for number, story in enumerate(inert_document(document["stories"])):
         if number:
             console.print()
         for depth, block in _blocks(story, 0):
@@ -35,11 +34,11 @@ def _blocks(story: dict[str, Any], depth: int) -> Iterator[tuple[int, Text | Tab
     where = f" to pool {story['pool']}" if story["pool"] else ""
     where += f" at {story['priority']} priority" * (story["priority"] != "normal")
     where += f" from tenant {story['tenant']}" * bool(story["tenant"])
-    yield depth, Text(inert(f"{story['method']} {story['path']}  {story['id']}"), "bold")
-    yield depth, Text(inert(f"It came{where} on {when}."))
+    yield depth, Text(f"{story['method']} {story['path']}  {story['id']}", "bold")
+    yield depth, Text(f"It came{where} on {when}.")
     yield depth, _parts(story)
     if story["remark"]:
-        yield depth, Text(inert(story["remark"][0].upper() + story["remark"][1:] + "."))
+        yield depth, Text(story["remark"][0].upper() + story["remark"][1:] + ".")
     for key, heading in _NESTED.items():
         if story[key]:
             yield depth, Text(f"\n{heading}:")
@@ -57,10 +56,8 @@ def _parts(story: dict[str, Any]) -> Table:
     for part in story["parts"]:
         exact += part["ms"]  # Rounded as a running sum, so that what is shown adds up too.
         words = part["words"] + f"\nwhy there: {part['why_there']}" * bool(part["why_there"])
-        table.add_row(
-            f"{round(exact, 1) - shown:,.1f} ms", Text("\n".join(map(inert, words.split("\n"))))
-        )
+        table.add_row(f"{round(exact, 1) - shown:,.1f} ms", Text(words))
         shown = round(exact, 1)
     whole = "in all" if story["state"] == "ended" else "so far"
-    table.add_row(f"{shown:,.1f} ms", Text(inert(f"{whole}; {story['outcome']}")), style="bold")
+    table.add_row(f"{shown:,.1f} ms", Text(f"{whole}; {story['outcome']}"), style="bold")
     return table

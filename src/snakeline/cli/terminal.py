@@ -3,11 +3,23 @@
 import io
 import sys
 from math import ceil
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 
+from snakeline.settings.wording import inert
+
 _LONGEST_BAR = 20
+
+
+def inert_document(document: Any) -> Any:
+    """A copy of a JSON document in which all text is safe to show, keys included."""
+    if isinstance(document, dict):
+        return {inert_document(key): inert_document(value) for key, value in document.items()}
+    if isinstance(document, list | tuple):
+        return [inert_document(each) for each in document]
+    return inert(document) if isinstance(document, str) else document
 
 
 def plain_console() -> Console:

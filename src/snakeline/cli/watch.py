@@ -14,7 +14,7 @@ from rich.text import Text
 
 from snakeline.cli.admin_client import AdminClient
 from snakeline.cli.status_table import MOST_WARNINGS_SHOWN, Lanes, status_blocks
-from snakeline.cli.terminal import plain_console
+from snakeline.cli.terminal import inert_document, plain_console
 from snakeline.settings.errors import SetupError
 from snakeline.settings.wording import inert
 
@@ -65,6 +65,9 @@ class _History:
     def frame(self, status: dict[str, Any] | SetupError, console: Console) -> RenderableType:
         if isinstance(status, SetupError):
             return Text(inert(str(status)), "red")
+        return self._frame(inert_document(status), console)
+
+    def _frame(self, status: dict[str, Any], console: Console) -> RenderableType:
         self._take_in(status)
         lanes = {pool["name"]: self._lanes(pool) for pool in status["pools"]}
         if not console.is_terminal:

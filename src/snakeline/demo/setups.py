@@ -54,5 +54,6 @@ async def _start(
     events: list[asyncio.Future[str] | asyncio.Future[int]] = [ready, process.exited]
     await asyncio.wait(events, timeout=_START_TIMEOUT, return_when=asyncio.FIRST_COMPLETED)
     if not ready.done():
-        raise SetupError("the demo's servers did not start: " + "\n".join(process.last_output))
+        said = "".join(f"\n    {line}" for line in process.last_output)
+        raise SetupError(f"the demo's servers did not start:{said}")
     return ready.result()

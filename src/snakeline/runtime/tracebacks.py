@@ -2,8 +2,11 @@
 
 import sys
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
+
+from snakeline.settings.wording import CONTINUED, inert
 
 _NOT_THE_USERS = (str(Path(__file__).parent), "<frozen ", str(Path(traceback.__file__).parent))
 _INSTALLED = ("site-packages", "dist-packages")
@@ -12,12 +15,26 @@ _INSTALLED = ("site-packages", "dist-packages")
 def show_error(heading: str, error: BaseException) -> None:
     report = traceback.TracebackException.from_exception(error)
     report.stack = _from_the_users_first(report.stack)
-    _show(heading, list(report.format()))
+    _show(heading, inert_lines(report.format()))
 
 
 def show_position(heading: str, frame: FrameType) -> None:
     if stack := _from_the_users_first(traceback.extract_stack(frame)):
-        _show(heading, stack.format())
+        _show(heading, inert_lines(stack.format()))
+
+
+def inert_lines(parts: Iterable[str]) -> list[str]:
+    """The lines of a formatted traceback, whose messages and notes may quote a caller."""
+    lines: list[str] = []
+    in_message = False
+    for part in parts:
+        # Only Python's sentence between two chained exceptions begins with an empty line.
+        joins_two = part.startswith("\n") and part != "\n"
+        in_message &= not joins_two
+        for line in part.removesuffix("\n").split("\n"):
+            lines.append(CONTINUED * in_message + inert(line))
+            in_message |= not (joins_two or line.startswith((" ", "Traceback (")))
+    return lines
 
 
 def _from_the_users_first(stack: traceback.StackSummary) -> traceback.StackSummary:
@@ -35,5 +52,6 @@ def _is_the_users(file: str) -> bool:
 
 
 def _show(heading: str, lines: list[str]) -> None:
-    sys.stderr.write(f"{heading}\n{''.join(lines)}")  # One write, as other threads print too.
+    # This is one write, as other threads print too.
+    sys.stderr.write("".join(f"{line}\n" for line in (inert(heading), *lines)))
     sys.stderr.flush()

@@ -14,10 +14,16 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from snakeline.settings.wording import inert
+
 Show = Callable[[str], None]
 
 LINES_KEPT = 20
 LONGEST_LINE = 64 * 1024
+
+# Colours, and the codes with which progress bars redraw, would be clutter if they were spelt out.
+# They cannot be passed on either, since a server's own look just like those of its callers.
+_DECORATION = re.compile(r"\x1b\[(?:[0-9;:]*[mKAG]|\?25[hl])|\x08")
 
 # The guard leads the child's process group and waits on a pipe. A line on it means "kill what is
 # left". If the pipe closes without one, snakeline was killed, and the group gets notice first.
@@ -143,7 +149,7 @@ def _exit_of(process: subprocess.Popen[bytes]) -> asyncio.Future[int]:
 
 
 class _Output:
-    """Shows each line of a child's output under its name."""
+    """Shows each line of a child's output, made inert, under its name."""
 
     def __init__(self, name: str, child: subprocess.Popen[bytes], show: Show) -> None:
         assert child.stdout is not None
@@ -187,6 +193,6 @@ class _Output:
                 self._emit(self._unfinished.rstrip(b"\r"))
 
     def _emit(self, line: bytes) -> None:
-        text = line.decode(errors="replace")
+        text = inert(_DECORATION.sub("", line.decode(errors="replace")))
         self.last_lines.append(text)
         self._show(f"[{self._name}] {text}")
