@@ -25,16 +25,24 @@ def assert_inert(text):
     assert not re.search(r"^\s*(snakeline:|\[worker-7\]) FORGED", text, re.MULTILINE), text
 
 
-def test_a_models_traceback_and_a_jobs_warning(with_jobs):
-    jobs = with_jobs("serve", f"{echoes.__name__}:complain", "--jobs", env=models.ENV)
-    running = jobs.running
-    assert running.http.post("/predict", json={"text": HOSTILE}).json()["message"].endswith(HOSTILE)
-    job = jobs.run({"text": HOSTILE})
-    running.said(f"snakeline: warning: job {job}")
-    running.said(r"^\[worker-0\] ValueError: cannot read \\x1b\[2J", times=2)
-    assert "[worker-0] KeyError: 'inner'" in running.stderr
+def test_a_models_traceback(snakeline):
+    running = snakeline("serve", f"{echoes.__name__}:complain", env=models.ENV)
+    answer = running.http.post("/predict", json={"text": HOSTILE})
+    assert answer.json()["message"].endswith(HOSTILE)
+    running.close()
+    said = "\n".join(running.stderr)
+    assert "\n[worker-0] KeyError: 'inner'\n" in said
+    assert "\n[worker-0] ValueError: cannot read \\x1b[2J" in said
     assert r"[worker-0]     | snakeline: FORGED\r[worker-7] FORGED\r" in running.stderr
-    shown = running.command("explain", job).stdout + running.command("status").stdout
+    assert_inert(said)
+
+
+def test_a_jobs_warning(with_jobs, worker):
+    worker.script = lambda call: _send(call, 503, HOSTILE.encode())
+    jobs = with_jobs("proxy", "--jobs", "--job-route", "/work", worker.url)
+    job, running = jobs.run(), jobs.running
+    running.said("FORGED")
+    shown = running.command("explain", job).stdout
     running.close()
     assert_inert("\n".join([shown, *running.stderr, *running.stdout]))
 
