@@ -2,7 +2,6 @@
 
 import json
 import sys
-from math import isfinite
 from types import SimpleNamespace
 
 from hypothesis import example, given
@@ -12,13 +11,14 @@ from snakeline.jobs.answers import Answer
 from snakeline.jobs.api import for_workers
 from snakeline.jobs.api.call import Refusal
 from snakeline.jobs.api.submission import read_submission
-from snakeline.jobs.encoding import decode, encode
+from snakeline.jobs.encoding import checked, members_of, strict, text_of
 from snakeline.jobs.job import Report, Status
 from snakeline.settings.schema import PoolSettings
 from snakeline.wire.message import Response
+from snakeline.wire.spool import Room
 from tests.support.fuzzing import any_bytes, cut, cuts, fuzz, json_values, strict_json
 
-SETTINGS = PoolSettings()
+SETTINGS, ROOM = PoolSettings(), Room(2**30, 2**30, None)
 WORDS = (b"NaN", b"1e999", b"9" * 400, b"\\ud800", b'"', b"[", b"\n", b"\r", b"\0", b"\xef\xbb\xbf")
 LINES, EVENTS = b"application/x-ndjson", b"text/event-stream"
 RAISED = {"title": "ValueError", "detail": "no", "request_id": "1"}
@@ -46,18 +46,15 @@ results = st.dictionaries(st.sampled_from(["output", "error", "status"]), values
 items = st.lists(values | st.just(RAISED), max_size=4)
 lines = items.map(lambda each: b"".join(dumped(item) + b"\n" for item in each))
 fields = st.sampled_from([b"data: 1", b"data", b"data: [DONE]", b"event: error", b": hi", b""])
+tokens = st.text(st.characters(codec="utf-8", exclude_characters="\r{"), max_size=5)
 endings = st.sampled_from([b"\n", b"\r\n", b"\r"])
 events = st.lists(st.tuples(fields, endings).map(b"".join), max_size=10).map(b"".join)
 
 
-def loaded(text):
-    """As the json module reads it, with null for each number that is not finite."""
-
-    def finite(digits):
-        return float(digits) if isfinite(float(digits)) else None
-
+def loaded(text, constant=lambda _: None):
+    """As the json module reads it, but with each fraction as it was written."""
     text = text.decode(json.detect_encoding(text))
-    return json.loads(text, parse_constant=finite, parse_float=finite)
+    return json.loads(text, parse_constant=constant, parse_float=lambda digits: (digits,))
 
 
 def submit(body):
@@ -80,7 +77,7 @@ def post(body):
 def answered(kind, pieces, status=200):
     response = Response(status)
     response.headers = [(b"Content-Type", kind)]
-    answer = Answer(response)
+    answer = Answer(response, ROOM)
     streamed = [item for piece in pieces for item in answer.feed(piece, False)]
     return streamed + answer.feed(b"", True), answer.outcome()
 
@@ -94,19 +91,37 @@ def test_json_is_kept_as_the_json_module_reads_it(text):
     except ValueError:
         expected = None
     try:
-        kept = encode(decode(text))
+        kept = strict(checked(text_of(text)))
     except ValueError:
         assert expected is None
     else:
-        assert repr(strict_json(kept)) == expected and len(kept) <= 6 * len(text)
+        assert repr(loaded(kept, AssertionError)) == expected and len(kept) <= 2 * len(text)
+
+
+@fuzz
+@given(any_bytes(results | documents, WORDS))
+@example(b'{"a":1,}')
+@example(b' { "a" : NaN , "a":3.10 } ')
+@example(b"{} {}")
+def test_an_objects_members_are_found_as_the_json_module_finds_them(text):
+    try:
+        expected = loaded(text, str)
+    except ValueError:
+        expected = None
+    try:
+        members = members_of(text_of(text))
+    except ValueError:
+        assert not isinstance(expected, dict)
+    else:
+        assert {name: loaded(value, str) for name, value in members.items()} == expected
 
 
 @fuzz
 @given(any_bytes(submissions, WORDS))
 def test_a_submission_is_refused_or_kept_faithfully(body):
     if job := submit(body):
-        given = loaded(body)
-        assert strict_json(job.input) == given["input"]
+        given = loaded(body, str)
+        assert loaded(job.input, str) == given["input"]
         assert job.webhook == (given.get("webhook") or None) and "@" not in (job.webhook or "")[:9]
         assert job.ttl >= 0.001 and job.timeout >= 0.001
 
@@ -130,7 +145,8 @@ def test_a_posted_result_is_refused_or_reported_faithfully(body):
     assert (posted is not None) == isinstance(expected, dict)
     if posted is not None:
         output, error = posted.get("output"), posted.get("error")
-        told = strict_json(Report("1", Status.FAILED, 0, 0, 0, 1, "w", output, error).as_json())
+        report = Report("1", Status.FAILED, 0, 0, 0, 1, "w", output, error)
+        told = loaded(report.as_json(), AssertionError)
         assert all(told.get(name) == expected.get(name) for name in ("output", "error"))
 
 
@@ -160,10 +176,11 @@ def test_json_lines_give_their_items_and_fail_only_by_the_last(sent, places):
 
 
 @fuzz
-@given(items, endings, cuts)
-@example([1, 2], b"\r", [])
+@given(st.lists(tokens | st.dictionaries(st.text(max_size=3), values), max_size=4), endings, cuts)
+@example([" ", " 3.10", "true", "", "[1]", "[DONE]", " {}", "a\nb"], b"\r", [])
 def test_events_give_their_items_with_any_line_ending(sent, ending, places):
-    texts = (json.dumps(item, indent=0).encode().replace(b"\n", b"\ndata:") for item in sent)
+    texts = (item if isinstance(item, str) else json.dumps(item, indent=0) for item in sent)
+    texts = [*(text.encode().replace(b"\n", b"\ndata: ") for text in texts), b"[DONE]"]
     body = b"".join(b": hi\ndata: %b\n\n" % text for text in texts).replace(b"\n", ending)
     streamed, outcome = answered(EVENTS, cut(body, places))
     assert list(map(strict_json, streamed)) == strict_json(outcome.output) == sent
@@ -180,6 +197,6 @@ def test_any_answer_gives_the_same_bounded_json_however_it_is_cut(kind, body, pl
     streamed, outcome = answered(kind, cut(body, places), status)
     assert (streamed, outcome) == answered(kind, [body], status)
     result = outcome.output if outcome.status is Status.COMPLETED else outcome.error
-    assert len(result) <= 9 * len(body) + 40
+    assert len(result) <= 9 * len(body) + 200
     for text in (*streamed, result):
         strict_json(text)

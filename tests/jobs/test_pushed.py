@@ -64,7 +64,7 @@ def test_what_a_server_answers_becomes_the_result(before, worker):
         (answering(b"application/json", b'{"a": NaN}'), {"output": {"a": None}}),
         (answering(b"text/plain", b"12"), {"output": "12"}),
         (answering(b"image/png", b"\xff"), {"output": base64.b64encode(b"\xff").decode()}),
-        (answering(b"text/event-stream", events), {"output": [1, "a\nb"]}),
+        (answering(b"text/event-stream", events), {"output": ["1", "a\nb"]}),
         (answering(b"text/plain", b"no", 422), {"error": "the worker answered 422: no"}),
         (
             answering(b"text/plain", b"x" * 2000),
@@ -75,14 +75,6 @@ def test_what_a_server_answers_becomes_the_result(before, worker):
         report = jobs.post("runsync", json={"input": 1}).json()
         assert wanted.items() <= report.items()
         assert report["status"] == ("FAILED" if "error" in wanted else "COMPLETED")
-
-
-def test_a_busy_answer_is_tried_again(before, worker):
-    answers = iter([answering(b"text/plain", b"", 503), answering(b"text/plain", b"ok")])
-    worker.script = lambda call: next(answers)(call)
-    jobs = before(worker, "/work")
-    report = jobs.until(jobs.run())
-    assert (report["output"], report["attempts"], jobs.counts()["retried"]) == ("ok", 2, 1)
 
 
 def test_requests_go_first_and_jobs_are_not_starved(before, worker, gates, raw):

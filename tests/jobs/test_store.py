@@ -122,7 +122,7 @@ async def test_a_file_of_the_first_format_opens(tmp_path):
 
 def newer(path):
     with closing(sqlite3.connect(path)) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
 
 
 def foreign(path):
@@ -140,7 +140,7 @@ def overwritten(path):
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
-        (newer, "has format 2"),
+        (newer, "has format 3"),
         (foreign, "not a job store"),
         (overwritten, "is damaged"),
         (lambda path: path.write_bytes(path.read_bytes()[:30_000]), "is damaged"),

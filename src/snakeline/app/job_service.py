@@ -42,11 +42,11 @@ class JobService:
     async def open(cls, shared: Shared) -> "JobService":
         if shared.group is None:
             store = await SqliteStore.open(shared.settings.job_store)
-            return cls(Keeper(store, lambda: shared.settings), shared)
+            return cls(Keeper(store, lambda: shared.settings, shared.body_room), shared)
         from snakeline.jobs.api.relay import Relay  # These need an extra.
         from snakeline.jobs.valkey.keeper import GroupKeeper
 
-        keeper = GroupKeeper(shared.group, lambda: shared.settings)
+        keeper = GroupKeeper(shared.group, lambda: shared.settings, shared.body_room)
         return cls(keeper, shared, Relay(shared.group, keeper.queues).serve)
 
     async def add(self, destination: Destination) -> None:

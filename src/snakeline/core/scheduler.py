@@ -148,11 +148,14 @@ class Scheduler:
             self._adapt(now)
 
     def set_aside(self, lease: Lease, now: float) -> None:
-        """The worker has been silent too long. It may still be computing, so the slot is kept."""
+        """The worker has been silent too long. It may still be computing, so the slot is kept.
+
+        The items of a batch are not refused, but run again when their worker has been replaced.
+        """
         if lease.live and not lease.set_aside:
             lease.set_aside = True
             self.agenda.set(lease, now + self.policy.stuck_timeout)
-            if lease.ticket.ending is None:
+            if lease.ticket.ending is None and not lease.is_rerun_if_broken:
                 self._refuse(lease.ticket, Ending.WORK_TIMEOUT, now)
 
     def tick(self, now: float) -> None:
@@ -161,7 +164,7 @@ class Scheduler:
             if isinstance(item, Ticket):
                 self._fall_due(item, now)
             elif isinstance(item, Lease):
-                self._write_off(item, Result.FAILED, now)
+                self._write_off(item, BROKE if item.ticket.ending is None else Result.FAILED, now)
             elif isinstance(item, Worker):
                 item.resting = False
                 self._fill(item, now)
@@ -237,6 +240,12 @@ class Scheduler:
     def set_asks(self, worker: Worker, count: int, now: float) -> None:
         """A worker that pulls its work is given none but what it asks for, nor beyond its slots."""
         worker.asks = count
+        self._fill(worker, now)
+
+    def set_job_limit(self, worker: Worker, most: int, now: float) -> None:
+        worker.job_limit = most
+        if self.others:
+            self.others.stirred_workers[worker] = None
         self._fill(worker, now)
 
     def pardon(self, worker: Worker, now: float) -> None:
@@ -486,6 +495,7 @@ class Scheduler:
             self._dequeue(ticket, now)
             lease = ticket.lease = Lease(ticket, worker, Choice.BATCH, now)
             lease.batch, lease.confirmed, lease.counted = batch, True, False
+            lease.is_rerun_if_broken = first.is_rerun_if_broken = True
             batch.size = batch.live = batch.size + 1
             self.queue.running_in_background += need.background
             worker.leases[lease] = None
@@ -522,7 +532,9 @@ class Scheduler:
             self.recorder.note_attempt(ticket.record, lease, result, now)
         if result is BROKE:
             ticket.worked += now - lease.started
-            if not self._retries.spend(ticket, self.policy.retries, self._tickets_seen):
+            if lease.is_rerun_if_broken:
+                ticket.need, ticket.repeats = ticket.need.alone(), ticket.repeats + 1
+            elif not self._retries.spend(ticket, self.policy.retries, self._tickets_seen):
                 self._refuse(ticket, Ending.WORKER_BROKE, now)
                 return
         elif ticket.waited(now) >= self.policy.queue_timeout and not ticket.need.background:

@@ -19,7 +19,7 @@ THREADS: Final = "threads"
 JOBS: Final = "jobs"
 """Claimed by each job. A worker has plenty, except while it is kept for one."""
 LAST_TRIES: Final = "last_tries"
-"""Claimed by the job that it is kept for, of which there can be only one."""
+"""Claimed by work that may kill its worker, so that a worker runs one such ticket at a time."""
 
 
 class Batching(NamedTuple):
@@ -48,6 +48,10 @@ class Need(NamedTuple):
 
     model: str | None = None
     """The model that placement must load for it. It claims that model's resource too."""
+
+    def alone(self) -> Need:
+        """The same need, for a ticket that must not take others with it if it kills its worker."""
+        return self._replace(claims=(*self.claims, (LAST_TRIES, 1)), batching=None)
 
 
 ANY_SLOT: Final = Need()
@@ -231,6 +235,7 @@ class Lease:
         "choice",
         "confirmed",
         "counted",
+        "is_rerun_if_broken",
         "level",
         "live",
         "set_aside",
@@ -251,6 +256,9 @@ class Lease:
         self.counted = True  # Whether the ledger expects to hear of its end.
         self.set_aside = False  # Its worker fell silent and may still be computing.
         self.batch: Batch | None = None
+        # Another item of its batch may be what breaks the worker. Its owner clears this once the
+        # caller has seen some of the answer.
+        self.is_rerun_if_broken = False
         self.charged = 0.0  # To its tenant, in advance.
         self.level = 0  # With `area`, how busy the worker was at its start, if slots are learned.
         self.area = 0.0

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Final
 
-from snakeline.core.ticket import CALLS, Lease, Need
+from snakeline.core.ticket import CALLS, JOBS, Lease, Need
 
 if TYPE_CHECKING:
     from snakeline.core.subqueue import SubQueue
 
 NEVER_ASKS: Final = -1
+ANY_NUMBER: Final = 2**30
 
 
 class Worker:
@@ -25,6 +26,7 @@ class Worker:
         "failures",
         "handicap",
         "is_shared",
+        "job_limit",
         "knows_slots",
         "learns",
         "leases",
@@ -66,6 +68,7 @@ class Worker:
         self.withheld = False  # The ledger says that its slots are in use elsewhere.
         self.resting = False  # Takes nothing until a set time.
         self.asks = NEVER_ASKS  # How many tickets a worker that pulls its work would take now.
+        self.job_limit = ANY_NUMBER  # It is lowered for a while when the worker refuses a job.
 
         self.failures = 0  # In a row.
         self.contained = False  # Takes one trial at a time, with rests between.
@@ -112,6 +115,8 @@ class Worker:
         if not self.ready or self.withheld or not self.asks:
             return False
         if (self.draining or self.resting or self.trial) and not need.follow_up:
+            return False
+        if need.background and self.used_here(JOBS) >= self.job_limit:
             return False
         for resource, amount in need.claims:
             if self.used[resource] + amount > self.capacity[resource]:

@@ -219,6 +219,11 @@ class Dispatcher:
             self.scheduler.set_asks(worker, count, monotonic())
             self._obey()
 
+    def set_job_limit(self, worker: LiveWorker, most: int) -> None:
+        if self._has(worker):
+            self.scheduler.set_job_limit(worker, most, monotonic())
+            self._obey()
+
     def mark_ready(self, worker: LiveWorker) -> None:
         if worker.ready or worker.stuck.is_set():
             return

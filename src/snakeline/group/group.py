@@ -70,7 +70,9 @@ class Group:
         self.lost_at = 0.0
         self.clock_lead = 0.0  # Of the store's clock over `monotonic`.
         self.unheard = {STRANGER}  # They may be going on alone, so their portions are kept clear.
-        self.bulk: Connection | None = None  # For jobs, which must not hold up the ledger.
+        # For jobs, which must not hold up the ledger. It must never subscribe to a channel, as the
+        # store hangs up on a subscriber that has 32 MB to read.
+        self.bulk: Connection | None = None
         self.listeners: dict[str, Callable[[bytes], None]] = {}  # Of its channels.
         self.watchers: list[Callable[[], None]] = []  # Of members, leaders and the mode.
         self._session: Session | None = None
@@ -278,14 +280,14 @@ class Group:
 
     async def _connect(self) -> Session:
         ledger = self._ledger = await self.server.connect()
-        bulk = self.bulk = await self.server.connect()
+        self.bulk = await self.server.connect()
         session = self._session = Session(self.server, self.me, ledger, self)
         try:
             async with asyncio.timeout(TIME_TO_CONNECT):
                 await session.listen()
                 for kind in ("jobs", "mail"):
                     channel = f"{self.server.channels}{kind}:{self.me}"
-                    await bulk.subscribe(channel, partial(self._pass_on, kind))
+                    await ledger.subscribe(channel, partial(self._pass_on, kind))
         except TimeoutError:
             raise Away(SILENT) from None
         except Declined as declined:

@@ -11,13 +11,26 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TYPE_CHECKING, cast
 
 from snakeline.core.stories.record import JOB, Record
-from snakeline.core.ticket import JOBS, LAST_TRIES, Ending, Lease, Need, Result, Ticket
+from snakeline.core.ticket import (
+    JOBS,
+    LAST_TRIES,
+    PRIORITIES,
+    Ending,
+    Hints,
+    Lease,
+    Need,
+    Result,
+    Ticket,
+)
+from snakeline.core.worker import Worker
 from snakeline.dispatch.live_worker import PLENTY, LiveWorker
 from snakeline.jobs.job import Outcome, Queued, Status, Work
-from snakeline.jobs.store import StoreAway, StoreError
+from snakeline.jobs.memory import SMALL
+from snakeline.jobs.store import ANY_SIZE, Larger, StoreAway, StoreError
 from snakeline.proxy import traceparent
 from snakeline.settings.units import show_duration, show_size
 
@@ -44,6 +57,7 @@ class Attempt(ABC):
         self._worker_name = ""
         self._work: Work | None = None
         self._timer: asyncio.TimerHandle | None = None
+        self._storing: asyncio.Task[None] | None = None  # Of chunks, which must precede the end.
 
     @abstractmethod
     def _hand_over(self, work: Work, worker: LiveWorker) -> None: ...
@@ -105,18 +119,22 @@ class Attempt(ABC):
             self._dispatcher.leave(self.ticket)
             self._call_off(timed_out=False)
 
-    def lose(self, cause: str, result: Result, pause: float = 0.0) -> None:
-        """No result will come. The job runs again after `pause`, if it has attempts left."""
+    def lose(self, cause: str, result: Result) -> None:
+        """No result will come. The job runs again, if it has attempts left."""
         work, most = self._work, self._queue.settings.job_attempts
-        counted = result is not Result.UNSENT
         if work is not None and not self.is_over:
-            if counted:
+            if result is Result.UNSENT:
+                self._requeue(work, counted=False)
+            elif self._is_in_a_batch:
+                self._run_again_alone(work, cause)
+            else:
                 self.record.remark = cause
                 log.warning("job %s, attempt %d of %d: %s", self.job.id, work.attempt, most, cause)
-            if counted and work.attempt >= most:
-                self._record(Outcome.failure(f"{cause}, on attempt {work.attempt} of {most}"))
-            else:
-                self._requeue(work, counted, pause)
+                if work.attempt >= most:
+                    self._record(Outcome.failure(f"{cause}, on attempt {work.attempt} of {most}"))
+                else:
+                    self._log(Status.IN_QUEUE)
+                    self._requeue(work, counted=True)
         self._release(result)
 
     def was_cut_short(self, work: Work, worker_name: str) -> None:
@@ -129,29 +147,38 @@ class Attempt(ABC):
 
     def _time_out(self, timeout: float) -> None:
         cause = f"it ran for over {show_duration(timeout)} (executionTimeout, or --job-timeout)"
-        if not self.is_over:
-            log.warning("job %s timed out on %s: %s", self.job.id, self._worker_name, cause)
-            self._record(Outcome.failure(cause, Status.TIMED_OUT))
+        if self._work is not None and not self.is_over:
+            if self._is_in_a_batch:
+                self._run_again_alone(self._work, cause)
+            else:
+                log.warning("job %s timed out on %s: %s", self.job.id, self._worker_name, cause)
+                self._record(Outcome.failure(cause, Status.TIMED_OUT))
             self._dispatcher.leave(self.ticket)
         self._call_off(timed_out=True)
 
+    def _run_again_alone(self, work: Work, cause: str) -> None:
+        """It costs no attempt, as the fault may be that of another job in the batch."""
+        self._queue.suspects.add(self.job.id)
+        self._requeue_blameless(work, cause)
+
+    def _requeue_blameless(self, work: Work, cause: str) -> None:
+        self.record.remark = cause
+        self._log(Status.IN_QUEUE)
+        self._requeue(work, counted=False)
+
     # Along the way
 
-    def add_chunks(self, chunks: list[bytes]) -> Awaitable[bool]:
-        """What is returned says, in time, whether they were stored or are not wanted."""
-
-        async def check(added: Awaitable[int]) -> bool:
-            try:
-                unread = await added
-            except StoreError:
-                return False
-            if unread > self._queue.settings.job_size_limit:
-                self.fail_early(self.too_large("the unread part of its stream"))
+    async def add_chunks(self, chunks: list[bytes], number: int = 0) -> bool:
+        """Return whether they were stored, or are not wanted."""
+        if self._work is None:
             return True
-
-        if self._work is None or self.is_over:
-            return self._queue.spawn(asyncio.sleep(0, True))
-        return self._queue.spawn(check(self._queue.store.add_chunks(self._work.claim, chunks)))
+        try:
+            unread = await self._queue.store.add_chunks(self._work.claim, chunks, number)
+        except StoreError:
+            return False
+        if unread > self._queue.settings.job_size_limit:
+            self.fail_early(self.too_large("the unread part of its stream"))
+        return True
 
     async def note_progress(self, output: bytes) -> None:
         is_wanted = not self.is_over and len(output) <= self._queue.settings.job_size_limit
@@ -167,8 +194,16 @@ class Attempt(ABC):
         """It gets a worker to itself, so that no job fails for another that kills workers."""
         return (LAST_TRIES, 1) in self.ticket.need.claims
 
-    def _begin(self, worker: LiveWorker) -> Awaitable[Work | None]:
-        return self._queue.store.begin(self.job.id, worker.name, time.time())
+    @property
+    def _is_in_a_batch(self) -> bool:
+        return self._lease is not None and self._lease.is_rerun_if_broken
+
+    def _begin(self, worker: LiveWorker, largest: int = SMALL) -> Awaitable[Work | None]:
+        return self._queue.store.begin(self.job.id, worker.name, time.time(), largest)
+
+    async def _begin_large(self, worker: LiveWorker, size: int) -> None:
+        async with self._queue.memory.moving(size):
+            await self._when_begun(self._begin(worker, ANY_SIZE), worker)
 
     async def _begin_alone(self, worker: LiveWorker) -> None:
         while self._lease is not None and worker.used[JOBS] > 1:
@@ -182,6 +217,9 @@ class Attempt(ABC):
     async def _when_begun(self, begun: Awaitable[Work | None], worker: LiveWorker) -> None:
         try:
             work = await begun
+        except Larger as larger:
+            self._queue.spawn(self._begin_large(worker, larger.size))
+            return
         except StoreAway:
             self._queue.start_over(self)
             self._release(Result.UNSENT)
@@ -205,6 +243,7 @@ class Attempt(ABC):
 
     def _take_on(self, work: Work) -> None:
         self._work = work._replace(input=b"", s3_config=None)
+        self.record.hints = Hints(PRIORITIES.index(work.priority), work.tenant)
         if sampler := self._queue.destination.sampler:
             self.record.trace = traceparent.begin([], sampler)
             self.record.sends = 1
@@ -221,23 +260,20 @@ class Attempt(ABC):
             return self._queue.spawn(asyncio.sleep(0, True))
         claim, now = self._work.claim, time.time()
         self._log(outcome.status)
+        self._queue.note_outcome(self.job.id)
         return self._write(lambda: self._queue.store.finish(claim, outcome, now), is_queued=False)
 
-    def _requeue(self, work: Work, counted: bool, pause: float = 0.0) -> None:
-        if counted:
-            self._log(Status.IN_QUEUE)
-        self._write(lambda: self._queue.store.requeue(work.claim, counted), True, pause)
+    def _requeue(self, work: Work, counted: bool) -> None:
+        self._write(partial(self._queue.store.requeue, work.claim, counted), is_queued=True)
 
-    def _write(
-        self, step: Callable[[], Awaitable[None]], is_queued: bool, pause: float = 0.0
-    ) -> Awaitable[bool]:
+    def _write(self, step: Callable[[], Awaitable[None]], is_queued: bool) -> Awaitable[bool]:
         """It is tried until it works. What is returned says whether the first try did."""
         self.is_over = True
         first_try: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
 
         async def keep_trying() -> None:
-            if pause:
-                await asyncio.sleep(pause)
+            if self._storing is not None:
+                await self._storing
             while not await _works(step()):
                 if not first_try.done():
                     first_try.set_result(False)
@@ -259,7 +295,7 @@ class Attempt(ABC):
         if lease is not None:
             self._let_go()
             self._dispatcher.finish(lease, result)
-            if self._is_the_last and not lease.worker.used_here(LAST_TRIES):
+            if self._is_the_last and not _is_kept_for_a_job(lease.worker):
                 self._dispatcher.set_capacity(cast(LiveWorker, lease.worker), {JOBS: PLENTY})
 
     @property
@@ -269,6 +305,11 @@ class Attempt(ABC):
     def _log(self, status: Status) -> None:
         if self._work is not None:
             self._queue.log_attempt(self, self._work, self._worker_name, status)
+
+
+def _is_kept_for_a_job(worker: Worker) -> bool:
+    needs = (lease.ticket.need for lease in worker.leases)
+    return any(need.background and (LAST_TRIES, 1) in need.claims for need in needs)
 
 
 async def _works(step: Awaitable[None]) -> bool:

@@ -1,6 +1,7 @@
 """A job at each point of its life. Times are by the wall clock, since they outlast the process."""
 
 import os
+import re
 import time
 from collections.abc import Iterator
 from enum import StrEnum
@@ -39,6 +40,13 @@ def new_id() -> str:
     return f"{high:08x}-{low:04x}-{next(_endings)}"
 
 
+OPERATOR = ""
+"""The owner of the jobs that come with a plain API key. No tenant can have this name."""
+
+Viewer = str | None
+"""The tenant that asks, which sees its own jobs and those without an owner. None sees all."""
+
+
 class Submission(NamedTuple):
     id: str
     pool: str
@@ -53,6 +61,11 @@ class Submission(NamedTuple):
     """Of what was submitted under the key."""
     input: bytes
     s3_config: bytes | None
+    owner: str | None = None
+    """A tenant or the operator; None if no API key was asked for."""
+    tenant: str = ""
+    """With the priority, what the worker is told, and passes on to the pools that it calls."""
+    priority: str = "normal"
 
 
 class Queued(NamedTuple):
@@ -76,6 +89,8 @@ class Work(NamedTuple):
     timeout: float
     input: bytes
     s3_config: bytes | None
+    tenant: str = ""
+    priority: str = "normal"
 
     def as_queued(self) -> Queued:
         """For one that is taken over, whose submission is not read."""
@@ -125,6 +140,11 @@ class Notice(NamedTuple):
     id: str
     url: str
     tries: int
+
+
+def host_of(webhook: str) -> str:
+    """With its port, if the URL has one. Each host's webhooks wait in a line of their own."""
+    return re.split("[/?]", webhook)[2].lower()
 
 
 def _milliseconds(seconds: float) -> int:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from snakeline.jobs.memory import JobMemory
 from snakeline.jobs.pull.queue import PulledQueue
 from snakeline.jobs.pushed import PushedQueue
 from snakeline.jobs.queue import JobQueue
@@ -13,18 +14,20 @@ from snakeline.jobs.webhooks import Webhooks
 from snakeline.proxy.routing import Destination
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import ServerSettings
+from snakeline.wire.spool import Room
 
 SWEEP_INTERVAL = 1.0
 _SWEPT_AT_ONCE = 200
 
 
 class Keeper:
-    def __init__(self, store: Store, settings: Callable[[], ServerSettings]) -> None:
+    def __init__(self, store: Store, settings: Callable[[], ServerSettings], room: Room) -> None:
         self.queues: dict[str, JobQueue] = {}
         self.risks: list[str] = []  # How the store's settings could lose jobs.
         self._store = store
         self._settings = settings
-        self._webhooks = Webhooks(store, lambda: settings().webhook_host)
+        self._memory = JobMemory(room)
+        self._webhooks = Webhooks(store, self._memory, lambda: settings().webhook_host)
         self._upkeep: list[asyncio.Task[None]] = []
 
     async def add(self, destination: Destination) -> JobQueue:
@@ -54,7 +57,7 @@ class Keeper:
 
     def _queue_for(self, destination: Destination) -> JobQueue:
         kind = PulledQueue if destination.settings.pull else PushedQueue
-        return kind(destination, self._store, self._note_ending)
+        return kind(destination, self._store, self._memory, self._note_ending)
 
     def _note_ending(self) -> None:
         if self._settings().webhook_host:

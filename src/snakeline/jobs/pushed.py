@@ -1,28 +1,40 @@
 """Jobs for servers: each one's input is posted to a route, as a request would be."""
 
 import asyncio
+from collections.abc import Callable
 
 from snakeline.core.model import need_of
 from snakeline.core.ticket import ANY_SLOT, Need, Result
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference import open_inference
+from snakeline.jobs import refusals
 from snakeline.jobs.answers import Answer
-from snakeline.jobs.attempt import Attempt
-from snakeline.jobs.job import Queued, Work
+from snakeline.jobs.attempt import PAUSE_AFTER_STORE_ERROR, Attempt
+from snakeline.jobs.job import Outcome, Queued, Work
+from snakeline.jobs.memory import SMALL, JobMemory, add_to_spool
 from snakeline.jobs.queue import JobQueue
-from snakeline.proxy import traceparent
+from snakeline.jobs.store import Store
+from snakeline.proxy import hints, traceparent
 from snakeline.proxy.queued import is_shed, judge
 from snakeline.proxy.relay import batch_header, open_line
+from snakeline.proxy.routing import Destination
 from snakeline.wire.message import Request, Response
 from snakeline.wire.roles import Failure, Line
 from snakeline.wire.spool import Spool
 
-# The worker has not failed the job, but is in no state to do it.
-_TRY_LATER = (429, 502, 503)
-_LONGEST_PAUSE = 30.0
-
 
 class PushedQueue(JobQueue):
+    def __init__(
+        self, destination: Destination, store: Store, memory: JobMemory, on_end: Callable[[], None]
+    ) -> None:
+        super().__init__(destination, store, memory, on_end)
+        self.throttles = refusals.Throttles(self.dispatcher)
+        self.refused = refusals.RefusedJobs(self.dispatcher)
+
+    def note_outcome(self, id_: str) -> None:
+        super().note_outcome(id_)
+        self.refused.forget(id_)
+
     @property
     def path(self) -> str:
         return self.settings.job_route
@@ -44,18 +56,31 @@ class _Post(Attempt):
     _request: Request | None = None
     _answer: Answer | None = None
     _can_wait_to_be_alone = True
+    _queue: PushedQueue
+
+    def __init__(self, queue: PushedQueue, job: Queued, need: Need) -> None:
+        super().__init__(queue, job, need)
+        self._room_taken = 0
+        self._unstored: list[bytes] = []  # Items of its stream.
+        self._times_stored = 0
+
+    async def _begin_large(self, worker: LiveWorker, size: int) -> None:
+        await self._queue.memory.running_inputs.take(size)
+        self._room_taken = size
+        await super()._begin_large(worker, size)
 
     def _hand_over(self, work: Work, worker: LiveWorker) -> None:
         destination, lease = self._queue.destination, self._lease
         assert lease is not None
         request = self._request = Request(self._queue.path.encode())
         request.method, request.body = b"POST", Spool(destination.body_room)
-        request.body.append(work.input)
+        add_to_spool(request.body, work.input)
         request.headers = [
             (b"Content-Type", b"application/json"),
             (b"X-Request-Id", work.claim.id.encode()),
             *destination.deadline_header(request, worker, work.timeout),
         ]
+        hints.pass_on(request, self.record.hints)
         if lease.batch:
             request.headers.append(batch_header(lease.batch))
         if self.record.trace:
@@ -78,11 +103,19 @@ class _Post(Attempt):
             line.close()
         if self._request is not None:
             self._request.drop_body()
+        if self._answer is not None:
+            self._answer.close()
+
+    def _release(self, result: Result) -> None:
+        super()._release(result)
+        if self._room_taken:
+            self._queue.memory.running_inputs.give_back(self._room_taken)
+            self._room_taken = 0
 
     # From the worker
 
     def on_data(self, response: Response, data: bytes, last: bool) -> None:
-        answer = self._answer = self._answer or Answer(response)
+        answer = self._answer = self._answer or Answer(response, self._queue.memory.room)
         if last:
             self._line = None
             if self._lease is not None:
@@ -91,15 +124,15 @@ class _Post(Attempt):
             self._release(judge(response) if last else Result.INCONCLUSIVE)
             return
         if items := answer.feed(data, last):
-            self.add_chunks(items)
+            self._unstored += items
+            self._storing = self._storing or self._queue.spawn(self._store_items())
         if answer.size > self._queue.settings.job_size_limit:
             self.fail_early(self.too_large("its result"))
             self._release(Result.INCONCLUSIVE)
-        elif last and answer.status in _TRY_LATER:
-            pause = min(2.0 ** min(self.job.attempts, 8), _LONGEST_PAUSE)
-            self.lose(answer.complaint(), judge(response), pause)
+        elif last and answer.status in refusals.STATUSES:
+            self._note_refusal(answer.complaint(), judge(response))
         elif last:
-            self.settle(answer.outcome(), judge(response))
+            self._note_answer(answer, judge(response))
 
     def on_failure(self, failure: Failure, cause: str) -> None:
         self._line = None
@@ -121,3 +154,46 @@ class _Post(Attempt):
     def on_interim(self, response: Response) -> None: ...
 
     def on_silence(self) -> None: ...
+
+    # Its answer
+
+    def _note_refusal(self, complaint: str, result: Result) -> None:
+        queue, lease, worker, work = self._queue, self._lease, self._worker, self._work
+        assert lease is not None and worker is not None and work is not None
+        wait = queue.refused.note_refusal(self.job.id, lease)
+        queue.throttles.note_refusal(worker, self.job.id, complaint)
+        if wait is None:
+            self._record(Outcome.failure(f"{complaint} (again and again, and to this job alone)"))
+        else:
+            queue.put_off(self.job, wait)
+            self._requeue_blameless(work, complaint)
+        self._release(result)
+
+    def _note_answer(self, answer: Answer, result: Result) -> None:
+        lease, worker = self._lease, self._worker
+        assert lease is not None and worker is not None
+        self._queue.refused.note_acceptance(self.job.id, lease)
+        if answer.size <= SMALL:
+            self.settle(answer.outcome(), result)
+        else:
+            if self._timer is not None:
+                self._timer.cancel()
+            self._queue.spawn(self._settle_large(answer, result))
+        self._queue.throttles.note_acceptance(worker)
+
+    async def _settle_large(self, answer: Answer, result: Result) -> None:
+        """The slot is kept meanwhile, so that results cannot pile up."""
+        async with self._queue.memory.moving(answer.size):
+            if self.is_over:
+                self._release(result)
+            else:
+                await self.settle(answer.outcome(), result)
+
+    async def _store_items(self) -> None:
+        """In order, and again until that works, so that an outage leaves no gap in the stream."""
+        while self._unstored:
+            items, self._unstored = self._unstored, []
+            self._times_stored += 1
+            while not await self.add_chunks(items, self._times_stored):
+                await asyncio.sleep(PAUSE_AFTER_STORE_ERROR)
+        self._storing = None

@@ -7,15 +7,16 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import inf
 from typing import Any, TypeVar
 
 from snakeline.core.stories.record import JOB
-from snakeline.core.ticket import ANY_SLOT, JOBS, LAST_TRIES, Need
+from snakeline.core.ticket import ANY_SLOT, JOBS, Need
 from snakeline.dispatch.gauges import Backlog, StoredJob
 from snakeline.jobs.attempt import PAUSE_AFTER_STORE_ERROR, Attempt
-from snakeline.jobs.job import Queued, Status, Submission, Work
+from snakeline.jobs.job import Queued, Status, Submission, Viewer, Work
+from snakeline.jobs.memory import JobMemory
 from snakeline.jobs.store import Change, Store, StoreError
 from snakeline.proxy.access_log import AccessLog, Entry
 from snakeline.proxy.routing import Destination
@@ -42,14 +43,19 @@ def _for_a_job(need: Need) -> Need:
 class JobQueue(ABC):
     """A subclass says how its workers get their jobs."""
 
-    def __init__(self, destination: Destination, store: Store, on_end: Callable[[], None]) -> None:
+    def __init__(
+        self, destination: Destination, store: Store, memory: JobMemory, on_end: Callable[[], None]
+    ) -> None:
         self.dispatcher = destination.dispatcher
         self.name = self.dispatcher.name
         self.store = store
+        self.memory = memory
         self.is_feeding = True
         self._on_end = on_end
         self._attempts: dict[str, Attempt] = {}  # By job, until the store knows how each went.
         self._waiting: dict[Attempt, None] = {}
+        self._put_off: dict[str, asyncio.TimerHandle] = {}  # Refused jobs, until their next try.
+        self.suspects: set[str] = set()  # Jobs that run alone, as their batch broke or hung.
         self._store_has_more = True
         self._is_reading = False
         self._watchers: dict[str, set[asyncio.Future[None]]] = {}
@@ -122,21 +128,23 @@ class JobQueue(ABC):
                 self._give_ticket(queued)
         return id_, status
 
-    async def cancel(self, id_: str) -> Status | None:
-        status = await self.store.cancel(self.name, id_, time.time())
+    async def cancel(self, id_: str, viewer: Viewer) -> Status | None:
+        status = await self.store.cancel(self.name, id_, time.time(), viewer)
         if status is Status.CANCELLED:
             self.note_ended(id_)
         return status
 
-    async def retry(self, id_: str) -> Status | None:
+    async def retry(self, id_: str, viewer: Viewer) -> Status | None:
         """Returns the status that it had."""
-        status = await self.store.retry(self.name, id_, self.settings.job_limit, time.time())
+        status = await self.store.retry(
+            self.name, id_, self.settings.job_limit, time.time(), viewer
+        )
         self._note_more()
         return status
 
-    async def purge(self) -> int:
+    async def purge(self, viewer: Viewer) -> int:
         began, count = time.time(), 0
-        while ids := await self.store.purge(self.name, _PURGED_AT_ONCE, began, time.time()):
+        while ids := await self.store.purge(self.name, _PURGED_AT_ONCE, began, time.time(), viewer):
             count += len(ids)
             for id_ in ids:
                 self.note_ended(id_)
@@ -144,7 +152,9 @@ class JobQueue(ABC):
 
     async def stored(self, id_: str) -> StoredJob | None:
         """For its story."""
-        if (job := await self.store.report(self.name, id_)) is None:
+        if (
+            job := await self.memory.fetch(partial(self.store.report, self.name, id_, None))
+        ) is None:
             return None
         shift = time.monotonic() - time.time()
         times = (inf if t is None else t + shift for t in (job.submitted, job.started, job.ended))
@@ -170,6 +180,7 @@ class JobQueue(ABC):
     def note_ended(self, id_: str) -> None:
         """The store has ended the job."""
         self._withdraw(id_)
+        self.note_outcome(id_)
         self._refill()
         self._wake_watchers(id_)
         self._on_end()
@@ -207,6 +218,22 @@ class JobQueue(ABC):
             self._on_end()
         if not (is_queued and self.is_feeding):
             self._wake_watchers(attempt.job.id)
+
+    def note_outcome(self, id_: str) -> None:
+        """The job will get no further attempt, unless a caller retries it."""
+        self.suspects.discard(id_)
+        if timer := self._put_off.pop(id_, None):
+            timer.cancel()
+
+    def put_off(self, job: Queued, seconds: float) -> None:
+        """The job gets no ticket for that long, and then one behind those that wait."""
+
+        def call_back() -> None:
+            del self._put_off[job.id]
+            if self._gives_tickets:
+                self._give_ticket(job)
+
+        self._put_off[job.id] = asyncio.get_running_loop().call_later(seconds, call_back)
 
     def start_over(self, attempt: Attempt) -> None:
         """Its job could not begin. All are read from the store again, so that none passes it."""
@@ -275,12 +302,14 @@ class JobQueue(ABC):
 
     def _need_of(self, job: Queued) -> Need:
         need = self._usual_need()
-        if 0 < job.attempts >= self.settings.job_attempts - 1:
-            return Need((*need.claims, (LAST_TRIES, 1)), background=True)
-        return need
+        is_the_last = 0 < job.attempts >= self.settings.job_attempts - 1
+        return need.alone() if is_the_last or job.id in self.suspects else need
+
+    def _lacks_a_ticket(self, job: Queued) -> bool:
+        return job.id not in self._attempts and job.id not in self._put_off
 
     def _give_ticket(self, job: Queued) -> None:
-        if job.id not in self._attempts:
+        if self._lacks_a_ticket(job):
             attempt = self._attempts[job.id] = self._attempt_at(job, self._need_of(job))
             self._waiting[attempt] = None
             self.dispatcher.submit(attempt.ticket)
@@ -315,7 +344,7 @@ class JobQueue(ABC):
         return len(subqueue.tickets) if subqueue else 0
 
     async def _read_front(self) -> None:
-        most = self._window + len(self._waiting) - self._plain_waiting()
+        most = self._window + len(self._waiting) - self._plain_waiting() + len(self._put_off)
         self._store_has_more = False
         try:
             jobs = await self.store.front(self.name, most)
@@ -323,7 +352,7 @@ class JobQueue(ABC):
             jobs, self._store_has_more = [], True
             await asyncio.sleep(PAUSE_AFTER_STORE_ERROR)
         self._store_has_more |= len(jobs) == most
-        fresh = [job for job in jobs if job.id not in self._attempts and self._gives_tickets]
+        fresh = [job for job in jobs if self._lacks_a_ticket(job) and self._gives_tickets]
         for job in fresh:
             self._give_ticket(job)
         if len(jobs) == most and not fresh:  # They are all held up, as by a store that fails.

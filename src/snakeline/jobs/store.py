@@ -1,11 +1,23 @@
 """What must keep jobs. Each method is one atomic step, and they take effect in the order called."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Collection
 from enum import StrEnum
 from typing import Protocol
 
 from snakeline.dispatch.gauges import JobCounts
-from snakeline.jobs.job import Claim, Notice, Outcome, Queued, Report, Status, Submission, Work
+from snakeline.jobs.job import (
+    Claim,
+    Notice,
+    Outcome,
+    Queued,
+    Report,
+    Status,
+    Submission,
+    Viewer,
+    Work,
+)
+
+ANY_SIZE = 2**53
 
 
 class StoreError(Exception):
@@ -30,6 +42,13 @@ class NoRoom(Refused):
 
 class KeyReused(Refused):
     """The idempotency key is that of a different job."""
+
+
+class Larger(Refused):
+    """The step would read more than its `largest`, and so has done nothing."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
 
 
 class Change(StrEnum):
@@ -59,27 +78,45 @@ class Store(Protocol):
     # For callers
 
     def add(self, job: Submission, limit: int) -> Awaitable[tuple[str, Status]]:
-        """Durable. Returns the id and status of the job, or of the earlier one with its key."""
+        """Durable. Returns the id and status of the job, or of the earlier one with its key.
 
-    def report(self, pool: str, id: str) -> Awaitable[Report | None]: ...
+        A key is its owner's. That of a job without an owner counts for all, but a tenant that
+        sends another input with it gets a job of its own.
+        """
 
-    def take_chunks(self, pool: str, id: str) -> Awaitable[tuple[Status, list[bytes]] | None]:
+    def counts_of_tenant(self, pool: str, tenant: str) -> Awaitable[JobCounts]: ...
+
+    def report(
+        self, pool: str, id: str, viewer: Viewer = None, largest: int = ANY_SIZE
+    ) -> Awaitable[Report | None]: ...
+
+    def take_chunks(
+        self, pool: str, id: str, viewer: Viewer = None, largest: int = ANY_SIZE
+    ) -> Awaitable[tuple[Status, list[bytes]] | None]:
         """Each chunk is given out once."""
 
-    def cancel(self, pool: str, id: str, now: float) -> Awaitable[Status | None]:
+    def cancel(
+        self, pool: str, id: str, now: float, viewer: Viewer = None
+    ) -> Awaitable[Status | None]:
         """Durable. A job that has ended stays as it is."""
 
-    def retry(self, pool: str, id: str, limit: int, now: float) -> Awaitable[Status | None]:
+    def retry(
+        self, pool: str, id: str, limit: int, now: float, viewer: Viewer = None
+    ) -> Awaitable[Status | None]:
         """Durable. Queues a job that failed or timed out, and returns the status that it had."""
 
-    def purge(self, pool: str, most: int, before: float, now: float) -> Awaitable[list[str]]:
-        """Durable. Cancels some of the jobs that were queued by then."""
+    def purge(
+        self, pool: str, most: int, before: float, now: float, viewer: Viewer = None
+    ) -> Awaitable[list[str]]:
+        """Durable. Cancels some of the jobs that were queued by then: of a tenant, only its own."""
 
     # For running jobs
 
     def front(self, pool: str, most: int) -> Awaitable[list[Queued]]: ...
 
-    def begin(self, id: str, worker: str, now: float) -> Awaitable[Work | None]:
+    def begin(
+        self, id: str, worker: str, now: float, largest: int = ANY_SIZE
+    ) -> Awaitable[Work | None]:
         """None if the job is no longer queued, or has outlived its ttl."""
 
     def running(self, pool: str) -> Awaitable[list[tuple[str, Work]]]:
@@ -93,8 +130,11 @@ class Store(Protocol):
 
     def note_progress(self, claim: Claim, output: bytes) -> Awaitable[None]: ...
 
-    def add_chunks(self, claim: Claim, chunks: list[bytes]) -> Awaitable[int]:
-        """Returns the size of the chunks that are not yet taken."""
+    def add_chunks(self, claim: Claim, chunks: list[bytes], number: int = 0) -> Awaitable[int]:
+        """Returns the size of the chunks that are not yet taken.
+
+        A step that has a number may be tried again after a failure, and takes effect once.
+        """
 
     def finish(self, claim: Claim, outcome: Outcome, now: float) -> Awaitable[None]:
         """Durable."""
@@ -107,7 +147,8 @@ class Store(Protocol):
     def sweep(self, most: int, now: float) -> Awaitable[tuple[list[tuple[str, str]], bool]]:
         """Delete old results, and time out jobs. Returns those, by pool, and if more is due."""
 
-    def notices(self, most: int, now: float) -> Awaitable[list[Notice]]: ...
+    def notices(self, most: int, now: float, full: Collection[str] = ()) -> Awaitable[list[Notice]]:
+        """The first that are due for each host, except for the hosts that are full."""
 
     def postpone_notice(self, id: str, until: float | None) -> Awaitable[None]:
         """None means that it needs no more tries."""

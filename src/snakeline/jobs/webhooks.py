@@ -6,12 +6,16 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import Callable, Collection
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
-from snakeline.jobs.job import Notice
+from snakeline.jobs.job import Notice, host_of
+from snakeline.jobs.memory import JobMemory, add_to_spool
 from snakeline.jobs.store import Store, StoreError
+from snakeline.wire.spool import Spool
 
 if TYPE_CHECKING:
     import httpx
@@ -20,7 +24,7 @@ log = logging.getLogger("snakeline")
 
 PAUSES = (1.0, 10.0, 60.0, 300.0)  # Between the tries.
 TIMEOUT = 10.0
-MOST_AT_ONCE = 32
+MOST_AT_ONCE = 32  # For each host, so that a silent one holds up no other.
 LONGEST_URL = 4096
 # Narrower than a URL may be, so that no two parsers can disagree on the host.
 _URL = re.compile(
@@ -45,13 +49,17 @@ def objection_to(url: object, allowed: Collection[str]) -> str | None:
 class Webhooks:
     """What is due is in the store, and stays there until it is done, so a restart loses none."""
 
-    def __init__(self, store: Store, allowed: Callable[[], Collection[str]]) -> None:
+    def __init__(
+        self, store: Store, memory: JobMemory, allowed: Callable[[], Collection[str]]
+    ) -> None:
         self.has_the_turn: Callable[[], bool] = lambda: True  # Only one dispatcher of a group has.
         self.may_be_due = asyncio.Event()
         self._store = store
+        self._memory = memory
         self._allowed = allowed
         self._client: httpx.AsyncClient | None = None
         self._calls: dict[str, asyncio.Task[None]] = {}
+        self._calls_to = Counter[str]()
 
     async def run(self) -> None:
         try:
@@ -70,9 +78,12 @@ class Webhooks:
 
     async def _start_what_is_due(self) -> None:
         under_way = set(self._calls)  # One that ends meanwhile may still be listed.
-        for notice in await self._store.notices(MOST_AT_ONCE, time.time()):
-            if notice.id not in under_way and len(self._calls) < MOST_AT_ONCE:
+        full = [host for host, calls in self._calls_to.items() if calls == MOST_AT_ONCE]
+        for notice in await self._store.notices(MOST_AT_ONCE, time.time(), full):
+            host = host_of(notice.url)
+            if notice.id not in under_way and self._calls_to[host] < MOST_AT_ONCE:
                 self._client = self._client or await asyncio.to_thread(_new_client)
+                self._calls_to[host] += 1
                 self._calls[notice.id] = asyncio.create_task(self._try(notice))
 
     async def _try(self, notice: Notice) -> None:
@@ -88,25 +99,37 @@ class Webhooks:
             await asyncio.sleep(PAUSES[1])
         finally:
             del self._calls[notice.id]
+            self._calls_to -= Counter([host_of(notice.url)])
             self.may_be_due.set()
 
     async def _post(self, notice: Notice) -> str | None:
         """Return what went wrong."""
         assert self._client is not None
-        report = await self._store.report(notice.pool, notice.id)
+        read = partial(self._store.report, notice.pool, notice.id, None)
+        report = await self._memory.fetch(read)
         if report is None or not report.status.is_final:
             return None
-        headers = {"Content-Type": "application/json"}
+        body = Spool(self._memory.room)
+        add_to_spool(body, report.as_json())
+        del report  # It may be large, and the host slow.
+        headers = {"Content-Type": "application/json", "Content-Length": str(body.size)}
         try:
             async with (
                 asyncio.timeout(TIMEOUT),
                 self._client.stream(
-                    "POST", notice.url, content=report.as_json(), headers=headers
+                    "POST", notice.url, content=_pieces_of(body), headers=headers
                 ) as response,
             ):
                 return None if response.is_success else f"it answers {response.status_code}"
         except Exception as error:  # Whatever the network or the library comes up with.
             return f"it cannot be reached ({type(error).__name__})"
+        finally:
+            body.clear()
+
+
+async def _pieces_of(body: Spool) -> AsyncIterator[bytes]:
+    for piece in body:
+        yield piece
 
 
 def _new_client() -> httpx.AsyncClient:
@@ -116,5 +139,9 @@ def _new_client() -> httpx.AsyncClient:
 
     no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
     return httpx.AsyncClient(
-        follow_redirects=False, trust_env=False, timeout=None, cookies=no_cookies
+        follow_redirects=False,
+        trust_env=False,
+        timeout=None,
+        cookies=no_cookies,
+        limits=httpx.Limits(max_connections=None, max_keepalive_connections=MOST_AT_ONCE),
     )

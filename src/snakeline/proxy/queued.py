@@ -108,6 +108,8 @@ class QueuedRequest(Relay):
         self._streaming = self._streaming or bool(data) or reply.request.messages is None
         if reply.caller is not None:
             self._ticket.repeatable = False  # The caller is about to see this attempt's answer.
+            if self._lease is not None:
+                self._lease.is_rerun_if_broken = False
             self._pass_on(response, data)
         elif self._streaming:
             self._cancel(Result.FAILED if judge(response) is Result.FAILED else Result.INCONCLUSIVE)

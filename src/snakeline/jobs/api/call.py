@@ -5,11 +5,14 @@ from functools import cached_property
 from http import HTTPStatus
 from urllib.parse import parse_qsl
 
+from snakeline.jobs.job import OPERATOR, Viewer
 from snakeline.proxy.reply import Reply
+from snakeline.settings.values import CallerKey
 from snakeline.wire.message import Request, Response
 from snakeline.wire.problem import Problem
 
 _JSON = (b"Content-Type", b"application/json")
+_PIECE = 256 * 1024
 _REASONS = {status: HTTPStatus(status).phrase.encode() for status in (200, 204, 429)}
 
 
@@ -27,10 +30,22 @@ class Head:
 
     def __init__(self, request: Request) -> None:
         self.request = request
+        self.key: CallerKey | None = None  # The one that a client has shown, if any is asked for.
 
     @cached_property
     def query(self) -> dict[str, str]:
         return dict(parse_qsl(self.request.target.partition(b"?")[2].decode("latin-1")))
+
+    @property
+    def owner(self) -> str | None:
+        """Of the jobs that it submits."""
+        if self.key is None:
+            return None
+        return OPERATOR if self.key.is_operator else self.key.tenant
+
+    @property
+    def viewer(self) -> Viewer:
+        return None if self.owner == OPERATOR else self.owner
 
     def header(self, name: bytes) -> bytes | None:
         return next((v.strip() for n, v in self.request.headers if n.lower() == name), None)
@@ -75,7 +90,9 @@ class Call(Head):
                 response.has_body, body = False, b""
             else:
                 response.headers, response.length = [_JSON], b"%d" % len(body)
-            self.reply.send(response, body, True)
+            # In pieces, so that what a slow caller has yet to read can be spooled to disk.
+            for start in range(0, len(body) or 1, _PIECE):
+                self.reply.send(response, body[start : start + _PIECE], start + _PIECE >= len(body))
 
     def refuse(self, problem: Problem) -> None:
         self._let_go()

@@ -79,7 +79,8 @@ class Desk:
     def _for_a_client(
         self, call: Head, pool: str, name: str, ids: list[str]
     ) -> tuple[JobQueue, Route]:
-        if (keys := self._settings().caller_keys) and not _has_key(call, keys):
+        call.key = _key_of(call, keys := self._settings().caller_keys)
+        if keys and call.key is None:
             raise Refusal.of(problems.UNAUTHORIZED)
         if (queue := self._queues.get(pool)) is None:
             detail = f"no such pool takes jobs; these do: {', '.join(self._queues) or 'none'}"
@@ -96,10 +97,12 @@ class Desk:
         return queue, route
 
 
-def _has_key(call: Head, keys: tuple[CallerKey, ...]) -> bool:
+def _key_of(call: Head, keys: tuple[CallerKey, ...]) -> CallerKey | None:
     """RunPod's callers may leave out the word Bearer."""
+    if not keys:
+        return None
     offered = [*(call.header(b"authorization") or b"").split()[-1:], call.header(b"x-api-key")]
-    return any(key.matches(each) for each in offered if each for key in keys)
+    return next((key for each in offered if each for key in keys if key.matches(each)), None)
 
 
 def _parts_of(request: Request) -> tuple[str, str, list[str]]:

@@ -3,9 +3,11 @@
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
+from snakeline.core.ticket import PRIORITIES
 from snakeline.dispatch.demand import activity_of
 from snakeline.jobs.api.call import Call, Refusal
 from snakeline.jobs.api.submission import read_submission
@@ -13,6 +15,7 @@ from snakeline.jobs.encoding import as_list, encode, with_members
 from snakeline.jobs.job import Report, Status
 from snakeline.jobs.queue import JobQueue
 from snakeline.jobs.store import KeyReused, NoRoom
+from snakeline.proxy import hints
 from snakeline.settings.schema import ServerSettings
 from snakeline.settings.units import show_duration, show_size
 from snakeline.wire.problem import Problem
@@ -34,7 +37,6 @@ def too_large(queue: JobQueue) -> Problem:
 class ClientRoutes:
     def __init__(self, settings: Callable[[], ServerSettings]) -> None:
         self._settings = settings
-        self._unsaved = 0  # The size of the inputs that wait for the disk.
         get, post = b"GET", b"POST"
         self.by_name = {
             "run": Route((post,), False, self._run),
@@ -64,10 +66,11 @@ class ClientRoutes:
             call.on_leave = ended.cancel
             try:
                 if is_unsure:
-                    report = await _report(queue, id_)
+                    report = await _report(call, queue, id_)
                     may_wait = call.is_open and queue.is_feeding and monotonic() < give_up
                     if report.status.is_final or not may_wait:
                         return report.as_json()
+                    del report  # Its progress may be large, and the wait long.
                 if call.is_open and queue.is_feeding:
                     await asyncio.wait([ended], timeout=give_up - monotonic())
             finally:
@@ -75,35 +78,34 @@ class ClientRoutes:
             is_unsure = True
 
     async def _submit(self, call: Call, queue: JobQueue) -> tuple[str, Status]:
-        server, size = self._settings(), call.size
-        if size > queue.settings.job_size_limit:
+        if call.size > queue.settings.job_size_limit:
             raise Refusal.of(too_large(queue))
-        if self._unsaved and self._unsaved + size > server.body_memory:
-            raise Refusal(503, "no_room", "jobs that wait for the disk fill --body-memory")
-        key = call.header(b"idempotency-key")
-        job = read_submission(
-            call.take_body(), key, queue.name, queue.settings, server.webhook_host
-        )
-        call.reply.record.job = "" if key else job.id  # A key may stand for an earlier job.
-        self._unsaved += size
+        told = hints.read(call.request, call.key)
+        if isinstance(told, Problem):
+            raise Refusal.of(told)
+        key, hosts = call.header(b"idempotency-key"), self._settings().webhook_host
         try:
-            return await queue.add(job)
+            async with queue.memory.moving(call.size):
+                job = read_submission(call.take_body(), key, queue.name, queue.settings, hosts)
+                job = job._replace(
+                    owner=call.owner, tenant=told.tenant, priority=PRIORITIES[told.priority]
+                )
+                call.reply.record.job = "" if key else job.id  # A key may stand for an earlier job.
+                return await queue.add(job)
         except KeyReused:
             detail = "this Idempotency-Key is that of a job with another input"
             raise Refusal(422, "key_reused", detail) from None
         except NoRoom:
             detail = f"the job store is full ({queue.store.setting}); the jobs in it are kept"
             raise Refusal(503, "no_room", detail) from None
-        finally:
-            self._unsaved -= size
 
 
-async def _status(_: Call, queue: JobQueue, id_: str) -> bytes:
-    return (await _report(queue, id_)).as_json()
+async def _status(call: Call, queue: JobQueue, id_: str) -> bytes:
+    return (await _report(call, queue, id_)).as_json()
 
 
-async def _stream(_: Call, queue: JobQueue, id_: str) -> bytes:
-    found = await queue.store.take_chunks(queue.name, id_)
+async def _stream(call: Call, queue: JobQueue, id_: str) -> bytes:
+    found = await queue.memory.fetch(partial(queue.store.take_chunks, queue.name, id_, call.viewer))
     if found is None:
         raise _unknown(queue)
     status, chunks = found
@@ -113,14 +115,14 @@ async def _stream(_: Call, queue: JobQueue, id_: str) -> bytes:
     return with_members(fields, stream=as_list([b'{"output":%b}' % chunk for chunk in chunks]))
 
 
-async def _cancel(_: Call, queue: JobQueue, id_: str) -> bytes:
-    if (status := await queue.cancel(id_)) is None:
+async def _cancel(call: Call, queue: JobQueue, id_: str) -> bytes:
+    if (status := await queue.cancel(id_, call.viewer)) is None:
         raise _unknown(queue)
     return _brief(id_, status)
 
 
-async def _retry(_: Call, queue: JobQueue, id_: str) -> bytes:
-    if (former := await queue.retry(id_)) is None:
+async def _retry(call: Call, queue: JobQueue, id_: str) -> bytes:
+    if (former := await queue.retry(id_, call.viewer)) is None:
         raise _unknown(queue)
     if former not in (Status.FAILED, Status.TIMED_OUT):
         detail = f"only a FAILED or TIMED_OUT job can be retried, and this one is {former}"
@@ -128,12 +130,14 @@ async def _retry(_: Call, queue: JobQueue, id_: str) -> bytes:
     return _brief(id_, Status.IN_QUEUE)
 
 
-async def _purge(_: Call, queue: JobQueue, __: str) -> bytes:
-    return encode({"removed": await queue.purge(), "status": "completed"})
+async def _purge(call: Call, queue: JobQueue, _: str) -> bytes:
+    return encode({"removed": await queue.purge(call.viewer), "status": "completed"})
 
 
-async def _health(_: Call, queue: JobQueue, __: str) -> bytes:
+async def _health(call: Call, queue: JobQueue, _: str) -> bytes:
     counts, dispatcher = queue.store.counts(queue.name), queue.dispatcher
+    if call.viewer is not None:
+        counts = await queue.store.counts_of_tenant(queue.name, call.viewer)
     workers = Counter(activity_of(dispatcher).workers)
     # Listed workers are the same on every dispatcher, and any others belong to one.
     if dispatcher.group is not None and not queue.settings.proxy:
@@ -153,8 +157,9 @@ async def _health(_: Call, queue: JobQueue, __: str) -> bytes:
     )
 
 
-async def _report(queue: JobQueue, id_: str) -> Report:
-    if (report := await queue.store.report(queue.name, id_)) is None:
+async def _report(call: Call, queue: JobQueue, id_: str) -> Report:
+    report = await queue.memory.fetch(partial(queue.store.report, queue.name, id_, call.viewer))
+    if report is None:
         raise _unknown(queue)
     return report
 

@@ -5,11 +5,10 @@ Whatever comes late or twice changes nothing. It is answered 200, since no retry
 
 import asyncio
 import re
-from typing import Any
 
 from snakeline.core.ticket import Result
 from snakeline.jobs.api.call import Call, Head, Refusal
-from snakeline.jobs.encoding import decode, encode
+from snakeline.jobs.encoding import members_of, strict, text_of
 from snakeline.jobs.job import Outcome, Status
 from snakeline.jobs.pull.attempt import PulledAttempt
 from snakeline.jobs.pull.puller import Puller
@@ -85,7 +84,8 @@ async def serve(call: Call, queue: PulledQueue, route: str, ids: list[str]) -> N
         call.answer()
     else:
         if attempt := puller.held.get(ids[1]):
-            await _take_post(call, queue, puller, attempt, is_chunk=route == "job-stream")
+            async with queue.memory.moving(call.size):
+                await _take_post(call, queue, puller, attempt, is_chunk=route == "job-stream")
         call.answer()
 
 
@@ -122,9 +122,6 @@ def _read(call: Call, queue: PulledQueue, attempt: PulledAttempt) -> dict[str, b
     if call.exceeds(queue.settings.job_size_limit):
         raise Refusal(413, "body_too_large", attempt.too_large("its result"))
     try:
-        posted: Any = decode(call.take_body())
-        if not isinstance(posted, dict):
-            raise ValueError("it is not an object")
-        return {name: encode(value) for name, value in posted.items()}
+        return {name: strict(text) for name, text in members_of(text_of(call.take_body())).items()}
     except ValueError as error:
         raise Refusal(400, "bad_job", f"its result cannot be read as JSON: {error}") from None

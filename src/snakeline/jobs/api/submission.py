@@ -11,7 +11,7 @@ from typing import Any
 
 from snakeline.jobs import webhooks
 from snakeline.jobs.api.call import Refusal
-from snakeline.jobs.encoding import decode, encode
+from snakeline.jobs.encoding import decode, members_of, text_of
 from snakeline.jobs.job import Submission, new_id
 from snakeline.settings.errors import suggestion
 from snakeline.settings.schema import PoolSettings
@@ -27,19 +27,22 @@ def read_submission(
 ) -> Submission:
     """Raises Refusal."""
     try:
-        given = decode(body)
-        if not isinstance(given, dict) or given.get("input") is None:
-            raise _bad('the body must be a JSON object with the job\'s "input"')
-        input_ = encode(given["input"])
-        s3_config = encode(given["s3Config"]) if given.get("s3Config") else None
-    except ValueError as error:
+        members = members_of(text_of(body))
+        input_, s3_config = members.get("input", b"null"), members.get("s3Config")
+        given = {name: decode(members.get(name, b"null")) for name in ("policy", "webhook")}
+        digest = None if key is None else _digest(input_)
+        if s3_config is not None and not decode(s3_config):
+            s3_config = None
+    except (ValueError, RecursionError) as error:
         raise _bad(f"the body cannot be read as JSON: {error}") from None
+    if input_ == b"null":
+        raise _bad('the body must be a JSON object with the job\'s "input"')
     if key is not None and not _KEY.fullmatch(key):
         raise Refusal(400, "bad_header", "Idempotency-Key must be 1 to 255 characters of ASCII")
-    for name in islice(given.keys() - _KEYS, 20):  # The hosted service may know others.
+    for name in islice(members.keys() - _KEYS, 20):  # The hosted service may know others.
         if close := get_close_matches(name[:100], _KEYS, n=1, cutoff=0.9):
             raise _bad(f"a job has no {name[:100]!r}; did you mean {close[0]}?")
-    policy = _policy(given.get("policy"))
+    policy = _policy(given["policy"])
     return Submission(
         id=new_id(),
         pool=pool,
@@ -48,16 +51,17 @@ def read_submission(
         timeout=_seconds(policy, "executionTimeout") or settings.job_timeout,
         result_ttl=settings.job_result_ttl,
         low_priority=bool(policy.get("lowPriority")),
-        webhook=_webhook(given.get("webhook"), hosts),
+        webhook=_webhook(given["webhook"], hosts),
         key=None if key is None else key.decode(),
-        digest=None if key is None else _digest(given["input"]),
+        digest=digest,
         input=input_,
         s3_config=s3_config,
     )
 
 
-def _digest(input_: Any) -> bytes:
-    return hashlib.sha256(json.dumps(input_, sort_keys=True).encode()).digest()
+def _digest(input_: bytes) -> bytes:
+    """The same however the input is spaced and ordered. Stores keep it, so it must never change."""
+    return hashlib.sha256(json.dumps(decode(input_), sort_keys=True).encode()).digest()
 
 
 def _policy(given: Any) -> dict[str, Any]:

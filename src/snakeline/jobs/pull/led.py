@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from snakeline.core.ticket import Ending
 from snakeline.group.group import Group
+from snakeline.jobs.memory import JobMemory
 from snakeline.jobs.pull.queue import PulledQueue
 from snakeline.jobs.store import Store
 from snakeline.proxy.routing import Destination
@@ -20,9 +21,14 @@ log = logging.getLogger("snakeline")
 
 class LedQueue(PulledQueue):
     def __init__(
-        self, destination: Destination, store: Store, on_end: Callable[[], None], group: Group
+        self,
+        destination: Destination,
+        store: Store,
+        memory: JobMemory,
+        on_end: Callable[[], None],
+        group: Group,
     ) -> None:
-        super().__init__(destination, store, on_end)
+        super().__init__(destination, store, memory, on_end)
         self._group = group
         self._leads_under = 0  # The fence of the membership in which it took the lead.
         self._has_changed = asyncio.Event()

@@ -13,6 +13,7 @@ from snakeline.core.ticket import Need
 from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker, pull_slots
 from snakeline.jobs.job import Queued, Work
+from snakeline.jobs.memory import JobMemory
 from snakeline.jobs.pull import environment
 from snakeline.jobs.pull.attempt import PulledAttempt
 from snakeline.jobs.pull.puller import Puller
@@ -29,8 +30,10 @@ _TIME_BETWEEN_COMPLAINTS = 60.0
 
 
 class PulledQueue(JobQueue):
-    def __init__(self, destination: Destination, store: Store, on_end: Callable[[], None]) -> None:
-        super().__init__(destination, store, on_end)
+    def __init__(
+        self, destination: Destination, store: Store, memory: JobMemory, on_end: Callable[[], None]
+    ) -> None:
+        super().__init__(destination, store, memory, on_end)
         self.pullers: dict[str, Puller] = {}
         self.is_closing = False
         self.own_token = ""  # For workers of other machines, unless the operator gives one.

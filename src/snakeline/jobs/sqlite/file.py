@@ -1,4 +1,4 @@
-"""Open the file, or refuse it and leave it as it is."""
+"""Open the file and bring it to the current format, or refuse it and leave it as it is."""
 
 import fcntl
 import os
@@ -9,9 +9,10 @@ from pathlib import Path
 from time import monotonic
 from urllib.parse import quote
 
+from snakeline.jobs.job import host_of
 from snakeline.settings.errors import SetupError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 APPLICATION_ID = int.from_bytes(b"snkl")
 # A large file is checked only in part, so that a restart is quick. Later damage is found on use.
 LONGEST_CHECK = 2.0
@@ -19,21 +20,24 @@ _CURE = "it is left as it is; restore a copy, or give --job-store another path"
 
 
 def open_file(given: Path, stack: ExitStack) -> sqlite3.Connection:
-    """Closing the stack closes it. Raises SetupError."""
+    """Closing the stack closes it. Raises SetupError.
+
+    An older file is upgraded in a transaction that is left open, and lasts only if it is committed.
+    """
     path = Path(os.path.realpath(given))
     try:
         _lock(path, stack)
         is_new = _check(path)
-        if is_new:  # Inputs may be secret, and SQLite's other files take this one's mode.
+        if is_new:
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+        _make_private(path)
         database = sqlite3.connect(
             path, isolation_level=None, check_same_thread=False, cached_statements=256
         )
         stack.callback(database.close)
         if is_new:
-            schema = Path(__file__).with_name("schema.sql").read_text()
             database.executescript(
-                f"BEGIN; {schema} PRAGMA application_id = {APPLICATION_ID};"
+                f"BEGIN; {_script('schema.sql')} PRAGMA application_id = {APPLICATION_ID};"
                 f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT"
             )
         database.executescript(
@@ -41,13 +45,28 @@ def open_file(given: Path, stack: ExitStack) -> sqlite3.Connection:
             f"PRAGMA journal_size_limit = {2**26}; PRAGMA temp_store = MEMORY;"
             "BEGIN IMMEDIATE; COMMIT"  # Shows now if it may not be written.
         )
+        if database.execute("PRAGMA user_version").fetchone() == (1,):
+            database.create_function("host_of", 1, host_of)
+            database.executescript(f"BEGIN; {_script('from-format-1.sql')}")
     except (OSError, sqlite3.Error) as error:
         cause = getattr(error, "strerror", None) or error
         raise SetupError(
             f"cannot open the job store {given}: {cause}; "
-            "give --job-store a file that you may write, in a directory that you may write"
+            "give --job-store a file of your own, in a directory that you may write"
         ) from None
     return database
+
+
+def _script(name: str) -> str:
+    return Path(__file__).with_name(name).read_text()
+
+
+def _make_private(path: Path) -> None:
+    """Inputs may be secret. The files that SQLite makes later take the mode of the main one."""
+    for suffix in ("", "-wal", "-shm", "-journal"):
+        file = Path(f"{path}{suffix}")
+        if file.is_file() and file.stat().st_mode & 0o077:
+            file.chmod(0o600)
 
 
 def _lock(path: Path, stack: ExitStack) -> None:

@@ -1,4 +1,4 @@
--- Format version 1. Times are in seconds since the epoch, and JSON is in UTF-8 blobs.
+-- Format version 2. Times are in seconds since the epoch, and JSON is in UTF-8 blobs.
 
 CREATE TABLE jobs (
     number INTEGER PRIMARY KEY,  -- The order of the queue.
@@ -21,13 +21,19 @@ CREATE TABLE jobs (
     digest BLOB,
     webhook TEXT,
     webhook_due REAL,
-    webhook_tries INTEGER NOT NULL DEFAULT 0
+    webhook_tries INTEGER NOT NULL DEFAULT 0,
+    owner TEXT,  -- A tenant, '' for the operator, or NULL if any valid key may have it by its id.
+    tenant TEXT NOT NULL DEFAULT '',  -- With the priority, what its worker is told.
+    priority TEXT NOT NULL DEFAULT 'normal',
+    webhook_host TEXT
 );
 CREATE INDEX queue ON jobs (pool, number) WHERE status = 'IN_QUEUE';
+CREATE INDEX queue_of_owner ON jobs (pool, owner, number)
+WHERE status = 'IN_QUEUE' AND owner IS NOT NULL;
 CREATE INDEX running ON jobs (pool) WHERE status = 'IN_PROGRESS';
 CREATE INDEX by_expiry ON jobs (expires) WHERE webhook_due IS NULL;
-CREATE INDEX notices ON jobs (webhook_due) WHERE webhook_due IS NOT NULL;
-CREATE UNIQUE INDEX by_key ON jobs (pool, key) WHERE key IS NOT NULL;
+CREATE INDEX notices ON jobs (webhook_host, webhook_due) WHERE webhook_due IS NOT NULL;
+CREATE UNIQUE INDEX by_key ON jobs (pool, key, owner) WHERE key IS NOT NULL;
 
 -- What may be large is kept apart, so that a change of status does not write it again.
 CREATE TABLE inputs (number INTEGER PRIMARY KEY, s3_config BLOB, input BLOB NOT NULL);
@@ -35,9 +41,11 @@ CREATE TABLE results (number INTEGER PRIMARY KEY, error BLOB, output BLOB);
 CREATE TABLE chunks (position INTEGER PRIMARY KEY, number INTEGER NOT NULL, output BLOB NOT NULL);
 CREATE INDEX chunks_of_job ON chunks (number);
 
--- So that nothing has to count a million jobs. Whoever inserts jobs adds them here.
+-- So that nothing has to count a million jobs. Whoever inserts jobs adds them here, both under
+-- their owner and under '*', which stands for the whole pool.
 CREATE TABLE counts (
-    pool TEXT PRIMARY KEY,
+    pool TEXT NOT NULL,
+    owner TEXT NOT NULL,
     queued INTEGER NOT NULL DEFAULT 0,
     low_priority INTEGER NOT NULL DEFAULT 0,
     running INTEGER NOT NULL DEFAULT 0,
@@ -45,7 +53,8 @@ CREATE TABLE counts (
     failed INTEGER NOT NULL DEFAULT 0,
     cancelled INTEGER NOT NULL DEFAULT 0,
     timed_out INTEGER NOT NULL DEFAULT 0,
-    retried INTEGER NOT NULL DEFAULT 0
+    retried INTEGER NOT NULL DEFAULT 0,
+    PRIMARY KEY (owner, pool)
 ) WITHOUT ROWID;
 
 CREATE TABLE secrets (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
@@ -62,7 +71,7 @@ CREATE TRIGGER count_change AFTER UPDATE OF status ON jobs BEGIN
         timed_out = timed_out + (new.status = 'TIMED_OUT'),
         retried = retried
             + (new.status = 'IN_QUEUE' AND (old.ended IS NOT NULL OR new.attempts = old.attempts))
-    WHERE pool = new.pool;
+    WHERE owner IN ('*', new.owner) AND pool = new.pool;
 END;
 
 CREATE TRIGGER forget_attempt AFTER UPDATE OF status ON jobs WHEN new.status = 'IN_QUEUE' BEGIN

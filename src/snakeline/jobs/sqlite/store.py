@@ -7,7 +7,7 @@ import asyncio
 import logging
 import sqlite3
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import ExitStack, suppress
 from itertools import groupby
 from pathlib import Path
@@ -15,10 +15,21 @@ from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, Self, TypeVar
 
 from snakeline.dispatch.gauges import JobCounts
-from snakeline.jobs.job import Claim, Notice, Outcome, Queued, Report, Status, Submission, Work
+from snakeline.jobs.job import (
+    Claim,
+    Notice,
+    Outcome,
+    Queued,
+    Report,
+    Status,
+    Submission,
+    Viewer,
+    Work,
+)
 from snakeline.jobs.sqlite.file import open_file
 from snakeline.jobs.sqlite.tables import Tables
-from snakeline.jobs.store import Refused, StoreError
+from snakeline.jobs.store import ANY_SIZE, Refused, StoreError
+from snakeline.settings.errors import SetupError
 
 log = logging.getLogger("snakeline")
 T = TypeVar("T")
@@ -48,6 +59,10 @@ class SqliteStore:
         self._is_damaged = self._is_closed = False
         with ExitStack() as stack:
             self._database = open_file(path, stack)
+            try:
+                self._database.commit()
+            except sqlite3.Error as error:
+                raise SetupError(f"cannot upgrade the job store {path}: {error}") from None
             self._tables = Tables(self._database, path)
             self._counts = self._latest_counts = self._tables.counts()
             self._file = stack.pop_all()
@@ -71,26 +86,41 @@ class SqliteStore:
     def add(self, job: Submission, limit: int) -> Awaitable[tuple[str, Status]]:
         return self._ask(None, job, limit, durable=True)
 
-    def report(self, pool: str, id: str) -> Awaitable[Report | None]:
-        return self._ask(self._tables.report, pool, id)
+    def counts_of_tenant(self, pool: str, tenant: str) -> Awaitable[JobCounts]:
+        return self._ask(self._tables.counts_of_tenant, pool, tenant)
 
-    def take_chunks(self, pool: str, id: str) -> Awaitable[tuple[Status, list[bytes]] | None]:
-        return self._ask(self._tables.take_chunks, pool, id)
+    def report(
+        self, pool: str, id: str, viewer: Viewer = None, largest: int = ANY_SIZE
+    ) -> Awaitable[Report | None]:
+        return self._ask(self._tables.report, pool, id, viewer, largest)
 
-    def cancel(self, pool: str, id: str, now: float) -> Awaitable[Status | None]:
-        return self._ask(self._tables.cancel, pool, id, now, durable=True)
+    def take_chunks(
+        self, pool: str, id: str, viewer: Viewer = None, largest: int = ANY_SIZE
+    ) -> Awaitable[tuple[Status, list[bytes]] | None]:
+        return self._ask(self._tables.take_chunks, pool, id, viewer, largest)
 
-    def retry(self, pool: str, id: str, limit: int, now: float) -> Awaitable[Status | None]:
-        return self._ask(self._tables.retry, pool, id, limit, now, durable=True)
+    def cancel(
+        self, pool: str, id: str, now: float, viewer: Viewer = None
+    ) -> Awaitable[Status | None]:
+        return self._ask(self._tables.cancel, pool, id, now, viewer, durable=True)
 
-    def purge(self, pool: str, most: int, before: float, now: float) -> Awaitable[list[str]]:
-        return self._ask(self._tables.purge, pool, most, before, now, durable=True)
+    def retry(
+        self, pool: str, id: str, limit: int, now: float, viewer: Viewer = None
+    ) -> Awaitable[Status | None]:
+        return self._ask(self._tables.retry, pool, id, limit, now, viewer, durable=True)
+
+    def purge(
+        self, pool: str, most: int, before: float, now: float, viewer: Viewer = None
+    ) -> Awaitable[list[str]]:
+        return self._ask(self._tables.purge, pool, most, before, now, viewer, durable=True)
 
     def front(self, pool: str, most: int) -> Awaitable[list[Queued]]:
         return self._ask(self._tables.front, pool, most)
 
-    def begin(self, id: str, worker: str, now: float) -> Awaitable[Work | None]:
-        return self._ask(self._tables.begin, id, worker, now)
+    def begin(
+        self, id: str, worker: str, now: float, largest: int = ANY_SIZE
+    ) -> Awaitable[Work | None]:
+        return self._ask(self._tables.begin, id, worker, now, largest)
 
     def running(self, pool: str) -> Awaitable[list[tuple[str, Work]]]:
         return self._ask(self._tables.running, pool)
@@ -102,7 +132,8 @@ class SqliteStore:
     def note_progress(self, claim: Claim, output: bytes) -> Awaitable[None]:
         return self._ask(self._tables.note_progress, claim, output)
 
-    def add_chunks(self, claim: Claim, chunks: list[bytes]) -> Awaitable[int]:
+    def add_chunks(self, claim: Claim, chunks: list[bytes], number: int = 0) -> Awaitable[int]:
+        """The number is not needed, as a step that fails here has never taken effect."""
         return self._ask(self._tables.add_chunks, claim, chunks)
 
     def finish(self, claim: Claim, outcome: Outcome, now: float) -> Awaitable[None]:
@@ -114,8 +145,8 @@ class SqliteStore:
     def sweep(self, most: int, now: float) -> Awaitable[tuple[list[tuple[str, str]], bool]]:
         return self._ask(self._tables.sweep, most, now, durable=True)
 
-    def notices(self, most: int, now: float) -> Awaitable[list[Notice]]:
-        return self._ask(self._tables.notices, most, now)
+    def notices(self, most: int, now: float, full: Collection[str] = ()) -> Awaitable[list[Notice]]:
+        return self._ask(self._tables.notices, most, now, full)
 
     def postpone_notice(self, id: str, until: float | None) -> Awaitable[None]:
         return self._ask(self._tables.postpone_notice, id, until)

@@ -2,15 +2,27 @@
 
 import shutil
 import sqlite3
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from itertools import chain
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
 from snakeline.dispatch.gauges import JobCounts
-from snakeline.jobs.job import Claim, Notice, Outcome, Queued, Report, Status, Submission, Work
-from snakeline.jobs.store import KeyReused, NoRoom, Refused, TooManyJobs
+from snakeline.jobs.job import (
+    Claim,
+    Notice,
+    Outcome,
+    Queued,
+    Report,
+    Status,
+    Submission,
+    Viewer,
+    Work,
+    host_of,
+)
+from snakeline.jobs.store import KeyReused, Larger, NoRoom, Refused, TooManyJobs
 
 # New jobs leave this much of the disk, so that the old ones can still end.
 RESERVE = 64 * 2**20
@@ -18,7 +30,9 @@ RESERVE = 64 * 2**20
 _ORPHANED_AFTER = 600.0
 _OUTLIVED = Outcome.failure("it had not ended within its ttl", Status.TIMED_OUT)
 _CLAIMED = "id = ? AND fence = ? AND status = 'IN_PROGRESS'"
+_VISIBLE = "id = ?1 AND +pool = ?2 AND (?3 IS NULL OR owner IS NULL OR owner = ?3)"
 _ROWS_AT_ONCE = 48
+WHOLE_POOL = "*"  # In place of an owner, in the table of counts.
 
 
 class Tables:
@@ -28,7 +42,12 @@ class Tables:
         self._has_plenty_until = 0.0
 
     def counts(self) -> dict[str, JobCounts]:
-        return {pool: JobCounts(*rest) for pool, *rest in self._execute("SELECT * FROM counts")}
+        rows = self._all("SELECT * FROM counts WHERE owner = ?", WHOLE_POOL)
+        return {pool: JobCounts(*rest) for pool, _, *rest in rows}
+
+    def counts_of_tenant(self, pool: str, tenant: str) -> JobCounts:
+        row = self._one("SELECT * FROM counts WHERE owner = ? AND pool = ?", tenant, pool)
+        return JobCounts(*row[2:]) if row else JobCounts()
 
     # For callers
 
@@ -36,6 +55,8 @@ class Tables:
         """In few statements, since the thread has to win the GIL back after each."""
         rows = self._all(
             "SELECT (SELECT max(number) FROM jobs), pool, queued + running FROM counts"
+            " WHERE owner = ?",
+            WHOLE_POOL,
         )
         last = (rows[0][0] if rows else 0) or 0
         unfinished = {pool: count for _, pool, count in rows}
@@ -57,42 +78,63 @@ class Tables:
                 answers.append((job.id, Status.IN_QUEUE))
         numbered = list(enumerate(fresh, last + 1))
         self._insert(
-            "jobs (number, expires, id, pool, submitted, ttl, timeout, result_ttl, low_priority,"
-            " webhook, key, digest)",
-            [(number, job.submitted + job.ttl, *job[:10]) for number, job in numbered],
+            "jobs (number, expires, webhook_host, id, pool, submitted, ttl, timeout, result_ttl,"
+            " low_priority, webhook, key, digest, owner, tenant, priority)",
+            [
+                (
+                    number,
+                    job.submitted + job.ttl,
+                    job.webhook and host_of(job.webhook),
+                    *job[:10],
+                    *job[12:],
+                )
+                for number, job in numbered
+            ],
         )
         self._insert("inputs", [(number, job.s3_config, job.input) for number, job in numbered])
-        for pool in {job.pool for job in fresh}:
-            priorities = [job.low_priority for job in fresh if job.pool == pool]
-            self._all(
-                "INSERT INTO counts (pool, queued, low_priority) VALUES (?1, ?2, ?3)"
-                " ON CONFLICT (pool) DO UPDATE"
-                " SET queued = queued + ?2, low_priority = low_priority + ?3",
-                *(pool, len(priorities), sum(priorities)),
-            )
+        groups = Counter((job.pool, job.owner, job.low_priority) for job in fresh)
+        for (pool, owner, is_low), count in groups.items():
+            for counted_for in (WHOLE_POOL, owner) if owner else (WHOLE_POOL,):
+                self._all(
+                    "INSERT INTO counts (pool, owner, queued, low_priority) VALUES (?1, ?2, ?3, ?4)"
+                    " ON CONFLICT (owner, pool) DO UPDATE"
+                    " SET queued = queued + ?3, low_priority = low_priority + ?4",
+                    *(pool, counted_for, count, count * is_low),
+                )
         return answers
 
-    def report(self, pool: str, id_: str) -> Report | None:
+    def report(self, pool: str, id_: str, viewer: Viewer, largest: int) -> Report | None:
+        size = "ifnull(length(output), 0) + ifnull(length(error), 0)"
         row = self._one(
-            "SELECT status, submitted, started, ended, attempts, worker, output, error"
-            " FROM jobs LEFT JOIN results USING (number) WHERE id = ? AND +pool = ?",
-            id_,
-            pool,
+            f"SELECT {size}, status, submitted, started, ended, attempts, worker,"
+            f" CASE WHEN {size} <= ?4 THEN output END, CASE WHEN {size} <= ?4 THEN error END"
+            f" FROM jobs LEFT JOIN results USING (number) WHERE {_VISIBLE}",
+            *(id_, pool, viewer, largest),
         )
-        return Report(id_, Status(row[0]), *row[1:]) if row else None
+        if row and row[0] > largest:
+            raise Larger(row[0])
+        return Report(id_, Status(row[1]), *row[2:]) if row else None
 
-    def take_chunks(self, pool: str, id_: str) -> tuple[Status, list[bytes]] | None:
-        if not (found := self._find(pool, id_)):
+    def take_chunks(
+        self, pool: str, id_: str, viewer: Viewer, largest: int
+    ) -> tuple[Status, list[bytes]] | None:
+        if not (
+            row := self._one(
+                f"SELECT number, status, unread FROM jobs WHERE {_VISIBLE}", id_, pool, viewer
+            )
+        ):
             return None
-        number, status = found
+        number, status, unread = row
+        if unread > largest:
+            raise Larger(unread)
         rows = self._all("SELECT output FROM chunks WHERE number = ? ORDER BY position", number)
         if rows:
             self._all("DELETE FROM chunks WHERE number = ?", number)
             self._all("UPDATE jobs SET unread = 0 WHERE number = ?", number)
-        return status, [chunk for (chunk,) in rows]
+        return Status(status), [chunk for (chunk,) in rows]
 
-    def cancel(self, pool: str, id_: str, now: float) -> Status | None:
-        if not (found := self._find(pool, id_)):
+    def cancel(self, pool: str, id_: str, now: float, viewer: Viewer) -> Status | None:
+        if not (found := self._find(pool, id_, viewer)):
             return None
         number, status = found
         if status.is_final:
@@ -100,12 +142,13 @@ class Tables:
         self._end(number, Outcome(Status.CANCELLED), now)
         return Status.CANCELLED
 
-    def retry(self, pool: str, id_: str, limit: int, now: float) -> Status | None:
-        if not (found := self._find(pool, id_)):
+    def retry(self, pool: str, id_: str, limit: int, now: float, viewer: Viewer) -> Status | None:
+        if not (found := self._find(pool, id_, viewer)):
             return None
         number, status = found
         if status in (Status.FAILED, Status.TIMED_OUT):
-            if self._one("SELECT queued + running FROM counts WHERE pool = ?", pool)[0] >= limit:
+            counts = self.counts()[pool]
+            if counts.queued + counts.running >= limit:
                 raise TooManyJobs
             self._all(
                 "UPDATE jobs SET status = 'IN_QUEUE', submitted = ?1, expires = ?1 + ttl,"
@@ -116,11 +159,12 @@ class Tables:
             )
         return status
 
-    def purge(self, pool: str, most: int, before: float, now: float) -> list[str]:
+    def purge(self, pool: str, most: int, before: float, now: float, viewer: Viewer) -> list[str]:
+        whose = "?4 IS NULL" if viewer is None else "owner = ?4"
         rows = self._all(
-            "SELECT number, id FROM jobs WHERE pool = ? AND status = 'IN_QUEUE' AND submitted <= ?"
-            " ORDER BY number LIMIT ?",
-            *(pool, before, most),
+            "SELECT number, id FROM jobs WHERE pool = ?1 AND status = 'IN_QUEUE'"
+            f" AND submitted <= ?2 AND {whose} ORDER BY number LIMIT ?3",
+            *(pool, before, most, viewer),
         )
         for number, _ in rows:
             self._end(number, Outcome(Status.CANCELLED), now)
@@ -136,18 +180,23 @@ class Tables:
         )
         return [Queued(*row) for row in rows]
 
-    def begin(self, id_: str, worker: str, now: float) -> Work | None:
+    def begin(self, id_: str, worker: str, now: float, largest: int) -> Work | None:
+        size = "length(input) + ifnull(length(s3_config), 0)"
         row = self._one(
-            "SELECT number, expires, fence, attempts, timeout, input, s3_config"
-            " FROM jobs JOIN inputs USING (number) WHERE id = ? AND status = 'IN_QUEUE'",
-            id_,
+            f"SELECT {size}, number, expires, fence, attempts, timeout,"
+            f" CASE WHEN {size} <= ?2 THEN input END, CASE WHEN {size} <= ?2 THEN s3_config END,"
+            " tenant, priority"
+            " FROM jobs JOIN inputs USING (number) WHERE id = ?1 AND status = 'IN_QUEUE'",
+            *(id_, largest),
         )
         if not row:
             return None
-        number, expires, fence, attempts, *rest = row
+        length, number, expires, fence, attempts, *rest = row
         if expires <= now:
             self._end(number, _OUTLIVED, now)
             return None
+        if length > largest:
+            raise Larger(length)
         self._all(
             "UPDATE jobs SET status = 'IN_PROGRESS', started = ?1, expires = ?1 + timeout + ?2,"
             " worker = ?3, attempts = attempts + 1, fence = fence + 1 WHERE number = ?4",
@@ -208,13 +257,22 @@ class Tables:
                 self._all("DELETE FROM jobs WHERE number = ?", number)
         return [(pool, id_) for _, ended, pool, id_ in rows if ended is None], len(rows) == most
 
-    def notices(self, most: int, now: float) -> list[Notice]:
-        rows = self._all(
-            "SELECT pool, id, webhook, webhook_tries FROM jobs"
-            " WHERE webhook_due <= ? ORDER BY webhook_due LIMIT ?",
-            *(now, most),
-        )
-        return [Notice(*row) for row in rows]
+    def notices(self, most: int, now: float, full: Collection[str]) -> list[Notice]:
+        notices: list[Notice] = []
+        query = "SELECT min(webhook_host) FROM jobs WHERE webhook_host > ? AND webhook_due NOT NULL"
+        host = ""
+        while host := self._one(query, host)[0]:
+            rows = (
+                []
+                if host in full
+                else self._all(
+                    "SELECT pool, id, webhook, webhook_tries FROM jobs"
+                    " WHERE webhook_host = ? AND webhook_due <= ? ORDER BY webhook_due LIMIT ?",
+                    *(host, now, most),
+                )
+            )
+            notices += map(Notice._make, rows)
+        return notices
 
     def postpone_notice(self, id_: str, until: float | None) -> None:
         self._all(
@@ -237,16 +295,20 @@ class Tables:
             *(outcome.status.value, now, number),
         )
 
-    def _find(self, pool: str, id_: str) -> tuple[int, Status] | None:
-        row = self._one("SELECT number, status FROM jobs WHERE id = ? AND +pool = ?", id_, pool)
+    def _find(self, pool: str, id_: str, viewer: Viewer) -> tuple[int, Status] | None:
+        row = self._one(f"SELECT number, status FROM jobs WHERE {_VISIBLE}", id_, pool, viewer)
         return (row[0], Status(row[1])) if row else None
 
     def _with_its_key(self, job: Submission, unsaved: list[Submission]) -> Any:
         for other in unsaved:
-            if (other.pool, other.key) == (job.pool, job.key):
+            if (other.pool, other.key, other.owner) == (job.pool, job.key, job.owner):
                 return other.id, Status.IN_QUEUE, other.digest
-        query = "SELECT id, status, digest FROM jobs WHERE pool = ? AND key = ?"
-        return self._one(query, job.pool, job.key)
+        return self._one(
+            "SELECT id, status, digest FROM jobs WHERE pool = ?1 AND key = ?2"
+            " AND (owner IS ?3 OR owner IS NULL AND (digest = ?4 OR ?3 = ''))"
+            " ORDER BY owner IS NULL",
+            *(job.pool, job.key, job.owner, job.digest),
+        )
 
     def _room(self) -> int:
         """Pages that deleted jobs have left are used before the file grows."""

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- The job store's steps, format version 1. Times are in seconds since the epoch.
+-- The job store's steps, format version 2. Times are in seconds since the epoch.
 --
 --   job:ID          a hash: the columns of the SQLite file, and the dispatcher that runs it
 --   chunks:ID       a list
@@ -7,12 +7,15 @@
 --   keys:POOL       ids by idempotency key
 --   counts:POOL     a hash
 --   expiry          ids by when they time out or are deleted, unless a webhook is due
---   notices         ids by when their webhook is due
+--   notices:HOST    ids by when their webhook is due; hosts is the set of those hosts
 --   secrets, format, number
+--
+-- A job that has an owner is also in queue:POOL/OWNER and counts:POOL/OWNER, and its key is in
+-- keys:POOL/OWNER alone.
 --
 -- Each call returns its result and the new counts, and tells the other dispatchers of changes.
 
-local FORMAT = 1
+local FORMAT = 2
 local ORPHANED_AFTER = 600 -- A running job times out in its dispatcher, if there is any.
 local OUTLIVED = '"it had not ended within its ttl"'
 local COUNTS = {
@@ -21,7 +24,7 @@ local COUNTS = {
 
 local channels, me, fence, name = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 local MEMBERS, prefix = KEYS[1] .. 'members', KEYS[1] .. 'jobs:'
-local EXPIRY, NOTICES = prefix .. 'expiry', prefix .. 'notices'
+local EXPIRY, HOSTS = prefix .. 'expiry', prefix .. 'hosts'
 local news, changed = {}, {}
 
 local function get(id, ...) return unpack(redis.call('HMGET', prefix .. 'job:' .. id, ...)) end
@@ -30,13 +33,19 @@ local function unset(id, ...) redis.call('HDEL', prefix .. 'job:' .. id, ...) en
 local function is_final(status) return status ~= 'IN_QUEUE' and status ~= 'IN_PROGRESS' end
 local function tell(kind, pool, id) news[#news + 1] = { kind, pool, id } end
 
-local function count(pool, what, change)
-  redis.call('HINCRBY', prefix .. 'counts:' .. pool, what, change)
+local function key_of(kind, pool, owner)
+  return prefix .. kind .. ':' .. pool .. (owner and '/' .. owner or '')
+end
+
+local function count(id, what, change)
+  local pool, owner = get(id, 'pool', 'owner')
+  redis.call('HINCRBY', key_of('counts', pool), what, change)
+  if owner then redis.call('HINCRBY', key_of('counts', pool, owner), what, change) end
   changed[pool] = true
 end
 
-local function counts_of(pool)
-  local found = redis.call('HMGET', prefix .. 'counts:' .. pool, unpack(COUNTS))
+local function counts_of(pool, owner)
+  local found = redis.call('HMGET', key_of('counts', pool, owner), unpack(COUNTS))
   for at = 1, #COUNTS do found[at] = tonumber(found[at]) or 0 end
   return found
 end
@@ -46,9 +55,34 @@ local function is_full(pool, limit)
   return counts[1] + counts[3] >= tonumber(limit)
 end
 
-local function status_of(pool, id)
-  local its_pool, status = get(id, 'pool', 'status')
-  return its_pool == pool and status
+-- An empty viewer sees all jobs, and a tenant its own and those without an owner.
+local function status_of(pool, id, viewer)
+  local its_pool, status, owner = get(id, 'pool', 'status', 'owner')
+  return its_pool == pool and (viewer == '' or not owner or owner == viewer) and status
+end
+
+local function size_of(id, one, other)
+  local key = prefix .. 'job:' .. id
+  return redis.call('HSTRLEN', key, one) + redis.call('HSTRLEN', key, other)
+end
+
+local function larger(size, largest) return size > tonumber(largest) and 'Larger ' .. size end
+
+local function host_of(id)
+  local webhook = get(id, 'webhook')
+  return webhook and webhook:match('//([^/?]*)'):lower()
+end
+
+local function list_notice(id, due)
+  local host = host_of(id)
+  redis.call('ZREM', EXPIRY, id)
+  redis.call('SADD', HOSTS, host)
+  redis.call('ZADD', prefix .. 'notices:' .. host, due, id)
+end
+
+local function unlist_notice(id)
+  local host = host_of(id)
+  return host and redis.call('ZREM', prefix .. 'notices:' .. host, id) == 1
 end
 
 local function is_claimed(id, claimed)
@@ -58,15 +92,18 @@ end
 
 -- Enter the job in the index and the counts of its status, or with -1 take it out.
 local function list(id, sign)
-  local pool, status, number, low = get(id, 'pool', 'status', 'number', 'low_priority')
+  local pool, owner = get(id, 'pool', 'owner')
+  local status, number, low = get(id, 'status', 'number', 'low_priority')
   if status == 'IN_QUEUE' then
-    local queue = prefix .. 'queue:' .. pool
-    if sign > 0 then redis.call('ZADD', queue, number, id) else redis.call('ZREM', queue, id) end
-    count(pool, 'queued', sign)
-    if low == '1' then count(pool, 'low_priority', sign) end
+    local queues = { key_of('queue', pool), owner and key_of('queue', pool, owner) or nil }
+    for _, queue in ipairs(queues) do
+      if sign > 0 then redis.call('ZADD', queue, number, id) else redis.call('ZREM', queue, id) end
+    end
+    count(id, 'queued', sign)
+    if low == '1' then count(id, 'low_priority', sign) end
   elseif status == 'IN_PROGRESS' then
     redis.call(sign > 0 and 'SADD' or 'SREM', prefix .. 'running:' .. pool, id)
-    count(pool, 'running', sign)
+    count(id, 'running', sign)
   end
   return pool
 end
@@ -80,10 +117,10 @@ end
 
 local function queue_again(id, is_a_retry)
   local submitted, ttl = get(id, 'submitted', 'ttl')
-  unset(id, 'started', 'ended', 'worker', 'holder', 'unread', 'output', 'error')
+  unset(id, 'started', 'ended', 'worker', 'holder', 'unread', 'streamed', 'output', 'error')
   redis.call('DEL', prefix .. 'chunks:' .. id)
   local pool = move(id, 'IN_QUEUE', submitted + ttl)
-  if is_a_retry then count(pool, 'retried', 1) end
+  if is_a_retry then count(id, 'retried', 1) end
   tell('queued', pool, id)
 end
 
@@ -96,19 +133,16 @@ local function finish(id, status, output, error, now)
   if output ~= '' then set(id, 'output', output) end
   if error ~= '' then set(id, 'error', error) end
   if status == 'COMPLETED' or status == 'CANCELLED' then unset(id, 'input', 's3_config') end
-  if webhook then
-    redis.call('ZREM', EXPIRY, id)
-    redis.call('ZADD', NOTICES, now, id)
-  end
-  count(pool, status:lower(), 1)
+  if webhook then list_notice(id, now) end
+  count(id, status:lower(), 1)
   tell('ended', pool, id)
 end
 
 local function create(pool, id, ...)
   set(id, 'pool', pool, 'number', redis.call('INCR', prefix .. 'number'), ...)
   redis.call('SETNX', prefix .. 'format', FORMAT)
-  local key, expires = get(id, 'key', 'expires')
-  if key then redis.call('HSETNX', prefix .. 'keys:' .. pool, key, id) end
+  local key, expires, owner = get(id, 'key', 'expires', 'owner')
+  if key then redis.call('HSETNX', key_of('keys', pool, owner), key, id) end
   redis.call('ZADD', EXPIRY, expires, id)
   list(id, 1)
   tell('queued', pool, id)
@@ -121,18 +155,42 @@ local function has_room()
   return most == 0 or tonumber(memory:match('\nused_memory:(%d+)')) < most
 end
 
+-- The job that was submitted with the key, its status and its digest.
+local function with_key(keys, key)
+  local id = redis.call('HGET', keys, key)
+  if not id then return end
+  local status, digest = get(id, 'status', 'digest')
+  if status then return id, status, digest end
+  redis.call('HDEL', keys, key) -- The store has evicted it.
+end
+
+-- Format 1 had no owners, and one list of the webhooks that are due.
+local function upgrade_from_format_1()
+  local due = redis.call('ZRANGE', prefix .. 'notices', 0, -1, 'WITHSCORES')
+  for at = 1, #due, 2 do
+    if host_of(due[at]) then list_notice(due[at], due[at + 1]) end
+  end
+  redis.call('DEL', prefix .. 'notices')
+  redis.call('SET', prefix .. 'format', 2)
+end
+
 local steps = {}
 
 function steps.counts() return false end
 
 -- For callers
 
-function steps.add(pool, id, limit, checks_room, key, digest, ...)
-  local earlier = key ~= '' and redis.call('HGET', prefix .. 'keys:' .. pool, key)
-  if earlier then
-    local status, its_digest = get(earlier, 'status', 'digest')
-    if status then return its_digest == digest and { earlier, status } or 'KeyReused' end
-    redis.call('HDEL', prefix .. 'keys:' .. pool, key)
+function steps.counts_of_tenant(pool, tenant) return counts_of(pool, tenant) end
+
+function steps.add(pool, id, limit, checks_room, key, digest, has_owner, owner, ...)
+  if key ~= '' then
+    local own = key_of('keys', pool, has_owner == '1' and owner)
+    local earlier, status, its_digest = with_key(own, key)
+    if not earlier then
+      earlier, status, its_digest = with_key(key_of('keys', pool), key)
+      if owner ~= '' and its_digest ~= digest then earlier = nil end
+    end
+    if earlier then return its_digest == digest and { earlier, status } or 'KeyReused' end
   end
   if is_full(pool, limit) then return 'TooManyJobs' end
   if checks_room == '1' and not has_room() then return 'NoRoom' end
@@ -140,42 +198,45 @@ function steps.add(pool, id, limit, checks_room, key, digest, ...)
   return { id, 'IN_QUEUE' }
 end
 
-function steps.report(pool, id)
-  return status_of(pool, id)
-    and { get(id, 'status', 'submitted', 'started', 'ended', 'attempts', 'worker', 'output', 'error') }
+function steps.report(pool, id, viewer, largest)
+  if not status_of(pool, id, viewer) then return false end
+  return larger(size_of(id, 'output', 'error'), largest)
+    or { get(id, 'status', 'submitted', 'started', 'ended', 'attempts', 'worker', 'output', 'error') }
 end
 
-function steps.take_chunks(pool, id)
-  local status = status_of(pool, id)
+function steps.take_chunks(pool, id, viewer, largest)
+  local status = status_of(pool, id, viewer)
   if not status then return false end
+  local refusal = larger(tonumber((get(id, 'unread'))) or 0, largest)
+  if refusal then return refusal end
   local chunks = redis.call('LRANGE', prefix .. 'chunks:' .. id, 0, -1)
   redis.call('DEL', prefix .. 'chunks:' .. id)
   unset(id, 'unread')
   return { status, chunks }
 end
 
-function steps.cancel(pool, id, now)
-  local status = status_of(pool, id)
+function steps.cancel(pool, id, now, viewer)
+  local status = status_of(pool, id, viewer)
   if not status or is_final(status) then return status end
   finish(id, 'CANCELLED', '', '', now)
   return 'CANCELLED'
 end
 
-function steps.retry(pool, id, limit, now)
-  local status = status_of(pool, id)
+function steps.retry(pool, id, limit, now, viewer)
+  local status = status_of(pool, id, viewer)
   if status == 'FAILED' or status == 'TIMED_OUT' then
     if is_full(pool, limit) then return 'TooManyJobs' end
     set(id, 'submitted', now, 'attempts', 0, 'webhook_tries', 0)
-    redis.call('ZREM', NOTICES, id)
+    unlist_notice(id)
     queue_again(id, true)
   end
   return status
 end
 
-function steps.purge(pool, most, before, now)
-  local purged, passed = {}, 0
+function steps.purge(pool, most, before, now, viewer)
+  local queue, purged, passed = key_of('queue', pool, viewer ~= '' and viewer), {}, 0
   while #purged < tonumber(most) do
-    local id = redis.call('ZRANGE', prefix .. 'queue:' .. pool, passed, passed)[1]
+    local id = redis.call('ZRANGE', queue, passed, passed)[1]
     if not id then break end
     local submitted = get(id, 'submitted')
     if submitted and tonumber(submitted) <= tonumber(before) then
@@ -191,31 +252,34 @@ end
 -- For running jobs
 
 function steps.front(pool, most)
-  local jobs, queue = {}, prefix .. 'queue:' .. pool
+  local jobs, queue = {}, key_of('queue', pool)
   for _, id in ipairs(redis.call('ZRANGE', queue, 0, most - 1)) do
     local job = { id, get(id, 'submitted', 'low_priority', 'attempts') }
     if job[2] then
       jobs[#jobs + 1] = job
     else -- The store has evicted it.
       redis.call('ZREM', queue, id)
-      count(pool, 'queued', -1)
+      redis.call('HINCRBY', key_of('counts', pool), 'queued', -1)
+      changed[pool] = true
     end
   end
   return jobs
 end
 
-function steps.begin(_, id, worker, now)
+function steps.begin(_, id, worker, now, largest)
   local status, expires, timeout = get(id, 'status', 'expires', 'timeout')
   if status ~= 'IN_QUEUE' then return false end
   if tonumber(expires) <= tonumber(now) then
     finish(id, 'TIMED_OUT', '', OUTLIVED, now)
     return false
   end
+  local refusal = larger(size_of(id, 'input', 's3_config'), largest)
+  if refusal then return refusal end
   tell('begun', move(id, 'IN_PROGRESS', now + timeout + ORPHANED_AFTER), id)
   set(id, 'started', now, 'worker', worker, 'holder', me)
   redis.call('HINCRBY', prefix .. 'job:' .. id, 'fence', 1)
   redis.call('HINCRBY', prefix .. 'job:' .. id, 'attempts', 1)
-  return { get(id, 'fence', 'attempts', 'started', 'timeout', 'input', 's3_config') }
+  return { get(id, 'fence', 'attempts', 'started', 'timeout', 'input', 's3_config', 'tenant', 'priority') }
 end
 
 -- Take over the running jobs: all, or those whose dispatcher is gone. Its claims then lapse.
@@ -239,10 +303,13 @@ function steps.note_progress(_, id, claimed, output)
   if is_claimed(id, claimed) then set(id, 'output', output) end
 end
 
-function steps.add_chunks(_, id, claimed)
+function steps.add_chunks(_, id, claimed, number)
   if not is_claimed(id, claimed) then return 0 end
+  local is_repeated = number ~= '0' and get(id, 'streamed') == number
+  if is_repeated then return tonumber((get(id, 'unread'))) or 0 end
+  set(id, 'streamed', number)
   local size = 0
-  for at = 8, #ARGV do
+  for at = 9, #ARGV do
     redis.call('RPUSH', prefix .. 'chunks:' .. id, ARGV[at])
     size = size + #ARGV[at]
   end
@@ -267,13 +334,13 @@ function steps.sweep(_, most, now)
   for _, id in ipairs(due) do numbers[id] = tonumber((get(id, 'number'))) or 0 end
   table.sort(due, function(one, other) return numbers[one] < numbers[other] end)
   for _, id in ipairs(due) do
-    local pool, status, key = get(id, 'pool', 'status', 'key')
+    local pool, status, key, owner = get(id, 'pool', 'status', 'key', 'owner')
     if status and not is_final(status) then
       finish(id, 'TIMED_OUT', '', OUTLIVED, now)
       timed_out[#timed_out + 1] = { pool, id }
     else
-      if key and redis.call('HGET', prefix .. 'keys:' .. pool, key) == id then
-        redis.call('HDEL', prefix .. 'keys:' .. pool, key)
+      if key and redis.call('HGET', key_of('keys', pool, owner), key) == id then
+        redis.call('HDEL', key_of('keys', pool, owner), key)
       end
       redis.call('DEL', prefix .. 'job:' .. id, prefix .. 'chunks:' .. id)
       redis.call('ZREM', EXPIRY, id)
@@ -282,25 +349,27 @@ function steps.sweep(_, most, now)
   return { timed_out, #due }
 end
 
-function steps.notices(_, most, now)
-  local notices = {}
-  for _, id in ipairs(redis.call('ZRANGE', NOTICES, '-inf', now, 'BYSCORE', 'LIMIT', 0, most)) do
-    local notice = { id, get(id, 'pool', 'webhook', 'webhook_tries') }
-    if notice[2] then notices[#notices + 1] = notice else redis.call('ZREM', NOTICES, id) end
+function steps.notices(_, most, now, full_hosts)
+  local notices, is_full_host = {}, {}
+  for host in full_hosts:gmatch('%S+') do is_full_host[host] = true end
+  for _, host in ipairs(redis.call('SMEMBERS', HOSTS)) do
+    local key = prefix .. 'notices:' .. host
+    if redis.call('EXISTS', key) == 0 then
+      redis.call('SREM', HOSTS, host)
+    elseif not is_full_host[host] then
+      for _, id in ipairs(redis.call('ZRANGE', key, '-inf', now, 'BYSCORE', 'LIMIT', 0, most)) do
+        local notice = { id, get(id, 'pool', 'webhook', 'webhook_tries') }
+        if notice[2] then notices[#notices + 1] = notice else redis.call('ZREM', key, id) end
+      end
+    end
   end
   return notices
 end
 
 function steps.postpone_notice(_, id, due)
-  local expires = redis.call('ZSCORE', NOTICES, id) and get(id, 'expires')
-  if not expires then return end
+  if not unlist_notice(id) then return end
   redis.call('HINCRBY', prefix .. 'job:' .. id, 'webhook_tries', 1)
-  if due == '' then
-    redis.call('ZREM', NOTICES, id)
-    redis.call('ZADD', EXPIRY, expires, id)
-  else
-    redis.call('ZADD', NOTICES, due, id)
-  end
+  if due == '' then redis.call('ZADD', EXPIRY, get(id, 'expires'), id) else list_notice(id, due) end
 end
 
 function steps.secret(_, secret_name, otherwise)
@@ -316,18 +385,18 @@ function steps.put(pool, id, webhook_due, fields)
   local chunks_at = 9 + tonumber(fields)
   create(pool, id, unpack(ARGV, 9, chunks_at - 1))
   for at = chunks_at, #ARGV do redis.call('RPUSH', prefix .. 'chunks:' .. id, ARGV[at]) end
-  if webhook_due ~= '' then
-    redis.call('ZREM', EXPIRY, id)
-    redis.call('ZADD', NOTICES, webhook_due, id)
-  end
+  if webhook_due ~= '' then list_notice(id, webhook_due) end
   return 1
 end
 
-function steps.raise_totals(pool, ...)
-  local has = counts_of(pool)
+function steps.raise_totals(pool, owner, ...)
+  owner = owner ~= '*' and owner
+  local has = counts_of(pool, owner)
   for at, total in ipairs({ ... }) do
-    count(pool, COUNTS[at + 3], math.max(total - has[at + 3], 0))
+    local more = math.max(total - has[at + 3], 0)
+    redis.call('HINCRBY', key_of('counts', pool, owner), COUNTS[at + 3], more)
   end
+  changed[pool] = true
 end
 
 local format = tonumber(redis.call('GET', prefix .. 'format')) or FORMAT
@@ -335,6 +404,7 @@ if format > FORMAT then
   local words = 'FORMAT its jobs have format %d, and this snakeline reads only up to %d; upgrade it'
   return redis.error_reply(words:format(format, FORMAT))
 end
+if format == 1 then upgrade_from_format_1() end
 if (name == 'begin' or name == 'take_over') and redis.call('HGET', MEMBERS, me) ~= fence then
   return redis.error_reply('FENCED this dispatcher is no longer a member')
 end
@@ -342,7 +412,9 @@ end
 local result = steps[name](unpack(ARGV, 5, math.min(#ARGV, 64))) or false
 local counts = {}
 if name == 'counts' then changed[ARGV[5]] = true end
-for pool in pairs(changed) do counts[#counts + 1] = { pool, counts_of(pool) } end
+local time = redis.call('TIME') -- Answers and news travel apart, so counts may come out of order.
+local stamp = ('%d.%06d'):format(time[1], time[2])
+for pool in pairs(changed) do counts[#counts + 1] = { pool, stamp, counts_of(pool) } end
 for _, member in ipairs(#news > 0 and redis.call('HKEYS', MEMBERS) or {}) do
   if member ~= me then
     redis.call('PUBLISH', channels .. 'jobs:' .. member, cjson.encode({ news, counts }))

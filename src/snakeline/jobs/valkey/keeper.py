@@ -16,6 +16,7 @@ from snakeline.jobs.valkey.store import ValkeyStore
 from snakeline.proxy.routing import Destination
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import ServerSettings
+from snakeline.wire.spool import Room
 
 log = logging.getLogger("snakeline")
 
@@ -24,9 +25,9 @@ _WEBHOOKS = ""  # In place of a pool's name.
 
 
 class GroupKeeper(Keeper):
-    def __init__(self, group: Group, settings: Callable[[], ServerSettings]) -> None:
+    def __init__(self, group: Group, settings: Callable[[], ServerSettings], room: Room) -> None:
         self._valkey = ValkeyStore(group)
-        super().__init__(self._valkey, settings)
+        super().__init__(self._valkey, settings, room)
         self._group = group
         self._is_due = asyncio.Event()
         self._caught_up: dict[JobQueue, int] = {}  # With the fence of that time.
@@ -53,7 +54,7 @@ class GroupKeeper(Keeper):
 
     def _queue_for(self, destination: Destination) -> JobQueue:
         if destination.settings.pull and not destination.settings.starts_workers:
-            return LedQueue(destination, self._store, self._note_ending, self._group)
+            return LedQueue(destination, self._store, self._memory, self._note_ending, self._group)
         return super()._queue_for(destination)
 
     def _hear(self, change: Change, pool: str, id_: str) -> None:

@@ -66,7 +66,7 @@ async def _copy(
                 raise answer
             moved[status if answer else ""] += 1
         on_progress(moved.total(), total)
-    totals = "SELECT pool, completed, failed, cancelled, timed_out, retried FROM counts"
+    totals = "SELECT pool, owner, completed, failed, cancelled, timed_out, retried FROM counts"
     for row in database.execute(totals).fetchall():
         await ask("raise_totals", *row)
     for name, value in database.execute("SELECT name, value FROM secrets").fetchall():
@@ -85,6 +85,7 @@ def _batches(database: sqlite3.Connection) -> Iterator[list[tuple[str, list[Argu
         " ORDER BY number"
     ):
         job = dict(row)
+        del job["webhook_host"]  # The store works it out.
         query = "SELECT output FROM chunks WHERE number = ? ORDER BY position"
         chunks = [chunk for (chunk,) in database.execute(query, (job.pop("number"),))]
         pool, id_, webhook_due = (job.pop(name) for name in ("pool", "id", "webhook_due"))

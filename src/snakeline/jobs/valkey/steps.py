@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 from snakeline.dispatch.gauges import JobCounts
 from snakeline.group.connection import Argument, Away, Connection, Declined, Script, settle
 from snakeline.group.server import Server
-from snakeline.jobs.store import KeyReused, NoRoom, StoreAway, StoreError, TooManyJobs
+from snakeline.jobs.store import KeyReused, Larger, NoRoom, StoreAway, StoreError, TooManyJobs
 
 T = TypeVar("T")
 
 _SCRIPT = Script(Path(__file__).with_name("jobs.lua"))
-_REFUSALS = {kind.__name__.encode(): kind for kind in (KeyReused, NoRoom, TooManyJobs)}
+_REFUSALS = {kind.__name__.encode(): kind for kind in (KeyReused, Larger, NoRoom, TooManyJobs)}
 
 
 def as_fields(values: Mapping[str, Argument | None]) -> list[Argument]:
@@ -26,6 +26,14 @@ class Steps:
         self.counts: dict[str, JobCounts] = {}
         self.failure = ""  # Of the latest step, if the store declined it.
         self._server, self._me = server, me
+        self._counted_at: dict[str, float] = {}
+
+    def note_counts(
+        self, pool: str, stamp: float, numbers: list[int], is_asked_for: bool = False
+    ) -> None:
+        """Those that were asked for are taken whatever their stamp, as a clock may be set back."""
+        if is_asked_for or stamp >= self._counted_at.get(pool, 0):
+            self.counts[pool], self._counted_at[pool] = JobCounts(*numbers), stamp
 
     def run(
         self,
@@ -44,9 +52,13 @@ class Steps:
                 return
             result, counts = reply
             self.failure = ""
-            self.counts.update((pool.decode(), JobCounts(*numbers)) for pool, numbers in counts)
-            refusal = _REFUSALS.get(result) if isinstance(result, bytes) else None
-            settle(future, refusal() if refusal else read(result))
+            for pool, stamp, numbers in counts:
+                self.note_counts(pool.decode(), float(stamp), numbers, step == "counts")
+            word, _, size = result.partition(b" ") if isinstance(result, bytes) else (b"",) * 3
+            if refusal := _REFUSALS.get(word):
+                settle(future, refusal(*map(int, size.split())))
+            else:
+                settle(future, read(result))
 
         head = self._server.channels, self._me, fence, step
         connection.run(take_in, _SCRIPT, self._server.keys, *head, *arguments)

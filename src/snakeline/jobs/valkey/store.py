@@ -2,15 +2,25 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from typing import Any, TypeVar
 
 from snakeline.dispatch.gauges import JobCounts
 from snakeline.group.connection import Argument
 from snakeline.group.group import Group, Mode
-from snakeline.jobs.job import Claim, Notice, Outcome, Queued, Report, Status, Submission, Work
-from snakeline.jobs.store import Change, StoreAway
+from snakeline.jobs.job import (
+    Claim,
+    Notice,
+    Outcome,
+    Queued,
+    Report,
+    Status,
+    Submission,
+    Viewer,
+    Work,
+)
+from snakeline.jobs.store import ANY_SIZE, Change, StoreAway
 from snakeline.jobs.valkey.steps import Steps, as_fields
 
 T = TypeVar("T")
@@ -45,28 +55,46 @@ class ValkeyStore:
         columns = job._asdict() | {"low_priority": int(job.low_priority), "id": None}
         columns |= {"status": "IN_QUEUE", "attempts": 0, "expires": job.submitted + job.ttl}
         head = limit, int(self.has_a_memory_limit), job.key or "", job.digest or ""
-        return self._ask(_added, "add", job.pool, job.id, *head, *as_fields(columns))
+        owner = int(job.owner is not None), job.owner or ""
+        return self._ask(_added, "add", job.pool, job.id, *head, *owner, *as_fields(columns))
 
-    def report(self, pool: str, id: str) -> Awaitable[Report | None]:
-        return self._ask(partial(_report, id), "report", pool, id)
+    def counts_of_tenant(self, pool: str, tenant: str) -> Awaitable[JobCounts]:
+        return self._ask(lambda numbers: JobCounts(*numbers), "counts_of_tenant", pool, tenant)
 
-    def take_chunks(self, pool: str, id: str) -> Awaitable[tuple[Status, list[bytes]] | None]:
-        return self._ask(_chunks, "take_chunks", pool, id)
+    def report(
+        self, pool: str, id: str, viewer: Viewer = None, largest: int = ANY_SIZE
+    ) -> Awaitable[Report | None]:
+        return self._ask(partial(_report, id), "report", pool, id, viewer or "", largest)
 
-    def cancel(self, pool: str, id: str, now: float) -> Awaitable[Status | None]:
-        return self._ask(_status, "cancel", pool, id, now)
+    def take_chunks(
+        self, pool: str, id: str, viewer: Viewer = None, largest: int = ANY_SIZE
+    ) -> Awaitable[tuple[Status, list[bytes]] | None]:
+        return self._ask(_chunks, "take_chunks", pool, id, viewer or "", largest)
 
-    def retry(self, pool: str, id: str, limit: int, now: float) -> Awaitable[Status | None]:
-        return self._ask(_status, "retry", pool, id, limit, now)
+    def cancel(
+        self, pool: str, id: str, now: float, viewer: Viewer = None
+    ) -> Awaitable[Status | None]:
+        return self._ask(_status, "cancel", pool, id, now, viewer or "")
 
-    def purge(self, pool: str, most: int, before: float, now: float) -> Awaitable[list[str]]:
-        return self._ask(_texts, "purge", pool, most, before, now)
+    def retry(
+        self, pool: str, id: str, limit: int, now: float, viewer: Viewer = None
+    ) -> Awaitable[Status | None]:
+        return self._ask(_status, "retry", pool, id, limit, now, viewer or "")
+
+    def purge(
+        self, pool: str, most: int, before: float, now: float, viewer: Viewer = None
+    ) -> Awaitable[list[str]]:
+        return self._ask(_texts, "purge", pool, most, before, now, viewer or "")
 
     def front(self, pool: str, most: int) -> Awaitable[list[Queued]]:
         return self._ask(_front, "front", pool, most)
 
-    def begin(self, id: str, worker: str, now: float) -> Awaitable[Work | None]:
-        return self._ask(lambda row: row and self._work(id, *row), "begin", "", id, worker, now)
+    def begin(
+        self, id: str, worker: str, now: float, largest: int = ANY_SIZE
+    ) -> Awaitable[Work | None]:
+        return self._ask(
+            lambda row: row and self._work(id, *row), "begin", "", id, worker, now, largest
+        )
 
     def running(self, pool: str) -> Awaitable[list[tuple[str, Work]]]:
         return self._ask(partial(self._taken_over, False), "take_over", pool, "all")
@@ -77,8 +105,8 @@ class ValkeyStore:
     def note_progress(self, claim: Claim, output: bytes) -> Awaitable[None]:
         return self._ask(_nothing, "note_progress", "", *claim, output)
 
-    def add_chunks(self, claim: Claim, chunks: list[bytes]) -> Awaitable[int]:
-        return self._ask(int, "add_chunks", "", *claim, *chunks)
+    def add_chunks(self, claim: Claim, chunks: list[bytes], number: int = 0) -> Awaitable[int]:
+        return self._ask(int, "add_chunks", "", *claim, number, *chunks)
 
     def finish(self, claim: Claim, outcome: Outcome, now: float) -> Awaitable[None]:
         result = outcome.status.value, outcome.output or b"", outcome.error or b""
@@ -90,8 +118,8 @@ class ValkeyStore:
     def sweep(self, most: int, now: float) -> Awaitable[tuple[list[tuple[str, str]], bool]]:
         return self._ask(partial(_swept, most), "sweep", "", most, now)
 
-    def notices(self, most: int, now: float) -> Awaitable[list[Notice]]:
-        return self._ask(_notices, "notices", "", most, now)
+    def notices(self, most: int, now: float, full: Collection[str] = ()) -> Awaitable[list[Notice]]:
+        return self._ask(_notices, "notices", "", most, now, " ".join(full))
 
     def postpone_notice(self, id: str, until: float | None) -> Awaitable[None]:
         return self._ask(_nothing, "postpone_notice", "", id, "" if until is None else until)
@@ -115,20 +143,22 @@ class ValkeyStore:
 
     def _hear(self, text: bytes) -> None:
         changes, counts = json.loads(text)
-        self._steps.counts.update((pool, JobCounts(*numbers)) for pool, numbers in counts)
+        for pool, stamp, numbers in counts:
+            self._steps.note_counts(pool, float(stamp), numbers)
         for change, pool, id_ in changes:
             if change in Change.__members__.values():
                 self.on_change(Change(change), pool, id_)
 
     def _work(self, id_: str, *row: Any) -> Work:
-        fence, attempt, started, timeout, given, s3_config = row
+        fence, attempt, started, timeout, given, s3_config, tenant, priority = row
         self._claims.add(claim := Claim(id_, int(fence)))
-        return Work(claim, int(attempt), float(started), float(timeout), given, s3_config)
+        hints = (tenant or b"").decode(), (priority or b"normal").decode()
+        return Work(claim, int(attempt), float(started), float(timeout), given, s3_config, *hints)
 
     def _taken_over(self, only_strays: bool, rows: list[Any]) -> list[tuple[str, Work]]:
         """A job may be this dispatcher's without its knowing, if the answer to `begin` was lost."""
         return [
-            (worker.decode(), self._work(id_.decode(), fence, *rest, b"", None))
+            (worker.decode(), self._work(id_.decode(), fence, *rest, b"", None, None, None))
             for id_, worker, fence, *rest in rows
             if not (only_strays and Claim(id_.decode(), int(fence)) in self._claims)
         ]

@@ -1,0 +1,138 @@
+"""What a worker's "not now" means for the worker, and for the job.
+
+A refusal costs no attempt. The worker gets no job for a moment, and the job steps aside for a
+while. Only a job that is refused again and again, with nothing else to explain that, is given up.
+"""
+
+import asyncio
+import logging
+from collections import OrderedDict
+from dataclasses import dataclass
+from itertools import islice
+from math import inf
+from time import monotonic
+
+from snakeline.core.ticket import JOBS, Lease
+from snakeline.core.worker import ANY_NUMBER
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.live_worker import LiveWorker
+
+log = logging.getLogger("snakeline")
+
+STATUSES = (429, 502, 503)
+
+FIRST_PAUSE, LONGEST_PAUSE = 0.05, 1.0  # Of a worker.
+WIDEN_AFTER = 0.25
+MOST_WIDENINGS = 8
+FIRST_WAIT, LONGEST_WAIT = 1.0, 10.0  # Of a job.
+STRIKES = 10
+MOST_JOBS_REMEMBERED = 10_000
+
+
+@dataclass(slots=True)
+class _Throttle:
+    timer: asyncio.TimerHandle | None = None
+    refused: str = ""  # The latest job.
+    pause: float = 0.0
+    widenings: int = 0  # Since the pause, and so zero during it.
+    is_logged: bool = False
+
+
+class Throttles:
+    """A worker that refuses a job is paused, and then gets jobs in steps that double."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._of: dict[LiveWorker, _Throttle] = {}
+
+    def note_refusal(self, worker: LiveWorker, id_: str, complaint: str) -> None:
+        throttle = self._of.setdefault(worker, _Throttle())
+        if throttle.timer is not None:
+            if not throttle.widenings:
+                return  # The job was sent before the pause began.
+            throttle.timer.cancel()
+        if id_ != throttle.refused:  # One job that is refused again says nothing of the worker.
+            throttle.pause = min(2 * throttle.pause, LONGEST_PAUSE)
+        throttle.pause, throttle.refused = max(throttle.pause, FIRST_PAUSE), id_
+        if throttle.pause == LONGEST_PAUSE and not throttle.is_logged:
+            throttle.is_logged = True
+            log.warning("%s refuses jobs, so they wait: %s", worker.name, complaint[:200])
+        throttle.widenings = 0
+        throttle.timer = asyncio.get_running_loop().call_later(throttle.pause, self._widen, worker)
+        self._dispatcher.set_job_limit(worker, 0)
+
+    def note_acceptance(self, worker: LiveWorker) -> None:
+        if (throttle := self._of.get(worker)) is None:
+            return
+        if throttle.is_logged:
+            log.info("%s takes jobs again", worker.name)
+        throttle.pause, throttle.is_logged = 0.0, False
+        if throttle.widenings:
+            self._widen(worker)
+
+    def _widen(self, worker: LiveWorker) -> None:
+        throttle = self._of[worker]
+        assert throttle.timer is not None
+        throttle.timer.cancel()
+        if throttle.widenings == MOST_WIDENINGS:
+            del self._of[worker]
+            self._dispatcher.set_job_limit(worker, ANY_NUMBER)
+        else:
+            limit = worker.used_here(JOBS) + 2**throttle.widenings
+            throttle.widenings += 1
+            throttle.timer = asyncio.get_running_loop().call_later(WIDEN_AFTER, self._widen, worker)
+            self._dispatcher.set_job_limit(worker, limit)
+
+
+@dataclass(slots=True)
+class _Refused:
+    first: float
+    latest: float = -inf
+    times: int = 0
+    strikes: int = 0
+
+
+class RefusedJobs:
+    """Tell a job that will never be taken from one that has met an outage, or a busy spell."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._jobs: OrderedDict[str, _Refused] = OrderedDict()
+        self._accepted = -inf  # When the newest of the accepted jobs was sent.
+        self._answered = -inf  # When a job was last seen to be accepted.
+        self._recovered = -inf  # When refusals were last seen to pass.
+
+    def note_refusal(self, id_: str, lease: Lease) -> float | None:
+        """Return the seconds for which the job should step aside, or None to give it up."""
+        now = monotonic()
+        job = self._jobs.setdefault(id_, _Refused(now))
+        if len(self._jobs) > MOST_JOBS_REMEMBERED:
+            self._jobs.popitem(last=False)
+        is_outage = any(other != id_ for other in self._refused_since_acceptance())
+        is_busy = self._answered < job.latest and self._has_work_besides(lease)
+        if is_outage or is_busy or self._recovered > job.latest:
+            job.strikes = 0
+        if not (is_outage or is_busy):
+            job.strikes += 2 if self._accepted > job.first else 1
+        job.latest, job.times = now, job.times + 1
+        if job.strikes >= STRIKES:
+            return None
+        return min(FIRST_WAIT * 2.0 ** min(job.times - 1, 8), LONGEST_WAIT)
+
+    def note_acceptance(self, id_: str, lease: Lease) -> None:
+        ends_an_outage = len(self._refused_since_acceptance()) > 1
+        self._answered, self._accepted = monotonic(), max(self._accepted, lease.started)
+        if self._jobs.pop(id_, None) is not None or ends_an_outage:
+            self._recovered = self._answered
+
+    def forget(self, id_: str) -> None:
+        self._jobs.pop(id_, None)
+
+    def _refused_since_acceptance(self) -> list[str]:
+        """At most two of the jobs that were first refused after the last accepted one was sent."""
+        newest = islice(reversed(self._jobs.items()), 2)
+        return [id_ for id_, job in newest if job.first > self._accepted]
+
+    def _has_work_besides(self, lease: Lease) -> bool:
+        workers = self._dispatcher.workers
+        return any(len(w.leases) + w.leases_elsewhere > (w is lease.worker) for w in workers)
