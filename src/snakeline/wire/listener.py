@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import ssl
+from pathlib import Path
 from typing import Final, Protocol
 
 from snakeline.settings.schema import ServerSettings
@@ -50,19 +51,22 @@ class Listener:
         self.is_secure = False
         self.descriptors = descriptors
         self._refused: set[Connection] = set()
-        self._server: asyncio.Server | None = None
+        self._servers: list[asyncio.Server] = []
 
     async def start(self, sock: socket.socket, tls: ssl.SSLContext | None = None) -> None:
+        """Accept connections on the socket, beside any others."""
         loop = asyncio.get_running_loop()
         create = loop.create_unix_server if sock.family == socket.AF_UNIX else loop.create_server
-        self.is_secure = tls is not None
-        self._server = await create(
-            lambda: Http1Caller(self),
+        self.is_secure = self.is_secure or tls is not None
+        is_private = _is_private(sock)
+        server = await create(
+            lambda: Http1Caller(self, is_private),
             sock=sock,
             backlog=BACKLOG,
             ssl=tls,
             ssl_handshake_timeout=self.settings.head_timeout if tls else None,
         )
+        self._servers.append(server)
 
     def switch_to_http2(
         self, caller: Http1Caller, transport: asyncio.Transport, first_bytes: bytes
@@ -112,11 +116,17 @@ class Listener:
 
     def stop_accepting(self) -> None:
         self.draining = True
-        if self._server is not None:
-            self._server.close()
-            self._server = None
+        while self._servers:
+            self._servers.pop().close()
 
     def _turn_away(self, caller: Http1Caller, detail: str) -> None:
         self._refused.add(caller)
         linger = len(self._refused) <= MOST_REFUSALS_KEPT
         caller.turn_away(Problem(503, "too_many_connections", detail), linger)
+
+
+def _is_private(sock: socket.socket) -> bool:
+    """Whether only this user can reach it, as with a Pool's socket and those between pools."""
+    return (
+        sock.family == socket.AF_UNIX and not Path(sock.getsockname()).parent.stat().st_mode & 0o11
+    )

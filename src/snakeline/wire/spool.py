@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Final
 
 BLOCK: Final = 64 * 1024
+# A stream may never end, so only this much of one is held for a caller that is behind.
+STREAM_AHEAD: Final = 32 * 2**20
 # Smaller pieces are joined, or a body sent a byte at a time would cost far more than is counted.
 _SMALL_PIECE: Final = 4096
 
@@ -126,6 +128,12 @@ class Spool:
         self.size += len(data) - len(rest)
         if rest:
             self.append(rest)
+
+    def append_to_stream(self, data: bytes, most: int) -> bool:
+        """As `append`, but False too once it holds `most`, or a quarter of the whole room."""
+        room = self._room
+        fits = self.append(data)
+        return fits and self.size < min(most, (room.memory_limit + room.disk_limit) // 4)
 
     def read(self) -> bytes:
         """All of it at once, which is for small bodies."""

@@ -17,7 +17,7 @@ from snakeline.wire.message import Request, Response
 from snakeline.wire.outlet import Outlet
 from snakeline.wire.problem import Problem, body_stalled, head_too_slow
 from snakeline.wire.roles import Responder
-from snakeline.wire.spool import Spool
+from snakeline.wire.spool import STREAM_AHEAD, Spool
 
 if TYPE_CHECKING:
     from snakeline.wire.listener import Listener
@@ -32,10 +32,11 @@ LINGER_TOTAL: Final = 30.0
 
 
 class Http1Caller(asyncio.Protocol):
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, listener: Listener, is_private: bool) -> None:
         self.responder: Responder | None = None
         self.address = b""
         self._listener = listener
+        self._is_private = is_private  # Then it may pause in a body, either way, for any time.
         self._reader = RequestReader(listener.settings, listener.body_room)
         self._alarm = Alarm(self._time_out)
         self._transport: asyncio.Transport
@@ -267,6 +268,8 @@ class Http1Caller(asyncio.Protocol):
     def _write(self, data: bytes) -> bool:
         if self._blocked:
             self._held = self._held or Spool(self._listener.response_room)
+            if self._chunked or self._ends_by_closing:
+                return self._held.append_to_stream(data, STREAM_AHEAD)
             return self._held.append(data)
         self._outlet.write(data)
         return True
@@ -288,12 +291,14 @@ class Http1Caller(asyncio.Protocol):
     def _time_out(self) -> None:
         reader, settings = self._reader, self._reader.settings
         if unsent := self._transport.get_write_buffer_size():
-            if unsent != self._unsent:
+            if unsent != self._unsent or self._is_private:
                 self._watch_reading()
             else:
                 self.reset()
             return
         if reader.in_body:
+            if self._is_private:
+                return
             reader.refuse(body_stalled(settings))
         elif reader.in_head:
             reader.refuse(head_too_slow(settings))

@@ -16,7 +16,7 @@ from snakeline.wire.http2.engine import Code
 from snakeline.wire.message import Headers, Response
 from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Responder
-from snakeline.wire.spool import Spool
+from snakeline.wire.spool import STREAM_AHEAD, Spool
 
 if TYPE_CHECKING:
     from snakeline.wire.http2.caller_connection import CallerConnection
@@ -65,11 +65,15 @@ class CallerStream(Stream):
         if last:
             self._ending = response
             self.responder = None
-        if self._piece:
+        if not self._piece:
+            self._piece = data
+            self.pump()
+            return True
+        if response.length is not None:
             return self._held.append(data)
-        self._piece = data
-        self.pump()
-        return True
+        # Even a gRPC answer of one message gives no length, and it should free its slot at once.
+        most = STREAM_AHEAD if self._deframer is None else self._listener.settings.body_limit
+        return self._held.append_to_stream(data, most)
 
     def inform(self, response: Response) -> None:
         self._send_headers(heads.write_response(response), end=False)
