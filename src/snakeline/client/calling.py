@@ -23,6 +23,7 @@ from snakeline.client.waiting import BLOCKING, Waiter, iterate_now
 
 # The dispatcher keeps the deadline, and can say where the time went. This is for when it is gone.
 _DEADLINE_GRACE = 2.0
+_LONGEST_STEP = 1.0  # A program that takes longer over an item has paused in its stream.
 _ACCEPT = b"Accept: %b, application/json, */*\r\n" % VALUE
 _HINTS = ("model", "priority", "tenant", "key", "cost")
 _JSON = b"application/json"
@@ -69,15 +70,17 @@ class Call:
         own_deadline = inf if options.timeout is None else monotonic() + options.timeout
         self._deadline = min(own_deadline, parent.deadline)
         self._connection = Connection(endpoint.origin(), waiter, self._deadline + _DEADLINE_GRACE)
-        self._answer = Incoming(httptools.HttpResponseParser)
+        self._answer: Incoming
         self._status = 0
         self._reusable = False
 
     async def make(self, content_type: bytes, body: list[Buffer]) -> Any:
+        """After a refusal it may be made again, by the same deadline."""
         with self._guarded():
             await self._ask(b"POST", b"Content-Type: %b\r\n" % content_type, body)
             if self._answer.content_type == VALUE_STREAM:
                 self._endpoint.streams.add(self._connection)
+                self._connection.expect_reading(within=0)
                 value: Any = (
                     iterate_now(self._items()) if self._waiter is BLOCKING else self._items()
                 )
@@ -95,8 +98,19 @@ class Call:
         return int(stated) if stated.isdigit() else None
 
     async def _ask(self, verb: bytes, lines: bytes, body: list[Buffer]) -> None:
-        """Send the request, and read the head of the answer."""
-        endpoint, answer = self._endpoint, self._answer
+        """Send the request and read the head of the answer, on a connection that is taken."""
+        await self._ask_once(verb, lines, body)
+        while (
+            self._status == 503
+            and self._answer.headers.get(b"snakeline-error") == b"too_many_connections"
+            and self._connection.give_way()
+        ):
+            self._answer.release()
+            await self._ask_once(verb, lines, body)
+
+    async def _ask_once(self, verb: bytes, lines: bytes, body: list[Buffer]) -> None:
+        endpoint = self._endpoint
+        answer = self._answer = Incoming(httptools.HttpResponseParser)
         lines += self._trace
         if self._request_id:
             lines += header_line("X-Request-Id", self._request_id)
@@ -108,6 +122,8 @@ class Call:
         try:
             await self._connection.open()
         except OSError as error:
+            if monotonic() >= self._deadline:
+                raise
             cause = error.strerror or "it took too long"
             raise errors.failure("unreachable", f"cannot reach {endpoint.url}: {cause}") from None
         if self._deadline != inf:
@@ -162,12 +178,14 @@ class Call:
                 if len(data) < end:
                     if answer.complete:
                         raise ConnectionResetError(0, "the stream ended in the middle of an item")
+                    self._connection.expect_reading(within=inf)
                     await self._read_more()
                     continue
                 kind, content = data[:1], data[values.FRAME_HEAD : end]
                 del data[:end]
                 if kind == values.ERROR:
                     raise errors.from_answer(json.loads(content)["status"], answer.headers, content)
+                self._connection.expect_reading(within=_LONGEST_STEP)
                 yield self._endpoint.typed(self._method, values.decode(content))
             await self._read_to_the_end()
 

@@ -13,9 +13,10 @@ from functools import cache
 from time import monotonic
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from snakeline.client import allowance
 from snakeline.client.incoming import READ_SIZE, Incoming, coalesce
 from snakeline.client.values import Buffer
-from snakeline.client.waiting import Waiter
+from snakeline.client.waiting import BLOCKING, Waiter
 from snakeline.tuning import widen
 
 if TYPE_CHECKING:
@@ -26,7 +27,8 @@ T = TypeVar("T")
 CONNECT_TIMEOUT = 10.0
 LONGEST_IDLE = 30.0
 MOST_IDLE = 256
-_RETRY_PAUSE = 0.01
+_FEW_IDLE = 8
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.02
 
 
 class Origin(NamedTuple):
@@ -37,7 +39,6 @@ class Origin(NamedTuple):
 
 
 _idle: dict[Origin, deque[tuple[float, socket.socket]]] = {}  # The freshest is last.
-_in_use: set[int] = set()
 os.register_at_fork(after_in_child=_idle.clear)
 
 
@@ -49,21 +50,37 @@ class Connection:
         self._waiter = waiter
         self._until = until
         self._sock: socket.socket | None = None
+        self._use: allowance.Use | None = None
 
     async def open(self) -> None:
-        while not self._reuse():
+        while True:
+            if self._waiter.has_a_line(self._origin) or not self._claim():
+                await self._wait_for_room()
+            if self._sock is not None:
+                return
             try:
                 await self._dial()
-                break
+                return
             except OSError as error:
                 self.close()
                 # A burst has used up the descriptors or the backlog, and will give some back.
-                if error.errno not in (errno.EMFILE, errno.EAGAIN) or not _in_use:
+                if error.errno not in (errno.EMFILE, errno.EAGAIN) or not self._can_wait():
                     raise
-                if monotonic() > self._until:
-                    raise TimeoutError from None
-                await self._waiter.pause(_RETRY_PAUSE)
-        _in_use.add(id(self))
+            await self._pause(_LONGEST_PAUSE)
+
+    def give_way(self) -> bool:
+        """The server has too many connections. Return whether `open` can wait for one of ours."""
+        self._leave_the_allowance()  # The socket stays, so that the refusal can still be read.
+        if not (self._can_wait() or _idle.get(self._origin)):
+            return False
+        allowance.note_full(self._origin)
+        self.close()
+        return True
+
+    def expect_reading(self, within: float) -> None:
+        """A stream that is not read in that many seconds is not waited for by other calls."""
+        if self._use is not None:
+            self._use.busy_until = monotonic() + within
 
     async def send(self, buffers: list[Buffer]) -> None:
         for buffer in coalesce(buffers):
@@ -82,16 +99,18 @@ class Connection:
 
     def keep(self) -> None:
         idle = _idle.setdefault(self._origin, deque())
-        if len(idle) < MOST_IDLE:
-            idle.append((monotonic(), self._open_sock))
-            self._sock = None
+        idle.append((monotonic(), self._open_sock))
+        self._sock = None
         self.close()
+        if len(idle) > _FEW_IDLE:  # As a burst dies down, the program gets its descriptors back.
+            most = min(len(allowance.uses) + allowance.file_limit() // 32, MOST_IDLE)
+            with suppress(IndexError):
+                while len(idle) > most:
+                    idle.popleft()[1].close()
 
     def close(self) -> None:
-        _in_use.discard(id(self))
-        if self._sock is not None:
-            self._sock.close()
-            self._sock = None
+        self._close_socket()
+        self._leave_the_allowance()
 
     def cut_off(self) -> None:
         """Any thread may do this, even while another reads."""
@@ -105,6 +124,47 @@ class Connection:
     def _open_sock(self) -> socket.socket:
         assert self._sock is not None
         return self._sock
+
+    def _close_socket(self) -> None:
+        if self._sock is not None:
+            self._sock.close()
+            self._sock = None
+
+    def _leave_the_allowance(self) -> None:
+        if self._use is not None:
+            allowance.uses.discard(self._use)
+            self._use = None
+
+    def _claim(self) -> bool:
+        """Take an idle connection, or the room for a new one. False means that it must wait."""
+        if not (self._reuse() or self._has_room()) and self._can_wait():
+            return False
+        self._use = allowance.Use(self._origin)
+        allowance.uses.add(self._use)
+        return True
+
+    def _has_room(self) -> bool:
+        if allowance.has_room(idle=sum(map(len, list(_idle.values())))):
+            return not allowance.is_full(self._origin)
+        for other in _idle.copy().keys() - {self._origin}:
+            close_idle(other)
+        return False
+
+    def _can_wait(self) -> bool:
+        return allowance.is_worth_waiting(self._origin, self._waiter is BLOCKING)
+
+    async def _wait_for_room(self) -> None:
+        """Any thread may make room, so the first in line looks for it from time to time."""
+        async with self._waiter.first_in_line(self._origin, self._until):
+            pause = _FIRST_PAUSE
+            while not self._claim():
+                await self._pause(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _pause(self, seconds: float) -> None:
+        if monotonic() > self._until:
+            raise TimeoutError
+        await self._waiter.pause(seconds)
 
     def _reuse(self) -> bool:
         while True:
@@ -140,7 +200,7 @@ class Connection:
                 await self._connect(family, address)
                 break
             except OSError:
-                self.close()
+                self._close_socket()
         else:
             await self._connect(last[0], last[4])
         self._open_sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -165,8 +225,10 @@ class Connection:
 
 
 def close_idle(origin: Origin) -> None:
-    for _, sock in list(_idle.pop(origin, ())):
-        sock.close()
+    idle = _idle.pop(origin, deque())
+    with suppress(IndexError):  # One at a time, as another thread may be taking one.
+        while True:
+            idle.pop()[1].close()
 
 
 def _wants_to_write(error: OSError, writing: bool) -> bool | None:

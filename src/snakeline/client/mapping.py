@@ -7,11 +7,13 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Itera
 from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from operator import length_hint
 from typing import Any
 
 from snakeline.client.calling import Timed
 from snakeline.client.errors import Error
+from snakeline.client.resending import Resender
 
 # Results that are ready are held while an earlier call is slow, so that no worker idles meanwhile.
 READ_AHEAD = 4
@@ -23,6 +25,7 @@ def ordered_map(
     prepare: Callable[[tuple[Any, ...]], _Call],
     columns: tuple[Iterable[Any], ...],
     concurrency: Callable[[], int],
+    resender: Resender,
     progress: bool,
     return_exceptions: bool,
 ) -> Iterator[Any]:
@@ -35,7 +38,7 @@ def ordered_map(
     async def one(call: _Call) -> Any:
         try:
             async with room:
-                result = await _whole(await call())
+                result = await resender.result_of(partial(_whole_result, call))
         except Error as error:
             if not return_exceptions:
                 raise
@@ -70,6 +73,10 @@ def _with_any_error_last(calls: Iterator[Future[Any]]) -> Iterator[Future[Any]]:
         failed: Future[Any] = Future()
         failed.set_exception(error)
         yield failed
+
+
+async def _whole_result(call: _Call) -> Any:
+    return await _whole(await call())
 
 
 async def _whole(result: Any) -> Any:

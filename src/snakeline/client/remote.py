@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any, Self
 
+from snakeline.client import allowance
 from snakeline.client.calling import Call, Options, encode
 from snakeline.client.endpoint import Endpoint, NamedPool
 from snakeline.client.protocol import DEFAULT_METHOD
@@ -44,13 +45,18 @@ class Method:
     ) -> Iterator[Any]:
         """Like the built-in `map`, lazy and in order, but with every worker kept busy."""
         from snakeline.client.mapping import ordered_map
+        from snakeline.client.resending import Resender
 
         if concurrency is not None and concurrency < 1:
             raise ValueError("concurrency must be at least 1")
         return ordered_map(
             self._prepare,
             (items, *more_items),
-            lambda: concurrency or self._enough_to_fill_the_pool(),
+            # Some of the allowance is left for the calls that the program makes meanwhile.
+            lambda: min(
+                concurrency or self._enough_to_fill_the_pool(), allowance.file_limit() // 4
+            ),
+            Resender(lambda: allowance.has_unread_stream(self._endpoint.origin())),
             progress,
             return_exceptions,
         )
@@ -81,21 +87,23 @@ class Method:
         """The arguments are copied now, as their source may use them again for the next."""
         content_type, buffers = encode(arguments, {})
         body: list[Buffer] = [b"".join(buffers)]
+        call: Call | None = None
 
-        def call() -> Awaitable[Any]:
-            return Call(self._endpoint, self._name, self._options, ON_THE_LOOP).make(
-                content_type, body
-            )
+        def send() -> Awaitable[Any]:
+            nonlocal call  # Its deadline runs from the first time that it is sent.
+            call = call or Call(self._endpoint, self._name, self._options, ON_THE_LOOP)
+            return call.make(content_type, body)
 
-        return call
+        return send
 
     def __repr__(self) -> str:
         return f"<snakeline method {self._name} of {self._endpoint.url}>"
 
     def _enough_to_fill_the_pool(self) -> int:
-        """A call or batch waits for each that runs. Many more could outwait --queue-timeout."""
+        """A call or batch waits for each that runs, unless the wait would use up its timeout."""
         capacity = run_now(Call(self._endpoint, self._name, _DEFAULTS, BLOCKING).capacity())
-        return min(2 * capacity, MOST_CONCURRENCY) if capacity else CONCURRENCY_IF_UNKNOWN
+        depth = 2 if self._options.timeout is None else 1
+        return min(depth * capacity, MOST_CONCURRENCY) if capacity else CONCURRENCY_IF_UNKNOWN
 
 
 class Remote(Method):

@@ -6,9 +6,11 @@ It is written as coroutines. With `BLOCKING` they never suspend, and `run_now` n
 import select
 import socket
 import time
-from collections.abc import AsyncGenerator, Coroutine, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Hashable, Iterator
+from contextlib import asynccontextmanager
 from math import inf
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 T = TypeVar("T")
 
@@ -24,12 +26,38 @@ class Blocking:
     async def pause(self, seconds: float) -> None:
         time.sleep(seconds)
 
+    def has_a_line(self, name: Hashable) -> bool:
+        return False  # Threads are few, so each can look for itself.
+
+    @asynccontextmanager
+    async def first_in_line(self, name: Hashable, until: float) -> AsyncIterator[None]:
+        yield
+
     async def look_up(self, host: str, port: int) -> list[Any]:
         return socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
 
 
 class OnTheLoop:
     """Sockets belong to no loop between calls, so that any loop can use them next."""
+
+    def __init__(self) -> None:
+        self._lines: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()  # Of locks.
+
+    def has_a_line(self, name: Hashable) -> bool:
+        if not self._lines:
+            return False
+        import asyncio
+
+        return (asyncio.get_running_loop(), name) in self._lines
+
+    @asynccontextmanager
+    async def first_in_line(self, name: Hashable, until: float) -> AsyncIterator[None]:
+        """Tasks of one loop go through in order of arrival, and cost nothing while they wait."""
+        import asyncio
+
+        line = self._lines.setdefault((asyncio.get_running_loop(), name), asyncio.Lock())
+        async with asyncio.timeout(None if until == inf else until - time.monotonic()), line:
+            yield
 
     async def until_ready(self, sock: socket.socket, writing: bool, until: float) -> None:
         import asyncio
