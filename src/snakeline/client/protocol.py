@@ -18,5 +18,10 @@ IS_BENTOML = 79
 # Content types between Python peers; `values` has their formats.
 VALUE = b"application/vnd.snakeline.value"
 VALUE_STREAM = b"application/vnd.snakeline.value-stream"
+# On JSON that only comes near to the caller's values. A model's worker answers it with 415.
+NEAR_JSON = b"application/json; snakeline=near"
+
+# Carries `Target.owner_key` on the calls of the program that made a Pool.
+OWNER_HEADER = "Snakeline-Owner"
 
 DEFAULT_METHOD = "predict"

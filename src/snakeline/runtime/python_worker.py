@@ -8,7 +8,7 @@ import sys
 import threading
 from typing import NoReturn
 
-from snakeline.client.protocol import IS_BENTOML, REFUSED
+from snakeline.client.protocol import IS_BENTOML, PICKLE_VARIABLE, REFUSED
 from snakeline.runtime import target as targets
 from snakeline.runtime.refusal import Refusal
 from snakeline.runtime.tracebacks import show_error
@@ -40,7 +40,7 @@ def main(name: str, socket_path: str, threads: str) -> None:
 
 
 def _serve(name: str, socket_path: str, threads: int) -> None:
-    target = targets.load(name)
+    target = targets.load(name, os.environ.pop(PICKLE_VARIABLE, None))
     if targets.is_from(target.thing, "bentoml", "_bentoml_sdk"):
         _exit(IS_BENTOML, f"{name} is a BentoML service, and is started again as one")
     targets.check_kind(target.thing, name)

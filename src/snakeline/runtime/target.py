@@ -8,12 +8,11 @@ import os
 import pickle
 import re
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from snakeline.client.protocol import PICKLE_VARIABLE
 from snakeline.runtime.methods import Hints
 from snakeline.runtime.refusal import Refusal
 from snakeline.settings.errors import suggestion
@@ -33,11 +32,12 @@ class Target:
     keywords: dict[str, Any] = field(default_factory=dict)
     hints: dict[str, Hints] = field(default_factory=dict)
     """By method. What a script's hints name is not in the worker, unless it comes with them."""
+    owner_key: str = field(default_factory=lambda: os.urandom(16).hex())
+    """Only the Pool that made the target knows it, and so only its calls are trusted."""
 
 
-def load(name: str) -> Target:
+def load(name: str, pickled: str | None) -> Target:
     global importing_for_a_pool
-    pickled = os.environ.pop(PICKLE_VARIABLE, None)
     sys.path.insert(0, str(Path.cwd()))
     if pickled is None:
         return Target(_import(name))
@@ -48,7 +48,7 @@ def load(name: str) -> Target:
             target: Target = pickle.load(file)
             linecache.cache.update(pickle.load(file))
         if isinstance(target.thing, str):
-            return Target(_import(target.thing), target.arguments, target.keywords)
+            return replace(target, thing=_import(target.thing))
         return target
     finally:
         importing_for_a_pool = False

@@ -1,0 +1,189 @@
+"""A worker's event loop, and the running of start-up code that may or may not want one.
+
+Such code may call `asyncio.run`, which needs no loop to be running, or `asyncio.create_task`, which
+needs one. A lent loop suits both: asyncio finds it as the running loop, but it stands still, and
+steps aside while another runs.
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from snakeline.runtime.tracebacks import show_error
+
+if TYPE_CHECKING:
+    import asyncio
+
+T = TypeVar("T")
+
+# Libraries have no one exception for a loop that is missing, or that is in their way.
+_ABOUT_A_LOOP = re.compile(r"event loop|async(hronous)? (context|library)|patch loop")
+
+
+def is_about_a_loop(error: Exception) -> bool:
+    return any(isinstance(each, str) and _ABOUT_A_LOOP.search(each) for each in error.args)
+
+
+class WorkerLoop:
+    """It is opened on first use, since a blocking model starts sooner without asyncio."""
+
+    def __init__(self) -> None:
+        self._opened: asyncio.AbstractEventLoop | None = None
+        self._lock = threading.Lock()
+        self._has_a_thread = False
+        self._is_stopping = False
+        self._between_turns: deque[Callable[[], None]] = deque()
+        self.tasks: set[asyncio.Task[None]] = set()
+        """The calls that are running."""
+
+    @property
+    def is_open(self) -> bool:
+        return self._opened is not None
+
+    def open(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            if self._opened is None:
+                self._opened = _new_loop()
+            return self._opened
+
+    def start(self, step: Callable[[], T]) -> T:
+        """Run a step of the start-up. It is run again only if it fails for a reason of loops."""
+        ways: list[Callable[[Callable[[], T]], T]] = [lambda step: step(), self._lend]
+        if self.is_open:
+            ways.reverse()
+        for way in ways:
+            try:
+                return way(step)
+            except Exception as error:
+                if not is_about_a_loop(error):
+                    raise
+                say_again(error)
+
+        async def in_a_task() -> T:
+            return step()
+
+        return self.run_one(in_a_task())
+
+    def run_one(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return self.open().run_until_complete(coroutine)
+
+    def keep_for_this_thread(self) -> None:
+        """This thread will call `run`."""
+        self._has_a_thread = True
+
+    def keep_running(self) -> asyncio.AbstractEventLoop:
+        """See that some thread runs it."""
+        loop = self.open()
+        with self._lock:
+            if not self._has_a_thread:
+                threading.Thread(target=self.run, name="snakeline-loop", daemon=True).start()
+                self._has_a_thread = True
+        return loop
+
+    def run_from_another_thread(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        import asyncio
+
+        return asyncio.run_coroutine_threadsafe(coroutine, self.keep_running()).result()
+
+    def lend_from_another_thread(self, step: Callable[[], T]) -> T:
+        """Stop the loop for as long as the step takes, and run that on the loop's own thread."""
+        from concurrent.futures import Future
+
+        outcome: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(self._lend(step))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        def pause() -> None:
+            self._between_turns.append(run)
+            loop.stop()
+
+        loop = self.keep_running()
+        loop.call_soon_threadsafe(pause)
+        return outcome.result()
+
+    def run(self) -> None:
+        loop = self.open()
+        while not self._is_stopping:
+            try:
+                loop.run_forever()
+            except (SystemExit, KeyboardInterrupt) as error:
+                # asyncio lets these out of any task, such as one that a call has started.
+                if not self.tasks:
+                    raise
+                show_error("a task tried to end the worker, which has calls to finish:", error)
+            while self._between_turns:
+                self._between_turns.popleft()()
+
+    def stop(self) -> None:
+        self._is_stopping = True
+        if self._opened is not None:
+            self._opened.call_soon_threadsafe(self._opened.stop)
+
+    def _lend(self, step: Callable[[], T]) -> T:
+        import asyncio
+
+        loop, lender = self.open(), threading.current_thread()
+        events: Any = asyncio.events
+        get_running, set_running = events._get_running_loop, events._set_running_loop
+
+        def hide() -> Any:
+            return None if get_running() is loop and not loop.is_running() else get_running()
+
+        def bring_back(other: Any) -> None:
+            set_running(loop if other is None and threading.current_thread() is lender else other)
+
+        earlier = asyncio.all_tasks(loop)
+        # asyncio.run goes by these two, and get_running_loop by the C functions behind them.
+        events._get_running_loop, events._set_running_loop = hide, bring_back
+        set_running(loop)
+        try:
+            return step()
+        except BaseException:
+            for task in asyncio.all_tasks(loop) - earlier:
+                task.cancel()
+            raise
+        finally:
+            events._get_running_loop, events._set_running_loop = get_running, set_running
+            set_running(None)
+
+
+def say_again(error: Exception) -> None:
+    print(f"trying again with the event loop set another way, after {error!r}", file=sys.stderr)
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    import asyncio
+
+    import uvloop
+
+    class Lendable(uvloop.Loop):
+        def run_forever(self) -> None:
+            """Code that has been lent the loop may run it too, with `run_until_complete`."""
+            is_lent = asyncio._get_running_loop() is self and not self.is_running()
+            if is_lent:
+                asyncio._set_running_loop(None)
+            try:
+                super().run_forever()
+            finally:
+                if is_lent:
+                    asyncio._set_running_loop(self)
+
+        def close(self) -> None:
+            """Start-up code may close the loop that it found, but the calls still need it."""
+
+    loop = Lendable()
+    if threading.current_thread() is threading.main_thread():
+        asyncio.set_event_loop(loop)
+    return loop
+
+
+LOOP = WorkerLoop()
