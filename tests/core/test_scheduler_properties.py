@@ -17,6 +17,7 @@ from snakeline.core.stories.recorder import MOST_STEPS
 from snakeline.core.ticket import (
     ANY_SLOT,
     CALLS,
+    LAST_TRIES,
     NO_HINTS,
     Batching,
     Ending,
@@ -25,7 +26,7 @@ from snakeline.core.ticket import (
     Result,
     Ticket,
 )
-from snakeline.core.worker import NEVER_ASKS, Worker
+from snakeline.core.worker import ANY_NUMBER, NEVER_ASKS, Worker
 
 NAMES = ["a", "b", "c", "d"]
 POLICY = Policy(queue_limit=12, queue_timeout=30, stuck_timeout=20, retries=1)
@@ -47,7 +48,7 @@ needs = st.sampled_from(
     ]
 )
 capacities = st.fixed_dictionaries(
-    {CALLS: st.integers(1, 3)},
+    {CALLS: st.integers(1, 3), LAST_TRIES: st.just(1)},
     optional={
         "model:x": st.integers(1, 2),
         "model:y": st.integers(0, 1),
@@ -106,6 +107,8 @@ class SchedulerMachine(RuleBasedStateMachine):
         self.slot_of = {}  # For a lease in a batch, the one that the ledger was asked about.
         self.endings = {}  # As first seen.
         self.refused = set()
+        self.were_batched = set()
+        self.need_of = {}  # By lease, since a ticket whose batch broke goes on with another.
         self.times_sent = Counter()  # Attempts that a worker may have seen.
 
     @initialize(
@@ -166,6 +169,21 @@ class SchedulerMachine(RuleBasedStateMachine):
                 self.end(lease)
                 self.scheduler.finish(lease, Result.FAILED, self.now)
                 self.obey()
+
+    @precondition(lambda self: any(lease.batch for lease in self.running))
+    @rule(number=picks)
+    def break_a_batch(self, number):
+        batch = pick([lease.batch for lease in self.running if lease.batch], number)
+        for lease in [lease for lease in self.running if lease.batch is batch]:
+            self.end(lease)
+            self.scheduler.finish(lease, Result.BROKE, self.now)
+            self.obey()
+
+    @precondition(lambda self: self.workers)
+    @rule(number=picks, most=st.sampled_from([0, ANY_NUMBER]))
+    def limit_jobs(self, number, most):
+        self.scheduler.set_job_limit(pick(self.workers.values(), number), most, self.now)
+        self.obey()
 
     @precondition(lambda self: self.running)
     @rule(number=picks)
@@ -312,10 +330,14 @@ class SchedulerMachine(RuleBasedStateMachine):
                     assert lease.ticket not in self.endings
                     assert all(other.ticket is not lease.ticket for other in self.running)
                     self.running[lease] = None
+                    self.need_of[lease] = lease.ticket.need
                     self.times_sent[lease.ticket] += 1
-                    assert self.times_sent[lease.ticket] <= 1 + lease.ticket.repeatable
+                    may_repeat = lease.ticket.repeatable or lease.ticket in self.were_batched
+                    assert self.times_sent[lease.ticket] <= 1 + may_repeat
                     assert lease.ticket.need.worker in (None, lease.worker.name)
                     if lease.batch:
+                        if lease.batch.size > 1:
+                            self.were_batched.add(lease.ticket)
                         first = self.slot_of[lease] = lease.batch.first
                         assert (first.worker, first.ticket.need) == (
                             lease.worker,
@@ -353,7 +375,7 @@ class SchedulerMachine(RuleBasedStateMachine):
         used = Counter()
         for lease in self.slots_held():
             if lease.worker is worker:
-                used.update(dict(lease.ticket.need.claims))
+                used.update(dict(self.need_of.get(lease, lease.ticket.need).claims))
         return used
 
     def check_new_leases_fit(self):
@@ -390,6 +412,8 @@ class SchedulerMachine(RuleBasedStateMachine):
             for ticket in self.unended():
                 if excused and not ticket.need.follow_up:
                     continue
+                if ticket.need.background and not worker.job_limit:
+                    continue
                 if hold := self.scheduler.learning.preference.held.get(ticket):
                     assert ticket.wait is hold.wait
                     if hold.worker is not worker:
@@ -425,8 +449,9 @@ class SchedulerMachine(RuleBasedStateMachine):
             self.answer(0, agree=True)
         for worker in self.workers.values():
             self.scheduler.set_asks(worker, NEVER_ASKS, self.now)
+            self.scheduler.set_job_limit(worker, ANY_NUMBER, self.now)
             self.obey()
-        everything = {CALLS: 1, "model:x": 1, "model:y": 1, "loads": 1, "memory": 5}
+        everything = {CALLS: 1, "model:x": 1, "model:y": 1, "loads": 1, "memory": 5, LAST_TRIES: 1}
         self.pass_time(0.01, late=False)
         served = [ticket for ticket in self.unended() if ticket.deadline == inf]
         served = [ticket for ticket in served if ticket.lease or ticket.expires > self.now + 5]

@@ -116,6 +116,20 @@ def test_a_job_whose_turn_came_while_the_store_was_away_is_not_passed(
     assert [call.body for call in worker.calls] == [b"0", b"1", b"2"]
 
 
+def test_an_outage_leaves_no_gap_in_a_stream(pushing, worker, gates, valkey):
+    (jobs,) = pushing(1, worker, "/work?events=away,back")
+    job = jobs.run()
+    assert until(lambda: jobs.chunks(job)) == ["first"]
+    valkey.kill()
+    jobs.running.until_group("alone")
+    gates.open("away", "back")
+    until(lambda: jobs.running.pool()["running"] == 0)
+    valkey.start()
+    jobs.running.until_group("joined")
+    assert jobs.until(job)["output"] == ["first", "away", "back"]
+    assert jobs.chunks(job) == ["away", "back"]
+
+
 def test_a_worker_may_send_each_message_to_another_dispatcher(pulling, background):
     leader, second, third = pulling(3)
     worker = second.worker("a")

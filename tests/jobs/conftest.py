@@ -7,3 +7,14 @@ def job_store(request, tmp_path, stores):
     if request.param == "valkey":
         return "--state", stores().url
     return "--job-store", tmp_path / "jobs.db"
+
+
+@pytest.fixture
+def before(with_jobs):
+    def start(worker, route, *flags, slots=1):
+        flags = (*flags, "--slots", slots) if slots else flags
+        jobs = with_jobs("proxy", "--jobs", "--job-route", route, *flags, worker.url)
+        jobs.running.until_state(worker.name, "ready")
+        return jobs
+
+    return start

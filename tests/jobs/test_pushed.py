@@ -7,19 +7,9 @@ import signal
 import pytest
 
 from tests.support import models
-from tests.support.jobs import Jobs
+from tests.support.jobs import Jobs, answering
 from tests.support.raw import post
 from tests.support.running import until
-
-
-@pytest.fixture
-def before(with_jobs):
-    def start(worker, route, *flags):
-        jobs = with_jobs("proxy", "--jobs", "--slots", 1, "--job-route", route, *flags, worker.url)
-        jobs.running.until_state(worker.name, "ready")
-        return jobs
-
-    return start
 
 
 @pytest.fixture
@@ -29,15 +19,6 @@ def on_model(with_jobs):
         return with_jobs("serve", target, *flags, env=models.ENV, **options)
 
     return start
-
-
-def answering(content_type, body, status=200):
-    def script(call):
-        head = b"HTTP/1.1 %d X\r\nContent-Type: %b\r\nContent-Length: %d\r\n\r\n"
-        call.sock.sendall(head % (status, content_type, len(body)) + body)
-        return True
-
-    return script
 
 
 def test_a_job_from_submission_to_expiry(before, worker, gates):
@@ -60,11 +41,25 @@ def test_a_job_from_submission_to_expiry(before, worker, gates):
 def test_what_a_server_answers_becomes_the_result(before, worker):
     jobs = before(worker, "/work", "--job-size-limit", "1KiB", "--job-attempts", 1)
     events = b"data: 1\r\n\r\n: note\n\ndata: a\ndata: b\n\ndata: [DONE]\n\n"
+    tokens = b'data:  \n\ndata:  3.10\n\ndata: true\n\ndata: {"a": 1}\n\n'
+    not_text = (
+        "the worker's answer is not text in utf-8: "
+        "'utf-8' codec can't decode byte 0xe9 in position 3: unexpected end of data"
+    )
     for script, wanted in [
         (answering(b"application/json", b'{"a": NaN}'), {"output": {"a": None}}),
         (answering(b"text/plain", b"12"), {"output": "12"}),
         (answering(b"image/png", b"\xff"), {"output": base64.b64encode(b"\xff").decode()}),
         (answering(b"text/event-stream", events), {"output": ["1", "a\nb"]}),
+        (answering(b"text/event-stream", tokens), {"output": [" ", " 3.10", "true", {"a": 1}]}),
+        (answering(b"text/plain; charset=ISO-8859-1", b"caf\xe9"), {"output": "café"}),
+        (answering(b"text/event-stream;charset=latin1", b"data: \xe9\n\n"), {"output": ["é"]}),
+        (answering(b'application/json; charset="cp1252"', b'"\x80"'), {"output": "€"}),
+        (answering(b"text/plain", b"caf\xe9"), {"error": not_text}),
+        (
+            answering(b"text/plain; charset=latin1", b"\xe9", 400),
+            {"error": "the worker answered 400: é"},
+        ),
         (answering(b"text/plain", b"no", 422), {"error": "the worker answered 422: no"}),
         (
             answering(b"text/plain", b"x" * 2000),
@@ -75,6 +70,12 @@ def test_what_a_server_answers_becomes_the_result(before, worker):
         report = jobs.post("runsync", json={"input": 1}).json()
         assert wanted.items() <= report.items()
         assert report["status"] == ("FAILED" if "error" in wanted else "COMPLETED")
+
+    sent = '[NaN, 1e400,3.10, -Infinity, 0.1234567890123456789012, "NaN", "é\\u00e9"]'.encode()
+    worker.script = lambda call: answering(b"application/json", call.body)(call)
+    report = jobs.post("runsync", content=b'{"input": %b }' % sent).content
+    assert worker.calls[-1].body == sent
+    assert sent.replace(b"[NaN", b"[null").replace(b"-Infinity", b"null") in report
 
 
 def test_requests_go_first_and_jobs_are_not_starved(before, worker, gates, raw):

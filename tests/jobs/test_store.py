@@ -13,7 +13,7 @@ from snakeline.group.group import Group
 from snakeline.group.server import Server
 from snakeline.jobs.job import Outcome, Status, Submission, new_id
 from snakeline.jobs.sqlite.store import SqliteStore
-from snakeline.jobs.store import KeyReused, TooManyJobs
+from snakeline.jobs.store import KeyReused, Larger, TooManyJobs
 from snakeline.jobs.valkey.store import ValkeyStore
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import ServerSettings
@@ -104,6 +104,42 @@ async def test_jobs_time_out_and_results_expire_but_not_before_their_webhook(sto
     await store.postpone_notice(hooked, None)
     await store.sweep(10, 150)
     assert await store.report("p", hooked) is None
+
+
+async def test_a_step_that_would_read_too_much_does_nothing(store):
+    id_ = await add(store, input=b"123", s3_config=b"4")
+    with pytest.raises(Larger) as raised:
+        await store.begin(id_, "a", 1, largest=3)
+    work = await store.begin(id_, "a", 1, largest=raised.value.size)
+    assert (work.attempt, work.input, raised.value.size) == (1, b"123", 4)
+    await store.add_chunks(work.claim, [b"12"])
+    await store.note_progress(work.claim, b"12")
+    for read in (store.report, store.take_chunks):
+        with pytest.raises(Larger):
+            await read("p", id_, largest=1)
+    assert await store.take_chunks("p", id_, largest=2) == (Status.IN_PROGRESS, [b"12"])
+
+
+@pytest.mark.parametrize("job_store", ["valkey"], indirect=True)
+async def test_chunks_that_are_sent_again_after_a_lost_answer_are_stored_once(store):
+    claim = (await store.begin(await add(store), "a", 1)).claim
+    for chunk, number in ((b"1", 1), (b"1", 1), (b"2", 2)):
+        await store.add_chunks(claim, [chunk], number)
+    assert await store.take_chunks("p", claim.id) == (Status.IN_PROGRESS, [b"1", b"2"])
+
+
+async def test_files_that_others_could_read_are_made_private(tmp_path):
+    path = tmp_path / "jobs.db"
+    path.touch(0o644)
+    store = await SqliteStore.open(path)
+    await add(store)
+    for suffix in ("", "-wal", "-shm"):  # As a killed process leaves them.
+        shutil.copyfile(f"{path}{suffix}", tmp_path / f"copy.db{suffix}")
+        (tmp_path / f"copy.db{suffix}").chmod(0o644)
+    copy = await SqliteStore.open(tmp_path / "copy.db")
+    modes = [each.stat().st_mode & 0o777 for each in tmp_path.iterdir()]
+    await asyncio.gather(store.close(), copy.close())
+    assert modes == [0o600] * 8
 
 
 async def test_a_file_of_the_first_format_opens(tmp_path):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from snakeline.jobs.webhooks import objection_to
+from snakeline.jobs.webhooks import MOST_AT_ONCE, objection_to
 from tests.support.running import until
 
 ALLOWED = ("hooks.example", "box.example:8443", "[::1]:9000")
@@ -74,3 +74,16 @@ def test_webhooks_survive_a_restart_and_are_checked_again(with_jobs, stand_ins):
     )
     until(lambda: len(kept.calls) == 2)
     assert (json.loads(kept.calls[1].body)["status"], len(dropped.calls)) == ("CANCELLED", 1)
+
+
+def test_silent_hosts_hold_up_no_other(with_jobs, stand_ins):
+    *silent, other = hooks = stand_ins(5)
+    jobs = with_jobs("proxy", "--pull", "--webhook-host", ",".join(each.name for each in hooks))
+    for hook in silent * (MOST_AT_ONCE + 2):
+        jobs.run(webhook=f"{hook.url}/?gate=never")
+    jobs.post("purge-queue")
+    until(lambda: all(len(hook.calls) >= MOST_AT_ONCE for hook in silent))
+    jobs.post(f"cancel/{jobs.run(webhook=other.url)}")
+    until(lambda: other.calls)
+    # No call to a silent host has had to time out first.
+    assert [len(hook.calls) for hook in silent] == [MOST_AT_ONCE] * 4

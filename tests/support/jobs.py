@@ -5,20 +5,39 @@ from tests.support.running import client, until
 FINAL = ("COMPLETED", "FAILED", "CANCELLED", "TIMED_OUT")
 
 
+def answering(content_type, body, status=200):
+    """A script for a stand-in."""
+
+    def script(call):
+        head = b"HTTP/1.1 %d X\r\nContent-Type: %b\r\nContent-Length: %d\r\n\r\n"
+        call.sock.sendall(head % (status, content_type, len(body)) + body)
+        return True
+
+    return script
+
+
 class Jobs:
-    def __init__(self, running, pool="default"):
+    def __init__(self, running, pool="default", key=None):
         self.running = running
+        self._headers = {"X-API-Key": key} if key else {}
         self.base = f"/jobs/{pool}"
 
-    def get(self, route, **options):
-        return self.running.http.get(f"{self.base}/{route}", **options)
+    def get(self, route, headers=None, **options):
+        headers = self._headers | (headers or {})
+        return self.running.http.get(f"{self.base}/{route}", headers=headers, **options)
 
-    def post(self, route, **options):
-        return self.running.http.post(f"{self.base}/{route}", **options)
+    def post(self, route, headers=None, **options):
+        headers = self._headers | (headers or {})
+        return self.running.http.post(f"{self.base}/{route}", headers=headers, **options)
 
     def run(self, given=None, **more):
         answer = self.post("run", json={"input": {} if given is None else given, **more})
         return answer.raise_for_status().json()["id"]
+
+    def run_once(self, key, given):
+        """Returns the job's id, or the status of a refusal."""
+        answer = self.post("run", json={"input": given}, headers={"Idempotency-Key": key})
+        return answer.json()["id"] if answer.is_success else answer.status_code
 
     def status(self, job):
         return self.get(f"status/{job}").raise_for_status().json()

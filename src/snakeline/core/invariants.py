@@ -52,8 +52,10 @@ def _policy_violations(scheduler: Scheduler, workers: list[Worker]) -> Iterator[
 
 def _worker_violations(scheduler: Scheduler, worker: Worker) -> Iterator[str]:
     claimed = Counter(worker.elsewhere)
-    for holder in {lease.batch.first if lease.batch else lease for lease in worker.leases}:
-        claimed.update(dict(holder.ticket.need.claims))
+    # The leases of a batch have one claim between them.
+    claims = {lease.batch or lease: lease.ticket.need.claims for lease in worker.leases}
+    for claim in claims.values():
+        claimed.update(dict(claim))
     for batch, live in Counter(lease.batch for lease in worker.leases).items():
         if batch and batch.live != live:
             yield f"{worker.name} miscounts a batch"

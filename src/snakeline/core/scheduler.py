@@ -504,12 +504,12 @@ class Scheduler:
             self.commands.append(Start(lease))
 
     def _release(self, lease: Lease, now: float) -> None:
-        worker = lease.worker
+        worker, need = lease.worker, lease.ticket.need
         lease.live = False
         lease.ticket.lease = None
         del worker.leases[lease]
         worker.turn = -1  # Not on offer again until it has been filled.
-        if lease.ticket.need.background:
+        if need.background:
             self.queue.running_in_background -= 1
         if lease.set_aside:
             self.agenda.discard(lease)
@@ -519,7 +519,7 @@ class Scheduler:
                 return
             lease = batch.first
             lease.batch = None  # Else each batch is a cycle for the garbage collector.
-        for resource, amount in lease.ticket.need.claims:
+        for resource, amount in need.claims:
             worker.used[resource] -= amount
             if resource == CALLS:
                 worker.busy += now - lease.started
