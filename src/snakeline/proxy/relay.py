@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 
 from snakeline.core.ticket import Batch
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.proxy.early_answer import early_answer
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.wire.message import Headers, Request, Response
@@ -37,8 +38,18 @@ class Relay(ABC):
     def on_silence(self) -> None: ...
 
     def on_interim(self, response: Response) -> None:
-        if self.reply.caller is not None:
+        if self.reply.caller is None:
+            return
+        answer = early_answer(response)
+        if answer is None:
             self.reply.caller.inform(response)
+        else:
+            self.reply.send(answer[0], answer[1], True)
+            self._after_early_answer()
+
+    def _after_early_answer(self) -> None:
+        """The reply is over, though the worker is not done."""
+        self.caller_left()
 
     def on_upgrade(self, response: Response, transport: asyncio.Transport, rest: bytes) -> None:
         transport.abort()

@@ -2,8 +2,8 @@
 
 Run as: python -m snakeline.runtime.bentoml_inspect TARGET REPORT_FILE
 
-BentoML has no public way to run one numbered worker, so this and `bentoml_worker` use its private
-modules. They are the only two that do.
+BentoML has no public way to run one numbered worker, so the `bentoml_*` modules of this package use
+its private ones. No others do.
 """
 
 import inspect

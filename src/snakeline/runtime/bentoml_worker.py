@@ -8,9 +8,14 @@ import os
 import socket
 import sys
 
+from snakeline.runtime.bentoml_calls import follow_into_dependencies
+from snakeline.runtime.bentoml_timeouts import hold_timed_out_calls
+
 
 def main(target: str, service: str, address: str, index: str) -> None:
     _leave_dependencies_out_of_readiness(service)
+    follow_into_dependencies()
+    hold_timed_out_calls()
     from _bentoml_impl.worker.service import main as bentoml_worker
 
     if address.isdecimal():

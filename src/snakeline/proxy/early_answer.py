@@ -1,0 +1,19 @@
+"""A worker's answer to a call on which it is still computing.
+
+It comes as an interim response, so the lease goes on until the final one, which nobody reads.
+"""
+
+from snakeline.wire.message import Response, without
+
+TIMED_OUT_HEADER = b"snakeline-timed-out"  # It holds the body. `runtime.bentoml_timeouts` sends it.
+
+
+def early_answer(interim: Response) -> tuple[Response, bytes] | None:
+    """The 504 for the caller, and its body. None if this is some other interim response."""
+    body = next((value for name, value in interim.headers if name == TIMED_OUT_HEADER), None)
+    if body is None:
+        return None
+    response = Response(504, b"Gateway Timeout")
+    response.headers = without(interim.headers, {TIMED_OUT_HEADER})
+    response.length = b"%d" % len(body)
+    return response, body

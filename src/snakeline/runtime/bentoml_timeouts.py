@@ -1,0 +1,154 @@
+"""Keep a BentoML call open until its work has ended, though its caller has had a 504.
+
+When `traffic.timeout` passes, BentoML cancels the call's task and answers. That stops no thread and
+no batch. So the 504 goes out at once as an interim response, which the dispatcher passes on as the
+caller's answer. The final response, which frees the slot, follows when the work has ended.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextvars import ContextVar
+from functools import wraps
+from typing import Any
+
+TIMED_OUT_HEADER = b"snakeline-timed-out"  # It holds the body. `proxy.early_answer` reads it.
+
+Message = dict[str, Any]
+Send = Callable[[Message], Awaitable[None]]
+App = Callable[[Message, Any, Send], Awaitable[None]]
+
+
+class _Call:
+    def __init__(self) -> None:
+        self.task: asyncio.Task[Any] | None = None  # The one that the timeout cancels.
+        self._work: set[Future[Any] | asyncio.Future[Any]] = set()
+
+    @property
+    def has_timed_out(self) -> bool:
+        return self.task is not None and self.task.cancelling() > 0
+
+    def add(self, work: Future[Any] | asyncio.Future[Any]) -> None:
+        self._work.add(work)
+        work.add_done_callback(self._work.discard)
+
+    async def until_idle(self) -> None:
+        assert self.task is not None
+        await asyncio.wait([self.task])
+        work = map(asyncio.wrap_future, self._work.copy())
+        await asyncio.gather(*work, return_exceptions=True)
+
+
+_current: ContextVar[_Call] = ContextVar("call")
+
+
+def hold_timed_out_calls() -> None:
+    """Call this before the service is loaded."""
+    import anyio.to_thread
+    import uvicorn
+    from _bentoml_impl.server.app import ServiceAppFactory
+    from bentoml._internal.server.http import traffic
+
+    load, with_timeout = uvicorn.Config.load, traffic.TimeoutMiddleware
+
+    def load_and_wrap(config: uvicorn.Config) -> None:
+        load(config)
+        config.loaded_app = _holding(config.loaded_app)
+
+    uvicorn.Config.load = load_and_wrap  # type: ignore[method-assign,assignment]
+    traffic.TimeoutMiddleware = lambda app, timeout: with_timeout(_noting_task(app), timeout)
+    ServiceAppFactory.batch_infer = _noting_batch(ServiceAppFactory.batch_infer)
+    anyio.to_thread.run_sync = _noting_thread(anyio.to_thread.run_sync)  # type: ignore[assignment]
+    for executor in (ThreadPoolExecutor, ProcessPoolExecutor):  # As behind asyncio.to_thread.
+        executor.submit = _noting_submission(executor.submit)  # type: ignore[method-assign]
+
+
+def _holding(app: App) -> App:
+    async def serve(scope: Message, receive: Any, send: Send) -> None:
+        if scope["type"] != "http":
+            return await app(scope, receive, send)
+        call = _Call()
+        held: list[Message] = []
+
+        async def send_or_hold(message: Message) -> None:
+            if held or (message.get("status") == 504 and call.has_timed_out):
+                held.append(message)
+            else:
+                await send(message)
+
+        _current.set(call)
+        await app(scope, receive, send_or_hold)
+        if held:
+            head, body = held[:2]  # A task that ignores its cancellation may send more.
+            # ASGI has no interim responses, so this one is written to uvicorn's own transport.
+            transport = send.__self__.transport  # type: ignore[attr-defined]
+            if not transport.is_closing():
+                transport.write(_as_interim(head, body))
+            await call.until_idle()
+            await send(head)
+            await send(body)
+        return None
+
+    return serve
+
+
+def _as_interim(head: Message, body: Message) -> bytes:
+    headers = [(name, value) for name, value in head["headers"] if name != b"content-length"]
+    lines = (b"%b: %b\r\n" % pair for pair in (*headers, (TIMED_OUT_HEADER, body["body"])))
+    return b"HTTP/1.1 102 Processing\r\n%b\r\n" % b"".join(lines)
+
+
+def _noting_task(app: App) -> App:
+    async def serve(scope: Message, receive: Any, send: Send) -> None:
+        # A service that calls itself passes here again, within the same call.
+        if (call := _current.get(None)) and call.task is None:
+            call.task = asyncio.current_task()
+        await app(scope, receive, send)
+
+    return serve
+
+
+def _noting_batch(batch_infer: Callable[..., Any]) -> Callable[..., Any]:
+    """BentoML runs an item even if its call is cancelled, so the item is followed to its end."""
+
+    async def infer(*args: Any) -> Any:
+        item = asyncio.ensure_future(batch_infer(*args))
+        if call := _current.get(None):
+            call.add(item)
+        return await asyncio.shield(item)
+
+    return infer
+
+
+def _noting_thread(run_sync: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(run_sync)
+    async def run(func: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        work: Future[None] = Future()
+
+        def in_thread() -> Any:
+            if not work.set_running_or_notify_cancel():
+                return None
+            try:
+                return func(*args)
+            finally:
+                work.set_result(None)
+
+        if call := _current.get(None):
+            call.add(work)
+        try:
+            return await run_sync(in_thread, **options)
+        finally:
+            work.cancel()  # This has an effect only if the thread has not begun.
+
+    return run
+
+
+def _noting_submission(submit: Callable[..., Future[Any]]) -> Callable[..., Future[Any]]:
+    @wraps(submit)
+    def noting(*args: Any, **keywords: Any) -> Future[Any]:
+        work = submit(*args, **keywords)
+        if call := _current.get(None):
+            call.add(work)
+        return work
+
+    return noting
