@@ -99,7 +99,8 @@ class StandIn:
             self._listener.listen(512)
             self.name = self.url = f"unix:{address}"
         else:
-            self._listener = socket.create_server(address, backlog=512)
+            family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+            self._listener = socket.create_server(address, family=family, backlog=512)
             self.port = self._listener.getsockname()[1]
             self.name = f"127.0.0.1:{self.port}"
             self.url = f"{'https' if tls else 'http'}://{self.name}"

@@ -24,11 +24,16 @@ class DnsServer:
     def __init__(self):
         self.records = {}
         self.failure = None
+        self.failing_kinds = ("A", "AAAA")
         self.questions = []
         self.sock = socket.socket(type=socket.SOCK_DGRAM)
         self.sock.bind(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self.sock.getsockname()[1]}"
         threading.Thread(target=self._serve, daemon=True).start()
+
+    def until_asked_again(self):
+        asked = len(self.questions)
+        until(lambda: len(self.questions) > asked + 6)
 
     def _serve(self):
         with contextlib.suppress(OSError):
@@ -40,8 +45,9 @@ class DnsServer:
         answer, (question,) = dns.message.make_response(query), query.question
         name, kind = question.name.to_text(), dns.rdatatype.to_text(question.rdtype)
         self.questions.append(name)
-        if self.failure or name not in self.records:
-            answer.set_rcode(self.failure or dns.rcode.NXDOMAIN)
+        failure = kind in self.failing_kinds and self.failure
+        if failure or name not in self.records:
+            answer.set_rcode(failure or dns.rcode.NXDOMAIN)
         elif hosts := [host for host in self.records[name] if (":" in host) == (kind == "AAAA")]:
             answer.answer.append(dns.rrset.from_text_list(name, 30, "IN", kind, hosts))
         return answer
@@ -69,8 +75,8 @@ def test_workers_come_and_go_and_the_last_good_list_is_kept(
     assert waiting.answer().header("Snakeline-Worker") == f"127.0.0.2:{first.port}"
 
     for failure in (dns.rcode.SERVFAIL, dns.rcode.NXDOMAIN):
-        dns_server.failure, asked = failure, len(dns_server.questions)
-        until(lambda asked=asked: len(dns_server.questions) > asked + 4)
+        dns_server.failure = failure
+        dns_server.until_asked_again()
         assert [worker["state"] for worker in running.workers().values()] == ["ready"] * 2
     running.said("keeping the last list of 2")
 
@@ -81,8 +87,53 @@ def test_workers_come_and_go_and_the_last_good_list_is_kept(
     until(lambda: len(running.workers()) == 1)
     assert len(second.calls) == 1
 
+    del dns_server.records[NAME]
+    second.close()  # Another server may be given its address.
+    running.http.get("/health")
+    running.until_pool(workers=[])
 
-def test_search_domains_and_both_families(dns_server, tmp_path):
+
+def test_a_host_with_both_families_is_one_worker(snakeline, stand_ins, dns_server, raw, gates):
+    (ipv4,) = stand_ins()
+    port = ipv4.port
+    (ipv6,) = stand_ins(address=("::1", port))
+    dns_server.records[NAME] = ["127.0.0.1", "::1"]
+    dns_server.failure, dns_server.failing_kinds = dns.rcode.SERVFAIL, ["A"]
+    flags = ("--slots", 1, "--dns-server", dns_server.address, "--dns-interval", "20ms")
+    running = snakeline("proxy", *flags, f"dns+http://{NAME}:{port}")
+
+    def until_the_only_worker_is(name):
+        until(lambda: {n: w["state"] for n, w in running.workers().items()} == {name: "ready"})
+
+    until_the_only_worker_is(f"[::1]:{port}")
+
+    # The server's one slot is not given out again under its other address.
+    first = raw(running, post("/work?gate=go"))
+    until(lambda: ipv6.running)
+    second = raw(running, post())
+    dns_server.failure = None
+    running.until_state(f"[::1]:{port}", "leaving")
+    dns_server.until_asked_again()
+    assert len(running.workers()) == 1 and not ipv4.calls
+    gates.open("go")
+    assert (first.answer().status, second.answer().status) == (200, 200)
+    until_the_only_worker_is(ipv4.name)
+
+    for kind in ("A", "AAAA"):
+        dns_server.failure, dns_server.failing_kinds = dns.rcode.SERVFAIL, [kind]
+        dns_server.until_asked_again()
+        assert list(running.workers()) == [ipv4.name]
+    dns_server.failure = None
+
+    ipv4.close()  # The server listens on IPv6 alone.
+    assert running.http.get("/work").status_code == 200
+    until_the_only_worker_is(f"[::1]:{port}")
+    dns_server.records[NAME] = ["::1"]
+    dns_server.until_asked_again()
+    assert list(running.workers()) == [f"[::1]:{port}"]
+
+
+def test_search_domains(dns_server, tmp_path):
     (tmp_path / "resolv.conf").write_text(
         "nameserver 127.0.0.1\nsearch a.svc.cluster.test svc.cluster.test\noptions ndots:5\n"
     )
@@ -100,6 +151,5 @@ def test_search_domains_and_both_families(dns_server, tmp_path):
     found = asyncio.run(look_up())
     assert [(str(each.grpc_address), each.slots, each.address.server_name) for each in found] == [
         ("grpcs://127.0.0.2:8001", 2, "triton.ml"),
-        ("grpcs://[::1]:8001", 2, "triton.ml"),
     ]
     assert dns_server.questions[0] == "triton.ml.a.svc.cluster.test."

@@ -1,16 +1,43 @@
 """The answers that a real API server cannot be made to give on demand."""
 
+import asyncio
 import json
 
+from lightkube.resources.discovery_v1 import EndpointSlice
+
+from snakeline.workers.discovery.families import Families
+from snakeline.workers.discovery.kubernetes import serving_hosts
 from tests.support.running import until
 from tests.support.standin import chunk
 
 EXPIRED = {"type": "ERROR", "object": {"kind": "Status", "code": 410, "message": "too old"}}
 
 
-def endpoint_slice(name, kind, host, pod):
-    endpoints = [{"addresses": [host], "targetRef": {"name": pod}}]
+def endpoint_slice(name, kind, host, pod, **conditions):
+    endpoints = [{"addresses": [host], "targetRef": {"name": pod}, "conditions": conditions}]
     return {"metadata": {"name": name}, "addressType": kind, "endpoints": endpoints}
+
+
+def test_a_dual_stack_pod_is_one_worker_at_an_address_where_it_listens():
+    slices = [
+        endpoint_slice("a", "IPv6", "fd00::1", "both"),
+        endpoint_slice("b", "IPv4", "10.0.0.1", "both"),
+        endpoint_slice("c", "IPv6", "fd00::2", "deaf-on-ipv4"),
+        endpoint_slice("d", "IPv4", "10.0.0.2", "deaf-on-ipv4"),
+        endpoint_slice("e", "IPv6", "fd00::3", "ending"),  # This slice has yet to say so.
+        endpoint_slice("f", "IPv4", "10.0.0.3", "ending", terminating=True),
+        endpoint_slice("g", "IPv6", "fd00::4", None),
+        endpoint_slice("h", "IPv4", "10.0.0.4", None),
+        endpoint_slice("i", "IPv6", "fd00::5", "only-ipv6"),
+    ]
+
+    async def listens(host):
+        return host != "10.0.0.2"
+
+    families = Families(listens)
+    families.update(serving_hosts(map(EndpointSlice.from_dict, slices)))
+    asyncio.run(families.try_out())
+    assert families.hosts == {"10.0.0.1", "fd00::2", "10.0.0.4", "fd00::5"}
 
 
 def test_an_expired_watch_leads_to_a_new_list(snakeline, stand_ins, gates, tmp_path):

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from urllib.parse import SplitResult, parse_qsl, urlsplit
 
@@ -115,6 +116,8 @@ def parse_worker_address(value: object) -> WorkerAddress:
     if not port:
         raise ValueError(f"{text!r} has no port; write it like {url.hostname}:8000")
     host = url.hostname or ""
+    with suppress(ValueError):  # An IPv6 address has many spellings, and a worker only one name.
+        host = str(ipaddress.ip_address(host))
     if discovery == "k8s" and not _SERVICE.fullmatch(host):
         raise ValueError(f"{text!r} names no Service; write it like k8s+http://triton.default:8000")
     address = Address(host, port, tls=scheme.endswith("s"), grpc=scheme.startswith("grpc"))

@@ -4,8 +4,9 @@ import asyncio
 
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import AUTO_SOURCE, LiveWorker, Slots
-from snakeline.settings.address import WorkerAddress
+from snakeline.settings.address import Address, WorkerAddress
 from snakeline.settings.schema import PoolSettings
+from snakeline.workers.discovery.families import is_ipv6
 from snakeline.workers.discovery.source import Source
 from snakeline.workers.fleet import Fleet
 from snakeline.workers.health import HealthWatch
@@ -27,6 +28,7 @@ class ListedFleet(Fleet):
         self._sources: dict[WorkerAddress, Source] = {}
         self._first_probes: dict[str, asyncio.Event] = {}
         self._ended = False
+        self._next_match: asyncio.TimerHandle | None = None
 
     def start(self, standing_by: bool) -> None:
         self._standing_by = standing_by
@@ -46,6 +48,8 @@ class ListedFleet(Fleet):
         }
         for source in former.values():
             source.close()
+        for source in self._sources.values():
+            source.is_ready = self._is_ready
         for worker in self.workers:
             worker.connections = None  # Their timeout or authority may have changed.
         self._match_list()
@@ -79,14 +83,33 @@ class ListedFleet(Fleet):
         found = [each for source in self._sources.values() for each in source.found]
         listed = [each for each in self.settings.proxy or () if not each.discovery]
         wanted = {each.address.name: each for each in (*found, *listed)}
-        for name, each in wanted.items():
-            if name in self._tenures:
-                self._update(self._tenures[name], each)
-            else:
-                self._add(each)
         for name, tenure in self._tenures.items():
             if name not in wanted:
                 tenure.leave(self._premises.drain_timeout)
+        # A server that is still at work under its other address would get its slots twice over.
+        finishing = {
+            (worker.address.server_name, worker.address.port, is_ipv6(worker.address.host))
+            for name, tenure in self._tenures.items()
+            if name not in wanted and (worker := tenure.worker).ready and worker.has_work
+        }
+        for name, each in wanted.items():
+            address, known = each.address, self._tenures.get(name)
+            twin = (address.server_name, address.port, not is_ipv6(address.host))
+            if address.server_name and twin in finishing and (not known or known.worker.leaving):
+                self._match_again_soon()
+            elif known:
+                self._update(known, each)
+            else:
+                self._add(each)
+
+    def _match_again_soon(self) -> None:
+        if self._next_match is not None:
+            self._next_match.cancel()
+        self._next_match = asyncio.get_running_loop().call_later(0.1, self._match_list)
+
+    def _is_ready(self, address: Address) -> bool:
+        tenure = self._tenures.get(address.name)
+        return tenure is not None and tenure.worker.ready
 
     def _add(self, listed: WorkerAddress) -> None:
         name = listed.address.name

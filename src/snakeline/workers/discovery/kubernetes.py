@@ -8,6 +8,7 @@ from lightkube import ApiError, AsyncClient, KubeConfig
 from lightkube.resources.discovery_v1 import EndpointSlice
 
 from snakeline.settings.errors import SetupError
+from snakeline.workers.discovery.families import Groups
 from snakeline.workers.discovery.source import Source
 
 # A watch has no read timeout, so this bounds how long a dead connection can go unnoticed.
@@ -68,18 +69,24 @@ class KubernetesSource(Source):
             await client.close()
 
 
-def serving_hosts(slices: Iterable[EndpointSlice]) -> list[str]:
-    """One address for each pod that is ready and not terminating. Unset conditions mean that."""
-    hosts: dict[str, str] = {}
-    # A pod of a dual-stack Service is in two slices, and must not be counted twice.
-    for each in sorted(slices, key=lambda each: each.addressType != "IPv4"):
+def serving_hosts(slices: Iterable[EndpointSlice]) -> Groups:
+    """The addresses of each pod that is ready and not terminating. Unset conditions mean that.
+
+    Endpoints that name no pod cannot be paired, and make one group.
+    """
+    # A pod of a dual-stack Service is in a slice of each family, and they change one at a time.
+    by_pod: dict[str, dict[str, list[str]]] = {}
+    for each in slices:
         for endpoint in each.endpoints or ():
             conditions, pod = endpoint.conditions, endpoint.targetRef
-            if conditions and (conditions.ready is False or conditions.terminating):
-                continue
-            for host in endpoint.addresses[:1]:
-                hosts.setdefault((pod and pod.name) or host, host)
-    return list(hosts.values())
+            hosts = by_pod.setdefault((pod and pod.name) or "", {}).setdefault(each.addressType, [])
+            if not (conditions and (conditions.ready is False or conditions.terminating)):
+                hosts += endpoint.addresses[:1]
+    return {
+        pod: [host for hosts in families.values() for host in (hosts[:1] if pod else hosts)]
+        for pod, families in by_pod.items()
+        if all(families.values()) or not pod
+    }
 
 
 def _name(each: EndpointSlice) -> str:

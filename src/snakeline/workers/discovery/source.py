@@ -3,12 +3,18 @@
 import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
-from snakeline.settings.address import WorkerAddress
+from snakeline.settings.address import Address, WorkerAddress
 from snakeline.settings.wording import counted
+from snakeline.wire.ask import Asker
+from snakeline.workers.discovery.families import Families, Groups, is_ipv6
+from snakeline.workers.waiting import is_set_within
 
 log = logging.getLogger("snakeline")
+
+TRIAL_INTERVAL = 1.0
+TRIAL_TIMEOUT = 2.0
 
 
 class Source(ABC):
@@ -18,28 +24,57 @@ class Source(ABC):
         self.found: list[WorkerAddress] = []
         self.has_tried = False
         self.label = f"{name.discovery}+{name.address}"
+        self.is_ready: Callable[[Address], bool] = lambda _: False
+        """Set by whoever probes the workers, to spare a ready one further connections."""
         self._name = name
         self._on_change = on_change
         self._trouble = ""
-        self._task = asyncio.create_task(self._follow())
+        self._families = Families(self._listens)
+        self._reported = asyncio.Event()
+        self._tasks = [asyncio.create_task(each) for each in (self._follow(), self._try_families())]
 
     @abstractmethod
     async def _follow(self) -> None:
         """Run until cancelled."""
 
     def close(self) -> None:
-        self._task.cancel()
+        for task in self._tasks:
+            task.cancel()
 
-    def _report(self, hosts: Iterable[str]) -> None:
-        found = [self._name.at(host) for host in sorted(set(hosts))]
-        if found != self.found or self._trouble or not self.has_tried:
-            log.info("%s has %s", self.label, counted(len(found), "worker"))
-        self.has_tried, self._trouble = True, ""
-        if found != self.found:
-            self.found = found
-            self._on_change()
+    def _report(self, groups: Groups, is_trouble_over: bool = True) -> None:
+        self._families.update(groups)
+        trouble = "" if is_trouble_over else self._trouble
+        self._publish(even_unchanged=trouble != self._trouble or not self.has_tried)
+        self.has_tried, self._trouble = True, trouble
+        self._reported.set()
 
     def _complain(self, trouble: str) -> None:
         if trouble != self._trouble:
             log.warning("%s: %s; keeping the last list of %d", self.label, trouble, len(self.found))
         self.has_tried, self._trouble = True, trouble
+
+    def _publish(self, even_unchanged: bool = False) -> None:
+        hosts = sorted(self._families.hosts)
+        found = [self._name.at(host) for host in hosts]
+        if found != self.found or even_unchanged:
+            family = ", over IPv6" if hosts and all(map(is_ipv6, hosts)) else ""
+            log.info("%s has %s%s", self.label, counted(len(found), "worker"), family)
+        if found != self.found:
+            self.found = found
+            self._on_change()
+
+    async def _try_families(self) -> None:
+        while True:
+            await is_set_within(self._reported, TRIAL_INTERVAL)
+            self._reported.clear()
+            await self._families.try_out()
+            self._publish()
+
+    async def _listens(self, host: str) -> bool:
+        address = Address(host, self._name.address.port)
+        if not self.is_ready(address):
+            try:
+                await Asker(TRIAL_TIMEOUT, None).connect(address)
+            except OSError:
+                return False
+        return True
