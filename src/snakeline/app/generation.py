@@ -182,7 +182,7 @@ class Generation:
     async def _plan_service(self) -> Launch | None:
         shared = self._shared
         self._scratch = Path(tempfile.mkdtemp(dir=shared.scratch(), prefix=""))
-        plan = await bentoml.plan(self.settings, self._scratch, shared.premises.show)
+        plan = await bentoml.plan(self.settings, self._scratch, shared.premises)
         if plan is None:
             return None
         launch, dependencies = plan

@@ -102,6 +102,6 @@ class _Processes:
 
     def scale(self, count: int) -> None:
         current = self._pool.current
-        assert current.fleet is not None
-        current.fleet.scale(count)
+        assert isinstance(current.fleet, StartedFleet)
+        current.fleet.resize(count)
         current.scaled_to = max(count, 1)  # So that a reload's new command is tried.

@@ -25,7 +25,9 @@ def main(directory: str, parent: str, descriptor: str) -> None:
 
     threading.Thread(target=_stop_after, args=[int(parent)], daemon=True).start()
     try:
-        name, keywords = json.loads(Path(directory, "settings.json").read_text())
+        settings = Path(directory, "settings.json")
+        name, keywords = json.loads(settings.read_text())
+        settings.unlink()  # It may hold keys, and the workers are told of this directory.
         application.run(load.for_python_pool(name, keywords), None, [], lambda url: report(url=url))
     except SetupError as error:
         report(error=str(error))

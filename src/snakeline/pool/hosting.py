@@ -104,6 +104,8 @@ def _copy(pipe: IO[bytes], stream_name: str) -> None:
 
 
 def _plain(value: Any) -> object:
+    if hasattr(value, "get_secret_value"):  # As text, it would make ********** a working key.
+        return value.get_secret_value()
     if hasattr(value, "total_seconds"):
         return value.total_seconds()
     return list(value) if isinstance(value, range | set | frozenset) else str(value)

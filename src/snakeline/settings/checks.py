@@ -1,12 +1,15 @@
 """Refuse settings that are each valid, but not together."""
 
+import os
 from collections.abc import Callable
 from importlib.util import find_spec
 
 from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
+from snakeline.settings.gpus import check_even
 from snakeline.settings.schema import FLAGS, PoolSettings, ServerSettings, Settings
 
+_LOOPBACK_NAMES = {"localhost": ["127.0.0.1", "::1"], "0.0.0.0": ["127.0.0.1"], "::": ["::1"]}
 _JOB_KEYS = [key for key in PoolSettings.model_fields if key.startswith("job_")]
 _CONDITIONS: list[tuple[list[str], str, Callable[[PoolSettings], bool]]] = [
     (_JOB_KEYS, "--jobs", lambda pool: pool.takes_jobs),
@@ -112,11 +115,14 @@ def _check_pool(name: str, pool: PoolSettings) -> None:
         raise SetupError("k8s+ addresses need lightkube; install snakeline[kubernetes]")
     if pool.directory and not pool.directory.is_dir():
         raise SetupError(f"pool {name} has no directory {pool.directory}; check the path")
-    if pool.gpus_per_worker > max(len(pool.gpus), 1):
+    if pool.gpus_per_worker > max(len(set(pool.gpus)), 1):
         raise SetupError(
-            f"--gpus-per-worker is {pool.gpus_per_worker}, but --gpus lists {len(pool.gpus)}; "
+            f"--gpus-per-worker is {pool.gpus_per_worker}, but --gpus lists {len(set(pool.gpus))}; "
             "list more GPUs"
         )
+    if pool.starts_workers:
+        fewest, most = pool.bounds(1)
+        check_even(pool, range(fewest, most + 1))
 
 
 def _check_scaling(name: str, pool: PoolSettings) -> None:
@@ -156,18 +162,30 @@ def _check_routes(settings: Settings) -> None:
 
 def _check_addresses(settings: Settings) -> None:
     listen = settings.server.listen
-    seen: set[str] = set()
+    seen: dict[str, str] = {}
     for pool in settings.pools.values():
         for worker in pool.proxy or ():
             name = worker.address.name
-            if name in seen:
+            sockets = _sockets_of(worker.address) | _sockets_of(worker.grpc_address)
+            if first := next((seen[each] for each in sockets if each in seen), None):
+                also = f", once as {first}" if first != name else ""
                 raise SetupError(
-                    f"worker {name} is listed twice, which would count its slots twice; "
+                    f"worker {name} is listed twice{also}, which would count its slots twice; "
                     "list it once, with ?slots=N if it takes more"
                 )
             if _reaches(worker.address, listen):
                 raise SetupError(f"worker {name} is snakeline's own address; change --listen")
-            seen.add(name)
+            seen |= dict.fromkeys(sockets, name)
+
+
+def _sockets_of(address: Address | None) -> set[str]:
+    """What it may lead to, as far as that is known without a look-up."""
+    if address is None:
+        return set()
+    if address.path:
+        return {os.path.realpath(address.path)}
+    host = address.host.removesuffix(".")
+    return {f"{each}:{address.port}" for each in _LOOPBACK_NAMES.get(host, [host])}
 
 
 def _reaches(worker: Address, listen: Address) -> bool:

@@ -12,7 +12,9 @@ from pydantic import ValidationError
 from snakeline.settings.checks import check, check_state
 from snakeline.settings.errors import SetupError, suggestion
 from snakeline.settings.file import read_toml
+from snakeline.settings.gpus import within_allocation
 from snakeline.settings.schema import DEFAULT_POOL, FLAGS, PoolSettings, ServerSettings, Settings
+from snakeline.settings.secrets import OTLP_HEADERS, SECRET_KEYS, variables_named_in
 
 Model = TypeVar("Model", ServerSettings, PoolSettings)
 
@@ -36,15 +38,11 @@ def for_one_pool(
     shared = _overrides(flags, environ)
     own = {kind: Given(source, kind)} if source else {}
     own["route"] = Given("/", "route")
-    settings = Settings(
-        _build(ServerSettings, shared), {DEFAULT_POOL: _build(PoolSettings, shared | own)}
-    )
-    check(settings)
-    return settings
+    return _of_one_pool(shared | own, environ)
 
 
 def for_python_pool(target: str, keywords: Mapping[str, object]) -> Settings:
-    """The settings of a `snakeline.Pool`. Variables are left to the commands."""
+    """The settings of a `snakeline.Pool`. SNAKELINE_* variables are left to the commands."""
     given = {"serve": Given(target, "the model"), "route": Given("/", "route")}
     allowed = [*FLAGS, "env", "directory"]
     for key, value in keywords.items():
@@ -54,15 +52,13 @@ def for_python_pool(target: str, keywords: Mapping[str, object]) -> Settings:
         if key in FLAGS and FLAGS[key].metavar == "DURATION" and isinstance(value, int | float):
             value = f"{value:f}s"
         given[key] = Given(value, key)
-    settings = Settings(_build(ServerSettings, given), {DEFAULT_POOL: _build(PoolSettings, given)})
-    check(settings)
-    return settings
+    return _of_one_pool(given, os.environ)
 
 
 def for_the_store(flags: Mapping[str, object], environ: Mapping[str, str]) -> ServerSettings:
     """The settings of a command that only talks to the store of --state."""
     given = {key: each for key, each in _overrides(flags, environ).items() if key in flags}
-    settings = _build(ServerSettings, given)
+    settings = _build(ServerSettings, given, environ)
     if settings.state is None:
         raise SetupError("say which store, with --state redis://HOST")
     check_state(settings)
@@ -80,8 +76,9 @@ def from_file(path: Path, flags: Mapping[str, object], environ: Mapping[str, str
     overrides = _overrides(flags, environ)
     if "state" not in shared | overrides:
         shared.setdefault("job_store", Given(FLAGS["job_store"].default, "job_store"))
+    written = [shared, overrides]
     shared = _relative_to(home, shared) | overrides
-    server = _build(ServerSettings, shared)
+    server = _build(ServerSettings, shared, environ)
 
     pools = {}
     for name, table in tables.items():
@@ -96,13 +93,12 @@ def from_file(path: Path, flags: Mapping[str, object], environ: Mapping[str, str
         if len(tables) == 1 or "host" in own:
             own.setdefault("route", Given("/", "route"))
         own.setdefault("directory", Given(str(home), "directory"))
-        pools[name] = _build(PoolSettings, shared | own)
-    settings = Settings(server, pools)
+        pools[name] = _build(PoolSettings, shared | own, environ)
+        written.append(own)
     try:
-        check(settings)
+        return _checked(server, pools, written, environ)
     except SetupError as error:
         raise SetupError(f"{path}: {error}") from None
-    return settings
 
 
 def misspelt_variables(environ: Mapping[str, str]) -> list[str]:
@@ -115,6 +111,28 @@ def misspelt_variables(environ: Mapping[str, str]) -> list[str]:
         if not name.startswith(_OTHER_VARIABLES)
         if (close := get_close_matches(name, known, n=1, cutoff=0.9))
     ]
+
+
+def _of_one_pool(given: dict[str, Given], environ: Mapping[str, str]) -> Settings:
+    server, pool = _build(ServerSettings, given, environ), _build(PoolSettings, given, environ)
+    return _checked(server, {DEFAULT_POOL: pool}, [given], environ)
+
+
+def _checked(
+    server: ServerSettings,
+    pools: dict[str, PoolSettings],
+    written: list[dict[str, Given]],
+    environ: Mapping[str, str],
+) -> Settings:
+    """`written` has every source, since a secret that another source overrides is still one."""
+    sources = [*written, _overrides({}, environ)]
+    named = variables_named_in(
+        given[key].value for given in sources for key in SECRET_KEYS if key in given
+    )
+    secret_variables = frozenset(named | OTLP_HEADERS if server.otlp else named)
+    settings = Settings(server, within_allocation(pools, environ), secret_variables)
+    check(settings)
+    return settings
 
 
 def _overrides(flags: Mapping[str, object], environ: Mapping[str, str]) -> dict[str, Given]:
@@ -162,10 +180,11 @@ def _refuse_process_keys(own: Mapping[str, Given]) -> None:
             raise SetupError(f"{given.origin} is for workers that snakeline starts; remove it")
 
 
-def _build(model: type[Model], given: Mapping[str, Given]) -> Model:
+def _build(model: type[Model], given: Mapping[str, Given], environ: Mapping[str, str]) -> Model:
     try:
         return model.model_validate(
-            {key: item.value for key, item in given.items() if key in model.model_fields}
+            {key: item.value for key, item in given.items() if key in model.model_fields},
+            context=environ,
         )
     except ValidationError as error:
         first = error.errors(include_input=False)[0]

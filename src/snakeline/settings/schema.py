@@ -161,7 +161,7 @@ class PoolSettings(_Frozen):
         None,
         "GPUS",
         "Processes",
-        "GPUs to deal to workers as CUDA_VISIBLE_DEVICES, as in 0,1.",
+        "GPUs to deal to workers, counted within CUDA_VISIBLE_DEVICES, as in 0,1.",
         many=True,
     )
     gpus_per_worker: v.PositiveCount = _setting(
@@ -346,6 +346,8 @@ class PoolSettings(_Frozen):
 class Settings:
     server: ServerSettings
     pools: dict[str, PoolSettings]
+    secret_variables: frozenset[str] = frozenset()
+    """Those that hold snakeline's secrets, besides the settings' own variables."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ import ipaddress
 import os
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Annotated, TypeVar
 from urllib.parse import urlsplit
 
-from pydantic import PlainValidator, SecretStr
+from pydantic import PlainValidator, SecretStr, ValidationInfo
 
 from snakeline.settings.address import (
     Address,
@@ -25,10 +25,12 @@ from snakeline.settings.address import (
     parse_listen_address,
     parse_worker_address,
 )
+from snakeline.settings.secrets import expand, expand_url
 from snakeline.settings.state import StateUrl, parse_state_url
 from snakeline.settings.units import parse_duration, parse_size
 
 T = TypeVar("T")
+Environ = Mapping[str, str]
 
 MOST_WORKERS = 1024  # Local processes; a slip of the finger must not swamp the machine.
 
@@ -102,38 +104,63 @@ def _slots(value: object) -> int | None:
         raise ValueError(f"{value!r} will not do; give auto, or a whole number from 1") from None
 
 
-def _secret(value: object) -> SecretStr:
+def _reading_variables(parse: Callable[[object, Environ], object]) -> PlainValidator:
+    """The variables are the validation's context, or else this process's."""
+
+    def validate(value: object, info: ValidationInfo) -> object:
+        return parse(value, os.environ if info.context is None else info.context)
+
+    return PlainValidator(validate)
+
+
+def _checked_secret(value: object) -> SecretStr:
     # The message must not show the value.
     if not isinstance(value, str) or not re.fullmatch(r"[!-~]+", value.strip()):
         raise ValueError("must be text of printable ASCII without spaces, and not empty")
     return SecretStr(value.strip())
 
 
-def _keys(parse: Callable[[object], T]) -> Callable[[object], tuple[T, ...]]:
-    def parse_all(value: object) -> tuple[T, ...]:
-        keys = _several(parse)(value)
-        # An unset shell variable must not switch the guard off.
-        if not keys and value not in ([], ()):
-            raise ValueError("is empty; give a key, or leave the setting out")
-        return keys
-
-    return parse_all
+def _secret(value: object, environ: Environ) -> SecretStr:
+    return _checked_secret(expand(value, environ) if isinstance(value, str) else value)
 
 
-def _tenant_key(value: object) -> CallerKey:
-    # The message must not show the value, which may be a bare key.
-    parts = re.fullmatch(r"([\w.@-]{1,200})(?::(high|normal|low))?=([^=].*)", str(value), re.ASCII)
-    if parts is None:
+def _keys(value: object) -> tuple[str, ...]:
+    """They are split before any variable is read, so a comma in a variable is part of its key."""
+    keys = _several(str)(value)
+    # An unset shell variable must not switch the guard off.
+    if not keys and value not in ([], ()):
+        raise ValueError("is empty; give a key, or leave the setting out")
+    return keys
+
+
+def _api_keys(value: object, environ: Environ) -> tuple[SecretStr, ...]:
+    return tuple(_secret(key, environ) for key in _keys(value))
+
+
+def _tenant_key(text: str, environ: Environ) -> CallerKey:
+    if "=" in text:
+        owner, written = text.split("=", 1)
+        owner, key = expand(owner, environ), expand(written, environ)
+    else:  # One variable may hold the whole entry.
+        owner, _, written = expand(text, environ).partition("=")
+        key = written
+    parts = re.fullmatch(r"([\w.@-]{1,200})(?::(high|normal|low))?", owner, re.ASCII)
+    # The message must not show the value, which may be a bare key that ends in = or ==.
+    if parts is None or written[:1] in ("", "="):
         raise ValueError(
             "must be TENANT=KEY or TENANT:PRIORITY=KEY, where a tenant's name has letters, "
             "digits and ._@-, and the priority is high, normal or low"
         )
-    return CallerKey(_secret(parts[3]), parts[1], parts[2] or "normal")
+    return CallerKey(_checked_secret(key), parts[1], parts[2] or "normal")
 
 
-def _tenant_keys(value: object) -> tuple[CallerKey, ...]:
+def _tenant_keys(value: object, environ: Environ) -> tuple[CallerKey, ...]:
     items = [f"{name}={key}" for name, key in value.items()] if isinstance(value, dict) else value
-    return _keys(_tenant_key)(items)
+    return tuple(_tenant_key(each, environ) for each in _keys(items))
+
+
+def _state(value: object, environ: Environ) -> StateUrl:
+    return parse_state_url(expand_url(str(value), environ))
 
 
 def _url_path(value: object) -> str:
@@ -165,10 +192,14 @@ def _host(value: object) -> str:
     return host
 
 
-def _gpu(value: object) -> str:
-    if not re.fullmatch(r"[0-9]+|(GPU|MIG)-[\w/-]+", str(value)):
+def is_a_gpu(text: str) -> bool:
+    return bool(re.fullmatch(r"[0-9]+|(GPU|MIG)-[\w/-]+", text))
+
+
+def gpu_name(value: object) -> str:
+    if not is_a_gpu(text := str(value)):
         raise ValueError(f"{value!r} is not a GPU; list numbers or UUIDs, as in 0,1")
-    return str(value)
+    return text.lstrip("0") or "0"
 
 
 def _split_words(text: str) -> list[str]:
@@ -235,11 +266,11 @@ def _webhook_host(value: object) -> str:
 
 def _collector(value: object) -> str:
     text = _text(value)
+    if "@" in text:  # This comes first, since the parser's errors may quote a password.
+        raise ValueError("must hold no password; give that in OTEL_EXPORTER_OTLP_HEADERS")
     url = urlsplit(text if "://" in text else f"http://{text}")
     if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or " " in text:
         raise ValueError("must be a collector's URL, as in http://localhost:4318")
-    if url.username is not None:
-        raise ValueError("must hold no password; give that in OTEL_EXPORTER_OTLP_HEADERS")
     return url._replace(path=url.path.rstrip("/") or "/v1/traces").geturl()
 
 
@@ -317,9 +348,9 @@ Switch = Annotated[bool, PlainValidator(_switch)]
 Text = Annotated[str, PlainValidator(_text)]
 DnsServer = Annotated[Address, PlainValidator(_dns_server)]
 FilePath = Annotated[Path, PlainValidator(lambda value: Path(os.path.expanduser(_text(value))))]
-Secret = Annotated[SecretStr, PlainValidator(_secret)]
-Secrets = Annotated[tuple[SecretStr, ...], PlainValidator(_keys(_secret))]
-TenantKeys = Annotated[tuple[CallerKey, ...], PlainValidator(_tenant_keys)]
+Secret = Annotated[SecretStr, _reading_variables(_secret)]
+Secrets = Annotated[tuple[SecretStr, ...], _reading_variables(_api_keys)]
+TenantKeys = Annotated[tuple[CallerKey, ...], _reading_variables(_tenant_keys)]
 ListenAddress = Annotated[Address, PlainValidator(parse_listen_address)]
 AdminAddress = Annotated[Address | None, PlainValidator(_admin_address)]
 WorkerAddresses = Annotated[tuple[WorkerAddress, ...], PlainValidator(_worker_addresses)]
@@ -327,7 +358,7 @@ HealthCheck = Annotated[str, PlainValidator(_url_path_or("auto", "tcp"))]
 UrlPath = Annotated[str, PlainValidator(_url_path)]
 WebhookHosts = Annotated[tuple[str, ...], PlainValidator(_several(_webhook_host))]
 Collector = Annotated[str, PlainValidator(_collector)]
-State = Annotated[StateUrl, PlainValidator(parse_state_url)]
+State = Annotated[StateUrl, _reading_variables(_state)]
 GroupName = Annotated[str, PlainValidator(_group)]
 Deployment = Annotated[str, PlainValidator(_deployment)]
 Paths = Annotated[tuple[str, ...], PlainValidator(_several(_url_path))]
@@ -338,6 +369,6 @@ ModelSizes = Annotated[dict[str, int], PlainValidator(_model_sizes)]
 Aliases = Annotated[dict[str, str], PlainValidator(_aliases)]
 Route = Annotated[str, PlainValidator(_route)]
 Host = Annotated[str, PlainValidator(_host)]
-Gpus = Annotated[tuple[str, ...], PlainValidator(_several(_gpu))]
+Gpus = Annotated[tuple[str, ...], PlainValidator(_several(gpu_name))]
 CommandLine = Annotated[tuple[str, ...], PlainValidator(_command)]
 Environment = Annotated[dict[str, str], PlainValidator(_environment)]

@@ -40,6 +40,7 @@ class Exporter:
         if str(resource.attributes["service.name"]).startswith("unknown_service"):
             resource = resource.merge(Resource({"service.name": "snakeline"}))
         delay = None if "OTEL_BSP_SCHEDULE_DELAY" in os.environ else 1000
+        logging.getLogger("opentelemetry.util.re").addFilter(_hide_the_header)
         try:
             self._sampler = TracerProvider(shutdown_on_exit=False).sampler
             # Sampling was decided on arrival, since the worker is told of it.
@@ -119,6 +120,13 @@ class _GivenIds(RandomIdGenerator):
 
     def generate_span_id(self) -> int:
         return self.span or super().generate_span_id()
+
+
+def _hide_the_header(record: logging.LogRecord) -> bool:
+    """The library would quote a header that it cannot parse, with the credential in it."""
+    record.msg = "a header in the OTEL_* variables is left out; write each as NAME=VALUE"
+    record.args = ()
+    return True
 
 
 class _Complaints(logging.Handler):

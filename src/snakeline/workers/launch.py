@@ -7,16 +7,12 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from snakeline.client.protocol import INDEX_VARIABLE
 from snakeline.settings.address import Address
-from snakeline.settings.schema import FLAGS, PoolSettings
+from snakeline.settings.secrets import REFERENCE, is_a_secret_setting
 
 # Below the ports that the system deals to outgoing connections, one of which could else take a
 # worker's port in the minutes while its model loads.
 _PORTS = range(20000, 32768)
-_SECRET_VARIABLES = [
-    FLAGS[key].variable for key in ("api_key", "tenant_key", "admin_token", "pull_token")
-]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,23 +41,20 @@ class Launch:
             for word in self.command
         ]
 
-    def env_for(self, index: int, address: Address, settings: PoolSettings) -> dict[str, str]:
-        env = base_env(self.env | settings.env) | {INDEX_VARIABLE: str(index)}
-        if address.port:
-            env["PORT"] = str(address.port)
-        if settings.gpus:
-            env["CUDA_VISIBLE_DEVICES"] = ",".join(gpus_for(index, settings))
-        return env
 
-
-def base_env(extra: dict[str, str]) -> dict[str, str]:
-    inherited = {name: value for name, value in os.environ.items() if name not in _SECRET_VARIABLES}
-    return {"PYTHONUNBUFFERED": "1"} | inherited | extra
-
-
-def gpus_for(index: int, settings: PoolSettings) -> tuple[str, ...]:
-    gpus, each = settings.gpus, settings.gpus_per_worker
-    return tuple(gpus[(index * each + n) % len(gpus)] for n in range(each)) if gpus else ()
+def base_env(extra: dict[str, str], secret_variables: Container[str] = ()) -> dict[str, str]:
+    """A child's variables. It has none of snakeline's secrets, unless `extra` names one."""
+    secrets = {
+        name: value
+        for name, value in os.environ.items()
+        if name in secret_variables or is_a_secret_setting(name)
+    }
+    inherited = {name: value for name, value in os.environ.items() if name not in secrets}
+    given = {
+        name: REFERENCE.sub(lambda reference: secrets.get(reference[1], reference[0]), value)
+        for name, value in extra.items()
+    }
+    return {"PYTHONUNBUFFERED": "1"} | inherited | given
 
 
 class Addresses:

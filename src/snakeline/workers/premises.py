@@ -1,8 +1,9 @@
 """What all of snakeline's child processes share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from snakeline.workers.gpus import GpuHolders
 from snakeline.workers.launch import Addresses
 from snakeline.workers.process import Show
 
@@ -12,3 +13,6 @@ class Premises:
     addresses: Addresses
     show: Show
     drain_timeout: Callable[[], float]
+    secret_variables: set[str] = field(default_factory=set)
+    """No child inherits these. A reload only adds to them, as a retired key may be used again."""
+    gpu_holders: GpuHolders = field(default_factory=dict)

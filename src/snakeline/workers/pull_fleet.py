@@ -54,7 +54,7 @@ class StartedPullFleet(StartedFleet):
         place = nullcontext(real) if settings.share_directory else self._private(real, worker.name)
         async with place as directory:
             enrolment = self._enrol(worker)
-            env = launch.env_for(index, Address(), settings) | enrolment.env
+            env = self._env_for(worker, index) | enrolment.env
             try:
                 command = launch.command_for(index, Address(), None)
                 yield Berth(command, env | {"PWD": str(directory)}, directory, enrolment)

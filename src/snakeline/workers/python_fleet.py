@@ -4,7 +4,7 @@ import json
 import sys
 from typing import Any
 
-from snakeline.client.protocol import PLACING_VARIABLE, READY_ROUTE, REFUSED
+from snakeline.client.protocol import IS_BENTOML, PLACING_VARIABLE, READY_ROUTE, REFUSED
 from snakeline.core.ticket import ANY_SLOT, CALLS, THREADS, Batching, Need
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import AUTO_SOURCE, LiveWorker, Slots
@@ -31,6 +31,8 @@ def python_launch(settings: PoolSettings) -> Launch:
 
 
 class PythonFleet(StartedFleet):
+    _hopeless_statuses = (REFUSED, IS_BENTOML)
+
     def __init__(
         self,
         dispatcher: Dispatcher,

@@ -3,21 +3,25 @@
 import itertools
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from math import inf
 
+from snakeline.client.protocol import INDEX_VARIABLE
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import AUTO_SOURCE, LiveWorker, Slots
 from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
+from snakeline.settings.gpus import VISIBLE_DEVICES, check_even
 from snakeline.settings.schema import PoolSettings
 from snakeline.workers.fleet import Fleet
+from snakeline.workers.gpus import GpuUse
 from snakeline.workers.health import HealthWatch, Interview
-from snakeline.workers.launch import Launch, gpus_for
+from snakeline.workers.launch import Launch, base_env
 from snakeline.workers.premises import Premises
 from snakeline.workers.scaling import by_worth
-from snakeline.workers.supervisor import Berth, Supervisor
+from snakeline.workers.start_up import StartUp
+from snakeline.workers.supervisor import Berth, DidNotStart, Supervisor
 from snakeline.workers.tenure import Tenure
 from snakeline.workers.waiting import wait_until
 
@@ -26,6 +30,7 @@ log = logging.getLogger("snakeline")
 
 class StartedFleet(Fleet):
     _interview: Interview | None = None
+    _hopeless_statuses: tuple[int, ...] = ()
 
     def __init__(
         self,
@@ -38,13 +43,14 @@ class StartedFleet(Fleet):
         super().__init__(dispatcher, _with_health(settings, launch), premises)
         self._launch = launch
         self._name_pattern = name_pattern  # With {} for the index.
+        self._wanted = 0
         self._starting = True
+        self._start_up = StartUp(lambda: self.workers, self._replaced, self._hopeless_statuses)
         self._failure: BaseException | None = None
 
     @property
     def size(self) -> int | None:
-        # A worker that is stopping still has its GPU, which the next may need.
-        if any(each.worker.leaving and not each.can_stay for each in self._tenures.values()):
+        if self._exiting():
             return None
         return None if self._failure and self._starting else len(self.workers)
 
@@ -57,16 +63,24 @@ class StartedFleet(Fleet):
         has_an_address = any(map(self._launch.names, ("{port}", "{grpc_port}", "{socket}")))
         if not (has_an_address or self.settings.pull):
             log.info("the command has no {port} or {socket}, so it must listen on $PORT")
+        fewest, most = self.settings.bounds(self.usual_size)
+        check_even(self.settings, range(fewest, most + 1))  # A service's number is known only now.
         self._scale_as_set()
 
     async def started(self) -> None:
-        def settled() -> bool:
-            return bool(self._failure) or all(worker.has_been_ready for worker in self.workers)
-
-        await wait_until(settled, inf)
+        await wait_until(lambda: bool(self._failure) or self._start_up.has_succeeded, inf)
         self._starting = False
         if self._failure is not None:
             raise self._failure
+        failed = self._start_up.failing
+        if failed:
+            log.warning(
+                "pool %s has %d of its %d workers, and keeps trying the rest. %s",
+                self._dispatcher.name,
+                len(self.workers) - len(failed),
+                len(self.workers),
+                self._start_up.failures[failed[0]],
+            )
 
     def configure(self, settings: PoolSettings) -> None:
         recount = settings.workers != self.settings.workers  # Else an operator's `scale` stands.
@@ -77,28 +91,72 @@ class StartedFleet(Fleet):
             self._scale_as_set()
 
     def scale(self, count: int) -> None:
-        for tenure in self._tenures.values():
-            if tenure.can_stay and len(self.workers) < count:
-                tenure.stay()
+        check_even(self.settings, [count])
+        self.resize(count)
+
+    def resize(self, count: int) -> None:
+        self._wanted = count
+        while len(self.workers) < count and (tenure := self._worth_keeping()):
+            tenure.stay()
+        # A worker that is exiting still has its GPU and its index, so its successor waits for it.
         unused = (i for i in itertools.count() if self._name(i) not in self._tenures)
-        for _ in range(count - len(self.workers)):
+        for _ in range(count - len(self.workers) - self._exiting()):
             self._add(next(unused))
-        for worker in by_worth(self.workers)[count:]:
-            self._tenures[worker.name].leave(self._premises.drain_timeout)
+        while len(self.workers) > count:
+            self._tenures[self._least_needed().name].leave(self._premises.drain_timeout)
+
+    def retire(self) -> None:
+        self._wanted = 0
+        super().retire()
+
+    def stop(self) -> None:
+        self._wanted = 0
+        super().stop()
 
     def _scale_as_set(self) -> None:
         """Even a pool that may have none starts with a worker, so that a bad command shows."""
         fewest, most = self.settings.bounds(self.usual_size)
-        self.scale(max(fewest, min(self.settings.workers or self.usual_size, most)))
+        self.resize(max(fewest, min(self.settings.workers or self.usual_size, most)))
+
+    def _exiting(self) -> int:
+        return sum(each.worker.leaving and not each.can_stay for each in self._tenures.values())
+
+    def _worth_keeping(self) -> Tenure | None:
+        """A worker that is finishing its work, unless a new one would get less used cards."""
+        leaving = [tenure for tenure in self._tenures.values() if tenure.can_stay]
+        use = self._gpu_use()
+        best = use.crowding(use.least_used())
+        return next((each for each in leaving if use.crowding(each.worker.gpus) <= best), None)
+
+    def _least_needed(self) -> LiveWorker:
+        """One that is drained or cannot start; or else the least busy on the most used cards."""
+        use, failing = self._gpu_use(), self._start_up.failing
+        return max(
+            reversed(by_worth(self.workers)),
+            key=lambda worker: (worker.draining or worker in failing, use.crowding(worker.gpus)),
+        )
+
+    def _gpu_use(self, leaving_out: LiveWorker | None = None) -> GpuUse:
+        holders, fleet = self._premises.gpu_holders, set(self.workers)
+        return GpuUse(self.settings, holders, self._dispatcher, fleet, leaving_out)
+
+    def _deal_gpus(self, worker: LiveWorker) -> None:
+        if self.settings.gpus:
+            worker.gpus = self._gpu_use(leaving_out=worker).least_used(worker.gpus)
+            self._premises.gpu_holders[worker] = self._dispatcher
 
     def _add(self, index: int) -> None:
         worker = LiveWorker(self._name(index), Address(), None, self._slots())
-        worker.gpus = gpus_for(index, self.settings)
-        berth = partial(self._berth, worker, index)
+        self._deal_gpus(worker)
+
+        def berth() -> AbstractAsyncContextManager[Berth]:
+            self._deal_gpus(worker)  # Other workers may have come or gone since the last deal.
+            return self._berth(worker, index)
+
         supervisor = Supervisor(
             worker, berth, self._dispatcher, lambda: self.settings, self._premises
         )
-        self._enlist(worker, supervisor.run(must_start=self._starting))
+        self._enlist(worker, supervisor.run(partial(self._note_failed_start, worker)))
 
     @asynccontextmanager
     async def _berth(self, worker: LiveWorker, index: int) -> AsyncIterator[Berth]:
@@ -108,19 +166,43 @@ class StartedFleet(Fleet):
         try:
             yield Berth(
                 launch.command_for(index, *taken),
-                launch.env_for(index, worker.address, settings),
+                self._env_for(worker, index),
                 settings.directory,
                 HealthWatch(worker, self._dispatcher, lambda: self.settings, self._interview),
             )
         finally:
             addresses.give_back(*taken)
 
+    def _env_for(self, worker: LiveWorker, index: int) -> dict[str, str]:
+        env = base_env(self._launch.env | self.settings.env, self._premises.secret_variables)
+        env[INDEX_VARIABLE] = str(index)
+        if worker.address.port:
+            env["PORT"] = str(worker.address.port)
+        if worker.gpus:
+            env[VISIBLE_DEVICES] = ",".join(worker.gpus)
+        return env
+
     def _strike_off(self, tenure: Tenure) -> None:
         super()._strike_off(tenure)
+        self._premises.gpu_holders.pop(tenure.worker, None)
+        self._start_up.failures.pop(tenure.worker, None)
         if not tenure.care.cancelled():
             self._failure = self._failure or tenure.care.exception()
             if not isinstance(tenure.care.exception(), SetupError):
                 log.error("internal error", exc_info=tenure.care.exception())
+        elif len(self.workers) < self._wanted:
+            self.resize(self._wanted)
+
+    def _replaced(self) -> int:
+        own = set(self.workers)
+        others = (worker for worker in self._dispatcher.workers if worker not in own)
+        return sum(each.ready and not each.leaving for each in others) if self._standing_by else 0
+
+    def _note_failed_start(self, worker: LiveWorker, failure: DidNotStart) -> None:
+        self._start_up.failures[worker] = failure
+        if self._starting and (self._failure or self._start_up.fails_with(failure)):
+            self._failure = self._failure or failure
+            raise failure
 
     def _name(self, index: int) -> str:
         return self._name_pattern.format(index)

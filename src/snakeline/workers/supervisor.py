@@ -84,14 +84,17 @@ class Supervisor:
         self._premises = premises
         self._ready_since: float | None = None
 
-    async def run(self, must_start: bool) -> None:
-        """Run until cancelled. With `must_start`, a failure to become ready once is an error."""
+    async def run(self, on_failed_start: Callable[[DidNotStart], None]) -> None:
+        """Run until cancelled, or until `on_failed_start` raises.
+
+        That is called for each process that ends before the worker was first ready.
+        """
         worker = self._worker
         back_off = FIRST_BACK_OFF
         while True:
             end = await self._live_once()
-            if must_start and not worker.has_been_ready:
-                raise DidNotStart(worker.name, end)
+            if not worker.has_been_ready:
+                on_failed_start(DidNotStart(worker.name, end))
             if self._ready_since is not None and monotonic() - self._ready_since > STABLE_AFTER:
                 back_off = FIRST_BACK_OFF
             if worker.job_ended_it:
@@ -100,7 +103,8 @@ class Supervisor:
                 log.info("%s asked to be started afresh", worker.name)
             else:
                 pause = show_duration(back_off)
-                log.warning("%s %s; restarting it in %s", worker.name, end.cause, pause)
+                what = end.cause if worker.has_been_ready else f"did not start: it {end.cause}"
+                log.warning("%s %s; restarting it in %s", worker.name, what, pause)
                 await asyncio.sleep(back_off)
                 back_off = min(2 * back_off, LONGEST_BACK_OFF)
             worker.restarts += 1

@@ -1,0 +1,49 @@
+"""Read `${NAME}` in keys, tokens and the store's URL, and know which variables hold secrets."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from urllib.parse import quote
+
+SECRET_KEYS = ("api_key", "tenant_key", "admin_token", "pull_token", "state")
+OTLP_HEADERS = frozenset({"OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"})
+REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
+
+# A shell or Kubernetes leaves these spellings behind when it does not fill a variable in.
+_UNFILLED = re.compile(r"\$[A-Z_][A-Z0-9_]*|\$\([A-Z_][A-Z0-9_]*\)")
+_USER_AND_PASSWORD = re.compile(r"(.*?://)(.*)(@.*)", re.DOTALL)
+# The path of the store's socket may use these. They are no secret, and workers need them.
+_SYSTEM_VARIABLES = {"HOME", "HOSTNAME", "PWD", "TMPDIR", "USER", "XDG_RUNTIME_DIR"}
+
+
+def expand(text: str, environ: Mapping[str, str], escape: Callable[[str], str] = str) -> str:
+    """Replace each `${NAME}`, once. The ValueError that it may raise shows no value."""
+    if "${" in REFERENCE.sub(" ", text) or _UNFILLED.fullmatch(text.strip()):
+        raise ValueError("names a variable in a form that is not read; write ${NAME}")
+
+    def read(reference: re.Match[str]) -> str:
+        name = reference[1]
+        if not (value := environ.get(name, "").strip()):
+            state = "empty" if name in environ else "not set"
+            raise ValueError(f"the variable {name} is {state}; give it a value")
+        return escape(value)
+
+    return REFERENCE.sub(read, text)
+
+
+def expand_url(text: str, environ: Mapping[str, str]) -> str:
+    """A variable that gives the user or password may hold any character, without encoding."""
+    if (parts := _USER_AND_PASSWORD.fullmatch(text)) is None:
+        return expand(text, environ)
+    credentials = expand(parts[2], environ, lambda value: quote(value, safe=":"))
+    return expand(parts[1], environ) + credentials + expand(parts[3], environ)
+
+
+def variables_named_in(values: Iterable[object]) -> set[str]:
+    """Each value is a setting as it was written: text, a list or a table."""
+    return {name for value in values for name in REFERENCE.findall(str(value))} - _SYSTEM_VARIABLES
+
+
+def is_a_secret_setting(variable: str) -> bool:
+    """A near miss such as SNAKELINE_API_KEYS is ignored as a setting, but still holds a key."""
+    name = variable.lower()
+    return any(name.startswith(f"snakeline_{key}") for key in SECRET_KEYS)

@@ -1,0 +1,53 @@
+"""Deal GPUs to workers, so that none share a card while another is idle."""
+
+from collections import Counter
+from collections.abc import Container, Iterable
+
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.settings.gpus import Cards
+from snakeline.settings.schema import PoolSettings
+
+GpuHolders = dict[LiveWorker, Dispatcher]
+"""The started workers of every pool that have cards, until their processes have ended."""
+
+
+class GpuUse:
+    """How much each of a fleet's cards is used at one moment."""
+
+    def __init__(
+        self,
+        settings: PoolSettings,
+        holders: GpuHolders,
+        pool: Dispatcher,
+        fleet: Container[LiveWorker],
+        leaving_out: LiveWorker | None = None,
+    ) -> None:
+        """`fleet` holds those of the pool's workers that are to run side by side for good."""
+        self._shares = Counter(settings.gpus)  # A card that is listed twice takes twice as many.
+        self._each = settings.gpus_per_worker
+        workers = [worker for worker in holders if worker is not leaving_out]
+        self._by_fleet = _count(w for w in workers if w in fleet)
+        self._by_other_pools = _count(
+            w for w in workers if holders[w] is not pool and not w.leaving
+        )
+        self._by_all = _count(workers)  # With those that are exiting, or that a reload replaces.
+
+    def least_used(self, held: Cards = ()) -> Cards:
+        """The cards for one more worker. It keeps those that it `held` unless others are better."""
+        ranked = sorted(
+            self._shares,
+            key=lambda card: (self._lasting(card), card not in held, self._by_all[card]),
+        )
+        return tuple(card for card in self._shares if card in ranked[: self._each])
+
+    def crowding(self, cards: Cards) -> list[tuple[float, int]]:
+        """A rank, which is higher for cards that are used more."""
+        return sorted(map(self._lasting, cards), reverse=True)
+
+    def _lasting(self, card: str) -> tuple[float, int]:
+        return self._by_fleet[card] / self._shares[card], self._by_other_pools[card]
+
+
+def _count(workers: Iterable[LiveWorker]) -> Counter[str]:
+    return Counter(card for worker in workers for card in worker.gpus)

@@ -1,0 +1,49 @@
+"""Decide when a fleet's start is over, and whether enough of its workers have started."""
+
+from collections.abc import Callable, Container
+
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.workers.supervisor import DidNotStart
+
+TRIES_IN_A_RELOAD = 3
+
+
+class StartUp:
+    def __init__(
+        self,
+        workers: Callable[[], list[LiveWorker]],
+        replaced: Callable[[], int],
+        hopeless_statuses: Container[int | None],
+    ) -> None:
+        """`replaced` counts the ready workers that these are to take over from.
+
+        If one worker exits with a hopeless status, all of them would.
+        """
+        self._workers = workers
+        self._replaced = replaced
+        self._hopeless_statuses = hopeless_statuses
+        self.failures: dict[LiveWorker, DidNotStart] = {}  # The latest of each.
+
+    @property
+    def failing(self) -> list[LiveWorker]:
+        return [each for each in self.failures if not (each.has_been_ready or each.leaving)]
+
+    @property
+    def has_succeeded(self) -> bool:
+        """Workers that have failed are waited for only if a reload needs them."""
+        workers = self._workers()
+        ready = sum(worker.has_been_ready for worker in workers)
+        return ready + len(self.failing) == len(workers) and ready >= self._needed
+
+    def fails_with(self, failure: DidNotStart) -> bool:
+        workers, failing = self._workers(), self.failing
+        is_hopeless = not any(worker.has_been_ready for worker in workers) and (
+            failure.status in self._hopeless_statuses or len(failing) == len(workers)
+        )
+        out_of_tries = sum(worker.restarts + 1 >= TRIES_IN_A_RELOAD for worker in failing)
+        return bool(failing) and (is_hopeless or len(workers) - out_of_tries < self._needed)
+
+    @property
+    def _needed(self) -> int:
+        """A reload may not leave fewer workers than it found, unless it asks for fewer."""
+        return min(max(self._replaced(), 1), len(self._workers()))
