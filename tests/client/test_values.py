@@ -63,9 +63,12 @@ def test_damage_is_a_value_error_at_worst(position, byte, length):
         values.decode(data[: len(data) - length % 3 * length])
 
 
-def test_other_types_go_as_json_has_them():
+def test_numbers_of_numpys_go_as_pythons_and_an_unknown_enum_as_its_value():
     colour = enum.Enum("Colour", {"RED": "red"}).RED
-    value = {np.int64(3): np.float32(0.5), datetime.date(2026, 1, 2): {colour}, "b": (b"x",)}
-    assert values.decode(packed(value)) == {"3": 0.5, "2026-01-02": ["red"], "b": [b"x"]}
+    data = packed({np.int64(3): np.float32(0.5), datetime.date(2026, 1, 2): {colour}})
+    assert values.decode(data) == {3: 0.5, datetime.date(2026, 1, 2): {colour}}
+    assert repr(values.decode(data.replace(b"Colour", b"Absent"))) == (
+        "{3: 0.5, datetime.date(2026, 1, 2): {'red'}}"
+    )
     with pytest.raises(TypeError, match="type object cannot be sent"):
         packed([object()])

@@ -142,21 +142,26 @@ def test_gpus_are_not_a_count():
 
 
 SCRIPT = """
-import functools, snakeline
+import dataclasses, functools, snakeline
 
 @functools.cache
 def factorial(n):
     return n * factorial(n - 1) if n else 1
+
+@dataclasses.dataclass
+class Share:
+    x: int
+    tags: list = dataclasses.field(default_factory=list)
 
 class Lazy:
     @functools.cached_property
     def weights(self):
         return factorial(3)
 
-    def __call__(self, x):
-        return self.weights // x
+    def __call__(self, share: Share):
+        return self.weights // share.x
 
-results = snakeline.Pool(Lazy).map([2, 0], return_exceptions=True)
+results = snakeline.Pool(Lazy).map([Share(2), {"x": 0}], return_exceptions=True)
 print(next(results), next(results).type_name)
 """
 
@@ -165,4 +170,4 @@ def test_a_script_may_load_lazily_and_gets_its_own_lines_in_tracebacks(tmp_path)
     (tmp_path / "lazy.py").write_text(SCRIPT)
     ended = subprocess.run([sys.executable, tmp_path / "lazy.py"], capture_output=True, text=True)
     assert ended.stdout == "3 ZeroDivisionError\n"
-    assert 'lazy.py", line 14' in ended.stderr and "self.weights // x" in ended.stderr
+    assert 'lazy.py", line 19' in ended.stderr and "self.weights // share.x" in ended.stderr

@@ -41,7 +41,7 @@ async def send(
     is_in_doubt = content_type == VALUE and not arguments and endpoint.methods() is None
     if is_in_doubt and (endpoint.url, method) not in _python_models and (near := _near(keywords)):
         try:
-            return await Call(endpoint, method, options, waiter).make(NEAR_JSON, [near])
+            return await call.make(NEAR_JSON, [near])
         except Error as error:
             if error.status != 415 or VALUE.decode() not in str(error):
                 raise

@@ -29,7 +29,7 @@ class InvalidInput(Error):
 
     __module__ = "snakeline"
 
-    def __init__(self, message: str, fields: dict[str, str] | None = None) -> None:
+    def __init__(self, message: str, fields: dict[str, Any] | None = None) -> None:
         super().__init__(message)
         self.fields = fields or {}
 

@@ -69,7 +69,7 @@ def is_record(value: object) -> bool:
 
 
 def is_secret(value: object) -> bool:
-    return hasattr(type(value), "get_secret_value")
+    return hasattr(type(value), "get_secret_value") and not is_record(value)
 
 
 def _describe(kind: Any) -> Described:
@@ -166,8 +166,8 @@ def unsendable(value: object) -> TypeError:
 
 def text_keys(value: dict[Any, Any]) -> list[str]:
     """Its keys as JSON has them. Raises TypeError if two of them would be the same."""
-    if all(type(key) is str for key in value):
-        return list(value)
+    if {*map(type, value)} in ({str}, {int}):
+        return list(map(str, value))
     from pydantic_core import to_jsonable_python
 
     keys: dict[str, Any] = {}

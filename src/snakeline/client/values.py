@@ -2,18 +2,19 @@
 
     a mark (8 bytes) | the JSON's length (8) | the JSON | the parts, each aligned to 16 bytes
 
-In the JSON, a part stands as an object whose only key is the mark. The mark is random, so that no
-value of the user's is taken for a part, and all zeros if there is none. Nothing is ever pickled.
+In the JSON, a part or a value of a type that JSON lacks stands as an object whose only key is the
+mark. The mark is random, so that no value of the user's is taken for one, and all zeros if there is
+none. Nothing is ever pickled, and nothing is imported because a peer named it.
 
 In a stream, each item is a kind (1 byte), a length (8), and then a value or an error's JSON.
 """
 
-import dataclasses
 import json
 import os
-import sys
-from typing import Any
+from enum import Enum
+from typing import Any, NamedTuple
 
+from snakeline.client import arrays, records
 from snakeline.client.file import File
 
 Buffer = bytes | bytearray | memoryview
@@ -23,141 +24,184 @@ FRAME_HEAD = 9
 _HEAD = 16
 _NO_MARK = bytes(8)
 _ALIGNMENT = 16
+_LEAVES = records.JSON_LEAVES
+_TEXT = frozenset([str])
+
+
+class Disclosure(NamedTuple):
+    """How much of a value its receiver is given."""
+
+    secrets: bool
+    whole: tuple[type, ...]
+    """Models and dataclasses of other classes go as dicts, without their excluded fields."""
+
+
+EVERYTHING = Disclosure(True, (object,))
+PUBLIC = Disclosure(False, ())
 
 
 class Encoded:
     """Raises TypeError for a value that cannot be sent."""
 
-    def __init__(self, value: object) -> None:
+    def __init__(self, value: object, disclosure: Disclosure = EVERYTHING) -> None:
         self._parts: list[Buffer] = []
         self._size = 0
         self._mark = _NO_MARK
+        self._secrets, self._whole = disclosure
+        self._near = 0  # How many values have gone as another type, which only a hint can undo.
         try:
-            self.json = json.dumps(value, default=self._stand_in).encode()
-        except TypeError:  # json takes only some types as keys.
-            self._parts, self._size = [], 0
-            self.json = json.dumps(self._with_plain_keys(value), default=self._stand_in).encode()
+            self.json = json.dumps(self._form(value)).encode()
+        except RecursionError:
+            raise TypeError("a value that holds itself, or is so deep, cannot be sent") from None
+        except ValueError as error:
+            raise TypeError(f"a value cannot be sent: {error}") from None
 
     @property
     def is_all_json(self) -> bool:
-        return not self._parts
+        return self._mark is _NO_MARK
 
     def buffers(self) -> list[Buffer]:
-        """Arrays are not copied."""
+        """Arrays are not copied, so write or copy these before any code of the user's runs."""
         padding = b" " * (-len(self.json) % _ALIGNMENT)
         length = len(self.json) + len(padding)
         return [self._mark + length.to_bytes(8) + self.json + padding, *self._parts]
 
-    def _stand_in(self, value: Any) -> Any:
+    def _form(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in _LEAVES:
+            return value
+        if kind is list:
+            return self._forms(value)
+        if kind is dict and _TEXT.issuperset(map(type, value)):
+            if _LEAVES.issuperset(map(type, value.values())):
+                return value
+            return {key: self._form(item) for key, item in value.items()}
+        if kind is tuple:
+            return self._marked("tuple", self._forms(value))
         if isinstance(value, Buffer):
-            return self._part(bytes(value), "bytes")
+            return self._buffer(value)
         if isinstance(value, File):
-            return self._part(value.content, "file", value.name, value.content_type)
-        if (array := as_array(value)) is not None:
+            return self._part(bytes(value.content), "file", value.name, value.content_type)
+        if (array := arrays.as_array(value)) is not None:
             return self._array(array)
-        return _plainer(value)
+        return self._rarer_form(value)
+
+    def _forms(self, items: Any) -> Any:
+        return items if _LEAVES.issuperset(map(type, items)) else list(map(self._form, items))
+
+    def _rarer_form(self, value: Any) -> Any:
+        from snakeline.client import standard
+
+        kind = type(value)
+        if isinstance(value, Enum):
+            return self._marked("enum", kind.__module__, kind.__qualname__, self._form(value.value))
+        if records.is_record(value):
+            is_whole = isinstance(value, self._whole)
+            return self._record(value) if is_whole else self._form(records.plainer(value))
+        if records.is_secret(value):
+            if not self._secrets:
+                return self._marked("withheld")
+            self._near += kind.__name__ not in ("SecretStr", "SecretBytes")
+            return self._marked("secret", self._form(value.get_secret_value()))
+        if isinstance(value, set | frozenset) and not all(map(self._stays_hashable, value)):
+            return self._forms(list(value))
+        if isinstance(value, dict) and not all(map(self._stays_hashable, value)):
+            raise TypeError("a dict whose keys are models or dataclasses needs a hint to be sent")
+        if (found := standard.taken_apart(value)) is not None:
+            base, pieces = found
+            self._near += base is not kind
+            if base in _LEAVES or base is list:
+                return self._form(pieces[0])
+            if base is dict and _TEXT.issuperset(map(type, value)):
+                return self._form(dict(value))
+            return self._marked(base.__name__, *self._forms(pieces))
+        self._near += 1
+        return self._form(records.plainer(value))
+
+    def _stays_hashable(self, value: object) -> bool:
+        return not records.is_record(value) or isinstance(value, self._whole)
+
+    def _buffer(self, value: Buffer) -> Any:
+        if isinstance(value, memoryview) and (value.format, value.ndim) != ("B", 1):
+            return self._part(bytes(value), "view", value.format, value.shape)
+        return self._part(bytes(value), "bytearray" if isinstance(value, bytearray) else "bytes")
 
     def _array(self, array: Any) -> Any:
-        import numpy as np
+        if arrays.is_a_plain_scalar(array):
+            return self._form(array.item())
+        if (found := arrays.taken_apart(array)) is not None:
+            return self._marked(found[0], *self._forms(found[1]))
+        content, description = arrays.content_of(array)
+        return self._part(content, "array", description, array.shape)
 
-        if array.dtype.hasobject or isinstance(array, np.generic):
-            return array.tolist()
-        if array.dtype.kind == "V" and not array.dtype.names:
-            raise TypeError(f"an array of {array.dtype} cannot be sent; convert it to float32")
-        flat = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-        return self._part(
-            flat.data, "array", np.lib.format.dtype_to_descr(array.dtype), array.shape
-        )
+    def _record(self, value: Any) -> Any:
+        """All that the instance holds, by the names of its attributes."""
+        fields, private = records.attributes_of(value)
+        state: dict[str, Any] = {"near": [], "dumped": [], "remade": {}}
+        whole, self._whole = self._whole, (object,)
+        before = self._near
+        try:
+            for name, item in fields.items():
+                try:
+                    fields[name] = self._form(item)
+                    if self._near != before:
+                        state["near"].append(name)
+                except TypeError:  # The field may have a serializer of its own.
+                    fields[name] = self._form(records.dumped_field(value, name))
+                    state["dumped"].append(name)
+                self._near = before
+            for name, item in list(private.items()):
+                try:
+                    private[name] = self._form(item)
+                except TypeError:
+                    self._near += 1
+                if self._near != before:
+                    state["remade"][name] = type(item).__name__
+                    del private[name]
+                self._near = before
+        finally:
+            self._whole, self._near = whole, before
+        state |= {"private": private, "unset": records.unset_fields(value)}
+        described = records.describe(type(value))
+        return self._marked("record", described, fields, {k: v for k, v in state.items() if v})
 
     def _part(self, content: Buffer, kind: str, *details: object) -> dict[str, list[object]]:
-        if self._mark is _NO_MARK:
-            self._mark = os.urandom(8)
         start, padding = self._size, bytes(-len(content) % _ALIGNMENT)
         self._parts += (content, padding)
         self._size += len(content) + len(padding)
-        return {self._mark.hex(): [start, len(content), kind, *details]}
+        return self._marked(start, len(content), kind, *details)
 
-    def _with_plain_keys(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {
-                self._with_plain_keys(key): self._with_plain_keys(item)
-                for key, item in value.items()
-            }
-        if isinstance(value, list | tuple):
-            return tuple(map(self._with_plain_keys, value))
-        if value is None or isinstance(value, str | int | float):
-            return value
-        return self._with_plain_keys(self._stand_in(value))
+    def _marked(self, *details: object) -> dict[str, list[object]]:
+        if self._mark is _NO_MARK:
+            self._mark = os.urandom(8)
+        return {self._mark.hex(): list(details)}
 
 
-class _Outline(Encoded):
-    """Its parts are told apart by their sizes alone."""
-
-    def _part(self, content: Buffer, kind: str, *details: object) -> dict[str, list[object]]:
-        return {kind: [len(content), *details]}
+def is_all_json(data: bytearray) -> bool:
+    return data[:8] == _NO_MARK
 
 
-def alike(one: object, other: object) -> bool:
-    """Whether they would be sent as the same JSON."""
-    try:
-        return _Outline(one).json == _Outline(other).json
-    except TypeError:
-        return False
-
-
-def as_array(value: Any) -> Any:
-    """NumPy's own values, and tensors such as PyTorch's and JAX's. None for anything else."""
-    numpy = sys.modules.get("numpy")
-    if numpy is not None and isinstance(value, numpy.generic):
-        return value
-    if not (hasattr(value, "__array__") and hasattr(value, "__dlpack__")):
-        return None
-    import numpy as np
-
-    if hasattr(value, "detach"):
-        value = value.detach().cpu()
-        value = (value.float() if "bfloat16" in str(value.dtype) else value).numpy()
-    return np.asarray(value)
-
-
-def _plainer(value: Any) -> Any:
-    from pydantic import BaseModel
-    from pydantic_core import PydanticSerializationError, to_jsonable_python
-
-    if isinstance(value, BaseModel):
-        return value.model_dump(by_alias=True)
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, set | frozenset):
-        return list(value)
-    try:
-        return to_jsonable_python(value)
-    except PydanticSerializationError:
-        raise unsendable(value) from None
-
-
-def unsendable(value: object) -> TypeError:
-    return TypeError(
-        f"a value of type {type(value).__qualname__} cannot be sent; "
-        "use JSON's types, a pydantic model, a dataclass, bytes, a snakeline.File or an array"
-    )
-
-
-def has_parts(data: bytearray) -> bool:
-    return data[:8] != _NO_MARK
+def may_hold(data: bytearray, kind: str) -> bool:
+    """False if it has no value of that kind, such as "array", which saves looking for one."""
+    return data.find(f'"{kind}"'.encode(), _HEAD, _HEAD + int.from_bytes(data[8:_HEAD])) >= 0
 
 
 def decode(data: bytearray) -> Any:
-    """Arrays share the data's memory. Raises ValueError."""
+    """Arrays share the data's memory, and a whole model is left as a Record. Raises ValueError."""
     end = _HEAD + int.from_bytes(data[8:_HEAD])
     mark, parts = data[:8].hex(), memoryview(data)[end:]
 
     def revive(found: dict[str, Any]) -> Any:
-        return _part_from(parts, *found[mark]) if mark in found else found
+        if mark not in found:
+            return found
+        details = found[mark]
+        return _part_from(parts, *details) if type(details[0]) is int else _value_from(*details)
 
     try:
-        return json.loads(data[_HEAD:end], object_hook=revive if has_parts(data) else None)
-    except (TypeError, LookupError, OverflowError, RecursionError, SyntaxError) as error:
+        return json.loads(data[_HEAD:end], object_hook=None if is_all_json(data) else revive)
+    except ValueError:
+        raise
+    except Exception as error:  # Each type has errors of its own for pieces that do not fit.
         raise ValueError(str(error)) from None
 
 
@@ -165,29 +209,32 @@ def _part_from(parts: memoryview, start: int, size: int, kind: str, *details: An
     if not 0 <= start <= start + size <= len(parts):
         raise ValueError("a part lies outside the body")
     content = parts[start : start + size]
-    if kind == "bytes":
-        return bytes(content)
-    if kind == "file":
-        return File(bytes(content), *map(str, details))
-    try:
-        import numpy as np
-    except ImportError:
-        raise ValueError(f"it holds an array, and {sys.executable} has no NumPy") from None
-    description, shape = details
-    dtype = np.lib.format.descr_to_dtype(_with_titles(description))
-    if dtype.hasobject:
-        raise ValueError("arrays of objects are not taken")
-    return np.frombuffer(content, dtype).reshape(shape)
+    match kind:
+        case "bytes":
+            return bytes(content)
+        case "bytearray":
+            return bytearray(content)
+        case "view":
+            return memoryview(bytearray(content)).cast(*details)
+        case "file":
+            return File(bytes(content), *map(str, details))
+    return arrays.from_content(content, *details)
 
 
-def _with_titles(description: Any) -> Any:
-    """A field's (title, name) must be a tuple, and JSON has made it a list."""
-    if isinstance(description, str):
-        return description
-    return [
-        (name if isinstance(name, str) else tuple(name), _with_titles(kind), *shape)
-        for name, kind, *shape in description
-    ]
+def _value_from(kind: str, *pieces: Any) -> Any:
+    if kind == "tuple":
+        return tuple(*pieces)
+    if kind == "record":
+        return records.Record.from_pieces(*pieces)
+    if kind in arrays.KINDS:
+        return arrays.put_together(kind, *pieces)
+    if kind in ("secret", "withheld"):
+        from snakeline.client.withheld import Withheld, secret_of
+
+        return secret_of(*pieces) if kind == "secret" else Withheld()
+    from snakeline.client import standard
+
+    return standard.put_together(kind, *pieces)
 
 
 def frame(kind: bytes, buffers: list[Buffer]) -> list[Buffer]:

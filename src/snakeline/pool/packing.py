@@ -1,5 +1,6 @@
 """Write a model to a file, for the workers of this program's own Pool to load."""
 
+import dataclasses
 import linecache
 import marshal
 import os
@@ -32,6 +33,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if name in linecache.cache and not Path(name).exists():
                 self.cells[name] = (0, None, linecache.getlines(name), name)
             return marshal.loads, (marshal.dumps(thing),)
+        if thing is dataclasses.MISSING:  # A copy of it would be taken for a field's default.
+            return getattr, (dataclasses, "MISSING")
         if type(thing) is cached_property:
             return cached_property, (thing.func,), {"attrname": thing.attrname}
         if type(thing) is _CACHED_FUNCTION and _goes_whole(thing.__module__):

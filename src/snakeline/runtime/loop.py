@@ -117,9 +117,9 @@ class WorkerLoop:
                 loop.run_forever()
             except (SystemExit, KeyboardInterrupt) as error:
                 # asyncio lets these out of any task, such as one that a call has started.
-                if not self.tasks:
+                if not self.tasks and threading.current_thread() is threading.main_thread():
                     raise
-                show_error("a task tried to end the worker, which has calls to finish:", error)
+                show_error("a task tried to end the worker, which goes on:", error)
             while self._between_turns:
                 self._between_turns.popleft()()
 

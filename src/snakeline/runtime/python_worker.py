@@ -6,11 +6,14 @@ Run as: python -m snakeline.runtime.python_worker TARGET SOCKET THREADS
 import os
 import sys
 import threading
+from functools import partial
 from typing import NoReturn
 
 from snakeline.client.protocol import IS_BENTOML, PICKLE_VARIABLE, REFUSED
 from snakeline.runtime import target as targets
+from snakeline.runtime.loop import LOOP
 from snakeline.runtime.refusal import Refusal
+from snakeline.runtime.threads import follow_into_threads
 from snakeline.runtime.tracebacks import show_error
 from snakeline.tuning import collector_paused
 
@@ -40,7 +43,8 @@ def main(name: str, socket_path: str, threads: str) -> None:
 
 
 def _serve(name: str, socket_path: str, threads: int) -> None:
-    target = targets.load(name, os.environ.pop(PICKLE_VARIABLE, None))
+    follow_into_threads()
+    target = LOOP.start(partial(targets.load, name, os.environ.pop(PICKLE_VARIABLE, None)))
     if targets.is_from(target.thing, "bentoml", "_bentoml_sdk"):
         _exit(IS_BENTOML, f"{name} is a BentoML service, and is started again as one")
     targets.check_kind(target.thing, name)

@@ -9,23 +9,24 @@ from urllib.parse import quote
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from snakeline.client import values
-from snakeline.client.errors import InvalidInput, ModelError
+from snakeline.client import records, values
+from snakeline.client.arrays import as_array
 from snakeline.client.file import File
 from snakeline.client.protocol import VALUE, VALUE_STREAM
-from snakeline.client.values import Buffer
+from snakeline.client.values import Buffer, Disclosure
 
 JSON = b"Content-Type: application/json\r\n"
 PROBLEM = b"Content-Type: application/problem+json\r\n"
 _BYTES = b"Content-Type: application/octet-stream\r\n"
 _VALUE = b"Content-Type: %b\r\n" % VALUE
 LONGEST_MESSAGE = 8192
+_TEXT = frozenset([str])
 
 
-def result(value: object, accept: bytes) -> tuple[bytes, list[Buffer]]:
+def result(value: object, accept: bytes, disclosure: Disclosure) -> tuple[bytes, list[Buffer]]:
     """Its header lines and its body."""
     if VALUE in accept:
-        return _VALUE, values.Encoded(value).buffers()
+        return _VALUE, values.Encoded(value, disclosure).buffers()
     if isinstance(value, Buffer):
         return _BYTES, [bytes(value)]
     if isinstance(value, File):
@@ -40,23 +41,9 @@ def problem(status: int, detail: str, **more: object) -> bytes:
     return json.dumps(fields).encode()
 
 
-def failure(error: BaseException, request_id: str) -> tuple[int, bytes]:
-    if isinstance(error, InvalidInput):
-        return 422, problem(422, str(error), fields=error.fields, request_id=request_id)
-    name = type(error).__name__
-    try:
-        message = str(error)[:LONGEST_MESSAGE]
-    except Exception:
-        message = ""
-    if isinstance(error, ModelError) and error.type_name:  # From a pool that this one called.
-        name, message = error.type_name, error.message
-    detail = f"{name}: {message}" if message else name
-    return 500, problem(500, detail, exception=name, message=message, request_id=request_id)
-
-
 class StreamForm(NamedTuple):
     content_type: bytes
-    item: Callable[[Any], list[Buffer]]
+    item: Callable[[Any, Disclosure], list[Buffer]]
     error: Callable[[bytes], list[Buffer]]
     cut_off_after_error: bool
     """Where an error could be taken for an item, only a broken response tells the two apart."""
@@ -68,23 +55,23 @@ class StreamForm(NamedTuple):
 
 _FOR_A_PEER = StreamForm(
     VALUE_STREAM,
-    lambda item: values.frame(values.ITEM, values.Encoded(item).buffers()),
+    lambda item, disclosure: values.frame(values.ITEM, values.Encoded(item, disclosure).buffers()),
     lambda problem: values.frame(values.ERROR, [problem]),
     False,
 )
 _EVENTS = StreamForm(
     b"text/event-stream",
-    lambda item: [b"data: %b\n\n" % _as_json(item)],
+    lambda item, _: [b"data: %b\n\n" % _as_json(item)],
     lambda problem: [b"event: error\ndata: %b\n\n" % problem],
     False,
 )
 _LINES = StreamForm(
     b"application/x-ndjson",
-    lambda item: [_as_json(item), b"\n"],
+    lambda item, _: [_as_json(item), b"\n"],
     lambda problem: [problem, b"\n"],
     True,
 )
-_RAW = StreamForm(b"application/octet-stream", lambda item: [b"" + item], lambda _: [], True)
+_RAW = StreamForm(b"application/octet-stream", lambda item, _: [b"" + item], lambda _: [], True)
 
 
 def stream_form(first_item: object, accept: bytes) -> StreamForm:
@@ -99,17 +86,43 @@ def _as_json(value: object) -> bytes:
     unknown = []
 
     def plainer(value: object) -> Any:
-        if (array := values.as_array(value)) is not None:
+        if (array := as_array(value)) is not None:
             return array.tolist()
         unknown.append(value)
-        raise values.unsendable(value)
+        raise records.unsendable(value)
 
     try:
-        return to_json(
+        text = to_json(
             value, by_alias=True, bytes_mode="base64", inf_nan_mode="null", fallback=plainer
         )
     except PydanticSerializationError as error:
-        raise (values.unsendable(unknown[0]) if unknown else error) from None
+        raise (records.unsendable(unknown[0]) if unknown else error) from None
+    if type(value) in records.JSON_LEAVES:
+        return text
+    if b'":' in text:
+        _check_keys(value)
+    if b"NaN" in text or b"Infinity" in text:  # A model's own config may have written these bare.
+        return to_json(json.loads(text), inf_nan_mode="null")
+    return text
+
+
+def _check_keys(value: Any) -> None:
+    """Raises TypeError for a dict such as {1: "a", "1": "b"}, of which a reader keeps one key."""
+    if isinstance(value, dict):
+        if not _TEXT.issuperset(map(type, value)):
+            records.text_keys(value)
+        items: Any = value.values()
+    elif isinstance(value, list | tuple):
+        items = value
+    elif records.is_record(value):
+        hidden = records.describe(type(value)).excluded
+        items = [item for n, item in records.attributes_of(value)[0].items() if n not in hidden]
+    else:
+        return
+    if not records.JSON_LEAVES.issuperset(map(type, items)):
+        for item in items:
+            if type(item) not in records.JSON_LEAVES:
+                _check_keys(item)
 
 
 def _file_lines(file: File) -> bytes:

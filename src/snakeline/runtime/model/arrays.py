@@ -91,7 +91,7 @@ def _from_lists(np: Any, lists: list[Any], element: Any) -> Any:
     if not kinds <= ({str} if element is np.str_ else {bool, int, float}):
         raise ValueError(f"it should hold only {'text' if element is np.str_ else 'numbers'}")
     array = np.array(lists)
-    if array.dtype.hasobject:
+    if array.dtype.hasobject or (array.dtype.kind == "f" and kinds and float not in kinds):
         raise ValueError("it holds a number that is too large")
     return array
 
@@ -104,6 +104,12 @@ def _converted(np: Any, array: Any, element: Any) -> Any:
     if array.dtype.kind in "biuf" and wanted.kind in "biufc":
         with np.errstate(all="ignore"):
             converted = array.astype(wanted)
-        if wanted.kind in "fc" or np.array_equal(converted, array):
+        # What lies under a mask is no value, and need not fit.
+        before, after = (
+            np.ma.filled(each, 0) if hasattr(each, "mask") else each for each in (array, converted)
+        )
+        if wanted.kind in "fc":
+            before, after = np.isfinite(before), np.isfinite(after)
+        if np.array_equal(before, after):
             return converted
     raise ValueError(f"its {array.dtype} values do not fit {element.__name__}")

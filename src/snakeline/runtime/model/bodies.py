@@ -10,9 +10,11 @@ from urllib.parse import parse_qsl
 from snakeline.client import values
 from snakeline.client.errors import InvalidInput
 from snakeline.client.file import File
+from snakeline.client.incoming import Incoming
 from snakeline.client.protocol import VALUE
 from snakeline.runtime.model.arrays import is_array
 from snakeline.runtime.model.parameters import Parameters, choices, invalid, item_of
+from snakeline.runtime.model.peers import arguments_from_a_peer, refuse_text_for_bytes
 from snakeline.runtime.model.server import Exchange
 
 MOST_FORM_FIELDS = 1000
@@ -21,7 +23,7 @@ _UNSAID = (b"", b"text/plain", _FORM)  # What clients put on JSON when they are 
 _Fields = list[tuple[str, str | File]]
 
 
-def arguments_in(exchange: Exchange, parameters: Parameters) -> dict[str, Any]:
+def arguments_in(exchange: Exchange, parameters: Parameters, is_owner: bool) -> dict[str, Any]:
     """Raises InvalidInput."""
     request = exchange.request
     kind, body = request.content_type, request.body
@@ -29,14 +31,14 @@ def arguments_in(exchange: Exchange, parameters: Parameters) -> dict[str, Any]:
     if (encoding := request.headers.get(b"content-encoding", b"identity")) != b"identity":
         raise InvalidInput(f"the body must not be compressed, and is {encoding.decode('latin-1')}")
     if kind == VALUE:
-        return _from_a_peer(body, parameters)
+        return arguments_from_a_peer(body, parameters, is_owner)
     fields = _parse_query(exchange.query) if exchange.query else []
     if kind.endswith((b"/json", b"+json")) or (kind in _UNSAID and _is_json(body, parameters)):
         if twice := [name for name, _ in fields if body and name in parameters.hints]:
             raise invalid(dict.fromkeys(twice, "With a JSON body it goes there, not in the query"))
-        if parameters.files and VALUE in request.headers.get(b"accept", b""):
+        if parameters.with_bytes and VALUE in request.headers.get(b"accept", b""):
             with suppress(ValueError, RecursionError):
-                _refuse_text_for_bytes(json.loads(body), parameters)
+                refuse_text_for_bytes(json.loads(body), parameters)
         if body:
             return parameters.check_json(_as_utf8(body))
         kind = b""
@@ -54,28 +56,10 @@ def arguments_in(exchange: Exchange, parameters: Parameters) -> dict[str, Any]:
     return parameters.check(_from_form(fields, parameters))
 
 
-def _from_a_peer(body: bytearray, parameters: Parameters) -> dict[str, Any]:
-    try:
-        arguments, keywords = values.decode(body)
-        given = parameters.by_name(list(arguments), dict(keywords))
-    except (ValueError, TypeError) as error:
-        raise InvalidInput(f"the body cannot be read: {error}") from None
-    _refuse_text_for_bytes(given, parameters)
-    # Strict hints take a date or an enum as text only from JSON.
-    return (
-        parameters.check(given) if values.has_parts(body) else parameters.check_json(_json(given))
-    )
-
-
-def _refuse_text_for_bytes(given: Any, parameters: Parameters) -> None:
-    """A Python caller sends bytes as such, so its text must not be taken for base64."""
-    for name in parameters.files if isinstance(given, dict) else ():
-        if isinstance(given.get(name), str) and str not in choices(parameters.hints[name]):
-            raise invalid({name: "It should be bytes, a file or an array, and not a str"})
-
-
-def _json(value: object) -> bytes:
-    return json.dumps(value).encode()
+def spare_body(request: Incoming) -> bytearray:
+    """The body, safe from what is done to its arguments. Only a peer's arrays share its memory."""
+    is_shared = request.content_type == VALUE and values.may_hold(request.body, "array")
+    return request.body.copy() if is_shared else request.body
 
 
 def _is_json(body: bytearray, parameters: Parameters) -> bool:

@@ -1,20 +1,22 @@
 """Run a call or a batch, and see each caller answered.
 
 This is written as coroutines. For a blocking method they never suspend, and need no event loop.
+A result may be a buffer that the model fills again, so whatever of it cannot be written at once is
+copied before any more of the model's code runs.
 """
 
 import inspect
-from collections.abc import AsyncIterator, Iterator, Mapping
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from snakeline.client.context import NOTHING, Serving, serving
-from snakeline.client.errors import InvalidInput
-from snakeline.client.values import Buffer
-from snakeline.runtime.model import answers
+from snakeline.client.values import PUBLIC, Buffer, Disclosure
+from snakeline.runtime.model import answers, failures
+from snakeline.runtime.model.bodies import arguments_in
 from snakeline.runtime.model.method import Method
 from snakeline.runtime.model.server import END_OF_STREAM, Exchange, chunk
-from snakeline.runtime.tracebacks import show_error
 
 _END = object()
 
@@ -25,46 +27,69 @@ class Call:
     exchange: Exchange
     arguments: dict[str, Any]
     serving: Serving
+    is_owner: bool
+    """Whether the caller is the program that made the Pool."""
+    spare_body: bytearray | None
+    """The body as it was sent, if the call may have to be run a second time."""
 
     @property
-    def accept(self) -> bytes:
+    def _accept(self) -> bytes:
         return self.exchange.request.headers.get(b"accept", b"")
+
+    @property
+    def _disclosure(self) -> Disclosure:
+        return self.method.for_the_owner if self.is_owner else PUBLIC
 
     async def run(self) -> None:
         serving.set(self.serving)
+        answer: list[Buffer] = []
         try:
             if not self.exchange.left:
                 result = await _settled(self.method, self.method.invoke(self.arguments))
                 if hasattr(result, "__next__") or hasattr(result, "__anext__"):
                     await self._stream(result)
                 else:
-                    await self.succeed(result)
+                    answer = self.success(result)
         except BaseException as error:
-            await self.fail(error)
+            answer = self.failure(error)
         finally:
             serving.set(NOTHING)
-            self.exchange.finish()
+            self.finish(answer, wait=not self.method.is_async)
 
-    async def succeed(self, result: object) -> None:
-        await self._write(self.exchange.whole(200, *answers.result(result, self.accept)))
+    def read_again(self) -> None:
+        """A run that failed may have changed the arguments."""
+        assert self.spare_body is not None
+        self.exchange.request.body, self.spare_body = self.spare_body, None
+        self.arguments = arguments_in(self.exchange, self.method.parameters, self.is_owner)
 
-    async def fail(self, error: BaseException) -> None:
+    def success(self, result: object) -> list[Buffer]:
+        return self.exchange.whole(200, *answers.result(result, self._accept, self._disclosure))
+
+    def failure(self, error: BaseException) -> list[Buffer]:
         status, problem = self._report(error)
-        await self._write(self.exchange.whole(status, answers.PROBLEM, [problem]))
+        return self.exchange.whole(status, answers.PROBLEM, [problem])
+
+    def finish(self, answer: list[Buffer], wait: bool) -> None:
+        """Without `wait`, a slow reader holds up nobody."""
+        self.serving.end()
+        if answer and (rest := self.exchange.write(answer, wait)):
+            _write_aside(self.exchange, rest, self.exchange.finish)
+        else:
+            self.exchange.finish()
 
     async def _stream(self, items: Iterator[Any] | AsyncIterator[Any]) -> None:
         """The head waits for the first item, so that an early error still gets its status."""
-        exchange = self.exchange
+        exchange, disclosure = self.exchange, self._disclosure
         exchange.watch_caller()
         try:
             item = await _next_of(items)
-            form = answers.stream_form(item, self.accept)
-            first = chunk(form.item(item)) if item is not _END else []
-            await self._write([exchange.start_of_stream(form.header_lines), *first])
+            form = answers.stream_form(item, self._accept)
+            first = chunk(form.item(item, disclosure)) if item is not _END else []
             try:
+                await self._write([exchange.start_of_stream(form.header_lines), *first])
                 while item is not _END and not exchange.left:
                     if (item := await _next_of(items)) is not _END:
-                        await self._write(chunk(form.item(item)))
+                        await self._write(chunk(form.item(item, disclosure)))
             except BaseException as error:
                 await self._write(chunk(form.error(self._report(error)[1])))
                 if form.cut_off_after_error:
@@ -77,65 +102,99 @@ class Call:
         if rest := self.exchange.write(buffers, wait=not self.method.is_async):
             import asyncio
 
-            await asyncio.to_thread(self.exchange.write, rest)
+            loop, written = asyncio.get_running_loop(), asyncio.Event()
+            _write_aside(self.exchange, rest, lambda: loop.call_soon_threadsafe(written.set))
+            await written.wait()
 
     def _report(self, error: BaseException) -> tuple[int, bytes]:
         request_id = self.serving.request_ids[0]
-        was_stopped = self.exchange.left and not isinstance(error, Exception)
-        if not (was_stopped or isinstance(error, InvalidInput)):
-            show_error(f"{self.method.title} failed on request {request_id}:", error)
-        return answers.failure(error, request_id)
+        was_stopped = self.exchange.left and not issubclass(type(error), Exception)
+        if not was_stopped:
+            failures.log(f"{self.method.title} failed on request {request_id}:", error)
+        return failures.failure(error, request_id)
+
+
+def _write_aside(exchange: Exchange, buffers: list[Buffer], then: Callable[[], object]) -> None:
+    """Each has a thread of its own, since a few slow readers would use up a shared set of them."""
+    copy = b"".join(buffers)
+
+    def write() -> None:
+        exchange.write([copy])
+        then()
+
+    try:
+        threading.Thread(target=write, name="snakeline-write", daemon=True).start()
+    except RuntimeError:  # The process is short of threads.
+        write()
 
 
 async def run_batch(calls: list[Call]) -> None:
-    try:
-        wanted = [call for call in calls if not call.exchange.left]
-        if wanted and not await _answer_together(wanted):
-            # Nothing says which item was the bad one, so each gets a run of its own.
-            for call in wanted:
-                await _answer_together([call])
-    finally:
-        serving.set(NOTHING)
-        for call in calls:
-            call.exchange.finish()
+    if await _answer_together(calls):
+        return
+    # Nothing says which item was the bad one, so each gets a run of its own.
+    for call in calls:
+        try:
+            call.read_again()
+        except BaseException as error:
+            call.finish(call.failure(error), wait=False)
+        else:
+            await _answer_together([call])
 
 
 async def _answer_together(calls: list[Call]) -> bool:
     """Return False, and answer none, if the method raised on several."""
-    method = calls[0].method
-    ids = tuple(call.serving.request_ids[0] for call in calls)
-    deadline = max(call.serving.deadline for call in calls)
-    serving.set(calls[0].serving._replace(request_ids=ids, deadline=deadline))
-    columns = {name: [call.arguments[name] for call in calls] for name in calls[0].arguments}
+    wanted = []
+    for call in calls:
+        if call.exchange.left:
+            call.finish([], wait=False)
+        else:
+            wanted.append(call)
+    if not wanted:
+        return True
+    method = wanted[0].method
+    serving.set(Serving.together([call.serving for call in wanted]))
+    columns = {name: [call.arguments[name] for call in wanted] for name in wanted[0].arguments}
     try:
-        results = _one_for_each(await _settled(method, method.invoke(columns)), len(calls), method)
+        ready = _one_for_each(await _settled(method, method.invoke(columns)), wanted)
     except BaseException as error:
-        if len(calls) > 1:
-            if not isinstance(error, InvalidInput):
-                heading = f"{method.title} failed on a batch of {len(calls)}, so each runs alone:"
-                show_error(heading, error)
+        if len(wanted) > 1:
+            size = len(wanted)
+            failures.log(f"{method.title} failed on a batch of {size}, so each runs alone:", error)
             return False
-        results = [error]
-    for call, result in zip(calls, results, strict=True):
-        try:
-            await (call.fail(result) if isinstance(result, BaseException) else call.succeed(result))
-        except Exception as error:
-            await call.fail(error)
+        ready = [wanted[0].failure(error)]
+    finally:
+        serving.set(NOTHING)
+    for call, answer in zip(wanted, ready, strict=True):
+        call.finish(answer, wait=False)
     return True
 
 
-def _one_for_each(results: Any, count: int, method: Method) -> list[Any]:
+def _one_for_each(results: Any, calls: list[Call]) -> list[list[Buffer]]:
+    """The answer to each call."""
+    title = calls[0].method.title
     # A tuple or a table may well be of columns, and each caller would get the others' results.
     has_columns = isinstance(results, tuple | Mapping) or hasattr(results, "columns")
-    if has_columns or isinstance(results, str | bytes | set) or not hasattr(results, "__iter__"):
+    is_no_list = isinstance(results, str | Buffer | set | frozenset)
+    if has_columns or is_no_list or not hasattr(results, "__iter__"):
         kind = type(results).__name__
-        raise TypeError(
-            f"{method.title} must return a list with a result for each item, not {kind}"
-        )
-    listed = list(results)
-    if len(listed) != count:
-        raise ValueError(f"{method.title} returned {len(listed)} results for a batch of {count}")
-    return listed
+        raise TypeError(f"{title} must return a list with a result for each item, not {kind}")
+    is_lazy = not hasattr(results, "__len__")  # Making the next result may change this one.
+    ready: list[list[Buffer]] = []
+    count = 0
+    for count, result in enumerate(results, 1):
+        if count <= len(calls):
+            answer = _answer_with(result, calls[count - 1])
+            ready.append([b"".join(answer)] if is_lazy else answer)
+    if count != len(calls):
+        raise ValueError(f"{title} returned {count} results for a batch of {len(calls)}")
+    return ready
+
+
+def _answer_with(result: object, call: Call) -> list[Buffer]:
+    try:
+        return call.failure(result) if isinstance(result, BaseException) else call.success(result)
+    except BaseException as error:
+        return call.failure(error)
 
 
 async def _settled(method: Method, result: Any) -> Any:
@@ -158,5 +217,5 @@ async def _close(items: Any) -> None:
             await items.aclose()
         elif hasattr(items, "close"):
             items.close()
-    except Exception as error:
-        show_error("a generator failed as it was closed:", error)
+    except BaseException as error:  # The answer has gone, and a second would reach the next caller.
+        failures.log("a generator failed as it was closed:", error)

@@ -6,10 +6,12 @@ import os
 import signal
 import threading
 from collections.abc import Iterable
+from functools import partial
 from types import FrameType
 from typing import Any
 
 from snakeline.client.protocol import PLACING_VARIABLE
+from snakeline.runtime.loop import LOOP
 from snakeline.runtime.methods import find_methods, name_of
 from snakeline.runtime.model.method import Method
 from snakeline.runtime.model.routes import Routes
@@ -24,31 +26,42 @@ from snakeline.tuning import keep_freed_memory
 def serve_model(target: Target, socket_path: str, thread_count: int) -> None:
     name = name_of(target.thing)
     methods = [
-        Method(route, declared, target.hints.get(route) or declared.hints(), name)
+        Method(
+            route,
+            declared,
+            target.hints.get(route) or declared.hints(),
+            name,
+            route in target.hints,
+        )
         for route, declared in find_methods(target.thing).items()
     ]
     threads = LoneThread() if thread_count == 1 else Threads(thread_count)
     is_placing = bool(os.environ.get(PLACING_VARIABLE))
-    has_async_hooks = is_placing and check_hooks(target.thing)
-    loop = Loop() if has_async_hooks or any(method.is_async for method in methods) else None
-    # An async model is made inside its loop, since what it opens may belong to that.
+    # What an async model opens as it is made may belong to its loop.
+    if is_placing and check_hooks(target.thing):
+        LOOP.open()
+    loop = Loop() if any(method.is_async for method in methods) else None
     is_all_async = all(method.is_async for method in methods)
-    model = loop.run_one(_make_async(target)) if loop and is_all_async else _make(target)
+    model = target.thing
+    if inspect.isclass(model):
+        model = LOOP.start(partial(model, *target.arguments, **target.keywords))
     for method in methods:
         method.bind(model)
-    warming = model.warmup() if _has_warmup(model) else None
+    warming = LOOP.start(model.warmup) if _has_warmup(model) else None
     if inspect.iscoroutine(warming):
-        (loop or Loop()).run_one(warming)
+        LOOP.run_one(warming)
     keep_freed_memory()
     gc.freeze()  # The collector need not keep visiting all that the model has loaded.
 
     runners = {method: loop if loop and method.is_async else threads for method in methods}
     about = inspect.getdoc(target.thing) if target.thing.__doc__ else None
-    shelf = Shelf(model, loop) if is_placing else None
-    server = Server(socket_path, Routes(name, about, runners, shelf).handle)
+    shelf = Shelf(model) if is_placing else None
+    if is_all_async:
+        LOOP.keep_for_this_thread()
+    elif LOOP.is_open:
+        LOOP.keep_running()
+    server = Server(socket_path, Routes(name, about, runners, shelf, target.owner_key).handle)
     _stop_on_signal(server, set(runners.values()))
-    if loop and not is_all_async:
-        threading.Thread(target=loop.run, name="snakeline-loop", daemon=True).start()
     (loop if loop and is_all_async else threads).run()
 
 
@@ -59,15 +72,6 @@ def _has_warmup(model: Any) -> bool:
     except (AttributeError, TypeError, ValueError):
         return False
     return True
-
-
-def _make(target: Target) -> Any:
-    thing = target.thing
-    return thing(*target.arguments, **target.keywords) if inspect.isclass(thing) else thing
-
-
-async def _make_async(target: Target) -> Any:
-    return _make(target)
 
 
 def _stop_on_signal(server: Server, runners: Iterable[Threads | Loop]) -> None:

@@ -9,8 +9,9 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 from snakeline.client.file import File
 from snakeline.runtime.methods import is_stream_hint
 from snakeline.runtime.model.arrays import with_arrays
+from snakeline.runtime.model.hints import list_adapter
 from snakeline.runtime.model.method import Method
-from snakeline.runtime.model.parameters import choices, item_of, list_adapter, takes_files
+from snakeline.runtime.model.parameters import choices, item_of, takes_files
 
 _COMPONENTS = "#/components/schemas/"
 _TEXT = {"type": "string"}

@@ -4,17 +4,21 @@ import inspect
 import json
 import sys
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from types import GenericAlias, UnionType
 from typing import Annotated, Any, NotRequired, Union, get_args, get_origin
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
+from pydantic_core import SchemaValidator
 from typing_extensions import TypedDict
 
 from snakeline.client.errors import InvalidInput
 from snakeline.client.file import File
+from snakeline.client.records import plainer
 from snakeline.runtime.methods import Hints
 from snakeline.runtime.model.arrays import is_array, to_array, with_arrays
+from snakeline.runtime.model.hints import records_in, sparing_instances
 from snakeline.runtime.refusal import Refusal
 
 MOST_FIELDS_NAMED = 20
@@ -37,6 +41,7 @@ class Parameters:
         takes_any = not batch and any(p.kind is _Kind.VAR_KEYWORD for p in declared)
         fields = {p.name: _field(p, self.hints[p.name], batch) for p in named}
         self.files = [name for name, hint in self.hints.items() if takes_files(hint)]
+        self.with_bytes = [name for name, hint in self.hints.items() if _mentions_files(hint)]
         # Callers give *args as a list under its name, or by position.
         self.rest = next((p.name for p in declared if p.kind is _Kind.VAR_POSITIONAL), None)
         if self.rest and not batch:
@@ -44,6 +49,15 @@ class Parameters:
             listed = GenericAlias(list, Any if isinstance(item, str) else item)
             fields[self.rest] = NotRequired[with_arrays(listed)]
         self.adapter = _adapter(name, fields, takes_any)
+        self._fields = fields
+
+    @cached_property
+    def records(self) -> tuple[type, ...]:
+        return records_in(*self._fields.values())
+
+    @cached_property
+    def _sparing(self) -> SchemaValidator:
+        return sparing_instances(self.adapter)
 
     def by_name(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
         extra = arguments[len(self.positional) :]
@@ -67,12 +81,20 @@ class Parameters:
 
     def check(self, given: Any) -> dict[str, Any]:
         try:
+            return _validated(self.adapter, given)
+        except ValidationError as error:
+            raise self._refusal(error) from None
+
+    def check_exact(self, given: dict[str, Any], spare_instances: bool) -> dict[str, Any]:
+        """A value that does not fit its hint may do so as JSON has it, as a Path fits str."""
+        adapter = self._sparing if spare_instances else self.adapter
+        try:
             try:
-                return self.adapter.validate_python(given)
+                return _validated(adapter, given)
             except ValidationError as error:
-                if not (wanted := _lists_that_should_be_arrays(error)):
-                    raise
-                return self.adapter.validate_python(_with_arrays_for(wanted, given))
+                unfit = {each["loc"][0] for each in error.errors() if each["loc"]}
+                plain = {n: plainer(value) if n in unfit else value for n, value in given.items()}
+            return _validated(adapter, plain)
         except ValidationError as error:
             raise self._refusal(error) from None
 
@@ -88,7 +110,21 @@ class Parameters:
         return invalid(fields)
 
 
+def _validated(
+    adapter: TypeAdapter[dict[str, Any]] | SchemaValidator, given: Any
+) -> dict[str, Any]:
+    checked: dict[str, Any]
+    try:
+        checked = adapter.validate_python(given)
+    except ValidationError as error:
+        if not (wanted := _lists_that_should_be_arrays(error)):
+            raise
+        checked = adapter.validate_python(_with_arrays_for(wanted, given))
+    return checked
+
+
 def invalid(fields: dict[str, str]) -> InvalidInput:
+    fields = dict(list(fields.items())[:MOST_FIELDS_NAMED])
     return InvalidInput("; ".join(f"{name}: {problem}" for name, problem in fields.items()), fields)
 
 
@@ -112,13 +148,13 @@ def item_of(hint: Any) -> Any:
     return None
 
 
-def list_adapter(hint: Any) -> TypeAdapter[list[Any]]:
-    """For a list of it, since pydantic takes no config for a model on its own."""
-    return TypeAdapter(list[hint], config=ConfigDict(arbitrary_types_allowed=True))
-
-
 def takes_files(hint: Any) -> bool:
     return any(each in (bytes, File) or is_array(each) for each in choices(hint))
+
+
+def _mentions_files(hint: Any) -> bool:
+    inner = (each for choice in choices(hint) for each in get_args(choice))
+    return takes_files(hint) or any(map(_mentions_files, inner))
 
 
 def _hint_for_one(method: str, parameter: inspect.Parameter, hint: Any, batch: int) -> Any:

@@ -2,22 +2,22 @@
 
 import json
 from functools import cached_property, partial
+from hmac import compare_digest
 from pathlib import Path
 from urllib.parse import quote
 
 from snakeline.client.context import Serving
-from snakeline.client.errors import InvalidInput
-from snakeline.client.protocol import READY_ROUTE
-from snakeline.runtime.model import answers
+from snakeline.client.protocol import NEAR_JSON, OWNER_HEADER, READY_ROUTE, VALUE
+from snakeline.runtime.model import answers, failures
 from snakeline.runtime.model.batches import Batches
-from snakeline.runtime.model.bodies import arguments_in
+from snakeline.runtime.model.bodies import arguments_in, spare_body
 from snakeline.runtime.model.calls import Call, run_batch
 from snakeline.runtime.model.method import Method
 from snakeline.runtime.model.runners import LoneThread, Loop, Threads
 from snakeline.runtime.model.server import Exchange, Loan
 from snakeline.runtime.model.shelf import Shelf
-from snakeline.runtime.tracebacks import show_error
 
+_OWNER = OWNER_HEADER.lower().encode()
 _HEALTH_ROUTES = (b"/readyz", b"/livez", b"/health", b"/healthz")
 
 
@@ -28,7 +28,9 @@ class Routes:
         about: str | None,
         runners: dict[Method, Threads | Loop],
         shelf: Shelf | None,
+        owner_key: str,
     ) -> None:
+        self._owner_key = owner_key.encode()
         self._shelf = shelf
         self._name = name
         self._about = about
@@ -49,7 +51,7 @@ class Routes:
         method = self._methods.get(exchange.path)
         call = None
         if method is not None and exchange.method == b"POST":
-            call = _read_call(method, exchange)
+            call = self._read_call(method, exchange)
         elif not (self._shelf and self._shelf.answer(exchange)):
             self._answer_without_the_model(exchange, method)
         if method is None:
@@ -77,13 +79,36 @@ class Routes:
         """Run a connection's plain calls as they come. Changing threads costs more than a call."""
         try:
             while exchange is not None:
-                if call := _read_call(self._methods[exchange.path], exchange):
+                if call := self._read_call(self._methods[exchange.path], exchange):
                     await call.run()
                 del call  # Its arguments may be large.
                 is_next = not loan.ended.is_set() and thread.wait_for(loan.descriptor)
                 exchange = loan.take(self._is_plain) if is_next else None
         finally:
             loan.end()
+
+    def _read_call(self, method: Method, exchange: Exchange) -> Call | None:
+        """None if it has been refused."""
+        headers = exchange.request.headers
+        if headers.get(b"content-type") == NEAR_JSON:
+            problem = answers.problem(415, f"send these arguments as {VALUE.decode()}")
+            exchange.answer(415, answers.PROBLEM, [problem])
+            return None
+        serving = Serving.request_with(headers)
+        is_owner = _OWNER in headers and compare_digest(headers[_OWNER], self._owner_key)
+        try:
+            has_company = method.batch and not headers.get(b"snakeline-batch", b"/1").endswith(
+                b"/1"
+            )
+            spare = spare_body(exchange.request) if has_company else None
+            arguments = arguments_in(exchange, method.parameters, is_owner)
+            return Call(method, exchange, arguments, serving, is_owner, spare)
+        except BaseException as error:  # The user's own validators may raise anything.
+            request_id = serving.request_ids[0]
+            failures.log(f"the arguments of request {request_id} could not be checked:", error)
+            status, problem = failures.failure(error, request_id)
+            exchange.answer(status, answers.PROBLEM, [problem])
+            return None
 
     def _answer_without_the_model(self, exchange: Exchange, method: Method | None) -> None:
         path = exchange.path if exchange.method in (b"GET", b"HEAD") else None
@@ -124,17 +149,3 @@ class Routes:
         from snakeline.runtime.model.openapi import describe
 
         return describe(self._name, self._about, list(self._runners))
-
-
-def _read_call(method: Method, exchange: Exchange) -> Call | None:
-    """None if it has been refused."""
-    serving = Serving.request_with(exchange.request.headers)
-    try:
-        return Call(method, exchange, arguments_in(exchange, method.parameters), serving)
-    except BaseException as error:
-        request_id = serving.request_ids[0]
-        if not isinstance(error, InvalidInput):  # The user's own validator has raised it.
-            show_error(f"the arguments of request {request_id} could not be checked:", error)
-        status, problem = answers.failure(error, request_id)
-        exchange.answer(status, answers.PROBLEM, [problem])
-        return None

@@ -11,6 +11,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from snakeline.client.waiting import run_now
+from snakeline.runtime.loop import LOOP
 from snakeline.runtime.model.server import Exchange
 
 Work = Callable[[], Coroutine[Any, Any, None]]
@@ -87,35 +88,21 @@ class Loop:
     """For async methods."""
 
     def __init__(self) -> None:
-        import asyncio
-
-        import uvloop
-
-        self._loop = uvloop.new_event_loop()
-        self._tasks: set[asyncio.Task[None]] = set()
-        asyncio.set_event_loop(self._loop)
+        self._loop = LOOP.open()
 
     def submit(self, work: Work, exchange: Exchange | None) -> None:
         """The work is cancelled if the dispatcher closes the exchange."""
         self._loop.call_soon_threadsafe(self._start, work, exchange)
 
-    def run_one(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
-        return self._loop.run_until_complete(coroutine)
-
-    def run_from_another_thread(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
-        import asyncio
-
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
-
     def run(self) -> None:
-        self._loop.run_forever()
+        LOOP.run()
 
     def stop(self) -> None:
-        self._loop.call_soon_threadsafe(self._loop.stop)
+        LOOP.stop()
 
     def _start(self, work: Work, exchange: Exchange | None) -> None:
         task = self._loop.create_task(work())
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        LOOP.tasks.add(task)
+        task.add_done_callback(LOOP.tasks.discard)
         if exchange is not None:
             exchange.on_leave = lambda: self._loop.call_soon_threadsafe(task.cancel)

@@ -3,17 +3,16 @@
 import inspect
 import json
 import re
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
 from snakeline.client.context import loaded_models
-from snakeline.client.waiting import run_now
+from snakeline.runtime.loop import LOOP, is_about_a_loop, say_again
 from snakeline.runtime.methods import name_of
-from snakeline.runtime.model import answers
-from snakeline.runtime.model.runners import Loop
+from snakeline.runtime.model import answers, failures
 from snakeline.runtime.model.server import Exchange
 from snakeline.runtime.refusal import Refusal
-from snakeline.runtime.tracebacks import show_error
 
 HOOKS = ("list_models", "load_model", "unload_model")
 _ROUTE = re.compile(
@@ -32,11 +31,14 @@ def check_hooks(thing: Any) -> bool:
 
 
 class Shelf:
-    """Blocking hooks run on the connection's own thread, so that a load holds up no call."""
+    """Blocking hooks run on the connection's own thread, so that a load holds up no call.
 
-    def __init__(self, owner: Any, loop: Loop | None) -> None:
+    One that fails there for want of an event loop is lent the loop from then on.
+    """
+
+    def __init__(self, owner: Any) -> None:
         self._owner = owner
-        self._loop = loop
+        self._needing_the_loop: set[str] = set()
         self._in_flux: dict[str, str] = {}
 
     def answer(self, exchange: Exchange) -> bool:
@@ -55,8 +57,10 @@ class Shelf:
             else:
                 self._move(name, loading=verb == b"load")
         except BaseException as error:
-            show_error(f"{verb.decode() + ' of ' + repr(name) if verb else 'list'} failed:", error)
-            status, body = 500, {"error": f"{type(error).__name__}: {error}"}
+            failures.log(
+                f"{verb.decode() + ' of ' + repr(name) if verb else 'list'} failed:", error
+            )
+            status, body = 500, {"error": f"{type(error).__name__}: {failures.text_of(error)}"}
         exchange.answer(status, answers.JSON, [json.dumps(body).encode()])
         return True
 
@@ -85,7 +89,16 @@ class Shelf:
             self._in_flux.pop(name, None)
 
     def _call(self, hook: str, *arguments: Any) -> Any:
-        result = getattr(self._owner, hook)(*arguments)
-        if not inspect.iscoroutine(result):
-            return result
-        return self._loop.run_from_another_thread(result) if self._loop else run_now(result)
+        step = partial(getattr(self._owner, hook), *arguments)
+        if hook in self._needing_the_loop:
+            result = LOOP.lend_from_another_thread(step)
+        else:
+            try:
+                result = step()
+            except Exception as error:
+                if not is_about_a_loop(error):
+                    raise
+                say_again(error)
+                result = LOOP.lend_from_another_thread(step)
+                self._needing_the_loop.add(hook)
+        return LOOP.run_from_another_thread(result) if inspect.iscoroutine(result) else result
