@@ -25,6 +25,13 @@ def remote(running):
     return snakeline.connect(running.url)
 
 
+@pytest.fixture
+def held(gate, background):
+    """It is opened however the test ends, since the server outlasts the test."""
+    yield (held := gate())
+    held.open()
+
+
 def until_refused(running, code, times):
     """Wait for that many more refusals."""
 
@@ -35,8 +42,7 @@ def until_refused(running, code, times):
     until(lambda: count() >= before + times)
 
 
-def test_two_maps_outwait_the_queue_timeout(running, remote, gate, background):
-    held = gate()
+def test_two_maps_outwait_the_queue_timeout(running, remote, held, background):
     maps = [background(list, remote.map(range(n, n + 5), [held.name] * 5)) for n in (0, 5)]
     held.reached()
     until_refused(running, "queue_timeout", 7)
@@ -44,8 +50,7 @@ def test_two_maps_outwait_the_queue_timeout(running, remote, gate, background):
     assert maps[0].result() + maps[1].result() == list(range(10))
 
 
-def test_a_map_that_overfills_the_queue(running, remote, gate, background):
-    held = gate()
+def test_a_map_that_overfills_the_queue(running, remote, held, background):
     results = background(list, remote.map(range(30), [held.name] * 30, concurrency=12))
     held.reached()
     running.until_pool(waiting=3)
@@ -54,9 +59,8 @@ def test_a_map_that_overfills_the_queue(running, remote, gate, background):
 
 
 def test_a_timeout_bounds_the_whole_wait_and_is_not_spent_behind_the_maps_own_calls(
-    running, remote, gate, background
+    running, remote, held, background
 ):
-    held = gate()
     timed = remote.options(timeout=100, timed=True)
     results = background(list, timed.map([0, 1], [held.name] * 2))
     held.reached()

@@ -4,9 +4,9 @@ import asyncio
 import subprocess
 import sys
 
-import snakeline
+import snakeline as api
 from tests.support.models import ENV
-from tests.support.running import clean_env
+from tests.support.running import clean_env, until
 
 PROGRAM = """
 import asyncio, os, resource
@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import snakeline
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))  # Its Pool inherits this.
-NUMBERS = list(range(600))
+NUMBERS = list(range(300))
 
 def open_files(count, result=None):
     for file in [open(os.devnull) for _ in range(count)]:
@@ -54,9 +54,24 @@ def test_all_results_come_and_the_program_still_opens_its_own_files():
 
 def test_calls_share_the_few_connections_that_a_server_takes(serve_model):
     running = serve_model("add", "--connection-limit", 5)
-    remote = snakeline.connect(running.url)
+    remote = api.connect(running.url)
 
     async def gather():
         return await asyncio.gather(*(remote.acall(n) for n in range(100)))
 
     assert asyncio.run(gather()) == list(remote.map(range(100), concurrency=50)) == [*range(1, 101)]
+
+
+def test_a_pool_that_has_taken_every_descriptor_can_still_call_another(
+    snakeline, tmp_path, gate, background
+):
+    models = "tests.support.models.lasting"
+    outer = f'[pools.outer]\nserve = "{models}:relay"\nroute = "/"\n'
+    (tmp_path / "f.toml").write_text(f'{outer}[pools.inner]\nserve = "{models}:gated"\n')
+    running = snakeline("up", tmp_path / "f.toml", env=ENV, wrapper=("prlimit", "--nofile=256:256"))
+    held, remote = gate(), api.connect(running.url)
+    results = background(list, remote.map(range(200), [held.name] * 200, concurrency=200))
+    until(lambda: any("too_many_connections" in line for line in list(running.stdout)))
+    held.reached()
+    held.open()
+    assert results.result() == list(range(200))

@@ -8,6 +8,7 @@ import resource
 from contextlib import suppress
 
 _MOST_WANTED_ON_MACOS = 10240
+_RESERVE, _RESERVE_FOR_EACH = 32, 8
 # These are this machine's trouble, not a worker's.
 SHORTAGES = frozenset(
     (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errno.EADDRNOTAVAIL, errno.EAGAIN)
@@ -33,6 +34,13 @@ class Descriptors:
     @property
     def room_for_a_worker(self) -> bool:
         return self.callers + self.workers < self._total or self.workers <= self._total // 4
+
+    def has_reserve_for(self, held: int) -> bool:
+        """Whether a worker or a private socket that has `held` connections may still have one more.
+
+        Else the work of one pool could take them all, and then wait for its calls to another.
+        """
+        return held < _RESERVE_FOR_EACH and self.callers + self.workers < self._total + _RESERVE
 
 
 def _raise_limit(useful: int) -> int:

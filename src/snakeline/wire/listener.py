@@ -80,13 +80,16 @@ class Listener:
         if self.draining:
             connection.begin_drain()
 
-    def admit(self, caller: Http1Caller) -> None:
+    def admit(self, caller: Http1Caller, is_private: bool) -> None:
         self.callers.add(caller)
         self.descriptors.callers += 1
         limit = self.settings.connection_limit
-        if len(self.callers) - len(self._refused) > limit:
+        others = len(self.callers) - len(self._refused) - 1
+        if others >= limit:
             self._turn_away(caller, f"snakeline has {limit} connections (--connection-limit)")
-        elif self.descriptors.too_many_callers:
+        elif self.descriptors.too_many_callers and not (
+            is_private and self.descriptors.has_reserve_for(others)
+        ):
             self._turn_away(caller, "snakeline is short of file descriptors (ulimit -n)")
 
     def forget(self, caller: Connection) -> None:

@@ -68,9 +68,10 @@ class WorkerConnections:
     ) -> None:
         address = (self.grpc_address if http2 else None) or self.address
         try:
-            if not self._descriptors.room_for_a_worker:
+            descriptors, held = self._descriptors, len(self._counted)
+            if not (descriptors.room_for_a_worker or descriptors.has_reserve_for(held)):
                 raise OSError(errno.EMFILE, "short of file descriptors")
-            self._descriptors.workers += 1
+            descriptors.workers += 1
             self._counted.add(connection)
             async with asyncio.timeout(self.connect_timeout):
                 await dial(address, connection, self._authority, http2)

@@ -50,3 +50,10 @@ class Crowd:
     async def twice(self, number: int):
         yield number
         yield number
+
+
+async def relay(number: int, gate: str):
+    Path(f"{gate}.reached").touch()
+    while not Path(gate).exists():
+        await asyncio.sleep(0.01)
+    return await snakeline.connect(pool="inner").acall(number)

@@ -131,7 +131,7 @@ class Http1Caller(asyncio.Protocol):
         if not self.address:
             widen(transport.get_extra_info("socket"))
         self._alarm.set(monotonic() + self._reader.settings.head_timeout)
-        self._listener.admit(self)
+        self._listener.admit(self, self._is_private)
 
     def data_received(self, data: bytes) -> None:
         reader = self._reader
