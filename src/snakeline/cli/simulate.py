@@ -1,6 +1,6 @@
 """The command that compares policies on virtual time."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +21,7 @@ from snakeline.cli.options import (
 from snakeline.settings.errors import SetupError
 
 USUAL_BUSYNESS = 0.8
+USUAL_WORKERS = 4
 
 
 def simulate(
@@ -28,7 +29,10 @@ def simulate(
         str | None,
         argument("TRACE", "CSV or JSON Lines; - is standard input. Else requests are made up."),
     ] = None,
-    workers: Annotated[int, count("Fleet", "Workers.", "--workers", "-n", most=10_000)] = 4,
+    workers: Annotated[
+        int | None,
+        count("Fleet", "Else 4, or as many as --target-p99 needs.", "--workers", "-n", most=10_000),
+    ] = None,
     slots: Annotated[int, count("Fleet", "Requests at once on each.", "--slots")] = 1,
     models_per_worker: Annotated[
         int | None,
@@ -97,7 +101,9 @@ def simulate(
     mean_work = 0.1 if work is None else positive_duration("--work", work)
     target = None if target_p99 is None else duration("--target-p99", target_p99)
     loading = duration("--load-time", load_time)
-    fleet = Fleet(workers, slots, models_per_worker or 20, loads_per_worker, loading)
+    fleet = Fleet(
+        workers or USUAL_WORKERS, slots, models_per_worker or 20, loads_per_worker, loading
+    )
     check_choice("--lengths", lengths, made.LENGTHS)
     check_choice("--pattern", pattern, made.PATTERNS)
     check_units(time_unit, work_unit)
@@ -107,9 +113,11 @@ def simulate(
     if trace is None:
         if (models_per_worker or pattern != "zipf") and not models:
             raise SetupError("--models-per-worker and --pattern are about models; give --models")
-        capacity = workers * slots / mean_work
+        capacity = fleet.workers * slots / mean_work
         capacity = (
-            min(capacity, workers * loads_per_worker / (loading or 1e-9)) if models else capacity
+            min(capacity, fleet.workers * loads_per_worker / (loading or 1e-9))
+            if models
+            else capacity
         )
         rate = rate or USUAL_BUSYNESS * capacity
         recipe = made.Recipe(requests, rate, mean_work, lengths, models or 0, pattern, burst)
@@ -132,11 +140,16 @@ def simulate(
     for name in policy or ():
         check_choice("--policy", name, policies.policies_for(workload))
     names = list(dict.fromkeys(policy or policies.policies_for(workload)))
+    needed = {}
+    if target is not None:
+        needed = {n: policies.workers_needed(n, workload, fleet, seed, target) for n in names}
+        enough = [each for each in needed.values() if each]
+        if workers is None and enough:
+            fleet = replace(fleet, workers=min(enough))
     outcomes = {name: policies.simulate(name, workload, fleet, seed) for name in names}
     rows = [report.figures(name, each, bool(workload.models)) for name, each in outcomes.items()]
-    if target is not None:
-        for name, row in zip(names, rows, strict=True):
-            row["workers_needed"] = policies.workers_needed(name, workload, fleet, seed, target)
+    for row, fewest in zip(rows, needed.values(), strict=False):
+        row["workers_needed"] = fewest
     if chart is not None:
         write_result("--chart", chart, drawn.chart(outcomes))
 

@@ -6,12 +6,13 @@ from rich.table import Table
 
 from snakeline.cli.terminal import bar, plain_console
 from snakeline.settings.units import show_measured
+from snakeline.settings.wording import inert
 
 
 def print_table(lines: list[str], rows: list[dict[str, Any]]) -> None:
     console = plain_console()
     console.width = max(console.width, 120)
-    console.print("\n".join(lines) + "\n", soft_wrap=True)
+    console.print("\n".join(map(inert, lines)) + "\n", soft_wrap=True)
     extras = [key for key in ("hit_rate", "loads", "pile") if rows[0][key] is not None]
     extras += ["workers_needed"] if "workers_needed" in rows[0] else []
     table = Table(box=None, pad_edge=False)

@@ -6,6 +6,7 @@ from math import ceil
 
 from snakeline.lab import balancers, modelmesh
 from snakeline.lab.early import Balancer, EarlyRun
+from snakeline.lab.load import queue_grows
 from snakeline.lab.outcome import Fleet, Outcome
 from snakeline.lab.real import run_snakeline
 from snakeline.lab.workload import Workload
@@ -48,15 +49,21 @@ def workers_needed(
         first_uses = len(set(workload.models))
         if first_uses > 0.01 * len(workload):  # Each of those must wait for a load.
             return None
-    # With fewer the queue only grows, however short the workload is.
-    busy = ceil(sum(workload.works) / max(workload.span, max(workload.works), 1e-9) / fleet.slots)
-    return _least(lambda workers: wait_with(workers) <= p99 + 1e-9, max(busy, 1))
+    # This many keep up with the arrivals. Fewer may do too, as the work outlasts the last arrival.
+    ample = ceil(sum(workload.works) / max(workload.span, max(workload.works), 1e-9) / fleet.slots)
+
+    def is_enough(workers: int) -> bool:
+        if workers < ample and queue_grows(workload, workers * fleet.slots):
+            return False  # The wait would meet the target only because the workload ends.
+        return wait_with(workers) <= p99 + 1e-9
+
+    return _least(is_enough, max(ample, 1))
 
 
-def _least(is_enough: Callable[[int], bool], fewest: int) -> int | None:
-    too_few, enough = fewest - 1, min(fewest, MOST_WORKERS)
+def _least(is_enough: Callable[[int], bool], guess: int) -> int | None:
+    too_few, enough = 0, min(guess, MOST_WORKERS)
     while not is_enough(enough):
-        if enough >= min(MOST_WORKERS, 64 * fewest + 256):
+        if enough >= min(MOST_WORKERS, 64 * guess + 256):
             return None
         too_few, enough = enough, min(2 * enough, MOST_WORKERS)
     while enough - too_few > 1:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from snakeline.lab import load
 from snakeline.lab.outcome import Fleet, Outcome
 from snakeline.lab.workload import Workload
 from snakeline.settings.units import show_measured
@@ -9,13 +10,14 @@ from snakeline.settings.wording import counted
 
 
 def summary(workload: Workload, fleet: Fleet) -> dict[str, Any]:
-    work, span = sum(workload.works), workload.span
+    work, span, slots = sum(workload.works), workload.span, fleet.workers * fleet.slots
     return {
         "requests": len(workload),
         "seconds": round(span, 3),
         "mean_work_ms": round(work / len(workload) * 1000, 3),
         "models": len(set(workload.models)),
-        "busyness": round(work / span / fleet.workers / fleet.slots, 4) if span else None,
+        "busyness": round(load.busyness(workload, slots), 4) if span else None,
+        "queue_grows": load.queue_grows(workload, slots),
     }
 
 
@@ -24,7 +26,7 @@ def in_words(about: dict[str, Any], fleet: Fleet) -> list[str]:
     lines = [f"{requests}, with {show_measured(about['mean_work_ms'] / 1000)} of work on average"]
     lines.append(f"{counted(fleet.workers, 'worker')} with {counted(fleet.slots, 'slot')} each")
     if (busyness := about["busyness"]) is not None:
-        lines[-1] += f", {busyness:.0%} busy" + ", so the queue only grows" * (busyness >= 1)
+        lines[-1] += f", {busyness:.0%} busy" + ", and the queue only grows" * about["queue_grows"]
     if about["models"]:
         room = f"{fleet.models_per_worker} on each worker"
         lines.append(

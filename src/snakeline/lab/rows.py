@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
@@ -14,6 +15,7 @@ from snakeline.settings.errors import SetupError
 LARGEST_FILE = 2**30
 LINES_BEFORE_HEADER = 30
 LINES_IN_A_ROW = 100
+ROWS_THAT_SHOW_A_CUT = 5
 Row = tuple[int, dict[str, str]]
 """A line's number, and its cells by the keys of their columns."""
 
@@ -30,12 +32,15 @@ def key_of(heading: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", spaced))
 
 
-def read_rows(path: str, is_header: Callable[[list[str]], bool]) -> Iterator[Row]:
+def read_rows(path: str, is_header: Callable[[list[str]], bool]) -> tuple[Iterator[Row], str]:
+    """The rows, and the delimiter. JSON writes numbers as a file with commas does."""
     text = _text_of(path).rstrip("\x1a\0")
     if re.match(r"\s*\[\s*\{", text):
-        return _from_json_array(text, path)
+        return _from_json_array(text, path), ","
     is_json = re.search(r'^\s*\{\s*"', text[:65536], re.MULTILINE)
-    return _from_json_lines(text, path) if is_json else _from_csv(text, path, is_header)
+    if is_json:
+        return _from_json_lines(text, path), ","
+    return _from_csv(text, path, is_header)
 
 
 def _text_of(path: str) -> str:
@@ -109,6 +114,24 @@ def csv_rows(
             complain(start + reader.line_num, f": {error}")
 
 
+def without_a_cut_cell(rows: Iterator[Row], open_line: Callable[[], int | None]) -> Iterator[Row]:
+    """Blank the last cell of a file that ends in mid-row, where 12 may be the start of 1265.
+
+    `open_line` gives the number of the last line, once that is known to lack its newline. Many
+    whole files lack it too, so the row must also be shorter at its end than every other.
+    """
+    shortest = (sys.maxsize, 0)
+    for count, (number, row) in enumerate(rows):
+        last = next(reversed(row))
+        size = len(row), len(row[last])
+        if size < shortest:
+            has_fewer_cells = count > 0 and size[0] < shortest[0]
+            if (has_fewer_cells or count >= ROWS_THAT_SHOW_A_CUT) and number == open_line():
+                row[last] = ""
+            shortest = size
+        yield number, row
+
+
 def without_open_quotes(lines: Iterator[str], header: Header) -> Iterator[str]:
     """Blank each line whose quote, left open by a cut or by other output, would swallow rows."""
     ahead: deque[str] = deque()
@@ -127,14 +150,19 @@ def without_open_quotes(lines: Iterator[str], header: Header) -> Iterator[str]:
             yield ahead.popleft()
 
 
-def _from_csv(text: str, path: str, is_header: Callable[[list[str]], bool]) -> Iterator[Row]:
+def _from_csv(
+    text: str, path: str, is_header: Callable[[list[str]], bool]
+) -> tuple[Iterator[Row], str]:
     def refuse(number: int, complaint: str) -> None:
         raise SetupError(f"{path}, line {number}{complaint}") from None
 
     lines = text.split("\n")
     for number, line in enumerate(lines[:LINES_BEFORE_HEADER], 1):
         if is_header((header := as_header(line)).keys):
-            return csv_rows(lines[number:], header, number, refuse)
+            rows = csv_rows(lines[number:], header, number, refuse)
+            return without_a_cut_cell(
+                rows, lambda: len(lines) if lines[-1] else None
+            ), header.delimiter
     raise SetupError(
         f"{path} has no column of arrival times; name it time or timestamp in a header line, "
         "or give --time-column"

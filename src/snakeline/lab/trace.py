@@ -1,17 +1,18 @@
 """Read a trace of real requests, and say how it was understood."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 
-from snakeline.lab import cells
-from snakeline.lab.columns import BLANK, find_column, unit_of_times, unit_of_work
-from snakeline.lab.rows import read_rows
+from snakeline.lab import cells, own_log
+from snakeline.lab.columns import BLANK, find_column, find_dates, unit_in_cell, unit_of_work
+from snakeline.lab.dates import Calendar
+from snakeline.lab.rows import Row, read_rows
+from snakeline.lab.times import BadDate, Form, TimeColumn, strays
 from snakeline.settings.errors import SetupError
 from snakeline.settings.wording import counted
 
 MOST_REQUESTS = 10_000_000
-ROWS_SAMPLED = 1000  # For their keys, since JSON leaves out what is absent.
 # The first of each kind that a trace has is taken. Any may end in a unit.
 _NAMES = {
     "time": "arrival arrival_time arrived start start_time started timestamp time_stamp time ts "
@@ -41,40 +42,50 @@ class Trace:
 
 
 def read_trace(path: str, hints: Hints, with_models: bool) -> Trace:
-    rows = read_rows(path, lambda keys: _find("time", keys, hints.time_column) is not None)
-    first = list(islice(rows, ROWS_SAMPLED))
+    rows, delimiter = read_rows(
+        path, lambda keys: _find("time", keys, hints.time_column) is not None
+    )
+    first = list(islice(rows, cells.SAMPLE))
     if not first:
         raise SetupError(f"{path} has no requests")
-    columns = _columns(
-        path, list({key: None for _, row in first for key in row}), hints, with_models
-    )
+    keys = list({key: None for _, row in first for key in row})  # JSON leaves out what is absent.
+    columns = _columns(path, keys, hints, with_models)
+    hints = _with_a_row_of_units(first, columns, hints)
+    notation = cells.Notation(delimiter)
+    notation.glance_at(cell for _, row in first for cell in row.values())
+
+    rows, log = chain(first, rows), own_log.OwnLog()
+    if own_log.is_one(keys) and columns.get("work") == "work_ms":
+        rows, columns["queue"] = log.demand(rows), "queue_ms"
+    needed = list(columns.values())
+    if dates := find_dates(columns["time"], keys):
+        columns["date"] = dates
     lines, skipped = [], 0
     texts: dict[str, list[str]] = {kind: [] for kind in columns}
-    for line, row in chain(first, rows):
-        values = [row.get(key, "") for key in columns.values()]
-        if any(value.lower().rstrip(":") in BLANK for value in values):
+    for line, row in rows:
+        if any(row.get(key, "").lower().rstrip(":") in BLANK for key in needed):
             skipped += 1
             continue
         lines.append(line)
-        for column, value in zip(texts.values(), values, strict=True):
-            column.append(value)
+        for column, key in zip(texts.values(), columns.values(), strict=True):
+            column.append(row.get(key, ""))
         if len(lines) > MOST_REQUESTS:
             raise SetupError(f"{path} has over {MOST_REQUESTS:,} requests; give a part of it")
     if not lines:
-        raise SetupError(
-            f"{path} has no row with a value in each of: {', '.join(columns.values())}"
-        )
+        raise SetupError(f"{path} has no row with a value in each of: {', '.join(needed)}")
 
-    reader = _Reader(path, columns, texts, lines)
+    reader = _Reader(path, columns, texts, lines, notation)
     arrivals, works = reader.arrivals(hints), reader.works(hints)
     if works is not None and "queue" in columns:  # snakeline's own log, whose times are of the end.
-        waits = reader.read("queue", lambda column: cells.durations(column, 1e-3))
+        waits = reader.read("queue", lambda column: notation.durations(column, 1e-3))
         arrivals = [end - a - b for end, a, b in zip(arrivals, waits, works, strict=True)]
+        works = log.with_work_for_all(lines, works)
+        reader.notes += log.notes()
     if skipped:
         reader.notes.append(f"{counted(skipped, 'row')} with a value missing, left out")
     order = sorted(range(len(lines)), key=arrivals.__getitem__)
     return Trace(
-        [round(arrivals[n] - arrivals[order[0]], 9) for n in order],
+        [round(arrivals[n] - arrivals[order[0]], 6) for n in order],
         works and [works[n] for n in order],
         [texts["model"][n] for n in order] if with_models else [],
         reader.notes,
@@ -95,9 +106,15 @@ def _columns(path: str, keys: list[str], hints: Hints, with_models: bool) -> dic
                 f"{path} has no column {repr(given) if given else 'for ' + kind}; "
                 f"choose one with {flag}, from: {', '.join(keys[:30])}"
             )
-    if {"queue_ms", "work_ms", "id", "status"} <= {*keys}:
-        columns["queue"] = "queue_ms"
     return columns
+
+
+def _with_a_row_of_units(first: list[Row], columns: dict[str, str], hints: Hints) -> Hints:
+    """If the first row is one, it is taken out."""
+    time, work = (unit_in_cell(first[0][1].get(columns.get(k, ""), "")) for k in ("time", "work"))
+    if time or work:
+        del first[0]
+    return replace(hints, time_unit=hints.time_unit or time, work_unit=hints.work_unit or work)
 
 
 def _find(kind: str, keys: Iterable[str], given: str | None) -> str | None:
@@ -106,21 +123,33 @@ def _find(kind: str, keys: Iterable[str], given: str | None) -> str | None:
 
 class _Reader:
     def __init__(
-        self, path: str, columns: dict[str, str], texts: dict[str, list[str]], lines: list[int]
+        self,
+        path: str,
+        columns: dict[str, str],
+        texts: dict[str, list[str]],
+        lines: list[int],
+        notation: cells.Notation,
     ) -> None:
         self.notes: list[str] = []
         self._path = path
         self._columns = columns
         self._texts = texts
         self._lines = lines
+        self._notation = notation
+        for kind in ("time", "work"):
+            notation.learn_from(texts.get(kind, []))
 
     def arrivals(self, hints: Hints) -> list[float]:
-        key = self._columns["time"]
-        if not cells.is_number(self._texts["time"][0]):
-            return self.read("time", cells.times)
-        read = self.read("time", cells.numbers)
-        unit = unit_of_times(self._path, key, read, hints.time_unit, self.notes)
-        return [(number - read[0]) * unit for number in read]
+        key, dates = self._columns["time"], self._texts.get("date", [])
+        reader = TimeColumn(key, hints.time_unit, self._notation, Calendar(), self.notes)
+
+        def without_strays(column: list[str]) -> list[float]:
+            read = reader.read(column, dates)
+            if reader.form is Form.NUMBER and (odd := strays(read)):
+                raise cells.BadCell(odd[0], "is far from the rest; is it cut, or in another unit?")
+            return read
+
+        return self.read("time", without_strays)
 
     def works(self, hints: Hints) -> list[float] | None:
         kind = "tokens" if hints.per_token else "work"
@@ -130,7 +159,7 @@ class _Reader:
         scale = hints.per_token or unit_of_work(key, first, hints.work_unit, self.notes)
 
         def never_negative(column: list[str]) -> list[float]:
-            read = cells.durations(column, scale)
+            read = self._notation.durations(column, scale)
             if (least := min(read)) < 0:
                 raise cells.BadCell(read.index(least), "is below zero")
             return read
@@ -141,6 +170,7 @@ class _Reader:
         try:
             return convert(self._texts[kind])
         except cells.BadCell as bad:
+            kind = "date" if isinstance(bad, BadDate) else kind
             cell, line = self._texts[kind][bad.position][:60], self._lines[bad.position]
             key = self._columns[kind]
             raise SetupError(f"{self._path}, line {line}: {key} {cell!r} {bad}") from None

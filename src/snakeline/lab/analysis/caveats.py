@@ -36,7 +36,12 @@ def _about(found: Findings, is_alone: bool) -> Iterator[str]:
             "session_latest/logs/serve"
         )
     if service.refused:
-        yield f"{counted(service.refused, 'request')} failed without a worker, and went uncounted"
+        yield f"{counted(service.refused, 'request')} failed without a worker"
+    if service.vain_waits:
+        yield (
+            f"{counted(len(service.vain_waits), 'request')} waited and never got a worker, for up "
+            f"to {show_measured(max(service.vain_waits))}; the mean and percentiles include them"
+        )
     if found.spread or is_alone:
         yield from _about_workers(found)
     if found.spread is None:

@@ -10,8 +10,17 @@ from typing import Any, NamedTuple
 from snakeline.lab.analysis import formats
 from snakeline.lab.analysis.formats import BENTOML, KNOWN, SNAKELINE, Request
 from snakeline.lab.analysis.lines import Line, Lines
-from snakeline.lab.analysis.tabular import Clock, Hints, Table, columns_in
-from snakeline.lab.rows import Header, as_header, csv_rows, key_of, without_open_quotes
+from snakeline.lab.analysis.tabular import Hints, Table, columns_in
+from snakeline.lab.cells import SAMPLE, Notation
+from snakeline.lab.dates import Calendar
+from snakeline.lab.rows import (
+    Header,
+    as_header,
+    csv_rows,
+    key_of,
+    without_a_cut_cell,
+    without_open_quotes,
+)
 from snakeline.lab.text import NotText, name_of
 from snakeline.settings.errors import SetupError
 from snakeline.settings.wording import counted
@@ -20,6 +29,7 @@ MOST_WORKERS = 20_000
 MOST_SHAPES = 10_000
 LINES_BEFORE_HEADER = 1000
 REASONS = ("other_output", "health_checks", "no_worker", "duplicates")
+_SHORTEST_WAIT = 0.001  # A request that is refused at once would only flatter the percentiles.
 _ARRAY = re.compile(r"\s*\[\s*(\{|$)")
 
 
@@ -57,6 +67,8 @@ class Reading:
     skipped: Counter[str] = field(default_factory=Counter)
     refused: Counter[str] = field(default_factory=Counter)
     """By pool."""
+    vain_waits: dict[str, list[float]] = field(default_factory=dict)
+    """By pool, the waits of requests that timed out or left before they had a worker."""
     waited_for: Counter[tuple[str, str]] = field(default_factory=Counter)
     """By pool and reason."""
     folded: dict[int, tuple[str, int]] = field(default_factory=dict)
@@ -66,16 +78,16 @@ class Reading:
 
 
 def read_logs(paths: list[str], hints: Hints, on_read: Callable[[int], object]) -> Reading:
-    reading, clock, complaints = Reading(), Clock(), []
+    reading, calendar, complaints = Reading(), Calendar(), []
     earlier: set[int] = set()
     for number, path in enumerate(paths, 1):
-        file = _File(path, reading, hints, clock, earlier)
+        file = _File(path, reading, hints, calendar, earlier)
         try:
             file.read(Lines(path, on_read))
         except NotText:
             file.hint = "it is not text"
         if number < len(paths):
-            earlier.update(file.marks)
+            earlier.update(file.marks, file.unserved_marks)
         if not file.marks:
             complaints.append(f"{file.name} has no requests ({file.hint or 'it is empty'})")
     if not reading.used:
@@ -97,15 +109,16 @@ class _Csv(NamedTuple):
 
 class _File:
     def __init__(
-        self, path: str, reading: Reading, hints: Hints, clock: Clock, earlier: set[int]
+        self, path: str, reading: Reading, hints: Hints, calendar: Calendar, earlier: set[int]
     ) -> None:
         self.name = name_of(path)
         self.marks = array("q")
+        self.unserved_marks = array("q")
         self.hint = ""
         self._path = path
         self._reading = reading
         self._hints = hints
-        self._clock = clock
+        self._calendar = calendar
         self._earlier = earlier
         self._lanes: dict[tuple[str, str, str, str], Lane] = {}
         self._tables: dict[tuple[str, ...], Table] = {}
@@ -165,7 +178,11 @@ class _File:
             return
         if worker is None:
             reading.skipped["no_worker"] += 1
-            reading.refused[service] += failed
+            self.unserved_marks.append(identity := hash((service, end, queued, mark)))
+            if identity not in self._earlier:
+                reading.refused[service] += failed
+                if queued >= _SHORTEST_WAIT:
+                    reading.vain_waits.setdefault(service, []).append(queued)
             return
         # Only across files: within one, equal lines may well be two requests.
         identity = hash((service, worker, end, duration, mark))
@@ -222,14 +239,19 @@ class _File:
         # "worker | start | duration" looks as if Docker Compose had put a prefix on it.
         for candidate, is_whole in ((whole, True), (text, False)):
             header = as_header(candidate)
-            if _has_no_prefix(header, text) and (table := self._table_for(header.keys)):
+            if _has_no_prefix(header, text) and (
+                table := self._table_for(header.keys, header.delimiter)
+            ):
                 return _Csv(header, table, is_whole)
         return None
 
     def _read_csv(self, csv: _Csv, lines: Lines, rest: Iterator[Line]) -> None:
         header, table, _ = csv
         texts = without_open_quotes(self._lines_of(csv, lines, rest), header)
-        for number, row in csv_rows(texts, header, lines.count, table.complain):
+        rows = csv_rows(texts, header, lines.count, table.complain)
+        for count, (number, row) in enumerate(without_a_cut_cell(rows, lambda: lines.open_line)):
+            if count < SAMPLE:
+                table.notation.glance_at(row.values())
             if table.add(number, map(row.get, table.keys)):
                 self._add_all(table.take())
 
@@ -248,14 +270,16 @@ class _File:
             is_odd = row.count(delimiter) != gaps and ('"' not in text or text.startswith("{"))
             yield "" if is_odd and self._take(lines.count, origin, text) else row
 
-    def _table_for(self, keys: list[str]) -> Table | None:
+    def _table_for(self, keys: list[str], delimiter: str = ",") -> Table | None:
         columns, missing = columns_in(keys, self._hints)
         if missing:
             if len(missing) < 3 and len(keys) > 1 and not self.hint:
                 self.hint = f"give {' and '.join(missing)}, from: {', '.join(keys[:30])}"
             return None
-        if (used := tuple(columns.values())) not in self._tables:
-            self._tables[used] = Table(self.name, columns, self._hints, self._clock)
+        if (used := (delimiter, *columns.values())) not in self._tables:
+            self._tables[used] = Table(
+                self.name, columns, self._hints, self._calendar, Notation(delimiter)
+            )
         return self._tables[used]
 
     def _note(self, table: Table) -> None:

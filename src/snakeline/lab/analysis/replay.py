@@ -42,7 +42,8 @@ class Replay:
 
 def as_logged(service: Service) -> Replay:
     lanes = service.lanes.values()
-    logged = Figures.of(chain.from_iterable(map(add, e.durations, e.queued) for e in lanes))
+    totals = chain.from_iterable(map(add, lane.durations, lane.queued) for lane in lanes)
+    logged = Figures.of(chain(totals, service.vain_waits))
     work = fmean(chain.from_iterable(lane.durations for lane in lanes))
     return Replay(logged, logged, work, is_bound=False)
 
@@ -55,7 +56,7 @@ def replay(service: Service, slots: int, workers: list[Span]) -> Replay:
         durations = sorted(chain.from_iterable(lane.durations for lane in lanes))
         quick = durations[len(durations) // 10]
         best = (each for lane in lanes for each in _at_best(lane, slots, quick, service.slack))
-        return Replay(logged, Figures.of(best), quick, is_bound=True)
+        return Replay(logged, Figures.of(chain(best, service.vain_waits)), quick, is_bound=True)
 
     arrivals, works, queued = array("d"), array("d"), array("d")
     for lane in lanes:
@@ -72,7 +73,9 @@ def replay(service: Service, slots: int, workers: list[Span]) -> Replay:
         (wait if wait > slack else 0) + works[n] + queued[n]
         for n, wait in zip(order, waits, strict=True)
     )
-    return Replay(logged, Figures.of(totals), fmean(works), is_bound=False)
+    return Replay(
+        logged, Figures.of(chain(totals, service.vain_waits)), fmean(works), is_bound=False
+    )
 
 
 def one_queue(

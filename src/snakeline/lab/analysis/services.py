@@ -31,6 +31,7 @@ class Service:
     hidden: int = 0
     """Requests on lines that were folded away."""
     refused: int = 0
+    vain_waits: list[float] = field(default_factory=list)
     waited_for: dict[str, int] = field(default_factory=dict)
 
     @cached_property
@@ -99,6 +100,7 @@ def gather(reading: Reading) -> list[Service]:
         _fill(service, own, reading)
         if format == SNAKELINE:
             service.refused = reading.refused[name]
+            service.vain_waits = reading.vain_waits.get(name, [])
             waits = reading.waited_for.most_common()
             service.waited_for = {reason: n for (pool, reason), n in waits if pool == name}
         service.hidden = hidden[name]

@@ -2,17 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from itertools import compress
 from math import ulp
-from statistics import median_low
 
 from snakeline.lab import cells
 from snakeline.lab.analysis.formats import LONGEST_REQUEST, TABLE, Request, is_work
-from snakeline.lab.columns import BLANK, find_column, unit_of_times, unit_of_work
+from snakeline.lab.columns import BLANK, find_column, find_dates, unit_in_cell, unit_of_work
+from snakeline.lab.dates import Calendar
+from snakeline.lab.times import DAY, BadDate, Form, TimeColumn, strays
 from snakeline.settings.errors import SetupError
 
 BATCH = 50_000
@@ -32,7 +32,8 @@ _NAMES = {
 }
 _FLAGS = {"worker": "--worker-column", "start": "--time-column", "work": "--work-column"}
 _LONGEST_BLANK = max(map(len, BLANK)) + len(":")
-_FRACTION = re.compile(r":\d\d[.,]0*[1-9]")
+_SECONDS = re.compile(r":\d\d:\d\d")
+_CELLS_TRIED_TOGETHER = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +55,9 @@ def columns_in(keys: list[str], hints: Hints) -> tuple[dict[str, str], list[str]
         columns["start"] = time
     if {"start", "work"} <= columns.keys() or hints.work_column or hints.time_column:
         columns.pop("end", None)
+    for kind in ("start", "end"):
+        if kind in columns and (dates := find_dates(columns[kind], keys)):
+            columns[f"{kind}_date"] = dates
     lacks = {
         "worker": "worker" not in columns,
         "start": not columns.keys() & {"start", "end"},
@@ -66,31 +70,17 @@ def columns_in(keys: list[str], hints: Hints) -> tuple[dict[str, str], list[str]
     ]
 
 
-class Clock:
-    """Reads dates, which `cells` gives from the first in a column, on one scale for all tables."""
-
-    def __init__(self) -> None:
-        self._first: list[str] = []
-        self._zero = 0.0
-
-    def read(self, column: list[str]) -> list[float]:
-        try:
-            read = cells.times(self._first + column)
-        except cells.BadCell as bad:
-            bad.position = max(bad.position - len(self._first), 0)
-            raise
-        skipped = len(self._first)
-        if not skipped:
-            self._first = column[:1]
-            with suppress(ValueError):
-                moment = datetime.fromisoformat(column[0])
-                self._zero = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-        return [self._zero + each - read[0] for each in read[skipped:]]
-
-
 class Table:
-    def __init__(self, path: str, columns: dict[str, str], hints: Hints, clock: Clock) -> None:
+    def __init__(
+        self,
+        path: str,
+        columns: dict[str, str],
+        hints: Hints,
+        calendar: Calendar,
+        notation: cells.Notation,
+    ) -> None:
         self.notes: list[str] = []
+        self.notation = notation
         self.keys = list(columns.values())
         self.time_key = columns.get("start") or columns["end"]
         self.has_requests = False
@@ -99,8 +89,10 @@ class Table:
         self._path = path
         self._columns = columns
         self._hints = hints
-        self._clock = clock
-        self._units: dict[str, float] = {}
+        self._calendar = calendar
+        self._readers: dict[str, TimeColumn] = {}
+        self._work_unit = 0.0
+        self._units_by_row: dict[str, str | None] = {}
         self._needed = [kind for kind in ("worker", "start", "end", "work") if kind in columns]
         self._lines: list[int] = []
         self._texts: dict[str, list[str]] = {kind: [] for kind in columns}
@@ -125,10 +117,16 @@ class Table:
             values = self._values[n :: len(self.keys)]
             column += ["" if value is None else str(value).strip() for value in values]
         self._values.clear()
+        if self._lines and not self._readers:
+            self._begin()
         self._drop_blank()
+        before = {kind: copy(reader) for kind, reader in self._readers.items()}
         try:
             read = self._read()
         except cells.BadCell:
+            for kind, reader in before.items():  # They must not count the same midnights twice.
+                reader.take_form_from(self._readers[kind])
+                self._readers[kind] = reader
             self._drop_unreadable()
             read = self._read(must=True)
         texts, unnamed = self._texts, [""] * len(self._lines)
@@ -145,6 +143,19 @@ class Table:
             else:
                 self.complain(line, ": its time or duration is out of range")
         self._keep([False] * len(self._lines))
+
+    def _begin(self) -> None:
+        """Learn from the first batch how the table is written."""
+        for kind in self._needed[1:]:
+            self._units_by_row[kind] = unit_in_cell(self._texts[kind][0])
+            self.notation.learn_from(self._texts[kind])
+            if kind != "work":
+                key, unit = self._columns[kind], self._hints.time_unit or self._units_by_row[kind]
+                self._readers[kind] = TimeColumn(
+                    key, unit, self.notation, self._calendar, self.notes
+                )
+        if any(self._units_by_row.values()):
+            self._keep([position > 0 for position in range(len(self._lines))])
 
     def _keep(self, wanted: list[bool]) -> None:
         if not all(wanted):
@@ -165,39 +176,41 @@ class Table:
                 line, complaint = self._lines[bad.position], self._about(kind, bad.position, bad)
                 raise SetupError(f"{self._path}, line {line}{complaint}") from None
         if "work" not in read:
+            if self._share_a_date():  # The date is that of the start.
+                read["end"] = [
+                    b + DAY * (a - b > DAY / 2)
+                    for a, b in zip(read["start"], read["end"], strict=True)
+                ]
             read["work"] = [b - a for a, b in zip(read["start"], read["end"], strict=True)]
         kind = "end" if "end" in read else "start"
         ends = read.get("end") or [a + b for a, b in zip(read["start"], read["work"], strict=True)]
-        return ends, read["work"], self._tick(self._texts[kind], read[kind], read["work"])
+        return ends, read["work"], self._tick(kind, read[kind], read["work"])
+
+    def _share_a_date(self) -> bool:
+        is_one_column = self._columns.get("start_date") == self._columns.get("end_date")
+        return is_one_column and self._readers["end"].has_joined_dates
 
     def _times(self, kind: str) -> list[float]:
-        column = self._texts[kind]
-        if not cells.is_number(column[0]):
-            return self._clock.read(column)
-        read = cells.numbers(column)
-        if kind not in self._units:
-            # The middle one, since a row that was cut may hold only the first digits.
-            key, usual = self._columns[kind], [median_low(read), max(read)]
-            unit = unit_of_times(self._path, key, usual, self._hints.time_unit, self.notes)
-            self._units[kind] = unit
-        unit = self._units[kind]
-        # A time that is far too small for its neighbours is put out of range.
-        least = _SINCE_1970 / 2 if median_low(read) * unit > 10 * _SINCE_1970 else -1e11
-        return [each if each >= least else 1e12 for each in (number * unit for number in read)]
+        reader = self._readers[kind]
+        read = reader.read(self._texts[kind], self._texts.get(f"{kind}_date", []))
+        for position in strays(read) if reader.form is Form.NUMBER else ():
+            read[position] = 10 * _LATEST  # That is out of range, so the row is named and left.
+        return read
 
     def _durations(self) -> list[float]:
-        column, given = self._texts["work"], self._hints.work_unit
-        unit = self._units.get("work") or unit_of_work(
+        column, given = self._texts["work"], self._hints.work_unit or self._units_by_row["work"]
+        self._work_unit = self._work_unit or unit_of_work(
             self._columns["work"], column[0], given, self.notes
         )
-        self._units["work"] = unit
-        return cells.durations(column, unit)
+        return self.notation.durations(column, self._work_unit)
 
-    def _tick(self, texts: list[str], times: list[float], durations: list[float]) -> float:
-        if not cells.is_number(texts[0]):
-            if any(map(_FRACTION.search, texts)):
+    def _tick(self, kind: str, times: list[float], durations: list[float]) -> float:
+        texts = self._texts[kind]
+        if self._readers[kind].form is not Form.NUMBER:
+            if any(abs(each - round(each)) > 1e-5 for each in times):
                 return 1e-3
-            return 1.0 if any(cell.count(":") > 1 for cell in texts) else 60.0
+            shows_seconds = any(round(t) % 60 for t in times) or any(map(_SECONDS.search, texts))
+            return 1.0 if shows_seconds else 60.0
         times = [each for each in times if abs(each) < _LATEST]
         if any(abs(each - round(each)) > 1e-5 for each in times):
             return 1e-3 if all(abs(t * 1e3 - round(t * 1e3)) < 1e-3 for t in times) else 1e-6
@@ -220,23 +233,34 @@ class Table:
 
     def _drop_unreadable(self) -> None:
         for kind in self._needed[1:]:
-            if not (column := self._texts[kind]):
-                return
-            convert: Callable[[list[str]], object] = cells.times
-            if 2 * sum(map(cells.is_number, column)) >= len(column):
-                convert = cells.numbers
-            elif kind == "work":
-                convert = lambda one: cells.durations(one, 1)  # noqa: E731
-            wanted = [True] * len(column)
-            for position, cell in enumerate(column):
-                try:
-                    convert([cell])
-                except cells.Unclear:
-                    pass  # The rest of the column may settle it.
-                except cells.BadCell as bad:
-                    wanted[position] = False
-                    self.complain(self._lines[position], self._about(kind, position, bad))
+            column, size = self._texts[kind], len(self._lines)
+            wanted = [True] * size
+            is_bare = 2 * sum(map(cells.is_number, column)) >= size
+            for first in range(0, size, _CELLS_TRIED_TOGETHER):
+                last = min(first + _CELLS_TRIED_TOGETHER, size)
+                if self._fault_in(kind, slice(first, last), is_bare) is None:
+                    continue
+                for position in range(first, last):
+                    bad = self._fault_in(kind, slice(position, position + 1), is_bare)
+                    # The rest of the column may settle what is unclear.
+                    if bad is not None and not isinstance(bad, cells.Unclear):
+                        wanted[position] = False
+                        self.complain(self._lines[position], self._about(kind, position, bad))
             self._keep(wanted)
 
+    def _fault_in(self, kind: str, part: slice, is_bare: bool) -> cells.BadCell | None:
+        column, dates = self._texts[kind][part], self._texts.get(f"{kind}_date", [])[part]
+        try:
+            if is_bare and (kind == "work" or self._readers[kind].form is Form.NUMBER):
+                cells.Notation().numbers(column)
+            elif kind == "work":
+                cells.Notation().with_units(column)
+            else:
+                self._readers[kind].afresh().read(column, dates)
+        except cells.BadCell as bad:
+            return bad
+        return None
+
     def _about(self, kind: str, position: int, bad: cells.BadCell) -> str:
+        kind += "_date" * isinstance(bad, BadDate)
         return f": {self._columns[kind]} {self._texts[kind][position][:60]!r} {bad}"
