@@ -15,12 +15,16 @@ def percentiles(archive: Archive, now: float) -> dict[str, Any] | None:
     waits, works = [], []
     for record in islice(reversed(archive.latest), MOST_REQUESTS):
         last = record.steps[-1] if record.steps else None
-        if isinstance(last, Attempt) and record.status and last.ended > now - SECONDS:
+        if last is None or not record.status or last.ended <= now - SECONDS:
+            continue
+        if isinstance(last, Attempt):
             waits.append(record.wait_before(last))
             works.append(last.ended - last.began)
+        else:  # It timed out or left as it waited, and such waits are the longest.
+            waits.append(record.wait_before(Attempt("", last.ended, last.ended)))
     if not waits:
         return None
-    return {"requests": len(waits), "queue_ms": _of(waits), "work_ms": _of(works)}
+    return {"requests": len(waits), "queue_ms": _of(waits), "work_ms": _of(works or [0.0])}
 
 
 def _of(seconds: list[float]) -> dict[str, float]:

@@ -157,6 +157,8 @@ class Reply:
         if error is not None:
             record.error = error
             self.tally.errors[error] += 1
+            if self.waited_for is not None and not record.sends:  # It waited in vain.
+                self.tally.waits.add(self.queue_time)
         if record.need is None:  # Else the scheduler files it.
             record.worker, record.ended = self.worker, monotonic()
             self.tally.archive.add(record)

@@ -118,6 +118,11 @@ def _fits(lanes: list[Lane], slots: int, slack: float) -> bool:
     work = fmean(alone)
     spread = sqrt(fsum((each - work) ** 2 for each in alone) / len(alone))
     doubt = 2 * spread * sqrt(1 / len(alone) + 1 / len(crowded))
+    # Under steady load only the first few come alone, so the doubt is wide enough for anything to
+    # fit. The rest must then be longer by most of their waits, or the slots were only kept full.
+    is_steady = len(crowded) > 2 * len(alone)
+    if is_steady and fmean(crowded) - work <= 0.7 * fmean(waits):
+        return False
     shortfall = work - (fmean(crowded) - fmean(waits)) - doubt
     # Some of a duration is spent outside the slot, so one slot is given the benefit of the doubt.
     return shortfall <= min((0.3 if slots == 1 else 0.1) * work, 0.5 * fmean(waits))
