@@ -40,7 +40,7 @@ def test_a_models_traceback(snakeline):
 def test_a_jobs_warning(with_jobs, worker):
     worker.script = lambda call: _send(call, 503, HOSTILE.encode())
     jobs = with_jobs("proxy", "--jobs", "--job-route", "/work", worker.url)
-    job, running = jobs.run(), jobs.running
+    running, job, *_ = jobs.running, *(jobs.run() for _ in range(12))
     running.said("FORGED")
     shown = running.command("explain", job).stdout
     running.close()
