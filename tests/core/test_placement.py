@@ -20,14 +20,15 @@ NAMES = "ABCDEFGH"
 
 
 class Fleet:
-    def __init__(self, count, slots=1, **rules):
-        self.now = 0.0
+    def __init__(self, count, slots=1, parts=None, **rules):
+        """`parts` lists each ensemble's, with those of any ensemble among them."""
+        self.now, self.parts = 0.0, parts or {}
         self.scheduler = Scheduler(Policy(1000, 10_000, 600, 0))
         self.placement = self.scheduler.placement = Placement(self.scheduler, Rules(**rules), 0)
         self.placement.add_names(NAMES)
         self.slots, self.held = slots, {}
         self.running, self.loading, self.loaded, self.tickets = [], [], [], []
-        self.is_reading = False
+        self.is_reading = self.knows_parts = False
         for number in range(count):
             self.add(f"w{number}")
 
@@ -53,23 +54,35 @@ class Fleet:
         load = self.loading[position]
         held, rules = self.held[load.shelf.worker], self.placement.rules
         if load.victims and not failure:
-            held -= {victim.model.name for victim in load.victims}
+            for victim in load.victims:
+                held.discard(victim.model.name)
+                assert not any(victim.model.name in self.parts.get(name, ()) for name in held)
             self.placement.unloaded(load, self.now)
         elif failure:
             self.placement.load_failed(load, failure, self.now, unsure)
         else:
-            held.add(load.copy.model.name)
-            assert len(held) <= rules.models_per_worker
-            assert sum(map(rules.size_of, held)) <= rules.memory
-            self.loaded.append(load.copy.model.name)
+            name = load.copy.model.name
+            parts = self.parts.get(name, "")
+            held.update(name, parts)
+            if self.knows_parts or not self.parts:
+                most_parts = max(len(self.parts.get(each, "")) for each in held)
+                assert len(held) <= max(rules.models_per_worker, 1 + most_parts)
+                assert sum(map(rules.size_of, held)) <= rules.memory
+            if parts:
+                self.survey(load.shelf.worker)
+            self.loaded.append(name)
             self.placement.loaded(load, self.slots, self.now)
         if load.ending:
             self.loading.remove(load)
         self.obey()
 
     def survey(self, worker):
+        for name in self.held[worker]:
+            self.placement.set_parts(name, tuple(self.parts.get(name, ())))
         self.placement.begin_survey(worker)
-        self.placement.surveyed(worker, dict.fromkeys(self.held[worker], self.slots), self.now)
+        self.placement.surveyed(
+            worker, dict.fromkeys(sorted(self.held[worker]), self.slots), self.now
+        )
         self.obey()
 
     def wait(self, seconds):
@@ -83,6 +96,8 @@ class Fleet:
             self.finish() if self.running else self.finish_load()
 
     def obey(self):
+        for name in self.parts if self.knows_parts else ():
+            self.placement.set_parts(name, tuple(self.parts[name]))
         self.placement.settle(self.now)
         while self.scheduler.commands:
             match self.scheduler.commands.popleft():
@@ -259,17 +274,88 @@ def test_a_survey_that_a_move_overtook_changes_nothing():
     assert list(fleet.placement.shelves.of[worker].copies) == ["B"]
 
 
-@pytest.mark.parametrize("seed", [*range(60), 249, 518, 698])
-def test_any_events_keep_the_books_true_and_strand_nothing(seed):
+def serve(fleet, names):
+    for name in names:
+        fleet.ask(name)
+        fleet.run()
+
+
+def test_an_ensembles_idle_parts_outlast_models_that_are_used_less_than_it():
+    fleet = Fleet(1, models_per_worker=4, parts={"E": "AB"})
+    serve(fleet, "EECEEDEEFEE")
+    assert fleet.loaded == ["E", "C", "D", "F"] and [*fleet.held.values()] == [set("EABF")]
+
+
+def test_a_busy_or_pinned_ensemble_keeps_its_parts_and_theirs():
+    fleet = Fleet(1, models_per_worker=3, parts={"F": "EA", "E": "A"})
+    serve(fleet, "F")
+    fleet.ask("FC")
+    assert fleet.running and not fleet.loading
+    fleet.placement.pin("F", True)
+    fleet.wait(60)
+    fleet.run()
+    assert fleet.loaded == ["F"] and not fleet.placement.unload("A", fleet.now)
+
+
+def test_room_is_made_for_the_parts_that_an_ensemble_lacks():
+    fleet = Fleet(1, memory=8, sizes={"*": 2, "H": 8}, parts={"E": "AB"})
+    serve(fleet, "EHACD")
+    fleet.ask("E")
+    assert [victim.model.name for victim in fleet.loading[0].victims] in (["C"], ["D"])
+
+
+def test_an_ensemble_over_the_count_gets_a_worker_and_one_over_the_memory_is_refused():
+    fleet = Fleet(1, models_per_worker=1, parts={"E": "AB"})
+    serve(fleet, "EEECEEE")
+    assert fleet.loaded == ["E", "C", "E"] and [*fleet.held.values()] == [set("EAB")]
+
+    fleet = Fleet(1, memory=4, sizes={"*": 2}, parts={"E": "AB"})
+    serve(fleet, "EE")
+    assert [each.ending for each in fleet.tickets] == [Ending.ANSWERED, Ending.MODEL_TOO_LARGE]
+
+
+def test_an_unload_takes_along_what_needs_the_model_and_on_request_what_only_it_needs():
+    fleet = Fleet(1, parts={"E": "AB", "F": "BC"})
+    serve(fleet, "EF")
+    fleet.placement.unload("E", fleet.now, with_parts=True)
+    fleet.obey()
+    fleet.run()
+    assert [*fleet.held.values()] == [set("FBC")]
+    fleet.placement.unload("B", fleet.now)
+    fleet.obey()
+    fleet.run()
+    assert [*fleet.held.values()] == [{"C"}]
+
+
+def test_a_part_is_no_spare_copy_where_an_ensemble_needs_it():
+    fleet = Fleet(2, models_per_worker=2, parts={"E": "A", "F": "A"})
+    serve(fleet, "EF")
+    fleet.wait(61)
+    fleet.run()
+    assert [*fleet.held.values()] in ([set("EA"), set("FA")], [set("FA"), set("EA")])
+
+
+@pytest.mark.parametrize(
+    ("seed", "parts"),
+    [
+        *((seed, {}) for seed in [*range(60), 249, 518, 698]),
+        *((seed, {"E": "D", "F": "ED", "G": "DH"}) for seed in [*range(10), 23, 47, 88]),
+    ],
+)
+def test_any_events_keep_the_books_true_and_strand_nothing(seed, parts):
     chance = random.Random(seed)
+    # An ensemble's first load takes room unannounced, and might cross the unload of a part.
+    is_surprised = parts and not seed % 2
     fleet = Fleet(
         chance.randint(1, 6),
         slots=chance.randint(1, 2),
         models_per_worker=chance.randint(1, 3),
         memory=chance.choice([8, 100]),
-        loads_per_worker=chance.randint(1, 2),
+        loads_per_worker=chance.randint(1, 1 if is_surprised else 2),
         sizes={"*": 2, "A": 5, "B": 7, "C": 9},
+        parts=parts,
     )
+    fleet.knows_parts = not is_surprised
     scheduler, placement = fleet.scheduler, fleet.placement
     for step in range(400):
         roll, worker, name = chance.random(), chance.choice([*fleet.held]), chance.choice(NAMES)

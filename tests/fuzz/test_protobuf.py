@@ -88,7 +88,7 @@ def parameters_of(infer):
 def call_of(infer):
     sequence, *flags = (parameters_of(infer).get(key, 0) for key in KEYS)
     sequence = 0 if isinstance(sequence, float) else sequence
-    return Call(infer.model, infer.id.encode(), sequence, *map(bool, flags))
+    return Call(infer.model, infer.id.encode(), sequence, *map(bool, flags), version=infer.version)
 
 
 def reading(pieces, head_only=False):

@@ -96,5 +96,5 @@ TWO_GPUS = {"instance_group": [{"count": 2, "gpus": [0, 1]}, {"count": 9, "passi
     ],
 )
 def test_slots_follow_the_configuration(config, slots, sequence_idle):
-    model = model_from(TWO_GPUS | config, versions=1)
+    model = model_from(TWO_GPUS | config, versions=("1",))
     assert isinstance(model, Model) and (model.slots, model.sequence_idle) == (slots, sequence_idle)

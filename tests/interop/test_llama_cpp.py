@@ -18,7 +18,8 @@ SYSTEM = {"role": "system", "content": "You are a brief assistant."}
 
 @pytest.fixture(scope="module")
 def running():
-    with closing(Running("run", "-n", 2, "--tenant-key", "web=k", "--", *SERVER)) as started:
+    keys = ("--tenant-key", "web=k", "--api-key", "operator")
+    with closing(Running("run", "-n", 2, *keys, "--", *SERVER)) as started:
         started.connect()
         started.said("snakeline: ready on")
         yield started
@@ -56,6 +57,15 @@ def test_each_conversation_returns_to_the_server_that_has_it_cached(client):
     chat += [{"role": "assistant", "content": "No."}, {"role": "user", "content": "Once more."}]
     cached = ask(client, chat)[1].usage.prompt_tokens_details.cached_tokens
     assert cached >= last.usage.prompt_tokens > answer.usage.prompt_tokens
+
+
+@pytest.mark.parametrize("path", ["/slots", "/%73lots", "/%u0073lots", "/slots#x"])
+def test_a_tenant_cannot_see_the_slots_by_any_path_that_leads_there(running, raw, path):
+    def status(key):
+        head = f"GET {path} HTTP/1.1\r\nHost: t\r\nX-API-Key: {key}\r\n\r\n"
+        return raw(running, head.encode()).answer().status
+
+    assert (status("operator"), status("k")) == (200, 403)
 
 
 def test_closing_a_stream_stops_the_server(running, client):

@@ -11,6 +11,7 @@ from tests.support.grpc_standin import INFER, STREAM_INFER
 
 MLSERVER = Path(__file__).parents[2] / ".venv-mlserver" / "bin" / "mlserver"
 MODEL = """
+import asyncio
 import os
 from mlserver import MLModel
 from mlserver.types import InferenceResponse
@@ -22,6 +23,10 @@ class Who(MLModel):
     async def predict_stream(self, requests):
         async for request in requests:
             yield await self.predict(request)
+            if request.id == "slow":
+                while not os.path.exists("go"):
+                    await asyncio.sleep(0.01)
+                yield await self.predict(request)
 """
 
 
@@ -55,3 +60,13 @@ def test_http_grpc_and_streams(snakeline, channel, tmp_path, split):
     assert len(replies) == 10
     assert len({reply.model_version for reply in replies}) == (2 if split else 1)
     running.until_pool(running=0)
+
+    # A request that has given one of its replies still has its slot, and outlasts a drain.
+    request.id = "slow"
+    replies = calls.stream_stream(STREAM_INFER, *codecs)(iter([request]))
+    next(replies)
+    running.until_pool(running=1)
+    running.process.terminate()
+    running.said("draining")
+    (tmp_path / "go").touch()
+    assert len(list(replies)) == 1

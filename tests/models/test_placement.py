@@ -178,6 +178,26 @@ def test_it_reads_what_is_really_loaded_and_keeps_pins(proxy, servers):
     assert worker.states["m6"] == "READY"
 
 
+def test_the_repository_calls_give_no_false_success(proxy, servers, channel):
+    (worker,) = servers(1)
+    worker.broken = {"m2"}
+    running = proxy(worker, "--models-per-worker", 2)
+    own_config = {"parameters": {"config": '{"max_batch_size": 8}'}}
+    refusal = running.http.post("/v2/repository/models/m1/load", json=own_config)
+    assert refusal.status_code == 400 and "takes no parameter" in refusal.json()["error"]
+    assert not worker.moves
+
+    assert infer(running, "m2").status_code == 502
+    assert [running.http.get(f"/v2/models/{m}/ready").is_success for m in ("m1", "m2")] == [1, 0]
+    ready = channel(running).unary_unary("/inference.GRPCInferenceService/ModelReady")
+    assert [ready(b"\n\2" + name) for name in (b"m1", b"m2")] == [b"\x08\1", b""]
+
+    # MLServer has this service too, and a load through it must not go unseen.
+    load = "/inference.model_repository.ModelRepositoryService/RepositoryModelLoad"
+    channel(running).unary_unary(load)(b"\x12\2m3")
+    assert worker.states == {"m3": "READY"}
+
+
 def test_a_reload_moves_aliases_and_lowers_limits(snakeline, servers, tmp_path):
     (worker,) = servers(1)
     file = tmp_path / "snakeline.toml"

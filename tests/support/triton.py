@@ -47,6 +47,34 @@ def prepare(directory):
     return directory
 
 
+def add_ensemble(directory, name, *parts):
+    """It passes X through each part in turn."""
+    tensors = ["X", *(f"between{number}" for number in range(1, len(parts))), "Y"]
+    steps = ", ".join(
+        f'{{model_name: "{part}" model_version: -1 input_map {{key: "X" value: "{given}"}} '
+        f'output_map {{key: "Y" value: "{made}"}}}}'
+        for part, given, made in zip(parts, tensors, tensors[1:], strict=False)
+    )
+    (directory / "models" / name / "1").mkdir(parents=True)
+    (directory / "models" / name / "config.pbtxt").write_text(
+        'platform: "ensemble" input [{name: "X" data_type: TYPE_FP32 dims: [-1]}] '
+        'output [{name: "Y" data_type: TYPE_FP32 dims: [-1]}] '
+        f"ensemble_scheduling {{step [{steps}]}}"
+    )
+
+
+def add_versioned(directory, name):
+    """A running total in versions 1 and 2, each with room for two sequences."""
+    model = directory / "models" / name
+    for version in "12":
+        shutil.copytree(directory / "models/total/1", model / version)
+    (model / "config.pbtxt").write_text(
+        f"{_TENSORS}{_ONE} version_policy {{all {{}}}} "
+        "sequence_batching {max_sequence_idle_microseconds: 120000000 "
+        "oldest {max_candidate_sequences: 2}}"
+    )
+
+
 def _site():
     return next(ENVIRONMENT.glob("lib/python*/site-packages"))
 

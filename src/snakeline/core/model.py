@@ -1,5 +1,6 @@
 """What a worker's configuration says about one of its models."""
 
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from snakeline.core.ticket import ANY_SLOT, CALLS, Need
@@ -8,7 +9,7 @@ from snakeline.core.ticket import ANY_SLOT, CALLS, Need
 @dataclass(frozen=True, slots=True)
 class Model:
     slots: int | None = None
-    """Calls that it can use at once, or open sequences if it keeps them; None if not known."""
+    """Calls that it can use at once, or each version's open sequences; None if not known."""
     configured: bool = False
     """Whether its server showed its configuration, as Triton does."""
     takes_sequences: bool = True
@@ -16,13 +17,40 @@ class Model:
     """Set if it keeps sequences itself: the seconds after which it forgets a silent one."""
     decoupled: bool = False
     """Whether it may give any number of replies to one request."""
+    needs_sequence_id: bool = False
+    """Whether it refuses a request that is part of no sequence."""
+    versions: tuple[str, ...] = ()
+    """Those that are loaded, with the latest last. Empty if they are not known."""
+    parts: tuple[str, ...] = ()
+    """The models that it calls, if it is an ensemble."""
 
 
 UNKNOWN_MODEL = Model()
+VERSION_MARK = "/versions/"
 
 
 def resource_of(model_name: str) -> str:
     return f"model:{model_name}"
+
+
+def with_version(model_name: str, version: str) -> str:
+    """The name under which an older version has slots of its own for sequences."""
+    return f"{model_name}{VERSION_MARK}{version}"
+
+
+def all_parts(model_name: str, parts_of: Callable[[str], Iterable[str]]) -> list[str]:
+    """An ensemble's parts, and theirs in turn, each once."""
+    found = [model_name]
+    for name in found:
+        found += [part for part in parts_of(name) if part not in found]
+    return found[1:]
+
+
+def keepers_of_sequences(model_name: str, models: Mapping[str, Model]) -> dict[str, Model]:
+    """The models that hold the state of a sequence on this one: itself, or some of its parts."""
+    parts = all_parts(model_name, lambda name: models.get(name, UNKNOWN_MODEL).parts)
+    called = {name: models.get(name, UNKNOWN_MODEL) for name in (model_name, *parts)}
+    return {name: model for name, model in called.items() if model.sequence_idle}
 
 
 def need_of(model_name: str) -> Need:

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from snakeline.dispatch.gauges import Activity
-    from snakeline.dispatch.live_worker import LiveWorker
-    from snakeline.dispatch.sequences import Key
+    from snakeline.dispatch.sequences import Key, OpenSequence
 
 
 class Order(StrEnum):
@@ -40,7 +39,7 @@ class PoolInGroup(Protocol):
     def share_of(self, count: int) -> int:
         """This dispatcher's, in an even division."""
 
-    def worker_of(self, sequence: Key) -> LiveWorker | None:
+    def sequence_elsewhere(self, key: Key) -> OpenSequence | None:
         """If the sequence has its slot through another dispatcher."""
 
     def activity_elsewhere(self) -> dict[str, Activity]:

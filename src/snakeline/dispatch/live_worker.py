@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from snakeline.core.model import Model, resource_of
+from snakeline.core.model import VERSION_MARK, Model, resource_of, with_version
 from snakeline.core.policies.slots import MOST_SLOTS
 from snakeline.core.ticket import CALLS, JOBS, LAST_TRIES, THREADS
 from snakeline.core.worker import Worker
@@ -52,6 +52,7 @@ class LiveWorker(Worker):
         self.grpc_address = grpc_address
         self.given_slots = slots
         self.llm_server: LlmServer | None = None
+        self.may_be_llm_server = True  # Unless its routes have shown that it is none.
         self.models: dict[str, Model] = {}
         self.reread_models: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
         self.site: Any = None  # Placement's means of loading models on it.
@@ -102,11 +103,13 @@ class LiveWorker(Worker):
     def wanted_capacity(self) -> dict[str, int]:
         """A number from the user stands for all models, and else each has slots of its own."""
         given = self.stated_slots.number
-        capacity = {}
+        capacity = {resource: 0 for resource in self.capacity if VERSION_MARK in resource}
         for name, model in self.models.items():
             # More sequences than the model has room for would wait inside it, holding slots.
             own = model.slots if given is None or model.sequence_idle else None
             capacity[resource_of(name)] = own or given or AUTO_SLOTS
+            for older in model.versions[:-1] if model.sequence_idle else ():
+                capacity[resource_of(with_version(name, older))] = capacity[resource_of(name)]
         calls = given or max(sum(capacity.values()), AUTO_SLOTS)
         return capacity | {CALLS: calls, THREADS: self.given_slots.threads or calls}
 

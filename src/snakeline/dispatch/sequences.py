@@ -12,21 +12,34 @@ from __future__ import annotations
 import asyncio
 import itertools
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from snakeline.core.stories.record import SEQUENCE, Record
-from snakeline.core.ticket import Ending, Lease, Need, Result, Ticket
+from snakeline.core.ticket import Ending, Hints, Lease, Need, Result, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
 
 if TYPE_CHECKING:
     from snakeline.dispatch.dispatcher import Dispatcher
 
-Key = tuple[str, int | str]
-"""A model's name, and the id that the caller gave."""
-
 RESOURCE_PREFIX = "sequence:"
 
 _numbers = itertools.count()
+
+
+class Key(NamedTuple):
+    model: str
+    id: int | str
+    """The number 7 and the text "7" are different sequences."""
+    version: str
+    """Empty if the caller named none."""
+
+
+class OpenSequence(NamedTuple):
+    """One on this dispatcher, or on another of its group."""
+
+    key: Key
+    tenant: str
+    worker: LiveWorker | None
 
 
 class Sequence:
@@ -36,9 +49,12 @@ class Sequence:
         key: Key,
         need: Need,
         longest_idle: float,
-        begun_on: LiveWorker | None = None,
+        tenant: str,
+        hints: Hints,
+        begun_on: LiveWorker | None,
     ) -> None:
         """`begun_on` is where it has a slot through another dispatcher."""
+        self.tenant = tenant  # Whose key began it. No other tenant may use it.
         self.begun_on = begun_on
         self._dispatcher = dispatcher
         self.key = key
@@ -47,9 +63,10 @@ class Sequence:
         self.step_need = Need(((self._resource, 1),), follow_up=True)
         self.ending = False  # Whether its latest request said that it is the last.
         self.worker: LiveWorker | None = None
-        model, id_ = (ascii(part).strip("'")[:200] for part in key)
+        model, id_ = (ascii(part).strip("'")[:200] for part in (key.model, key.id))
         record = Record(id_.encode(), SEQUENCE, model, monotonic())
-        self._reservation = Ticket(self, need, record=record)
+        record.hints = hints = hints._replace(cost=0.0, keys=())
+        self._reservation = Ticket(self, need, hints=hints, record=record)
         self._steps: dict[Ticket, bool] = {}  # Waiting or running, and whether each is a last.
         self._open_on_worker = begun_on is not None
         self._rejected = self._is_handed_over = False

@@ -8,7 +8,7 @@ from collections.abc import Coroutine
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Protocol
 
-from snakeline.core.model import placed
+from snakeline.core.model import Model, placed
 from snakeline.core.placement.books import Load
 from snakeline.core.placement.placement import Placement
 from snakeline.core.placement.rules import Rules
@@ -34,8 +34,8 @@ class Keeper(Protocol):
 
     def read_names(self) -> None: ...
 
-    def survey_all_again(self) -> None:
-        """No worker is given a load until it has said what it holds."""
+    def survey_again(self, worker: LiveWorker) -> None:
+        """It is given no load until it has said what it holds."""
 
     def close(self) -> None: ...
 
@@ -108,14 +108,15 @@ class Steward:
             self._dispatcher.leave(errand.ticket)
             errand.ticket.owner = None
 
-    def unload(self, name: str) -> bool:
-        """Return False if it is pinned."""
-        model = self.placement.models.get(name)
-        if model is not None and model.pinned:
-            return False
-        self.placement.unload(name, monotonic())
+    def unload(self, name: str, with_parts: bool = False) -> bool:
+        """Return False if it is pinned, or is a part of an ensemble that is."""
+        is_allowed = self.placement.unload(name, monotonic(), with_parts)
         self._dispatcher.settle()
-        return True
+        return is_allowed
+
+    def note_config(self, name: str, model: Model) -> None:
+        self._dispatcher.models[name] = model
+        self.placement.set_parts(name, model.parts)
 
     def pin(self, name: str, pinned: bool) -> None:
         self.placement.pin(name, pinned)
@@ -149,10 +150,11 @@ class Steward:
         if ending is Ending.UNKNOWN_MODEL:
             return f"there is no model {shown} in the workers' repository"
         if ending is Ending.MODEL_TOO_LARGE:
-            size, room = show_size(rules.size_of(name)), show_size(int(rules.memory))
+            parts = self.placement.ensembles.parts_of(name)
+            size = show_size(sum(map(rules.size_of, (name, *parts))))
             return (
-                f"model {shown} takes {size} (--model-size), "
-                f"but a worker has only {room} (--model-memory)"
+                f"model {shown} takes {size}{' with its parts' * bool(parts)} (--model-size), "
+                f"but a worker has only {show_size(int(rules.memory))} (--model-memory)"
             )
         if ending is Ending.LOAD_FAILED and model is not None:
             pause = max(model.retry_at - monotonic(), 0)

@@ -75,6 +75,8 @@ end
 
 local function may_take(take, former)
   local terms = take[6]
+  local tenant = terms.tenant or '' -- A tenant may not take the lease of another's sequence.
+  if former and tenant ~= '' and tenant ~= former[3][6].tenant then return false end
   if terms.takes_over then return former and former[3][4] == take[4] end
   if terms.after then -- It was decided on books that must hold every move of the others.
     local latest = redis.call('HGET', MOVES, take[3]) or ''

@@ -11,7 +11,7 @@ from snakeline.core.placement.books import Load
 from snakeline.core.ticket import Lease
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.sequences import Key, Sequence
-from snakeline.group.books import Step
+from snakeline.group.books import Entry, Step
 from snakeline.group.group import Group, Mode
 from snakeline.group.models import SharedModels
 from snakeline.group.usage import Usage, is_shared
@@ -21,7 +21,11 @@ _numbers = itertools.count(1)
 
 def lease_id_of(pool: str, sequence: Key) -> str:
     """It is the same on every dispatcher, so whichever gets the next request can take it over."""
-    return sha256(ascii((pool, *sequence)).encode()).hexdigest()[:32]
+    return sha256(ascii((pool, *filter(None, sequence))).encode()).hexdigest()[:32]
+
+
+def tenant_of(sequences_lease: Entry) -> str:
+    return str(sequences_lease.terms.get("tenant", ""))
 
 
 class SharedLedger:
@@ -111,6 +115,8 @@ class SharedLedger:
             self._scheduler.confirm(lease, now)
         elif _takes_over(lease):
             ticket.owner.close()  # It has ended meanwhile.
+        elif self._is_another_tenants(lease):
+            ticket.owner.close()  # The other's start reached the store first.
         else:
             take = self._forget(lease)
             assert take is not None
@@ -118,6 +124,11 @@ class SharedLedger:
             self._group.say(["give", take[1]])
             self._scheduler.deny(lease, now)
             self._scheduler.reopen(worker, now)
+
+    def _is_another_tenants(self, lease: Lease) -> bool:
+        _, id_, *_, terms = self._takes[lease]
+        former = self._group.books.leases.get(id_)
+        return former is not None and terms.get("tenant", "") not in ("", tenant_of(former))
 
     def _forget(self, lease: Lease) -> Step | None:
         self._asked.pop(lease, None)
@@ -133,8 +144,12 @@ class SharedLedger:
     def _terms(self, lease: Lease, claims: list[list[Any]]) -> dict[str, Any]:
         ticket = lease.ticket
         if isinstance(sequence := ticket.owner, Sequence):
-            takes_over = _takes_over(lease)
-            return {"kind": "sequence", "idle": sequence.longest_idle, "takes_over": takes_over}
+            return {
+                "kind": "sequence",
+                "idle": sequence.longest_idle,
+                "takes_over": _takes_over(lease),
+                "tenant": sequence.tenant,
+            }
         kind = "load" if isinstance(ticket, Load) else "job" if ticket.need.background else "call"
         terms = {"kind": kind, "longest": self._group.books.longest.of(self._pool, kind)}
         if self._models and isinstance(ticket, Load):

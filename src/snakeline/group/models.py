@@ -10,7 +10,7 @@ from snakeline.core.placement.books import READY, Copy, Load
 from snakeline.core.placement.placement import Placement
 from snakeline.core.worker import Worker
 from snakeline.dispatch.dispatcher import Dispatcher
-from snakeline.dispatch.live_worker import PLENTY
+from snakeline.dispatch.live_worker import PLENTY, LiveWorker
 from snakeline.group.books import Entry, as_text
 from snakeline.group.group import Group
 
@@ -22,6 +22,8 @@ _CONFIG = {each.name for each in fields(Model)}
 class SharedModels:
     def __init__(self, group: Group, dispatcher: Dispatcher, placement: Placement) -> None:
         self._group, self._dispatcher = group, dispatcher
+        assert dispatcher.steward is not None
+        self._steward = dispatcher.steward
         self._elsewhere = LoadsElsewhere(placement)
         self._loads: dict[str, Load] = {}  # The others', by lease.
         self._stirred: dict[Copy, None] = {}
@@ -65,15 +67,28 @@ class SharedModels:
             model, victims = entry.terms["model"], entry.terms["victims"]
             self._loads[entry.id] = self._elsewhere.begin(worker, model, victims, monotonic())
 
-    def on_give(self, entry: Entry, worker: Worker | None, outcome: Any, seconds: float) -> None:
+    def on_give(
+        self, entry: Entry, worker: LiveWorker | None, outcome: Any, seconds: float
+    ) -> None:
         if (load := self._loads.pop(entry.id, None)) is not None:
             outcome = outcome or {"left": None, "failure": "", "config": None}
-            if config := outcome["config"]:
-                known = {name: value for name, value in config.items() if name in _CONFIG}
-                self._dispatcher.models[entry.terms["model"]] = Model(**known)
+            model = _model_from(outcome["config"]) if outcome["config"] else None
+            if model is not None:
+                self._steward.note_config(entry.terms["model"], model)
+            if worker is not None and (outcome["failure"] or (model and model.parts)):
+                self._steward.keeper.survey_again(worker)  # An ensemble's parts may have come too.
             self._elsewhere.end(load, outcome["left"], outcome["failure"], monotonic())
         elif worker is not None and (resource := entry.claims[0][0]).startswith(_MODEL):
             self._elsewhere.note_work(worker, resource.removeprefix(_MODEL), seconds, monotonic())
 
     def set_closed(self, worker: Worker, name: str, closed: bool) -> None:
         self._elsewhere.set_closed(worker, name, closed, monotonic())
+
+
+def _model_from(config: dict[str, Any]) -> Model:
+    known: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in config.items()
+        if name in _CONFIG
+    }
+    return Model(**known)

@@ -16,10 +16,10 @@ from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.gauges import Activity
 from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.dispatch.sequences import Key
+from snakeline.dispatch.sequences import Key, OpenSequence
 from snakeline.group.books import Entry, Step
 from snakeline.group.group import LEADS, STRANGER, Group, Mode
-from snakeline.group.ledger import SharedLedger, lease_id_of
+from snakeline.group.ledger import SharedLedger, lease_id_of, tenant_of
 from snakeline.group.models import CLOSED, SharedModels
 from snakeline.group.notices import LISTS, Notices
 from snakeline.group.orders import Orders
@@ -72,10 +72,12 @@ class SharedPool:
         members = self._group.books.noted(self._name, LEADS)
         return Portions(members, {"": members}).of(self._group.me, "", count)
 
-    def worker_of(self, sequence: Key) -> LiveWorker | None:
-        entry = self._group.books.leases.get(lease_id_of(self._name, sequence))
-        worker = self._worker(entry.worker) if entry and entry.member != self._group.me else None
-        return worker if worker and worker.ready else None
+    def sequence_elsewhere(self, key: Key) -> OpenSequence | None:
+        entry = self._group.books.leases.get(lease_id_of(self._name, key))
+        if entry is None or entry.member == self._group.me:
+            return None
+        worker = self._worker(entry.worker)
+        return OpenSequence(key, tenant_of(entry), worker) if worker and worker.ready else None
 
     def activity_elsewhere(self) -> dict[str, Activity]:
         if self._group.mode is Mode.ALONE:
@@ -152,7 +154,8 @@ class SharedPool:
 
     def on_return(self) -> None:
         if self._dispatcher.steward is not None:
-            self._dispatcher.steward.keeper.survey_all_again()
+            for worker in self._dispatcher.workers:
+                self._dispatcher.steward.keeper.survey_again(worker)
 
     def on_silence(self) -> None:
         self._ledger.ask_again()

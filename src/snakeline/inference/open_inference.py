@@ -12,7 +12,8 @@ from snakeline.inference import protobuf
 from snakeline.inference.protobuf import Field
 
 SERVICE = "/inference.GRPCInferenceService/"
-PATH_PREFIXES = (b"/v2/", SERVICE.encode())
+_OLD_REPOSITORY = "/inference.model_repository.ModelRepositoryService/"  # MLServer has both.
+PATH_PREFIXES = (b"/v2/", SERVICE.encode(), _OLD_REPOSITORY.encode())
 
 
 class Kind(Enum):
@@ -39,23 +40,27 @@ _GRPC_KINDS = {
         Kind.SHARED_MEMORY: ["SystemSharedMemoryRegister", "CudaSharedMemoryRegister"],
     }.items()
     for method in methods
-}
+} | {f"{_OLD_REPOSITORY}RepositoryModel{v}".encode(): Kind.SET_STATE for v in ("Load", "Unload")}
 _INFER_PATH = re.compile(
     rb"/v2/models/([^/]+)(?:/versions/[^/]+)?/(?:infer|infer_stream|generate|generate_stream)"
 )
 _SET_STATE_PATH = re.compile(
     rb"/v2/(?:repository/(?:[^/]+/)?models/[^/]+/(?:un)?load|logging"
-    rb"|(?:models/[^/]+/)?trace/setting|(?:system|cuda)sharedmemory/(?:region/[^/]+/)?unregister)"
+    rb"|(?:models/[^/]+/(?:versions/[^/]+/)?)?trace/setting"
+    rb"|(?:system|cuda)sharedmemory/(?:region/[^/]+/)?unregister)"
 )
 _ABOUT_MODEL_PATH = re.compile(
-    rb"/v2/models/(?!stats$)[^/]+(?:/versions/[^/]+)?(?:/config|/stats)?"
+    rb"/v2/models/(?!stats$)[^/]+(?:/versions/[^/]+)?(?:/config|/stats|/ready)?"
 )
 _REPOSITORY_CALL = re.compile(
     rb"POST /v2/repository/(?:[^/]+/)?models/([^/]+)/(load|unload)"
-    rb"|GET /v2/models/([^/]+)(?:/versions/[^/]+)?/(ready)"
-    rb"|POST %b()(?:RepositoryModel(Load|Unload)|Model(Ready))" % re.escape(SERVICE.encode())
+    rb"|GET /v2/models/([^/]+)/(ready)"
+    rb"|POST (?:%b|%b)()(?:RepositoryModel(Load|Unload)|Model(Ready))"
+    % (re.escape(SERVICE.encode()), re.escape(_OLD_REPOSITORY.encode()))
 )
 _SHARED_MEMORY_PATH = re.compile(rb"/v2/(?:system|cuda)sharedmemory/region/[^/]+/register")
+
+_VERSION_NUMBER = re.compile(r"\s*\+?0*([0-9]+)", re.ASCII)
 
 _PARAMETER = {
     1: Field("bool", int),
@@ -66,7 +71,12 @@ _PARAMETER = {
 }
 _PARAMETERS = Field("parameters", {1: Field("key", bytes), 2: Field("value", _PARAMETER)}, True)
 # A request and a response begin alike, and their tensors start at field 5.
-_HEAD = {1: Field("model", bytes), 3: Field("id", bytes), 4: _PARAMETERS}
+_HEAD = {
+    1: Field("model", bytes),
+    2: Field("version", bytes),
+    3: Field("id", bytes),
+    4: _PARAMETERS,
+}
 _TENSORS = 5
 _WANTS_EMPTY_FINAL = b"triton_enable_empty_final_response"
 _LONGEST_SEQUENCE_ID = 256
@@ -88,6 +98,8 @@ class Call:
     starts: bool = False
     ends: bool = False
     wants_empty_final: bool = False
+    version: str = ""
+    """As the caller wrote it. Empty means the latest."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,13 +137,20 @@ def repository_call(method: bytes, path: bytes) -> tuple[str, bytes] | None:
 
 def call_at(path: bytes) -> Call:
     """What an HTTP inference request's path says."""
-    return Call(unquote(path.split(b"/")[3].decode(errors="replace")))
+    name, *rest = (unquote(part) for part in path.decode(errors="replace").split("/", 6)[3:])
+    return Call(name, version=rest[1] if len(rest) > 1 and rest[0] == "versions" else "")
+
+
+def version_number(written: str) -> str:
+    """The version as Triton reads it, for which 02 and 2x are both 2."""
+    match = _VERSION_NUMBER.match(written)
+    return match[1] if match else written
 
 
 def with_json(call: Call, document: bytes) -> Call:
     """Add what an HTTP request's JSON says. One that is bad is the worker's to complain of."""
     try:
-        parameters = json.loads(document)["parameters"]
+        parameters = json.loads(document, object_pairs_hook=_keeping_the_first)["parameters"]
         by_key = {key.encode(errors="replace"): value for key, value in parameters.items()}
         return _with_parameters(call, by_key)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
@@ -141,7 +160,8 @@ def with_json(call: Call, document: bytes) -> Call:
 def read_request(content: Iterable[bytes], head_only: bool) -> Call:
     """Raises ValueError. `head_only` trusts that the tensors come last, as libraries put them."""
     fields = protobuf.decode(content, _HEAD, _TENSORS if head_only else 0)
-    call = Call(fields.get("model", b"").decode(), fields.get("id", b""))
+    model, version = (fields.get(name, b"").decode() for name in ("model", "version"))
+    call = Call(model, fields.get("id", b""), version=version)
     return _with_parameters(call, _parameters(fields))
 
 
@@ -180,6 +200,11 @@ def _infer_response_in(start: bytes) -> bytes:
     except ValueError:
         return b""
     return bytes(wrapper.get("response", b""))
+
+
+def _keeping_the_first(members: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Of a repeated key, Triton takes the first value."""
+    return dict(reversed(members))
 
 
 def _parameters(fields: dict[str, Any]) -> dict[bytes, Any]:

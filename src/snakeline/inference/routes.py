@@ -13,6 +13,8 @@ READINESS = {
 }
 # A worker that is probed on one of these is asked whether it is an LLM server.
 LLM_READINESS = ("/health", "/ready", "/ping", "/v1/health", "/v1/models", "/health_generate")
+# One that is probed on one of these is none.
+OTHER_READINESS = ("/readyz", "/healthz", "/v2/health/ready", f"{SERVICE}ServerReady")
 # Each takes an empty message, and answers 1 in its first field if all is well.
 GRPC_READINESS = (f"{SERVICE}ServerReady", "/grpc.health.v1.Health/Check")
 

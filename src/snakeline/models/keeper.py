@@ -42,11 +42,10 @@ class ModelKeeper:
     def read_names(self) -> None:
         self._spawn(self._read_names())
 
-    def survey_all_again(self) -> None:
-        for worker in self._dispatcher.workers:
-            self._placement.shelves.of[worker].doubts += 1
-            if worker.ready:
-                self._spawn(self.survey(worker, afresh=False))
+    def survey_again(self, worker: LiveWorker) -> None:
+        self._placement.shelves.of[worker].doubts += 1
+        if worker.ready:
+            self._spawn(self.survey(worker, afresh=False))
 
     def close(self) -> None:
         for task in self._tasks:
@@ -82,6 +81,9 @@ class ModelKeeper:
             if load.copy is not None:
                 async with asyncio.timeout(limit):
                     slots = await site.load(load.copy.model.name)
+                if placement.ensembles.parts_of(load.copy.model.name):
+                    load.shelf.doubts += 1  # Its parts have been loaded too, and take room.
+                    await self.survey(worker, afresh=False)
                 placement.loaded(load, slots, monotonic())
             log.info(
                 "%s in %.2fs: %s", _title(load, "loaded"), load.ended - load.started, why(load)
@@ -89,6 +91,7 @@ class ModelKeeper:
         except TimeoutError:
             self._fail(load, f"no answer in {show_duration(limit)} (--load-timeout)", unsure=True)
         except Declined as declined:
+            self.survey_again(worker)  # An ensemble that fails leaves the parts that did load.
             self._fail(load, str(declined), unsure=not declined.answered)
         except OSError as error:
             if error.errno in SHORTAGES:

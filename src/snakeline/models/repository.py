@@ -1,7 +1,7 @@
 """One worker's side of the Open Inference Protocol's repository API, over HTTP or gRPC."""
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from snakeline.core.model import UNKNOWN_MODEL, Model
@@ -28,6 +28,23 @@ class Declined(Exception):
         self.answered = answered
 
 
+class Listed(NamedTuple):
+    """One version of a model, as the index shows it."""
+
+    name: str
+    version: str
+    state: str
+
+
+def ready_versions(index: list[Listed]) -> dict[str, tuple[str, ...]]:
+    """By model, with the latest last."""
+    versions: dict[str, list[str]] = {}
+    for each in index:
+        if each.state == "READY":
+            versions.setdefault(each.name, []).append(each.version)
+    return {name: _in_order(ready) for name, ready in versions.items()}
+
+
 class Repository:
     """Its methods raise Declined, or OSError as the Asker's do."""
 
@@ -36,8 +53,8 @@ class Repository:
         self._over_grpc = worker.address.grpc or worker.health in GRPC_READINESS
         self._address = (worker.grpc_address if self._over_grpc else None) or worker.address
 
-    async def index(self, asker: Asker, only_ready: bool) -> list[tuple[str, str]]:
-        """Names and states, one for each version. MLServer's gRPC index says State.READY."""
+    async def index(self, asker: Asker, only_ready: bool) -> list[Listed]:
+        """MLServer's gRPC index says State.READY."""
         try:
             if self._over_grpc:
                 answer = await self._call(asker, "RepositoryIndex", protobuf.encode(2, only_ready))
@@ -46,13 +63,28 @@ class Repository:
                 question = b'{"ready": true}' if only_ready else b"{}"
                 index = json.loads(await self._http(asker, "/v2/repository/index", question))
             return [
-                (str(each["name"]), (each.get("state") or "").removeprefix("State."))
+                Listed(
+                    str(each["name"]),
+                    str(each.get("version") or ""),
+                    (each.get("state") or "").removeprefix("State."),
+                )
                 for each in index
             ]
         except _ODD_ANSWER:
             raise Declined("its index is not a list of models") from None
 
-    async def config(self, asker: Asker, name: str, versions: int) -> Model:
+    async def versions(self, asker: Asker, name: str) -> tuple[str, ...]:
+        """Those that are loaded, with the latest last. It is quicker to ask than the index."""
+        try:
+            if self._over_grpc:
+                answer = await self._call(asker, "ModelMetadata", protobuf.encode(1, name.encode()))
+                return _in_order(model_config.versions_from_grpc(answer))
+            _, answer = await asker.http(self._address, f"/v2/models/{_segment(name)}")
+            return _in_order(json.loads(answer)["versions"])
+        except _ODD_ANSWER:
+            raise Declined("the model's metadata shows no versions") from None
+
+    async def config(self, asker: Asker, name: str, versions: tuple[str, ...]) -> Model:
         """MLServer shows no configuration."""
         if self._over_grpc:
             question = protobuf.encode(1, name.encode())
@@ -119,6 +151,11 @@ class Repository:
         if code is None:
             raise Declined("the worker closed the connection", answered=False)
         raise Declined(answer.decode(errors="replace") or code.name, code is Status.NOT_FOUND)
+
+
+def _in_order(versions: list[str]) -> tuple[str, ...]:
+    """Triton's are whole numbers."""
+    return tuple(sorted(versions, key=lambda version: (len(version), version)))
 
 
 def _segment(name: str) -> str:

@@ -1,7 +1,6 @@
 """What placement does on one worker: move its models, and read what it really holds."""
 
 import asyncio
-from collections import Counter
 from contextlib import suppress
 from time import monotonic
 
@@ -10,7 +9,7 @@ from snakeline.core.placement.books import State
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import AUTO_SLOTS, PLENTY, LiveWorker
 from snakeline.dispatch.steward import Steward
-from snakeline.models.repository import Declined, Repository
+from snakeline.models.repository import Declined, Repository, ready_versions
 from snakeline.settings.values import is_model_name
 from snakeline.wire.ask import Asker
 
@@ -35,12 +34,12 @@ class Site:
 
     async def names(self) -> list[str]:
         index = await self._repository.index(self._asker(), only_ready=False)
-        return [name for name, _ in index if is_model_name(name)]
+        return [each.name for each in index if is_model_name(each.name)]
 
     async def load(self, name: str) -> int:
         """Return the new copy's slots. The caller sets the time limit."""
         await self._repository.load(self._asker(None), name)
-        return await self._slots_of(name, 1)
+        return await self._slots_of(name, await self._versions_of(name))
 
     async def unload(self, names: list[str]) -> None:
         """Return only once their memory is free. The caller sets the time limit."""
@@ -49,7 +48,7 @@ class Site:
         pause = 0.01
         while self._shows_configs is not False:  # The others unload before they answer.
             index = await self._repository.index(self._asker(), only_ready=False)
-            if not any(name in names and state in ("READY", *_IN_FLUX) for name, state in index):
+            if not any(each.name in names and each.state in ("READY", *_IN_FLUX) for each in index):
                 return
             await asyncio.sleep(pause := min(pause * 1.5, 1.0))
 
@@ -65,21 +64,27 @@ class Site:
                 return
             placement.begin_survey(worker)
             index = await self._repository.index(self._asker(), not (afresh or in_doubt))
-            index = [(name, state) for name, state in index if is_model_name(name)]
-            found: dict[str, int | None] = {n: None for n, state in index if state in _IN_FLUX}
-            for name, versions in Counter(n for n, state in index if state == "READY").items():
+            index = [each for each in index if is_model_name(each.name)]
+            found: dict[str, int | None] = {e.name: None for e in index if e.state in _IN_FLUX}
+            for name, versions in ready_versions(index).items():
                 found[name] = await self._slots_of(name, versions)
             self._next_survey = monotonic() + SURVEY_INTERVAL
             if worker in placement.shelves.of:
                 if afresh:
-                    placement.add_names(name for name, _ in index)
+                    placement.add_names(each.name for each in index)
                 placement.surveyed(worker, found, monotonic())
                 self._dispatcher.settle()
 
     async def has(self, name: str) -> bool:
         return await self._repository.is_ready(self._asker(), name)
 
-    async def _slots_of(self, name: str, versions: int) -> int:
+    async def _versions_of(self, name: str) -> tuple[str, ...]:
+        if self._shows_configs is not False:
+            with suppress(OSError, Declined):  # The next survey will tell.
+                return await self._repository.versions(self._asker(), name)
+        return ()
+
+    async def _slots_of(self, name: str, versions: tuple[str, ...]) -> int:
         model: Model = UNKNOWN_MODEL
         if self._shows_configs is not False:
             with suppress(OSError, Declined):  # The model serves all the same.
@@ -87,11 +92,13 @@ class Site:
                 if model.configured or await self.has(name):  # Else it has only just gone.
                     self._shows_configs = self._shows_configs or model.configured
         if model.configured:
-            self._dispatcher.models[name] = model
+            self._steward.note_config(name, model)
+        if model.slots and model.sequence_idle:
+            # This holds whatever number the user gives, or sequences would wait inside the model.
+            return model.slots * max(len(versions), 1)
         if self._worker.given_slots.number is None:
             return model.slots or AUTO_SLOTS
-        # The user's number stands for all models, except that sequences must not wait inside one.
-        return (model.slots if model.sequence_idle else None) or PLENTY
+        return PLENTY  # The user's number stands for all models.
 
     def _asker(self, timeout: float | None = INDEX_TIMEOUT) -> Asker:
         settings = self._steward.settings

@@ -10,10 +10,11 @@ from snakeline.proxy import headers, hints, placed, placing, problems, tracepare
 from snakeline.proxy.access_log import AccessLog
 from snakeline.proxy.broadcast import Broadcast
 from snakeline.proxy.capacity import CapacityAnswer
+from snakeline.proxy.permissions import is_for_the_operator
 from snakeline.proxy.pool_calls import PoolCalls
 from snakeline.proxy.queued import QueuedRequest
 from snakeline.proxy.reply import Reply
-from snakeline.proxy.repository_call import RepositoryCall
+from snakeline.proxy.repository_call import RepositoryCall, asks_about_a_version
 from snakeline.proxy.routing import Destination, Router
 from snakeline.proxy.slotless import SlotlessRequest
 from snakeline.proxy.streams.split import SplitStream
@@ -127,7 +128,10 @@ class Gateway:
         places = destination.dispatcher.steward is not None and not request.websocket
         if places and (relay := self._by_model(reply, destination, path, deadline, repeatable)):
             return relay
-        if request.websocket or destination.bypasses(request.method, path):
+        bypasses = destination.bypasses(request.method, path)
+        if bypasses and self._keys:  # Only a sequence that is followed can be kept to its tenant.
+            bypasses = not placing.may_be_in_a_sequence(destination, request, path)
+        if request.websocket or bypasses:
             return SlotlessRequest(reply, destination, deadline, repeatable, self._stall_timeout)
 
         where: placing.Placing | Problem = placing.ANYWHERE
@@ -138,7 +142,7 @@ class Gateway:
         elif begins_with_any(path, _INFERENCE_PREFIXES):
             match open_inference.kind_of(request.method, path, request.messages is not None):
                 case Kind.INFER:
-                    where = placing.place_request(destination, request, path)
+                    where = placing.place_request(destination, reply, path)
                 case Kind.INFER_STREAM:
                     stream = SplitStream if destination.settings.split_grpc_streams else WholeStream
                     return stream(reply, destination, deadline, self._rooms)
@@ -153,7 +157,8 @@ class Gateway:
     ) -> _Relay | Problem | None:
         """In a pool that places models. None if the request is treated as in any other."""
         request = reply.request
-        if asked := open_inference.repository_call(request.method, path):
+        asked = open_inference.repository_call(request.method, path)
+        if asked and not asks_about_a_version(destination, request, asked[0]):
             return RepositoryCall(reply, destination, deadline, *asked)
         kind = placed.kind_of(request, path)
         if kind is Kind.INFER_STREAM:  # Its models may be on any workers.
@@ -162,7 +167,7 @@ class Gateway:
             return None
         if kind is Kind.OTHER and destination.bypasses(request.method, path):
             return None
-        where = placed.place(destination, request, path, kind)
+        where = placed.place(destination, reply, path, kind)
         return self._queued(reply, destination, deadline, repeatable, where)
 
     def _queued(
@@ -189,6 +194,10 @@ class Gateway:
         destination = self._router.find(request.noted.get(b"host", b""), path)
         if destination is None:
             return problems.NO_ROUTE_BUT_JOBS if self._jobs else problems.NO_ROUTE
+        if key is not None and not key.is_operator:
+            request.tenant = key.tenant
+            if is_for_the_operator(destination, request.method, path):
+                return problems.OPERATOR_ONLY
         deadline = headers.deadline(request)
         if isinstance(deadline, Problem):
             return deadline

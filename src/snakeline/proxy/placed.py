@@ -12,6 +12,7 @@ from snakeline.inference.open_inference import Call, Kind
 from snakeline.proxy import naming, placing, problems
 from snakeline.proxy.placing import Placing
 from snakeline.proxy.queued import QueuedRequest
+from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.settings.values import is_model_name
 from snakeline.wire.grpc import Status
@@ -22,16 +23,16 @@ MOST_CHECKS = 3  # Each of its copies may have been lost.
 _LARGEST_REFUSAL = 64 * 1024
 
 
-def place(destination: Destination, request: Request, path: bytes, kind: Kind) -> Placing | Problem:
+def place(destination: Destination, reply: Reply, path: bytes, kind: Kind) -> Placing | Problem:
     """A request that names no model goes to any worker."""
-    steward, room = destination.dispatcher.steward, destination.body_room
+    request, steward, room = reply.request, destination.dispatcher.steward, destination.body_room
     assert steward is not None
     given = naming.in_headers(request)
     if isinstance(given, Problem):
         return given
     if kind in (Kind.INFER, Kind.ABOUT_MODEL):
         call = placing.read_call(destination, request, path)
-        return call if isinstance(call, Problem) else place_call(destination, request, call, kind)
+        return call if isinstance(call, Problem) else place_call(destination, reply, call, kind)
 
     need = destination.methods.get(path, ANY_SLOT)
     is_python = path in destination.methods  # Its worker goes by the header, and the body is input.
@@ -51,10 +52,10 @@ def place(destination: Destination, request: Request, path: bytes, kind: Kind) -
 
 
 def place_call(
-    destination: Destination, request: Request, call: Call, kind: Kind = Kind.INFER
+    destination: Destination, reply: Reply, call: Call, kind: Kind = Kind.INFER
 ) -> Placing | Problem:
     """For the Open Inference Protocol, where a header's name replaces the request's own."""
-    steward = destination.dispatcher.steward
+    request, steward = reply.request, destination.dispatcher.steward
     assert steward is not None
     given = naming.in_headers(request)
     if isinstance(given, Problem):
@@ -72,7 +73,7 @@ def place_call(
             return problem
     if kind is Kind.ABOUT_MODEL:
         return Placing(placed(name, NO_SLOT))
-    return placing.place(destination.dispatcher, replace(call, model=name))
+    return placing.place(destination.dispatcher, replace(call, model=name), reply)
 
 
 def kind_of(request: Request, path: bytes) -> Kind:

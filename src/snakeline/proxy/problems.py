@@ -15,6 +15,12 @@ from snakeline.wire.problem import Problem
 UNAUTHORIZED = Problem(
     401, "unauthorized", "send a valid API key, as Authorization: Bearer KEY or in X-API-Key"
 )
+OPERATOR_ONLY = Problem(
+    403,
+    "forbidden",
+    "this route changes a server's state or shows other callers' requests, so a tenant's key may "
+    "not use it; it needs the operator's (--api-key)",
+)
 NO_ROUTE = Problem(404, "no_route", "no pool takes this host and path")
 NO_ROUTE_BUT_JOBS = Problem(
     404, "no_route", f"{NO_ROUTE.detail}; jobs are submitted to /jobs/POOL/run"
@@ -28,6 +34,14 @@ UNKNOWN_SEQUENCE = Problem(
     "unknown_sequence",
     "the sequence is not open: it never started, has ended, was idle too long, or its worker was "
     "lost; start it again with sequence_start",
+)
+OTHERS_SEQUENCE = Problem(
+    403, "forbidden", "another tenant has a sequence open under this id; choose another id"
+)
+UNCLEAR_SEQUENCE = Problem(
+    400,
+    "bad_message",
+    "the model keeps sequences, but no sequence_id can be read from the request's parameters",
 )
 NOT_ON_THIS_WORKER = Problem(
     409,

@@ -4,20 +4,41 @@ They are answered from placement's books, since passing them on would put those 
 """
 
 import asyncio
+import json
+from time import monotonic
 from urllib.parse import unquote
 
 from snakeline.core.ticket import Ending
 from snakeline.dispatch.steward import ModelRefused, Steward
 from snakeline.inference import protobuf
 from snakeline.inference.protobuf import Field
-from snakeline.proxy import naming, problems
+from snakeline.proxy import naming, placing, problems
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.settings.values import is_model_name
 from snakeline.wire import grpc
 from snakeline.wire.alarm import Alarm
-from snakeline.wire.message import Response
+from snakeline.wire.message import Request, Response
 from snakeline.wire.problem import Problem
+
+_WITH_PARTS = "unload_dependents"
+_PARAMETER = {1: Field("key", bytes), 2: Field("value", {1: Field("bool", int)})}
+_PARAMETERS = {3: Field("parameters", _PARAMETER, repeated=True)}
+_HAS_PARAMETERS = Problem(
+    400,
+    "bad_message",
+    "this pool loads its models on demand, each time from the repository, so a load or unload "
+    f"takes no parameter but {_WITH_PARTS}; publish the configuration or files there",
+)
+_LARGEST_BODY = 2**16  # A larger one carries a configuration, or files.
+
+
+def asks_about_a_version(destination: Destination, request: Request, verb: str) -> bool:
+    """Only a worker that has loaded a model knows its versions. Over HTTP, the path shows this."""
+    if verb != "ready" or request.messages is None or not request.messages.waiting:
+        return False
+    call = placing.read_message(destination, request, request.messages.waiting[0])
+    return not isinstance(call, Problem) and bool(call.version)
 
 
 class RepositoryCall:
@@ -36,9 +57,9 @@ class RepositoryCall:
     def begin(self) -> None:
         too_late = problems.for_ending(Ending.DEADLINE, self._destination.settings)
         alarm = Alarm(lambda: self.caller_left(too_late))
-        name = self._name()
+        name, with_parts = self._name(), self._with_parts()
         self._reply.request.drop_body()
-        self._task = asyncio.create_task(self._answer(name))
+        self._task = asyncio.create_task(self._answer(name, with_parts))
         self._task.add_done_callback(lambda _: alarm.discard())
         alarm.set(self._deadline)
 
@@ -63,18 +84,45 @@ class RepositoryCall:
         except (ValueError, IndexError) as error:
             return naming.unreadable(error)
 
-    async def _answer(self, name: str | Problem) -> None:
-        problem = (
-            name if isinstance(name, Problem) else await self._act(self._steward.resolve(name))
-        )
-        if problem is not None:
+    def _with_parts(self) -> bool | Problem:
+        """Whether an ensemble's parts are to be unloaded with it."""
+        body = self._reply.request.body
+        if body is not None and body.size > _LARGEST_BODY:
+            return _HAS_PARAMETERS
+        try:
+            parameters = {} if self._verb == "ready" else self._parameters()
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            return Problem(400, "bad_message", f"the {self._verb}'s parameters cannot be read")
+        return _HAS_PARAMETERS if parameters.keys() - {_WITH_PARTS} else any(parameters.values())
+
+    def _parameters(self) -> dict[str, object]:
+        request = self._reply.request
+        if request.messages is not None:
+            content, _ = grpc.payload(request.messages.waiting[0], self._destination.body_limit)
+            entries = protobuf.decode(content, _PARAMETERS).get("parameters", ())
+            return {each["key"].decode(): each.get("value", {}).get("bool") for each in entries}
+        if request.body is None or not request.body.size:
+            return {}
+        return dict(json.loads(request.body.read()).get("parameters") or {})
+
+    async def _answer(self, name: str | Problem, with_parts: bool | Problem) -> None:
+        problem: Problem | None
+        if isinstance(name, Problem):
+            problem = name
+        elif isinstance(with_parts, Problem):
+            problem = with_parts
+        else:
+            problem = await self._act(self._steward.resolve(name), with_parts)
+        # Over gRPC, a model that cannot be loaded is not ready, and the question has not failed.
+        is_asked = self._verb == "ready" and self._reply.request.messages is not None
+        if problem is not None and not (is_asked and problem.status >= 500):
             self._reply.fail(problem)
             return
         response, body = Response(200, b"OK"), b""
         if self._reply.request.messages is None:
             response.length = b"0"
         else:
-            message = protobuf.encode(1, True) if self._verb == "ready" else b""
+            message = protobuf.encode(1, True) if is_asked and problem is None else b""
             body = grpc.prefix(len(message)) + message
             response.headers = [(b"content-type", grpc.CONTENT_TYPE)]
             response.grpc_status = grpc.Status.OK
@@ -82,7 +130,7 @@ class RepositoryCall:
         if self._reply.caller is not None:
             self._reply.send(response, body, True)
 
-    async def _act(self, name: str) -> Problem | None:
+    async def _act(self, name: str, with_parts: bool) -> Problem | None:
         """A model counts as ready if a request for it would be served."""
         steward = self._steward
         if not is_model_name(name):
@@ -95,6 +143,11 @@ class RepositoryCall:
         except ModelRefused as refusal:
             usual = problems.for_ending(refusal.ending, self._destination.settings)
             return problems.about_model(refusal.ending, steward, name) or usual
-        if self._verb == "unload" and not steward.unload(name):
-            return Problem(409, "model_pinned", f"model {name!r} is pinned, and stays loaded")
+        if self._verb == "unload" and not steward.unload(name, with_parts):
+            detail = (
+                f"model {name!r} is pinned, or is part of an ensemble that is, and stays loaded"
+            )
+            return Problem(409, "model_pinned", detail)
+        if self._verb == "ready" and (ending := steward.placement.objection_to(name, monotonic())):
+            return problems.about_model(ending, steward, name)
         return None

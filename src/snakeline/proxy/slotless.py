@@ -102,8 +102,10 @@ class SlotlessRequest(Relay):
         dispatcher = self._destination.dispatcher
         request = self.reply.request
         if not request.websocket:
-            path, limit = request.path, self._destination.body_limit
-            model = placing.model_asked_about(request, path, limit) if dispatcher.models else None
+            destination, path = self._destination, request.path
+            model = (
+                placing.model_asked_about(destination, request, path) if dispatcher.models else None
+            )
             return dispatcher.least_busy_with(model) if model else dispatcher.least_busy()
         in_service = (worker for worker in dispatcher.workers if worker.in_service)
         return min(in_service, key=lambda w: (w.websockets, w.last_websocket), default=None)

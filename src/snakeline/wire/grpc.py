@@ -40,6 +40,7 @@ _BY_TEXT: Final = {b"%d" % status: status for status in Status}
 _BY_HTTP_STATUS: Final = {
     400: Status.INVALID_ARGUMENT,
     401: Status.UNAUTHENTICATED,
+    403: Status.PERMISSION_DENIED,
     404: Status.NOT_FOUND,
     408: Status.DEADLINE_EXCEEDED,
     409: Status.FAILED_PRECONDITION,

@@ -27,6 +27,7 @@ class Request:
         "problem",
         "received",
         "target",
+        "tenant",
         "websocket",
     )
 
@@ -37,6 +38,7 @@ class Request:
         self.noted: dict[bytes, bytes] = {}  # Held back for snakeline to read; by lower-case name.
         self.body: Spool | None = None
         self.messages: Messages | None = None  # In place of a body, if it is a gRPC call.
+        self.tenant = ""  # Whose key it showed. Empty for the operator's, or if there are no keys.
         self.is_secure = False
         self.received = 0.0  # When its head had arrived.
         self.is_http_1_0 = False

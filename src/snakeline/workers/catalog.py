@@ -1,11 +1,10 @@
 """Read which models an Open Inference Protocol server has, and how each is configured."""
 
-from collections import Counter
 from time import monotonic
 
 from snakeline.core.model import Model
 from snakeline.inference.open_inference import SERVICE
-from snakeline.models.repository import Declined, Repository
+from snakeline.models.repository import Declined, Repository, ready_versions
 from snakeline.wire.ask import Asker
 
 # A model can be loaded again with another configuration, which its index does not show.
@@ -19,7 +18,7 @@ def has_catalog(health_route: str | None) -> bool:
 class Catalog:
     def __init__(self, repository: Repository) -> None:
         self._repository = repository
-        self._known: dict[tuple[str, int], Model] = {}  # By name and number of versions.
+        self._known: dict[tuple[str, tuple[str, ...]], Model] = {}  # By name and versions.
         self._stale_at = 0.0
 
     async def read(self, asker: Asker, afresh: bool) -> dict[str, Model] | None:
@@ -29,9 +28,9 @@ class Catalog:
         known = self._known
         try:
             index = await self._repository.index(asker, only_ready=True)
-            versions = Counter(name for name, state in index if state == "READY")
+            versions = ready_versions(index)
             for key in versions.items() - known.keys():
                 known[key] = await self._repository.config(asker, *key)
         except (OSError, Declined):
             return None
-        return {name: known[name, count] for name, count in versions.items()}
+        return {name: known[name, ready] for name, ready in versions.items()}

@@ -7,7 +7,7 @@ from time import monotonic
 
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.inference.routes import LLM_READINESS
+from snakeline.inference.routes import LLM_READINESS, OTHER_READINESS
 from snakeline.models.repository import Repository
 from snakeline.settings.schema import TIMEOUTS_TO_GIVE_UP, PoolSettings
 from snakeline.wire.ask import Asker
@@ -114,12 +114,15 @@ class HealthWatch:
 
     async def _recognise(self, probe: Probe) -> None:
         """A worker that does not answer keeps what was known of it."""
+        worker = self._worker
         if probe.route in LLM_READINESS:
             with suppress(OSError, TimeoutError):
-                server = await llm_servers.recognise(self._asker(), self._worker.address)
-                self._dispatcher.set_llm_server(self._worker, server)
+                server, may_be_one = await llm_servers.recognise(self._asker(), worker.address)
+                worker.may_be_llm_server = may_be_one
+                self._dispatcher.set_llm_server(worker, server)
         else:
-            self._dispatcher.set_llm_server(self._worker, None)
+            worker.may_be_llm_server = probe.route not in OTHER_READINESS
+            self._dispatcher.set_llm_server(worker, None)
 
     async def _read_models(self, afresh: bool) -> None:
         async with self._reading:

@@ -11,9 +11,15 @@ from snakeline.wire.ask import Asker
 _BY_OWNER = {"vllm": "vLLM", "sglang": "SGLang", "llamacpp": "llama.cpp"}
 
 
-async def recognise(asker: Asker, address: Address) -> LlmServer | None:
-    """Raises OSError or TimeoutError if the worker could not be asked."""
+async def recognise(asker: Asker, address: Address) -> tuple[LlmServer | None, bool]:
+    """Which it is, and whether it may be an LLM server at all. Raises OSError or TimeoutError."""
     status, listing = await _get(asker, address, "/v1/models")
+    return await _identify(asker, address, status, listing), status != 404
+
+
+async def _identify(
+    asker: Asker, address: Address, status: int, listing: dict[str, Any]
+) -> LlmServer | None:
     if status == 401:  # vLLM leaves this route open; SGLang leaves none that would tell.
         _, load = await _get(asker, address, "/load")
         return LlmServer("vLLM") if "server_load" in load else None

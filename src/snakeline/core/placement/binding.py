@@ -22,6 +22,7 @@ from snakeline.core.placement.books import (
     Shelf,
     State,
 )
+from snakeline.core.placement.ensembles import with_users
 from snakeline.core.placement.eviction import Evictor, Plan
 from snakeline.core.placement.shelves import Shelves
 from snakeline.core.placement.wanted import Wanted
@@ -110,7 +111,7 @@ class Binder:
                 continue
             if model.wanted is Reason.CROWDED and worker.used[CALLS] >= worker.slots:
                 continue  # A further copy there would only wait as well.
-            if (plan := self._evictor.plan(shelf, 1, model.size, now, force)) is not None:
+            if (plan := self._evictor.plan(shelf, model, now, force)) is not None:
                 yield shelf, plan
 
     def _is_overdue(self, model: PlacedModel, now: float) -> bool:
@@ -126,17 +127,28 @@ class Binder:
 
     def _shed(self, shelf: Shelf, now: float) -> bool:
         """Unload what is surplus, or beyond the limits, as a worker may have come."""
-        victims = [each for each in shelf.surplus if not each.running]
+        if shelf.doubts:  # It may hold an ensemble whose parts are not known yet.
+            return False
+        victims = self._idle_surplus(shelf) if shelf.surplus else []
         rules = self._evictor.rules
         is_over = shelf.count > rules.models_per_worker or shelf.memory > rules.memory
         if is_over and not victims and not shelf.worker.used[LOADS]:
-            plan = self._evictor.plan(shelf, 0, 0, now, force=False)
+            plan = self._evictor.plan(shelf, None, now, force=False)
             victims = [each for each in plan.victims if not each.stubborn] if plan else []
         if victims:
             load = self._load_on(shelf, Reason.SURPLUS, victims, now)
             load.arrived = now
             self._start(load, now)
         return bool(victims)
+
+    def _idle_surplus(self, shelf: Shelf) -> list[Copy]:
+        users = self._evictor.ensembles.users_on(shelf)
+        victims: dict[Copy, None] = {}
+        for copy in shelf.surplus:
+            going = with_users(copy, users)
+            if not any(each.running or each.state in (LOADING, State.UNLOADING) for each in going):
+                victims.update(dict.fromkeys(going))
+        return list(victims)
 
     def _begin(self, model: PlacedModel, shelf: Shelf, plan: Plan, among: int, now: float) -> None:
         assert model.wanted is not None

@@ -3,7 +3,8 @@
 from math import inf
 from typing import NamedTuple
 
-from snakeline.core.placement.books import READY, Copy, Shelf, State
+from snakeline.core.placement.books import LOADING, READY, Copy, PlacedModel, Shelf, State
+from snakeline.core.placement.ensembles import Ensembles, parts_to_come, with_users
 from snakeline.core.placement.habit import VISIT
 from snakeline.core.placement.rules import Rules
 
@@ -22,47 +23,64 @@ FITS = Plan([], 0.0)
 class Evictor:
     def __init__(self, rules: Rules, now: float) -> None:
         self.rules = rules
+        self.ensembles = Ensembles()
         self.watching_since = now
         self.usual_load_time = 0.0
 
     def cost_of_loading(self, load_time: float) -> float:
         return max(load_time or self.usual_load_time or 1.0, LEAST_LOAD_TIME)
 
-    def plan(self, shelf: Shelf, count: int, size: int, now: float, force: bool) -> Plan | None:
-        """For that many more models of that size. With `force`, busy copies may be named too."""
-        rules = self.rules
-        extra_count = shelf.count + count - rules.models_per_worker
-        extra_memory = shelf.memory + size - rules.memory
+    def size_with_parts(self, model: PlacedModel) -> int:
+        return model.size + sum(map(self.rules.size_of, self.ensembles.parts_of(model.name)))
+
+    def plan(self, shelf: Shelf, model: PlacedModel | None, now: float, force: bool) -> Plan | None:
+        """To load the model, or else to be within the limits. `force` may name busy copies too."""
+        users = self.ensembles.users_on(shelf)
+        parts = self.ensembles.parts_of(model.name) if model else []
+        needed = [shelf.copies[name] for name in parts if name in shelf.copies]
+        # Moves that concern the same part are made one after the other.
+        if any(copy.surplus or copy.state in (LOADING, State.UNLOADING) for copy in needed):
+            return None
+        coming = parts_to_come(shelf, users)
+        if model and not coming.isdisjoint((model.name, *parts)):
+            return None
+        coming.update(part for part in parts if part not in shelf.copies)
+        extra_count, extra_memory = self._excess(shelf, model, coming)
         if extra_count <= 0 and extra_memory <= 0:
             return FITS
 
-        ranked: list[tuple[bool, bool, float, float, int, float, Copy]] = []
+        ranked: list[tuple[bool, bool, float, float, int, Copy]] = []
         # Where any one idle model will do, most need no closer look.
         any_will_do = extra_count == 1 and extra_memory <= 0 and not force
         least = inf
-        for copy in shelf.copies.values():
+        for name, copy in shelf.copies.items():
             worth = copy.worth if now < copy.worth_lasts else self._worth(copy, now)
-            if worth > least:
+            if worth > least or copy in needed:
                 continue
             busy = self._is_busy(copy, now)
+            for user in users.get(name, ()):  # They would have to go with it.
+                worth += self._worth(user, now)
+                user_is_busy = self._is_busy(user, now)
+                busy = None if None in (busy, user_is_busy) else busy or user_is_busy
             if busy is False or (force and busy):
-                least = worth if any_will_do and not copy.stubborn else least
+                least = min(worth, least) if any_will_do and not copy.stubborn else least
                 density = worth / max(copy.size, 1) if extra_memory > 0 else worth
-                ranked.append(
-                    (copy.stubborn, bool(busy), density, -copy.since, len(ranked), worth, copy)
-                )
+                ranked.append((copy.stubborn, bool(busy), density, -copy.since, len(ranked), copy))
         ranked.sort()
         chosen: dict[Copy, float] = {}
-        for *_, worth, copy in ranked:
-            chosen[copy] = worth
-            extra_count -= 1
-            extra_memory -= copy.size
+        for *_, candidate in ranked:
+            for copy in with_users(candidate, users):
+                if copy not in chosen:
+                    chosen[copy] = copy.worth if now < copy.worth_lasts else self._worth(copy, now)
+                    extra_count -= 1
+                    extra_memory -= copy.size
             if extra_count <= 0 and extra_memory <= 0:
                 break
         else:
             return None
         for copy in reversed(list(chosen)):  # A large victim may make earlier, small ones needless.
-            if extra_count < 0 and extra_memory + copy.size <= 0:
+            is_needless = extra_count < 0 and extra_memory + copy.size <= 0
+            if is_needless and not any(copy in users.get(each.model.name, ()) for each in chosen):
                 extra_count += 1
                 extra_memory += copy.size
                 del chosen[copy]
@@ -83,6 +101,16 @@ class Evictor:
 
     def next_use(self, copy: Copy, now: float) -> float:
         return copy.model.habit.next_use(now, now - self.watching_since)
+
+    def _excess(
+        self, shelf: Shelf, model: PlacedModel | None, parts: set[str]
+    ) -> tuple[float, float]:
+        """By how many models, and how much memory, those would put the worker over its limits."""
+        count = shelf.count + len(parts) + (model is not None)
+        memory = shelf.memory + sum(map(self.rules.size_of, parts)) + (model.size if model else 0)
+        # An ensemble with more parts than a worker may hold gets a worker to itself.
+        largest = 1 + self.ensembles.most_parts([model.name] if model else shelf.copies)
+        return count - max(self.rules.models_per_worker, largest), memory - self.rules.memory
 
     def _is_busy(self, copy: Copy, now: float) -> bool | None:
         """None if it may not be evicted even by force."""

@@ -41,6 +41,6 @@ def _shelf_violations(placement: Placement, shelf: Shelf, now: float) -> Iterato
     if worker.has_room(LOAD_NEED) and shelf.kept_for is None:
         for model in placement.binder.wanted.front():
             able = model.name not in shelf.copies and worker.name not in model.failed_on
-            plan = placement.evictor.plan(shelf, 1, model.size, now, force=False)
+            plan = placement.evictor.plan(shelf, model, now, force=False)
             if able and plan is not None and model.wanted is not Reason.CROWDED:
                 yield f"{model.name} waits to be loaded while {worker.name} could load it"

@@ -25,6 +25,7 @@ from snakeline.core.placement.books import (
     Shelf,
     State,
 )
+from snakeline.core.placement.ensembles import with_users
 from snakeline.core.placement.eviction import Evictor
 from snakeline.core.placement.names import Names
 from snakeline.core.placement.rules import Rules
@@ -59,6 +60,7 @@ class Placement:
         self.marked_workers: dict[Worker, None] = {}
         self.shelves = Shelves(scheduler, self.marked_models)
         self.evictor = Evictor(rules, now)
+        self.ensembles = self.evictor.ensembles
         self.binder = Binder(scheduler, self.shelves, self.evictor, self.marked_workers)
         self._scheduler = scheduler
 
@@ -260,6 +262,12 @@ class Placement:
             self.names.known = self.names.known.union(new)
             self.marked_models.update((self.models[n], None) for n in new if n in self.models)
 
+    def set_parts(self, name: str, parts: tuple[str, ...]) -> None:
+        """The models that it calls, as a worker has shown them."""
+        if self.ensembles.set_parts(name, parts):
+            self.marked_models.update(dict.fromkeys(self.binder.wanted.front()))
+            self.marked_workers.update(dict.fromkeys(self.shelves.of))
+
     def begin_survey(self, worker: Worker) -> None:
         shelf = self.shelves.of[worker]
         shelf.moved, shelf.doubts_at_survey = set(), shelf.doubts
@@ -299,10 +307,29 @@ class Placement:
         self.marked_models[model] = None
         self.marked_workers.update(dict.fromkeys(model.copies))
 
-    def unload(self, name: str, now: float) -> None:
-        """Each copy finishes what it has, and goes."""
-        for copy in list(self.models[name].copies.values()) if name in self.models else ():
+    def unload(self, name: str, now: float, with_parts: bool = False) -> bool:
+        """Each copy finishes what it has, and goes, as do the ensembles that use it.
+
+        Return False, and do nothing, if one of them is pinned.
+        """
+        if (model := self.models.get(name)) is None:
+            return True
+        going: list[Copy] = []
+        for copy in model.copies.values():
+            going += with_users(copy, self.ensembles.users_on(copy.shelf))
+            going += self.ensembles.parts_only_of(copy) if with_parts else ()
+        if model.pinned or any(copy.model.pinned for copy in going):
+            return False
+        for copy in going:
             self._discard(copy, now)
+        if not going:
+            self.set_parts(name, ())  # Its files may have changed.
+        return True
+
+    def objection_to(self, name: str, now: float) -> Ending | None:
+        """Why a request for a known model would be refused, if it would."""
+        model = self.models.get(name) or PlacedModel(name, self.rules.size_of(name))
+        return None if model.serving else self._hopeless(model, now)
 
     def forgive(self, model: PlacedModel) -> None:
         model.failed_on, model.failure, model.backoff, model.retry_at = (), "", 0.0, 0.0
@@ -366,7 +393,8 @@ class Placement:
                 self.marked_workers.update(dict.fromkeys(model.copies))
             if now >= model.review_from + self.rules.drop_copy_after:
                 for copy in copies.spare_copies(model, now):
-                    self._discard(copy, now)
+                    if model.name not in self.ensembles.users_on(copy.shelf):
+                        self._discard(copy, now)
                 model.review_from, model.work = now, 0.0
             again = model.review_from + self.rules.drop_copy_after
         if not model.waiting:
@@ -380,7 +408,7 @@ class Placement:
     def _hopeless(self, model: PlacedModel, now: float) -> Ending | None:
         if model.name not in self.names.known and not model.coming:
             return Ending.UNKNOWN_MODEL
-        if model.size > self.rules.memory:
+        if self.evictor.size_with_parts(model) > self.rules.memory:
             return Ending.MODEL_TOO_LARGE
         # While a load hangs, each further try would take the room of one more worker.
         hangs = (

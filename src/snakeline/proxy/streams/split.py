@@ -73,9 +73,9 @@ class SplitStream(InferenceStream):
         reply = self.reply.for_part(request, part, self._count)
 
         if self.destination.dispatcher.steward is None:
-            where = placing.place(self.destination.dispatcher, call)
+            where = placing.place(self.destination.dispatcher, call, reply)
         else:
-            where = placed.place_call(self.destination, request, call)
+            where = placed.place_call(self.destination, reply, call)
         if isinstance(where, Problem):
             request.drop_body()
             reply.fail(where)

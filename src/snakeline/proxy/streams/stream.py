@@ -69,7 +69,7 @@ class InferenceStream(ABC):
             return
         self._taking = True
         while self._can_take() and (message := self._messages.pop()):
-            call = placing.read_message(message, self.destination.body_limit)
+            call = placing.read_message(self.destination, self.reply.request, message)
             if isinstance(call, Problem):
                 message.clear()
                 self.fail(call)
@@ -77,8 +77,8 @@ class InferenceStream(ABC):
                 self._take(message, call)
         self._taking = False
         if self._messages.finished and not self._messages.closed:
-            self._taken_all()
-        if self._messages.unwelcome and not self._messages.closed and self._is_idle():
+            self._taken_all()  # It ends by itself, so a drain need not end it.
+        elif self._messages.unwelcome and not self._messages.closed and self._is_idle():
             self.fail(self.problem(Ending.SHUTTING_DOWN))
 
     def caller_left(self, problem: Problem | None = None) -> None:

@@ -112,7 +112,7 @@ class WholeStream(InferenceStream):
         worker = self._worker
         if worker and call.model in self._dispatcher.models and call.model not in worker.models:
             return problems.NOT_ON_THIS_WORKER
-        return placing.place(self._dispatcher, call, worker.name if worker else None)
+        return placing.place(self._dispatcher, call, self.reply, worker.name if worker else None)
 
     def _taken_all(self) -> None:
         if self._waiting or self._in_front or self._behind:
@@ -198,7 +198,7 @@ class WholeStream(InferenceStream):
                 has_room = self._send(piece, response)
             if request is not None:
                 request.has_reply = True
-                if ends and reply.final:
+                if ends and reply.final and not self._ends_with_the_stream():
                     request.record.error = "error_reply" if reply.is_error else None
                     self._finish(request, Result.INCONCLUSIVE if reply.is_error else OK)
         if last:
@@ -267,6 +267,10 @@ class WholeStream(InferenceStream):
             )
 
         return min((r for r in self._running if r.message is None), key=misfit, default=None)
+
+    def _ends_with_the_stream(self) -> bool:
+        """MLServer marks no reply as the last, but ends the stream after its last request's."""
+        return len(self._running) == 1 and self._outgoing.ended and not self.on_triton
 
     def _is_unasked(self, reply: StreamReply, request: "_Request | None") -> bool:
         """Whether it is an empty final reply that only snakeline wanted."""
