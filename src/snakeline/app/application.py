@@ -26,6 +26,7 @@ from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.gauges import GroupState, StoredJob
 from snakeline.dispatch.tally import Tally
 from snakeline.proxy.gateway import Gateway
+from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import ServerSettings, Settings
 from snakeline.settings.units import show_duration
@@ -48,11 +49,12 @@ def run(
     settings: Settings,
     reread: Callable[[], Settings] | None,
     warnings: list[str],
-    on_ready: Callable[[str], None] | None = None,
+    on_ready: Callable[[str, str], None] | None = None,
 ) -> None:
     """Serve until told to stop. With `reread`, SIGHUP reloads the settings.
 
-    A program that passes `on_ready` is given the address, and spared all but warnings.
+    A program that passes `on_ready` is spared all but warnings. It is given the address, and that of
+    a private socket for its own calls, which may pause where a stranger's may not.
     """
     stdout, stderr = Output(1, "standard output"), Output(2, "standard error")
     logging.basicConfig(handlers=[LogHandler(stderr)], format="%(message)s")
@@ -74,7 +76,7 @@ async def _run(
     settings: Settings,
     reread: Callable[[], Settings] | None,
     shared: Shared,
-    on_ready: Callable[[str], None] | None,
+    on_ready: Callable[[str, str], None] | None,
 ) -> None:
     async with membership(shared):
         await Application(settings, reread, shared).run(on_ready)
@@ -105,7 +107,7 @@ class Application:
         self._stop_asked = asyncio.Event()
         self._hurry = asyncio.Event()
 
-    async def run(self, on_ready: Callable[[str], None] | None) -> None:
+    async def run(self, on_ready: Callable[[str, str], None] | None) -> None:
         self._handle_signals()
         try:
             async with self._observing():
@@ -134,7 +136,7 @@ class Application:
             if exporter is not None:
                 await exporter.close()
 
-    async def _serve(self, on_ready: Callable[[str], None] | None) -> None:
+    async def _serve(self, on_ready: Callable[[str, str], None] | None) -> None:
         self._listener.handler = self._gateway()
         await self._open_ports()
         tending = asyncio.create_task(self._tend_pools(on_ready))
@@ -219,13 +221,15 @@ class Application:
         if admin:
             self._admin.open(admin)
 
-    async def _tend_pools(self, on_ready: Callable[[str], None] | None) -> None:
+    async def _tend_pools(self, on_ready: Callable[[str, str], None] | None) -> None:
         """Requests are taken from the start, and wait for the first ready worker."""
         await self._pools.start()
         self._listener.handler = self._gateway()
         self._announce("ready")
         if on_ready is not None:
-            on_ready(self.listening_on)
+            own = Address(path=str(self._shared.scratch() / "own.sock"))
+            await self._listener.start(listen_on(own, "TMPDIR"))
+            on_ready(self.listening_on, str(own))
         # All that exists by now stays for good, so the collector need not keep visiting it.
         gc.collect()
         gc.freeze()

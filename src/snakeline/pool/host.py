@@ -28,7 +28,8 @@ def main(directory: str, parent: str, descriptor: str) -> None:
         settings = Path(directory, "settings.json")
         name, keywords = json.loads(settings.read_text())
         settings.unlink()  # It may hold keys, and the workers are told of this directory.
-        application.run(load.for_python_pool(name, keywords), None, [], lambda url: report(url=url))
+        loaded = load.for_python_pool(name, keywords)
+        application.run(loaded, None, [], lambda url, own: report(url=url, own=own))
     except SetupError as error:
         report(error=str(error))
     finally:

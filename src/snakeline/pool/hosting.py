@@ -24,6 +24,7 @@ _TIME_TO_STOP_IN_A_HURRY = 10.0
 class Host:
     def __init__(self) -> None:
         self._owner = os.getpid()
+        self.own_url = ""  # For the program's own calls, once it has started.
         self._directory: Path | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._copiers: list[threading.Thread] = []
@@ -50,6 +51,7 @@ class Host:
             report = json.loads(reports.readline() or "{}")
         if "url" not in report:
             raise StartError(report.get("error", "the dispatcher ended; see its output above"))
+        self.own_url = report["own"]
         return str(report["url"])
 
     def stop(self, drain: bool) -> None:
