@@ -45,11 +45,7 @@ class Relay(ABC):
             self.reply.caller.inform(response)
         else:
             self.reply.send(answer[0], answer[1], True)
-            self._after_early_answer()
-
-    def _after_early_answer(self) -> None:
-        """The reply is over, though the worker is not done."""
-        self.caller_left()
+            self.caller_left()  # The worker computes on, as for any caller that has gone.
 
     def on_upgrade(self, response: Response, transport: asyncio.Transport, rest: bytes) -> None:
         transport.abort()
