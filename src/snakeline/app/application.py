@@ -53,8 +53,8 @@ def run(
 ) -> None:
     """Serve until told to stop. With `reread`, SIGHUP reloads the settings.
 
-    A program that passes `on_ready` is spared all but warnings. It is given the address, and that of
-    a private socket for its own calls, which may pause where a stranger's may not.
+    A program that passes `on_ready` is spared all but warnings. It is given the address, and
+    that of a private socket for its own calls, which may pause where a stranger's may not.
     """
     stdout, stderr = Output(1, "standard output"), Output(2, "standard error")
     logging.basicConfig(handlers=[LogHandler(stderr)], format="%(message)s")

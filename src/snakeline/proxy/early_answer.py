@@ -5,7 +5,7 @@ It comes as an interim response, so the lease goes on until the final one, which
 
 from snakeline.wire.message import Response, without
 
-TIMED_OUT_HEADER = b"snakeline-timed-out"  # It holds the body. `runtime.bentoml_timeouts` sends it.
+TIMED_OUT_HEADER = b"Snakeline-Timed-Out"  # It holds the body. `runtime.bentoml_timeouts` sends it.
 
 
 def early_answer(interim: Response) -> tuple[Response, bytes] | None:
@@ -14,6 +14,6 @@ def early_answer(interim: Response) -> tuple[Response, bytes] | None:
     if body is None:
         return None
     response = Response(504, b"Gateway Timeout")
-    response.headers = without(interim.headers, {TIMED_OUT_HEADER})
+    response.headers = without(interim.headers, {TIMED_OUT_HEADER.lower()})
     response.length = b"%d" % len(body)
     return response, body

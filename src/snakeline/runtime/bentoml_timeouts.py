@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any
 
-TIMED_OUT_HEADER = b"snakeline-timed-out"  # It holds the body. `proxy.early_answer` reads it.
+TIMED_OUT_HEADER = b"Snakeline-Timed-Out"  # It holds the body. `proxy.early_answer` reads it.
 
 Message = dict[str, Any]
 Send = Callable[[Message], Awaitable[None]]
