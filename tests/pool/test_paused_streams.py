@@ -18,7 +18,8 @@ AHEAD, MOST_AHEAD = 32, 60
 
 @pytest.fixture(scope="module")
 def pool():
-    with snakeline.Pool(Streams, slots=2, **SHORT) as pool:
+    """Its port changes nothing for the program's own calls."""
+    with snakeline.Pool(Streams, slots=2, listen="127.0.0.1:0", **SHORT) as pool:
         yield pool
 
 

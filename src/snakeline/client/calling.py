@@ -207,13 +207,6 @@ class Call:
             raise errors.failure("connection_broke", f"{message}: {cause}") from None
 
 
-def encode(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[bytes, list[Buffer]]:
-    """Plain JSON wherever it will do, since any server takes that."""
-    if not arguments and (named := values.Encoded(keywords)).is_all_json:
-        return _JSON, [named.json]
-    return VALUE, values.Encoded([arguments, keywords]).buffers()
-
-
 def _timed(value: Any, headers: dict[bytes, bytes]) -> Timed:
     times = dict(re.findall(rb"(queue|load|work);dur=([\d.]+)", headers.get(b"server-timing", b"")))
     return Timed(

@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any, Self
 
 from snakeline.client import allowance
-from snakeline.client.calling import Call, Options, encode
+from snakeline.client.arguments import encode, send
+from snakeline.client.calling import Call, Options
 from snakeline.client.endpoint import Endpoint, NamedPool
 from snakeline.client.protocol import DEFAULT_METHOD
 from snakeline.client.values import Buffer
@@ -26,13 +27,15 @@ class Method:
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Call it and wait. A generator gives an iterator, and closing that stops it."""
-        call = Call(self._endpoint, self._name, self._options, BLOCKING)
-        return run_now(call.make(*encode(arguments, keywords)))
+        return run_now(
+            send(self._endpoint, self._name, self._options, BLOCKING, arguments, keywords)
+        )
 
     async def acall(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Call it without blocking. A generator gives an async iterator."""
-        call = Call(self._endpoint, self._name, self._options, ON_THE_LOOP)
-        return await call.make(*encode(arguments, keywords))
+        return await send(
+            self._endpoint, self._name, self._options, ON_THE_LOOP, arguments, keywords
+        )
 
     def map(
         self,
@@ -89,12 +92,12 @@ class Method:
         body: list[Buffer] = [b"".join(buffers)]
         call: Call | None = None
 
-        def send() -> Awaitable[Any]:
+        def make() -> Awaitable[Any]:
             nonlocal call  # Its deadline runs from the first time that it is sent.
             call = call or Call(self._endpoint, self._name, self._options, ON_THE_LOOP)
             return call.make(content_type, body)
 
-        return send
+        return make
 
     def __repr__(self) -> str:
         return f"<snakeline method {self._name} of {self._endpoint.url}>"

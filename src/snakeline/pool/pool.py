@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from snakeline.client.connections import Origin, close_idle
-from snakeline.client.endpoint import Endpoint
+from snakeline.client.endpoint import Endpoint, header_line
 from snakeline.client.errors import StartError, failure
+from snakeline.client.protocol import OWNER_HEADER
 from snakeline.client.remote import Remote
 from snakeline.pool.hosting import Host
 from snakeline.pool.results import restorer
@@ -19,7 +20,7 @@ from snakeline.runtime.target import Target
 
 
 class Pool(Remote):
-    """Starts the workers, and returns when all are ready.
+    """Starts the workers, and returns when each is ready or has failed a start.
 
     `model` is a class, a function, an instance, or "MODULE:NAME". `args` and `kwargs` are for a
     class's __init__. Any other keyword is one of snakeline's settings, as in work_timeout="30s".
@@ -131,7 +132,9 @@ class _Hosted(Endpoint):
             except BaseException:
                 self._finalizer()
                 raise
-            super().__init__(url, _own_key(self._settings))
+            super().__init__(self._host.own_url, _own_key(self._settings))
+            self.url = url
+            self.header_lines += header_line(OWNER_HEADER, self._target.owner_key)
             self._has_started = True
 
 

@@ -3,6 +3,7 @@
 import inspect
 import json
 import socket
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -10,6 +11,7 @@ import uvicorn
 
 from snakeline.client.context import Serving, serving
 from snakeline.client.protocol import READY_ROUTE
+from snakeline.runtime.loop import LOOP
 from snakeline.runtime.target import Target
 
 _NEVER = 10**6  # The dispatcher closes idle connections, so that no request races with a close.
@@ -58,7 +60,7 @@ def _note_the_caller(scope: dict[str, Any], headers: dict[bytes, bytes]) -> None
 def serve_app(target: Target, name: str, socket_path: str) -> None:
     app = target.thing
     if inspect.isclass(app):
-        app = app(*target.arguments, **target.keywords)
+        app = LOOP.start(partial(app, *target.arguments, **target.keywords))
     config = uvicorn.Config(
         _Wrapped(app, name),
         interface="asgi3",
@@ -70,4 +72,8 @@ def serve_app(target: Target, name: str, socket_path: str) -> None:
     )
     sock = socket.socket(socket.AF_UNIX)
     sock.bind(socket_path)  # uvicorn listens once the app's start-up has run.
-    uvicorn.Server(config).run([sock])
+    server = uvicorn.Server(config)
+    if LOOP.is_open:  # What the app opened as it loaded may belong to that loop.
+        LOOP.run_one(server.serve([sock]))
+    else:
+        server.run([sock])

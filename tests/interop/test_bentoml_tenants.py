@@ -1,0 +1,38 @@
+"""A tenant and priority follow a real BentoML service's calls to its dependencies."""
+
+SERVICE = """
+import bentoml
+
+@bentoml.service(workers=1)
+class Inner:
+    @bentoml.api
+    def who(self, ctx: bentoml.Context) -> str:
+        headers = ctx.request.headers
+        return f"{headers.get('snakeline-tenant')}/{headers.get('snakeline-priority')}"
+
+@bentoml.service(workers=1)
+class Outer:
+    inner = bentoml.depends(Inner)
+
+    @bentoml.api
+    def blocking(self, items: list[int]) -> list[str]:
+        return [self.inner.who()]
+
+    @bentoml.api
+    async def awaited(self, items: list[int]) -> list[str]:
+        return [await self.inner.to_async.who()]
+
+    @bentoml.api(batchable=True, max_batch_size=2)
+    def batched(self, items: list[int]) -> list[str]:
+        return [self.inner.who()] * len(items)
+"""
+
+
+def test_they_follow_from_each_kind_of_api(snakeline, tmp_path, bentoml_env):
+    (tmp_path / "tenants.py").write_text(SERVICE)
+    keys = ("--tenant-key", "a=key-a", "--tenant-key", "b:low=key-b")
+    running = snakeline("serve", "tenants:Outer", *keys, cwd=tmp_path, env=bentoml_env)
+    for route in ("/blocking", "/awaited", "/batched"):
+        for key, seen in (("key-b", "b/low"), ("key-a", "a/None")) * 2:
+            answer = running.http.post(route, json={"items": [1, 2, 3]}, headers={"X-API-Key": key})
+            assert set(answer.json()) == {seen}, route
