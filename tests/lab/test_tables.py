@@ -48,6 +48,8 @@ def with_work(header, times):
         ("start_date,start_time", "%m/%d/%y,%I:%M:%S %p"),
         ("day,time", "%Y-%m-%d 00:00:00,%H:%M:%S.000"),
         ("date,time", "%Y%m%d,%H%M%S"),
+        ("log_date,time", "%Y-%m-%d,%H:%M:%S"),
+        ("Datum,time", "%d.%m.%Y,%H:%M:%S"),
         ("date,time", "%d %b %Y,%H:%M:%S"),
         ("date,timestamp", "%Y-%m-%d,%Y-%m-%dT%H:%M:%S"),
         ("time", "%Y%m%d%H%M%S"),

@@ -7,6 +7,7 @@ from snakeline.lab import cells
 from snakeline.lab.rows import key_of
 
 BLANK = {"", "-", "na", "n/a", "#n/a", "null", "none", "nan", "total", "sum"}
+_DATE_WORDS = {"date", "datum", "fecha"}
 # latency_min may be the least latency, and start_hour a part of the start.
 _NOT_ALWAYS_UNITS = {"m", "min", "day", "hour", "minute", "second"}
 
@@ -22,7 +23,9 @@ def find_dates(time_key: str, keys: Iterable[str]) -> str | None:
     """The column that holds the dates of those times, if they turn out to lack their own."""
     stem = re.sub(r"(^|_)(time|at)$", "", _split_unit(time_key)[0])
     others = [key for key in keys if key != time_key]
-    return find_column(f"{stem}_date {stem}_day date day start_date", others)
+    named = (key for key in others if _DATE_WORDS.intersection(key.split("_")))
+    usual = find_column(f"{stem}_date {stem}_day date day start_date", others)
+    return usual or next(named, None)
 
 
 def unit_in_heading(key: str) -> str | None:
