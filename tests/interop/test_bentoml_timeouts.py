@@ -40,9 +40,8 @@ def test_the_slot_is_kept_until_the_work_has_ended(with_jobs, services, bentoml_
     see_that_the_next_call_waits("inner", "/through", "default.Inner")
 
     job = jobs.run({"gate": "job"})
-    running.said(r"\[worker-0\].*path=/as_a_job.*status=504")
-    see_that_the_next_call_waits("job")
     assert "504" in jobs.until(job, "FAILED")["error"]
+    see_that_the_next_call_waits("job")
 
     assert running.http.post("/cancellable", json={}).status_code == 504
     running.until_pool("default", running=0)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import closing
 
 from snakeline.core.model import need_of
 from snakeline.core.ticket import ANY_SLOT, Need, Result
@@ -15,6 +16,7 @@ from snakeline.jobs.memory import SMALL, JobMemory, add_to_spool
 from snakeline.jobs.queue import JobQueue
 from snakeline.jobs.store import Store
 from snakeline.proxy import hints, traceparent
+from snakeline.proxy.early_answer import early_answer
 from snakeline.proxy.queued import is_shed, judge
 from snakeline.proxy.relay import batch_header, open_line
 from snakeline.proxy.routing import Destination
@@ -151,7 +153,11 @@ class _Post(Attempt):
         transport.abort()
         self.on_failure(Failure.BROKE, "it switched protocols unasked")
 
-    def on_interim(self, response: Response) -> None: ...
+    def on_interim(self, response: Response) -> None:
+        if early := early_answer(response):
+            with closing(Answer(early[0], self._queue.memory.room)) as answer:
+                answer.feed(early[1], last=True)
+                self.fail_early(answer.complaint())
 
     def on_silence(self) -> None: ...
 
