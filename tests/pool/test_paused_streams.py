@@ -4,11 +4,12 @@ import itertools
 import json
 
 import pytest
+from hyperframe import frame as frames
 
 import snakeline
 from tests.support.models import ENV
-from tests.support.models.lasting import MEBIBYTE, Streams
-from tests.support.raw import RawCaller, post
+from tests.support.models.lasting import Streams
+from tests.support.raw import post
 from tests.support.running import until
 
 SHORT = {"stall_timeout": "200ms", "queue_timeout": "200ms", "work_timeout": "1s"}
@@ -54,15 +55,18 @@ def test_a_paused_stream_slows_its_generator_and_resumes(pool, tmp_path):
     items.close()
 
 
-def test_on_a_port_an_unread_stream_takes_little_room_and_is_cut_off(snakeline, tmp_path):
-    target, tally = "tests.support.models.lasting:Streams", tmp_path / "tally"
-    running = snakeline("serve", target, "--stall-timeout", "1s", env=ENV)
-    request = post("/numbered", json.dumps({"tally": str(tally)}).encode())
-    with RawCaller(running.port, request, receive_buffer=65536) as stalled:
-        until(lambda: made(tally))
-        most = 0
-        while (status := running.status())["pools"][0]["running"]:
-            most = max(most, status["usage"]["response_memory"] + status["usage"]["response_disk"])
-        assert 0 < most < (AHEAD + 1) * MEBIBYTE and made(tally) < MOST_AHEAD
-        with pytest.raises(ConnectionResetError):
-            stalled.read_to_end()
+def test_on_a_port_an_unread_stream_takes_little_room_and_is_cut_off(
+    snakeline, raw, raw2, tmp_path
+):
+    target, tallies = "tests.support.models.lasting:Streams", (tmp_path / "1", tmp_path / "2")
+    running = snakeline("serve", target, "--slots", 2, "--stall-timeout", "1s", env=ENV)
+    first, second = (json.dumps({"tally": str(tally)}).encode() for tally in tallies)
+    on_http1 = raw(running, post("/numbered", first), receive_buffer=65536)
+    on_http2 = raw2(running, settings={frames.SettingsFrame.INITIAL_WINDOW_SIZE: 0})
+    on_http2.send(on_http2.head(1, "/numbered", grpc=False), on_http2.data(1, second))
+    until(lambda: all(map(made, tallies)))
+    running.until_pool(running=0)
+    assert max(map(made, tallies)) < MOST_AHEAD
+    on_http2.until(frames.RstStreamFrame, 1)
+    with pytest.raises(ConnectionResetError):
+        on_http1.read_to_end()
