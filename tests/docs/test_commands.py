@@ -36,6 +36,7 @@ FILES = {
 }
 PLACEHOLDERS = {
     "URL": "http://127.0.0.1:3000/predict",
+    "$KEY": "a-key",
     "WORKER...": "127.0.0.1:8000",
     "/tmp/ray/session_latest/logs/serve/replica_*.log": str(LOGS / "ray-replicas.log"),
 }
@@ -128,6 +129,7 @@ def test_a_settings_file_loads(text, tmp_path):
         (tmp_path / pool.get("directory", ".")).mkdir(exist_ok=True)
     (tmp_path / "snakeline.toml").write_text(text)
 
-    settings = load.from_file(tmp_path / "snakeline.toml", {}, {})
+    variables = {name: f"value-of-{name}" for name in re.findall(r"\$\{(\w+)", text)}
+    settings = load.from_file(tmp_path / "snakeline.toml", {}, variables)
     assert list(settings.pools) == list(pools)
     assert idle_settings(settings) == []
