@@ -34,6 +34,11 @@ def test_the_slot_is_kept_until_the_work_has_ended(with_jobs, services, bentoml_
         assert answer.json() == {"error": "Not able to process the request in 0.5 seconds"}
         see_that_the_next_call_waits(route[1:])
 
+    with running.http.stream("POST", "/endless", json={"gate": "step"}):
+        until((services / "step.began").exists)
+    until(lambda: "caller_left" in str(running.stdout))
+    see_that_the_next_call_waits("step")
+
     answer = time_out("/through", "inner", "default.Inner")
     assert answer.status_code in (500, 504)  # Either service's timeout may be first.
     running.said(r"\[Inner-0\].*status=504")

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 
 from snakeline.core.model import need_of
 from snakeline.core.ticket import ANY_SLOT, Need, Result
@@ -18,7 +19,7 @@ from snakeline.jobs.store import Store
 from snakeline.proxy import hints, traceparent
 from snakeline.proxy.early_answer import early_answer
 from snakeline.proxy.queued import is_shed, judge
-from snakeline.proxy.relay import batch_header, open_line
+from snakeline.proxy.relay import batch_header, open_line, stop_stream
 from snakeline.proxy.routing import Destination
 from snakeline.wire.message import Request, Response
 from snakeline.wire.roles import Failure, Line
@@ -95,9 +96,13 @@ class _Post(Attempt):
         if not self._line.has_sent:
             self._release(Result.UNSENT)
         elif self._queue.destination.cancels or (self._answer and not timed_out):
-            self._release(Result.INCONCLUSIVE)
+            self._stop()
         elif timed_out:
             self._dispatcher.set_aside(self._lease)
+
+    def _stop(self) -> None:
+        release = partial(self._release, Result.INCONCLUSIVE)
+        stop_stream(self._line, self._queue.destination, release)
 
     def _let_go(self) -> None:
         line, self._line = self._line, None
@@ -123,7 +128,10 @@ class _Post(Attempt):
             if self._lease is not None:
                 self._lease.was_shed = is_shed(response)
         if self.is_over:
-            self._release(judge(response) if last else Result.INCONCLUSIVE)
+            if last:
+                self._release(judge(response))
+            else:
+                self._stop()
             return
         if items := answer.feed(data, last):
             self._unstored += items

@@ -1,6 +1,7 @@
 """A request that needs a slot: the owner of one ticket."""
 
 from dataclasses import replace
+from functools import partial
 from time import monotonic
 from typing import Final, cast
 
@@ -16,7 +17,7 @@ from snakeline.core.ticket import (
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.proxy import hints, problems
 from snakeline.proxy.placing import ANYWHERE, Placing
-from snakeline.proxy.relay import Relay, batch_header
+from snakeline.proxy.relay import Relay, batch_header, stop_stream
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.wire.grpc import Status
@@ -112,7 +113,7 @@ class QueuedRequest(Relay):
                 self._lease.is_rerun_if_broken = False
             self._pass_on(response, data)
         elif self._streaming:
-            self._cancel(Result.FAILED if judge(response) is Result.FAILED else Result.INCONCLUSIVE)
+            self._stop(Result.FAILED if judge(response) is Result.FAILED else Result.INCONCLUSIVE)
 
     def on_failure(self, failure: Failure, cause: str) -> None:
         assert self._lease is not None
@@ -151,7 +152,10 @@ class QueuedRequest(Relay):
         elif not line.has_sent:
             self._cancel(UNSENT)
         elif streaming or unfinished or self._destination.cancels:
-            self._cancel(Result.FAILED if lease.set_aside else Result.INCONCLUSIVE)
+            self._stop(Result.FAILED if lease.set_aside else Result.INCONCLUSIVE)
+
+    def _stop(self, result: Result) -> None:
+        stop_stream(self._line, self._destination, partial(self._cancel, result))
 
     def _cancel(self, result: Result) -> None:
         self._hang_up()

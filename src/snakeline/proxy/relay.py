@@ -2,12 +2,14 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from snakeline.core.ticket import Batch
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.proxy.early_answer import early_answer
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
+from snakeline.wire.http1.worker_connection import WorkerConnection
 from snakeline.wire.message import Headers, Request, Response
 from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Failure, Line, Sender
@@ -80,6 +82,18 @@ class Relay(ABC):
 def batch_header(batch: Batch) -> tuple[bytes, bytes]:
     """Tells a Python worker which requests to put together."""
     return b"Snakeline-Batch", b"%d/%d" % (batch.first.ticket.number, batch.size)
+
+
+def stop_stream(line: Line | None, destination: Destination, on_end: Callable[[], None]) -> None:
+    """End a response that nobody reads. `on_end` must close the line, and may free the slot.
+
+    A generator first finishes its step. Only the workers of `serve` show when it has.
+    """
+    is_ours = destination.settings.serve is not None
+    if is_ours and not destination.cancels and isinstance(line, WorkerConnection):
+        line.wind_down(on_end)
+    else:
+        on_end()
 
 
 def open_line(

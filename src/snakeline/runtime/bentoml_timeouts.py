@@ -1,15 +1,18 @@
-"""Keep a BentoML call open until its work has ended, though its caller has had a 504.
+"""Keep a BentoML call open until its work has ended, though its caller has had a 504 or has left.
 
 When `traffic.timeout` passes, BentoML cancels the call's task and answers. That stops no thread and
 no batch. So the 504 goes out at once as an interim response, which the dispatcher passes on as the
 caller's answer. The final response, which frees the slot, follows when the work has ended.
+
+When a stream's caller leaves, the dispatcher closes its half of the connection. The other half is
+closed when the work has ended, and that frees the slot.
 """
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextvars import ContextVar
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 TIMED_OUT_HEADER = b"Snakeline-Timed-Out"  # It holds the body. `proxy.early_answer` reads it.
@@ -33,8 +36,8 @@ class _Call:
         work.add_done_callback(self._work.discard)
 
     async def until_idle(self) -> None:
-        assert self.task is not None
-        await asyncio.wait([self.task])
+        if self.task is not None:
+            await asyncio.wait([self.task])
         work = map(asyncio.wrap_future, self._work.copy())
         await asyncio.gather(*work, return_exceptions=True)
 
@@ -76,20 +79,38 @@ def _holding(app: App) -> App:
             else:
                 await send(message)
 
+        # ASGI knows neither interim responses nor half-closed connections, so uvicorn's own
+        # objects are used for them.
+        cycle = send.__self__  # type: ignore[attr-defined]
+        transport = cycle.transport
+        if not transport.is_closing():
+            transport.get_protocol().eof_received = partial(_note_leaving, cycle)
         _current.set(call)
-        await app(scope, receive, send_or_hold)
-        if held:
-            head, body = held[:2]  # A task that ignores its cancellation may send more.
-            # ASGI has no interim responses, so this one is written to uvicorn's own transport.
-            transport = send.__self__.transport  # type: ignore[attr-defined]
-            if not transport.is_closing():
-                transport.write(_as_interim(head, body))
-            await call.until_idle()
-            await send(head)
-            await send(body)
+        try:
+            await app(scope, receive, send_or_hold)
+            if held:
+                head, body = held[:2]  # A task that ignores its cancellation may send more.
+                if not transport.is_closing():
+                    transport.write(_as_interim(head, body))
+                await call.until_idle()
+                await send(head)
+                await send(body)
+        finally:
+            if cycle.disconnected:
+                await call.until_idle()
+                transport.close()
         return None
 
     return serve
+
+
+def _note_leaving(cycle: Any) -> bool:
+    """Tell the app that its caller has left. Return whether the connection is to stay open."""
+    if cycle.response_complete:
+        return False
+    cycle.disconnected = True
+    cycle.message_event.set()
+    return True
 
 
 def _as_interim(head: Message, body: Message) -> bytes:

@@ -42,6 +42,12 @@ class Slow:
     def stream(self, gate: str) -> Generator[str, None, None]:
         yield compute(gate)
 
+    @bentoml.api
+    def endless(self, gate: str) -> Generator[str, None, None]:
+        yield "first"
+        while True:
+            yield compute(gate)
+
     @bentoml.api(batchable=True)
     def batch(self, gate: list[str]) -> list[str]:
         return [compute(each) for each in gate]

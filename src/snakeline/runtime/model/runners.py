@@ -20,8 +20,8 @@ Work = Callable[[], Coroutine[Any, Any, None]]
 class Threads:
     """For blocking methods. The first is the thread that made the model, as libraries expect.
 
-    The dispatcher sends no more than there are threads, so work waits here only for a generator
-    that was abandoned to finish its step.
+    The dispatcher sends no more than there are threads, so work waits here only for a call that
+    was abandoned under `--on-disconnect cancel`.
     """
 
     def __init__(self, count: int) -> None:

@@ -167,6 +167,8 @@ class _Connection:
                 exchange.left = True
                 if exchange.on_leave is not None:
                     exchange.on_leave()
+                while exchange in self.server.unfinished:  # The hang-up frees its slot.
+                    time.sleep(0.002)
             self._hang_up()
             with self._writing:
                 self.sock.close()

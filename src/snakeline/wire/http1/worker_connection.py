@@ -7,7 +7,7 @@ import fcntl
 import os
 import sys
 import termios
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from math import inf
 from time import monotonic
@@ -42,6 +42,7 @@ class WorkerConnection(asyncio.Protocol):
         self._written = 0
         self._heard = False
         self._blocked = False
+        self._on_closed: Callable[[], None] | None = None  # Set while it is winding down.
 
     @property
     def has_sent(self) -> bool:
@@ -80,8 +81,15 @@ class WorkerConnection(asyncio.Protocol):
             self._transport.resume_reading()
             self._alarm.set(monotonic() + self._longest_silence)
 
+    def wind_down(self, on_closed: Callable[[], None]) -> None:
+        """Close only the sending half, and drop the rest of the answer until the worker closes."""
+        if self._on_closed is None:
+            self._on_closed, self._body = on_closed, None
+            self._outlet.end()
+            self.resume()
+
     def close(self) -> None:
-        self._sender = self._body = None
+        self._sender = self._body = self._on_closed = None
         self._alarm.discard()
         self._reader.close()
         self._home.forget(self)
@@ -107,6 +115,8 @@ class WorkerConnection(asyncio.Protocol):
         reader, sender = self._reader, self._sender
         if sender is None:
             self._closed_by_worker()  # Some servers say 408 as they close an idle connection.
+            return
+        if self._on_closed is not None:
             return
         if not self._heard and data[0] == 0:  # The start of an HTTP/2 frame.
             self._fail(Failure.WRONG_PROTOCOL, "it speaks only gRPC on this port")
@@ -210,6 +220,10 @@ class WorkerConnection(asyncio.Protocol):
             if self._home.forget(self):
                 self._home.note_closed_after(monotonic() - self.idle_since)
             self.close()
+            return
+        if (on_closed := self._on_closed) is not None:
+            self.close()
+            on_closed()
             return
         if self.idle_since and not self._heard and monotonic() - self._sent_at < 0.1:
             self._home.note_closed_after(self._sent_at - self.idle_since)
