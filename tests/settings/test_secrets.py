@@ -62,6 +62,21 @@ def test_the_stores_url(read, written, shown, password, withheld):
     assert settings.secret_variables == withheld
 
 
+def test_a_secret_that_the_shell_filled_in_is_found_by_its_value():
+    holding = {
+        "KEY": "a+key+%41==",
+        "KEYS": "dev, a+key+%41==",
+        "ENTRY": "a:low=tenants-key",
+        "TOKEN": "admins-token\n",
+        "URL": "redis://:pass%2Fword@store",
+    }
+    others = {"STAGE": "dev", "PATH": "/opt/admins-token/bin", "CACHE": "redis://store"}
+    flags = {"api_key": [holding["KEYS"]], "tenant_key": [holding["ENTRY"]]}
+    flags |= {"admin_token": holding["TOKEN"], "state": holding["URL"]}
+    settings = load.for_one_pool("run", ["server"], flags, holding | others)
+    assert settings.secret_variables == holding.keys()
+
+
 def test_a_key_that_a_flag_overrides_is_still_a_secret(read):
     assert read('api_key = "${KEY}"', {"api_key": ["${PADDED}"]}).secret_variables == {
         "KEY",

@@ -14,7 +14,12 @@ from snakeline.settings.errors import SetupError, suggestion
 from snakeline.settings.file import read_toml
 from snakeline.settings.gpus import within_allocation
 from snakeline.settings.schema import DEFAULT_POOL, FLAGS, PoolSettings, ServerSettings, Settings
-from snakeline.settings.secrets import OTLP_HEADERS, SECRET_KEYS, variables_named_in
+from snakeline.settings.secrets import (
+    OTLP_HEADERS,
+    SECRET_KEYS,
+    variables_holding,
+    variables_named_in,
+)
 
 Model = TypeVar("Model", ServerSettings, PoolSettings)
 
@@ -129,10 +134,18 @@ def _checked(
     named = variables_named_in(
         given[key].value for given in sources for key in SECRET_KEYS if key in given
     )
+    named |= variables_holding(_secrets_of(server, pools), environ)
     secret_variables = frozenset(named | OTLP_HEADERS if server.otlp else named)
     settings = Settings(server, within_allocation(pools, environ), secret_variables)
     check(settings)
     return settings
+
+
+def _secrets_of(server: ServerSettings, pools: dict[str, PoolSettings]) -> list[str]:
+    keys = [key.secret for key in server.caller_keys]
+    tokens = [server.admin_token, *(pool.pull_token for pool in pools.values())]
+    password = server.state.password if server.state else ""
+    return [password, *(each.get_secret_value() for each in (*keys, *tokens) if each)]
 
 
 def _overrides(flags: Mapping[str, object], environ: Mapping[str, str]) -> dict[str, Given]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 SECRET_KEYS = ("api_key", "tenant_key", "admin_token", "pull_token", "state")
 OTLP_HEADERS = frozenset({"OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"})
@@ -13,6 +13,8 @@ _UNFILLED = re.compile(r"\$[A-Z_][A-Z0-9_]*|\$\([A-Z_][A-Z0-9_]*\)")
 _USER_AND_PASSWORD = re.compile(r"(.*?://)(.*)(@.*)", re.DOTALL)
 # The path of the store's socket may use these. They are no secret, and workers need them.
 _SYSTEM_VARIABLES = {"HOME", "HOSTNAME", "PWD", "TMPDIR", "USER", "XDG_RUNTIME_DIR"}
+# A shorter one, such as 1 or dev, may well be some other variable's value by chance.
+_SHORTEST_SECRET_SOUGHT = 8
 
 
 def expand(text: str, environ: Mapping[str, str], escape: Callable[[str], str] = str) -> str:
@@ -41,6 +43,19 @@ def expand_url(text: str, environ: Mapping[str, str]) -> str:
 def variables_named_in(values: Iterable[object]) -> set[str]:
     """Each value is a setting as it was written: text, a list or a table."""
     return {name for value in values for name in REFERENCE.findall(str(value))} - _SYSTEM_VARIABLES
+
+
+def variables_holding(secrets: Iterable[str], environ: Mapping[str, str]) -> set[str]:
+    """A secret that a shell or a program has filled in is known only by its value.
+
+    It may stand alone, in a list, after a tenant's name, or as a URL's password.
+    """
+    sought = "|".join(re.escape(each) for each in secrets if len(each) >= _SHORTEST_SECRET_SOUGHT)
+    if not sought:
+        return set()
+    holds = re.compile(rf"(^|[=,])\s*({sought})\s*(,|$)|[:/]({sought})@").search
+    found = {name for name, value in environ.items() if holds(value) or holds(unquote(value))}
+    return found - _SYSTEM_VARIABLES
 
 
 def is_a_secret_setting(variable: str) -> bool:
