@@ -22,6 +22,11 @@ class Own:
     @snakeline.api
     def flush_cache(self) -> str:
         return "flushed"
+
+async def app(scope, receive, send):
+    if scope["type"] == "http":
+        await send({"type": "http.response.start", "status": 200})
+        await send({"type": "http.response.body"})
 """
 SETTINGS = """
 api_key = ["operator"]
@@ -54,6 +59,10 @@ models_per_worker = 2
 [pools.python]
 serve = "own:Own"
 host = "python"
+
+[pools.asgi]
+serve = "own:app"
+host = "asgi"
 """
 
 
@@ -156,6 +165,12 @@ def test_a_users_own_routes_may_have_such_names(ask):
     assert ask("POST /v2/repository/models/m/unload", host="python").status == 403
     assert ask("POST /sleep", host="app").status == 200
     assert ask("POST /sleep", host="unknown").status == 403
+
+
+def test_an_asgi_app_may_be_an_llm_servers(ask):
+    assert ask("POST /v1/load_lora_adapter", host="asgi").status == 403
+    assert ask("POST /v1/load_lora_adapter", host="asgi", key="operator").status == 200
+    assert ask("POST /resume", host="asgi").status == 200
 
 
 def test_under_placement_a_tenant_loads_a_model_only_by_using_it(running, ask):

@@ -14,10 +14,12 @@ def is_for_the_operator(destination: Destination, method: bytes, path: bytes) ->
 def _is_listed(destination: Destination, method: bytes, path: bytes) -> bool:
     if operator_routes.is_of_open_inference(method, path):
         return True
-    if destination.settings.serve:  # All other routes of a Python model are its author's own.
-        return False
-    return operator_routes.is_of_an_llm_server(method, path) or (
-        operator_routes.may_be_of_an_llm_server(method, path)
+    if operator_routes.is_of_an_llm_server(method, path):
+        # An ASGI app or a BentoML service may mount an LLM server's app, but a Python model cannot.
+        return path not in destination.methods
+    return (
+        not destination.settings.serve
+        and operator_routes.may_be_of_an_llm_server(method, path)
         and _may_have_llm_servers(destination.dispatcher)
     )
 
