@@ -151,6 +151,8 @@ def plainer(value: Any) -> Any:
         return plainer(attributes_of(value)[0])
     if hasattr(value, "__next__"):
         return list(map(plainer, value))
+    if type(value).__module__ == "ipaddress":  # pydantic 2.11 knows these only by their hints.
+        return str(value)
     try:
         return to_jsonable_python(value)
     except PydanticSerializationError:
