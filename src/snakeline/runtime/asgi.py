@@ -60,7 +60,7 @@ def _note_the_caller(scope: dict[str, Any], headers: dict[bytes, bytes]) -> None
 def serve_app(target: Target, name: str, socket_path: str) -> None:
     app = target.thing
     if inspect.isclass(app):
-        app = LOOP.start(partial(app, *target.arguments, **target.keywords))
+        app = LOOP.make(partial(app, *target.arguments, **target.keywords))
     config = uvicorn.Config(
         _Wrapped(app, name),
         interface="asgi3",

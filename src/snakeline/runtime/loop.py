@@ -1,16 +1,16 @@
-"""A worker's event loop, and the running of start-up code that may or may not want one.
+"""A worker's event loop, and the making of a model that may or may not want one.
 
-Such code may call `asyncio.run`, which needs no loop to be running, or `asyncio.create_task`, which
-needs one. A lent loop suits both: asyncio finds it as the running loop, but it stands still, and
-steps aside while another runs.
+An `__init__` may call `asyncio.run`, which needs no loop to be running, or `asyncio.create_task`,
+which needs one. A lent loop suits both: asyncio finds it as the running loop, but it stands still,
+and steps aside while another runs.
 """
 
 from __future__ import annotations
 
+import gc
 import re
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -22,11 +22,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # Libraries have no one exception for a loop that is missing, or that is in their way.
-_ABOUT_A_LOOP = re.compile(r"event loop|async(hronous)? (context|library)|patch loop")
-
-
-def is_about_a_loop(error: Exception) -> bool:
-    return any(isinstance(each, str) and _ABOUT_A_LOOP.search(each) for each in error.args)
+_ABOUT_A_LOOP = re.compile(r"event loop|async(hronous)? (context|library)|Already running asyncio")
 
 
 class WorkerLoop:
@@ -37,7 +33,6 @@ class WorkerLoop:
         self._lock = threading.Lock()
         self._has_a_thread = False
         self._is_stopping = False
-        self._between_turns: deque[Callable[[], None]] = deque()
         self.tasks: set[asyncio.Task[None]] = set()
         """The calls that are running."""
 
@@ -51,21 +46,27 @@ class WorkerLoop:
                 self._opened = _new_loop()
             return self._opened
 
-    def start(self, step: Callable[[], T]) -> T:
-        """Run a step of the start-up. It is run again only if it fails for a reason of loops."""
-        ways: list[Callable[[Callable[[], T]], T]] = [lambda step: step(), self._lend]
-        if self.is_open:
-            ways.reverse()
-        for way in ways:
+    def make(self, model: Callable[[], T]) -> T:
+        """Run an `__init__`, with the loop lent to it if the model is known to use the loop.
+
+        Only its failure can tell that it needs the loop set another way: a library that needs a
+        running loop asks the same question as one that refuses to work under one.
+        """
+        ways: list[Callable[[Callable[[], T]], T]] = [lambda model: model(), self._lend]
+        for way in reversed(ways) if self.is_open else ways:
             try:
-                return way(step)
+                return way(model)
             except Exception as error:
-                if not is_about_a_loop(error):
+                if not any(isinstance(a, str) and _ABOUT_A_LOOP.search(a) for a in error.args):
                     raise
-                say_again(error)
+                print(
+                    f"running __init__ again with the event loop set another way, after {error!r}",
+                    file=sys.stderr,
+                )
+            gc.collect()  # The failed instance may hold as much memory as the next one needs.
 
         async def in_a_task() -> T:
-            return step()
+            return model()
 
         return self.run_one(in_a_task())
 
@@ -90,26 +91,6 @@ class WorkerLoop:
 
         return asyncio.run_coroutine_threadsafe(coroutine, self.keep_running()).result()
 
-    def lend_from_another_thread(self, step: Callable[[], T]) -> T:
-        """Stop the loop for as long as the step takes, and run that on the loop's own thread."""
-        from concurrent.futures import Future
-
-        outcome: Future[T] = Future()
-
-        def run() -> None:
-            try:
-                outcome.set_result(self._lend(step))
-            except BaseException as error:
-                outcome.set_exception(error)
-
-        def pause() -> None:
-            self._between_turns.append(run)
-            loop.stop()
-
-        loop = self.keep_running()
-        loop.call_soon_threadsafe(pause)
-        return outcome.result()
-
     def run(self) -> None:
         loop = self.open()
         while not self._is_stopping:
@@ -120,8 +101,6 @@ class WorkerLoop:
                 if not self.tasks and threading.current_thread() is threading.main_thread():
                     raise
                 show_error("a task tried to end the worker, which goes on:", error)
-            while self._between_turns:
-                self._between_turns.popleft()()
 
     def stop(self) -> None:
         self._is_stopping = True
@@ -154,10 +133,7 @@ class WorkerLoop:
         finally:
             events._get_running_loop, events._set_running_loop = get_running, set_running
             set_running(None)
-
-
-def say_again(error: Exception) -> None:
-    print(f"trying again with the event loop set another way, after {error!r}", file=sys.stderr)
+            asyncio.set_event_loop(loop)  # asyncio.run unsets it, and a warmup may ask for it.
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:

@@ -6,12 +6,10 @@ Run as: python -m snakeline.runtime.python_worker TARGET SOCKET THREADS
 import os
 import sys
 import threading
-from functools import partial
 from typing import NoReturn
 
-from snakeline.client.protocol import IS_BENTOML, PICKLE_VARIABLE, REFUSED
+from snakeline.client.protocol import IS_BENTOML, REFUSED
 from snakeline.runtime import target as targets
-from snakeline.runtime.loop import LOOP
 from snakeline.runtime.refusal import Refusal
 from snakeline.runtime.threads import follow_into_threads
 from snakeline.runtime.tracebacks import show_error
@@ -44,7 +42,7 @@ def main(name: str, socket_path: str, threads: str) -> None:
 
 def _serve(name: str, socket_path: str, threads: int) -> None:
     follow_into_threads()
-    target = LOOP.start(partial(targets.load, name, os.environ.pop(PICKLE_VARIABLE, None)))
+    target = targets.load(name)
     if targets.is_from(target.thing, "bentoml", "_bentoml_sdk"):
         _exit(IS_BENTOML, f"{name} is a BentoML service, and is started again as one")
     targets.check_kind(target.thing, name)

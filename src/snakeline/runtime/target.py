@@ -13,6 +13,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from snakeline.client.protocol import PICKLE_VARIABLE
 from snakeline.runtime.methods import Hints
 from snakeline.runtime.refusal import Refusal
 from snakeline.settings.errors import suggestion
@@ -36,8 +37,9 @@ class Target:
     """Only the Pool that made the target knows it, and so only its calls are trusted."""
 
 
-def load(name: str, pickled: str | None) -> Target:
+def load(name: str) -> Target:
     global importing_for_a_pool
+    pickled = os.environ.pop(PICKLE_VARIABLE, None)
     sys.path.insert(0, str(Path.cwd()))
     if pickled is None:
         return Target(_import(name))

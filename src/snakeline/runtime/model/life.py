@@ -44,10 +44,10 @@ def serve_model(target: Target, socket_path: str, thread_count: int) -> None:
     is_all_async = all(method.is_async for method in methods)
     model = target.thing
     if inspect.isclass(model):
-        model = LOOP.start(partial(model, *target.arguments, **target.keywords))
+        model = LOOP.make(partial(model, *target.arguments, **target.keywords))
     for method in methods:
         method.bind(model)
-    warming = LOOP.start(model.warmup) if _has_warmup(model) else None
+    warming = model.warmup() if _has_warmup(model) else None
     if inspect.iscoroutine(warming):
         LOOP.run_one(warming)
     keep_freed_memory()

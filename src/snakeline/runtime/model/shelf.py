@@ -3,12 +3,11 @@
 import inspect
 import json
 import re
-from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
 from snakeline.client.context import loaded_models
-from snakeline.runtime.loop import LOOP, is_about_a_loop, say_again
+from snakeline.runtime.loop import LOOP
 from snakeline.runtime.methods import name_of
 from snakeline.runtime.model import answers, failures
 from snakeline.runtime.model.server import Exchange
@@ -31,14 +30,10 @@ def check_hooks(thing: Any) -> bool:
 
 
 class Shelf:
-    """Blocking hooks run on the connection's own thread, so that a load holds up no call.
-
-    One that fails there for want of an event loop is lent the loop from then on.
-    """
+    """Blocking hooks run on the connection's own thread, so that a load holds up no call."""
 
     def __init__(self, owner: Any) -> None:
         self._owner = owner
-        self._needing_the_loop: set[str] = set()
         self._in_flux: dict[str, str] = {}
 
     def answer(self, exchange: Exchange) -> bool:
@@ -89,16 +84,5 @@ class Shelf:
             self._in_flux.pop(name, None)
 
     def _call(self, hook: str, *arguments: Any) -> Any:
-        step = partial(getattr(self._owner, hook), *arguments)
-        if hook in self._needing_the_loop:
-            result = LOOP.lend_from_another_thread(step)
-        else:
-            try:
-                result = step()
-            except Exception as error:
-                if not is_about_a_loop(error):
-                    raise
-                say_again(error)
-                result = LOOP.lend_from_another_thread(step)
-                self._needing_the_loop.add(hook)
+        result = getattr(self._owner, hook)(*arguments)
         return LOOP.run_from_another_thread(result) if inspect.iscoroutine(result) else result
