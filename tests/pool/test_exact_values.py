@@ -230,6 +230,21 @@ def test_only_the_pools_own_program_gets_secrets(pool, remote, http):
         account["token"].get_secret_value()
 
 
+def test_only_the_pools_own_program_gets_what_json_redacts(pool, remote, http):
+    assert pool.redacted()[0].number == "hush"
+    for route in ("/redacted", "/redacted_stream"):
+        answer = http.post(route, headers={"Accept": VALUE.decode()})
+        assert answer.status_code == 200 and b"logo" in answer.content
+        assert b"hush" not in answer.content
+    card, others = remote.redacted()
+    assert others == http.post("/redacted").json()[1]
+    with pytest.raises(snakeline.Error, match="only to the program that made the Pool"):
+        card.pop("pin").get_secret_value()
+    exact = {"logo": b"logo", "limits": {1: np.inf}, "scores": np.float32([0.1])}
+    assert shown(card) == shown({"number": "…", "chip": "…", **exact})
+    assert remote.picture()["content"] == b"\xff"
+
+
 def test_http_callers_get_valid_json_with_every_key(http, remote):
     found = json.loads(http.post("/gaps").text, parse_constant=pytest.fail)
     assert found == {"1": [1.0, None, None], "a": {"x": None}}

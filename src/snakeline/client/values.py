@@ -11,6 +11,7 @@ In a stream, each item is a kind (1 byte), a length (8), and then a value or an 
 
 import json
 import os
+from collections.abc import Callable
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -34,10 +35,11 @@ class Disclosure(NamedTuple):
     secrets: bool
     whole: tuple[type, ...]
     """Models and dataclasses of other classes go as dicts, without their excluded fields."""
+    dump: Callable[[Any], Any] = records.plainer
+    """It makes those dicts."""
 
 
 EVERYTHING = Disclosure(True, (object,))
-PUBLIC = Disclosure(False, ())
 
 
 class Encoded:
@@ -47,7 +49,7 @@ class Encoded:
         self._parts: list[Buffer] = []
         self._size = 0
         self._mark = _NO_MARK
-        self._secrets, self._whole = disclosure
+        self._secrets, self._whole, self._dump = disclosure
         self._near = 0  # How many values have gone as another type, which only a hint can undo.
         try:
             self.json = json.dumps(self._form(value)).encode()
@@ -97,7 +99,7 @@ class Encoded:
             return self._marked("enum", kind.__module__, kind.__qualname__, self._form(value.value))
         if records.is_record(value):
             is_whole = isinstance(value, self._whole)
-            return self._record(value) if is_whole else self._form(records.plainer(value))
+            return self._record(value) if is_whole else self._form(self._dump(value))
         if records.is_secret(value):
             if not self._secrets:
                 return self._marked("withheld")
@@ -116,7 +118,7 @@ class Encoded:
                 return self._form(dict(value))
             return self._marked(base.__name__, *self._forms(pieces))
         self._near += 1
-        return self._form(records.plainer(value))
+        return self._form(list(value) if hasattr(value, "__next__") else records.plainer(value))
 
     def _stays_hashable(self, value: object) -> bool:
         return not records.is_record(value) or isinstance(value, self._whole)

@@ -1,5 +1,6 @@
 """Models and dataclasses that show less than they hold, and a model that hands them back."""
 
+import collections
 import dataclasses
 import datetime
 import enum
@@ -133,6 +134,43 @@ class Doubled:
         self.half = self.x // 2
 
 
+class Card(BaseModel):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+    number: Annotated[str, pydantic.PlainSerializer(lambda _: "…", when_used="json")] = "hush"
+    chip: Annotated[bytes, pydantic.PlainSerializer(lambda _: "…", when_used="json")] = b"hush"
+    logo: bytes = b"logo"
+    limits: dict[int, float] = {1: float("inf")}
+    scores: np.ndarray = np.float32([0.1])
+    pin: SecretStr = SecretStr("hush")
+
+
+class Visit(BaseModel):
+    patient: str = "hush"
+
+    @pydantic.model_serializer(mode="wrap")
+    def without_the_patient(self, dump, info):
+        return {} if info.mode_is_json() else dump(self)
+
+
+class Box(BaseModel):
+    held: Any
+
+
+class Label(BaseModel):
+    @pydantic.computed_field
+    @property
+    def visit(self) -> Any:
+        return Visit()
+
+
+class Picture(BaseModel):
+    """JSON cannot show it, and only pydantic's own serializers are in it."""
+
+    content: bytes = b"\xff"
+    sizes: collections.deque[int] = collections.deque([1])
+    host: pydantic.IPvAnyAddress = ipaddress.IPv4Address("10.0.0.1")
+
+
 Steady = Account | Page[Point] | Names | Login | Point | Upload | frozenset[Point]
 Changing = Annotated[Percent | Counted, Field(discriminator="kind")] | Noted | Doubled
 
@@ -207,6 +245,18 @@ class Mirror:
     @snakeline.api
     def secrets(self) -> tuple[Account, Login]:
         return Account(hidden="hush", token="hush"), Login("me", "hush")
+
+    @snakeline.api
+    def redacted(self) -> tuple[Card, Any]:
+        return Card(), [Box(held={"a": [Visit()]}), Point(Visit()), iter([Visit()]), Label()]
+
+    @snakeline.api
+    def redacted_stream(self):
+        yield Card()
+
+    @snakeline.api
+    def picture(self):
+        return Picture()
 
     @snakeline.api
     def clash(self) -> Account:

@@ -31,7 +31,7 @@ def result(value: object, accept: bytes, disclosure: Disclosure) -> tuple[bytes,
         return _BYTES, [bytes(value)]
     if isinstance(value, File):
         return _file_lines(value), [value.content]
-    return JSON, [_as_json(value)]
+    return JSON, [as_json(value)]
 
 
 def problem(status: int, detail: str, **more: object) -> bytes:
@@ -61,13 +61,13 @@ _FOR_A_PEER = StreamForm(
 )
 _EVENTS = StreamForm(
     b"text/event-stream",
-    lambda item, _: [b"data: %b\n\n" % _as_json(item)],
+    lambda item, _: [b"data: %b\n\n" % as_json(item)],
     lambda problem: [b"event: error\ndata: %b\n\n" % problem],
     False,
 )
 _LINES = StreamForm(
     b"application/x-ndjson",
-    lambda item, _: [_as_json(item), b"\n"],
+    lambda item, _: [as_json(item), b"\n"],
     lambda problem: [problem, b"\n"],
     True,
 )
@@ -82,7 +82,7 @@ def stream_form(first_item: object, accept: bytes) -> StreamForm:
     return _RAW if isinstance(first_item, Buffer) and b"ndjson" not in accept else _LINES
 
 
-def _as_json(value: object) -> bytes:
+def as_json(value: object) -> bytes:
     unknown = []
 
     def plainer(value: object) -> Any:

@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from snakeline.client.context import NOTHING, Serving, serving
-from snakeline.client.values import PUBLIC, Buffer, Disclosure
+from snakeline.client.values import Buffer, Disclosure
 from snakeline.runtime.model import answers, failures
 from snakeline.runtime.model.bodies import arguments_in
 from snakeline.runtime.model.method import Method
+from snakeline.runtime.model.public import PUBLIC
 from snakeline.runtime.model.server import END_OF_STREAM, Exchange, chunk
 
 _END = object()
