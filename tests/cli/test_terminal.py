@@ -73,15 +73,15 @@ def test_snakelines_own_messages_and_tracebacks():
     written = []
     log = logging.Logger("own")
     log.addHandler(LogHandler(SimpleNamespace(write=written.append)))
-    log.info("set these:\n%s", "export A=1\nexport B=2")
-    log.warning("it said:\n%s", HOSTILE)
+    log.info("set these:", extra={"lines_to_copy": ["export A=1", "export B=2\nC"]})
+    log.info("it said:\n%s", HOSTILE)
     log.info(HOSTILE)
     try:
         echoes.complain(HOSTILE)
     except ValueError as error:
         log.exception("internal error")
         log.error("internal errors", exc_info=ExceptionGroup(HOSTILE, [error]))
-    assert written[0] == "snakeline: set these:\nexport A=1\nexport B=2"
+    assert written[0] == "snakeline: set these:\nexport A=1\nexport B=2\\nC"
     assert written[3].count("\nTraceback (most recent call last):\n  File") == 2
     assert_inert("\n".join(written))
 

@@ -126,7 +126,7 @@ def _announce_environment(queue: PulledQueue, address: Address) -> None:
     lines = [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
     lines.append('export RUNPOD_POD_ID="$(hostname)-1"  # No two workers may have the same.')
     log.info(
-        "start each worker of pool %s in a directory of its own, with these and its own id:\n%s",
+        "start each worker of pool %s in a directory of its own, with these and its own id:",
         queue.name,
-        "\n".join(lines),
+        extra={"lines_to_copy": lines},
     )

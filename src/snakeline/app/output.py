@@ -71,8 +71,8 @@ class Output:
 class LogHandler(logging.Handler):
     """Any message may quote a caller, so each is made inert, and its further lines are marked.
 
-    The exception is an `info` whose format ends with a line of `%s` alone. That gives lines for the
-    user to copy, so its arguments must not hold a caller's text.
+    Lines for the user to copy are given apart, as `extra={"lines_to_copy": [...]}`. They follow
+    without a mark, so none may begin with a caller's text.
     """
 
     def __init__(self, output: Output) -> None:
@@ -81,10 +81,9 @@ class LogHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         level = "" if record.levelno <= logging.INFO else f"{record.levelname.lower()}: "
-        is_to_copy = not level and record.args and str(record.msg).endswith("\n%s")
-        mark = "" if is_to_copy else CONTINUED
         first, *rest = map(inert, record.getMessage().rstrip("\n").split("\n"))
-        lines = [f"snakeline: {level}{first}", *(mark + line for line in rest)]
+        lines = [f"snakeline: {level}{first}", *(CONTINUED + line for line in rest)]
+        lines += map(inert, getattr(record, "lines_to_copy", ()))
         if record.exc_info and record.exc_info[1] is not None:
             lines += inert_lines(traceback.format_exception(record.exc_info[1]))
         self._output.write("\n".join(lines))
