@@ -13,14 +13,15 @@ from snakeline.lab.dates import EXAMPLE, Calendar
 
 DAY = 86400
 _SPREADSHEET_DAYS = (36526, 73051)  # The years 2000 and 2100.
+_LARGEST_CLOCK = 23_59_59_999  # Larger numbers count from 1970.
 _MONTH_AND_DAY = r"(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
 _HOURS, _SIXTY = r"([01]\d|2[0-3])", r"([0-5]\d)"
 _COMPACT = re.compile(
-    rf"(20\d\d){_MONTH_AND_DAY}[ T_-]?{_HOURS}{_SIXTY}"
-    rf"(?:{_SIXTY}(?:[.,_](\d+)|(\d{{3}}|\d{{6}}|\d{{9}}))?)?"
+    rf"((?:199|20\d)\d){_MONTH_AND_DAY}[ T_-]?{_HOURS}{_SIXTY}(?:{_SIXTY}(?:[.,_]?(\d+))?)?Z?"
 )
 _PARTLY_COMPACT = re.compile(
-    rf"20\d\d{_MONTH_AND_DAY}{_HOURS}?(?:\.0)?|\d\d{_MONTH_AND_DAY}{_HOURS}{_SIXTY}{_SIXTY}(?:[.,]\d+)?"
+    rf"20\d\d{_MONTH_AND_DAY}{_HOURS}?(?:\.0)?"
+    rf"|(?:\d\d{_MONTH_AND_DAY}|[0-3]?\d[0-3]\d20\d\d){_HOURS}{_SIXTY}{_SIXTY}(?:[.,]\d+)?"
 )
 _COMPACT_CLOCK = re.compile(rf"{_HOURS}{_SIXTY}{_SIXTY}([.,]\d+)?")
 _CLOCK = re.compile(
@@ -28,6 +29,8 @@ _CLOCK = re.compile(
 )
 _MINUTES_AND_SECONDS = re.compile(r"\d\d?:\d\d[.,]\d+")
 _ROUNDED = re.compile(r"\d([.,]\d{1,5})?E\+(09|[1-9]\d)")
+# Spreadsheets, pandas and databases put one of these before a time that has no date.
+_NO_DATE = re.compile(r"^(?:1899-12-3[01]|1900-01-01|1970-01-01)[ T]")
 _MIDNIGHT = re.compile(r"[ T](?:0?0:00(?::00(?:\.0+)?)?Z?|12:00(?::00)? AM)$")
 
 
@@ -66,6 +69,8 @@ class TimeColumn:
 
     def read(self, column: list[str], dates: list[str]) -> list[float]:
         """In seconds. `dates` is empty unless the table has a column of them as well."""
+        if any(dates) and _NO_DATE.match(column[0]) and dates[0][:10] != column[0][:10]:
+            column = [_NO_DATE.sub("", cell) for cell in column]
         self.form = self.form or self._form_of(column[: cells.SAMPLE], any(dates))
         if self.form is Form.NUMBER:
             return self._counted(column, dates)
@@ -117,25 +122,30 @@ class TimeColumn:
             if min(map(len, wholes)) > 4 and len({each[:-2] for each in wholes}) > 1:
                 cure = "write it like 09:30:00, or give --time-unit"
                 raise Unclear(first, f"may be a time of day or a number; {cure}")
+        elif padded := [cell for cell in numbers if re.match(r"0\d{3}", cell)]:
+            cure = f"write it like {EXAMPLE}, or give --time-unit"
+            raise Unclear(sample.index(padded[0]), f"may be a time or a number; {cure}")
         return form
 
     def _counted(self, column: list[str], dates: list[str]) -> list[float]:
-        if cells.has_unit(column[0]):
-            return self._notation.with_units(column)
-        read = self._notation.numbers(column, self._unit in (None, "s"))
-        if self._unit is None:
-            self._unit = _unit_by_size(read)
-            self._notes.append(f"{self._key} is read as {self._unit}; if not, give --time-unit")
-        seconds = [number * cells.UNITS[self._unit] for number in read]
-        if median_low(seconds) > 1e8 or not self._starts_again_each_day(seconds, dates):
+        has_units = cells.has_unit(column[0])
+        seconds = self._notation.with_units(column) if has_units else self._bare(column)
+        if median_low(seconds) > _LARGEST_CLOCK or not self._starts_again_each_day(seconds, dates):
             return seconds
-        if not self._stated_unit or max(seconds) > DAY:
+        if not (self._stated_unit or has_units) or max(seconds) > DAY:
             odd = next((n for n, date in enumerate(dates) if date != dates[0]), 0)
             cure = f"write the times like {EXAMPLE}, or give --time-column or --time-unit"
             raise Unclear(odd, f"may count from the start of its date; {cure}")
         # The first date's rows may have been given out already, as they stand.
         zero, *days = self._midnights(dates, next(iter(self._ranges_by_date)))
         return [day - zero + each for day, each in zip(days, seconds, strict=True)]
+
+    def _bare(self, column: list[str]) -> list[float]:
+        read = self._notation.numbers(column, self._unit in (None, "s"))
+        if self._unit is None:
+            self._unit = _unit_by_size(read)
+            self._notes.append(f"{self._key} is read as {self._unit}; if not, give --time-unit")
+        return [number * cells.UNITS[self._unit] for number in read]
 
     def _starts_again_each_day(self, seconds: list[float], dates: list[str]) -> bool:
         for date, each in zip(dates, seconds, strict=False):
@@ -235,8 +245,8 @@ def _spelt_out(position: int, cell: str, form: Form) -> str:
         raise BadCell(position, "is not a time of day such as 093000")
     if (match := _COMPACT.fullmatch(cell)) is None:
         raise BadCell(position, "is not a time such as 20240201093000")
-    *parts, second, fraction, digits = match.groups("")
-    return "{}-{}-{} {}:{}".format(*parts) + f":{second or '00'}.{fraction or digits or 0}"
+    *parts, second, fraction = match.groups("")
+    return "{}-{}-{} {}:{}".format(*parts) + f":{second or '00'}.{fraction or 0}"
 
 
 def _time_of_day(position: int, cell: str) -> float:
