@@ -17,15 +17,11 @@ def printed(command, *arguments, **options):
     return json.loads(output.getvalue()) if options.get("as_json") else output.getvalue()
 
 
-def closed_loop(callers, seed):
-    return [(came, work) for _, came, work in by_caller(callers, seed)]
-
-
-def by_caller(callers, seed, calls=200):
+def closed_loop(callers, seed, calls=200):
     chance, free = random.Random(seed), [0.0] * callers
     for _ in range(calls):
         caller, work = free.index(min(free)), chance.uniform(3, 7)
-        yield caller, free[caller], work
+        yield free[caller], work
         free[caller] += work
 
 
@@ -54,8 +50,8 @@ def test_as_many_callers_as_slots_need_no_more(trace, seed):
 @pytest.mark.parametrize(
     ("requests", "needed"),
     [
-        (closed_loop(18, 1), 2),
-        (closed_loop(40, 1), 3),
+        (list(closed_loop(18, 1)), 2),
+        (list(closed_loop(40, 1)), 3),
         ([(n / 6, 5) for n in range(60)], 2),
         ([(0, 3600), *((n / 6, 5) for n in range(60))], 1),
     ],
@@ -67,17 +63,6 @@ def test_a_short_trace_that_is_overloaded_is_called_so(trace, requests, needed):
     found = printed(simulate, path, **ONE_OF_16, target_p99="1h", as_json=True)
     assert found["workload"]["busyness"] > 1
     assert found["policies"][0]["workers_needed"] == needed
-
-
-def test_analyze_seldom_sees_waits_where_callers_keep_the_slots_just_full(tmp_path):
-    """It estimates the slots from the first few requests, so chance misleads it now and then."""
-    path, right = tmp_path / "t.csv", 0
-    for seed in range(20):
-        rows = (f"w{n % 2},{came:.3f},{work:.3f}\n" for n, came, work in by_caller(16, seed))
-        path.write_text("worker,start,duration\n" + "".join(rows))
-        found = printed(analyze, None, [str(path)], as_json=True)["services"]["default"]
-        right += (found["piled_up"], found["replay"]["slots"]) == (False, 8)
-    assert right >= 15
 
 
 def test_without_a_number_of_workers_the_table_is_for_those_needed(trace):

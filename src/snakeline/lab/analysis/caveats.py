@@ -87,7 +87,7 @@ def _about_waits(found: Findings) -> Iterator[str]:
             "same worker, while another was idle; Ray does not time the wait for a handler that "
             "blocks, so the overlap and the gain may be larger than shown"
         )
-    if found.likely_slots > found.slots:
+    if found.likely_slots > found.slots and found.are_slots_ruled_out:
         yield (
             "requests that overlapped took too little extra time to have waited in turn, which "
             f"suggests about {found.likely_slots:,} slots on each worker, or more; "

@@ -6,6 +6,7 @@ from math import fsum
 from snakeline.lab.analysis import crowding, overlap, replay, skew
 from snakeline.lab.analysis.formats import RAY, SNAKELINE
 from snakeline.lab.analysis.services import Service, Span
+from snakeline.lab.analysis.slots import estimate
 
 MOST_FOLDED = 0.01
 
@@ -23,6 +24,8 @@ class Findings:
     replay_slots: int
     are_workers_given: bool
     are_slots_given: bool
+    are_slots_ruled_out: bool
+    """Whether the durations cannot be squared with `slots`."""
     spread: skew.Skew | None = None
     is_turnover: bool = False
     """Whether workers coming and going is enough to explain the skew."""
@@ -35,6 +38,14 @@ class Findings:
     @property
     def is_folded(self) -> bool:
         return self.service.hidden > MOST_FOLDED * self.service.requests
+
+    @property
+    def hangs_on_slots(self) -> bool:
+        """Whether requests piled up or not, according to which of the slots that fit are right."""
+        is_open = self.replay_slots > self.slots and not self.are_slots_ruled_out
+        return (
+            is_open and self.overlapping is not None and self.overlapping.share >= overlap.NOTABLE
+        )
 
     @property
     def part_timers(self) -> int:
@@ -59,11 +70,11 @@ def examine(service: Service, workers: int | None, slots: int | None) -> Finding
     present = service.presence()
     if workers is not None and workers >= seen:
         present = dict.fromkeys(present, service.span)
-    likely = slots or 1
+    likely, is_ruled_out = slots or 1, False
     if is_queued and not slots:  # It never gives a worker more than its slots.
         likely = max(overlap.most_at_once(lane, service.slack) for lane in service.lanes.values())
     elif not is_queued and not service.is_coarse and seen + silent > 1:
-        likely = replay.likely_slots(service)
+        likely, is_ruled_out = estimate(service, assumed=likely)
     found = Findings(
         service,
         workers or seen + silent,
@@ -74,6 +85,7 @@ def examine(service: Service, workers: int | None, slots: int | None) -> Finding
         slots or likely,
         are_workers_given=bool(workers),
         are_slots_given=bool(slots),
+        are_slots_ruled_out=is_ruled_out,
     )
     if seen + silent > 1 and not found.is_folded:
         _measure(found)
@@ -95,7 +107,7 @@ def _measure(found: Findings) -> None:
         found.crowded = crowding.find(service, found.slots, present, silent)
     if costly.share >= overlap.NOTABLE or (found.crowded and found.crowded.is_certain):
         found.piled_up = True
-    elif not service.is_coarse and not found.unseen_waits:
+    elif not (service.is_coarse or found.unseen_waits or found.hangs_on_slots):
         found.piled_up = False
 
     workers = [*present.values(), *[service.span] * silent]

@@ -5,15 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from heapq import heapify, heappop, heapreplace
 from itertools import chain
-from math import ceil, fsum, inf, sqrt
+from math import ceil, inf
 from operator import add, sub
 from statistics import fmean
 
 from snakeline.lab.analysis.reading import Lane
 from snakeline.lab.analysis.services import Service, Span
-
-SAMPLE = 20_000
-LIKELY_SLOTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64, 128, 256, 1024)
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,39 +92,6 @@ def one_queue(
         yield start - arrival
 
 
-def likely_slots(service: Service) -> int:
-    """The fewest that fit: were they too few, overlap would not have lengthened requests enough."""
-    size = max(SAMPLE // len(service.lanes), 50)
-    lanes = [Lane(lane.ends[:size], lane.durations[:size]) for lane in service.lanes.values()]
-    fitting = (slots for slots in LIKELY_SLOTS if _fits(lanes, slots, service.slack))
-    return next(fitting, LIKELY_SLOTS[-1])
-
-
-def _fits(lanes: list[Lane], slots: int, slack: float) -> bool:
-    # Requests are told apart by what they found on arrival, which their own length cannot sway.
-    alone, crowded, waits = [], [], []
-    for lane in lanes:
-        for n, wait in _waits_in_turn(lane, slots):
-            if wait > slack:
-                crowded.append(lane.durations[n])
-                waits.append(wait)
-            else:
-                alone.append(lane.durations[n])
-    if not crowded:
-        return True
-    work = fmean(alone)
-    spread = sqrt(fsum((each - work) ** 2 for each in alone) / len(alone))
-    doubt = 2 * spread * sqrt(1 / len(alone) + 1 / len(crowded))
-    # Under steady load only the first few come alone, so the doubt is wide enough for anything to
-    # fit. The rest must then be longer by most of their waits, or the slots were only kept full.
-    is_steady = len(crowded) > 2 * len(alone)
-    if is_steady and fmean(crowded) - work <= 0.7 * fmean(waits):
-        return False
-    shortfall = work - (fmean(crowded) - fmean(waits)) - doubt
-    # Some of a duration is spent outside the slot, so one slot is given the benefit of the doubt.
-    return shortfall <= min((0.3 if slots == 1 else 0.1) * work, 0.5 * fmean(waits))
-
-
 def _at_best(lane: Lane, slots: int, quick: float, slack: float) -> Iterator[float]:
     """Waits cannot be told from work, so take for a wait all that could have been one."""
     order = sorted(range(len(lane.ends)), key=lane.ends.__getitem__)
@@ -145,13 +109,13 @@ def _freed(lane: Lane, by_end: list[int], slots: int) -> list[float]:
 def _waits(lane: Lane, slots: int, slack: float) -> Sequence[float]:
     """For how long each request found every slot of its worker taken."""
     waits = array("d", bytes(8 * len(lane.ends)))
-    for n, wait in _waits_in_turn(lane, slots) if slots > 1 else _waits_for_one_slot(lane):
+    for n, wait in waits_in_turn(lane, slots) if slots > 1 else _waits_for_one_slot(lane):
         if wait > slack:
             waits[n] = min(wait, lane.durations[n])
     return waits
 
 
-def _waits_in_turn(lane: Lane, slots: int) -> Iterator[tuple[int, float]]:
+def waits_in_turn(lane: Lane, slots: int) -> Iterator[tuple[int, float]]:
     starts = array("d", map(sub, lane.ends, lane.durations))
     # Of those that came together, the one that ended first was served first.
     order = sorted(range(len(starts)), key=lane.ends.__getitem__)

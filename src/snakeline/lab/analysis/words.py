@@ -42,6 +42,8 @@ def summary(found: Findings) -> str:
         return "Requests piled up on a worker while another had room."
     if found.unseen_waits:
         return "Requests may have waited for a busy worker while another had room."
+    if found.hangs_on_slots:
+        return "The log cannot tell whether requests piled up or ran side by side; give --slots."
     if found.crowded and found.crowded.is_likely:
         return "Requests probably piled up on a worker while another had room."
     is_harmless = found.crowded and found.crowded.with_room and not found.crowded.is_slowing
