@@ -17,6 +17,8 @@ _LINES = (b"application/x-ndjson", b"application/jsonl", b"application/jsonlines
 _EVENTS = b"text/event-stream"
 _LINE_END = re.compile(rb"\n")
 _EVENT_END = re.compile(rb"\n\n|\n\r|\r\r")  # Lines may end in LF, CRLF or CR.
+_FIELD = re.compile(rb"(data|event|id|retry)[:\r\n]|:")
+_LONGEST_FIELD = len("event:")
 _DONE = "[DONE]"  # OpenAI's servers end a stream with this.
 _LONGEST_ERROR = 8192
 
@@ -32,6 +34,7 @@ class Answer:
         self._kind = content_type.partition(b";")[0].strip().lower()
         self._charset = _charset_in(content_type)
         self._is_a_stream = self.status < 300 and self._kind in (*_LINES, _EVENTS)
+        self._may_be_bare_text = self._is_a_stream and self._kind == _EVENTS
         self._body = Spool(room)  # Of a stream, its items with commas between them.
         self._unread = bytearray()
         self._error: bytes | None = None
@@ -50,6 +53,15 @@ class Answer:
             return []
         searched = max(len(self._unread) - 1, 0)  # The end of an event may begin before this data.
         self._unread += data
+        if self._may_be_bare_text:  # BentoML calls a generator's text events, but sends no fields.
+            start = self._unread.removeprefix(codecs.BOM_UTF8).lstrip(b"\r\n")
+            if len(start) < _LONGEST_FIELD and not last:
+                return []
+            self._may_be_bare_text, searched = False, 0
+            if start and not _FIELD.match(start):
+                self._is_a_stream = False
+                add_to_spool(self._body, bytes(self._unread))
+                return []
         between = _EVENT_END if self._kind == _EVENTS else _LINE_END
         if not (last or between.search(self._unread, searched)):
             return []
