@@ -11,11 +11,13 @@ from snakeline.jobs import refusals
 from tests.support.jobs import Jobs, answering
 from tests.support.running import until
 
-# The real command, with the waits between a job's tries cut short.
+# The real command, with shorter waits and with tickets for fewer jobs.
 HASTY = (
     sys.executable,
     "-c",
     "from snakeline.jobs import refusals; refusals.FIRST_WAIT = refusals.LONGEST_WAIT = 0.02\n"
+    "refusals.FIRST_PAUSE = refusals.LONGEST_PAUSE = 0.03\n"
+    "from snakeline.jobs import queue; queue.WINDOW = 4\n"
     "from snakeline.cli import main; main()",
 )
 
@@ -68,6 +70,15 @@ def test_a_full_worker_fails_no_job_and_one_that_is_always_refused_ends(
         report = jobs.until(job or jobs.run("bad"))
         assert (report["status"], report["attempts"]) == ("FAILED", 1)
         assert "429: not now (again and again, and to this job alone)" in report["error"]
+
+
+def test_many_refused_jobs_do_not_shut_out_those_behind_them(snakeline, worker, tmp_path):
+    worker.script = lambda call: reply(call, 429 if call.body == b'"bad"' else 200)
+    flags = "--jobs", "--slots", 1, "--job-store", tmp_path / "jobs.db", worker.url
+    jobs = Jobs(snakeline("proxy", *flags, program=HASTY))
+    for _ in range(8):
+        jobs.run("bad")
+    assert jobs.until(jobs.run("good"))["status"] == "COMPLETED"
 
 
 @pytest.fixture

@@ -53,7 +53,7 @@ class JobQueue(ABC):
         self.is_feeding = True
         self._on_end = on_end
         self._attempts: dict[str, Attempt] = {}  # By job, until the store knows how each went.
-        self._waiting: dict[Attempt, None] = {}
+        self._waiting: dict[Attempt, bool] = {}  # With whether each follows a refusal.
         self._put_off: dict[str, asyncio.TimerHandle] = {}  # Refused jobs, until their next try.
         self.suspects: set[str] = set()  # Jobs that run alone, as their batch broke or hung.
         self._store_has_more = True
@@ -231,7 +231,7 @@ class JobQueue(ABC):
         def call_back() -> None:
             del self._put_off[job.id]
             if self._gives_tickets:
-                self._give_ticket(job)
+                self._give_ticket(job, was_refused=True)
 
         self._put_off[job.id] = asyncio.get_running_loop().call_later(seconds, call_back)
 
@@ -308,10 +308,10 @@ class JobQueue(ABC):
     def _lacks_a_ticket(self, job: Queued) -> bool:
         return job.id not in self._attempts and job.id not in self._put_off
 
-    def _give_ticket(self, job: Queued) -> None:
+    def _give_ticket(self, job: Queued, was_refused: bool = False) -> None:
         if self._lacks_a_ticket(job):
             attempt = self._attempts[job.id] = self._attempt_at(job, self._need_of(job))
-            self._waiting[attempt] = None
+            self._waiting[attempt] = was_refused
             self.dispatcher.submit(attempt.ticket)
 
     def _withdraw(self, id_: str) -> None:
@@ -339,9 +339,9 @@ class JobQueue(ABC):
             self.spawn(self._read_front())
 
     def _plain_waiting(self) -> int:
-        """Last attempts run one to a worker, and must not keep the other jobs out meanwhile."""
+        """Last attempts and refused jobs may wait long, and must not keep the other jobs out."""
         subqueue = self.dispatcher.scheduler.roster.subqueues.get(self._usual_need())
-        return len(subqueue.tickets) if subqueue else 0
+        return len(subqueue.tickets) - sum(self._waiting.values()) if subqueue else 0
 
     async def _read_front(self) -> None:
         most = self._window + len(self._waiting) - self._plain_waiting() + len(self._put_off)
