@@ -67,3 +67,13 @@ def test_workers_that_pull_jobs(watched, job_store):
     id_ = jobs.run()
     assert jobs.worker("one").take()["id"] == id_
     jobs.running.http.close()
+
+
+def test_jobs_that_are_large_or_refused(watched, job_store):
+    jobs = Jobs(watched([], "--pull", "--job-limit", 1, *job_store))
+    large, worker = "x" * 100_000, jobs.worker("one")
+    id_ = jobs.run(large)
+    assert jobs.post("run", json={"input": large}).headers["Snakeline-Error"] == "queue_full"
+    worker.done(id_, worker.take()["input"])
+    assert jobs.status(id_)["output"] == large
+    jobs.running.http.close()

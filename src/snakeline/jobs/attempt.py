@@ -218,6 +218,7 @@ class Attempt(ABC):
         try:
             work = await begun
         except Larger as larger:
+            del begun  # Else it makes a cycle with the traceback.
             self._queue.spawn(self._begin_large(worker, larger.size))
             return
         except StoreAway:

@@ -114,12 +114,15 @@ class JobQueue(ABC):
         added = self.store.add(job, self.settings.job_limit)
         queued = Queued(job.id, job.submitted, job.low_priority, 0)
         is_next = self._gives_tickets and not (self._store_has_more or self._is_reading)
-        if is_next and self.dispatcher.scheduler.has_room(self._usual_need()):
+        begins = is_next and self.dispatcher.scheduler.has_room(self._usual_need())
+        if begins:
             # It is then added and begun in one transaction. If it is not added, it is not begun.
             self._give_ticket(queued)
-            return await added
-        id_, status = await added
-        if id_ == job.id:
+        try:
+            id_, status = await added
+        finally:
+            del added  # Else a refusal's traceback makes a cycle, which keeps the input in memory.
+        if id_ == job.id and not begins:
             if self._store_has_more:
                 return id_, status  # It will be read in its turn.
             if self._is_reading or len(self._waiting) >= self._window:

@@ -234,7 +234,8 @@ class SqliteStore:
                 try:
                     results.append(function(*step.arguments))
                 except Refused as refusal:
-                    results.append(refusal)
+                    # Its traceback would make a cycle, and keep every step's data in memory.
+                    results.append(refusal.with_traceback(None))
         counts = self._tables.counts() if database.total_changes != changes else None
         database.commit()
         if counts is not None:
