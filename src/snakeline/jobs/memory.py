@@ -39,6 +39,17 @@ class Budget:
             self.give_back(0 if granted.cancelled() else size)
             raise
 
+    @asynccontextmanager
+    async def holding(self, size: int) -> AsyncIterator[None]:
+        if size <= SMALL:
+            yield
+            return
+        await self.take(size)
+        try:
+            yield
+        finally:
+            self.give_back(size)
+
     def give_back(self, size: int) -> None:
         self._used -= size
         self._grant()
@@ -58,18 +69,9 @@ class JobMemory:
     def __init__(self, room: Room) -> None:
         self.room = room
         self.running_inputs = Budget(self._half_the_room)  # The other half is left to requests.
-        self._moving = Budget(lambda: room.memory_limit // _MOVING_SHARE)
-
-    @asynccontextmanager
-    async def moving(self, size: int) -> AsyncIterator[None]:
-        if size <= SMALL:
-            yield
-            return
-        await self._moving.take(size)
-        try:
-            yield
-        finally:
-            self._moving.give_back(size)
+        self.moving = Budget(self._share_for_moving).holding
+        # This is apart from `moving`, as two dispatchers may each wait for the other to move data.
+        self.relaying = Budget(self._share_for_moving).holding
 
     async def fetch(self, read: Callable[[int], Awaitable[T]]) -> T:
         """Run a step of the store that reads data. Spool the result before awaiting anything."""
@@ -78,6 +80,9 @@ class JobMemory:
         except Larger as larger:
             async with self.moving(larger.size):
                 return await read(ANY_SIZE)
+
+    def _share_for_moving(self) -> int:
+        return self.room.memory_limit // _MOVING_SHARE
 
     def _half_the_room(self) -> int:
         room = self.room

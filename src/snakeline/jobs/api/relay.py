@@ -52,10 +52,11 @@ class Relay:
                 return False
             if monotonic() > give_up:
                 raise StoreError(self._group.trouble or f"no dispatcher leads pool {queue.name}")
-            leader = queue.leader
-            is_another = leader is not None and leader[0] != self._group.me
-            if is_another and await self._pass_on(call, queue, route, ids):
-                return False
+            async with queue.memory.relaying(call.size):
+                leader = queue.leader
+                is_another = leader is not None and leader[0] != self._group.me
+                if is_another and await self._pass_on(call, queue, route, ids):
+                    return False
             await queue.until_change(_PAUSE)
         return True
 
