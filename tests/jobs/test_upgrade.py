@@ -160,3 +160,15 @@ def test_a_store_in_valkey(old_store, snakeline, valkey):
     assert valkey.ask("GET", "snakeline:{default}:jobs:format") == "1"
     assert valkey.ask("KEYS", "*:notices*") == ["snakeline:{default}:jobs:notices"]
     check_that_it_is_whole()
+
+
+def test_an_old_dispatcher_that_is_still_running_says_why_it_takes_no_jobs(
+    snakeline, release, valkey
+):
+    flags = "proxy", "--pull", "--state", valkey.url
+    old, new = Jobs(snakeline(*flags, env=release)), Jobs(snakeline(*flags))
+    new.run()
+    for _ in range(2):  # By the second, it has read whatever the new one sent it.
+        refusal = old.post("run", json={"input": 1})
+        assert "format 2, and this snakeline reads only up to 1" in refusal.json()["detail"]
+    assert old.running.metric("state_outages_total") == 0

@@ -14,6 +14,7 @@
 -- keys:POOL/OWNER alone.
 --
 -- Each call returns its result and the new counts, and tells the other dispatchers of changes.
+-- The channel for that is named after the format, since one of another format could not read it.
 
 local FORMAT = 2
 local ORPHANED_AFTER = 600 -- A running job times out in its dispatcher, if there is any.
@@ -417,7 +418,7 @@ local stamp = ('%d.%06d'):format(time[1], time[2])
 for pool in pairs(changed) do counts[#counts + 1] = { pool, stamp, counts_of(pool) } end
 for _, member in ipairs(#news > 0 and redis.call('HKEYS', MEMBERS) or {}) do
   if member ~= me then
-    redis.call('PUBLISH', channels .. 'jobs:' .. member, cjson.encode({ news, counts }))
+    redis.call('PUBLISH', channels .. 'jobs-2:' .. member, cjson.encode({ news, counts }))
   end
 end
 return { result, counts }

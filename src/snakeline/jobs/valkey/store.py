@@ -39,7 +39,7 @@ class ValkeyStore:
         self._group = group
         self._steps = Steps(group.server, group.me)
         self._claims: set[Claim] = set()  # Those that were given out here, and are still open.
-        group.listeners["jobs"] = self._hear
+        group.listeners["jobs-2"] = self._hear
 
     @property
     def trouble(self) -> str:
@@ -131,7 +131,7 @@ class ValkeyStore:
         self._claims.discard(claim)
 
     async def close(self) -> None:
-        self._group.listeners.pop("jobs", None)
+        self._group.listeners.pop("jobs-2", None)
 
     def _ask(self, read: Callable[[Any], T], step: str, *arguments: Argument) -> Awaitable[T]:
         group = self._group
