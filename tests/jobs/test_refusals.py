@@ -110,3 +110,8 @@ def test_which_jobs_are_given_up(judge):
     assert judge("-a -b " * 100 + "+c -a -b") == set()
     assert judge("-a " * 100, other_leases=1) == set()
     assert judge("".join(f"-a -{n} +other +{n} " for n in range(100))) == set()
+    # A quota that opens once a minute, in which time a job is tried six times.
+    assert judge("-a -b -c +a " + "-b -c " * 7) == set()
+    assert judge("-a -b -c +a " + "-b -c " * 10) == {"b", "c"}
+    # More jobs that will never be taken keep coming, among good ones.
+    assert "a" in judge("".join(f"-a -x{n} -y{n} +good{n} " for n in range(10)))

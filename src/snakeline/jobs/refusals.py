@@ -100,7 +100,7 @@ class RefusedJobs:
         self._jobs: OrderedDict[str, _Refused] = OrderedDict()
         self._accepted = -inf  # When the newest of the accepted jobs was sent.
         self._answered = -inf  # When a job was last seen to be accepted.
-        self._recovered = -inf  # When refusals were last seen to pass.
+        self._recovered = -inf  # When a job that had been refused last got in.
 
     def note_refusal(self, id_: str, lease: Lease) -> float | None:
         """Return the seconds for which the job should step aside, or None to give it up."""
@@ -108,30 +108,30 @@ class RefusedJobs:
         job = self._jobs.setdefault(id_, _Refused(now))
         if len(self._jobs) > MOST_JOBS_REMEMBERED:
             self._jobs.popitem(last=False)
-        is_outage = any(other != id_ for other in self._refused_since_acceptance())
+        is_outage = self._is_another_newly_refused(id_)
         is_busy = self._answered < job.latest and self._has_work_besides(lease)
-        if is_outage or is_busy or self._recovered > job.latest:
+        if is_busy or self._recovered > job.latest:
             job.strikes = 0
         if not (is_outage or is_busy):
-            job.strikes += 2 if self._accepted > job.first else 1
+            # If a refused job has got in, this may be a quota that opens only once a minute.
+            job.strikes += 2 if self._recovered < job.first < self._accepted else 1
         job.latest, job.times = now, job.times + 1
         if job.strikes >= STRIKES:
             return None
         return min(FIRST_WAIT * 2.0 ** min(job.times - 1, 8), LONGEST_WAIT)
 
     def note_acceptance(self, id_: str, lease: Lease) -> None:
-        ends_an_outage = len(self._refused_since_acceptance()) > 1
         self._answered, self._accepted = monotonic(), max(self._accepted, lease.started)
-        if self._jobs.pop(id_, None) is not None or ends_an_outage:
+        if self._jobs.pop(id_, None) is not None:
             self._recovered = self._answered
 
     def forget(self, id_: str) -> None:
         self._jobs.pop(id_, None)
 
-    def _refused_since_acceptance(self) -> list[str]:
-        """At most two of the jobs that were first refused after the last accepted one was sent."""
+    def _is_another_newly_refused(self, id_: str) -> bool:
+        """Whether another job was first refused after the last accepted one was sent."""
         newest = islice(reversed(self._jobs.items()), 2)
-        return [id_ for id_, job in newest if job.first > self._accepted]
+        return any(other != id_ and job.first > self._accepted for other, job in newest)
 
     def _has_work_besides(self, lease: Lease) -> bool:
         workers = self._dispatcher.workers
