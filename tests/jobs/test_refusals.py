@@ -87,11 +87,17 @@ def judge(monkeypatch):
     clock = itertools.count()
     monkeypatch.setattr(refusals, "monotonic", lambda: next(clock))
 
-    def play(events, other_leases=0):
-        worker = SimpleNamespace(leases=[0] * (1 + other_leases), leases_elsewhere=0)
+    def lease_from(time):
+        need = SimpleNamespace(background=True)
+        return SimpleNamespace(started=time, ticket=SimpleNamespace(need=need))
+
+    def play(events, long_jobs=0, sent_together=1):
+        worker = SimpleNamespace(leases_elsewhere=0)
         refused, given_up = refusals.RefusedJobs(SimpleNamespace(workers=[worker])), set()
         for sign, *name in events.split():
-            lease, job = SimpleNamespace(worker=worker, started=next(clock)), "".join(name)
+            lease, job = lease_from(next(clock)), "".join(name)
+            starts = [lease.started] * (sent_together - 1) + [-1] * long_jobs
+            worker.leases = [lease, *map(lease_from, starts)]
             if sign == "+":
                 refused.note_acceptance(job, lease)
             elif refused.note_refusal(job, lease) is None:
@@ -104,11 +110,11 @@ def judge(monkeypatch):
 def test_which_jobs_are_given_up(judge):
     assert judge("-a " * 9) == set()
     assert judge("-a " * 10) == {"a"}
-    assert judge("-a +b " * 6) == judge("-a +b " * 6, other_leases=1) == {"a"}
-    assert judge("-a -b +c " + "-a -b " * 6) == {"a", "b"}
+    assert judge("-a +b " * 6) == judge("-a +b " * 6, long_jobs=1) == {"a"}
+    assert judge("-a -b +c " + "-a -b " * 6, sent_together=2) == {"a", "b"}
     # An outage, a busy worker, and a rate limit that lets refused jobs in by chance.
     assert judge("-a -b " * 100 + "+c -a -b") == set()
-    assert judge("-a " * 100, other_leases=1) == set()
+    assert judge("-a " * 100, long_jobs=1) == set()
     assert judge("".join(f"-a -{n} +other +{n} " for n in range(100))) == set()
     # A quota that opens once a minute, in which time a job is tried six times.
     assert judge("-a -b -c +a " + "-b -c " * 7) == set()

@@ -109,7 +109,7 @@ class RefusedJobs:
         if len(self._jobs) > MOST_JOBS_REMEMBERED:
             self._jobs.popitem(last=False)
         is_outage = self._is_another_newly_refused(id_)
-        is_busy = self._answered < job.latest and self._has_work_besides(lease)
+        is_busy = self._answered < job.latest and self._has_work_besides(lease, job.latest)
         if is_busy or self._recovered > job.latest:
             job.strikes = 0
         if not (is_outage or is_busy):
@@ -133,6 +133,10 @@ class RefusedJobs:
         newest = islice(reversed(self._jobs.items()), 2)
         return any(other != id_ and job.first > self._accepted for other, job in newest)
 
-    def _has_work_besides(self, lease: Lease) -> bool:
+    def _has_work_besides(self, lease: Lease, since: float) -> bool:
+        """A job that was sent after `since` does not count, as it may be refused next."""
         workers = self._dispatcher.workers
-        return any(len(w.leases) + w.leases_elsewhere > (w is lease.worker) for w in workers)
+        others = (each for worker in workers for each in worker.leases if each is not lease)
+        return any(worker.leases_elsewhere for worker in workers) or any(
+            each.started < since or not each.ticket.need.background for each in others
+        )
