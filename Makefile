@@ -48,7 +48,7 @@ peers: $(PEERS)
 		openssl:openssl chromium:chromium promtool:prometheus
 
 interop: peers $(BUILT)
-	$(UNDER_TEST) $(OFFLINE) .venv-peers/bin/pytest --numprocesses 2 --dist loadgroup \
+	$(UNDER_TEST) $(OFFLINE) .venv-peers/bin/pytest --numprocesses 3 --dist loadgroup \
 		tests/interop tests/scenarios $(ARGS)
 
 pythons: .python3.12/.done .python3.13/.done

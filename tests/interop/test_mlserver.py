@@ -22,6 +22,8 @@ class Who(MLModel):
 
     async def predict_stream(self, requests):
         async for request in requests:
+            if request.id == "slow":  # Its first reply must not overtake the end of the requests.
+                assert [each async for each in requests] == []
             yield await self.predict(request)
             if request.id == "slow":
                 while not os.path.exists("go"):
