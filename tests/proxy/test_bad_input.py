@@ -185,6 +185,15 @@ def test_running_out_of_descriptors_refuses_new_work_and_loses_none(proxy, worke
     assert not [line for line in running.stderr if "is down" in line]
 
 
+def test_idle_connections_to_workers_cost_no_caller_its_place(proxy, worker, raw, gates):
+    running = proxy(worker, wrapper=("prlimit", "--nofile=128"))
+    burst = [raw(running, post("/work?gate=go")) for _ in range(30)]
+    until(lambda: worker.running == 30)
+    gates.open("go")
+    assert [caller.answer().status for caller in burst] == [200] * 30
+    assert [raw(running, post()).answer().status for _ in range(20)] == [200] * 20
+
+
 def test_large_heads_are_bounded_together(proxy, worker, raw, gates):
     running = proxy(worker, "--slots", 1, "--body-memory", "200KB")
     large = post("/work?gate=go", headers=f"X: {'a' * 60_000}\r\n")

@@ -6,6 +6,7 @@ At the system's own limit, connections are dropped unanswered and the admin port
 import errno
 import resource
 from contextlib import suppress
+from typing import Protocol
 
 _MOST_WANTED_ON_MACOS = 10240
 _RESERVE, _RESERVE_FOR_EACH = 32, 8
@@ -15,16 +16,28 @@ SHORTAGES = frozenset(
 )
 
 
+class Holder(Protocol):
+    def close_idle(self) -> None:
+        """Give back the descriptors of the connections that carry no request."""
+
+
 class Descriptors:
     def __init__(self, callers_wanted: int) -> None:
         self.callers = 0
         self.workers = 0
+        self.holders: set[Holder] = set()  # Of the connections to workers.
         self.allow_for(callers_wanted)
 
     def allow_for(self, callers_wanted: int) -> None:
         limit = _raise_limit(2 * callers_wanted + 4096)
         # The rest is for the admin port, probes, refusals and the pipes of child processes.
         self._total = max(limit - 48 - limit // 10, 2)
+
+    def make_room(self) -> None:
+        """No caller is turned away for the sake of an idle connection to a worker."""
+        if self.callers + self.workers > self._total:
+            for holder in list(self.holders):
+                holder.close_idle()
 
     @property
     def too_many_callers(self) -> bool:

@@ -83,6 +83,7 @@ class Listener:
     def admit(self, caller: Http1Caller, is_private: bool) -> None:
         self.callers.add(caller)
         self.descriptors.callers += 1
+        self.descriptors.make_room()
         limit = self.settings.connection_limit
         others = len(self.callers) - len(self._refused) - 1
         if others >= limit:

@@ -72,6 +72,7 @@ class WorkerConnections:
             if not (descriptors.room_for_a_worker or descriptors.has_reserve_for(held)):
                 raise OSError(errno.EMFILE, "short of file descriptors")
             descriptors.workers += 1
+            descriptors.holders.add(self)
             self._counted.add(connection)
             async with asyncio.timeout(self.connect_timeout):
                 await dial(address, connection, self._authority, http2)
@@ -87,6 +88,8 @@ class WorkerConnections:
         if connection in self._counted:
             self._counted.remove(connection)
             self._descriptors.workers -= 1
+            if not self._counted:
+                self._descriptors.holders.discard(self)
 
     # For HTTP/1.1
 
@@ -100,6 +103,7 @@ class WorkerConnections:
     def close_idle(self) -> None:
         for connection in list(self._idle):
             connection.close()
+            self.give_back(connection)
 
     def note_closed_after(self, idle_for: float) -> None:
         now = monotonic()
