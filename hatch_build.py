@@ -41,9 +41,13 @@ class CannotBuild(Exception):
     pass
 
 
+def find_modules(pattern: str) -> set[Path]:
+    found = SOURCES.glob(f"snakeline/{pattern}.py")
+    return {path.relative_to(SOURCES) for path in found if path.stem != "__init__"}
+
+
 def compile_hot_modules(tree: Path, patterns: list[str]) -> list[Path]:
-    found = {path for pattern in patterns for path in tree.glob(f"snakeline/{pattern}.py")}
-    paths = sorted(path.relative_to(tree) for path in found if path.stem != "__init__")
+    paths = sorted({path for pattern in patterns for path in find_modules(pattern)})
     _run(tree, sys.executable, "-c", TRANSLATE, *paths)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_COMPILERS)) as pool:
         begun = [
@@ -121,12 +125,16 @@ class Hook(BuildHookInterface):
         wish = os.environ.get("BUILD_SNAKELINE", "")
         if wish not in ("", "plain", "tuned"):
             self.app.abort(f"BUILD_SNAKELINE must be plain or tuned, not {wish}")
+        patterns = self.config["hot-modules"]
+        # A module that has moved would otherwise stop being compiled, and nobody would notice.
+        if unmatched := [pattern for pattern in patterns if not find_modules(pattern)]:
+            self.app.abort(f"no module matches these hot-modules: {', '.join(unmatched)}")
         if version == "editable" or wish == "plain":
             return
         tree = shutil.copytree(SOURCES, Path(self._scratch.name) / "src")
         parts = {
             "the nghttp2 engine": lambda: build_engine(tree),
-            "the request path": lambda: compile_hot_modules(tree, self.config["hot-modules"]),
+            "the request path": lambda: compile_hot_modules(tree, patterns),
         }
         for name, build in parts.items():
             try:
