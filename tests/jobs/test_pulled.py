@@ -155,7 +155,7 @@ def test_workers_that_starve_themselves_are_named(remote):
     said = "\n".join(jobs.running.stderr)
     assert "adopter is left out: it reports other workers' jobs" in said and "1.10.1" in said
     assert "idle is left out: it pings, but does not ask" in said
-    assert "unfit is left out: it failed the SDK's start-up check (gpu: none [2J found)" in said
+    assert r"unfit is left out: it failed the SDK's start-up check (gpu: none\x1b[2J found)" in said
     assert adopter.take() and jobs.running.workers()["adopter"]["state"] == "ready"
 
 

@@ -237,7 +237,9 @@ def test_a_first_request_that_fails_is_the_last(stand_ins):
     worker, elsewhere = stand_ins(2)
     answering(worker, 401, b"\x1b[2Jno such\r\nkey: abc123 " + b"x" * 5000)
     words = failure(worker.url, WHOLE, headers=["Authorization: Bearer abc123"])
-    assert words.startswith(f"GET {worker.url} failed: 401 Unauthorized: [2Jno such key: *** xx")
+    assert words.startswith(
+        rf"GET {worker.url} failed: 401 Unauthorized: \x1b[2Jno such key: *** xx"
+    )
     assert len(words) < 300
     answering(worker, 307, head=f"Location: {elsewhere.url}/new?token=1\r\n".encode())
     assert failure(worker.url, WHOLE).endswith(f"{elsewhere.url}/new; redirects are not followed")

@@ -1,9 +1,9 @@
 """Percentiles of the waits and the work of a pool's latest requests and jobs."""
 
 from itertools import islice
-from math import ceil
 from typing import Any
 
+from snakeline.core.percentile import percentile
 from snakeline.core.stories.archive import Archive
 from snakeline.core.stories.record import Attempt
 
@@ -29,6 +29,4 @@ def percentiles(archive: Archive, now: float) -> dict[str, Any] | None:
 
 def _of(seconds: list[float]) -> dict[str, float]:
     seconds.sort()
-    return {
-        f"p{p}": round(seconds[ceil(len(seconds) * p / 100) - 1] * 1000, 1) for p in (50, 95, 99)
-    }
+    return {f"p{p}": round(percentile(seconds, p / 100) * 1000, 1) for p in (50, 95, 99)}

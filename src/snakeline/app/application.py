@@ -20,7 +20,6 @@ from snakeline.app.output import LogHandler, Output
 from snakeline.app.pools import Pools
 from snakeline.app.shared import Shared
 from snakeline.app.sockets import bound_address, listen_on
-from snakeline.app.waiting import first_of
 from snakeline.app.watching import keep_history
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.gauges import GroupState, StoredJob
@@ -30,6 +29,7 @@ from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import ServerSettings, Settings
 from snakeline.settings.units import show_duration
+from snakeline.tasks import first_of
 from snakeline.tuning import keep_freed_memory
 from snakeline.wire import tls
 from snakeline.wire.http2.engine import choose_engine

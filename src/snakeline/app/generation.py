@@ -9,7 +9,6 @@ from pathlib import Path
 
 from snakeline.app.shared import Shared
 from snakeline.app.sockets import listen_on
-from snakeline.app.waiting import all_or_first_error
 from snakeline.client.protocol import IS_BENTOML, POOL_VARIABLE, SWITCHBOARD_VARIABLE
 from snakeline.core.ticket import Need
 from snakeline.dispatch.dispatcher import Dispatcher
@@ -17,6 +16,7 @@ from snakeline.proxy.gateway import Gateway
 from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import DEFAULT_POOL, PoolSettings
+from snakeline.tasks import all_or_first_error
 from snakeline.wire.listener import Listener
 from snakeline.workers import bentoml
 from snakeline.workers.fleet import Fleet

@@ -1,6 +1,5 @@
 """Jobs as the application has them: opened when a pool first takes them, and closed last."""
 
-import asyncio
 import logging
 import shlex
 import socket
@@ -20,6 +19,7 @@ from snakeline.jobs.sqlite.store import SqliteStore
 from snakeline.jobs.store import StoreError
 from snakeline.proxy.routing import Destination
 from snakeline.settings.address import Address
+from snakeline.tasks import BackgroundTasks
 from snakeline.wire.listener import Listener
 from snakeline.workers.pull_fleet import Enrolment
 from snakeline.workers.waiting import wait_until
@@ -32,7 +32,7 @@ class JobService:
         self.keeper = keeper
         self.queues = keeper.queues
         self.desk = Desk(self.queues, lambda: shared.settings, serves_clients=True, relay=relay)
-        self._announcing: set[asyncio.Task[None]] = set()
+        self._announcing = BackgroundTasks()
         self._shared = shared
         # Started workers have a port of their own, which is plain and stays open through a drain.
         self._private: Listener | None = None
@@ -79,7 +79,7 @@ class JobService:
                 if queue.own_token:
                     _announce_environment(queue, public)
                 else:
-                    self._announcing.add(asyncio.create_task(_announce_in_time(queue, public)))
+                    self._announcing.spawn(_announce_in_time(queue, public))
 
     async def stored(self, id_: str) -> StoredJob | None:
         for queue in list(self.queues.values()):

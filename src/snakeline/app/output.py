@@ -8,8 +8,8 @@ import time
 import traceback
 from collections import deque
 
+from snakeline.core.text import CONTINUED, inert
 from snakeline.runtime.tracebacks import inert_lines
-from snakeline.settings.wording import CONTINUED, inert
 
 MOST_BYTES_PENDING = 16 * 2**20
 _BATCH_SECONDS = 0.01

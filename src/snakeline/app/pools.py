@@ -2,19 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
 from math import inf
-from typing import Any
 
 from snakeline.app.generation import Generation
 from snakeline.app.pool import Pool
 from snakeline.app.shared import Shared
 from snakeline.app.switchboard import Switchboard
-from snakeline.app.waiting import all_or_first_error, first_of
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.proxy.routing import Destination
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
+from snakeline.tasks import BackgroundTasks, all_or_first_error, first_of
 from snakeline.workers.waiting import wait_until
 
 log = logging.getLogger("snakeline")
@@ -25,7 +23,7 @@ class Pools:
         self.routed = {name: Pool(name, settings, shared) for name, settings in wanted.items()}
         self._unrouted: dict[str, Pool] = {}  # On their way in or out.
         self._shared = shared
-        self._endings: set[asyncio.Task[None]] = set()
+        self._endings = BackgroundTasks()
         self._switchboard = Switchboard(shared)
 
     def public_destinations(self) -> list[Destination]:
@@ -106,7 +104,7 @@ class Pools:
             if old is not pool.current:
                 if old.fleet is not None:
                     old.fleet.retire()
-                self._in_background(self._end(pool, old))
+                self._endings.spawn(self._end(pool, old))
             pool.dispatcher.configure(wanted[name])
             if name not in former and pool.dispatcher.steward is not None:
                 pool.dispatcher.steward.begin()
@@ -115,7 +113,7 @@ class Pools:
         for name, pool in former.items():
             if name not in wanted:
                 self._unrouted[name] = pool
-                self._in_background(self._end_after_queue(pool))
+                self._endings.spawn(self._end_after_queue(pool))
         self._connect(self.routed)
 
     def scale(self, dispatcher: Dispatcher, count: int) -> None:
@@ -133,8 +131,7 @@ class Pools:
             pool.stop_scaling()
 
     async def stop(self) -> None:
-        for task in self._endings:
-            task.cancel()
+        self._endings.cancel()
         await asyncio.gather(*(each.stop() for pool in self._all() for each in pool.generations))
         self._switchboard.close()
 
@@ -202,11 +199,6 @@ class Pools:
                 await jobs.keeper.remove(pool.dispatcher.name)
             pool.dispatcher.shut_down()  # Other pools may have called one that never started.
             del self._unrouted[pool.dispatcher.name]
-
-    def _in_background(self, ending: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(ending)
-        self._endings.add(task)
-        task.add_done_callback(self._endings.discard)
 
 
 def _way_with_jobs(settings: PoolSettings) -> tuple[bool, ...]:

@@ -8,8 +8,8 @@ import typer
 from snakeline import __version__
 from snakeline.cli import analyze, control, models, move_jobs, probe, serving, simulate
 from snakeline.cli.options import AsJson, switch
+from snakeline.core.text import inert
 from snakeline.settings.errors import SetupError
-from snakeline.settings.wording import inert
 
 app = typer.Typer(
     name="snakeline",

@@ -4,10 +4,10 @@ import os
 import re
 from typing import Any
 
+from snakeline.core.text import inert
 from snakeline.settings.address import parse_worker_address
 from snakeline.settings.errors import SetupError
 from snakeline.settings.secrets import expand
-from snakeline.settings.wording import inert
 
 DEFAULT_URL = "http://127.0.0.1:8081"
 

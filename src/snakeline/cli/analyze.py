@@ -15,8 +15,8 @@ from snakeline.cli.options import (
     print_json,
     write_result,
 )
+from snakeline.core.text import excerpt
 from snakeline.settings.errors import SetupError, suggestion
-from snakeline.settings.wording import excerpt
 
 if TYPE_CHECKING:
     from snakeline.lab.analysis.services import Service

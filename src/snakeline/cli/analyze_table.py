@@ -11,9 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from snakeline.cli.terminal import bar, plain_console, table_of
+from snakeline.core.text import excerpt
 from snakeline.lab.analysis import words
 from snakeline.lab.analysis.findings import Findings
-from snakeline.settings.wording import excerpt
 
 MOST_ROWS = 40
 WIDTH = 100

@@ -8,8 +8,8 @@ import typer
 
 from snakeline.cli.admin_client import DEFAULT_URL, AdminClient
 from snakeline.cli.options import AsJson, argument, number, print_json, switch
+from snakeline.core.text import inert
 from snakeline.settings.schema import FLAGS
-from snakeline.settings.wording import inert
 
 AdminUrl = Annotated[
     str,

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from snakeline.cli.options import AsJson, argument, print_json
+from snakeline.core.text import inert
 from snakeline.settings import load
 from snakeline.settings.schema import FLAGS
-from snakeline.settings.wording import inert
 
 
 def _setting(key: str, help: str = "") -> Any:

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from snakeline.cli.options import AsJson, argument, count, option, positive_duration, print_json
+from snakeline.core.text import inert
 from snakeline.settings.errors import SetupError
-from snakeline.settings.wording import inert
 
 LONGEST = 30 * 60
 

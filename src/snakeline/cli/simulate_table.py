@@ -5,8 +5,8 @@ from typing import Any
 from rich.table import Table
 
 from snakeline.cli.terminal import bar, plain_console
+from snakeline.core.text import inert
 from snakeline.settings.units import show_measured
-from snakeline.settings.wording import inert
 
 
 def print_table(lines: list[str], rows: list[dict[str, Any]]) -> None:

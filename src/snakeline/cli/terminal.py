@@ -8,7 +8,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from snakeline.settings.wording import inert
+from snakeline.core.text import inert
 
 _LONGEST_BAR = 20
 

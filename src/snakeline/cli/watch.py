@@ -15,8 +15,8 @@ from rich.text import Text
 from snakeline.cli.admin_client import AdminClient
 from snakeline.cli.status_table import MOST_WARNINGS_SHOWN, Lanes, status_blocks
 from snakeline.cli.terminal import inert_document, plain_console
+from snakeline.core.text import inert
 from snakeline.settings.errors import SetupError
-from snakeline.settings.wording import inert
 
 INTERVAL = 1.0
 SECONDS_SHOWN = 20

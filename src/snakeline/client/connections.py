@@ -17,6 +17,7 @@ from snakeline.client import allowance
 from snakeline.client.incoming import READ_SIZE, Incoming, coalesce
 from snakeline.client.values import Buffer
 from snakeline.client.waiting import BLOCKING, Waiter
+from snakeline.core.backoff import next_backoff
 from snakeline.tuning import widen
 
 if TYPE_CHECKING:
@@ -159,7 +160,7 @@ class Connection:
             pause = _FIRST_PAUSE
             while not self._claim():
                 await self._pause(pause)
-                pause = min(2 * pause, _LONGEST_PAUSE)
+                pause = next_backoff(pause, _FIRST_PAUSE, _LONGEST_PAUSE)
 
     async def _pause(self, seconds: float) -> None:
         if monotonic() > self._until:

@@ -18,6 +18,7 @@ from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration, show_size
+from snakeline.tasks import BackgroundTasks
 
 if TYPE_CHECKING:
     from snakeline.dispatch.dispatcher import Dispatcher
@@ -62,7 +63,7 @@ class Steward:
         self.aliases = dict(settings.alias)
         self.moving: dict[str, str] = {}  # Aliases, and the models that are being loaded for them.
         self._dispatcher = dispatcher
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = BackgroundTasks()
 
     def begin(self) -> None:
         self._follow(self.settings.model_copy(update={"pin": (), "preload": ()}), self.settings)
@@ -76,8 +77,7 @@ class Steward:
 
     def close(self) -> None:
         self.keeper.close()
-        for task in self._tasks:
-            task.cancel()
+        self._tasks.cancel()
 
     def resolve(self, name: str) -> str:
         return self.aliases.get(name, name)
@@ -181,12 +181,12 @@ class Steward:
             self.remove_alias(alias)
         for alias, name in settings.alias.items() - former.alias.items():
             if alias in self.aliases:
-                self._in_background(self.move_alias(alias, name))
+                self._tasks.spawn(_logged(self.move_alias(alias, name)))
             else:
                 self.aliases[alias] = name
         earlier = {*former.pin, *former.preload}
         if names := [each for each in (*settings.pin, *settings.preload) if each not in earlier]:
-            self._in_background(self._preload(names))
+            self._tasks.spawn(self._preload(names))
 
     async def _preload(self, names: list[str]) -> None:
         """A few at a time, so that a request's load is never far back in the queue."""
@@ -196,11 +196,6 @@ class Steward:
             count = max(len(self._dispatcher.workers), 1)
             batch, names = names[:count], names[count:]
             await asyncio.gather(*(_logged(self.load(self.resolve(name))) for name in batch))
-
-    def _in_background(self, work: Coroutine[Any, Any, object]) -> None:
-        task = asyncio.create_task(_logged(work))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
 
 class _Errand:

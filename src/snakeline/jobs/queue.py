@@ -20,6 +20,7 @@ from snakeline.jobs.memory import JobMemory
 from snakeline.jobs.store import Change, Store, StoreError
 from snakeline.proxy.access_log import AccessLog, Entry
 from snakeline.proxy.routing import Destination
+from snakeline.tasks import BackgroundTasks
 
 log = logging.getLogger("snakeline")
 T = TypeVar("T")
@@ -59,7 +60,7 @@ class JobQueue(ABC):
         self._store_has_more = True
         self._is_reading = False
         self._watchers: dict[str, set[asyncio.Future[None]]] = {}
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._tasks = BackgroundTasks()
         self.destination, self.settings = destination, destination.settings
         self._access_log: AccessLog | None = None
         self.dispatcher.backlog = self._backlog
@@ -103,10 +104,9 @@ class JobQueue(ABC):
         """Call it once the dispatcher has shut down."""
         self.stop_feeding()
         for _ in range(2):  # A job that was being begun has yet to be put back.
-            if self._tasks:
-                await asyncio.wait(self._tasks, timeout=PAUSE_AFTER_STORE_ERROR)
-        for task in self._tasks:
-            task.cancel()
+            if self._tasks.running:
+                await asyncio.wait(self._tasks.running, timeout=PAUSE_AFTER_STORE_ERROR)
+        self._tasks.cancel()
 
     # For callers
 
@@ -244,9 +244,8 @@ class JobQueue(ABC):
         self.forget(attempt, is_queued=True)
 
     def spawn(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(coroutine)
-        self._tasks.add(task)
-        task.add_done_callback(self._reap)
+        task = self._tasks.spawn(coroutine)
+        task.add_done_callback(self._log_failure)
         return task
 
     def log_attempt(self, attempt: Attempt, work: Work, worker: str, status: Status) -> None:
@@ -374,7 +373,6 @@ class JobQueue(ABC):
             if not future.done():
                 future.set_result(None)
 
-    def _reap(self, task: asyncio.Task[Any]) -> None:
-        self._tasks.discard(task)
+    def _log_failure(self, task: asyncio.Task[Any]) -> None:
         if not task.cancelled() and task.exception():
             log.error("internal error in the jobs of pool %s", self.name, exc_info=task.exception())

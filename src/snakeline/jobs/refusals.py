@@ -12,6 +12,7 @@ from itertools import islice
 from math import inf
 from time import monotonic
 
+from snakeline.core.backoff import next_backoff
 from snakeline.core.ticket import JOBS, Lease
 from snakeline.core.worker import ANY_NUMBER
 from snakeline.dispatch.dispatcher import Dispatcher
@@ -51,9 +52,10 @@ class Throttles:
             if not throttle.widenings:
                 return  # The job was sent before the pause began.
             throttle.timer.cancel()
-        if id_ != throttle.refused:  # One job that is refused again says nothing of the worker.
-            throttle.pause = min(2 * throttle.pause, LONGEST_PAUSE)
-        throttle.pause, throttle.refused = max(throttle.pause, FIRST_PAUSE), id_
+        # One job that is refused again says nothing of the worker.
+        if id_ != throttle.refused or not throttle.pause:
+            throttle.pause = next_backoff(throttle.pause, FIRST_PAUSE, LONGEST_PAUSE)
+        throttle.refused = id_
         if throttle.pause == LONGEST_PAUSE and not throttle.is_logged:
             throttle.is_logged = True
             log.warning("%s refuses jobs, so they wait: %s", worker.name, complaint[:200])
@@ -88,7 +90,7 @@ class Throttles:
 class _Refused:
     first: float
     latest: float = -inf
-    times: int = 0
+    wait: float = 0.0
     strikes: int = 0
 
 
@@ -115,10 +117,8 @@ class RefusedJobs:
         if not (is_outage or is_busy):
             # If a refused job has got in, this may be a quota that opens only once a minute.
             job.strikes += 2 if self._recovered < job.first < self._accepted else 1
-        job.latest, job.times = now, job.times + 1
-        if job.strikes >= STRIKES:
-            return None
-        return min(FIRST_WAIT * 2.0 ** min(job.times - 1, 8), LONGEST_WAIT)
+        job.latest, job.wait = now, next_backoff(job.wait, FIRST_WAIT, LONGEST_WAIT)
+        return job.wait if job.strikes < STRIKES else None
 
     def note_acceptance(self, id_: str, lease: Lease) -> None:
         self._answered, self._accepted = monotonic(), max(self._accepted, lease.started)

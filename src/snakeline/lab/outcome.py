@@ -3,7 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
-from math import ceil
+
+from snakeline.core.percentile import percentile
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +32,7 @@ class Outcome:
         return sorted(self.waits)
 
     def percentile(self, share: float) -> float:
-        return self._sorted_waits[max(ceil(share * len(self.waits)) - 1, 0)]
+        return percentile(self._sorted_waits, share)
 
     @property
     def mean_wait(self) -> float:

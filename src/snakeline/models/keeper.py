@@ -2,9 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
 from time import monotonic
-from typing import Any, cast
+from typing import cast
 
 from snakeline.core.placement.books import Load
 from snakeline.core.placement.story import why
@@ -16,6 +15,7 @@ from snakeline.dispatch.steward import Steward
 from snakeline.models.repository import Declined
 from snakeline.models.site import Site
 from snakeline.settings.units import show_duration
+from snakeline.tasks import BackgroundTasks
 from snakeline.wire.descriptors import SHORTAGES
 from snakeline.wire.dial import cause_of
 
@@ -29,7 +29,7 @@ class ModelKeeper:
         self._dispatcher = dispatcher
         self._steward = steward
         self._placement = steward.placement
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._tasks = BackgroundTasks()
 
     def carry_out(self, load: Load, worker: LiveWorker) -> None:
         method, name = (
@@ -37,19 +37,18 @@ class ModelKeeper:
         )
         record = load.record = Record(b"load-%d" % load.number, method, name, load.started)
         record.need, record.remark = load.need, why(load)
-        load.owner = _Mover(self._spawn(self._move(load, worker)))
+        load.owner = _Mover(self._tasks.spawn(self._move(load, worker)))
 
     def read_names(self) -> None:
-        self._spawn(self._read_names())
+        self._tasks.spawn(self._read_names())
 
     def survey_again(self, worker: LiveWorker) -> None:
         self._placement.shelves.of[worker].doubts += 1
         if worker.ready:
-            self._spawn(self.survey(worker, afresh=False))
+            self._tasks.spawn(self.survey(worker, afresh=False))
 
     def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
+        self._tasks.cancel()
 
     async def survey(self, worker: LiveWorker, afresh: bool) -> str:
         try:
@@ -123,12 +122,6 @@ class ModelKeeper:
         if worker.site is None:
             worker.site = Site(worker, self._dispatcher, self._steward)
         return cast(Site, worker.site)
-
-    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
 
 
 class _Mover:

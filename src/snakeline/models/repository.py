@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from snakeline.core.model import UNKNOWN_MODEL, Model
+from snakeline.core.text import one_line
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference import model_config, protobuf
 from snakeline.inference.open_inference import SERVICE
 from snakeline.inference.routes import GRPC_READINESS
-from snakeline.settings.wording import one_line
 from snakeline.wire.ask import Asker
 from snakeline.wire.grpc import Status
 
@@ -23,7 +23,7 @@ class Declined(Exception):
     def __init__(self, words: str, absent: bool = False, answered: bool = True) -> None:
         if "Traceback (most recent call last)" in words:
             words = words.rstrip().rpartition("\n")[2]
-        super().__init__(one_line(words[: 4 * LONGEST_COMPLAINT])[:LONGEST_COMPLAINT])
+        super().__init__(one_line(words, LONGEST_COMPLAINT))
         self.absent = absent
         self.answered = answered
 

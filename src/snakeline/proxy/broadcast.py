@@ -10,6 +10,7 @@ from snakeline.proxy import problems
 from snakeline.proxy.relay import open_line
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
+from snakeline.tasks import BackgroundTasks
 from snakeline.wire.alarm import Alarm
 from snakeline.wire.grpc_messages import Messages
 from snakeline.wire.message import Request, Response
@@ -19,7 +20,7 @@ from snakeline.wire.spool import Room, Spool
 
 LARGEST_ANSWER = 2**20
 
-_running: set[asyncio.Task[None]] = set()
+_tasks = BackgroundTasks()
 
 
 class Broadcast:
@@ -35,9 +36,7 @@ class Broadcast:
         self._room = room
 
     def begin(self) -> None:
-        task = asyncio.create_task(self._run())
-        _running.add(task)
-        task.add_done_callback(_running.discard)
+        task = _tasks.spawn(self._run())
         too_late = problems.for_ending(Ending.DEADLINE, self._destination.settings)
         alarm = Alarm(lambda: self._reply.fail(too_late))
         alarm.set(self._deadline)

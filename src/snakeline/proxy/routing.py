@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from fnmatch import translate
 from math import inf
 from typing import Final
 
@@ -27,26 +28,20 @@ class PathSet:
     def __init__(self, paths: Iterable[str]) -> None:
         encoded = [path.encode() for path in paths]
         self._exact = frozenset(path for path in encoded if b"*" not in path)
-        self._patterns = [path.split(b"*") for path in encoded if b"*" in path]
+        self._patterns = [(path.split(b"*")[0], _glob(path)) for path in encoded if b"*" in path]
 
     def __contains__(self, path: bytes) -> bool:
         if path in self._exact:
             return True
-        for parts in self._patterns:
-            if path.startswith(parts[0]) and _matches(path, parts):
+        for start, pattern in self._patterns:
+            if path.startswith(start) and pattern.match(path):
                 return not _DOT_SEGMENT.search(path)
         return False
 
 
-def _matches(path: bytes, parts: list[bytes]) -> bool:
-    # Not a regular expression, which a caller's long path could make backtrack for minutes.
-    position = len(parts[0])
-    for part in parts[1:-1]:
-        position = path.find(part, position)
-        if position < 0:
-            return False
-        position += len(part)
-    return path.endswith(parts[-1], position)
+def _glob(path: bytes) -> re.Pattern[bytes]:
+    # In a route, ? and [ stand for themselves. A long path cannot make this pattern backtrack.
+    return re.compile(translate(re.sub(r"[?[]", r"[\g<0>]", path.decode())).encode())
 
 
 class Destination:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
 
-from snakeline.settings.wording import CONTINUED, inert
+from snakeline.core.text import CONTINUED, inert
 
 _NOT_THE_USERS = (str(Path(__file__).parent), "<frozen ", str(Path(traceback.__file__).parent))
 _INSTALLED = ("site-packages", "dist-packages")

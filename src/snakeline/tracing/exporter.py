@@ -18,9 +18,9 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision
 
 from snakeline import __version__
 from snakeline.core.stories.record import Record
+from snakeline.core.text import one_line
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.settings.errors import SetupError
-from snakeline.settings.wording import one_line
 from snakeline.tracing import spans
 
 INTERVAL = 0.25
@@ -137,5 +137,5 @@ class _Complaints(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING and time.monotonic() >= self._next_at:
             self._next_at = time.monotonic() + _COMPLAINT_INTERVAL
-            complaint = one_line(record.getMessage())[:300]
+            complaint = one_line(record.getMessage(), 300)
             logging.getLogger("snakeline").warning("spans may be lost (--otlp): %s", complaint)

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from snakeline.settings.wording import inert
+from snakeline.core.text import inert
 
 Show = Callable[[str], None]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, NamedTuple, Protocol
 
+from snakeline.core.backoff import next_backoff
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.errors import SetupError
@@ -106,7 +107,7 @@ class Supervisor:
                 what = end.cause if worker.has_been_ready else f"did not start: it {end.cause}"
                 log.warning("%s %s; restarting it in %s", worker.name, what, pause)
                 await asyncio.sleep(back_off)
-                back_off = min(2 * back_off, LONGEST_BACK_OFF)
+                back_off = next_backoff(back_off, FIRST_BACK_OFF, LONGEST_BACK_OFF)
             worker.restarts += 1
             worker.stuck.clear()
             self._dispatcher.pardon(worker)

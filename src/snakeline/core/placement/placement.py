@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from math import inf
 from typing import TYPE_CHECKING
 
+from snakeline.core.backoff import next_backoff
 from snakeline.core.commands import Abandon, ReadIndex
 from snakeline.core.placement import copies
 from snakeline.core.placement.binding import Binder
@@ -357,7 +358,7 @@ class Placement:
     def _consider(self, model: PlacedModel, now: float) -> None:
         """Decide whether it wants a copy, and when to think again."""
         if model.failed_on and not self._has_another_chance(model, now):
-            model.backoff = min(max(2 * model.backoff, FIRST_BACKOFF), LONGEST_BACKOFF)
+            model.backoff = next_backoff(model.backoff, FIRST_BACKOFF, LONGEST_BACKOFF)
             model.failed_on, model.retry_at = (), now + model.backoff
             self.look_up(now)  # It may have been deleted.
         (self.awaited.add if model.waiting and not model.serving else self.awaited.discard)(model)

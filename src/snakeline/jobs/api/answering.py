@@ -1,6 +1,5 @@
 """See a call to a job route answered, whatever goes wrong."""
 
-import asyncio
 import logging
 from collections.abc import Coroutine
 from typing import Any
@@ -8,19 +7,18 @@ from typing import Any
 from snakeline.jobs.api.call import Call, Refusal
 from snakeline.jobs.queue import JobQueue
 from snakeline.jobs.store import StoreError, TooManyJobs
+from snakeline.tasks import BackgroundTasks
 from snakeline.wire.problem import Problem
 
 log = logging.getLogger("snakeline")
 
 Serving = Coroutine[Any, Any, None]
 
-_tasks: set[asyncio.Task[None]] = set()  # The loop keeps only weak references.
+_tasks = BackgroundTasks()
 
 
 def see_answered(call: Call, queue: JobQueue, serving: Serving) -> None:
-    task = asyncio.get_running_loop().create_task(_answer(call, queue, serving))
-    _tasks.add(task)
-    task.add_done_callback(_tasks.discard)
+    _tasks.spawn(_answer(call, queue, serving))
 
 
 async def _answer(call: Call, queue: JobQueue, serving: Serving) -> None:

@@ -1,6 +1,6 @@
 """Why a worker that is alive does not ask for jobs, and the cure."""
 
-from snakeline.settings.wording import one_line
+from snakeline.core.text import one_line
 
 SHARES_A_DIRECTORY = (
     "it reports other workers' jobs as its own, and so has stopped asking for more. RunPod's SDK "
@@ -21,4 +21,4 @@ SHARES_AN_ID = "several processes ask under this name; give each its own RUNPOD_
 
 
 def failed_check(reason: str) -> str:
-    return f"it failed the SDK's start-up check ({one_line(reason[:300])})"
+    return f"it failed the SDK's start-up check ({one_line(reason, 300)})"

@@ -89,8 +89,7 @@ class LedQueue(PulledQueue):
         """The workers go on with their jobs, and the next leader will take the results."""
         self._leads_under = 0
         self._withdraw_tickets()
-        for watch in self._watches:
-            watch.cancel()
+        self._watches.cancel()
         for puller in list(self.pullers.values()):
             self.dispatcher.mark_down(puller.worker, "another dispatcher leads", quietly=True)
             for lease in list(puller.worker.leases):

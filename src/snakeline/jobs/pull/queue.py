@@ -1,6 +1,5 @@
 """The jobs of a pool whose workers ask for them."""
 
-import asyncio
 import hmac
 import logging
 import os
@@ -21,6 +20,7 @@ from snakeline.jobs.queue import JobQueue
 from snakeline.jobs.store import Store
 from snakeline.proxy.routing import Destination
 from snakeline.settings.address import Address
+from snakeline.tasks import BackgroundTasks
 
 log = logging.getLogger("snakeline")
 
@@ -38,7 +38,7 @@ class PulledQueue(JobQueue):
         self.is_closing = False
         self.own_token = ""  # For workers of other machines, unless the operator gives one.
         self._holders: dict[str, tuple[str, ...]] = {}  # Of the latest jobs.
-        self._watches: set[asyncio.Task[None]] = set()
+        self._watches = BackgroundTasks()
         self._complained = -_TIME_BETWEEN_COMPLAINTS
 
     @property
@@ -63,8 +63,7 @@ class PulledQueue(JobQueue):
 
     async def close(self) -> None:
         self.is_closing = True
-        for watch in self._watches:
-            watch.cancel()
+        self._watches.cancel()
         await super().close()
 
     # Workers
@@ -110,8 +109,7 @@ class PulledQueue(JobQueue):
             self.dispatcher.add(worker)
             puller = self.pullers[worker_id] = Puller(self, worker, None)
             log.info("%s has joined pool %s", worker_id, self.name)
-            self._watches.add(watch := asyncio.create_task(self._watch(puller)))
-            watch.add_done_callback(self._watches.discard)
+            self._watches.spawn(self._watch(puller))
         return puller
 
     def strike_off(self, puller: Puller) -> None:

@@ -2,11 +2,12 @@
 
 from html import escape
 
+from snakeline.core.text import excerpt
 from snakeline.lab.analysis import words
 from snakeline.lab.analysis.findings import Findings
 from snakeline.lab.analysis.timeline import timeline
 from snakeline.lab.text import name_of
-from snakeline.settings.wording import excerpt, first_few
+from snakeline.settings.wording import first_few
 
 MOST_TIMELINES, MOST_ROWS = 12, 1000
 _HEAD = """<!doctype html>

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from heapq import heapify, heappop, heapreplace
 from itertools import chain
-from math import ceil, inf
+from math import inf
 from operator import add, sub
 from statistics import fmean
 
+from snakeline.core.percentile import percentile
 from snakeline.lab.analysis.reading import Lane
 from snakeline.lab.analysis.services import Service, Span
 
@@ -24,8 +25,7 @@ class Figures:
     @classmethod
     def of(cls, times: Iterable[float]) -> "Figures":
         ranked = sorted(times)
-        p50, p99 = (ranked[ceil(share * len(ranked)) - 1] for share in (0.5, 0.99))
-        return cls(fmean(ranked), p50, p99)
+        return cls(fmean(ranked), percentile(ranked, 0.5), percentile(ranked, 0.99))
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,12 +9,13 @@ from html import escape
 from itertools import chain
 from math import floor, log10
 
+from snakeline.core.text import excerpt
 from snakeline.lab.analysis.findings import Findings
 from snakeline.lab.analysis.formats import RAY
 from snakeline.lab.analysis.reading import Lane
 from snakeline.lab.analysis.services import Service, Span
 from snakeline.settings.units import show_measured
-from snakeline.settings.wording import counted, excerpt
+from snakeline.settings.wording import counted
 
 MOST_LANES, MOST_BARS, MOST_ROWS, MOST_STEPS = 250, 3000, 4, 40
 _WIDTH, _MARGIN, _AXIS = 960, 24, 22

@@ -1,11 +1,12 @@
 """Say what was found, in the same sentences for the terminal and the page."""
 
+from snakeline.core.text import excerpt
 from snakeline.lab.analysis import skew
 from snakeline.lab.analysis.findings import Findings
 from snakeline.lab.analysis.formats import BENTOML, RAY, SNAKELINE, TABLE
 from snakeline.lab.analysis.reading import REASONS, Reading
 from snakeline.settings.units import show_measured
-from snakeline.settings.wording import counted, excerpt
+from snakeline.settings.wording import counted
 
 _FORMATS = {BENTOML: "BentoML", RAY: "Ray Serve", SNAKELINE: "snakeline", TABLE: "table"}
 _REASONS = ("other output", "health checks and metadata", "without a worker", "given twice")

@@ -5,7 +5,7 @@ import re
 
 import httpx
 
-from snakeline.settings.wording import one_line
+from snakeline.core.text import one_line
 
 _SHORTEST = 4
 _SHORTEST_PART = 8
@@ -37,5 +37,4 @@ def harmless(text: str, secrets: list[str], most: int = 200) -> str:
     """The server's words as one printable line, less any secret that it echoes."""
     for secret in secrets:
         text = text.replace(secret, "***")
-    line = one_line(text[: 8 * most])
-    return line if len(line) <= most else line[:most] + "..."
+    return one_line(text, most)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from lightkube import ApiError, AsyncClient, KubeConfig
 from lightkube.resources.discovery_v1 import EndpointSlice
 
+from snakeline.core.backoff import next_backoff
 from snakeline.settings.errors import SetupError
 from snakeline.workers.discovery.families import Groups
 from snakeline.workers.discovery.source import Source
@@ -46,7 +47,7 @@ class KubernetesSource(Source):
                 if not (isinstance(error, ApiError) and error.status.code == 410):
                     self._complain(_trouble(error))
                 await asyncio.sleep(back_off)
-                back_off = min(2 * back_off, LONGEST_BACK_OFF)
+                back_off = next_backoff(back_off, FIRST_BACK_OFF, LONGEST_BACK_OFF)
 
     async def _list_and_watch(self) -> None:
         service, *rest = self._name.address.host.split(".")
