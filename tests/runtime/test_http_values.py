@@ -12,6 +12,8 @@ import pytest
 from snakeline.client.protocol import VALUE
 from tests.support.running import until
 
+FORM = "multipart/form-data; boundary=b"
+PART = b'--b\r\nContent-Disposition: form-data; name="text"\r\n\r\n'
 BOX = {"label": "cat", "corners": [1, 2], "seen": "2026-01-02"}
 
 
@@ -68,11 +70,14 @@ def test_wrong_arguments_get_422_naming_the_field(typed, path, arguments, field)
         ("application/json", b"", "text: Field required"),
         ("image/png", b"\x89PNG", "must be a JSON object, or a form"),
         ("multipart/form-data", b"--", "names no boundary"),
-        ("multipart/form-data; boundary=b", b"--b\r\nA: b\r\n\r\nhalf", "cut short"),
+        (FORM, PART + b"half", "cut short"),
+        (FORM, PART + b"hi\r\n--b\r\n", "cut short"),
+        (FORM, b"--b\r\nA: b\r\n\r\nhi\r\n--b--", "name not found"),
+        (FORM, (PART + b"\r\n") * 1001 + b"--b--", "over 1000 parts"),
         (VALUE.decode(), b"x", "cannot be read"),
         (VALUE.decode(), bytes(15) + b"\1" + b"7", "cannot be read"),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_a_bad_body_gets_422_that_says_why(typed, kind, body, words):
     answer = typed.http.post("/predict", content=body, headers={"Content-Type": kind})
@@ -107,6 +112,8 @@ def test_a_form_carries_lists_and_json(typed):
     answer = typed.http.post("/sizes", files=files, data={"tags": "7", "box": json.dumps(BOX)})
     assert answer.json() == {"sizes": [1, 2], "tags": ["7"], "box": BOX}
     assert typed.http.post("/predict", data={"text": "12", "times": "2"}).json() == "1212"
+    assert typed.http.post("/predict", files={"text": (None, "")}).json() == ""
+    assert typed.http.post("/reverse", files={"data": (None, b"\xff\0")}).content == b"\0\xff"
 
 
 def test_arrays_come_as_lists_or_as_npy(typed):

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import json
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -11,7 +12,6 @@ from pathlib import Path
 from typing import IO, Any
 
 from snakeline.settings.errors import SetupError
-from snakeline.settings.file import encoding_of
 
 PIECE = 2**18
 
@@ -47,9 +47,9 @@ def _decoded(file: io.BufferedIOBase, path: str) -> Iterator[str]:
     data = file.read(4)
     if data.startswith((b"PK\3\4", b"PAR1", b"\xd0\xcf")):
         raise NotText(f"{path} is not text; save it as CSV or JSON Lines")
+    encoding = json.detect_encoding(data.replace(bytes(4), b""))  # copytruncate leaves zeros.
     # Only names can be other than ASCII, and they need only stay distinct.
-    encoding = "utf-8" if data == b"\0\0\0\0" else encoding_of(data)  # As copytruncate leaves it.
-    errors = "surrogateescape" if encoding == "utf-8" else "replace"
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), True)
     while data:
         yield decoder.decode(data).replace("\ufeff", "")

@@ -1,6 +1,6 @@
 """Read a settings file, however it was saved."""
 
-import codecs
+import json
 import re
 import tomllib
 from pathlib import Path
@@ -9,12 +9,6 @@ from typing import Any
 from snakeline.settings.errors import SetupError
 
 _LARGEST_FILE = 2**20
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # First, since it begins with UTF-16's mark.
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 # Strings and comments are matched so as to be left alone. Between them, the spaces that web pages
 # and word processors bring become plain ones.
 _STRING_COMMENT_OR_ODD_SPACE = re.compile(
@@ -35,28 +29,17 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise SetupError(f"cannot read {path}: {error.strerror}; check the path") from None
     if len(data) > _LARGEST_FILE:
         raise SetupError(f"{path} is over 1 MiB; is it really the settings file?")
-    text = _decode(data, path).replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        text = data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise SetupError(f"{path}, line {line}, is not valid text; save it as UTF-8") from None
     text = _STRING_COMMENT_OR_ODD_SPACE.sub(lambda m: " " if m["space"] else m[0], text)
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         # The line itself is not shown: it may hold a key.
         raise SetupError(f"{path} is not valid TOML: {error}; {_cure(text, error)}") from None
-
-
-def encoding_of(data: bytes) -> str:
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return encoding
-
-
-def _decode(data: bytes, path: Path) -> str:
-    try:
-        return data.decode(encoding_of(data))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise SetupError(f"{path}, line {line}, is not valid text; save it as UTF-8") from None
 
 
 def _cure(text: str, error: tomllib.TOMLDecodeError) -> str:

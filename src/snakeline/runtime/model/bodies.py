@@ -2,8 +2,8 @@
 
 import codecs
 import json
-from collections.abc import Iterator
 from contextlib import suppress
+from math import inf
 from typing import Any, Literal, get_args, get_origin
 from urllib.parse import parse_qsl
 
@@ -95,60 +95,38 @@ def _parse_query(query: bytes) -> _Fields:
 
 
 def _parse_multipart(content_type: bytes, body: bytearray) -> _Fields:
-    from python_multipart.multipart import MultipartParser, parse_options_header
+    from python_multipart import multipart
 
-    parts: list[tuple[bytearray, bytearray]] = []  # The header lines and content of each.
+    fields: _Fields = []
     ended = []
 
-    def begin_part() -> None:
-        if len(parts) == MOST_FORM_FIELDS:
+    def add(part: Any) -> None:
+        if len(fields) == MOST_FORM_FIELDS:
             raise ValueError(f"it has over {MOST_FORM_FIELDS} parts")
-        parts.append((bytearray(), bytearray()))
-
-    def fields() -> Iterator[tuple[str, str | File]]:
-        for lines, content in parts:
-            pairs = (line.partition(b"\0") for line in bytes(lines).split(b"\n"))
-            headers = {name.lower(): value for name, _, value in pairs}
-            _, options = parse_options_header(headers.get(b"content-disposition"))
-            name = options.get(b"name", b"").decode()
-            if b"filename" in options:
-                kind = headers.get(b"content-type", b"application/octet-stream").decode("latin-1")
-                yield (
-                    name,
-                    File(bytes(content), options[b"filename"].decode(errors="replace"), kind),
-                )
-            else:
-                yield name, _text_or_file(bytes(content))
+        fields.append((part.field_name.decode(), _value_of(part)))
 
     try:
-        boundary = parse_options_header(content_type)[1].get(b"boundary")
-        if not boundary:
+        if not (boundary := multipart.parse_options_header(content_type)[1].get(b"boundary")):
             raise ValueError("its Content-Type names no boundary")
-        MultipartParser(
-            boundary,
-            {
-                "on_part_begin": begin_part,
-                "on_header_field": lambda data, start, end: parts[-1][0].extend(data[start:end]),
-                "on_header_value": lambda data, start, end: parts[-1][0].extend(
-                    b"\0" + data[start:end]
-                ),
-                "on_header_end": lambda: parts[-1][0].extend(b"\n"),
-                "on_part_data": lambda data, start, end: parts[-1][1].extend(data[start:end]),
-                "on_end": lambda: ended.append(True),
-            },
+        in_memory = {"MAX_MEMORY_FILE_SIZE": inf}
+        multipart.FormParser(
+            "multipart/form-data", add, add, lambda: ended.append(True), boundary, config=in_memory
         ).write(bytes(body))
         if not ended:
             raise ValueError("it is cut short")
-        return list(fields())
     except ValueError as error:
         raise InvalidInput(f"the form cannot be read: {error}") from None
+    return fields
 
 
-def _text_or_file(content: bytes) -> str | File:
+def _value_of(part: Any) -> str | File:
+    if hasattr(part, "file_name"):
+        name, kind = part.file_name.decode(errors="replace"), part.content_type
+        return File(part.file_object.getvalue(), name, kind or "application/octet-stream")
     try:
-        return content.decode()
+        return str(part.value, "utf-8")
     except UnicodeError:
-        return File(content)
+        return File(part.value)
 
 
 def _from_form(fields: _Fields, parameters: Parameters) -> dict[str, Any]:
