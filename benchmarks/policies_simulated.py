@@ -12,8 +12,8 @@ from pathlib import Path
 from statistics import fmean, median
 
 from benchmarks.report import table, target
-from snakeline.core.policies.costs import kind_of
-from snakeline.core.policies.slots import MOST_SLOTS
+from snakeline.core.capacity.learner import MOST_SLOTS
+from snakeline.core.costs import kind_of
 from snakeline.core.ticket import Hints
 from snakeline.inference.prompts import prompt_keys
 from snakeline.lab.workload import lengths

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 from snakeline.admin.stories.document import stories
 from snakeline.admin.stories.finding import find
+from snakeline.core.record import JOB, LOAD, Attempt, Record, WaitStep
 from snakeline.core.scheduler import Policy, Scheduler
-from snakeline.core.stories.record import JOB, LOAD, Attempt, Record, Spell
 from snakeline.core.ticket import Choice, Need, Result, Wait
 
 
@@ -14,7 +14,7 @@ def ran(id_, at, method=b"POST", path=b"/", model=None):
     """It waits for one second, and runs for one."""
     record = Record(id_, method, path, at)
     record.need, record.arrived, record.ended = Need(model=model), at, at + 2
-    wait = Spell(Wait.MODEL, at, 0, None)
+    wait = WaitStep(Wait.MODEL, at, 0, None)
     wait.ended = at + 1
     attempt = Attempt("w", at + 1, at + 2)
     attempt.result, attempt.choice = Result.OK, Choice.FREE

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from snakeline.admin.dashboard.timeline import timeline
+from snakeline.core.record import Record
 from snakeline.core.stories.archive import Archive
-from snakeline.core.stories.record import Record
 from snakeline.core.ticket import ANY_SLOT
 
 

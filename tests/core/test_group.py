@@ -3,8 +3,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from snakeline.core.group.others import TIME_TO_TAKE_A_TURN, Others
 from snakeline.core.group.portions import Portions
+from snakeline.core.group.remote_demand import TIME_TO_TAKE_A_TURN, RemoteDemand
 from snakeline.core.invariants import violations
 from snakeline.core.scheduler import Policy, Scheduler
 from snakeline.core.ticket import ANY_SLOT, CALLS, HIGH, NORMAL, Hints, Ticket
@@ -14,7 +14,7 @@ from snakeline.core.worker import Worker
 def busy_elsewhere(rivals_turn, reach=1, hints=None):
     """One slot that another dispatcher uses, and gives up at time 2. A ticket came here at 1."""
     scheduler = Scheduler(Policy(10, 100, 100, 0))
-    others, worker = Others(scheduler), Worker("w", {CALLS: 1})
+    others, worker = RemoteDemand(scheduler), Worker("w", {CALLS: 1})
     worker.is_shared = worker.ready = True
     scheduler.add_worker(worker, 0)
     others.set_use(worker, {CALLS: 1}, 1)
@@ -48,8 +48,8 @@ def test_a_dispatcher_that_does_not_take_its_turn_is_passed_over():
     scheduler, others, ticket = busy_elsewhere(rivals_turn=0.5)
     others.settle(2.04)  # Other news does not put that off.
     assert ticket.lease is None
-    assert scheduler.agenda.next_due < 2 + TIME_TO_TAKE_A_TURN + 0.01
-    scheduler.tick(scheduler.agenda.next_due)
+    assert scheduler.timers.next_due < 2 + TIME_TO_TAKE_A_TURN + 0.01
+    scheduler.tick(scheduler.timers.next_due)
     assert ticket.lease and others.times_passed_over == 1
 
 

@@ -7,9 +7,9 @@ from math import inf
 
 import pytest
 
+from snakeline.core.capacity.learner import MOST_SLOTS
+from snakeline.core.costs import kind_of
 from snakeline.core.invariants import violations
-from snakeline.core.policies.costs import kind_of
-from snakeline.core.policies.slots import MOST_SLOTS
 from snakeline.lab.workload import LENGTHS, lengths
 from tests.support.machines import KINDS, Batcher, Sharer, Threads, TwoResources
 from tests.support.rig import PATIENT, Call, Rig, percentile, poisson, throughput, unteaching

@@ -9,8 +9,8 @@ from snakeline.core import invariants
 from snakeline.core.commands import Abandon, ReadIndex, Refuse, Start
 from snakeline.core.model import placed
 from snakeline.core.placement import invariants as placement_invariants
-from snakeline.core.placement.books import Load
 from snakeline.core.placement.placement import Placement
+from snakeline.core.placement.records import Load
 from snakeline.core.placement.rules import Rules
 from snakeline.core.scheduler import Policy, Scheduler
 from snakeline.core.ticket import CALLS, Ending, Result, Ticket
@@ -52,7 +52,7 @@ class Fleet:
 
     def finish_load(self, position=0, failure=None, unsure=False):
         load = self.loading[position]
-        held, rules = self.held[load.shelf.worker], self.placement.rules
+        held, rules = self.held[load.device.worker], self.placement.rules
         if load.victims and not failure:
             for victim in load.victims:
                 held.discard(victim.model.name)
@@ -69,7 +69,7 @@ class Fleet:
                 assert len(held) <= max(rules.models_per_worker, 1 + most_parts)
                 assert sum(map(rules.size_of, held)) <= rules.memory
             if parts:
-                self.survey(load.shelf.worker)
+                self.survey(load.device.worker)
             self.loaded.append(name)
             self.placement.loaded(load, self.slots, self.now)
         if load.ending:
@@ -259,7 +259,7 @@ def test_made_up_names_leave_nothing_behind():
     fleet.ask([f"z{number}" for number in range(50)])
     assert {ticket.ending for ticket in fleet.tickets} == {Ending.UNKNOWN_MODEL}
     assert not (fleet.is_reading or fleet.placement.models or fleet.placement.names.doubtful)
-    assert len(fleet.scheduler.roster.subqueues) == 1
+    assert len(fleet.scheduler.index.subqueues) == 1
 
 
 def test_a_survey_that_a_move_overtook_changes_nothing():
@@ -271,7 +271,7 @@ def test_a_survey_that_a_move_overtook_changes_nothing():
     fleet.ask("B")
     fleet.run()
     fleet.placement.surveyed(worker, {"A": 1}, fleet.now)
-    assert list(fleet.placement.shelves.of[worker].copies) == ["B"]
+    assert list(fleet.placement.inventory.of[worker].copies) == ["B"]
 
 
 def serve(fleet, names):

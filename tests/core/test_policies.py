@@ -8,8 +8,10 @@ from statistics import fmean
 
 import pytest
 
-from snakeline.core.policies import costs, shares, warmth
-from snakeline.core.policies.line import PASSED_FOR
+from snakeline.core import costs
+from snakeline.core.choice import warmth
+from snakeline.core.queue import shares
+from snakeline.core.queue.fair_order import PASSED_FOR
 from snakeline.core.stories import live
 from snakeline.core.ticket import HIGH, LOW, Ending, Hints, Need, Ticket, Wait
 from snakeline.lab.workload import lengths
@@ -291,5 +293,5 @@ def test_tenants_who_leave_a_stuck_queue_leave_nothing_in_it():
         ticket = Ticket(hints=Hints(tenant=str(number)))
         bench.scheduler.submit(ticket, 0)
         bench.scheduler.leave(ticket, 0)
-    (subqueue,) = bench.scheduler.roster.subqueues.values()
+    (subqueue,) = bench.scheduler.index.subqueues.values()
     assert len(subqueue.line._next) < 20

@@ -4,11 +4,11 @@ from collections import Counter
 
 import pytest
 
-from snakeline.core.agenda import Agenda
 from snakeline.core.commands import Abandon, Start
 from snakeline.core.invariants import violations
 from snakeline.core.scheduler import Policy, Scheduler
 from snakeline.core.ticket import CALLS, Batching, Ending, Need, Result, Ticket, Wait
+from snakeline.core.timers import Timers
 from snakeline.core.worker import Worker
 
 
@@ -81,7 +81,7 @@ def test_odd_needs_leave_nothing_behind():
     for number in range(100):
         bench.scheduler.leave(bench.submit(need=Need(((f"made-up-{number}", 1),))), 0)
         bench.finish(bench.submit(need=Need(worker="w0")))
-    assert len(bench.scheduler.roster.subqueues) == len(bench.workers[0].subqueues) == 1
+    assert len(bench.scheduler.index.subqueues) == len(bench.workers[0].subqueues) == 1
 
 
 def test_the_queue_is_bounded_by_count_and_by_age():
@@ -107,7 +107,7 @@ def test_a_slot_that_was_set_aside_comes_back_after_a_bounded_time():
     bench = Bench(1)
     stuck = bench.submit()
     lease = stuck.lease
-    bench.scheduler.set_aside(lease, 0)
+    bench.scheduler.timed_out(lease, 0)
     bench.wait(599)
     waiting = bench.submit()
     assert (stuck.ending, waiting.lease) == (Ending.WORK_TIMEOUT, None)
@@ -204,15 +204,15 @@ def test_the_invariants_notice_a_broken_promise():
 
 
 def test_heaps_do_not_grow_with_the_tickets_served():
-    bench, agenda = Bench(256, 256), Agenda()
-    agenda.set("early", 1)
+    bench, timers = Bench(256, 256), Timers()
+    timers.set("early", 1)
     for number in range(2000):
         bench.finish(bench.submit())
-        agenda.set(number, 2 + number)
-        agenda.discard(number)
+        timers.set(number, 2 + number)
+        timers.discard(number)
     assert len(bench.workers[0].subqueues[0]._free) < 50
-    assert len(agenda._steps) < 100
-    assert list(agenda.take_due(5000)) == ["early"]
+    assert len(timers._steps) < 100
+    assert list(timers.take_due(5000)) == ["early"]
 
 
 BATCHED = Need(batching=Batching("embed", 4))

@@ -10,9 +10,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from snakeline.core.commands import Abandon, Refuse, Start
 from snakeline.core.invariants import violations
+from snakeline.core.record import Record
 from snakeline.core.scheduler import Policy, Scheduler
 from snakeline.core.stories.parts import NOT_WAITS, divide
-from snakeline.core.stories.record import Record
 from snakeline.core.stories.recorder import MOST_STEPS
 from snakeline.core.ticket import (
     ANY_SLOT,
@@ -189,7 +189,7 @@ class SchedulerMachine(RuleBasedStateMachine):
     @rule(number=picks)
     def fall_silent(self, number):
         lease = pick(self.running, number)
-        self.scheduler.set_aside(lease, self.now)
+        self.scheduler.timed_out(lease, self.now)
         self.obey()
         assert lease in lease.worker.leases
 
@@ -199,7 +199,7 @@ class SchedulerMachine(RuleBasedStateMachine):
         lease = pick(self.ended_leases, number)
         before = self.snapshot()
         self.scheduler.finish(lease, result, self.now)
-        self.scheduler.set_aside(lease, self.now)
+        self.scheduler.timed_out(lease, self.now)
         if lease not in self.slots_held():
             self.scheduler.revoke(lease, self.now)
         assert not self.scheduler.commands
@@ -210,7 +210,7 @@ class SchedulerMachine(RuleBasedStateMachine):
         self.now += seconds
         if late:
             return  # Other events may come before the timer does.
-        if self.scheduler.agenda.next_due <= self.now:
+        if self.scheduler.timers.next_due <= self.now:
             self.scheduler.tick(self.now)
             self.obey()
         for ticket in self.unended():
@@ -244,7 +244,7 @@ class SchedulerMachine(RuleBasedStateMachine):
         elif change in ("drain", "resume"):
             self.scheduler.set_draining(worker, change == "drain", self.now)
         elif change == "restart":
-            self.scheduler.pardon(worker, self.now)
+            self.scheduler.reset_health(worker, self.now)
         else:
             self.scheduler.remove_worker(self.workers.pop(worker.name), self.now)
         self.obey()
@@ -264,7 +264,7 @@ class SchedulerMachine(RuleBasedStateMachine):
     @rule(number=picks, slowness=st.sampled_from([1.0, 4.0]))
     def find_a_speed(self, number, slowness):
         worker = pick(self.workers.values(), number)
-        worker.slowness = worker.handicap = slowness
+        worker.slowness = worker.latency_weight = slowness
         self.scheduler.learning.speeds.fast_slots = 2
         self.scheduler.set_capacity(worker, {}, self.now)
         self.obey()
@@ -459,7 +459,7 @@ class SchedulerMachine(RuleBasedStateMachine):
             self.add_worker(name, everything, True)
             self.scheduler.set_ready(self.workers[name], True, self.now)
             self.scheduler.set_draining(self.workers[name], False, self.now)
-            self.scheduler.pardon(self.workers[name], self.now)
+            self.scheduler.reset_health(self.workers[name], self.now)
             self.scheduler.reopen(self.workers[name], self.now)
             self.obey()
         while self.running or self.scheduler.learning.preference.held:
@@ -468,8 +468,8 @@ class SchedulerMachine(RuleBasedStateMachine):
         self.pass_time(0.01, late=False)
         assert not self.unended()
         self.check_stories()
-        self.scheduler.agenda.discard(self.scheduler.learning.slots)
-        assert (self.scheduler.queue.length, len(self.scheduler.agenda), self.ledger.held) == (
+        self.scheduler.timers.discard(self.scheduler.learning.slots)
+        assert (self.scheduler.queue.length, len(self.scheduler.timers), self.ledger.held) == (
             0,
             0,
             {},

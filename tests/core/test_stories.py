@@ -4,11 +4,11 @@ import gc
 
 import pytest
 
+from snakeline.core.record import Record
 from snakeline.core.scheduler import Policy, Scheduler
 from snakeline.core.stories.archive import Archive
 from snakeline.core.stories.free_slots import FreeSlotWaits
 from snakeline.core.stories.parts import divide
-from snakeline.core.stories.record import Record
 from snakeline.core.stories.recorder import MOST_STEPS
 from snakeline.core.ticket import (
     ANY_SLOT,

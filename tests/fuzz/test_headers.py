@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from opentelemetry.trace import get_current_span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from snakeline.core.policies.costs import kind_of, route_of
+from snakeline.core.costs import kind_of, route_of
 from snakeline.core.ticket import PRIORITIES, Hints
 from snakeline.proxy import headers, hints, traceparent
 from snakeline.wire import grpc

@@ -87,7 +87,7 @@ class Rig:
         scheduler = self.scheduler
         while True:
             machine = min(self.machines, key=lambda each: each.next_due)
-            due = min(machine.next_due, scheduler.agenda.next_due)
+            due = min(machine.next_due, scheduler.timers.next_due)
             if due > until or due == inf:
                 return
             self.now = max(due, self.now)

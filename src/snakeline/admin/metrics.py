@@ -137,7 +137,7 @@ def _reasons(pools: list[Dispatcher]) -> Iterator[Metric]:
         counts = dict.fromkeys(Wait, 0)
         for hold in pool.scheduler.learning.preference.held.values():
             counts[hold.wait] += 1
-        for need, subqueue in pool.scheduler.roster.subqueues.items():
+        for need, subqueue in pool.scheduler.index.subqueues.items():
             counts[subqueue.wait] += 0 if need.background else len(subqueue.tickets)
         for wait, count in counts.items():
             waiting.add_metric([pool.name, str(wait)], count)
@@ -196,8 +196,8 @@ def _models(pools: list[Dispatcher]) -> Iterator[Metric]:
             loads.add_metric([pool.name, "failed"], counts.failed_loads)
             unloads.add_metric([pool.name], counts.unloads)
             waiting.add_metric([pool.name], len(placement.binder.wanted))
-            for worker, shelf in placement.shelves.of.items():
-                held.add_metric([pool.name, worker.name], shelf.count)
+            for worker, device in placement.inventory.of.items():
+                held.add_metric([pool.name, worker.name], device.count)
     yield from (asked, loads, unloads, waiting, held)
 
 

@@ -7,21 +7,21 @@ from typing import Any
 
 from starlette.exceptions import HTTPException
 
-from snakeline.core.placement.books import Load, PlacedModel
+from snakeline.core.placement.records import Load, PlacedModel
 from snakeline.core.placement.story import why
 from snakeline.core.ticket import Ending
-from snakeline.dispatch.steward import MOST_ALIASES, ModelRefused, Steward
+from snakeline.dispatch.model_manager import MOST_ALIASES, ModelManager, ModelRefused
 from snakeline.settings.values import is_model_name
 
 ACTIONS = ("load", "unload", "pin", "unpin", "alias", "unalias")
 _STATUSES = {Ending.UNKNOWN_MODEL: 404, Ending.MODEL_TOO_LARGE: 507, Ending.LOAD_FAILED: 502}
 
 
-def summary(steward: Steward) -> dict[str, Any]:
-    placement, rules = steward.placement, steward.placement.rules
+def summary(model_manager: ModelManager) -> dict[str, Any]:
+    placement, rules = model_manager.placement, model_manager.placement.rules
     return {
         "known_models": len(placement.names.known),
-        "copies": sum(len(shelf.copies) for shelf in placement.shelves.of.values()),
+        "copies": sum(len(device.copies) for device in placement.inventory.of.values()),
         "waiting_loads": len(placement.binder.wanted),
         "models_per_worker": None if rules.models_per_worker == inf else rules.models_per_worker,
         "model_memory": None if rules.memory == inf else rules.memory,
@@ -29,62 +29,66 @@ def summary(steward: Steward) -> dict[str, Any]:
     }
 
 
-def listing(steward: Steward) -> dict[str, Any]:
-    placement, now = steward.placement, monotonic()
+def listing(model_manager: ModelManager) -> dict[str, Any]:
+    placement, now = model_manager.placement, monotonic()
     shown = (m for m in placement.models.values() if m.copies or m.waiting or m.pinned or m.failure)
     return {
-        **summary(steward),
+        **summary(model_manager),
         "workers": [
-            {"name": worker.name, "models": len(shelf.copies), "memory": shelf.memory}
-            for worker, shelf in placement.shelves.of.items()
+            {"name": worker.name, "models": len(device.copies), "memory": device.memory}
+            for worker, device in placement.inventory.of.items()
         ],
         "models": [_model(model, now) for model in sorted(shown, key=lambda each: each.name)],
         "aliases": [
             {
                 "name": name,
-                "model": steward.aliases.get(name),
-                "moving_to": steward.moving.get(name),
+                "model": model_manager.aliases.get(name),
+                "moving_to": model_manager.moving.get(name),
             }
-            for name in sorted(steward.aliases | steward.moving)
+            for name in sorted(model_manager.aliases | model_manager.moving)
         ],
-        "recent_loads": recent_loads(steward, now),
+        "recent_loads": recent_loads(model_manager, now),
     }
 
 
-def recent_loads(steward: Steward, now: float) -> list[dict[str, Any]]:
-    return [_load(load, now) for load in steward.placement.binder.recent]
+def recent_loads(model_manager: ModelManager, now: float) -> list[dict[str, Any]]:
+    return [_load(load, now) for load in model_manager.placement.binder.recent]
 
 
-async def act(steward: Steward, action: str, arguments: dict[str, Any]) -> dict[str, Any]:
+async def act(
+    model_manager: ModelManager, action: str, arguments: dict[str, Any]
+) -> dict[str, Any]:
     try:
         if action in ("alias", "unalias"):
-            return await _change_alias(steward, action, arguments)
-        name = steward.resolve(_name(arguments, "model"))
+            return await _change_alias(model_manager, action, arguments)
+        name = model_manager.resolve(_name(arguments, "model"))
         if action in ("load", "pin"):
-            await steward.load(name, try_again=True)
-        elif name not in steward.placement.models and not await steward.exists(name):
-            raise HTTPException(404, steward.explain(Ending.UNKNOWN_MODEL, name))
+            await model_manager.load(name, try_again=True)
+        elif name not in model_manager.placement.models and not await model_manager.exists(name):
+            raise HTTPException(404, model_manager.explain(Ending.UNKNOWN_MODEL, name))
     except ModelRefused as refusal:
         raise HTTPException(_STATUSES.get(refusal.ending, 503), str(refusal)) from None
     if action in ("pin", "unpin"):
-        steward.pin(name, action == "pin")
-    elif action == "unload" and not steward.unload(name):
+        model_manager.pin(name, action == "pin")
+    elif action == "unload" and not model_manager.unload(name):
         raise HTTPException(409, f"model {name!r} is pinned; unpin it first")
-    model = steward.placement.models.get(name) or PlacedModel(name, 0)
+    model = model_manager.placement.models.get(name) or PlacedModel(name, 0)
     return _model(model, monotonic())
 
 
-async def _change_alias(steward: Steward, action: str, arguments: dict[str, Any]) -> dict[str, Any]:
+async def _change_alias(
+    model_manager: ModelManager, action: str, arguments: dict[str, Any]
+) -> dict[str, Any]:
     alias = _name(arguments, "alias")
     if action == "unalias":
-        if not steward.remove_alias(alias):
+        if not model_manager.remove_alias(alias):
             raise HTTPException(404, f"there is no alias {alias!r}; snakeline models lists them")
         return {"name": alias, "model": None}
-    if alias not in steward.aliases and len(steward.aliases) >= MOST_ALIASES:
+    if alias not in model_manager.aliases and len(model_manager.aliases) >= MOST_ALIASES:
         raise HTTPException(409, f"a pool has at most {MOST_ALIASES} aliases; remove one")
     name = _name(arguments, "model")
-    name = name if name == alias else steward.resolve(name)
-    if not await steward.move_alias(alias, name):
+    name = name if name == alias else model_manager.resolve(name)
+    if not await model_manager.move_alias(alias, name):
         raise HTTPException(409, f"alias {alias!r} was changed again while {name!r} was loading")
     return {"name": alias, "model": name}
 
@@ -104,7 +108,9 @@ def _model(model: PlacedModel, now: float) -> dict[str, Any]:
         "waiting": len(model.waiting),
         "waits_to_load": model.wanted is not None,
         "load_ms": round(model.load_time * 1000, 1) or None,
-        "idle_ms": round((now - model.habit.last_use) * 1000) if model.habit.last_use > 0 else None,
+        "idle_ms": round((now - model.predictor.last_use) * 1000)
+        if model.predictor.last_use > 0
+        else None,
         "failure": model.failure or None,
         "copies": [
             {"worker": worker.name, "state": copy.state, "running": copy.running}
@@ -117,7 +123,7 @@ def _load(load: Load, now: float) -> dict[str, Any]:
     return {
         "id": f"load-{load.number}",
         "model": load.copy.model.name if load.copy else None,
-        "worker": load.shelf.worker.name,
+        "worker": load.device.worker.name,
         "reason": load.reason,
         "state": "running" if load.ending is None else "failed" if load.failure else "done",
         "age_ms": round((now - load.started) * 1000, 1),

@@ -4,7 +4,7 @@ from itertools import islice
 from math import inf
 from typing import Any
 
-from snakeline.core.policies.slots import SlotLearner, Stage
+from snakeline.core.capacity.learner import SlotLearner, Stage
 from snakeline.core.ticket import PRIORITIES
 from snakeline.dispatch.dispatcher import Dispatcher
 

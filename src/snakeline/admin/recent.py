@@ -4,8 +4,8 @@ from itertools import islice
 from typing import Any
 
 from snakeline.core.percentile import percentile
+from snakeline.core.record import Attempt
 from snakeline.core.stories.archive import Archive
-from snakeline.core.stories.record import Attempt
 
 MOST_REQUESTS = 1000
 SECONDS = 60.0

@@ -102,7 +102,7 @@ class AdminRoutes:
                 "pools": [each.name for each in pools],
                 "group": group_status(self._view),
                 "pool": pool_status(pool),
-                "loads": models.recent_loads(pool.steward, now) if pool.steward else [],
+                "loads": models.recent_loads(pool.model_manager, now) if pool.model_manager else [],
                 "timeline": timeline(pool, seen, since, now),
             }
         )
@@ -152,18 +152,22 @@ class AdminRoutes:
         return JSONResponse({"pool": pools[0].name, "workers": count})
 
     async def _models(self, _: Request) -> Response:
-        pools = [(pool.name, pool.steward) for pool in self._view.dispatchers() if pool.steward]
-        listed = [{"name": name, **models.listing(steward)} for name, steward in pools]
+        pools = [
+            (pool.name, pool.model_manager)
+            for pool in self._view.dispatchers()
+            if pool.model_manager
+        ]
+        listed = [{"name": name, **models.listing(model_manager)} for name, model_manager in pools]
         return JSONResponse({"pools": listed})
 
     async def _act_on_model(self, request: Request) -> Response:
         arguments = await _arguments(request)
-        pools = [pool for pool in self._pools(arguments.get("pool")) if pool.steward]
+        pools = [pool for pool in self._pools(arguments.get("pool")) if pool.model_manager]
         _refuse_several(pools)
-        if not pools or pools[0].steward is None:
+        if not pools or pools[0].model_manager is None:
             raise HTTPException(409, "placement is off; give --models-per-worker or --model-memory")
         action = request.url.path.rpartition("/")[2]
-        found = await models.act(pools[0].steward, action, arguments)
+        found = await models.act(pools[0].model_manager, action, arguments)
         return JSONResponse({"pool": pools[0].name, **found})
 
     def _set_draining(self, arguments: dict[str, Any], draining: bool) -> Response:

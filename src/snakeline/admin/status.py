@@ -73,7 +73,7 @@ def worker_status(worker: LiveWorker) -> dict[str, Any]:
             if (resource := resource_of(name))
         },
         "sequences": len(worker.sequences),
-        "set_aside": sum(lease.set_aside for lease in worker.leases),
+        "set_aside": sum(lease.timed_out for lease in worker.leases),
         "websockets": worker.websockets,
         "requests": worker.requests,
         "busy_ms": round(worker.busy_until(monotonic()) * 1000, 1),
@@ -99,7 +99,7 @@ def pool_status(dispatcher: Dispatcher) -> dict[str, Any]:
         "policies": policies.summary(dispatcher),
         "jobs": _jobs(dispatcher.backlog()) if dispatcher.backlog else None,
         "scaling": _with_trouble(asdict(dispatcher.scaling)) if dispatcher.scaling else None,
-        "placement": models.summary(dispatcher.steward) if dispatcher.steward else None,
+        "placement": models.summary(dispatcher.model_manager) if dispatcher.model_manager else None,
         "workers": [worker_status(worker) for worker in dispatcher.workers],
         "waiting_requests": [
             {"position": position, **_request(told), "waiting_for": told.wait}

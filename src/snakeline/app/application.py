@@ -99,7 +99,7 @@ class Application:
         self._engine = choose_engine(settings.server.http2_engine)
         self._reread = reread
         self._shared = shared
-        shared.premises.secret_variables.update(settings.secret_variables)
+        shared.context.secret_variables.update(settings.secret_variables)
         self._pools = Pools(settings.pools, shared)
         self._listener = shared.listener(self._gateway())
         self._admin = AdminServer(self)
@@ -251,7 +251,7 @@ class Application:
                 raise SetupError(f"{key} cannot change while running; restart instead")
         _check_files(settings)
         log.info("reloading")
-        self._shared.premises.secret_variables.update(settings.secret_variables)
+        self._shared.context.secret_variables.update(settings.secret_variables)
         fresh = await self._pools.prepare(settings.pools, superseded=self._reload_asked)
         self._shared.configure(settings.server)
         self._pools.commit(settings.pools, fresh)

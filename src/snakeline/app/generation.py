@@ -81,7 +81,7 @@ class Generation:
         settings = self.settings
         if settings.proxy:
             await self._run(
-                ListedFleet(self._dispatcher, settings, self._shared.premises), standing_by
+                ListedFleet(self._dispatcher, settings, self._shared.context), standing_by
             )
         elif settings.pull:
             await self._run(self._pull_fleet(), standing_by)
@@ -138,9 +138,9 @@ class Generation:
         await all_or_first_error([each.started() for each in self.fleets.values()])
 
     async def _start_python(self, standing_by: bool) -> None:
-        settings, premises = self.settings, self._shared.premises
+        settings, context = self.settings, self._shared.context
         launch = self._with_switchboard(python_launch(settings))
-        fleet = PythonFleet(self._dispatcher, settings, premises, launch, self._names, self.methods)
+        fleet = PythonFleet(self._dispatcher, settings, context, launch, self._names, self.methods)
         try:
             await self._run(fleet, standing_by)
         except DidNotStart as failure:
@@ -162,17 +162,17 @@ class Generation:
         self.bypass = launch.bypass
         launch = self._with_switchboard(launch)
         return StartedFleet(
-            self._dispatcher, self.settings, self._shared.premises, launch, self._names
+            self._dispatcher, self.settings, self._shared.context, launch, self._names
         )
 
     def _pull_fleet(self) -> Fleet:
         dispatcher, settings, shared = self._dispatcher, self.settings, self._shared
         if not settings.run:
-            return RemotePullFleet(dispatcher, settings, shared.premises)
+            return RemotePullFleet(dispatcher, settings, shared.context)
         assert shared.jobs is not None
         launch = self._with_switchboard(Launch(settings.run))
         enrol = partial(shared.jobs.enrol, dispatcher.name)
-        return StartedPullFleet(dispatcher, settings, shared.premises, launch, self._names, enrol)
+        return StartedPullFleet(dispatcher, settings, shared.context, launch, self._names, enrol)
 
     def _with_switchboard(self, launch: Launch) -> Launch:
         path = str(self._shared.switchboard_path)
@@ -182,7 +182,7 @@ class Generation:
     async def _plan_service(self) -> Launch | None:
         shared = self._shared
         self._scratch = Path(tempfile.mkdtemp(dir=shared.scratch(), prefix=""))
-        plan = await bentoml.plan(self.settings, self._scratch, shared.premises)
+        plan = await bentoml.plan(self.settings, self._scratch, shared.context)
         if plan is None:
             return None
         launch, dependencies = plan
@@ -194,7 +194,7 @@ class Generation:
             pattern = f"{name}-{{}}{self._suffix}"
             if len(dependencies) > 1:  # It may depend on another of them.
                 dispatcher.stop_learning_slots()
-            fleet = StartedFleet(dispatcher, settings, shared.premises, dependency.launch, pattern)
+            fleet = StartedFleet(dispatcher, settings, shared.context, dependency.launch, pattern)
             listener = shared.listener(self._inner_gateway(dispatcher, bypass))
             self.inner_pools.append(InnerPool(dispatcher, fleet, listener, bypass))
             await listener.start(listen_on(Address(path=str(dependency.socket)), "TMPDIR"))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from snakeline.app.generation import Generation
 from snakeline.app.shared import Shared
 from snakeline.dispatch.dispatcher import Dispatcher
-from snakeline.models.keeper import ModelKeeper
+from snakeline.models.executor import LoadExecutor
 from snakeline.proxy.routing import Destination
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 class Pool:
     def __init__(self, name: str, settings: PoolSettings, shared: Shared) -> None:
         self.dispatcher = Dispatcher(name, settings)
-        if (steward := self.dispatcher.steward) is not None:
-            steward.keeper = ModelKeeper(self.dispatcher, steward)
+        if (model_manager := self.dispatcher.model_manager) is not None:
+            model_manager.executor = LoadExecutor(self.dispatcher, model_manager)
         if shared.group is not None:
             from snakeline.group.pool import SharedPool  # It needs an extra.
 

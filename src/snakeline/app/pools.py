@@ -56,8 +56,8 @@ class Pools:
         self._connect(self.routed)
         for pool in self._all():
             pool.scale_as_set()
-            if pool.dispatcher.steward is not None:
-                pool.dispatcher.steward.begin()
+            if pool.dispatcher.model_manager is not None:
+                pool.dispatcher.model_manager.begin()
         await all_or_first_error([pool.current.start(standing_by=False) for pool in self._all()])
         self._connect(self.routed)
 
@@ -106,8 +106,8 @@ class Pools:
                     old.fleet.retire()
                 self._endings.spawn(self._end(pool, old))
             pool.dispatcher.configure(wanted[name])
-            if name not in former and pool.dispatcher.steward is not None:
-                pool.dispatcher.steward.begin()
+            if name not in former and pool.dispatcher.model_manager is not None:
+                pool.dispatcher.model_manager.begin()
             pool.current.configure(wanted[name])
             pool.scale_as_set()
         for name, pool in former.items():

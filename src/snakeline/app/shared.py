@@ -12,7 +12,7 @@ from snakeline.core.ticket import Need
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.tally import Tally
 from snakeline.proxy.access_log import AccessLog, access_log
-from snakeline.proxy.gateway import Gateway, JobDesk
+from snakeline.proxy.gateway import Gateway, JobRouter
 from snakeline.proxy.pool_calls import PoolCalls
 from snakeline.proxy.routing import Destination, Router
 from snakeline.proxy.traceparent import Sampler
@@ -22,8 +22,8 @@ from snakeline.settings.schema import PoolSettings, ServerSettings
 from snakeline.wire.descriptors import Descriptors
 from snakeline.wire.listener import Listener
 from snakeline.wire.spool import Room
+from snakeline.workers.context import ProcessContext
 from snakeline.workers.launch import Addresses
-from snakeline.workers.premises import Premises
 
 if TYPE_CHECKING:
     from snakeline.app.job_service import JobService
@@ -50,7 +50,7 @@ class Shared:
                 f"cannot spill bodies to {directory or 'a temporary directory'}: "
                 f"{error.strerror}; give --spill-dir a directory that you may write"
             ) from None
-        self.premises = Premises(
+        self.context = ProcessContext(
             Addresses(self.scratch), stderr.write, lambda: self.settings.drain_timeout
         )
 
@@ -92,7 +92,7 @@ class Shared:
         destinations: Iterable[Destination],
         public: bool,
         pool_calls: PoolCalls | None = None,
-        jobs: JobDesk | None = None,
+        jobs: JobRouter | None = None,
     ) -> Gateway:
         keyless = {"api_key": (), "tenant_key": ()}
         settings = self.settings if public else self.settings.model_copy(update=keyless)

@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from snakeline.core.policies.line import rank
+from snakeline.core.queue.fair_order import rank
+from snakeline.core.queue.subqueue import SubQueue
 from snakeline.core.scheduler import Scheduler
-from snakeline.core.subqueue import SubQueue
 from snakeline.core.worker import Worker
 
 
 def violations(scheduler: Scheduler) -> Iterator[str]:
     """Everything that is wrong. Between events there must be nothing."""
-    workers = list(scheduler.roster.workers.values())
-    subqueues = scheduler.roster.subqueues.values()
+    workers = list(scheduler.index.workers.values())
+    subqueues = scheduler.index.subqueues.values()
     for worker in workers:
         yield from _worker_violations(scheduler, worker)
     for subqueue in subqueues:
@@ -35,7 +35,7 @@ def violations(scheduler: Scheduler) -> Iterator[str]:
 def _policy_violations(scheduler: Scheduler, workers: list[Worker]) -> Iterator[str]:
     learning = scheduler.learning
     for ticket, hold in learning.preference.held.items():
-        if ticket.ending is not None or ticket.lease is not None or ticket not in scheduler.agenda:
+        if ticket.ending is not None or ticket.lease is not None or ticket not in scheduler.timers:
             yield f"ticket {ticket.number} is held, but is not waiting for a bounded time"
         if hold.worker is not None and hold.worker not in workers:
             yield f"ticket {ticket.number} is held for a worker that has gone"
@@ -62,11 +62,11 @@ def _worker_violations(scheduler: Scheduler, worker: Worker) -> Iterator[str]:
     for lease in worker.leases:
         if not lease.live or lease.ticket.lease is not lease:
             yield f"{worker.name} holds a lease that has ended"
-        if lease.set_aside and lease not in scheduler.agenda:
+        if lease.timed_out and lease not in scheduler.timers:
             yield f"{worker.name} has a slot set aside for ever"
     if claimed != Counter(worker.used):
         yield f"{worker.name} counts {worker.used}, but its leases claim {dict(claimed)}"
-    if worker.resting and worker not in scheduler.agenda:
+    if worker.resting and worker not in scheduler.timers:
         yield f"{worker.name} rests for ever"
     if worker.trial is not None and worker.trial not in worker.leases:
         yield f"{worker.name} awaits a trial that has ended"
@@ -96,5 +96,5 @@ def _subqueue_violations(
     for ticket in subqueue.tickets:
         if ticket.ending is not None or ticket.lease is not None:
             yield f"ticket {ticket.number} is queued but is not waiting"
-        if ticket not in scheduler.agenda and not need.background:
+        if ticket not in scheduler.timers and not need.background:
             yield f"ticket {ticket.number} could wait for ever"

@@ -16,22 +16,21 @@ from dataclasses import dataclass
 from math import inf
 from typing import Final
 
-from snakeline.core.agenda import Agenda
+from snakeline.core.capacity.learner import SlotLearner
 from snakeline.core.commands import Abandon, Announce, Command, Refuse, Start
-from snakeline.core.containment import Containment
-from snakeline.core.group.others import Others
+from snakeline.core.group.remote_demand import RemoteDemand
+from snakeline.core.health.ejection import Containment
+from snakeline.core.health.retries import RetryBudget
 from snakeline.core.ledger import Ledger, LocalLedger
-from snakeline.core.placement.books import Load, PlacedModel
+from snakeline.core.picker import Hold
 from snakeline.core.placement.placement import Placement
+from snakeline.core.placement.records import Load, PlacedModel
 from snakeline.core.policies.learning import Learning
-from snakeline.core.policies.line import put_off
-from snakeline.core.policies.preference import Hold
-from snakeline.core.policies.slots import SlotLearner
-from snakeline.core.queue import Queue
-from snakeline.core.retries import RetryBudget
-from snakeline.core.roster import Roster
+from snakeline.core.queue.fair_order import put_off
+from snakeline.core.queue.index import WorkerIndex
+from snakeline.core.queue.queue import Queue
+from snakeline.core.queue.subqueue import SubQueue
 from snakeline.core.stories.recorder import Recorder
-from snakeline.core.subqueue import SubQueue
 from snakeline.core.ticket import (
     ANSWERED,
     ANY_SLOT,
@@ -51,6 +50,7 @@ from snakeline.core.ticket import (
     Ticket,
     Wait,
 )
+from snakeline.core.timers import Timers
 from snakeline.core.worker import Worker
 
 # A dying process closes its sockets one by one, and for a moment can still be sent work.
@@ -71,13 +71,15 @@ class Scheduler:
     def __init__(self, policy: Policy, ledger: Ledger | None = None) -> None:
         self.policy = policy
         self.commands: deque[Command] = deque()
-        self.roster = Roster()
-        self.agenda: Agenda[Ticket | Lease | Worker | PlacedModel | SlotLearner | Others] = Agenda()
-        self.others: Others | None = None
+        self.index = WorkerIndex()
+        self.timers: Timers[Ticket | Lease | Worker | PlacedModel | SlotLearner | RemoteDemand] = (
+            Timers()
+        )
+        self.others: RemoteDemand | None = None
         self.placement: Placement | None = None  # Set it before adding a worker.
-        self.learning = Learning(self.roster)
-        self.recorder = Recorder(self.roster)
-        self.queue = Queue(self.roster, self.learning, self.recorder)
+        self.learning = Learning(self.index)
+        self.recorder = Recorder(self.index)
+        self.queue = Queue(self.index, self.learning, self.recorder)
         self.ledger = ledger or LocalLedger()
         self._containment = Containment()
         self._retries = RetryBudget()
@@ -138,29 +140,29 @@ class Scheduler:
                 ticket.ending = ANSWERED
                 ticket.ended = now
                 if ticket.deadline != inf:
-                    self.agenda.discard(ticket)
+                    self.timers.discard(ticket)
                     self.learning.deadlines.note(missed=False)
             self.recorder.close(ticket, lease, result, now)
         if lease.was_shed:
             self._adapt(now)  # Or its slot would be filled again, only to be refused.
         self._fill(worker, now)
-        if not self.learning.is_dozing:
+        if not self.learning.is_sampling:
             self._adapt(now)
 
-    def set_aside(self, lease: Lease, now: float) -> None:
+    def timed_out(self, lease: Lease, now: float) -> None:
         """The worker has been silent too long. It may still be computing, so the slot is kept.
 
         The items of a batch are not refused, but run again when their worker has been replaced.
         """
-        if lease.live and not lease.set_aside:
-            lease.set_aside = True
-            self.agenda.set(lease, now + self.policy.stuck_timeout)
+        if lease.live and not lease.timed_out:
+            lease.timed_out = True
+            self.timers.set(lease, now + self.policy.stuck_timeout)
             if lease.ticket.ending is None and not lease.is_rerun_if_broken:
                 self._refuse(lease.ticket, Ending.WORK_TIMEOUT, now)
 
     def tick(self, now: float) -> None:
         """Time has passed. This is needed no sooner than `agenda.next_due`."""
-        for item in self.agenda.take_due(now):
+        for item in self.timers.take_due(now):
             if isinstance(item, Ticket):
                 self._fall_due(item, now)
             elif isinstance(item, Lease):
@@ -170,16 +172,16 @@ class Scheduler:
                 self._fill(item, now)
             elif isinstance(item, SlotLearner):
                 self._adapt(now)
-            elif isinstance(item, Others):
+            elif isinstance(item, RemoteDemand):
                 item.fall_due(now)
             elif self.placement:
-                self.placement.marked_models[item] = None
+                self.placement.dirty_models[item] = None
 
     def shut_down(self, now: float) -> None:
         """Give up on everything that waits or runs."""
         for ticket in list(self.queue):
             self._refuse(ticket, Ending.SHUTTING_DOWN, now)
-        for worker in self.roster.workers.values():
+        for worker in self.index.workers.values():
             if self.placement:
                 self.set_ready(worker, False, now)  # Or it would be given the next load.
                 self.placement.remove_worker(worker, now)
@@ -191,7 +193,7 @@ class Scheduler:
     # Workers
 
     def add_worker(self, worker: Worker, now: float) -> None:
-        self.roster.add(worker, now)
+        self.index.add(worker, now)
         if self.placement:
             self.placement.add_worker(worker, now)
         self._reconsider(worker, now)
@@ -210,16 +212,16 @@ class Scheduler:
         self._containment.note(worker)
         self.set_learning(worker, False, now)
         self.learning.speeds.forget(worker)
-        self.roster.remove(worker)
+        self.index.remove(worker)
         if self.placement:
-            del self.placement.shelves.of[worker]
+            del self.placement.inventory.of[worker]
 
     def set_capacity(self, worker: Worker, changes: dict[str, int], now: float) -> None:
         """Change some of what the worker has. Running work is kept, even beyond the new amounts."""
         for resource, amount in changes.items():
-            self.roster.set_amount(worker, resource, amount, now)
+            self.index.set_amount(worker, resource, amount, now)
         if self.others:
-            self.others.stirred_workers[worker] = None
+            self.others.dirty_workers[worker] = None
         self._fill(worker, now)
 
     def set_learning(self, worker: Worker, learns: bool, now: float) -> None:
@@ -245,10 +247,10 @@ class Scheduler:
     def set_job_limit(self, worker: Worker, most: int, now: float) -> None:
         worker.job_limit = most
         if self.others:
-            self.others.stirred_workers[worker] = None
+            self.others.dirty_workers[worker] = None
         self._fill(worker, now)
 
-    def pardon(self, worker: Worker, now: float) -> None:
+    def reset_health(self, worker: Worker, now: float) -> None:
         """Forget the worker's failures and speed, as when its process has been replaced."""
         self._pardon(worker)
         self.learning.speeds.forget(worker)
@@ -256,7 +258,7 @@ class Scheduler:
 
     def least_busy(self) -> Worker | None:
         """A worker in service, for work that takes no slot. Nothing is reserved."""
-        subqueue = self.roster.anywhere
+        subqueue = self.index.anywhere
         worker = subqueue.best()
         if worker is not None and worker.in_service:
             return worker
@@ -264,9 +266,9 @@ class Scheduler:
 
     def has_room(self, need: Need) -> bool:
         """Whether a ticket with this need would start at once."""
-        subqueue = self.roster.subqueues.get(need) or self.roster.open(need)
+        subqueue = self.index.subqueues.get(need) or self.index.open(need)
         worker = subqueue.best()
-        self.roster.tidy(subqueue)
+        self.index.tidy(subqueue)
         return worker is not None
 
     def start_on(self, ticket: Ticket, worker: Worker, now: float) -> None:
@@ -320,20 +322,20 @@ class Scheduler:
             self._refuse(ticket, Ending.DEADLINE, now)
             return
         need = ticket.need
-        subqueue = self.roster.subqueues.get(need)
+        subqueue = self.index.subqueues.get(need)
         if subqueue is None:
-            if need.model is not None and (worker := self.roster.free_among_few(need)):
+            if need.model is not None and (worker := self.index.free_among_few(need)):
                 self._assign(ticket, worker, now)
                 return
-            subqueue = self.roster.open(need)
+            subqueue = self.index.open(need)
         if (worker := subqueue.best()) is not None:
             self._assign(ticket, worker, now)
         elif returning or need.background:
             self._enqueue(ticket, subqueue, returning, now)
         else:
             self._admit(ticket, subqueue, now)
-        if need is not ANY_SLOT and need in self.roster.subqueues:
-            self.roster.tidy(subqueue)
+        if need is not ANY_SLOT and need in self.index.subqueues:
+            self.index.tidy(subqueue)
 
     def _fill(self, worker: Worker, now: float) -> None:
         """Give the worker the first tickets that it has room for."""
@@ -354,7 +356,7 @@ class Scheduler:
             others.go_first(worker, None, now)  # Or a newcomer here would pass them.
         self._offer(worker)
         if self.placement:
-            self.placement.marked_workers[worker] = None
+            self.placement.dirty_workers[worker] = None
 
     # The policies' say
 
@@ -367,7 +369,7 @@ class Scheduler:
             self._offer(choice)
 
     def _choose(self, ticket: Ticket, free: Worker) -> Worker | Hold:
-        if free.handicap == 1 and not ticket.hints.keys:
+        if free.latency_weight == 1 and not ticket.hints.keys:
             return free
         choice = self.learning.preference.choose(ticket, free, self.policy.affinity_wait)
         is_full = self.requests_waiting >= self.policy.queue_limit
@@ -376,7 +378,7 @@ class Scheduler:
     def _hold(self, ticket: Ticket, hold: Hold, now: float) -> None:
         self.queue.hold(ticket, hold, now)
         self._set_expiry(ticket)
-        self.agenda.set(ticket, now + min(hold.seconds, (ticket.expires - now) / 2))
+        self.timers.set(ticket, now + min(hold.seconds, (ticket.expires - now) / 2))
 
     def _admit(self, ticket: Ticket, subqueue: SubQueue, now: float) -> None:
         """Let a newcomer wait, unless it is sure to be late or has the least claim to a place."""
@@ -415,10 +417,10 @@ class Scheduler:
             if slots.changed:
                 self._apply_slots(now)
             if not waiting:
-                self.agenda.discard(slots)
-            elif slots not in self.agenda or slots.due < self._slots_due:
+                self.timers.discard(slots)
+            elif slots not in self.timers or slots.due < self._slots_due:
                 self._slots_due = slots.due
-                self.agenda.set(slots, slots.due)
+                self.timers.set(slots, slots.due)
         while speeds.changed:
             self._fill(speeds.changed.popitem()[0], now)
 
@@ -447,7 +449,7 @@ class Scheduler:
         if ticket.need.model is not None and self.placement:
             self.placement.note_waiting(ticket, ticket.need.model, at_front)
         self._set_expiry(ticket)
-        self.agenda.set(ticket, ticket.expires)
+        self.timers.set(ticket, ticket.expires)
 
     def _set_expiry(self, ticket: Ticket) -> None:
         patience = inf if ticket.need.background else self.policy.queue_timeout
@@ -456,7 +458,7 @@ class Scheduler:
             ticket.expires = min(ticket.expires, self.learning.deadlines.last_chance(ticket))
 
     def _dequeue(self, ticket: Ticket, now: float) -> None:
-        self.agenda.discard(ticket)
+        self.timers.discard(ticket)
         if self.queue.remove(ticket, now) and ticket.need.model is not None and self.placement:
             self.placement.note_gone(ticket, ticket.need.model)
 
@@ -474,7 +476,7 @@ class Scheduler:
         if worker.contained and not ticket.need.follow_up:
             worker.trial, lease.choice = lease, Choice.TRIAL
         if ticket.deadline != inf:
-            self.agenda.set(ticket, ticket.deadline)
+            self.timers.set(ticket, ticket.deadline)
         if self.ledger.reserve(lease):
             lease.confirmed = True
             self.commands.append(Start(lease))
@@ -484,7 +486,7 @@ class Scheduler:
     def _fill_batch(self, first: Lease, now: float) -> None:
         """Start the tickets of its kind that already wait. No slot is ever kept idle for more."""
         need, worker = first.ticket.need, first.worker
-        subqueue = self.roster.subqueues.get(need)
+        subqueue = self.index.subqueues.get(need)
         if not (need.batching and subqueue and subqueue.tickets and worker.in_service):
             return
         batch = first.batch = Batch(first)
@@ -500,7 +502,7 @@ class Scheduler:
             self.queue.running_in_background += need.background
             worker.leases[lease] = None
             self.learning.note_start(lease, now)
-            self.agenda.set(ticket, ticket.deadline)
+            self.timers.set(ticket, ticket.deadline)
             self.commands.append(Start(lease))
 
     def _release(self, lease: Lease, now: float) -> None:
@@ -511,8 +513,8 @@ class Scheduler:
         worker.turn = -1  # Not on offer again until it has been filled.
         if need.background:
             self.queue.running_in_background -= 1
-        if lease.set_aside:
-            self.agenda.discard(lease)
+        if lease.timed_out:
+            self.timers.discard(lease)
         if batch := lease.batch:
             batch.live -= 1
             if batch.live:
@@ -561,7 +563,7 @@ class Scheduler:
         elif (wait := self.queue.wait_of(ticket)) is Wait.NO_WORKER:
             ending = Ending.NO_WORKER
         elif wait is Wait.MODEL:
-            has_workers = self.roster.anywhere.in_service
+            has_workers = self.index.anywhere.in_service
             ending = Ending.MODEL_NOT_LOADED if has_workers else Ending.NO_WORKER
         else:
             ending = Ending.QUEUE_TIMEOUT
@@ -576,7 +578,7 @@ class Scheduler:
     def _end(self, ticket: Ticket, ending: Ending, now: float) -> None:
         ticket.ending = ending
         ticket.ended = now
-        self.agenda.discard(ticket)
+        self.timers.discard(ticket)
         if ticket.lease is None:
             self._dequeue(ticket, now)
             self.recorder.close(ticket, None, None, now)
@@ -595,20 +597,20 @@ class Scheduler:
             rest = max(rest, REST_AFTER_BREAK)
         if rest:
             worker.resting = True
-            self.agenda.set(worker, now + rest)
+            self.timers.set(worker, now + rest)
         if worker.contained != was_contained:
             self.commands.append(Announce(worker, worker.contained))
         self._note_condition(worker, now)
 
     def _pardon(self, worker: Worker) -> None:
-        self._containment.pardon(worker)
+        self._containment.reset_health(worker)
         worker.resting = False
-        self.agenda.discard(worker)
+        self.timers.discard(worker)
 
     def _note_condition(self, worker: Worker, now: float) -> None:
         self._containment.note(worker)
         if self.others:
-            self.others.stirred_workers[worker] = None
+            self.others.dirty_workers[worker] = None
         for subqueue in worker.subqueues:
             subqueue.note_service(worker)
             subqueue.note_outage(now)

@@ -7,9 +7,9 @@ from math import inf
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 if TYPE_CHECKING:
-    from snakeline.core.policies.shares import Share
-    from snakeline.core.row import Place
-    from snakeline.core.stories.record import Record
+    from snakeline.core.fifo import Node
+    from snakeline.core.queue.shares import Share
+    from snakeline.core.record import Record
     from snakeline.core.worker import Worker
 
 CALLS: Final = "calls"
@@ -155,32 +155,6 @@ FREED: Final = Choice.FREED
 class Ticket:
     """One unit of work. Only the scheduler changes it once it is submitted."""
 
-    __slots__ = (
-        "arrived",
-        "deadline",
-        "ended",
-        "ending",
-        "expires",
-        "grade",
-        "hints",
-        "in_lane",
-        "in_share",
-        "in_subqueue",
-        "kind",
-        "lease",
-        "need",
-        "number",
-        "owner",
-        "record",
-        "repeatable",
-        "repeats",
-        "share",
-        "turn",
-        "wait",
-        "was_held",
-        "worked",
-    )
-
     share: Share  # Once it is submitted.
 
     def __init__(
@@ -210,9 +184,9 @@ class Ticket:
         self.expires = inf  # When its present wait runs out.
         self.wait: Wait | None = None
         # Its places while it waits.
-        self.in_subqueue: Place | None = None
-        self.in_lane: Place | None = None
-        self.in_share: Place | None = None
+        self.in_subqueue: Node | None = None
+        self.in_lane: Node | None = None
+        self.in_share: Node | None = None
         self.lease: Lease | None = None
         self.repeats = 0
         self.worked = 0.0  # Seconds spent on workers in earlier attempts.
@@ -227,24 +201,6 @@ class Ticket:
 class Lease:
     """A ticket's hold on a slot, for one attempt. It may outlive its ticket."""
 
-    __slots__ = (
-        "area",
-        "batch",
-        "beside",
-        "charged",
-        "choice",
-        "confirmed",
-        "counted",
-        "is_rerun_if_broken",
-        "level",
-        "live",
-        "set_aside",
-        "started",
-        "ticket",
-        "was_shed",
-        "worker",
-    )
-
     def __init__(self, ticket: Ticket, worker: Worker, choice: Choice, now: float) -> None:
         self.ticket = ticket
         self.worker = worker
@@ -254,7 +210,7 @@ class Lease:
         self.live = True
         self.confirmed = False  # Until the ledger agrees, no work is sent.
         self.counted = True  # Whether the ledger expects to hear of its end.
-        self.set_aside = False  # Its worker fell silent and may still be computing.
+        self.timed_out = False  # Its worker fell silent and may still be computing.
         self.batch: Batch | None = None
         # Another item of its batch may be what breaks the worker. Its owner clears this once the
         # caller has seen some of the answer.
@@ -267,8 +223,6 @@ class Lease:
 
 class Batch:
     """Leases that share the first one's slot, which is free when the last of them has ended."""
-
-    __slots__ = ("first", "live", "size")
 
     def __init__(self, first: Lease) -> None:
         self.first = first

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Final
 from snakeline.core.ticket import CALLS, JOBS, Lease, Need
 
 if TYPE_CHECKING:
-    from snakeline.core.subqueue import SubQueue
+    from snakeline.core.queue.subqueue import SubQueue
 
 NEVER_ASKS: Final = -1
 ANY_NUMBER: Final = 2**30
@@ -15,35 +15,6 @@ ANY_NUMBER: Final = 2**30
 
 class Worker:
     """Capacity and condition of one server process. Only the scheduler changes it."""
-
-    __slots__ = (
-        "asks",
-        "busy",
-        "capacity",
-        "contained",
-        "draining",
-        "elsewhere",
-        "failures",
-        "handicap",
-        "is_shared",
-        "job_limit",
-        "knows_slots",
-        "learns",
-        "leases",
-        "leases_elsewhere",
-        "name",
-        "ready",
-        "rest",
-        "resting",
-        "slowness",
-        "subqueues",
-        "successes_at_rest",
-        "timed",
-        "trial",
-        "turn",
-        "used",
-        "withheld",
-    )
 
     def __init__(self, name: str, capacity: dict[str, int]) -> None:
         self.name = name
@@ -56,7 +27,7 @@ class Worker:
         self.learns = False  # Whether its slots are the learner's to set.
         self.knows_slots = True  # Or they are only a high guess, and it may be queueing.
         self.slowness = 1.0  # Its times, against those of the fastest workers.
-        self.handicap = 1.0  # The same, except while it is being given a new try.
+        self.latency_weight = 1.0  # The same, except while it is being given a new try.
         self.timed: Lease | None = None  # The one from which its speed will be learned.
 
         self.is_shared = False  # Whether other dispatchers may give it work.
@@ -83,7 +54,7 @@ class Worker:
     @property
     def standing(self) -> tuple[float, int]:
         """The free worker with the lowest should finish soonest, and has been idle longest."""
-        return (len(self.leases) + self.leases_elsewhere + 1) * self.handicap, self.turn
+        return (len(self.leases) + self.leases_elsewhere + 1) * self.latency_weight, self.turn
 
     @property
     def in_service(self) -> bool:

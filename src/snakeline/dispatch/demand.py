@@ -21,7 +21,7 @@ def activity_of(dispatcher: Dispatcher) -> Activity:
     scheduler, workers, now = dispatcher.scheduler, dispatcher.workers, monotonic()
     waits = (
         subqueue.tickets.first().waited(now)
-        for need, subqueue in scheduler.roster.subqueues.items()
+        for need, subqueue in scheduler.index.subqueues.items()
         if subqueue.tickets and not need.background and need.worker is None
     )
     states = [worker.state for worker in workers]

@@ -8,9 +8,9 @@ from time import monotonic
 from typing import Final, Protocol, cast
 
 from snakeline.core.commands import Abandon, Announce, Command, ReadIndex, Refuse, Start
-from snakeline.core.containment import FAILURES_TO_CONTAIN
+from snakeline.core.health.ejection import FAILURES_TO_CONTAIN
 from snakeline.core.model import Model, resource_of
-from snakeline.core.placement.books import Load
+from snakeline.core.placement.records import Load
 from snakeline.core.scheduler import Policy, Scheduler
 from snakeline.core.stories.free_slots import FreeSlotWaits
 from snakeline.core.ticket import BROKE, CALLS, OK, UNSENT, Ending, Lease, Result, Ticket
@@ -18,8 +18,8 @@ from snakeline.dispatch.gauges import Backlog, Scaling
 from snakeline.dispatch.group import Order, PoolInGroup
 from snakeline.dispatch.history import History
 from snakeline.dispatch.live_worker import LiveWorker, LlmServer, Slots
+from snakeline.dispatch.model_manager import ModelManager
 from snakeline.dispatch.sequences import Key, Sequence
-from snakeline.dispatch.steward import Steward
 from snakeline.dispatch.tally import Tally
 from snakeline.settings.schema import PoolSettings
 
@@ -53,7 +53,7 @@ class Dispatcher:
         self.backlog: Callable[[], Backlog] | None = None  # If the pool takes jobs.
         self.scaling: Scaling | None = None  # If it has bounds to scale between.
         self.group: PoolInGroup | None = None  # Set it before adding a worker.
-        self.steward = Steward(self, settings) if settings.places_models else None
+        self.model_manager = ModelManager(self, settings) if settings.places_models else None
         self.llm_server: str | None = None  # If every worker that has been ready is one.
         self._may_learn_slots = True
         self.settings = settings
@@ -64,7 +64,7 @@ class Dispatcher:
 
     @property
     def workers(self) -> Collection[LiveWorker]:
-        return cast("Collection[LiveWorker]", self.scheduler.roster.workers.values())
+        return cast("Collection[LiveWorker]", self.scheduler.index.workers.values())
 
     def retry_after(self) -> int:
         """Whole seconds in which what now waits should have started, at the measured rate."""
@@ -84,8 +84,8 @@ class Dispatcher:
         self._choose_affinity()
         self.scheduler.policy = _policy(settings)
         self.tally.archive.resize(settings.stories)
-        if self.steward is not None:
-            self.steward.configure(settings)
+        if self.model_manager is not None:
+            self.model_manager.configure(settings)
 
     def stop_learning_slots(self) -> None:
         """For a pool whose slots are held by more than its own work.
@@ -144,7 +144,7 @@ class Dispatcher:
         self.scheduler.finish(lease, result, now)
         self._obey()
 
-    def set_aside(self, lease: Lease) -> None:
+    def timed_out(self, lease: Lease) -> None:
         worker = cast(LiveWorker, lease.worker)
         if not lease.ticket.need.background:
             log.warning("%s has been silent for longer than --work-timeout", worker.name)
@@ -154,14 +154,14 @@ class Dispatcher:
             worker.overrun = f"passed {limit}"
             worker.stuck.set()
             self.mark_down(worker, f"it {worker.overrun}", quietly=True)
-        self.scheduler.set_aside(lease, monotonic())
+        self.scheduler.timed_out(lease, monotonic())
         self._obey()
 
     def shut_down(self) -> None:
         if self.group is not None:
             self.group.detach()  # The workers compute on, so their slots must stay counted.
-        if self.steward is not None:
-            self.steward.close()
+        if self.model_manager is not None:
+            self.model_manager.close()
         self.scheduler.shut_down(monotonic())
         self._obey()
 
@@ -249,12 +249,12 @@ class Dispatcher:
             _tell_streams(worker)
             self._obey()
 
-    def pardon(self, worker: LiveWorker) -> None:
-        self.scheduler.pardon(worker, monotonic())
+    def reset_health(self, worker: LiveWorker) -> None:
+        self.scheduler.reset_health(worker, monotonic())
         self._obey()
 
     def _has(self, worker: LiveWorker) -> bool:
-        return self.scheduler.roster.workers.get(worker.name) is worker
+        return self.scheduler.index.workers.get(worker.name) is worker
 
     def _gather_models(self) -> None:
         self.models = {name: each for w in self.workers for name, each in w.models.items()}
@@ -271,7 +271,7 @@ class Dispatcher:
 
         And the times of a shared worker's requests also depend on those of other dispatchers.
         """
-        may_learn = self._may_learn_slots and self.steward is None and not worker.is_shared
+        may_learn = self._may_learn_slots and self.model_manager is None and not worker.is_shared
         learns = worker.has_unknown_slots and may_learn
         self.scheduler.set_learning(worker, learns, monotonic())
         return learns
@@ -310,10 +310,10 @@ class Dispatcher:
         held = scheduler.learning.preference.held
         if held or self.free_slot_waits.reasons or (placement and placement.awaited):
             self.free_slot_waits.note(monotonic())
-        if scheduler.agenda.next_due < self._timer_due:
+        if scheduler.timers.next_due < self._timer_due:
             if self._timer is not None:
                 self._timer.cancel()
-            self._timer_due = scheduler.agenda.next_due
+            self._timer_due = scheduler.timers.next_due
             delay = self._timer_due - monotonic() + 0.001  # The loop counts whole milliseconds.
             self._timer = asyncio.get_running_loop().call_later(delay, self._tick)
 
@@ -324,9 +324,11 @@ class Dispatcher:
             owner = lease.ticket.owner
             if owner is not None and lease.ticket.ending is None:
                 owner.start(lease, cast(LiveWorker, lease.worker))
-            elif self.steward is not None and isinstance(lease.ticket, Load):
+            elif self.model_manager is not None and isinstance(lease.ticket, Load):
                 if lease.live:
-                    self.steward.keeper.carry_out(lease.ticket, cast(LiveWorker, lease.worker))
+                    self.model_manager.executor.carry_out(
+                        lease.ticket, cast(LiveWorker, lease.worker)
+                    )
             else:  # An earlier command ended it, as when one request fails its whole stream.
                 self.release(lease, UNSENT)
         elif isinstance(command, Refuse):
@@ -336,8 +338,8 @@ class Dispatcher:
             if owner := command.lease.ticket.owner:
                 owner.abandon()
         elif isinstance(command, ReadIndex):
-            assert self.steward is not None
-            self.steward.keeper.read_names()
+            assert self.model_manager is not None
+            self.model_manager.executor.read_names()
         else:
             _announce(command)
 

@@ -6,8 +6,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from snakeline.core.capacity.learner import MOST_SLOTS
 from snakeline.core.model import VERSION_MARK, Model, resource_of, with_version
-from snakeline.core.policies.slots import MOST_SLOTS
 from snakeline.core.ticket import CALLS, JOBS, LAST_TRIES, THREADS
 from snakeline.core.worker import Worker
 from snakeline.settings.address import Address
@@ -55,7 +55,7 @@ class LiveWorker(Worker):
         self.may_be_llm_server = True  # Unless its routes have shown that it is none.
         self.models: dict[str, Model] = {}
         self.reread_models: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
-        self.site: Any = None  # Placement's means of loading models on it.
+        self.loader: Any = None  # Placement's means of loading models on it.
         self.sequences: dict[Sequence, None] = {}
         self.connections: Any = None  # The proxy's. Cleared when the worker may be a new process.
 

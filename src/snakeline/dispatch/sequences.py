@@ -14,7 +14,7 @@ import itertools
 from time import monotonic
 from typing import TYPE_CHECKING, NamedTuple
 
-from snakeline.core.stories.record import SEQUENCE, Record
+from snakeline.core.record import SEQUENCE, Record
 from snakeline.core.ticket import Ending, Hints, Lease, Need, Result, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
 

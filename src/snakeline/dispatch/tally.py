@@ -27,8 +27,6 @@ BOUNDS: Final = [
 
 
 class Durations:
-    __slots__ = ("counts", "total")
-
     def __init__(self) -> None:
         self.counts = [0] * (len(BOUNDS) + 1)  # The last is for all that are longer.
         self.total = 0.0
@@ -44,8 +42,6 @@ class Durations:
 
 
 class Tally:
-    __slots__ = ("archive", "errors", "statuses", "waits", "works")
-
     def __init__(self, archive: Archive | None = None) -> None:
         self.archive = archive or Archive()
         self.statuses: defaultdict[int | str, int] = defaultdict(int)  # gRPC's by name.

@@ -7,7 +7,7 @@ from hashlib import sha256
 from time import monotonic
 from typing import Any
 
-from snakeline.core.placement.books import Load
+from snakeline.core.placement.records import Load
 from snakeline.core.ticket import Lease
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.sequences import Key, Sequence

@@ -6,8 +6,8 @@ from typing import Any
 
 from snakeline.core.group.loads import LoadsElsewhere, what_is_left
 from snakeline.core.model import Model, resource_of
-from snakeline.core.placement.books import READY, Copy, Load
 from snakeline.core.placement.placement import Placement
+from snakeline.core.placement.records import READY, Copy, Load
 from snakeline.core.worker import Worker
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import PLENTY, LiveWorker
@@ -22,12 +22,12 @@ _CONFIG = {each.name for each in fields(Model)}
 class SharedModels:
     def __init__(self, group: Group, dispatcher: Dispatcher, placement: Placement) -> None:
         self._group, self._dispatcher = group, dispatcher
-        assert dispatcher.steward is not None
-        self._steward = dispatcher.steward
+        assert dispatcher.model_manager is not None
+        self._manager = dispatcher.model_manager
         self._elsewhere = LoadsElsewhere(placement)
         self._loads: dict[str, Load] = {}  # The others', by lease.
-        self._stirred: dict[Copy, None] = {}
-        placement.shelves.stirred = self._stirred
+        self._dirty: dict[Copy, None] = {}
+        placement.inventory.dirty = self._dirty
 
     # This dispatcher's
 
@@ -45,7 +45,7 @@ class SharedModels:
 
     def outcome(self, load: Load, terms: dict[str, Any]) -> dict[str, Any]:
         model = load.copy.model if load.copy else None
-        is_blamed = model is not None and load.shelf.worker.name in model.failed_on
+        is_blamed = model is not None and load.device.worker.name in model.failed_on
         config = self._dispatcher.models.get(model.name) if model else None
         return {
             "left": what_is_left(load, terms["victims"]),
@@ -54,11 +54,11 @@ class SharedModels:
         }
 
     def gather(self) -> None:
-        for copy in self._stirred:
-            key = CLOSED + as_text([copy.shelf.worker.name, copy.model.name])
-            is_closed = copy.closed and copy.state is READY and copy.shelf.worker.is_shared
+        for copy in self._dirty:
+            key = CLOSED + as_text([copy.device.worker.name, copy.model.name])
+            is_closed = copy.closed and copy.state is READY and copy.device.worker.is_shared
             self._group.note((self._dispatcher.name, key), is_closed or None)
-        self._stirred.clear()
+        self._dirty.clear()
 
     # The others'
 
@@ -74,9 +74,11 @@ class SharedModels:
             outcome = outcome or {"left": None, "failure": "", "config": None}
             model = _model_from(outcome["config"]) if outcome["config"] else None
             if model is not None:
-                self._steward.note_config(entry.terms["model"], model)
+                self._manager.note_config(entry.terms["model"], model)
             if worker is not None and (outcome["failure"] or (model and model.parts)):
-                self._steward.keeper.survey_again(worker)  # An ensemble's parts may have come too.
+                self._manager.executor.survey_again(
+                    worker
+                )  # An ensemble's parts may have come too.
             self._elsewhere.end(load, outcome["left"], outcome["failure"], monotonic())
         elif worker is not None and (resource := entry.claims[0][0]).startswith(_MODEL):
             self._elsewhere.note_work(worker, resource.removeprefix(_MODEL), seconds, monotonic())

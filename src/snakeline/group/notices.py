@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from snakeline.core.group.others import Others, place_of
+from snakeline.core.group.remote_demand import RemoteDemand, place_of
 from snakeline.core.model import resource_of
 from snakeline.core.ticket import Batching, Need
 from snakeline.core.worker import Worker
@@ -17,21 +17,21 @@ _MOST_KEYS_KEPT = 4096
 
 
 class Notices:
-    def __init__(self, group: Group, dispatcher: Dispatcher, others: Others) -> None:
-        self._group, self._others = group, others
+    def __init__(self, group: Group, dispatcher: Dispatcher, others: RemoteDemand) -> None:
+        self._group, self._demand = group, others
         self._pool, self._scheduler = dispatcher.name, dispatcher.scheduler
         self._keys: dict[Need, str] = {}
 
     def tell_of_queues(self) -> None:
         """Not of jobs, since every dispatcher has the same ones."""
-        for need in self._others.stirred_needs:
+        for need in self._demand.dirty_needs:
             if not need.background and is_shared(need.claims[0][0]):
-                subqueue, place = self._scheduler.roster.subqueues.get(need), None
+                subqueue, place = self._scheduler.index.subqueues.get(need), None
                 if subqueue is not None and subqueue.tickets:
                     priority, turn = place_of(subqueue.line.first())
                     place = [priority, round(turn + self._group.clock_lead, 6)]
                 self._group.note((self._pool, self._key_of(need)), place)
-        self._others.stirred_needs.clear()
+        self._demand.dirty_needs.clear()
 
     def tell_of_worker(self, name: str, worker: Worker | None) -> None:
         """It is listed with its capacity, or with none if it is not in service."""
@@ -47,18 +47,18 @@ class Notices:
 
     def hear(self, member: str, key: str, value: Any) -> None:
         if key.startswith(LISTS):
-            self._others.set_reach(member, key.removeprefix(LISTS), value or None)
+            self._demand.set_reach(member, key.removeprefix(LISTS), value or None)
         elif key.startswith(WAITS):
             claims, worker, follow_up, batching, model = json.loads(key.removeprefix(WAITS))
             batching = batching and Batching(*batching)
             need = Need(tuple(map(tuple, claims)), worker, follow_up, batching, model=model)
             place = None if value is None else (value[0], value[1] - self._group.clock_lead)
-            self._others.set_waiter(member, need, place)
+            self._demand.set_waiter(member, need, place)
 
     def hear_again(self, are_stale: bool) -> None:
         """The clock has been set, or there will be no more news of what waits elsewhere."""
         books = self._group.books
-        self._others.stirred_needs.update(dict.fromkeys(self._scheduler.roster.subqueues))
+        self._demand.dirty_needs.update(dict.fromkeys(self._scheduler.index.subqueues))
         for member, notes in list(books.notes.items()):
             for (pool, key), value in list(notes.items()):
                 if pool == self._pool and key.startswith(WAITS) and member != books.me:

@@ -24,19 +24,19 @@ class Orders:
 
     def carry_out(self, key: str, value: Any) -> None:
         order, _, name = key.partition(" ")
-        dispatcher, steward = self._dispatcher, self._dispatcher.steward
+        dispatcher, model_manager = self._dispatcher, self._dispatcher.model_manager
         if order in (Order.DRAIN, Order.DRAIN_TO_REMOVE):
-            worker = cast("LiveWorker | None", dispatcher.scheduler.roster.workers.get(name))
+            worker = cast("LiveWorker | None", dispatcher.scheduler.index.workers.get(name))
             if worker is not None:
                 self.drain_as_ordered(worker)
-        elif steward is None or value is None:
+        elif model_manager is None or value is None:
             return
         elif order == Order.PIN:
-            steward.placement.pin(name, value)
+            model_manager.placement.pin(name, value)
         elif order == Order.ALIAS and value:
-            steward.aliases[name] = value
+            model_manager.aliases[name] = value
         elif order == Order.ALIAS:
-            steward.aliases.pop(name, None)
+            model_manager.aliases.pop(name, None)
 
     def is_drained(self, name: str) -> bool:
         books = self._group.books

@@ -6,10 +6,10 @@ from math import inf
 from time import monotonic
 from typing import Any, cast
 
-from snakeline.core.group.others import Others
 from snakeline.core.group.portions import Portions
+from snakeline.core.group.remote_demand import RemoteDemand
 from snakeline.core.ledger import LocalLedger
-from snakeline.core.placement.books import LOAD_NEED, Load
+from snakeline.core.placement.records import LOAD_NEED, Load
 from snakeline.core.worker import Worker
 from snakeline.dispatch.demand import activity_of
 from snakeline.dispatch.dispatcher import Dispatcher
@@ -34,9 +34,9 @@ class SharedPool:
     def __init__(self, group: Group, dispatcher: Dispatcher) -> None:
         self._group, self._dispatcher, self._name = group, dispatcher, dispatcher.name
         scheduler = self._scheduler = dispatcher.scheduler
-        self._others = Others(scheduler)
+        self._demand = RemoteDemand(scheduler)
         self._usage = Usage(group)
-        self._notices = Notices(group, dispatcher, self._others)
+        self._notices = Notices(group, dispatcher, self._demand)
         self._orders = Orders(group, dispatcher)
         placement = scheduler.placement
         self._models = SharedModels(group, dispatcher, placement) if placement else None
@@ -59,7 +59,7 @@ class SharedPool:
         return self._group.mode is Mode.ALONE and self._group.leader(self._name) == self._group.me
 
     def note_event(self) -> None:
-        if self._others.stirred_needs or self._others.stirred_workers:
+        if self._demand.dirty_needs or self._demand.dirty_workers:
             self._group.gather_soon()
 
     def order(self, order: Order, name: str, value: str | bool) -> None:
@@ -153,16 +153,16 @@ class SharedPool:
         self._settle()
 
     def on_return(self) -> None:
-        if self._dispatcher.steward is not None:
+        if self._dispatcher.model_manager is not None:
             for worker in self._dispatcher.workers:
-                self._dispatcher.steward.keeper.survey_again(worker)
+                self._dispatcher.model_manager.executor.survey_again(worker)
 
     def on_silence(self) -> None:
         self._ledger.ask_again()
         self._settle()
 
     def on_read(self, member: str) -> None:
-        self._others.note_heard(member)
+        self._demand.note_heard(member)
         self._settle()
 
     def on_beat(self) -> None:
@@ -170,9 +170,9 @@ class SharedPool:
         self._group.note((self._name, ACTIVITY), activity)
 
     def gather(self) -> None:
-        while stirred := list(self._others.stirred_workers):
-            self._others.stirred_workers.clear()
-            for worker in stirred:
+        while dirty := list(self._demand.dirty_workers):
+            self._demand.dirty_workers.clear()
+            for worker in dirty:
                 self._take_in(worker.name)
             self._settle()
         if self._group.mode is Mode.ALONE:
@@ -208,11 +208,11 @@ class SharedPool:
         scheduler = self._scheduler
         wanted = [
             (need, list(line.workers if need.follow_up else line.in_service))
-            for need, line in scheduler.roster.subqueues.items()
+            for need, line in scheduler.index.subqueues.items()
             if line.tickets and not need.background
         ]
         if scheduler.placement and scheduler.placement.binder.wanted:
-            wanted.append((LOAD_NEED, list(scheduler.roster.anywhere.in_service)))
+            wanted.append((LOAD_NEED, list(scheduler.index.anywhere.in_service)))
         for need, workers in wanted:
             if worker := self._usage.borrow(need, workers):
                 self._recount(worker.name)
@@ -229,14 +229,14 @@ class SharedPool:
                 books.give(entry, None, 0.0)
 
     def _worker(self, name: str) -> LiveWorker | None:
-        worker = self._scheduler.roster.workers.get(name)
+        worker = self._scheduler.index.workers.get(name)
         return cast(LiveWorker, worker) if worker and worker.is_shared else None
 
     def _recount(self, name: str) -> LiveWorker | None:
         if (worker := self._worker(name)) is not None:
-            self._others.set_use(worker, *self._usage.of(worker))
+            self._demand.set_use(worker, *self._usage.of(worker))
         return worker
 
     def _settle(self) -> None:
-        self._others.settle(monotonic())
+        self._demand.settle(monotonic())
         self._dispatcher.settle()

@@ -14,7 +14,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
-from snakeline.core.stories.record import JOB, Record
+from snakeline.core.record import JOB, Record
 from snakeline.core.ticket import (
     JOBS,
     LAST_TRIES,

@@ -19,10 +19,10 @@ from snakeline.jobs.store import Store
 from snakeline.proxy import hints, traceparent
 from snakeline.proxy.early_answer import early_answer
 from snakeline.proxy.queued import is_shed, judge
-from snakeline.proxy.relay import batch_header, open_line, stop_stream
+from snakeline.proxy.relay import batch_header, open_upstream, stop_stream
 from snakeline.proxy.routing import Destination
 from snakeline.wire.message import Request, Response
-from snakeline.wire.roles import Failure, Line
+from snakeline.wire.roles import Failure, Upstream
 from snakeline.wire.spool import Spool
 
 
@@ -55,7 +55,7 @@ class PushedQueue(JobQueue):
 
 
 class _Post(Attempt):
-    _line: Line | None = None
+    _upstream: Upstream | None = None
     _request: Request | None = None
     _answer: Answer | None = None
     _can_wait_to_be_alone = True
@@ -88,26 +88,26 @@ class _Post(Attempt):
             request.headers.append(batch_header(lease.batch))
         if self.record.trace:
             request.headers = traceparent.naming(self.record.trace, 1, request.headers)
-        self._line = open_line(self, worker, request, [], destination, float("inf"))
+        self._upstream = open_upstream(self, worker, request, [], destination, float("inf"))
 
     def _call_off(self, timed_out: bool) -> None:
-        if self._lease is None or self._line is None:
+        if self._lease is None or self._upstream is None:
             return
-        if not self._line.has_sent:
+        if not self._upstream.has_sent:
             self._release(Result.UNSENT)
         elif self._queue.destination.cancels or (self._answer and not timed_out):
             self._stop()
         elif timed_out:
-            self._dispatcher.set_aside(self._lease)
+            self._dispatcher.timed_out(self._lease)
 
     def _stop(self) -> None:
         release = partial(self._release, Result.INCONCLUSIVE)
-        stop_stream(self._line, self._queue.destination, release)
+        stop_stream(self._upstream, self._queue.destination, release)
 
     def _let_go(self) -> None:
-        line, self._line = self._line, None
-        if line is not None:
-            line.close()
+        upstream, self._upstream = self._upstream, None
+        if upstream is not None:
+            upstream.close()
         if self._request is not None:
             self._request.drop_body()
         if self._answer is not None:
@@ -124,7 +124,7 @@ class _Post(Attempt):
     def on_data(self, response: Response, data: bytes, last: bool) -> None:
         answer = self._answer = self._answer or Answer(response, self._queue.memory.room)
         if last:
-            self._line = None
+            self._upstream = None
             if self._lease is not None:
                 self._lease.was_shed = is_shed(response)
         if self.is_over:
@@ -145,7 +145,7 @@ class _Post(Attempt):
             self._note_answer(answer, judge(response))
 
     def on_failure(self, failure: Failure, cause: str) -> None:
-        self._line = None
+        self._upstream = None
         if self._answer is not None and self._answer.error is not None:
             self.settle(self._answer.outcome(), Result.FAILED)
         elif failure is Failure.WRONG_PROTOCOL:

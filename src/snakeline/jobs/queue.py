@@ -11,7 +11,7 @@ from functools import lru_cache, partial
 from math import inf
 from typing import Any, TypeVar
 
-from snakeline.core.stories.record import JOB
+from snakeline.core.record import JOB
 from snakeline.core.ticket import ANY_SLOT, JOBS, Need
 from snakeline.dispatch.gauges import Backlog, StoredJob
 from snakeline.jobs.attempt import PAUSE_AFTER_STORE_ERROR, Attempt
@@ -342,7 +342,7 @@ class JobQueue(ABC):
 
     def _plain_waiting(self) -> int:
         """Last attempts and refused jobs may wait long, and must not keep the other jobs out."""
-        subqueue = self.dispatcher.scheduler.roster.subqueues.get(self._usual_need())
+        subqueue = self.dispatcher.scheduler.index.subqueues.get(self._usual_need())
         return len(subqueue.tickets) - sum(self._waiting.values()) if subqueue else 0
 
     async def _read_front(self) -> None:

@@ -6,8 +6,8 @@ from math import inf
 
 from snakeline.core.commands import Start
 from snakeline.core.model import placed
-from snakeline.core.placement.books import Load
 from snakeline.core.placement.placement import Placement
+from snakeline.core.placement.records import Load
 from snakeline.core.placement.rules import Rules
 from snakeline.core.scheduler import Policy, Scheduler
 from snakeline.core.ticket import ANY_SLOT, CALLS, OK, Lease, Ticket
@@ -21,8 +21,8 @@ _PATIENT = Policy(queue_limit=2**60, queue_timeout=inf, stuck_timeout=inf, retri
 
 def run_snakeline(workload: Workload, fleet: Fleet) -> Outcome:
     scheduler = _scheduler_for(workload, fleet)
-    placement, commands, agenda = scheduler.placement, scheduler.commands, scheduler.agenda
-    numbers = {worker: n for n, worker in enumerate(scheduler.roster.workers.values())}
+    placement, commands, timers = scheduler.placement, scheduler.commands, scheduler.timers
+    numbers = {worker: n for n, worker in enumerate(scheduler.index.workers.values())}
     arrivals, works, models = [*workload.arrivals, inf], workload.works, workload.models
     needs = {name: placed(name) for name in set(models)}
     outcome = Outcome([0.0] * len(workload), [0] * fleet.workers)
@@ -31,7 +31,7 @@ def run_snakeline(workload: Workload, fleet: Fleet) -> Outcome:
 
     while unstarted:
         next_ending = endings[0][0] if endings else inf
-        now = min(next_ending, arrivals[upcoming], agenda.next_due)
+        now = min(next_ending, arrivals[upcoming], timers.next_due)
         if now == inf:
             raise RuntimeError("the scheduler has left requests waiting for ever")
         if now == next_ending:

@@ -7,7 +7,7 @@ from time import monotonic
 from snakeline.core.ticket import Ending
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.proxy import problems
-from snakeline.proxy.relay import open_line
+from snakeline.proxy.relay import open_upstream
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.tasks import BackgroundTasks
@@ -99,7 +99,9 @@ class _Leg:
         self.problem: Problem | None = None
         self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._settings = destination.settings
-        self._line = open_line(self, worker, request, [], destination, destination.work_timeout)
+        self._upstream = open_upstream(
+            self, worker, request, [], destination, destination.work_timeout
+        )
 
     @property
     def succeeded(self) -> bool:
@@ -114,7 +116,7 @@ class _Leg:
         if last:
             self.done.set_result(None)
         elif len(self.body) > LARGEST_ANSWER:
-            self._line.close()
+            self._upstream.close()
             self.on_failure(Failure.BROKE, "its answer is over 1 MiB")
 
     def on_upgrade(self, response: Response, transport: asyncio.Transport, rest: bytes) -> None:
@@ -126,6 +128,6 @@ class _Leg:
         self.done.set_result(None)
 
     def on_silence(self) -> None:
-        self._line.close()
+        self._upstream.close()
         self.problem = problems.for_ending(Ending.WORK_TIMEOUT, self._settings)
         self.done.set_result(None)

@@ -21,7 +21,7 @@ from snakeline.proxy.streams.split import SplitStream
 from snakeline.proxy.streams.whole import WholeStream
 from snakeline.settings.schema import ServerSettings
 from snakeline.settings.values import CallerKey
-from snakeline.wire.letters import begins_with_any
+from snakeline.wire.bytes_ops import begins_with_any
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Caller
@@ -41,7 +41,7 @@ JOBS_PREFIX: Final = b"/jobs/"
 _INFERENCE_PREFIXES: Final = list(open_inference.PATH_PREFIXES)
 
 
-class JobDesk(Protocol):
+class JobRouter(Protocol):
     """Answers all that is under the prefix, and checks its callers' keys itself."""
 
     def screen(self, request: Request) -> Problem | None: ...
@@ -60,7 +60,7 @@ class Gateway:
         log: AccessLog | None,
         rooms: tuple[Room, Room],
         pool_calls: PoolCalls | None = None,
-        jobs: JobDesk | None = None,
+        jobs: JobRouter | None = None,
     ) -> None:
         """It is given `pool_calls` if its callers are the workers of other pools."""
         self._pool_calls = pool_calls
@@ -125,7 +125,7 @@ class Gateway:
     ) -> _Relay | Problem:
         request = reply.request
         repeatable = destination.is_idempotent(request.method, path)
-        places = destination.dispatcher.steward is not None and not request.websocket
+        places = destination.dispatcher.model_manager is not None and not request.websocket
         if places and (relay := self._by_model(reply, destination, path, deadline, repeatable)):
             return relay
         bypasses = destination.bypasses(request.method, path)

@@ -3,7 +3,7 @@
 import re
 from typing import Any, Final
 
-from snakeline.core.policies.costs import kind_of
+from snakeline.core.costs import kind_of
 from snakeline.core.ticket import ANY_SLOT, CALLS, NO_HINTS, PRIORITIES, Hints, Need
 from snakeline.inference.prompts import prompt_keys
 from snakeline.proxy import naming

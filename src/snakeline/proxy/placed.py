@@ -6,7 +6,7 @@ from dataclasses import replace
 from snakeline.core.model import placed
 from snakeline.core.ticket import ANY_SLOT, NO_SLOT, UNSENT, Ending, Lease
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.dispatch.steward import Steward
+from snakeline.dispatch.model_manager import ModelManager
 from snakeline.inference import open_inference
 from snakeline.inference.open_inference import Call, Kind
 from snakeline.proxy import naming, placing, problems
@@ -25,8 +25,12 @@ _LARGEST_REFUSAL = 64 * 1024
 
 def place(destination: Destination, reply: Reply, path: bytes, kind: Kind) -> Placing | Problem:
     """A request that names no model goes to any worker."""
-    request, steward, room = reply.request, destination.dispatcher.steward, destination.body_room
-    assert steward is not None
+    request, model_manager, room = (
+        reply.request,
+        destination.dispatcher.model_manager,
+        destination.body_room,
+    )
+    assert model_manager is not None
     given = naming.in_headers(request)
     if isinstance(given, Problem):
         return given
@@ -39,7 +43,7 @@ def place(destination: Destination, reply: Reply, path: bytes, kind: Kind) -> Pl
     document = None if given and is_python else naming.json_naming_a_model(request)
     if not (name := given or (str(document["model"]) if document else None)):
         return placing.for_need(need)
-    if not is_model_name(name := steward.resolve(name)):
+    if not is_model_name(name := model_manager.resolve(name)):
         return problems.NOT_A_MODELS_NAME
     if (
         document
@@ -55,12 +59,12 @@ def place_call(
     destination: Destination, reply: Reply, call: Call, kind: Kind = Kind.INFER
 ) -> Placing | Problem:
     """For the Open Inference Protocol, where a header's name replaces the request's own."""
-    request, steward = reply.request, destination.dispatcher.steward
-    assert steward is not None
+    request, model_manager = reply.request, destination.dispatcher.model_manager
+    assert model_manager is not None
     given = naming.in_headers(request)
     if isinstance(given, Problem):
         return given
-    name = steward.resolve(given or call.model)
+    name = model_manager.resolve(given or call.model)
     if not name and kind is Kind.ABOUT_MODEL:
         return placing.ANYWHERE  # The statistics of all.
     if not is_model_name(name):
@@ -84,8 +88,6 @@ def kind_of(request: Request, path: bytes) -> Kind:
 class PlacedRequest(QueuedRequest):
     """If its worker turns out to have lost the model, it waits for another load."""
 
-    __slots__ = ("_checking", "_checks_left", "_refusal")
-
     def begin(self) -> None:
         self._refusal = b""
         self._checks_left = MOST_CHECKS
@@ -93,13 +95,13 @@ class PlacedRequest(QueuedRequest):
         super().begin()
 
     @property
-    def _steward(self) -> Steward:
-        steward = self._destination.dispatcher.steward
-        assert steward is not None
-        return steward
+    def _manager(self) -> ModelManager:
+        model_manager = self._destination.dispatcher.model_manager
+        assert model_manager is not None
+        return model_manager
 
     def start(self, lease: Lease, worker: LiveWorker) -> None:
-        reply, load = self.reply, self._steward.placement.load_for(lease)
+        reply, load = self.reply, self._manager.placement.load_for(lease)
         reply.load_time = load[1] - max(load[0], self._ticket.arrived) if load else 0.0
         if load:
             reply.record.load = load
@@ -112,7 +114,7 @@ class PlacedRequest(QueuedRequest):
             return
         self._refusal += data
         if last:
-            self._line = None
+            self._upstream = None
             self._checking = asyncio.create_task(self._check(response))  # Kept from the collector.
         elif len(self._refusal) > _LARGEST_REFUSAL:
             self._checks_left = 0
@@ -124,7 +126,7 @@ class PlacedRequest(QueuedRequest):
         if lease is None or not isinstance(lease.worker, LiveWorker):
             return
         self._checks_left -= 1
-        lost = await self._steward.keeper.has_lost(lease.worker, name)
+        lost = await self._manager.executor.has_lost(lease.worker, name)
         if self._lease is not lease:
             return  # It was written off meanwhile.
         if lost and self.reply.caller is not None and self._can_resend():
@@ -136,7 +138,7 @@ class PlacedRequest(QueuedRequest):
             super().on_data(response, self._refusal, True)
 
     def _go_on_alone(self, streaming: bool) -> None:
-        if self._lease is None or self._line is not None:  # Else `_check` will end it.
+        if self._lease is None or self._upstream is not None:  # Else `_check` will end it.
             super()._go_on_alone(streaming)
 
     def _can_resend(self) -> bool:
@@ -145,7 +147,7 @@ class PlacedRequest(QueuedRequest):
 
     def _problem_for(self, ending: Ending) -> Problem:
         name = self._ticket.need.model or ""
-        return problems.about_model(ending, self._steward, name) or super()._problem_for(ending)
+        return problems.about_model(ending, self._manager, name) or super()._problem_for(ending)
 
     def _note_wait(self) -> None:
         super()._note_wait()

@@ -97,7 +97,7 @@ def _place_step(
 
 
 def _need(dispatcher: Dispatcher, name: str, older_version: str, only_on: str | None) -> Need:
-    if dispatcher.steward is not None:
+    if dispatcher.model_manager is not None:
         need = placed(name)
     elif name in dispatcher.models:
         need = need_of(with_version(name, older_version) if older_version else name)

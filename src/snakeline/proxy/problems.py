@@ -5,7 +5,7 @@ from email.utils import formatdate
 from http import HTTPStatus
 
 from snakeline.core.ticket import Ending
-from snakeline.dispatch.steward import Steward
+from snakeline.dispatch.model_manager import ModelManager
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
 from snakeline.wire import grpc
@@ -81,10 +81,10 @@ def wrong_protocol(cause: str) -> Problem:
     return Problem(501, "wrong_protocol", f"the worker cannot take this request: {cause}; {cure}")
 
 
-def about_model(ending: Ending, steward: Steward, name: str) -> Problem | None:
+def about_model(ending: Ending, model_manager: ModelManager, name: str) -> Problem | None:
     """None if the ending has nothing to do with placement."""
     status = _ABOUT_MODELS.get(ending)
-    return Problem(status, ending.value, steward.explain(ending, name)) if status else None
+    return Problem(status, ending.value, model_manager.explain(ending, name)) if status else None
 
 
 def for_ending(ending: Ending, settings: PoolSettings, cause: str = "") -> Problem:

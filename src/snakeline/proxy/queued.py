@@ -33,8 +33,6 @@ _FAULTS: Final = (Status.UNKNOWN, Status.INTERNAL, Status.UNAVAILABLE, Status.DA
 class QueuedRequest(Relay):
     """The reply and the lease end separately: a model computes on after its caller has gone."""
 
-    __slots__ = ("_cause", "_lease", "_result", "_streaming", "_ticket", "_where")
-
     def __init__(
         self,
         reply: Reply,
@@ -96,7 +94,7 @@ class QueuedRequest(Relay):
     def on_data(self, response: Response, data: bytes, last: bool) -> None:
         reply = self.reply
         if last:
-            self._line = None
+            self._upstream = None
             if self._lease is not None and is_shed(response):
                 self._lease.was_shed = True
             # The slot is handed on first, so that the worker does not idle while this is sent.
@@ -118,7 +116,7 @@ class QueuedRequest(Relay):
     def on_failure(self, failure: Failure, cause: str) -> None:
         assert self._lease is not None
         worker = cast(LiveWorker, self._lease.worker)
-        self._line = None
+        self._upstream = None
         self._cause = cause
         if failure is Failure.UNREACHABLE:
             self._destination.dispatcher.mark_down(worker, f"cannot connect: {cause}")
@@ -135,7 +133,7 @@ class QueuedRequest(Relay):
         assert self._lease is not None
         messages = self.reply.request.messages
         if messages is None or messages.ended:
-            self._destination.dispatcher.set_aside(self._lease)
+            self._destination.dispatcher.timed_out(self._lease)
         else:  # The worker may only be waiting for the caller, and is not to blame.
             self.caller_left(problems.for_ending(Ending.WORK_TIMEOUT, self._destination.settings))
 
@@ -143,19 +141,19 @@ class QueuedRequest(Relay):
 
     def _go_on_alone(self, streaming: bool) -> None:
         """With the caller gone, either stop the work or keep the slot until the work stops."""
-        lease, line = self._lease, self._line
+        lease, upstream = self._lease, self._upstream
         messages = self.reply.request.messages
         # Ending a stream in the caller's name would tell the worker that it had had all of it.
         unfinished = messages is not None and not messages.ended
-        if lease is None or line is None:
+        if lease is None or upstream is None:
             self._let_go()
-        elif not line.has_sent:
+        elif not upstream.has_sent:
             self._cancel(UNSENT)
         elif streaming or unfinished or self._destination.cancels:
-            self._stop(Result.FAILED if lease.set_aside else Result.INCONCLUSIVE)
+            self._stop(Result.FAILED if lease.timed_out else Result.INCONCLUSIVE)
 
     def _stop(self, result: Result) -> None:
-        stop_stream(self._line, self._destination, partial(self._cancel, result))
+        stop_stream(self._upstream, self._destination, partial(self._cancel, result))
 
     def _cancel(self, result: Result) -> None:
         self._hang_up()

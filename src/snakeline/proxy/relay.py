@@ -12,19 +12,17 @@ from snakeline.proxy.routing import Destination
 from snakeline.wire.http1.worker_connection import WorkerConnection
 from snakeline.wire.message import Headers, Request, Response
 from snakeline.wire.problem import Problem
-from snakeline.wire.roles import Failure, Line, Sender
+from snakeline.wire.roles import Failure, Sender, Upstream
 from snakeline.wire.worker_connections import WorkerConnections
 
 
 class Relay(ABC):
     """Stands between a caller, as its responder, and a worker's line, as its sender."""
 
-    __slots__ = ("_destination", "_line", "_paused", "reply")
-
     def __init__(self, reply: Reply, destination: Destination) -> None:
         self.reply = reply
         self._destination = destination
-        self._line: Line | None = None
+        self._upstream: Upstream | None = None
         self._paused = False
 
     @abstractmethod
@@ -54,29 +52,31 @@ class Relay(ABC):
         self.on_failure(Failure.BROKE, "it switched protocols unasked")
 
     def caller_caught_up(self) -> None:
-        if self._paused and self._line is not None:
+        if self._paused and self._upstream is not None:
             self._paused = False
-            self._line.resume()
+            self._upstream.resume()
 
     def caller_sent_more(self) -> None:
-        if self._line is not None:
-            self._line.send_more()
+        if self._upstream is not None:
+            self._upstream.send_more()
 
     def _send_to(self, worker: LiveWorker, extra: Headers, now: float, silence: float) -> None:
         self.reply.note_attempt(worker, now)
-        self._line = open_line(self, worker, self.reply.request, extra, self._destination, silence)
+        self._upstream = open_upstream(
+            self, worker, self.reply.request, extra, self._destination, silence
+        )
 
     def _pass_on(self, response: Response, data: bytes) -> None:
         """Pass on a part of the response that is not the last."""
-        if not self.reply.send(response, data, False) and self._line is not None:
+        if not self.reply.send(response, data, False) and self._upstream is not None:
             # With no room left to hold it, slowing the worker is the only way to lose nothing.
             self._paused = True
-            self._line.pause()
+            self._upstream.pause()
 
     def _hang_up(self) -> None:
-        if self._line is not None:
-            self._line.close()
-            self._line = None
+        if self._upstream is not None:
+            self._upstream.close()
+            self._upstream = None
 
 
 def batch_header(batch: Batch) -> tuple[bytes, bytes]:
@@ -84,26 +84,28 @@ def batch_header(batch: Batch) -> tuple[bytes, bytes]:
     return b"Snakeline-Batch", b"%d/%d" % (batch.first.ticket.number, batch.size)
 
 
-def stop_stream(line: Line | None, destination: Destination, on_end: Callable[[], None]) -> None:
+def stop_stream(
+    upstream: Upstream | None, destination: Destination, on_end: Callable[[], None]
+) -> None:
     """End a response that nobody reads. `on_end` must close the line, and may free the slot.
 
     A generator first finishes its step. Only the workers of `serve` show when it has.
     """
     is_ours = destination.settings.serve is not None
-    if is_ours and not destination.cancels and isinstance(line, WorkerConnection):
-        line.wind_down(on_end)
+    if is_ours and not destination.cancels and isinstance(upstream, WorkerConnection):
+        upstream.wind_down(on_end)
     else:
         on_end()
 
 
-def open_line(
+def open_upstream(
     sender: Sender,
     worker: LiveWorker,
     request: Request,
     extra: Headers,
     destination: Destination,
     silence: float,
-) -> Line:
+) -> Upstream:
     """Send the request to the worker, on whichever of its ports takes such a request."""
     if b"host" not in request.noted:
         extra = [*extra, (b"Host", worker.address.authority.encode())]
@@ -112,6 +114,6 @@ def open_line(
         connections = worker.connections = WorkerConnections(
             worker.address, worker.grpc_address, destination.settings, destination.descriptors
         )
-    line = connections.line_for(request)
-    line.send(sender, request, extra, silence)
-    return line
+    upstream = connections.upstream_for(request)
+    upstream.send(sender, request, extra, silence)
+    return upstream

@@ -3,7 +3,7 @@
 from time import monotonic
 from typing import Final
 
-from snakeline.core.stories.record import Record
+from snakeline.core.record import Record
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.tally import Tally
 from snakeline.proxy import problems, traceparent
@@ -22,25 +22,6 @@ _GRPC_NAMES: Final = [status.name for status in grpc.Status]
 
 class Reply:
     """Ends once: by the last data, by `fail` or by `lose`. After that it has no caller."""
-
-    __slots__ = (
-        "_log",
-        "_sent",
-        "caller",
-        "id",
-        "load_time",
-        "model",
-        "path",
-        "pool",
-        "queue_time",
-        "record",
-        "request",
-        "status",
-        "tally",
-        "waited_for",
-        "work_started",
-        "worker",
-    )
 
     def __init__(
         self, request: Request, caller: Caller, tally: Tally, log: AccessLog | None

@@ -9,7 +9,7 @@ from time import monotonic
 from urllib.parse import unquote
 
 from snakeline.core.ticket import Ending
-from snakeline.dispatch.steward import ModelRefused, Steward
+from snakeline.dispatch.model_manager import ModelManager, ModelRefused
 from snakeline.inference import protobuf
 from snakeline.inference.protobuf import Field
 from snakeline.proxy import naming, placing, problems
@@ -46,8 +46,8 @@ class RepositoryCall:
         self, reply: Reply, destination: Destination, deadline: float, verb: str, segment: bytes
     ) -> None:
         """`verb` is load, unload or ready. Over HTTP, `segment` of the path names the model."""
-        assert destination.dispatcher.steward is not None
-        self._steward: Steward = destination.dispatcher.steward
+        assert destination.dispatcher.model_manager is not None
+        self._manager: ModelManager = destination.dispatcher.model_manager
         self._reply = reply
         self._destination = destination
         self._deadline = deadline
@@ -112,7 +112,7 @@ class RepositoryCall:
         elif isinstance(with_parts, Problem):
             problem = with_parts
         else:
-            problem = await self._act(self._steward.resolve(name), with_parts)
+            problem = await self._act(self._manager.resolve(name), with_parts)
         # Over gRPC, a model that cannot be loaded is not ready, and the question has not failed.
         is_asked = self._verb == "ready" and self._reply.request.messages is not None
         if problem is not None and not (is_asked and problem.status >= 500):
@@ -132,22 +132,24 @@ class RepositoryCall:
 
     async def _act(self, name: str, with_parts: bool) -> Problem | None:
         """A model counts as ready if a request for it would be served."""
-        steward = self._steward
+        model_manager = self._manager
         if not is_model_name(name):
             return problems.NOT_A_MODELS_NAME
         try:
             if self._verb == "load":
-                await steward.load(name)
-            elif not await steward.exists(name):
-                return problems.about_model(Ending.UNKNOWN_MODEL, steward, name)
+                await model_manager.load(name)
+            elif not await model_manager.exists(name):
+                return problems.about_model(Ending.UNKNOWN_MODEL, model_manager, name)
         except ModelRefused as refusal:
             usual = problems.for_ending(refusal.ending, self._destination.settings)
-            return problems.about_model(refusal.ending, steward, name) or usual
-        if self._verb == "unload" and not steward.unload(name, with_parts):
+            return problems.about_model(refusal.ending, model_manager, name) or usual
+        if self._verb == "unload" and not model_manager.unload(name, with_parts):
             detail = (
                 f"model {name!r} is pinned, or is part of an ensemble that is, and stays loaded"
             )
             return Problem(409, "model_pinned", detail)
-        if self._verb == "ready" and (ending := steward.placement.objection_to(name, monotonic())):
-            return problems.about_model(ending, steward, name)
+        if self._verb == "ready" and (
+            ending := model_manager.placement.objection_to(name, monotonic())
+        ):
+            return problems.about_model(ending, model_manager, name)
         return None

@@ -23,8 +23,6 @@ MOST_ATTEMPTS = 3
 class SlotlessRequest(Relay):
     """The scheduler never hears of it, so it teaches nothing about a worker's capacity."""
 
-    __slots__ = ("_alarm", "_deadline", "_repeats_left", "_stall_timeout", "_worker")
-
     def __init__(
         self,
         reply: Reply,
@@ -50,7 +48,7 @@ class SlotlessRequest(Relay):
 
     def on_data(self, response: Response, data: bytes, last: bool) -> None:
         if last:
-            self._line = None
+            self._upstream = None
             self._close()
             self.reply.send(response, data, True)
         else:
@@ -62,7 +60,7 @@ class SlotlessRequest(Relay):
         if not isinstance(caller, Http1Caller) or not self.reply.request.websocket:
             super().on_upgrade(response, transport, rest)
             return
-        self._line = None
+        self._upstream = None
         self._alarm.discard()
         self.reply.stamp(response)
         tunnel.join(caller.switch(response), (transport, rest), self._stall_timeout)
@@ -71,7 +69,7 @@ class SlotlessRequest(Relay):
         assert self._worker is not None
         if failure is Failure.UNREACHABLE:
             self._destination.dispatcher.mark_down(self._worker, f"cannot connect: {cause}")
-        self._line = None
+        self._upstream = None
         self._move_to(None)
         messages = self.reply.request.messages
         if failure is Failure.WRONG_PROTOCOL:

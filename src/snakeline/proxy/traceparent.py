@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from random import getrandbits
 
-from snakeline.core.stories.record import Trace
+from snakeline.core.record import Trace
 from snakeline.wire.message import Headers, without
 
 Sampler = Callable[[int, bool | None], bool]

@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision
 
 from snakeline import __version__
-from snakeline.core.stories.record import Record
+from snakeline.core.record import Record
 from snakeline.core.text import one_line
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.settings.errors import SetupError

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from copy import copy
 from typing import NamedTuple
 
+from snakeline.core.record import JOB, Attempt, Record, WaitStep
 from snakeline.core.stories.parts import Cause, divide
-from snakeline.core.stories.record import JOB, Attempt, Record, Spell
 from snakeline.core.ticket import BROKE, PRIORITIES, Result
 
 Attributes = dict[str, str | int | float]
@@ -85,7 +85,7 @@ def steps(record: Record) -> Iterator[Span]:
             yield Span("wait", record.received, record.received + part.seconds, {**stored})
     number = max(record.sends - len(record.attempts), 0)
     for step in record.steps:
-        if isinstance(step, Spell):
+        if isinstance(step, WaitStep):
             causes: Attributes = {
                 f"snakeline.wait.{part.cause}_ms": part.seconds * 1000
                 for part in parts

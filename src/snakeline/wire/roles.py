@@ -80,7 +80,7 @@ class Sender(Protocol):
         """The line stays open, and the worker may yet answer."""
 
 
-class Line(Protocol):
+class Upstream(Protocol):
     """Carries one request to a worker: an HTTP/1.1 connection, or an HTTP/2 stream."""
 
     @property

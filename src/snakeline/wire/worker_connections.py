@@ -14,7 +14,7 @@ from snakeline.wire.http1.worker_connection import WorkerConnection
 from snakeline.wire.http2.worker_connection import GrpcConnection
 from snakeline.wire.http2.worker_stream import WorkerStream
 from snakeline.wire.message import Request
-from snakeline.wire.roles import Failure, Line
+from snakeline.wire.roles import Failure, Upstream
 
 LESSON_LASTS: Final = 600.0
 
@@ -47,7 +47,7 @@ class WorkerConnections:
         self._safe_idle = self.LONGEST_IDLE
         self._lesson_ends = 0.0
 
-    def line_for(self, request: Request) -> Line:
+    def upstream_for(self, request: Request) -> Upstream:
         """One that is open, or that will open when it is sent on."""
         if request.messages is not None:
             return WorkerStream(self.grpc_connection())

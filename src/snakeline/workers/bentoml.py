@@ -13,8 +13,8 @@ from snakeline.client.protocol import PICKLE_VARIABLE
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
+from snakeline.workers.context import ProcessContext
 from snakeline.workers.launch import Launch, base_env
-from snakeline.workers.premises import Premises
 from snakeline.workers.process import Process, describe_exit
 
 _READ_ONLY_ROUTES = (
@@ -44,7 +44,7 @@ def looks_like_a_service(settings: PoolSettings) -> bool:
 
 
 async def plan(
-    settings: PoolSettings, scratch: Path, premises: Premises
+    settings: PoolSettings, scratch: Path, context: ProcessContext
 ) -> tuple[Launch, list[Dependency]] | None:
     """None if the target is no service. Runs the services' deployment hooks too.
 
@@ -54,7 +54,7 @@ async def plan(
     metrics = scratch / "metrics"  # Shared, so that any worker's /metrics covers them all.
     metrics.mkdir()
     env = {"PROMETHEUS_MULTIPROC_DIR": str(metrics)}
-    services = await _inspect(settings, env, scratch / "services.json", premises)
+    services = await _inspect(settings, env, scratch / "services.json", context)
     if not services:
         return None
     entry, *others = services
@@ -75,13 +75,13 @@ async def plan(
 
 
 async def _inspect(
-    settings: PoolSettings, env: dict[str, str], report: Path, premises: Premises
+    settings: PoolSettings, env: dict[str, str], report: Path, context: ProcessContext
 ) -> Any:
     """The user's code runs in a process of its own, never in the dispatcher."""
     target = str(settings.serve)
     command = [sys.executable, "-P", "-m", "snakeline.runtime.bentoml_inspect", target, str(report)]
-    env = base_env(env | settings.env, premises.secret_variables)
-    process = await Process.start("setup", command, env, settings.directory, premises.show)
+    env = base_env(env | settings.env, context.secret_variables)
+    process = await Process.start("setup", command, env, settings.directory, context.show)
     try:
         finished, _ = await asyncio.wait([process.exited], timeout=settings.start_timeout)
     finally:

@@ -9,23 +9,29 @@ from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
-from snakeline.workers.premises import Premises
-from snakeline.workers.tenure import Tenure
+from snakeline.workers.context import ProcessContext
+from snakeline.workers.lifecycle import WorkerLifecycle
 from snakeline.workers.waiting import wait_until
 
 
 class Fleet(ABC):
-    def __init__(self, dispatcher: Dispatcher, settings: PoolSettings, premises: Premises) -> None:
+    def __init__(
+        self, dispatcher: Dispatcher, settings: PoolSettings, context: ProcessContext
+    ) -> None:
         self.settings = settings
         self._dispatcher = dispatcher
-        self._premises = premises
-        self._tenures: dict[str, Tenure] = {}
+        self._context = context
+        self._lifecycles: dict[str, WorkerLifecycle] = {}
         self._standing_by = False
 
     @property
     def workers(self) -> list[LiveWorker]:
         """Those that are not leaving."""
-        return [tenure.worker for tenure in self._tenures.values() if not tenure.worker.leaving]
+        return [
+            lifecycle.worker
+            for lifecycle in self._lifecycles.values()
+            if not lifecycle.worker.leaving
+        ]
 
     @abstractmethod
     def start(self, standing_by: bool) -> None:
@@ -53,26 +59,26 @@ class Fleet(ABC):
 
     def retire(self) -> None:
         """Have each worker finish its work, and then stop."""
-        for tenure in self._tenures.values():
-            tenure.leave(self._premises.drain_timeout)
+        for lifecycle in self._lifecycles.values():
+            lifecycle.leave(self._context.drain_timeout)
 
     def stop(self) -> None:
         """Tell each worker to stop now."""
-        for tenure in self._tenures.values():
-            tenure.stop()
+        for lifecycle in self._lifecycles.values():
+            lifecycle.stop()
 
     def kill(self) -> None:
         """Cut short the time that stopping workers are given."""
-        for tenure in self._tenures.values():
-            tenure.care.cancel()
+        for lifecycle in self._lifecycles.values():
+            lifecycle.care.cancel()
 
     async def stopped(self) -> None:
-        await wait_until(lambda: not self._tenures, inf)
+        await wait_until(lambda: not self._lifecycles, inf)
 
     def _enlist(self, worker: LiveWorker, care: Coroutine[Any, Any, None]) -> None:
         worker.draining = self._standing_by
-        tenure = self._tenures[worker.name] = Tenure(worker, self._dispatcher, care)
-        tenure.care.add_done_callback(lambda _: self._strike_off(tenure))
+        lifecycle = self._lifecycles[worker.name] = WorkerLifecycle(worker, self._dispatcher, care)
+        lifecycle.care.add_done_callback(lambda _: self._strike_off(lifecycle))
 
-    def _strike_off(self, tenure: Tenure) -> None:
-        del self._tenures[tenure.worker.name]
+    def _strike_off(self, lifecycle: WorkerLifecycle) -> None:
+        del self._lifecycles[lifecycle.worker.name]

@@ -12,7 +12,7 @@ from snakeline.models.repository import Repository
 from snakeline.settings.schema import TIMEOUTS_TO_GIVE_UP, PoolSettings
 from snakeline.wire.ask import Asker
 from snakeline.workers import llm_servers
-from snakeline.workers.catalog import Catalog, has_catalog
+from snakeline.workers.model_listing import ModelListing, lists_models
 from snakeline.workers.probe import Finding, Probe
 from snakeline.workers.waiting import is_set_within
 
@@ -41,7 +41,7 @@ class HealthWatch:
         self._worker = worker
         self._dispatcher = dispatcher
         self._settings = settings  # Asked each time, as a reload changes them.
-        self._catalog: Catalog | None = None
+        self._listing: ModelListing | None = None
         self._reading = asyncio.Lock()  # So that an older reading never overwrites a newer.
         worker.reread_models = lambda: self._read_models(afresh=True)
 
@@ -55,7 +55,7 @@ class HealthWatch:
             settings = self._settings()
             target = (worker.address, worker.grpc_address, settings.health, settings.places_models)
             if probe is None or probe.target != target:
-                probe, self._catalog = Probe(*target), None
+                probe, self._listing = Probe(*target), None
             worker.went_down.clear()
             turn, was_busy = worker.turn, self._is_busy()
             finding, trouble = await probe.run(self._asker(), worker.ready)
@@ -97,16 +97,16 @@ class HealthWatch:
             return
         if not worker.ready:
             await self._recognise(probe)
-        if (steward := self._dispatcher.steward) is not None:
-            trouble = await steward.keeper.survey(worker, afresh=not worker.ready)
+        if (model_manager := self._dispatcher.model_manager) is not None:
+            trouble = await model_manager.executor.survey(worker, afresh=not worker.ready)
             if trouble and not worker.ready:
                 self._dispatcher.mark_down(worker, trouble)
                 return
-        elif not has_catalog(probe.route):
-            self._catalog = None
+        elif not lists_models(probe.route):
+            self._listing = None
             self._dispatcher.set_models(worker, {})
-        elif self._catalog is None:
-            self._catalog = Catalog(Repository(worker))
+        elif self._listing is None:
+            self._listing = ModelListing(Repository(worker))
         await self._read_models(afresh=not worker.ready)
         if not worker.went_down.is_set():  # Else a request has found otherwise since the probe.
             self._dispatcher.mark_ready(worker)
@@ -126,7 +126,7 @@ class HealthWatch:
 
     async def _read_models(self, afresh: bool) -> None:
         async with self._reading:
-            models = await self._catalog.read(self._asker(), afresh) if self._catalog else None
+            models = await self._listing.read(self._asker(), afresh) if self._listing else None
             if models is not None:
                 self._dispatcher.set_models(self._worker, models)
 
@@ -136,6 +136,6 @@ class HealthWatch:
 
     def _is_busy(self) -> bool:
         worker = self._worker
-        if any(lease.set_aside for lease in worker.leases):
+        if any(lease.timed_out for lease in worker.leases):
             return False  # Work that has timed out is no excuse.
         return worker.has_work or bool(worker.websockets)

@@ -6,12 +6,12 @@ from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import AUTO_SOURCE, LiveWorker, Slots
 from snakeline.settings.address import Address, WorkerAddress
 from snakeline.settings.schema import PoolSettings
+from snakeline.workers.context import ProcessContext
 from snakeline.workers.discovery.families import is_ipv6
 from snakeline.workers.discovery.source import Source
 from snakeline.workers.fleet import Fleet
 from snakeline.workers.health import HealthWatch
-from snakeline.workers.premises import Premises
-from snakeline.workers.tenure import Tenure
+from snakeline.workers.lifecycle import WorkerLifecycle
 from snakeline.workers.waiting import wait_until
 
 
@@ -23,8 +23,10 @@ def check_cluster(settings: PoolSettings) -> None:
 
 
 class ListedFleet(Fleet):
-    def __init__(self, dispatcher: Dispatcher, settings: PoolSettings, premises: Premises) -> None:
-        super().__init__(dispatcher, settings, premises)
+    def __init__(
+        self, dispatcher: Dispatcher, settings: PoolSettings, context: ProcessContext
+    ) -> None:
+        super().__init__(dispatcher, settings, context)
         self._sources: dict[WorkerAddress, Source] = {}
         self._first_probes: dict[str, asyncio.Event] = {}
         self._ended = False
@@ -83,17 +85,17 @@ class ListedFleet(Fleet):
         found = [each for source in self._sources.values() for each in source.found]
         listed = [each for each in self.settings.proxy or () if not each.discovery]
         wanted = {each.address.name: each for each in (*found, *listed)}
-        for name, tenure in self._tenures.items():
+        for name, lifecycle in self._lifecycles.items():
             if name not in wanted:
-                tenure.leave(self._premises.drain_timeout)
+                lifecycle.leave(self._context.drain_timeout)
         # A server that is still at work under its other address would get its slots twice over.
         finishing = {
             (worker.address.server_name, worker.address.port, is_ipv6(worker.address.host))
-            for name, tenure in self._tenures.items()
-            if name not in wanted and (worker := tenure.worker).ready and worker.has_work
+            for name, lifecycle in self._lifecycles.items()
+            if name not in wanted and (worker := lifecycle.worker).ready and worker.has_work
         }
         for name, each in wanted.items():
-            address, known = each.address, self._tenures.get(name)
+            address, known = each.address, self._lifecycles.get(name)
             twin = (address.server_name, address.port, not is_ipv6(address.host))
             if address.server_name and twin in finishing and (not known or known.worker.leaving):
                 self._match_again_soon()
@@ -108,8 +110,8 @@ class ListedFleet(Fleet):
         self._next_match = asyncio.get_running_loop().call_later(0.1, self._match_list)
 
     def _is_ready(self, address: Address) -> bool:
-        tenure = self._tenures.get(address.name)
-        return tenure is not None and tenure.worker.ready
+        lifecycle = self._lifecycles.get(address.name)
+        return lifecycle is not None and lifecycle.worker.ready
 
     def _add(self, listed: WorkerAddress) -> None:
         name = listed.address.name
@@ -119,17 +121,17 @@ class ListedFleet(Fleet):
         self._first_probes[name] = watch.probed
         self._enlist(worker, watch.run())
 
-    def _update(self, tenure: Tenure, listed: WorkerAddress) -> None:
-        worker = tenure.worker
-        if tenure.can_stay:
-            tenure.stay()
+    def _update(self, lifecycle: WorkerLifecycle, listed: WorkerAddress) -> None:
+        worker = lifecycle.worker
+        if lifecycle.can_stay:
+            lifecycle.stay()
         worker.address, worker.grpc_address = listed.address, listed.grpc_address
         self._dispatcher.set_slots(worker, self._slots(listed))
 
-    def _strike_off(self, tenure: Tenure) -> None:
-        super()._strike_off(tenure)
-        del self._first_probes[tenure.worker.name]
-        if tenure.care.cancelled():
+    def _strike_off(self, lifecycle: WorkerLifecycle) -> None:
+        super()._strike_off(lifecycle)
+        del self._first_probes[lifecycle.worker.name]
+        if lifecycle.care.cancelled():
             self._match_list()  # It may have been listed again while it was on its way out.
 
     def _slots(self, listed: WorkerAddress) -> Slots:

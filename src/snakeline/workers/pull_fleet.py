@@ -11,12 +11,12 @@ from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker, Slots, pull_slots
 from snakeline.settings.address import Address
 from snakeline.settings.schema import PoolSettings
+from snakeline.workers.context import ProcessContext
 from snakeline.workers.fleet import Fleet
 from snakeline.workers.launch import Launch
-from snakeline.workers.premises import Premises
 from snakeline.workers.private_directory import PrivateDirectory
 from snakeline.workers.started_fleet import StartedFleet
-from snakeline.workers.supervisor import Berth, Watch
+from snakeline.workers.supervisor import ProcessSpec, Watch
 
 log = logging.getLogger("snakeline")
 
@@ -38,17 +38,17 @@ class StartedPullFleet(StartedFleet):
         self,
         dispatcher: Dispatcher,
         settings: PoolSettings,
-        premises: Premises,
+        context: ProcessContext,
         launch: Launch,
         name_pattern: str,
         enrol: Enrol,
     ) -> None:
-        super().__init__(dispatcher, settings, premises, launch, name_pattern)
+        super().__init__(dispatcher, settings, context, launch, name_pattern)
         self._enrol = enrol
         self._moving_files = asyncio.Lock()  # So that two workers cannot choose one name.
 
     @asynccontextmanager
-    async def _berth(self, worker: LiveWorker, index: int) -> AsyncIterator[Berth]:
+    async def _process_spec(self, worker: LiveWorker, index: int) -> AsyncIterator[ProcessSpec]:
         settings, launch = self.settings, self._launch
         real = settings.directory or Path.cwd()
         place = nullcontext(real) if settings.share_directory else self._private(real, worker.name)
@@ -57,14 +57,14 @@ class StartedPullFleet(StartedFleet):
             env = self._env_for(worker, index) | enrolment.env
             try:
                 command = launch.command_for(index, Address(), None)
-                yield Berth(command, env | {"PWD": str(directory)}, directory, enrolment)
+                yield ProcessSpec(command, env | {"PWD": str(directory)}, directory, enrolment)
             finally:
                 enrolment.close()
 
     @asynccontextmanager
     async def _private(self, real: Path, owner: str) -> AsyncIterator[Path]:
         directory = await asyncio.to_thread(
-            PrivateDirectory, real, self._premises.addresses.scratch()
+            PrivateDirectory, real, self._context.addresses.scratch()
         )
         try:
             yield directory.path

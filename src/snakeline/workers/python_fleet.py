@@ -11,9 +11,9 @@ from snakeline.dispatch.live_worker import AUTO_SOURCE, LiveWorker, Slots
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.wire.ask import Asker
+from snakeline.workers.context import ProcessContext
 from snakeline.workers.cores import thread_limits
 from snakeline.workers.launch import Launch
-from snakeline.workers.premises import Premises
 from snakeline.workers.started_fleet import StartedFleet
 from snakeline.workers.supervisor import DidNotStart
 
@@ -37,13 +37,13 @@ class PythonFleet(StartedFleet):
         self,
         dispatcher: Dispatcher,
         settings: PoolSettings,
-        premises: Premises,
+        context: ProcessContext,
         launch: Launch,
         name_pattern: str,
         methods: dict[bytes, Need],
     ) -> None:
         """It fills in `methods`: what a call to each path needs."""
-        super().__init__(dispatcher, settings, premises, launch, name_pattern)
+        super().__init__(dispatcher, settings, context, launch, name_pattern)
         self._methods = methods
         self._known_slots = Slots(1, "until it has loaded")
         self._interview = self._learn_what_it_serves

@@ -14,15 +14,15 @@ from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
 from snakeline.settings.gpus import VISIBLE_DEVICES, check_even
 from snakeline.settings.schema import PoolSettings
+from snakeline.workers.context import ProcessContext
 from snakeline.workers.fleet import Fleet
 from snakeline.workers.gpus import GpuUse
 from snakeline.workers.health import HealthWatch, Interview
 from snakeline.workers.launch import Launch, base_env
-from snakeline.workers.premises import Premises
+from snakeline.workers.lifecycle import WorkerLifecycle
 from snakeline.workers.scaling import by_worth
 from snakeline.workers.start_up import StartUp
-from snakeline.workers.supervisor import Berth, DidNotStart, Supervisor
-from snakeline.workers.tenure import Tenure
+from snakeline.workers.supervisor import DidNotStart, ProcessSpec, Supervisor
 from snakeline.workers.waiting import wait_until
 
 log = logging.getLogger("snakeline")
@@ -36,11 +36,11 @@ class StartedFleet(Fleet):
         self,
         dispatcher: Dispatcher,
         settings: PoolSettings,
-        premises: Premises,
+        context: ProcessContext,
         launch: Launch,
         name_pattern: str,
     ) -> None:
-        super().__init__(dispatcher, _with_health(settings, launch), premises)
+        super().__init__(dispatcher, _with_health(settings, launch), context)
         self._launch = launch
         self._name_pattern = name_pattern  # With {} for the index.
         self._wanted = 0
@@ -85,8 +85,8 @@ class StartedFleet(Fleet):
     def configure(self, settings: PoolSettings) -> None:
         recount = settings.workers != self.settings.workers  # Else an operator's `scale` stands.
         self.settings = _with_health(settings, self._launch)
-        for tenure in self._tenures.values():
-            self._dispatcher.set_slots(tenure.worker, self._slots())
+        for lifecycle in self._lifecycles.values():
+            self._dispatcher.set_slots(lifecycle.worker, self._slots())
         if recount:
             self._scale_as_set()
 
@@ -96,14 +96,14 @@ class StartedFleet(Fleet):
 
     def resize(self, count: int) -> None:
         self._wanted = count
-        while len(self.workers) < count and (tenure := self._worth_keeping()):
-            tenure.stay()
+        while len(self.workers) < count and (lifecycle := self._worth_keeping()):
+            lifecycle.stay()
         # A worker that is exiting still has its GPU and its index, so its successor waits for it.
-        unused = (i for i in itertools.count() if self._name(i) not in self._tenures)
+        unused = (i for i in itertools.count() if self._name(i) not in self._lifecycles)
         for _ in range(count - len(self.workers) - self._exiting()):
             self._add(next(unused))
         while len(self.workers) > count:
-            self._tenures[self._least_needed().name].leave(self._premises.drain_timeout)
+            self._lifecycles[self._least_needed().name].leave(self._context.drain_timeout)
 
     def retire(self) -> None:
         self._wanted = 0
@@ -119,11 +119,11 @@ class StartedFleet(Fleet):
         self.resize(max(fewest, min(self.settings.workers or self.usual_size, most)))
 
     def _exiting(self) -> int:
-        return sum(each.worker.leaving and not each.can_stay for each in self._tenures.values())
+        return sum(each.worker.leaving and not each.can_stay for each in self._lifecycles.values())
 
-    def _worth_keeping(self) -> Tenure | None:
+    def _worth_keeping(self) -> WorkerLifecycle | None:
         """A worker that is finishing its work, unless a new one would get less used cards."""
-        leaving = [tenure for tenure in self._tenures.values() if tenure.can_stay]
+        leaving = [lifecycle for lifecycle in self._lifecycles.values() if lifecycle.can_stay]
         use = self._gpu_use()
         best = use.crowding(use.least_used())
         return next((each for each in leaving if use.crowding(each.worker.gpus) <= best), None)
@@ -137,34 +137,34 @@ class StartedFleet(Fleet):
         )
 
     def _gpu_use(self, leaving_out: LiveWorker | None = None) -> GpuUse:
-        holders, fleet = self._premises.gpu_holders, set(self.workers)
+        holders, fleet = self._context.gpu_holders, set(self.workers)
         return GpuUse(self.settings, holders, self._dispatcher, fleet, leaving_out)
 
     def _deal_gpus(self, worker: LiveWorker) -> None:
         if self.settings.gpus:
             worker.gpus = self._gpu_use(leaving_out=worker).least_used(worker.gpus)
-            self._premises.gpu_holders[worker] = self._dispatcher
+            self._context.gpu_holders[worker] = self._dispatcher
 
     def _add(self, index: int) -> None:
         worker = LiveWorker(self._name(index), Address(), None, self._slots())
         self._deal_gpus(worker)
 
-        def berth() -> AbstractAsyncContextManager[Berth]:
+        def process_spec() -> AbstractAsyncContextManager[ProcessSpec]:
             self._deal_gpus(worker)  # Other workers may have come or gone since the last deal.
-            return self._berth(worker, index)
+            return self._process_spec(worker, index)
 
         supervisor = Supervisor(
-            worker, berth, self._dispatcher, lambda: self.settings, self._premises
+            worker, process_spec, self._dispatcher, lambda: self.settings, self._context
         )
         self._enlist(worker, supervisor.run(partial(self._note_failed_start, worker)))
 
     @asynccontextmanager
-    async def _berth(self, worker: LiveWorker, index: int) -> AsyncIterator[Berth]:
-        launch, settings, addresses = self._launch, self.settings, self._premises.addresses
+    async def _process_spec(self, worker: LiveWorker, index: int) -> AsyncIterator[ProcessSpec]:
+        launch, settings, addresses = self._launch, self.settings, self._context.addresses
         # A new address each time, so that nothing meant for the old process reaches the new.
         worker.address, worker.grpc_address = taken = addresses.take_for(launch)
         try:
-            yield Berth(
+            yield ProcessSpec(
                 launch.command_for(index, *taken),
                 self._env_for(worker, index),
                 settings.directory,
@@ -174,7 +174,7 @@ class StartedFleet(Fleet):
             addresses.give_back(*taken)
 
     def _env_for(self, worker: LiveWorker, index: int) -> dict[str, str]:
-        env = base_env(self._launch.env | self.settings.env, self._premises.secret_variables)
+        env = base_env(self._launch.env | self.settings.env, self._context.secret_variables)
         env[INDEX_VARIABLE] = str(index)
         if worker.address.port:
             env["PORT"] = str(worker.address.port)
@@ -182,14 +182,14 @@ class StartedFleet(Fleet):
             env[VISIBLE_DEVICES] = ",".join(worker.gpus)
         return env
 
-    def _strike_off(self, tenure: Tenure) -> None:
-        super()._strike_off(tenure)
-        self._premises.gpu_holders.pop(tenure.worker, None)
-        self._start_up.failures.pop(tenure.worker, None)
-        if not tenure.care.cancelled():
-            self._failure = self._failure or tenure.care.exception()
-            if not isinstance(tenure.care.exception(), SetupError):
-                log.error("internal error", exc_info=tenure.care.exception())
+    def _strike_off(self, lifecycle: WorkerLifecycle) -> None:
+        super()._strike_off(lifecycle)
+        self._context.gpu_holders.pop(lifecycle.worker, None)
+        self._start_up.failures.pop(lifecycle.worker, None)
+        if not lifecycle.care.cancelled():
+            self._failure = self._failure or lifecycle.care.exception()
+            if not isinstance(lifecycle.care.exception(), SetupError):
+                log.error("internal error", exc_info=lifecycle.care.exception())
         elif len(self.workers) < self._wanted:
             self.resize(self._wanted)
 

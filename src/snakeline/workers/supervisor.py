@@ -14,7 +14,7 @@ from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
-from snakeline.workers.premises import Premises
+from snakeline.workers.context import ProcessContext
 from snakeline.workers.process import Process, describe_exit
 from snakeline.workers.waiting import wait_until
 
@@ -60,7 +60,7 @@ class Watch(Protocol):
         """Run until cancelled."""
 
 
-class Berth(NamedTuple):
+class ProcessSpec(NamedTuple):
     """What one process is started with."""
 
     command: list[str]
@@ -73,16 +73,16 @@ class Supervisor:
     def __init__(
         self,
         worker: LiveWorker,
-        berth: Callable[[], AbstractAsyncContextManager[Berth]],
+        process_spec: Callable[[], AbstractAsyncContextManager[ProcessSpec]],
         dispatcher: Dispatcher,
         settings: Callable[[], PoolSettings],
-        premises: Premises,
+        context: ProcessContext,
     ) -> None:
         self._worker = worker
-        self._berth = berth
+        self._process_spec = process_spec
         self._dispatcher = dispatcher
         self._settings = settings
-        self._premises = premises
+        self._context = context
         self._ready_since: float | None = None
 
     async def run(self, on_failed_start: Callable[[DidNotStart], None]) -> None:
@@ -110,7 +110,7 @@ class Supervisor:
                 back_off = next_backoff(back_off, FIRST_BACK_OFF, LONGEST_BACK_OFF)
             worker.restarts += 1
             worker.stuck.clear()
-            self._dispatcher.pardon(worker)
+            self._dispatcher.reset_health(worker)
 
     async def _live_once(self) -> _End:
         """Run one process."""
@@ -119,10 +119,12 @@ class Supervisor:
         async with AsyncExitStack() as stack:
             program = "it"
             try:
-                command, env, directory, watch = await stack.enter_async_context(self._berth())
+                command, env, directory, watch = await stack.enter_async_context(
+                    self._process_spec()
+                )
                 program = command[0]
                 process = await Process.start(
-                    worker.name, command, env, directory, self._premises.show
+                    worker.name, command, env, directory, self._context.show
                 )
             except (OSError, UnicodeError) as error:
                 cause = f"cannot run {program}: {getattr(error, 'strerror', None) or error}"
@@ -135,8 +137,8 @@ class Supervisor:
                 self._dispatcher.mark_down(worker, f"it {cause}", quietly=True)
                 grace = STUCK_GRACE
                 await wait_until(
-                    lambda: process.exited.done() or all(each.set_aside for each in worker.leases),
-                    self._premises.drain_timeout(),
+                    lambda: process.exited.done() or all(each.timed_out for each in worker.leases),
+                    self._context.drain_timeout(),
                 )
             finally:
                 await process.stop(grace)

@@ -7,8 +7,8 @@ from typing import Any
 
 from snakeline.admin.stories import words
 from snakeline.admin.stories.finding import Found
+from snakeline.core.record import Attempt, Record
 from snakeline.core.stories.parts import NOT_WAITS, Cause, Part, divide
-from snakeline.core.stories.record import Attempt, Record
 from snakeline.core.ticket import PRIORITIES
 
 MOST_STORIES = 20  # Under one id.

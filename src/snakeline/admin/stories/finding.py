@@ -10,8 +10,8 @@ from itertools import chain
 from math import inf
 
 from snakeline.admin.view import View
+from snakeline.core.record import JOB, LOAD, Attempt, Record, WaitStep
 from snakeline.core.stories import live
-from snakeline.core.stories.record import JOB, LOAD, Attempt, Record, Spell
 from snakeline.core.ticket import ANY_SLOT
 from snakeline.dispatch.gauges import StoredJob
 
@@ -31,7 +31,7 @@ class Found:
         """Those during its waits. It is a search, so ask only of the few that are told."""
         during: dict[Record, Found] = {}
         for wait in self.record.steps:
-            if isinstance(wait, Spell):
+            if isinstance(wait, WaitStep):
                 during |= {
                     load.record: load
                     for load in self.loads_of_its_model

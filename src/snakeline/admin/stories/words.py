@@ -2,8 +2,8 @@
 
 from math import inf
 
+from snakeline.core.record import JOB, LOAD, UNLOAD, Attempt, Record, WaitStep
 from snakeline.core.stories.parts import Cause, Part
-from snakeline.core.stories.record import JOB, LOAD, UNLOAD, Attempt, Record, Spell
 from snakeline.core.ticket import Choice, Ending, Result, Wait
 
 _CAUSES = {
@@ -87,7 +87,7 @@ def for_choice(record: Record, attempt: Attempt) -> str | None:
         return None
     if need.worker is not None or need.follow_up:
         why = "its sequence or stream is kept there"
-    elif isinstance(before, Spell) and before.wait is Wait.FASTER_WORKER:
+    elif isinstance(before, WaitStep) and before.wait is Wait.FASTER_WORKER:
         why = "it is fast" if attempt.slowness == 1 else "no faster worker came free in time"
     elif attempt.choice is not Choice.FREE:
         why = _CHOICES[attempt.choice]

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from math import inf
 
-from snakeline.core.placement.books import LOADING, READY, Copy, Load, Reason, State
 from snakeline.core.placement.placement import Placement
+from snakeline.core.placement.records import LOADING, READY, Copy, Load, Reason, State
 from snakeline.core.worker import Worker
 
 _MOVING = (LOADING, State.UNLOADING)
@@ -13,69 +13,69 @@ _MOVING = (LOADING, State.UNLOADING)
 def what_is_left(load: Load, victims: Iterable[str]) -> dict[str, int]:
     """Of the copies that an ending load has moved, with their slots; zero if it is unsettled."""
     names = [*victims, *([load.copy.model.name] if load.copy else ())]
-    copies = (load.shelf.copies[name] for name in names if name in load.shelf.copies)
+    copies = (load.device.copies[name] for name in names if name in load.device.copies)
     return {copy.model.name: 0 if load.failure else copy.slots for copy in copies}
 
 
 class LoadsElsewhere:
     def __init__(self, placement: Placement) -> None:
         self._placement = placement
-        self._shelves = placement.shelves
+        self._inventory = placement.inventory
 
     def begin(self, worker: Worker, name: str | None, victims: Iterable[str], now: float) -> Load:
         """The load has no lease here, and only keeps the room."""
-        shelves, shelf = self._shelves, self._shelves.of[worker]
-        found = (shelf.copies.get(victim) for victim in victims)
+        inventory, device = self._inventory, self._inventory.of[worker]
+        found = (device.copies.get(victim) for victim in victims)
         leaving = [copy for copy in found if copy and copy.state not in _MOVING]
-        load = Load(shelf, Reason.REQUESTED, leaving, now)
+        load = Load(device, Reason.REQUESTED, leaving, now)
         for copy in leaving:
-            shelf.surplus.pop(copy, None)
-            shelves.set_state(copy, State.UNLOADING, now)
-        if name is not None and name not in shelf.copies:
-            load.copy = shelves.add(self._placement.model(name), shelf, LOADING, now)
-        elif name is not None and shelf.copies[name].state not in _MOVING:
-            load.copy = shelf.copies[name]
-            shelves.set_state(load.copy, LOADING, now)
-        shelves.share_room(load)
-        self._placement.marked_workers[worker] = None
+            device.surplus.pop(copy, None)
+            inventory.set_state(copy, State.UNLOADING, now)
+        if name is not None and name not in device.copies:
+            load.copy = inventory.add(self._placement.model(name), device, LOADING, now)
+        elif name is not None and device.copies[name].state not in _MOVING:
+            load.copy = device.copies[name]
+            inventory.set_state(load.copy, LOADING, now)
+        inventory.share_room(load)
+        self._placement.dirty_workers[worker] = None
         return load
 
     def end(self, load: Load, left: Mapping[str, int] | None, failure: str, now: float) -> None:
         """Without `left`, as when its dispatcher has died, the worker must say what it holds."""
-        placement, shelf = self._placement, load.shelf
+        placement, device = self._placement, load.device
         moved, load.victims = [copy for copy in (*load.victims, load.copy) if copy], []
-        self._shelves.share_room(load)
+        self._inventory.share_room(load)
         for copy in moved:
             name = copy.model.name
-            if shelf.copies.get(name) is not copy:
+            if device.copies.get(name) is not copy:
                 continue  # Its worker has been removed.
             if left is None or name in left:
                 self._settle(copy, left[name] if left else 0, now - load.started, now)
             else:
-                self._shelves.remove(copy, now)
+                self._inventory.remove(copy, now)
         if failure and load.copy is not None:
             load.copy.model.failure = failure
-            load.copy.model.failed_on += (shelf.worker.name,)
-        placement.marked_workers[shelf.worker] = None
+            load.copy.model.failed_on += (device.worker.name,)
+        placement.dirty_workers[device.worker] = None
 
     def note_work(self, worker: Worker, name: str, seconds: float, now: float) -> None:
         """So that a model which only the others use does not look idle."""
-        shelf = self._shelves.of.get(worker)
-        if shelf is not None and (copy := shelf.copies.get(name)) is not None:
+        device = self._inventory.of.get(worker)
+        if device is not None and (copy := device.copies.get(name)) is not None:
             copy.worth_lasts = -inf
-            copy.model.habit.note_use(now)
+            copy.model.predictor.note_use(now)
             copy.model.work += seconds
 
     def set_closed(self, worker: Worker, name: str, closed: bool, now: float) -> None:
         """Another dispatcher lets the copy run dry, in order to unload it."""
-        shelf = self._shelves.of.get(worker)
-        copy = shelf and shelf.copies.get(name)
+        device = self._inventory.of.get(worker)
+        copy = device and device.copies.get(name)
         if copy and copy.closed_elsewhere != closed:
             copy.closed_elsewhere = closed
-            self._shelves.refile(copy, now)
+            self._inventory.update(copy, now)
 
     def _settle(self, copy: Copy, slots: int, took: float, now: float) -> None:
         copy.slots, copy.closed, copy.surplus = slots, False, False
         if slots:
             self._placement.note_loaded(copy.model, took)
-        self._shelves.set_state(copy, READY if slots else State.UNSETTLED, now)
+        self._inventory.set_state(copy, READY if slots else State.UNSETTLED, now)

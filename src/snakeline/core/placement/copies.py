@@ -2,7 +2,7 @@
 
 from math import ceil, inf
 
-from snakeline.core.placement.books import Copy, PlacedModel
+from snakeline.core.placement.records import Copy, PlacedModel
 
 # Copies are dropped only while the rest would be at most this busy, or they would soon be back.
 EASY = 0.5
@@ -26,5 +26,5 @@ def spare_copies(model: PlacedModel, now: float) -> list[Copy]:
     running = sum(copy.running for copy in model.serving)
     slots_used = max(model.work / (now - model.review_from), running * EASY)
     needed = max(ceil(slots_used / EASY / (model.slots / len(model.serving))), 1)
-    by_use = sorted(model.serving, key=lambda c: (not c.running, len(c.shelf.worker.leases)))
+    by_use = sorted(model.serving, key=lambda c: (not c.running, len(c.device.worker.leases)))
     return [] if model.waiting else by_use[needed:]

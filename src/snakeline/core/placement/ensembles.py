@@ -7,7 +7,7 @@ it unloads a part, every ensemble that uses the part stops serving.
 from collections.abc import Iterable
 
 from snakeline.core.model import all_parts
-from snakeline.core.placement.books import LOADING, Copy, Shelf
+from snakeline.core.placement.records import LOADING, Copy, Device
 
 Users = dict[str, list[Copy]]
 """By a part's name, the ensembles on one worker that use it. An outer one precedes an inner."""
@@ -33,25 +33,25 @@ class Ensembles:
     def most_parts(self, names: Iterable[str]) -> int:
         return max((len(self.parts_of(name)) for name in names), default=0) if self._parts else 0
 
-    def users_on(self, shelf: Shelf) -> Users:
+    def users_on(self, device: Device) -> Users:
         users: Users = {}
-        names = [name for name in shelf.copies if name in self._parts] if self._parts else []
+        names = [name for name in device.copies if name in self._parts] if self._parts else []
         for name in sorted(names, key=lambda name: -len(self.parts_of(name))):
             for part in self.parts_of(name):
-                users.setdefault(part, []).append(shelf.copies[name])
+                users.setdefault(part, []).append(device.copies[name])
         return users
 
     def parts_only_of(self, copy: Copy) -> list[Copy]:
         """Its parts on its worker that are not pinned, and that nothing else there needs."""
-        users, held = self.users_on(copy.shelf), copy.shelf.copies
+        users, held = self.users_on(copy.device), copy.device.copies
         parts = [held[name] for name in self.parts_of(copy.model.name) if name in held]
         free = {*with_users(copy, users), *(part for part in parts if not part.model.pinned)}
         return [part for part in parts if free.issuperset(with_users(part, users))]
 
 
-def parts_to_come(shelf: Shelf, users: Users) -> set[str]:
+def parts_to_come(device: Device, users: Users) -> set[str]:
     """Those that the loads under way will bring along."""
-    absent = (part for part in users if part not in shelf.copies)
+    absent = (part for part in users if part not in device.copies)
     return {part for part in absent if any(user.state is LOADING for user in users[part])}
 
 

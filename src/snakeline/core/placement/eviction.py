@@ -3,10 +3,10 @@
 from math import inf
 from typing import NamedTuple
 
-from snakeline.core.placement.books import LOADING, READY, Copy, PlacedModel, Shelf, State
 from snakeline.core.placement.ensembles import Ensembles, parts_to_come, with_users
-from snakeline.core.placement.habit import VISIT
+from snakeline.core.placement.records import LOADING, READY, Copy, Device, PlacedModel, State
 from snakeline.core.placement.rules import Rules
+from snakeline.core.placement.use_predictor import VISIT
 
 LEAST_LOAD_TIME = 0.05  # So that noise in quick loads decides nothing.
 
@@ -33,19 +33,21 @@ class Evictor:
     def size_with_parts(self, model: PlacedModel) -> int:
         return model.size + sum(map(self.rules.size_of, self.ensembles.parts_of(model.name)))
 
-    def plan(self, shelf: Shelf, model: PlacedModel | None, now: float, force: bool) -> Plan | None:
+    def plan(
+        self, device: Device, model: PlacedModel | None, now: float, force: bool
+    ) -> Plan | None:
         """To load the model, or else to be within the limits. `force` may name busy copies too."""
-        users = self.ensembles.users_on(shelf)
+        users = self.ensembles.users_on(device)
         parts = self.ensembles.parts_of(model.name) if model else []
-        needed = [shelf.copies[name] for name in parts if name in shelf.copies]
+        needed = [device.copies[name] for name in parts if name in device.copies]
         # Moves that concern the same part are made one after the other.
         if any(copy.surplus or copy.state in (LOADING, State.UNLOADING) for copy in needed):
             return None
-        coming = parts_to_come(shelf, users)
+        coming = parts_to_come(device, users)
         if model and not coming.isdisjoint((model.name, *parts)):
             return None
-        coming.update(part for part in parts if part not in shelf.copies)
-        extra_count, extra_memory = self._excess(shelf, model, coming)
+        coming.update(part for part in parts if part not in device.copies)
+        extra_count, extra_memory = self._excess(device, model, coming)
         if extra_count <= 0 and extra_memory <= 0:
             return FITS
 
@@ -53,7 +55,7 @@ class Evictor:
         # Where any one idle model will do, most need no closer look.
         any_will_do = extra_count == 1 and extra_memory <= 0 and not force
         least = inf
-        for name, copy in shelf.copies.items():
+        for name, copy in device.copies.items():
             worth = copy.worth if now < copy.worth_lasts else self._worth(copy, now)
             if worth > least or copy in needed:
                 continue
@@ -63,9 +65,11 @@ class Evictor:
                 user_is_busy = self._is_busy(user, now)
                 busy = None if None in (busy, user_is_busy) else busy or user_is_busy
             if busy is False or (force and busy):
-                least = min(worth, least) if any_will_do and not copy.stubborn else least
+                least = min(worth, least) if any_will_do and not copy.unload_failed else least
                 density = worth / max(copy.size, 1) if extra_memory > 0 else worth
-                ranked.append((copy.stubborn, bool(busy), density, -copy.since, len(ranked), copy))
+                ranked.append(
+                    (copy.unload_failed, bool(busy), density, -copy.since, len(ranked), copy)
+                )
         ranked.sort()
         chosen: dict[Copy, float] = {}
         for *_, candidate in ranked:
@@ -86,11 +90,11 @@ class Evictor:
                 del chosen[copy]
         return Plan(list(chosen), sum(chosen.values()))
 
-    def could_hold(self, shelf: Shelf, size: int, now: float) -> bool:
+    def could_hold(self, device: Device, size: int, now: float) -> bool:
         """Whether a model of that size would fit, once all had gone that can be made to."""
         fixed = [
             copy.size
-            for copy in shelf.copies.values()
+            for copy in device.copies.values()
             if (copy.model.pinned and len(copy.model.serving) <= 1)
             or (copy.state is State.UNSETTLED and not self.has_given_up(copy, now))
         ]
@@ -100,16 +104,16 @@ class Evictor:
         return copy.state is State.UNSETTLED and now - copy.since > self.rules.stuck_timeout
 
     def next_use(self, copy: Copy, now: float) -> float:
-        return copy.model.habit.next_use(now, now - self.watching_since)
+        return copy.model.predictor.next_use(now, now - self.watching_since)
 
     def _excess(
-        self, shelf: Shelf, model: PlacedModel | None, parts: set[str]
+        self, device: Device, model: PlacedModel | None, parts: set[str]
     ) -> tuple[float, float]:
         """By how many models, and how much memory, those would put the worker over its limits."""
-        count = shelf.count + len(parts) + (model is not None)
-        memory = shelf.memory + sum(map(self.rules.size_of, parts)) + (model.size if model else 0)
+        count = device.count + len(parts) + (model is not None)
+        memory = device.memory + sum(map(self.rules.size_of, parts)) + (model.size if model else 0)
         # An ensemble with more parts than a worker may hold gets a worker to itself.
-        largest = 1 + self.ensembles.most_parts([model.name] if model else shelf.copies)
+        largest = 1 + self.ensembles.most_parts([model.name] if model else device.copies)
         return count - max(self.rules.models_per_worker, largest), memory - self.rules.memory
 
     def _is_busy(self, copy: Copy, now: float) -> bool | None:
@@ -136,6 +140,6 @@ class Evictor:
         copy.worth = self.cost_of_loading(model.load_time) / away
         # It drifts slowly, except where a visit ends. A use or change of the copy ends it sooner.
         copy.worth_lasts = now + (
-            max(away / 32, VISIT) if now - model.habit.last_use > VISIT else 0.5
+            max(away / 32, VISIT) if now - model.predictor.last_use > VISIT else 0.5
         )
         return copy.worth

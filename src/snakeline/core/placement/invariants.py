@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from snakeline.core.placement.books import LOAD_NEED, READY, Load, Reason, Shelf, State
 from snakeline.core.placement.placement import Placement
+from snakeline.core.placement.records import LOAD_NEED, READY, Device, Load, Reason, State
 
 
 def violations(placement: Placement, now: float) -> Iterator[str]:
     """Everything that is wrong. Once it has settled there must be nothing."""
-    for shelf in placement.shelves.of.values():
-        yield from _shelf_violations(placement, shelf, now)
+    for device in placement.inventory.of.values():
+        yield from _shelf_violations(placement, device, now)
     for name, model in placement.models.items():
         usable = [copy for copy in model.copies.values() if copy.is_open]
-        if set(model.serving) != {copy for copy in usable if copy.shelf.worker.in_service}:
+        if set(model.serving) != {copy for copy in usable if copy.device.worker.in_service}:
             yield f"the serving copies of {name} are wrong"
         if model.slots != sum(model.serving.values()):
             yield f"the slots of {name} are wrong"
@@ -23,12 +23,12 @@ def violations(placement: Placement, now: float) -> Iterator[str]:
             yield f"tickets wait for {name}, which nothing will load"
 
 
-def _shelf_violations(placement: Placement, shelf: Shelf, now: float) -> Iterator[str]:
-    worker, copies = shelf.worker, shelf.copies.values()
+def _shelf_violations(placement: Placement, device: Device, now: float) -> Iterator[str]:
+    worker, copies = device.worker, device.copies.values()
     loads = [lease.ticket for lease in worker.leases if isinstance(lease.ticket, Load)]
     count = len(copies) - sum(load.shared[0] for load in loads)
     memory = sum(copy.size for copy in copies) - sum(load.shared[1] for load in loads)
-    if (shelf.count, shelf.memory) != (count, memory):
+    if (device.count, device.memory) != (count, memory):
         yield f"{worker.name} miscounts its room"
     moving = {copy for load in loads for copy in (load.copy, *load.victims) if copy}
     if moving != {copy for copy in copies if copy.state in (State.LOADING, State.UNLOADING)}:
@@ -36,11 +36,11 @@ def _shelf_violations(placement: Placement, shelf: Shelf, now: float) -> Iterato
     for copy in copies:
         if copy.state is State.UNLOADING and copy.running:
             yield f"{copy.model.name} is being unloaded from {worker.name} while in use"
-        if copy.closed and copy.state is READY and not (copy.surplus or shelf.kept_for):
+        if copy.closed and copy.state is READY and not (copy.surplus or device.reserved_for):
             yield f"{copy.model.name} is closed on {worker.name} for no reason"
-    if worker.has_room(LOAD_NEED) and shelf.kept_for is None:
+    if worker.has_room(LOAD_NEED) and device.reserved_for is None:
         for model in placement.binder.wanted.front():
-            able = model.name not in shelf.copies and worker.name not in model.failed_on
-            plan = placement.evictor.plan(shelf, model, now, force=False)
+            able = model.name not in device.copies and worker.name not in model.failed_on
+            plan = placement.evictor.plan(device, model, now, force=False)
             if able and plan is not None and model.wanted is not Reason.CROWDED:
                 yield f"{model.name} waits to be loaded while {worker.name} could load it"

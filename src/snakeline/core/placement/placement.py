@@ -16,21 +16,21 @@ from snakeline.core.backoff import next_backoff
 from snakeline.core.commands import Abandon, ReadIndex
 from snakeline.core.placement import copies
 from snakeline.core.placement.binding import Binder
-from snakeline.core.placement.books import (
+from snakeline.core.placement.ensembles import with_users
+from snakeline.core.placement.eviction import Evictor
+from snakeline.core.placement.inventory import Inventory
+from snakeline.core.placement.names import Names
+from snakeline.core.placement.records import (
     LOADS,
     READY,
     Copy,
+    Device,
     Load,
     PlacedModel,
     Reason,
-    Shelf,
     State,
 )
-from snakeline.core.placement.ensembles import with_users
-from snakeline.core.placement.eviction import Evictor
-from snakeline.core.placement.names import Names
 from snakeline.core.placement.rules import Rules
-from snakeline.core.placement.shelves import Shelves
 from snakeline.core.ticket import OK, Ending, Lease, Result, Ticket
 from snakeline.core.worker import Worker
 
@@ -57,12 +57,12 @@ class Placement:
         self.names = Names()
         self.counts = Counts()
         self.awaited: set[PlacedModel] = set()  # Those with tickets, but no copy that serves.
-        self.marked_models: dict[PlacedModel, None] = {}
-        self.marked_workers: dict[Worker, None] = {}
-        self.shelves = Shelves(scheduler, self.marked_models)
+        self.dirty_models: dict[PlacedModel, None] = {}
+        self.dirty_workers: dict[Worker, None] = {}
+        self.inventory = Inventory(scheduler, self.dirty_models)
         self.evictor = Evictor(rules, now)
         self.ensembles = self.evictor.ensembles
-        self.binder = Binder(scheduler, self.shelves, self.evictor, self.marked_workers)
+        self.binder = Binder(scheduler, self.inventory, self.evictor, self.dirty_workers)
         self._scheduler = scheduler
 
     @property
@@ -71,11 +71,11 @@ class Placement:
 
     @property
     def is_unsettled(self) -> bool:
-        return bool(self.marked_models or self.marked_workers)
+        return bool(self.dirty_models or self.dirty_workers)
 
     def settle(self, now: float) -> None:
         """Call this after each event."""
-        workers, models = self.marked_workers, self.marked_models
+        workers, models = self.dirty_workers, self.dirty_models
         while workers or models:
             # Models first, so that no worker is given a load that is no longer wanted.
             if models:
@@ -86,8 +86,8 @@ class Placement:
             else:
                 worker = next(iter(workers))
                 del workers[worker]
-                if (shelf := self.shelves.of.get(worker)) is not None:
-                    self._tend(shelf, now)
+                if (device := self.inventory.of.get(worker)) is not None:
+                    self._tend(device, now)
 
     def model(self, name: str) -> PlacedModel:
         if (model := self.models.get(name)) is None:
@@ -106,34 +106,34 @@ class Placement:
                     return Ending.UNKNOWN_MODEL
                 names.doubtful[name] = None
             model = self.model(name)
-            self.marked_models[model] = None
+            self.dirty_models[model] = None
             if name not in names.doubtful and (ending := self._hopeless(model, now)):
                 return ending
             self.counts.misses += 1
         else:
             self.counts.hits += 1
-        model.habit.note_use(now)
+        model.predictor.note_use(now)
         return None
 
     def note_waiting(self, ticket: Ticket, name: str, at_front: bool) -> None:
         model = self.model(name)
         model.waiting[ticket] = None
         model.waiting.move_to_end(ticket, last=not at_front)
-        self.marked_models[model] = None
+        self.dirty_models[model] = None
 
     def note_gone(self, ticket: Ticket, name: str) -> None:
         """It waits no longer."""
         model = self.models[name]
         del model.waiting[ticket]
-        self.marked_models[model] = None
+        self.dirty_models[model] = None
         if not model.waiting and self.binder.wanted:  # Its copies may now be evicted.
-            self.marked_workers.update(dict.fromkeys(model.copies))
+            self.dirty_workers.update(dict.fromkeys(model.copies))
 
     def note_work(self, lease: Lease, name: str, result: Result, now: float) -> bool:
         """Return whether the result says anything about the worker, and not just the model."""
-        model, shelf = self.models.get(name), self.shelves.of[lease.worker]
-        failing = shelf.failing
-        if (copy := shelf.copies.get(name)) is not None:
+        model, device = self.models.get(name), self.inventory.of[lease.worker]
+        failing = device.failing
+        if (copy := device.copies.get(name)) is not None:
             copy.worth_lasts = -inf
         if result is OK and model is not None:
             took = (now - lease.started) / (lease.batch.size if lease.batch else 1)
@@ -149,40 +149,40 @@ class Placement:
 
     def load_for(self, lease: Lease) -> tuple[float, float] | None:
         """From when to when the copy that serves it was loaded, if that was during its wait."""
-        copy = self.shelves.of[lease.worker].copies.get(lease.ticket.need.model or "")
+        copy = self.inventory.of[lease.worker].copies.get(lease.ticket.need.model or "")
         return (copy.started, copy.since) if copy and copy.since > lease.ticket.arrived else None
 
     def call_off(self, load: Load, now: float) -> None:
         """The ledger has denied it, so all is as if it had never been decided on."""
         victims, load.victims = load.victims, []
-        self.shelves.share_room(load)
+        self.inventory.share_room(load)
         for victim, (state, since) in zip(victims, load.victims_were, strict=True):
             victim.state, victim.since = state, since
             if victim.surplus and state is READY:
-                load.shelf.surplus[victim] = None
-            self.shelves.refile(victim, now)
+                load.device.surplus[victim] = None
+            self.inventory.update(victim, now)
         if load.copy is not None:
-            self.shelves.remove(load.copy, now)
+            self.inventory.remove(load.copy, now)
         if load in self.binder.recent:
             self.binder.recent.remove(load)
         self._end(load, now)
 
     def add_worker(self, worker: Worker, now: float) -> None:
-        self.shelves.of[worker] = Shelf(worker)
-        self._scheduler.roster.set_amount(worker, LOADS, self.rules.loads_per_worker, now)
+        self.inventory.of[worker] = Device(worker)
+        self._scheduler.index.set_amount(worker, LOADS, self.rules.loads_per_worker, now)
 
     def remove_worker(self, worker: Worker, now: float) -> None:
-        shelf = self.shelves.of[worker]
+        device = self.inventory.of[worker]
         for lease in list(worker.leases):
             if isinstance(lease.ticket, Load):
                 self._scheduler.commands.append(Abandon(lease))
                 self.load_failed(lease.ticket, None, now)
-        if shelf.kept_for is not None:
-            self.marked_models[shelf.kept_for] = None
-            self.binder.stop_keeping(shelf.kept_for, now)
-        for copy in list(shelf.copies.values()):
-            self.shelves.remove(copy, now)
-        self.shelves.unlist(shelf)
+        if device.reserved_for is not None:
+            self.dirty_models[device.reserved_for] = None
+            self.binder.unreserve(device.reserved_for, now)
+        for copy in list(device.copies.values()):
+            self.inventory.remove(copy, now)
+        self.inventory.unlist(device)
 
     # From whoever carries out the loads
 
@@ -192,9 +192,9 @@ class Placement:
             return
         self.counts.unloads += len(load.victims)
         while load.victims:
-            self.shelves.remove(load.victims.pop(), now)
-        self.shelves.share_room(load)
-        self.marked_workers[load.shelf.worker] = None
+            self.inventory.remove(load.victims.pop(), now)
+        self.inventory.share_room(load)
+        self.dirty_workers[load.device.worker] = None
         if load.copy is None:
             self._end(load, now)
 
@@ -207,7 +207,7 @@ class Placement:
         self.counts.loads += 1
         copy.slots = slots
         self._end(load, now)
-        self.shelves.set_state(copy, READY, now)
+        self.inventory.set_state(copy, READY, now)
         if copy.surplus:
             self._discard(copy, now)
 
@@ -215,7 +215,7 @@ class Placement:
         model.load_time += (took - model.load_time) / (3 if model.load_time else 1)
         usual = self.evictor.usual_load_time
         self.evictor.usual_load_time += (took - usual) / (16 if usual else 1)
-        self.forgive(model)
+        self.reset_backoff(model)
 
     def load_failed(self, load: Load, words: str | None, now: float, unsure: bool = False) -> None:
         """Without words, the model is not to blame. With `unsure`, the worker may load on."""
@@ -225,22 +225,22 @@ class Placement:
         if load.record is not None:
             load.record.error = "load_failed"
             load.record.remark += f"; it failed: {load.failure}"
-        self.shelves.share_room(load)
+        self.inventory.share_room(load)
         # After a victim's first failure to unload, there may be room anyway, or another victim.
-        is_excused = words is None or any(not victim.stubborn for victim in victims)
+        is_excused = words is None or any(not victim.unload_failed for victim in victims)
         for victim in victims:
-            victim.stubborn = words is not None
+            victim.unload_failed = words is not None
             victim.closed = victim.surplus = False
-            self.shelves.set_state(victim, State.UNSETTLED, now)
+            self.inventory.set_state(victim, State.UNSETTLED, now)
         if (copy := load.copy) is not None:
             if unsure and not victims:
-                self.shelves.set_state(copy, State.UNSETTLED, now)
+                self.inventory.set_state(copy, State.UNSETTLED, now)
             else:
-                self.shelves.remove(copy, now)
+                self.inventory.remove(copy, now)
             if words is not None and not is_excused:
                 self.counts.failed_loads += 1
                 copy.model.failure = words
-                copy.model.failed_on += (load.shelf.worker.name,)
+                copy.model.failed_on += (load.device.worker.name,)
         self._end(load, now)
 
     def look_up(self, now: float) -> None:
@@ -254,40 +254,40 @@ class Placement:
         former, names.known = names.known, names.known if known is None else frozenset(known)
         changed = [*names.doubtful, *sorted(former ^ names.known)]
         names.doubtful.clear()
-        self.marked_models.update((self.models[n], None) for n in changed if n in self.models)
+        self.dirty_models.update((self.models[n], None) for n in changed if n in self.models)
 
     def add_names(self, known: Iterable[str]) -> None:
         """A new worker's index. It takes no name away, since its repository may lag."""
         new = [name for name in known if name not in self.names.known]
         if new:
             self.names.known = self.names.known.union(new)
-            self.marked_models.update((self.models[n], None) for n in new if n in self.models)
+            self.dirty_models.update((self.models[n], None) for n in new if n in self.models)
 
     def set_parts(self, name: str, parts: tuple[str, ...]) -> None:
         """The models that it calls, as a worker has shown them."""
         if self.ensembles.set_parts(name, parts):
-            self.marked_models.update(dict.fromkeys(self.binder.wanted.front()))
-            self.marked_workers.update(dict.fromkeys(self.shelves.of))
+            self.dirty_models.update(dict.fromkeys(self.binder.wanted.front()))
+            self.dirty_workers.update(dict.fromkeys(self.inventory.of))
 
     def begin_survey(self, worker: Worker) -> None:
-        shelf = self.shelves.of[worker]
-        shelf.moved, shelf.doubts_at_survey = set(), shelf.doubts
+        device = self.inventory.of[worker]
+        device.moved, device.doubts_at_survey = set(), device.doubts
 
     def surveyed(self, worker: Worker, found: Mapping[str, int | None], now: float) -> None:
         """What it held at some time since `begin_survey`: slots, or None while in flux."""
-        shelf = self.shelves.of[worker]
-        moved, shelf.moved = shelf.moved or set(), None
-        shelf.doubts -= shelf.doubts_at_survey
-        for name in [*shelf.copies, *(name for name in found if name not in shelf.copies)]:
-            copy = shelf.copies.get(name)
+        device = self.inventory.of[worker]
+        moved, device.moved = device.moved or set(), None
+        device.doubts -= device.doubts_at_survey
+        for name in [*device.copies, *(name for name in found if name not in device.copies)]:
+            copy = device.copies.get(name)
             if name in moved or (copy and copy.state in (State.LOADING, State.UNLOADING)):
                 continue
             if name in found:
-                copy = copy or self.shelves.add(self.model(name), shelf, State.UNSETTLED, now)
+                copy = copy or self.inventory.add(self.model(name), device, State.UNSETTLED, now)
                 self._correct(copy, found[name], now)
             elif copy is not None:
-                self.shelves.remove(copy, now)
-        self.marked_workers[worker] = None
+                self.inventory.remove(copy, now)
+        self.dirty_workers[worker] = None
 
     # From the operator
 
@@ -296,17 +296,17 @@ class Placement:
         for model in self.models.values():
             self.binder.want(model, None, now)
             model.size = rules.size_of(model.name)  # Copies keep the size that they came with.
-            self.marked_models[model] = None
-        for worker, shelf in self.shelves.of.items():
+            self.dirty_models[model] = None
+        for worker, device in self.inventory.of.items():
             self._scheduler.set_capacity(worker, {LOADS: rules.loads_per_worker}, now)
-            for copy in list(shelf.copies.values()):
-                self.shelves.refile(copy, now)
+            for copy in list(device.copies.values()):
+                self.inventory.update(copy, now)
 
     def pin(self, name: str, pinned: bool) -> None:
         model = self.model(name)
         model.pinned = pinned
-        self.marked_models[model] = None
-        self.marked_workers.update(dict.fromkeys(model.copies))
+        self.dirty_models[model] = None
+        self.dirty_workers.update(dict.fromkeys(model.copies))
 
     def unload(self, name: str, now: float, with_parts: bool = False) -> bool:
         """Each copy finishes what it has, and goes, as do the ensembles that use it.
@@ -317,7 +317,7 @@ class Placement:
             return True
         going: list[Copy] = []
         for copy in model.copies.values():
-            going += with_users(copy, self.ensembles.users_on(copy.shelf))
+            going += with_users(copy, self.ensembles.users_on(copy.device))
             going += self.ensembles.parts_only_of(copy) if with_parts else ()
         if model.pinned or any(copy.model.pinned for copy in going):
             return False
@@ -332,28 +332,28 @@ class Placement:
         model = self.models.get(name) or PlacedModel(name, self.rules.size_of(name))
         return None if model.serving else self._hopeless(model, now)
 
-    def forgive(self, model: PlacedModel) -> None:
+    def reset_backoff(self, model: PlacedModel) -> None:
         model.failed_on, model.failure, model.backoff, model.retry_at = (), "", 0.0, 0.0
-        self.marked_models[model] = None
+        self.dirty_models[model] = None
 
     # Deciding
 
-    def _tend(self, shelf: Shelf, now: float) -> None:
-        worker = shelf.worker
+    def _tend(self, device: Device, now: float) -> None:
+        worker = device.worker
         condition = (worker.ready, worker.draining, worker.contained)
-        if condition == shelf.condition:
-            self.binder.fill(shelf, now)
+        if condition == device.condition:
+            self.binder.fill(device, now)
             return
-        shelf.condition = condition
-        if shelf.kept_for is not None:
-            self.marked_models[shelf.kept_for] = None
-            self.binder.stop_keeping(shelf.kept_for, now)
-        moved, shelf.moved = shelf.moved, None  # Nothing moves, so a survey still holds.
-        for copy in list(shelf.copies.values()):
-            self.shelves.refile(copy, now)
-        shelf.moved = moved
-        self.marked_models.update(dict.fromkeys(self.binder.wanted.front()))
-        self.marked_workers[worker] = None
+        device.condition = condition
+        if device.reserved_for is not None:
+            self.dirty_models[device.reserved_for] = None
+            self.binder.unreserve(device.reserved_for, now)
+        moved, device.moved = device.moved, None  # Nothing moves, so a survey still holds.
+        for copy in list(device.copies.values()):
+            self.inventory.update(copy, now)
+        device.moved = moved
+        self.dirty_models.update(dict.fromkeys(self.binder.wanted.front()))
+        self.dirty_workers[worker] = None
 
     def _consider(self, model: PlacedModel, now: float) -> None:
         """Decide whether it wants a copy, and when to think again."""
@@ -380,7 +380,7 @@ class Placement:
             self.binder.place(model, now)
         if model.wanted is not None and now < model.wanted_since + self.rules.swap_after:
             again = min(again, model.wanted_since + self.rules.swap_after)
-        self._scheduler.agenda.set(model, again)
+        self._scheduler.timers.set(model, again)
 
         if model.name not in self.names.known and not (model.waiting or model.copies):
             self.names.doubtful.pop(model.name, None)
@@ -391,10 +391,10 @@ class Placement:
         again = inf
         if len(model.serving) > 1:
             if model.pinned and self.binder.wanted:  # Either may now go.
-                self.marked_workers.update(dict.fromkeys(model.copies))
+                self.dirty_workers.update(dict.fromkeys(model.copies))
             if now >= model.review_from + self.rules.drop_copy_after:
                 for copy in copies.spare_copies(model, now):
-                    if model.name not in self.ensembles.users_on(copy.shelf):
+                    if model.name not in self.ensembles.users_on(copy.device):
                         self._discard(copy, now)
                 model.review_from, model.work = now, 0.0
             again = model.review_from + self.rules.drop_copy_after
@@ -427,8 +427,8 @@ class Placement:
             return True
         is_needed = model.waiting or model.pinned
         return bool(is_needed and len(model.failed_on) < WORKERS_TRIED) and any(
-            worker.in_service and self.evictor.could_hold(shelf, model.size, now)
-            for worker, shelf in self.shelves.of.items()
+            worker.in_service and self.evictor.could_hold(device, model.size, now)
+            for worker, device in self.inventory.of.items()
             if worker.name not in model.failed_on and worker not in model.copies
         )
 
@@ -436,17 +436,17 @@ class Placement:
         copy.surplus = True  # If it is still loading, this is called again when it is ready.
         if copy.state is READY:
             copy.closed = True
-            copy.shelf.surplus[copy] = None
-            self.shelves.refile(copy, now)
-            self.marked_workers[copy.shelf.worker] = None
+            copy.device.surplus[copy] = None
+            self.inventory.update(copy, now)
+            self.dirty_workers[copy.device.worker] = None
 
     def _correct(self, copy: Copy, slots: int | None, now: float) -> None:
         state = State.UNSETTLED if slots is None else READY
         if (copy.state, copy.slots) != (state, slots or 0):
             copy.slots, copy.started = slots or 0, now
-            self.shelves.set_state(copy, state, now)
+            self.inventory.set_state(copy, state, now)
             if slots:
-                self.forgive(copy.model)
+                self.reset_backoff(copy.model)
             if copy.surplus:
                 self._discard(copy, now)
 

@@ -1,6 +1,6 @@
 """Say why a load was made, and why it went where it did."""
 
-from snakeline.core.placement.books import Load, Reason
+from snakeline.core.placement.records import Load, Reason
 
 MOST_NAMED = 3
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import chain, islice, takewhile
 from typing import Final
 
+from snakeline.core.record import JOB, Record
 from snakeline.core.stories.collector import hide
-from snakeline.core.stories.record import JOB, Record
 
 # For this many of the latest, there is room for one slow and one failed record.
 KEPT_LONGER: Final = 5

@@ -9,8 +9,8 @@ from collections import deque
 
 from cpython.object cimport PyObject, Py_TYPE, visitproc
 
-from snakeline.core.stories.record import Attempt, Record, Spell
-from snakeline.core.stories.turn import Turn
+from snakeline.core.record import Attempt, Record, WaitStep
+from snakeline.core.counters import StartCounter
 
 
 cdef extern from "Python.h":
@@ -18,7 +18,7 @@ cdef extern from "Python.h":
     void PyObject_GC_UnTrack(void *)
 
 
-cdef tuple PARTS = (Record, Attempt, Spell, Turn, list, deque)
+cdef tuple PARTS = (Record, Attempt, WaitStep, StartCounter, list, deque)
 
 
 def hide(kept):

@@ -21,14 +21,14 @@ class FreeSlotWaits:
         for reason in self.reasons:
             self._seconds[reason] += now - self._since
         scheduler, self._since, self.reasons = self._scheduler, now, ()
-        if scheduler.roster.anywhere.best() is not None:
+        if scheduler.index.anywhere.best() is not None:
             self.reasons = scheduler.learning.preference.reasons
             if scheduler.placement is not None and scheduler.placement.awaited:
                 self.reasons += (Wait.MODEL,)
 
     def audit(self, seconds: float) -> bool:
         """Check the promise on the workers themselves. If it is broken, that time is charged."""
-        for line in self._scheduler.roster.subqueues.values():
+        for line in self._scheduler.index.subqueues.values():
             if line.tickets and any(worker.has_room(line.need) for worker in line.workers):
                 self._seconds[UNEXPLAINED] += seconds
                 return False

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from heapq import nsmallest
 
-from snakeline.core.policies.line import rank
+from snakeline.core.queue.fair_order import rank
 from snakeline.core.scheduler import Scheduler
 from snakeline.core.ticket import Ticket, Wait
 
@@ -42,7 +42,7 @@ def waiting(scheduler: Scheduler, most: int, now: float) -> list[Standing]:
     """Those at the front of the queue, in the order in which they should start."""
     learning = scheduler.learning
     ranked = [(rank(ticket), ticket) for ticket in learning.preference.held]
-    for subqueue in scheduler.roster.subqueues.values():
+    for subqueue in scheduler.index.subqueues.values():
         ranked += subqueue.line.forecast(most, learning.costs.overall.mean)
     front = nsmallest(most, ranked, lambda pair: pair[0])
     return [standing(scheduler, ticket, now) for _, ticket in front]
@@ -56,5 +56,5 @@ def running(scheduler: Scheduler, most: int, now: float) -> list[Standing]:
 
 def holding_slots(scheduler: Scheduler) -> Iterator[Ticket]:
     """Without loads that await the ledger's answer, which may yet be called off."""
-    leases = (lease for worker in scheduler.roster.workers.values() for lease in worker.leases)
+    leases = (lease for worker in scheduler.index.workers.values() for lease in worker.leases)
     return (lease.ticket for lease in leases if lease.confirmed or lease.ticket.record)

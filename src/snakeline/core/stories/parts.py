@@ -5,8 +5,8 @@ from enum import StrEnum
 from operator import sub
 from typing import NamedTuple
 
-from snakeline.core.stories.record import JOB, Attempt, Record, Spell
-from snakeline.core.subqueue import outage_until
+from snakeline.core.queue.subqueue import outage_until
+from snakeline.core.record import JOB, Attempt, Record, WaitStep
 from snakeline.core.ticket import Wait
 
 
@@ -35,7 +35,7 @@ NOT_WAITS = (Cause.RECEIVING, Cause.WORK, Cause.JOB, Cause.OTHER)
 class Part(NamedTuple):
     cause: Cause
     seconds: float
-    step: Spell | Attempt | None = None
+    step: WaitStep | Attempt | None = None
     others: int = 0
     """How many tickets it is down to."""
 
@@ -62,7 +62,7 @@ def divide(record: Record, now: float) -> list[Part]:
     return [part for part in parts if part.seconds > 1e-9 or part.cause is Cause.WORK]
 
 
-def _divide_wait(record: Record, spell: Spell, seconds: float) -> Iterator[Part]:
+def _divide_wait(record: Record, spell: WaitStep, seconds: float) -> Iterator[Part]:
     assert record.need is not None
     if spell.before is None or spell.after is None or spell.wait is Wait.SEQUENCE:
         yield Part(Cause(spell.wait), seconds, spell)

@@ -3,35 +3,35 @@
 from copy import copy
 from typing import Final
 
-from snakeline.core.roster import Roster
+from snakeline.core.queue.index import WorkerIndex
+from snakeline.core.queue.subqueue import SubQueue
+from snakeline.core.record import Attempt, Reading, Record, WaitStep
 from snakeline.core.stories.archive import Archive
-from snakeline.core.stories.record import Attempt, Reading, Record, Spell
-from snakeline.core.subqueue import SubQueue
 from snakeline.core.ticket import Lease, Result, Ticket, Wait
 
 MOST_STEPS: Final = 16
 
 
-def _add_step(record: Record, step: Spell | Attempt) -> None:
+def _add_step(record: Record, step: WaitStep | Attempt) -> None:
     record.steps = (*record.steps[1 - MOST_STEPS :], step) if record.steps else (step,)
 
 
 class Recorder:
-    def __init__(self, roster: Roster) -> None:
+    def __init__(self, index: WorkerIndex) -> None:
         self.archive = Archive()
-        self._roster = roster
+        self._index = index
 
     def begin_wait(self, record: Record, wait: Wait, line: SubQueue | None, now: float) -> None:
         """The ticket is already in that line, unless it is held."""
         if self.archive.size or record.trace:
             if line is None:
-                spell = Spell(wait, now, 0, None)
+                spell = WaitStep(wait, now, 0, None)
             else:
-                spell = Spell(wait, now, line.tickets.length - 1, self._read(line))
+                spell = WaitStep(wait, now, line.tickets.length - 1, self._read(line))
             _add_step(record, spell)
 
     def end_wait(self, record: Record, line: SubQueue | None, now: float) -> None:
-        if record.steps and isinstance(spell := record.steps[-1], Spell) and spell.ended > now:
+        if record.steps and isinstance(spell := record.steps[-1], WaitStep) and spell.ended > now:
             spell.ended = now
             if line is not None:
                 spell.after = self._read(line)
@@ -65,9 +65,9 @@ class Recorder:
         if ticket.lease is not None:
             self.note_attempt(record, ticket.lease, None, now)
         else:
-            line = self._roster.subqueues[ticket.need] if ticket.in_subqueue else None
+            line = self._index.subqueues[ticket.need] if ticket.in_subqueue else None
             self.end_wait(record, line, now)
         return record
 
     def _read(self, line: SubQueue) -> Reading:
-        return line.outage, self._roster.anywhere.outage, line.turn
+        return line.outage, self._index.anywhere.outage, line.turn

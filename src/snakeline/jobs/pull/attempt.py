@@ -58,7 +58,7 @@ class PulledAttempt(Attempt):
         puller.stop_job(self.job.id)
         if timed_out and puller.is_started_here:
             loop = asyncio.get_running_loop()
-            self._timer = loop.call_later(TIME_TO_STOP, self._dispatcher.set_aside, lease)
+            self._timer = loop.call_later(TIME_TO_STOP, self._dispatcher.timed_out, lease)
         elif timed_out:
             # Its pings prove nothing, as the SDK's pinger outlives a killed worker. And a take
             # that it opened before it blocked must not be given the next job.

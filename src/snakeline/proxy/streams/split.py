@@ -72,7 +72,7 @@ class SplitStream(InferenceStream):
         self._parts.append(part := _Part(self, call))
         reply = self.reply.for_part(request, part, self._count)
 
-        if self.destination.dispatcher.steward is None:
+        if self.destination.dispatcher.model_manager is None:
             where = placing.place(self.destination.dispatcher, call, reply)
         else:
             where = placed.place_call(self.destination, reply, call)

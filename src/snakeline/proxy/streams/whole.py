@@ -7,14 +7,14 @@ from math import inf
 from time import monotonic
 
 from snakeline.core.model import UNKNOWN_MODEL
-from snakeline.core.stories.record import Record
+from snakeline.core.record import Record
 from snakeline.core.ticket import BROKE, OK, UNSENT, Ending, Lease, Result, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.sequences import Sequence
 from snakeline.inference.open_inference import ASK_FOR_EMPTY_FINAL, Call, StreamReply
 from snakeline.proxy import naming, placing, problems, traceparent
 from snakeline.proxy.queued import judge
-from snakeline.proxy.relay import open_line
+from snakeline.proxy.relay import open_upstream
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.proxy.streams.replies import ReplyFinder
@@ -22,7 +22,7 @@ from snakeline.proxy.streams.stream import InferenceStream
 from snakeline.wire.grpc_messages import Messages
 from snakeline.wire.message import Response
 from snakeline.wire.problem import Problem, no_room
-from snakeline.wire.roles import Failure, Line
+from snakeline.wire.roles import Failure, Upstream
 from snakeline.wire.spool import Room, Spool
 
 
@@ -39,7 +39,7 @@ class WholeStream(InferenceStream):
         super().__init__(reply, destination, deadline, rooms)
         self._dispatcher = destination.dispatcher
         self._worker: LiveWorker | None = None
-        self._line: Line | None = None
+        self._upstream: Upstream | None = None
         self._outgoing = Messages()
         self._waiting: dict[_Request, None] = {}
         self._running: dict[_Request, None] = {}  # In the order sent.
@@ -117,11 +117,11 @@ class WholeStream(InferenceStream):
     def _taken_all(self) -> None:
         if self._waiting or self._in_front or self._behind:
             return
-        if self._line is None:
+        if self._upstream is None:
             self._end()
         else:
             self._outgoing.ended = True
-            self._line.send_more()
+            self._upstream.send_more()
 
     def start(self, request: "_Request", lease: Lease, worker: LiveWorker) -> None:
         del self._waiting[request]
@@ -157,7 +157,7 @@ class WholeStream(InferenceStream):
         self._outgoing.on_taken = self._opened
         extra = self.destination.deadline_header(outward, worker, self._deadline - monotonic())
         silence = self.destination.work_timeout
-        self._line = open_line(self, worker, outward, extra, self.destination, silence)
+        self._upstream = open_upstream(self, worker, outward, extra, self.destination, silence)
 
     def _opened(self) -> None:
         self._outgoing.on_taken = None
@@ -171,7 +171,7 @@ class WholeStream(InferenceStream):
     def _send_on(self, request: "_Request") -> None:
         model = self._dispatcher.models.get(request.call.model)
         message, request.message = request.message, None
-        assert message is not None and self._line is not None
+        assert message is not None and self._upstream is not None
         if model and model.decoupled and not request.call.wants_empty_final:
             # Without it, nothing says when a model that gives several replies has given its last.
             limit = self.destination.body_limit
@@ -181,7 +181,7 @@ class WholeStream(InferenceStream):
                 return
             message = marked
         self._outgoing.put(message)
-        self._line.send_more()
+        self._upstream.send_more()
         if request is self._in_front:
             self._in_front = None
         self.caller_sent_more()
@@ -202,17 +202,17 @@ class WholeStream(InferenceStream):
                     request.record.error = "error_reply" if reply.is_error else None
                     self._finish(request, Result.INCONCLUSIVE if reply.is_error else OK)
         if last:
-            self._line = None
+            self._upstream = None
             self._hang_up(judge(response))
             self._end(response)
         elif self.reply.caller is None:
             self._let_go()
-        elif self._send_notices() and not has_room and self._line is not None:
-            self._line.pause()
+        elif self._send_notices() and not has_room and self._upstream is not None:
+            self._upstream.pause()
 
     def on_failure(self, failure: Failure, cause: str) -> None:
         assert self._worker is not None
-        self._line, self._cause = None, cause
+        self._upstream, self._cause = None, cause
         if failure is Failure.UNREACHABLE:
             self._dispatcher.mark_down(self._worker, f"cannot connect: {cause}")
         if failure in (Failure.UNREACHABLE, Failure.UNSENT) and self.reply.caller is not None:
@@ -239,7 +239,7 @@ class WholeStream(InferenceStream):
         # With nothing asked of it, the worker may be silent for as long as the caller is.
         for request in list(self._running):
             if request.lease is not None and request in self._running:
-                self._dispatcher.set_aside(request.lease)
+                self._dispatcher.timed_out(request.lease)
 
     def on_interim(self, response: Response) -> None:
         pass
@@ -248,8 +248,8 @@ class WholeStream(InferenceStream):
         pass  # HTTP/2 has none.
 
     def caller_caught_up(self) -> None:
-        if self._line is not None:
-            self._line.resume()
+        if self._upstream is not None:
+            self._upstream.resume()
 
     def _request_for(self, reply: StreamReply) -> "_Request | None":
         """Ids are optional and may repeat, and an error names no model. So this is a best fit."""
@@ -320,10 +320,10 @@ class WholeStream(InferenceStream):
         """Drop what waits. What the worker is computing keeps its slots, if it cannot stop."""
         self._drop_waiting()
         computing = any(r.message is None and not r.has_reply for r in self._running)
-        if self._line is not None and computing and not self.destination.cancels:
+        if self._upstream is not None and computing and not self.destination.cancels:
             self._outgoing.ended = True
-            self._line.send_more()
-            self._line.resume()
+            self._upstream.send_more()
+            self._upstream.resume()
         else:
             self._hang_up(Result.INCONCLUSIVE)
 
@@ -343,9 +343,9 @@ class WholeStream(InferenceStream):
             result = Result.INCONCLUSIVE if result is not OK else OK  # One fault counts once.
 
     def _leave_worker(self) -> None:
-        if self._line is not None:
-            self._line.close()
-            self._line = None
+        if self._upstream is not None:
+            self._upstream.close()
+            self._upstream = None
         self._outgoing.close()
         if self._worker is not None:
             del self._worker.streams[self._check_worker]

@@ -14,10 +14,10 @@ from snakeline.client.protocol import PLACING_VARIABLE
 from snakeline.runtime.loop import LOOP
 from snakeline.runtime.methods import find_methods, name_of
 from snakeline.runtime.model.method import Method
+from snakeline.runtime.model.repository import Repository, check_hooks
 from snakeline.runtime.model.routes import Routes
 from snakeline.runtime.model.runners import LoneThread, Loop, Threads
 from snakeline.runtime.model.server import Server
-from snakeline.runtime.model.shelf import Shelf, check_hooks
 from snakeline.runtime.target import Target
 from snakeline.runtime.tracebacks import show_position
 from snakeline.tuning import keep_freed_memory
@@ -55,12 +55,12 @@ def serve_model(target: Target, socket_path: str, thread_count: int) -> None:
 
     runners = {method: loop if loop and method.is_async else threads for method in methods}
     about = inspect.getdoc(target.thing) if target.thing.__doc__ else None
-    shelf = Shelf(model) if is_placing else None
+    repository = Repository(model) if is_placing else None
     if is_all_async:
         LOOP.keep_for_this_thread()
     elif LOOP.is_open:
         LOOP.keep_running()
-    server = Server(socket_path, Routes(name, about, runners, shelf, target.owner_key).handle)
+    server = Server(socket_path, Routes(name, about, runners, repository, target.owner_key).handle)
     _stop_on_signal(server, set(runners.values()))
     (loop if loop and is_all_async else threads).run()
 

@@ -13,9 +13,9 @@ from snakeline.runtime.model.batches import Batches
 from snakeline.runtime.model.bodies import arguments_in, spare_body
 from snakeline.runtime.model.calls import Call, run_batch
 from snakeline.runtime.model.method import Method
+from snakeline.runtime.model.repository import Repository
 from snakeline.runtime.model.runners import LoneThread, Loop, Threads
 from snakeline.runtime.model.server import Exchange, Loan
-from snakeline.runtime.model.shelf import Shelf
 
 _OWNER = OWNER_HEADER.lower().encode()
 _HEALTH_ROUTES = (b"/readyz", b"/livez", b"/health", b"/healthz")
@@ -27,11 +27,11 @@ class Routes:
         name: str,
         about: str | None,
         runners: dict[Method, Threads | Loop],
-        shelf: Shelf | None,
+        repository: Repository | None,
         owner_key: str,
     ) -> None:
         self._owner_key = owner_key.encode()
-        self._shelf = shelf
+        self._repository = repository
         self._name = name
         self._about = about
         self._runners = runners
@@ -52,7 +52,7 @@ class Routes:
         call = None
         if method is not None and exchange.method == b"POST":
             call = self._read_call(method, exchange)
-        elif not (self._shelf and self._shelf.answer(exchange)):
+        elif not (self._repository and self._repository.answer(exchange)):
             self._answer_without_the_model(exchange, method)
         if method is None:
             return

@@ -8,7 +8,7 @@ from typing import Final
 from httptools import HttpParserCallbackError, HttpParserError, HttpParserUpgrade, HttpRequestParser
 
 from snakeline.settings.schema import ServerSettings
-from snakeline.wire.letters import Alphabet, lower, stripped
+from snakeline.wire.bytes_ops import Alphabet, lower, stripped
 from snakeline.wire.message import (
     NOTED_IN_REQUESTS,
     SMALL_HEAD,

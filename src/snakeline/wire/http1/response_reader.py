@@ -4,7 +4,7 @@ from typing import Final
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-from snakeline.wire.letters import lower
+from snakeline.wire.bytes_ops import lower
 from snakeline.wire.message import NOTED_IN_RESPONSES, Response, tokens, without
 
 _LARGEST_HEAD: Final = 2**20

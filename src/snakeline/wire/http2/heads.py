@@ -5,8 +5,8 @@ from typing import Final
 
 from snakeline.settings.schema import ServerSettings
 from snakeline.wire import grpc, problem
+from snakeline.wire.bytes_ops import Alphabet, lower, stripped
 from snakeline.wire.grpc_messages import Messages
-from snakeline.wire.letters import Alphabet, lower, stripped
 from snakeline.wire.message import NOTED_IN_REQUESTS, NOTED_IN_RESPONSES, Headers, Request, Response
 
 # A request may go on as HTTP/1.1, where a stray space or line break would make two of it.

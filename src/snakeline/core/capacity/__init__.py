@@ -1,0 +1,1 @@
+"""Plug-ins that limit how much a worker is sent."""

@@ -1,0 +1,1 @@
+"""Scorers, which say where a ticket would finish soonest."""

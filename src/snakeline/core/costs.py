@@ -1,0 +1,95 @@
+"""How long each kind of request takes, on the pool's fastest workers."""
+
+from collections import OrderedDict
+from collections.abc import Hashable
+from math import exp, log, log2, sqrt
+from typing import Final
+
+from snakeline.core.ticket import Ticket
+
+MOST_KINDS = 4096
+MEMORY: Final = 64  # Roughly the number of latest requests that an estimate goes by.
+ENOUGH: Final = 8  # With fewer, it says nothing of how quick or slow the kind can be.
+FIRST_GUESS: Final = 1.0
+_STEP_BITS: Final = 12
+_ROUTE_MASK: Final = 2**48 - 1  # So that a kind fits in a machine word.
+
+
+def kind_of(route: Hashable, size: int, cost: float) -> int:
+    """The same for requests that are alike. Sizes and costs go in steps of half a doubling."""
+    step = 1024 + int(2 * log2(cost)) if cost else ((size + 64) * (size + 64)).bit_length()
+    return (hash(route) & _ROUTE_MASK) << _STEP_BITS | step
+
+
+def route_of(kind: int) -> int:
+    return kind >> _STEP_BITS
+
+
+class Estimate:
+    def __init__(self) -> None:
+        self.count = 0
+        self.mean = FIRST_GUESS
+        self.log_mean = 0.0
+        self.log_variance = 0.0
+
+    def add(self, seconds: float, log_seconds: float) -> None:
+        if self.count < MEMORY:
+            self.count += 1
+        weight, surprise = 1 / self.count, log_seconds - self.log_mean
+        self.mean += weight * (seconds - self.mean)
+        self.log_mean += weight * surprise
+        self.log_variance = (1 - weight) * (self.log_variance + weight * surprise * surprise)
+
+    def bound(self, deviations: float) -> float:
+        """A time that far from the usual, or zero if too little is known."""
+        if self.count < ENOUGH:
+            return 0.0
+        return exp(self.log_mean + deviations * sqrt(self.log_variance))
+
+
+_UNKNOWN: Final = Estimate()
+
+
+class Costs:
+    def __init__(self) -> None:
+        self.overall = Estimate()
+        self._kinds: OrderedDict[int | None, Estimate] = OrderedDict()
+        self._unit = Estimate()  # Seconds for each unit of the cost that callers state.
+        self._first_unit = 0.0
+
+    def __len__(self) -> int:
+        return len(self._kinds)
+
+    def of_kind(self, ticket: Ticket) -> Estimate:
+        return self._kinds.get(ticket.kind, _UNKNOWN)
+
+    def expected(self, ticket: Ticket) -> float:
+        """Seconds, from what such requests have taken."""
+        return self._kinds.get(ticket.kind, self.overall).mean
+
+    def claimed(self, ticket: Ticket) -> float:
+        """Seconds, from the cost that its caller states, if it does."""
+        if not (cost := ticket.hints.cost):
+            return self.expected(ticket)
+        if self._unit.count:
+            return cost * exp(self._unit.log_mean)
+        self._first_unit = self._first_unit or self.overall.mean / cost
+        return cost * self._first_unit
+
+    def learn(self, ticket: Ticket, seconds: float) -> float | None:
+        """Return the log of how much longer it took than usual, if its kind has a usual time."""
+        log_seconds = log(seconds)
+        self.overall.add(seconds, log_seconds)
+        if cost := ticket.hints.cost:
+            self._unit.add(seconds / cost, log_seconds - log(cost))
+        estimate = self._kinds.get(ticket.kind)
+        if estimate is None:
+            estimate = self._kinds[ticket.kind] = Estimate()
+            if len(self._kinds) > MOST_KINDS:
+                self._kinds.popitem(last=False)
+        else:
+            self._kinds.move_to_end(ticket.kind)
+        usual = estimate if estimate.count else self.overall
+        surprise = log_seconds - usual.log_mean if usual.count > 1 else None
+        estimate.add(seconds, log_seconds)
+        return surprise

@@ -1,0 +1,1 @@
+"""Plug-ins that decide what follows from a failure."""

@@ -1,0 +1,116 @@
+"""Keep the books of what each worker holds, and the scheduler's capacities in step with them."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from itertools import chain, islice
+from math import inf
+from typing import TYPE_CHECKING
+
+from snakeline.core.placement.records import LOAD_NEED, LOADING, Copy, Device, Load, State
+from snakeline.core.placement.rules import Rules
+from snakeline.core.worker import Worker
+
+if TYPE_CHECKING:
+    from snakeline.core.placement.records import PlacedModel
+    from snakeline.core.scheduler import Scheduler
+
+# Looking at more workers for each load costs time, and hardly finds a better victim.
+WORKERS_COMPARED = 2
+
+
+class Inventory:
+    def __init__(self, scheduler: Scheduler, changed: dict[PlacedModel, None]) -> None:
+        """Each model whose copies change is added to `changed`."""
+        self.of: dict[Worker, Device] = {}
+        self.dirty: dict[Copy, None] | None = None  # Changed copies, if anyone is to be told.
+        self._scheduler = scheduler
+        self._changed = changed
+        # Those with a free load slot, the longest without a load first.
+        self._roomy: OrderedDict[Device, None] = OrderedDict()
+        self._full: OrderedDict[Device, None] = OrderedDict()
+
+    @property
+    def open_count(self) -> int:
+        return len(self._roomy) + len(self._full)
+
+    def shortlist(self) -> list[Device]:
+        return [*islice(self._roomy, WORKERS_COMPARED), *islice(self._full, WORKERS_COMPARED)]
+
+    def all_open(self) -> Iterator[Device]:
+        return chain(self._roomy, self._full)
+
+    def relist(self, device: Device, rules: Rules, size: int) -> bool:
+        """Return whether it can take a load. It is roomy if a model of that size fits as it is."""
+        if not device.worker.has_room(LOAD_NEED):
+            self.unlist(device)
+            return False
+        roomy = device.count < rules.models_per_worker and device.memory + size <= rules.memory
+        (self._roomy if roomy else self._full)[device] = None
+        (self._full if roomy else self._roomy).pop(device, None)
+        return True
+
+    def unlist(self, device: Device) -> None:
+        self._roomy.pop(device, None)
+        self._full.pop(device, None)
+
+    def add(self, model: PlacedModel, device: Device, state: State, now: float) -> Copy:
+        copy = device.copies[model.name] = Copy(model, device, state, now)
+        model.copies[device.worker] = copy
+        device.count += 1
+        device.memory += copy.size
+        self.update(copy, now)
+        return copy
+
+    def remove(self, copy: Copy, now: float) -> None:
+        device, model = copy.device, copy.model
+        if copy.state is not State.UNLOADING:
+            self.set_state(copy, State.UNLOADING, now)
+        del device.copies[model.name], model.copies[device.worker]
+        device.surplus.pop(copy, None)
+        device.count -= 1
+        device.memory -= copy.size
+        self._note_change(copy)
+
+    def set_state(self, copy: Copy, state: State, now: float) -> None:
+        copy.state, copy.since = state, now
+        self.update(copy, now)
+
+    def update(self, copy: Copy, now: float) -> None:
+        """Take in a change of the copy, or of its worker's condition."""
+        model, worker = copy.model, copy.device.worker
+        slots = copy.slots if copy.is_open else 0
+        copy.worth_lasts = -inf
+        was_serving = copy in model.serving
+        model.slots -= model.serving.pop(copy, 0)
+        model.coming.pop(copy, None)
+        if slots and worker.in_service:
+            model.serving[copy] = min(slots, worker.slots)
+            model.slots += model.serving[copy]
+            if not was_serving:
+                model.ready_at = model.review_from = now
+                model.work = 0.0
+        elif copy.state is LOADING and worker.ready and not worker.draining:
+            model.coming[copy] = None
+        self._note_change(copy)
+        if worker.capacity.get(model.resource, 0) != slots:
+            self._scheduler.set_capacity(worker, {model.resource: slots}, now)
+
+    def share_room(self, load: Load) -> None:
+        """The load's copy takes its victims' room, so until they are gone the larger counts."""
+        device, copy = load.device, load.copy
+        device.count += load.shared[0]
+        device.memory += load.shared[1]
+        load.shared = (0, 0)
+        if copy is not None and load.victims:
+            load.shared = (1, min(copy.size, sum(victim.size for victim in load.victims)))
+            device.count -= load.shared[0]
+            device.memory -= load.shared[1]
+
+    def _note_change(self, copy: Copy) -> None:
+        self._changed[copy.model] = None
+        if self.dirty is not None:
+            self.dirty[copy] = None
+        if copy.device.moved is not None:
+            copy.device.moved.add(copy.model.name)

@@ -1,0 +1,137 @@
+"""The records of placement: models, their copies, each worker's shelf of them, and loads."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from enum import StrEnum
+from math import inf
+from typing import NamedTuple
+
+from snakeline.core.model import resource_of
+from snakeline.core.placement.use_predictor import UsePredictor
+from snakeline.core.ticket import Need, Ticket
+from snakeline.core.worker import Worker
+
+LOADS = "loads"
+"""The resource whose capacity is a worker's load slots."""
+LOAD_NEED = Need(((LOADS, 1),))
+
+
+class State(StrEnum):
+    LOADING = "loading"
+    READY = "ready"
+    UNLOADING = "unloading"
+    UNSETTLED = "unsettled"
+    """A load or unload that nobody awaits may be under way. It holds room until the worker says."""
+
+
+READY, LOADING = State.READY, State.LOADING
+
+
+class Reason(StrEnum):
+    """Why a load is wanted."""
+
+    REQUESTED = "requested"
+    CROWDED = "crowded"
+    PINNED = "pinned"
+    SURPLUS = "surplus"
+    """It only unloads."""
+
+
+class PlacedModel:
+    def __init__(self, name: str, size: int) -> None:
+        self.name = name
+        self.resource = resource_of(name)
+        self.size = size
+        self.pinned = False
+        self.predictor = UsePredictor()
+        self.waiting: OrderedDict[Ticket, None] = OrderedDict()
+
+        self.copies: dict[Worker, Copy] = {}
+        self.serving: dict[Copy, int] = {}  # Those that take requests, with their slots.
+        self.coming: dict[Copy, None] = {}  # Those that will.
+        self.slots = 0  # Of the serving ones together.
+        self.ready_at = 0.0  # When it last gained one.
+
+        self.wanted: Reason | None = None  # While it waits for a load slot and room.
+        self.wanted_since = 0.0
+        self.reserved: Device | None = None  # Where busy models are giving way to it.
+
+        self.load_time = 0.0  # Zero until it is measured.
+        self.work_time = 0.0  # Of one request; likewise.
+        self.work = 0.0  # Seconds of slots used since `review_from`.
+        self.review_from = 0.0
+        self.crowded_at = -inf  # When a request last waited for a slot of it.
+
+        self.failed_on: tuple[str, ...] = ()
+        self.failure = ""  # The server's words.
+        self.backoff = 0.0
+        self.retry_at = 0.0
+
+
+class Copy:
+    def __init__(self, model: PlacedModel, device: Device, state: State, now: float) -> None:
+        self.model = model
+        self.device = device
+        self.size = model.size
+        self.state = state
+        self.started = self.since = now  # When its load began, and when it got its state.
+        self.slots = 0
+        self.closed = False  # It takes no more requests, so as to give way.
+        self.closed_elsewhere = False  # By another dispatcher.
+        self.surplus = False  # It is to be unloaded once it is idle.
+        self.unload_failed = False  # It once failed to unload.
+        self.worth = 0.0  # Of keeping it, as last worked out.
+        self.worth_lasts = -inf
+
+    @property
+    def is_open(self) -> bool:
+        return self.state is READY and not (self.closed or self.closed_elsewhere)
+
+    @property
+    def running(self) -> int:
+        return self.device.worker.used.get(self.model.resource, 0)
+
+
+class Device:
+    """What one worker holds."""
+
+    def __init__(self, worker: Worker) -> None:
+        self.worker = worker
+        self.copies: dict[str, Copy] = {}
+        # With what loads have reserved. A load and those that it evicts are never held together.
+        self.count = 0
+        self.memory = 0
+        self.surplus: dict[Copy, None] = {}
+        self.reserved_for: PlacedModel | None = None
+        self.condition = (False, False, False)  # The worker's, as last seen.
+        self.failing: set[str] = set()  # Models whose requests have failed since the last success.
+        self.doubts = 0  # Each is a time that it may have changed unseen. Then it takes no load.
+        self.doubts_at_survey = 0  # Those that the present survey will clear.
+        self.moved: set[str] | None = None  # During a survey: names that it may be wrong about.
+
+
+class Eviction(NamedTuple):
+    model: str
+    next_use: float
+    """In how many seconds it was expected to be wanted."""
+
+
+class Load(Ticket):
+    """The ticket of one move on one worker: unload its victims, and then load its copy, if any."""
+
+    def __init__(self, device: Device, reason: Reason, victims: list[Copy], now: float) -> None:
+        super().__init__(None, LOAD_NEED)
+        self.device = device
+        self.reason = reason
+        self.victims = victims  # Those that have yet to be unloaded.
+        self.victims_were: list[tuple[State, float]] = []  # In case it is called off.
+        self.copy: Copy | None = None
+        self.shared = (0, 0)  # The count and memory in which its copy and its victims overlap.
+        self.started = now
+        # For its story.
+        self.evictions: tuple[Eviction, ...] = ()
+        self.waiters = 0
+        self.choices = 0  # Workers that had a free load slot. Zero if it had to wait for one.
+        self.forced = False
+        self.failure = ""

@@ -1,0 +1,1 @@
+"""The waiting tickets, their order, and the workers that could serve each."""

@@ -1,0 +1,130 @@
+"""Each tenant's account at each priority: the work done for it, and its waiting tickets.
+
+The tenant that has been served least goes next. One that was away starts level with the others, so
+nobody saves up, and nobody owes for slots that would else have been idle.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import Final
+
+from snakeline.core.fifo import Fifo
+from snakeline.core.ticket import LOW, NORMAL, Ticket
+
+MOST_SHARES = 4096  # Past that, the one that has been silent longest is forgotten.
+BACKGROUND: Final = LOW + 1
+
+
+class Share:
+    def __init__(self, priority: int, tenant: str) -> None:
+        self.priority = priority
+        self.tenant = tenant
+        self.served = 0.0  # In seconds of a slot. It never falls, which `FairOrder` relies on.
+        self.credit = 0.0  # Charged in advance, but not used.
+        self.waiting = Fifo()  # Those that may be displaced.
+
+
+class Shares:
+    def __init__(self) -> None:
+        self.are_contested = False  # Until then no account is kept.
+        self.usual = Share(NORMAL, "")
+        self._background = Share(BACKGROUND, "")
+        self._named: OrderedDict[tuple[int, str], Share] = OrderedDict()
+        self._levels = [0.0] * (BACKGROUND + 1)  # By priority: what the latest to start had had.
+        self._crowds = [_Crowd() for _ in range(LOW + 1)]
+
+    def __len__(self) -> int:
+        return len(self._named)
+
+    def share_of(self, ticket: Ticket) -> Share:
+        if ticket.need.background:
+            return self._background
+        priority, tenant = key = ticket.hints.priority, ticket.hints.tenant
+        if priority == NORMAL and not tenant:
+            share = self.usual
+        elif key in self._named:
+            share = self._named[key]
+            self._named.move_to_end(key)
+        else:
+            share = self._named[key] = Share(priority, tenant)
+            self.are_contested = True
+            if len(self._named) > MOST_SHARES:
+                self._named.popitem(last=False)
+        if share.served < self._levels[priority] and not share.waiting:
+            share.served, share.credit = self._levels[priority], 0.0
+        return share
+
+    def charge(self, share: Share, expected: float) -> None:
+        """In advance, or one tenant could take every slot before its first request had ended."""
+        level = self._levels[share.priority] = max(self._levels[share.priority], share.served)
+        share.served = level
+        self.correct(share, expected)
+
+    def correct(self, share: Share, seconds: float) -> None:
+        share.served += max(seconds - share.credit, 0.0)
+        share.credit = max(share.credit - seconds, 0.0)
+
+    def note_waiting(self, ticket: Ticket) -> None:
+        share, need = ticket.share, ticket.need
+        if not (need.background or need.follow_up):
+            ticket.in_share = share.waiting.add(ticket)
+            if share is not self.usual:
+                self._crowds[share.priority].move(share, len(share.waiting) - 1)
+
+    def note_gone(self, ticket: Ticket) -> None:
+        share = ticket.share
+        if ticket.in_share is not None:
+            ticket.in_share.leave()
+            ticket.in_share = None
+            if share is not self.usual:
+                self._crowds[share.priority].move(share, len(share.waiting) + 1)
+
+    def displaced_by(self, newcomer: Share) -> Ticket | None:
+        """In a full queue: the newest of the heaviest tenant of the lowest priority."""
+        for priority in range(LOW, newcomer.priority - 1, -1):
+            heaviest = next(self._heaviest_first(priority), None)
+            if heaviest is not None and (
+                priority > newcomer.priority or len(heaviest.waiting) > len(newcomer.waiting) + 1
+            ):
+                return heaviest.waiting.last()
+        return None
+
+    def waiting(self) -> Iterator[Share]:
+        """Those with tickets waiting: the highest priority first, and then the heaviest."""
+        for priority in range(LOW + 1):
+            yield from self._heaviest_first(priority)
+
+    def _heaviest_first(self, priority: int) -> Iterator[Share]:
+        usual = len(self.usual.waiting) if priority == NORMAL else 0
+        for share in self._crowds[priority]:
+            if usual >= len(share.waiting):
+                usual = 0
+                yield self.usual
+            yield share
+        if usual:
+            yield self.usual
+
+
+class _Crowd:
+    """Shares by how many tickets each has waiting. Those numbers change by one at a time."""
+
+    def __init__(self) -> None:
+        self._having: dict[int, OrderedDict[Share, None]] = {}
+        self._most = 0
+
+    def __iter__(self) -> Iterator[Share]:
+        for count in range(self._most, 0, -1):
+            yield from self._having.get(count, ())
+
+    def move(self, share: Share, had: int) -> None:
+        has = len(share.waiting)
+        if had:
+            del self._having[had][share]
+            if not self._having[had]:
+                del self._having[had]
+        if has:
+            self._having.setdefault(has, OrderedDict())[share] = None
+        if has > self._most or self._most not in self._having:
+            self._most = has

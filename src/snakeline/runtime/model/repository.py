@@ -1,0 +1,88 @@
+"""The models that a class serves by name, behind the routes that placement calls on any server."""
+
+import inspect
+import json
+import re
+from typing import Any
+from urllib.parse import unquote
+
+from snakeline.client.context import loaded_models
+from snakeline.runtime.loop import LOOP
+from snakeline.runtime.methods import name_of
+from snakeline.runtime.model import answers, failures
+from snakeline.runtime.model.server import Exchange
+from snakeline.runtime.refusal import Refusal
+
+HOOKS = ("list_models", "load_model", "unload_model")
+_ROUTE = re.compile(
+    rb"POST /v2/repository/(?:index|models/([^/]+)/(load|unload))|GET /v2/models/([^/]+)/(ready)"
+)
+
+
+def check_hooks(thing: Any) -> bool:
+    """Return whether any of them is async."""
+    if missing := [hook for hook in HOOKS[:2] if not callable(getattr(thing, hook, None))]:
+        raise Refusal(
+            f"{name_of(thing)} has no {missing[0]} method; to serve models by name it needs "
+            "list_models(self) and load_model(self, name)"
+        )
+    return any(inspect.iscoroutinefunction(getattr(thing, hook, None)) for hook in HOOKS)
+
+
+class Repository:
+    """Blocking hooks run on the connection's own thread, so that a load holds up no call."""
+
+    def __init__(self, owner: Any) -> None:
+        self._owner = owner
+        self._in_flux: dict[str, str] = {}
+
+    def answer(self, exchange: Exchange) -> bool:
+        """Return False if the request is not for it."""
+        match = _ROUTE.fullmatch(b"%b %b" % (exchange.method, exchange.path))
+        if match is None:
+            return False
+        name, verb = unquote((match[1] or match[3] or b"").decode()), match[2] or match[4]
+        status, body = 200, {}
+        try:
+            if verb is None:
+                exchange.answer(200, answers.JSON, [json.dumps(self._index()).encode()])
+                return True
+            if verb == b"ready":
+                status = 200 if name in loaded_models else 404
+            else:
+                self._move(name, loading=verb == b"load")
+        except BaseException as error:
+            failures.log(
+                f"{verb.decode() + ' of ' + repr(name) if verb else 'list'} failed:", error
+            )
+            status, body = 500, {"error": f"{type(error).__name__}: {failures.text_of(error)}"}
+        exchange.answer(status, answers.JSON, [json.dumps(body).encode()])
+        return True
+
+    def _index(self) -> list[dict[str, str]]:
+        names = self._call("list_models")
+        names = [None] if isinstance(names, str) else list(names)
+        if not all(isinstance(name, str) for name in names):
+            raise TypeError("list_models must return a list of names, as strings")
+        in_flux = self._in_flux.copy()  # First, or a model that ends its load now would be missed.
+        states = dict.fromkeys(names, "UNAVAILABLE") | in_flux
+        states |= dict.fromkeys(loaded_models.copy(), "READY")
+        return [{"name": name, "state": state} for name, state in states.items()]
+
+    def _move(self, name: str, loading: bool) -> None:
+        if loading == (name in loaded_models):
+            return
+        self._in_flux[name] = "LOADING" if loading else "UNLOADING"
+        try:
+            if loading:
+                loaded_models[name] = self._call("load_model", name)
+            elif hasattr(self._owner, "unload_model"):
+                self._call("unload_model", loaded_models.pop(name))
+            else:
+                del loaded_models[name]
+        finally:
+            self._in_flux.pop(name, None)
+
+    def _call(self, hook: str, *arguments: Any) -> Any:
+        result = getattr(self._owner, hook)(*arguments)
+        return LOOP.run_from_another_thread(result) if inspect.iscoroutine(result) else result

@@ -1,0 +1,63 @@
+"""A worker's time in a pool, from joining to leaving."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from math import inf
+from typing import Any
+
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.workers.waiting import wait_until
+
+log = logging.getLogger("snakeline")
+
+
+class WorkerLifecycle:
+    def __init__(
+        self, worker: LiveWorker, dispatcher: Dispatcher, care: Coroutine[Any, Any, None]
+    ) -> None:
+        """`care` looks after the worker until it is cancelled."""
+        self.worker = worker
+        self.care = asyncio.create_task(care)
+        self.care.add_done_callback(lambda _: dispatcher.remove(worker))
+        self._dispatcher = dispatcher
+        self._leaving: asyncio.Task[None] | None = None
+        self._stopping = False
+        dispatcher.add(worker)
+
+    @property
+    def can_stay(self) -> bool:
+        return self.worker.leaving and not self._stopping
+
+    def leave(self, drain_timeout: Callable[[], float]) -> None:
+        """Take no more work, and stop once the present work is done."""
+        if not self.worker.leaving:
+            self.worker.leaving = True
+            self._dispatcher.set_draining(self.worker, True)
+            self._leaving = asyncio.create_task(self._stop_when_done(drain_timeout))
+
+    def stay(self) -> None:
+        """Take back `leave`."""
+        assert self._leaving is not None
+        self._leaving.cancel()
+        self.worker.leaving = False
+        self._dispatcher.set_draining(self.worker, False)
+
+    def stop(self) -> None:
+        if self._stopping or self.care.done():
+            return
+        self._stopping = self.worker.leaving = True
+        self._dispatcher.set_draining(self.worker, True)
+        if self._leaving is not None:
+            self._leaving.cancel()
+        self.care.cancel()
+
+    async def _stop_when_done(self, drain_timeout: Callable[[], float]) -> None:
+        worker = self.worker
+        await wait_until(lambda: not worker.leases, inf)
+        await wait_until(lambda: worker.is_quiet, drain_timeout())  # WebSockets need never end.
+        await wait_until(lambda: not worker.leases, inf)  # An open stream may have sent more.
+        self._leaving = None
+        self.stop()
+        log.info("%s has finished its work and is leaving", worker.name)
