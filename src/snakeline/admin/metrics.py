@@ -1,8 +1,9 @@
 """The page at /metrics, made from plain counters each time it is asked for."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import accumulate
 from time import monotonic
+from typing import Any
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import (
@@ -20,25 +21,53 @@ from snakeline.core.ticket import CALLS, Wait
 from snakeline.dispatch.demand import demand_on
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.gauges import GroupState
-from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.tally import BOUNDS, Durations, Tally
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-_Reading = tuple[str, str, Callable[[LiveWorker], float]]
-_WORKER_GAUGES: tuple[_Reading, ...] = (
-    ("worker_up", "1 if the worker is being given work.", lambda w: w.in_service),
-    ("worker_slots", "Requests that the worker may run at once.", lambda w: w.slots),
-    ("worker_running_requests", "Slots in use.", lambda w: w.used_here(CALLS)),
-    ("worker_slowness", "Its times against the fastest workers'.", lambda w: w.slowness),
-    ("worker_websockets", "Open WebSockets.", lambda w: w.websockets),
-)
-_WORKER_COUNTERS: tuple[_Reading, ...] = (
-    ("worker_requests", "Requests that have held a slot.", lambda w: w.requests),
-    ("worker_busy_seconds", "Time that its slots were held.", lambda w: w.busy_until(monotonic())),
-    ("worker_failures", "Requests that ended in a 5xx or a break.", lambda w: w.failed),
-    ("worker_restarts", "Times that the process was started again.", lambda w: w.restarts),
-)
+_GAUGE, _COUNTER, _HISTOGRAM = GaugeMetricFamily, CounterMetricFamily, HistogramMetricFamily
+# Each family's type, labels and meaning, by its name without the prefix.
+_FAMILIES: dict[str, tuple[Any, str, str]] = {
+    "requests": (_COUNTER, "pool code", "Finished requests, by status."),
+    "errors": (_COUNTER, "pool error", "Requests that snakeline itself ended."),
+    "waiting_requests": (_GAUGE, "pool", "Queue length."),
+    "queue_limit": (_GAUGE, "pool", "Most that may wait."),
+    "wait_seconds": (_HISTOGRAM, "pool", "Time that requests waited for their slot."),
+    "work_seconds": (_HISTOGRAM, "pool", "Time that requests held their slot."),
+    "waiting_by_reason": (_GAUGE, "pool reason", "Requests that wait."),
+    "wait_with_free_slot_seconds": (
+        _COUNTER,
+        "pool reason",
+        "Time during which work waited while a slot was free.",
+    ),
+    "work": (_GAUGE, "pool", "Requests and jobs that wait or run."),
+    "longest_wait_seconds": (_GAUGE, "pool", "How long the oldest of them has waited."),
+    "wanted_workers": (_GAUGE, "pool", "The autoscaler's decision."),
+    "unfinished_jobs": (_GAUGE, "pool status", "Jobs not ended."),
+    "ended_jobs": (_COUNTER, "pool status", "Jobs that have ended."),
+    "job_retries": (_COUNTER, "pool", "Jobs queued again."),
+    "model_requests": (_COUNTER, "pool result", "Hits and misses."),
+    "model_loads": (_COUNTER, "pool result", "Loads that have ended."),
+    "model_unloads": (_COUNTER, "pool", "Copies unloaded."),
+    "waiting_loads": (_GAUGE, "pool", "Loads not yet bound."),
+    "worker_models": (_GAUGE, "pool worker", "Its copies."),
+    "affinity_requests": (
+        _COUNTER,
+        "pool result",
+        "Requests that had a warm worker, by whether they ran on it.",
+    ),
+    "worker_up": (_GAUGE, "pool worker", "1 if the worker is being given work."),
+    "worker_slots": (_GAUGE, "pool worker", "Requests that the worker may run at once."),
+    "worker_running_requests": (_GAUGE, "pool worker", "Slots in use."),
+    "worker_slowness": (_GAUGE, "pool worker", "Its times against the fastest workers'."),
+    "worker_websockets": (_GAUGE, "pool worker", "Open WebSockets."),
+    "worker_requests": (_COUNTER, "pool worker", "Requests that have held a slot."),
+    "worker_busy_seconds": (_COUNTER, "pool worker", "Time that its slots were held."),
+    "worker_failures": (_COUNTER, "pool worker", "Requests that ended in a 5xx or a break."),
+    "worker_restarts": (_COUNTER, "pool worker", "Times that the process was started again."),
+}
+_Samples = Iterator[tuple[Any, ...]]
+"""Each is a family's name, its labels other than the pool, and a value."""
 
 
 class Metrics(Collector):
@@ -55,14 +84,16 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         pools = self._view.dispatchers()
-        yield from _answers({"": self._view.unrouted} | {pool.name: pool.tally for pool in pools})
-        yield from _queues(pools)
-        yield from _reasons(pools)
-        yield from _demand(pools)
-        yield from _jobs(pools)
-        yield from _models(pools)
-        yield _affinity(pools)
-        yield from _workers(pools)
+        families = {
+            name: kind(f"snakeline_{name}", meaning, labels=labels.split())
+            for name, (kind, labels, meaning) in _FAMILIES.items()
+        }
+        by_pool = [("", _answers(self._view.unrouted))] + [(p.name, _samples(p)) for p in pools]
+        for pool, samples in by_pool:
+            for name, *labels, value in samples:
+                values = _buckets(value) if isinstance(value, Durations) else [value]
+                families[name].add_metric([pool, *map(str, labels)], *values)
+        yield from families.values()
         if (group := self._view.group()) is not None:
             yield from _group(group, pools)
 
@@ -93,135 +124,72 @@ def _group(group: GroupState, pools: list[Dispatcher]) -> Iterator[Metric]:
     yield GaugeMetricFamily("snakeline_group_members", "Dispatchers.", len(group.members))
 
 
-def _answers(tallies: dict[str, Tally]) -> Iterator[Metric]:
-    requests = CounterMetricFamily(
-        "snakeline_requests", "Finished requests, by status.", labels=["pool", "code"]
-    )
-    errors = CounterMetricFamily(
-        "snakeline_errors", "Requests that snakeline itself ended.", labels=["pool", "error"]
-    )
-    for name, tally in tallies.items():
-        for status, count in tally.statuses.items():
-            requests.add_metric([name, str(status)], count)
-        for error, count in tally.errors.items():
-            errors.add_metric([name, error], count)
-    yield from (requests, errors)
+def _answers(tally: Tally) -> _Samples:
+    for status, count in tally.statuses.items():
+        yield "requests", status, count
+    for error, count in tally.errors.items():
+        yield "errors", error, count
 
 
-def _queues(pools: list[Dispatcher]) -> Iterator[Metric]:
-    waiting = GaugeMetricFamily("snakeline_waiting_requests", "Queue length.", labels=["pool"])
-    limit = GaugeMetricFamily("snakeline_queue_limit", "Most that may wait.", labels=["pool"])
-    waits = HistogramMetricFamily(
-        "snakeline_wait_seconds", "Time that requests waited for their slot.", labels=["pool"]
-    )
-    works = HistogramMetricFamily(
-        "snakeline_work_seconds", "Time that requests held their slot.", labels=["pool"]
-    )
-    for pool in pools:
-        waiting.add_metric([pool.name], pool.scheduler.requests_waiting)
-        limit.add_metric([pool.name], pool.scheduler.policy.queue_limit)
-        waits.add_metric([pool.name], _buckets(pool.tally.waits), pool.tally.waits.total)
-        works.add_metric([pool.name], _buckets(pool.tally.works), pool.tally.works.total)
-    yield from (waiting, limit, waits, works)
+def _samples(pool: Dispatcher) -> _Samples:
+    yield from _answers(pool.tally)
+    yield from _queue(pool)
+    yield from _jobs_and_models(pool)
+    for worker in pool.workers:
+        yield "worker_up", worker.name, worker.in_service
+        yield "worker_slots", worker.name, worker.slots
+        yield "worker_running_requests", worker.name, worker.used_here(CALLS)
+        yield "worker_slowness", worker.name, worker.slowness
+        yield "worker_websockets", worker.name, worker.websockets
+        yield "worker_requests", worker.name, worker.requests
+        yield "worker_busy_seconds", worker.name, worker.busy_until(monotonic())
+        yield "worker_failures", worker.name, worker.failed
+        yield "worker_restarts", worker.name, worker.restarts
 
 
-def _reasons(pools: list[Dispatcher]) -> Iterator[Metric]:
-    labels = ["pool", "reason"]
-    waiting = GaugeMetricFamily("snakeline_waiting_by_reason", "Requests that wait.", labels=labels)
-    beside_free = CounterMetricFamily(
-        "snakeline_wait_with_free_slot_seconds",
-        "Time during which work waited while a slot was free.",
-        labels=labels,
-    )
-    for pool in pools:
-        counts = dict.fromkeys(Wait, 0)
-        for hold in pool.scheduler.learning.preference.held.values():
-            counts[hold.wait] += 1
-        for need, subqueue in pool.scheduler.index.subqueues.items():
-            counts[subqueue.wait] += 0 if need.background else len(subqueue.tickets)
-        for wait, count in counts.items():
-            waiting.add_metric([pool.name, str(wait)], count)
-        for reason, seconds in pool.free_slot_waits.seconds(monotonic()).items():
-            beside_free.add_metric([pool.name, str(reason)], seconds)
-    yield from (waiting, beside_free)
+def _queue(pool: Dispatcher) -> _Samples:
+    scheduler, demand = pool.scheduler, demand_on(pool)
+    yield "waiting_requests", scheduler.requests_waiting
+    yield "queue_limit", scheduler.policy.queue_limit
+    yield "wait_seconds", pool.tally.waits
+    yield "work_seconds", pool.tally.works
+    yield "work", demand.work
+    yield "longest_wait_seconds", demand.longest_wait
+    if pool.scaling is not None:
+        yield "wanted_workers", pool.scaling.wanted_workers
+    yield "affinity_requests", "hit", scheduler.learning.preference.warmth.hits
+    yield "affinity_requests", "miss", scheduler.learning.preference.warmth.misses
+    counts = dict.fromkeys(Wait, 0)
+    for hold in scheduler.learning.preference.held.values():
+        counts[hold.wait] += 1
+    for need, subqueue in scheduler.index.subqueues.items():
+        counts[subqueue.wait] += 0 if need.background else len(subqueue.tickets)
+    for wait, count in counts.items():
+        yield "waiting_by_reason", wait, count
+    for reason, seconds in pool.free_slot_waits.seconds(monotonic()).items():
+        yield "wait_with_free_slot_seconds", reason, seconds
 
 
-def _demand(pools: list[Dispatcher]) -> Iterator[Metric]:
-    work, wait, wanted = (
-        GaugeMetricFamily(f"snakeline_{name}", meaning, labels=["pool"])
-        for name, meaning in (
-            ("work", "Requests and jobs that wait or run."),
-            ("longest_wait_seconds", "How long the oldest of them has waited."),
-            ("wanted_workers", "The autoscaler's decision."),
-        )
-    )
-    for pool in pools:
-        demand = demand_on(pool)
-        work.add_metric([pool.name], demand.work)
-        wait.add_metric([pool.name], demand.longest_wait)
-        if pool.scaling is not None:
-            wanted.add_metric([pool.name], pool.scaling.wanted_workers)
-    yield from (work, wait, wanted)
+def _jobs_and_models(pool: Dispatcher) -> _Samples:
+    if pool.backlog is not None:
+        jobs = pool.backlog().counts
+        for status in ("queued", "running"):
+            yield "unfinished_jobs", status, getattr(jobs, status)
+        for status in ("completed", "failed", "cancelled", "timed_out"):
+            yield "ended_jobs", status, getattr(jobs, status)
+        yield "job_retries", jobs.retried
+    if (placement := pool.scheduler.placement) is not None:
+        yield "model_requests", "hit", placement.counts.hits
+        yield "model_requests", "miss", placement.counts.misses
+        yield "model_loads", "loaded", placement.counts.loads
+        yield "model_loads", "failed", placement.counts.failed_loads
+        yield "model_unloads", placement.counts.unloads
+        yield "waiting_loads", len(placement.binder.wanted)
+        for worker, device in placement.inventory.of.items():
+            yield "worker_models", worker.name, device.count
 
 
-def _jobs(pools: list[Dispatcher]) -> Iterator[Metric]:
-    labels = ["pool", "status"]
-    unfinished = GaugeMetricFamily("snakeline_unfinished_jobs", "Jobs not ended.", labels=labels)
-    ended = CounterMetricFamily("snakeline_ended_jobs", "Jobs that have ended.", labels=labels)
-    retries = CounterMetricFamily("snakeline_job_retries", "Jobs queued again.", labels=["pool"])
-    for pool in pools:
-        if pool.backlog is not None:
-            counts = pool.backlog().counts
-            for status in ("queued", "running"):
-                unfinished.add_metric([pool.name, status], getattr(counts, status))
-            for status in ("completed", "failed", "cancelled", "timed_out"):
-                ended.add_metric([pool.name, status], getattr(counts, status))
-            retries.add_metric([pool.name], counts.retried)
-    yield from (unfinished, ended, retries)
-
-
-def _models(pools: list[Dispatcher]) -> Iterator[Metric]:
-    labels = ["pool", "result"]
-    asked = CounterMetricFamily("snakeline_model_requests", "Hits and misses.", labels=labels)
-    loads = CounterMetricFamily("snakeline_model_loads", "Loads that have ended.", labels=labels)
-    unloads = CounterMetricFamily("snakeline_model_unloads", "Copies unloaded.", labels=["pool"])
-    waiting = GaugeMetricFamily("snakeline_waiting_loads", "Loads not yet bound.", labels=["pool"])
-    held = GaugeMetricFamily("snakeline_worker_models", "Its copies.", labels=["pool", "worker"])
-    for pool in pools:
-        if (placement := pool.scheduler.placement) is not None:
-            counts = placement.counts
-            asked.add_metric([pool.name, "hit"], counts.hits)
-            asked.add_metric([pool.name, "miss"], counts.misses)
-            loads.add_metric([pool.name, "loaded"], counts.loads)
-            loads.add_metric([pool.name, "failed"], counts.failed_loads)
-            unloads.add_metric([pool.name], counts.unloads)
-            waiting.add_metric([pool.name], len(placement.binder.wanted))
-            for worker, device in placement.inventory.of.items():
-                held.add_metric([pool.name, worker.name], device.count)
-    yield from (asked, loads, unloads, waiting, held)
-
-
-def _affinity(pools: list[Dispatcher]) -> Metric:
-    meaning = "Requests that had a warm worker, by whether they ran on it."
-    returns = CounterMetricFamily("snakeline_affinity_requests", meaning, labels=["pool", "result"])
-    for pool in pools:
-        warmth = pool.scheduler.learning.preference.warmth
-        returns.add_metric([pool.name, "hit"], warmth.hits)
-        returns.add_metric([pool.name, "miss"], warmth.misses)
-    return returns
-
-
-def _workers(pools: list[Dispatcher]) -> Iterator[Metric]:
-    kinds = ((GaugeMetricFamily, _WORKER_GAUGES), (CounterMetricFamily, _WORKER_COUNTERS))
-    for family, readings in kinds:
-        for name, meaning, read in readings:
-            metric = family(f"snakeline_{name}", meaning, labels=["pool", "worker"])
-            for pool in pools:
-                for worker in pool.workers:
-                    metric.add_metric([pool.name, worker.name], read(worker))
-            yield metric
-
-
-def _buckets(durations: Durations) -> list[tuple[str, float]]:
+def _buckets(durations: Durations) -> list[Any]:
+    """A histogram's buckets, and its sum."""
     bounds = [*(str(float(bound)) for bound in BOUNDS), "+Inf"]
-    return list(zip(bounds, accumulate(durations.counts), strict=True))
+    return [list(zip(bounds, accumulate(durations.counts), strict=True)), durations.total]

@@ -17,12 +17,9 @@ SWITCH = ""  # In place of a metavar: the flag takes no value.
 TIMEOUTS_TO_GIVE_UP = 6
 
 
-def _setting(default: str | None, metavar: str, group: str, help: str, many: bool = False) -> Any:
-    return Field(
-        default=() if many else default,
-        description=help,
-        json_schema_extra={"metavar": metavar, "group": group, "many": many},
-    )
+def _setting(default: str | tuple[()] | None, metavar: str, group: str, help: str) -> Any:
+    """One whose default is the empty tuple may be given several times."""
+    return Field(default, description=help, json_schema_extra={"metavar": metavar, "group": group})
 
 
 class _Frozen(BaseModel):
@@ -39,18 +36,13 @@ class ServerSettings(_Frozen):
         "127.0.0.1:8081", "ADDRESS", "Ports", "Where status and metrics are served, or off."
     )
     api_key: v.Secrets = _setting(
-        None,
-        "KEY",
-        "Ports",
-        "A key that callers must send, as a bearer token or in X-API-Key.",
-        many=True,
+        (), "KEY", "Ports", "A key that callers must send, as a bearer token or in X-API-Key."
     )
     tenant_key: v.TenantKeys = _setting(
-        None,
+        (),
         "TENANT[:PRIORITY]=KEY",
         "Ports",
         "An API key of that tenant, with the highest priority that it may use; else normal.",
-        many=True,
     )
     admin_token: v.Secret | None = _setting(
         None, "TOKEN", "Ports", "Bearer token for the admin port. Required off loopback."
@@ -112,7 +104,7 @@ class ServerSettings(_Frozen):
         "./snakeline-jobs.db", "FILE", "Jobs", "The SQLite file that keeps every pool's jobs."
     )
     webhook_host: v.WebhookHosts = _setting(
-        None, "HOST", "Jobs", "A HOST or HOST:PORT that jobs' webhooks may call.", many=True
+        (), "HOST", "Jobs", "A HOST or HOST:PORT that jobs' webhooks may call."
     )
 
     state: v.State | None = _setting(
@@ -158,11 +150,10 @@ class PoolSettings(_Frozen):
         "How many workers to start; else 1, a service's own number, or for a model one per GPU.",
     )
     gpus: v.Gpus = _setting(
-        None,
+        (),
         "GPUS",
         "Processes",
         "GPUs to deal to workers, counted within CUDA_VISIBLE_DEVICES, as in 0,1.",
-        many=True,
     )
     gpus_per_worker: v.PositiveCount = _setting(
         "1", "N", "Processes", "How many of those GPUs each worker sees."
@@ -196,11 +187,7 @@ class PoolSettings(_Frozen):
         "10000", "N", "Queue", "How many of the latest requests can be explained; 0 keeps none."
     )
     bypass: v.BypassPaths = _setting(
-        None,
-        "PATH",
-        "Queue",
-        "A route that takes no slot, besides the usual ones; none drops those.",
-        many=True,
+        (), "PATH", "Queue", "A route that takes no slot, besides the usual ones; none drops those."
     )
 
     split_grpc_streams: v.Switch = _setting(
@@ -236,7 +223,7 @@ class PoolSettings(_Frozen):
         "1", "N", "Failures", "Most times an idempotent request runs again after a worker broke."
     )
     idempotent: v.Paths = _setting(
-        None, "PATH", "Failures", "A route that is safe to run twice, even by POST.", many=True
+        (), "PATH", "Failures", "A route that is safe to run twice, even by POST."
     )
 
     jobs: v.Switch = _setting("false", SWITCH, "Jobs", "Take durable jobs under /jobs/POOL/.")
@@ -293,11 +280,10 @@ class PoolSettings(_Frozen):
         None, "SIZE", "Models", "Load models on demand, into this much memory on each worker."
     )
     model_size: v.ModelSizes = _setting(
-        None,
+        (),
         "[MODEL=]SIZE",
         "Models",
         "The memory that a model takes; else 256MiB. MODEL may hold *.",
-        many=True,
     )
     loads_per_worker: v.PositiveCount = _setting(
         "1", "N", "Models", "Most loads at once on a worker."
@@ -311,13 +297,9 @@ class PoolSettings(_Frozen):
     drop_copy_after: v.Duration = _setting(
         "60s", "DURATION", "Models", "How long a further copy must be spare before it is unloaded."
     )
-    pin: v.ModelNames = _setting(None, "MODEL", "Models", "A model to keep loaded.", many=True)
-    preload: v.ModelNames = _setting(
-        None, "MODEL", "Models", "A model to load at the start.", many=True
-    )
-    alias: v.Aliases = _setting(
-        None, "ALIAS=MODEL", "Models", "Another name for a model.", many=True
-    )
+    pin: v.ModelNames = _setting((), "MODEL", "Models", "A model to keep loaded.")
+    preload: v.ModelNames = _setting((), "MODEL", "Models", "A model to load at the start.")
+    alias: v.Aliases = _setting((), "ALIAS=MODEL", "Models", "Another name for a model.")
 
     @property
     def places_models(self) -> bool:
@@ -375,7 +357,7 @@ FLAGS = {
         key=key,
         metavar=str(extra["metavar"]),
         group=str(extra["group"]),
-        many=bool(extra["many"]),
+        many=field.default == (),
         help=field.description or "",
         default=field.default if isinstance(field.default, str) else None,
     )

@@ -11,6 +11,7 @@ from snakeline.lab.probe.records import Records, Round
 from snakeline.lab.probe.request import Request
 from snakeline.settings.errors import SetupError
 from snakeline.settings.units import show_duration
+from snakeline.tasks import all_or_first_error
 
 MOST_ERRORS = 5
 
@@ -90,12 +91,10 @@ class _Sender:
         self._records.rounds.append(record)
         self._unsent = step.calls - len(step.clients)
         began, cpu, apart = time.monotonic(), time.thread_time(), gap(self._solo, len(step.clients))
-        try:
-            async with asyncio.TaskGroup() as clients:
-                for place, client in enumerate(step.clients):
-                    clients.create_task(self._be_client(client, began + place * apart, record))
-        except ExceptionGroup as group:
-            raise group.exceptions[0] from None
+        await all_or_first_error(
+            self._be_client(client, began + place * apart, record)
+            for place, client in enumerate(step.clients)
+        )
         record.cpu = time.thread_time() - cpu
         if len(step.clients) == 1 and (step.phase == "load" or not self._solo):
             self._solo = statistics.median(call.latency for call in record.calls)
