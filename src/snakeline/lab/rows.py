@@ -114,12 +114,10 @@ def csv_rows(
             complain(start + reader.line_num, f": {error}")
 
 
-def without_a_cut_cell(
-    rows: Iterator[Row], open_upstream: Callable[[], int | None]
-) -> Iterator[Row]:
+def without_a_cut_cell(rows: Iterator[Row], open_line: Callable[[], int | None]) -> Iterator[Row]:
     """Blank the last cell of a file that ends in mid-row, where 12 may be the start of 1265.
 
-    `open_upstream` gives the number of the last line, once that is known to lack its newline. Many
+    `open_line` gives the number of the last line, once that is known to lack its newline. Many
     whole files lack it too, so the row must also be shorter at its end than every other.
     """
     shortest = (sys.maxsize, 0)
@@ -128,7 +126,7 @@ def without_a_cut_cell(
         size = len(row), len(row[last])
         if size < shortest:
             has_fewer_cells = count > 0 and size[0] < shortest[0]
-            if (has_fewer_cells or count >= ROWS_THAT_SHOW_A_CUT) and number == open_upstream():
+            if (has_fewer_cells or count >= ROWS_THAT_SHOW_A_CUT) and number == open_line():
                 row[last] = ""
             shortest = size
         yield number, row

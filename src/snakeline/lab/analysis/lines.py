@@ -23,7 +23,7 @@ class Lines:
     def __init__(self, path: str, on_read: Callable[[int], object]) -> None:
         self.count = 0
         self.is_cut_short = False
-        self.open_upstream: int | None = None
+        self.open_line: int | None = None
         """The number of the last line, once it is reached, if that lacks its newline."""
         self._pieces = read_text(path, on_read)
 
@@ -60,7 +60,7 @@ class Lines:
         except CutShort:
             self.is_cut_short = True
         if rest := rest.rstrip("\x1a"):
-            self.open_upstream = self.count + 1
+            self.open_line = self.count + 1
             yield _COLOUR.sub("", rest)
 
 

@@ -249,9 +249,7 @@ class _File:
         header, table, _ = csv
         texts = without_open_quotes(self._lines_of(csv, lines, rest), header)
         rows = csv_rows(texts, header, lines.count, table.complain)
-        for count, (number, row) in enumerate(
-            without_a_cut_cell(rows, lambda: lines.open_upstream)
-        ):
+        for count, (number, row) in enumerate(without_a_cut_cell(rows, lambda: lines.open_line)):
             if count < SAMPLE:
                 table.notation.glance_at(row.values())
             if table.add(number, map(row.get, table.keys)):
