@@ -163,6 +163,9 @@ def test_units():
     assert [show_duration(parse_duration(each)) for each in durations] == durations
     assert [parse_size(each) for each in (10, "1kb", "1KiB", "2 Mi")] == [10, 1000, 1024, 2**21]
     assert [show_size(each) for each in (0, 1000, 2**28)] == ["0B", "1000B", "256MiB"]
+    for unclear in ("1,5GB", "4m", "8bit"):
+        with pytest.raises(ValueError, match="is not a size"):
+            parse_size(unclear)
 
 
 def test_only_near_misses_among_the_variables_get_a_warning():
