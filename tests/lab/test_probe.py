@@ -174,7 +174,7 @@ def test_the_command_sends_what_it_announces_and_keeps_secrets(worker):
         "4 at once, for at most 90s\n"
     )
     assert (done.returncode, len(worker.calls)) == (0, most)
-    assert rf"[red] 2J\xe9 ***: {most}" in done.stdout
+    assert rf"[red]\x9b2J\xe9 ***: {most}" in done.stdout
     call = worker.calls[-1]
     assert (call.target, call.body) == ("/predict?key=querysecret", b'{"a": 1}')
     assert call.header("Content-Type") == "application/json"
