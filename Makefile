@@ -1,5 +1,5 @@
 # Each target sets up all that it needs, in virtual environments inside this directory.
-PYTHON ?= python3
+export PYTHON ?= python3
 # uv fills these environments in seconds, where pip takes minutes.
 UV = .venv/bin/uv
 VENV = $(PYTHON) -m venv --without-pip $(@D)
@@ -33,7 +33,7 @@ demo: .venv/.base
 	.venv/bin/snakeline demo
 
 test: .venv/.dev .valkey/.done $(BUILT)
-	scripts/need curl:curl
+	scripts/need curl:curl git:git
 	$(UNDER_TEST) .venv/bin/pytest --numprocesses auto \
 		$(addprefix --ignore=tests/,interop scenarios packaging) $(ARGS)
 
@@ -69,6 +69,7 @@ clean:
 	rm -rf .venv .venv-* .tuned .python3.* .valkey .kubernetes .llama .models dist
 
 $(UV):
+	scripts/need ensurepip.py:python3-venv
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --constraint constraints.txt uv
 
@@ -83,7 +84,7 @@ $(UV):
 # The source package is built first, and the wheel from that.
 .tuned/.done: $(INPUTS) hatch_build.py $(shell find src -name __pycache__ -prune -o -type f -print) \
 		| .venv/.dev
-	scripts/need cc:gcc nghttp2/nghttp2.h:libnghttp2-dev
+	scripts/need cc:gcc stdio.h:libc6-dev Python.h:python3-dev nghttp2/nghttp2.h:libnghttp2-dev
 	rm -rf dist .tuned
 	BUILD_SNAKELINE=tuned $(UV) build --quiet --python .venv
 	$(UV) pip install --quiet --python .venv --no-cache --no-deps --target .tuned dist/*.whl
@@ -139,8 +140,15 @@ $(UV):
 	.venv-mlserver/bin/python -c "import mlserver.cli, mlserver_sklearn, sklearn.linear_model"
 	touch $@
 
+# Without micromamba, the store is the machine's own Valkey or Redis.
 .valkey/.done:
+ifneq ($(shell command -v $(CONDA)),)
 	$(CONDA) create --quiet --yes --prefix "$(CURDIR)/.valkey" --channel conda-forge valkey-server=9
+else
+	command -v valkey-server || scripts/need redis-server:redis-server
+	mkdir -p .valkey/bin
+	ln -sf "$$(command -v valkey-server || command -v redis-server)" .valkey/bin/valkey-server
+endif
 	touch $@
 
 .python%/.done:
