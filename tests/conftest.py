@@ -6,14 +6,20 @@ from contextlib import ExitStack, closing
 import pytest
 
 from tests.support import models
+from tests.support import running as commands
 from tests.support.cluster import Cluster
+from tests.support.forking import Templates
 from tests.support.grpc_standin import GrpcStandIn, open_channel
 from tests.support.jobs import Jobs
 from tests.support.raw import RawCaller
 from tests.support.raw_http2 import RawHttp2
-from tests.support.running import IS_TUNED, SETTINGS, Running
+from tests.support.running import IS_TUNED, SETTINGS, Running, clean_env
 from tests.support.standin import Gates, StandIn
 from tests.support.valkey import Link, Valkey
+
+# The tests in these directories start each command afresh, as a user does. The others fork it.
+STARTED_AFRESH = {"app", "chaos", "cli", "docs", "packaging", "scenarios"}
+TEMPLATES = Templates(clean_env())
 
 
 def pytest_configure():
@@ -22,6 +28,15 @@ def pytest_configure():
     for number, handler in usual.items():
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, handler)
+
+
+def pytest_unconfigure():
+    TEMPLATES.close()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    commands.templates = None if item.path.parent.name in STARTED_AFRESH else TEMPLATES
 
 
 @pytest.hookimpl(wrapper=True, optionalhook=True)

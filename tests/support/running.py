@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import quote
 
@@ -18,13 +19,14 @@ STAND_IN = (sys.executable, str(Path(__file__).with_name("standin.py")))
 ANY_PORTS = ("--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0")
 IS_TUNED = os.environ.get("BUILD_SNAKELINE") == "tuned"  # As under make.
 SETTINGS = {}  # Variables for every command.
+templates = None  # While this is set, commands are forked from them.
 
 
 def until(condition, timeout=30, every=0.005):
     """Wait for a condition, and return what made it true."""
-    start = time.monotonic()
+    began = time.monotonic()
     while not (found := condition()):
-        waited = time.monotonic() - start
+        waited = time.monotonic() - began
         assert waited < timeout, "the awaited condition never came true"
         time.sleep(max(every, min(waited / 10, 0.05)))  # Asking costs CPU that other tests need.
     return found
@@ -35,16 +37,24 @@ def clean_env(extra=None):
     return inherited | SETTINGS | (extra or {})
 
 
+def start(program, arguments, env, cwd):
+    arguments, env = [*map(str, arguments)], clean_env(env)
+    if templates and program == SNAKELINE and templates.suit(env):
+        return templates.fork(arguments, env, cwd)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([*program, *arguments], env=env, cwd=cwd, **pipes)
+
+
 def command(*arguments, env=None, cwd=None):
     """Run a command that ends by itself."""
-    return subprocess.run(
-        [*SNAKELINE, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        env=clean_env(env),
-        cwd=cwd,
-        timeout=90,
-    )
+    process = start(SNAKELINE, arguments, env, cwd)
+    with process.stdout, process.stderr, ThreadPoolExecutor() as threads:
+        outputs = [threads.submit(stream.read) for stream in (process.stdout, process.stderr)]
+        try:
+            status = process.wait(90)
+        finally:
+            process.kill()
+    return subprocess.CompletedProcess(process.args, status, *(each.result() for each in outputs))
 
 
 def client(base_url="", **options):
@@ -59,14 +69,7 @@ class Running:
         self, verb, *arguments, env=None, cwd=None, wrapper=(), token=None, program=SNAKELINE
     ):
         self.stdout, self.stderr = [], []
-        self.process = subprocess.Popen(
-            [*wrapper, *program, verb, *ANY_PORTS, *map(str, arguments)],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-            env=clean_env(env),
-            cwd=cwd,
-        )
+        self.process = start((*wrapper, *program), (verb, *ANY_PORTS, *arguments), env, cwd)
         self._token = token
         self._readers = [
             threading.Thread(target=_collect, args=pair, daemon=True)
