@@ -1,5 +1,7 @@
 """Requests go on while the store is away, and the count is exact again when it is back."""
 
+import sys
+
 import pytest
 
 from tests.support.running import until
@@ -55,6 +57,20 @@ def test_a_slot_within_the_share_stays_in_use_while_another_holds_more_than_its_
     gates.open("go")
     assert [call.result().status_code for call in calls] == [200] * 5
     assert worker.peak == 3
+
+
+def test_a_share_opens_while_a_try_to_reach_the_store_still_hangs(
+    group, valkey, worker, background
+):
+    endless = "from snakeline import cli; from snakeline.group import server\n"
+    endless += "server.TIME_TO_CONNECT = 3600; cli.main()"
+    greedy, idle = group(2, worker, "--slots", 2, program=(sys.executable, "-c", endless))
+    assert greedy.http.post("/work").status_code == 200  # The length of its work is then known.
+    for _ in range(2):
+        post(background, greedy, "gate=never")
+    until(lambda: idle.workers()[worker.name]["running_elsewhere"] == 2 == worker.running)
+    valkey.pause()
+    assert idle.http.post("/work", timeout=30).status_code == 200
 
 
 def test_a_share_of_zero_borrows_one_slot(group, valkey, worker, gates, background):

@@ -1,5 +1,6 @@
 """One pool's side of the group. It passes news between the books and the pool's scheduler."""
 
+import asyncio
 import json
 from dataclasses import asdict
 from math import inf
@@ -42,6 +43,7 @@ class SharedPool:
         self._models = SharedModels(group, dispatcher, placement) if placement else None
         self._ledger = scheduler.ledger = SharedLedger(group, dispatcher, self._usage, self._models)
         self._known: dict[str, Worker] = {}
+        self._next_expiry: asyncio.TimerHandle | None = None
         if group.unheard - {STRANGER}:  # A reload has added it while the store is away.
             self._usage.portions = Portions(group.unheard | {group.me}, {})
         dispatcher.group = group.parts[self._name] = self
@@ -92,6 +94,7 @@ class SharedPool:
         """With leases left, the group ends them as it would those of a dispatcher that died."""
         group = self._group
         self._ledger.withdraw()
+        self._cancel_expiry()
         group.withdraw_notes(self._name)
         del group.parts[self._name], group.books.readers[self._name]
         self._scheduler.ledger, self._dispatcher.group = LocalLedger(), None
@@ -144,6 +147,7 @@ class SharedPool:
     def on_change(self) -> None:
         is_alone = self._group.mode is Mode.ALONE
         self._notices.hear_again(are_stale=is_alone)
+        self._cancel_expiry()
         if is_alone:
             self._expire_the_others_leases()
         elif not self._group.unheard:
@@ -220,13 +224,22 @@ class SharedPool:
 
     def _expire_the_others_leases(self) -> None:
         books, waited = self._group.books, monotonic() - self._group.lost_at
-        now = monotonic() + self._group.clock_lead
+        now, soonest = monotonic() + self._group.clock_lead, inf
         for entry in list(self._usage.entries()):
             terms = entry.terms
             longest = max(books.longest.of(self._name, terms["kind"]), terms.get("longest", 0))
             work = max(2 * longest, SHORTEST_WORK) if longest else WORK_IF_UNKNOWN
-            if waited > terms.get("idle", work) or now > books.due.get(entry.id, inf):
+            left = min(terms.get("idle", work) - waited, books.due.get(entry.id, inf) - now)
+            if left > 0:
+                soonest = min(soonest, left)
+            else:
                 books.give(entry, None, 0.0)
+        if soonest < inf:  # A try to reach a silent store takes too long to wait for its end.
+            self._next_expiry = asyncio.get_running_loop().call_later(soonest, self.on_change)
+
+    def _cancel_expiry(self) -> None:
+        if self._next_expiry is not None:
+            self._next_expiry.cancel()
 
     def _worker(self, name: str) -> LiveWorker | None:
         worker = self._scheduler.index.workers.get(name)
