@@ -13,7 +13,9 @@ from snakeline.group.ledger import SharedLedger
 from snakeline.group.usage import Usage
 from snakeline.jobs.job import Status
 from snakeline.jobs.valkey.store import ValkeyStore
+from snakeline.models.repository import Declined, Repository
 from snakeline.proxy.queued import QueuedRequest
+from snakeline.wire.http1.worker_connection import WorkerConnection
 
 
 def _once(owner, name, instead, when=lambda *_: True):
@@ -42,12 +44,35 @@ def leak_a_slot():
     _once(SharedLedger, "release", lambda *_: None, lambda ledger, _: ledger._pool == "calls")
 
 
+def wait_for_the_store():
+    SharedLedger.answer_alone = lambda _: None
+
+
+def blame_loads_on_a_lost_worker():
+    async def load(*_):
+        raise Declined("the worker closed the connection", answered=False)
+
+    Repository.load = load
+
+
+def break_the_last_calls():
+    real = WorkerConnection.data_received
+
+    def receive(connection, data):
+        return connection._closed_by_worker() if b'"last-' in data else real(connection, data)
+
+    WorkerConnection.data_received = receive
+
+
 # By the promise that each breaks.
 PLANTS = {
     "caps": ignore_the_others,
     "once": send_a_post_again,
     "jobs": drop_a_job,
     "slots": leak_a_slot,
+    "shares": wait_for_the_store,
+    "failures": blame_loads_on_a_lost_worker,
+    "progress": break_the_last_calls,
 }
 
 if __name__ == "__main__":

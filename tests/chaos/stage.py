@@ -17,7 +17,7 @@ ON_THE_SOURCE = ("env", f"PYTHONPATH={Path(__file__).parents[2] / 'src'}", sys.e
 SETTINGS = """
 access_log = "json"
 drain_timeout = "5s"
-queue_timeout = "55s"
+queue_timeout = "100s"
 health_interval = "500ms"
 
 [pools.calls]

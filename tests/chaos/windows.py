@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from tests.chaos import rules
 
-WORK = max(rules.WORK_TIMES) + 0.5  # With room for a busy machine.
 SILENCE = 1.0  # Less than this goes unnoticed, and more than twice this by nobody.
 TIME_TO_JOIN = 2.5
 SHARE = ceil(rules.SLOTS / (rules.DISPATCHERS - 1))
@@ -15,25 +14,18 @@ class Window(NamedTuple):
     name: str
     began: float
     ended: float
+    """Work that was sent to a worker by then counts as the window's for as long as it runs."""
     worker: str
     """The start of the names of those that it is for."""
     extra: dict
 
 
 def windows(round_):
-    """What was begun in a window may run on after it."""
-    for window in _windows(round_):
-        yield window
-        if not window.worker:
-            yield window._replace(ended=window.ended + rules.SLOW_WORK, worker="slow")
-
-
-def _windows(round_):
     """`at` is when all were together again."""
     faults = {kind_of(fault): fault for fault in round_["faults"]}
     store, dispatcher, worker = (faults.get(kind) for kind in ("store", "dispatcher", "worker"))
     apart = {"calls": SHARE, "loads": 1, "holds": rules.MODELS_PER_WORKER}
-    whole = round_["at"] + WORK
+    whole = round_["at"]
 
     if dispatcher and dispatcher["way"] in ("cut", "stall"):
         yield Window("cut off alone", dispatcher["began"], whole, "", apart)
@@ -41,11 +33,11 @@ def _windows(round_):
         yield Window("back while the store is away", dispatcher["ended"], whole, "", apart)
     if dispatcher and dispatcher["way"] == "pause":
         woke = dispatcher["ended"]
-        yield Window("paused as it was sending", woke, woke + WORK, "", apart | {"calls": 1})
+        yield Window("paused as it was sending", woke, woke, "", apart | {"calls": 1})
 
     if store:
         began, ended = store["began"], store["ended"]
-        yield Window("the moment of loss", began, began + WORK, "", {"calls": 1, "loads": 1})
+        yield Window("the moment of loss", began, began, "", {"calls": 1, "loads": 1})
         if store["way"] == "pause" and SILENCE <= ended - began <= 2 * SILENCE + 0.5:
             some = {name: 2 * amount for name, amount in apart.items()}
             yield Window("cut off alone", ended, ended + TIME_TO_JOIN, "", some)
@@ -57,7 +49,7 @@ def _windows(round_):
         yield Window("work longer than any before", worker["began"], whole, worker["target"], late)
     if worker and worker["way"] == "cut":
         began, broken = worker["began"], {"calls": rules.SLOTS, "loads": 1, "holds": 1}
-        yield Window("a broken connection", began, began + WORK, worker["target"], broken)
+        yield Window("a broken connection", began, began, worker["target"], broken)
 
 
 def kind_of(fault):

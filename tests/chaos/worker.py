@@ -19,7 +19,8 @@ from tests.support.repository import RepositoryStandIn, _reply
 from tests.support.standin import PROBE_AGENT, Gates, StandIn
 
 NAME = sys.argv[2]
-record = Record(Path(sys.argv[1]), f"worker-{NAME}")
+DIRECTORY = Path(sys.argv[1])
+record = Record(DIRECTORY, f"worker-{NAME}")
 
 
 @contextmanager
@@ -33,8 +34,20 @@ def recorded(resource, id_, **more):
 def work(text):
     asked = json.loads(text)
     with recorded("calls", asked["id"]):
-        time.sleep(asked["seconds"])
+        if "meet" in asked:
+            meet(asked["id"], asked["meet"], asked["seconds"])
+        else:
+            time.sleep(asked["seconds"])
     return {"id": asked["id"]}
+
+
+def meet(id_, count, patience):
+    """Run until that many calls with this one's label have begun, on any workers."""
+    (room := DIRECTORY / id_.partition("-")[0]).mkdir(exist_ok=True)
+    (room / id_).touch()
+    give_up = time.monotonic() + patience
+    while len([*room.iterdir()]) < count and time.monotonic() < give_up:
+        time.sleep(0.02)
 
 
 class Http(StandIn):
