@@ -8,6 +8,7 @@ import typer
 
 from snakeline import __version__
 from snakeline.cli import app
+from snakeline.demo import load
 from snakeline.settings.schema import FLAGS
 from tests.support.running import ANY_PORTS, IS_TUNED, command
 
@@ -110,6 +111,9 @@ def test_the_demo_measures_both_setups():
     result = command("demo", "--json")
     shared, queued = json.loads(result.stdout).values()
     assert sum(shared["calls"]) == sum(queued["calls"]) == 250
-    assert sum(shared["work_seconds"]) == pytest.approx(sum(queued["work_seconds"]), abs=0.05)
-    assert min(queued["calls"]) > 0 and 0 < queued["p50_wait_ms"] < queued["p99_wait_ms"]
+    asked_for = sum(call.seconds for call in load.schedule())
+    for each in (shared, queued):
+        assert sum(each["work_seconds"]) == pytest.approx(asked_for, abs=0.021)  # Each is rounded.
+        assert each["p50_wait_ms"] <= each["p90_wait_ms"] <= each["p99_wait_ms"] > 0
+    assert min(queued["calls"]) > 0
     assert "250/250" in result.stderr

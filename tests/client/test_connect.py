@@ -131,9 +131,11 @@ def test_timing_deadlines_and_callers_that_leave(serve_model, gate, background):
     with pytest.raises(snakeline.Error) as caught:
         remote.options(timeout=0.1)()
     assert caught.value.code == "deadline"
+    running.until_pool(waiting=1)
     held.open()
     first, second = first.result(), second.result()
-    assert first.wait < 0.1 <= min(first.work, second.wait)
+    assert first.wait == 0
+    assert min(first.work, second.wait) >= 0.099  # Both outlasted the call that timed out.
     assert (second.worker, second.request_id) == ("worker-0", second.value["id"])
     assert running.workers()["worker-0"]["requests"] == 2
 

@@ -54,13 +54,43 @@ def test_arrays_come_back_equal_writable_and_aligned(array):
     assert back.flags.writeable and back.flags.aligned
 
 
+def two_parts():
+    """Each part fills its 16 bytes, so no padding follows it."""
+    return packed({"a": np.arange(16, dtype=np.uint8), "b": File(bytes(range(16, 32)))})
+
+
+def test_a_value_that_is_cut_short_is_a_value_error():
+    data = two_parts()
+    for length in range(len(data)):
+        with pytest.raises(ValueError):
+            values.decode(data[:length])
+
+
 @SEEDED
-@given(st.integers(0, 200), st.integers(0, 255), st.integers(0, 200))
-def test_damage_is_a_value_error_at_worst(position, byte, length):
-    data = packed({"a": np.ones((2, 2)), "b": File(b"x")})
+@given(st.integers(0, 31), st.integers(0, 255))
+def test_damage_to_a_part_changes_only_that_byte(position, byte):
+    data = two_parts()
+    data[position - 32] = byte
+    found = values.decode(data)
+    assert found["a"].tobytes() + found["b"].content == data[-32:]
+
+
+@pytest.mark.parametrize(
+    ("true", "false"),
+    [(b"[0, 16", b"[-1,16"), (b"[16, 16", b"[16, 17"), (b"[16]", b"[17]"), (b'"file"', b'"fire"')],
+)
+def test_a_false_description_of_a_part_is_a_value_error(true, false):
+    with pytest.raises(ValueError):
+        values.decode(two_parts().replace(true, false))
+
+
+@SEEDED
+@given(st.integers(0, 200), st.integers(0, 255))
+def test_damage_anywhere_is_a_value_error_or_keeps_the_shape(position, byte):
+    data = two_parts()
     data[position % len(data)] = byte
     with contextlib.suppress(ValueError):
-        values.decode(data[: len(data) - length % 3 * length])
+        assert len(values.decode(data).keys()) == 2
 
 
 def test_numbers_of_numpys_go_as_pythons_and_an_unknown_enum_as_its_value():

@@ -64,12 +64,14 @@ class Accepted(BaseException):
 
 
 def in_the_docs(wanted):
-    return [
+    found = [
         pytest.param([PLACEHOLDERS.get(w, w) for w in words], id=f"{name}: {shlex.join(words)}")
         for name in PAGES
         for words in commands(name, "snakeline")
         if wanted(words[0])
     ]
+    assert found  # Otherwise pytest would only skip the test.
+    return found
 
 
 @pytest.fixture
@@ -106,16 +108,23 @@ def flags_of(*verbs):
     return {"--help", *(flag for each in params for flag in each.opts)}
 
 
-@pytest.mark.parametrize("name", PAGES)
-def test_commands_in_sentences_have_the_flags_that_they_are_given(name):
-    for verb, rest in re.findall(r"`snakeline\s+([a-z][\w-]*)([^`]*)`", prose(name)):
-        assert set(re.findall(r"\s(--?\w[\w-]*)", rest.partition(" -- ")[0])) <= flags_of(verb)
+def test_commands_in_sentences_have_the_flags_that_they_are_given():
+    given = {
+        (name, verb, flag)
+        for name in PAGES
+        for verb, rest in re.findall(r"`snakeline\s+([a-z][\w-]*)([^`]*)`", prose(name))
+        for flag in [None, *re.findall(r"\s(--?\w[\w-]*)", rest.partition(" -- ")[0])]
+    }
+    assert any(flag for *_, flag in given)
+    for name, verb, flag in given:
+        assert flag in {None, *flags_of(verb)}, f"{name}: {verb} has no {flag}"
 
 
 @pytest.mark.parametrize("verb", ["analyze", "probe", "simulate"])
 def test_a_commands_page_names_only_flags_that_exist(verb):
     others = {"--access-log", "--data-binary"}  # Of a dispatcher, and of curl.
-    assert set(re.findall(r"`(--[\w-]+)", prose(f"{verb}.md"))) - others <= flags_of(verb)
+    named = set(re.findall(r"`(--[\w-]+)", prose(f"{verb}.md"))) - others
+    assert named and named <= flags_of(verb)
 
 
 @pytest.mark.parametrize(

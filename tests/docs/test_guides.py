@@ -53,9 +53,10 @@ def curl(running, words):
 
 
 def test_all_python_compiles():
-    for name in PAGES:
-        for code in blocks(name, "python"):
-            compile(code, name, "exec")
+    found = [(name, code) for name in PAGES for code in blocks(name, "python")]
+    assert 0 < len(found) == sum(page(name).count("```py") for name in PAGES)
+    for name, code in found:
+        compile(code, name, "exec")
 
 
 def test_no_program_or_curl_command_is_left_out():
@@ -85,11 +86,11 @@ def test_the_readme_gets_an_answer_and_can_be_watched_and_steered(follow, capsys
     headers = dict(re.findall(r"^(\S+): (.*)", head, re.M))
     assert headers["Server-Timing"].startswith("queue;")
 
-    for words in commands("README.md", "snakeline"):
-        if words[0] in ("status", "explain"):
-            words = [word.replace("REQUEST_ID", headers["X-Request-Id"]) for word in words]
-            COMMAND_LINE.main([*words, "--admin-url", running.admin_url], standalone_mode=False)
-            assert headers["Snakeline-Worker"] in capsys.readouterr().out
+    by_verb = {words[0]: words for words in commands("README.md", "snakeline")}
+    for verb in ("status", "explain"):
+        words = [word.replace("REQUEST_ID", headers["X-Request-Id"]) for word in by_verb[verb]]
+        COMMAND_LINE.main([*words, "--admin-url", running.admin_url], standalone_mode=False)
+        assert headers["Snakeline-Worker"] in capsys.readouterr().out
 
     curl(running, *commands("operating.md", "curl"))
     running.until_state("worker-0", "drained")

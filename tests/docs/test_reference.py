@@ -2,8 +2,6 @@
 
 import re
 
-import pytest
-
 from benchmarks.charts import PAGE, charts
 from snakeline import __all__ as public_names
 from snakeline.app.application import _FIXED_AT_START
@@ -58,9 +56,11 @@ def anchors(name):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("name", PAGES)
-def test_links_lead_somewhere(name):
-    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(name)):
+def test_links_lead_somewhere():
+    local = re.compile(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)")
+    links = [(name, *link) for name in PAGES for link in local.findall(prose(name))]
+    assert any(anchor for *_, anchor in links)
+    for name, file, anchor in links:
         target = PAGES[name].parent / (file or name)
-        assert target.exists()
+        assert target.exists(), f"{name} links to {file}"
         assert not anchor or anchor in anchors(target.name), f"{target.name} has no #{anchor}"

@@ -142,8 +142,13 @@ def test_a_slow_model_does_not_starve_a_quick_one(proxy, tritons, connect, held)
 def test_a_cancelled_call_keeps_its_instance(proxy, tritons, connect, held):
     running = proxy(tritons[:2])
     client = connect(running, over_grpc)
-    with pytest.raises(InferenceServerException, match="DEADLINE_EXCEEDED"):
-        client.infer("double", inputs(over_grpc, [1], held), client_timeout=0.3)
+    endings = queue.SimpleQueue()
+    call = client.async_infer(
+        "double", inputs(over_grpc, [1], held), lambda result, error: endings.put(error)
+    )
+    held.until_reached()
+    call.cancel()
+    assert "CANCELLED" in str(endings.get(timeout=60))
     assert len({replica_of(client.infer("double", inputs(over_grpc, [1]))) for _ in range(4)}) == 1
     held.open()
     running.until_pool(running=0)
@@ -238,10 +243,14 @@ def test_the_sequences_of_a_killed_worker_get_a_clear_error(
     running.until_pool(running=0, waiting=0)
 
 
-def test_a_split_stream_runs_in_parallel_and_answers_in_order(proxy, tritons, stream):
-    client = stream(proxy(tritons, "--split-grpc-streams"), compression_algorithm="gzip")
-    for number, seconds in enumerate([1, 0, 0, 0, 0, 0]):
+def test_a_split_stream_runs_in_parallel_and_answers_in_order(proxy, tritons, stream, held):
+    running = proxy(tritons, "--split-grpc-streams")
+    client = stream(running, compression_algorithm="gzip")
+    for number, seconds in enumerate([held, 0, 0, 0, 0, 0]):
         client.async_stream_infer("double", inputs(over_grpc, [number], seconds))
+    until(lambda: sum(worker["requests"] for worker in running.workers().values()) >= 5)
+    running.until_pool(running=1, waiting=0)
+    held.open()
     results = [client.reply() for _ in range(6)]
     assert [y(result) for result in results] == [[2 * number] for number in range(6)]
     slow_ended = results[0].as_numpy("RECORD")[2]

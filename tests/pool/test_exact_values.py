@@ -260,9 +260,10 @@ def test_other_servers_get_keywords_as_json(worker):
 
 @SEEDED
 @given(st.integers(0, 2000), st.integers(32, 126))
-def test_a_damaged_value_is_a_value_error_at_worst(position, byte):
+def test_damage_is_a_value_error_or_changes_only_its_item(position, byte):
     value = [STEADY, decimal.Decimal(1), {1: Colour.RED}, np.ma.array([1]), datetime.time(1)]
     data = bytearray().join(values.Encoded(value).buffers())
-    data[position % len(data)] = byte
+    whole = set(map(repr, values.decode(data.copy())))
+    data[16 + position % (len(data) - 16)] = byte  # The 16 bytes of the head concern every item.
     with contextlib.suppress(ValueError):
-        values.decode(data)
+        assert len(whole - set(map(repr, values.decode(data)))) <= 1

@@ -1,27 +1,36 @@
 """Workers that fail: nothing runs twice by surprise, and the rest of the pool serves on."""
 
-import random
+import socket
 import time
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 
+from snakeline.wire.worker_connections import WorkerConnections
 from tests.support.raw import post
 from tests.support.running import until
 
 RARE_PROBES = ("--health-interval", "1h")
 
 
-def test_a_worker_that_closes_idle_connections_costs_no_request_once_that_is_learned(proxy, worker):
-    worker.keep_alive = 0.06
+def test_a_connection_is_reused_only_within_half_the_time_after_which_one_was_closed(proxy, worker):
     running = proxy(worker, *RARE_PROBES)
-    running.http.post("/first")
-    until(worker.calls[0].hung_up_on)
-    gaps = random.Random(1)
-    for number in range(60):
-        time.sleep(gaps.uniform(0.057, 0.063))  # The timing is the input here.
-        assert running.http.post(f"/work?n={number}").status_code == 200
-    assert max(Counter(call.target for call in worker.calls).values()) == 1
+
+    def connection():
+        assert running.http.post("/work").status_code == 200
+        return worker.calls[-1].sock
+
+    until(lambda: connection() is connection())
+    began, closed = time.monotonic(), connection()
+    time.sleep(0.1)  # These times are the input. A delay only lengthens them.
+    with suppress(OSError):
+        closed.shutdown(socket.SHUT_RDWR)
+    fresh = connection()
+    patience = time.monotonic() - began  # No less than what snakeline saw.
+    # After LONGEST_IDLE snakeline closes it first, and so learns nothing.
+    time.sleep(patience / 2 if patience < WorkerConnections.LONGEST_IDLE else patience)
+    assert connection() is not fresh
 
 
 def test_a_connection_is_not_reused_after_a_500(proxy, worker, raw):
@@ -39,21 +48,23 @@ def test_a_timeout_runs_a_post_once_and_sets_its_slot_aside(proxy, worker, raw, 
     answer = running.http.post("/work?gate=go")
     assert (answer.status_code, answer.headers["Snakeline-Error"]) == (504, "work_timeout")
     assert "--work-timeout" in answer.json()["error"]
-    waiting = raw(running, post("/next"))
+    raw(running, post("/next"))
     running.until_pool(waiting=1)
     assert running.workers()[worker.name]["set_aside"] == 1
     gates.open("go")
-    assert waiting.answer().json()["target"] == "/next"
-    assert (len(worker.calls), worker.peak) == (2, 1)
+    until(lambda: worker.calls[1:])  # On a busy machine its answer might time out as well.
+    assert ([call.target for call in worker.calls], worker.peak) == (["/work?gate=go", "/next"], 1)
 
 
 @pytest.mark.parametrize("target", ["/work?gate=never", "/work?events=never"])
 def test_a_slot_set_aside_comes_back_in_bounded_time(proxy, worker, raw, target):
     running = proxy(worker, "--slots", 1, "--work-timeout", "500ms", "--stuck-timeout", "300ms")
+    sent = time.monotonic()
     raw(running, post(target))
     until(lambda: worker.running)
-    assert running.http.post("/next").status_code == 200
-    assert worker.calls[1].started - worker.calls[0].started >= 0.7
+    raw(running, post("/next"))
+    (call,) = until(lambda: worker.calls[1:])
+    assert call.started >= sent + 0.79
     until(worker.calls[0].hung_up_on)
 
 

@@ -4,6 +4,7 @@ import json
 import threading
 import time
 from collections import Counter
+from statistics import median
 
 import pytest
 
@@ -165,15 +166,14 @@ def until_learned(running, background, callers, is_learned):
         each.result()
 
 
-def test_auto_learns_that_a_worker_runs_one_call_at_a_time(proxy, worker, background):
-    turn = threading.Lock()
-    last_end = [0.0]
+def test_auto_learns_that_a_worker_gains_nothing_from_a_second_call(proxy, worker, background):
+    turn, times_alone = threading.Lock(), [0.01]
 
     def in_turn(call):
+        """A busy machine adds to every call, so the cost of company goes by what calls took."""
         with turn:
-            end = last_end[0] = max(last_end[0], time.monotonic()) + 0.02
-        time.sleep(max(end - time.monotonic(), 0))
-        _send(call, 200, b"")
+            time.sleep(1.5 * median(times_alone) if worker.running > 1 else 0.01)
+            _send(call, 200, b"")
         return True
 
     def knee():
@@ -182,7 +182,7 @@ def test_auto_learns_that_a_worker_runs_one_call_at_a_time(proxy, worker, backgr
     worker.script = in_turn
     running = proxy(worker)
     for _ in range(40):
-        running.http.get("/")
+        times_alone.append(running.http.get("/").elapsed.total_seconds())
     until_learned(running, background, 2, lambda: knee() == 1)
     assert "learned: " in running.command("status").stdout
 

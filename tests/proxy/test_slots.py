@@ -272,10 +272,14 @@ def test_no_cap_is_passed_under_a_crowd(proxy, stand_ins, background):
 
 
 @pytest.mark.parametrize("start", ["POST / HTTP/1.1\r\nSec-WebSocket-Key: a", "GET / HTTP/1.1"])
-def test_half_a_websocket_handshake_does_not_pass_the_queue(proxy, worker, raw, start):
+def test_half_a_websocket_handshake_does_not_pass_the_queue(proxy, worker, raw, gates, start):
     running = proxy(worker, "--slots", 1)
-    raw(running, post("/work?gate=never"))
-    raw(
-        running, f"{start}\r\nHost: t\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n".encode()
-    )
+    raw(running, post("/work?gate=go"))
+    until(lambda: worker.running)
+    half = f"{start}\r\nHost: t\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n"
+    caller = raw(running, half.encode())
     running.until_pool(running=1, waiting=1)
+    gates.open("go")
+    assert caller.answer().status == 200
+    _, call = worker.calls
+    assert (call.method, call.header("Upgrade"), worker.peak) == (start.split()[0], None, 1)

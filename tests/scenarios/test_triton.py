@@ -52,9 +52,9 @@ def test_one_client_is_spread_over_pods_that_are_all_replaced(
         kinds = ("http", "grpc", "stream")
         for kind in kinds:
             with closing(calls(kind)) as client:
-                counts = Counter(next(client) for _ in range(300))
-            # On a busy machine a pod may lose a turn, by being slow for a while.
-            assert counts == pytest.approx({0: 100, 1: 100, 2: 100}, abs=10), kind
+                counts = Counter(next(client) for _ in range(15))
+            # These are too few for a busy machine to make a pod count as slow, and so lose turns.
+            assert counts == {0: 5, 1: 5, 2: 5}, kind
 
         served, stop = Counter(), threading.Event()
 

@@ -87,7 +87,6 @@ class StandIn:
         self.status = 200  # Of its answers to work.
         self.health = {"/health": 200}  # Other probed routes are 404.
         self.probes_hang = False
-        self.keep_alive = None  # Seconds after which it closes an idle connection, unannounced.
         self.script = None  # If set, answers in its place: script(call) writes to call.sock.
         self._tls = tls
         self._lock = threading.Lock()
@@ -132,8 +131,7 @@ class StandIn:
                     return
                 self.connections.append(sock)
             while (call := self._read(sock)) and self._answer(call):
-                if self.keep_alive and not select.select([sock], [], [], self.keep_alive)[0]:
-                    return
+                pass
 
     def _read(self, sock):
         parser = h11.Connection(h11.SERVER, max_incomplete_event_size=2**20)

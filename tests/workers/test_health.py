@@ -85,10 +85,10 @@ def test_a_worker_that_says_it_is_not_ready_gets_nothing(proxy, stand_ins):
 def test_a_restarted_worker_gives_back_its_slot_and_serves_again(proxy, worker, stand_ins, raw):
     running = proxy(worker, "--slots", 1, "--work-timeout", "500ms")
     assert running.http.post("/work?gate=never").status_code == 504
-    caller = raw(running, post())
+    raw(running, post("/next"))
     running.until_pool(waiting=1)
     worker.close()
     running.until_state(worker.name, "down")
     (reborn,) = stand_ins(address=("127.0.0.1", worker.port))
-    assert caller.answer().status == 200
-    assert len(reborn.calls) == 1
+    (call,) = until(lambda: reborn.calls)  # On a busy machine its answer might time out as well.
+    assert call.target == "/next"

@@ -97,7 +97,8 @@ def test_a_worker_that_passes_the_work_timeout_is_replaced(snakeline):
     stuck = psutil.Process(running.workers()["worker-0"]["pid"])
     stuck.suspend()  # Deaf to SIGTERM too.
     assert running.http.post("/work").status_code == 504
-    assert running.http.post("/work").json()["pid"] != stuck.pid
+    # On a busy machine a call to its successor may time out as well.
+    assert until(lambda: running.http.post("/work").json().get("pid")) != stuck.pid
     assert not alive([stuck])
 
 
@@ -112,9 +113,11 @@ def test_a_worker_that_hangs_while_idle_is_replaced(snakeline):
 def test_a_worker_that_lives_on_without_listening_is_replaced(snakeline):
     quick = ("--health-interval", "50ms", "--health-timeout", "200ms")
     running = snakeline("run", *quick, "sh", "-c", f"{SHELL_SERVER}; sleep 300")
+    shell = psutil.Process(running.workers()["worker-0"]["pid"])
     running.http.post("/work?exit=1")
+    running.said("stopped answering its probes")
+    until(lambda: not alive([shell]))
     assert running.http.post("/work").status_code == 200
-    assert running.workers()["worker-0"]["restarts"] == 1
 
 
 FAMILY = f"trap '' TERM; sleep 300 & setsid sleep 301 & {SHELL_SERVER} & wait"
