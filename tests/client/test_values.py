@@ -6,14 +6,15 @@ import enum
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from snakeline import File
 from snakeline.client import values
+from tests.support.seeded import seeded
 
-SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=200)
+SEEDED = seeded(200)
 plain = st.recursive(
     st.none()
     | st.booleans()
@@ -56,7 +57,7 @@ def test_arrays_come_back_equal_writable_and_aligned(array):
 
 def two_parts():
     """Each part fills its 16 bytes, so no padding follows it."""
-    return packed({"a": np.arange(16, dtype=np.uint8), "b": File(bytes(range(16, 32)))})
+    return packed({"one": np.arange(16, dtype=np.uint8), "two": File(bytes(range(16, 32)))})
 
 
 def test_a_value_that_is_cut_short_is_a_value_error():
@@ -72,7 +73,7 @@ def test_damage_to_a_part_changes_only_that_byte(position, byte):
     data = two_parts()
     data[position - 32] = byte
     found = values.decode(data)
-    assert found["a"].tobytes() + found["b"].content == data[-32:]
+    assert found["one"].tobytes() + found["two"].content == data[-32:]
 
 
 @pytest.mark.parametrize(
@@ -85,7 +86,7 @@ def test_a_false_description_of_a_part_is_a_value_error(true, false):
 
 
 @SEEDED
-@given(st.integers(0, 200), st.integers(0, 255))
+@given(st.integers(0, 255), st.integers(0, 255))
 def test_damage_anywhere_is_a_value_error_or_keeps_the_shape(position, byte):
     data = two_parts()
     data[position % len(data)] = byte

@@ -5,7 +5,7 @@ import gzip
 
 import pytest
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from snakeline.core.model import Model
@@ -17,8 +17,9 @@ from snakeline.wire import grpc
 from snakeline.wire.grpc_messages import Deframer, Messages
 from snakeline.wire.spool import Room
 from tests.support.raw_http2 import message
+from tests.support.seeded import seeded
 
-quick = settings(max_examples=200, derandomize=True, database=None, deadline=None)
+quick = seeded(200)
 steps = st.sampled_from([1, 2, 7, 5000, 10**6])
 contents = st.lists(st.one_of(st.binary(max_size=20), st.just(bytes(20_000))), max_size=50)
 

@@ -12,7 +12,7 @@ import httpx
 import numpy as np
 import pydantic
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
@@ -21,8 +21,9 @@ from snakeline.client import values
 from snakeline.client.protocol import OWNER_HEADER, VALUE
 from tests.support.models import kinds
 from tests.support.models.kinds import Account, Colour, Login, Point, Span, shown
+from tests.support.seeded import seeded
 
-SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=80)
+SEEDED = seeded(80)
 zones = st.sampled_from([None, datetime.UTC, zoneinfo.ZoneInfo("Europe/Paris")])
 keys = st.one_of(
     st.none(),

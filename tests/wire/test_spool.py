@@ -1,7 +1,8 @@
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from snakeline.wire.spool import BLOCK, Room, Spool
+from tests.support.seeded import seeded
 from tests.support.standin import pattern
 
 sizes = st.sampled_from([1, 100, 5000, BLOCK - 1, BLOCK, 3 * BLOCK + 7])
@@ -9,7 +10,7 @@ steps = st.tuples(st.integers(0, 2), st.one_of(sizes, sizes, st.sampled_from(["p
 DATA = pattern(10 * BLOCK)
 
 
-@settings(max_examples=150, derandomize=True, database=None, deadline=None)
+@seeded(150)
 @given(st.lists(steps, max_size=30), st.sampled_from([0, 6000, 4 * BLOCK]), st.integers(0, 8))
 def test_bodies_that_share_a_room_keep_their_bytes_and_give_it_all_back(steps, memory, blocks):
     room = Room(memory, blocks * BLOCK, None)
