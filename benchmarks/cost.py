@@ -13,9 +13,12 @@ import psutil
 
 from benchmarks import servers
 from benchmarks.report import table, target
-from snakeline.core.scheduler import Policy, Scheduler
-from snakeline.core.ticket import CALLS, Result, Ticket
-from snakeline.core.worker import Worker
+from snakeline.core.blocks import DOWN
+from snakeline.core.build import FullScheduler
+from snakeline.core.control import Policy
+from snakeline.core.need import CALLS
+from snakeline.core.reasons import Result
+from snakeline.core.state import Ticket, Worker
 
 # The proxy has one core to itself; the load and the workers share another.
 PROXY_CORE, LOAD_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
@@ -161,17 +164,20 @@ def _live_dispatch(ports, waiting):
 
 def scheduler_dispatch(waiting, workers=servers.WORKERS, dispatches=200_000):
     """With none waiting, half of the workers are busy, so that each dispatch chooses one."""
-    scheduler = Scheduler(Policy(waiting + 1, queue_timeout=300, stuck_timeout=600, retries=1))
+    scheduler = FullScheduler(Policy(waiting + 1, queue_timeout=300, stuck_timeout=600, retries=1))
     for number in range(workers):
         worker = Worker(str(number), {CALLS: 1})
         scheduler.add_worker(worker, 0)
-        scheduler.set_ready(worker, True, 0)
+        scheduler.set_block(worker, DOWN, False, 0)
+        scheduler.settle(0)
     for _ in range(waiting + workers if waiting else workers // 2):
         scheduler.submit(Ticket(), 0)
     began = time.process_time()
     for step in range(dispatches):
         scheduler.finish(scheduler.commands.popleft().lease, Result.OK, step / 10_000)
+        scheduler.settle(step / 10_000)
         scheduler.submit(Ticket(), step / 10_000)
+        scheduler.settle(step / 10_000)
     return (time.process_time() - began) / dispatches * 1e6
 
 

@@ -12,9 +12,8 @@ from pathlib import Path
 from statistics import fmean, median
 
 from benchmarks.report import table, target
-from snakeline.core.capacity.learner import MOST_SLOTS
 from snakeline.core.costs import kind_of
-from snakeline.core.ticket import Hints
+from snakeline.core.need import GUESSED_SLOTS, Hints
 from snakeline.inference.prompts import prompt_keys
 from snakeline.lab.workload import lengths
 from tests.support.machines import KINDS, Sharer, Threads
@@ -50,7 +49,7 @@ def _one_seed(name, seed):
     rig = Rig([make() for _ in range(4)])
     auto = rig.run(calls)
     fixed = [
-        Rig([make() for _ in range(4)], n).run(unteaching(calls)) for n in (*counts, MOST_SLOTS)
+        Rig([make() for _ in range(4)], n).run(unteaching(calls)) for n in (*counts, GUESSED_SLOTS)
     ]
     half = CALLS // 2
 

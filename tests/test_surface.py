@@ -15,7 +15,7 @@ from snakeline.admin.routes import AdminRoutes
 from snakeline.cli import app
 from snakeline.cli.models import USAGE
 from snakeline.client.protocol import INDEX_VARIABLE
-from snakeline.core.ticket import Ending
+from snakeline.core.reasons import Ending
 from snakeline.jobs.api import for_workers
 from snakeline.jobs.api.for_clients import ClientRoutes
 from snakeline.proxy.problems import for_ending

@@ -5,9 +5,11 @@ from types import SimpleNamespace
 
 from snakeline.admin.stories.document import stories
 from snakeline.admin.stories.finding import find
+from snakeline.core.build import FullScheduler
+from snakeline.core.control import Policy
+from snakeline.core.need import Need
+from snakeline.core.reasons import Choice, Result, Wait
 from snakeline.core.record import JOB, LOAD, Attempt, Record, WaitStep
-from snakeline.core.scheduler import Policy, Scheduler
-from snakeline.core.ticket import Choice, Need, Result, Wait
 
 
 def ran(id_, at, method=b"POST", path=b"/", model=None):
@@ -23,7 +25,7 @@ def ran(id_, at, method=b"POST", path=b"/", model=None):
 
 
 def explain(id_, **records_by_pool):
-    scheduler = Scheduler(Policy(1000, 300, 600, 1))
+    scheduler = FullScheduler(Policy(1000, 300, 600, 1))
     scheduler.recorder.archive.resize(1)
     pools = [
         SimpleNamespace(name=name, scheduler=scheduler, tally=SimpleNamespace(archive=records))

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from snakeline.admin.dashboard.timeline import timeline
+from snakeline.core.need import ANY_SLOT
 from snakeline.core.record import Record
 from snakeline.core.stories.archive import Archive
-from snakeline.core.ticket import ANY_SLOT
 
 
 @pytest.mark.parametrize("stories", [10_000, 2000])

@@ -8,7 +8,7 @@ import itertools
 import sys
 
 from snakeline.cli import main
-from snakeline.core.ticket import UNSENT
+from snakeline.core.reasons import UNSENT
 from snakeline.group.ledger import SharedLedger
 from snakeline.group.usage import Usage
 from snakeline.jobs.job import Status

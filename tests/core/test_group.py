@@ -5,37 +5,44 @@ from hypothesis import strategies as st
 
 from snakeline.core.group.portions import Portions
 from snakeline.core.group.remote_demand import TIME_TO_TAKE_A_TURN, RemoteDemand
-from snakeline.core.invariants import violations
-from snakeline.core.scheduler import Policy, Scheduler
-from snakeline.core.ticket import ANY_SLOT, CALLS, HIGH, NORMAL, Hints, Ticket
-from snakeline.core.worker import Worker
+from snakeline.core.ledger import Ledger
+from snakeline.core.need import ANY_SLOT, CALLS, HIGH, NORMAL, Hints
+from tests.core.test_scheduler import Bench
+
+
+class Deferring(Ledger):
+    def __init__(self, demand):
+        self.demand = demand
+
+    def is_spoken_for(self, worker, ticket, now):
+        return self.demand.is_spoken_for(worker, ticket, now)
 
 
 def busy_elsewhere(rivals_turn, reach=1, hints=None):
     """One slot that another dispatcher uses, and gives up at time 2. A ticket came here at 1."""
-    scheduler = Scheduler(Policy(10, 100, 100, 0))
-    others, worker = RemoteDemand(scheduler), Worker("w", {CALLS: 1})
-    worker.is_shared = worker.ready = True
-    scheduler.add_worker(worker, 0)
+    bench = Bench()
+    others = RemoteDemand(bench.scheduler, None)
+    bench.scheduler.add_plugins(others)
+    bench.scheduler.ledger = Deferring(others)
+    worker = bench.add("w", {CALLS: 1})
+    worker.is_shared = True
     others.set_use(worker, {CALLS: 1}, 1)
     others.set_reach("rival", "w", {CALLS: reach} if reach else None)
-    others.set_waiter("rival", ANY_SLOT, (NORMAL, rivals_turn))
-    others.settle(0)
-    ticket = Ticket(hints=hints or Hints())
-    scheduler.submit(ticket, 1)
+    others.set_waiter("rival", ANY_SLOT, (NORMAL, rivals_turn), 0)
+    bench.wait(1)
+    ticket = bench.submit(hints=hints or Hints())
     assert ticket.lease is None
     others.set_use(worker, {}, 0)
-    others.settle(2)
-    assert not list(violations(scheduler))
-    return scheduler, others, ticket
+    bench.wait(1)
+    return bench, others, ticket
 
 
 def test_a_freed_slot_is_left_for_an_older_ticket_until_that_has_gone():
-    scheduler, others, ticket = busy_elsewhere(rivals_turn=0.5)
-    scheduler.submit(newcomer := Ticket(), 2)
-    assert ticket.lease is newcomer.lease is None
-    others.set_waiter("rival", ANY_SLOT, None)
-    others.settle(2)
+    bench, others, ticket = busy_elsewhere(rivals_turn=0.5)
+    assert ticket.lease is bench.submit().lease is None
+    others.set_waiter("rival", ANY_SLOT, None, 2)
+    others.reconsider()
+    bench.settle()
     assert ticket.lease and not others.times_passed_over
 
 
@@ -45,11 +52,11 @@ def test_it_is_not_left_for_one_that_is_younger_or_lower_or_cannot_use_it():
 
 
 def test_a_dispatcher_that_does_not_take_its_turn_is_passed_over():
-    scheduler, others, ticket = busy_elsewhere(rivals_turn=0.5)
-    others.settle(2.04)  # Other news does not put that off.
+    bench, others, ticket = busy_elsewhere(rivals_turn=0.5)
+    others.reconsider()  # Other news does not put that off.
+    bench.wait(TIME_TO_TAKE_A_TURN - 0.01)
     assert ticket.lease is None
-    assert scheduler.timers.next_due < 2 + TIME_TO_TAKE_A_TURN + 0.01
-    scheduler.tick(scheduler.timers.next_due)
+    bench.wait(0.02)
     assert ticket.lease and others.times_passed_over == 1
 
 

@@ -7,10 +7,11 @@ from math import inf
 
 import pytest
 
-from snakeline.core.capacity.learner import MOST_SLOTS
+from snakeline.core.blocks import DOWN
 from snakeline.core.costs import kind_of
-from snakeline.core.invariants import violations
+from snakeline.core.need import GUESSED_SLOTS
 from snakeline.lab.workload import LENGTHS, lengths
+from tests.support.invariants import violations
 from tests.support.machines import KINDS, Batcher, Sharer, Threads, TwoResources
 from tests.support.rig import PATIENT, Call, Rig, percentile, poisson, throughput, unteaching
 
@@ -27,7 +28,7 @@ def four(make):
 
 
 def limit_of(rig):
-    return rig.scheduler.learning.slots.limit
+    return rig.scheduler.learned.learner.limit
 
 
 def p99(records):
@@ -40,8 +41,8 @@ def p99(records):
         ("serial", 1, 1),
         ("threads", 4, 4),
         ("cpu-sharing", 2, 3),
-        ("batches", 32, MOST_SLOTS),
-        ("continuous", 32, MOST_SLOTS),
+        ("batches", 32, GUESSED_SLOTS),
+        ("continuous", 32, GUESSED_SLOTS),
     ],
 )
 def test_it_finds_the_capacity_or_errs_high_and_never_loses_to_least_connections(kind, least, most):
@@ -49,14 +50,14 @@ def test_it_finds_the_capacity_or_errs_high_and_never_loses_to_least_connections
     calls = at_load(rig.machines, 0.85, 8000)
     learned = p99(rig.run(calls))
     assert least <= limit_of(rig) <= most
-    assert learned <= 1.1 * p99(Rig(four(KINDS[kind]), MOST_SLOTS).run(unteaching(calls)))
+    assert learned <= 1.1 * p99(Rig(four(KINDS[kind]), GUESSED_SLOTS).run(unteaching(calls)))
 
 
 @pytest.mark.parametrize("sizes", ["fixed", "lognormal", "mixed"])
 def test_workers_with_room_to_spare_are_never_limited(sizes):
     rig = Rig(four(lambda: Threads(1000)))
     records = rig.run(poisson(lengths(sizes, WORK, 4000, 1), 800, 1))
-    assert limit_of(rig) == MOST_SLOTS
+    assert limit_of(rig) == GUESSED_SLOTS
     assert all(record.started == record.call.arrival for record in records)
 
 
@@ -76,7 +77,7 @@ def test_it_learns_under_callers_who_never_let_up_and_follows_a_change_of_capaci
         start = rig.now
         rig.crowd(200, works)
         assert sum(works) / (rig.now - start) > 0.88 * 4 * width
-        assert width <= limit_of(rig) < MOST_SLOTS
+        assert width <= limit_of(rig) < GUESSED_SLOTS
 
 
 @pytest.mark.parametrize("better", [lambda: Batcher(16), lambda: Threads(16), KINDS["continuous"]])
@@ -101,16 +102,16 @@ def test_a_limit_is_lifted_when_nothing_ends_any_more():
 def test_a_limit_outlasts_a_wait_for_workers_to_start():
     rig = Rig([Threads(1)])
     rig.run(at_load(rig.machines, 0.85, 1500))
-    rig.scheduler.set_ready(rig.workers[0], False, rig.now)
+    rig.scheduler.set_block(rig.workers[0], DOWN, True, rig.now)
     rig.run([Call(n, WORK) for n in range(100)], to_the_end=False)
     assert limit_of(rig) == 1
 
 
 def test_a_trial_of_fewer_slots_ends_when_nothing_else_does():
     rig = Rig([Threads(1)])
-    while rig.workers[0].slots == MOST_SLOTS:
+    while rig.workers[0].slots == GUESSED_SLOTS:
         rig.crowd(8, [WORK])
-    assert limit_of(rig) == MOST_SLOTS
+    assert limit_of(rig) == GUESSED_SLOTS
     rig.run([])
     rig.machines = [Threads(100)]
     _, late = rig.run([Call(3600, 3600), Call(3601, WORK)])
@@ -136,7 +137,7 @@ def test_calls_so_short_that_a_round_trip_matters_get_one_slot_more():
 def test_very_quick_calls_are_left_alone_until_they_turn_slow():
     rig = Rig(four(lambda: Threads(1, speed=200)))
     rig.run(at_load(rig.machines, 0.85, 2000))
-    assert limit_of(rig) == MOST_SLOTS
+    assert limit_of(rig) == GUESSED_SLOTS
     rig.machines = four(KINDS["serial"])
     rig.run(at_load(rig.machines, 0.85, 2000))
     assert limit_of(rig) == 1
@@ -170,7 +171,7 @@ def test_a_route_that_needs_no_turn_is_not_made_to_wait_for_one(work, share):
     other = {"work": work, "kind": kind_of("other", 0, 0)}
     calls = poisson([0.04] * 6000, 35 / (1 - share), 2)
     calls = [call._replace(**other) if chance.random() < share else call for call in calls]
-    plain = Rig(fleet(), MOST_SLOTS).run(unteaching(calls))
+    plain = Rig(fleet(), GUESSED_SLOTS).run(unteaching(calls))
     assert p99(rig.run(calls)[1000:]) < 1.1 * p99(plain[1000:])
     assert limit_of(rig) > 3
 

@@ -5,16 +5,18 @@ from collections import Counter
 
 import pytest
 
-from snakeline.core import invariants
-from snakeline.core.commands import Abandon, ReadIndex, Refuse, Start
-from snakeline.core.model import placed
-from snakeline.core.placement import invariants as placement_invariants
-from snakeline.core.placement.placement import Placement
+from snakeline.core.blocks import DOWN, DRAINED
+from snakeline.core.build import FullScheduler
+from snakeline.core.commands import Abandon, Refuse, Start
+from snakeline.core.control import Policy
+from snakeline.core.model import need_of
+from snakeline.core.need import CALLS
+from snakeline.core.placement.placement import ReadIndex
 from snakeline.core.placement.records import Load
 from snakeline.core.placement.rules import Rules
-from snakeline.core.scheduler import Policy, Scheduler
-from snakeline.core.ticket import CALLS, Ending, Result, Ticket
-from snakeline.core.worker import Worker
+from snakeline.core.reasons import Ending, Result
+from snakeline.core.state import Ticket, Worker
+from tests.support import invariants, placement_invariants
 
 NAMES = "ABCDEFGH"
 
@@ -23,8 +25,8 @@ class Fleet:
     def __init__(self, count, slots=1, parts=None, **rules):
         """`parts` lists each ensemble's, with those of any ensemble among them."""
         self.now, self.parts = 0.0, parts or {}
-        self.scheduler = Scheduler(Policy(1000, 10_000, 600, 0))
-        self.placement = self.scheduler.placement = Placement(self.scheduler, Rules(**rules), 0)
+        self.scheduler = FullScheduler(Policy(1000, 10_000, 600, 0), Rules(**rules))
+        self.placement = self.scheduler.placement
         self.placement.add_names(NAMES)
         self.slots, self.held = slots, {}
         self.running, self.loading, self.loaded, self.tickets = [], [], [], []
@@ -36,12 +38,12 @@ class Fleet:
         worker = Worker(name, {CALLS: self.slots})
         self.held[worker] = set()
         self.scheduler.add_worker(worker, self.now)
-        self.scheduler.set_ready(worker, True, self.now)
+        self.scheduler.set_block(worker, DOWN, False, self.now)
         self.obey()
 
     def ask(self, names):
         for name in names:
-            self.tickets.append(Ticket(None, placed(name)))
+            self.tickets.append(Ticket(None, need_of(name, is_placed=True)))
             self.scheduler.submit(self.tickets[-1], self.now)
             self.obey()
         return self.tickets[-1]
@@ -98,7 +100,7 @@ class Fleet:
     def obey(self):
         for name in self.parts if self.knows_parts else ():
             self.placement.set_parts(name, tuple(self.parts[name]))
-        self.placement.settle(self.now)
+        self.scheduler.settle(self.now)
         while self.scheduler.commands:
             match self.scheduler.commands.popleft():
                 case Start(lease) if isinstance(lease.ticket, Load):
@@ -372,8 +374,8 @@ def test_any_events_keep_the_books_true_and_strand_nothing(seed, parts):
         elif roll < 0.83 and fleet.tickets:
             scheduler.leave(chance.choice(fleet.tickets[-5:]), fleet.now)
         elif roll < 0.87:
-            scheduler.set_ready(worker, chance.random() < 0.7, fleet.now)
-            scheduler.set_draining(worker, chance.random() < 0.2, fleet.now)
+            scheduler.set_block(worker, DOWN, chance.random() >= 0.7, fleet.now)
+            scheduler.set_block(worker, DRAINED, chance.random() < 0.2, fleet.now)
         elif roll < 0.88:
             scheduler.remove_worker(worker, fleet.now)
             del fleet.held[worker]
@@ -390,8 +392,8 @@ def test_any_events_keep_the_books_true_and_strand_nothing(seed, parts):
 
     placement.pin("E", False)
     for worker in fleet.held:
-        scheduler.set_ready(worker, True, fleet.now)
-        scheduler.set_draining(worker, False, fleet.now)
+        scheduler.set_block(worker, DOWN, False, fleet.now)
+        scheduler.set_block(worker, DRAINED, False, fleet.now)
         fleet.survey(worker)
     for _ in range(5):
         fleet.answer_reading()

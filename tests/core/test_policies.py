@@ -9,11 +9,14 @@ from statistics import fmean
 import pytest
 
 from snakeline.core import costs
+from snakeline.core.blocks import DRAINED
 from snakeline.core.choice import warmth
+from snakeline.core.need import HIGH, LOW, Hints, Need
+from snakeline.core.order.short_first import PASSED_FOR
 from snakeline.core.queue import shares
-from snakeline.core.queue.fair_order import PASSED_FOR
+from snakeline.core.reasons import Ending, Wait
+from snakeline.core.state import Ticket
 from snakeline.core.stories import live
-from snakeline.core.ticket import HIGH, LOW, Ending, Hints, Need, Ticket, Wait
 from snakeline.lab.workload import lengths
 from tests.core.test_scheduler import Bench
 from tests.support.machines import Threads
@@ -127,7 +130,7 @@ def test_a_stated_cost_orders_requests_before_anything_is_learned():
     bench.scheduler.policy = replace(bench.scheduler.policy, short_first=True)
     running = bench.submit()
     tickets = [bench.submit(hints=Hints(cost=cost), kind=0) for cost in (300, 5000, 20, 900)]
-    listed = [told.ticket for told in live.waiting(bench.scheduler, 10, 0)]
+    listed = [told.ticket for told in live.waiting(bench.scheduler, bench.scheduler.costs, 10, 0)]
     assert order_of_service(bench, running, tickets) == [2, 0, 3, 1]
     assert listed == [tickets[n] for n in (2, 0, 3, 1)]
 
@@ -231,7 +234,7 @@ def test_a_key_returns_to_its_worker_and_waits_for_it_a_bounded_time():
     bench = Bench(1, 1, 1)
     assert {bench.finish(bench.submit(**keyed(7))) for _ in range(5)} == {"w0"}
     first, second, third = (bench.submit(**keyed(7)) for _ in range(3))
-    assert live.standing(bench.scheduler, second, 0).wait is Wait.WARM_WORKER
+    assert bench.scheduler.queue.wait_of(second) is Wait.WARM_WORKER
     bench.finish(first)
     assert second.lease.worker.name == "w0"
     bench.wait(0.49)
@@ -253,7 +256,7 @@ def test_nothing_waits_for_a_warm_worker_that_has_left_service():
     bench = Bench(1, 1)
     bench.submit(**keyed(7))
     held = bench.submit(**keyed(7))
-    bench.scheduler.set_draining(bench.workers[0], True, 0)
+    bench.tell("set_block", bench.workers[0], DRAINED, True)
     assert held.lease.worker.name == "w1"
 
 
@@ -280,9 +283,14 @@ def test_endless_tenants_keys_and_routes_leave_a_bounded_record(monkeypatch):
     records = rig.run(
         call._replace(kind=n, hints=Hints(tenant=str(n), keys=(n,))) for n, call in enumerate(calls)
     )
-    learning = rig.scheduler.learning
+    scheduler = rig.scheduler
     assert percentile(waits(records), 1) < inf
-    assert len(learning.costs) == len(learning.shares) == len(learning.preference.warmth) == 50
+    assert (
+        scheduler.costs.kinds_known
+        == len(scheduler.queue.shares)
+        == scheduler.warmth.keys_known
+        == 50
+    )
 
 
 def test_tenants_who_leave_a_stuck_queue_leave_nothing_in_it():
@@ -291,7 +299,7 @@ def test_tenants_who_leave_a_stuck_queue_leave_nothing_in_it():
     bench.submit()
     for number in range(1000):
         ticket = Ticket(hints=Hints(tenant=str(number)))
-        bench.scheduler.submit(ticket, 0)
-        bench.scheduler.leave(ticket, 0)
+        bench.tell("submit", ticket)
+        bench.tell("leave", ticket)
     (subqueue,) = bench.scheduler.index.subqueues.values()
-    assert len(subqueue.line._next) < 20
+    assert len(subqueue.order._next) < 20

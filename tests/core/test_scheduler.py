@@ -4,41 +4,50 @@ from collections import Counter
 
 import pytest
 
+from snakeline.core.blocks import DOWN, DRAINED, EJECTED
+from snakeline.core.build import FullScheduler
 from snakeline.core.commands import Abandon, Start
-from snakeline.core.invariants import violations
-from snakeline.core.scheduler import Policy, Scheduler
-from snakeline.core.ticket import CALLS, Batching, Ending, Need, Result, Ticket, Wait
+from snakeline.core.control import Policy
+from snakeline.core.ledger import Ledger
+from snakeline.core.need import CALLS, Batching, Need
+from snakeline.core.reasons import Ending, Result, Wait
+from snakeline.core.state import Ticket, Worker
 from snakeline.core.timers import Timers
-from snakeline.core.worker import Worker
+from tests.support.invariants import violations
 
 
 class Bench:
-    def __init__(self, *slots, queue_limit=1000):
-        self.scheduler = Scheduler(Policy(queue_limit, 300, 600, 1))
+    def __init__(self, *slots, queue_limit=1000, rules=None):
+        self.scheduler = FullScheduler(Policy(queue_limit, 300, 600, 1), rules)
         self.now = 0.0
         self.workers = [self.add(f"w{n}", {CALLS: each}) for n, each in enumerate(slots)]
 
     def add(self, name, capacity):
         worker = Worker(name, capacity)
-        self.scheduler.add_worker(worker, self.now)
-        self.scheduler.set_ready(worker, True, self.now)
+        self.tell("add_worker", worker)
+        self.tell("set_block", worker, DOWN, False)
         return worker
 
-    def submit(self, **options):
-        ticket = Ticket(**options)
-        self.scheduler.submit(ticket, self.now)
+    def tell(self, event, *arguments):
+        getattr(self.scheduler, event)(*arguments, self.now)
+        self.settle()
+
+    def settle(self):
+        self.scheduler.settle(self.now)
         assert list(violations(self.scheduler)) == []
+
+    def submit(self, **options):
+        self.tell("submit", ticket := Ticket(**options))
         return ticket
 
     def finish(self, ticket, result=Result.OK):
         worker = ticket.lease.worker
-        self.scheduler.finish(ticket.lease, result, self.now)
-        assert list(violations(self.scheduler)) == []
+        self.tell("finish", ticket.lease, result)
         return worker.name
 
     def wait(self, seconds):
         self.now += seconds
-        self.scheduler.tick(self.now)
+        self.tell("tick")
 
     def fail_on(self, worker, times):
         for _ in range(times):
@@ -79,9 +88,13 @@ def test_a_blocked_sub_queue_holds_up_no_other():
 def test_odd_needs_leave_nothing_behind():
     bench = Bench(1)
     for number in range(100):
-        bench.scheduler.leave(bench.submit(need=Need(((f"made-up-{number}", 1),))), 0)
+        bench.tell("leave", bench.submit(need=Need(((f"made-up-{number}", 1),))))
         bench.finish(bench.submit(need=Need(worker="w0")))
-    assert len(bench.scheduler.index.subqueues) == len(bench.workers[0].subqueues) == 1
+    assert (
+        len(bench.scheduler.index.subqueues)
+        == len(bench.scheduler.index.subqueues_of[bench.workers[0]])
+        == 1
+    )
 
 
 def test_the_queue_is_bounded_by_count_and_by_age():
@@ -107,7 +120,7 @@ def test_a_slot_that_was_set_aside_comes_back_after_a_bounded_time():
     bench = Bench(1)
     stuck = bench.submit()
     lease = stuck.lease
-    bench.scheduler.timed_out(lease, 0)
+    bench.tell("time_out", lease)
     bench.wait(599)
     waiting = bench.submit()
     assert (stuck.ending, waiting.lease) == (Ending.WORK_TIMEOUT, None)
@@ -178,7 +191,7 @@ def test_no_worker_is_blamed_when_all_fail():
     bench = Bench(1, 1, 1)
     for _ in range(60):
         bench.finish(bench.submit(), Result.FAILED)
-    assert not any(worker.contained for worker in bench.workers)
+    assert not any(worker.blocks & EJECTED for worker in bench.workers)
 
 
 @pytest.mark.parametrize("loss", ["down", "drained", "removed"])
@@ -186,20 +199,20 @@ def test_a_contained_worker_returns_when_it_is_the_last(loss):
     bench = Bench(1, 1)
     bad, good = bench.workers
     bench.fail_on(bad, 5)
-    assert bad.contained
+    assert bad.blocks & EJECTED
     if loss == "down":
-        bench.scheduler.set_ready(good, False, 0)
+        bench.tell("set_block", good, DOWN, True)
     elif loss == "drained":
-        bench.scheduler.set_draining(good, True, 0)
+        bench.tell("set_block", good, DRAINED, True)
     else:
-        bench.scheduler.remove_worker(good, 0)
+        bench.tell("remove_worker", good)
     assert bench.submit().lease.worker is bad
 
 
 def test_the_invariants_notice_a_broken_promise():
     bench = Bench(1)
     bench.submit(), bench.submit()
-    bench.workers[0].capacity[CALLS] = 2
+    bench.workers[0].allowed[CALLS] = 2
     assert any("waits while w0 has room" in each for each in violations(bench.scheduler))
 
 
@@ -210,7 +223,7 @@ def test_heaps_do_not_grow_with_the_tickets_served():
         bench.finish(bench.submit())
         timers.set(number, 2 + number)
         timers.discard(number)
-    assert len(bench.workers[0].subqueues[0]._free) < 50
+    assert len(bench.scheduler.index.anywhere._free) < 50
     assert len(timers._steps) < 100
     assert list(timers.take_due(5000)) == ["early"]
 
@@ -230,7 +243,7 @@ def test_a_batch_is_what_waits_and_holds_one_slot_until_its_last_item_ends():
     items = [bench.submit(need=BATCHED) for _ in range(2)]
     plain = bench.submit()
     items += [bench.submit(need=BATCHED) for _ in range(4)]
-    bench.scheduler.leave(items[1], 0)
+    bench.tell("leave", items[1])
     bench.finish(first)
     assert [bool(item.lease) for item in items] == [True, False, True, True, True, False]
     assert items[0].lease.batch.size == 4
@@ -241,17 +254,16 @@ def test_a_batch_is_what_waits_and_holds_one_slot_until_its_last_item_ends():
     assert plain.lease is not None and items[5].lease is None
 
 
-def test_only_the_lease_that_holds_a_batchs_slot_can_be_revoked():
-    bench = Bench(1)
-    running, *items = (bench.submit(need=BATCHED) for _ in range(4))
-    bench.finish(running)
-    first, second = items[0].lease, items[1].lease
-    bench.finish(items[0])
-    bench.finish(items[1])
-    bench.scheduler.revoke(second, 0)
-    assert not first.worker.withheld
-    bench.scheduler.revoke(first, 0)
-    assert first.worker.withheld
+def test_the_ledger_hears_of_a_batchs_end_unless_the_lease_that_holds_its_slot_was_revoked():
+    for revoked, releases in ((1, 1), (0, 0)):
+        bench, released = Bench(1), []
+        running, *items = (bench.submit(need=BATCHED) for _ in range(4))
+        bench.finish(running)
+        bench.scheduler.ledger = type("Watched", (Ledger,), {"release": released.append})()
+        bench.scheduler.revoke(items[revoked].lease)
+        for item in items:
+            bench.finish(item)
+        assert len(released) == releases
 
 
 def test_a_contained_worker_is_tried_with_one_item_and_not_a_batch():
@@ -263,12 +275,13 @@ def test_a_contained_worker_is_tried_with_one_item_and_not_a_batch():
 
 
 def test_a_break_under_a_batch_is_one_failure():
-    bench = Bench(1)
+    bench = Bench(1, 1)
+    bench.submit(need=Need(worker="w1"))
     first, *items = [bench.submit(need=BATCHED) for _ in range(5)]
     bench.finish(first)
     for item in items:
         bench.finish(item, Result.BROKE)
-    assert bench.workers[0].failures == 1
+    assert bench.scheduler.ejection.strikes(bench.workers[0]) == 1
 
 
 JOB = Need(background=True)
@@ -286,8 +299,10 @@ def test_long_jobs_get_one_slot_while_requests_wait_and_no_more():
 
 def test_a_worker_that_pulls_gets_only_what_it_asks_for():
     bench = Bench(4)
-    bench.scheduler.set_asks(bench.workers[0], 0, 0)
+    bench.scheduler.asks.set_count(bench.workers[0], 0, 0)
+    bench.settle()
     jobs = [bench.submit(need=JOB) for _ in range(6)]
     for asks, leases in ((0, 0), (2, 2), (20, 4)):
-        bench.scheduler.set_asks(bench.workers[0], asks, 0)
+        bench.scheduler.asks.set_count(bench.workers[0], asks, 0)
+        bench.settle()
         assert sum(bool(job.lease) for job in jobs) == leases

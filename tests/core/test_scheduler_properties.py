@@ -8,25 +8,29 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from snakeline.core import blocks
+from snakeline.core.blocks import DOWN, DRAINED
+from snakeline.core.build import FullScheduler
 from snakeline.core.commands import Abandon, Refuse, Start
-from snakeline.core.invariants import violations
-from snakeline.core.record import Record
-from snakeline.core.scheduler import Policy, Scheduler
-from snakeline.core.stories.parts import NOT_WAITS, divide
-from snakeline.core.stories.recorder import MOST_STEPS
-from snakeline.core.ticket import (
+from snakeline.core.control import Policy
+from snakeline.core.ledger import Ledger
+from snakeline.core.need import (
     ANY_SLOT,
     CALLS,
+    JOBS,
     LAST_TRIES,
     NO_HINTS,
+    UNLIMITED,
     Batching,
-    Ending,
     Hints,
     Need,
-    Result,
-    Ticket,
 )
-from snakeline.core.worker import ANY_NUMBER, NEVER_ASKS, Worker
+from snakeline.core.reasons import Ending, Result
+from snakeline.core.record import Record
+from snakeline.core.state import Ticket, Worker
+from snakeline.core.stories.parts import NOT_WAITS, divide
+from snakeline.core.stories.recorder import MOST_STEPS
+from tests.support.invariants import violations
 
 NAMES = ["a", "b", "c", "d"]
 POLICY = Policy(queue_limit=12, queue_timeout=30, stuck_timeout=20, retries=1)
@@ -41,14 +45,14 @@ needs = st.sampled_from(
         *[Need(batching=Batching("embed", 3))] * 2,
         Need((("model:x", 1), (CALLS, 1)), batching=Batching("rank", 2)),
         Need(worker="a"),
-        *[Need(background=True)] * 2,
-        Need(batching=Batching("embed", 3), background=True),
+        *[Need(((CALLS, 1), (JOBS, 1)), background=True)] * 2,
+        Need(((CALLS, 1), (JOBS, 1)), batching=Batching("embed", 3), background=True),
         Need(worker="d"),
         Need(worker="b", follow_up=True),
     ]
 )
 capacities = st.fixed_dictionaries(
-    {CALLS: st.integers(1, 3), LAST_TRIES: st.just(1)},
+    {CALLS: st.integers(1, 3), LAST_TRIES: st.just(1), JOBS: st.just(UNLIMITED)},
     optional={
         "model:x": st.integers(1, 2),
         "model:y": st.integers(0, 1),
@@ -74,7 +78,7 @@ def pick(items, number):
     return items[number % len(items)]
 
 
-class UnreliableLedger:
+class UnreliableLedger(Ledger):
     """Answers at once or leaves the question open, and checks that it is told of each end once."""
 
     def __init__(self):
@@ -98,7 +102,8 @@ class SchedulerMachine(RuleBasedStateMachine):
         super().__init__()
         self.now = 0.0
         self.ledger = UnreliableLedger()
-        self.scheduler = Scheduler(POLICY, self.ledger)
+        self.scheduler = FullScheduler(POLICY)
+        self.scheduler.ledger = self.ledger
         self.scheduler.recorder.archive.resize(10_000)
         self.workers = {}
         self.tickets = []
@@ -180,16 +185,16 @@ class SchedulerMachine(RuleBasedStateMachine):
             self.obey()
 
     @precondition(lambda self: self.workers)
-    @rule(number=picks, most=st.sampled_from([0, ANY_NUMBER]))
+    @rule(number=picks, most=st.sampled_from([0, UNLIMITED]))
     def limit_jobs(self, number, most):
-        self.scheduler.set_job_limit(pick(self.workers.values(), number), most, self.now)
+        self.scheduler.set_limit(pick(self.workers.values(), number), "test", JOBS, most)
         self.obey()
 
     @precondition(lambda self: self.running)
     @rule(number=picks)
     def fall_silent(self, number):
         lease = pick(self.running, number)
-        self.scheduler.timed_out(lease, self.now)
+        self.scheduler.time_out(lease, self.now)
         self.obey()
         assert lease in lease.worker.leases
 
@@ -199,9 +204,9 @@ class SchedulerMachine(RuleBasedStateMachine):
         lease = pick(self.ended_leases, number)
         before = self.snapshot()
         self.scheduler.finish(lease, result, self.now)
-        self.scheduler.timed_out(lease, self.now)
+        self.scheduler.time_out(lease, self.now)
         if lease not in self.slots_held():
-            self.scheduler.revoke(lease, self.now)
+            self.scheduler.revoke(lease)
         assert not self.scheduler.commands
         assert self.snapshot() == before
 
@@ -223,13 +228,13 @@ class SchedulerMachine(RuleBasedStateMachine):
     @rule(name=st.sampled_from(NAMES), capacity=capacities, ready=st.booleans())
     def add_worker(self, name, capacity, ready):
         if name in self.workers:
-            self.scheduler.set_learning(self.workers[name], False, self.now)
+            self.scheduler.learned.set_learning(self.workers[name], False)
             changes = dict.fromkeys(self.workers[name].capacity, 0) | capacity
             self.scheduler.set_capacity(self.workers[name], changes, self.now)
         else:
             self.workers[name] = Worker(name, capacity)
             self.scheduler.add_worker(self.workers[name], self.now)
-            self.scheduler.set_ready(self.workers[name], ready, self.now)
+            self.scheduler.set_block(self.workers[name], DOWN, not ready, self.now)
         self.obey()
 
     @precondition(lambda self: self.workers)
@@ -240,9 +245,9 @@ class SchedulerMachine(RuleBasedStateMachine):
     def change_worker(self, number, change):
         worker = pick(self.workers.values(), number)
         if change in ("up", "down"):
-            self.scheduler.set_ready(worker, change == "up", self.now)
+            self.scheduler.set_block(worker, DOWN, change == "down", self.now)
         elif change in ("drain", "resume"):
-            self.scheduler.set_draining(worker, change == "drain", self.now)
+            self.scheduler.set_block(worker, DRAINED, change == "drain", self.now)
         elif change == "restart":
             self.scheduler.reset_health(worker, self.now)
         else:
@@ -250,13 +255,13 @@ class SchedulerMachine(RuleBasedStateMachine):
         self.obey()
 
     @precondition(lambda self: self.workers)
-    @rule(number=picks, count=st.sampled_from([0, 1, 2, NEVER_ASKS, NEVER_ASKS]))
+    @rule(number=picks, count=st.sampled_from([0, 1, 2, UNLIMITED, UNLIMITED]))
     def ask(self, number, count):
         worker = pick(self.workers.values(), number)
         before = self.slots_held()
-        self.scheduler.set_asks(worker, count, self.now)
+        self.scheduler.asks.set_count(worker, count, self.now)
         self.obey()
-        assert count == NEVER_ASKS or len(self.slots_held() - before) <= count
+        assert count == UNLIMITED or len(self.slots_held() - before) <= count
 
     # What is learned. Too few answers come here for that, so it is set.
 
@@ -265,19 +270,17 @@ class SchedulerMachine(RuleBasedStateMachine):
     def find_a_speed(self, number, slowness):
         worker = pick(self.workers.values(), number)
         worker.slowness = worker.latency_weight = slowness
-        self.scheduler.learning.speeds.fast_slots = 2
         self.scheduler.set_capacity(worker, {}, self.now)
         self.obey()
 
     @precondition(lambda self: self.workers)
     @rule(number=picks, knee=st.sampled_from([None, 1, 2]))
     def learn_slots(self, number, knee):
-        learner = self.scheduler.learning.slots
-        worker = pick(self.workers.values(), number)
-        if knee and not worker.learns:
-            learner.knee = learner.limit = knee
-            learner.changed.update(dict.fromkeys(learner.workers))
-        self.scheduler.set_learning(worker, bool(knee), self.now)
+        learned = self.scheduler.learned
+        if knee:
+            learned.learner.knee = learned.learner.limit = knee
+        learned.set_learning(pick(self.workers.values(), number), bool(knee))
+        learned.on_timer(None, self.now)
         self.obey()
 
     @precondition(lambda self: self.running)
@@ -310,18 +313,13 @@ class SchedulerMachine(RuleBasedStateMachine):
         lease = pick(self.running, number)
         lease = self.slot_of.get(lease, lease)
         self.ledger.held.pop(lease, None)
-        self.scheduler.revoke(lease, self.now)
-        self.obey()
-
-    @precondition(lambda self: self.workers)
-    @rule(number=picks)
-    def reopen(self, number):
-        self.scheduler.reopen(pick(self.workers.values(), number), self.now)
+        self.scheduler.revoke(lease)
         self.obey()
 
     # The outside record
 
     def obey(self):
+        self.scheduler.settle(self.now)
         commands = self.scheduler.commands
         while commands:
             match commands.popleft():
@@ -383,18 +381,21 @@ class SchedulerMachine(RuleBasedStateMachine):
         known = getattr(self, "known_leases", set())
         self.known_leases = self.slots_held()
         slots_before = getattr(self, "learned_slots", {})
-        self.learned_slots = {w: w.slots for w in self.workers.values() if w.learns}
+        self.learned_slots = {w: dict(w.allowed) for w in self.workers.values()}
         for lease in self.known_leases - known:
             worker, used = lease.worker, self.usage(lease.worker)
-            assert worker.ready and not worker.withheld
+            assert worker.ready
             assert lease.ticket.need.follow_up or not worker.draining
             for resource, _ in lease.ticket.need.claims:
-                # Learned slots may be lowered at the end of the event that filled them.
-                earlier = slots_before.get(worker, 0) if resource == CALLS else 0
-                assert used[resource] <= max(worker.capacity[resource], earlier)
+                # A limit may be lowered at the end of the event that filled them.
+                earlier = slots_before.get(worker, {}).get(resource, 0)
+                assert used[resource] <= max(worker.allowed[resource], earlier)
 
     def snapshot(self):
-        workers = [(dict(w.used), w.failures, w.turn, w.withheld) for w in self.workers.values()]
+        workers = [
+            (dict(w.used), self.scheduler.ejection.strikes(w), w.offer_seq, w.blocks)
+            for w in self.workers.values()
+        ]
         return workers, [ticket.ending for ticket in self.tickets], self.scheduler.queue.length
 
     @invariant()
@@ -405,22 +406,20 @@ class SchedulerMachine(RuleBasedStateMachine):
     def nothing_waits_while_a_worker_could_serve_it(self):
         holders = {lease.ticket for lease in self.holding()}
         for worker in self.workers.values():
-            excused = worker.draining or worker.resting or worker.trial
-            if not worker.ready or worker.withheld or not worker.asks:
+            excused = worker.blocks & (DRAINED | blocks.RESTING | blocks.ON_TRIAL)
+            if worker.blocks & (DOWN | blocks.NOT_ASKING):
                 continue
             used = self.usage(worker)
             for ticket in self.unended():
                 if excused and not ticket.need.follow_up:
                     continue
-                if ticket.need.background and not worker.job_limit:
-                    continue
-                if hold := self.scheduler.learning.preference.held.get(ticket):
+                if hold := self.scheduler.queue.held.get(ticket):
                     assert ticket.wait is hold.wait
-                    if hold.worker is not worker:
+                    if hold.target is not worker:
                         continue
                 if ticket not in holders and ticket.need.worker in (None, worker.name):
                     assert any(
-                        used[resource] + amount > worker.capacity.get(resource, 0)
+                        used[resource] + amount > worker.allowed.get(resource, 0)
                         for resource, amount in ticket.need.claims
                     )
 
@@ -448,27 +447,27 @@ class SchedulerMachine(RuleBasedStateMachine):
         while self.ledger.open:
             self.answer(0, agree=True)
         for worker in self.workers.values():
-            self.scheduler.set_asks(worker, NEVER_ASKS, self.now)
-            self.scheduler.set_job_limit(worker, ANY_NUMBER, self.now)
+            self.scheduler.asks.set_count(worker, UNLIMITED, self.now)
+            self.scheduler.set_limit(worker, "test", JOBS, UNLIMITED)
             self.obey()
         everything = {CALLS: 1, "model:x": 1, "model:y": 1, "loads": 1, "memory": 5, LAST_TRIES: 1}
+        everything[JOBS] = UNLIMITED
         self.pass_time(0.01, late=False)
         served = [ticket for ticket in self.unended() if ticket.deadline == inf]
         served = [ticket for ticket in served if ticket.lease or ticket.expires > self.now + 5]
         for name in NAMES:
             self.add_worker(name, everything, True)
-            self.scheduler.set_ready(self.workers[name], True, self.now)
-            self.scheduler.set_draining(self.workers[name], False, self.now)
+            self.scheduler.set_block(self.workers[name], DOWN, False, self.now)
+            self.scheduler.set_block(self.workers[name], DRAINED, False, self.now)
             self.scheduler.reset_health(self.workers[name], self.now)
-            self.scheduler.reopen(self.workers[name], self.now)
             self.obey()
-        while self.running or self.scheduler.learning.preference.held:
+        while self.running or self.scheduler.queue.held:
             self.finish(0, Result.OK) if self.running else self.pass_time(0.01, late=False)
         assert all(ticket.ending is Ending.ANSWERED for ticket in served)
         self.pass_time(0.01, late=False)
         assert not self.unended()
         self.check_stories()
-        self.scheduler.timers.discard(self.scheduler.learning.slots)
+        self.scheduler.learned.set_timer(None, inf)
         assert (self.scheduler.queue.length, len(self.scheduler.timers), self.ledger.held) == (
             0,
             0,

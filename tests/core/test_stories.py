@@ -4,50 +4,48 @@ import gc
 
 import pytest
 
+from snakeline.core.blocks import DOWN
+from snakeline.core.build import FullScheduler
+from snakeline.core.control import Policy
+from snakeline.core.need import ANY_SLOT, CALLS, HIGH, Batching, Hints, Need
+from snakeline.core.reasons import Result
 from snakeline.core.record import Record
-from snakeline.core.scheduler import Policy, Scheduler
+from snakeline.core.state import Ticket, Worker
 from snakeline.core.stories.archive import Archive
-from snakeline.core.stories.free_slots import FreeSlotWaits
 from snakeline.core.stories.parts import divide
 from snakeline.core.stories.recorder import MOST_STEPS
-from snakeline.core.ticket import (
-    ANY_SLOT,
-    CALLS,
-    HIGH,
-    Batching,
-    Hints,
-    Need,
-    Result,
-    Ticket,
-)
-from snakeline.core.worker import Worker
 from tests.support.running import IS_TUNED
 
 
 class Bench:
     def __init__(self, workers):
-        self.scheduler = Scheduler(Policy(1000, 300, 600, 1, affinity_wait=5))
+        self.scheduler = FullScheduler(Policy(1000, 300, 600, 1, affinity_wait=5))
         self.scheduler.recorder.archive.resize(100)
         self.now = 100.0
         self.workers = [Worker(f"w{number}", {CALLS: 1}) for number in range(workers)]
         for worker in self.workers:
             self.scheduler.add_worker(worker, self.now)
-            self.scheduler.set_ready(worker, True, self.now)
+            self.scheduler.set_block(worker, DOWN, False, self.now)
+            self.scheduler.settle(self.now)
 
     def submit(self, need=ANY_SLOT, **hints):
         record = Record(b"id", b"POST", b"/", self.now)
         record.hints = Hints(**hints)
         ticket = Ticket(None, need, repeatable=True, hints=record.hints, kind=0, record=record)
         self.scheduler.submit(ticket, self.now)
+        self.scheduler.settle(self.now)
         return ticket
 
     def after(self, seconds):
+        self.scheduler.settle(self.now)
         self.now += seconds
         self.scheduler.tick(self.now)
+        self.scheduler.settle(self.now)
         return self
 
     def finish(self, ticket, result=Result.OK):
         self.scheduler.finish(ticket.lease, result, self.now)
+        self.scheduler.settle(self.now)
 
     def parts(self, ticket):
         is_over = ticket.ending and not ticket.lease
@@ -72,7 +70,7 @@ def test_the_time_without_a_worker_is_told_from_the_time_with_full_slots():
     bench = Bench(1)
     ahead, ticket = bench.submit(), bench.submit()
     for seconds, ready in [(1, False), (10, True), (2, False), (20, True)]:
-        bench.after(seconds).scheduler.set_ready(bench.workers[0], ready, bench.now)
+        bench.after(seconds).scheduler.set_block(bench.workers[0], DOWN, not ready, bench.now)
     bench.after(4).finish(ahead)
     assert bench.parts(ticket) == [("no_worker", 30), ("slots_full", 7), ("work", 0)]
 
@@ -96,7 +94,7 @@ def test_a_priority_is_blamed_for_the_time_that_it_took(held_for, urgent_for):
     urgent = [bench.submit(priority=HIGH) for _ in range(4)]
     bench.after(held_for).finish(holder)
     for seconds, ready in [(0, False), (30, True)]:
-        bench.after(seconds).scheduler.set_ready(bench.workers[0], ready, bench.now)
+        bench.after(seconds).scheduler.set_block(bench.workers[0], DOWN, not ready, bench.now)
     for each in urgent:
         bench.after(urgent_for).finish(each)
     waits = [("no_worker", 30), ("slots_full", held_for), ("priority", 4 * urgent_for)]
@@ -116,13 +114,11 @@ def test_slots_that_went_to_later_tickets_of_another_tenant_are_put_down_to_the_
 @pytest.mark.parametrize(("busy_for", "waited", "choice"), [(2, 2, "warm"), (9, 5.5, "not_warm")])
 def test_a_wait_for_a_warm_worker_is_named_and_counted(busy_for, waited, choice):
     bench = Bench(2)
-    beside_free = FreeSlotWaits(bench.scheduler)
+    beside_free = bench.scheduler.free_slot_waits
     first, second = bench.submit(keys=(1,)), bench.submit(keys=(1,))
-    beside_free.note(bench.now)
     bench.after(waited)
     if busy_for == waited:
         bench.finish(first)
-    beside_free.note(bench.now)
     bench.after(1).finish(second)
     assert bench.parts(second) == [("warm_worker", waited), ("work", 1)]
     assert second.record.attempts[0].choice == choice
@@ -131,10 +127,10 @@ def test_a_wait_for_a_warm_worker_is_named_and_counted(busy_for, waited, choice)
 
 def test_the_audit_notices_a_wait_beside_a_free_slot():
     bench = Bench(1)
-    beside_free = FreeSlotWaits(bench.scheduler)
+    beside_free = bench.scheduler.free_slot_waits
     bench.submit(), bench.submit()
     assert beside_free.audit(1)
-    bench.workers[0].capacity[CALLS] += 1  # Behind the scheduler's back.
+    bench.workers[0].allowed[CALLS] += 1  # Behind the scheduler's back.
     assert not beside_free.audit(1)
     assert beside_free.seconds(bench.now)["unexplained"] == 1
 

@@ -1,11 +1,12 @@
 import asyncio
 
-from snakeline.core.invariants import violations
-from snakeline.core.ticket import Result, Ticket
+from snakeline.core.reasons import Result
+from snakeline.core.state import Ticket
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker, Slots
 from snakeline.settings.address import Address
 from snakeline.settings.schema import PoolSettings
+from tests.support.invariants import violations
 
 
 class Owner:

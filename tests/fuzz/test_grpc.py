@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from snakeline.proxy import naming
+from snakeline.proxy import renaming
 from snakeline.settings.schema import ServerSettings
 from snakeline.wire import grpc
 from snakeline.wire.grpc_messages import MOST_WAITING, Deframer, Messages
@@ -132,7 +132,9 @@ def test_inflating_gives_all_of_it_or_an_error_and_never_passes_the_limit(data, 
 def test_a_damaged_message_is_not_made_whole_by_adding_to_it(data, places, limit):
     expected = inflated(data, limit)
     with room_of(1000) as room:
-        longer = naming.extended(spooled(room, cut(framed(data, 1), places)), b"more", room, limit)
+        longer = renaming.extended(
+            spooled(room, cut(framed(data, 1), places)), b"more", room, limit
+        )
         if expected is None:
             assert isinstance(longer, Problem) and longer.code == "bad_message"
         else:

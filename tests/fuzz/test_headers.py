@@ -10,7 +10,8 @@ from opentelemetry.trace import get_current_span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from snakeline.core.costs import kind_of, route_of
-from snakeline.core.ticket import PRIORITIES, Hints
+from snakeline.core.need import PRIORITIES, Hints
+from snakeline.inference.prompts import key_of
 from snakeline.proxy import headers, hints, traceparent
 from snakeline.wire import grpc
 from snakeline.wire.grpc_messages import Messages
@@ -73,7 +74,7 @@ def test_valid_hints_are_taken(given):
         PRIORITIES.index(given[b"priority"].decode().lower()),
         given[b"tenant"].decode(),
         float(given[b"cost"]),
-        (hash(given[b"key"].strip()),),
+        (key_of(given[b"key"].strip()),),
     )
 
 

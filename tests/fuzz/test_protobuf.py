@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from snakeline.inference import open_inference
 from snakeline.inference.open_inference import Call, StreamReply
 from snakeline.inference.protobuf import encode
-from snakeline.proxy import naming
+from snakeline.proxy import naming, renaming
 from snakeline.proxy.streams.replies import ReplyFinder
 from snakeline.wire.grpc_messages import Messages
 from snakeline.wire.message import Request
@@ -169,11 +169,16 @@ def test_renaming_a_message_changes_only_its_model(infer, name, compress, places
     request.messages = Messages()
     with room_of(memory) as room:
         request.messages.put(spooled(room, cut(message, places)))
-        assert naming.rename_in_message(request, name, room, 2**20) is None
+        assert renaming.rename_in_message(request, name, room, 2**20) is None
         renamed = request.messages.waiting[0].read()
         request.drop_body()
     infer.model = name
     assert renamed == framed(renamed[5:]) and Infer.FromString(renamed[5:]) == infer
+
+
+def json_naming_a_model(request):
+    document = naming.json_object(request, 2**24, (b'"model"',))
+    return document if document and isinstance(document.get("model"), str) else None
 
 
 @fuzz
@@ -184,8 +189,8 @@ def test_renaming_json_changes_only_its_model(body, name, places, memory):
     request = Request(b"/")
     with room_of(memory) as room:
         request.body = spooled(room, cut(body, places))
-        if document := naming.json_naming_a_model(request):
-            assert naming.rename_in_json(request, document, name, room) is None
+        if document := json_naming_a_model(request):
+            assert renaming.rename_in_json(request, document, name, room) is None
         renamed = request.body.read()
         request.drop_body()
     assert len(renamed) <= 6 * (len(body) + 2 * len(name))
@@ -203,8 +208,8 @@ def test_json_of_any_depth_is_renamed_or_left_alone():
     with room_of(2**20) as room:
         for depth in range(sys.getrecursionlimit() - 200, sys.getrecursionlimit()):
             request.body = spooled(room, [b'{"model":"a","b":%b}' % (b"[" * depth + b"]" * depth)])
-            if document := naming.json_naming_a_model(request):
-                naming.rename_in_json(request, document, "c", room)
+            if document := json_naming_a_model(request):
+                renaming.rename_in_json(request, document, "c", room)
             assert (b'"c"' in request.body.read()) == bool(document)
             request.drop_body()
 
@@ -223,7 +228,7 @@ def test_a_sequence_is_found_among_any_json_parameters(parameters):
 @given(names, st.binary(max_size=8))
 def test_a_name_stays_inside_its_segment_of_the_path(name, query):
     request = Request(b"/v2/models/old/infer?" + query)
-    naming.rename_in_path(request, name)
+    renaming.rename_in_path(request, name)
     path, _, kept = request.target.partition(b"?")
     assert unquote(path.decode("ascii")) == f"/v2/models/{name}/infer" and kept == query
     assert open_inference.call_at(path).model == name

@@ -18,6 +18,7 @@ HASTY = (
     "from snakeline.jobs import refusals; refusals.FIRST_WAIT = refusals.LONGEST_WAIT = 0.02\n"
     "refusals.FIRST_PAUSE = refusals.LONGEST_PAUSE = 0.03\n"
     "from snakeline.jobs import queue; queue.WINDOW = 4\n"
+    "from snakeline.core.capacity import shed; shed.SHORTEST_HOLD = shed.LONGEST_HOLD = 0.02\n"
     "from snakeline.cli import main; main()",
 )
 

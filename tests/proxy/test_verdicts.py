@@ -2,8 +2,9 @@
 
 import pytest
 
-from snakeline.core.ticket import Result
-from snakeline.proxy.queued import is_shed, judge
+from snakeline.core.reasons import FREE, Result
+from snakeline.core.state import Lease, Ticket, Worker
+from snakeline.proxy.verdicts import judge
 from snakeline.wire.grpc import Status
 from snakeline.wire.message import Response
 
@@ -25,4 +26,5 @@ from snakeline.wire.message import Response
 def test_an_answer_is_judged_by_both_statuses(status, grpc_status, verdict, shed):
     response = Response(status)
     response.grpc_status = grpc_status
-    assert (judge(response), is_shed(response)) == (verdict, shed)
+    lease = Lease(Ticket(), Worker("w", {}), FREE, 0.0)
+    assert (judge(response, lease), lease.was_shed) == (verdict, shed)

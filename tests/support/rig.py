@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 from math import ceil, inf
 from typing import Any, NamedTuple
 
+from snakeline.core.blocks import DOWN
+from snakeline.core.build import FullScheduler
 from snakeline.core.commands import Start
-from snakeline.core.scheduler import Policy, Scheduler
-from snakeline.core.ticket import CALLS, NO_HINTS, OK, Hints, Lease, Result, Ticket
-from snakeline.core.worker import Worker
+from snakeline.core.control import Policy
+from snakeline.core.need import CALLS, GUESSED_SLOTS, NO_HINTS, Hints
+from snakeline.core.reasons import OK, Result
+from snakeline.core.state import Lease, Ticket, Worker
 from tests.support.machines import Machine
 
 PATIENT = Policy(queue_limit=2**60, queue_timeout=inf, stuck_timeout=inf, retries=0)
@@ -52,12 +55,15 @@ class Rig:
     _leases: dict[int, Lease] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.scheduler = Scheduler(self.policy)
-        self.workers = [Worker(str(n), {CALLS: self.slots or 1}) for n in range(len(self.machines))]
+        self.scheduler = FullScheduler(self.policy)
+        self.workers = [
+            Worker(str(n), {CALLS: self.slots or GUESSED_SLOTS}) for n in range(len(self.machines))
+        ]
         for worker in self.workers:
             self.scheduler.add_worker(worker, 0)
-            self.scheduler.set_learning(worker, self.slots is None, 0)
-            self.scheduler.set_ready(worker, True, 0)
+            self.scheduler.learned.set_learning(worker, self.slots is None)
+            self.scheduler.set_block(worker, DOWN, False, 0)
+            self.scheduler.settle(0)
 
     def run(self, calls: Iterable[Call], to_the_end: bool = True) -> list[Record]:
         """The calls' times count from now. Unless `to_the_end`, it stops at the last arrival."""
@@ -102,12 +108,14 @@ class Rig:
                 self._obey()
 
     def _obey(self) -> None:
+        self.scheduler.settle(self.now)
         while self.scheduler.commands:
             if isinstance(command := self.scheduler.commands.popleft(), Start):
                 lease = command.lease
                 if self.sheds(lease):
                     lease.was_shed = True
                     self.scheduler.finish(lease, Result.INCONCLUSIVE, self.now)
+                    self.scheduler.settle(self.now)
                     continue
                 self._leases[lease.ticket.number] = lease
                 record = lease.ticket.owner

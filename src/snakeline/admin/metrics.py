@@ -17,7 +17,8 @@ from prometheus_client.registry import Collector
 
 from snakeline import __version__
 from snakeline.admin.view import View
-from snakeline.core.ticket import CALLS, Wait
+from snakeline.core.need import CALLS
+from snakeline.core.reasons import Wait
 from snakeline.dispatch.demand import demand_on
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.gauges import GroupState
@@ -116,8 +117,8 @@ def _group(group: GroupState, pools: list[Dispatcher]) -> Iterator[Metric]:
     meaning = "Times that another dispatcher did not take its turn."
     passed = CounterMetricFamily("snakeline_passed_over", meaning, labels=["pool"])
     for pool in pools:
-        if (others := pool.scheduler.others) is not None:
-            passed.add_metric([pool.name], others.times_passed_over)
+        if pool.group is not None:
+            passed.add_metric([pool.name], pool.group.times_passed_over)
     yield passed
     yield GaugeMetricFamily("snakeline_state_up", "1 if the count is shared.", not group.trouble)
     yield CounterMetricFamily("snakeline_state_outages", "Times the store was away.", group.outages)
@@ -149,7 +150,7 @@ def _samples(pool: Dispatcher) -> _Samples:
 
 def _queue(pool: Dispatcher) -> _Samples:
     scheduler, demand = pool.scheduler, demand_on(pool)
-    yield "waiting_requests", scheduler.requests_waiting
+    yield "waiting_requests", scheduler.queue.requests
     yield "queue_limit", scheduler.policy.queue_limit
     yield "wait_seconds", pool.tally.waits
     yield "work_seconds", pool.tally.works
@@ -157,16 +158,16 @@ def _queue(pool: Dispatcher) -> _Samples:
     yield "longest_wait_seconds", demand.longest_wait
     if pool.scaling is not None:
         yield "wanted_workers", pool.scaling.wanted_workers
-    yield "affinity_requests", "hit", scheduler.learning.preference.warmth.hits
-    yield "affinity_requests", "miss", scheduler.learning.preference.warmth.misses
+    yield "affinity_requests", "hit", scheduler.warmth.hits
+    yield "affinity_requests", "miss", scheduler.warmth.misses
     counts = dict.fromkeys(Wait, 0)
-    for hold in scheduler.learning.preference.held.values():
-        counts[hold.wait] += 1
+    for ticket, hold in scheduler.queue.held.items():
+        counts[hold.wait] += not ticket.need.background
     for need, subqueue in scheduler.index.subqueues.items():
         counts[subqueue.wait] += 0 if need.background else len(subqueue.tickets)
     for wait, count in counts.items():
         yield "waiting_by_reason", wait, count
-    for reason, seconds in pool.free_slot_waits.seconds(monotonic()).items():
+    for reason, seconds in scheduler.free_slot_waits.seconds(monotonic()).items():
         yield "wait_with_free_slot_seconds", reason, seconds
 
 

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 
 from snakeline.core.placement.records import Load, PlacedModel
 from snakeline.core.placement.story import why
-from snakeline.core.ticket import Ending
+from snakeline.core.reasons import Ending
 from snakeline.dispatch.model_manager import MOST_ALIASES, ModelManager, ModelRefused
 from snakeline.settings.values import is_model_name
 
@@ -61,7 +61,7 @@ async def act(
     try:
         if action in ("alias", "unalias"):
             return await _change_alias(model_manager, action, arguments)
-        name = model_manager.resolve(_name(arguments, "model"))
+        name = model_manager.catalog.resolve(_name(arguments, "model"))
         if action in ("load", "pin"):
             await model_manager.load(name, try_again=True)
         elif name not in model_manager.placement.models and not await model_manager.exists(name):
@@ -87,7 +87,7 @@ async def _change_alias(
     if alias not in model_manager.aliases and len(model_manager.aliases) >= MOST_ALIASES:
         raise HTTPException(409, f"a pool has at most {MOST_ALIASES} aliases; remove one")
     name = _name(arguments, "model")
-    name = name if name == alias else model_manager.resolve(name)
+    name = name if name == alias else model_manager.catalog.resolve(name)
     if not await model_manager.move_alias(alias, name):
         raise HTTPException(409, f"alias {alias!r} was changed again while {name!r} was loading")
     return {"name": alias, "model": name}

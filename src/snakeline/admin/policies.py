@@ -1,11 +1,11 @@
 """What a pool's policies have learned, for the status document."""
 
 from itertools import islice
-from math import inf
 from typing import Any
 
 from snakeline.core.capacity.learner import SlotLearner, Stage
-from snakeline.core.ticket import PRIORITIES
+from snakeline.core.capacity.shed import SHED
+from snakeline.core.need import PRIORITIES
 from snakeline.dispatch.dispatcher import Dispatcher
 
 MOST_TENANTS_LISTED = 100
@@ -13,15 +13,15 @@ MOST_TENANTS_LISTED = 100
 
 def summary(dispatcher: Dispatcher) -> dict[str, Any]:
     scheduler = dispatcher.scheduler
-    learning, warmth = scheduler.learning, scheduler.learning.preference.warmth
+    learner, warmth = scheduler.learned.learner, scheduler.warmth
     return {
         "order": "short-first" if scheduler.policy.short_first else "arrival",
-        "llm_server": dispatcher.llm_server,
-        "learned_slots": _slots(learning.slots) if learning.slots.workers else None,
-        "learned_costs": len(learning.costs),
+        "llm_server": dispatcher.catalog.llm_server,
+        "learned_slots": _slots(learner) if learner.workers else None,
+        "learned_costs": scheduler.costs.kinds_known,
         "affinity": {
             "mode": dispatcher.affinity,
-            "keys": len(warmth),
+            "keys": warmth.keys_known,
             "hits": warmth.hits,
             "misses": warmth.misses,
         },
@@ -31,7 +31,7 @@ def summary(dispatcher: Dispatcher) -> dict[str, Any]:
                 "priority": PRIORITIES[share.priority],
                 "waiting": len(share.waiting),
             }
-            for share in islice(learning.shares.waiting(), MOST_TENANTS_LISTED)
+            for share in islice(scheduler.queue.shares.waiting(), MOST_TENANTS_LISTED)
         ],
     }
 
@@ -41,7 +41,9 @@ def _slots(learner: SlotLearner) -> dict[str, Any]:
     if learner.knee:
         trial = ", and more are now on trial" * (learner.stage is Stage.TRIAL)
         findings.append(f"more than {learner.knee} at once on a worker added no completions{trial}")
-    if pressed := sum(learner.pressure_on(worker) != inf for worker in learner.workers):
+    if pressed := sum(
+        any(SHED in each for each in worker.limits.values()) for worker in learner.workers
+    ):
         findings.append(f"{pressed} of the workers answered 429 or 503 to more than they now get")
     finding = "; ".join(findings) or "nothing yet shows that more slots would add no completions"
     return {"stage": learner.stage, "knee": learner.knee or None, "finding": finding}

@@ -21,6 +21,7 @@ from snakeline.admin.status import group_status, pool_status, status, worker_sta
 from snakeline.admin.stories.document import stories
 from snakeline.admin.stories.finding import find, meant_by
 from snakeline.admin.view import View
+from snakeline.core.blocks import DRAINED
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.group import Order
 from snakeline.settings.errors import SetupError, suggestion
@@ -187,7 +188,7 @@ class AdminRoutes:
         if worker.leaving:
             raise HTTPException(409, f"{worker.name} is leaving; use scale to get another")
         log.info("%s %s", "draining" if draining else "resuming", worker.name)
-        pool.set_draining(worker, draining)
+        pool.set_block(worker, DRAINED, draining)
         if not pool.settings.starts_workers:
             pool.order(Order.DRAIN, worker.name, draining)
         return JSONResponse({"pool": pool.name, **worker_status(worker)})

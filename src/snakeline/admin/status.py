@@ -9,11 +9,12 @@ from snakeline.admin import models, policies, recent
 from snakeline.admin.view import View
 from snakeline.admin.warnings import group_warnings, warnings
 from snakeline.core.model import resource_of
+from snakeline.core.need import CALLS, PRIORITIES
 from snakeline.core.stories import live
-from snakeline.core.ticket import CALLS, PRIORITIES
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.gauges import Backlog
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.dispatch.sequences import sequences_on
 
 MOST_REQUESTS_LISTED = 100
 
@@ -72,7 +73,7 @@ def worker_status(worker: LiveWorker) -> dict[str, Any]:
             for name in worker.models
             if (resource := resource_of(name))
         },
-        "sequences": len(worker.sequences),
+        "sequences": len(sequences_on(worker)),
         "set_aside": sum(lease.timed_out for lease in worker.leases),
         "websockets": worker.websockets,
         "requests": worker.requests,
@@ -87,11 +88,11 @@ def worker_status(worker: LiveWorker) -> dict[str, Any]:
 
 def pool_status(dispatcher: Dispatcher) -> dict[str, Any]:
     scheduler, now = dispatcher.scheduler, monotonic()
-    waiting = live.waiting(scheduler, MOST_REQUESTS_LISTED, now)
-    running = live.running(scheduler, MOST_REQUESTS_LISTED, now)
+    waiting = live.waiting(scheduler, scheduler.costs, MOST_REQUESTS_LISTED, now)
+    running = live.running(scheduler, scheduler.costs, MOST_REQUESTS_LISTED, now)
     return {
         "name": dispatcher.name,
-        "waiting": scheduler.requests_waiting,
+        "waiting": scheduler.queue.requests,
         "running": sum(worker.used_here(CALLS) for worker in dispatcher.workers),
         "queue_limit": scheduler.policy.queue_limit,
         "warnings": warnings(dispatcher, now),
@@ -126,7 +127,7 @@ def _with_trouble(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {"trouble": fields["trouble"] or None}
 
 
-def _request(told: live.Standing) -> dict[str, Any]:
+def _request(told: live.Progress) -> dict[str, Any]:
     record = told.ticket.record
     assert record is not None
     return {

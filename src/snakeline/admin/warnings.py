@@ -25,7 +25,7 @@ def group_warnings(group: GroupState) -> list[str]:
 
 def _of_the_queue(pool: Dispatcher, now: float) -> Iterator[str]:
     scheduler, broken_at = pool.scheduler, pool.history.promise_broken_at
-    waiting, limit = scheduler.requests_waiting, scheduler.policy.queue_limit
+    waiting, limit = scheduler.queue.requests, scheduler.policy.queue_limit
     if scheduler.queue.length and not any(worker.in_service for worker in pool.workers):
         yield "work waits, and no worker is in service"
     if waiting and waiting >= NEARLY_FULL * limit:
@@ -37,7 +37,7 @@ def _of_the_queue(pool: Dispatcher, now: float) -> Iterator[str]:
 def _of_workers(pool: Dispatcher) -> Iterator[str]:
     by_cause: dict[str, list[str]] = {}
     for worker in pool.workers:
-        if worker.trouble or worker.contained:
+        if worker.trouble or worker.is_ejected:
             cause = worker.trouble or "it kept failing, and gets only trials"
             by_cause.setdefault(cause, []).append(worker.name)
     for cause, names in by_cause.items():

@@ -22,8 +22,8 @@ def announce_pool(dispatcher: Dispatcher) -> None:
     if probes:
         ways = map(_way_of, probes)
         parts.append(f"probed by {' or '.join(ways)}")
-    if dispatcher.llm_server:
-        parts.append(f"recognised as {dispatcher.llm_server}")
+    if dispatcher.catalog.llm_server:
+        parts.append(f"recognised as {dispatcher.catalog.llm_server}")
     if parts:
         log.info("pool %s: %s", dispatcher.name, "; ".join(parts))
     if any(worker.is_shared and worker.has_unknown_slots for worker in workers):

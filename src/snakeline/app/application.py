@@ -114,8 +114,8 @@ class Application:
                 await self._pools.open_jobs()  # First, as a worker may be about to post a result.
                 await self._serve(on_ready)
         finally:
-            if self._shared.jobs is not None:
-                await self._shared.jobs.close()
+            if self._pools.jobs is not None:
+                await self._pools.jobs.close()
         if self._stop_asked.is_set():
             log.info("stopped")
 
@@ -166,10 +166,11 @@ class Application:
         return self._pools.dispatchers()
 
     async def stored_job(self, id_: str) -> StoredJob | None:
-        return await self._shared.jobs.stored(id_) if self._shared.jobs else None
+        return await self._pools.jobs.stored(id_) if self._pools.jobs else None
 
     def group(self) -> GroupState | None:
-        return group_state(self._shared)
+        jobs = self._pools.jobs
+        return group_state(self._shared, jobs.keeper.risks if jobs else [])
 
     def usage(self) -> Usage:
         bodies, responses = self._shared.body_room, self._shared.response_room
@@ -216,8 +217,8 @@ class Application:
         log.info("%s, listening on %s%s", version, self.listening_on, admin_note)
         await self._listener.start(public, secure)
         announce_group(self._shared)
-        if self._shared.jobs is not None:
-            self._shared.jobs.announce()
+        if self._pools.jobs is not None:
+            self._pools.jobs.announce()
         if admin:
             self._admin.open(admin)
 
@@ -261,7 +262,7 @@ class Application:
     def _gateway(self) -> Gateway:
         stories = max((pool.tally.archive.size for pool in self.dispatchers()), default=0)
         self.unrouted.archive.resize(min(stories, _MOST_UNROUTED_STORIES))
-        desk = self._shared.jobs.desk if self._shared.jobs else None
+        desk = self._pools.jobs.desk if self._pools.jobs else None
         return self._shared.gateway(self._pools.public_destinations(), public=True, jobs=desk)
 
     def _announce(self, state: str) -> None:
@@ -283,7 +284,7 @@ class Application:
         )
 
     async def _finish_work(self) -> None:
-        jobs = self._shared.jobs
+        jobs = self._pools.jobs
         for dispatcher in self.dispatchers():
             if dispatcher.group is not None:
                 dispatcher.group.step_back()
@@ -297,8 +298,8 @@ class Application:
     async def _stop(self) -> None:
         self._listener.stop_accepting()
         self._pools.stop_scaling()
-        if self._shared.jobs is not None:
-            self._shared.jobs.stop_feeding()
+        if self._pools.jobs is not None:
+            self._pools.jobs.stop_feeding()
         for dispatcher in self.dispatchers():
             dispatcher.shut_down()
         await first_of(self._listener.drain(), asyncio.sleep(_TIME_TO_READ_REFUSALS))

@@ -10,7 +10,7 @@ from pathlib import Path
 from snakeline.app.shared import Shared
 from snakeline.app.sockets import listen_on
 from snakeline.client.protocol import IS_BENTOML, POOL_VARIABLE, SWITCHBOARD_VARIABLE
-from snakeline.core.ticket import Need
+from snakeline.core.need import Need
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.proxy.gateway import Gateway
 from snakeline.settings.address import Address
@@ -169,9 +169,9 @@ class Generation:
         dispatcher, settings, shared = self._dispatcher, self.settings, self._shared
         if not settings.run:
             return RemotePullFleet(dispatcher, settings, shared.context)
-        assert shared.jobs is not None
+        assert shared.enrol is not None
         launch = self._with_switchboard(Launch(settings.run))
-        enrol = partial(shared.jobs.enrol, dispatcher.name)
+        enrol = partial(shared.enrol, dispatcher.name)
         return StartedPullFleet(dispatcher, settings, shared.context, launch, self._names, enrol)
 
     def _with_switchboard(self, launch: Launch) -> Launch:

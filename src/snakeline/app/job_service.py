@@ -34,6 +34,7 @@ class JobService:
         self.desk = Desk(self.queues, lambda: shared.settings, serves_clients=True, relay=relay)
         self._announcing = BackgroundTasks()
         self._shared = shared
+        shared.enrol = self.enrol
         # Started workers have a port of their own, which is plain and stays open through a drain.
         self._private: Listener | None = None
         self._private_url = ""

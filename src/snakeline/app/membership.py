@@ -39,10 +39,9 @@ def announce_group(shared: Shared) -> None:
         log.info("dispatcher %s of group %s at %s%s", group.me, name, store, others)
 
 
-def group_state(shared: Shared) -> GroupState | None:
+def group_state(shared: Shared, risks: list[str]) -> GroupState | None:
     if shared.group is None:
         return None
     from snakeline.group.overview import overview
 
-    risks = shared.jobs.keeper.risks if shared.jobs else []
     return overview(shared.group, shared.settings.group, risks)

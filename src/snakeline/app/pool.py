@@ -23,7 +23,7 @@ class Pool:
     def __init__(self, name: str, settings: PoolSettings, shared: Shared) -> None:
         self.dispatcher = Dispatcher(name, settings)
         if (model_manager := self.dispatcher.model_manager) is not None:
-            model_manager.executor = LoadExecutor(self.dispatcher, model_manager)
+            model_manager.attach(LoadExecutor(self.dispatcher, model_manager))
         if shared.group is not None:
             from snakeline.group.pool import SharedPool  # It needs an extra.
 

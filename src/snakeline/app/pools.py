@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from math import inf
+from typing import TYPE_CHECKING
 
 from snakeline.app.generation import Generation
 from snakeline.app.pool import Pool
@@ -13,7 +13,9 @@ from snakeline.proxy.routing import Destination
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.tasks import BackgroundTasks, all_or_first_error, first_of
-from snakeline.workers.waiting import wait_until
+
+if TYPE_CHECKING:
+    from snakeline.app.job_service import JobService
 
 log = logging.getLogger("snakeline")
 
@@ -22,6 +24,7 @@ class Pools:
     def __init__(self, wanted: dict[str, PoolSettings], shared: Shared) -> None:
         self.routed = {name: Pool(name, settings, shared) for name, settings in wanted.items()}
         self._unrouted: dict[str, Pool] = {}  # On their way in or out.
+        self.jobs: JobService | None = None  # Until a pool takes jobs.
         self._shared = shared
         self._endings = BackgroundTasks()
         self._switchboard = Switchboard(shared)
@@ -40,16 +43,15 @@ class Pools:
 
     async def open_jobs(self) -> None:
         """For the pools that have begun to take them."""
-        shared = self._shared
         for pool in self._all():
             if pool.current.settings.takes_jobs and pool.dispatcher.backlog is None:
-                if shared.jobs is None:
+                if self.jobs is None:
                     from snakeline.app.job_service import JobService  # Only its users pay for it.
 
-                    shared.jobs = await JobService.open(shared)
-                await shared.jobs.add(pool.destination())
-        if shared.jobs is not None:
-            shared.jobs.keeper.start_upkeep()
+                    self.jobs = await JobService.open(self._shared)
+                await self.jobs.add(pool.destination())
+        if self.jobs is not None:
+            self.jobs.keeper.start_upkeep()
 
     async def start(self) -> None:
         await self._switchboard.open_for(pool.current.settings for pool in self._all())
@@ -149,7 +151,7 @@ class Pools:
             for name, pool in pools.items()
             if not pool.current.settings.pull
         )
-        if jobs := self._shared.jobs:
+        if jobs := self.jobs:
             for name in pools.keys() & jobs.queues.keys():
                 jobs.queues[name].configure(pools[name].destination(), self._shared.access_log())
 
@@ -178,14 +180,16 @@ class Pools:
 
     async def _end_after_queue(self, pool: Pool) -> None:
         # Work that is running may yet return to the queue, to be retried.
-        dispatcher, jobs = pool.dispatcher, self._shared.jobs
+        dispatcher, jobs = pool.dispatcher, self.jobs
         if jobs and dispatcher.name in jobs.queues:
             jobs.queues[dispatcher.name].stop_feeding()
-        await wait_until(
+        await dispatcher.until(
             lambda: (
-                not (dispatcher.scheduler.queue.length or any(w.leases for w in dispatcher.workers))
-            ),
-            inf,
+                not (
+                    dispatcher.scheduler.queue.length
+                    or any(w.has_work_here for w in dispatcher.workers)
+                )
+            )
         )
         pool.stop_scaling()
         await self._end(pool, pool.current)
@@ -195,7 +199,7 @@ class Pools:
         await generation.retire()
         pool.generations.remove(generation)
         if not pool.generations:
-            if (jobs := self._shared.jobs) and pool.dispatcher.name in jobs.queues:
+            if (jobs := self.jobs) and pool.dispatcher.name in jobs.queues:
                 await jobs.keeper.remove(pool.dispatcher.name)
             pool.dispatcher.shut_down()  # Other pools may have called one that never started.
             del self._unrouted[pool.dispatcher.name]

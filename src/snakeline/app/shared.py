@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from snakeline.app.output import Output
-from snakeline.core.ticket import Need
+from snakeline.core.need import Need
 from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.tally import Tally
 from snakeline.proxy.access_log import AccessLog, access_log
 from snakeline.proxy.gateway import Gateway, JobRouter
-from snakeline.proxy.pool_calls import PoolCalls
 from snakeline.proxy.routing import Destination, Router
 from snakeline.proxy.traceparent import Sampler
 from snakeline.settings.directories import private_directory
@@ -24,9 +24,9 @@ from snakeline.wire.listener import Listener
 from snakeline.wire.spool import Room
 from snakeline.workers.context import ProcessContext
 from snakeline.workers.launch import Addresses
+from snakeline.workers.pull_fleet import Enrolment
 
 if TYPE_CHECKING:
-    from snakeline.app.job_service import JobService
     from snakeline.group.group import Group
 
 
@@ -34,7 +34,7 @@ class Shared:
     def __init__(self, settings: ServerSettings, stdout: Output, stderr: Output) -> None:
         self.settings = settings
         self.public_address = settings.listen  # As bound, once it is.
-        self.jobs: JobService | None = None  # Until a pool takes jobs.
+        self.enrol: Callable[[str, LiveWorker], Enrolment] | None = None  # Once jobs are taken.
         self.group: Group | None = None  # With --state.
         self.sampler: Sampler | None = None  # If spans are exported.
         self.unrouted = Tally()
@@ -88,16 +88,12 @@ class Shared:
         return access_log(self.settings.access_log, self._stdout.write)
 
     def gateway(
-        self,
-        destinations: Iterable[Destination],
-        public: bool,
-        pool_calls: PoolCalls | None = None,
-        jobs: JobRouter | None = None,
+        self, destinations: Iterable[Destination], public: bool, jobs: JobRouter | None = None
     ) -> Gateway:
         keyless = {"api_key": (), "tenant_key": ()}
         settings = self.settings if public else self.settings.model_copy(update=keyless)
         log, rooms = self.access_log(), (self.body_room, self.response_room)
-        return Gateway(Router(destinations), settings, self.unrouted, log, rooms, pool_calls, jobs)
+        return Gateway(Router(destinations), settings, self.unrouted, log, rooms, jobs)
 
     def listener(self, gateway: Gateway) -> Listener:
         return Listener(

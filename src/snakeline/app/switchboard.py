@@ -29,8 +29,10 @@ class Switchboard:
     def connect(self, destinations: Iterable[Destination]) -> None:
         destinations = list(destinations)
         self._calls.pools = {each.dispatcher.name: each.dispatcher for each in destinations}
+        for each in destinations:
+            each.pool_calls = self._calls
         self._listener.settings = self._shared.settings
-        self._listener.handler = self._shared.gateway(destinations, False, self._calls)
+        self._listener.handler = self._shared.gateway(destinations, public=False)
 
     def close(self) -> None:
         self._listener.close()

@@ -12,7 +12,7 @@ async def keep_history(pools: Callable[[], list[Dispatcher]]) -> None:
     while True:
         now, step = monotonic(), USUAL_STEP
         for pool in pools():
-            pool.history.sample(now)
+            pool.history.sample(now, pool.backlog().counts.queued if pool.backlog else 0)
             if now < pool.history.watched_until:
                 step = WATCHED_STEP
         await asyncio.sleep(step)

@@ -1,9 +1,9 @@
-"""What the scheduler asks to have done."""
+"""What the scheduler asks to have done. A plug-in may add commands of its own."""
 
 from dataclasses import dataclass
 
-from snakeline.core.ticket import Ending, Lease, Ticket
-from snakeline.core.worker import Worker
+from snakeline.core.reasons import Ending
+from snakeline.core.state import Lease, Ticket
 
 
 @dataclass(slots=True, init=False)
@@ -29,19 +29,3 @@ class Abandon:
     """Stop listening for the worker's answer: the lease has been written off."""
 
     lease: Lease
-
-
-@dataclass(slots=True)
-class Announce:
-    """Tell the operator that a worker was contained, or let back."""
-
-    worker: Worker
-    contained: bool
-
-
-@dataclass(slots=True)
-class ReadIndex:
-    """Ask a worker which models there are, and tell placement with `set_names`."""
-
-
-Command = Start | Refuse | Abandon | Announce | ReadIndex

@@ -5,12 +5,18 @@ from collections.abc import Hashable
 from math import exp, log, log2, sqrt
 from typing import Final
 
-from snakeline.core.ticket import Ticket
+from snakeline.core.control import Control
+from snakeline.core.plugin import Plugin
+from snakeline.core.reasons import OK, Result
+from snakeline.core.state import Lease, Ticket
 
 MOST_KINDS = 4096
 MEMORY: Final = 64  # Roughly the number of latest requests that an estimate goes by.
 ENOUGH: Final = 8  # With fewer, it says nothing of how quick or slow the kind can be.
 FIRST_GUESS: Final = 1.0
+# Calls this quick cost less to send than to learn from, so only a sample of them is looked at.
+QUICK: Final = 0.005
+SKIPPED_WHILE_QUICK: Final = 15
 _STEP_BITS: Final = 12
 _ROUTE_MASK: Final = 2**48 - 1  # So that a kind fits in a machine word.
 
@@ -23,6 +29,12 @@ def kind_of(route: Hashable, size: int, cost: float) -> int:
 
 def route_of(kind: int) -> int:
     return kind >> _STEP_BITS
+
+
+def shows_cost(lease: Lease, result: Result, now: float) -> bool:
+    """Only a whole answer shows how long its work takes, as failures are often quick."""
+    is_answer = result is OK and not lease.timed_out
+    return is_answer and lease.ticket.kind is not None and now > lease.started
 
 
 class Estimate:
@@ -50,14 +62,19 @@ class Estimate:
 _UNKNOWN: Final = Estimate()
 
 
-class Costs:
-    def __init__(self) -> None:
+class Costs(Plugin):
+    def __init__(self, control: Control) -> None:
+        super().__init__(control)
+        self.running = 0  # The tickets that have a kind and a lease.
+        self.is_sampling = False
+        self._skips = 0
         self.overall = Estimate()
         self._kinds: OrderedDict[int | None, Estimate] = OrderedDict()
         self._unit = Estimate()  # Seconds for each unit of the cost that callers state.
         self._first_unit = 0.0
 
-    def __len__(self) -> int:
+    @property
+    def kinds_known(self) -> int:
         return len(self._kinds)
 
     def of_kind(self, ticket: Ticket) -> Estimate:
@@ -76,8 +93,28 @@ class Costs:
         self._first_unit = self._first_unit or self.overall.mean / cost
         return cost * self._first_unit
 
-    def learn(self, ticket: Ticket, seconds: float) -> float | None:
-        """Return the log of how much longer it took than usual, if its kind has a usual time."""
+    def surprise(self, ticket: Ticket, seconds: float) -> float | None:
+        """The log of how much longer than usual it took, if there is a usual time."""
+        usual = self._kinds.get(ticket.kind, self.overall)
+        return log(seconds) - usual.log_mean if usual.count > 1 else None
+
+    def on_start(self, lease: Lease, now: float) -> None:
+        if lease.ticket.kind is not None:
+            self.running += 1
+
+    def on_finish(self, lease: Lease, result: Result, now: float) -> None:
+        if lease.ticket.kind is None:
+            return
+        self.running -= 1
+        seconds = (now - lease.started) / lease.worker.slowness
+        if self._skips and self.is_sampling and seconds < QUICK:
+            self._skips -= 1
+        elif shows_cost(lease, result, now):
+            self._learn(lease.ticket, seconds)
+            self._skips = SKIPPED_WHILE_QUICK
+            self.is_sampling = self.overall.mean < QUICK and self.overall.count == MEMORY
+
+    def _learn(self, ticket: Ticket, seconds: float) -> None:
         log_seconds = log(seconds)
         self.overall.add(seconds, log_seconds)
         if cost := ticket.hints.cost:
@@ -89,7 +126,4 @@ class Costs:
                 self._kinds.popitem(last=False)
         else:
             self._kinds.move_to_end(ticket.kind)
-        usual = estimate if estimate.count else self.overall
-        surprise = log_seconds - usual.log_mean if usual.count > 1 else None
         estimate.add(seconds, log_seconds)
-        return surprise

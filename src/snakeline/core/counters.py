@@ -1,14 +1,25 @@
-"""A sub-queue's time, divided among the priorities of the tickets that it has started."""
+"""A sub-queue's running totals. A wait is explained by their difference between its two ends."""
 
 from __future__ import annotations
 
 from math import inf
 
-from snakeline.core.ticket import PRIORITIES
+from snakeline.core.need import PRIORITIES
+
+Outage = tuple[float, float | None]
+"""The seconds without a worker in service so far, and since when there is none, if that is so."""
+
+
+def outage_until(outage: Outage, now: float) -> float:
+    seconds, since = outage
+    return seconds if since is None else seconds + now - since
 
 
 class StartCounter:
-    """From one start to the next, by a clock that stands still while no worker is in service."""
+    """The starts so far at each priority, and the time from each of them to the next start.
+
+    Each start makes a new counter. The clock stands still while no worker is in service.
+    """
 
     def __init__(self, priority: int, now: float, starts: list[int], seconds: list[float]) -> None:
         self.starts = starts  # By priority, up to and with this one.
@@ -21,14 +32,14 @@ class StartCounter:
     def first(cls) -> StartCounter:
         return cls(0, 0.0, [0] * len(PRIORITIES), [0.0] * len(PRIORITIES))
 
-    def pass_to(self, priority: int, now: float) -> StartCounter:
+    def after_start(self, priority: int, now: float) -> StartCounter:
         self.ended = now
         starts = self.starts[:]
         starts[priority] += 1
         return StartCounter(priority, now, starts, self.seconds_until(now))
 
     def seconds_until(self, now: float) -> list[float]:
-        """Of all turns up to and with this one, by priority."""
+        """By priority, the time that has followed all starts up to and with this one."""
         seconds = self._seconds[:]
         seconds[self._priority] += min(now, self.ended) - self._began
         return seconds

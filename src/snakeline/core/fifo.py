@@ -1,73 +1,74 @@
-"""Waiting tickets in order, any of which can leave at once.
+"""A queue in order of arrival, which any item can leave at once.
 
 An `OrderedDict` would do, but in a long one each lookup misses the processor's cache. Here whoever
-adds a ticket keeps its `Node`, so nothing is looked up.
+adds an item keeps its `Node`, so nothing is looked up.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import Generic, TypeVar
 
-if TYPE_CHECKING:
-    from snakeline.core.ticket import Ticket
+T = TypeVar("T")
 
 
-class Node:
-    def __init__(self, ticket: Ticket, row: Fifo, ahead: Node | None, behind: Node | None) -> None:
-        self.ticket = ticket
-        self.row = row
+class Node(Generic[T]):
+    def __init__(
+        self, item: T, fifo: Fifo[T], ahead: Node[T] | None, behind: Node[T] | None
+    ) -> None:
+        self.item = item
+        self.fifo = fifo
         self.ahead = ahead
         self.behind = behind
 
     def leave(self) -> None:
-        """Only once."""
-        row, ahead, behind = self.row, self.ahead, self.behind
+        """Call this only once."""
+        fifo, ahead, behind = self.fifo, self.ahead, self.behind
         if ahead is None:
-            row.front = behind
+            fifo.front = behind
         else:
             ahead.behind = behind
         if behind is None:
-            row.back = ahead
+            fifo.back = ahead
         else:
             behind.ahead = ahead
-        row.length -= 1
+        fifo.length -= 1
 
 
-class Fifo:
+class Fifo(Generic[T]):
     def __init__(self) -> None:
-        self.front: Node | None = None
-        self.back: Node | None = None
+        self.front: Node[T] | None = None
+        self.back: Node[T] | None = None
         self.length = 0
 
     def __len__(self) -> int:
         return self.length
 
-    def __iter__(self) -> Iterator[Ticket]:
-        """The row must not change meanwhile."""
-        place = self.front
-        while place is not None:
-            yield place.ticket
-            place = place.behind
+    def __iter__(self) -> Iterator[T]:
+        """The queue must not change meanwhile."""
+        node = self.front
+        while node is not None:
+            yield node.item
+            node = node.behind
 
-    def add(self, ticket: Ticket, at_front: bool = False) -> Node:
+    def add(self, item: T, at_front: bool = False) -> Node[T]:
         ahead, behind = (None, self.front) if at_front else (self.back, None)
-        place = Node(ticket, self, ahead, behind)
+        node = Node(item, self, ahead, behind)
         if ahead is None:
-            self.front = place
+            self.front = node
         else:
-            ahead.behind = place
+            ahead.behind = node
         if behind is None:
-            self.back = place
+            self.back = node
         else:
-            behind.ahead = place
+            behind.ahead = node
         self.length += 1
-        return place
+        return node
 
-    def first(self) -> Ticket:
+    def first(self) -> T:
         assert self.front is not None
-        return self.front.ticket
+        return self.front.item
 
-    def last(self) -> Ticket:
+    def last(self) -> T:
         assert self.back is not None
-        return self.back.ticket
+        return self.back.item

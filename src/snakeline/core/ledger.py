@@ -1,30 +1,29 @@
 """The count that confirms what the scheduler proposes."""
 
-from typing import Protocol
+from mypy_extensions import mypyc_attr
 
-from snakeline.core.ticket import Lease
+from snakeline.core.state import Lease, Ticket, Worker
 
 
-class Ledger(Protocol):
-    """Counts slots and holds no policy. Its methods must neither block nor call the scheduler.
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Ledger:
+    """With one dispatcher the scheduler's own count is the whole truth, so this one agrees to all.
 
-    A ledger that needs time notes the question, and answers later with the scheduler's `confirm`
-    or `deny`. It may `revoke` a lease that it confirmed. After either of those two it must `reopen`
-    the worker when that is worth asking for again.
+    A group's ledger overrides these methods, which must neither block nor call the scheduler. It
+    answers later with the scheduler's `confirm` or `deny`, and may `revoke` a confirmed lease.
     """
 
     def reserve(self, lease: Lease) -> bool:
         """Return True to confirm at once, or False to answer later."""
+        return True
 
     def release(self, lease: Lease) -> None:
         """Called once for each lease, answered yet or not, that was not denied or revoked."""
 
+    def is_spoken_for(self, worker: Worker, ticket: Ticket | None, now: float) -> bool:
+        """Whether a shared worker's room is for a ticket that waits on another dispatcher.
 
-class LocalLedger:
-    """With one dispatcher, the scheduler's own count is the whole truth."""
-
-    def reserve(self, lease: Lease) -> bool:
-        return True
-
-    def release(self, lease: Lease) -> None:
-        pass
+        `ticket` is the one that would get the room here. After True, the worker takes nothing until
+        somebody calls `refill`.
+        """
+        return False

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from snakeline.core.ticket import ANY_SLOT, CALLS, Need
+from snakeline.core.need import ANY_SLOT, Need
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,14 @@ class Model:
     """Those that are loaded, with the latest last. Empty if they are not known."""
     parts: tuple[str, ...] = ()
     """The models that it calls, if it is an ensemble."""
+
+
+class SequenceKey(NamedTuple):
+    model: str
+    id: int | str
+    """The number 7 and the text "7" are different sequences."""
+    version: str
+    """Empty if the caller named none."""
 
 
 UNKNOWN_MODEL = Model()
@@ -53,11 +62,9 @@ def keepers_of_sequences(model_name: str, models: Mapping[str, Model]) -> dict[s
     return {name: model for name, model in called.items() if model.sequence_idle}
 
 
-def need_of(model_name: str) -> Need:
-    return Need(((resource_of(model_name), 1), (CALLS, 1)))
-
-
-def placed(model_name: str, need: Need = ANY_SLOT) -> Need:
-    """That need, on a worker where placement has loaded the model."""
-    claims = ((resource_of(model_name), 1), *need.claims)
-    return Need(claims, need.worker, need.follow_up, need.batching, need.background, model_name)
+def need_of(model_name: str, usual: Need = ANY_SLOT, is_placed: bool = False) -> Need:
+    """The usual need, on a worker that has the model. If it `is_placed`, it is loaded on demand."""
+    claims = ((resource_of(model_name), 1), *usual.claims)
+    return Need(
+        claims, None, False, usual.batching, usual.background, model_name if is_placed else None
+    )

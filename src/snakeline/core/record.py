@@ -5,10 +5,10 @@ from __future__ import annotations
 from math import inf
 from typing import Final, NamedTuple
 
-from snakeline.core.counters import StartCounter
-from snakeline.core.queue.subqueue import Outage
+from snakeline.core.counters import Outage, StartCounter
+from snakeline.core.need import NO_HINTS, Need
+from snakeline.core.reasons import BROKE, Choice, Ending, Result, Wait
 from snakeline.core.text import LONGEST_SHOWN, printable
-from snakeline.core.ticket import BROKE, NO_HINTS, Choice, Ending, Need, Result, Wait
 
 LONGEST_METHOD: Final = 32
 # The methods of tickets that are not requests.

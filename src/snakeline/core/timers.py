@@ -53,7 +53,7 @@ class Timers(Generic[Item]):
                 del self._items_at[step]
 
     def take_due(self, now: float) -> Iterator[Item]:
-        """Remove and yield what is due. The agenda may be changed between items."""
+        """Remove and yield what is due. Timers may be set or discarded between items."""
         while self._steps:
             step = self._steps[0]
             if step not in self._items_at:

@@ -3,7 +3,7 @@
 from time import monotonic
 from typing import NamedTuple
 
-from snakeline.core.ticket import CALLS
+from snakeline.core.need import CALLS
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.gauges import Activity
 
@@ -26,7 +26,7 @@ def activity_of(dispatcher: Dispatcher) -> Activity:
     )
     states = [worker.state for worker in workers]
     return Activity(
-        waiting=scheduler.requests_waiting,
+        waiting=scheduler.queue.requests,
         running=sum(len(worker.leases) for worker in workers),
         longest_wait=max(waits, default=0.0),
         worked=dispatcher.tally.works.total,

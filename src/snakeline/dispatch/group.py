@@ -1,13 +1,19 @@
 """What a pool may ask of the group of dispatchers that it is shared with."""
 
-from __future__ import annotations
-
 from enum import StrEnum
-from typing import TYPE_CHECKING, Protocol
+from typing import NamedTuple, Protocol
 
-if TYPE_CHECKING:
-    from snakeline.dispatch.gauges import Activity
-    from snakeline.dispatch.sequences import Key, OpenSequence
+from snakeline.core.model import SequenceKey
+from snakeline.dispatch.gauges import Activity
+from snakeline.dispatch.live_worker import LiveWorker
+
+
+class OpenSequence(NamedTuple):
+    """A sequence on this dispatcher, or on another of its group."""
+
+    key: SequenceKey
+    tenant: str
+    worker: LiveWorker | None
 
 
 class Order(StrEnum):
@@ -29,17 +35,22 @@ class PoolInGroup(Protocol):
     def led_when_cut_off(self) -> bool:
         """Whether the store is away, and this one led until then."""
 
+    @property
+    def times_passed_over(self) -> int:
+        """How often another dispatcher did not take a worker that was left for it."""
+
     def note_event(self) -> None:
         """The scheduler may have changed."""
 
     def order(self, order: Order, name: str, value: str | bool) -> None: ...
 
-    def is_drained(self, name: str) -> bool: ...
+    def follow_drains(self, worker: LiveWorker) -> None:
+        """Block a worker that has just joined, if the group has drained it."""
 
     def share_of(self, count: int) -> int:
         """This dispatcher's, in an even division."""
 
-    def sequence_elsewhere(self, key: Key) -> OpenSequence | None:
+    def sequence_elsewhere(self, key: SequenceKey) -> OpenSequence | None:
         """If the sequence has its slot through another dispatcher."""
 
     def activity_elsewhere(self) -> dict[str, Activity]:

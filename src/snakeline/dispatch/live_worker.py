@@ -1,23 +1,17 @@
 """A worker as the running dispatcher knows it."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from snakeline.core.capacity.learner import MOST_SLOTS
+from snakeline.core.blocks import EJECTED, LEAVING
+from snakeline.core.capacity.shed import SHED
 from snakeline.core.model import VERSION_MARK, Model, resource_of, with_version
-from snakeline.core.ticket import CALLS, JOBS, LAST_TRIES, THREADS
-from snakeline.core.worker import Worker
+from snakeline.core.need import CALLS, GUESSED_SLOTS, JOBS, LAST_TRIES, THREADS, UNLIMITED
+from snakeline.core.state import Worker
 from snakeline.settings.address import Address
 from snakeline.settings.schema import PoolSettings
 
-if TYPE_CHECKING:
-    from snakeline.dispatch.sequences import Sequence
-
-AUTO_SLOTS = MOST_SLOTS
-PLENTY = 2**30
 AUTO_SOURCE = "auto, least-loaded worker first"
 
 
@@ -46,8 +40,8 @@ class LiveWorker(Worker):
     def __init__(
         self, name: str, address: Address, grpc_address: Address | None, slots: Slots
     ) -> None:
-        calls = slots.number or AUTO_SLOTS
-        super().__init__(name, {CALLS: calls, THREADS: calls, JOBS: PLENTY, LAST_TRIES: 1})
+        calls = slots.number or GUESSED_SLOTS
+        super().__init__(name, {CALLS: calls, THREADS: calls, JOBS: UNLIMITED, LAST_TRIES: 1})
         self.address = address
         self.grpc_address = grpc_address
         self.given_slots = slots
@@ -56,11 +50,9 @@ class LiveWorker(Worker):
         self.models: dict[str, Model] = {}
         self.reread_models: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
         self.loader: Any = None  # Placement's means of loading models on it.
-        self.sequences: dict[Sequence, None] = {}
         self.connections: Any = None  # The proxy's. Cleared when the worker may be a new process.
 
         self.has_been_ready = False
-        self.leaving = False  # It is being drained in order to be removed.
         self.stuck = asyncio.Event()  # Its process passed a timeout, and must be replaced.
         self.overrun = ""  # Which timeout.
         self.is_left_out = False  # It is alive, but does not ask for jobs as it should.
@@ -76,6 +68,7 @@ class LiveWorker(Worker):
         self.failed = 0
         self.restarts = 0
         self.websockets = 0
+        self.websocket_leases = 0  # Those of its leases that only keep a WebSocket's model loaded.
         self.last_websocket = 0.0  # When one last opened or closed; breaks ties.
         self.bypassing = 0
         self.streams: dict[Callable[[], None], None] = {}  # Each is called if it leaves service.
@@ -90,6 +83,9 @@ class LiveWorker(Worker):
 
     @property
     def slots_source(self) -> str:
+        shed = self.limits.get(CALLS, {}).get(SHED)
+        if shed is not None and shed.most == self.slots and self.stated_slots.number:
+            return f"lowered from {self.stated_slots.number}, as it answered 429 or 503 to more"
         if self.given_slots.number is None and any(model.slots for model in self.models.values()):
             return "shared out by its models' configurations"
         return self.stated_slots.source
@@ -107,11 +103,28 @@ class LiveWorker(Worker):
         for name, model in self.models.items():
             # More sequences than the model has room for would wait inside it, holding slots.
             own = model.slots if given is None or model.sequence_idle else None
-            capacity[resource_of(name)] = own or given or AUTO_SLOTS
+            capacity[resource_of(name)] = own or given or GUESSED_SLOTS
             for older in model.versions[:-1] if model.sequence_idle else ():
                 capacity[resource_of(with_version(name, older))] = capacity[resource_of(name)]
-        calls = given or max(sum(capacity.values()), AUTO_SLOTS)
+        calls = given or max(sum(capacity.values()), GUESSED_SLOTS)
         return capacity | {CALLS: calls, THREADS: self.given_slots.threads or calls}
+
+    @property
+    def leaving(self) -> bool:
+        return bool(self.blocks & LEAVING)
+
+    @property
+    def is_ejected(self) -> bool:
+        return bool(self.blocks & EJECTED)
+
+    @property
+    def has_work(self) -> bool:
+        """Whether it runs anything that will end by itself, from any dispatcher."""
+        return self.load > self.websocket_leases
+
+    @property
+    def has_work_here(self) -> bool:
+        return len(self.leases) > self.websocket_leases
 
     @property
     def is_quiet(self) -> bool:
@@ -129,4 +142,4 @@ class LiveWorker(Worker):
             return "drained" if self.is_quiet and not self.has_work else "draining"
         if not self.ready:
             return "down"
-        return "contained" if self.contained else "ready"
+        return "contained" if self.is_ejected else "ready"

@@ -1,37 +1,33 @@
 """What callers and operators may ask of a pool's models: aliases, loads, unloads and pins."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections.abc import Coroutine
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-from snakeline.core.model import Model, placed
-from snakeline.core.placement.placement import Placement
-from snakeline.core.placement.records import Load
+from snakeline.core.model import Model
+from snakeline.core.need import NO_SLOT, Need
+from snakeline.core.placement.placement import ReadIndex
 from snakeline.core.placement.rules import Rules
+from snakeline.core.reasons import Ending, Result
 from snakeline.core.record import AWAIT, Record
-from snakeline.core.ticket import NO_SLOT, Ending, Lease, Result, Ticket
+from snakeline.core.state import Lease, Ticket
+from snakeline.dispatch.catalog import Catalog
+from snakeline.dispatch.driver import Driver, Owner
 from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration, show_size
 from snakeline.tasks import BackgroundTasks
 
-if TYPE_CHECKING:
-    from snakeline.dispatch.dispatcher import Dispatcher
-
 log = logging.getLogger("snakeline")
 
 MOST_ALIASES = 100_000
 
 
-class Executor(Protocol):
-    """Talks to the workers about their models."""
-
-    def carry_out(self, load: Load, worker: LiveWorker) -> None: ...
+class Executor(Owner, Protocol):
+    """Talks to the workers about their models. It owns each load's ticket until that starts."""
 
     def read_names(self) -> None: ...
 
@@ -54,16 +50,22 @@ class ModelRefused(Exception):
 
 
 class ModelManager:
-    executor: Executor  # Given before the first worker joins.
+    executor: Executor
 
-    def __init__(self, dispatcher: Dispatcher, settings: PoolSettings) -> None:
-        scheduler = dispatcher.scheduler
-        self.placement = scheduler.placement = Placement(scheduler, _rules(settings), monotonic())
+    def __init__(self, driver: Driver, catalog: Catalog, settings: PoolSettings) -> None:
+        assert driver.scheduler.placement is not None
+        self.placement = driver.scheduler.placement
         self.settings = settings
-        self.aliases = dict(settings.alias)
+        self.catalog = catalog
+        self.aliases = catalog.aliases = dict(settings.alias)
         self.moving: dict[str, str] = {}  # Aliases, and the models that are being loaded for them.
-        self._dispatcher = dispatcher
+        self._driver = driver
         self._tasks = BackgroundTasks()
+
+    def attach(self, executor: Executor) -> None:
+        """Call this before the first worker joins."""
+        self.executor = self.placement.binder.executor = executor
+        self._driver.handlers[ReadIndex] = lambda _: executor.read_names()
 
     def begin(self) -> None:
         self._follow(self.settings.model_copy(update={"pin": (), "preload": ()}), self.settings)
@@ -71,25 +73,23 @@ class ModelManager:
     def configure(self, settings: PoolSettings) -> None:
         """What the operator has changed by hand stays, unless the file changes it too."""
         former, self.settings = self.settings, settings
-        self.placement.configure(_rules(settings), monotonic())
+        self.placement.configure(rules_of(settings), monotonic())
         self._follow(former, settings)
-        self._dispatcher.settle()
+        self._driver.settle()
 
     def close(self) -> None:
+        self.placement.is_closed = True
         self.executor.close()
         self._tasks.cancel()
-
-    def resolve(self, name: str) -> str:
-        return self.aliases.get(name, name)
 
     async def exists(self, name: str) -> bool:
         placement = self.placement
         if name not in placement.names.known:
             placement.look_up(monotonic())
-            self._dispatcher.settle()
-            give_up = monotonic() + self.settings.health_timeout
-            while placement.names.is_reading and monotonic() < give_up:
-                await asyncio.sleep(0.01)
+            self._driver.settle()
+            await self._driver.until(
+                lambda: not placement.names.is_reading, self.settings.health_timeout
+            )
         return name in placement.names.known
 
     async def load(self, name: str, try_again: bool = False) -> None:
@@ -99,29 +99,29 @@ class ModelManager:
                 return
             if try_again and model.retry_at:
                 self.placement.reset_backoff(model)
-        errand = _Errand(self._dispatcher, name)
+        waiter = _LoadWaiter(self._driver, name, self.catalog.need_of(name, NO_SLOT))
         try:
-            self._dispatcher.submit(errand.ticket)
-            if ending := await errand.done:
+            self._driver.submit(waiter.ticket)
+            if ending := await waiter.done:
                 raise ModelRefused(ending, self.explain(ending, name))
         finally:
-            self._dispatcher.leave(errand.ticket)
-            errand.ticket.owner = None
+            self._driver.leave(waiter.ticket)
+            waiter.ticket.owner = None
 
     def unload(self, name: str, with_parts: bool = False) -> bool:
         """Return False if it is pinned, or is a part of an ensemble that is."""
         is_allowed = self.placement.unload(name, monotonic(), with_parts)
-        self._dispatcher.settle()
+        self._driver.settle()
         return is_allowed
 
     def note_config(self, name: str, model: Model) -> None:
-        self._dispatcher.models[name] = model
+        self.catalog.models[name] = model
         self.placement.set_parts(name, model.parts)
 
     def pin(self, name: str, pinned: bool) -> None:
         self.placement.pin(name, pinned)
-        self._dispatcher.order(Order.PIN, name, pinned)
-        self._dispatcher.settle()
+        self._driver.order(Order.PIN, name, pinned)
+        self._driver.settle()
 
     async def move_alias(self, alias: str, name: str) -> bool:
         """It moves once the model has loaded. Return False if a later change took its place."""
@@ -130,7 +130,7 @@ class ModelManager:
             await self.load(name, try_again=True)
             if self.moving.get(alias) == name:
                 self.aliases[alias] = name
-                self._dispatcher.order(Order.ALIAS, alias, name)
+                self._driver.order(Order.ALIAS, alias, name)
                 log.info("alias %r now leads to model %r", alias, name)
             return self.aliases.get(alias) == name
         finally:
@@ -140,7 +140,7 @@ class ModelManager:
     def remove_alias(self, alias: str) -> bool:
         self.moving.pop(alias, None)
         if existed := self.aliases.pop(alias, None) is not None:
-            self._dispatcher.order(Order.ALIAS, alias, False)
+            self._driver.order(Order.ALIAS, alias, False)
         return existed
 
     def explain(self, ending: Ending, name: str) -> str:
@@ -190,26 +190,25 @@ class ModelManager:
 
     async def _preload(self, names: list[str]) -> None:
         """A few at a time, so that a request's load is never far back in the queue."""
-        while not any(worker.in_service for worker in self._dispatcher.workers):
-            await asyncio.sleep(0.05)
+        await self._driver.until(self._driver.least_busy)
         while names:
-            count = max(len(self._dispatcher.workers), 1)
+            count = max(len(self._driver.workers), 1)
             batch, names = names[:count], names[count:]
-            await asyncio.gather(*(_logged(self.load(self.resolve(name))) for name in batch))
+            await asyncio.gather(
+                *(_logged(self.load(self.catalog.resolve(name))) for name in batch)
+            )
 
 
-class _Errand:
+class _LoadWaiter:
     """The owner of a ticket that waits for a model, and then does nothing with it."""
 
-    def __init__(self, dispatcher: Dispatcher, name: str) -> None:
-        self.ticket = Ticket(
-            self, placed(name, NO_SLOT), record=Record(b"", AWAIT, name, monotonic())
-        )
+    def __init__(self, driver: Driver, name: str, need: Need) -> None:
+        self.ticket = Ticket(self, need, record=Record(b"", AWAIT, name, monotonic()))
         self.done: asyncio.Future[Ending | None] = asyncio.get_running_loop().create_future()
-        self._dispatcher = dispatcher
+        self._driver = driver
 
     def start(self, lease: Lease, worker: LiveWorker) -> None:
-        self._dispatcher.release(lease, Result.INCONCLUSIVE)
+        self._driver.release(lease, Result.INCONCLUSIVE)
         self.refuse(None)
 
     def refuse(self, ending: Ending | None) -> None:
@@ -226,7 +225,7 @@ async def _logged(work: Coroutine[Any, Any, object]) -> None:
         log.warning("%s", refusal)
 
 
-def _rules(settings: PoolSettings) -> Rules:
+def rules_of(settings: PoolSettings) -> Rules:
     return Rules(
         models_per_worker=settings.models_per_worker or float("inf"),
         memory=settings.model_memory or float("inf"),

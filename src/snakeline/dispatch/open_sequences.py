@@ -5,64 +5,75 @@ none means the latest, and that is judged by the sequence's own worker, since wo
 new version is rolled out.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import Final
 
-from snakeline.core.model import UNKNOWN_MODEL, keepers_of_sequences
+from snakeline.core.model import UNKNOWN_MODEL, SequenceKey, keepers_of_sequences
+from snakeline.core.need import Hints, Need
+from snakeline.dispatch.catalog import Catalog
+from snakeline.dispatch.driver import Driver
+from snakeline.dispatch.group import OpenSequence
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.dispatch.sequences import Key, OpenSequence
+from snakeline.dispatch.sequences import Sequence
 
-if TYPE_CHECKING:
-    from snakeline.dispatch.dispatcher import Dispatcher
+IDLE_IF_UNKNOWN: Final = 60.0
 
 
-def find(dispatcher: Dispatcher, key: Key, starts: bool) -> OpenSequence | None:
-    if found := _filed_under(dispatcher, key):
-        return found
-    if key.version:
-        others = {""}
-    else:
-        others = {_latest(dispatcher, key.model, worker) for worker in dispatcher.workers} - {""}
-    for other in others:
-        found = _filed_under(dispatcher, key._replace(version=other))
-        if found and _latest(dispatcher, key.model, found.worker) == (key.version or other):
+class OpenSequences:
+    def __init__(self, driver: Driver, catalog: Catalog) -> None:
+        self.here: dict[SequenceKey, Sequence] = {}
+        self._driver = driver
+        self._catalog = catalog
+
+    def open(
+        self, key: SequenceKey, need: Need, tenant: str, hints: Hints, begun_on: LiveWorker | None
+    ) -> Sequence:
+        keepers = keepers_of_sequences(key.model, self._catalog.models).values()
+        idle = min([each.sequence_idle or 0.0 for each in keepers] or [IDLE_IF_UNKNOWN])
+        on_close = partial(self.here.pop, key)
+        self.here[key] = Sequence(self._driver, key, need, idle, tenant, hints, begun_on, on_close)
+        return self.here[key]
+
+    def find(self, key: SequenceKey, starts: bool) -> OpenSequence | None:
+        if found := self._filed_under(key):
             return found
-    return None if starts else next(_possibly_the_same(dispatcher, key), None)
+        if key.version:
+            others = {""}
+        else:
+            others = {self._latest(key.model, worker) for worker in self._driver.workers} - {""}
+        for other in others:
+            found = self._filed_under(key._replace(version=other))
+            if found and self._latest(key.model, found.worker) == (key.version or other):
+                return found
+        return None if starts else next(self._possibly_the_same(key), None)
 
+    def disturbed_by_start(self, key: SequenceKey) -> Iterator[OpenSequence]:
+        """Those under other keys that the worker may restart, when it is sent this one's start."""
+        yield from self._possibly_the_same(key)
+        # An ensemble hands the id on to its parts.
+        models = self._catalog.models
+        keepers = keepers_of_sequences(key.model, models).keys()
+        for name, model in models.items() if keepers else ():
+            if name != key.model and not keepers.isdisjoint(keepers_of_sequences(name, models)):
+                for version in ("", *model.versions):
+                    if found := self._filed_under(SequenceKey(name, key.id, version)):
+                        yield found
 
-def disturbed_by_start(dispatcher: Dispatcher, key: Key) -> Iterator[OpenSequence]:
-    """Those under other keys that the worker may restart, when it is sent this one's start."""
-    yield from _possibly_the_same(dispatcher, key)
-    # An ensemble hands the id on to its parts.
-    models = dispatcher.models
-    keepers = keepers_of_sequences(key.model, models).keys()
-    for name, model in models.items() if keepers else ():
-        if name != key.model and not keepers.isdisjoint(keepers_of_sequences(name, models)):
-            for version in ("", *model.versions):
-                if found := _filed_under(dispatcher, Key(name, key.id, version)):
-                    yield found
+    def _filed_under(self, key: SequenceKey) -> OpenSequence | None:
+        if (sequence := self.here.get(key)) is not None:
+            return OpenSequence(key, sequence.tenant, sequence.worker)
+        return self._driver.group.sequence_elsewhere(key) if self._driver.group else None
 
+    def _latest(self, name: str, worker: LiveWorker | None) -> str:
+        """The model's latest version, or nothing if that is not known."""
+        known = self._catalog.models.get(name, UNKNOWN_MODEL)
+        model = worker.models.get(name, known) if worker else known
+        return model.versions[-1] if model.versions else ""
 
-def _filed_under(dispatcher: Dispatcher, key: Key) -> OpenSequence | None:
-    if (sequence := dispatcher.sequences.get(key)) is not None:
-        return OpenSequence(key, sequence.tenant, sequence.worker)
-    return dispatcher.group.sequence_elsewhere(key) if dispatcher.group else None
-
-
-def _latest(dispatcher: Dispatcher, name: str, worker: LiveWorker | None) -> str:
-    """Empty if it is not known."""
-    model = (worker and worker.models.get(name)) or dispatcher.models.get(name, UNKNOWN_MODEL)
-    return model.versions[-1] if model.versions else ""
-
-
-def _possibly_the_same(dispatcher: Dispatcher, key: Key) -> Iterator[OpenSequence]:
-    """While a model's versions are not known, any of them may be the latest."""
-    if not _latest(dispatcher, key.model, None):
-        for other, sequence in dispatcher.sequences.items():
-            if (other.model, other.id) == (key.model, key.id) and "" in (
-                other.version,
-                key.version,
-            ):
-                yield OpenSequence(other, sequence.tenant, sequence.worker)
+    def _possibly_the_same(self, key: SequenceKey) -> Iterator[OpenSequence]:
+        """While a model's versions are not known, any of them may be the latest."""
+        if not self._latest(key.model, None):
+            for other, sequence in self.here.items():
+                if other[:2] == key[:2] and "" in (other.version, key.version):
+                    yield OpenSequence(other, sequence.tenant, sequence.worker)

@@ -7,56 +7,41 @@ scheduler like any other, can go nowhere else, and run one at a time.
 In a group, the dispatcher that gets a sequence's next request takes that lease over.
 """
 
-from __future__ import annotations
-
 import asyncio
 import itertools
+from collections.abc import Callable
 from time import monotonic
-from typing import TYPE_CHECKING, NamedTuple
 
+from snakeline.core.model import SequenceKey
+from snakeline.core.need import Hints, Need
+from snakeline.core.reasons import Ending, Result
 from snakeline.core.record import SEQUENCE, Record
-from snakeline.core.ticket import Ending, Hints, Lease, Need, Result, Ticket
+from snakeline.core.state import Lease, Ticket
+from snakeline.dispatch.driver import Driver
 from snakeline.dispatch.live_worker import LiveWorker
-
-if TYPE_CHECKING:
-    from snakeline.dispatch.dispatcher import Dispatcher
 
 RESOURCE_PREFIX = "sequence:"
 
 _numbers = itertools.count()
 
 
-class Key(NamedTuple):
-    model: str
-    id: int | str
-    """The number 7 and the text "7" are different sequences."""
-    version: str
-    """Empty if the caller named none."""
-
-
-class OpenSequence(NamedTuple):
-    """One on this dispatcher, or on another of its group."""
-
-    key: Key
-    tenant: str
-    worker: LiveWorker | None
-
-
 class Sequence:
     def __init__(
         self,
-        dispatcher: Dispatcher,
-        key: Key,
+        driver: Driver,
+        key: SequenceKey,
         need: Need,
         longest_idle: float,
         tenant: str,
         hints: Hints,
         begun_on: LiveWorker | None,
+        on_close: Callable[[], object],
     ) -> None:
         """`begun_on` is where it has a slot through another dispatcher."""
         self.tenant = tenant  # Whose key began it. No other tenant may use it.
         self.begun_on = begun_on
-        self._dispatcher = dispatcher
+        self._driver = driver
+        self._on_close = on_close
         self.key = key
         self.longest_idle = longest_idle
         self._resource = f"{RESOURCE_PREFIX}{next(_numbers)}"
@@ -65,31 +50,32 @@ class Sequence:
         self.worker: LiveWorker | None = None
         model, id_ = (ascii(part).strip("'")[:200] for part in (key.model, key.id))
         record = Record(id_.encode(), SEQUENCE, model, monotonic())
-        record.hints = hints = hints._replace(cost=0.0, keys=())
+        record.hints = hints
         self._reservation = Ticket(self, need, hints=hints, record=record)
         self._steps: dict[Ticket, bool] = {}  # Waiting or running, and whether each is a last.
         self._open_on_worker = begun_on is not None
         self._rejected = self._is_handed_over = False
         self._idle_timer: asyncio.TimerHandle | None = None
         self._closed_by: Ending | None = None
-        dispatcher.sequences[key] = self
-        dispatcher.stop_learning_slots()
 
     @property
     def is_closed(self) -> bool:
         return self._closed_by is not None
 
-    def submit(self, step: Ticket, last: bool) -> None:
-        """Its owner must call `step_over` once both the step and its lease have ended."""
+    def add_step(self, step: Ticket, last: bool) -> None:
+        """Submit it next. Its owner must call `step_over` once both it and its lease have ended."""
         self._stop_timer()
-        self._steps[step] = last
-        self.ending = last
+        self._steps[step] = self.ending = last
+        step.parent = self._reservation
+
+    def submit(self, step: Ticket) -> None:
         if not self._reservation.number:
             self._reserve()
         if self._closed_by is None:
-            self._dispatcher.submit(step)
+            self._driver.submit(step)
         else:
-            self._dispatcher.refuse_at_once(step, self._closed_by)
+            step.arrived = monotonic()
+            self._driver.refuse(step, self._closed_by)
 
     def note_rejection(self) -> None:
         """The worker turned the running step down, though its stream did not fail."""
@@ -121,27 +107,25 @@ class Sequence:
         if self._closed_by is not None:
             return
         self._closed_by = ending
-        dispatcher, reservation = self._dispatcher, self._reservation
-        del dispatcher.sequences[self.key]
+        driver, reservation = self._driver, self._reservation
+        self._on_close()
         self._stop_timer()
         if self.worker is not None:
-            del self.worker.sequences[self]
-            dispatcher.set_capacity(self.worker, {self._resource: 0})
+            driver.set_capacity(self.worker, {self._resource: 0})
         for step in list(self._steps):
             if step.number:
-                dispatcher.refuse(step, ending)
+                driver.refuse(step, ending)
         if reservation.lease is None:
-            dispatcher.leave(reservation)
+            driver.leave(reservation)
         else:
-            dispatcher.release(reservation.lease, Result.OK if self.ending else Result.INCONCLUSIVE)
+            driver.release(reservation.lease, Result.INCONCLUSIVE)  # Its steps have had their say.
         reservation.owner = None
 
     # As the owner of its reservation
 
     def start(self, lease: Lease, worker: LiveWorker) -> None:
         self.worker = worker
-        worker.sequences[self] = None
-        self._dispatcher.set_capacity(worker, {self._resource: 1})
+        self._driver.set_capacity(worker, {self._resource: 1})
 
     def refuse(self, ending: Ending) -> None:
         self.close(ending)
@@ -151,13 +135,24 @@ class Sequence:
 
     def _reserve(self) -> None:
         if self.begun_on is None:
-            self._dispatcher.submit(self._reservation)
+            self._driver.submit(self._reservation)
         else:
             now = self._reservation.arrived = monotonic()
-            self._dispatcher.scheduler.start_on(self._reservation, self.begun_on, now)
-            self._dispatcher.settle()
+            self._driver.scheduler.start_on(self._reservation, self.begun_on, now)
+            self._driver.settle()
 
     def _stop_timer(self) -> None:
         if self._idle_timer is not None:
             self._idle_timer.cancel()
             self._idle_timer = None
+
+
+def sequence_of(step: Ticket) -> Sequence | None:
+    """None if the ticket is no step, or its sequence has closed."""
+    sequence: Sequence | None = None if step.parent is None else step.parent.owner
+    return sequence
+
+
+def sequences_on(worker: LiveWorker) -> list[Sequence]:
+    owners = (lease.ticket.owner for lease in worker.leases)
+    return [each for each in owners if isinstance(each, Sequence) and each.worker is worker]

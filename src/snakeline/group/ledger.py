@@ -7,10 +7,13 @@ from hashlib import sha256
 from time import monotonic
 from typing import Any
 
+from snakeline.core.group.remote_demand import RemoteDemand
+from snakeline.core.ledger import Ledger
+from snakeline.core.model import SequenceKey
 from snakeline.core.placement.records import Load
-from snakeline.core.ticket import Lease
+from snakeline.core.state import ONE_SLOT, Lease, Ticket, Worker
 from snakeline.dispatch.dispatcher import Dispatcher
-from snakeline.dispatch.sequences import Key, Sequence
+from snakeline.dispatch.sequences import Sequence
 from snakeline.group.books import Entry, Step
 from snakeline.group.group import Group, Mode
 from snakeline.group.models import SharedModels
@@ -19,7 +22,7 @@ from snakeline.group.usage import Usage, is_shared
 _numbers = itertools.count(1)
 
 
-def lease_id_of(pool: str, sequence: Key) -> str:
+def lease_id_of(pool: str, sequence: SequenceKey) -> str:
     """It is the same on every dispatcher, so whichever gets the next request can take it over."""
     return sha256(ascii((pool, *filter(None, sequence))).encode()).hexdigest()[:32]
 
@@ -28,11 +31,17 @@ def tenant_of(sequences_lease: Entry) -> str:
     return str(sequences_lease.terms.get("tenant", ""))
 
 
-class SharedLedger:
+class SharedLedger(Ledger):
     def __init__(
-        self, group: Group, dispatcher: Dispatcher, usage: Usage, models: SharedModels | None
+        self,
+        group: Group,
+        dispatcher: Dispatcher,
+        usage: Usage,
+        demand: RemoteDemand,
+        models: SharedModels | None,
     ) -> None:
         self._group, self._usage, self._models = group, usage, models
+        self._demand = demand
         self._pool, self._scheduler = dispatcher.name, dispatcher.scheduler
         self._takes: dict[Lease, Step] = {}
         self._asked: dict[Lease, None] = {}  # Those without an answer.
@@ -69,6 +78,9 @@ class SharedLedger:
         else:
             self._group.say(["give", take[1]])
 
+    def is_spoken_for(self, worker: Worker, ticket: Ticket | None, now: float) -> bool:
+        return self._demand.is_spoken_for(worker, ticket, now)
+
     # From the group
 
     def opening(self) -> list[Step]:
@@ -99,9 +111,8 @@ class SharedLedger:
         lease = self._sequences.get(id_)
         if lease is not None and lease not in self._asked:
             self._forget(lease)
-            self._scheduler.revoke(lease, monotonic())
+            self._scheduler.revoke(lease)
             lease.ticket.owner.hand_over()
-            self._scheduler.reopen(lease.worker, monotonic())
 
     def _answer(self, lease: Lease, is_granted: bool) -> None:
         if lease not in self._asked:
@@ -123,7 +134,6 @@ class SharedLedger:
             # The store may count it all the same, as when its answer came too late.
             self._group.say(["give", take[1]])
             self._scheduler.deny(lease, now)
-            self._scheduler.reopen(worker, now)
 
     def _is_another_tenants(self, lease: Lease) -> bool:
         _, id_, *_, terms = self._takes[lease]
@@ -139,7 +149,7 @@ class SharedLedger:
 
     def _room(self, lease: Lease, resource: str) -> int:
         worker = lease.worker
-        return worker.capacity.get(resource, 0) - self._usage.kept_clear(worker, resource)
+        return worker.allowed.get(resource, 0) - self._usage.kept_clear(worker, resource)
 
     def _terms(self, lease: Lease, claims: list[list[Any]]) -> dict[str, Any]:
         ticket = lease.ticket
@@ -150,12 +160,26 @@ class SharedLedger:
                 "takes_over": _takes_over(lease),
                 "tenant": sequence.tenant,
             }
-        kind = "load" if isinstance(ticket, Load) else "job" if ticket.need.background else "call"
+        kind = _kind_of(ticket)
         terms = {"kind": kind, "longest": self._group.books.longest.of(self._pool, kind)}
+        if ticket.hints.keys:  # As text, since the store's numbers would round them.
+            terms["keys"] = " ".join(f"{key:x}" for key in ticket.hints.keys)
         if self._models and isinstance(ticket, Load):
             claims += self._models.claims_on_victims(ticket)
             return terms | self._models.terms(ticket)
         return terms
+
+
+def keys_of(entry: Entry) -> tuple[int, ...]:
+    return tuple(int(key, 16) for key in entry.terms.get("keys", "").split())
+
+
+def _kind_of(ticket: Ticket) -> str:
+    if isinstance(ticket, Load):
+        return "load"
+    if ONE_SLOT not in ticket.need.claims:
+        return "hold"  # It only keeps a model loaded, as for a WebSocket.
+    return "job" if ticket.need.background else "call"
 
 
 def _takes_over(lease: Lease) -> bool:

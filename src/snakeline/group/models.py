@@ -6,11 +6,12 @@ from typing import Any
 
 from snakeline.core.group.loads import LoadsElsewhere, what_is_left
 from snakeline.core.model import Model, resource_of
+from snakeline.core.need import UNLIMITED
 from snakeline.core.placement.placement import Placement
 from snakeline.core.placement.records import READY, Copy, Load
-from snakeline.core.worker import Worker
+from snakeline.core.state import Worker
 from snakeline.dispatch.dispatcher import Dispatcher
-from snakeline.dispatch.live_worker import PLENTY, LiveWorker
+from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.group.books import Entry, as_text
 from snakeline.group.group import Group
 
@@ -33,7 +34,7 @@ class SharedModels:
 
     def claims_on_victims(self, load: Load) -> list[list[Any]]:
         """The whole of each, so none is unloaded while in use, or used while being unloaded."""
-        return [[copy.model.resource, PLENTY, PLENTY] for copy in load.victims]
+        return [[copy.model.resource, UNLIMITED, UNLIMITED] for copy in load.victims]
 
     def terms(self, load: Load) -> dict[str, Any]:
         """The store denies it if another dispatcher has moved a model since it was decided on."""
@@ -46,7 +47,7 @@ class SharedModels:
     def outcome(self, load: Load, terms: dict[str, Any]) -> dict[str, Any]:
         model = load.copy.model if load.copy else None
         is_blamed = model is not None and load.device.worker.name in model.failed_on
-        config = self._dispatcher.models.get(model.name) if model else None
+        config = self._dispatcher.catalog.models.get(model.name) if model else None
         return {
             "left": what_is_left(load, terms["victims"]),
             "failure": load.failure[:1000] if is_blamed else "",

@@ -1,12 +1,13 @@
 """Tell the other dispatchers what waits here and which workers it could use, and hear the same."""
 
 import json
+from time import monotonic
 from typing import Any
 
 from snakeline.core.group.remote_demand import RemoteDemand, place_of
 from snakeline.core.model import resource_of
-from snakeline.core.ticket import Batching, Need
-from snakeline.core.worker import Worker
+from snakeline.core.need import Batching, Need
+from snakeline.core.state import Worker
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.group.books import as_text
 from snakeline.group.group import Group
@@ -17,8 +18,8 @@ _MOST_KEYS_KEPT = 4096
 
 
 class Notices:
-    def __init__(self, group: Group, dispatcher: Dispatcher, others: RemoteDemand) -> None:
-        self._group, self._demand = group, others
+    def __init__(self, group: Group, dispatcher: Dispatcher, demand: RemoteDemand) -> None:
+        self._group, self._demand = group, demand
         self._pool, self._scheduler = dispatcher.name, dispatcher.scheduler
         self._keys: dict[Need, str] = {}
 
@@ -28,8 +29,8 @@ class Notices:
             if not need.background and is_shared(need.claims[0][0]):
                 subqueue, place = self._scheduler.index.subqueues.get(need), None
                 if subqueue is not None and subqueue.tickets:
-                    priority, turn = place_of(subqueue.line.first())
-                    place = [priority, round(turn + self._group.clock_lead, 6)]
+                    priority, order_time = place_of(subqueue.order.first())
+                    place = [priority, round(order_time + self._group.clock_lead, 6)]
                 self._group.note((self._pool, self._key_of(need)), place)
         self._demand.dirty_needs.clear()
 
@@ -40,7 +41,7 @@ class Notices:
             placed = resource_of("") if self._scheduler.placement else ()
             capacity = {
                 resource: amount
-                for resource, amount in worker.capacity.items()
+                for resource, amount in worker.allowed.items()
                 if worker.in_service and is_shared(resource) and not resource.startswith(placed)
             }
         self._group.note((self._pool, LISTS + name), capacity)
@@ -53,7 +54,7 @@ class Notices:
             batching = batching and Batching(*batching)
             need = Need(tuple(map(tuple, claims)), worker, follow_up, batching, model=model)
             place = None if value is None else (value[0], value[1] - self._group.clock_lead)
-            self._demand.set_waiter(member, need, place)
+            self._demand.set_waiter(member, need, place, monotonic())
 
     def hear_again(self, are_stale: bool) -> None:
         """The clock has been set, or there will be no more news of what waits elsewhere."""

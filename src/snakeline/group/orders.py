@@ -3,6 +3,7 @@
 import logging
 from typing import Any, cast
 
+from snakeline.core.blocks import DRAINED, SCALING_IN_ELSEWHERE
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker
@@ -28,7 +29,7 @@ class Orders:
         if order in (Order.DRAIN, Order.DRAIN_TO_REMOVE):
             worker = cast("LiveWorker | None", dispatcher.scheduler.index.workers.get(name))
             if worker is not None:
-                self.drain_as_ordered(worker)
+                self.follow_drains(worker)
         elif model_manager is None or value is None:
             return
         elif order == Order.PIN:
@@ -38,15 +39,14 @@ class Orders:
         elif order == Order.ALIAS:
             model_manager.aliases.pop(name, None)
 
-    def is_drained(self, name: str) -> bool:
-        books = self._group.books
-        by_hand = (self._pool, f"{Order.DRAIN} {name}") in books.facts
-        return by_hand or bool(books.noted(self._pool, f"{Order.DRAIN_TO_REMOVE} {name}"))
-
-    def drain_as_ordered(self, worker: LiveWorker) -> None:
-        draining = self.is_drained(worker.name)
-        is_common = worker.is_shared or not self._dispatcher.settings.starts_workers
-        if is_common and not worker.leaving and draining != worker.draining:
-            verb = "draining" if draining else "resuming"
+    def follow_drains(self, worker: LiveWorker) -> None:
+        if self._dispatcher.settings.starts_workers and not worker.is_shared:
+            return  # Another dispatcher's worker of the same name is another worker.
+        books, was_draining = self._group.books, worker.draining
+        by_hand = (self._pool, f"{Order.DRAIN} {worker.name}") in books.facts
+        scalers = books.noted(self._pool, f"{Order.DRAIN_TO_REMOVE} {worker.name}").keys()
+        self._dispatcher.set_block(worker, DRAINED, by_hand)
+        self._dispatcher.set_block(worker, SCALING_IN_ELSEWHERE, bool(scalers - {self._group.me}))
+        if worker.draining != was_draining:
+            verb = "draining" if worker.draining else "resuming"
             log.info("%s %s, as another dispatcher does", verb, worker.name)
-            self._dispatcher.set_draining(worker, draining)

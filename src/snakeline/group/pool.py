@@ -9,18 +9,18 @@ from typing import Any, cast
 
 from snakeline.core.group.portions import Portions
 from snakeline.core.group.remote_demand import RemoteDemand
-from snakeline.core.ledger import LocalLedger
+from snakeline.core.ledger import Ledger
+from snakeline.core.model import SequenceKey
 from snakeline.core.placement.records import LOAD_NEED, Load
-from snakeline.core.worker import Worker
+from snakeline.core.state import Worker
 from snakeline.dispatch.demand import activity_of
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.gauges import Activity
-from snakeline.dispatch.group import Order
+from snakeline.dispatch.group import OpenSequence, Order
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.dispatch.sequences import Key, OpenSequence
 from snakeline.group.books import Entry, Step
 from snakeline.group.group import LEADS, STRANGER, Group, Mode
-from snakeline.group.ledger import SharedLedger, lease_id_of, tenant_of
+from snakeline.group.ledger import SharedLedger, keys_of, lease_id_of, tenant_of
 from snakeline.group.models import CLOSED, SharedModels
 from snakeline.group.notices import LISTS, Notices
 from snakeline.group.orders import Orders
@@ -35,13 +35,16 @@ class SharedPool:
     def __init__(self, group: Group, dispatcher: Dispatcher) -> None:
         self._group, self._dispatcher, self._name = group, dispatcher, dispatcher.name
         scheduler = self._scheduler = dispatcher.scheduler
-        self._demand = RemoteDemand(scheduler)
+        self._demand = RemoteDemand(scheduler, scheduler.placement)
+        scheduler.add_plugins(self._demand)
         self._usage = Usage(group)
         self._notices = Notices(group, dispatcher, self._demand)
         self._orders = Orders(group, dispatcher)
         placement = scheduler.placement
         self._models = SharedModels(group, dispatcher, placement) if placement else None
-        self._ledger = scheduler.ledger = SharedLedger(group, dispatcher, self._usage, self._models)
+        self._ledger = scheduler.ledger = SharedLedger(
+            group, dispatcher, self._usage, self._demand, self._models
+        )
         self._known: dict[str, Worker] = {}
         self._next_expiry: asyncio.TimerHandle | None = None
         if group.unheard - {STRANGER}:  # A reload has added it while the store is away.
@@ -60,6 +63,10 @@ class SharedPool:
     def led_when_cut_off(self) -> bool:
         return self._group.mode is Mode.ALONE and self._group.leader(self._name) == self._group.me
 
+    @property
+    def times_passed_over(self) -> int:
+        return self._demand.times_passed_over
+
     def note_event(self) -> None:
         if self._demand.dirty_needs or self._demand.dirty_workers:
             self._group.gather_soon()
@@ -67,14 +74,14 @@ class SharedPool:
     def order(self, order: Order, name: str, value: str | bool) -> None:
         self._orders.give(order, name, value)
 
-    def is_drained(self, name: str) -> bool:
-        return self._orders.is_drained(name)
+    def follow_drains(self, worker: LiveWorker) -> None:
+        self._orders.follow_drains(worker)
 
     def share_of(self, count: int) -> int:
         members = self._group.books.noted(self._name, LEADS)
         return Portions(members, {"": members}).of(self._group.me, "", count)
 
-    def sequence_elsewhere(self, key: Key) -> OpenSequence | None:
+    def sequence_elsewhere(self, key: SequenceKey) -> OpenSequence | None:
         entry = self._group.books.leases.get(lease_id_of(self._name, key))
         if entry is None or entry.member == self._group.me:
             return None
@@ -97,13 +104,15 @@ class SharedPool:
         self._cancel_expiry()
         group.withdraw_notes(self._name)
         del group.parts[self._name], group.books.readers[self._name]
-        self._scheduler.ledger, self._dispatcher.group = LocalLedger(), None
+        self._scheduler.ledger, self._dispatcher.group = Ledger(), None
 
     # From the books
 
     def on_take(self, entry: Entry) -> None:
         self._usage.add(entry)
         worker = self._recount(entry.worker)
+        if worker is not None and worker.ready and (keys := keys_of(entry)):
+            self._scheduler.warmth.note(keys, worker, entry.claims[0][0])
         if "idle" in entry.terms:
             self._ledger.hand_over(entry.id)
         elif self._models and "after" in entry.terms:
@@ -196,8 +205,7 @@ class SharedPool:
             self._forget_if_unlisted(name)
         elif self._known.get(name) is not worker:
             self._known[name] = worker
-            if self._orders.is_drained(name):
-                self._orders.drain_as_ordered(worker)
+            self._orders.follow_drains(worker)
             if self._models:
                 for entry in self._usage.entries_on(name):
                     self._models.on_take(entry, worker)
@@ -211,9 +219,9 @@ class SharedPool:
     def _borrow(self) -> None:
         scheduler = self._scheduler
         wanted = [
-            (need, list(line.workers if need.follow_up else line.in_service))
-            for need, line in scheduler.index.subqueues.items()
-            if line.tickets and not need.background
+            (need, list(subqueue.workers if need.follow_up else subqueue.in_service))
+            for need, subqueue in scheduler.index.subqueues.items()
+            if subqueue.tickets and not need.background
         ]
         if scheduler.placement and scheduler.placement.binder.wanted:
             wanted.append((LOAD_NEED, list(scheduler.index.anywhere.in_service)))
@@ -251,5 +259,5 @@ class SharedPool:
         return worker
 
     def _settle(self) -> None:
-        self._demand.settle(monotonic())
+        self._demand.reconsider()
         self._dispatcher.settle()

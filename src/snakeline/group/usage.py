@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from snakeline.core.group.portions import Portions
-from snakeline.core.ticket import JOBS, LAST_TRIES, Need
-from snakeline.core.worker import Worker
-from snakeline.dispatch.live_worker import PLENTY
+from snakeline.core.need import JOBS, LAST_TRIES, UNLIMITED, Need
+from snakeline.core.state import Worker
 from snakeline.dispatch.sequences import RESOURCE_PREFIX
 from snakeline.group.books import Entry
 from snakeline.group.group import STRANGER, Group, Mode
@@ -59,10 +58,10 @@ class Usage:
                 self._own_at_loss[entry.worker, resource] += amount
 
     def of(self, worker: Worker) -> tuple[dict[str, int], int]:
-        """The amounts, and the number of leases."""
+        """The amounts, and the number of leases that do work."""
         amounts = dict(self._held.get(worker.name, ()))
         if LAST_TRIES in amounts:  # The worker is kept for that job.
-            amounts[JOBS] = PLENTY
+            amounts[JOBS] = UNLIMITED
         if self._group.unheard:
             for resource, capacity in worker.capacity.items():
                 amount = amounts.get(resource, 0) + self.kept_clear(worker, resource)
@@ -70,11 +69,11 @@ class Usage:
                     amount = min(amount, capacity - least)
                 if amount:
                     amounts[resource] = amount
-        return amounts, len(self._entries.get(worker.name, ()))
+        return amounts, sum(entry.terms["kind"] != "hold" for entry in self.entries_on(worker.name))
 
     def kept_clear(self, worker: Worker, resource: str) -> int:
         """What the unheard may be using, beyond the leases that they are known to hold."""
-        if not (self._group.unheard and is_shared(resource)):
+        if not (self._group.unheard and is_shared(resource)) or resource == JOBS:
             return 0
         held: Counter[str] = Counter()
         for entry in self.entries_on(worker.name):

@@ -50,7 +50,7 @@ _SET_STATE_PATH = re.compile(
     rb"|(?:system|cuda)sharedmemory/(?:region/[^/]+/)?unregister)"
 )
 _ABOUT_MODEL_PATH = re.compile(
-    rb"/v2/models/(?!stats$)[^/]+(?:/versions/[^/]+)?(?:/config|/stats|/ready)?"
+    rb"/v2/models/(?!stats$)[^/]+(?:/versions/[^/]+)?(?:/config|/stats|/ready|/trace/setting)?"
 )
 _REPOSITORY_CALL = re.compile(
     rb"POST /v2/repository/(?:[^/]+/)?models/([^/]+)/(load|unload)"
@@ -114,6 +114,8 @@ class StreamReply:
 def kind_of(method: bytes, path: bytes, grpc: bool) -> Kind:
     if grpc:
         return _GRPC_KINDS.get(path, Kind.OTHER)
+    if method == b"GET" and _ABOUT_MODEL_PATH.fullmatch(path):
+        return Kind.ABOUT_MODEL
     if method != b"POST":
         return Kind.OTHER
     if _INFER_PATH.fullmatch(path):
@@ -121,10 +123,6 @@ def kind_of(method: bytes, path: bytes, grpc: bool) -> Kind:
     if _SET_STATE_PATH.fullmatch(path):
         return Kind.SET_STATE
     return Kind.SHARED_MEMORY if _SHARED_MEMORY_PATH.fullmatch(path) else Kind.OTHER
-
-
-def asks_about_a_model(method: bytes, path: bytes) -> bool:
-    return method == b"GET" and _ABOUT_MODEL_PATH.fullmatch(path) is not None
 
 
 def repository_call(method: bytes, path: bytes) -> tuple[str, bytes] | None:
@@ -163,6 +161,11 @@ def read_request(content: Iterable[bytes], head_only: bool) -> Call:
     model, version = (fields.get(name, b"").decode() for name in ("model", "version"))
     call = Call(model, fields.get("id", b""), version=version)
     return _with_parameters(call, _parameters(fields))
+
+
+def read_repository_request(content: Iterable[bytes]) -> Call:
+    """For a load or an unload. Raises ValueError."""
+    return Call(protobuf.decode(content, {2: Field("name", bytes)}).get("name", b"").decode())
 
 
 def read_stream_reply(start: bytes, whole: bool, from_triton: bool) -> StreamReply:

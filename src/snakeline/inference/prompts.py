@@ -2,11 +2,17 @@
 
 import json
 from collections.abc import Iterator
+from hashlib import blake2b
 
 SHORTEST_STEP = 256  # Characters. Further on the steps grow, to an eighth of what came before.
 MOST_KEYS = 64
 MOST_MESSAGES = 2000
 _BEFORE_THE_PROMPT = ("model", "cache_salt", "tools", "system", "instructions")
+
+
+def key_of(text: bytes) -> int:
+    """Unlike `hash`, this is the same on every dispatcher of a group."""
+    return int.from_bytes(blake2b(text, digest_size=7).digest())
 
 
 def prompt_keys(path: bytes, document: dict[str, object]) -> tuple[int, ...]:
@@ -18,9 +24,9 @@ def prompt_keys(path: bytes, document: dict[str, object]) -> tuple[int, ...]:
         return ()
     keys: list[int] = []
     try:
-        key = hash(_as_text([document.get(name) for name in _BEFORE_THE_PROMPT]))
+        key = key_of(_as_text([document.get(name) for name in _BEFORE_THE_PROMPT]).encode())
         for piece in _pieces(prompt):
-            keys.append(key := hash((key, piece)))
+            keys.append(key := key_of(b"%d:%b" % (key, piece.encode(errors="surrogatepass"))))
     except RecursionError:
         return ()
     if len(keys) > MOST_KEYS:

@@ -14,20 +14,12 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
+from snakeline.core.blocks import RESTING
+from snakeline.core.need import JOBS, LAST_TRIES, PRIORITIES, UNLIMITED, Hints, Need
+from snakeline.core.reasons import Ending, Result
 from snakeline.core.record import JOB, Record
-from snakeline.core.ticket import (
-    JOBS,
-    LAST_TRIES,
-    PRIORITIES,
-    Ending,
-    Hints,
-    Lease,
-    Need,
-    Result,
-    Ticket,
-)
-from snakeline.core.worker import Worker
-from snakeline.dispatch.live_worker import PLENTY, LiveWorker
+from snakeline.core.state import Lease, Ticket, Worker
+from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.jobs.job import Outcome, Queued, Status, Work
 from snakeline.jobs.memory import SMALL
 from snakeline.jobs.store import ANY_SIZE, Larger, StoreAway, StoreError
@@ -77,7 +69,7 @@ class Attempt(ABC):
         if not self._queue.note_start(self):
             return
         if self._is_the_last:
-            self._dispatcher.set_capacity(worker, {JOBS: 1})
+            self._dispatcher.set_limit(worker, "last try", JOBS, 1)
         if self._is_the_last and self._can_wait_to_be_alone:
             self._queue.spawn(self._begin_alone(worker))
         else:
@@ -206,9 +198,8 @@ class Attempt(ABC):
             await self._when_begun(self._begin(worker, ANY_SIZE), worker)
 
     async def _begin_alone(self, worker: LiveWorker) -> None:
-        while self._lease is not None and worker.used[JOBS] > 1:
-            await asyncio.sleep(0.05)
-        if self._lease is not None and worker.ready and not worker.resting:
+        await self._dispatcher.until(lambda: self._lease is None or worker.used[JOBS] <= 1)
+        if self._lease is not None and worker.ready and not worker.blocks & RESTING:
             await self._when_begun(self._begin(worker), worker)
         else:
             self._release(Result.UNSENT)
@@ -297,7 +288,9 @@ class Attempt(ABC):
             self._let_go()
             self._dispatcher.finish(lease, result)
             if self._is_the_last and not _is_kept_for_a_job(lease.worker):
-                self._dispatcher.set_capacity(cast(LiveWorker, lease.worker), {JOBS: PLENTY})
+                self._dispatcher.set_limit(
+                    cast(LiveWorker, lease.worker), "last try", JOBS, UNLIMITED
+                )
 
     @property
     def _worker(self) -> LiveWorker | None:

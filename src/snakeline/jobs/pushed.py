@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 
-from snakeline.core.model import need_of
-from snakeline.core.ticket import ANY_SLOT, Need, Result
+from snakeline.core.need import ANY_SLOT, Need
+from snakeline.core.reasons import Result
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference import open_inference
 from snakeline.jobs import refusals
@@ -18,9 +18,9 @@ from snakeline.jobs.queue import JobQueue
 from snakeline.jobs.store import Store
 from snakeline.proxy import hints, traceparent
 from snakeline.proxy.early_answer import early_answer
-from snakeline.proxy.queued import is_shed, judge
 from snakeline.proxy.relay import batch_header, open_upstream, stop_stream
 from snakeline.proxy.routing import Destination
+from snakeline.proxy.verdicts import judge, judge_failure
 from snakeline.wire.message import Request, Response
 from snakeline.wire.roles import Failure, Upstream
 from snakeline.wire.spool import Spool
@@ -48,9 +48,8 @@ class PushedQueue(JobQueue):
     def _need_of_a_request(self) -> Need:
         path = self.path.encode().partition(b"?")[0]
         need = self.destination.methods.get(path, ANY_SLOT)
-        if self.dispatcher.models and path.startswith(b"/v2/models/"):
-            model = open_inference.call_at(path).model
-            need = need_of(model) if model in self.dispatcher.models else need
+        if path.startswith(b"/v2/models/"):
+            return self.dispatcher.catalog.need_of(open_inference.call_at(path).model, need)
         return need
 
 
@@ -95,14 +94,14 @@ class _Post(Attempt):
             return
         if not self._upstream.has_sent:
             self._release(Result.UNSENT)
-        elif self._queue.destination.cancels or (self._answer and not timed_out):
+        elif self._queue.destination.cancels(self._worker) or (self._answer and not timed_out):
             self._stop()
         elif timed_out:
-            self._dispatcher.timed_out(self._lease)
+            self._dispatcher.time_out(self._lease)
 
     def _stop(self) -> None:
         release = partial(self._release, Result.INCONCLUSIVE)
-        stop_stream(self._upstream, self._queue.destination, release)
+        stop_stream(self._upstream, self._queue.destination, self._worker, release)
 
     def _let_go(self) -> None:
         upstream, self._upstream = self._upstream, None
@@ -125,11 +124,9 @@ class _Post(Attempt):
         answer = self._answer = self._answer or Answer(response, self._queue.memory.room)
         if last:
             self._upstream = None
-            if self._lease is not None:
-                self._lease.was_shed = is_shed(response)
         if self.is_over:
             if last:
-                self._release(judge(response))
+                self._release(judge(response, self._lease))
             else:
                 self._stop()
             return
@@ -138,28 +135,21 @@ class _Post(Attempt):
             self._storing = self._storing or self._queue.spawn(self._store_items())
         if answer.size > self._queue.settings.job_size_limit:
             self.fail_early(self.too_large("its result"))
-            self._release(Result.INCONCLUSIVE)
+            if last:
+                self._release(Result.INCONCLUSIVE)
         elif last and answer.status in refusals.STATUSES:
-            self._note_refusal(answer.complaint(), judge(response))
+            self._note_refusal(answer.complaint(), judge(response, self._lease))
         elif last:
-            self._note_answer(answer, judge(response))
+            self._note_answer(answer, judge(response, self._lease))
 
     def on_failure(self, failure: Failure, cause: str) -> None:
         self._upstream = None
         if self._answer is not None and self._answer.error is not None:
             self.settle(self._answer.outcome(), Result.FAILED)
-        elif failure is Failure.WRONG_PROTOCOL:
-            self.lose(f"{self._worker_name} cannot take jobs: {cause}", Result.INCONCLUSIVE)
-        elif failure is Failure.BROKE:
-            self.lose(f"{self._worker_name} broke: {cause}", Result.BROKE)
-        else:
-            if failure is Failure.UNREACHABLE and self._worker is not None:
-                self._dispatcher.mark_down(self._worker, f"cannot connect: {cause}")
-            self.lose(cause, Result.UNSENT)
-
-    def on_upgrade(self, response: Response, transport: asyncio.Transport, rest: bytes) -> None:
-        transport.abort()
-        self.on_failure(Failure.BROKE, "it switched protocols unasked")
+        elif (worker := self._worker) is not None:
+            result = judge_failure(self._dispatcher, worker, failure, cause)
+            what = "broke" if result is Result.BROKE else "cannot take jobs"
+            self.lose(f"{worker.name} {what}: {cause}", result)
 
     def on_interim(self, response: Response) -> None:
         if early := early_answer(response):

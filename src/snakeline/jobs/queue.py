@@ -11,8 +11,8 @@ from functools import lru_cache, partial
 from math import inf
 from typing import Any, TypeVar
 
+from snakeline.core.need import ANY_SLOT, JOBS, Need
 from snakeline.core.record import JOB
-from snakeline.core.ticket import ANY_SLOT, JOBS, Need
 from snakeline.dispatch.gauges import Backlog, StoredJob
 from snakeline.jobs.attempt import PAUSE_AFTER_STORE_ERROR, Attempt
 from snakeline.jobs.job import Queued, Status, Submission, Viewer, Work
@@ -114,7 +114,7 @@ class JobQueue(ABC):
         added = self.store.add(job, self.settings.job_limit)
         queued = Queued(job.id, job.submitted, job.low_priority, 0)
         is_next = self._gives_tickets and not (self._store_has_more or self._is_reading)
-        begins = is_next and self.dispatcher.scheduler.has_room(self._usual_need())
+        begins = is_next and self.dispatcher.scheduler.index.has_room(self._usual_need())
         if begins:
             # It is then added and begun in one transaction. If it is not added, it is not begun.
             self._give_ticket(queued)

@@ -13,8 +13,8 @@ from math import inf
 from time import monotonic
 
 from snakeline.core.backoff import next_backoff
-from snakeline.core.ticket import JOBS, Lease
-from snakeline.core.worker import ANY_NUMBER
+from snakeline.core.need import JOBS, UNLIMITED
+from snakeline.core.state import Lease
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 
@@ -61,7 +61,7 @@ class Throttles:
             log.warning("%s refuses jobs, so they wait: %s", worker.name, complaint[:200])
         throttle.widenings = 0
         throttle.timer = asyncio.get_running_loop().call_later(throttle.pause, self._widen, worker)
-        self._dispatcher.set_job_limit(worker, 0)
+        self._dispatcher.set_limit(worker, "refusals", JOBS, 0)
 
     def note_acceptance(self, worker: LiveWorker) -> None:
         if (throttle := self._of.get(worker)) is None:
@@ -78,12 +78,12 @@ class Throttles:
         throttle.timer.cancel()
         if throttle.widenings == MOST_WIDENINGS:
             del self._of[worker]
-            self._dispatcher.set_job_limit(worker, ANY_NUMBER)
+            self._dispatcher.set_limit(worker, "refusals", JOBS, UNLIMITED)
         else:
-            limit = worker.used_here(JOBS) + 2**throttle.widenings
+            limit = worker.used[JOBS] + 2**throttle.widenings
             throttle.widenings += 1
             throttle.timer = asyncio.get_running_loop().call_later(WIDEN_AFTER, self._widen, worker)
-            self._dispatcher.set_job_limit(worker, limit)
+            self._dispatcher.set_limit(worker, "refusals", JOBS, limit)
 
 
 @dataclass(slots=True)

@@ -4,14 +4,16 @@ from heapq import heappop, heappush
 from itertools import count
 from math import inf
 
+from snakeline.core.blocks import DOWN
+from snakeline.core.build import FullScheduler
 from snakeline.core.commands import Start
-from snakeline.core.model import placed
-from snakeline.core.placement.placement import Placement
+from snakeline.core.control import Policy
+from snakeline.core.model import need_of
+from snakeline.core.need import ANY_SLOT, CALLS
 from snakeline.core.placement.records import Load
 from snakeline.core.placement.rules import Rules
-from snakeline.core.scheduler import Policy, Scheduler
-from snakeline.core.ticket import ANY_SLOT, CALLS, OK, Lease, Ticket
-from snakeline.core.worker import Worker
+from snakeline.core.reasons import OK
+from snakeline.core.state import Lease, Ticket, Worker
 from snakeline.lab.outcome import Fleet, Outcome
 from snakeline.lab.workload import Workload
 
@@ -24,7 +26,7 @@ def run_snakeline(workload: Workload, fleet: Fleet) -> Outcome:
     placement, commands, timers = scheduler.placement, scheduler.commands, scheduler.timers
     numbers = {worker: n for n, worker in enumerate(scheduler.index.workers.values())}
     arrivals, works, models = [*workload.arrivals, inf], workload.works, workload.models
-    needs = {name: placed(name) for name in set(models)}
+    needs = {name: need_of(name, is_placed=True) for name in set(models)}
     outcome = Outcome([0.0] * len(workload), [0] * fleet.workers)
     endings: list[tuple[float, int, Lease]] = []
     order, upcoming, unstarted = count(), 0, len(workload)
@@ -36,7 +38,7 @@ def run_snakeline(workload: Workload, fleet: Fleet) -> Outcome:
             raise RuntimeError("the scheduler has left requests waiting for ever")
         if now == next_ending:
             lease = heappop(endings)[2]
-            if placement and isinstance(load := lease.ticket, Load):
+            if placement is not None and isinstance(load := lease.ticket, Load):
                 placement.unloaded(load, now)
                 placement.loaded(load, fleet.slots, now)
             else:
@@ -46,8 +48,7 @@ def run_snakeline(workload: Workload, fleet: Fleet) -> Outcome:
             upcoming += 1
         else:
             scheduler.tick(now)
-        if placement:
-            placement.settle(now)
+        scheduler.settle(now)
         while commands:
             command = commands.popleft()
             assert isinstance(command, Start), command
@@ -66,16 +67,15 @@ def run_snakeline(workload: Workload, fleet: Fleet) -> Outcome:
     return outcome
 
 
-def _scheduler_for(workload: Workload, fleet: Fleet) -> Scheduler:
-    scheduler, start = Scheduler(_PATIENT), workload.arrivals[0]
-    if workload.models:
-        rules = Rules(fleet.models_per_worker, loads_per_worker=fleet.loads_per_worker)
-        scheduler.placement = Placement(scheduler, rules, start)
+def _scheduler_for(workload: Workload, fleet: Fleet) -> FullScheduler:
+    rules = Rules(fleet.models_per_worker, loads_per_worker=fleet.loads_per_worker)
+    start = workload.arrivals[0]
+    scheduler = FullScheduler(_PATIENT, rules if workload.models else None, start)
+    if scheduler.placement:
         scheduler.placement.add_names(set(workload.models))
     for number in range(fleet.workers):
         worker = Worker(str(number), {CALLS: fleet.slots})
         scheduler.add_worker(worker, start)
-        scheduler.set_ready(worker, True, start)
-    if scheduler.placement:
-        scheduler.placement.settle(start)
+        scheduler.set_block(worker, DOWN, False, start)
+        scheduler.settle(start)
     return scheduler

@@ -7,8 +7,9 @@ from typing import cast
 
 from snakeline.core.placement.records import Load
 from snakeline.core.placement.story import why
+from snakeline.core.reasons import Ending
 from snakeline.core.record import LOAD, UNLOAD, Record
-from snakeline.core.ticket import Ending, Lease
+from snakeline.core.state import Lease
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.model_manager import ModelManager
@@ -31,13 +32,18 @@ class LoadExecutor:
         self._placement = model_manager.placement
         self._tasks = BackgroundTasks()
 
-    def carry_out(self, load: Load, worker: LiveWorker) -> None:
+    def start(self, lease: Lease, worker: LiveWorker) -> None:
+        load = cast(Load, lease.ticket)
         method, name = (
             (LOAD, load.copy.model.name) if load.copy else (UNLOAD, load.evictions[0].model)
         )
         record = load.record = Record(b"load-%d" % load.number, method, name, load.started)
         record.need, record.remark = load.need, why(load)
         load.owner = _Mover(self._tasks.spawn(self._move(load, worker)))
+
+    def refuse(self, ending: Ending) -> None: ...
+
+    def abandon(self) -> None: ...
 
     def read_names(self) -> None:
         self._tasks.spawn(self._read_names())
@@ -108,8 +114,9 @@ class LoadExecutor:
         self._placement.load_failed(load, words, monotonic(), unsure)
 
     async def _read_names(self) -> None:
-        while (worker := self._dispatcher.least_busy()) is None:
-            await asyncio.sleep(0.05)
+        await self._dispatcher.until(self._dispatcher.least_busy)
+        worker = self._dispatcher.least_busy()
+        assert worker is not None
         began, names = monotonic(), None
         try:
             names = await self._loader(worker).names()
@@ -125,7 +132,7 @@ class LoadExecutor:
 
 
 class _Mover:
-    """The owner of a load's ticket."""
+    """The owner of a load's ticket while that runs."""
 
     def __init__(self, task: asyncio.Task[None]) -> None:
         self._task = task

@@ -5,9 +5,10 @@ from contextlib import suppress
 from time import monotonic
 
 from snakeline.core.model import UNKNOWN_MODEL, Model
+from snakeline.core.need import UNLIMITED
 from snakeline.core.placement.records import State
 from snakeline.dispatch.dispatcher import Dispatcher
-from snakeline.dispatch.live_worker import AUTO_SLOTS, PLENTY, LiveWorker
+from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.model_manager import ModelManager
 from snakeline.models.repository import Declined, Repository, ready_versions
 from snakeline.settings.values import is_model_name
@@ -98,9 +99,8 @@ class RepositoryLoader:
         if model.slots and model.sequence_idle:
             # This holds whatever number the user gives, or sequences would wait inside the model.
             return model.slots * max(len(versions), 1)
-        if self._worker.given_slots.number is None:
-            return model.slots or AUTO_SLOTS
-        return PLENTY  # The user's number stands for all models.
+        # The user's number stands for all models. With neither number, the worker's slots decide.
+        return (self._worker.given_slots.number is None and model.slots) or UNLIMITED
 
     def _asker(self, timeout: float | None = INDEX_TIMEOUT) -> Asker:
         settings = self._manager.settings

@@ -4,12 +4,13 @@ import asyncio
 from copy import copy
 from time import monotonic
 
-from snakeline.core.ticket import Ending
+from snakeline.core.reasons import Ending
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.proxy import problems
 from snakeline.proxy.relay import open_upstream
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
+from snakeline.proxy.verdicts import judge_failure
 from snakeline.tasks import BackgroundTasks
 from snakeline.wire.alarm import Alarm
 from snakeline.wire.grpc_messages import Messages
@@ -98,7 +99,7 @@ class _Leg:
         self.body = b""
         self.problem: Problem | None = None
         self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._settings = destination.settings
+        self._dispatcher, self._settings = destination.dispatcher, destination.settings
         self._upstream = open_upstream(
             self, worker, request, [], destination, destination.work_timeout
         )
@@ -119,11 +120,8 @@ class _Leg:
             self._upstream.close()
             self.on_failure(Failure.BROKE, "its answer is over 1 MiB")
 
-    def on_upgrade(self, response: Response, transport: asyncio.Transport, rest: bytes) -> None:
-        transport.abort()
-        self.on_failure(Failure.BROKE, "it switched protocols unasked")
-
     def on_failure(self, failure: Failure, cause: str) -> None:
+        judge_failure(self._dispatcher, self.worker, failure, cause)
         self.problem = problems.for_ending(Ending.WORKER_BROKE, self._settings, cause)
         self.done.set_result(None)
 

@@ -1,6 +1,6 @@
 """The answer to OPTIONS on a Python model's method: how many calls the pool runs at once."""
 
-from snakeline.core.ticket import Need
+from snakeline.core.need import Need
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.wire.message import Response

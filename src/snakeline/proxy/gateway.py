@@ -1,27 +1,28 @@
 """The front door: check a request, find its pool, and send it on its way."""
 
+from math import inf
 from typing import Final, Protocol
 
-from snakeline.core.ticket import NO_HINTS, Hints
+from snakeline.core.need import NO_HINTS, Hints
 from snakeline.dispatch.tally import Tally
 from snakeline.inference import open_inference
 from snakeline.inference.open_inference import Kind
-from snakeline.proxy import headers, hints, placed, placing, problems, traceparent
+from snakeline.proxy import headers, hints, problems, tickets, traceparent
 from snakeline.proxy.access_log import AccessLog
 from snakeline.proxy.broadcast import Broadcast
 from snakeline.proxy.capacity import CapacityAnswer
+from snakeline.proxy.inspection import OTHER, Facts, inspect
+from snakeline.proxy.model_socket import ModelSocket
 from snakeline.proxy.permissions import is_for_the_operator
-from snakeline.proxy.pool_calls import PoolCalls
 from snakeline.proxy.queued import QueuedRequest
 from snakeline.proxy.reply import Reply
-from snakeline.proxy.repository_call import RepositoryCall, asks_about_a_version
+from snakeline.proxy.repository_call import RepositoryCall
 from snakeline.proxy.routing import Destination, Router
 from snakeline.proxy.slotless import SlotlessRequest
 from snakeline.proxy.streams.split import SplitStream
 from snakeline.proxy.streams.whole import WholeStream
 from snakeline.settings.schema import ServerSettings
 from snakeline.settings.values import CallerKey
-from snakeline.wire.bytes_ops import begins_with_any
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Caller
@@ -38,7 +39,6 @@ _Relay = (
 )
 
 JOBS_PREFIX: Final = b"/jobs/"
-_INFERENCE_PREFIXES: Final = list(open_inference.PATH_PREFIXES)
 
 
 class JobRouter(Protocol):
@@ -59,11 +59,8 @@ class Gateway:
         unrouted: Tally,
         log: AccessLog | None,
         rooms: tuple[Room, Room],
-        pool_calls: PoolCalls | None = None,
         jobs: JobRouter | None = None,
     ) -> None:
-        """It is given `pool_calls` if its callers are the workers of other pools."""
-        self._pool_calls = pool_calls
         self._jobs = jobs
         self._router = router
         self._keys = settings.caller_keys
@@ -123,69 +120,45 @@ class Gateway:
     def _relay_for(
         self, reply: Reply, destination: Destination, path: bytes, deadline: float
     ) -> _Relay | Problem:
-        request = reply.request
+        request, catalog = reply.request, destination.dispatcher.catalog
         repeatable = destination.is_idempotent(request.method, path)
-        places = destination.dispatcher.model_manager is not None and not request.websocket
-        if places and (relay := self._by_model(reply, destination, path, deadline, repeatable)):
-            return relay
-        bypasses = destination.bypasses(request.method, path)
-        if bypasses and self._keys:  # Only a sequence that is followed can be kept to its tenant.
-            bypasses = not placing.may_be_in_a_sequence(destination, request, path)
-        if request.websocket or bypasses:
-            return SlotlessRequest(reply, destination, deadline, repeatable, self._stall_timeout)
-
-        where: placing.Placing | Problem = placing.ANYWHERE
-        if need := destination.methods.get(path):
-            if request.method == b"OPTIONS":
-                return CapacityAnswer(reply, destination, need)
-            where = placing.for_need(need)
-        elif begins_with_any(path, _INFERENCE_PREFIXES):
-            match open_inference.kind_of(request.method, path, request.messages is not None):
-                case Kind.INFER:
-                    where = placing.place_request(destination, reply, path)
+        is_bypassed = not request.websocket and destination.bypasses(request.method, path)
+        facts = inspect(destination, request, path, is_bypassed)
+        if facts.verb:
+            return RepositoryCall(reply, destination, deadline, facts)
+        if (is_bypassed or request.websocket) and not self._needs_a_ticket(destination, facts):
+            stall = self._stall_timeout
+            return SlotlessRequest(reply, destination, deadline, repeatable, stall, facts.model)
+        if facts.is_method and request.method == b"OPTIONS":
+            return CapacityAnswer(reply, destination, facts.need)
+        if facts.kind is not OTHER:
+            match facts.kind:
                 case Kind.INFER_STREAM:
-                    stream = SplitStream if destination.settings.split_grpc_streams else WholeStream
+                    # Models that are loaded on demand may be on any workers.
+                    splits = destination.settings.split_grpc_streams or catalog.loads_on_demand
+                    stream = SplitStream if splits else WholeStream
                     return stream(reply, destination, deadline, self._rooms)
                 case Kind.SET_STATE:
                     return Broadcast(reply, destination, deadline, self._rooms[0])
                 case Kind.SHARED_MEMORY:
                     return problems.SHARED_MEMORY
-        return self._queued(reply, destination, deadline, repeatable, where)
 
-    def _by_model(
-        self, reply: Reply, destination: Destination, path: bytes, deadline: float, repeatable: bool
-    ) -> _Relay | Problem | None:
-        """In a pool that places models. None if the request is treated as in any other."""
-        request = reply.request
-        asked = open_inference.repository_call(request.method, path)
-        if asked and not asks_about_a_version(destination, request, asked[0]):
-            return RepositoryCall(reply, destination, deadline, *asked)
-        kind = placed.kind_of(request, path)
-        if kind is Kind.INFER_STREAM:  # Its models may be on any workers.
-            return SplitStream(reply, destination, deadline, self._rooms)
-        if kind in (Kind.SET_STATE, Kind.SHARED_MEMORY) or request.method == b"OPTIONS":
-            return None
-        if kind is Kind.OTHER and destination.bypasses(request.method, path):
-            return None
-        where = placed.place(destination, reply, path, kind)
-        return self._queued(reply, destination, deadline, repeatable, where)
+        # A WebSocket's deadline is only for its handshake, which its ticket outlasts.
+        ticket = tickets.make(
+            destination, request, facts, reply.record, inf if request.websocket else deadline
+        )
+        if isinstance(ticket, Problem):
+            return ticket
+        if request.websocket:
+            return ModelSocket(reply, destination, deadline, self._stall_timeout, ticket)
+        return QueuedRequest(reply, destination, ticket, repeatable)
 
-    def _queued(
-        self,
-        reply: Reply,
-        destination: Destination,
-        deadline: float,
-        repeatable: bool,
-        where: placing.Placing | Problem,
-    ) -> QueuedRequest | Problem:
-        if self._pool_calls is not None and not isinstance(where, Problem):
-            reply.record.calling_pool = reply.request.noted.get(b"snakeline-from", b"")[:200]
-            where = self._pool_calls.admit(reply.request, destination.dispatcher, where)
-        if isinstance(where, Problem):
-            return where
-        if where.need.model is None:
-            return QueuedRequest(reply, destination, deadline, repeatable, where)
-        return placed.PlacedRequest(reply, destination, deadline, repeatable, where)
+    def _needs_a_ticket(self, destination: Destination, facts: Facts) -> bool:
+        """Even on a bypass route, a model must be loaded and a sequence kept private."""
+        catalog = destination.dispatcher.catalog
+        if catalog.loads_on_demand:
+            return bool(facts.model or facts.problem) or facts.kind is Kind.INFER_STREAM
+        return bool(self._keys) and tickets.may_be_in_a_sequence(catalog, facts)
 
     def _check(self, request: Request, path: bytes) -> Problem | tuple[Destination, float, Hints]:
         key = self._key_of(request) if self._keys else None

@@ -1,20 +1,14 @@
-"""Read what a request says of its priority, tenant, cost and affinity, and tell its kind."""
+"""Read what a request says of its priority, tenant, cost and affinity key."""
 
 import re
 from typing import Any, Final
 
-from snakeline.core.costs import kind_of
-from snakeline.core.ticket import ANY_SLOT, CALLS, NO_HINTS, PRIORITIES, Hints, Need
-from snakeline.inference.prompts import prompt_keys
-from snakeline.proxy import naming
-from snakeline.proxy.reply import Reply
-from snakeline.proxy.routing import Destination
+from snakeline.core.need import NO_HINTS, PRIORITIES, Hints
+from snakeline.inference.prompts import key_of
 from snakeline.settings.values import CallerKey
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 
-LARGEST_PROMPT_READ: Final = 4 * 2**20
-_WORTH_READING: Final = (b'"model"', b'"messages"', b'"prompt"')
 _PRIORITY, _TENANT = b"snakeline-priority", b"snakeline-tenant"
 _COST, _KEY = b"snakeline-cost", b"snakeline-key"
 _ALL: Final = [_PRIORITY, _TENANT, _COST, _KEY]
@@ -53,24 +47,6 @@ def pass_on(request: Request, hints: Hints) -> None:
     request.headers += [(name.title(), value) for name, value in told.items()]
 
 
-def for_ticket(reply: Reply, destination: Destination, need: Need) -> tuple[Hints, int | None]:
-    """The hints that count in this pool, and the request's kind."""
-    request, hints, affinity = reply.request, reply.record.hints, destination.dispatcher.affinity
-    if need is not ANY_SLOT and (CALLS, 1) not in need.claims:
-        return NO_HINTS, None  # A sequence's steps stay in order, and a question is no work.
-    model: object = None
-    if affinity == "off" and hints.keys:
-        hints = hints._replace(keys=())
-    reads_prompt = affinity == "prefix" and not hints.keys
-    if reads_prompt or destination.orders_by_cost:
-        document = naming.json_object(request, LARGEST_PROMPT_READ, _WORTH_READING)
-        model = naming.in_headers(request) or str((document or {}).get("model"))
-        if reads_prompt and document:
-            hints = hints._replace(keys=prompt_keys(reply.path, document))
-    size = request.body.size if request.body is not None else _size_of_message(request)
-    return hints, kind_of((request.method, reply.path, need.claims, model), size, hints.cost)
-
-
 def _parse(name: bytes, value: bytes) -> dict[str, Any] | None:
     """The field of `Hints` that the header sets."""
     if name == _PRIORITY and (word := value.decode("latin-1").lower()) in PRIORITIES:
@@ -78,13 +54,8 @@ def _parse(name: bytes, value: bytes) -> dict[str, Any] | None:
     if name == _COST and _NUMBER.fullmatch(value) and 1e-99 <= float(value) <= 1e99:
         return {"cost": float(value)}
     if name == _KEY and 0 < len(value) <= 1024:
-        return {"keys": (hash(value),)}
+        return {"keys": (key_of(value),)}
     if name == _TENANT and _NAME.fullmatch(value):
         tenant = value.decode(errors="surrogateescape")
         return {"tenant": tenant} if tenant.isprintable() else None
     return None
-
-
-def _size_of_message(request: Request) -> int:
-    messages = request.messages
-    return messages.waiting[0].size if messages is not None and messages.waiting else 0

@@ -7,12 +7,11 @@ Refusing such a call is enough, whether the cycle is one request's or several re
 
 import logging
 from collections import Counter
-from dataclasses import dataclass, field
 
+from snakeline.core.need import Need
+from snakeline.core.state import Ticket
 from snakeline.core.text import printable
-from snakeline.core.ticket import Result, Ticket
 from snakeline.dispatch.dispatcher import Dispatcher
-from snakeline.proxy.placing import Placing
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 
@@ -21,42 +20,40 @@ log = logging.getLogger("snakeline")
 _Link = tuple[str, str]  # The calling pool, and the called.
 
 
-@dataclass(frozen=True, slots=True)
-class _CountedPlacing(Placing):
-    link: _Link = ("", "")
-    under_way: Counter[_Link] = field(default_factory=Counter)
-
-    def submit(self, dispatcher: Dispatcher, ticket: Ticket) -> None:
-        self.under_way[self.link] += 1
-        Placing.submit(self, dispatcher, ticket)
-
-    def over(self, ticket: Ticket, result: Result | None) -> None:
-        self.under_way[self.link] -= 1
-        if not self.under_way[self.link]:
-            del self.under_way[self.link]
-        Placing.over(self, ticket, result)
-
-
 class PoolCalls:
     def __init__(self) -> None:
         self.pools: dict[str, Dispatcher] = {}
         self._under_way: Counter[_Link] = Counter()
+        self._links: dict[Ticket, _Link] = {}
 
-    def admit(self, request: Request, called: Dispatcher, where: Placing) -> Placing | Problem:
-        caller = printable(request.noted.get(b"snakeline-from", b""))
+    def check(self, request: Request, called: Dispatcher, need: Need) -> Problem | None:
+        """Refuse a call that would wait for a slot, if it closes a cycle."""
+        caller = _caller_of(request)
+        if not caller or called.scheduler.index.has_room(need):
+            return None
+        if (back := self._way(called.name, caller)) is None:
+            return None
+        detail = (
+            f"pools call each other in a cycle ({' -> '.join([caller, *back])}), and pool "
+            f"{called.name} has no free slot, so this call could wait for ever; "
+            "break the cycle, or make the calling methods async"
+        )
+        log.warning("%s", detail)
+        return Problem(508, "pool_cycle", detail)
+
+    def begin(self, request: Request, called: Dispatcher, ticket: Ticket) -> None:
+        caller = _caller_of(request)
+        if ticket.record is not None:
+            ticket.record.calling_pool = request.noted.get(b"snakeline-from", b"")[:200]
         if caller in self.pools:
             self.pools[caller].stop_learning_slots()
-        if not caller or where.sequence is not None:
-            return where
-        if not called.scheduler.has_room(where.need) and (back := self._way(called.name, caller)):
-            detail = (
-                f"pools call each other in a cycle ({' -> '.join([caller, *back])}), and pool "
-                f"{called.name} has no free slot, so this call could wait for ever; "
-                "break the cycle, or make the calling methods async"
-            )
-            log.warning("%s", detail)
-            return Problem(508, "pool_cycle", detail)
-        return _CountedPlacing(where.need, link=(caller, called.name), under_way=self._under_way)
+        if caller:
+            self._links[ticket] = caller, called.name
+            self._under_way[caller, called.name] += 1
+
+    def end(self, ticket: Ticket) -> None:
+        if link := self._links.pop(ticket, None):
+            self._under_way -= Counter([link])
 
     def _way(self, start: str, end: str) -> list[str] | None:
         """The pools through which calls now lead from one to the other."""
@@ -68,3 +65,7 @@ class PoolCalls:
                     ways[called] = [*ways[pool], called]
                     reached.append(called)
         return ways.get(end)
+
+
+def _caller_of(request: Request) -> str:
+    return printable(request.noted.get(b"snakeline-from", b""))

@@ -1,11 +1,15 @@
 """snakeline's own errors, and how they look on the wire."""
 
 import json
+from dataclasses import replace
 from email.utils import formatdate
 from http import HTTPStatus
+from time import monotonic
 
-from snakeline.core.ticket import Ending
+from snakeline.core.reasons import Ending
+from snakeline.core.state import Ticket
 from snakeline.dispatch.model_manager import ModelManager
+from snakeline.proxy.routing import Destination
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
 from snakeline.wire import grpc
@@ -85,6 +89,24 @@ def about_model(ending: Ending, model_manager: ModelManager, name: str) -> Probl
     """None if the ending has nothing to do with placement."""
     status = _ABOUT_MODELS.get(ending)
     return Problem(status, ending.value, model_manager.explain(ending, name)) if status else None
+
+
+def for_ticket(
+    ticket: Ticket, ending: Ending, destination: Destination, cause: str = "it was stopped"
+) -> Problem:
+    dispatcher, name = destination.dispatcher, ticket.need.model
+    if (
+        name
+        and dispatcher.model_manager
+        and (problem := about_model(ending, dispatcher.model_manager, name))
+    ):
+        return problem
+    problem = for_ending(ending, destination.settings, cause)
+    if ending is Ending.DEADLINE and monotonic() < ticket.deadline:
+        problem = TOO_LATE
+    elif ending not in (Ending.QUEUE_FULL, Ending.QUEUE_TIMEOUT):
+        return problem
+    return replace(problem, retry_after=dispatcher.retry_after())
 
 
 def for_ending(ending: Ending, settings: PoolSettings, cause: str = "") -> Problem:

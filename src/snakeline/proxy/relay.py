@@ -1,10 +1,9 @@
 """What all requests share on their way to a worker, whether or not they take a slot."""
 
-import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from snakeline.core.ticket import Batch
+from snakeline.core.state import Batch
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.proxy.early_answer import early_answer
 from snakeline.proxy.reply import Reply
@@ -17,12 +16,13 @@ from snakeline.wire.worker_connections import WorkerConnections
 
 
 class Relay(ABC):
-    """Stands between a caller, as its responder, and a worker's line, as its sender."""
+    """Stands between a caller, as its responder, and an upstream, as its sender."""
 
     def __init__(self, reply: Reply, destination: Destination) -> None:
         self.reply = reply
         self._destination = destination
         self._upstream: Upstream | None = None
+        self._worker: LiveWorker | None = None  # The one of its present attempt.
         self._paused = False
 
     @abstractmethod
@@ -47,10 +47,6 @@ class Relay(ABC):
             self.reply.send(answer[0], answer[1], True)
             self.caller_left()  # The worker computes on, as for any caller that has gone.
 
-    def on_upgrade(self, response: Response, transport: asyncio.Transport, rest: bytes) -> None:
-        transport.abort()
-        self.on_failure(Failure.BROKE, "it switched protocols unasked")
-
     def caller_caught_up(self) -> None:
         if self._paused and self._upstream is not None:
             self._paused = False
@@ -61,6 +57,7 @@ class Relay(ABC):
             self._upstream.send_more()
 
     def _send_to(self, worker: LiveWorker, extra: Headers, now: float, silence: float) -> None:
+        self._worker = worker
         self.reply.note_attempt(worker, now)
         self._upstream = open_upstream(
             self, worker, self.reply.request, extra, self._destination, silence
@@ -85,14 +82,17 @@ def batch_header(batch: Batch) -> tuple[bytes, bytes]:
 
 
 def stop_stream(
-    upstream: Upstream | None, destination: Destination, on_end: Callable[[], None]
+    upstream: Upstream | None,
+    destination: Destination,
+    worker: LiveWorker | None,
+    on_end: Callable[[], None],
 ) -> None:
-    """End a response that nobody reads. `on_end` must close the line, and may free the slot.
+    """End a response that nobody reads. `on_end` must close the upstream, and may free the slot.
 
     A generator first finishes its step. Only the workers of `serve` show when it has.
     """
     is_ours = destination.settings.serve is not None
-    if is_ours and not destination.cancels and isinstance(upstream, WorkerConnection):
+    if is_ours and not destination.cancels(worker) and isinstance(upstream, WorkerConnection):
         upstream.wind_down(on_end)
     else:
         on_end()

@@ -4,6 +4,7 @@ from time import monotonic
 from typing import Final
 
 from snakeline.core.record import Record
+from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.tally import Tally
 from snakeline.proxy import problems, traceparent
@@ -61,6 +62,19 @@ class Reply:
     def keep_quiet(self) -> None:
         """Neither log nor count it."""
         self._log, self.tally = None, _UNREAD
+
+    def note_start(self, lease: Lease) -> None:
+        ticket, load = lease.ticket, self.record.load
+        self.queue_time = ticket.waited(lease.started)
+        self.waited_for = ticket.wait
+        self.model = ticket.need.model
+        self.load_time = 0.0 if load is None else load[1] - max(load[0], ticket.arrived)
+
+    def note_wait_in_vain(self, ticket: Ticket) -> None:
+        self.worker, self.load_time = None, 0.0
+        self.queue_time = ticket.waited(monotonic())
+        self.waited_for = ticket.wait
+        self.model = ticket.need.model
 
     def note_attempt(self, worker: LiveWorker, now: float) -> None:
         self.worker = worker.name

@@ -1,24 +1,23 @@
 """Callers' own calls to load, unload and ask after a model, in a pool that places its models.
 
-They are answered from placement's books, since passing them on would put those in the wrong.
+They are answered from placement's records, which would be wrong if the workers acted on them.
 """
 
 import asyncio
 import json
 from time import monotonic
-from urllib.parse import unquote
 
-from snakeline.core.ticket import Ending
+from snakeline.core.reasons import Ending
 from snakeline.dispatch.model_manager import ModelManager, ModelRefused
 from snakeline.inference import protobuf
 from snakeline.inference.protobuf import Field
-from snakeline.proxy import naming, placing, problems
+from snakeline.proxy import problems
+from snakeline.proxy.inspection import Facts
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
-from snakeline.settings.values import is_model_name
 from snakeline.wire import grpc
 from snakeline.wire.alarm import Alarm
-from snakeline.wire.message import Request, Response
+from snakeline.wire.message import Response
 from snakeline.wire.problem import Problem
 
 _WITH_PARTS = "unload_dependents"
@@ -33,33 +32,24 @@ _HAS_PARAMETERS = Problem(
 _LARGEST_BODY = 2**16  # A larger one carries a configuration, or files.
 
 
-def asks_about_a_version(destination: Destination, request: Request, verb: str) -> bool:
-    """Only a worker that has loaded a model knows its versions. Over HTTP, the path shows this."""
-    if verb != "ready" or request.messages is None or not request.messages.waiting:
-        return False
-    call = placing.read_message(destination, request, request.messages.waiting[0])
-    return not isinstance(call, Problem) and bool(call.version)
-
-
 class RepositoryCall:
     def __init__(
-        self, reply: Reply, destination: Destination, deadline: float, verb: str, segment: bytes
+        self, reply: Reply, destination: Destination, deadline: float, facts: Facts
     ) -> None:
-        """`verb` is load, unload or ready. Over HTTP, `segment` of the path names the model."""
         assert destination.dispatcher.model_manager is not None
         self._manager: ModelManager = destination.dispatcher.model_manager
         self._reply = reply
         self._destination = destination
         self._deadline = deadline
-        self._verb = verb
-        self._segment = segment
+        self._verb = facts.verb
+        self._name = facts.problem or facts.model
 
     def begin(self) -> None:
         too_late = problems.for_ending(Ending.DEADLINE, self._destination.settings)
         alarm = Alarm(lambda: self.caller_left(too_late))
-        name, with_parts = self._name(), self._with_parts()
+        with_parts = self._with_parts()
         self._reply.request.drop_body()
-        self._task = asyncio.create_task(self._answer(name, with_parts))
+        self._task = asyncio.create_task(self._answer(self._name, with_parts))
         self._task.add_done_callback(lambda _: alarm.discard())
         alarm.set(self._deadline)
 
@@ -70,19 +60,6 @@ class RepositoryCall:
     def caller_caught_up(self) -> None: ...
 
     def caller_sent_more(self) -> None: ...
-
-    def _name(self) -> str | Problem:
-        request = self._reply.request
-        if given := naming.in_headers(request):
-            return given
-        if request.messages is None:
-            return unquote(self._segment.decode(errors="replace"))
-        schema = {1 if self._verb == "ready" else 2: Field("name", bytes)}
-        try:
-            content, _ = grpc.payload(request.messages.waiting[0], self._destination.body_limit)
-            return str(protobuf.decode(content, schema).get("name", b"").decode())
-        except (ValueError, IndexError) as error:
-            return naming.unreadable(error)
 
     def _with_parts(self) -> bool | Problem:
         """Whether an ensemble's parts are to be unloaded with it."""
@@ -112,7 +89,7 @@ class RepositoryCall:
         elif isinstance(with_parts, Problem):
             problem = with_parts
         else:
-            problem = await self._act(self._manager.resolve(name), with_parts)
+            problem = await self._act(name, with_parts)
         # Over gRPC, a model that cannot be loaded is not ready, and the question has not failed.
         is_asked = self._verb == "ready" and self._reply.request.messages is not None
         if problem is not None and not (is_asked and problem.status >= 500):
@@ -133,8 +110,6 @@ class RepositoryCall:
     async def _act(self, name: str, with_parts: bool) -> Problem | None:
         """A model counts as ready if a request for it would be served."""
         model_manager = self._manager
-        if not is_model_name(name):
-            return problems.NOT_A_MODELS_NAME
         try:
             if self._verb == "load":
                 await model_manager.load(name)

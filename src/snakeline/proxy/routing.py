@@ -6,10 +6,11 @@ from fnmatch import translate
 from math import inf
 from typing import Final
 
-from snakeline.core.ticket import Need
+from snakeline.core.need import Need
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference.routes import LLM_BYPASS, USUAL_BYPASS, USUAL_POST_BYPASS
+from snakeline.proxy.pool_calls import PoolCalls
 from snakeline.proxy.traceparent import Sampler
 from snakeline.settings.schema import PoolSettings
 from snakeline.wire import grpc
@@ -64,6 +65,7 @@ class Destination:
         """
         self.methods = methods
         self.sampler = sampler  # If spans are exported.
+        self.pool_calls: PoolCalls | None = None  # If its callers are other pools' workers.
         self.dispatcher = dispatcher
         self.settings = settings
         self.descriptors = descriptors
@@ -82,20 +84,22 @@ class Destination:
         self._bypass = PathSet(given)
         self._idempotent = PathSet(settings.idempotent) if settings.idempotent else None
 
-    @property
-    def cancels(self) -> bool:
+    def cancels(self, worker: LiveWorker | None) -> bool:
+        """Whether hanging up on the worker stops its work."""
         mode = self.settings.on_disconnect
-        return mode == "cancel" or (mode == "auto" and self.dispatcher.llm_server is not None)
+        return mode == "cancel" or (mode == "auto" and bool(worker and worker.llm_server))
+
+    def asks_an_llm_server(self, path: bytes) -> bool:
+        return self.dispatcher.catalog.llm_server is not None and path in self._llm_bypass
 
     def bypasses(self, method: bytes, path: bytes) -> bool:
         if method in (b"GET", b"HEAD"):
-            is_about_llm = self.dispatcher.llm_server is not None and path in self._llm_bypass
-            return is_about_llm or path in self._bypass_reads
+            return path in self._bypass_reads or self.asks_an_llm_server(path)
         return path in (self._bypass_posts if method == b"POST" else self._bypass)
 
     def deadline_header(self, request: Request, worker: LiveWorker, time_left: float) -> Headers:
         """Only a worker that stops at a deadline, or hands it on, is told of it."""
-        if time_left == inf or not (self.cancels or worker.hands_on_deadlines):
+        if time_left == inf or not (self.cancels(worker) or worker.hands_on_deadlines):
             return []
         time_left = max(time_left, 0.001)
         if request.messages is not None:

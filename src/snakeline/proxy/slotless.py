@@ -4,12 +4,13 @@ import asyncio
 from math import inf
 from time import monotonic
 
-from snakeline.core.ticket import Ending
+from snakeline.core.reasons import BROKE, Ending, Result
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.proxy import placing, problems
+from snakeline.proxy import problems
 from snakeline.proxy.relay import Relay
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
+from snakeline.proxy.verdicts import judge_failure
 from snakeline.wire import tunnel
 from snakeline.wire.alarm import Alarm
 from snakeline.wire.http1.caller import Http1Caller
@@ -30,12 +31,15 @@ class SlotlessRequest(Relay):
         deadline: float,
         repeatable: bool,
         stall_timeout: float,
+        model: str,
     ) -> None:
+        """It goes to a worker that has the `model`, if any does."""
         super().__init__(reply, destination)
         self._deadline = deadline
         self._repeats_left = min(destination.settings.retries, 1) if repeatable else 0
         self._stall_timeout = stall_timeout
-        self._worker: LiveWorker | None = None
+        self._model = model
+        self._counted_on: LiveWorker | None = None
         self._alarm = Alarm(lambda: self._give_up(self._problem(Ending.DEADLINE)))
 
     def begin(self) -> None:
@@ -57,9 +61,7 @@ class SlotlessRequest(Relay):
 
     def on_upgrade(self, response: Response, transport: asyncio.Transport, rest: bytes) -> None:
         caller = self.reply.caller
-        if not isinstance(caller, Http1Caller) or not self.reply.request.websocket:
-            super().on_upgrade(response, transport, rest)
-            return
+        assert isinstance(caller, Http1Caller)
         self._upstream = None
         self._alarm.discard()
         self.reply.stamp(response)
@@ -67,15 +69,14 @@ class SlotlessRequest(Relay):
 
     def on_failure(self, failure: Failure, cause: str) -> None:
         assert self._worker is not None
-        if failure is Failure.UNREACHABLE:
-            self._destination.dispatcher.mark_down(self._worker, f"cannot connect: {cause}")
+        result = judge_failure(self._destination.dispatcher, self._worker, failure, cause)
         self._upstream = None
         self._move_to(None)
         messages = self.reply.request.messages
-        if failure is Failure.WRONG_PROTOCOL:
+        if result is Result.INCONCLUSIVE:
             self._give_up(problems.wrong_protocol(cause))
             return
-        if failure is Failure.BROKE:
+        if result is BROKE:
             if not self._repeats_left or (messages and not messages.can_rewind):
                 self._give_up(self._problem(Ending.WORKER_BROKE, cause))
                 return
@@ -91,31 +92,35 @@ class SlotlessRequest(Relay):
             self.reply.worker = None
             self._give_up(problems.NO_WORKER_NOW)
         else:
-            self._move_to(worker)
-            # A gRPC health watch is rightly silent for as long as nothing changes.
-            silence = inf if self.reply.request.messages else self._destination.work_timeout
-            self._send_to(worker, [], monotonic(), silence)
+            self._send(worker)
+
+    def _send(self, worker: LiveWorker) -> None:
+        self._move_to(worker)
+        # A gRPC health watch is rightly silent for as long as nothing changes.
+        silence = inf if self.reply.request.messages else self._destination.work_timeout
+        self._send_to(worker, [], monotonic(), silence)
 
     def _choose(self) -> LiveWorker | None:
-        dispatcher = self._destination.dispatcher
-        request = self.reply.request
-        if not request.websocket:
-            destination, path = self._destination, request.path
-            model = (
-                placing.model_asked_about(destination, request, path) if dispatcher.models else None
-            )
-            return dispatcher.least_busy_with(model) if model else dispatcher.least_busy()
-        in_service = (worker for worker in dispatcher.workers if worker.in_service)
-        return min(in_service, key=lambda w: (w.websockets, w.last_websocket), default=None)
+        dispatcher, request = self._destination.dispatcher, self.reply.request
+        able: list[LiveWorker] = []
+        if request.websocket:
+            able = [worker for worker in dispatcher.workers if worker.in_service]
+            return min(able, key=lambda each: (each.websockets, each.last_websocket), default=None)
+        if self._model:
+            able = [w for w in dispatcher.workers if w.in_service and self._model in w.models]
+        elif self._destination.asks_an_llm_server(request.path):
+            able = [w for w in dispatcher.workers if w.in_service and w.llm_server]
+        return min(able, key=lambda each: each.standing) if able else dispatcher.least_busy()
 
     def _move_to(self, worker: LiveWorker | None) -> None:
-        for each, change in ((self._worker, -1), (worker, 1)):
+        for each, change in ((self._counted_on, -1), (worker, 1)):
             if each is not None and self.reply.request.websocket:
                 each.websockets += change
                 each.last_websocket = monotonic()
             elif each is not None:
                 each.bypassing += change
-        self._worker = worker
+        self._counted_on = worker
+        self._destination.dispatcher.note_change()
 
     def _problem(self, ending: Ending, cause: str = "") -> Problem:
         return problems.for_ending(ending, self._destination.settings, cause)

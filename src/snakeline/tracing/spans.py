@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from copy import copy
 from typing import NamedTuple
 
+from snakeline.core.need import PRIORITIES
+from snakeline.core.reasons import BROKE, Result
 from snakeline.core.record import JOB, Attempt, Record, WaitStep
 from snakeline.core.stories.parts import Cause, divide
-from snakeline.core.ticket import BROKE, PRIORITIES, Result
 
 Attributes = dict[str, str | int | float]
 # By OpenTelemetry's conventions, a server's span has failed with these. The rest are the caller's.

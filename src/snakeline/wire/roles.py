@@ -1,6 +1,6 @@
 """The parts that the proxy plays, and those that it is handed, whatever the protocol.
 
-Caller <-> Responder (the proxy) Sender <-> Line
+Caller <-> Responder (the proxy) Sender <-> Upstream
 """
 
 import asyncio
@@ -72,12 +72,14 @@ class Sender(Protocol):
 
     def on_data(self, response: Response, data: bytes, last: bool) -> None: ...
 
-    def on_upgrade(self, response: Response, transport: asyncio.Transport, rest: bytes) -> None: ...
-
     def on_failure(self, failure: Failure, cause: str) -> None: ...
 
     def on_silence(self) -> None:
-        """The line stays open, and the worker may yet answer."""
+        """The upstream stays open, and the worker may yet answer."""
+
+
+class WebSocketSender(Sender, Protocol):
+    def on_upgrade(self, response: Response, transport: asyncio.Transport, rest: bytes) -> None: ...
 
 
 class Upstream(Protocol):

@@ -9,6 +9,7 @@ from lightkube.resources import apps_v1
 from lightkube.resources.core_v1 import Pod
 from lightkube.types import PatchType
 
+from snakeline.core.blocks import SCALING_IN
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker
@@ -101,10 +102,9 @@ class Deployment:
         staying = [w for w in dispatcher.workers if not w.leaving and w not in self._drained]
         surplus = by_worth(staying)[count:]
         for worker in surplus:
-            if not worker.draining:  # One that the operator drained is not ours to resume.
-                self._drained[worker] = None
-                dispatcher.set_draining(worker, True)
-                dispatcher.order(Order.DRAIN_TO_REMOVE, worker.name, True)
+            self._drained[worker] = None
+            dispatcher.set_block(worker, SCALING_IN, True)
+            dispatcher.order(Order.DRAIN_TO_REMOVE, worker.name, True)
         if dispatcher.group is not None:
             await asyncio.sleep(_TIME_FOR_THE_MARKS_TO_SPREAD)
         await wait_until(
@@ -132,8 +132,7 @@ class Deployment:
         if timer := self._drained.pop(worker):
             timer.cancel()
         self._dispatcher.order(Order.DRAIN_TO_REMOVE, worker.name, False)
-        if worker in self._dispatcher.workers and not worker.leaving:
-            self._dispatcher.set_draining(worker, False)
+        self._dispatcher.set_block(worker, SCALING_IN, False)
 
     def _complain(self, error: Exception) -> None:
         code = error.status.code if isinstance(error, ApiError) else None

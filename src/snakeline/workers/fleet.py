@@ -5,6 +5,7 @@ from collections.abc import Coroutine
 from math import inf
 from typing import Any
 
+from snakeline.core.blocks import STANDBY
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.errors import SetupError
@@ -55,7 +56,7 @@ class Fleet(ABC):
         if self._standing_by:
             self._standing_by = False
             for worker in self.workers:
-                self._dispatcher.set_draining(worker, False)
+                self._dispatcher.set_block(worker, STANDBY, False)
 
     def retire(self) -> None:
         """Have each worker finish its work, and then stop."""
@@ -76,8 +77,8 @@ class Fleet(ABC):
         await wait_until(lambda: not self._lifecycles, inf)
 
     def _enlist(self, worker: LiveWorker, care: Coroutine[Any, Any, None]) -> None:
-        worker.draining = self._standing_by
         lifecycle = self._lifecycles[worker.name] = WorkerLifecycle(worker, self._dispatcher, care)
+        self._dispatcher.set_block(worker, STANDBY, self._standing_by)
         lifecycle.care.add_done_callback(lambda _: self._strike_off(lifecycle))
 
     def _strike_off(self, lifecycle: WorkerLifecycle) -> None:

@@ -57,12 +57,12 @@ class HealthWatch:
             if probe is None or probe.target != target:
                 probe, self._listing = Probe(*target), None
             worker.went_down.clear()
-            turn, was_busy = worker.turn, self._is_busy()
+            offer_seq, was_busy = worker.offer_seq, self._is_busy()
             finding, trouble = await probe.run(self._asker(), worker.ready)
             worker.health = probe.route or ""
 
             # Many servers cannot answer a probe while their model runs.
-            busy = was_busy or self._is_busy() or (worker.ready and worker.turn != turn)
+            busy = was_busy or self._is_busy() or (worker.ready and worker.offer_seq != offer_seq)
             excused = finding is Finding.UNKNOWN or (finding is Finding.SILENT and busy)
             if excused or finding in (Finding.READY, Finding.NOT_READY):
                 last_sign_of_life = monotonic()

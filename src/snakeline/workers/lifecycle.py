@@ -3,12 +3,11 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
-from math import inf
 from typing import Any
 
+from snakeline.core.blocks import LEAVING
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.workers.waiting import wait_until
 
 log = logging.getLogger("snakeline")
 
@@ -33,31 +32,29 @@ class WorkerLifecycle:
     def leave(self, drain_timeout: Callable[[], float]) -> None:
         """Take no more work, and stop once the present work is done."""
         if not self.worker.leaving:
-            self.worker.leaving = True
-            self._dispatcher.set_draining(self.worker, True)
+            self._dispatcher.set_block(self.worker, LEAVING, True)
             self._leaving = asyncio.create_task(self._stop_when_done(drain_timeout))
 
     def stay(self) -> None:
         """Take back `leave`."""
         assert self._leaving is not None
         self._leaving.cancel()
-        self.worker.leaving = False
-        self._dispatcher.set_draining(self.worker, False)
+        self._dispatcher.set_block(self.worker, LEAVING, False)
 
     def stop(self) -> None:
         if self._stopping or self.care.done():
             return
-        self._stopping = self.worker.leaving = True
-        self._dispatcher.set_draining(self.worker, True)
+        self._stopping = True
+        self._dispatcher.set_block(self.worker, LEAVING, True)
         if self._leaving is not None:
             self._leaving.cancel()
         self.care.cancel()
 
     async def _stop_when_done(self, drain_timeout: Callable[[], float]) -> None:
-        worker = self.worker
-        await wait_until(lambda: not worker.leases, inf)
-        await wait_until(lambda: worker.is_quiet, drain_timeout())  # WebSockets need never end.
-        await wait_until(lambda: not worker.leases, inf)  # An open stream may have sent more.
+        worker, until = self.worker, self._dispatcher.until
+        await until(lambda: not worker.has_work_here)
+        await until(lambda: worker.is_quiet, drain_timeout())  # WebSockets need never end.
+        await until(lambda: not worker.has_work_here)  # An open stream may have sent more.
         self._leaving = None
         self.stop()
         log.info("%s has finished its work and is leaving", worker.name)

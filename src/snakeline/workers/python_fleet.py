@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from snakeline.client.protocol import IS_BENTOML, PLACING_VARIABLE, READY_ROUTE, REFUSED
-from snakeline.core.ticket import ANY_SLOT, CALLS, THREADS, Batching, Need
+from snakeline.core.need import ANY_SLOT, CALLS, THREADS, Batching, Need
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import AUTO_SOURCE, LiveWorker, Slots
 from snakeline.settings.errors import SetupError

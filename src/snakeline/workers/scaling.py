@@ -113,7 +113,9 @@ class Scaler:
         demand = demand_on(dispatcher)
         present = [w for w in dispatcher.workers if (w.ready or w.is_left_out) and not w.leaving]
         if present:
-            self._per_worker = max(sum(map(_work_for, present)) // len(present), 1)
+            self._per_worker = max(
+                sum(_work_for(dispatcher, each) for each in present) // len(present), 1
+            )
         seen, self._works_seen = self._works_seen, demand.worked
         return Load(
             demand.work,
@@ -125,9 +127,10 @@ class Scaler:
         )
 
 
-def _work_for(worker: LiveWorker) -> int:
+def _work_for(dispatcher: Dispatcher, worker: LiveWorker) -> int:
     slots = worker.stated_slots.number or sum(model.slots or 0 for model in worker.models.values())
-    batches = (each.need.batching.most for each in worker.subqueues if each.need.batching)
+    subqueues = dispatcher.scheduler.index.subqueues_of[worker]
+    batches = (each.need.batching.most for each in subqueues if each.need.batching)
     return (slots or WORK_IF_SLOTS_ARE_UNKNOWN) * max(batches, default=1)
 
 
@@ -135,5 +138,5 @@ def by_worth(workers: list[LiveWorker]) -> list[LiveWorker]:
     """The least useful come last, and among equals the newest."""
     return sorted(
         workers,
-        key=lambda w: (not w.in_service, -len(w.leases) - w.leases_elsewhere, -w.websockets),
+        key=lambda w: (not w.in_service, -w.load, -w.websockets),
     )

@@ -9,9 +9,10 @@ from heapq import nlargest
 from itertools import chain, islice, takewhile
 from typing import Any
 
+from snakeline.core.reasons import BROKE, UNSENT, Choice, Result
 from snakeline.core.record import JOB, LOAD, UNLOAD, Attempt, Record
+from snakeline.core.state import Lease
 from snakeline.core.stories.archive import Archive
-from snakeline.core.ticket import BROKE, UNSENT, Choice, Lease, Result
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.history import SECONDS_KEPT
 

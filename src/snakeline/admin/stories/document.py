@@ -7,9 +7,9 @@ from typing import Any
 
 from snakeline.admin.stories import words
 from snakeline.admin.stories.finding import Found
+from snakeline.core.need import PRIORITIES
 from snakeline.core.record import Attempt, Record
 from snakeline.core.stories.parts import NOT_WAITS, Cause, Part, divide
-from snakeline.core.ticket import PRIORITIES
 
 MOST_STORIES = 20  # Under one id.
 MOST_NESTED = 200  # In the whole document.

@@ -10,9 +10,9 @@ from itertools import chain
 from math import inf
 
 from snakeline.admin.view import View
+from snakeline.core.need import ANY_SLOT
 from snakeline.core.record import JOB, LOAD, Attempt, Record, WaitStep
 from snakeline.core.stories import live
-from snakeline.core.ticket import ANY_SLOT
 from snakeline.dispatch.gauges import StoredJob
 
 _PARENTS_TRIED = 50  # In each pool. More can overlap only if callers share an id.

@@ -2,9 +2,9 @@
 
 from math import inf
 
+from snakeline.core.reasons import Choice, Ending, Result, Wait
 from snakeline.core.record import JOB, LOAD, UNLOAD, Attempt, Record, WaitStep
 from snakeline.core.stories.parts import Cause, Part
-from snakeline.core.ticket import Choice, Ending, Result, Wait
 
 _CAUSES = {
     Cause.RECEIVING: "its body was being received",

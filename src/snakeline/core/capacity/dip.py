@@ -28,12 +28,11 @@ class Dip:
             self._lowest_limit, self._rest = limit, FIRST_REST
         self._countdown = self._rest
 
-    def begin(self, evidence: Evidence, limit: int) -> bool:
-        """Unless there is nothing to find out."""
+    def begin(self, evidence: Evidence, limit: int) -> None:
+        """No dip begins if every likely knee has been seen."""
         unseen = (n for n in evidence.likely_knees(limit) if evidence.count_at(n) < LENGTH / 2)
         self.level = next((level for level in unseen if level < limit), 0)
         self._countdown = LENGTH if self.level else min(self._rest, 8 * FIRST_REST)
-        return bool(self.level)
 
     def end(self) -> None:
         if self.level:

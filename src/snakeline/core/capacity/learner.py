@@ -4,18 +4,16 @@ Too few are ruinous and too many cost little. So a limit is set only at a knee t
 shows, and is put on trial whenever requests wait behind it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from math import ceil, inf
 
 from snakeline.core.capacity.dip import Dip
 from snakeline.core.capacity.knee import Evidence
-from snakeline.core.capacity.shed import Pressure
 from snakeline.core.costs import route_of
-from snakeline.core.ticket import Lease
-from snakeline.core.worker import Worker
+from snakeline.core.need import GUESSED_SLOTS
+from snakeline.core.state import Lease, Worker
 
-MOST_SLOTS = 256
 SHORT_CALL = 0.01  # A worker would idle for much of the time if the next were not already there.
 SHORTEST_TRIAL = 16  # Requests.
 FIRST_REST, LONGEST_REST = 8, 64  # Between trials, in their own lengths.
@@ -40,6 +38,7 @@ class _Record:
     area: float = 0.0
     """The share of the worker that each request has had, summed over time."""
     since: float = 0.0
+    area_at_start: dict[Lease, float] = field(default_factory=dict)
     ended: float = -inf
     together: int = 0
     """How many have ended at that moment, or very nearly."""
@@ -47,15 +46,12 @@ class _Record:
 
 class SlotLearner:
     def __init__(self) -> None:
-        self.changed: dict[Worker, None] = {}  # Their slots are stale.
         self.stage = Stage.OPEN
         self.knee = 0
-        self.limit = MOST_SLOTS
+        self.limit = GUESSED_SLOTS
         self.workers: dict[Worker, _Record] = {}
         self._evidence = Evidence()
         self._is_wall = False  # Whether nothing has ever run beyond the knee.
-        self._pressed: dict[Worker, Pressure] = {}
-        self._relief_due = inf  # No pressed worker's is sooner.
         self._is_confirmed = False  # If not, no long queue is left to wait behind it.
         self._slowest = 0.0  # Of the latest requests that did not queue in their worker.
         self._answers = 0  # Since the stage began, like the next two.
@@ -75,61 +71,45 @@ class SlotLearner:
     @property
     def is_idle(self) -> bool:
         """Whether it limits nothing."""
-        return self.limit == MOST_SLOTS and not (self._dip.level or self._pressed or self.changed)
+        return self.limit == GUESSED_SLOTS and not self._dip.level
 
     @property
     def due(self) -> float:
         """When to decide again, if requests wait and nothing else happens."""
-        return min(self._stalls_at, self._relief_due)
-
-    @property
-    def _stalls_at(self) -> float:
-        if self.limit == MOST_SLOTS and not self._dip.level:
+        if self.is_idle:
             return inf
         return self._moved + max(STALL * self._slowest, SHORTEST_STALL)
 
+    @property
+    def slots(self) -> int:
+        """What each worker should have now."""
+        limit = _more_than(self.limit) if self.stage is Stage.TRIAL else self.limit
+        return min(limit, self._dip.level or limit)
+
     def add(self, worker: Worker) -> None:
         self.workers[worker] = _Record()
-        self.changed[worker] = None
-
-    def remove(self, worker: Worker) -> None:
-        del self.workers[worker]
-        self._pressed.pop(worker, None)
-        self.changed.pop(worker, None)
-
-    def slots_for(self, worker: Worker) -> int:
-        limit = _more_than(self.limit) if self.stage is Stage.TRIAL else self.limit
-        return int(min(limit, self._dip.level or inf, self.pressure_on(worker)))
-
-    def is_sure_of(self, worker: Worker) -> bool:
-        return bool(self.knee) or self.pressure_on(worker) != inf
-
-    def pressure_on(self, worker: Worker) -> float:
-        return self._pressed[worker].bound if worker in self._pressed else inf
 
     def note_start(self, lease: Lease, now: float) -> None:
-        """The worker already has it."""
+        """The worker already has the lease."""
         record, level = self.workers[lease.worker], len(lease.worker.leases)
         if level > 1:
             record.area += (now - record.since) / (level - 1)
         record.since = now
-        lease.level, lease.area = level, record.area
+        record.area_at_start[lease] = record.area
         self._beyond += level > self.limit
         if level == 1:
             self._moved = now
 
     def note_end(self, lease: Lease, is_answer: bool, now: float) -> None:
-        """The worker still has it."""
-        worker, seconds = lease.worker, now - lease.started
+        """The worker still has the lease."""
+        worker = lease.worker
         record = self.workers[worker]
         record.area += (now - record.since) / len(worker.leases)
         record.since = self._moved = now
-        if not lease.level:
+        if (area := record.area_at_start.pop(lease, None)) is None:
             return
-        if lease.was_shed or (is_answer and worker in self._pressed):
-            self._note_pressure(lease, now)
-        if is_answer and seconds > 0 and lease.started >= self._evidence.since:
-            self._note_answer(lease, record, now)
+        if is_answer and lease.started >= self._evidence.since:
+            self._note_answer(lease, record, record.area - area, now)
 
     def decide(self, waiting: int, order_matters: bool, now: float) -> None:
         evidence = self._evidence
@@ -143,14 +123,12 @@ class SlotLearner:
                 map(evidence.confirms, (self.knee, self.limit))
             )
         has_tried = self.stage is Stage.TRIAL and self._beyond >= self._trial_length
-        if waiting and now >= self._stalls_at:
+        if waiting and now >= self.due:
             self._end_stall(now)
         elif has_tried and (self._is_confirmed or not waiting):
             self._enter(Stage.SETTLED, self.limit, now)
-        elif waiting and self.limit < MOST_SLOTS and not self._dip.level:
+        elif waiting and self.limit < GUESSED_SLOTS and not self._dip.level:
             self._try_more(waiting, order_matters, now)
-        if waiting and now >= self._relief_due:
-            self._relieve(now)
         if self._dip.is_due:
             self._turn_dip()
 
@@ -158,52 +136,26 @@ class SlotLearner:
     def _trial_length(self) -> int:
         return max((self.limit + 2) * len(self.workers), SHORTEST_TRIAL)
 
-    def _note_answer(self, lease: Lease, record: _Record, now: float) -> None:
-        worker, seconds = lease.worker, now - lease.started
-        crowd = seconds / max(record.area - lease.area, seconds / MOST_SLOTS)
+    def _note_answer(self, lease: Lease, record: _Record, area: float, now: float) -> None:
+        worker, level, seconds = lease.worker, lease.beside + 1, now - lease.started
+        crowd = seconds / max(area, seconds / GUESSED_SLOTS)
         is_batched = now - record.ended < min(AT_ONCE, 0.1 * seconds / crowd)
         record.ended = now
-        record.together = min(record.together + 1, MOST_SLOTS) if is_batched else 1
+        record.together = min(record.together + 1, GUESSED_SLOTS) if is_batched else 1
         depth = _overtaken(lease, min(OUT_OF_TURN, seconds / 4)) + 1
-        self._evidence.add(lease.level, seconds / worker.slowness, crowd, depth, record.together)
+        self._evidence.add(level, seconds / worker.slowness, crowd, depth, record.together)
         self._evidence.note_route(route_of(lease.ticket.kind or 0))
-        if lease.level <= self.unqueued:
+        if level <= self.unqueued:
             self._slowest = max(seconds, 0.999 * self._slowest)
         self._answers += 1
         self._since_knee += 1
-        self._dip.note_answer(lease.level)
-
-    def _note_pressure(self, lease: Lease, now: float) -> None:
-        worker = lease.worker
-        pressure = self._pressed.get(worker) or self._pressed.setdefault(worker, Pressure())
-        bound = pressure.bound
-        if lease.was_shed:
-            seconds = now - lease.started
-            # What has run for much longer than a refusal takes has been accepted.
-            running = (each.level for each in worker.leases if now - each.started > 2 * seconds)
-            pressure.note_acceptance(max(running, default=0))
-            pressure.note_refusal(lease.level, seconds, now)
-        else:
-            pressure.note_acceptance(lease.level)
-        if pressure.bound != bound:
-            self.changed[worker] = None
-        self._relief_due = min(self._relief_due, pressure.due)
-
-    def _relieve(self, now: float) -> None:
-        for worker, pressure in list(self._pressed.items()):
-            if now >= pressure.due:
-                pressure.try_more(now)
-                self.changed[worker] = None
-                if pressure.bound >= MOST_SLOTS:
-                    del self._pressed[worker]
-        self._relief_due = min((each.due for each in self._pressed.values()), default=inf)
+        self._dip.note_answer(level)
 
     def _turn_dip(self) -> None:
         if self._dip.level:
             self._dip.end()
-        elif not self._dip.begin(self._evidence, self.limit):
-            return
-        self.changed.update(dict.fromkeys(self.workers))
+        else:
+            self._dip.begin(self._evidence, self.limit)
 
     def _review(self, now: float) -> None:
         evidence = self._evidence
@@ -267,7 +219,6 @@ class SlotLearner:
     def _enter(self, stage: Stage, limit: int, now: float) -> None:
         self.stage, self.limit, self._began = stage, limit, now
         self._answers = self._beyond = 0
-        self.changed.update(dict.fromkeys(self.workers))
 
 
 def _overtaken(lease: Lease, margin: float) -> int:
@@ -281,4 +232,4 @@ def _overtaken(lease: Lease, margin: float) -> int:
 
 def _more_than(limit: int) -> int:
     """Twice as many would not let a worker that batches show any gain over one."""
-    return min(2 * limit + 2, MOST_SLOTS)
+    return min(2 * limit + 2, GUESSED_SLOTS)

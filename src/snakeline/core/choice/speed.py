@@ -1,13 +1,25 @@
-"""Which workers are slower than others, beyond doubt.
+"""Learn which workers are slower beyond doubt, and let a ticket wait for a much faster one.
 
 Workers are sorted into tiers. Within one they count as equal, and share the work evenly.
 """
 
+from collections import deque
 from dataclasses import dataclass
+from itertools import islice
 from math import exp, inf, log, sqrt
+from typing import Final
 
-from snakeline.core.worker import Worker
+from snakeline.core.capacity.learned import LearnedLimit
+from snakeline.core.control import Control
+from snakeline.core.costs import Costs, shows_cost
+from snakeline.core.need import Need
+from snakeline.core.plugin import Nominee, Scorer
+from snakeline.core.reasons import Choice, Result, Wait
+from snakeline.core.state import Lease, Ticket, Worker
 
+MUCH_SLOWER: Final = 2.0
+PATIENCE = 0.5  # A ticket waits for this share of the time that it would lose on a slow worker.
+WORKERS_COMPARED = 4
 LEAST_SAMPLES = 8
 LEAST_RATIO = log(1.5)
 LEAST_SECONDS = 0.005  # A smaller difference may be the network's, or the operating system's.
@@ -31,10 +43,14 @@ class _Record:
     """The number of its latest answer among the pool's."""
 
 
-class Speeds:
-    def __init__(self) -> None:
-        self.changed: dict[Worker, None] = {}  # Their places among the free workers are stale.
-        self.fast_slots = 0  # Of the fastest tier, if there is a slower one.
+class Speeds(Scorer):
+    def __init__(self, control: Control, costs: Costs, learned: LearnedLimit) -> None:
+        super().__init__(control)
+        self._costs = costs
+        self._learned = learned
+        self._timed: dict[Worker, Lease] = {}  # The lease from which each speed will be learned.
+        self._fastest: dict[Need, tuple[deque[Worker], int]] = {}  # A cache, with their slots.
+        self._has_tiers = False
         self._records: dict[Worker, _Record] = {}
         self._variance = 0.0  # Of one worker's samples.
         self._memory = float(LEAST_SAMPLES)
@@ -42,12 +58,61 @@ class Speeds:
         self._sorted_at = 0
         self._tried_at = 0
 
-    def forget(self, worker: Worker) -> None:
+    def nominate(self, ticket: Ticket, free: Worker) -> Nominee | None:
+        if free.latency_weight < MUCH_SLOWER:
+            return None
+        need = ticket.need
+        fastest, slots = self._fastest_for(need)
+        if not fastest or free.latency_weight < MUCH_SLOWER * fastest[0].slowness:
+            return None
+        fastest.rotate(WORKERS_COMPARED)
+        fast = min(islice(fastest, WORKERS_COMPARED), key=lambda each: each.standing)
+        if fast.has_room(need) and not fast.room_is_known(need):
+            return None  # It may be queueing inside, and its standing has allowed for that.
+        # As many may wait as the fast workers would start within the wait.
+        most = PATIENCE * (free.latency_weight / fast.slowness - 1) * slots
+        return Nominee(fast, Wait.FASTER_WORKER, int(most), PATIENCE, accepts_equals=True)
+
+    def delay(self, ticket: Ticket, worker: Worker) -> float:
+        return (worker.latency_weight - 1) * self._costs.expected(ticket)
+
+    def on_start(self, lease: Lease, now: float) -> None:
+        worker = lease.worker
+        if worker.latency_weight != worker.slowness:
+            worker.latency_weight, lease.choice = worker.slowness, Choice.NEW_TRY
+        if lease.ticket.kind is None or (self._costs.is_sampling and not self._has_tiers):
+            return
+        # One lease is timed at a time, as requests that overlap tend to be slow together.
+        if worker not in self._timed and not self._learned.may_be_queued(lease):
+            self._timed[worker] = lease
+
+    def on_finish(self, lease: Lease, result: Result, now: float) -> None:
+        """This must come before `Costs` takes the same answer into its usual time."""
+        worker = lease.worker
+        if not self._timed or self._timed.get(worker) is not lease:
+            return
+        del self._timed[worker]
+        if shows_cost(lease, result, now):
+            surprise = self._costs.surprise(lease.ticket, (now - lease.started) / worker.slowness)
+            if surprise is not None:
+                self._learn(worker, surprise, self._costs.overall.mean, now)
+
+    def on_change(self, worker: Worker, now: float) -> None:
+        self._fastest.clear()
+
+    def on_reset(self, worker: Worker, now: float) -> None:
         self._records.pop(worker, None)
-        self.changed.pop(worker, None)
         worker.slowness = worker.latency_weight = 1.0
 
-    def learn(self, worker: Worker, surprise: float, usual: float, now: float) -> None:
+    def _fastest_for(self, need: Need) -> tuple[deque[Worker], int]:
+        if need not in self._fastest:
+            able = [each for each in self.control.index.able_to_serve(need) if each.in_service]
+            least = min([each.slowness for each in able], default=1.0)
+            tier = deque([each for each in able if each.slowness == least])
+            self._fastest[need] = tier, sum([each.slots_for(need) for each in tier])
+        return self._fastest[need]
+
+    def _learn(self, worker: Worker, surprise: float, usual: float, now: float) -> None:
         """`surprise` already allows for the worker's slowness as it was known."""
         record = self._records.get(worker) or self._records.setdefault(worker, _Record())
         self._answers = record.latest = self._answers + 1
@@ -95,8 +160,9 @@ class Speeds:
                         record.chances, worker.latency_weight = CHANCES, 1.0
                     elif worker.latency_weight > 1:
                         worker.latency_weight = slowness
-                    self.changed[worker] = None
-        self.fast_slots = sum(each.slots for each in tiers[0].workers) if len(tiers) > 1 else 0
+                    self.control.refill(worker)
+        self._has_tiers = len(tiers) > 1
+        self._fastest.clear()
         self._retry_one(
             [worker for tier in tiers[1:] for worker in tier.workers if worker.slowness > 1]
         )
@@ -115,7 +181,7 @@ class Speeds:
 
     def _give_a_try(self, worker: Worker) -> None:
         worker.latency_weight = 1.0  # Until it next starts a ticket.
-        self.changed[worker] = None
+        self.control.refill(worker)
 
 
 @dataclass(slots=True)

@@ -1,15 +1,33 @@
-"""Which worker last served each key, or each beginning of a prompt."""
+"""Affinity: prefer the worker that last served a ticket's key, or the start of its prompt."""
 
 from collections import OrderedDict
 from dataclasses import dataclass
+from typing import Final
+
+from snakeline.core.control import Control
+from snakeline.core.plugin import Nominee, Scorer
+from snakeline.core.reasons import Choice, Wait
+from snakeline.core.state import Lease, Ticket, Worker
 
 MOST_KEYS = 65_536
-FORKS_TO_BE_COMMON = 2
+FORKS_TO_BE_COMMON: Final = 2
+LEAST_HELD: Final = 2
+# While its slots are only a guess, a warm worker may run this much more than the least busy one.
+LOAD_FACTOR: Final = 1.5
+LOAD_EXTRA: Final = 4
+
+
+@dataclass(slots=True)
+class _Cache:
+    """What one process remembers for one model."""
+
+    worker: Worker | None
+    """None once the process or the model has gone."""
 
 
 @dataclass(slots=True)
 class _Trace:
-    worker: str
+    cache: _Cache
     forks: int = 0
     """How many prompts have gone on from here in a way of their own."""
     forked_at: int = 0
@@ -17,28 +35,58 @@ class _Trace:
     """Between those, in tickets."""
 
 
-class Warmth:
+class Warmth(Scorer):
     """A ticket's keys are ever longer beginnings of its prompt, or the one that its caller gave."""
 
-    def __init__(self) -> None:
+    def __init__(self, control: Control) -> None:
+        super().__init__(control)
         self.hits = 0
         self.misses = 0
         self._traces: OrderedDict[int, _Trace] = OrderedDict()
+        self._caches: dict[Worker, dict[str, _Cache]] = {}  # By resource.
         self._tickets = 0
 
-    def __len__(self) -> int:
+    @property
+    def keys_known(self) -> int:
         return len(self._traces)
 
-    def home(self, keys: tuple[int, ...], workers: int) -> str | None:
-        """The name of the worker that has most of it, unless that part is on them all."""
-        return _home(*self._deepest(keys), len(keys), workers)
+    def nominate(self, ticket: Ticket, free: Worker) -> Nominee | None:
+        need, warm = ticket.need, self._home(ticket.hints.keys)
+        if warm is None or not (warm.in_service and warm.can_serve(need)):
+            return None
+        is_crowded = warm.load >= LOAD_FACTOR * free.load + LOAD_EXTRA
+        if is_crowded and warm.has_room(need) and not warm.room_is_known(need):
+            return None
+        return Nominee(warm, Wait.WARM_WORKER, max(warm.slots_for(need), LEAST_HELD))
 
-    def note(self, keys: tuple[int, ...], worker: str, workers: int) -> str | None:
-        """Return the home that it had."""
+    def delay(self, ticket: Ticket, worker: Worker) -> float:
+        """The operator says what a warm worker is worth, by how long a ticket may wait for one."""
+        home = self._home(ticket.hints.keys)
+        return 0.0 if home is None or home is worker else self.control.policy.affinity_wait
+
+    def on_start(self, lease: Lease, now: float) -> None:
+        keys, worker = lease.ticket.hints.keys, lease.worker
+        if not keys:
+            return
+        if (home := self._home(keys)) is not None:
+            self.hits += home is worker
+            self.misses += home is not worker
+            lease.choice = Choice.WARM if home is worker else Choice.NOT_WARM
+        self.note(keys, worker, lease.ticket.need.claims[0][0])
+
+    def on_change(self, worker: Worker, now: float) -> None:
+        """A worker that has been down may be a new process, so it is taken to be cold."""
+        caches = self._caches.get(worker, {})
+        for resource in list(caches):
+            if not worker.ready or resource not in worker.capacity:
+                caches.pop(resource).worker = None
+        if not caches:
+            self._caches.pop(worker, None)
+
+    def note(self, keys: tuple[int, ...], worker: Worker, resource: str) -> None:
+        """The worker has begun such a ticket, for this dispatcher or for another."""
+        cache = self._caches.setdefault(worker, {}).setdefault(resource, _Cache(worker))
         depth, trace = self._deepest(keys)
-        if (home := _home(depth, trace, len(keys), workers)) is not None:
-            self.hits += home == worker
-            self.misses += home != worker
         self._tickets += 1
         if trace is not None and depth < len(keys):
             trace.forks += 1
@@ -47,24 +95,27 @@ class Warmth:
         traces = self._traces
         for key in keys:
             if key in traces:
-                traces[key].worker = worker
+                traces[key].cache = cache
                 traces.move_to_end(key)
             else:
-                traces[key] = _Trace(worker, forked_at=self._tickets)
+                traces[key] = _Trace(cache, forked_at=self._tickets)
         while len(traces) > MOST_KEYS:
             traces.popitem(last=False)
-        return home
+
+    def _home(self, keys: tuple[int, ...]) -> Worker | None:
+        """The worker that has most of the prompt, unless that part is on them all."""
+        if not keys:
+            return None
+        depth, trace = self._deepest(keys)
+        if trace is None:
+            return None
+        # More prompts fork here than one worker should get, as after a shared system prompt.
+        workers = len(self.control.index.workers)
+        is_common = trace.forks >= FORKS_TO_BE_COMMON and trace.gap < 2 * workers
+        return None if is_common and depth < len(keys) else trace.cache.worker
 
     def _deepest(self, keys: tuple[int, ...]) -> tuple[int, _Trace | None]:
         for depth in range(len(keys), 0, -1):
             if (trace := self._traces.get(keys[depth - 1])) is not None:
                 return depth, trace
         return 0, None
-
-
-def _home(depth: int, trace: _Trace | None, length: int, workers: int) -> str | None:
-    if trace is None:
-        return None
-    # More prompts fork here than one worker should get, as after a shared system prompt.
-    is_common = trace.forks >= FORKS_TO_BE_COMMON and trace.gap < 2 * workers
-    return None if is_common and depth < length else trace.worker

@@ -5,7 +5,7 @@ from math import inf
 
 from snakeline.core.placement.placement import Placement
 from snakeline.core.placement.records import LOADING, READY, Copy, Load, Reason, State
-from snakeline.core.worker import Worker
+from snakeline.core.state import Worker
 
 _MOVING = (LOADING, State.UNLOADING)
 

@@ -1,31 +1,31 @@
 """What a scheduler knows of the other dispatchers: the slots that they use, and what waits there.
 
 Their use is added to the workers' own, so the scheduler proposes only what should be confirmed. A
-worker that gains room is left alone while another dispatcher has an older ticket for it. That one
-sees the same books, and so takes it.
+worker that gains room is left alone while another dispatcher has an older ticket for it. That
+dispatcher has read the same news, and so takes it.
 """
 
-from __future__ import annotations
+from collections.abc import Hashable, Mapping
+from math import inf
+from typing import NamedTuple
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
-
+from snakeline.core.control import Control
+from snakeline.core.need import Need
+from snakeline.core.placement.placement import Placement
+from snakeline.core.plugin import Plugin
 from snakeline.core.queue.queue import MOST_PASSES
-from snakeline.core.ticket import Need, Ticket
-from snakeline.core.worker import Worker
-
-if TYPE_CHECKING:
-    from snakeline.core.scheduler import Scheduler
+from snakeline.core.queue.subqueue import SubQueue
+from snakeline.core.state import Ticket, Worker
 
 # A dispatcher that takes longer than this to take its turn is passed over until it is next heard.
 TIME_TO_TAKE_A_TURN = 0.05
 
 Place = tuple[int, float]
-"""A ticket's priority and turn. The lowest goes first."""
+"""A ticket's priority and order time. The lowest goes first."""
 
 
 def place_of(ticket: Ticket) -> Place:
-    return ticket.share.priority, ticket.turn
+    return ticket.share.priority, ticket.order_time
 
 
 class Waiter(NamedTuple):
@@ -36,22 +36,21 @@ class Waiter(NamedTuple):
     need: Need
 
 
-class RemoteDemand:
-    """Tell it all that has been heard, and then call `settle`."""
+class RemoteDemand(Plugin):
+    """Tell it all that has been heard, and then call `reconsider`."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, control: Control, placement: Placement | None) -> None:
+        super().__init__(control)
         self.dirty_needs: dict[Need, None] = {}  # The others have yet to be told of these.
         self.dirty_workers: dict[Worker, None] = {}
         self.times_passed_over = 0
-        self._scheduler = scheduler
+        self._placement = placement
         self._waiters: dict[str, dict[tuple[str, Need], Waiter]] = {}  # By their first claim.
-        self._stand_ins: dict[tuple[str, Need], Ticket] = {}  # For them, in placement's books.
+        self._stand_ins: dict[tuple[str, Need], Ticket] = {}  # Placement sees waiters as these.
         self._reach: dict[tuple[str, str], Mapping[str, int]] = {}
         self._passed_over: set[str] = set()
         self._left_for: dict[Worker, tuple[Waiter, float]] = {}
-        self._recounted: dict[Worker, None] = {}
-        scheduler.others = self
-        scheduler.queue.dirty = self.dirty_needs
+        self._timer_due = inf
 
     def set_use(self, worker: Worker, elsewhere: dict[str, int], leases: int) -> None:
         if (elsewhere, leases) == (worker.elsewhere, worker.leases_elsewhere):
@@ -64,8 +63,7 @@ class RemoteDemand:
         for resource, amount in elsewhere.items():
             used[resource] = used.get(resource, 0) + amount
         worker.elsewhere, worker.leases_elsewhere = elsewhere, leases
-        worker.turn = -1  # Not on offer until it has been filled.
-        self._recounted[worker] = None
+        self.control.refill(worker)
 
     def set_reach(self, member: str, worker: str, capacity: Mapping[str, int] | None) -> None:
         """What the worker has in that dispatcher's view; None if it gives the worker no work."""
@@ -74,7 +72,7 @@ class RemoteDemand:
         else:
             self._reach[member, worker] = capacity
 
-    def set_waiter(self, member: str, need: Need, place: Place | None) -> None:
+    def set_waiter(self, member: str, need: Need, place: Place | None, now: float) -> None:
         key, resource = (member, need), need.claims[0][0]
         waiters = self._waiters.setdefault(resource, {})
         waiters.pop(key, None)
@@ -82,60 +80,60 @@ class RemoteDemand:
             waiters[key] = Waiter(place, member, need)
         elif not waiters:
             del self._waiters[resource]
-        if need.model is not None and (placement := self._scheduler.placement):
-            # So every dispatcher wants the same loads, and none evicts what another awaits.
+        if need.model is not None and self._placement is not None:
+            # Every dispatcher then wants the same loads, and none evicts what another awaits.
             former = self._stand_ins.pop(key, None)
             if place is not None:
                 stand_in = self._stand_ins[key] = Ticket(None, need)
                 stand_in.arrived = place[1]
-                placement.note_waiting(stand_in, need.model, at_front=False)
+                self._placement.on_wait(stand_in, None, now)
             if former is not None:
-                placement.note_gone(former, need.model)
+                self._placement.on_wait_end(former, None, now)
 
     def note_heard(self, member: str) -> None:
         self._passed_over.discard(member)
 
-    def settle(self, now: float) -> None:
-        workers = self._recounted | dict.fromkeys(self._left_for)
-        self._recounted.clear()
-        for worker in workers:
-            if self._scheduler.index.workers.get(worker.name) is worker:
-                self._scheduler.reopen(worker, now)
+    def reconsider(self) -> None:
+        """The workers that were left for other dispatchers may no longer be wanted there."""
+        for worker in list(self._left_for):
+            if worker.ready:
+                self.control.refill(worker)
             else:
-                self._left_for.pop(worker, None)
+                del self._left_for[worker]
 
-    # From the scheduler
-
-    def take_back(self, worker: Worker) -> None:
-        """It is about to be filled, which asks `go_first` again."""
-        if worker in self._left_for:
-            worker.withheld = False
-
-    def go_first(self, worker: Worker, ticket: Ticket | None, now: float) -> bool:
-        """Whether the worker is withheld, since its room is for a ticket that waits elsewhere."""
+    def is_spoken_for(self, worker: Worker, ticket: Ticket | None, now: float) -> bool:
+        """The group's ledger passes this question on. With no ticket, it is about newcomers."""
         former = self._left_for.pop(worker, None)
-        waiter = self._first_for(worker) if self._waiters and worker.is_shared else None
+        waiter = self._first_for(worker) if self._waiters else None
         if waiter is None or (ticket is not None and self._may_pass(ticket, waiter)):
             return False
         until = former[1] if former and former[0] == waiter else now + TIME_TO_TAKE_A_TURN
         self._left_for[worker] = waiter, until
-        worker.withheld = True
-        if self not in self._scheduler.timers:
-            self._scheduler.timers.set(self, until)
+        if until < self._timer_due:
+            self._timer_due = until
+            self.set_timer(None, until)
         return True
 
-    def fall_due(self, now: float) -> None:
+    def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
+        self.dirty_needs[ticket.need] = None
+
+    def on_wait_end(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
+        self.dirty_needs[ticket.need] = None
+
+    def on_change(self, worker: Worker, now: float) -> None:
+        self.dirty_workers[worker] = None
+
+    def on_timer(self, key: Hashable, now: float) -> None:
         late = {waiter.member for waiter, until in self._left_for.values() if until <= now}
         self.times_passed_over += len(late)
         self._passed_over |= late
-        self.settle(now)
-        if self._left_for:
-            self._scheduler.timers.set(self, min(until for _, until in self._left_for.values()))
+        self._timer_due = inf
+        self.reconsider()
 
     def _may_pass(self, ticket: Ticket, waiter: Waiter) -> bool:
         if place_of(ticket) <= waiter.place:
             return True
-        is_starving = ticket.need.background and self._scheduler.queue.passes > MOST_PASSES
+        is_starving = ticket.need.background and self.control.queue.passes > MOST_PASSES
         return is_starving or set(ticket.need.claims).isdisjoint(waiter.need.claims)
 
     def _first_for(self, worker: Worker) -> Waiter | None:

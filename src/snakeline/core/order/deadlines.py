@@ -1,7 +1,13 @@
 """Refuse waiting work that can no longer finish in time, so that slots go to work that can."""
 
+from math import inf
+
+from snakeline.core.control import Control
 from snakeline.core.costs import ENOUGH, Costs
-from snakeline.core.ticket import Ticket
+from snakeline.core.plugin import Plugin
+from snakeline.core.queue.subqueue import SubQueue
+from snakeline.core.reasons import ANSWERED, Ending
+from snakeline.core.state import Ticket
 
 QUICK, SLOW = -2.0, 2.5  # Deviations from a kind's usual time.
 DOUBT = 2.0  # A wait is hopeless only if it would be so at this many times the measured rate.
@@ -9,34 +15,43 @@ OVERLOADED = 0.2  # The share of deadlines missed.
 MEMORY = 32
 
 
-class Deadlines:
-    def __init__(self, costs: Costs) -> None:
+class Deadlines(Plugin):
+    def __init__(self, control: Control, costs: Costs) -> None:
+        super().__init__(control)
         self._costs = costs
-        self._missed = 0.0  # The share of the latest.
+        self._missed = 0.0  # The share of the latest deadlines.
 
-    def note(self, missed: bool) -> None:
-        self._missed += (missed - self._missed) / MEMORY
-
-    def time_to_start(self, tickets: int, running: int) -> float:
+    def time_to_start(self, tickets: int) -> float:
         """Seconds in which that many waiting tickets start, at the measured rate; else zero."""
-        overall = self._costs.overall
+        overall, running = self._costs.overall, self._costs.running
         return tickets * overall.mean / running if running and overall.count >= ENOUGH else 0.0
 
-    def last_chance(self, ticket: Ticket) -> float:
-        """If it starts later, even a quick run of its kind would miss its deadline."""
-        return ticket.deadline - self._costs.of_kind(ticket).bound(QUICK)
-
-    def is_hopeless(self, ticket: Ticket, ahead: int, running: int, now: float) -> bool:
+    def check_wait(self, ticket: Ticket, subqueue: SubQueue, now: float) -> Ending | None:
+        if ticket.deadline == inf or not subqueue.in_service:
+            return None
         # Those ahead may be as quick as this one, while the pool's mean is of other models or jobs.
         likeness = min(self._costs.expected(ticket) / self._costs.overall.mean, 1)
-        wait = likeness * self.time_to_start(ahead, running)
-        return now + wait / DOUBT >= self.last_chance(ticket)
+        wait = likeness * self.time_to_start(subqueue.order.surely_ahead_of(ticket))
+        return Ending.DEADLINE if now + wait / DOUBT >= self._last_chance(ticket) else None
 
-    def is_too_risky(self, ticket: Ticket, behind: int, running: int, now: float) -> bool:
-        """In an overload some must go, and it is best those that may be computed for nothing.
+    def check_start(self, ticket: Ticket, now: float) -> Ending | None:
+        """In an overload some tickets must go, and best those that may be computed for nothing.
 
         Enough are kept to fill every slot again.
         """
-        if self._missed < OVERLOADED or behind <= running + 4:
-            return False
-        return now + self._costs.of_kind(ticket).bound(SLOW) > ticket.deadline
+        if self._missed < OVERLOADED or self.control.queue.requests <= self._costs.running + 4:
+            return None
+        is_risky = now + self._costs.of_kind(ticket).bound(SLOW) > ticket.deadline
+        return Ending.DEADLINE if is_risky else None
+
+    def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
+        if ticket.deadline != inf:
+            ticket.expires = min(ticket.expires, self._last_chance(ticket))
+
+    def on_close(self, ticket: Ticket, now: float) -> None:
+        if ticket.deadline != inf and ticket.ending in (ANSWERED, Ending.DEADLINE):
+            self._missed += ((ticket.ending is not ANSWERED) - self._missed) / MEMORY
+
+    def _last_chance(self, ticket: Ticket) -> float:
+        """If the ticket starts later, even a quick run of its kind would miss its deadline."""
+        return ticket.deadline - self._costs.of_kind(ticket).bound(QUICK)

@@ -4,12 +4,11 @@ As with tickets there are two moves. `place` runs when a model wants a copy, and
 worker may have gained a load slot or room.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
+from snakeline.core.control import Control
+from snakeline.core.need import CALLS
 from snakeline.core.placement.ensembles import with_users
 from snakeline.core.placement.eviction import Evictor, Plan
 from snakeline.core.placement.inventory import Inventory
@@ -26,24 +25,21 @@ from snakeline.core.placement.records import (
     Reason,
     State,
 )
-from snakeline.core.ticket import CALLS
-from snakeline.core.worker import Worker
-
-if TYPE_CHECKING:
-    from snakeline.core.scheduler import Scheduler
+from snakeline.core.state import Worker
 
 LOADS_REMEMBERED = 200
 
 
 class Binder:
     def __init__(
-        self, scheduler: Scheduler, devices: Inventory, evictor: Evictor, freed: dict[Worker, None]
+        self, control: Control, devices: Inventory, evictor: Evictor, freed: dict[Worker, None]
     ) -> None:
         """Each worker that is no longer kept for one load is added to `freed`."""
         self._freed = freed
+        self.executor: object = None  # It owns each load's ticket at first.
         self.wanted = LoadQueue()
         self.recent: deque[Load] = deque(maxlen=LOADS_REMEMBERED)
-        self._scheduler = scheduler
+        self._control = control
         self._inventory = devices
         self._evictor = evictor
         self._latest_size = 0
@@ -65,7 +61,7 @@ class Binder:
         if not self._inventory.open_count:
             return
         options = self._options(model, self._inventory.shortlist(), now, force=False)
-        best = min(options, key=_rank, default=None)
+        best = min(options, key=self._rank, default=None)
         best = best or next(
             iter(self._options(model, self._inventory.all_open(), now, False)), None
         )
@@ -177,11 +173,12 @@ class Binder:
         return load
 
     def _start(self, load: Load, now: float) -> None:
+        load.owner = self.executor
         self.recent.append(load)
         self._inventory.unlist(load.device)  # So that it goes to the back, if it has another slot.
-        self._scheduler.start_on(load, load.device.worker, now)
+        self._control.start_on(load, load.device.worker, now)
 
-
-def _rank(option: tuple[Device, Plan]) -> tuple[bool, bool, float]:
-    device, plan = option
-    return bool(plan.victims), any(each.tickets for each in device.worker.subqueues), plan.loss
+    def _rank(self, option: tuple[Device, Plan]) -> tuple[bool, bool, float]:
+        device, plan = option
+        has_backlog = any(each.tickets for each in self._control.index.subqueues_of[device.worker])
+        return bool(plan.victims), has_backlog, plan.loss

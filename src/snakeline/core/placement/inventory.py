@@ -1,31 +1,33 @@
 """Keep the books of what each worker holds, and the scheduler's capacities in step with them."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import chain, islice
 from math import inf
-from typing import TYPE_CHECKING
 
-from snakeline.core.placement.records import LOAD_NEED, LOADING, Copy, Device, Load, State
+from snakeline.core.control import Control
+from snakeline.core.placement.records import (
+    LOAD_NEED,
+    LOADING,
+    Copy,
+    Device,
+    Load,
+    PlacedModel,
+    State,
+)
 from snakeline.core.placement.rules import Rules
-from snakeline.core.worker import Worker
-
-if TYPE_CHECKING:
-    from snakeline.core.placement.records import PlacedModel
-    from snakeline.core.scheduler import Scheduler
+from snakeline.core.state import Worker
 
 # Looking at more workers for each load costs time, and hardly finds a better victim.
 WORKERS_COMPARED = 2
 
 
 class Inventory:
-    def __init__(self, scheduler: Scheduler, changed: dict[PlacedModel, None]) -> None:
+    def __init__(self, control: Control, changed: dict[PlacedModel, None]) -> None:
         """Each model whose copies change is added to `changed`."""
         self.of: dict[Worker, Device] = {}
         self.dirty: dict[Copy, None] | None = None  # Changed copies, if anyone is to be told.
-        self._scheduler = scheduler
+        self._control = control
         self._changed = changed
         # Those with a free load slot, the longest without a load first.
         self._roomy: OrderedDict[Device, None] = OrderedDict()
@@ -95,7 +97,7 @@ class Inventory:
             model.coming[copy] = None
         self._note_change(copy)
         if worker.capacity.get(model.resource, 0) != slots:
-            self._scheduler.set_capacity(worker, {model.resource: slots}, now)
+            self._control.set_capacity(worker, {model.resource: slots}, now)
 
     def share_room(self, load: Load) -> None:
         """The load's copy takes its victims' room, so until they are gone the larger counts."""

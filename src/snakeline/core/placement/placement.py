@@ -1,19 +1,18 @@
-"""The part of a scheduler that loads models for the tickets that wait for them.
+"""Load models for the tickets that wait for them.
 
-Events only mark what they touch. `settle` then decides for each marked model whether it wants a
-copy, and for each marked worker whether it can take one. So no decision is made in the middle of
-another, and none looks at a model or a worker that has not changed.
+Events only mark the models and workers that they touch as dirty. `settle` then decides for each
+dirty model whether it wants a copy, and for each dirty worker whether it can take one. So no
+decision is made in the middle of another, and none looks at what has not changed.
 """
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from math import inf
-from typing import TYPE_CHECKING
+from typing import cast
 
 from snakeline.core.backoff import next_backoff
-from snakeline.core.commands import Abandon, ReadIndex
+from snakeline.core.blocks import OUT_OF_SERVICE
+from snakeline.core.control import Control
 from snakeline.core.placement import copies
 from snakeline.core.placement.binding import Binder
 from snakeline.core.placement.ensembles import with_users
@@ -31,11 +30,10 @@ from snakeline.core.placement.records import (
     State,
 )
 from snakeline.core.placement.rules import Rules
-from snakeline.core.ticket import OK, Ending, Lease, Result, Ticket
-from snakeline.core.worker import Worker
-
-if TYPE_CHECKING:
-    from snakeline.core.scheduler import Scheduler
+from snakeline.core.plugin import Plugin
+from snakeline.core.queue.subqueue import SubQueue
+from snakeline.core.reasons import OK, UNSENT, Ending, Result
+from snakeline.core.state import Lease, Ticket, Worker
 
 WORKERS_TRIED = 2
 FIRST_BACKOFF = 5.0
@@ -51,43 +49,28 @@ class Counts:
     unloads: int = 0
 
 
-class Placement:
-    def __init__(self, scheduler: Scheduler, rules: Rules, now: float) -> None:
+class ReadIndex:
+    """A command to ask a worker which models there are, and to tell placement with `set_names`."""
+
+
+class Placement(Plugin):
+    def __init__(self, control: Control, rules: Rules, now: float) -> None:
+        super().__init__(control)
+        self.is_closed = False  # The pool is shutting down, so no further load is begun.
         self.models: dict[str, PlacedModel] = {}  # Those that have been asked for, or are loaded.
         self.names = Names()
         self.counts = Counts()
         self.awaited: set[PlacedModel] = set()  # Those with tickets, but no copy that serves.
         self.dirty_models: dict[PlacedModel, None] = {}
         self.dirty_workers: dict[Worker, None] = {}
-        self.inventory = Inventory(scheduler, self.dirty_models)
+        self.inventory = Inventory(control, self.dirty_models)
         self.evictor = Evictor(rules, now)
         self.ensembles = self.evictor.ensembles
-        self.binder = Binder(scheduler, self.inventory, self.evictor, self.dirty_workers)
-        self._scheduler = scheduler
+        self.binder = Binder(control, self.inventory, self.evictor, self.dirty_workers)
 
     @property
     def rules(self) -> Rules:
         return self.evictor.rules
-
-    @property
-    def is_unsettled(self) -> bool:
-        return bool(self.dirty_models or self.dirty_workers)
-
-    def settle(self, now: float) -> None:
-        """Call this after each event."""
-        workers, models = self.dirty_workers, self.dirty_models
-        while workers or models:
-            # Models first, so that no worker is given a load that is no longer wanted.
-            if models:
-                marked = list(models)
-                models.clear()
-                for model in marked:
-                    self._consider(model, now)
-            else:
-                worker = next(iter(workers))
-                del workers[worker]
-                if (device := self.inventory.of.get(worker)) is not None:
-                    self._tend(device, now)
 
     def model(self, name: str) -> PlacedModel:
         if (model := self.models.get(name)) is None:
@@ -96,8 +79,24 @@ class Placement:
 
     # From the scheduler
 
-    def admit(self, name: str, now: float) -> Ending | None:
-        """Note a new ticket for the model, or say why it must be refused."""
+    def settle(self, now: float) -> bool:
+        if self.is_closed:
+            return False
+        # Models come first, so that no worker is given a load that is no longer wanted.
+        if self.dirty_models:
+            del self.dirty_models[model := next(iter(self.dirty_models))]
+            self._consider(model, now)
+        elif self.dirty_workers:
+            del self.dirty_workers[worker := next(iter(self.dirty_workers))]
+            if (device := self.inventory.of.get(worker)) is not None:
+                self._tend(device, now)
+        else:
+            return False
+        return True
+
+    def check_arrival(self, ticket: Ticket, now: float) -> Ending | None:
+        if (name := ticket.need.model) is None:
+            return None
         model, names = self.models.get(name), self.names
         if model is None or not model.serving:
             if name not in names.known and not (model and model.copies):
@@ -115,74 +114,67 @@ class Placement:
         model.predictor.note_use(now)
         return None
 
-    def note_waiting(self, ticket: Ticket, name: str, at_front: bool) -> None:
-        model = self.model(name)
-        model.waiting[ticket] = None
-        model.waiting.move_to_end(ticket, last=not at_front)
-        self.dirty_models[model] = None
+    def check_retry(self, ticket: Ticket, result: Result, now: float) -> Ending | None:
+        """A load never waits in the queue. If it is still wanted, it is decided on afresh."""
+        return Ending.LOAD_FAILED if isinstance(ticket, Load) else None
 
-    def note_gone(self, ticket: Ticket, name: str) -> None:
-        """It waits no longer."""
-        model = self.models[name]
-        del model.waiting[ticket]
-        self.dirty_models[model] = None
-        if not model.waiting and self.binder.wanted:  # Its copies may now be evicted.
-            self.dirty_workers.update(dict.fromkeys(model.copies))
+    def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
+        if ticket.need.model is not None:
+            model = self.model(ticket.need.model)
+            model.waiting[ticket] = None
+            if ticket.arrived < next(iter(model.waiting)).arrived:
+                model.waiting.move_to_end(ticket, last=False)
+            self.dirty_models[model] = None
 
-    def note_work(self, lease: Lease, name: str, result: Result, now: float) -> bool:
-        """Return whether the result says anything about the worker, and not just the model."""
-        model, device = self.models.get(name), self.inventory.of[lease.worker]
-        failing = device.failing
-        if (copy := device.copies.get(name)) is not None:
-            copy.worth_lasts = -inf
-        if result is OK and model is not None:
-            took = (now - lease.started) / (lease.batch.size if lease.batch else 1)
-            model.work += took
-            model.work_time += (took - model.work_time) / (8 if model.work_time else 1)
-            failing.clear()
-        elif result is Result.FAILED:
-            # Else one broken model would have each worker contained in turn, as it moved on.
-            is_news = name not in failing
-            failing.add(name)
-            return is_news
-        return True
+    def on_wait_end(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
+        if ticket.need.model is not None:
+            model = self.models[ticket.need.model]
+            del model.waiting[ticket]
+            self.dirty_models[model] = None
+            if not model.waiting and self.binder.wanted:  # Its copies may now be evicted.
+                self.dirty_workers.update(dict.fromkeys(model.copies))
 
-    def load_for(self, lease: Lease) -> tuple[float, float] | None:
-        """From when to when the copy that serves it was loaded, if that was during its wait."""
-        copy = self.inventory.of[lease.worker].copies.get(lease.ticket.need.model or "")
-        return (copy.started, copy.since) if copy and copy.since > lease.ticket.arrived else None
+    def on_start(self, lease: Lease, now: float) -> None:
+        ticket = lease.ticket
+        copy = self.inventory.of[lease.worker].copies.get(ticket.need.model or "")
+        if copy is not None and copy.since > ticket.arrived and ticket.record is not None:
+            ticket.record.load = copy.started, copy.since
 
-    def call_off(self, load: Load, now: float) -> None:
-        """The ledger has denied it, so all is as if it had never been decided on."""
-        victims, load.victims = load.victims, []
-        self.inventory.share_room(load)
-        for victim, (state, since) in zip(victims, load.victims_were, strict=True):
-            victim.state, victim.since = state, since
-            if victim.surplus and state is READY:
-                load.device.surplus[victim] = None
-            self.inventory.update(victim, now)
-        if load.copy is not None:
-            self.inventory.remove(load.copy, now)
-        if load in self.binder.recent:
-            self.binder.recent.remove(load)
-        self._end(load, now)
+    def on_finish(self, lease: Lease, result: Result, now: float) -> None:
+        ticket = lease.ticket
+        if isinstance(ticket, Load) and not ticket.is_accounted_for:
+            if result is UNSENT:
+                self._undo(ticket, now)
+            else:
+                self._note_failure(ticket, None, now, unsure=False)
+        elif model := self.models.get((ticket.parent or ticket).need.model or ""):
+            if (copy := model.copies.get(lease.worker)) is not None:
+                copy.worth_lasts = -inf
+            if ticket.parent is not None:
+                model.predictor.note_use(now)
+            if result is OK:
+                took = (now - lease.started) / (lease.batch.size if lease.batch else 1)
+                model.work += took
+                model.work_time += (took - model.work_time) / (8 if model.work_time else 1)
 
-    def add_worker(self, worker: Worker, now: float) -> None:
+    def on_add(self, worker: Worker, now: float) -> None:
         self.inventory.of[worker] = Device(worker)
-        self._scheduler.index.set_amount(worker, LOADS, self.rules.loads_per_worker, now)
+        self.control.set_capacity(worker, {LOADS: self.rules.loads_per_worker}, now)
 
-    def remove_worker(self, worker: Worker, now: float) -> None:
-        device = self.inventory.of[worker]
-        for lease in list(worker.leases):
-            if isinstance(lease.ticket, Load):
-                self._scheduler.commands.append(Abandon(lease))
-                self.load_failed(lease.ticket, None, now)
+    def on_offer(self, worker: Worker, now: float) -> None:
+        self.dirty_workers[worker] = None
+
+    def on_remove(self, worker: Worker, now: float) -> None:
+        device = self.inventory.of.pop(worker)
         if device.reserved_for is not None:
             self.dirty_models[device.reserved_for] = None
             self.binder.unreserve(device.reserved_for, now)
         for copy in list(device.copies.values()):
             self.inventory.remove(copy, now)
         self.inventory.unlist(device)
+
+    def on_timer(self, key: Hashable, now: float) -> None:
+        self.dirty_models[cast(PlacedModel, key)] = None
 
     # From whoever carries out the loads
 
@@ -208,8 +200,6 @@ class Placement:
         copy.slots = slots
         self._end(load, now)
         self.inventory.set_state(copy, READY, now)
-        if copy.surplus:
-            self._discard(copy, now)
 
     def note_loaded(self, model: PlacedModel, took: float) -> None:
         model.load_time += (took - model.load_time) / (3 if model.load_time else 1)
@@ -221,31 +211,12 @@ class Placement:
         """Without words, the model is not to blame. With `unsure`, the worker may load on."""
         if load.ending is not None:
             return
-        victims, load.victims, load.failure = load.victims, [], words or "its worker was lost"
-        if load.record is not None:
-            load.record.error = "load_failed"
-            load.record.remark += f"; it failed: {load.failure}"
-        self.inventory.share_room(load)
-        # After a victim's first failure to unload, there may be room anyway, or another victim.
-        is_excused = words is None or any(not victim.unload_failed for victim in victims)
-        for victim in victims:
-            victim.unload_failed = words is not None
-            victim.closed = victim.surplus = False
-            self.inventory.set_state(victim, State.UNSETTLED, now)
-        if (copy := load.copy) is not None:
-            if unsure and not victims:
-                self.inventory.set_state(copy, State.UNSETTLED, now)
-            else:
-                self.inventory.remove(copy, now)
-            if words is not None and not is_excused:
-                self.counts.failed_loads += 1
-                copy.model.failure = words
-                copy.model.failed_on += (load.device.worker.name,)
+        self._note_failure(load, words, now, unsure)
         self._end(load, now)
 
     def look_up(self, now: float) -> None:
         if self.names.begin_reading(now):
-            self._scheduler.commands.append(ReadIndex())
+            self.control.commands.append(ReadIndex())
 
     def set_names(self, known: Iterable[str] | None, took: float, now: float) -> None:
         """The index was read, or with None could not be. Each `ReadIndex` must end so."""
@@ -298,7 +269,7 @@ class Placement:
             model.size = rules.size_of(model.name)  # Copies keep the size that they came with.
             self.dirty_models[model] = None
         for worker, device in self.inventory.of.items():
-            self._scheduler.set_capacity(worker, {LOADS: rules.loads_per_worker}, now)
+            self.control.set_capacity(worker, {LOADS: rules.loads_per_worker}, now)
             for copy in list(device.copies.values()):
                 self.inventory.update(copy, now)
 
@@ -340,7 +311,7 @@ class Placement:
 
     def _tend(self, device: Device, now: float) -> None:
         worker = device.worker
-        condition = (worker.ready, worker.draining, worker.contained)
+        condition = worker.blocks & OUT_OF_SERVICE
         if condition == device.condition:
             self.binder.fill(device, now)
             return
@@ -357,6 +328,8 @@ class Placement:
 
     def _consider(self, model: PlacedModel, now: float) -> None:
         """Decide whether it wants a copy, and when to think again."""
+        for copy in [each for each in model.copies.values() if each.surplus and not each.closed]:
+            self._discard(copy, now)  # It was loading, and has now taken the tickets that waited.
         if model.failed_on and not self._has_another_chance(model, now):
             model.backoff = next_backoff(model.backoff, FIRST_BACKOFF, LONGEST_BACKOFF)
             model.failed_on, model.retry_at = (), now + model.backoff
@@ -369,7 +342,7 @@ class Placement:
             pass
         elif ending := self._hopeless(model, now):
             for ticket in list(model.waiting):
-                self._scheduler.refuse(ticket, ending, now)
+                self.control.refuse(ticket, ending, now)
             again = model.retry_at if model.pinned and model.retry_at > now else inf
         elif model.waiting or model.pinned:
             reason = Reason.REQUESTED if model.waiting else Reason.PINNED
@@ -380,7 +353,7 @@ class Placement:
             self.binder.place(model, now)
         if model.wanted is not None and now < model.wanted_since + self.rules.swap_after:
             again = min(again, model.wanted_since + self.rules.swap_after)
-        self._scheduler.timers.set(model, again)
+        self.set_timer(model, again)
 
         if model.name not in self.names.known and not (model.waiting or model.copies):
             self.names.doubtful.pop(model.name, None)
@@ -433,7 +406,7 @@ class Placement:
         )
 
     def _discard(self, copy: Copy, now: float) -> None:
-        copy.surplus = True  # If it is still loading, this is called again when it is ready.
+        copy.surplus = True
         if copy.state is READY:
             copy.closed = True
             copy.device.surplus[copy] = None
@@ -447,9 +420,44 @@ class Placement:
             self.inventory.set_state(copy, state, now)
             if slots:
                 self.reset_backoff(copy.model)
-            if copy.surplus:
-                self._discard(copy, now)
+
+    def _note_failure(self, load: Load, words: str | None, now: float, unsure: bool) -> None:
+        victims, load.victims, load.failure = load.victims, [], words or "its worker was lost"
+        if load.record is not None:
+            load.record.error = "load_failed"
+            load.record.remark += f"; it failed: {load.failure}"
+        self.inventory.share_room(load)
+        # After a victim's first failure to unload, there may be room anyway, or another victim.
+        is_excused = words is None or any(not victim.unload_failed for victim in victims)
+        for victim in victims:
+            victim.unload_failed = words is not None
+            victim.closed = victim.surplus = False
+            self.inventory.set_state(victim, State.UNSETTLED, now)
+        if (copy := load.copy) is not None:
+            if unsure and not victims:
+                self.inventory.set_state(copy, State.UNSETTLED, now)
+            else:
+                self.inventory.remove(copy, now)
+            if words is not None and not is_excused:
+                self.counts.failed_loads += 1
+                copy.model.failure = words
+                copy.model.failed_on += (load.device.worker.name,)
+
+    def _undo(self, load: Load, now: float) -> None:
+        """The ledger has denied the load, so all is as if it had never been decided on."""
+        victims, load.victims = load.victims, []
+        self.inventory.share_room(load)
+        for victim, (state, since) in zip(victims, load.victims_were, strict=True):
+            victim.state, victim.since = state, since
+            if victim.surplus and state is READY:
+                load.device.surplus[victim] = None
+            self.inventory.update(victim, now)
+        if load.copy is not None:
+            self.inventory.remove(load.copy, now)
+        if load in self.binder.recent:
+            self.binder.recent.remove(load)
 
     def _end(self, load: Load, now: float) -> None:
         assert load.lease is not None
-        self._scheduler.finish(load.lease, Result.INCONCLUSIVE, now)
+        load.is_accounted_for = True
+        self.control.finish(load.lease, Result.INCONCLUSIVE, now)

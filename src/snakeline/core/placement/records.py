@@ -7,10 +7,11 @@ from enum import StrEnum
 from math import inf
 from typing import NamedTuple
 
+from snakeline.core.blocks import DOWN
 from snakeline.core.model import resource_of
+from snakeline.core.need import Need
 from snakeline.core.placement.use_predictor import UsePredictor
-from snakeline.core.ticket import Need, Ticket
-from snakeline.core.worker import Worker
+from snakeline.core.state import Ticket, Worker
 
 LOADS = "loads"
 """The resource whose capacity is a worker's load slots."""
@@ -104,8 +105,7 @@ class Device:
         self.memory = 0
         self.surplus: dict[Copy, None] = {}
         self.reserved_for: PlacedModel | None = None
-        self.condition = (False, False, False)  # The worker's, as last seen.
-        self.failing: set[str] = set()  # Models whose requests have failed since the last success.
+        self.condition = DOWN  # The worker's blocks, as last seen.
         self.doubts = 0  # Each is a time that it may have changed unseen. Then it takes no load.
         self.doubts_at_survey = 0  # Those that the present survey will clear.
         self.moved: set[str] | None = None  # During a survey: names that it may be wrong about.
@@ -129,6 +129,7 @@ class Load(Ticket):
         self.copy: Copy | None = None
         self.shared = (0, 0)  # The count and memory in which its copy and its victims overlap.
         self.started = now
+        self.is_accounted_for = False  # Whether the records already show how it ended.
         # For its story.
         self.evictions: tuple[Eviction, ...] = ()
         self.waiters = 0

@@ -1,37 +1,23 @@
-"""The order in which one sub-queue's tickets start: by priority, by fair share, then by turn.
+"""The order in which one sub-queue's tickets start: by priority, by fair share, then by order time.
 
-A ticket's turn comes on arrival, or under short-first some time later, in proportion to its cost.
-Later tickets pass it only during that time, so none starves. Tickets of about the same cost wait in
-order of arrival, so no step here depends on how many wait.
+Each share has a lane, with one queue for each grade, so no step depends on how many tickets wait.
 """
 
 from collections.abc import Iterator
 from heapq import heapify, heappop, heappush, heapreplace, merge
 from itertools import islice
-from math import log2
-from typing import Final
 
 from snakeline.core.fifo import Fifo
-from snakeline.core.queue.shares import Share
-from snakeline.core.ticket import Ticket
-
-# Times its own cost. More lowers the mean wait little, and lengthens the tail.
-PASSED_FOR: Final = 1.5
+from snakeline.core.state import Share, Ticket
 
 Rank = tuple[int, float, float, int]
-_Lane = dict[int, Fifo]  # One share's tickets, by grade.
+_Lane = dict[int, Fifo[Ticket]]  # One share's tickets, by grade.
 
 
 def rank(ticket: Ticket) -> Rank:
     """The lowest goes first."""
     share = ticket.share
-    return share.priority, share.served, ticket.turn, ticket.number
-
-
-def put_off(ticket: Ticket, cost: float, longest: float) -> None:
-    """For short-first."""
-    ticket.turn += min(PASSED_FOR * cost, longest)
-    ticket.grade = round(2 * log2(min(max(cost, 1e-4), 1e4)))
+    return share.priority, share.served, ticket.order_time, ticket.number
 
 
 class FairOrder:
@@ -57,17 +43,17 @@ class FairOrder:
         ticket.in_lane = tickets.add(ticket, at_front)
 
     def remove(self, ticket: Ticket) -> None:
-        place, ticket.in_lane = ticket.in_lane, None
-        assert place is not None
-        place.leave()
-        if not place.row.length:
+        node, ticket.in_lane = ticket.in_lane, None
+        assert node is not None
+        node.leave()
+        if not node.fifo.length:
             lane = self._lanes[ticket.share]
             del lane[ticket.grade]
             if not lane:
                 del self._lanes[ticket.share]
 
     def first(self) -> Ticket:
-        """It must not be empty."""
+        """The ticket that should start next. There must be one."""
         while True:
             priority, served, opened, share, lane = self._next[0]
             if not lane:
@@ -88,4 +74,4 @@ class FairOrder:
         for share, lane in self._lanes.items():
             for ahead, ticket in enumerate(islice(merge(*lane.values(), key=rank), most)):
                 served = share.served + ahead * cost
-                yield (share.priority, served, ticket.turn, ticket.number), ticket
+                yield (share.priority, served, ticket.order_time, ticket.number), ticket

@@ -1,110 +1,120 @@
-"""A pool's waiting tickets: in the lines of their sub-queues, or held for a better worker."""
+"""A pool's waiting tickets: in their sub-queues, or held for a better worker."""
 
 from collections.abc import Iterator
-from typing import Final
+from typing import Final, NamedTuple
 
-from snakeline.core.picker import Hold
-from snakeline.core.policies.learning import Learning
+from snakeline.core.need import Need
 from snakeline.core.queue.fair_order import rank
 from snakeline.core.queue.index import WorkerIndex
+from snakeline.core.queue.shares import Shares
 from snakeline.core.queue.subqueue import SubQueue
-from snakeline.core.stories.recorder import Recorder
-from snakeline.core.ticket import Need, Ticket, Wait
-from snakeline.core.worker import Worker
+from snakeline.core.reasons import Wait
+from snakeline.core.state import Ticket, Worker
 
-# While no background ticket runs, this many others may pass one that waits.
+# Jobs never starve: when none is running, one starts after at most this many requests.
 MOST_PASSES: Final = 8
 
 
+class Hold(NamedTuple):
+    wait: Wait
+    worker: Worker
+    target: Worker | Need
+    """That worker, or the ticket's need if any worker that is as good will do."""
+    seconds: float
+
+
 class Queue:
-    def __init__(self, index: WorkerIndex, learning: Learning, recorder: Recorder) -> None:
+    def __init__(self, index: WorkerIndex) -> None:
         self.length = 0
-        self.in_background = 0  # Of those.
+        self.in_background = 0  # The part of `length` that is jobs.
         self.running_in_background = 0
         self.passes = 0
-        self.peak = 0  # Of the requests that wait, since whoever watches it last set it.
-        self.dirty: dict[Need, None] | None = None  # Changed lines, if anyone is to be told.
-        self._recorder = recorder
+        self.peak = 0  # The most requests that have waited since a watcher last reset this.
+        self.shares = Shares()
+        self.held: dict[Ticket, Hold] = {}
+        self.held_for: dict[Worker | Need, dict[Ticket, None]] = {}  # The same, by target.
+        self.needs_held: dict[Need, None] = {}  # The targets that are needs.
         self._index = index
-        self._shares = learning.shares
-        self._preference = learning.preference
 
     def __iter__(self) -> Iterator[Ticket]:
-        yield from self._preference.held
+        yield from self.held
         for subqueue in self._index.subqueues.values():
             yield from subqueue.tickets
 
-    def add(self, ticket: Ticket, subqueue: SubQueue, at_front: bool, now: float) -> None:
+    @property
+    def requests(self) -> int:
+        return self.length - self.in_background
+
+    def add(self, ticket: Ticket, subqueue: SubQueue, at_front: bool) -> None:
         ticket.in_subqueue = subqueue.tickets.add(ticket, at_front)
-        subqueue.line.add(ticket, at_front)
-        if self.dirty is not None:
-            self.dirty[ticket.need] = None
-        self._begin_wait(ticket, subqueue.wait, subqueue, now)
+        subqueue.order.add(ticket, at_front)
+        self._count(ticket, subqueue.wait)
 
-    def hold(self, ticket: Ticket, hold: Hold, now: float) -> None:
-        self._preference.hold(ticket, hold)
-        self._begin_wait(ticket, hold.wait, None, now)
+    def hold(self, ticket: Ticket, hold: Hold) -> None:
+        ticket.was_held = True
+        self.held[ticket] = hold
+        self.held_for.setdefault(hold.target, {})[ticket] = None
+        if hold.target is not hold.worker:
+            self.needs_held[ticket.need] = None
+        self._count(ticket, hold.wait)
 
-    def remove(self, ticket: Ticket, now: float) -> bool:
-        """Return whether it was in a line."""
-        place = ticket.in_subqueue
-        subqueue = None if place is None else self._index.subqueues[ticket.need]
-        if ticket.record is not None:
-            self._recorder.end_wait(ticket.record, subqueue, now)
-        if place is not None and subqueue is not None:
+    def subqueue_of(self, ticket: Ticket) -> SubQueue | None:
+        return None if ticket.in_subqueue is None else self._index.subqueues[ticket.need]
+
+    def remove(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
+        if subqueue is not None:
+            assert ticket.in_subqueue is not None
             if ticket.ending is None:
                 subqueue.note_start(ticket.hints.priority, now)
-            place.leave()
+            ticket.in_subqueue.leave()
             ticket.in_subqueue = None
-            subqueue.line.remove(ticket)
-            if self.dirty is not None:
-                self.dirty[ticket.need] = None
+            subqueue.order.remove(ticket)
             self._index.tidy(subqueue)
-        elif ticket in self._preference.held:
-            self._preference.release(ticket)
         else:
-            return False
+            target = self.held.pop(ticket).target
+            del self.held_for[target][ticket]
+            if not self.held_for[target]:
+                del self.held_for[target]
+                if not isinstance(target, Worker):
+                    del self.needs_held[target]
         self.length -= 1
         self.in_background -= ticket.need.background
-        self._shares.note_gone(ticket)
-        return place is not None
+        self.shares.note_gone(ticket)
 
     def wait_of(self, ticket: Ticket) -> Wait:
-        """Why it waits now, which may differ from the first cause."""
-        hold = self._preference.held.get(ticket)
+        """Why the ticket waits now, which may differ from the first cause."""
+        hold = self.held.get(ticket)
         return hold.wait if hold else self._index.subqueues[ticket.need].wait
 
-    def next_for(self, worker: Worker) -> Ticket | None:
-        """The first in order of those that it has room for."""
-        best = self._preference.next_for(worker) if self._preference.held else None
-        for subqueue in worker.subqueues:
+    def next_for(self, worker: Worker, held: Ticket | None) -> Ticket | None:
+        """The first in order of the tickets that the worker has room for, `held` among them."""
+        best = held
+        for subqueue in self._index.subqueues_of[worker]:
             if subqueue.tickets.length and worker.has_room(subqueue.need):
-                first = subqueue.line.first()
+                first = subqueue.order.first()
                 if best is None or rank(first) < rank(best):
                     best = first
         if best is not None and self.in_background and not self.running_in_background:
-            return self._starving(worker) or best
+            return self._starving_job(worker) or best
         return best
 
-    def _starving(self, worker: Worker) -> Ticket | None:
-        """Only one is let ahead at a time, since a few long jobs would soon hold every slot."""
+    def _starving_job(self, worker: Worker) -> Ticket | None:
+        """Only one job is let ahead at a time, since a few long ones would soon hold every slot."""
         self.passes += 1
         if self.passes <= MOST_PASSES:
             return None
         firsts = (
-            subqueue.line.first()
-            for subqueue in worker.subqueues
+            subqueue.order.first()
+            for subqueue in self._index.subqueues_of[worker]
             if subqueue.need.background and subqueue.tickets and worker.has_room(subqueue.need)
         )
         return min(firsts, key=rank, default=None)
 
-    def _begin_wait(self, ticket: Ticket, wait: Wait, line: SubQueue | None, now: float) -> None:
+    def _count(self, ticket: Ticket, wait: Wait) -> None:
         ticket.wait = wait
         self.length += 1
         if ticket.need.background:
             self.in_background += 1
-        elif self.length - self.in_background > self.peak:
-            self.peak = self.length - self.in_background
-        self._shares.note_waiting(ticket)
-        if ticket.record is not None:
-            self._recorder.begin_wait(ticket.record, wait, line, now)
+        elif self.requests > self.peak:
+            self.peak = self.requests
+        self.shares.note_waiting(ticket)

@@ -1,38 +1,29 @@
 """Each tenant's account at each priority: the work done for it, and its waiting tickets.
 
-The tenant that has been served least goes next. One that was away starts level with the others, so
-nobody saves up, and nobody owes for slots that would else have been idle.
+The tenant that has been served least goes next. An idle tenant earns no credit, and using
+spare capacity is not held against it later.
 """
-
-from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Final
 
-from snakeline.core.fifo import Fifo
-from snakeline.core.ticket import LOW, NORMAL, Ticket
+from snakeline.core.need import LOW, NORMAL
+from snakeline.core.state import Share, Ticket
 
 MOST_SHARES = 4096  # Past that, the one that has been silent longest is forgotten.
 BACKGROUND: Final = LOW + 1
 
 
-class Share:
-    def __init__(self, priority: int, tenant: str) -> None:
-        self.priority = priority
-        self.tenant = tenant
-        self.served = 0.0  # In seconds of a slot. It never falls, which `FairOrder` relies on.
-        self.credit = 0.0  # Charged in advance, but not used.
-        self.waiting = Fifo()  # Those that may be displaced.
-
-
 class Shares:
     def __init__(self) -> None:
-        self.are_contested = False  # Until then no account is kept.
+        self.are_contested = False  # No account is kept until a second share appears.
         self.usual = Share(NORMAL, "")
         self._background = Share(BACKGROUND, "")
         self._named: OrderedDict[tuple[int, str], Share] = OrderedDict()
-        self._levels = [0.0] * (BACKGROUND + 1)  # By priority: what the latest to start had had.
+        self._levels = [0.0] * (
+            BACKGROUND + 1
+        )  # By priority: how much the last to start was served.
         self._crowds = [_Crowd() for _ in range(LOW + 1)]
 
     def __len__(self) -> int:
@@ -57,7 +48,7 @@ class Shares:
         return share
 
     def charge(self, share: Share, expected: float) -> None:
-        """In advance, or one tenant could take every slot before its first request had ended."""
+        """Charge in advance, or one tenant could take every slot before its first request ended."""
         level = self._levels[share.priority] = max(self._levels[share.priority], share.served)
         share.served = level
         self.correct(share, expected)

@@ -2,34 +2,27 @@
 
 from heapq import heapify, heappop, heappush
 
-from snakeline.core.counters import StartCounter
+from snakeline.core.counters import Outage, StartCounter, outage_until
 from snakeline.core.fifo import Fifo
+from snakeline.core.need import Need
 from snakeline.core.queue.fair_order import FairOrder
-from snakeline.core.ticket import Need, Wait
-from snakeline.core.worker import Worker
-
-Outage = tuple[float, float | None]
-"""The seconds without a worker in service so far, and since when there is none, if that is so."""
-
-
-def outage_until(outage: Outage, now: float) -> float:
-    seconds, since = outage
-    return seconds if since is None else seconds + now - since
+from snakeline.core.reasons import Wait
+from snakeline.core.state import Ticket, Worker
 
 
 class SubQueue:
-    """Between events it has waiting tickets or free workers, never both."""
+    """Once the scheduler has settled, it has waiting tickets or free workers, never both."""
 
     def __init__(self, need: Need) -> None:
         self.need = need
-        self.tickets = Fifo()  # The oldest first.
-        self.line = FairOrder()  # The same tickets, in the order in which they start.
+        self.tickets: Fifo[Ticket] = Fifo()  # The oldest first.
+        self.order = FairOrder()  # The same tickets, in the order in which they start.
         self.workers: dict[Worker, None] = {}
         self.in_service: dict[Worker, None] = {}
-        # For stories, to which only the changes in these matter.
+        # Stories read these two at both ends of a wait.
         self.outage: Outage = (0.0, 0.0)
-        self.turn = StartCounter.first()
-        # By their standing. An entry lapses when its worker's turn moves on.
+        self.starts = StartCounter.first()
+        # A heap of the free workers by standing. An entry lapses when its worker is offered again.
         self._free: list[tuple[float, int, Worker]] = []
         self._sweep_at = 0
 
@@ -43,13 +36,11 @@ class SubQueue:
 
     def add(self, worker: Worker) -> None:
         self.workers[worker] = None
-        worker.subqueues.append(self)
         self.note_service(worker)
 
     def remove(self, worker: Worker) -> None:
         del self.workers[worker]
         self.in_service.pop(worker, None)
-        worker.subqueues.remove(self)
 
     def note_service(self, worker: Worker) -> None:
         if worker.in_service:
@@ -63,16 +54,16 @@ class SubQueue:
             self.outage = outage_until(self.outage, now), None if self.in_service else now
 
     def note_start(self, priority: int, now: float) -> None:
-        self.turn = self.turn.pass_to(priority, now - outage_until(self.outage, now))
+        self.starts = self.starts.after_start(priority, now - outage_until(self.outage, now))
 
     def offer(self, worker: Worker) -> None:
-        """List the worker as free, if it is. Call this once for each of its turns."""
+        """List the worker as free, if it is. Call this once for each of its offers."""
         if worker.has_room(self.need):
             free = self._free
-            load, turn = worker.standing
-            heappush(free, (load, turn, worker))
+            load, seq = worker.standing
+            heappush(free, (load, seq, worker))
             if len(free) > self._sweep_at:
-                free[:] = [entry for entry in free if entry[1] == entry[2].turn]
+                free[:] = [entry for entry in free if entry[1] == entry[2].offer_seq]
                 heapify(free)
                 self._sweep_at = 2 * len(free) + 16
 
@@ -80,8 +71,8 @@ class SubQueue:
         """The free worker that should get the next ticket."""
         free = self._free
         while free:
-            _, turn, worker = free[0]
-            if turn == worker.turn:
+            _, seq, worker = free[0]
+            if seq == worker.offer_seq:
                 return worker
             heappop(free)
         return None

@@ -1,39 +1,47 @@
-"""The time during which work has waited while a slot was free."""
+"""Add up the time during which work has waited while a slot was free."""
 
+from collections.abc import Sized
 from typing import Final
 
-from snakeline.core.scheduler import Scheduler
-from snakeline.core.ticket import Wait
+from snakeline.core.control import Control
+from snakeline.core.plugin import Plugin
+from snakeline.core.reasons import Wait
 
 UNEXPLAINED: Final = "unexplained"
 DELIBERATE: Final = (Wait.WARM_WORKER, Wait.FASTER_WORKER, Wait.MODEL)
 
 
-class FreeSlotWaits:
-    def __init__(self, scheduler: Scheduler) -> None:
-        self.reasons: tuple[str, ...] = ()  # Those that hold now.
-        self._scheduler = scheduler
+class FreeSlotWaits(Plugin):
+    def __init__(self, control: Control, awaited_models: Sized | None) -> None:
+        super().__init__(control)
+        self._awaited_models = awaited_models
+        self._reasons: set[str] = set()  # Those that hold now.
         self._seconds: dict[str, float] = dict.fromkeys((*DELIBERATE, UNEXPLAINED), 0.0)
         self._since = 0.0
 
-    def note(self, now: float) -> None:
-        """Call this after each event, while tickets are held or await a model, or have just."""
-        for reason in self.reasons:
-            self._seconds[reason] += now - self._since
-        scheduler, self._since, self.reasons = self._scheduler, now, ()
-        if scheduler.index.anywhere.best() is not None:
-            self.reasons = scheduler.learning.preference.reasons
-            if scheduler.placement is not None and scheduler.placement.awaited:
-                self.reasons += (Wait.MODEL,)
+    def settle(self, now: float) -> bool:
+        queue, awaited = self.control.queue, self._awaited_models
+        if not (queue.held or self._reasons or awaited is not None):
+            return False
+        for reason in self._reasons:
+            self._seconds[reason] += max(now - self._since, 0.0)
+        self._since = now
+        self._reasons.clear()
+        if (queue.held or awaited) and self.control.index.anywhere.best() is not None:
+            for tickets in queue.held_for.values():
+                self._reasons.add(queue.held[next(iter(tickets))].wait)
+            if awaited:
+                self._reasons.add(Wait.MODEL)
+        return False
 
     def audit(self, seconds: float) -> bool:
         """Check the promise on the workers themselves. If it is broken, that time is charged."""
-        for line in self._scheduler.index.subqueues.values():
-            if line.tickets and any(worker.has_room(line.need) for worker in line.workers):
+        for subqueue in self.control.index.subqueues.values():
+            if subqueue.tickets and any(each.has_room(subqueue.need) for each in subqueue.workers):
                 self._seconds[UNEXPLAINED] += seconds
                 return False
         return True
 
     def seconds(self, now: float) -> dict[str, float]:
-        self.note(now)
+        self.settle(now)
         return dict(self._seconds)

@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from heapq import nsmallest
 
+from snakeline.core.control import Control
+from snakeline.core.costs import Costs
 from snakeline.core.queue.fair_order import rank
-from snakeline.core.scheduler import Scheduler
-from snakeline.core.ticket import Ticket, Wait
+from snakeline.core.reasons import Wait
+from snakeline.core.state import Ticket
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class Progress:
     ticket: Ticket
     age: float
     waited: float
@@ -22,13 +24,13 @@ class Standing:
     """The seconds of work that requests of its kind have taken."""
 
 
-def standing(scheduler: Scheduler, ticket: Ticket, now: float) -> Standing:
+def progress(control: Control, costs: Costs, ticket: Ticket, now: float) -> Progress:
     lease = ticket.lease
     wait = ticket.wait
     if lease is None and ticket.ending is None:
-        wait = scheduler.queue.wait_of(ticket)
-    estimate = scheduler.learning.costs.of_kind(ticket)
-    return Standing(
+        wait = control.queue.wait_of(ticket)
+    estimate = costs.of_kind(ticket)
+    return Progress(
         ticket=ticket,
         age=now - ticket.arrived,
         waited=ticket.waited(lease.started if lease else min(now, ticket.ended)),
@@ -38,23 +40,22 @@ def standing(scheduler: Scheduler, ticket: Ticket, now: float) -> Standing:
     )
 
 
-def waiting(scheduler: Scheduler, most: int, now: float) -> list[Standing]:
+def waiting(control: Control, costs: Costs, most: int, now: float) -> list[Progress]:
     """Those at the front of the queue, in the order in which they should start."""
-    learning = scheduler.learning
-    ranked = [(rank(ticket), ticket) for ticket in learning.preference.held]
-    for subqueue in scheduler.index.subqueues.values():
-        ranked += subqueue.line.forecast(most, learning.costs.overall.mean)
+    ranked = [(rank(ticket), ticket) for ticket in control.queue.held]
+    for subqueue in control.index.subqueues.values():
+        ranked += subqueue.order.forecast(most, costs.overall.mean)
     front = nsmallest(most, ranked, lambda pair: pair[0])
-    return [standing(scheduler, ticket, now) for _, ticket in front]
+    return [progress(control, costs, ticket, now) for _, ticket in front]
 
 
-def running(scheduler: Scheduler, most: int, now: float) -> list[Standing]:
+def running(control: Control, costs: Costs, most: int, now: float) -> list[Progress]:
     """The oldest of those that hold a slot."""
-    tickets = sorted(holding_slots(scheduler), key=lambda ticket: ticket.number)
-    return [standing(scheduler, ticket, now) for ticket in tickets[:most]]
+    tickets = sorted(holding_slots(control), key=lambda ticket: ticket.number)
+    return [progress(control, costs, ticket, now) for ticket in tickets[:most]]
 
 
-def holding_slots(scheduler: Scheduler) -> Iterator[Ticket]:
-    """Without loads that await the ledger's answer, which may yet be called off."""
-    leases = (lease for worker in scheduler.index.workers.values() for lease in worker.leases)
+def holding_slots(control: Control) -> Iterator[Ticket]:
+    """The tickets that have leases, except loads that await the ledger and may be called off."""
+    leases = (lease for worker in control.index.workers.values() for lease in worker.leases)
     return (lease.ticket for lease in leases if lease.confirmed or lease.ticket.record)

@@ -5,9 +5,9 @@ from enum import StrEnum
 from operator import sub
 from typing import NamedTuple
 
-from snakeline.core.queue.subqueue import outage_until
+from snakeline.core.counters import outage_until
+from snakeline.core.reasons import Wait
 from snakeline.core.record import JOB, Attempt, Record, WaitStep
-from snakeline.core.ticket import Wait
 
 
 class Cause(StrEnum):
@@ -62,35 +62,35 @@ def divide(record: Record, now: float) -> list[Part]:
     return [part for part in parts if part.seconds > 1e-9 or part.cause is Cause.WORK]
 
 
-def _divide_wait(record: Record, spell: WaitStep, seconds: float) -> Iterator[Part]:
+def _divide_wait(record: Record, wait: WaitStep, seconds: float) -> Iterator[Part]:
     assert record.need is not None
-    if spell.before is None or spell.after is None or spell.wait is Wait.SEQUENCE:
-        yield Part(Cause(spell.wait), seconds, spell)
+    if wait.before is None or wait.after is None or wait.wait is Wait.SEQUENCE:
+        yield Part(Cause(wait.wait), seconds, wait)
         return
     unserved, workerless = (
-        outage_until(after, spell.ended) - outage_until(before, spell.began)
-        for before, after in zip(spell.before[:2], spell.after[:2], strict=True)
+        outage_until(after, wait.ended) - outage_until(before, wait.began)
+        for before, after in zip(wait.before[:2], wait.after[:2], strict=True)
     )
     # A draining worker is out of service, and yet it takes a follow-up.
     unserved = 0.0 if record.need.follow_up else min(max(unserved, 0.0), seconds)
     workerless = unserved if record.need.model is None else min(max(workerless, 0.0), unserved)
     loading = 0.0
     if record.load is not None:
-        overlap = min(record.load[1], spell.ended) - max(record.load[0], spell.began)
+        overlap = min(record.load[1], wait.ended) - max(record.load[0], wait.began)
         loading = min(max(overlap, 0.0), unserved - workerless)
-    yield Part(Cause.NO_WORKER, workerless, spell)
-    yield Part(Cause.MODEL, unserved - workerless - loading, spell)
-    yield Part(Cause.LOAD, loading, spell)
+    yield Part(Cause.NO_WORKER, workerless, wait)
+    yield Part(Cause.MODEL, unserved - workerless - loading, wait)
+    yield Part(Cause.LOAD, loading, wait)
 
     # The time after each start is down to that start, and the time before the first to no one.
-    first, last = spell.before[2], spell.after[2]
-    end = spell.ended - outage_until(spell.after[0], spell.ended)
+    first, last = wait.before[2], wait.after[2]
+    end = wait.ended - outage_until(wait.after[0], wait.ended)
     starts = list(map(sub, last.starts, first.starts))
     times = list(map(sub, last.seconds_until(end), first.seconds_until(end)))
     own, rest = record.hints.priority, seconds - unserved
-    higher, later = sum(starts[:own]), max(starts[own] - spell.ahead, 0)
+    higher, later = sum(starts[:own]), max(starts[own] - wait.ahead, 0)
     for_higher = min(sum(times[:own]), rest) if higher else 0.0
     for_later = min(times[own] * later / starts[own], rest - for_higher) if later else 0.0
-    yield Part(Cause.SLOTS_FULL, rest - for_higher - for_later, spell, spell.ahead)
-    yield Part(Cause.PRIORITY, for_higher, spell, higher)
-    yield Part(Cause.ORDER, for_later, spell, later)
+    yield Part(Cause.SLOTS_FULL, rest - for_higher - for_later, wait, wait.ahead)
+    yield Part(Cause.PRIORITY, for_higher, wait, higher)
+    yield Part(Cause.ORDER, for_later, wait, later)

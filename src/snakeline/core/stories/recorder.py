@@ -3,57 +3,46 @@
 from copy import copy
 from typing import Final
 
-from snakeline.core.queue.index import WorkerIndex
+from snakeline.core.control import Control
+from snakeline.core.plugin import Plugin
 from snakeline.core.queue.subqueue import SubQueue
+from snakeline.core.reasons import Result
 from snakeline.core.record import Attempt, Reading, Record, WaitStep
+from snakeline.core.state import Lease, Ticket
 from snakeline.core.stories.archive import Archive
-from snakeline.core.ticket import Lease, Result, Ticket, Wait
 
 MOST_STEPS: Final = 16
+_RETRIED: Final = (Result.UNSENT, Result.BROKE)  # The status lists these even without stories.
 
 
-def _add_step(record: Record, step: WaitStep | Attempt) -> None:
-    record.steps = (*record.steps[1 - MOST_STEPS :], step) if record.steps else (step,)
-
-
-class Recorder:
-    def __init__(self, index: WorkerIndex) -> None:
+class Recorder(Plugin):
+    def __init__(self, control: Control) -> None:
+        super().__init__(control)
         self.archive = Archive()
-        self._index = index
 
-    def begin_wait(self, record: Record, wait: Wait, line: SubQueue | None, now: float) -> None:
-        """The ticket is already in that line, unless it is held."""
-        if self.archive.size or record.trace:
-            if line is None:
-                spell = WaitStep(wait, now, 0, None)
-            else:
-                spell = WaitStep(wait, now, line.tickets.length - 1, self._read(line))
-            _add_step(record, spell)
+    def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
+        record, wait = ticket.record, ticket.wait
+        if record is not None and wait is not None and (self.archive.size or record.trace):
+            ahead = 0 if subqueue is None else subqueue.tickets.length - 1
+            _add_step(record, WaitStep(wait, now, ahead, self._read(subqueue)))
 
-    def end_wait(self, record: Record, line: SubQueue | None, now: float) -> None:
-        if record.steps and isinstance(spell := record.steps[-1], WaitStep) and spell.ended > now:
-            spell.ended = now
-            if line is not None:
-                spell.after = self._read(line)
+    def on_wait_end(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
+        if ticket.record is not None:
+            self._end_wait(ticket.record, subqueue, now)
 
-    def note_attempt(self, record: Record, lease: Lease, result: Result | None, now: float) -> None:
-        if lease.confirmed:
-            attempt = Attempt(lease.worker.name, lease.started, now)
-            attempt.result = result
-            attempt.choice = lease.choice
-            attempt.beside = lease.beside
-            attempt.slowness = lease.worker.slowness
-            _add_step(record, attempt)
+    def on_finish(self, lease: Lease, result: Result, now: float) -> None:
+        record = lease.ticket.record
+        if record is not None and (self.archive.size or record.trace or result in _RETRIED):
+            _note_attempt(record, lease, result, now)
 
-    def close(self, ticket: Ticket, lease: Lease | None, result: Result | None, now: float) -> None:
-        """The ticket has ended, and so has its last lease, if it had one."""
+    def on_close(self, ticket: Ticket, now: float) -> None:
         record = ticket.record
         if record is not None and (self.archive.size or record.trace):
-            if lease is not None:
-                self.note_attempt(record, lease, result, now)
-            record.arrived = ticket.arrived
-            record.ending = ticket.ending
-            record.ended = ticket.ended
+            record.arrived, record.ending, record.ended = (
+                ticket.arrived,
+                ticket.ending,
+                ticket.ended,
+            )
             self.archive.add(record)
 
     def so_far(self, ticket: Ticket, now: float) -> Record:
@@ -63,11 +52,30 @@ class Recorder:
         record.steps = tuple(copy(step) for step in record.steps)
         record.arrived, record.ending, record.ended = ticket.arrived, ticket.ending, ticket.ended
         if ticket.lease is not None:
-            self.note_attempt(record, ticket.lease, None, now)
+            _note_attempt(record, ticket.lease, None, now)
         else:
-            line = self._index.subqueues[ticket.need] if ticket.in_subqueue else None
-            self.end_wait(record, line, now)
+            self._end_wait(record, self.control.queue.subqueue_of(ticket), now)
         return record
 
-    def _read(self, line: SubQueue) -> Reading:
-        return line.outage, self._index.anywhere.outage, line.turn
+    def _end_wait(self, record: Record, subqueue: SubQueue | None, now: float) -> None:
+        if record.steps and isinstance(step := record.steps[-1], WaitStep) and step.ended > now:
+            step.ended, step.after = now, self._read(subqueue)
+
+    def _read(self, subqueue: SubQueue | None) -> Reading | None:
+        if subqueue is None:
+            return None
+        return subqueue.outage, self.control.index.anywhere.outage, subqueue.starts
+
+
+def _note_attempt(record: Record, lease: Lease, result: Result | None, now: float) -> None:
+    if lease.confirmed:
+        attempt = Attempt(lease.worker.name, lease.started, now)
+        attempt.result = result
+        attempt.choice = lease.choice
+        attempt.beside = lease.beside
+        attempt.slowness = lease.worker.slowness
+        _add_step(record, attempt)
+
+
+def _add_step(record: Record, step: WaitStep | Attempt) -> None:
+    record.steps = (*record.steps[1 - MOST_STEPS :], step) if record.steps else (step,)

@@ -7,7 +7,7 @@ from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
-from snakeline.core.ticket import PRIORITIES
+from snakeline.core.need import PRIORITIES
 from snakeline.dispatch.demand import activity_of
 from snakeline.jobs.api.call import Call, Refusal
 from snakeline.jobs.api.submission import read_submission

@@ -6,7 +6,7 @@ Whatever comes late or twice changes nothing. It is answered 200, since no retry
 import asyncio
 import re
 
-from snakeline.core.ticket import Result
+from snakeline.core.reasons import Result
 from snakeline.jobs.api.call import Call, Head, Refusal
 from snakeline.jobs.encoding import members_of, strict, text_of
 from snakeline.jobs.job import Outcome, Status

@@ -5,7 +5,9 @@ from __future__ import annotations
 import asyncio
 from typing import TYPE_CHECKING
 
-from snakeline.core.ticket import Lease, Need, Result
+from snakeline.core.need import Need
+from snakeline.core.reasons import Result
+from snakeline.core.state import Lease
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.jobs.attempt import Attempt
 from snakeline.jobs.encoding import with_members
@@ -58,7 +60,7 @@ class PulledAttempt(Attempt):
         puller.stop_job(self.job.id)
         if timed_out and puller.is_started_here:
             loop = asyncio.get_running_loop()
-            self._timer = loop.call_later(TIME_TO_STOP, self._dispatcher.timed_out, lease)
+            self._timer = loop.call_later(TIME_TO_STOP, self._dispatcher.time_out, lease)
         elif timed_out:
             # Its pings prove nothing, as the SDK's pinger outlives a killed worker. And a take
             # that it opened before it blocked must not be given the next job.

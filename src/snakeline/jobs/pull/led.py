@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
-from snakeline.core.ticket import Ending
+from snakeline.core.reasons import Ending
 from snakeline.group.group import Group
 from snakeline.jobs.memory import JobMemory
 from snakeline.jobs.pull.queue import PulledQueue

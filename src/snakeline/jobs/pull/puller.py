@@ -8,7 +8,7 @@ from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from snakeline.core.ticket import Result
+from snakeline.core.reasons import Result
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.jobs.api.call import Call
 from snakeline.jobs.encoding import as_list, encode
@@ -190,8 +190,7 @@ class Puller:
     def _close(self, take: Take) -> None:
         if self._take is take:
             self._take, self._last_of_use = None, monotonic()
-            if self.worker.asks:
-                self._dispatcher.set_asks(self.worker, 0)
+            self._dispatcher.set_asks(self.worker, 0)
 
     # Stops
 

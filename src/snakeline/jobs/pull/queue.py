@@ -7,8 +7,8 @@ import secrets
 import time
 from collections.abc import Callable
 
+from snakeline.core.need import Need
 from snakeline.core.text import printable
-from snakeline.core.ticket import Need
 from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker, pull_slots
 from snakeline.jobs.job import Queued, Work
@@ -104,9 +104,10 @@ class PulledQueue(JobQueue):
         puller = self.pullers.get(worker_id)
         if puller is None and len(self.pullers) < MOST_WORKERS and not self.is_closing:
             worker = LiveWorker(worker_id, Address(), None, pull_slots(self.settings))
-            worker.asks, group = 0, self.dispatcher.group
-            worker.draining = group is not None and group.is_drained(worker_id)
             self.dispatcher.add(worker)
+            self.dispatcher.set_asks(worker, 0)
+            if self.dispatcher.group is not None:
+                self.dispatcher.group.follow_drains(worker)
             puller = self.pullers[worker_id] = Puller(self, worker, None)
             log.info("%s has joined pool %s", worker_id, self.name)
             self._watches.spawn(self._watch(puller))

@@ -6,11 +6,11 @@ after its last reply, however many there are, so nothing has to be matched up.
 
 from collections import deque
 from copy import copy
-from math import inf
 
-from snakeline.dispatch.sequences import Sequence
+from snakeline.dispatch.sequences import Sequence, sequence_of
 from snakeline.inference.open_inference import Call
-from snakeline.proxy import placed, placing
+from snakeline.proxy import tickets
+from snakeline.proxy.inspection import Facts
 from snakeline.proxy.queued import QueuedRequest
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
@@ -63,30 +63,24 @@ class SplitStream(InferenceStream):
     def _is_idle(self) -> bool:
         return not (self._parts or self._passing)
 
-    def _take(self, message: Spool, call: Call) -> None:
+    def _take(self, message: Spool, facts: Facts) -> None:
         request = copy(self.reply.request)
         request.messages = Messages()
         request.messages.put(message)
         request.complete = request.messages.ended = True
         self._count += 1
-        self._parts.append(part := _Part(self, call))
+        self._parts.append(part := _Part(self, facts.call))
         reply = self.reply.for_part(request, part, self._count)
 
-        if self.destination.dispatcher.model_manager is None:
-            where = placing.place(self.destination.dispatcher, call, reply)
-        else:
-            where = placed.place_call(self.destination, reply, call)
-        if isinstance(where, Problem):
+        ticket = tickets.make(self.destination, request, facts, reply.record, self._deadline)
+        if isinstance(ticket, Problem):
             request.drop_body()
-            reply.fail(where)
+            reply.fail(ticket)
             return
-        part.sequence = where.sequence
+        part.sequence = sequence_of(ticket)
         self._waiting[reply] = message.size
         repeatable = self.destination.is_idempotent(request.method, self.reply.path)
-        # The stream keeps the deadline itself, and a part needs one only to pass it on.
-        deadline = self._deadline if self.destination.cancels else inf
-        relay = QueuedRequest if where.need.model is None else placed.PlacedRequest
-        part.responder = queued = relay(reply, self.destination, deadline, repeatable, where)
+        part.responder = queued = QueuedRequest(reply, self.destination, ticket, repeatable)
         queued.begin()
 
     def _taken_all(self) -> None:

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 
-from snakeline.core.ticket import Ending
+from snakeline.core.reasons import Ending
 from snakeline.inference import open_inference
 from snakeline.inference.open_inference import Call
-from snakeline.proxy import placing, problems
+from snakeline.proxy import problems
+from snakeline.proxy.inspection import Facts, inspect_message
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.wire import grpc
@@ -47,7 +48,7 @@ class InferenceStream(ABC):
         """Whether every request that was taken has been answered."""
 
     @abstractmethod
-    def _take(self, message: Spool, call: Call) -> None: ...
+    def _take(self, message: Spool, facts: Facts) -> None: ...
 
     @abstractmethod
     def _taken_all(self) -> None:
@@ -69,12 +70,12 @@ class InferenceStream(ABC):
             return
         self._taking = True
         while self._can_take() and (message := self._messages.pop()):
-            call = placing.read_message(self.destination, self.reply.request, message)
-            if isinstance(call, Problem):
+            facts = inspect_message(self.destination, self.reply.request, message)
+            if not facts.is_readable and facts.problem is not None:
                 message.clear()
-                self.fail(call)
+                self.fail(facts.problem)
             else:
-                self._take(message, call)
+                self._take(message, facts)
         self._taking = False
         if self._messages.finished and not self._messages.closed:
             self._taken_all()  # It ends by itself, so a drain need not end it.
@@ -99,7 +100,9 @@ class InferenceStream(ABC):
     @property
     def on_triton(self) -> bool:
         """Its streams can fail one request alone, and carry no state from one to the next."""
-        return any(model.configured for model in self.destination.dispatcher.models.values())
+        return any(
+            model.configured for model in self.destination.dispatcher.catalog.models.values()
+        )
 
     def _error_reply(self, call: Call, problem: Problem) -> bytes | None:
         """A message that fails one request alone, if the caller's protocol has such a thing."""

@@ -3,22 +3,23 @@
 import asyncio
 from collections import deque
 from copy import copy
-from math import inf
 from time import monotonic
 
 from snakeline.core.model import UNKNOWN_MODEL
+from snakeline.core.reasons import BROKE, OK, UNSENT, Ending, Result
 from snakeline.core.record import Record
-from snakeline.core.ticket import BROKE, OK, UNSENT, Ending, Lease, Result, Ticket
+from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.dispatch.sequences import Sequence
+from snakeline.dispatch.sequences import Sequence, sequence_of
 from snakeline.inference.open_inference import ASK_FOR_EMPTY_FINAL, Call, StreamReply
-from snakeline.proxy import naming, placing, problems, traceparent
-from snakeline.proxy.queued import judge
+from snakeline.proxy import problems, renaming, tickets, traceparent
+from snakeline.proxy.inspection import Facts
 from snakeline.proxy.relay import open_upstream
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.proxy.streams.replies import ReplyFinder
 from snakeline.proxy.streams.stream import InferenceStream
+from snakeline.proxy.verdicts import judge, judge_failure
 from snakeline.wire.grpc_messages import Messages
 from snakeline.wire.message import Response
 from snakeline.wire.problem import Problem, no_room
@@ -27,7 +28,7 @@ from snakeline.wire.spool import Room, Spool
 
 
 class WholeStream(InferenceStream):
-    """Its first request chooses the worker. It leaves a Triton that drains, between requests.
+    """Its first request chooses the worker, and it moves on if a Triton leaves service.
 
     Requests go out in order, except that sequences and other requests pass each other. Else one
     that waits for a slot could hold up the end of the very sequence that has it.
@@ -44,7 +45,7 @@ class WholeStream(InferenceStream):
         self._waiting: dict[_Request, None] = {}
         self._running: dict[_Request, None] = {}  # In the order sent.
         self._in_front: _Request | None = None  # The next to be sent, sequences aside.
-        self._behind: deque[tuple[Spool, Call]] = deque()
+        self._behind: deque[tuple[Spool, Facts]] = deque()
         self._sequences: set[Sequence] = set()
         self._finder = ReplyFinder()
         self._notices: deque[bytes] = deque()
@@ -70,49 +71,53 @@ class WholeStream(InferenceStream):
     def _is_idle(self) -> bool:
         return not (self._waiting or self._running or self._behind) and self._finder.between_replies
 
-    def _take(self, message: Spool, call: Call) -> None:
-        model = self._dispatcher.models.get(call.model, UNKNOWN_MODEL)
-        if self._in_front is None or (call.sequence and model.takes_sequences):
-            self._submit(message, call)
+    def _take(self, message: Spool, facts: Facts) -> None:
+        model = self._dispatcher.catalog.models.get(facts.model, UNKNOWN_MODEL)
+        if self._in_front is None or (facts.call.sequence and model.takes_sequences):
+            self._submit(message, facts)
         else:
-            self._behind.append((message, call))
+            self._behind.append((message, facts))
 
     def _submit_behind(self) -> None:
         while self._in_front is None and self._behind:
             self._submit(*self._behind.popleft())
 
-    def _submit(self, message: Spool, call: Call) -> None:
-        where = self._place(call)
-        if isinstance(where, Problem):
+    def _submit(self, message: Spool, facts: Facts) -> None:
+        whole = self.reply.record
+        record = Record(whole.id, whole.method, whole.path, monotonic())
+        record.stream, record.hints = whole.id, whole.hints
+        record.trace = whole.trace and traceparent.child_of(whole.trace)
+        ticket = self._ticket_for(facts, record)
+        if isinstance(ticket, Problem):
             message.clear()
-            self._fail_one(call, where)
+            self._fail_one(facts.call, ticket)
             return
-        request = _Request(self, message, call, where)
+        request = _Request(self, message, facts.call, ticket, record)
         self._waiting[request] = None
-        if where.sequence is not None:
-            self._sequences = {each for each in self._sequences if not each.is_closed}
-            self._sequences.add(where.sequence)
-        if self._worker is None or where.sequence is None:
+        if (sequence := sequence_of(ticket)) is not None:
+            self._sequences = {each for each in self._sequences if not each.is_closed} | {sequence}
+        if self._worker is None or sequence is None:
             self._in_front = request
-        where.submit(self._dispatcher, request.ticket)
+        tickets.submit(self.destination, ticket)
 
     def _should_move(self) -> bool:
         worker = self._worker
-        if worker is None or (worker.ready and not worker.draining) or self._behind:
+        if worker is None or worker.in_service or self._behind:
             return False
         return self.on_triton and all(sequence.is_closed for sequence in self._sequences)
 
     def _check_worker(self) -> None:
-        """It has begun to drain, or has gone down."""
+        """The worker may have left service."""
         self.caller_sent_more()
         if self._worker is not None and not self._worker.ready and not self._running:
             self.fail(self.problem(Ending.WORKER_BROKE, self._worker.trouble))
 
-    def _place(self, call: Call) -> placing.Placing | Problem:
-        worker = self._worker
-        if worker and call.model in self._dispatcher.models and call.model not in worker.models:
+    def _ticket_for(self, facts: Facts, record: Record) -> Ticket | Problem:
+        worker, listed = self._worker, self._dispatcher.catalog.models
+        if worker and facts.model in listed and facts.model not in worker.models:
             return problems.NOT_ON_THIS_WORKER
-        return placing.place(self._dispatcher, call, self.reply, worker.name if worker else None)
+        request, only_on = self.reply.request, worker.name if worker else None
+        return tickets.make(self.destination, request, facts, record, self._deadline, only_on)
 
     def _taken_all(self) -> None:
         if self._waiting or self._in_front or self._behind:
@@ -127,7 +132,7 @@ class WholeStream(InferenceStream):
         del self._waiting[request]
         self._running[request] = None
         if self._worker is None:
-            self._open(worker, request.ticket, lease)
+            self._open(worker, lease)
         elif worker is self._worker:
             self._send_on(request)
         else:  # Its sequence was begun elsewhere.
@@ -136,7 +141,8 @@ class WholeStream(InferenceStream):
     def refuse(self, request: "_Request", ending: Ending) -> None:
         if request in self._waiting:
             self._forget(request)
-            self._fail_one(request.call, self.problem(ending, self._cause))
+            problem = problems.for_ticket(request.ticket, ending, self.destination, self._cause)
+            self._fail_one(request.call, problem)
             self.caller_sent_more()
         elif ending is not Ending.SEQUENCE_LOST:  # Else the worker has it, and will answer.
             self.fail(self.problem(ending, self._cause))
@@ -145,11 +151,11 @@ class WholeStream(InferenceStream):
         self._hang_up(Result.INCONCLUSIVE)
         self.fail(self.problem(Ending.WORKER_BROKE, self._cause))
 
-    def _open(self, worker: LiveWorker, ticket: Ticket, lease: Lease) -> None:
+    def _open(self, worker: LiveWorker, lease: Lease) -> None:
         """The first message is handed over only once the stream is open, so it can go elsewhere."""
         reply, self._worker = self.reply, worker
         reply.note_attempt(worker, lease.started)
-        reply.queue_time, reply.waited_for = ticket.waited(lease.started), ticket.wait
+        reply.note_start(lease)
         worker.streams[self._check_worker] = None
         outward = copy(reply.request)
         outward.messages = self._outgoing = Messages()
@@ -169,13 +175,13 @@ class WholeStream(InferenceStream):
             self._send_on(request)
 
     def _send_on(self, request: "_Request") -> None:
-        model = self._dispatcher.models.get(request.call.model)
+        model = self._dispatcher.catalog.models.get(request.call.model)
         message, request.message = request.message, None
         assert message is not None and self._upstream is not None
         if model and model.decoupled and not request.call.wants_empty_final:
             # Without it, nothing says when a model that gives several replies has given its last.
             limit = self.destination.body_limit
-            marked = naming.extended(message, ASK_FOR_EMPTY_FINAL, self.body_room, limit)
+            marked = renaming.extended(message, ASK_FOR_EMPTY_FINAL, self.body_room, limit)
             if isinstance(marked, Problem):
                 self._finish(request, UNSENT, marked)
                 return
@@ -203,7 +209,7 @@ class WholeStream(InferenceStream):
                     self._finish(request, Result.INCONCLUSIVE if reply.is_error else OK)
         if last:
             self._upstream = None
-            self._hang_up(judge(response))
+            self._hang_up(judge(response, next((each.lease for each in self._running), None)))
             self._end(response)
         elif self.reply.caller is None:
             self._let_go()
@@ -213,9 +219,8 @@ class WholeStream(InferenceStream):
     def on_failure(self, failure: Failure, cause: str) -> None:
         assert self._worker is not None
         self._upstream, self._cause = None, cause
-        if failure is Failure.UNREACHABLE:
-            self._dispatcher.mark_down(self._worker, f"cannot connect: {cause}")
-        if failure in (Failure.UNREACHABLE, Failure.UNSENT) and self.reply.caller is not None:
+        result = judge_failure(self._dispatcher, self._worker, failure, cause)
+        if result is UNSENT and self.reply.caller is not None:
             self._leave_worker()
             for request in list(self._running):  # Only the first, which waits for another worker.
                 del self._running[request]
@@ -225,7 +230,7 @@ class WholeStream(InferenceStream):
                 assert request.lease is not None
                 self._dispatcher.finish(request.lease, UNSENT)
             return
-        broke = failure is Failure.BROKE
+        broke = result is BROKE
         if broke and self.on_triton and self._is_idle():
             self._leave_worker()  # Nothing was lost, and the next request chooses another.
             return
@@ -239,13 +244,10 @@ class WholeStream(InferenceStream):
         # With nothing asked of it, the worker may be silent for as long as the caller is.
         for request in list(self._running):
             if request.lease is not None and request in self._running:
-                self._dispatcher.timed_out(request.lease)
+                self._dispatcher.time_out(request.lease)
 
     def on_interim(self, response: Response) -> None:
         pass
-
-    def on_upgrade(self, response: Response, transport: asyncio.Transport, rest: bytes) -> None:
-        pass  # HTTP/2 has none.
 
     def caller_caught_up(self) -> None:
         if self._upstream is not None:
@@ -258,7 +260,7 @@ class WholeStream(InferenceStream):
             call = request.call
             other_model = reply.model not in ("", call.model)
             # Of the requests that an error might be for, one that is going well is least likely.
-            going_well = reply.is_error and call.model in self._dispatcher.models
+            going_well = reply.is_error and call.model in self._dispatcher.catalog.models
             return (
                 call.id != reply.id,
                 other_model,
@@ -274,7 +276,7 @@ class WholeStream(InferenceStream):
 
     def _is_unasked(self, reply: StreamReply, request: "_Request | None") -> bool:
         """Whether it is an empty final reply that only snakeline wanted."""
-        model = self._dispatcher.models.get(reply.model, UNKNOWN_MODEL)
+        model = self._dispatcher.catalog.models.get(reply.model, UNKNOWN_MODEL)
         wanted = request is not None and request.call.wants_empty_final
         return reply.final and reply.empty and model.decoupled and not wanted
 
@@ -313,14 +315,13 @@ class WholeStream(InferenceStream):
             self._in_front = None
         if request.message is not None:
             request.message.clear()
-        request.ticket.owner = None
-        request.where.over(request.ticket, result)
+        tickets.close(self.destination, request.ticket, result)
 
     def _let_go(self) -> None:
         """Drop what waits. What the worker is computing keeps its slots, if it cannot stop."""
         self._drop_waiting()
         computing = any(r.message is None and not r.has_reply for r in self._running)
-        if self._upstream is not None and computing and not self.destination.cancels:
+        if self._upstream is not None and computing and not self.destination.cancels(self._worker):
             self._outgoing.ended = True
             self._upstream.send_more()
             self._upstream.resume()
@@ -350,25 +351,19 @@ class WholeStream(InferenceStream):
         if self._worker is not None:
             del self._worker.streams[self._check_worker]
             self._worker = None
+            self._dispatcher.note_change()
 
 
 class _Request:
     """One request of the stream, and the owner of its ticket."""
 
     def __init__(
-        self, stream: WholeStream, message: Spool, call: Call, where: placing.Placing
+        self, stream: WholeStream, message: Spool, call: Call, ticket: Ticket, record: Record
     ) -> None:
         self.message: Spool | None = message  # None once it has been sent.
         self.call = call
-        self.where = where
-        whole = stream.reply.record
-        self.record = Record(whole.id, whole.method, whole.path, monotonic())
-        self.record.stream = whole.id
-        self.record.trace = whole.trace and traceparent.child_of(whole.trace)
-        self.ticket = Ticket(self, where.need, inf, record=self.record)
-        if where.sequence is None:  # A stream's requests share their hints, and so stay in order.
-            self.record.hints = self.ticket.hints = whole.hints._replace(cost=0.0, keys=())
-            self.ticket.kind = hash(where.need.claims)
+        self.ticket, ticket.owner = ticket, self
+        self.record = record
         self.lease: Lease | None = None
         self.has_reply = False
         self._stream = stream

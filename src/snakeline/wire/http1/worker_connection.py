@@ -17,7 +17,7 @@ from snakeline.wire.alarm import Alarm
 from snakeline.wire.http1.response_reader import BadResponse, ResponseReader
 from snakeline.wire.message import Headers, Request, Response, header_lines
 from snakeline.wire.outlet import Outlet
-from snakeline.wire.roles import Failure, Sender
+from snakeline.wire.roles import Failure, Sender, WebSocketSender
 
 if TYPE_CHECKING:
     from snakeline.wire.worker_connections import WorkerConnections
@@ -35,6 +35,7 @@ class WorkerConnection(asyncio.Protocol):
         self._outlet: Outlet
         self._opening: asyncio.Task[None] | None = None
         self._sender: Sender | None = None
+        self._is_websocket = False
         self._head = b""
         self._body: Iterator[bytes] | None = None  # What is yet to be written.
         self._longest_silence = inf
@@ -50,6 +51,7 @@ class WorkerConnection(asyncio.Protocol):
 
     def send(self, sender: Sender, request: Request, extra: Headers, silence: float) -> None:
         self._sender = sender
+        self._is_websocket = request.websocket
         self._longest_silence = silence
         self._heard = False
         self._reader.expect(request.method)
@@ -205,9 +207,14 @@ class WorkerConnection(asyncio.Protocol):
 
     def _switch(self, sender: Sender, response: Response) -> None:
         assert self._transport is not None
+        if not self._is_websocket:
+            self._fail(Failure.BROKE, "it switched protocols unasked")
+            return
         self._sender = None
         self._alarm.discard()
-        sender.on_upgrade(response, self._transport, self._reader.leftover or b"")
+        cast(WebSocketSender, sender).on_upgrade(
+            response, self._transport, self._reader.leftover or b""
+        )
 
     def _time_out(self) -> None:
         if self._sender is None:

@@ -1,15 +1,16 @@
-"""Check a scheduler's books against a slow recount."""
+"""Check a scheduler's records against a slow recount."""
 
 from collections import Counter
 from collections.abc import Iterator
 
+from snakeline.core.blocks import EJECTED, ON_TRIAL, RESTING
+from snakeline.core.build import FullScheduler
 from snakeline.core.queue.fair_order import rank
 from snakeline.core.queue.subqueue import SubQueue
-from snakeline.core.scheduler import Scheduler
-from snakeline.core.worker import Worker
+from snakeline.core.state import Worker
 
 
-def violations(scheduler: Scheduler) -> Iterator[str]:
+def violations(scheduler: FullScheduler) -> Iterator[str]:
     """Everything that is wrong. Between events there must be nothing."""
     workers = list(scheduler.index.workers.values())
     subqueues = scheduler.index.subqueues.values()
@@ -22,35 +23,38 @@ def violations(scheduler: Scheduler) -> Iterator[str]:
     if queue.length != len(list(queue)):
         yield "the count of waiting tickets is wrong"
     in_background = (
-        sum(len(subqueue.tickets) for subqueue in subqueues if subqueue.need.background),
+        sum(ticket.need.background for ticket in queue),
         sum(lease.ticket.need.background for worker in workers for lease in worker.leases),
     )
     if (queue.in_background, queue.running_in_background) != in_background:
         yield "the counts of background tickets are wrong"
     usable = [worker for worker in workers if worker.ready and not worker.draining]
-    if usable and all(worker.contained for worker in usable):
+    if usable and all(worker.blocks & EJECTED for worker in usable):
         yield "the whole pool is contained"
 
 
-def _policy_violations(scheduler: Scheduler, workers: list[Worker]) -> Iterator[str]:
-    learning = scheduler.learning
-    for ticket, hold in learning.preference.held.items():
+def _policy_violations(scheduler: FullScheduler, workers: list[Worker]) -> Iterator[str]:
+    for ticket, hold in scheduler.queue.held.items():
         if ticket.ending is not None or ticket.lease is not None or ticket not in scheduler.timers:
             yield f"ticket {ticket.number} is held, but is not waiting for a bounded time"
-        if hold.worker is not None and hold.worker not in workers:
+        if hold.target is hold.worker and hold.worker not in workers:
             yield f"ticket {ticket.number} is held for a worker that has gone"
-    listed = {ticket for share in learning.shares.waiting() for ticket in share.waiting}
+    listed = {ticket for share in scheduler.queue.shares.waiting() for ticket in share.waiting}
     if listed != {t for t in scheduler.queue if not (t.need.background or t.need.follow_up)}:
         yield "the tenants' waiting tickets are wrong"
     leases = (lease for worker in workers for lease in worker.leases)
-    if learning.running != sum(lease.ticket.kind is not None for lease in leases):
+    if scheduler.costs.running != sum(lease.ticket.kind is not None for lease in leases):
         yield "the count of running tickets is wrong"
     for worker in workers:
-        if worker.learns and worker.slots != learning.slots.slots_for(worker):
+        limits = {r: [each.most for each in limits.values()] for r, limits in worker.limits.items()}
+        if worker.allowed != {r: min([n, *limits.get(r, ())]) for r, n in worker.capacity.items()}:
+            yield f"{worker.name} is allowed other amounts than its limits say"
+        learner = scheduler.learned.learner
+        if worker in learner.workers and learner.slots not in limits["calls"]:
             yield f"{worker.name} has other slots than were learned"
 
 
-def _worker_violations(scheduler: Scheduler, worker: Worker) -> Iterator[str]:
+def _worker_violations(scheduler: FullScheduler, worker: Worker) -> Iterator[str]:
     claimed = Counter(worker.elsewhere)
     # The leases of a batch have one claim between them.
     claims = {lease.batch or lease: lease.ticket.need.claims for lease in worker.leases}
@@ -66,14 +70,14 @@ def _worker_violations(scheduler: Scheduler, worker: Worker) -> Iterator[str]:
             yield f"{worker.name} has a slot set aside for ever"
     if claimed != Counter(worker.used):
         yield f"{worker.name} counts {worker.used}, but its leases claim {dict(claimed)}"
-    if worker.resting and worker not in scheduler.timers:
+    if worker.blocks & RESTING and (scheduler.ejection, worker) not in scheduler.timers:
         yield f"{worker.name} rests for ever"
-    if worker.trial is not None and worker.trial not in worker.leases:
+    if worker.blocks & ON_TRIAL and not any(lease.choice == "trial" for lease in worker.leases):
         yield f"{worker.name} awaits a trial that has ended"
 
 
 def _subqueue_violations(
-    scheduler: Scheduler, subqueue: SubQueue, workers: list[Worker]
+    scheduler: FullScheduler, subqueue: SubQueue, workers: list[Worker]
 ) -> Iterator[str]:
     need = subqueue.need
     able = {worker for worker in workers if worker.can_serve(need)}
@@ -88,10 +92,10 @@ def _subqueue_violations(
         yield f"a ticket for {need} waits while {free[0].name} has room"
     if subqueue.best() is not min(free, key=lambda w: w.standing, default=None):
         yield f"the next worker for {need} is not the one with the best standing"
-    in_line = [ticket for _, ticket in subqueue.line.forecast(len(subqueue.tickets) + 1, 0)]
+    in_line = [ticket for _, ticket in subqueue.order.forecast(len(subqueue.tickets) + 1, 0)]
     if Counter(in_line) != Counter(list(subqueue.tickets)):
         yield f"the line for {need} has other tickets than its sub-queue"
-    elif in_line and rank(subqueue.line.first())[:2] != min(map(rank, in_line))[:2]:
+    elif in_line and rank(subqueue.order.first())[:2] != min(map(rank, in_line))[:2]:
         yield f"the first ticket for {need} is not of the share whose turn it is"
     for ticket in subqueue.tickets:
         if ticket.ending is not None or ticket.lease is not None:

@@ -1,0 +1,65 @@
+"""What a ticket asks for: the resources that it needs, and its caller's hints."""
+
+from typing import Final, NamedTuple
+
+CALLS: Final = "calls"
+"""The resource whose capacity is a worker's slots."""
+THREADS: Final = "threads"
+"""Blocking calls claim this too, on a worker that also takes calls which do not block."""
+JOBS: Final = "jobs"
+"""Each job claims this, so that a limit on it holds back jobs and not requests."""
+LAST_TRIES: Final = "last_tries"
+"""Work that may kill its worker claims this, so that a worker runs one such ticket at a time."""
+
+UNLIMITED: Final = 2**30
+GUESSED_SLOTS: Final = 256
+"""The slots of a worker or model for which nobody has stated a number."""
+
+
+class Batching(NamedTuple):
+    """Up to `most` tickets of one kind that are waiting together start together, on one slot."""
+
+    kind: str
+    most: int
+
+
+class Need(NamedTuple):
+    """What a worker must have to serve a ticket. Tickets with equal needs share a sub-queue."""
+
+    claims: tuple[tuple[str, int], ...] = ((CALLS, 1),)
+    """Amounts of resources, the most particular first. A worker that lacks one cannot serve it."""
+    worker: str | None = None
+    """The name of the only worker that will do."""
+    follow_up: bool = False
+    """The ticket continues what its worker has begun, so a draining or ejected worker takes it."""
+    batching: Batching | None = None
+    background: bool = False
+    """The ticket is a stored job's. It lets others pass, and is outside the queue's limits."""
+    model: str | None = None
+    """The model that placement must load. The first claim is then that model's resource."""
+
+    def alone(self) -> "Need":
+        """The same need, for a ticket that must not take others with it if it kills its worker."""
+        return self._replace(claims=(*self.claims, (LAST_TRIES, 1)), batching=None)
+
+
+ANY_SLOT: Final = Need()
+NO_SLOT: Final = Need(())
+"""For what needs a model to be loaded, but none of its worker's slots."""
+
+PRIORITIES: Final = ("high", "normal", "low")
+HIGH, NORMAL, LOW = range(len(PRIORITIES))
+
+
+class Hints(NamedTuple):
+    """What a caller says of a ticket, or its prompt does."""
+
+    priority: int = NORMAL
+    tenant: str = ""
+    cost: float = 0.0
+    """In a unit of the callers' own; zero if not given."""
+    keys: tuple[int, ...] = ()
+    """Affinity keys, from the least to the most particular. They are the same in any process."""
+
+
+NO_HINTS: Final = Hints()

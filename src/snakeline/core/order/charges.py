@@ -1,0 +1,25 @@
+"""Charge each tenant's share for the time that its tickets hold slots."""
+
+from snakeline.core.control import Control
+from snakeline.core.costs import Costs
+from snakeline.core.plugin import Plugin
+from snakeline.core.reasons import UNSENT, Result
+from snakeline.core.state import ONE_SLOT, Lease
+
+
+class Charges(Plugin):
+    def __init__(self, control: Control, costs: Costs) -> None:
+        super().__init__(control)
+        self._costs = costs
+        self._shares = control.queue.shares
+        self._advances: dict[Lease, float] = {}
+
+    def on_start(self, lease: Lease, now: float) -> None:
+        if self._shares.are_contested and ONE_SLOT in lease.ticket.need.claims:
+            expected = self._advances[lease] = self._costs.expected(lease.ticket)
+            self._shares.charge(lease.ticket.share, expected)
+
+    def on_finish(self, lease: Lease, result: Result, now: float) -> None:
+        if self._advances and lease in self._advances:
+            seconds = 0.0 if result is UNSENT else (now - lease.started) / lease.worker.slowness
+            self._shares.correct(lease.ticket.share, seconds - self._advances.pop(lease))

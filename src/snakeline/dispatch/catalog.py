@@ -1,0 +1,40 @@
+"""What a pool's workers serve, and what a request for one of their models needs."""
+
+from collections.abc import Collection
+
+from snakeline.core.model import Model, need_of, with_version
+from snakeline.core.need import ANY_SLOT, Need
+from snakeline.dispatch.live_worker import LiveWorker
+
+
+class Catalog:
+    def __init__(self, loads_on_demand: bool) -> None:
+        self.loads_on_demand = loads_on_demand
+        self.models: dict[str, Model] = {}  # Those that any worker has, or has loaded.
+        self.aliases: dict[str, str] = {}
+        self.llm_server: str | None = None  # Those that any worker has been recognised as.
+
+    def resolve(self, name: str) -> str:
+        return self.aliases.get(name, name)
+
+    def need_of(self, name: str, usual: Need = ANY_SLOT, version: str = "") -> Need:
+        """`usual` is what the request would need if it named no model.
+
+        `version` is that of a sequence, since an older version has slots of its own for those.
+        """
+        if name and self.loads_on_demand:
+            return need_of(name, usual, is_placed=True)
+        model = self.models.get(name)
+        if model is None or not usual.claims:
+            return usual if usual.claims else ANY_SLOT  # Any worker will answer for itself.
+        is_older = model.sequence_idle is not None and version in model.versions[:-1]
+        return need_of(with_version(name, version) if is_older else name, usual)
+
+    def gather_models(self, workers: Collection[LiveWorker]) -> None:
+        self.models = {name: each for worker in workers for name, each in worker.models.items()}
+
+    def gather_servers(self, workers: Collection[LiveWorker]) -> None:
+        """A pool that has scaled to zero keeps what it knew."""
+        if any(worker.has_been_ready for worker in workers):
+            names = {worker.llm_server.name for worker in workers if worker.llm_server}
+            self.llm_server = " and ".join(sorted(names)) or None

@@ -1,0 +1,187 @@
+"""Run one pool's scheduler on the event loop: give it the time, and carry out its commands."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from math import ceil, inf
+from time import monotonic
+from typing import Any, Protocol, cast
+
+from snakeline.core.build import FullScheduler
+from snakeline.core.commands import Abandon, Refuse, Start
+from snakeline.core.reasons import BROKE, FAILED, UNSENT, Ending, Result
+from snakeline.core.state import Lease, Ticket
+from snakeline.dispatch.group import Order, PoolInGroup
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.dispatch.tally import Tally
+
+log = logging.getLogger("snakeline")
+
+
+class Owner(Protocol):
+    """Carries out the commands for one ticket."""
+
+    def start(self, lease: Lease, worker: LiveWorker) -> None: ...
+
+    def refuse(self, ending: Ending) -> None: ...
+
+    def abandon(self) -> None: ...
+
+
+class Driver:
+    """Its methods are the scheduler's events. Their commands are carried out before they return."""
+
+    def __init__(self, name: str, scheduler: FullScheduler) -> None:
+        self.name = name
+        self.scheduler = scheduler
+        self.tally = Tally(scheduler.recorder.archive)
+        self.group: PoolInGroup | None = None  # Set it before adding a worker.
+        self.handlers: dict[type, Callable[[Any], None]] = {}  # For the plug-ins' own commands.
+        self._is_obeying = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = inf
+        self._changed: asyncio.Event | None = None  # It exists only while somebody waits.
+
+    @property
+    def workers(self) -> Collection[LiveWorker]:
+        return cast("Collection[LiveWorker]", self.scheduler.index.workers.values())
+
+    def has(self, worker: LiveWorker) -> bool:
+        return self.scheduler.index.workers.get(worker.name) is worker
+
+    def least_busy(self) -> LiveWorker | None:
+        return cast("LiveWorker | None", self.scheduler.index.least_busy())
+
+    def retry_after(self) -> int:
+        """Whole seconds in which what now waits should have started, at the measured rate."""
+        scheduler = self.scheduler
+        wait = scheduler.deadlines.time_to_start(scheduler.queue.requests)
+        return max(ceil(min(wait, scheduler.policy.queue_timeout)), 1)
+
+    def order(self, order: Order, name: str, value: str | bool) -> None:
+        """Have the other dispatchers, if any, do what has just been done here."""
+        if self.group is not None:
+            self.group.order(order, name, value)
+
+    async def until(self, condition: Callable[[], object], seconds: float = inf) -> None:
+        """Wait for the condition, but only so long. It is tested after each event of the pool."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if seconds == inf else seconds):
+                while not condition():
+                    self._changed = self._changed or asyncio.Event()
+                    await self._changed.wait()
+
+    def note_change(self) -> None:
+        """Wake those who wait in `until`, for a change that the scheduler does not hear of."""
+        if self._changed is not None:
+            self._changed.set()
+            self._changed = None
+
+    def settle(self) -> None:
+        """Call this after telling the scheduler, or one of its plug-ins, something directly."""
+        self._settle(monotonic())
+
+    # Tickets
+
+    def submit(self, ticket: Ticket) -> None:
+        self.scheduler.submit(ticket, now := monotonic())
+        self._settle(now)
+
+    def leave(self, ticket: Ticket) -> None:
+        self.scheduler.leave(ticket, now := monotonic())
+        self._settle(now)
+
+    def refuse(self, ticket: Ticket, ending: Ending) -> None:
+        self.scheduler.refuse(ticket, ending, now := monotonic())
+        self._settle(now)
+
+    def release(self, lease: Lease, result: Result) -> None:
+        """Finish a lease under which no request was sent."""
+        self.scheduler.finish(lease, result, now := monotonic())
+        self._settle(now)
+
+    def finish(self, lease: Lease, result: Result) -> None:
+        now, ticket = monotonic(), lease.ticket
+        if lease.live and result is not UNSENT:
+            worker = cast(LiveWorker, lease.worker)
+            worker.requests += 1
+            if result is FAILED or result is BROKE:
+                worker.failed += 1
+                worker.job_ended_it = result is BROKE and ticket.need.background
+            self.tally.works.add(now - lease.started)
+            if not (ticket.repeats or ticket.need.background):
+                self.tally.waits.add(ticket.waited(lease.started))
+        self.scheduler.finish(lease, result, now)
+        self._settle(now)
+
+    # Workers. A change to one that has been removed is ignored.
+
+    def set_block(self, worker: LiveWorker, block: int, is_set: bool) -> None:
+        if self.has(worker):
+            self.scheduler.set_block(worker, block, is_set, monotonic())
+            self.settle()
+
+    def set_capacity(self, worker: LiveWorker, changes: dict[str, int]) -> None:
+        if self.has(worker):
+            self.scheduler.set_capacity(worker, changes, monotonic())
+            self.settle()
+
+    def set_limit(self, worker: LiveWorker, source: str, resource: str, most: int) -> None:
+        if self.has(worker):
+            self.scheduler.set_limit(worker, source, resource, most)
+            self.settle()
+
+    def set_asks(self, worker: LiveWorker, count: int) -> None:
+        if self.has(worker):
+            self.scheduler.asks.set_count(worker, count, monotonic())
+            self.settle()
+
+    # Commands
+
+    def _settle(self, now: float) -> None:
+        scheduler = self.scheduler
+        scheduler.settle(now)
+        if self._is_obeying:
+            return  # A command led to this event, and the loop below will get to its commands too.
+        self._is_obeying = True
+        while scheduler.commands:
+            try:
+                self._carry_out(scheduler.commands.popleft())
+            except Exception:
+                # One request's fault must not strand the commands for the others.
+                log.exception("internal error in pool %s", self.name)
+        self._is_obeying = False
+        self.note_change()
+        if self.group is not None:
+            self.group.note_event()
+        if scheduler.timers.next_due < self._timer_due:
+            if self._timer is not None:
+                self._timer.cancel()
+            self._timer_due = scheduler.timers.next_due
+            delay = self._timer_due - monotonic() + 0.001  # The loop counts whole milliseconds.
+            self._timer = asyncio.get_running_loop().call_later(delay, self._tick)
+
+    def _carry_out(self, command: object) -> None:
+        owner: Owner | None  # None once it is done with its ticket.
+        if isinstance(command, Start):
+            lease = command.lease
+            owner = lease.ticket.owner
+            if owner is not None and lease.ticket.ending is None:
+                owner.start(lease, cast(LiveWorker, lease.worker))
+            else:  # An earlier command ended it, as when one request fails its whole stream.
+                self.release(lease, UNSENT)
+        elif isinstance(command, Refuse):
+            if owner := command.ticket.owner:
+                owner.refuse(command.ending)
+        elif isinstance(command, Abandon):
+            if owner := command.lease.ticket.owner:
+                owner.abandon()
+        else:
+            self.handlers[type(command)](command)
+
+    def _tick(self) -> None:
+        self._timer = None
+        self._timer_due = inf
+        self.scheduler.tick(now := monotonic())
+        self._settle(now)

@@ -1,0 +1,268 @@
+"""Each feature: how it is turned on, what it does to calls, and the proof that it is in effect.
+
+To join the test over pairs, a feature needs only a class here.
+"""
+
+from itertools import count
+
+from snakeline.core.need import HIGH, LOW
+from snakeline.core.reasons import Ending, Result
+from tests.pairs.world import CAPACITY
+
+_fresh = count(1000)  # Keys and sequence ids that nothing has used.
+FEATURES = []
+
+
+class Feature:
+    def __init_subclass__(cls):
+        FEATURES.append(cls)
+
+    def set_up(self, world):
+        """Change the pool before it opens."""
+
+    def shape(self, call, run):
+        """Make a call use the feature."""
+
+    async def stir(self, run):
+        """Do something of its own, amid the traffic."""
+
+    async def prove(self, run):
+        """Show that it is in effect, for calls that use the other feature. The pool is idle."""
+
+
+class UnknownSlots(Feature):
+    def set_up(self, world):
+        world.settings["slots"] = "auto"
+
+
+class Shedding(Feature):
+    """The workers take less than the user has said, and answer 429 to the rest."""
+
+    def set_up(self, world):
+        if world.settings["slots"] != "auto":
+            world.settings["slots"] = 4 * CAPACITY
+        for server in world.servers:
+            server.sheds = True
+
+    async def prove(self, run):
+        for _ in range(60):
+            await run.send()
+            if any(w.limits.get(r, {}).get("shed") for w in run.workers for r in w.capacity):
+                return
+        raise AssertionError("refusals set no limit")
+
+
+class Keys(Feature):
+    def shape(self, call, run):
+        self._give(call, run.chance.choice([1, 1, 1, 2, 3]))
+
+    def _give(self, call, key):
+        call.hints = call.hints._replace(keys=(key,))
+
+    async def prove(self, run):
+        homes, key = set(), next(_fresh)
+        for _ in range(4):
+            call = run.plain_call(model=0)
+            call.hints = call.hints._replace(keys=())
+            self._give(call, key)
+            homes.add((await run.serve(call)).server)
+        assert len(homes) == 1
+
+
+class Prompts(Keys):
+    """One of the LLM servers has not been recognised."""
+
+    def set_up(self, world):
+        for server in world.servers[1:]:
+            server.llm = True
+
+    def _give(self, call, key):
+        call.prompt = (-key, -key - 10**6)
+
+
+class Priorities(Feature):
+    def shape(self, call, run):
+        call.hints = call.hints._replace(priority=run.chance.randrange(3))
+
+    async def prove(self, run):
+        await run.prove_order({"priority": LOW}, {"priority": HIGH})
+
+
+class Tenants(Feature):
+    def shape(self, call, run):
+        call.hints = call.hints._replace(tenant=run.chance.choice("abc"))
+
+    async def prove(self, run):
+        await run.prove_order({"tenant": "heavy"}, {"tenant": "light"}, filler={"tenant": "heavy"})
+
+
+class ShortFirst(Feature):
+    def set_up(self, world):
+        world.settings["order"] = "short-first"
+
+    def shape(self, call, run):
+        call.hints = call.hints._replace(cost=run.chance.choice([1.0, 10.0]))
+
+    async def prove(self, run):
+        await run.prove_order({"cost": 1e12}, {"cost": 1e-6})
+
+
+class Deadlines(Feature):
+    def shape(self, call, run):
+        call.timeout = 600
+
+    async def prove(self, run):
+        if await run.fill() and not (call := run.plain_call(model=0)).is_job:
+            call.timeout = 0.001
+            await run.world.send(call)
+            await run.until(lambda: call.result)
+            assert (call.result, call.server) == (Ending.DEADLINE, None)
+
+
+class SlowWorker(Feature):
+    def set_up(self, world):
+        world.servers[3].slowness = 4.0
+
+    async def prove(self, run):
+        """The slow worker is passed up, whether for a free fast one or to wait for one."""
+        slow, calls = run.world.servers[3], []
+        await run.serve(run.plain_call(model=0))
+        fast = [s for s in run.holders() if s is not slow and not (s.is_sick or s.is_drained)]
+        if fast and slow in run.holders() and run.has_known_slots:
+            for _ in range(CAPACITY * len(fast) + 1):
+                calls.append(await run.world.send(run.plain_call(model=0)))
+            assert slow not in [call.server for call in calls]
+
+
+class Batches(Feature):
+    def shape(self, call, run):
+        call.is_batched = not (call.sequence or call.only_on)
+
+    async def prove(self, run):
+        if await run.fill():
+            calls = [run.plain_call(model=0) for _ in range(6 * run.world.members)]
+            for call in calls:
+                call.sequence, call.ends, call.is_batched = 0, False, True
+                await run.world.send(call)
+            await run.finish_all()
+            assert any(call.lease.batch for call in calls)
+
+
+class Jobs(Feature):
+    def shape(self, call, run):
+        call.is_job = not (call.sequence or call.only_on)
+
+
+class PullWorker(Feature):
+    def set_up(self, world):
+        world.servers[1].pulls = True
+
+
+class UnlikeWorkers(Feature):
+    """Each lists its own models, and only the first has z."""
+
+    def set_up(self, world):
+        world.names = world.names or ["x", "y", "z"]
+        for server, models in zip(world.servers, ["xz", "xy", "xy", "xy"], strict=True):
+            server.models = set() if "models_per_worker" in world.settings else set(models)
+
+    async def prove(self, run):
+        """Bad input to a model says nothing against the only worker that has it."""
+        for is_bad in [True] * 8 + [False]:
+            call = run.plain_call(model=2)
+            call.is_bad = is_bad
+            await run.serve(call)
+
+
+class Placement(Feature):
+    def set_up(self, world):
+        world.names = ["x", "y", "z", *(f"m{number}" for number in range(24))]
+        world.settings["models_per_worker"] = 2
+        for server in world.servers:
+            server.models = set()
+
+    async def prove(self, run):
+        for model in range(3, 15):  # More than the workers can hold together.
+            call = await run.serve(run.plain_call(model))
+            assert call.result is Result.OK or call.server.is_sick
+
+
+class Sequences(Feature):
+    def shape(self, call, run):
+        call.is_job = call.is_batched = False
+        call.sequence, call.starts, call.ends = next(_fresh), True, True
+        call.only_on = None
+
+    async def stir(self, run):
+        """Open a sequence, or go on with one."""
+        if idle := run.idle_sequences():
+            await run.go_on_with(run.chance.choice(idle), ends=run.chance.random() < 0.5)
+        elif (call := run.plain_call()).sequence:
+            call.ends = False
+            await run.world.send(call)
+
+    async def prove(self, run):
+        first = run.plain_call(model=0)
+        self.shape(first, run)
+        first.ends = False
+        await run.serve(first)
+        for ends in (False, True):
+            assert (await run.go_on_with(first, ends)).server is first.server
+            await run.finish_all(end_sequences=False)
+
+
+class WholeStreams(Feature):
+    """A stream's later requests name the worker that its first one chose."""
+
+    async def stir(self, run):
+        is_split = "models_per_worker" in run.world.settings
+        earlier = [call for call in run.world.running if not call.server.is_sick]
+        if earlier and not is_split:
+            first, call = run.chance.choice(earlier), run.plain_call()
+            call.model, call.only_on = first.model, first.server
+            call.is_job = call.is_batched = False
+            await run.world.send(call)
+
+
+class SickWorker(Feature):
+    """It fails everything at once."""
+
+    def set_up(self, world):
+        world.servers[2].is_sick = True
+
+    async def prove(self, run):
+        for number in range(300):
+            if any(worker.is_ejected for worker in run.workers):
+                return
+            await run.serve(run.plain_call(model=number))
+        raise AssertionError("the sick worker is not ejected")
+
+
+class Drains(Feature):
+    async def stir(self, run):
+        server = run.world.servers[1]
+        await run.world.drain(server, not server.is_drained)
+
+    async def prove(self, run):
+        await run.world.drain(run.world.servers[1])
+        await run.fill()
+        await run.world.drain(run.world.servers[1], False)
+
+
+class Restarts(Feature):
+    async def stir(self, run):
+        server = run.chance.choice(run.world.servers)
+        is_awaited = any(call.only_on is server for call in run.world.waiting)
+        if not (server.used or is_awaited or run.world.loads):
+            await run.world.restart(server)
+
+
+class ImpatientCallers(Feature):
+    async def stir(self, run):
+        if calls := [c for c in run.world.waiting + run.world.running if not c.sequence]:
+            await run.world.leave(run.chance.choice(calls))
+
+
+class Group(Feature):
+    def set_up(self, world):
+        world.members = 2

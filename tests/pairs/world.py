@@ -1,0 +1,378 @@
+"""Real dispatchers, and a real store if they are a group, before servers that the test plays.
+
+The servers keep their own record of what they run, and the promise is judged by that alone. Nothing
+finishes until the test says so, so no verdict depends on how fast the machine is.
+"""
+
+import asyncio
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import count
+from math import inf
+from time import monotonic
+
+from snakeline.core.blocks import DRAINED
+from snakeline.core.model import Model
+from snakeline.core.need import CALLS, JOBS, NO_HINTS, Batching, Hints, Need
+from snakeline.core.reasons import Ending, Result
+from snakeline.core.record import Record
+from snakeline.core.state import Ticket
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.live_worker import LiveWorker, LlmServer, Slots
+from snakeline.group.group import Group
+from snakeline.group.pool import SharedPool
+from snakeline.group.server import Server as Store
+from snakeline.inference.open_inference import Call as Inference
+from snakeline.inference.open_inference import Kind
+from snakeline.proxy import tickets
+from snakeline.proxy.inspection import Facts
+from snakeline.proxy.routing import Destination
+from snakeline.settings.address import Address
+from snakeline.settings.schema import PoolSettings, ServerSettings
+from snakeline.wire.descriptors import Descriptors
+from snakeline.wire.message import Request
+from snakeline.wire.spool import Room
+from tests.support import placement_invariants
+from tests.support.invariants import violations
+
+CAPACITY = 2
+BATCH = Batching("embed", 3)
+PATIENCE = 20  # Seconds for the store to pass news on. Only a failure waits that long.
+_numbers = count(1)
+
+
+@dataclass(eq=False)
+class Server:
+    name: str
+    models: set = field(default_factory=set)
+    slowness: float = 1.0
+    llm: bool = False
+    pulls: bool = False
+    is_up: bool = True
+    is_sick: bool = False
+    is_drained: bool = False
+    sheds: bool = False
+    inside: list = field(default_factory=list)  # The calls that it runs, or has queued itself.
+    sequences: set = field(default_factory=set)
+    refused: int = 0
+
+    @property
+    def used(self):
+        return len({call.slot for call in self.inside if not call.sequence} | self.sequences)
+
+
+@dataclass(eq=False)
+class Call:
+    """One request or job, and the owner of its ticket."""
+
+    model: str = ""
+    hints: Hints = NO_HINTS
+    prompt: tuple = ()
+    timeout: float = inf
+    is_job: bool = False
+    is_batched: bool = False
+    is_bad: bool = False
+    sequence: int = 0
+    starts: bool = False
+    ends: bool = False
+    only_on: Server | None = None
+    server: Server | None = None  # Of its latest attempt.
+    result: Result | Ending | None = None
+
+    def start(self, lease, worker):
+        self.lease, self.slot = lease, lease.batch or lease
+        self.world.receive(self, self.world.servers[int(worker.name)])
+
+    def refuse(self, ending):
+        self.result = ending
+        if self.ticket.lease is None:
+            tickets.close(self.destination, self.ticket, None)
+
+    def abandon(self): ...
+
+    @property
+    def is_waiting(self):
+        return self.result is None and (self.server is None or self not in self.server.inside)
+
+    @property
+    def is_follow_up(self):
+        return bool(self.only_on) or (bool(self.sequence) and not self.starts)
+
+
+class Loader:
+    """Carries out one dispatcher's loads, each when the world lets it."""
+
+    def __init__(self, world, dispatcher):
+        self.world, self.dispatcher = world, dispatcher
+
+    def start(self, lease, worker):
+        server, load = self.world.servers[int(worker.name)], lease.ticket
+        victims = {copy.model.name for copy in load.victims}
+        in_use = {call.model for call in server.inside}
+        in_use |= {self.world.sequence_models[each] for each in server.sequences}
+        self.world.expect(not victims & in_use, f"{server.name} unloads a model that is in use")
+        server.models -= victims
+        self.world.loads.append((self.dispatcher, server, load))
+
+    def refuse(self, ending): ...
+    def abandon(self): ...
+    def read_names(self): ...
+    def survey_again(self, worker): ...
+    def close(self): ...
+
+
+class World:
+    def __init__(self):
+        self.servers = [Server(str(number)) for number in range(4)]
+        self.settings = {"slots": CAPACITY, "affinity_wait": "60s"}
+        self.names = []  # Of the models that calls may name.
+        self.members = 1
+        self.calls, self.started, self.loads, self.faults = [], [], [], []
+        self.sequence_models = {}
+        self._quick_answers = []
+        self._turn = count()
+
+    async def open(self, store_url):
+        settings = PoolSettings(**self.settings)
+        name = f"pairs-{next(_numbers)}"
+        self.groups, self.dispatchers, self.destinations = [], [], []
+        for _ in range(self.members):
+            if self.members > 1:
+                self.groups.append(Group(Store(ServerSettings(state=store_url, group=name))))
+                await self.groups[-1].start()
+            dispatcher = Dispatcher("pool", settings)
+            dispatcher.scheduler.costs.overall.mean = 60.0  # So that no hold runs out by itself.
+            if manager := dispatcher.model_manager:
+                manager.attach(Loader(self, dispatcher))
+                manager.placement.add_names(self.names)
+            if self.groups:
+                SharedPool(self.groups[-1], dispatcher)
+            for server in self.servers:
+                self._add(dispatcher, server, settings)
+            room = Room(2**20, 0, None)
+            self.dispatchers.append(dispatcher)
+            self.destinations.append(
+                Destination(dispatcher, settings, Descriptors(1), 1, room, (), {})
+            )
+        await self.settle()
+
+    async def close(self):
+        for dispatcher in self.dispatchers:
+            dispatcher.shut_down()
+        for group in self.groups:
+            await group.close()
+
+    def _add(self, dispatcher, server, settings):
+        worker = LiveWorker(server.name, Address(), None, Slots(settings.slots, "the test"))
+        worker.is_shared = bool(self.groups)
+        dispatcher.add(worker)
+        if not settings.places_models:
+            dispatcher.set_models(worker, dict.fromkeys(server.models, Model()))
+        dispatcher.set_llm_server(worker, LlmServer("vLLM") if server.llm else None)
+        worker.slowness = worker.latency_weight = server.slowness
+        dispatcher.mark_ready(worker)
+        self._ask(server, [dispatcher])
+
+    def workers_for(self, server):
+        return [(each, each.scheduler.index.workers[server.name]) for each in self.dispatchers]
+
+    # What callers, servers and operators do
+
+    async def send(self, call, member=None):
+        """The dispatchers of a group take turns, as behind a plain balancer."""
+        member = next(self._turn) % self.members if member is None else member
+        call.world, call.destination = self, self.destinations[member]
+        dispatcher = call.destination.dispatcher
+        record = Record(b"id", b"POST", b"/", monotonic())
+        record.hints = call.hints
+        facts = Facts(Kind.INFER, 0)
+        facts.call = Inference(call.model, b"", call.sequence, call.starts, call.ends)
+        facts.model = call.model
+        facts.need = Need(batching=BATCH if call.is_batched else None)
+        if dispatcher.affinity == "prefix" and not call.hints.keys:
+            facts.keys = call.prompt
+        if call.is_job:
+            usual = Need(((CALLS, 1), (JOBS, 1)), batching=facts.need.batching, background=True)
+            hints = Hints(keys=facts.keys or call.hints.keys)
+            ticket = Ticket(None, dispatcher.catalog.need_of(call.model, usual), hints=hints)
+        else:
+            only_on, deadline = call.only_on and call.only_on.name, monotonic() + call.timeout
+            ticket = tickets.make(call.destination, Request(b"/"), facts, record, deadline, only_on)
+        assert isinstance(ticket, Ticket), ticket
+        call.ticket, ticket.owner = ticket, call
+        ticket.kind = None  # Answers come whenever the test likes, so their times teach nothing.
+        self.calls.append(call)
+        if call.sequence:
+            self.sequence_models[call.sequence] = call.model
+        tickets.submit(call.destination, ticket)
+        await self.settle()
+        return call
+
+    def receive(self, call, server):
+        expect = self.expect
+        expect(server.is_up, f"{server.name} got work while down")
+        expect(call.is_follow_up or not server.is_drained, f"{server.name} got work while drained")
+        expect(not call.model or call.model in server.models, f"{server.name} lacks the model")
+        expect(call.only_on in (None, server), "a stream's request went to another worker")
+        if call.sequence and not call.starts:
+            expect(call.sequence in server.sequences, "a step went to another worker")
+        before, call.server = server.used, server
+        server.inside.append(call)
+        self.started.append(call)
+        server.sequences |= {call.sequence} - {0}
+        if server.is_sick:
+            self._quick_answers.append(call)
+        elif server.used > max(before, CAPACITY):
+            if server.sheds:
+                call.lease.was_shed, server.refused = True, server.refused + 1
+                self._quick_answers.append(call)
+            elif self.settings["slots"] != "auto":
+                expect(False, f"{server.name} was sent more than it can run")
+            elif not call.is_follow_up:
+                # Nobody has said what a worker can run, so only the spread can be judged.
+                peers = [each for each in self._able(call) if each.slowness <= server.slowness]
+                least = min(len(each.inside) + 2 * len(each.sequences) for each in peers)
+                expect(before < 1.5 * least + 5, f"work piles up on {server.name}")
+
+    async def finish(self, call):
+        self._answer(call)
+        await self.settle()
+
+    async def finish_load(self, number=0):
+        dispatcher, server, load = self.loads.pop(number)
+        placement = dispatcher.scheduler.placement
+        placement.unloaded(load, monotonic())
+        if load.copy is not None:
+            server.models.add(load.copy.model.name)
+            self.expect(len(server.models) <= self.settings["models_per_worker"], "overbooked")
+            placement.loaded(load, 2**30, monotonic())
+        dispatcher.settle()
+        await self.settle()
+
+    async def leave(self, call):
+        waits = call.ticket.lease is None
+        call.destination.dispatcher.leave(call.ticket)
+        if waits:
+            call.refuse(Ending.CALLER_LEFT)
+        await self.settle()
+
+    async def restart(self, server):
+        """It must have nothing in hand."""
+        server.is_up = False
+        for dispatcher, worker in self.workers_for(server):
+            dispatcher.mark_down(worker, "the test stopped it", quietly=True)
+        await self.settle()
+        server.is_up = True
+        for dispatcher, worker in self.workers_for(server):
+            worker.went_down.clear()
+            dispatcher.mark_ready(worker)
+        await self.settle()
+
+    async def drain(self, server, is_drained=True):
+        server.is_drained = is_drained
+        for dispatcher, worker in self.workers_for(server):
+            dispatcher.set_block(worker, DRAINED, is_drained)
+        await self.settle()
+
+    def _answer(self, call):
+        server, was_shed = call.server, call.lease.was_shed
+        server.inside.remove(call)
+        failed = server.is_sick or call.is_bad
+        result = Result.INCONCLUSIVE if was_shed else Result.FAILED if failed else Result.OK
+        if call.ends or (call.starts and was_shed):
+            server.sequences.remove(call.sequence)
+        call.result = result
+        call.destination.dispatcher.finish(call.lease, result)
+        tickets.close(call.destination, call.ticket, result)
+        self._ask(server, self.dispatchers)
+
+    def _ask(self, server, dispatchers):
+        for dispatcher in dispatchers if server.pulls else ():
+            worker = dispatcher.scheduler.index.workers[server.name]
+            dispatcher.set_asks(worker, 2 * CAPACITY + 2)
+
+    # The verdict
+
+    def expect(self, holds, fault):
+        """A dispatcher would catch an exception in an owner, so faults are raised later."""
+        if not holds:
+            self.faults.append(fault)
+
+    @property
+    def running(self):
+        return [call for server in self.servers for call in server.inside]
+
+    @property
+    def waiting(self):
+        return [call for call in self.calls if call.is_waiting]
+
+    async def settle(self):
+        """Alone, the promise must hold at once. A group has until the store has passed the news on."""
+        give_up = monotonic() + PATIENCE
+        while True:
+            while self._quick_answers:
+                self._answer(self._quick_answers.pop(0))
+            for _ in range(2 if self.groups else 0):
+                await asyncio.gather(*map(_round_trip, self.groups))
+            assert not self.faults, self.faults
+            if not (broken := self._broken_promises() or self._quick_answers or self._unsettled()):
+                break
+            # A limit that refusals have set is raised again by a timer.
+            may_mend = self.groups or any(each.sheds for each in self.servers)
+            assert may_mend and monotonic() < give_up, broken
+            await asyncio.sleep(0.001)
+        for dispatcher in self.dispatchers:
+            assert not (found := list(violations(dispatcher.scheduler))), found
+            if dispatcher.scheduler.placement and not self.groups:
+                assert not list(
+                    placement_invariants.violations(dispatcher.scheduler.placement, monotonic())
+                )
+            ejected = {each.name for each in dispatcher.workers if each.is_ejected}
+            assert ejected <= {each.name for each in self.servers if each.is_sick}
+
+    def _unsettled(self):
+        """Whether the members of a group have yet to agree on who holds what."""
+        for server in self.servers if self.groups else ():
+            workers = [worker for _, worker in self.workers_for(server)]
+            here = [worker.used_here(CALLS) for worker in workers]
+            if any(worker.used[CALLS] != sum(here) for worker in workers):
+                return [f"the members count {server.name} differently"]
+            if not all(lease.confirmed for worker in workers for lease in worker.leases):
+                return ["the store has not answered"]
+        return []
+
+    def _able(self, call):
+        for server in self.servers:
+            is_willing = server.is_up and not server.is_sick
+            is_willing &= call.is_follow_up or not server.is_drained
+            if is_willing and call.only_on in (None, server):
+                if call.sequence and not call.starts:
+                    yield from [server] * (call.sequence in server.sequences)
+                elif not call.model or call.model in server.models:
+                    yield server
+
+    def _broken_promises(self):
+        broken, held = [], Counter()
+        for call in self.waiting:
+            free = [
+                s for s in self._able(call) if s.used < CAPACITY or call.sequence in s.sequences
+            ]
+            scheduler = call.destination.dispatcher.scheduler
+            hold = scheduler.queue.held.get(call.ticket.parent or call.ticket)
+            if hold is not None:
+                held[scheduler, hold.target] += 1
+                better = self.servers[int(hold.worker.name)]
+                has_reason = call.hints.keys or call.prompt or hold.wait == "faster_worker"
+                free = [better] if better in free or not has_reason else []
+            if free:
+                broken.append(f"{call} waits while {free[0].name} could serve it")
+        if max(held.values(), default=0) > 2 * len(self.servers) * CAPACITY * BATCH.most:
+            broken.append("too many calls are held for one worker")
+        return broken
+
+
+async def _round_trip(group):
+    """When the store answers a member, that has read all that the others had said before."""
+    answered = asyncio.get_running_loop().create_future()
+    group.say(["give", "nothing"], answered.set_result)
+    await asyncio.wait_for(answered, PATIENCE)
