@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from snakeline.core.group.portions import Portions
+from snakeline.core.group.outage_shares import OutageShares
 from snakeline.core.group.remote_demand import TIME_TO_TAKE_A_TURN, RemoteDemand
 from snakeline.core.ledger import Ledger
 from snakeline.core.need import ANY_SLOT, CALLS, HIGH, NORMAL, Hints
@@ -64,7 +64,7 @@ def test_a_dispatcher_that_does_not_take_its_turn_is_passed_over():
 @given(st.integers(1, 6), st.integers(1, 20), st.integers(1, 9))
 def test_portions_add_up_and_are_even(dispatchers, workers, slots):
     members, names = [f"d{n}" for n in range(dispatchers)], [f"w{n}" for n in range(workers)]
-    portions = Portions(members, dict.fromkeys(names, members))
+    portions = OutageShares(members, dict.fromkeys(names, members))
     for name in (*names, "found later"):
         assert sum(portions.of(member, name, slots) for member in members) == slots
     totals = [sum(portions.of(member, name, slots) for name in names) for member in members]

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from snakeline.core.group.portions import Portions
-from snakeline.group.books import Entry
+from snakeline.core.group.outage_shares import OutageShares
 from snakeline.group.group import Mode
+from snakeline.group.replica import LeaseEntry
 from snakeline.group.usage import Usage
 
 CALL, SEQUENCE = {"kind": "call"}, {"kind": "sequence", "idle": 60}
@@ -14,7 +14,9 @@ CALL, SEQUENCE = {"kind": "call"}, {"kind": "sequence", "idle": 60}
 
 def leases(member, count, terms):
     claims = [("slots", 1, 6)]
-    return [Entry(member, 0, f"{member}:{n}", "pool", "w", claims, terms) for n in range(count)]
+    return [
+        LeaseEntry(member, 0, f"{member}:{n}", "pool", "w", claims, terms) for n in range(count)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -29,10 +31,10 @@ def leases(member, count, terms):
     ],
 )
 def test_room_while_another_holds_more_than_its_share(own, others, terms, room):
-    usage = Usage(SimpleNamespace(me="me", mode=Mode.ALONE, unheard={"greedy", "idle"}))
-    usage.portions = Portions(["me", "greedy", "idle"], {})
+    usage = Usage(SimpleNamespace(me="me", mode=Mode.ALONE, unreachable={"greedy", "idle"}))
+    usage.shares = OutageShares(["me", "greedy", "idle"], {})
     for entry in leases("greedy", others, terms):
         usage.add(entry)
-    usage.note_loss(leases("me", own, terms))
+    usage.note_disconnect(leases("me", own, terms))
     amounts, _ = usage.of(SimpleNamespace(name="w", capacity={"slots": 6}))
     assert max(6 - amounts["slots"], 0) == room

@@ -13,7 +13,7 @@ from snakeline.group.group import Group
 from snakeline.group.server import Server
 from snakeline.jobs.job import Outcome, Status, Submission, new_id
 from snakeline.jobs.sqlite.store import SqliteStore
-from snakeline.jobs.store import KeyReused, Larger, TooManyJobs
+from snakeline.jobs.store import KeyReused, ReadTooLarge, TooManyJobs
 from snakeline.jobs.valkey.store import ValkeyStore
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import ServerSettings
@@ -100,22 +100,22 @@ async def test_jobs_time_out_and_results_expire_but_not_before_their_webhook(sto
     assert await store.sweep(2, 100) == ([("p", plain), ("p", hooked)], True)
     await store.sweep(10, 150)
     assert await store.report("p", plain) is None
-    assert [each.id for each in await store.notices(10, 150)] == [hooked]
-    await store.postpone_notice(hooked, None)
+    assert [each.id for each in await store.due_webhooks(10, 150)] == [hooked]
+    await store.reschedule_webhook(hooked, None)
     await store.sweep(10, 150)
     assert await store.report("p", hooked) is None
 
 
 async def test_a_step_that_would_read_too_much_does_nothing(store):
     id_ = await add(store, input=b"123", s3_config=b"4")
-    with pytest.raises(Larger) as raised:
+    with pytest.raises(ReadTooLarge) as raised:
         await store.begin(id_, "a", 1, largest=3)
     work = await store.begin(id_, "a", 1, largest=raised.value.size)
     assert (work.attempt, work.input, raised.value.size) == (1, b"123", 4)
     await store.add_chunks(work.claim, [b"12"])
     await store.note_progress(work.claim, b"12")
     for read in (store.report, store.take_chunks):
-        with pytest.raises(Larger):
+        with pytest.raises(ReadTooLarge):
             await read("p", id_, largest=1)
     assert await store.take_chunks("p", id_, largest=2) == (Status.IN_PROGRESS, [b"12"])
 

@@ -374,5 +374,5 @@ class World:
 async def _round_trip(group):
     """When the store answers a member, that has read all that the others had said before."""
     answered = asyncio.get_running_loop().create_future()
-    group.say(["give", "nothing"], answered.set_result)
+    group.enqueue(["give", "nothing"], answered.set_result)
     await asyncio.wait_for(answered, PATIENCE)

@@ -170,7 +170,7 @@ class Application:
 
     def group(self) -> GroupState | None:
         jobs = self._pools.jobs
-        return group_state(self._shared, jobs.keeper.risks if jobs else [])
+        return group_state(self._shared, jobs.job_queues.risks if jobs else [])
 
     def usage(self) -> Usage:
         bodies, responses = self._shared.body_room, self._shared.response_room
@@ -262,8 +262,8 @@ class Application:
     def _gateway(self) -> Gateway:
         stories = max((pool.tally.archive.size for pool in self.dispatchers()), default=0)
         self.unrouted.archive.resize(min(stories, _MOST_UNROUTED_STORIES))
-        desk = self._pools.jobs.desk if self._pools.jobs else None
-        return self._shared.gateway(self._pools.public_destinations(), public=True, jobs=desk)
+        router = self._pools.jobs.router if self._pools.jobs else None
+        return self._shared.gateway(self._pools.public_destinations(), public=True, jobs=router)
 
     def _announce(self, state: str) -> None:
         for dispatcher in self.dispatchers():

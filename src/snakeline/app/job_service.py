@@ -11,10 +11,10 @@ from snakeline.app.shared import Shared
 from snakeline.app.sockets import bound_address, listen_on
 from snakeline.dispatch.gauges import StoredJob
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.jobs.api.desk import Desk, WorkersDesk
-from snakeline.jobs.keeper import Keeper
+from snakeline.jobs.api.router import JobRouter, WorkerHandler
 from snakeline.jobs.pull import environment
 from snakeline.jobs.pull.queue import PulledQueue
+from snakeline.jobs.queues import JobQueues
 from snakeline.jobs.sqlite.store import SqliteStore
 from snakeline.jobs.store import StoreError
 from snakeline.proxy.routing import Destination
@@ -28,10 +28,14 @@ log = logging.getLogger("snakeline")
 
 
 class JobService:
-    def __init__(self, keeper: Keeper, shared: Shared, relay: WorkersDesk | None = None) -> None:
-        self.keeper = keeper
-        self.queues = keeper.queues
-        self.desk = Desk(self.queues, lambda: shared.settings, serves_clients=True, relay=relay)
+    def __init__(
+        self, job_queues: JobQueues, shared: Shared, relay: WorkerHandler | None = None
+    ) -> None:
+        self.job_queues = job_queues
+        self.queues = job_queues.queues
+        self.router = JobRouter(
+            self.queues, lambda: shared.settings, serves_clients=True, relay=relay
+        )
         self._announcing = BackgroundTasks()
         self._shared = shared
         shared.enrol = self.enrol
@@ -43,22 +47,22 @@ class JobService:
     async def open(cls, shared: Shared) -> "JobService":
         if shared.group is None:
             store = await SqliteStore.open(shared.settings.job_store)
-            return cls(Keeper(store, lambda: shared.settings, shared.body_room), shared)
+            return cls(JobQueues(store, lambda: shared.settings, shared.body_room), shared)
         from snakeline.jobs.api.relay import Relay  # These need an extra.
-        from snakeline.jobs.valkey.keeper import GroupKeeper
+        from snakeline.jobs.valkey.queues import GroupJobQueues
 
-        keeper = GroupKeeper(shared.group, lambda: shared.settings, shared.body_room)
-        return cls(keeper, shared, Relay(shared.group, keeper.queues).serve)
+        job_queues = GroupJobQueues(shared.group, lambda: shared.settings, shared.body_room)
+        return cls(job_queues, shared, Relay(shared.group, job_queues.queues).serve)
 
     async def add(self, destination: Destination) -> None:
         settings = destination.settings
         if settings.pull and settings.starts_workers and self._private is None:
-            desk = Desk(self.queues, lambda: self._shared.settings, serves_clients=False)
-            self._private = self._shared.listener(self._shared.gateway((), False, jobs=desk))
+            router = JobRouter(self.queues, lambda: self._shared.settings, serves_clients=False)
+            self._private = self._shared.listener(self._shared.gateway((), False, jobs=router))
             sock = listen_on(Address("127.0.0.1", 0), "--pull")
             self._private_url = str(bound_address(sock))
             await self._private.start(sock)
-        queue = await self.keeper.add(destination)
+        queue = await self.job_queues.add(destination)
         queue.configure(destination, self._shared.access_log())
 
     def enrol(self, pool: str, worker: LiveWorker) -> Enrolment:
@@ -107,7 +111,7 @@ class JobService:
     async def close(self) -> None:
         if self._private is not None:
             self._private.close()
-        await self.keeper.close()
+        await self.job_queues.close()
 
 
 async def _announce_in_time(queue: PulledQueue, address: Address) -> None:

@@ -34,7 +34,7 @@ def announce_group(shared: Shared) -> None:
         from snakeline.group.overview import introduce
 
         introduce(group, str(shared.public_address))
-        others = "" if group.trouble else f", with {len(group.books.members) - 1} more"
+        others = "" if group.trouble else f", with {len(group.replica.members) - 1} more"
         name, store = shared.settings.group, group.server.url
         log.info("dispatcher %s of group %s at %s%s", group.me, name, store, others)
 

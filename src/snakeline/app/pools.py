@@ -51,7 +51,7 @@ class Pools:
                     self.jobs = await JobService.open(self._shared)
                 await self.jobs.add(pool.destination())
         if self.jobs is not None:
-            self.jobs.keeper.start_upkeep()
+            self.jobs.job_queues.start_upkeep()
 
     async def start(self) -> None:
         await self._switchboard.open_for(pool.current.settings for pool in self._all())
@@ -200,7 +200,7 @@ class Pools:
         pool.generations.remove(generation)
         if not pool.generations:
             if (jobs := self.jobs) and pool.dispatcher.name in jobs.queues:
-                await jobs.keeper.remove(pool.dispatcher.name)
+                await jobs.job_queues.remove(pool.dispatcher.name)
             pool.dispatcher.shut_down()  # Other pools may have called one that never started.
             del self._unrouted[pool.dispatcher.name]
 

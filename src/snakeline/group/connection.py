@@ -17,11 +17,11 @@ NOT_A_STORE = "it does not speak as Valkey or Redis does"
 _NOTHING_YET = object()
 
 
-class Away(Exception):
+class Unavailable(Exception):
     """The store cannot be used now. What was sent may or may not have taken effect."""
 
 
-class Declined(Away):
+class ErrorReply(Unavailable):
     """The store has answered with an error."""
 
     @property
@@ -38,7 +38,7 @@ class Script:
 class Connection(asyncio.Protocol):
     def __init__(self) -> None:
         self.lost: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._reader = hiredis.Reader(replyError=Declined, notEnoughData=_NOTHING_YET)
+        self._reader = hiredis.Reader(replyError=ErrorReply, notEnoughData=_NOTHING_YET)
         self._transport: asyncio.Transport | None = None
         self._awaiting: deque[OnReply] = deque()
         self._listeners: dict[bytes, Callable[[bytes], None]] = {}
@@ -46,7 +46,7 @@ class Connection(asyncio.Protocol):
 
     def send(self, then: OnReply, *command: Argument) -> None:
         if self._transport is None or self.lost.done():
-            then(Away(self.lost.result() if self.lost.done() else "it is not connected"))
+            then(Unavailable(self.lost.result() if self.lost.done() else "it is not connected"))
         else:
             self._awaiting.append(then)
             self._transport.write(hiredis.pack_command(cast(Any, command)))
@@ -73,7 +73,7 @@ class Connection(asyncio.Protocol):
         if self._transport is not None:
             self._transport.abort()
         while self._awaiting:
-            self._awaiting.popleft()(Away(cause))
+            self._awaiting.popleft()(Unavailable(cause))
 
     # From the loop
 

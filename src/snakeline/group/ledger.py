@@ -14,9 +14,9 @@ from snakeline.core.placement.records import Load
 from snakeline.core.state import ONE_SLOT, Lease, Ticket, Worker
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.sequences import Sequence
-from snakeline.group.books import Entry, Step
 from snakeline.group.group import Group, Mode
 from snakeline.group.models import SharedModels
+from snakeline.group.replica import LeaseEntry, Step
 from snakeline.group.usage import Usage, is_shared
 
 _numbers = itertools.count(1)
@@ -27,7 +27,7 @@ def lease_id_of(pool: str, sequence: SequenceKey) -> str:
     return sha256(ascii((pool, *filter(None, sequence))).encode()).hexdigest()[:32]
 
 
-def tenant_of(sequences_lease: Entry) -> str:
+def tenant_of(sequences_lease: LeaseEntry) -> str:
     return str(sequences_lease.terms.get("tenant", ""))
 
 
@@ -44,7 +44,7 @@ class SharedLedger(Ledger):
         self._demand = demand
         self._pool, self._scheduler = dispatcher.name, dispatcher.scheduler
         self._takes: dict[Lease, Step] = {}
-        self._asked: dict[Lease, None] = {}  # Those without an answer.
+        self._pending: dict[Lease, None] = {}  # Those without an answer.
         self._sequences: dict[str, Lease] = {}
 
     # From the scheduler
@@ -63,9 +63,9 @@ class SharedLedger(Ledger):
             id_ = lease_id_of(self._pool, sequence.key)
             self._sequences[id_] = lease
         take = self._takes[lease] = ["take", id_, self._pool, worker.name, claims, terms]
-        self._asked[lease] = None
+        self._pending[lease] = None
         # One that has waited changes its queue, which is told of in the same batch.
-        send = self._group.say if lease.ticket.wait else self._group.ask
+        send = self._group.enqueue if lease.ticket.wait else self._group.send_now
         send(take, partial(self._answer, lease))
         return False
 
@@ -74,55 +74,55 @@ class SharedLedger(Ledger):
             return
         load = lease.ticket
         if self._models and isinstance(load, Load) and lease.confirmed:
-            self._group.say(["give", take[1], self._models.outcome(load, take[5])])
+            self._group.enqueue(["give", take[1], self._models.outcome(load, take[5])])
         else:
-            self._group.say(["give", take[1]])
+            self._group.enqueue(["give", take[1]])
 
     def is_spoken_for(self, worker: Worker, ticket: Ticket | None, now: float) -> bool:
         return self._demand.is_spoken_for(worker, ticket, now)
 
     # From the group
 
-    def opening(self) -> list[Step]:
-        return [take for lease, take in self._takes.items() if lease not in self._asked]
+    def join_steps(self) -> list[Step]:
+        return [take for lease, take in self._takes.items() if lease not in self._pending]
 
-    def ask_again(self, chosen: Callable[[Lease], bool] = lambda _: True) -> None:
+    def deny_pending(self, chosen: Callable[[Lease], bool] = lambda _: True) -> None:
         """Deny what has no answer yet, since none will come, or it is sure to be no."""
-        for lease in [each for each in reversed(self._asked) if chosen(each)]:
-            if lease in self._asked and _takes_over(lease):  # Its request would fail.
-                self._group.say(self._takes[lease], partial(self._answer, lease))
+        for lease in [each for each in reversed(self._pending) if chosen(each)]:
+            if lease in self._pending and _takes_over(lease):  # Its request would fail.
+                self._group.enqueue(self._takes[lease], partial(self._answer, lease))
             else:
                 self._answer(lease, False)
 
     def withdraw(self) -> None:
         """Take back all that was asked for and has not begun."""
-        for lease in list(self._asked):
+        for lease in list(self._pending):
             self.release(lease)
 
     def answer_alone(self) -> None:
         """The workers' use must be up to date, portions included."""
         assert self._group.mode is Mode.ALONE
-        self.ask_again(_is_beyond_room)
-        for lease in [each for each in self._asked if not _is_beyond_room(each)]:
+        self.deny_pending(_is_beyond_room)
+        for lease in [each for each in self._pending if not _is_beyond_room(each)]:
             self._answer(lease, True)
 
     def hand_over(self, id_: str) -> None:
         """Another dispatcher has taken the lease of a sequence, which may have been here."""
         lease = self._sequences.get(id_)
-        if lease is not None and lease not in self._asked:
+        if lease is not None and lease not in self._pending:
             self._forget(lease)
             self._scheduler.revoke(lease)
             lease.ticket.owner.hand_over()
 
     def _answer(self, lease: Lease, is_granted: bool) -> None:
-        if lease not in self._asked:
+        if lease not in self._pending:
             return
         ticket, worker, now = lease.ticket, lease.worker, monotonic()
-        del self._asked[lease]
+        del self._pending[lease]
         if is_granted and worker.ready and worker.can_serve(ticket.need):
-            former = self._group.books.leases.get(self._takes[lease][1])
+            former = self._group.replica.leases.get(self._takes[lease][1])
             if former is not None and former.member != self._group.me:  # Taken over while alone.
-                self._group.books.give(former, None, 0.0)
+                self._group.replica.give(former, None, 0.0)
             self._scheduler.confirm(lease, now)
         elif _takes_over(lease):
             ticket.owner.close()  # It has ended meanwhile.
@@ -132,16 +132,16 @@ class SharedLedger(Ledger):
             take = self._forget(lease)
             assert take is not None
             # The store may count it all the same, as when its answer came too late.
-            self._group.say(["give", take[1]])
+            self._group.enqueue(["give", take[1]])
             self._scheduler.deny(lease, now)
 
     def _is_another_tenants(self, lease: Lease) -> bool:
         _, id_, *_, terms = self._takes[lease]
-        former = self._group.books.leases.get(id_)
+        former = self._group.replica.leases.get(id_)
         return former is not None and terms.get("tenant", "") not in ("", tenant_of(former))
 
     def _forget(self, lease: Lease) -> Step | None:
-        self._asked.pop(lease, None)
+        self._pending.pop(lease, None)
         take = self._takes.pop(lease, None)
         if take is not None and self._sequences.get(take[1]) is lease:
             del self._sequences[take[1]]
@@ -149,7 +149,7 @@ class SharedLedger(Ledger):
 
     def _room(self, lease: Lease, resource: str) -> int:
         worker = lease.worker
-        return worker.allowed.get(resource, 0) - self._usage.kept_clear(worker, resource)
+        return worker.allowed.get(resource, 0) - self._usage.reserved(worker, resource)
 
     def _terms(self, lease: Lease, claims: list[list[Any]]) -> dict[str, Any]:
         ticket = lease.ticket
@@ -161,7 +161,7 @@ class SharedLedger(Ledger):
                 "tenant": sequence.tenant,
             }
         kind = _kind_of(ticket)
-        terms = {"kind": kind, "longest": self._group.books.longest.of(self._pool, kind)}
+        terms = {"kind": kind, "longest": self._group.replica.longest.of(self._pool, kind)}
         if ticket.hints.keys:  # As text, since the store's numbers would round them.
             terms["keys"] = " ".join(f"{key:x}" for key in ticket.hints.keys)
         if self._models and isinstance(ticket, Load):
@@ -170,7 +170,7 @@ class SharedLedger(Ledger):
         return terms
 
 
-def keys_of(entry: Entry) -> tuple[int, ...]:
+def keys_of(entry: LeaseEntry) -> tuple[int, ...]:
     return tuple(int(key, 16) for key in entry.terms.get("keys", "").split())
 
 

@@ -15,7 +15,7 @@ class _Periods:
     former: float = 0.0
 
 
-class Longest:
+class LongestWork:
     def __init__(self) -> None:
         self._kinds: dict[tuple[str, str], _Periods] = {}
 
@@ -28,9 +28,9 @@ class Longest:
         periods.count += 1
         periods.latest = max(periods.latest, seconds)
 
-    def adopt(self, told: Mapping[str, float], now: float) -> None:
+    def adopt(self, reported: Mapping[str, float], now: float) -> None:
         """What another dispatcher knows, from `of_all`. It is forgotten in time like the rest."""
-        for key, seconds in told.items():
+        for key, seconds in reported.items():
             pool, _, kind = key.partition(" ")
             periods = self._kinds.setdefault((pool, kind), _Periods(now))
             periods.former = max(periods.former, seconds)

@@ -12,8 +12,8 @@ from snakeline.core.placement.records import READY, Copy, Load
 from snakeline.core.state import Worker
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.group.books import Entry, as_text
 from snakeline.group.group import Group
+from snakeline.group.replica import LeaseEntry, as_text
 
 CLOSED = "closed "
 _MODEL = resource_of("")
@@ -39,7 +39,7 @@ class SharedModels:
     def terms(self, load: Load) -> dict[str, Any]:
         """The store denies it if another dispatcher has moved a model since it was decided on."""
         return {
-            "after": self._group.books.moves.get(self._dispatcher.name, ""),
+            "after": self._group.replica.latest_loads.get(self._dispatcher.name, ""),
             "model": load.copy.model.name if load.copy else None,
             "victims": [copy.model.name for copy in load.victims],
         }
@@ -54,7 +54,7 @@ class SharedModels:
             "config": asdict(config) if config else None,
         }
 
-    def gather(self) -> None:
+    def flush(self) -> None:
         for copy in self._dirty:
             key = CLOSED + as_text([copy.device.worker.name, copy.model.name])
             is_closed = copy.closed and copy.state is READY and copy.device.worker.is_shared
@@ -63,13 +63,13 @@ class SharedModels:
 
     # The others'
 
-    def on_take(self, entry: Entry, worker: Worker) -> None:
+    def on_take(self, entry: LeaseEntry, worker: Worker) -> None:
         if "after" in entry.terms and entry.id not in self._loads:
             model, victims = entry.terms["model"], entry.terms["victims"]
             self._loads[entry.id] = self._elsewhere.begin(worker, model, victims, monotonic())
 
     def on_give(
-        self, entry: Entry, worker: LiveWorker | None, outcome: Any, seconds: float
+        self, entry: LeaseEntry, worker: LiveWorker | None, outcome: Any, seconds: float
     ) -> None:
         if (load := self._loads.pop(entry.id, None)) is not None:
             outcome = outcome or {"left": None, "failure": "", "config": None}

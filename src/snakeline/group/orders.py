@@ -42,9 +42,9 @@ class Orders:
     def follow_drains(self, worker: LiveWorker) -> None:
         if self._dispatcher.settings.starts_workers and not worker.is_shared:
             return  # Another dispatcher's worker of the same name is another worker.
-        books, was_draining = self._group.books, worker.draining
-        by_hand = (self._pool, f"{Order.DRAIN} {worker.name}") in books.facts
-        scalers = books.noted(self._pool, f"{Order.DRAIN_TO_REMOVE} {worker.name}").keys()
+        replica, was_draining = self._group.replica, worker.draining
+        by_hand = (self._pool, f"{Order.DRAIN} {worker.name}") in replica.facts
+        scalers = replica.noted(self._pool, f"{Order.DRAIN_TO_REMOVE} {worker.name}").keys()
         self._dispatcher.set_block(worker, DRAINED, by_hand)
         self._dispatcher.set_block(worker, SCALING_IN_ELSEWHERE, bool(scalers - {self._group.me}))
         if worker.draining != was_draining:

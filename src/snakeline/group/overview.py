@@ -23,34 +23,35 @@ def activities(group: Group, pool: str) -> dict[str, Activity]:
     """By member, as of its latest beat."""
     return {
         member: _read(
-            Activity, told | {"scaling": told["scaling"] and _read(Scaling, told["scaling"])}
+            Activity,
+            reported | {"scaling": reported["scaling"] and _read(Scaling, reported["scaling"])},
         )
-        for member, told in group.books.noted(pool, ACTIVITY).items()
+        for member, reported in group.replica.noted(pool, ACTIVITY).items()
     }
 
 
 def overview(group: Group, name: str, warnings: list[str]) -> GroupState:
     """While the store is away, the members are those last known."""
-    books, now = group.books, monotonic() + group.clock_lead
+    replica, now = group.replica, monotonic() + group.clock_lead
     pools = sorted(
-        {pool for notes in books.notes.values() for pool, key in notes if key == LEADS and pool}
+        {pool for notes in replica.notes.values() for pool, key in notes if key == LEADS and pool}
     )
     by_pool = {pool: activities(group, pool) for pool in pools}
-    about = books.noted(*_ABOUT)
+    about = replica.noted(*_ABOUT)
     members = [
         GroupMember(
             id=member,
             **{key: about.get(member, {}).get(key, "") for key in ("host", "listen", "version")},
             is_this_one=member == group.me,
-            silence=max(now - books.heard[member], 0.0),
+            silence=max(now - replica.last_seen[member], 0.0),
             leads=[pool for pool in pools if group.leader(pool) == member],
             pools={pool: found[member] for pool, found in by_pool.items() if member in found},
         )
-        for member in sorted(books.members, key=books.members.__getitem__)
+        for member in sorted(replica.members, key=replica.members.__getitem__)
     ]
     return GroupState(name, str(group.server.url), group.trouble, group.outages, warnings, members)
 
 
-def _read(kind: type[Gauge], told: dict[str, Any]) -> Gauge:
+def _read(kind: type[Gauge], reported: dict[str, Any]) -> Gauge:
     """A later version may tell more."""
-    return kind(**{each.name: told[each.name] for each in fields(kind)})
+    return kind(**{each.name: reported[each.name] for each in fields(kind)})

@@ -7,7 +7,7 @@ from math import inf
 from time import monotonic
 from typing import Any, cast
 
-from snakeline.core.group.portions import Portions
+from snakeline.core.group.outage_shares import OutageShares
 from snakeline.core.group.remote_demand import RemoteDemand
 from snakeline.core.ledger import Ledger
 from snakeline.core.model import SequenceKey
@@ -18,13 +18,13 @@ from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.gauges import Activity
 from snakeline.dispatch.group import OpenSequence, Order
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.group.books import Entry, Step
-from snakeline.group.group import LEADS, STRANGER, Group, Mode
+from snakeline.group.demand import LISTS, DemandExchange
+from snakeline.group.group import LEADS, UNKNOWN_MEMBERS, Group, Mode
 from snakeline.group.ledger import SharedLedger, keys_of, lease_id_of, tenant_of
 from snakeline.group.models import CLOSED, SharedModels
-from snakeline.group.notices import LISTS, Notices
 from snakeline.group.orders import Orders
 from snakeline.group.overview import ACTIVITY, activities
+from snakeline.group.replica import LeaseEntry, Step
 from snakeline.group.usage import Usage
 
 # While alone, the others' last leases are taken to end after twice the longest recent work.
@@ -38,7 +38,7 @@ class SharedPool:
         self._demand = RemoteDemand(scheduler, scheduler.placement)
         scheduler.add_plugins(self._demand)
         self._usage = Usage(group)
-        self._notices = Notices(group, dispatcher, self._demand)
+        self._exchange = DemandExchange(group, dispatcher, self._demand)
         self._orders = Orders(group, dispatcher)
         placement = scheduler.placement
         self._models = SharedModels(group, dispatcher, placement) if placement else None
@@ -47,10 +47,10 @@ class SharedPool:
         )
         self._known: dict[str, Worker] = {}
         self._next_expiry: asyncio.TimerHandle | None = None
-        if group.unheard - {STRANGER}:  # A reload has added it while the store is away.
-            self._usage.portions = Portions(group.unheard | {group.me}, {})
-        dispatcher.group = group.parts[self._name] = self
-        group.books.follow(self._name, self)
+        if group.unreachable - {UNKNOWN_MEMBERS}:  # A reload has added it while the store is away.
+            self._usage.shares = OutageShares(group.unreachable | {group.me}, {})
+        dispatcher.group = group.pools[self._name] = self
+        group.replica.follow(self._name, self)
         group.note((self._name, LEADS), 0)
 
     # For the pool
@@ -69,7 +69,7 @@ class SharedPool:
 
     def note_event(self) -> None:
         if self._demand.dirty_needs or self._demand.dirty_workers:
-            self._group.gather_soon()
+            self._group.flush_soon()
 
     def order(self, order: Order, name: str, value: str | bool) -> None:
         self._orders.give(order, name, value)
@@ -78,11 +78,11 @@ class SharedPool:
         self._orders.follow_drains(worker)
 
     def share_of(self, count: int) -> int:
-        members = self._group.books.noted(self._name, LEADS)
-        return Portions(members, {"": members}).of(self._group.me, "", count)
+        members = self._group.replica.noted(self._name, LEADS)
+        return OutageShares(members, {"": members}).of(self._group.me, "", count)
 
     def sequence_elsewhere(self, key: SequenceKey) -> OpenSequence | None:
-        entry = self._group.books.leases.get(lease_id_of(self._name, key))
+        entry = self._group.replica.leases.get(lease_id_of(self._name, key))
         if entry is None or entry.member == self._group.me:
             return None
         worker = self._worker(entry.worker)
@@ -103,12 +103,12 @@ class SharedPool:
         self._ledger.withdraw()
         self._cancel_expiry()
         group.withdraw_notes(self._name)
-        del group.parts[self._name], group.books.readers[self._name]
+        del group.pools[self._name], group.replica.readers[self._name]
         self._scheduler.ledger, self._dispatcher.group = Ledger(), None
 
     # From the books
 
-    def on_take(self, entry: Entry) -> None:
+    def on_take(self, entry: LeaseEntry) -> None:
         self._usage.add(entry)
         worker = self._recount(entry.worker)
         if worker is not None and worker.ready and (keys := keys_of(entry)):
@@ -116,11 +116,11 @@ class SharedPool:
         if "idle" in entry.terms:
             self._ledger.hand_over(entry.id)
         elif self._models and "after" in entry.terms:
-            self._ledger.ask_again(lambda lease: isinstance(lease.ticket, Load))
+            self._ledger.deny_pending(lambda lease: isinstance(lease.ticket, Load))
             if worker is not None:
                 self._models.on_take(entry, worker)
 
-    def on_give(self, entry: Entry, outcome: Any, seconds: float) -> None:
+    def on_give(self, entry: LeaseEntry, outcome: Any, seconds: float) -> None:
         self._usage.remove(entry)
         worker = self._recount(entry.worker)
         if self._models:
@@ -134,7 +134,7 @@ class SharedPool:
             if self._models and (worker := self._worker(name)):
                 self._models.set_closed(worker, model, bool(value))
         else:
-            self._notices.hear(member, key, value)
+            self._exchange.on_note(member, key, value)
             if value is None and key.startswith(LISTS):
                 self._forget_if_unlisted(key.removeprefix(LISTS))
 
@@ -143,38 +143,38 @@ class SharedPool:
 
     # From the group
 
-    def opening(self) -> list[Step]:
-        return self._ledger.opening()
+    def join_steps(self) -> list[Step]:
+        return self._ledger.join_steps()
 
-    def on_loss(self) -> None:
-        leases, mine = self._group.books.leases.values(), (self._group.me, self._name)
-        self._usage.note_loss(each for each in leases if (each.member, each.pool) == mine)
-        if not self._group.unheard:  # Else the others may still go by the last division.
-            members = self._group.books.noted(self._name, LEADS)
-            self._usage.portions = Portions(members, self._notices.listers())
+    def on_disconnect(self) -> None:
+        leases, mine = self._group.replica.leases.values(), (self._group.me, self._name)
+        self._usage.note_disconnect(each for each in leases if (each.member, each.pool) == mine)
+        if not self._group.unreachable:  # Else the others may still go by the last division.
+            members = self._group.replica.noted(self._name, LEADS)
+            self._usage.shares = OutageShares(members, self._exchange.listed_by())
 
     def on_change(self) -> None:
         is_alone = self._group.mode is Mode.ALONE
-        self._notices.hear_again(are_stale=is_alone)
+        self._exchange.replay(are_stale=is_alone)
         self._cancel_expiry()
         if is_alone:
             self._expire_the_others_leases()
-        elif not self._group.unheard:
+        elif not self._group.unreachable:
             self._usage.borrowed.clear()
         for name in self._known:
             self._recount(name)
         self._settle()
 
-    def on_return(self) -> None:
+    def on_rejoin(self) -> None:
         if self._dispatcher.model_manager is not None:
             for worker in self._dispatcher.workers:
                 self._dispatcher.model_manager.executor.survey_again(worker)
 
-    def on_silence(self) -> None:
-        self._ledger.ask_again()
+    def on_replies_lost(self) -> None:
+        self._ledger.deny_pending()
         self._settle()
 
-    def on_read(self, member: str) -> None:
+    def on_batch_end(self, member: str) -> None:
         self._demand.note_heard(member)
         self._settle()
 
@@ -182,24 +182,24 @@ class SharedPool:
         activity = asdict(activity_of(self._dispatcher))
         self._group.note((self._name, ACTIVITY), activity)
 
-    def gather(self) -> None:
+    def flush(self) -> None:
         while dirty := list(self._demand.dirty_workers):
             self._demand.dirty_workers.clear()
             for worker in dirty:
-                self._take_in(worker.name)
+                self._sync_worker(worker.name)
             self._settle()
         if self._group.mode is Mode.ALONE:
             self._borrow()
             self._ledger.answer_alone()
             self._settle()
-        self._notices.tell_of_queues()
+        self._exchange.publish_queues()
         if self._models:
-            self._models.gather()
+            self._models.flush()
 
-    def _take_in(self, name: str) -> None:
+    def _sync_worker(self, name: str) -> None:
         """A worker has joined the pool, changed or left."""
         worker = self._recount(name)
-        self._notices.tell_of_worker(name, worker)
+        self._exchange.publish_worker(name, worker)
         if worker is None:
             self._known.pop(name, None)
             self._forget_if_unlisted(name)
@@ -212,8 +212,8 @@ class SharedPool:
 
     def _forget_if_unlisted(self, name: str) -> None:
         """That it was drained, since its address may be given to a new worker."""
-        listers = self._group.books.noted(self._name, LISTS + name).keys() - {self._group.me}
-        if not (listers or name in self._known or self._dispatcher.settings.pull):
+        listed_by = self._group.replica.noted(self._name, LISTS + name).keys() - {self._group.me}
+        if not (listed_by or name in self._known or self._dispatcher.settings.pull):
             self._orders.give(Order.DRAIN, name, False)
 
     def _borrow(self) -> None:
@@ -231,17 +231,17 @@ class SharedPool:
         self._settle()
 
     def _expire_the_others_leases(self) -> None:
-        books, waited = self._group.books, monotonic() - self._group.lost_at
+        replica, waited = self._group.replica, monotonic() - self._group.lost_at
         now, soonest = monotonic() + self._group.clock_lead, inf
         for entry in list(self._usage.entries()):
             terms = entry.terms
-            longest = max(books.longest.of(self._name, terms["kind"]), terms.get("longest", 0))
+            longest = max(replica.longest.of(self._name, terms["kind"]), terms.get("longest", 0))
             work = max(2 * longest, SHORTEST_WORK) if longest else WORK_IF_UNKNOWN
-            left = min(terms.get("idle", work) - waited, books.due.get(entry.id, inf) - now)
+            left = min(terms.get("idle", work) - waited, replica.due.get(entry.id, inf) - now)
             if left > 0:
                 soonest = min(soonest, left)
             else:
-                books.give(entry, None, 0.0)
+                replica.give(entry, None, 0.0)
         if soonest < inf:  # A try to reach a silent store takes too long to wait for its end.
             self._next_expiry = asyncio.get_running_loop().call_later(soonest, self.on_change)
 

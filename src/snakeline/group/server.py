@@ -5,7 +5,7 @@ import re
 import ssl
 from contextlib import suppress
 
-from snakeline.group.connection import NOT_A_STORE, Away, Connection, Declined
+from snakeline.group.connection import NOT_A_STORE, Connection, ErrorReply, Unavailable
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import ServerSettings
 from snakeline.wire import tls
@@ -16,7 +16,7 @@ OLDEST_VERSION = 7
 _FOR_A_WHILE = ("LOADING", "BUSY", "MASTERDOWN", "TRYAGAIN")
 
 
-class Misfit(Away):
+class Misconfigured(Unavailable):
     """It answers, but will not do until somebody changes a setting."""
 
 
@@ -42,7 +42,7 @@ class Server:
                 await self._log_in(connection)
         except BaseException as error:
             connection.close()
-            if isinstance(error, OSError | Away):
+            if isinstance(error, OSError | Unavailable):
                 raise self._explain(error) from None
             raise
         return connection
@@ -64,69 +64,75 @@ class Server:
         login = ("AUTH", url.user or "default", url.password) if url.password else ()
         hello = await connection.call("HELLO", 3, *login, "SETNAME", "snakeline")
         if not isinstance(hello, dict):
-            raise Misfit(NOT_A_STORE)
+            raise Misconfigured(NOT_A_STORE)
         version = hello.get(b"version", b"0").decode("ascii", "replace")
         if int("0" + re.split(r"\D", version)[0]) < OLDEST_VERSION:
-            raise Misfit(f"it has version {version}, and {OLDEST_VERSION} or later is needed")
+            raise Misconfigured(
+                f"it has version {version}, and {OLDEST_VERSION} or later is needed"
+            )
         if hello.get(b"mode") != b"standalone":
-            raise Misfit("it is a cluster or a sentinel; give the address of one primary")
+            raise Misconfigured("it is a cluster or a sentinel; give the address of one primary")
         if hello.get(b"role") != b"master":
-            raise Away("it is a replica; give an address that leads to the primary")
+            raise Unavailable("it is a replica; give an address that leads to the primary")
         if url.database:
             await connection.call("SELECT", url.database)
 
-    def _explain(self, error: OSError | Away) -> Away:
+    def _explain(self, error: OSError | Unavailable) -> Unavailable:
         if isinstance(error, ssl.SSLCertVerificationError):
-            return Misfit(f"its certificate is not trusted: {error.verify_message}; see --state-ca")
+            return Misconfigured(
+                f"its certificate is not trusted: {error.verify_message}; see --state-ca"
+            )
         if isinstance(error, ssl.SSLError):
-            return Misfit(f"TLS fails: {(error.reason or 'unknown').lower().replace('_', ' ')}")
+            return Misconfigured(
+                f"TLS fails: {(error.reason or 'unknown').lower().replace('_', ' ')}"
+            )
         if isinstance(error, TimeoutError):
-            return Away("it does not answer" + ", or does not use TLS" * bool(self._tls))
+            return Unavailable("it does not answer" + ", or does not use TLS" * bool(self._tls))
         if isinstance(error, OSError):
-            return Away(f"cannot connect: {cause_of(error)}")
-        if isinstance(error, Declined):
+            return Unavailable(f"cannot connect: {cause_of(error)}")
+        if isinstance(error, ErrorReply):
             return explain(error)
         if str(error) == "it hung up":
             wish = "a certificate (--state-cert)" if self._tls else "TLS (rediss://)"
-            return Away(f"it hung up; if that goes on, it may want {wish}")
-        return Misfit(error) if str(error) == NOT_A_STORE else error
+            return Unavailable(f"it hung up; if that goes on, it may want {wish}")
+        return Misconfigured(error) if str(error) == NOT_A_STORE else error
 
 
-def explain(error: Declined) -> Away:
+def explain(error: ErrorReply) -> Unavailable:
     if error.code == "NOAUTH":
-        return Misfit("it wants a password; write redis://:PASSWORD@HOST")
+        return Misconfigured("it wants a password; write redis://:PASSWORD@HOST")
     if error.code == "WRONGPASS":
-        return Misfit("it does not accept the user and password")
+        return Misconfigured("it does not accept the user and password")
     if "unknown command" in str(error):  # The rest would repeat the password.
-        return Misfit(f"it is too old; version {OLDEST_VERSION} or later is needed")
+        return Misconfigured(f"it is too old; version {OLDEST_VERSION} or later is needed")
     is_passing = error.code in _FOR_A_WHILE or "max number of clients" in str(error)
-    return (Away if is_passing else Misfit)(f"it answers {str(error)[:200]}")
+    return (Unavailable if is_passing else Misconfigured)(f"it answers {str(error)[:200]}")
 
 
-async def look_over(connection: Connection) -> tuple[list[str], bool]:
+async def audit(connection: Connection) -> tuple[list[str], bool]:
     """How the store could lose an acknowledged job, and if its memory has a limit. Raises Away."""
     try:
         info = bytes(await connection.call("INFO", "memory", "persistence")).decode()
-    except Declined:
+    except ErrorReply:
         return [
             "the store does not show its settings; see that it keeps an append-only file"
         ], False
-    told = dict(line.partition(":")[::2] for line in info.splitlines())
+    reported = dict(line.partition(":")[::2] for line in info.splitlines())
     risks = []
-    if told.get("aof_enabled") != "1":
+    if reported.get("aof_enabled") != "1":
         risks.append(
             "the store keeps no append-only file, so a restart of it loses jobs; "
             "set appendonly yes and appendfsync always"
         )
     else:
-        with suppress(Declined):  # Hosted stores often hide CONFIG.
+        with suppress(ErrorReply):  # Hosted stores often hide CONFIG.
             fsync = (await connection.call("CONFIG", "GET", "appendfsync")).get(b"appendfsync")
             if fsync not in (None, b"always"):
                 risks.append(
                     f"the store has appendfsync {fsync.decode()}, so a crash of its machine loses "
                     "the latest jobs; set appendfsync always"
                 )
-    policy, is_limited = told.get("maxmemory_policy", ""), told.get("maxmemory", "0") != "0"
+    policy, is_limited = reported.get("maxmemory_policy", ""), reported.get("maxmemory", "0") != "0"
     if policy.startswith("allkeys"):
         risks.append(
             f"the store has maxmemory-policy {policy}, so it drops jobs when it is full; "

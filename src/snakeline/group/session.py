@@ -9,8 +9,8 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, Protocol
 
-from snakeline.group.books import Step, as_text
-from snakeline.group.connection import Away, Connection, Declined, OnReply, Script, settle
+from snakeline.group.connection import Connection, ErrorReply, OnReply, Script, Unavailable, settle
+from snakeline.group.replica import Step, as_text
 from snakeline.group.server import Server, explain
 
 BEAT = 0.5
@@ -27,23 +27,25 @@ OnVerdict = Callable[[bool], None]
 Batch = list[tuple[Step, OnVerdict | None]]
 
 
-class Follower(Protocol):
-    def on_books(self, whole: dict[str, Any]) -> None: ...
+class SessionListener(Protocol):
+    def on_snapshot(self, snapshot: dict[str, Any]) -> None: ...
 
     def on_steps(self, member: str, steps: list[Step], stamp: int) -> None:
         """Only those that have taken effect. The store's own have no member."""
 
-    def on_read(self, member: str) -> None:
+    def on_batch_end(self, member: str) -> None:
         """After each of those, and its verdicts."""
 
     def beat(self) -> None: ...
 
 
 class Session:
-    def __init__(self, server: Server, me: str, ledger: Connection, follower: Follower) -> None:
+    def __init__(
+        self, server: Server, me: str, ledger: Connection, listener: SessionListener
+    ) -> None:
         self.fence = 0  # Until it has joined.
         self.clock_lead = 0.0  # Of the store's clock over `monotonic`.
-        self._server, self._me, self._ledger, self._follower = server, me, ledger, follower
+        self._server, self._me, self._ledger, self._listener = server, me, ledger, listener
         self._unanswered = 0
         self._answered_for = -inf  # When the latest batch that has been answered was sent.
         self._missed = 0
@@ -62,16 +64,16 @@ class Session:
     async def listen(self) -> None:
         await self._ledger.subscribe(f"{self._server.channels}log:{self._me}", self._read_news)
 
-    async def join(self, opening: list[Step]) -> None:
+    async def join(self, join_steps: list[Step]) -> None:
         """Raises Away."""
         joined = asyncio.get_running_loop().create_future()
-        self._run(opening, partial(self._read_books, joined, monotonic()))
+        self._run(join_steps, partial(self._read_snapshot, joined, monotonic()))
         try:
             await asyncio.wait_for(joined, MEMBERSHIP)
         except TimeoutError:
-            raise Away(SILENT) from None
+            raise Unavailable(SILENT) from None
 
-    async def last(self, bulk: Connection) -> str:
+    async def run(self, bulk: Connection) -> str:
         """Return why it has ended.
 
         Silence is counted in beats, so that waking from a pause does not put blame on the store.
@@ -79,7 +81,7 @@ class Session:
         lost = (self._ledger.lost, bulk.lost)
         while self._missed < MISSED_BEATS:
             self._missed += 1
-            self._follower.beat()
+            self._listener.beat()
             done, _ = await asyncio.wait(lost, timeout=BEAT, return_when=asyncio.FIRST_COMPLETED)
             if done:
                 return done.pop().result()
@@ -99,26 +101,28 @@ class Session:
 
     # Each of these is taken in as it is read, and so in the store's order.
 
-    def _read_books(self, joined: asyncio.Future[None], sent: float, reply: bytes | Away) -> None:
-        if isinstance(reply, Away):
-            settle(joined, explain(reply) if isinstance(reply, Declined) else reply)
+    def _read_snapshot(
+        self, joined: asyncio.Future[None], sent: float, reply: bytes | Unavailable
+    ) -> None:
+        if isinstance(reply, Unavailable):
+            settle(joined, explain(reply) if isinstance(reply, ErrorReply) else reply)
         elif not joined.cancelled():
-            whole = json.loads(reply)
-            self.fence, self._answered_for = int(whole["now"]), sent
+            snapshot = json.loads(reply)
+            self.fence, self._answered_for = int(snapshot["now"]), sent
             self._set_clock(self.fence, sent)
-            self._follower.on_books(whole)
-            self._follower.on_read(self._me)
+            self._listener.on_snapshot(snapshot)
+            self._listener.on_batch_end(self._me)
             joined.set_result(None)
 
     def _read_news(self, text: bytes) -> None:
         if self.fence:  # Else the books that are on their way will include it.
             stamp, member, denied, stores_steps, steps = json.loads(text)
             self._apply(stamp, member, steps, denied, stores_steps)
-            self._follower.on_read(member)
+            self._listener.on_batch_end(member)
 
-    def _read_answer(self, batch: Batch, sent: float, reply: bytes | Away) -> None:
-        if isinstance(reply, Away):
-            self._ledger.close(str(explain(reply) if isinstance(reply, Declined) else reply))
+    def _read_answer(self, batch: Batch, sent: float, reply: bytes | Unavailable) -> None:
+        if isinstance(reply, Unavailable):
+            self._ledger.close(str(explain(reply) if isinstance(reply, ErrorReply) else reply))
             return
         stamp, _, denied, stores_steps, next_expiry = json.loads(reply)
         self._unanswered -= 1
@@ -126,7 +130,7 @@ class Session:
         self._set_clock(stamp, sent)
         self._apply(stamp, self._me, [step for step, _ in batch], denied, stores_steps)
         _give_verdicts(batch, set(denied) if self.is_fresh else range(len(batch)))
-        self._follower.on_read(self._me)
+        self._listener.on_batch_end(self._me)
         if 0 < next_expiry < BEAT * 1e6:
             self._beat_in(next_expiry / 1e6 + 0.002)
 
@@ -135,14 +139,14 @@ class Session:
     ) -> None:
         if left_out := set(denied):
             steps = [step for number, step in enumerate(steps) if number not in left_out]
-        self._follower.on_steps(member, steps, stamp)
+        self._listener.on_steps(member, steps, stamp)
         if stores:
-            self._follower.on_steps("", stores, stamp)
+            self._listener.on_steps("", stores, stamp)
 
     def _beat_in(self, seconds: float) -> None:
         if self._next_expiry is not None:
             self._next_expiry.cancel()
-        self._next_expiry = asyncio.get_running_loop().call_later(seconds, self._follower.beat)
+        self._next_expiry = asyncio.get_running_loop().call_later(seconds, self._listener.beat)
 
     def _set_clock(self, stamp: int, sent: float) -> None:
         """The quickest round trip tells it best. The record wears off, as clocks drift."""

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from snakeline.core.group.portions import Portions
+from snakeline.core.group.outage_shares import OutageShares
 from snakeline.core.need import JOBS, LAST_TRIES, UNLIMITED, Need
 from snakeline.core.state import Worker
 from snakeline.dispatch.sequences import RESOURCE_PREFIX
-from snakeline.group.books import Entry
-from snakeline.group.group import STRANGER, Group, Mode
+from snakeline.group.group import UNKNOWN_MEMBERS, Group, Mode
+from snakeline.group.replica import LeaseEntry
 
 
 def is_shared(resource: str) -> bool:
@@ -19,26 +19,26 @@ class Usage:
     """The others' leases, and while some of them are unheard, their portions as well."""
 
     def __init__(self, group: Group) -> None:
-        self.portions = Portions([STRANGER], {})
+        self.shares = OutageShares([UNKNOWN_MEMBERS], {})
         self.borrowed: dict[str, set[str]] = {}  # By worker, what it may have one of regardless.
         self._group = group
-        self._entries: dict[str, dict[str, Entry]] = {}  # By worker, like the next.
+        self._entries: dict[str, dict[str, LeaseEntry]] = {}  # By worker, like the next.
         self._held: dict[str, dict[str, int]] = {}
-        self._own_at_loss: Counter[tuple[str, str]] = Counter()  # By worker and resource.
+        self._own_at_disconnect: Counter[tuple[str, str]] = Counter()  # By worker and resource.
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[LeaseEntry]:
         return (entry for entries in self._entries.values() for entry in entries.values())
 
-    def entries_on(self, worker: str) -> Iterable[Entry]:
+    def entries_on(self, worker: str) -> Iterable[LeaseEntry]:
         return self._entries.get(worker, {}).values()
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: LeaseEntry) -> None:
         self._entries.setdefault(entry.worker, {})[entry.id] = entry
         held = self._held.setdefault(entry.worker, {})
         for resource, amount, _ in entry.claims:
             held[resource] = held.get(resource, 0) + amount
 
-    def remove(self, entry: Entry) -> None:
+    def remove(self, entry: LeaseEntry) -> None:
         entries, held = self._entries[entry.worker], self._held[entry.worker]
         del entries[entry.id]
         for resource, amount, _ in entry.claims:
@@ -48,40 +48,40 @@ class Usage:
         if not entries:
             del self._entries[entry.worker], self._held[entry.worker]
 
-    def note_loss(self, own: Iterable[Entry]) -> None:
+    def note_disconnect(self, own: Iterable[LeaseEntry]) -> None:
         """With this dispatcher's leases, as the store last showed them to all."""
-        self._own_at_loss.clear()
+        self._own_at_disconnect.clear()
         for entry in own:
             if "idle" in entry.terms:  # A sequence may move to another, and take its slot along.
                 continue
             for resource, amount, _ in entry.claims:
-                self._own_at_loss[entry.worker, resource] += amount
+                self._own_at_disconnect[entry.worker, resource] += amount
 
     def of(self, worker: Worker) -> tuple[dict[str, int], int]:
         """The amounts, and the number of leases that do work."""
         amounts = dict(self._held.get(worker.name, ()))
         if LAST_TRIES in amounts:  # The worker is kept for that job.
             amounts[JOBS] = UNLIMITED
-        if self._group.unheard:
+        if self._group.unreachable:
             for resource, capacity in worker.capacity.items():
-                amount = amounts.get(resource, 0) + self.kept_clear(worker, resource)
+                amount = amounts.get(resource, 0) + self.reserved(worker, resource)
                 if least := self._least_own(worker, resource):
                     amount = min(amount, capacity - least)
                 if amount:
                     amounts[resource] = amount
         return amounts, sum(entry.terms["kind"] != "hold" for entry in self.entries_on(worker.name))
 
-    def kept_clear(self, worker: Worker, resource: str) -> int:
+    def reserved(self, worker: Worker, resource: str) -> int:
         """What the unheard may be using, beyond the leases that they are known to hold."""
-        if not (self._group.unheard and is_shared(resource)) or resource == JOBS:
+        if not (self._group.unreachable and is_shared(resource)) or resource == JOBS:
             return 0
         held: Counter[str] = Counter()
         for entry in self.entries_on(worker.name):
             held[entry.member] += sum(claim[1] for claim in entry.claims if claim[0] == resource)
         capacity = worker.capacity.get(resource, 0)
         return sum(
-            max(self.portions.of(member, worker.name, capacity) - held[member], 0)
-            for member in self._group.unheard
+            max(self.shares.of(member, worker.name, capacity) - held[member], 0)
+            for member in self._group.unreachable
         )
 
     def borrow(self, need: Need, workers: Iterable[Worker]) -> Worker | None:
@@ -90,24 +90,24 @@ class Usage:
         able = [worker for worker in workers if worker.is_shared]
         if not able or any(all(self._has(w, resource) for resource in claims) for w in able):
             return None
-        worker = min(able, key=lambda w: (w.name not in self.borrowed, self._lot_of(w)))
+        worker = min(able, key=lambda w: (w.name not in self.borrowed, self._rank_of(w)))
         self.borrowed.setdefault(worker.name, set()).update(claims)
         return worker
 
     def _least_own(self, worker: Worker, resource: str) -> int:
         """What it held within its portion stays its own: the others take it to be in use."""
         is_alone = self._group.mode is Mode.ALONE
-        held = self._own_at_loss[worker.name, resource] if is_alone else 0
+        held = self._own_at_disconnect[worker.name, resource] if is_alone else 0
         capacity = worker.capacity[resource]
-        portion = self.portions.of(self._group.me, worker.name, capacity)
+        share = self.shares.of(self._group.me, worker.name, capacity)
         # It is less than what was held if the worker was past its cap.
         left = capacity - self._held.get(worker.name, {}).get(resource, 0)
-        return max(min(held, portion, left), resource in self.borrowed.get(worker.name, ()))
+        return max(min(held, share, left), resource in self.borrowed.get(worker.name, ()))
 
     def _has(self, worker: Worker, resource: str) -> bool:
-        portion = self.portions.of(self._group.me, worker.name, worker.capacity.get(resource, 0))
-        return bool(portion) or resource in self.borrowed.get(worker.name, ())
+        share = self.shares.of(self._group.me, worker.name, worker.capacity.get(resource, 0))
+        return bool(share) or resource in self.borrowed.get(worker.name, ())
 
-    def _lot_of(self, worker: Worker) -> int:
+    def _rank_of(self, worker: Worker) -> int:
         """So that borrowers tend to choose different workers."""
         return hash((self._group.me, worker.name))

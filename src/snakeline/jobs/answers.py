@@ -74,7 +74,7 @@ class Answer:
 
     def outcome(self) -> Outcome:
         if not 200 <= self.status < 300:
-            return Outcome.failure(self.complaint())
+            return Outcome.failure(self.error_text())
         if error := self.error:
             return Outcome(Status.FAILED, None, error)
         if self._is_a_stream:
@@ -92,7 +92,7 @@ class Answer:
                 return Outcome(Status.COMPLETED, strict(document))
         return Outcome(Status.COMPLETED, b'"%b"' % base64.b64encode(body))
 
-    def complaint(self) -> str:
+    def error_text(self) -> str:
         start = bytearray()
         for piece in self._body:
             start += piece[: SMALL - len(start)]

@@ -22,7 +22,7 @@ from snakeline.core.state import Lease, Ticket, Worker
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.jobs.job import Outcome, Queued, Status, Work
 from snakeline.jobs.memory import SMALL
-from snakeline.jobs.store import ANY_SIZE, Larger, StoreAway, StoreError
+from snakeline.jobs.store import ANY_SIZE, ReadTooLarge, StoreError, StoreUnavailable
 from snakeline.proxy import traceparent
 from snakeline.settings.units import show_duration, show_size
 
@@ -55,11 +55,11 @@ class Attempt(ABC):
     def _hand_over(self, work: Work, worker: LiveWorker) -> None: ...
 
     @abstractmethod
-    def _call_off(self, timed_out: bool) -> None:
+    def _interrupt(self, timed_out: bool) -> None:
         """The job is over while its worker has it. See that the lease ends too, some time."""
 
     @abstractmethod
-    def _let_go(self) -> None:
+    def _clean_up(self) -> None:
         """The lease has ended."""
 
     # From the dispatcher
@@ -81,7 +81,7 @@ class Attempt(ABC):
 
     def abandon(self) -> None:
         if self.ticket.ending is Ending.SHUTTING_DOWN:
-            self.leave_for_the_next_start()
+            self.suspend()
         else:
             self.lose("its worker was removed", Result.INCONCLUSIVE)
 
@@ -93,10 +93,10 @@ class Attempt(ABC):
         if self._work is None:
             self._release(Result.UNSENT)
         elif not was_over:
-            self._queue.store.let_go(self._work.claim)
+            self._queue.store.release_claim(self._work.claim)
             self._dispatcher.leave(self.ticket)
             self._log(Status.CANCELLED)
-            self._call_off(timed_out=False)
+            self._interrupt(timed_out=False)
 
     def settle(self, outcome: Outcome, result: Result) -> Awaitable[bool]:
         """The worker is done. What is returned says, in time, whether the outcome is on disk."""
@@ -109,7 +109,7 @@ class Attempt(ABC):
         if not self.is_over:
             self._record(Outcome.failure(cause))
             self._dispatcher.leave(self.ticket)
-            self._call_off(timed_out=False)
+            self._interrupt(timed_out=False)
 
     def lose(self, cause: str, result: Result) -> None:
         """No result will come. The job runs again, if it has attempts left."""
@@ -129,12 +129,12 @@ class Attempt(ABC):
                     self._requeue(work, counted=True)
         self._release(result)
 
-    def was_cut_short(self, work: Work, worker_name: str) -> None:
+    def recover(self, work: Work, worker_name: str) -> None:
         """It counts as an attempt, since the job may be what brought the last dispatcher down."""
         self._work, self._worker_name = work, worker_name
         self.lose("snakeline was killed while it ran", Result.BROKE)
 
-    def leave_for_the_next_start(self) -> None:
+    def suspend(self) -> None:
         self.lose("snakeline stopped", Result.UNSENT)
 
     def _time_out(self, timeout: float) -> None:
@@ -146,7 +146,7 @@ class Attempt(ABC):
                 log.warning("job %s timed out on %s: %s", self.job.id, self._worker_name, cause)
                 self._record(Outcome.failure(cause, Status.TIMED_OUT))
             self._dispatcher.leave(self.ticket)
-        self._call_off(timed_out=True)
+        self._interrupt(timed_out=True)
 
     def _run_again_alone(self, work: Work, cause: str) -> None:
         """It costs no attempt, as the fault may be that of another job in the batch."""
@@ -175,7 +175,7 @@ class Attempt(ABC):
     async def note_progress(self, output: bytes) -> None:
         is_wanted = not self.is_over and len(output) <= self._queue.settings.job_size_limit
         if self._work is not None and is_wanted:
-            await _works(self._queue.store.note_progress(self._work.claim, output))
+            await _succeeds(self._queue.store.note_progress(self._work.claim, output))
 
     def too_large(self, what: str) -> str:
         limit = show_size(self._queue.settings.job_size_limit)
@@ -208,11 +208,11 @@ class Attempt(ABC):
     async def _when_begun(self, begun: Awaitable[Work | None], worker: LiveWorker) -> None:
         try:
             work = await begun
-        except Larger as larger:
+        except ReadTooLarge as too_large:
             del begun  # Else it makes a cycle with the traceback.
-            self._queue.spawn(self._begin_large(worker, larger.size))
+            self._queue.spawn(self._begin_large(worker, too_large.size))
             return
-        except StoreAway:
+        except StoreUnavailable:
             self._queue.start_over(self)
             self._release(Result.UNSENT)
             return
@@ -230,10 +230,10 @@ class Attempt(ABC):
             self._requeue(work, counted=False)
             self._release(Result.UNSENT)
         else:
-            self._take_on(work)
+            self._track(work)
             self._hand_over(work, worker)
 
-    def _take_on(self, work: Work) -> None:
+    def _track(self, work: Work) -> None:
         self._work = work._replace(input=b"", s3_config=None)
         self.record.hints = Hints(PRIORITIES.index(work.priority), work.tenant)
         if sampler := self._queue.destination.sampler:
@@ -266,7 +266,7 @@ class Attempt(ABC):
         async def keep_trying() -> None:
             if self._storing is not None:
                 await self._storing
-            while not await _works(step()):
+            while not await _succeeds(step()):
                 if not first_try.done():
                     first_try.set_result(False)
                 await asyncio.sleep(PAUSE_AFTER_STORE_ERROR)
@@ -285,7 +285,7 @@ class Attempt(ABC):
         self._dispatcher.leave(self.ticket)
         self.ticket.owner = None
         if lease is not None:
-            self._let_go()
+            self._clean_up()
             self._dispatcher.finish(lease, result)
             if self._is_the_last and not _is_kept_for_a_job(lease.worker):
                 self._dispatcher.set_limit(
@@ -306,7 +306,7 @@ def _is_kept_for_a_job(worker: Worker) -> bool:
     return any(need.background and (LAST_TRIES, 1) in need.claims for need in needs)
 
 
-async def _works(step: Awaitable[None]) -> bool:
+async def _succeeds(step: Awaitable[None]) -> bool:
     try:
         await step
     except StoreError:

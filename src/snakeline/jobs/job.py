@@ -133,7 +133,7 @@ class Report(NamedTuple):
         return with_members(fields, output=self.output, error=self.error)
 
 
-class Notice(NamedTuple):
+class DueWebhook(NamedTuple):
     """A webhook that is due."""
 
     pool: str

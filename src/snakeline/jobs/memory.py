@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
-from snakeline.jobs.store import ANY_SIZE, Larger
+from snakeline.jobs.store import ANY_SIZE, ReadTooLarge
 from snakeline.wire.spool import Room, Spool
 
 T = TypeVar("T")
@@ -77,8 +77,8 @@ class JobMemory:
         """Run a step of the store that reads data. Spool the result before awaiting anything."""
         try:
             return await read(SMALL)
-        except Larger as larger:
-            async with self.moving(larger.size):
+        except ReadTooLarge as too_large:
+            async with self.moving(too_large.size):
                 return await read(ANY_SIZE)
 
     def _share_for_moving(self) -> int:

@@ -89,7 +89,7 @@ class _Post(Attempt):
             request.headers = traceparent.naming(self.record.trace, 1, request.headers)
         self._upstream = open_upstream(self, worker, request, [], destination, float("inf"))
 
-    def _call_off(self, timed_out: bool) -> None:
+    def _interrupt(self, timed_out: bool) -> None:
         if self._lease is None or self._upstream is None:
             return
         if not self._upstream.has_sent:
@@ -103,7 +103,7 @@ class _Post(Attempt):
         release = partial(self._release, Result.INCONCLUSIVE)
         stop_stream(self._upstream, self._queue.destination, self._worker, release)
 
-    def _let_go(self) -> None:
+    def _clean_up(self) -> None:
         upstream, self._upstream = self._upstream, None
         if upstream is not None:
             upstream.close()
@@ -138,7 +138,7 @@ class _Post(Attempt):
             if last:
                 self._release(Result.INCONCLUSIVE)
         elif last and answer.status in refusals.STATUSES:
-            self._note_refusal(answer.complaint(), judge(response, self._lease))
+            self._note_refusal(answer.error_text(), judge(response, self._lease))
         elif last:
             self._note_answer(answer, judge(response, self._lease))
 
@@ -155,22 +155,22 @@ class _Post(Attempt):
         if early := early_answer(response):
             with closing(Answer(early[0], self._queue.memory.room)) as answer:
                 answer.feed(early[1], last=True)
-                self.fail_early(answer.complaint())
+                self.fail_early(answer.error_text())
 
     def on_silence(self) -> None: ...
 
     # Its answer
 
-    def _note_refusal(self, complaint: str, result: Result) -> None:
+    def _note_refusal(self, error_text: str, result: Result) -> None:
         queue, lease, worker, work = self._queue, self._lease, self._worker, self._work
         assert lease is not None and worker is not None and work is not None
         wait = queue.refused.note_refusal(self.job.id, lease)
-        queue.throttles.note_refusal(worker, self.job.id, complaint)
+        queue.throttles.note_refusal(worker, self.job.id, error_text)
         if wait is None:
-            self._record(Outcome.failure(f"{complaint} (again and again, and to this job alone)"))
+            self._record(Outcome.failure(f"{error_text} (again and again, and to this job alone)"))
         else:
-            queue.put_off(self.job, wait)
-            self._requeue_blameless(work, complaint)
+            queue.defer(self.job, wait)
+            self._requeue_blameless(work, error_text)
         self._release(result)
 
     def _note_answer(self, answer: Answer, result: Result) -> None:

@@ -55,7 +55,7 @@ class JobQueue(ABC):
         self._on_end = on_end
         self._attempts: dict[str, Attempt] = {}  # By job, until the store knows how each went.
         self._waiting: dict[Attempt, bool] = {}  # With whether each follows a refusal.
-        self._put_off: dict[str, asyncio.TimerHandle] = {}  # Refused jobs, until their next try.
+        self._deferred: dict[str, asyncio.TimerHandle] = {}  # Refused jobs, until their next try.
         self.suspects: set[str] = set()  # Jobs that run alone, as their batch broke or hung.
         self._store_has_more = True
         self._is_reading = False
@@ -70,19 +70,19 @@ class JobQueue(ABC):
         self._access_log = access_log
 
     async def start(self) -> None:
-        await self.catch_up(has_missed_news=True)
-        await self.take_up_work()
+        await self.catch_up(has_missed_changes=True)
+        await self.resume_work()
 
-    async def catch_up(self, has_missed_news: bool) -> None:
+    async def catch_up(self, has_missed_changes: bool) -> None:
         """With what others may have done to the store."""
-        if has_missed_news:
+        if has_missed_changes:
             for id_ in list(self._watchers):
                 self._wake_watchers(id_)
             self._withdraw_tickets()
-        if has_missed_news or (self.store.counts(self.name).queued and not self._waiting):
+        if has_missed_changes or (self.store.counts(self.name).queued and not self._waiting):
             self._store_has_more = True
 
-    async def take_up_work(self) -> None:
+    async def resume_work(self) -> None:
         """The jobs that were running when their dispatcher ended, and those that wait."""
         for worker, work in await self.store.orphans(self.name):
             self._withdraw(work.claim.id)
@@ -225,18 +225,18 @@ class JobQueue(ABC):
     def note_outcome(self, id_: str) -> None:
         """The job will get no further attempt, unless a caller retries it."""
         self.suspects.discard(id_)
-        if timer := self._put_off.pop(id_, None):
+        if timer := self._deferred.pop(id_, None):
             timer.cancel()
 
-    def put_off(self, job: Queued, seconds: float) -> None:
+    def defer(self, job: Queued, seconds: float) -> None:
         """The job gets no ticket for that long, and then one behind those that wait."""
 
         def call_back() -> None:
-            del self._put_off[job.id]
+            del self._deferred[job.id]
             if self._gives_tickets:
                 self._give_ticket(job, was_refused=True)
 
-        self._put_off[job.id] = asyncio.get_running_loop().call_later(seconds, call_back)
+        self._deferred[job.id] = asyncio.get_running_loop().call_later(seconds, call_back)
 
     def start_over(self, attempt: Attempt) -> None:
         """Its job could not begin. All are read from the store again, so that none passes it."""
@@ -290,7 +290,7 @@ class JobQueue(ABC):
     def _resume(self, worker: str, work: Work) -> None:
         job = work.as_queued()
         attempt = self._attempts[job.id] = self._attempt_at(job, self._usual_need())
-        attempt.was_cut_short(work, worker)
+        attempt.recover(work, worker)
 
     # The window
 
@@ -308,7 +308,7 @@ class JobQueue(ABC):
         return need.alone() if is_the_last or job.id in self.suspects else need
 
     def _lacks_a_ticket(self, job: Queued) -> bool:
-        return job.id not in self._attempts and job.id not in self._put_off
+        return job.id not in self._attempts and job.id not in self._deferred
 
     def _give_ticket(self, job: Queued, was_refused: bool = False) -> None:
         if self._lacks_a_ticket(job):
@@ -346,7 +346,7 @@ class JobQueue(ABC):
         return len(subqueue.tickets) - sum(self._waiting.values()) if subqueue else 0
 
     async def _read_front(self) -> None:
-        most = self._window + len(self._waiting) - self._plain_waiting() + len(self._put_off)
+        most = self._window + len(self._waiting) - self._plain_waiting() + len(self._deferred)
         self._store_has_more = False
         try:
             jobs = await self.store.front(self.name, most)

@@ -46,7 +46,7 @@ class Throttles:
         self._dispatcher = dispatcher
         self._of: dict[LiveWorker, _Throttle] = {}
 
-    def note_refusal(self, worker: LiveWorker, id_: str, complaint: str) -> None:
+    def note_refusal(self, worker: LiveWorker, id_: str, error_text: str) -> None:
         throttle = self._of.setdefault(worker, _Throttle())
         if throttle.timer is not None:
             if not throttle.widenings:
@@ -58,7 +58,7 @@ class Throttles:
         throttle.refused = id_
         if throttle.pause == LONGEST_PAUSE and not throttle.is_logged:
             throttle.is_logged = True
-            log.warning("%s refuses jobs, so they wait: %s", worker.name, complaint[:200])
+            log.warning("%s refuses jobs, so they wait: %s", worker.name, error_text[:200])
         throttle.widenings = 0
         throttle.timer = asyncio.get_running_loop().call_later(throttle.pause, self._widen, worker)
         self._dispatcher.set_limit(worker, "refusals", JOBS, 0)

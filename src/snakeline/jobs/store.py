@@ -7,7 +7,7 @@ from typing import Protocol
 from snakeline.dispatch.gauges import JobCounts
 from snakeline.jobs.job import (
     Claim,
-    Notice,
+    DueWebhook,
     Outcome,
     Queued,
     Report,
@@ -24,7 +24,7 @@ class StoreError(Exception):
     """The store cannot do it now."""
 
 
-class StoreAway(StoreError):
+class StoreUnavailable(StoreError):
     """It cannot be reached, so no other step would work either."""
 
 
@@ -44,7 +44,7 @@ class KeyReused(Refused):
     """The idempotency key is that of a different job."""
 
 
-class Larger(Refused):
+class ReadTooLarge(Refused):
     """The step would read more than its `largest`, and so has done nothing."""
 
     def __init__(self, size: int) -> None:
@@ -125,7 +125,7 @@ class Store(Protocol):
     def orphans(self, pool: str) -> Awaitable[list[tuple[str, Work]]]:
         """Likewise, but not those that another dispatcher is still running."""
 
-    def let_go(self, claim: Claim) -> None:
+    def release_claim(self, claim: Claim) -> None:
         """Nothing more will be said of this attempt."""
 
     def note_progress(self, claim: Claim, output: bytes) -> Awaitable[None]: ...
@@ -147,10 +147,12 @@ class Store(Protocol):
     def sweep(self, most: int, now: float) -> Awaitable[tuple[list[tuple[str, str]], bool]]:
         """Delete old results, and time out jobs. Returns those, by pool, and if more is due."""
 
-    def notices(self, most: int, now: float, full: Collection[str] = ()) -> Awaitable[list[Notice]]:
+    def due_webhooks(
+        self, most: int, now: float, full: Collection[str] = ()
+    ) -> Awaitable[list[DueWebhook]]:
         """The first that are due for each host, except for the hosts that are full."""
 
-    def postpone_notice(self, id: str, until: float | None) -> Awaitable[None]:
+    def reschedule_webhook(self, id: str, until: float | None) -> Awaitable[None]:
         """None means that it needs no more tries."""
 
     def secret(self, name: str, otherwise: str) -> Awaitable[str]:

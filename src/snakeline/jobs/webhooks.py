@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from snakeline.jobs.job import Notice, host_of
+from snakeline.jobs.job import DueWebhook, host_of
 from snakeline.jobs.memory import JobMemory, add_to_spool
 from snakeline.jobs.store import Store, StoreError
 from snakeline.wire.spool import Spool
@@ -52,7 +52,7 @@ class Webhooks:
     def __init__(
         self, store: Store, memory: JobMemory, allowed: Callable[[], Collection[str]]
     ) -> None:
-        self.has_the_turn: Callable[[], bool] = lambda: True  # Only one dispatcher of a group has.
+        self.is_leader: Callable[[], bool] = lambda: True  # Only one dispatcher of a group has.
         self.may_be_due = asyncio.Event()
         self._store = store
         self._memory = memory
@@ -66,7 +66,7 @@ class Webhooks:
             while True:
                 self.may_be_due.clear()
                 with suppress(StoreError):
-                    if self.has_the_turn():
+                    if self.is_leader():
                         await self._start_what_is_due()
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.may_be_due.wait(), 1)
@@ -79,33 +79,33 @@ class Webhooks:
     async def _start_what_is_due(self) -> None:
         under_way = set(self._calls)  # One that ends meanwhile may still be listed.
         full = [host for host, calls in self._calls_to.items() if calls == MOST_AT_ONCE]
-        for notice in await self._store.notices(MOST_AT_ONCE, time.time(), full):
-            host = host_of(notice.url)
-            if notice.id not in under_way and self._calls_to[host] < MOST_AT_ONCE:
+        for webhook in await self._store.due_webhooks(MOST_AT_ONCE, time.time(), full):
+            host = host_of(webhook.url)
+            if webhook.id not in under_way and self._calls_to[host] < MOST_AT_ONCE:
                 self._client = self._client or await asyncio.to_thread(_new_client)
                 self._calls_to[host] += 1
-                self._calls[notice.id] = asyncio.create_task(self._try(notice))
+                self._calls[webhook.id] = asyncio.create_task(self._try(webhook))
 
-    async def _try(self, notice: Notice) -> None:
+    async def _try(self, webhook: DueWebhook) -> None:
         try:
-            objection = objection_to(notice.url, self._allowed())
-            trouble = objection or await self._post(notice)
-            is_last = not trouble or objection or notice.tries >= len(PAUSES)
+            objection = objection_to(webhook.url, self._allowed())
+            trouble = objection or await self._post(webhook)
+            is_last = not trouble or objection or webhook.tries >= len(PAUSES)
             if trouble and is_last:  # Its URL may hold a secret.
-                log.warning("giving up on the webhook of job %s: %s", notice.id, trouble)
-            until = None if is_last else time.time() + PAUSES[notice.tries]
-            await self._store.postpone_notice(notice.id, until)
+                log.warning("giving up on the webhook of job %s: %s", webhook.id, trouble)
+            until = None if is_last else time.time() + PAUSES[webhook.tries]
+            await self._store.reschedule_webhook(webhook.id, until)
         except StoreError:
             await asyncio.sleep(PAUSES[1])
         finally:
-            del self._calls[notice.id]
-            self._calls_to -= Counter([host_of(notice.url)])
+            del self._calls[webhook.id]
+            self._calls_to -= Counter([host_of(webhook.url)])
             self.may_be_due.set()
 
-    async def _post(self, notice: Notice) -> str | None:
+    async def _post(self, webhook: DueWebhook) -> str | None:
         """Return what went wrong."""
         assert self._client is not None
-        read = partial(self._store.report, notice.pool, notice.id, None)
+        read = partial(self._store.report, webhook.pool, webhook.id, None)
         report = await self._memory.fetch(read)
         if report is None or not report.status.is_final:
             return None
@@ -117,7 +117,7 @@ class Webhooks:
             async with (
                 asyncio.timeout(TIMEOUT),
                 self._client.stream(
-                    "POST", notice.url, content=_pieces_of(body), headers=headers
+                    "POST", webhook.url, content=_pieces_of(body), headers=headers
                 ) as response,
             ):
                 return None if response.is_success else f"it answers {response.status_code}"

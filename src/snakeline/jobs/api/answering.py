@@ -17,7 +17,7 @@ Serving = Coroutine[Any, Any, None]
 _tasks = BackgroundTasks()
 
 
-def see_answered(call: Call, queue: JobQueue, serving: Serving) -> None:
+def serve_in_background(call: Call, queue: JobQueue, serving: Serving) -> None:
     _tasks.spawn(_answer(call, queue, serving))
 
 

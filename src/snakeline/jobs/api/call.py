@@ -83,7 +83,7 @@ class Call(Head):
         return body
 
     def answer(self, body: bytes = b"{}", status: int = 200) -> None:
-        self._let_go()
+        self._clean_up()
         if self.is_open:
             response = Response(status, _REASONS[status])
             if status == 204:
@@ -95,10 +95,10 @@ class Call(Head):
                 self.reply.send(response, body[start : start + _PIECE], start + _PIECE >= len(body))
 
     def refuse(self, problem: Problem) -> None:
-        self._let_go()
+        self._clean_up()
         self.reply.fail(problem)
 
-    def _let_go(self) -> None:
+    def _clean_up(self) -> None:
         self.request.drop_body()
         self.on_leave = None  # It often leads back here, and cycles are costly to collect.
 

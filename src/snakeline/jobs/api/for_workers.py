@@ -11,8 +11,8 @@ from snakeline.jobs.api.call import Call, Head, Refusal
 from snakeline.jobs.encoding import members_of, strict, text_of
 from snakeline.jobs.job import Outcome, Status
 from snakeline.jobs.pull.attempt import PulledAttempt
-from snakeline.jobs.pull.puller import Puller
 from snakeline.jobs.pull.queue import PulledQueue
+from snakeline.jobs.pull.session import WorkerSession
 from snakeline.jobs.store import StoreError
 
 # By name: the method, and how many ids follow.
@@ -29,7 +29,7 @@ PAUSE_BEFORE_REFUSAL = 1.0
 _WORKER_ID = re.compile(r"[\w.:@-]{1,128}", re.ASCII)
 
 
-def puller_of(call: Call, queue: PulledQueue, worker_id: str) -> Puller:
+def session_of(call: Call, queue: PulledQueue, worker_id: str) -> WorkerSession:
     """Raises Refusal."""
     if not is_authorised(call, queue, worker_id):
         raise Refusal(
@@ -41,9 +41,9 @@ def puller_of(call: Call, queue: PulledQueue, worker_id: str) -> Puller:
     if not _WORKER_ID.fullmatch(worker_id):
         detail = "RUNPOD_POD_ID must be up to 128 letters, digits and any of . _ - : @"
         raise Refusal(400, "bad_request", detail)
-    if (puller := queue.admit(worker_id)) is None:
+    if (session := queue.admit(worker_id)) is None:
         raise Refusal(503, "no_room", f"pool {queue.name} takes no more workers now")
-    return puller
+    return session
 
 
 def is_authorised(call: Head, queue: PulledQueue, worker_id: str) -> bool:
@@ -59,38 +59,38 @@ def close_after(call: Call, route: str) -> None:
 
 async def serve(call: Call, queue: PulledQueue, route: str, ids: list[str]) -> None:
     try:
-        puller = puller_of(call, queue, ids[0])
+        session = session_of(call, queue, ids[0])
     except Refusal as refusal:
         queue.note_refusal(ids[0], refusal.problem.detail)
         if route.startswith("job-take"):
             await asyncio.sleep(PAUSE_BEFORE_REFUSAL)
         raise
-    puller.note_contact(is_a_ping=route == "ping")
-    if not puller.is_started_here:
+    session.note_contact(is_a_ping=route == "ping")
+    if not session.is_started_here:
         close_after(call, route)
     query = call.query
     if route.startswith("job-take"):
         size = query.get("batch_size", "")
         is_batch = route == "job-take-batch"
         count = max(int(size), 1) if is_batch and size.isdecimal() and len(size) < 10 else 1
-        puller.ask(call, count, is_batch, query.get("job_in_progress"))
+        session.ask(call, count, is_batch, query.get("job_in_progress"))
     elif route == "job-stop":
-        puller.await_stops(call)
+        session.await_stops(call)
     elif route == "ping":
         listed = set(query.get("job_id", "").split(",")) - {""}
-        puller.note_ping(listed, query.get("runpod_version", ""))
+        session.note_ping(listed, query.get("runpod_version", ""))
         if query.get("status") == "unhealthy":
-            puller.note_failed_check(f"{query.get('check')}: {query.get('reason')}")
+            session.note_failed_check(f"{query.get('check')}: {query.get('reason')}")
         call.answer()
     else:
-        if attempt := puller.held.get(ids[1]):
+        if attempt := session.held.get(ids[1]):
             async with queue.memory.moving(call.size):
-                await _take_post(call, queue, puller, attempt, is_chunk=route == "job-stream")
+                await _take_post(call, queue, session, attempt, is_chunk=route == "job-stream")
         call.answer()
 
 
 async def _take_post(
-    call: Call, queue: PulledQueue, puller: Puller, attempt: PulledAttempt, is_chunk: bool
+    call: Call, queue: PulledQueue, session: WorkerSession, attempt: PulledAttempt, is_chunk: bool
 ) -> None:
     try:
         posted = _read(call, queue, attempt)
@@ -108,7 +108,7 @@ async def _take_post(
         stored = True
     else:
         if posted.get("stopPod") == b"true":
-            puller.ask_for_restart()
+            session.ask_for_restart()
         error = posted.get("error") if posted.get("error") != b"null" else None
         status, result = (Status.FAILED, Result.FAILED) if error else (Status.COMPLETED, Result.OK)
         output = posted.get("output", None if error else b"{}")

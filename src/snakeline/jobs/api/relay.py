@@ -7,13 +7,13 @@ from dataclasses import astuple
 from time import monotonic
 from typing import Any
 
-from snakeline.group.connection import Away
+from snakeline.group.connection import Unavailable
 from snakeline.group.group import Group
-from snakeline.group.mail import Mail
+from snakeline.group.peer_messages import PeerMessages
 from snakeline.jobs.api import for_workers
-from snakeline.jobs.api.answering import see_answered
+from snakeline.jobs.api.answering import serve_in_background
 from snakeline.jobs.api.call import Call, Head
-from snakeline.jobs.pull.led import LedQueue
+from snakeline.jobs.pull.leader import LeaderQueue
 from snakeline.jobs.pull.queue import PulledQueue
 from snakeline.jobs.queue import JobQueue
 from snakeline.jobs.store import StoreError
@@ -29,17 +29,21 @@ _POLLS = ("job-take", "job-take-batch", "job-stop")
 class Relay:
     def __init__(self, group: Group, queues: Mapping[str, JobQueue]) -> None:
         self._group, self._queues = group, queues
-        self._mail = Mail(group, self._read)
+        self._peers = PeerMessages(group, self._read)
         self._numbers = itertools.count()
         self._sent: dict[int, asyncio.Future[tuple[dict[str, Any], bytes]]] = {}
         self._received: dict[tuple[str, int], RelayedCall] = {}
-        group.watchers.append(self._drop_those_of_the_gone)
+        group.watchers.append(self._drop_calls_of_lost_members)
 
     async def serve(self, call: Call, queue: PulledQueue, route: str, ids: list[str]) -> None:
-        if not isinstance(queue, LedQueue) or await self._comes_here(call, queue, route, ids):
+        if not isinstance(queue, LeaderQueue) or await self._is_served_here(
+            call, queue, route, ids
+        ):
             await for_workers.serve(call, queue, route, ids)
 
-    async def _comes_here(self, call: Call, queue: LedQueue, route: str, ids: list[str]) -> bool:
+    async def _is_served_here(
+        self, call: Call, queue: LeaderQueue, route: str, ids: list[str]
+    ) -> bool:
         """Else it has been dealt with. One without the token is refused here."""
         give_up = monotonic() + LONGEST_WAIT
         is_known = for_workers.is_authorised(call, queue, ids[0])
@@ -55,18 +59,18 @@ class Relay:
             async with queue.memory.relaying(call.size):
                 leader = queue.leader
                 is_another = leader is not None and leader[0] != self._group.me
-                if is_another and await self._pass_on(call, queue, route, ids):
+                if is_another and await self._forward(call, queue, route, ids):
                     return False
             await queue.until_change(_PAUSE)
         return True
 
-    async def _pass_on(self, call: Call, queue: LedQueue, route: str, ids: list[str]) -> bool:
+    async def _forward(self, call: Call, queue: LeaderQueue, route: str, ids: list[str]) -> bool:
         """Return whether it has been answered."""
         leader, fence, number = queue.leader, self._group.fence, next(self._numbers)
         assert leader is not None
         answer = self._sent[number] = asyncio.get_running_loop().create_future()
         call.on_leave = answer.cancel if route in _POLLS else None
-        letter = {
+        message = {
             "call": number,
             "pool": queue.name,
             "route": route,
@@ -77,19 +81,19 @@ class Relay:
         }
         try:
             body = call.request.body.read() if call.request.body else b""
-            await self._mail.send(leader[0], letter, b"" if letter["is_too_large"] else body)
+            await self._peers.send(leader[0], message, b"" if message["is_too_large"] else body)
             while not answer.done() and (queue.leader, self._group.fence) == (leader, fence):
                 if queue.is_closing and route in _POLLS:
                     break
                 change = asyncio.create_task(queue.until_change(LONGEST_WAIT))
                 await asyncio.wait((answer, change), return_when=asyncio.FIRST_COMPLETED)
                 change.cancel()
-        except Away:
+        except Unavailable:
             return False
         finally:
             del self._sent[number]
         if answer.cancelled() or not answer.done():
-            self._mail.post(leader[0], {"left": number})
+            self._peers.post(leader[0], {"left": number})
             return False
         told, body = answer.result()
         if told["problem"]:
@@ -98,35 +102,35 @@ class Relay:
             call.answer(body, told["status"])
         return bool(told["problem"] or told["status"])
 
-    def _read(self, sender: str, letter: dict[str, Any], body: bytes) -> None:
-        if "answer" in letter:
-            if (answer := self._sent.get(letter["answer"])) and not answer.done():
-                answer.set_result((letter, body))
-        elif "left" in letter:
-            if call := self._received.get((sender, letter["left"])):
+    def _read(self, sender: str, message: dict[str, Any], body: bytes) -> None:
+        if "answer" in message:
+            if (answer := self._sent.get(message["answer"])) and not answer.done():
+                answer.set_result((message, body))
+        elif "left" in message:
+            if call := self._received.get((sender, message["left"])):
                 call.caller_left()
-        elif "call" in letter:
-            self._take(sender, letter, body)
+        elif "call" in message:
+            self._take(sender, message, body)
 
-    def _take(self, sender: str, letter: dict[str, Any], body: bytes) -> None:
-        key = sender, letter["call"]
+    def _take(self, sender: str, message: dict[str, Any], body: bytes) -> None:
+        key = sender, message["call"]
 
         def reply(status: int, problem: Problem | None, body: bytes) -> None:
             del self._received[key]
             told = {"answer": key[1], "status": status, "problem": problem and astuple(problem)}
-            self._mail.post(sender, told, body)
+            self._peers.post(sender, told, body)
 
-        call = self._received[key] = RelayedCall(letter, body, reply)
-        queue = self._queues.get(letter["pool"])
-        if isinstance(queue, LedQueue) and queue.is_leading:
-            route, ids = letter["route"], letter["ids"]
-            see_answered(call, queue, for_workers.serve(call, queue, route, ids))
+        call = self._received[key] = RelayedCall(message, body, reply)
+        queue = self._queues.get(message["pool"])
+        if isinstance(queue, LeaderQueue) and queue.is_leading:
+            route, ids = message["route"], message["ids"]
+            serve_in_background(call, queue, for_workers.serve(call, queue, route, ids))
         else:
             call.caller_left()  # The sender will try again.
 
-    def _drop_those_of_the_gone(self) -> None:
+    def _drop_calls_of_lost_members(self) -> None:
         for (sender, _), call in list(self._received.items()):
-            if sender not in self._group.books.members:
+            if sender not in self._group.replica.members:
                 call.caller_left()
 
 
@@ -135,14 +139,14 @@ class RelayedCall(Call):
 
     def __init__(
         self,
-        letter: dict[str, Any],
+        message: dict[str, Any],
         body: bytes,
         reply: Callable[[int, Problem | None, bytes], None],
     ) -> None:
-        Head.__init__(self, Request(letter["target"].encode("latin-1")))
-        self.request.headers = [(b"authorization", letter["authorization"].encode("latin-1"))]
+        Head.__init__(self, Request(message["target"].encode("latin-1")))
+        self.request.headers = [(b"authorization", message["authorization"].encode("latin-1"))]
         self.on_leave = None
-        self._is_too_large: bool = letter["is_too_large"]
+        self._is_too_large: bool = message["is_too_large"]
         self._body = body
         self._reply: Callable[[int, Problem | None, bytes], None] | None = reply
 

@@ -14,8 +14,8 @@ from snakeline.jobs.encoding import with_members
 from snakeline.jobs.job import Queued, Work
 
 if TYPE_CHECKING:
-    from snakeline.jobs.pull.puller import Puller, Take
     from snakeline.jobs.pull.queue import PulledQueue
+    from snakeline.jobs.pull.session import Take, WorkerSession
 
 # Time for a started worker to stop a job that has timed out, before its process is replaced.
 TIME_TO_STOP = 5.0
@@ -26,8 +26,8 @@ class PulledAttempt(Attempt):
         super().__init__(queue, job, need)
         self.was_listed = False  # In its worker's pings.
         self.times_unlisted = 0
-        self._pullers = queue.pullers
-        self._puller: Puller | None = None
+        self._sessions = queue.sessions
+        self._session: WorkerSession | None = None
         self._take: Take | None = None
 
     def resume(self, work: Work) -> bool:
@@ -37,13 +37,13 @@ class PulledAttempt(Attempt):
         return self._lease is not None
 
     def start(self, lease: Lease, worker: LiveWorker) -> None:
-        puller = self._puller = self._pullers[worker.name]
+        session = self._session = self._sessions[worker.name]
         if self._work is not None:
             self._lease, self._worker_name = lease, worker.name
-            self._take_on(self._work)
-            puller.held[self.job.id] = self
+            self._track(self._work)
+            session.held[self.job.id] = self
         else:
-            self._take = puller.promise(self)
+            self._take = session.promise(self)
             super().start(lease, worker)
 
     def _hand_over(self, work: Work, worker: LiveWorker) -> None:
@@ -53,33 +53,33 @@ class PulledAttempt(Attempt):
             self, with_members({"id": self.job.id}, input=work.input, s3Config=work.s3_config)
         )
 
-    def _call_off(self, timed_out: bool) -> None:
-        puller, lease = self._puller, self._lease
-        if puller is None or lease is None:
+    def _interrupt(self, timed_out: bool) -> None:
+        session, lease = self._session, self._lease
+        if session is None or lease is None:
             return
-        puller.stop_job(self.job.id)
-        if timed_out and puller.is_started_here:
+        session.stop_job(self.job.id)
+        if timed_out and session.is_started_here:
             loop = asyncio.get_running_loop()
             self._timer = loop.call_later(TIME_TO_STOP, self._dispatcher.time_out, lease)
         elif timed_out:
             # Its pings prove nothing, as the SDK's pinger outlives a killed worker. And a take
             # that it opened before it blocked must not be given the next job.
-            puller.end_take()
+            session.end_take()
             self._release(Result.FAILED)
 
-    def _let_go(self) -> None:
+    def _clean_up(self) -> None:
         if self._take is not None:
             self._take.fill(self, None)
-        if self._puller is not None and self._puller.held.get(self.job.id) is self:
-            del self._puller.held[self.job.id]
+        if self._session is not None and self._session.held.get(self.job.id) is self:
+            del self._session.held[self.job.id]
 
-    def leave_for_the_next_start(self) -> None:
-        puller = self._puller
-        if puller is None or puller.is_started_here or self.job.id not in puller.held:
-            super().leave_for_the_next_start()
+    def suspend(self) -> None:
+        session = self._session
+        if session is None or session.is_started_here or self.job.id not in session.held:
+            super().suspend()
         else:  # Its worker goes on, and the next dispatcher will take the result.
             assert self._work is not None
             self.is_over = True
-            self._queue.store.let_go(self._work.claim)
+            self._queue.store.release_claim(self._work.claim)
             self._queue.forget(self, is_queued=False)
             self._release(Result.INCONCLUSIVE)

@@ -15,7 +15,7 @@ from snakeline.jobs.job import Queued, Work
 from snakeline.jobs.memory import JobMemory
 from snakeline.jobs.pull import environment
 from snakeline.jobs.pull.attempt import PulledAttempt
-from snakeline.jobs.pull.puller import Puller
+from snakeline.jobs.pull.session import WorkerSession
 from snakeline.jobs.queue import JobQueue
 from snakeline.jobs.store import Store
 from snakeline.proxy.routing import Destination
@@ -26,7 +26,7 @@ log = logging.getLogger("snakeline")
 
 MOST_WORKERS = 4096
 HOLDERS_REMEMBERED = 4096
-_TIME_BETWEEN_COMPLAINTS = 60.0
+_TIME_BETWEEN_WARNINGS = 60.0
 
 
 class PulledQueue(JobQueue):
@@ -34,12 +34,12 @@ class PulledQueue(JobQueue):
         self, destination: Destination, store: Store, memory: JobMemory, on_end: Callable[[], None]
     ) -> None:
         super().__init__(destination, store, memory, on_end)
-        self.pullers: dict[str, Puller] = {}
+        self.sessions: dict[str, WorkerSession] = {}
         self.is_closing = False
         self.own_token = ""  # For workers of other machines, unless the operator gives one.
         self._holders: dict[str, tuple[str, ...]] = {}  # Of the latest jobs.
         self._watches = BackgroundTasks()
-        self._complained = -_TIME_BETWEEN_COMPLAINTS
+        self._last_warning = -_TIME_BETWEEN_WARNINGS
 
     @property
     def path(self) -> str:
@@ -50,16 +50,16 @@ class PulledQueue(JobQueue):
         """Whether its workers' messages cannot reach it, so that their silence says nothing."""
         return False
 
-    async def catch_up(self, has_missed_news: bool) -> None:
-        if has_missed_news and not self.settings.starts_workers:
+    async def catch_up(self, has_missed_changes: bool) -> None:
+        if has_missed_changes and not self.settings.starts_workers:
             token = self.own_token or secrets.token_hex(20)  # The store may have lost it.
             self.own_token = await self.store.secret(f"pull/{self.name}", token)
-        await super().catch_up(has_missed_news)
+        await super().catch_up(has_missed_changes)
 
     def dismiss_remote_workers(self) -> None:
         self.is_closing = True
-        for puller in self.pullers.values():
-            puller.dismiss()
+        for session in self.sessions.values():
+            session.dismiss()
 
     async def close(self) -> None:
         self.is_closing = True
@@ -68,10 +68,10 @@ class PulledQueue(JobQueue):
 
     # Workers
 
-    def enrol(self, worker: LiveWorker, base: str, for_clients: str | None) -> Puller:
+    def enrol(self, worker: LiveWorker, base: str, for_clients: str | None) -> WorkerSession:
         """For a process that is about to be started. Its token dies with it."""
         token = secrets.token_hex(20)
-        puller = self.pullers[worker.name] = Puller(self, worker, token)
+        session = self.sessions[worker.name] = WorkerSession(self, worker, token)
         # The token is in the URLs too, since a key in ~/.runpod/config.toml replaces the header.
         env = environment.for_a_worker(base, self.name, self.settings, token, f"token={token}")
         given = os.environ | self.settings.env
@@ -88,38 +88,38 @@ class PulledQueue(JobQueue):
             "RUNPOD_API_BASE_URL": base,
             "RUNPOD_ENDPOINT_BASE_URL": f"{for_clients or base}/jobs",
         }
-        puller.env = env | {name: self.settings.env.get(name, url) for name, url in others.items()}
-        return puller
+        session.env = env | {name: self.settings.env.get(name, url) for name, url in others.items()}
+        return session
 
     def accepts(self, worker_id: str, token: str) -> bool:
         if self.settings.starts_workers:
-            wanted = self.pullers[worker_id].token if worker_id in self.pullers else None
+            wanted = self.sessions[worker_id].token if worker_id in self.sessions else None
         else:
             given = self.settings.pull_token
             wanted = given.get_secret_value() if given else self.own_token
         return bool(wanted) and hmac.compare_digest(token.encode(), str(wanted).encode())
 
-    def admit(self, worker_id: str) -> Puller | None:
+    def admit(self, worker_id: str) -> WorkerSession | None:
         """A worker of another machine joins the pool with its first message."""
-        puller = self.pullers.get(worker_id)
-        if puller is None and len(self.pullers) < MOST_WORKERS and not self.is_closing:
+        session = self.sessions.get(worker_id)
+        if session is None and len(self.sessions) < MOST_WORKERS and not self.is_closing:
             worker = LiveWorker(worker_id, Address(), None, pull_slots(self.settings))
             self.dispatcher.add(worker)
             self.dispatcher.set_asks(worker, 0)
             if self.dispatcher.group is not None:
                 self.dispatcher.group.follow_drains(worker)
-            puller = self.pullers[worker_id] = Puller(self, worker, None)
+            session = self.sessions[worker_id] = WorkerSession(self, worker, None)
             log.info("%s has joined pool %s", worker_id, self.name)
-            self._watches.spawn(self._watch(puller))
-        return puller
+            self._watches.spawn(self._watch(session))
+        return session
 
-    def strike_off(self, puller: Puller) -> None:
-        if self.pullers.get(puller.worker.name) is puller:
-            del self.pullers[puller.worker.name]
+    def unregister(self, session: WorkerSession) -> None:
+        if self.sessions.get(session.worker.name) is session:
+            del self.sessions[session.worker.name]
 
     def note_refusal(self, worker_id: str, cause: str) -> None:
-        if not self.is_closing and time.monotonic() - self._complained > _TIME_BETWEEN_COMPLAINTS:
-            self._complained = time.monotonic()
+        if not self.is_closing and time.monotonic() - self._last_warning > _TIME_BETWEEN_WARNINGS:
+            self._last_warning = time.monotonic()
             log.warning("worker %s is refused: %s", printable(worker_id[:128].encode()), cause)
 
     def note_holder(self, id_: str, worker: str) -> None:
@@ -130,13 +130,13 @@ class PulledQueue(JobQueue):
     def were_given_to_others(self, ids: set[str], worker: str) -> bool:
         return any(worker not in self._holders.get(id_, (worker,)) for id_ in ids)
 
-    async def _watch(self, puller: Puller) -> None:
-        await puller.run()
-        log.warning("%s has fallen silent, and has left pool %s", puller.worker.name, self.name)
-        self.dispatcher.mark_down(puller.worker, "it fell silent", quietly=True)
-        puller.close()
-        self.dispatcher.remove(puller.worker)
-        self.dispatcher.order(Order.DRAIN, puller.worker.name, False)
+    async def _watch(self, session: WorkerSession) -> None:
+        await session.run()
+        log.warning("%s has fallen silent, and has left pool %s", session.worker.name, self.name)
+        self.dispatcher.mark_down(session.worker, "it fell silent", quietly=True)
+        session.close()
+        self.dispatcher.remove(session.worker)
+        self.dispatcher.order(Order.DRAIN, session.worker.name, False)
 
     # Attempts
 
@@ -146,14 +146,14 @@ class PulledQueue(JobQueue):
     def _resume(self, worker: str, work: Work) -> None:
         """A worker of another machine has gone on with its job, and may yet post the result."""
         may_go_on = not self.settings.starts_workers and time.time() < work.started + work.timeout
-        if may_go_on and (puller := self.admit(worker)):
+        if may_go_on and (session := self.admit(worker)):
             job = work.as_queued()
             attempt = self._attempt_at(job, Need(worker=worker, follow_up=True, background=True))
-            puller.pings = True  # So that its silence counts.
-            self.dispatcher.mark_ready(puller.worker)
-            self.dispatcher.set_asks(puller.worker, 1)
+            session.pings = True  # So that its silence counts.
+            self.dispatcher.mark_ready(session.worker)
+            self.dispatcher.set_asks(session.worker, 1)
             has_a_slot = attempt.resume(work)
-            self.dispatcher.set_asks(puller.worker, 0)
+            self.dispatcher.set_asks(session.worker, 0)
             if has_a_slot:
                 self._attempts[job.id] = attempt
                 self.note_holder(job.id, worker)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 from snakeline.dispatch.gauges import JobCounts
 from snakeline.jobs.job import (
     Claim,
-    Notice,
+    DueWebhook,
     Outcome,
     Queued,
     Report,
@@ -127,7 +127,7 @@ class SqliteStore:
 
     orphans = running  # No other dispatcher can have the file.
 
-    def let_go(self, claim: Claim) -> None: ...
+    def release_claim(self, claim: Claim) -> None: ...
 
     def note_progress(self, claim: Claim, output: bytes) -> Awaitable[None]:
         return self._ask(self._tables.note_progress, claim, output)
@@ -145,11 +145,13 @@ class SqliteStore:
     def sweep(self, most: int, now: float) -> Awaitable[tuple[list[tuple[str, str]], bool]]:
         return self._ask(self._tables.sweep, most, now, durable=True)
 
-    def notices(self, most: int, now: float, full: Collection[str] = ()) -> Awaitable[list[Notice]]:
-        return self._ask(self._tables.notices, most, now, full)
+    def due_webhooks(
+        self, most: int, now: float, full: Collection[str] = ()
+    ) -> Awaitable[list[DueWebhook]]:
+        return self._ask(self._tables.due_webhooks, most, now, full)
 
-    def postpone_notice(self, id: str, until: float | None) -> Awaitable[None]:
-        return self._ask(self._tables.postpone_notice, id, until)
+    def reschedule_webhook(self, id: str, until: float | None) -> Awaitable[None]:
+        return self._ask(self._tables.reschedule_webhook, id, until)
 
     def secret(self, name: str, otherwise: str) -> Awaitable[str]:
         return self._ask(self._tables.secret, name, otherwise, durable=True)

@@ -12,7 +12,7 @@ from typing import Any
 from snakeline.dispatch.gauges import JobCounts
 from snakeline.jobs.job import (
     Claim,
-    Notice,
+    DueWebhook,
     Outcome,
     Queued,
     Report,
@@ -22,7 +22,7 @@ from snakeline.jobs.job import (
     Work,
     host_of,
 )
-from snakeline.jobs.store import KeyReused, Larger, NoRoom, Refused, TooManyJobs
+from snakeline.jobs.store import KeyReused, NoRoom, ReadTooLarge, Refused, TooManyJobs
 
 # New jobs leave this much of the disk, so that the old ones can still end.
 RESERVE = 64 * 2**20
@@ -112,7 +112,7 @@ class Tables:
             *(id_, pool, viewer, largest),
         )
         if row and row[0] > largest:
-            raise Larger(row[0])
+            raise ReadTooLarge(row[0])
         return Report(id_, Status(row[1]), *row[2:]) if row else None
 
     def take_chunks(
@@ -126,7 +126,7 @@ class Tables:
             return None
         number, status, unread = row
         if unread > largest:
-            raise Larger(unread)
+            raise ReadTooLarge(unread)
         rows = self._all("SELECT output FROM chunks WHERE number = ? ORDER BY position", number)
         if rows:
             self._all("DELETE FROM chunks WHERE number = ?", number)
@@ -196,7 +196,7 @@ class Tables:
             self._end(number, _OUTLIVED, now)
             return None
         if length > largest:
-            raise Larger(length)
+            raise ReadTooLarge(length)
         self._all(
             "UPDATE jobs SET status = 'IN_PROGRESS', started = ?1, expires = ?1 + timeout + ?2,"
             " worker = ?3, attempts = attempts + 1, fence = fence + 1 WHERE number = ?4",
@@ -257,8 +257,8 @@ class Tables:
                 self._all("DELETE FROM jobs WHERE number = ?", number)
         return [(pool, id_) for _, ended, pool, id_ in rows if ended is None], len(rows) == most
 
-    def notices(self, most: int, now: float, full: Collection[str]) -> list[Notice]:
-        notices: list[Notice] = []
+    def due_webhooks(self, most: int, now: float, full: Collection[str]) -> list[DueWebhook]:
+        due_webhooks: list[DueWebhook] = []
         query = "SELECT min(webhook_host) FROM jobs WHERE webhook_host > ? AND webhook_due NOT NULL"
         host = ""
         while host := self._one(query, host)[0]:
@@ -271,10 +271,10 @@ class Tables:
                     *(host, now, most),
                 )
             )
-            notices += map(Notice._make, rows)
-        return notices
+            due_webhooks += map(DueWebhook._make, rows)
+        return due_webhooks
 
-    def postpone_notice(self, id_: str, until: float | None) -> None:
+    def reschedule_webhook(self, id_: str, until: float | None) -> None:
         self._all(
             "UPDATE jobs SET webhook_due = ?, webhook_tries = webhook_tries + 1"
             " WHERE id = ? AND webhook_due IS NOT NULL",

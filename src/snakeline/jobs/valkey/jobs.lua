@@ -67,21 +67,21 @@ local function size_of(id, one, other)
   return redis.call('HSTRLEN', key, one) + redis.call('HSTRLEN', key, other)
 end
 
-local function larger(size, largest) return size > tonumber(largest) and 'Larger ' .. size end
+local function larger(size, largest) return size > tonumber(largest) and 'ReadTooLarge ' .. size end
 
 local function host_of(id)
   local webhook = get(id, 'webhook')
   return webhook and webhook:match('//([^/?]*)'):lower()
 end
 
-local function list_notice(id, due)
+local function list_webhook(id, due)
   local host = host_of(id)
   redis.call('ZREM', EXPIRY, id)
   redis.call('SADD', HOSTS, host)
   redis.call('ZADD', prefix .. 'notices:' .. host, due, id)
 end
 
-local function unlist_notice(id)
+local function unlist_webhook(id)
   local host = host_of(id)
   return host and redis.call('ZREM', prefix .. 'notices:' .. host, id) == 1
 end
@@ -134,7 +134,7 @@ local function finish(id, status, output, error, now)
   if output ~= '' then set(id, 'output', output) end
   if error ~= '' then set(id, 'error', error) end
   if status == 'COMPLETED' or status == 'CANCELLED' then unset(id, 'input', 's3_config') end
-  if webhook then list_notice(id, now) end
+  if webhook then list_webhook(id, now) end
   count(id, status:lower(), 1)
   tell('ended', pool, id)
 end
@@ -169,7 +169,7 @@ end
 local function upgrade_from_format_1()
   local due = redis.call('ZRANGE', prefix .. 'notices', 0, -1, 'WITHSCORES')
   for at = 1, #due, 2 do
-    if host_of(due[at]) then list_notice(due[at], due[at + 1]) end
+    if host_of(due[at]) then list_webhook(due[at], due[at + 1]) end
   end
   redis.call('DEL', prefix .. 'notices')
   redis.call('SET', prefix .. 'format', 2)
@@ -228,7 +228,7 @@ function steps.retry(pool, id, limit, now, viewer)
   if status == 'FAILED' or status == 'TIMED_OUT' then
     if is_full(pool, limit) then return 'TooManyJobs' end
     set(id, 'submitted', now, 'attempts', 0, 'webhook_tries', 0)
-    unlist_notice(id)
+    unlist_webhook(id)
     queue_again(id, true)
   end
   return status
@@ -350,7 +350,7 @@ function steps.sweep(_, most, now)
   return { timed_out, #due }
 end
 
-function steps.notices(_, most, now, full_hosts)
+function steps.due_webhooks(_, most, now, full_hosts)
   local notices, is_full_host = {}, {}
   for host in full_hosts:gmatch('%S+') do is_full_host[host] = true end
   for _, host in ipairs(redis.call('SMEMBERS', HOSTS)) do
@@ -367,10 +367,10 @@ function steps.notices(_, most, now, full_hosts)
   return notices
 end
 
-function steps.postpone_notice(_, id, due)
-  if not unlist_notice(id) then return end
+function steps.reschedule_webhook(_, id, due)
+  if not unlist_webhook(id) then return end
   redis.call('HINCRBY', prefix .. 'job:' .. id, 'webhook_tries', 1)
-  if due == '' then redis.call('ZADD', EXPIRY, get(id, 'expires'), id) else list_notice(id, due) end
+  if due == '' then redis.call('ZADD', EXPIRY, get(id, 'expires'), id) else list_webhook(id, due) end
 end
 
 function steps.secret(_, secret_name, otherwise)
@@ -386,7 +386,7 @@ function steps.put(pool, id, webhook_due, fields)
   local chunks_at = 9 + tonumber(fields)
   create(pool, id, unpack(ARGV, 9, chunks_at - 1))
   for at = chunks_at, #ARGV do redis.call('RPUSH', prefix .. 'chunks:' .. id, ARGV[at]) end
-  if webhook_due ~= '' then list_notice(id, webhook_due) end
+  if webhook_due ~= '' then list_webhook(id, webhook_due) end
   return 1
 end
 

@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from snakeline.group.connection import Argument, Away, Connection
-from snakeline.group.server import Server, look_over
+from snakeline.group.connection import Argument, Connection, Unavailable
+from snakeline.group.server import Server, audit
 from snakeline.jobs.sqlite.file import open_file
 from snakeline.jobs.store import NoRoom, StoreError
 from snakeline.jobs.valkey.steps import Steps, as_fields
@@ -37,8 +37,8 @@ async def move_jobs(path: Path, server: Server, on_progress: Callable[[int, int]
             connection = await server.connect()
             stack.callback(connection.close)
             return await _copy(database, server, connection, on_progress)
-        except Away as away:
-            raise server.refusal(away) from None
+        except Unavailable as error:
+            raise server.refusal(error) from None
         except NoRoom:
             raise SetupError(f"the store is full; raise its maxmemory; {_AGAIN}") from None
         except (StoreError, sqlite3.Error) as error:
@@ -56,7 +56,7 @@ async def _copy(
     def ask(step: str, *arguments: Argument) -> Awaitable[Any]:
         return steps.run(connection, 0, lambda result: result, step, *arguments)
 
-    warnings, _ = await look_over(connection)
+    warnings, _ = await audit(connection)
     (total,) = database.execute("SELECT count(*) FROM jobs").fetchone()
     for jobs in _batches(database):
         asked = (ask("put", *arguments) for _, arguments in jobs)

@@ -6,14 +6,23 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from snakeline.dispatch.gauges import JobCounts
-from snakeline.group.connection import Argument, Away, Connection, Declined, Script, settle
+from snakeline.group.connection import Argument, Connection, ErrorReply, Script, Unavailable, settle
 from snakeline.group.server import Server
-from snakeline.jobs.store import KeyReused, Larger, NoRoom, StoreAway, StoreError, TooManyJobs
+from snakeline.jobs.store import (
+    KeyReused,
+    NoRoom,
+    ReadTooLarge,
+    StoreError,
+    StoreUnavailable,
+    TooManyJobs,
+)
 
 T = TypeVar("T")
 
 _SCRIPT = Script(Path(__file__).with_name("jobs.lua"))
-_REFUSALS = {kind.__name__.encode(): kind for kind in (KeyReused, Larger, NoRoom, TooManyJobs)}
+_REFUSALS = {
+    kind.__name__.encode(): kind for kind in (KeyReused, ReadTooLarge, NoRoom, TooManyJobs)
+}
 
 
 def as_fields(values: Mapping[str, Argument | None]) -> list[Argument]:
@@ -47,7 +56,7 @@ class Steps:
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
 
         def take_in(reply: Any) -> None:
-            if isinstance(reply, Away):
+            if isinstance(reply, Unavailable):
                 settle(future, self._error_for(reply, connection))
                 return
             result, counts = reply
@@ -64,11 +73,11 @@ class Steps:
         connection.run(take_in, _SCRIPT, self._server.keys, *head, *arguments)
         return future
 
-    def _error_for(self, away: Away, connection: Connection) -> StoreError:
-        if not isinstance(away, Declined):
-            return StoreAway(f"the store at {self._server.url} is away")
-        must_join_again = away.code in ("NOSCRIPT", "READONLY", "FENCED")
+    def _error_for(self, error: Unavailable, connection: Connection) -> StoreError:
+        if not isinstance(error, ErrorReply):
+            return StoreUnavailable(f"the store at {self._server.url} is away")
+        must_join_again = error.code in ("NOSCRIPT", "READONLY", "FENCED")
         if must_join_again:
-            connection.close(str(away))
-        self.failure = f"the job store fails: {str(away).removeprefix('FORMAT ')[:200]}"
-        return StoreAway(self.failure) if must_join_again else StoreError(self.failure)
+            connection.close(str(error))
+        self.failure = f"the job store fails: {str(error).removeprefix('FORMAT ')[:200]}"
+        return StoreUnavailable(self.failure) if must_join_again else StoreError(self.failure)

@@ -11,7 +11,7 @@ from snakeline.group.connection import Argument
 from snakeline.group.group import Group, Mode
 from snakeline.jobs.job import (
     Claim,
-    Notice,
+    DueWebhook,
     Outcome,
     Queued,
     Report,
@@ -20,7 +20,7 @@ from snakeline.jobs.job import (
     Viewer,
     Work,
 )
-from snakeline.jobs.store import ANY_SIZE, Change, StoreAway
+from snakeline.jobs.store import ANY_SIZE, Change, StoreUnavailable
 from snakeline.jobs.valkey.steps import Steps, as_fields
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ class ValkeyStore:
         self._group = group
         self._steps = Steps(group.server, group.me)
         self._claims: set[Claim] = set()  # Those that were given out here, and are still open.
-        group.listeners["jobs-2"] = self._hear
+        group.channel_handlers["jobs-2"] = self._on_news
 
     @property
     def trouble(self) -> str:
@@ -118,30 +118,32 @@ class ValkeyStore:
     def sweep(self, most: int, now: float) -> Awaitable[tuple[list[tuple[str, str]], bool]]:
         return self._ask(partial(_swept, most), "sweep", "", most, now)
 
-    def notices(self, most: int, now: float, full: Collection[str] = ()) -> Awaitable[list[Notice]]:
-        return self._ask(_notices, "notices", "", most, now, " ".join(full))
+    def due_webhooks(
+        self, most: int, now: float, full: Collection[str] = ()
+    ) -> Awaitable[list[DueWebhook]]:
+        return self._ask(_due_webhooks, "due_webhooks", "", most, now, " ".join(full))
 
-    def postpone_notice(self, id: str, until: float | None) -> Awaitable[None]:
-        return self._ask(_nothing, "postpone_notice", "", id, "" if until is None else until)
+    def reschedule_webhook(self, id: str, until: float | None) -> Awaitable[None]:
+        return self._ask(_nothing, "reschedule_webhook", "", id, "" if until is None else until)
 
     def secret(self, name: str, otherwise: str) -> Awaitable[str]:
         return self._ask(bytes.decode, "secret", "", name, otherwise)
 
-    def let_go(self, claim: Claim) -> None:
+    def release_claim(self, claim: Claim) -> None:
         self._claims.discard(claim)
 
     async def close(self) -> None:
-        self._group.listeners.pop("jobs-2", None)
+        self._group.channel_handlers.pop("jobs-2", None)
 
     def _ask(self, read: Callable[[Any], T], step: str, *arguments: Argument) -> Awaitable[T]:
         group = self._group
         if group.mode is Mode.JOINED and group.bulk is not None:
             return self._steps.run(group.bulk, group.fence, read, step, *arguments)
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        future.set_exception(StoreAway(f"the store at {group.server.url} is away"))
+        future.set_exception(StoreUnavailable(f"the store at {group.server.url} is away"))
         return future
 
-    def _hear(self, text: bytes) -> None:
+    def _on_news(self, text: bytes) -> None:
         changes, counts = json.loads(text)
         for pool, stamp, numbers in counts:
             self._steps.note_counts(pool, float(stamp), numbers)
@@ -164,7 +166,7 @@ class ValkeyStore:
         ]
 
     def _close(self, claim: Claim, _: object) -> None:
-        self.let_go(claim)
+        self.release_claim(claim)
 
 
 def _nothing(_: object) -> None:
@@ -204,5 +206,5 @@ def _swept(most: int, result: Any) -> tuple[list[tuple[str, str]], bool]:
     return [(pool.decode(), id_.decode()) for pool, id_ in result[0]], result[1] == most
 
 
-def _notices(rows: list[Any]) -> list[Notice]:
-    return [Notice(p.decode(), i.decode(), url.decode(), int(n or 0)) for i, p, url, n in rows]
+def _due_webhooks(rows: list[Any]) -> list[DueWebhook]:
+    return [DueWebhook(p.decode(), i.decode(), url.decode(), int(n or 0)) for i, p, url, n in rows]

@@ -19,7 +19,7 @@ from snakeline.proxy.routing import Destination
 log = logging.getLogger("snakeline")
 
 
-class LedQueue(PulledQueue):
+class LeaderQueue(PulledQueue):
     def __init__(
         self,
         destination: Destination,
@@ -30,13 +30,13 @@ class LedQueue(PulledQueue):
     ) -> None:
         super().__init__(destination, store, memory, on_end)
         self._group = group
-        self._leads_under = 0  # The fence of the membership in which it took the lead.
+        self._leader_fence = 0  # The fence of the membership in which it took the lead.
         self._has_changed = asyncio.Event()
         group.watchers.append(self._note_group)
 
     @property
     def is_leading(self) -> bool:
-        return self._leads_under == self._group.fence and self._group.leads(self.name)
+        return self._leader_fence == self._group.fence and self._group.leads(self.name)
 
     @property
     def is_cut_off(self) -> bool:
@@ -46,19 +46,19 @@ class LedQueue(PulledQueue):
     def leader(self) -> tuple[str, int] | None:
         """With its fence; None while that is unsure."""
         group = self._group
-        leader = group.leader(self.name) if group.is_whole else None
-        return (leader, group.books.members[leader]) if leader else None
+        leader = group.leader(self.name) if group.is_complete else None
+        return (leader, group.replica.members[leader]) if leader else None
 
     async def until_change(self, seconds: float) -> None:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._has_changed.wait(), seconds)
 
-    async def take_up_work(self) -> None:
+    async def resume_work(self) -> None:
         fence = self._group.fence
-        if self._leads_under != fence and self._group.leads(self.name):
+        if self._leader_fence != fence and self._group.leads(self.name):
             self._step_down()
             running = await self.store.running(self.name)
-            self._leads_under = fence
+            self._leader_fence = fence
             log.info("this dispatcher now deals with the workers of pool %s", self.name)
             for worker, work in running:
                 self._resume(worker, work)
@@ -76,10 +76,10 @@ class LedQueue(PulledQueue):
 
     @property
     def _gives_tickets(self) -> bool:
-        return self.is_feeding and bool(self._leads_under)
+        return self.is_feeding and bool(self._leader_fence)
 
     def _note_group(self) -> None:
-        if self._leads_under and (leader := self.leader) and leader[0] != self._group.me:
+        if self._leader_fence and (leader := self.leader) and leader[0] != self._group.me:
             log.info("another dispatcher now deals with the workers of pool %s", self.name)
             self._step_down()
         self._has_changed.set()
@@ -87,14 +87,14 @@ class LedQueue(PulledQueue):
 
     def _step_down(self) -> None:
         """The workers go on with their jobs, and the next leader will take the results."""
-        self._leads_under = 0
+        self._leader_fence = 0
         self._withdraw_tickets()
         self._watches.cancel()
-        for puller in list(self.pullers.values()):
-            self.dispatcher.mark_down(puller.worker, "another dispatcher leads", quietly=True)
-            for lease in list(puller.worker.leases):
+        for session in list(self.sessions.values()):
+            self.dispatcher.mark_down(session.worker, "another dispatcher leads", quietly=True)
+            for lease in list(session.worker.leases):
                 self.dispatcher.refuse(lease.ticket, Ending.SHUTTING_DOWN)
                 if attempt := lease.ticket.owner:
-                    attempt.leave_for_the_next_start()
-            puller.close()
-            self.dispatcher.remove(puller.worker)
+                    attempt.suspend()
+            session.close()
+            self.dispatcher.remove(session.worker)

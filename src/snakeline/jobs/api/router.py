@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from urllib.parse import unquote
 
 from snakeline.jobs.api import for_workers
-from snakeline.jobs.api.answering import Serving, see_answered
+from snakeline.jobs.api.answering import Serving, serve_in_background
 from snakeline.jobs.api.call import Call, Head, Refusal
 from snakeline.jobs.api.for_clients import ClientRoutes, Route, too_large
 from snakeline.jobs.pull.queue import PulledQueue
@@ -16,16 +16,16 @@ from snakeline.settings.values import CallerKey
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 
-WorkersDesk = Callable[[Call, PulledQueue, str, list[str]], Serving]
+WorkerHandler = Callable[[Call, PulledQueue, str, list[str]], Serving]
 
 
-class Desk:
+class JobRouter:
     def __init__(
         self,
         queues: Mapping[str, JobQueue],
         settings: Callable[[], ServerSettings],
         serves_clients: bool,
-        relay: WorkersDesk | None = None,
+        relay: WorkerHandler | None = None,
     ) -> None:
         self._queues = queues
         self._settings = settings
@@ -55,7 +55,7 @@ class Desk:
         except Refusal as refusal:
             call.refuse(refusal.problem)
             return
-        see_answered(call, queue, serving)
+        serve_in_background(call, queue, serving)
 
     def _find(self, call: Call, reply: Reply) -> tuple[JobQueue, Serving]:
         pool, name, ids = _parts_of(call.request)

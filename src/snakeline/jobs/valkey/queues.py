@@ -5,12 +5,12 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
-from snakeline.group.connection import Away
+from snakeline.group.connection import Unavailable
 from snakeline.group.group import LEADS, Group, Mode
-from snakeline.group.server import look_over
-from snakeline.jobs.keeper import Keeper
-from snakeline.jobs.pull.led import LedQueue
+from snakeline.group.server import audit
+from snakeline.jobs.pull.leader import LeaderQueue
 from snakeline.jobs.queue import JobQueue
+from snakeline.jobs.queues import JobQueues
 from snakeline.jobs.store import Change, StoreError
 from snakeline.jobs.valkey.store import ValkeyStore
 from snakeline.proxy.routing import Destination
@@ -24,16 +24,16 @@ INTERVAL = 5.0  # A safety net: each change in the group brings a round about at
 _WEBHOOKS = ""  # In place of a pool's name.
 
 
-class GroupKeeper(Keeper):
+class GroupJobQueues(JobQueues):
     def __init__(self, group: Group, settings: Callable[[], ServerSettings], room: Room) -> None:
         self._valkey = ValkeyStore(group)
         super().__init__(self._valkey, settings, room)
         self._group = group
         self._is_due = asyncio.Event()
         self._caught_up: dict[JobQueue, int] = {}  # With the fence of that time.
-        self._going_round = asyncio.Lock()
-        self._valkey.on_change = self._hear
-        self._webhooks.has_the_turn = lambda: group.leads(_WEBHOOKS)
+        self._syncing = asyncio.Lock()
+        self._valkey.on_change = self._on_news
+        self._webhooks.is_leader = lambda: group.leads(_WEBHOOKS)
         group.watchers.append(self._is_due.set)
         group.note((_WEBHOOKS, LEADS), 0)
 
@@ -41,7 +41,7 @@ class GroupKeeper(Keeper):
         """If the store is away, the queue starts when it is back."""
         queue = self._queue_for(destination)
         self.queues[queue.name] = queue
-        await self._go_round()
+        await self._sync()
         if self._group.mode is Mode.JOINED and self._valkey.trouble:
             await self.remove(queue.name)
             raise SetupError(f"{self._valkey.trouble} (--state)")
@@ -54,10 +54,12 @@ class GroupKeeper(Keeper):
 
     def _queue_for(self, destination: Destination) -> JobQueue:
         if destination.settings.pull and not destination.settings.starts_workers:
-            return LedQueue(destination, self._store, self._memory, self._note_ending, self._group)
+            return LeaderQueue(
+                destination, self._store, self._memory, self._note_ending, self._group
+            )
         return super()._queue_for(destination)
 
-    def _hear(self, change: Change, pool: str, id_: str) -> None:
+    def _on_news(self, change: Change, pool: str, id_: str) -> None:
         if queue := self.queues.get(pool):
             queue.note_change(change, id_)
 
@@ -66,22 +68,22 @@ class GroupKeeper(Keeper):
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._is_due.wait(), INTERVAL)
             self._is_due.clear()
-            await self._go_round()
+            await self._sync()
 
-    async def _go_round(self) -> None:
-        async with self._going_round:
+    async def _sync(self) -> None:
+        async with self._syncing:
             group, fence = self._group, self._group.fence
             if group.mode is not Mode.JOINED or group.bulk is None:
                 return
-            with suppress(Away, StoreError):
-                risks, self._valkey.has_a_memory_limit = await look_over(group.bulk)
+            with suppress(Unavailable, StoreError):
+                risks, self._valkey.has_a_memory_limit = await audit(group.bulk)
                 for risk in [each for each in risks if each not in self.risks]:
                     log.warning("%s", risk)
                 self.risks = risks
                 for queue in list(self.queues.values()):
                     await self._valkey.read_counts(queue.name)
-                    await queue.catch_up(has_missed_news=self._caught_up.get(queue) != fence)
+                    await queue.catch_up(has_missed_changes=self._caught_up.get(queue) != fence)
                     self._caught_up[queue] = fence
                     # Until all have been heard, one that seems gone may be on its way back.
-                    if group.is_whole:
-                        await queue.take_up_work()
+                    if group.is_complete:
+                        await queue.resume_work()

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from zlib import crc32
 
 
-class Portions:
+class OutageShares:
     """Dispatchers that last knew the same come to the same division, with nothing left over."""
 
     def __init__(self, members: Collection[str], listed_by: Mapping[str, Collection[str]]) -> None:

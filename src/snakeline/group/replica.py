@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
-from snakeline.group.longest import Longest
+from snakeline.group.longest import LongestWork
 
 Step = list[Any]
 Topic = tuple[str, str]
@@ -14,7 +14,7 @@ _encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_cir
 as_text = _encoder.encode
 
 
-class Entry(NamedTuple):
+class LeaseEntry(NamedTuple):
     """A lease."""
 
     member: str
@@ -27,12 +27,12 @@ class Entry(NamedTuple):
     terms: dict[str, Any]
 
 
-class Reader(Protocol):
+class ReplicaListener(Protocol):
     """Follows one pool's part of the books. It is told only of the others' leases and notes."""
 
-    def on_take(self, entry: Entry) -> None: ...
+    def on_take(self, entry: LeaseEntry) -> None: ...
 
-    def on_give(self, entry: Entry, outcome: Any, seconds: float) -> None: ...
+    def on_give(self, entry: LeaseEntry, outcome: Any, seconds: float) -> None: ...
 
     def on_note(self, member: str, key: str, value: Any) -> None:
         """The value is None once the note is gone."""
@@ -40,31 +40,31 @@ class Reader(Protocol):
     def on_fact(self, key: str, value: Any) -> None: ...
 
 
-class Books:
+class LedgerReplica:
     def __init__(self, me: str) -> None:
         self.me = me
-        self.founded = ""
+        self.epoch = ""
         self.members: dict[str, int] = {}  # With their fences: the times that they joined.
-        self.heard: dict[str, float] = {}
-        self.leases: dict[str, Entry] = {}
+        self.last_seen: dict[str, float] = {}
+        self.leases: dict[str, LeaseEntry] = {}
         self.due: dict[str, float] = {}  # When each lease of a lost member ends.
-        self.moves: dict[str, str] = {}  # By pool, the lease of the latest load or unload.
+        self.latest_loads: dict[str, str] = {}  # By pool, the lease of the latest load or unload.
         self.notes: dict[str, dict[Topic, Any]] = {}
         self.facts: dict[Topic, Any] = {}
-        self.longest = Longest()
-        self.readers: dict[str, Reader] = {}
+        self.longest = LongestWork()
+        self.readers: dict[str, ReplicaListener] = {}
 
     def apply(self, member: str, step: Step, stamp: int) -> None:
         """A step that a later version has added is passed over."""
         kind, now = step[0], stamp / 1e6
         if kind == "take":
-            self._take(Entry(member, now, *step[1:6]))
+            self._take(LeaseEntry(member, now, *step[1:6]))
         elif kind == "give" and (entry := self.leases.get(step[1])):
             if member:
                 self.longest.note(entry.pool, entry.terms["kind"], now - entry.since, now)
             self.give(entry, step[2] if len(step) > 2 else None, now - entry.since)
         elif kind == "restore":
-            self._take(Entry(step[2], now - step[3], *step[5][1:6]))
+            self._take(LeaseEntry(step[2], now - step[3], *step[5][1:6]))
         elif kind == "due" and step[1] in self.leases:
             self.due[step[1]] = int(step[2]) / 1e6
         elif kind == "note":
@@ -77,43 +77,43 @@ class Books:
             self._forget(member)
             for entry in [each for each in self.leases.values() if each.member == member]:
                 self.give(entry, None, 0.0)
-            self.members[member], self.heard[member] = stamp, now
+            self.members[member], self.last_seen[member] = stamp, now
 
-    def replace(self, whole: dict[str, Any], unsaid: dict[Topic, Any]) -> None:
-        """Take the store's books in place of these. Facts that it lacks are added to `unsaid`."""
-        members = {member: int(fence) for member, fence in _pairs(whole["members"])}
-        notes = {member: _by_topic(flat) for member, flat in whole["notes"].items()}
+    def replace(self, snapshot: dict[str, Any], unconfirmed: dict[Topic, Any]) -> None:
+        """Adopt the store's snapshot. Facts that it has lost are added to `unconfirmed`."""
+        members = {member: int(fence) for member, fence in _pairs(snapshot["members"])}
+        notes = {member: _by_topic(flat) for member, flat in snapshot["notes"].items()}
         for member in list(self.notes):
             for topic in self.notes[member].keys() - notes.get(member, {}).keys():
                 self.set_note(member, topic, None)
         self.notes = {member: self.notes.get(member, {}) for member in members}
-        self.members, self.heard = members, dict.fromkeys(members, int(whole["now"]) / 1e6)
-        self._replace_leases([_entry_of(text) for text in whole["leases"]])
-        self.due = {id_: float(due) / 1e6 for id_, due in _pairs(whole["orphans"])}
-        self.moves = dict(_pairs(whole["moves"]))
+        self.members, self.last_seen = members, dict.fromkeys(members, int(snapshot["now"]) / 1e6)
+        self._replace_leases([_entry_of(text) for text in snapshot["leases"]])
+        self.due = {id_: float(due) / 1e6 for id_, due in _pairs(snapshot["orphans"])}
+        self.latest_loads = dict(_pairs(snapshot["moves"]))
         for member, said in notes.items():
             for topic, value in said.items():
                 self.set_note(member, topic, value)
 
-        facts = _by_topic(whole["facts"])
-        if whole["founded"] != self.founded:
+        facts = _by_topic(snapshot["facts"])
+        if snapshot["founded"] != self.epoch:
             for topic in self.facts.keys() - facts.keys():
-                unsaid.setdefault(topic, self.facts[topic])
-        self.founded = whole["founded"]
-        for topic in (self.facts.keys() | facts.keys()) - unsaid.keys():
+                unconfirmed.setdefault(topic, self.facts[topic])
+        self.epoch = snapshot["founded"]
+        for topic in (self.facts.keys() | facts.keys()) - unconfirmed.keys():
             self._set_fact(topic, facts.get(topic))
 
-    def restoring(self, now: float, silence: float) -> Iterator[Step]:
+    def restore_steps(self, now: float, silence: float) -> Iterator[Step]:
         """The others' leases, for a store that has lost them. Their holders may be dead."""
         for entry in self.leases.values():
             if entry.member != self.me:
                 known = self.longest.of(entry.pool, entry.terms["kind"])
                 terms = entry.terms | {"longest": max(entry.terms.get("longest", 0), known)}
                 take = ["take", entry.id, entry.pool, entry.worker, entry.claims, terms]
-                step = ["restore", self.founded, entry.member, now - entry.since, silence, take]
+                step = ["restore", self.epoch, entry.member, now - entry.since, silence, take]
                 yield [*step, self.due[entry.id] - now] if entry.id in self.due else step
 
-    def follow(self, pool: str, reader: Reader) -> None:
+    def follow(self, pool: str, reader: ReplicaListener) -> None:
         self.readers[pool] = reader
         for entry in self.leases.values():
             if entry.pool == pool and entry.member != self.me:
@@ -131,7 +131,7 @@ class Books:
         topic = pool, key
         return {member: notes[topic] for member, notes in self.notes.items() if topic in notes}
 
-    def give(self, entry: Entry, outcome: Any, seconds: float) -> None:
+    def give(self, entry: LeaseEntry, outcome: Any, seconds: float) -> None:
         del self.leases[entry.id]
         self.due.pop(entry.id, None)
         if entry.member != self.me and (reader := self.readers.get(entry.pool)):
@@ -144,16 +144,16 @@ class Books:
             if member != self.me and (reader := self.readers.get(topic[0])):
                 reader.on_note(member, topic[1], value)
 
-    def _take(self, entry: Entry) -> None:
+    def _take(self, entry: LeaseEntry) -> None:
         if former := self.leases.get(entry.id):
             self.give(former, None, 0.0)
         self.leases[entry.id] = entry
         if "after" in entry.terms:
-            self.moves[entry.pool] = entry.id
+            self.latest_loads[entry.pool] = entry.id
         if entry.member != self.me and (reader := self.readers.get(entry.pool)):
             reader.on_take(entry)
 
-    def _replace_leases(self, entries: list[Entry]) -> None:
+    def _replace_leases(self, entries: list[LeaseEntry]) -> None:
         holders = {entry.id: entry.member for entry in entries}
         for entry in list(self.leases.values()):
             if holders.get(entry.id) != entry.member:
@@ -171,11 +171,11 @@ class Books:
     def _forget(self, member: str) -> None:
         for topic in list(self.notes.get(member, ())):
             self.set_note(member, topic, None)
-        for listing in (self.members, self.heard, self.notes):
+        for listing in (self.members, self.last_seen, self.notes):
             listing.pop(member, None)
 
 
-def saying(kind: str, topic: Topic, value: Any) -> Step:
+def set_step(kind: str, topic: Topic, value: Any) -> Step:
     """The store takes a value as text, since its own JSON would round numbers."""
     return [kind, *topic] if value is None else [kind, *topic, as_text(value)]
 
@@ -191,9 +191,9 @@ def _set(values: dict[Topic, Any], topic: Topic, value: Any) -> None:
         values[topic] = value
 
 
-def _entry_of(text: str) -> Entry:
+def _entry_of(text: str) -> LeaseEntry:
     member, stamp, step = json.loads(text)
-    return Entry(member, stamp / 1e6, *step[1:6])
+    return LeaseEntry(member, stamp / 1e6, *step[1:6])
 
 
 def _pairs(flat: list[str]) -> Iterator[tuple[str, str]]:

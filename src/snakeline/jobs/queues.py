@@ -20,7 +20,7 @@ SWEEP_INTERVAL = 1.0
 _SWEPT_AT_ONCE = 200
 
 
-class Keeper:
+class JobQueues:
     def __init__(self, store: Store, settings: Callable[[], ServerSettings], room: Room) -> None:
         self.queues: dict[str, JobQueue] = {}
         self.risks: list[str] = []  # How the store's settings could lose jobs.

@@ -9,21 +9,21 @@ from snakeline.core.model import resource_of
 from snakeline.core.need import Batching, Need
 from snakeline.core.state import Worker
 from snakeline.dispatch.dispatcher import Dispatcher
-from snakeline.group.books import as_text
 from snakeline.group.group import Group
+from snakeline.group.replica import as_text
 from snakeline.group.usage import is_shared
 
 WAITS, LISTS = "waits ", "lists "
 _MOST_KEYS_KEPT = 4096
 
 
-class Notices:
+class DemandExchange:
     def __init__(self, group: Group, dispatcher: Dispatcher, demand: RemoteDemand) -> None:
         self._group, self._demand = group, demand
         self._pool, self._scheduler = dispatcher.name, dispatcher.scheduler
         self._keys: dict[Need, str] = {}
 
-    def tell_of_queues(self) -> None:
+    def publish_queues(self) -> None:
         """Not of jobs, since every dispatcher has the same ones."""
         for need in self._demand.dirty_needs:
             if not need.background and is_shared(need.claims[0][0]):
@@ -34,7 +34,7 @@ class Notices:
                 self._group.note((self._pool, self._key_of(need)), place)
         self._demand.dirty_needs.clear()
 
-    def tell_of_worker(self, name: str, worker: Worker | None) -> None:
+    def publish_worker(self, name: str, worker: Worker | None) -> None:
         """It is listed with its capacity, or with none if it is not in service."""
         capacity = None
         if worker is not None and worker.is_shared:
@@ -46,7 +46,7 @@ class Notices:
             }
         self._group.note((self._pool, LISTS + name), capacity)
 
-    def hear(self, member: str, key: str, value: Any) -> None:
+    def on_note(self, member: str, key: str, value: Any) -> None:
         if key.startswith(LISTS):
             self._demand.set_reach(member, key.removeprefix(LISTS), value or None)
         elif key.startswith(WAITS):
@@ -56,22 +56,22 @@ class Notices:
             place = None if value is None else (value[0], value[1] - self._group.clock_lead)
             self._demand.set_waiter(member, need, place, monotonic())
 
-    def hear_again(self, are_stale: bool) -> None:
+    def replay(self, are_stale: bool) -> None:
         """The clock has been set, or there will be no more news of what waits elsewhere."""
-        books = self._group.books
+        replica = self._group.replica
         self._demand.dirty_needs.update(dict.fromkeys(self._scheduler.index.subqueues))
-        for member, notes in list(books.notes.items()):
+        for member, notes in list(replica.notes.items()):
             for (pool, key), value in list(notes.items()):
-                if pool == self._pool and key.startswith(WAITS) and member != books.me:
+                if pool == self._pool and key.startswith(WAITS) and member != replica.me:
                     if are_stale:
-                        books.set_note(member, (pool, key), None)
+                        replica.set_note(member, (pool, key), None)
                     else:
-                        self.hear(member, key, value)
+                        self.on_note(member, key, value)
 
-    def listers(self) -> dict[str, list[str]]:
+    def listed_by(self) -> dict[str, list[str]]:
         """The dispatchers that list each worker."""
         found: dict[str, list[str]] = {}
-        for member, notes in self._group.books.notes.items():
+        for member, notes in self._group.replica.notes.items():
             for pool, key in notes:
                 if pool == self._pool and key.startswith(LISTS):
                     found.setdefault(key.removeprefix(LISTS), []).append(member)

@@ -31,10 +31,10 @@ _KNOWN_TO_LIST_JOBS = ("1.12.",)  # In their pings. Any other version must first
 class Take:
     """A request for jobs, from when the first is promised until all have been read and sent."""
 
-    def __init__(self, puller: Puller, call: Call, is_batch: bool) -> None:
+    def __init__(self, session: WorkerSession, call: Call, is_batch: bool) -> None:
         self.call = call
         self.promised: set[PulledAttempt] = set()
-        self._puller = puller
+        self._session = session
         self._is_batch = is_batch
         self._jobs: dict[PulledAttempt, bytes] = {}
 
@@ -55,7 +55,7 @@ class Take:
                 del jobs[attempt]
                 attempt.lose("its worker hung up", Result.UNSENT)
             else:
-                self._puller.note_given(attempt)
+                self._session.note_given(attempt)
         texts = list(jobs.values())
         if texts:
             self.call.answer(as_list(texts) if self._is_batch else texts[0])
@@ -63,7 +63,7 @@ class Take:
             self.call.answer(status=204)
 
 
-class Puller:
+class WorkerSession:
     def __init__(self, queue: PulledQueue, worker: LiveWorker, token: str | None) -> None:
         """One that snakeline started has a token of its own."""
         self.worker = worker
@@ -83,11 +83,11 @@ class Puller:
         self._stops: set[str] = set()
         self._is_ending = False
         self._lists_jobs = False  # Whether its pings have ever named one.
-        self._suspicion = diagnosis.NEVER_ASKS
-        self._doubled_until = -inf
+        self._diagnosis = diagnosis.NEVER_ASKS
+        self._shares_its_id_until = -inf
         self._hung_up = inf
-        self._last_heard = monotonic()
-        self._last_of_use: float | None = None  # None until it is first heard.
+        self._last_contact = monotonic()
+        self._last_active: float | None = None  # None until it is first heard.
         worker.is_left_out = False
         self._dispatcher.set_asks(worker, 0)
 
@@ -117,7 +117,7 @@ class Puller:
 
     def close(self, cause: str = "ended") -> None:
         self.dismiss()
-        self._queue.strike_off(self)
+        self._queue.unregister(self)
         for attempt in list(self.held.values()):
             trouble = self.worker.trouble.removeprefix("it ") or cause
             attempt.lose(f"{self.worker.name} {trouble}", Result.BROKE)
@@ -133,8 +133,8 @@ class Puller:
     # Takes
 
     def ask(self, call: Call, count: int, is_batch: bool, says_busy: str | None) -> None:
-        self._note_if_doubled(self._take.call if self._take else None)
-        if says_busy == "0" and not self._is_doubled:
+        self._check_for_shared_id(self._take.call if self._take else None)
+        if says_busy == "0" and not self._shares_its_id:
             for attempt in list(self.held.values()):
                 self._lose(attempt)
         self.end_take()
@@ -145,8 +145,8 @@ class Puller:
         elif says_busy == "1" and not self.held:
             # Serving a worker that has adopted another's job makes them all stall.
             _answer_in(call, SHORT_POLL)
-            if self._suspicion is diagnosis.NEVER_ASKS:
-                self._suspicion = diagnosis.HOLDS_A_STALE_JOB
+            if self._diagnosis is diagnosis.NEVER_ASKS:
+                self._diagnosis = diagnosis.HOLDS_A_STALE_JOB
         else:
             self._open(Take(self, call, is_batch), count)
 
@@ -181,21 +181,21 @@ class Puller:
 
         timer = asyncio.get_running_loop().call_later(LONGEST_POLL, end)
         take.call.on_leave = end
-        self._take, self._last_of_use = take, monotonic()
-        self._suspicion, self.worker.is_left_out = diagnosis.NEVER_ASKS, False
+        self._take, self._last_active = take, monotonic()
+        self._diagnosis, self.worker.is_left_out = diagnosis.NEVER_ASKS, False
         self._dispatcher.mark_ready(self.worker)
         self.became_ready.set()
         self._dispatcher.set_asks(self.worker, count)
 
     def _close(self, take: Take) -> None:
         if self._take is take:
-            self._take, self._last_of_use = None, monotonic()
+            self._take, self._last_active = None, monotonic()
             self._dispatcher.set_asks(self.worker, 0)
 
     # Stops
 
     def await_stops(self, call: Call) -> None:
-        self._note_if_doubled(self._stop_poll)
+        self._check_for_shared_id(self._stop_poll)
         if self._stop_poll is not None:
             _answer_in(self._stop_poll, SHORT_POLL)
         self._stop_poll = call
@@ -215,10 +215,10 @@ class Puller:
     # Signs of life
 
     def note_contact(self, is_a_ping: bool) -> None:
-        self._last_heard = monotonic()
+        self._last_contact = monotonic()
         if not is_a_ping:
             self._hung_up = inf
-        self._last_of_use = self._last_of_use or self._last_heard
+        self._last_active = self._last_active or self._last_contact
 
     def note_ping(self, listed: set[str], version: str) -> None:
         self.pings = True
@@ -226,7 +226,7 @@ class Puller:
         self._stops &= listed | self.held.keys()
         own = listed & self.held.keys()
         self._lists_jobs |= bool(own)
-        for id_, attempt in [] if self._is_doubled else list(self.held.items()):
+        for id_, attempt in [] if self._shares_its_id else list(self.held.items()):
             if id_ in own:
                 attempt.was_listed, attempt.times_unlisted = True, 0
                 if attempt.is_over:  # A stop that comes before the job has begun is ignored.
@@ -237,29 +237,29 @@ class Puller:
                 if attempt.times_unlisted > PINGS_TO_LOSE_A_JOB:
                     self._lose(attempt)
         if self._queue.were_given_to_others(listed - own, self.worker.name):
-            self._suspicion = diagnosis.SHARES_A_DIRECTORY
+            self._diagnosis = diagnosis.SHARES_A_DIRECTORY
             if not (self.held or self._take):
-                self._leave_out(self._suspicion)
-        elif listed - own and self._suspicion is diagnosis.NEVER_ASKS:
-            self._suspicion = diagnosis.HOLDS_A_STALE_JOB
+                self._leave_out(self._diagnosis)
+        elif listed - own and self._diagnosis is diagnosis.NEVER_ASKS:
+            self._diagnosis = diagnosis.HOLDS_A_STALE_JOB
 
     def note_failed_check(self, reason: str) -> None:
-        self._suspicion = diagnosis.failed_check(reason)
-        self._leave_out(self._suspicion)
+        self._diagnosis = diagnosis.failed_check(reason)
+        self._leave_out(self._diagnosis)
 
     def _note_hang_up(self) -> None:
         self._hung_up = monotonic()
 
-    def _note_if_doubled(self, earlier: Call | None) -> None:
+    def _check_for_shared_id(self, earlier: Call | None) -> None:
         """One process never has two polls of a kind open. What it says of its jobs is then moot."""
         if earlier and earlier.is_open and earlier.is_direct and not self._is_ending:
-            if not self._is_doubled:
+            if not self._shares_its_id:
                 log.warning("%s: %s", self.worker.name, diagnosis.SHARES_AN_ID)
-            self._doubled_until = monotonic() + 2 * LONGEST_POLL
+            self._shares_its_id_until = monotonic() + 2 * LONGEST_POLL
 
     @property
-    def _is_doubled(self) -> bool:
-        return monotonic() < self._doubled_until
+    def _shares_its_id(self) -> bool:
+        return monotonic() < self._shares_its_id_until
 
     def _check_that_it_lives(self, timeout: float) -> None:
         """A process that is killed hangs up its poll for stops, though its pinger goes on."""
@@ -273,18 +273,18 @@ class Puller:
         is_engaged = self.held or self._take or self.worker.leases  # A job may be on its way.
         if self.is_started_here or (is_engaged and not self.pings):
             return False
-        return monotonic() - self._last_heard > TIMEOUTS_TO_GIVE_UP * timeout
+        return monotonic() - self._last_contact > TIMEOUTS_TO_GIVE_UP * timeout
 
     def _check_that_it_asks(self, timeout: float) -> None:
         now = monotonic()
-        if self._last_of_use is None or self._is_ending:
+        if self._last_active is None or self._is_ending:
             return
         if self.worker.leases or self._take:
-            self._last_of_use = now
+            self._last_active = now
         # The SDK sleeps for up to a second between takes, however short the timeout is.
-        elif self._last_heard - self._last_of_use > max(TIMEOUTS_TO_LEAVE_OUT * timeout, 2):
-            self._leave_out(self._suspicion)
-        if now - self._last_of_use > max(TIMEOUTS_TO_GIVE_UP * timeout, 5):
+        elif self._last_contact - self._last_active > max(TIMEOUTS_TO_LEAVE_OUT * timeout, 2):
+            self._leave_out(self._diagnosis)
+        if now - self._last_active > max(TIMEOUTS_TO_GIVE_UP * timeout, 5):
             self.hung.set()
 
     def _leave_out(self, trouble: str) -> None:
