@@ -9,7 +9,9 @@ import pytest
 
 from snakeline.core.blocks import DOWN
 from snakeline.core.costs import kind_of
-from snakeline.core.need import GUESSED_SLOTS
+from snakeline.core.need import GUESSED_SLOTS, Need
+from snakeline.core.reasons import Result
+from snakeline.core.state import Ticket
 from snakeline.lab.workload import LENGTHS, lengths
 from tests.support.invariants import violations
 from tests.support.machines import KINDS, Batcher, Sharer, Threads, TwoResources
@@ -204,3 +206,26 @@ def test_whatever_changes_every_request_is_served_and_the_books_balance(seed):
         assert not list(violations(rig.scheduler))
         rig.run([])
         assert room < inf or all(record.ended < inf for record in records)
+
+
+@pytest.mark.parametrize(("result", "while_open"), [(Result.INCONCLUSIVE, 1), (Result.OK, 256)])
+def test_only_a_sequence_that_its_worker_took_lifts_the_limit_and_only_while_it_lasts(
+    result, while_open
+):
+    rig = Rig([Threads(1) for _ in range(4)])
+    rig.run(poisson(lengths("lognormal", WORK, 3000, 1), 30, 1))
+    scheduler, parent, now = rig.scheduler, Ticket(), rig.now
+    assert [worker.slots for worker in rig.workers] == [1] * 4
+    scheduler.submit(parent, now)
+    worker = parent.lease.worker
+    scheduler.set_capacity(worker, {"step": 1}, now)
+    step = Ticket(need=Need((("step", 1),), follow_up=True))
+    step.parent = parent
+    scheduler.submit(step, now)
+    scheduler.settle(now)
+    scheduler.finish(step.lease, result, now)
+    scheduler.settle(now)
+    assert sorted(each.slots for each in rig.workers) == [1, 1, 1, while_open]
+    scheduler.finish(parent.lease, Result.INCONCLUSIVE, now)
+    scheduler.settle(now)
+    assert [worker.slots for worker in rig.workers] == [1] * 4

@@ -9,12 +9,12 @@ from statistics import fmean
 import pytest
 
 from snakeline.core import costs
-from snakeline.core.blocks import DRAINED
+from snakeline.core.blocks import DOWN, DRAINED
 from snakeline.core.choice import warmth
-from snakeline.core.need import HIGH, LOW, Hints, Need
+from snakeline.core.need import CALLS, HIGH, LOW, Batching, Hints, Need
 from snakeline.core.order.short_first import PASSED_FOR
 from snakeline.core.queue import shares
-from snakeline.core.reasons import Ending, Wait
+from snakeline.core.reasons import Ending, Result, Wait
 from snakeline.core.state import Ticket
 from snakeline.core.stories import live
 from snakeline.lab.workload import lengths
@@ -303,3 +303,80 @@ def test_tenants_who_leave_a_stuck_queue_leave_nothing_in_it():
         bench.tell("leave", ticket)
     (subqueue,) = bench.scheduler.index.subqueues.values()
     assert len(subqueue.order._next) < 20
+
+
+def test_a_warm_worker_that_has_restarted_is_cold():
+    bench = Bench(1, 1)
+    warm = bench.workers[0]
+    bench.finish(bench.submit(**keyed(7)))
+    bench.tell("set_block", warm, DOWN, True)
+    bench.tell("set_block", warm, DOWN, False)
+    bench.submit(need=Need(worker="w0"))
+    assert bench.submit(**keyed(7)).lease.worker.name == "w1"
+
+
+def test_a_model_that_was_unloaded_is_cold():
+    bench, need = Bench(), Need((("x", 1), (CALLS, 1)))
+    warm, _ = (bench.add(name, {CALLS: 1, "x": 1}) for name in ("w0", "w1"))
+    bench.finish(bench.submit(need=need, **keyed(7)))
+    bench.tell("set_capacity", warm, {"x": 0})
+    bench.tell("set_capacity", warm, {"x": 1})
+    bench.submit(need=Need(worker="w0"))
+    assert bench.submit(need=need, **keyed(7)).lease.worker.name == "w1"
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_of_two_workers_that_one_event_frees_a_ticket_gets_the_warm_one(first):
+    bench = Bench(1, 1)
+    running = [bench.submit(**keyed(7)), bench.submit()]
+    waiting = bench.submit(**keyed(7))
+    for number in (first, 1 - first):
+        bench.scheduler.finish(running[number].lease, Result.OK, 0)
+    bench.settle()
+    assert waiting.lease.worker.name == "w0"
+
+
+def test_a_warm_worker_first_takes_an_older_ticket_that_only_it_can_serve():
+    bench = Bench(1, 1)
+    running = [bench.submit(**keyed(7)), bench.submit()]
+    older, waiting = bench.submit(need=Need(worker="w0")), bench.submit(**keyed(7))
+    for ticket in reversed(running):
+        bench.scheduler.finish(ticket.lease, Result.OK, 0)
+    bench.settle()
+    assert older.lease and bench.scheduler.queue.wait_of(waiting) is Wait.WARM_WORKER
+
+
+@pytest.mark.parametrize(("seconds", "home"), [(0.01, "w0"), (1, "w1")])
+def test_warmth_is_weighed_against_slowness(seconds, home):
+    bench = Bench(1, 1)
+    ticket = bench.submit(**keyed(7))
+    bench.now += seconds
+    bench.finish(ticket)
+    bench.workers[0].slowness = bench.workers[0].latency_weight = 4.0
+    bench.scheduler.refill(bench.workers[0])
+    bench.settle()
+    assert bench.finish(bench.submit(**keyed(7))) == home
+
+
+def test_a_ticket_waits_only_for_a_faster_worker_that_has_its_model():
+    bench, need = Bench(), Need((("x", 1), (CALLS, 1)))
+    bench.add("without", {CALLS: 1})
+    bench.add("fast", {CALLS: 1, "x": 1})
+    slow = bench.add("slow", {CALLS: 1, "x": 1})
+    slow.slowness = slow.latency_weight = 4.0
+    bench.tell("set_capacity", slow, {})
+    running, held = bench.submit(need=need), bench.submit(need=need)
+    assert (running.lease.worker.name, held.wait) == ("fast", Wait.FASTER_WORKER)
+    bench.finish(bench.submit())
+    assert held.lease is None
+    bench.finish(running)
+    assert held.lease.worker.name == "fast"
+
+
+def test_a_batch_leaves_out_the_items_that_are_warm_elsewhere():
+    bench, need = Bench(1, 1), Need(batching=Batching("embed", 4))
+    running = [bench.submit(need=need, **keyed(key)) for key in (0, 1)]
+    items = [bench.submit(need=need, **keyed(number % 2)) for number in range(6)]
+    for ticket in running:
+        bench.finish(ticket)
+    assert [item.lease.worker.name for item in items] == ["w0", "w1"] * 3

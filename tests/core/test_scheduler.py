@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from snakeline.core.blocks import DOWN, DRAINED, EJECTED
+from snakeline.core.blocks import DOWN, DRAINED, EJECTED, LEAVING
 from snakeline.core.build import FullScheduler
 from snakeline.core.commands import Abandon, Start
 from snakeline.core.control import Policy
@@ -306,3 +306,72 @@ def test_a_worker_that_pulls_gets_only_what_it_asks_for():
         bench.scheduler.asks.set_count(bench.workers[0], asks, 0)
         bench.settle()
         assert sum(bool(job.lease) for job in jobs) == leases
+
+
+def test_lifting_one_block_leaves_the_others():
+    bench = Bench(1)
+    (worker,) = bench.workers
+    for block in (DRAINED, LEAVING):
+        bench.tell("set_block", worker, block, True)
+    waiting = bench.submit()
+    bench.tell("set_block", worker, LEAVING, False)
+    assert waiting.lease is None
+    bench.tell("set_block", worker, DRAINED, False)
+    assert waiting.lease
+
+
+def test_a_backlog_is_spread_over_the_workers_that_one_event_frees():
+    bench = Bench(1, 1, 1)
+    tickets = [bench.submit() for _ in range(9)]
+    for worker in bench.workers:
+        bench.scheduler.set_capacity(worker, {CALLS: 8}, 0)
+    bench.settle()
+    assert set(Counter(ticket.lease.worker for ticket in tickets).values()) == {3}
+
+
+def for_model(name):
+    return {"need": Need(((name, 1), (CALLS, 1)))}
+
+
+def test_a_worker_is_compared_only_with_those_that_serve_the_same_work():
+    bench = Bench()
+    only_x = bench.add("a", {CALLS: 1, "x": 1})
+    bench.add("b", {CALLS: 1, "y": 1})
+    for _ in range(20):
+        bench.finish(bench.submit(**for_model("x")), Result.FAILED)
+        bench.finish(bench.submit(**for_model("y")))
+    assert only_x.in_service and bench.submit(**for_model("x")).lease
+
+
+def test_a_peer_that_fails_at_the_same_model_is_no_witness_for_doing_well_at_another():
+    bench = Bench()
+    workers = [bench.add("a", {CALLS: 1, "x": 1}), bench.add("b", {CALLS: 1, "x": 1, "y": 1})]
+    for _ in range(20):
+        for worker in workers:
+            pinned = for_model("x")["need"]._replace(worker=worker.name)
+            bench.finish(bench.submit(need=pinned), Result.FAILED)
+        bench.finish(bench.submit(**for_model("y")))
+    assert all(worker.in_service for worker in workers)
+
+
+def test_an_ejected_worker_comes_back_for_a_model_that_no_other_has():
+    bench = Bench()
+    sick = bench.add("a", {CALLS: 1, "x": 1})
+    bench.add("b", {CALLS: 1})
+    bench.fail_on(sick, 5)
+    assert sick.blocks & EJECTED
+    assert bench.submit(**for_model("x")).lease
+
+
+@pytest.mark.parametrize(("sequences", "is_ejected"), [(1, False), (5, True)])
+def test_one_sequences_bad_input_ejects_nobody_but_five_failed_sequences_do(sequences, is_ejected):
+    bench = Bench(8, 8)
+    worker = bench.workers[0]
+    bench.tell("set_capacity", worker, {"step": 1})
+    for parent in [bench.submit(need=Need(worker="w0")) for _ in range(sequences)]:
+        for _ in range(10):
+            step = Ticket(need=Need((("step", 1),), follow_up=True))
+            step.parent = parent
+            bench.tell("submit", step)
+            bench.finish(step, Result.FAILED)
+    assert bool(worker.blocks & EJECTED) == is_ejected

@@ -307,7 +307,7 @@ class World:
         return [call for call in self.calls if call.is_waiting]
 
     async def settle(self):
-        """Alone, the promise must hold at once. A group has until the store has passed the news on."""
+        """Alone, the promise must hold at once. A group first has to hear from its store."""
         give_up = monotonic() + PATIENCE
         while True:
             while self._quick_answers:

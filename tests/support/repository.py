@@ -49,6 +49,8 @@ class RepositoryStandIn(StandIn):
         if verb in ("load", "unload"):
             self.moves.append((verb, name))
             return self._load(call, name) if verb == "load" else self._unload(call, name)
+        if path == "/ws":
+            return self._echo(call)
         if path == "/v1/completions":
             name = json.loads(call.body)["model"]
         if self.states.get(name) != "READY":
@@ -63,6 +65,17 @@ class RepositoryStandIn(StandIn):
             self._pass(call.query["gate"])
         time.sleep(float(call.query.get("seconds", 0)))
         return _reply(call, int(call.query.get("status", 200)), {"model": name, "on": self.name})
+
+    def _echo(self, call):
+        """It switches protocols, says which model it was told of, and echoes the bytes."""
+        name = call.header("Snakeline-Model")
+        call.sock.sendall(
+            b"HTTP/1.1 101 Switching\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
+        )
+        call.sock.sendall(f"{name} is {self.states.get(name)}\n".encode())
+        while data := call.sock.recv(2**16):
+            call.sock.sendall(data)
+        return False
 
     def _load(self, call, name):
         self.states[name] = "LOADING"

@@ -165,7 +165,9 @@ class Dispatcher(Driver):
         self.scheduler.learned.set_learning(worker, may_learn and worker.has_unknown_slots)
         self.scheduler.set_limit(worker, "stated", CALLS, worker.stated_slots.number or UNLIMITED)
         wanted = dict.fromkeys(map(resource_of, gone), 0) | worker.wanted_capacity()
-        self.set_capacity(worker, dict(wanted.items() - worker.capacity.items()))
+        if changes := dict(wanted.items() - worker.capacity.items()):
+            self.scheduler.set_capacity(worker, changes, monotonic())
+        self.settle()
 
     def _announce(self, change: Announce) -> None:
         _tell_streams(cast(LiveWorker, change.worker))

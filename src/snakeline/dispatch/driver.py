@@ -141,7 +141,10 @@ class Driver:
 
     def _settle(self, now: float) -> None:
         scheduler = self.scheduler
-        scheduler.settle(now)
+        try:
+            scheduler.settle(now)
+        except Exception:  # A plug-in's fault must not strand the commands, or stop the timer.
+            log.exception("internal error in pool %s", self.name)
         if self._is_obeying:
             return  # A command led to this event, and the loop below will get to its commands too.
         self._is_obeying = True

@@ -15,7 +15,7 @@ from snakeline.core.control import Control
 from snakeline.core.plugin import Plugin
 from snakeline.core.queue.subqueue import SubQueue
 from snakeline.core.reasons import BROKE, FAILED, OK, Choice, Result
-from snakeline.core.state import Lease, Ticket, Worker
+from snakeline.core.state import ONE_SLOT, Lease, Ticket, Worker
 
 STRIKES_TO_EJECT: Final = 5
 MOST_FAILURES_DOING_WELL: Final = 2
@@ -55,8 +55,10 @@ class Ejection(Plugin):
         return self._health[worker].strikes if worker in self._health else 0
 
     def on_start(self, lease: Lease, now: float) -> None:
-        worker = lease.worker
-        if worker.blocks & EJECTED and not lease.ticket.need.follow_up:
+        worker, need = lease.worker, lease.ticket.need
+        if worker.blocks & EJECTED and not need.follow_up:
+            if need.model is not None and ONE_SLOT not in need.claims:
+                return  # It only keeps a model loaded, perhaps for hours, and would prove nothing.
             self._health[worker].trial, lease.choice = lease.ticket, Choice.TRIAL
             self.control.set_block(worker, ON_TRIAL, True, now)
 
