@@ -260,7 +260,7 @@ def test_made_up_names_leave_nothing_behind():
     fleet.answer_reading()
     fleet.ask([f"z{number}" for number in range(50)])
     assert {ticket.ending for ticket in fleet.tickets} == {Ending.UNKNOWN_MODEL}
-    assert not (fleet.is_reading or fleet.placement.models or fleet.placement.names.doubtful)
+    assert not (fleet.is_reading or fleet.placement.models or fleet.placement.names.unconfirmed)
     assert len(fleet.scheduler.index.subqueues) == 1
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from snakeline.jobs.webhooks import MOST_AT_ONCE, objection_to
+from snakeline.jobs.webhooks import MOST_AT_ONCE, refusal_for
 from tests.support.running import until
 
 ALLOWED = ("hooks.example", "box.example:8443", "[::1]:9000")
@@ -35,7 +35,7 @@ ALLOWED = ("hooks.example", "box.example:8443", "[::1]:9000")
     ],
 )
 def test_the_guard(url, is_allowed):
-    assert (objection_to(url, ALLOWED) is None) == is_allowed
+    assert (refusal_for(url, ALLOWED) is None) == is_allowed
 
 
 def test_a_webhook_is_tried_again_and_follows_no_redirect(with_jobs, stand_ins):

@@ -19,7 +19,7 @@ def violations(placement: Placement, now: float) -> Iterator[str]:
         if (model.wanted is not None) != (model in placement.binder.wanted):
             yield f"{name} is wanted, or queued, but not both"
         has_hope = model.serving or model.coming or model.wanted
-        if model.waiting and not has_hope and name not in placement.names.doubtful:
+        if model.waiting and not has_hope and name not in placement.names.unconfirmed:
             yield f"tickets wait for {name}, which nothing will load"
 
 

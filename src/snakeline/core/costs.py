@@ -12,17 +12,17 @@ from snakeline.core.state import Lease, Ticket
 
 MOST_KINDS = 4096
 MEMORY: Final = 64  # Roughly the number of latest requests that an estimate goes by.
-ENOUGH: Final = 8  # With fewer, it says nothing of how quick or slow the kind can be.
+ENOUGH: Final = 8  # Fewer requests do not show how quick or slow a kind can be.
 FIRST_GUESS: Final = 1.0
 # Calls this quick cost less to send than to learn from, so only a sample of them is looked at.
 QUICK: Final = 0.005
 SKIPPED_WHILE_QUICK: Final = 15
 _STEP_BITS: Final = 12
-_ROUTE_MASK: Final = 2**48 - 1  # So that a kind fits in a machine word.
+_ROUTE_MASK: Final = 2**48 - 1  # A kind must fit in a machine word.
 
 
 def kind_of(route: Hashable, size: int, cost: float) -> int:
-    """The same for requests that are alike. Sizes and costs go in steps of half a doubling."""
+    """Alike requests get one number. Sizes and costs go in steps of half a doubling."""
     step = 1024 + int(2 * log2(cost)) if cost else ((size + 64) * (size + 64)).bit_length()
     return (hash(route) & _ROUTE_MASK) << _STEP_BITS | step
 
@@ -81,11 +81,11 @@ class Costs(Plugin):
         return self._kinds.get(ticket.kind, _UNKNOWN)
 
     def expected(self, ticket: Ticket) -> float:
-        """Seconds, from what such requests have taken."""
+        """The seconds that such requests have taken."""
         return self._kinds.get(ticket.kind, self.overall).mean
 
     def claimed(self, ticket: Ticket) -> float:
-        """Seconds, from the cost that its caller states, if it does."""
+        """The seconds that the caller's stated cost stands for, or else those expected."""
         if not (cost := ticket.hints.cost):
             return self.expected(ticket)
         if self._unit.count:

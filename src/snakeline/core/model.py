@@ -55,7 +55,7 @@ def all_parts(model_name: str, parts_of: Callable[[str], Iterable[str]]) -> list
     return found[1:]
 
 
-def keepers_of_sequences(model_name: str, models: Mapping[str, Model]) -> dict[str, Model]:
+def stateful_models(model_name: str, models: Mapping[str, Model]) -> dict[str, Model]:
     """The models that hold the state of a sequence on this one: itself, or some of its parts."""
     parts = all_parts(model_name, lambda name: models.get(name, UNKNOWN_MODEL).parts)
     called = {name: models.get(name, UNKNOWN_MODEL) for name in (model_name, *parts)}

@@ -15,14 +15,14 @@ LONGEST_METHOD: Final = 32
 JOB, LOAD, UNLOAD, SEQUENCE, AWAIT = b"JOB", b"LOAD", b"UNLOAD", b"SEQUENCE", b"AWAIT"
 
 Reading = tuple[Outage, Outage, StartCounter]
-"""Of a sub-queue's outages, of the whole pool's, and of the sub-queue's latest start."""
+"""A sub-queue's outages, the whole pool's, and the sub-queue's starts, at one moment."""
 
 
 class WaitStep:
     """One wait. What went on meanwhile is the difference between two readings."""
 
     def __init__(self, wait: Wait, now: float, ahead: int, reading: Reading | None) -> None:
-        self.wait = wait  # At its beginning.
+        self.wait = wait  # The reason at its beginning.
         self.began = now
         self.ended = inf
         self.ahead = ahead
@@ -34,7 +34,7 @@ class WaitStep:
 
 
 class Attempt:
-    """Not a named tuple: compiled, this is one object where that would be three."""
+    """When compiled, this class is one object where a named tuple would be three."""
 
     def __init__(self, worker: str, began: float, ended: float) -> None:
         self.worker = worker
@@ -63,30 +63,30 @@ class Record:
     def __init__(self, id: bytes, method: bytes, path: bytes | str, received: float) -> None:
         self.id = id
         self.method = method if len(method) <= LONGEST_METHOD else method[:LONGEST_METHOD]
-        # Bytes if they are a caller's.
+        # The path is bytes if it came from a caller.
         self.path = path if len(path) <= LONGEST_SHOWN else path[:LONGEST_SHOWN]
         self.received = received
 
-        # From the scheduler.
+        # The scheduler fills these in.
         self.need: Need | None = None  # None if it never had a ticket.
         self.arrived = 0.0
         self.steps: tuple[WaitStep | Attempt, ...] = ()
         self.ending: Ending | None = None
         self.ended = inf
 
-        # From the ticket's owner.
+        # The ticket's owner fills these in.
         self.hints = NO_HINTS
         self.status = 0
         self.grpc_status: str | None = None
         self.error: str | None = None
         self.first_byte = inf
-        self.worker: str | None = None  # Of one that had no ticket.
+        self.worker: str | None = None  # Set only for a request that had no ticket.
         self.stream: bytes | None = None  # The id of the stream that it is a request on.
         self.calling_pool: bytes | None = None
         self.load: tuple[float, float] | None = None  # From when to when its model was loaded.
         self.job: str | None = None  # The id of the job that it submitted; empty if not known.
         self.remark = ""
-        self.sends = 0  # To workers; more than `steps` may still hold.
+        self.sends = 0  # How often it was sent to a worker. `steps` may hold fewer.
         self.trace: Trace | None = None
 
     def __getnewargs__(self) -> tuple[object, ...]:
@@ -109,7 +109,7 @@ class Record:
 
     @property
     def has_failed(self) -> bool:
-        """Not if a worker only turned it down, which is a matter between the caller and it."""
+        """A request that its worker merely turned down has not failed."""
         if self.error is not None or self.status >= 500:
             return True
         for step in self.steps:
@@ -118,7 +118,7 @@ class Record:
         return not self.status and self.ending not in _ORDINARY
 
     def wait_before(self, attempt: Attempt) -> float:
-        """Since its arrival, or since the attempt before."""
+        """The seconds since the ticket arrived, or since the attempt before ended."""
         free_from = self.received if self.kind == JOB else self.arrived
         for step in self.steps:
             if step is attempt:

@@ -21,13 +21,13 @@ class Rule(NamedTuple):
 
 class Load(NamedTuple):
     work: int
-    """Waiting and running."""
+    """The tickets that wait or run."""
     per_worker: int
     longest_wait: float = 0.0
     starting: int = 0
     """Workers that are counted, but cannot serve yet."""
     patient_work: int = 0
-    """It keeps the workers that there are, and calls for no more."""
+    """Work that keeps the present workers, but calls for no more."""
     in_use: bool = False
     """Something needs one worker, though it may not show as work at this instant."""
 
@@ -36,9 +36,9 @@ class Autoscaler:
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
         self._decided: int | None = None
-        self._needs: deque[tuple[float, int]] = deque()  # When, and how many; ever fewer.
+        self._needs: deque[tuple[float, int]] = deque()  # Times and counts, the counts falling.
         self._short_since = inf
-        self._least_demand = 0  # Since then.
+        self._least_demand = 0  # The least demand since `_short_since`.
         self._grew = -inf  # When a worker was last asked for, or still starting.
 
     def decide(self, workers: int, load: Load, now: float) -> int:

@@ -205,7 +205,7 @@ class Scheduler(Control):
         else:
             self._admit(ticket, subqueue, now)
         if need is not ANY_SLOT and need in index.subqueues:
-            index.tidy(index.subqueues[need])
+            index.drop_if_unused(index.subqueues[need])
 
     def _fill(self, now: float) -> None:
         """The dirty workers take one ticket each in turn, so that a backlog is spread evenly."""

@@ -41,7 +41,7 @@ def activity_of(dispatcher: Dispatcher) -> Activity:
 
 
 def demand_on(dispatcher: Dispatcher) -> Demand:
-    """In a group, on all that share its workers. With workers of its own, its share of the jobs."""
+    """Shared workers face the whole group's demand, and own workers a share of the jobs."""
     parts = [activity_of(dispatcher)]
     if dispatcher.group is not None and not dispatcher.settings.starts_workers:
         parts += dispatcher.group.activity_elsewhere().values()

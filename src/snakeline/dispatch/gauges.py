@@ -9,7 +9,7 @@ class JobCounts:
 
     queued: int = 0
     low_priority: int = 0
-    """Of those that are queued."""
+    """The part of `queued` that has low priority."""
     running: int = 0
     completed: int = 0
     failed: int = 0
@@ -46,7 +46,7 @@ class StoredJob:
     ended: float
     worker: str | None
     status: int
-    """With `error`, as in the access log; zero until it has ended."""
+    """This and `error` are as in the access log. It is zero until the job has ended."""
     error: str | None
 
 
@@ -58,7 +58,7 @@ class Activity:
     running: int
     longest_wait: float
     worked: float
-    """Seconds, so far."""
+    """The seconds of work so far."""
     workers: dict[str, int]
     """How many are idle, running, initializing and unhealthy."""
     scaling: Scaling | None

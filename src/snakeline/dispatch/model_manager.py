@@ -32,15 +32,15 @@ class Executor(Owner, Protocol):
     def read_names(self) -> None: ...
 
     def survey_again(self, worker: LiveWorker) -> None:
-        """It is given no load until it has said what it holds."""
+        """The worker is given no load until it has said what it holds."""
 
     def close(self) -> None: ...
 
     async def survey(self, worker: LiveWorker, afresh: bool) -> str:
-        """Correct the books, if it is time to. Return what went wrong, if anything."""
+        """Correct the records, if it is time to. Return what went wrong, if anything."""
 
     async def has_lost(self, worker: LiveWorker, name: str) -> bool:
-        """Whether the model has gone from the worker, in which case the books are corrected."""
+        """Whether the model has gone from the worker, in which case the records are corrected."""
 
 
 class ModelRefused(Exception):
@@ -124,7 +124,7 @@ class ModelManager:
         self._driver.settle()
 
     async def move_alias(self, alias: str, name: str) -> bool:
-        """It moves once the model has loaded. Return False if a later change took its place."""
+        """The alias moves once the model has loaded. Return False if it was changed meanwhile."""
         self.moving[alias] = name
         try:
             await self.load(name, try_again=True)
@@ -189,7 +189,7 @@ class ModelManager:
             self._tasks.spawn(self._preload(names))
 
     async def _preload(self, names: list[str]) -> None:
-        """A few at a time, so that a request's load is never far back in the queue."""
+        """Load a few at a time, so that a request's load is never far back in the queue."""
         await self._driver.until(self._driver.least_busy)
         while names:
             count = max(len(self._driver.workers), 1)

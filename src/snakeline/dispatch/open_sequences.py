@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Final
 
-from snakeline.core.model import UNKNOWN_MODEL, SequenceKey, keepers_of_sequences
+from snakeline.core.model import UNKNOWN_MODEL, SequenceKey, stateful_models
 from snakeline.core.need import Hints, Need
 from snakeline.dispatch.catalog import Catalog
 from snakeline.dispatch.driver import Driver
@@ -29,8 +29,8 @@ class OpenSequences:
     def open(
         self, key: SequenceKey, need: Need, tenant: str, hints: Hints, begun_on: LiveWorker | None
     ) -> Sequence:
-        keepers = keepers_of_sequences(key.model, self._catalog.models).values()
-        idle = min([each.sequence_idle or 0.0 for each in keepers] or [IDLE_IF_UNKNOWN])
+        stateful = stateful_models(key.model, self._catalog.models).values()
+        idle = min([each.sequence_idle or 0.0 for each in stateful] or [IDLE_IF_UNKNOWN])
         on_close = partial(self.here.pop, key)
         self.here[key] = Sequence(self._driver, key, need, idle, tenant, hints, begun_on, on_close)
         return self.here[key]
@@ -53,9 +53,9 @@ class OpenSequences:
         yield from self._possibly_the_same(key)
         # An ensemble hands the id on to its parts.
         models = self._catalog.models
-        keepers = keepers_of_sequences(key.model, models).keys()
-        for name, model in models.items() if keepers else ():
-            if name != key.model and not keepers.isdisjoint(keepers_of_sequences(name, models)):
+        stateful = stateful_models(key.model, models).keys()
+        for name, model in models.items() if stateful else ():
+            if name != key.model and not stateful.isdisjoint(stateful_models(name, models)):
                 for version in ("", *model.versions):
                     if found := self._filed_under(SequenceKey(name, key.id, version)):
                         yield found

@@ -38,7 +38,7 @@ class Sequence:
         on_close: Callable[[], object],
     ) -> None:
         """`begun_on` is where it has a slot through another dispatcher."""
-        self.tenant = tenant  # Whose key began it. No other tenant may use it.
+        self.tenant = tenant  # The tenant whose key began it. No other may use it.
         self.begun_on = begun_on
         self._driver = driver
         self._on_close = on_close
@@ -52,7 +52,7 @@ class Sequence:
         record = Record(id_.encode(), SEQUENCE, model, monotonic())
         record.hints = hints
         self._reservation = Ticket(self, need, hints=hints, record=record)
-        self._steps: dict[Ticket, bool] = {}  # Waiting or running, and whether each is a last.
+        self._steps: dict[Ticket, bool] = {}  # Its unfinished steps, and whether each ends it.
         self._open_on_worker = begun_on is not None
         self._rejected = self._is_handed_over = False
         self._idle_timer: asyncio.TimerHandle | None = None
@@ -118,7 +118,7 @@ class Sequence:
         if reservation.lease is None:
             driver.leave(reservation)
         else:
-            driver.release(reservation.lease, Result.INCONCLUSIVE)  # Its steps have had their say.
+            driver.release(reservation.lease, Result.INCONCLUSIVE)  # Its steps were judged.
         reservation.owner = None
 
     # As the owner of its reservation

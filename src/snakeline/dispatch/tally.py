@@ -44,7 +44,7 @@ class Durations:
 class Tally:
     def __init__(self, archive: Archive | None = None) -> None:
         self.archive = archive or Archive()
-        self.statuses: defaultdict[int | str, int] = defaultdict(int)  # gRPC's by name.
+        self.statuses: defaultdict[int | str, int] = defaultdict(int)  # gRPC's go by name.
         self.errors: defaultdict[str, int] = defaultdict(int)
         self.waits = Durations()
         self.works = Durations()

@@ -33,7 +33,7 @@ _URL = re.compile(
 )
 
 
-def objection_to(url: object, allowed: Collection[str]) -> str | None:
+def refusal_for(url: object, allowed: Collection[str]) -> str | None:
     """A host that is allowed without a port is allowed only on its scheme's own."""
     match = _URL.fullmatch(url) if isinstance(url, str) and len(url) <= LONGEST_URL else None
     if match is None:
@@ -88,7 +88,7 @@ class Webhooks:
 
     async def _try(self, webhook: DueWebhook) -> None:
         try:
-            objection = objection_to(webhook.url, self._allowed())
+            objection = refusal_for(webhook.url, self._allowed())
             trouble = objection or await self._post(webhook)
             is_last = not trouble or objection or webhook.tries >= len(PAUSES)
             if trouble and is_last:  # Its URL may hold a secret.

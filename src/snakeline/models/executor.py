@@ -39,7 +39,7 @@ class LoadExecutor:
         )
         record = load.record = Record(b"load-%d" % load.number, method, name, load.started)
         record.need, record.remark = load.need, why(load)
-        load.owner = _Mover(self._tasks.spawn(self._move(load, worker)))
+        load.owner = _RunningLoad(self._tasks.spawn(self._move(load, worker)))
 
     def refuse(self, ending: Ending) -> None: ...
 
@@ -131,7 +131,7 @@ class LoadExecutor:
         return cast(RepositoryLoader, worker.loader)
 
 
-class _Mover:
+class _RunningLoad:
     """The owner of a load's ticket while that runs."""
 
     def __init__(self, task: asyncio.Task[None]) -> None:

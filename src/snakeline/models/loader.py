@@ -92,7 +92,7 @@ class RepositoryLoader:
         if self._shows_configs is not False:
             with suppress(OSError, Declined):  # The model serves all the same.
                 model = await self._repository.config(self._asker(), name, versions)
-                if model.configured or await self.has(name):  # Else it has only just gone.
+                if model.configured or await self.has(name):  # Or the model has just gone.
                     self._shows_configs = self._shows_configs or model.configured
         if model.configured:
             self._manager.note_config(name, model)

@@ -37,7 +37,7 @@ class Listed(NamedTuple):
 
 
 def ready_versions(index: list[Listed]) -> dict[str, tuple[str, ...]]:
-    """By model, with the latest last."""
+    """Each model's ready versions, with the latest last."""
     versions: dict[str, list[str]] = {}
     for each in index:
         if each.state == "READY":
@@ -49,7 +49,7 @@ class Repository:
     """Its methods raise Declined, or OSError as the Asker's do."""
 
     def __init__(self, worker: LiveWorker) -> None:
-        """It is reached as its probes reach it."""
+        """The worker is reached over the protocol that its probes use."""
         self._over_grpc = worker.address.grpc or worker.health in GRPC_READINESS
         self._address = (worker.grpc_address if self._over_grpc else None) or worker.address
 
@@ -74,7 +74,7 @@ class Repository:
             raise Declined("its index is not a list of models") from None
 
     async def versions(self, asker: Asker, name: str) -> tuple[str, ...]:
-        """Those that are loaded, with the latest last. It is quicker to ask than the index."""
+        """The loaded versions, with the latest last. Asking so is quicker than the index."""
         try:
             if self._over_grpc:
                 answer = await self._call(asker, "ModelMetadata", protobuf.encode(1, name.encode()))
@@ -154,7 +154,7 @@ class Repository:
 
 
 def _in_order(versions: list[str]) -> tuple[str, ...]:
-    """Triton's are whole numbers."""
+    """Triton's versions are whole numbers, so 10 comes after 9."""
     return tuple(sorted(versions, key=lambda version: (len(version), version)))
 
 

@@ -61,17 +61,19 @@ class Broadcast:
             if not workers or None in requests:
                 reply.fail(no_room(self._room) if workers else problems.NO_WORKER_NOW)
                 return
-            legs = [
-                _Leg(w, r, self._destination) for w, r in zip(workers, requests, strict=True) if r
+            calls = [
+                _WorkerCall(w, r, self._destination)
+                for w, r in zip(workers, requests, strict=True)
+                if r
             ]
-            await asyncio.wait([leg.done for leg in legs])
-            # So that the caller's next request already finds the model that it has loaded.
+            await asyncio.wait([call.done for call in calls])
+            # The caller's next request must already find the model that this one has loaded.
             await asyncio.gather(*(worker.reread_models() for worker in workers))
         finally:
             for request in (reply.request, *filter(None, requests)):
                 request.drop_body()
-        shown = next((leg for leg in legs if not leg.succeeded), legs[-1])
-        reply.worker, reply.record.sends = shown.worker.name, len(legs)
+        shown = next((call for call in calls if not call.succeeded), calls[-1])
+        reply.worker, reply.record.sends = shown.worker.name, len(calls)
         if shown.problem is not None:
             reply.fail(shown.problem)
         elif reply.caller is not None:
@@ -92,7 +94,7 @@ class Broadcast:
         return own
 
 
-class _Leg:
+class _WorkerCall:
     def __init__(self, worker: LiveWorker, request: Request, destination: Destination) -> None:
         self.worker = worker
         self.response = Response()

@@ -182,7 +182,7 @@ class Gateway:
         return next(filter(None, found), None)
 
     def _remove_keys(self, request: Request) -> None:
-        """They are snakeline's, and no business of the worker's."""
+        """The keys are snakeline's, and no business of the worker's."""
         request.headers = [h for h in request.headers if not headers.key_in(h, self._keys)]
 
 

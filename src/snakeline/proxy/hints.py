@@ -38,7 +38,7 @@ def read(request: Request, key: CallerKey | None) -> Hints | Problem:
 
 
 def pass_on(request: Request, hints: Hints) -> None:
-    """They go to the worker too, with the tenant and priority as decided."""
+    """The hints go to the worker too, with the tenant and priority as decided."""
     told = {name: request.noted[name] for name in _RULES if name in request.noted}
     if hints.tenant:
         told[_TENANT] = hints.tenant.encode()

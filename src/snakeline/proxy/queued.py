@@ -57,13 +57,13 @@ class QueuedRequest(Relay):
             self.reply.note_wait_in_vain(self._ticket)
         self.reply.fail(problems.for_ticket(self._ticket, ending, self._destination, self._cause))
         # A worker that fell silent mid-stream is busy or hung, whatever its stream says.
-        self._go_on_alone(self._streaming and ending is not Ending.WORK_TIMEOUT)
+        self._carry_on_without_caller(self._streaming and ending is not Ending.WORK_TIMEOUT)
 
     def abandon(self) -> None:
         self._hang_up()
         self._lease = None
         if self.reply.caller is None:
-            self._let_go()
+            self._clean_up()
 
     # From the caller
 
@@ -72,7 +72,7 @@ class QueuedRequest(Relay):
         if self._lease is None:
             self.reply.note_wait_in_vain(self._ticket)
         self.reply.lose(problem)
-        self._go_on_alone(self._streaming)
+        self._carry_on_without_caller(self._streaming)
 
     # From the worker
 
@@ -88,7 +88,7 @@ class QueuedRequest(Relay):
             self._upstream = None
             # The slot is handed on first, so that the worker does not idle while this is sent.
             self._finish(judge(response, self._lease))
-            self._let_go()
+            self._clean_up()
             if reply.caller is not None:
                 reply.send(response, data, True)
             return
@@ -112,7 +112,7 @@ class QueuedRequest(Relay):
         if result is Result.INCONCLUSIVE:
             self.reply.fail(problems.wrong_protocol(cause))
         if self.reply.caller is None:
-            self._let_go()
+            self._clean_up()
 
     def on_silence(self) -> None:
         assert self._lease is not None
@@ -156,7 +156,7 @@ class QueuedRequest(Relay):
 
     # Ending
 
-    def _go_on_alone(self, streaming: bool) -> None:
+    def _carry_on_without_caller(self, streaming: bool) -> None:
         """With the caller gone, either stop the work or keep the slot until the work stops."""
         lease, upstream = self._lease, self._upstream
         messages = self.reply.request.messages
@@ -164,7 +164,7 @@ class QueuedRequest(Relay):
         unfinished = messages is not None and not messages.ended
         if lease is None or upstream is None:
             if lease is None or self._model_check is None:  # Otherwise the check will end it.
-                self._let_go()
+                self._clean_up()
         elif not upstream.has_sent:
             self._cancel(UNSENT)
         elif streaming or unfinished or self._destination.cancels(self._worker):
@@ -176,7 +176,7 @@ class QueuedRequest(Relay):
     def _cancel(self, result: Result) -> None:
         self._hang_up()
         self._finish(result)
-        self._let_go()
+        self._clean_up()
 
     def _finish(self, result: Result) -> None:
         lease, self._lease = self._lease, None
@@ -184,7 +184,7 @@ class QueuedRequest(Relay):
             self._result = result
             self._destination.dispatcher.finish(lease, result)
 
-    def _let_go(self) -> None:
+    def _clean_up(self) -> None:
         """Both the reply and the lease are over."""
         self.reply.request.drop_body()
         if self._ticket.owner is not None:

@@ -37,7 +37,7 @@ class Reply:
         self.pool: str | None = None
         self.worker: str | None = None
         self.queue_time = 0.0
-        self.model: str | None = None  # If placement loads it.
+        self.model: str | None = None  # Set only if placement loads it.
         self.load_time = 0.0  # The part of `queue_time` in which that was being loaded.
         self.waited_for: str | None = None
         self.work_started = 0.0
@@ -132,7 +132,7 @@ class Reply:
             self.send(response, b"" if self.request.method == b"HEAD" else body, True, problem.code)
 
     def lose(self, problem: Problem | None = None) -> None:
-        """The caller has gone, or gone wrong. A WebSocket ends so when all is well."""
+        """The caller has gone, or sent something bad. This is also a WebSocket's normal end."""
         if problem is not None:
             self.fail(problem)
         elif self.caller is not None:
@@ -154,7 +154,7 @@ class Reply:
             self.tally.errors[error] += 1
             if self.waited_for is not None and not record.sends:  # It waited in vain.
                 self.tally.waits.add(self.queue_time)
-        if record.need is None:  # Else the scheduler files it.
+        if record.need is None:  # The scheduler files the record of a ticket.
             record.worker, record.ended = self.worker, monotonic()
             self.tally.archive.add(record)
         if self._log is not None:

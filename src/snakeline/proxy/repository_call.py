@@ -124,7 +124,7 @@ class RepositoryCall:
             )
             return Problem(409, "model_pinned", detail)
         if self._verb == "ready" and (
-            ending := model_manager.placement.objection_to(name, monotonic())
+            ending := model_manager.placement.refusal_for(name, monotonic())
         ):
             return problems.about_model(ending, model_manager, name)
         return None

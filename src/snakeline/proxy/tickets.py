@@ -1,7 +1,7 @@
 """The one way from a request's facts to its ticket, for requests, streams and WebSockets alike."""
 
 from snakeline.core.costs import kind_of
-from snakeline.core.model import UNKNOWN_MODEL, SequenceKey, keepers_of_sequences
+from snakeline.core.model import UNKNOWN_MODEL, SequenceKey, stateful_models
 from snakeline.core.need import ANY_SLOT, Hints, Need
 from snakeline.core.reasons import Result
 from snakeline.core.record import Record
@@ -82,9 +82,7 @@ def close(destination: Destination, ticket: Ticket, result: Result | None) -> No
 def may_be_in_a_sequence(catalog: Catalog, facts: Facts) -> bool:
     if facts.kind is Kind.INFER:
         return bool(
-            facts.problem
-            or facts.call.sequence
-            or keepers_of_sequences(facts.model, catalog.models)
+            facts.problem or facts.call.sequence or stateful_models(facts.model, catalog.models)
         )
     is_stream = facts.kind is Kind.INFER_STREAM
     return is_stream and any(each.sequence_idle for each in catalog.models.values())
@@ -106,8 +104,8 @@ def _hides_its_sequence(catalog: Catalog, facts: Facts) -> bool:
     model = catalog.models.get(facts.model, UNKNOWN_MODEL)
     if not model.parts:
         return model.needs_sequence_id
-    keepers = keepers_of_sequences(facts.model, catalog.models).values()
-    return any(each.needs_sequence_id for each in keepers)
+    stateful = stateful_models(facts.model, catalog.models).values()
+    return any(each.needs_sequence_id for each in stateful)
 
 
 def _version_of(catalog: Catalog, facts: Facts) -> str:

@@ -16,7 +16,7 @@ class Dip:
 
     @property
     def is_due(self) -> bool:
-        """To begin, or to end."""
+        """Whether it is time for a dip to begin, or for this one to end."""
         return self._countdown <= 0
 
     def note_answer(self, level: int) -> None:

@@ -53,11 +53,11 @@ class Evidence:
         self.depth = Peak()
         self.fresh = 0  # Samples since `age`.
         self._levels = [Sums()]
-        self._drift = 0.0  # Of the latest latencies from those of their levels.
+        self._drift = 0.0  # How far the latest latencies are from their levels' means.
         self._noise = 0.0
-        self._latest = 0  # Level.
+        self._latest = 0  # The level of the latest sample.
         self._route = 0
-        self._route_changes = 0.0  # The share of requests with another than the one before.
+        self._route_changes = 0.0  # The share of requests whose route differs from the last.
         self._batch = Peak()
         self._batched = 0.0  # The share of requests that end together with the one before.
 
@@ -133,7 +133,7 @@ class Evidence:
         return next(filter(self._is_knee, likely), None)
 
     def is_slowed_at(self, knee: int) -> bool:
-        """Then one fewer is the true knee. A worker that shares itself out shows that slowly."""
+        """If so, one fewer is the true knee. A worker that shares itself out shows that slowly."""
         levels, lower = self._levels, knee - 1
         if not self.floor <= lower < min(self.depth.value, self.top):
             return False
@@ -206,7 +206,9 @@ class Evidence:
         """If workers seem to queue at the levels that they are kept at, where the knee may be."""
         counts = list(accumulate(sums.count for sums in self._levels))
         low, high = (bisect_left(counts, share * counts[-1]) for share in (0.25, 0.9))
-        is_held = low == high or low >= limit  # By a fixed number of callers, or by the limit.
+        is_held = (
+            low == high or low >= limit
+        )  # A fixed number of callers, or the limit, holds them there.
         usual = min(low, limit) if low >= 0.75 * high or is_held else self._latest
         idle = [self.seconds_at(n) for n in range(1, min(usual // 2, 8) + 1) if self.count_at(n)]
         if not idle or not self.count_at(usual):

@@ -16,11 +16,11 @@ from snakeline.core.state import Lease, Worker
 
 SHORT_CALL = 0.01  # A worker would idle for much of the time if the next were not already there.
 SHORTEST_TRIAL = 16  # Requests.
-FIRST_REST, LONGEST_REST = 8, 64  # Between trials, in their own lengths.
-LONG_QUEUE = 6  # Times the slots; but any queue is suspect for the first so many answers:
-PROBATION = 2000
+FIRST_REST, LONGEST_REST = 8, 64  # The rests between trials, in trial lengths.
+LONG_QUEUE = 6  # A queue is long at this many times the slots,
+PROBATION = 2000  # or at any length until this many answers have followed the knee.
 TRIAL_AT_LEAST_EVERY = 60.0
-STALL, SHORTEST_STALL = 4, 1.0  # No answer for this many times the slowest lately, and seconds.
+STALL, SHORTEST_STALL = 4, 1.0  # A silence, in slowest recent answers and in seconds.
 OUT_OF_TURN = 0.02  # Requests sent this close together may reach a worker in any order.
 AT_ONCE = 0.002  # Answers are of one batch if this close, and far closer than is usual.
 
@@ -30,7 +30,7 @@ class Stage(StrEnum):
     """No knee is known."""
     SETTLED = "settled"
     TRIAL = "trial"
-    """Of more slots than the knee."""
+    """More slots than the knee are being tried."""
 
 
 @dataclass(slots=True)
@@ -52,8 +52,8 @@ class SlotLearner:
         self.workers: dict[Worker, _Record] = {}
         self._evidence = Evidence()
         self._is_wall = False  # Whether nothing has ever run beyond the knee.
-        self._is_confirmed = False  # If not, no long queue is left to wait behind it.
-        self._slowest = 0.0  # Of the latest requests that did not queue in their worker.
+        self._is_confirmed = False  # No long queue may wait behind an unconfirmed limit.
+        self._slowest = 0.0  # The longest recent time of a request that did not queue.
         self._answers = 0  # Since the stage began, like the next two.
         self._since_knee = 0
         self._beyond = 0  # Requests started beyond the limit.
@@ -211,7 +211,7 @@ class SlotLearner:
         self._open(now)
 
     def _open(self, now: float) -> None:
-        """Step by step, since what is sent to a worker can no longer be put in order."""
+        """Raise the limit step by step, since what is sent to a worker can no longer be put in order."""
         self.knee, self._is_wall, self._rest = 0, False, FIRST_REST
         self._moved = now
         self._enter(Stage.OPEN, _more_than(self.limit), now)

@@ -16,9 +16,9 @@ class Sums:
     time: float = 0.0
     squares: float = 0.0
     crowd: float = 0.0
-    """Of how many ran, as a harmonic mean over the request's life."""
+    """The sum of how many ran, as a harmonic mean over the request's life."""
     ahead: float = 0.0
-    """Of how much work it found before it, and its own, if its worker takes them in turn."""
+    """The sum of the work ahead of each request and its own, if the worker takes them in turn."""
 
     def __add__(self, other: "Sums") -> "Sums":
         return self._with(other, 1)
@@ -48,7 +48,7 @@ class Sums:
 
 
 class Step(NamedTuple):
-    """From one level to some higher ones."""
+    """The change from one level to some higher ones."""
 
     slowdown: float
     rise: float
@@ -56,7 +56,7 @@ class Step(NamedTuple):
 
     @property
     def gain(self) -> float:
-        """In completions a second."""
+        """The log of the change in completions a second."""
         return self.rise - self.slowdown
 
 
@@ -76,7 +76,7 @@ def step_between(low: Sums, high: Sums) -> Step | None:
 
 
 def least_slope(points: list[tuple[float, Sums]]) -> float:
-    """Of latency against concurrency, less two standard errors. On a plateau it is 1."""
+    """The slope of latency against concurrency, less two standard errors. A plateau has 1."""
     middle = sum(x * sums.count for x, sums in points) / sum(sums.count for _, sums in points)
     spread = sum(sums.count * (x - middle) ** 2 for x, sums in points) or 1e-9
     variance = max(sums.variance for _, sums in points[:2])
@@ -94,7 +94,7 @@ class Peak:
 
     @property
     def is_common(self) -> bool:
-        """Not merely the end of a tail."""
+        """Whether the peak is reached often, and is not merely the end of a tail."""
         return self._counts[-1] >= max(COMMON * sum(self._counts), self._counts[-2] / 5, 3)
 
     def count_above(self, number: int) -> float:

@@ -26,7 +26,7 @@ LEAST_SECONDS = 0.005  # A smaller difference may be the network's, or the opera
 LASTING = 1.0  # Seconds. A shorter slowness may be a neighbour's burst.
 CERTAINTY = 5.0  # In standard errors.
 FURTHEST = 2.0  # One odd request moves an estimate by no more than this many logs would.
-CHANCES = 3  # To show that it was only unlucky, when it has just been found slow.
+CHANCES = 3  # A worker just found slow gets this many tries to show that it was only unlucky.
 # A slow worker may get no work at all, so it is tried after this many answers from the others.
 RETRY_AFTER = 128
 RETRY_AFTER_FOR_EACH_SLOWNESS = 32
@@ -35,7 +35,7 @@ RETRY_AFTER_FOR_EACH_SLOWNESS = 32
 @dataclass(slots=True)
 class _Record:
     mean: float = 0.0
-    """Of the logs of its times, each against the usual time for that kind of request."""
+    """The mean log of its times, each against the usual time for that kind of request."""
     count: int = 0
     slow_since: float = inf
     chances: int = 0
@@ -52,7 +52,7 @@ class Speeds(Scorer):
         self._fastest: dict[Need, tuple[deque[Worker], int]] = {}  # A cache, with their slots.
         self._has_tiers = False
         self._records: dict[Worker, _Record] = {}
-        self._variance = 0.0  # Of one worker's samples.
+        self._variance = 0.0  # The variance within one worker's samples.
         self._memory = float(LEAST_SAMPLES)
         self._answers = 0
         self._sorted_at = 0
@@ -125,7 +125,7 @@ class Speeds(Scorer):
         if worker.slowness > 1:
             record.chances -= (is_slow_again := sample > log(worker.slowness) / 2)
             if record.chances > 0 or not is_slow_again:  # It may have recovered: find out at once.
-                self._give_a_try(worker)
+                self._retry(worker)
         if self._answers - self._sorted_at >= 16 + len(self._records):
             self._sort(usual, now)
 
@@ -148,7 +148,7 @@ class Speeds(Scorer):
                 tiers.append(_Tier([], 0.0, 0.0))
             tiers[-1].add(worker, record.mean, weight)
         for tier in tiers:
-            # In steps of a quarter of a doubling, so that it seldom changes.
+            # Slowness goes in steps of a quarter of a doubling, so that it seldom changes.
             slowness = 2 ** (round(4 * (tier.mean - tiers[0].mean) / log(2)) / 4)
             for worker in tier.workers:
                 record = self._records[worker]
@@ -177,10 +177,10 @@ class Speeds(Scorer):
             since = self._answers - max(self._tried_at, self._records[worker].latest)
             if since >= max(RETRY_AFTER, RETRY_AFTER_FOR_EACH_SLOWNESS * worker.slowness):
                 self._tried_at = self._answers
-                self._give_a_try(worker)
+                self._retry(worker)
 
-    def _give_a_try(self, worker: Worker) -> None:
-        worker.latency_weight = 1.0  # Until it next starts a ticket.
+    def _retry(self, worker: Worker) -> None:
+        worker.latency_weight = 1.0  # This lasts until it next starts a ticket.
         self.control.refill(worker)
 
 

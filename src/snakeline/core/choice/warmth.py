@@ -26,7 +26,7 @@ class _Cache:
 
 
 @dataclass(slots=True)
-class _Trace:
+class _Entry:
     cache: _Cache
     forks: int = 0
     """How many prompts have gone on from here in a way of their own."""
@@ -42,13 +42,13 @@ class Warmth(Scorer):
         super().__init__(control)
         self.hits = 0
         self.misses = 0
-        self._traces: OrderedDict[int, _Trace] = OrderedDict()
+        self._entries: OrderedDict[int, _Entry] = OrderedDict()
         self._caches: dict[Worker, dict[str, _Cache]] = {}  # By resource.
         self._tickets = 0
 
     @property
     def keys_known(self) -> int:
-        return len(self._traces)
+        return len(self._entries)
 
     def nominate(self, ticket: Ticket, free: Worker) -> Nominee | None:
         need, warm = ticket.need, self._home(ticket.hints.keys)
@@ -86,36 +86,36 @@ class Warmth(Scorer):
     def note(self, keys: tuple[int, ...], worker: Worker, resource: str) -> None:
         """The worker has begun such a ticket, for this dispatcher or for another."""
         cache = self._caches.setdefault(worker, {}).setdefault(resource, _Cache(worker))
-        depth, trace = self._deepest(keys)
+        depth, entry = self._deepest(keys)
         self._tickets += 1
-        if trace is not None and depth < len(keys):
-            trace.forks += 1
-            trace.gap += (self._tickets - trace.forked_at - trace.gap) / min(trace.forks, 8)
-            trace.forked_at = self._tickets
-        traces = self._traces
+        if entry is not None and depth < len(keys):
+            entry.forks += 1
+            entry.gap += (self._tickets - entry.forked_at - entry.gap) / min(entry.forks, 8)
+            entry.forked_at = self._tickets
+        entries = self._entries
         for key in keys:
-            if key in traces:
-                traces[key].cache = cache
-                traces.move_to_end(key)
+            if key in entries:
+                entries[key].cache = cache
+                entries.move_to_end(key)
             else:
-                traces[key] = _Trace(cache, forked_at=self._tickets)
-        while len(traces) > MOST_KEYS:
-            traces.popitem(last=False)
+                entries[key] = _Entry(cache, forked_at=self._tickets)
+        while len(entries) > MOST_KEYS:
+            entries.popitem(last=False)
 
     def _home(self, keys: tuple[int, ...]) -> Worker | None:
         """The worker that has most of the prompt, unless that part is on them all."""
         if not keys:
             return None
-        depth, trace = self._deepest(keys)
-        if trace is None:
+        depth, entry = self._deepest(keys)
+        if entry is None:
             return None
         # More prompts fork here than one worker should get, as after a shared system prompt.
         workers = len(self.control.index.workers)
-        is_common = trace.forks >= FORKS_TO_BE_COMMON and trace.gap < 2 * workers
-        return None if is_common and depth < len(keys) else trace.cache.worker
+        is_common = entry.forks >= FORKS_TO_BE_COMMON and entry.gap < 2 * workers
+        return None if is_common and depth < len(keys) else entry.cache.worker
 
-    def _deepest(self, keys: tuple[int, ...]) -> tuple[int, _Trace | None]:
+    def _deepest(self, keys: tuple[int, ...]) -> tuple[int, _Entry | None]:
         for depth in range(len(keys), 0, -1):
-            if (trace := self._traces.get(keys[depth - 1])) is not None:
-                return depth, trace
+            if (entry := self._entries.get(keys[depth - 1])) is not None:
+                return depth, entry
         return 0, None

@@ -1,4 +1,4 @@
-"""Enter what other dispatchers do with models in this one's books of placement."""
+"""Enter what other dispatchers do with models in this one's records of placement."""
 
 from collections.abc import Iterable, Mapping
 from math import inf
@@ -11,7 +11,7 @@ _MOVING = (LOADING, State.UNLOADING)
 
 
 def what_is_left(load: Load, victims: Iterable[str]) -> dict[str, int]:
-    """Of the copies that an ending load has moved, with their slots; zero if it is unsettled."""
+    """The slots of each copy that an ending load has left, or zero if it is unsettled."""
     names = [*victims, *([load.copy.model.name] if load.copy else ())]
     copies = (load.device.copies[name] for name in names if name in load.device.copies)
     return {copy.model.name: 0 if load.failure else copy.slots for copy in copies}
@@ -59,7 +59,7 @@ class LoadsElsewhere:
         placement.dirty_workers[device.worker] = None
 
     def note_work(self, worker: Worker, name: str, seconds: float, now: float) -> None:
-        """So that a model which only the others use does not look idle."""
+        """Without this, a model that only the other dispatchers use would look idle."""
         device = self._inventory.of.get(worker)
         if device is not None and (copy := device.copies.get(name)) is not None:
             copy.worth_lasts = -inf

@@ -34,7 +34,7 @@ class Binder:
     def __init__(
         self, control: Control, devices: Inventory, evictor: Evictor, freed: dict[Worker, None]
     ) -> None:
-        """Each worker that is no longer kept for one load is added to `freed`."""
+        """Each worker that is no longer reserved for one load is added to `freed`."""
         self._freed = freed
         self.executor: object = None  # It owns each load's ticket at first.
         self.wanted = LoadQueue()
@@ -45,7 +45,7 @@ class Binder:
         self._latest_size = 0
 
     def want(self, model: PlacedModel, reason: Reason | None, now: float) -> None:
-        """None takes the wish back."""
+        """Queue the model for a load. A reason of None takes it out of that queue."""
         if model.wanted is not None:
             self.wanted.remove(model)
             self.unreserve(model, now)
@@ -74,7 +74,10 @@ class Binder:
 
     def fill(self, device: Device, now: float) -> None:
         while self._inventory.relist(device, self._evictor.rules, self._latest_size):
-            if not ((self.wanted and self._load_oldest(device, now)) or self._shed(device, now)):
+            if not (
+                (self.wanted and self._load_oldest(device, now))
+                or self._unload_surplus(device, now)
+            ):
                 return
 
     def unreserve(self, model: PlacedModel, now: float) -> None:
@@ -123,8 +126,8 @@ class Binder:
             copy.closed = True
             self._inventory.update(copy, now)
 
-    def _shed(self, device: Device, now: float) -> bool:
-        """Unload what is surplus, or beyond the limits, as a worker may have come."""
+    def _unload_surplus(self, device: Device, now: float) -> bool:
+        """Unload surplus copies, and any beyond the limits that a worker came with."""
         if device.doubts:  # It may hold an ensemble whose parts are not known yet.
             return False
         victims = self._idle_surplus(device) if device.surplus else []
@@ -175,7 +178,7 @@ class Binder:
     def _start(self, load: Load, now: float) -> None:
         load.owner = self.executor
         self.recent.append(load)
-        self._inventory.unlist(load.device)  # So that it goes to the back, if it has another slot.
+        self._inventory.unlist(load.device)  # It rejoins at the back if it has another load slot.
         self._control.start_on(load, load.device.worker, now)
 
     def _rank(self, option: tuple[Device, Plan]) -> tuple[bool, bool, float]:

@@ -9,7 +9,7 @@ EASY = 0.5
 
 
 def crowded_from(model: PlacedModel, cost: float) -> float:
-    """When its requests' wait, expected or real, exceeds the cost of loading another copy."""
+    """When the model's wait, expected or real, exceeds the cost of loading another copy."""
     if not (model.waiting and model.serving):
         return inf
     slots = model.slots * (1 + len(model.coming) / len(model.serving))
@@ -22,7 +22,7 @@ def crowded_from(model: PlacedModel, cost: float) -> float:
 
 
 def spare_copies(model: PlacedModel, now: float) -> list[Copy]:
-    """Those that it could have done without since its last review; on the busiest workers."""
+    """The copies that were not needed since the last review. Those on busy workers go first."""
     running = sum(copy.running for copy in model.serving)
     slots_used = max(model.work / (now - model.review_from), running * EASY)
     needed = max(ceil(slots_used / EASY / (model.slots / len(model.serving))), 1)

@@ -25,7 +25,7 @@ class Ensembles:
         return parts != former
 
     def parts_of(self, name: str) -> list[str]:
-        """With those of any ensemble among them."""
+        """The model's parts, and their parts in turn."""
         if name not in self._parts:
             return []
         return all_parts(name, lambda each: self._parts.get(each, ()))
@@ -50,7 +50,7 @@ class Ensembles:
 
 
 def parts_to_come(device: Device, users: Users) -> set[str]:
-    """Those that the loads under way will bring along."""
+    """The parts that the loads under way will bring along."""
     absent = (part for part in users if part not in device.copies)
     return {part for part in absent if any(user.state is LOADING for user in users[part])}
 

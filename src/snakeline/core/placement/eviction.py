@@ -8,7 +8,7 @@ from snakeline.core.placement.records import LOADING, READY, Copy, Device, Place
 from snakeline.core.placement.rules import Rules
 from snakeline.core.placement.use_predictor import VISIT
 
-LEAST_LOAD_TIME = 0.05  # So that noise in quick loads decides nothing.
+LEAST_LOAD_TIME = 0.05  # Noise in quicker loads should decide nothing.
 
 
 class Plan(NamedTuple):
@@ -36,7 +36,7 @@ class Evictor:
     def plan(
         self, device: Device, model: PlacedModel | None, now: float, force: bool
     ) -> Plan | None:
-        """To load the model, or else to be within the limits. `force` may name busy copies too."""
+        """What to unload for the model, or to keep the limits. `force` allows busy victims."""
         users = self.ensembles.users_on(device)
         parts = self.ensembles.parts_of(model.name) if model else []
         needed = [device.copies[name] for name in parts if name in device.copies]
@@ -52,7 +52,7 @@ class Evictor:
             return FITS
 
         ranked: list[tuple[bool, bool, float, float, int, Copy]] = []
-        # Where any one idle model will do, most need no closer look.
+        # If any one idle copy will do, those worth more than the best so far are skipped.
         any_will_do = extra_count == 1 and extra_memory <= 0 and not force
         least = inf
         for name, copy in device.copies.items():
@@ -117,7 +117,7 @@ class Evictor:
         return count - max(self.rules.models_per_worker, largest), memory - self.rules.memory
 
     def _is_busy(self, copy: Copy, now: float) -> bool | None:
-        """None if it may not be evicted even by force."""
+        """None means that the copy may not be evicted even by force."""
         model = copy.model
         if copy.state is not READY:
             return False if self.has_given_up(copy, now) else None
@@ -126,7 +126,7 @@ class Evictor:
         if model.pinned and len(model.serving) <= 1:
             return None
         if model.waiting:
-            # It serves those for whom it was loaded first, or two models could swap for ever.
+            # A copy first serves those it was loaded for, or two models could swap for ever.
             return None if next(iter(model.waiting)).arrived <= copy.since else True
         return copy.running > 0
 
@@ -138,7 +138,7 @@ class Evictor:
             return 0.0  # Another copy does its work.
         away = self.next_use(copy, now) * max(len(model.serving), 1)
         copy.worth = self.cost_of_loading(model.load_time) / away
-        # It drifts slowly, except where a visit ends. A use or change of the copy ends it sooner.
+        # The worth drifts slowly, except as a visit ends. A use or change clears it sooner.
         copy.worth_lasts = now + (
             max(away / 32, VISIT) if now - model.predictor.last_use > VISIT else 0.5
         )

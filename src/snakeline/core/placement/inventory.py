@@ -1,4 +1,4 @@
-"""Keep the books of what each worker holds, and the scheduler's capacities in step with them."""
+"""Record what each worker holds, and keep the scheduler's capacities in step with them."""
 
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ class Inventory:
         self.dirty: dict[Copy, None] | None = None  # Changed copies, if anyone is to be told.
         self._control = control
         self._changed = changed
-        # Those with a free load slot, the longest without a load first.
+        # The devices with a free load slot, the longest without a load first.
         self._roomy: OrderedDict[Device, None] = OrderedDict()
         self._full: OrderedDict[Device, None] = OrderedDict()
 
@@ -44,7 +44,7 @@ class Inventory:
         return chain(self._roomy, self._full)
 
     def relist(self, device: Device, rules: Rules, size: int) -> bool:
-        """Return whether it can take a load. It is roomy if a model of that size fits as it is."""
+        """Return whether the device can take a load. It is roomy if that size fits at once."""
         if not device.worker.has_room(LOAD_NEED):
             self.unlist(device)
             return False

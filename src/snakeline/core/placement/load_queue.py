@@ -5,7 +5,7 @@ from itertools import islice
 
 from snakeline.core.placement.records import PlacedModel, Reason
 
-# A worker may be no good for the first few, which it may be unloading.
+# A worker looks past the first few models, as it may still be unloading those.
 LOOK_AHEAD = 4
 _Kind = tuple[Reason | None, tuple[str, ...], int]
 

@@ -6,15 +6,15 @@ LEAST_GAP = 1.0
 MOST_SHARE_OF_TIME = 0.1  # Some servers do nothing else while they list their repository.
 
 
-class Names:
+class KnownModels:
     def __init__(self) -> None:
         self.known: frozenset[str] = frozenset()
-        self.doubtful: dict[str, None] = {}  # Asked for, and awaiting the reading under way.
+        self.unconfirmed: dict[str, None] = {}  # Unknown names that await the present reading.
         self.is_reading = False
         self._next_reading = -inf
 
     def begin_reading(self, now: float) -> bool:
-        """Return False if one is under way, or it is too soon."""
+        """Return False if a reading is under way, or it is too soon."""
         if self.is_reading or now < self._next_reading:
             return False
         self.is_reading = True

@@ -18,7 +18,7 @@ from snakeline.core.placement.binding import Binder
 from snakeline.core.placement.ensembles import with_users
 from snakeline.core.placement.eviction import Evictor
 from snakeline.core.placement.inventory import Inventory
-from snakeline.core.placement.names import Names
+from snakeline.core.placement.names import KnownModels
 from snakeline.core.placement.records import (
     LOADS,
     READY,
@@ -57,10 +57,10 @@ class Placement(Plugin):
     def __init__(self, control: Control, rules: Rules, now: float) -> None:
         super().__init__(control)
         self.is_closed = False  # The pool is shutting down, so no further load is begun.
-        self.models: dict[str, PlacedModel] = {}  # Those that have been asked for, or are loaded.
-        self.names = Names()
+        self.models: dict[str, PlacedModel] = {}  # All that have been asked for, or are loaded.
+        self.names = KnownModels()
         self.counts = Counts()
-        self.awaited: set[PlacedModel] = set()  # Those with tickets, but no copy that serves.
+        self.awaited: set[PlacedModel] = set()  # These have tickets, but no copy that serves.
         self.dirty_models: dict[PlacedModel, None] = {}
         self.dirty_workers: dict[Worker, None] = {}
         self.inventory = Inventory(control, self.dirty_models)
@@ -85,11 +85,11 @@ class Placement(Plugin):
         # Models come first, so that no worker is given a load that is no longer wanted.
         if self.dirty_models:
             del self.dirty_models[model := next(iter(self.dirty_models))]
-            self._consider(model, now)
+            self._review_model(model, now)
         elif self.dirty_workers:
             del self.dirty_workers[worker := next(iter(self.dirty_workers))]
             if (device := self.inventory.of.get(worker)) is not None:
-                self._tend(device, now)
+                self._review_device(device, now)
         else:
             return False
         return True
@@ -103,10 +103,10 @@ class Placement(Plugin):
                 self.look_up(now)
                 if not names.is_reading:
                     return Ending.UNKNOWN_MODEL
-                names.doubtful[name] = None
+                names.unconfirmed[name] = None
             model = self.model(name)
             self.dirty_models[model] = None
-            if name not in names.doubtful and (ending := self._hopeless(model, now)):
+            if name not in names.unconfirmed and (ending := self._refusal_for(model, now)):
                 return ending
             self.counts.misses += 1
         else:
@@ -179,7 +179,7 @@ class Placement(Plugin):
     # From whoever carries out the loads
 
     def unloaded(self, load: Load, now: float) -> None:
-        """All its victims are gone. If it has no copy to load, that is its end."""
+        """The load's victims are gone. If it has no copy to load, that is its end."""
         if load.ending is not None:
             return
         self.counts.unloads += len(load.victims)
@@ -208,7 +208,7 @@ class Placement(Plugin):
         self.reset_backoff(model)
 
     def load_failed(self, load: Load, words: str | None, now: float, unsure: bool = False) -> None:
-        """Without words, the model is not to blame. With `unsure`, the worker may load on."""
+        """`words` are the server's, if the model is to blame. If `unsure`, it may still load."""
         if load.ending is not None:
             return
         self._note_failure(load, words, now, unsure)
@@ -219,23 +219,23 @@ class Placement(Plugin):
             self.control.commands.append(ReadIndex())
 
     def set_names(self, known: Iterable[str] | None, took: float, now: float) -> None:
-        """The index was read, or with None could not be. Each `ReadIndex` must end so."""
+        """Answer a `ReadIndex`, with None if the index could not be read."""
         names = self.names
         names.end_reading(took, now)
         former, names.known = names.known, names.known if known is None else frozenset(known)
-        changed = [*names.doubtful, *sorted(former ^ names.known)]
-        names.doubtful.clear()
+        changed = [*names.unconfirmed, *sorted(former ^ names.known)]
+        names.unconfirmed.clear()
         self.dirty_models.update((self.models[n], None) for n in changed if n in self.models)
 
     def add_names(self, known: Iterable[str]) -> None:
-        """A new worker's index. It takes no name away, since its repository may lag."""
+        """Take in a new worker's index. That removes no name, since its repository may lag."""
         new = [name for name in known if name not in self.names.known]
         if new:
             self.names.known = self.names.known.union(new)
             self.dirty_models.update((self.models[n], None) for n in new if n in self.models)
 
     def set_parts(self, name: str, parts: tuple[str, ...]) -> None:
-        """The models that it calls, as a worker has shown them."""
+        """Note which models an ensemble calls, as a worker has shown them."""
         if self.ensembles.set_parts(name, parts):
             self.dirty_models.update(dict.fromkeys(self.binder.wanted.front()))
             self.dirty_workers.update(dict.fromkeys(self.inventory.of))
@@ -245,7 +245,7 @@ class Placement(Plugin):
         device.moved, device.doubts_at_survey = set(), device.doubts
 
     def surveyed(self, worker: Worker, found: Mapping[str, int | None], now: float) -> None:
-        """What it held at some time since `begin_survey`: slots, or None while in flux."""
+        """`found` has the slots of each model that the worker holds, or None while one moves."""
         device = self.inventory.of[worker]
         moved, device.moved = device.moved or set(), None
         device.doubts -= device.doubts_at_survey
@@ -298,10 +298,10 @@ class Placement(Plugin):
             self.set_parts(name, ())  # Its files may have changed.
         return True
 
-    def objection_to(self, name: str, now: float) -> Ending | None:
+    def refusal_for(self, name: str, now: float) -> Ending | None:
         """Why a request for a known model would be refused, if it would."""
         model = self.models.get(name) or PlacedModel(name, self.rules.size_of(name))
-        return None if model.serving else self._hopeless(model, now)
+        return None if model.serving else self._refusal_for(model, now)
 
     def reset_backoff(self, model: PlacedModel) -> None:
         model.failed_on, model.failure, model.backoff, model.retry_at = (), "", 0.0, 0.0
@@ -309,7 +309,7 @@ class Placement(Plugin):
 
     # Deciding
 
-    def _tend(self, device: Device, now: float) -> None:
+    def _review_device(self, device: Device, now: float) -> None:
         worker = device.worker
         condition = worker.blocks & OUT_OF_SERVICE
         if condition == device.condition:
@@ -326,21 +326,21 @@ class Placement(Plugin):
         self.dirty_models.update(dict.fromkeys(self.binder.wanted.front()))
         self.dirty_workers[worker] = None
 
-    def _consider(self, model: PlacedModel, now: float) -> None:
-        """Decide whether it wants a copy, and when to think again."""
+    def _review_model(self, model: PlacedModel, now: float) -> None:
+        """Decide whether the model wants a copy, and when to think again."""
         for copy in [each for each in model.copies.values() if each.surplus and not each.closed]:
             self._discard(copy, now)  # It was loading, and has now taken the tickets that waited.
         if model.failed_on and not self._has_another_chance(model, now):
             model.backoff = next_backoff(model.backoff, FIRST_BACKOFF, LONGEST_BACKOFF)
             model.failed_on, model.retry_at = (), now + model.backoff
-            self.look_up(now)  # It may have been deleted.
+            self.look_up(now)  # The model may have been deleted.
         (self.awaited.add if model.waiting and not model.serving else self.awaited.discard)(model)
         reason, again = None, inf
         if model.serving:
-            reason, again = self._consider_copies(model, now)
-        elif model.coming or model.name in self.names.doubtful:
+            reason, again = self._review_copies(model, now)
+        elif model.coming or model.name in self.names.unconfirmed:
             pass
-        elif ending := self._hopeless(model, now):
+        elif ending := self._refusal_for(model, now):
             for ticket in list(model.waiting):
                 self.control.refuse(ticket, ending, now)
             again = model.retry_at if model.pinned and model.retry_at > now else inf
@@ -356,14 +356,14 @@ class Placement(Plugin):
         self.set_timer(model, again)
 
         if model.name not in self.names.known and not (model.waiting or model.copies):
-            self.names.doubtful.pop(model.name, None)
+            self.names.unconfirmed.pop(model.name, None)
             if not model.pinned and self.models.get(model.name) is model:
                 del self.models[model.name]
 
-    def _consider_copies(self, model: PlacedModel, now: float) -> tuple[Reason | None, float]:
+    def _review_copies(self, model: PlacedModel, now: float) -> tuple[Reason | None, float]:
         again = inf
         if len(model.serving) > 1:
-            if model.pinned and self.binder.wanted:  # Either may now go.
+            if model.pinned and self.binder.wanted:  # Any one of its copies may now be evicted.
                 self.dirty_workers.update(dict.fromkeys(model.copies))
             if now >= model.review_from + self.rules.drop_copy_after:
                 for copy in copies.spare_copies(model, now):
@@ -379,7 +379,7 @@ class Placement(Plugin):
             return Reason.CROWDED, again
         return None, min(again, due)
 
-    def _hopeless(self, model: PlacedModel, now: float) -> Ending | None:
+    def _refusal_for(self, model: PlacedModel, now: float) -> Ending | None:
         if model.name not in self.names.known and not model.coming:
             return Ending.UNKNOWN_MODEL
         if self.evictor.size_with_parts(model) > self.rules.memory:

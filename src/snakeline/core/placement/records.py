@@ -1,4 +1,4 @@
-"""The records of placement: models, their copies, each worker's shelf of them, and loads."""
+"""The records of placement: models, their copies, the devices that hold those, and loads."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Reason(StrEnum):
     CROWDED = "crowded"
     PINNED = "pinned"
     SURPLUS = "surplus"
-    """It only unloads."""
+    """The move only unloads."""
 
 
 class PlacedModel:
@@ -49,17 +49,17 @@ class PlacedModel:
         self.waiting: OrderedDict[Ticket, None] = OrderedDict()
 
         self.copies: dict[Worker, Copy] = {}
-        self.serving: dict[Copy, int] = {}  # Those that take requests, with their slots.
-        self.coming: dict[Copy, None] = {}  # Those that will.
-        self.slots = 0  # Of the serving ones together.
-        self.ready_at = 0.0  # When it last gained one.
+        self.serving: dict[Copy, int] = {}  # The copies that take requests, with their slots.
+        self.coming: dict[Copy, None] = {}  # The copies that are loading.
+        self.slots = 0  # The sum over `serving`.
+        self.ready_at = 0.0  # When a copy last began to serve.
 
-        self.wanted: Reason | None = None  # While it waits for a load slot and room.
+        self.wanted: Reason | None = None  # Set while it waits for a load slot and room.
         self.wanted_since = 0.0
         self.reserved: Device | None = None  # Where busy models are giving way to it.
 
         self.load_time = 0.0  # Zero until it is measured.
-        self.work_time = 0.0  # Of one request; likewise.
+        self.work_time = 0.0  # The usual time of one request, or zero.
         self.work = 0.0  # Seconds of slots used since `review_from`.
         self.review_from = 0.0
         self.crowded_at = -inf  # When a request last waited for a slot of it.
@@ -79,10 +79,10 @@ class Copy:
         self.started = self.since = now  # When its load began, and when it got its state.
         self.slots = 0
         self.closed = False  # It takes no more requests, so as to give way.
-        self.closed_elsewhere = False  # By another dispatcher.
+        self.closed_elsewhere = False  # Another dispatcher has closed it.
         self.surplus = False  # It is to be unloaded once it is idle.
-        self.unload_failed = False  # It once failed to unload.
-        self.worth = 0.0  # Of keeping it, as last worked out.
+        self.unload_failed = False
+        self.worth = 0.0  # The value of keeping it, cached until `worth_lasts`.
         self.worth_lasts = -inf
 
     @property
@@ -95,20 +95,20 @@ class Copy:
 
 
 class Device:
-    """What one worker holds."""
+    """The room that one worker has for models, and the copies in it."""
 
     def __init__(self, worker: Worker) -> None:
         self.worker = worker
         self.copies: dict[str, Copy] = {}
-        # With what loads have reserved. A load and those that it evicts are never held together.
+        # These include what loads have reserved. A new copy shares its victims' room.
         self.count = 0
         self.memory = 0
         self.surplus: dict[Copy, None] = {}
         self.reserved_for: PlacedModel | None = None
         self.condition = DOWN  # The worker's blocks, as last seen.
-        self.doubts = 0  # Each is a time that it may have changed unseen. Then it takes no load.
-        self.doubts_at_survey = 0  # Those that the present survey will clear.
-        self.moved: set[str] | None = None  # During a survey: names that it may be wrong about.
+        self.doubts = 0  # How often it may have changed unseen. While any stand, it takes no load.
+        self.doubts_at_survey = 0  # The doubts that the present survey will clear.
+        self.moved: set[str] | None = None  # Models that have moved since the survey began.
 
 
 class Eviction(NamedTuple):
@@ -124,13 +124,13 @@ class Load(Ticket):
         super().__init__(None, LOAD_NEED)
         self.device = device
         self.reason = reason
-        self.victims = victims  # Those that have yet to be unloaded.
-        self.victims_were: list[tuple[State, float]] = []  # In case it is called off.
+        self.victims = victims  # The copies that it has yet to unload.
+        self.victims_were: list[tuple[State, float]] = []  # Kept in case the ledger denies it.
         self.copy: Copy | None = None
         self.shared = (0, 0)  # The count and memory in which its copy and its victims overlap.
         self.started = now
         self.is_accounted_for = False  # Whether the records already show how it ended.
-        # For its story.
+        # The rest is kept for its story.
         self.evictions: tuple[Eviction, ...] = ()
         self.waiters = 0
         self.choices = 0  # Workers that had a free load slot. Zero if it had to wait for one.

@@ -18,7 +18,7 @@ class Rules:
     drop_copy_after: float = 60.0
     stuck_timeout: float = 600.0
     sizes: Mapping[str, int] = field(default_factory=dict)
-    """By name or pattern. A name wins, and then the longest pattern."""
+    """The keys are names or patterns. A name wins, and then the longest pattern."""
 
     def size_of(self, name: str) -> int:
         if name in self.sizes:

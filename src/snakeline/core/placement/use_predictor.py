@@ -20,14 +20,16 @@ class UsePredictor:
         self._gap = 0.0
         self._gaps = 0
         self._error = 1.0
-        self._lingers = 0.0  # The chance that a request is followed by another in the same visit.
+        self._repeat_chance = (
+            0.0  # The chance that a request is followed by another in the same visit.
+        )
 
     def note_use(self, now: float) -> None:
         gap, self.last_use = now - self.last_use, now
         if gap < VISIT:
-            self._lingers += (1 - self._lingers) / MEMORY
+            self._repeat_chance += (1 - self._repeat_chance) / MEMORY
         elif gap != inf:
-            self._lingers -= self._lingers / MEMORY
+            self._repeat_chance -= self._repeat_chance / MEMORY
             if self._gaps:
                 error = min(abs(gap - self._gap) / self._gap, 1.0)
                 self._error += (error - self._error) / self._gaps
@@ -37,7 +39,7 @@ class UsePredictor:
             self._gap += (gap - self._gap) / self._gaps
 
     def next_use(self, now: float, watched: float) -> float:
-        """Seconds from now. `watched` is how long the pool has been noting uses."""
+        """In how many seconds a use is expected. `watched` is how long uses have been noted."""
         age, gap = now - self.last_use, self._gap
         if age == inf:
             return 4 * watched + VISIT
@@ -49,4 +51,4 @@ class UsePredictor:
             away = gap + 2 * age / self._gaps
         if age >= VISIT:
             return away
-        return away * (1 - self._lingers) ** 4 + 0.01
+        return away * (1 - self._repeat_chance) ** 4 + 0.01

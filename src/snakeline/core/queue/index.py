@@ -22,7 +22,7 @@ class WorkerIndex:
         self.subqueues: dict[Need, SubQueue] = {}
         self.subqueues_of: dict[Worker, list[SubQueue]] = {}  # Those that each worker can serve.
         self._holders: dict[str, dict[Worker, None]] = {}  # By resource.
-        self._claimants: dict[str, dict[SubQueue, None]] = {}  # Likewise.
+        self._claimants: dict[str, dict[SubQueue, None]] = {}  # By resource.
         self.anywhere = self.open(ANY_SLOT)
 
     def add(self, worker: Worker, now: float) -> None:
@@ -39,7 +39,7 @@ class WorkerIndex:
             _unlist(self._holders, resource, worker)
         for subqueue in self.subqueues_of.pop(worker):
             subqueue.remove(worker)
-            self.tidy(subqueue)
+            self.drop_if_unused(subqueue)
 
     def set_amount(self, worker: Worker, resource: str, amount: int, now: float) -> None:
         if amount:
@@ -50,7 +50,9 @@ class WorkerIndex:
             _unlist(self._holders, resource, worker)
             if not worker.used[resource]:
                 del worker.used[resource]
-            if len(worker.used) > len(worker.capacity):  # Some were in use when they went.
+            if len(worker.used) > len(
+                worker.capacity
+            ):  # Some resources were in use when they went.
                 held = worker.capacity
                 worker.used = {name: n for name, n in worker.used.items() if n or name in held}
         worker.apply_limits(resource)
@@ -61,7 +63,7 @@ class WorkerIndex:
             elif listed and not able:
                 self._unlink(subqueue, worker)
                 subqueue.note_outage(now)
-                self.tidy(subqueue)
+                self.drop_if_unused(subqueue)
 
     def open(self, need: Need) -> SubQueue:
         """Make the sub-queue for a need that has none."""
@@ -75,7 +77,7 @@ class WorkerIndex:
         subqueue.note_outage(0.0)
         return subqueue
 
-    def tidy(self, subqueue: SubQueue) -> None:
+    def drop_if_unused(self, subqueue: SubQueue) -> None:
         """Drop an empty sub-queue that is cheap to make again, so that odd needs leave nothing."""
         need = subqueue.need
         cheap = len(subqueue.workers) <= (0 if need.model is None else FEW) or need.worker
@@ -101,7 +103,7 @@ class WorkerIndex:
         """Whether a ticket with this need would start at once."""
         subqueue = self.subqueues.get(need) or self.open(need)
         worker = subqueue.best()
-        self.tidy(subqueue)
+        self.drop_if_unused(subqueue)
         return worker is not None
 
     def least_busy(self) -> Worker | None:

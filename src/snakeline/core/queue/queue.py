@@ -69,7 +69,7 @@ class Queue:
             ticket.in_subqueue.leave()
             ticket.in_subqueue = None
             subqueue.order.remove(ticket)
-            self._index.tidy(subqueue)
+            self._index.drop_if_unused(subqueue)
         else:
             target = self.held.pop(ticket).target
             del self.held_for[target][ticket]

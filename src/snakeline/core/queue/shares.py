@@ -11,7 +11,7 @@ from typing import Final
 from snakeline.core.need import LOW, NORMAL
 from snakeline.core.state import Share, Ticket
 
-MOST_SHARES = 4096  # Past that, the one that has been silent longest is forgotten.
+MOST_SHARES = 4096  # Beyond this, the share that has been silent longest is forgotten.
 BACKGROUND: Final = LOW + 1
 
 
@@ -24,7 +24,7 @@ class Shares:
         self._levels = [0.0] * (
             BACKGROUND + 1
         )  # By priority: how much the last to start was served.
-        self._crowds = [_Crowd() for _ in range(LOW + 1)]
+        self._backlogs = [_ByBacklog() for _ in range(LOW + 1)]
 
     def __len__(self) -> int:
         return len(self._named)
@@ -62,7 +62,7 @@ class Shares:
         if not (need.background or need.follow_up):
             ticket.in_share = share.waiting.add(ticket)
             if share is not self.usual:
-                self._crowds[share.priority].move(share, len(share.waiting) - 1)
+                self._backlogs[share.priority].move(share, len(share.waiting) - 1)
 
     def note_gone(self, ticket: Ticket) -> None:
         share = ticket.share
@@ -70,10 +70,10 @@ class Shares:
             ticket.in_share.leave()
             ticket.in_share = None
             if share is not self.usual:
-                self._crowds[share.priority].move(share, len(share.waiting) + 1)
+                self._backlogs[share.priority].move(share, len(share.waiting) + 1)
 
     def displaced_by(self, newcomer: Share) -> Ticket | None:
-        """In a full queue: the newest of the heaviest tenant of the lowest priority."""
+        """A full queue gives up the newest ticket of the heaviest tenant at the lowest priority."""
         for priority in range(LOW, newcomer.priority - 1, -1):
             heaviest = next(self._heaviest_first(priority), None)
             if heaviest is not None and (
@@ -83,13 +83,13 @@ class Shares:
         return None
 
     def waiting(self) -> Iterator[Share]:
-        """Those with tickets waiting: the highest priority first, and then the heaviest."""
+        """The shares with tickets waiting: the highest priority first, and then the heaviest."""
         for priority in range(LOW + 1):
             yield from self._heaviest_first(priority)
 
     def _heaviest_first(self, priority: int) -> Iterator[Share]:
         usual = len(self.usual.waiting) if priority == NORMAL else 0
-        for share in self._crowds[priority]:
+        for share in self._backlogs[priority]:
             if usual >= len(share.waiting):
                 usual = 0
                 yield self.usual
@@ -98,7 +98,7 @@ class Shares:
             yield self.usual
 
 
-class _Crowd:
+class _ByBacklog:
     """Shares by how many tickets each has waiting. Those numbers change by one at a time."""
 
     def __init__(self) -> None:

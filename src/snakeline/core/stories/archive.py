@@ -17,8 +17,10 @@ _MOST_TRACED: Final = 10_000
 
 class Archive:
     def __init__(self, size: int = 0) -> None:
-        self.count = 0  # Of all that were ever added.
-        self.traced: deque[Record] = deque(maxlen=_MOST_TRACED)  # For whoever exports spans.
+        self.count = 0  # How many records were ever added.
+        self.traced: deque[Record] = deque(
+            maxlen=_MOST_TRACED
+        )  # The exporter of spans takes these.
         self.latest: deque[Record] = deque()
         self._slow: deque[Record] = deque()
         self._failed: deque[Record] = deque()
@@ -62,16 +64,16 @@ class Archive:
                 self._slow.append(oldest)
 
     def since(self, count: int) -> Iterator[Record]:
-        """Those that are left of the records added since there were so many, the newest first."""
+        """The records added after the first `count` that are still kept, the newest first."""
         return islice(reversed(self.latest), max(self.count - count, 0))
 
     def kept_longer_since(self, time: float) -> Iterator[Record]:
-        """Those that have ended since, and left the latest: the failed, and then the slow."""
+        """The failed and then the slow records that ended after `time` and have left `latest`."""
         for kept in (self._failed, self._slow):
             yield from takewhile(lambda record: record.ended > time, reversed(kept))
 
     def _share_text(self, record: Record) -> None:
-        """With the record before. Each object that is kept is a cache miss when it is let go of."""
+        """Reuse the last record's text, since each object kept costs a cache miss when freed."""
         if record.method == self._method and record.path == self._path:
             record.method, record.path = self._method, self._path
         else:

@@ -41,7 +41,7 @@ def progress(control: Control, costs: Costs, ticket: Ticket, now: float) -> Prog
 
 
 def waiting(control: Control, costs: Costs, most: int, now: float) -> list[Progress]:
-    """Those at the front of the queue, in the order in which they should start."""
+    """The tickets at the front of the queue, in the order in which they should start."""
     ranked = [(rank(ticket), ticket) for ticket in control.queue.held]
     for subqueue in control.index.subqueues.values():
         ranked += subqueue.order.forecast(most, costs.overall.mean)
@@ -50,7 +50,7 @@ def waiting(control: Control, costs: Costs, most: int, now: float) -> list[Progr
 
 
 def running(control: Control, costs: Costs, most: int, now: float) -> list[Progress]:
-    """The oldest of those that hold a slot."""
+    """The oldest of the tickets that hold a slot."""
     tickets = sorted(holding_slots(control), key=lambda ticket: ticket.number)
     return [progress(control, costs, ticket, now) for ticket in tickets[:most]]
 

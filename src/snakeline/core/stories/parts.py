@@ -37,11 +37,11 @@ class Part(NamedTuple):
     seconds: float
     step: WaitStep | Attempt | None = None
     others: int = 0
-    """How many tickets it is down to."""
+    """How many other tickets caused it."""
 
 
 def divide(record: Record, now: float) -> list[Part]:
-    """In order of time, except within one wait. Work that went on after the end is left out."""
+    """The parts are in order of time, except within one wait. Work past the end is left out."""
     end = min(record.ended, now)
     if record.job is not None and record.error in (None, "caller_left"):
         return [Part(Cause.JOB, end - record.received)]
@@ -82,7 +82,7 @@ def _divide_wait(record: Record, wait: WaitStep, seconds: float) -> Iterator[Par
     yield Part(Cause.MODEL, unserved - workerless - loading, wait)
     yield Part(Cause.LOAD, loading, wait)
 
-    # The time after each start is down to that start, and the time before the first to no one.
+    # Each start is blamed for the time that follows it, and nobody for the time before the first.
     first, last = wait.before[2], wait.after[2]
     end = wait.ended - outage_until(wait.after[0], wait.ended)
     starts = list(map(sub, last.starts, first.starts))

@@ -90,7 +90,7 @@ def _seconds(policy: dict[str, Any], name: str) -> float | None:
 def _webhook(url: Any, hosts: Collection[str]) -> str | None:
     if url is None or url == "":
         return None
-    if objection := webhooks.objection_to(url, hosts):
+    if objection := webhooks.refusal_for(url, hosts):
         raise Refusal(400, "webhook_refused", objection)
     return str(url)
 

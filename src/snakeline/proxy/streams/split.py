@@ -100,9 +100,9 @@ class SplitStream(InferenceStream):
         elif part.response is not None and part.response.grpc_status:
             self._end(part.response)
 
-    def _let_go(self) -> None:
+    def _drop_requests(self) -> None:
         while self._parts:
-            part = self._parts.pop()  # Last first, or a freed slot would start the next of them.
+            part = self._parts.pop()  # In reverse, so that no freed slot starts the next part.
             part.held.clear()
             if part.responder is not None:
                 part.responder.caller_left()

@@ -55,7 +55,7 @@ class InferenceStream(ABC):
         """The caller has ended its side. This may be called again."""
 
     @abstractmethod
-    def _let_go(self) -> None:
+    def _drop_requests(self) -> None:
         """The caller hears no more."""
 
     @abstractmethod
@@ -99,7 +99,7 @@ class InferenceStream(ABC):
 
     @property
     def on_triton(self) -> bool:
-        """Its streams can fail one request alone, and carry no state from one to the next."""
+        """Triton's streams can fail one request alone, and carry no state from one to the next."""
         return any(
             model.configured for model in self.destination.dispatcher.catalog.models.values()
         )
@@ -134,4 +134,4 @@ class InferenceStream(ABC):
     def _close(self) -> None:
         self._alarm.discard()
         self._messages.close()
-        self._let_go()
+        self._drop_requests()

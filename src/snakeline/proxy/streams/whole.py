@@ -144,7 +144,7 @@ class WholeStream(InferenceStream):
             problem = problems.for_ticket(request.ticket, ending, self.destination, self._cause)
             self._fail_one(request.call, problem)
             self.caller_sent_more()
-        elif ending is not Ending.SEQUENCE_LOST:  # Else the worker has it, and will answer.
+        elif ending is not Ending.SEQUENCE_LOST:  # A lost sequence's step is still answered.
             self.fail(self.problem(ending, self._cause))
 
     def abandon(self) -> None:
@@ -212,7 +212,7 @@ class WholeStream(InferenceStream):
             self._hang_up(judge(response, next((each.lease for each in self._running), None)))
             self._end(response)
         elif self.reply.caller is None:
-            self._let_go()
+            self._drop_requests()
         elif self._send_notices() and not has_room and self._upstream is not None:
             self._upstream.pause()
 
@@ -222,7 +222,7 @@ class WholeStream(InferenceStream):
         result = judge_failure(self._dispatcher, self._worker, failure, cause)
         if result is UNSENT and self.reply.caller is not None:
             self._leave_worker()
-            for request in list(self._running):  # Only the first, which waits for another worker.
+            for request in list(self._running):  # Only the first was sent, and it waits again.
                 del self._running[request]
                 self._waiting[request] = None
                 if request.ticket.ending is not None:
@@ -317,7 +317,7 @@ class WholeStream(InferenceStream):
             request.message.clear()
         tickets.close(self.destination, request.ticket, result)
 
-    def _let_go(self) -> None:
+    def _drop_requests(self) -> None:
         """Drop what waits. What the worker is computing keeps its slots, if it cannot stop."""
         self._drop_waiting()
         computing = any(r.message is None and not r.has_reply for r in self._running)
