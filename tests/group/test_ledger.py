@@ -34,13 +34,11 @@ class Ledger:
                 self.replica.apply(author, step, stamp)
 
     def age(self, key, name, seconds):
-        assert self._valkey.send_now("ZADD", key, "XX", "INCR", -1e6 * seconds, name)
+        assert self._valkey.ask("ZADD", key, "XX", "INCR", -1e6 * seconds, name)
 
     def _run(self, member, steps):
         fence, text = self._fences.get(member, 0), json.dumps(steps)
-        return json.loads(
-            self._valkey.send_now("EVAL", LEDGER.text, 1, "", "", member, fence, text)
-        )
+        return json.loads(self._valkey.ask("EVAL", LEDGER.text, 1, "", "", member, fence, text))
 
 
 @pytest.mark.parametrize("beat_ends", ["the holder", "the lease"])
@@ -54,8 +52,8 @@ def test_a_beat_does_not_end_a_lease_that_is_taken_in_its_batch(valkey, beat_end
 
     ledger.send("heir", BEAT, take_sequence(beat_ends == "the holder"))
 
-    assert json.loads(valkey.send_now("HGET", "leases", "seq"))[0] == "heir"
-    assert valkey.send_now("ZCARD", "orphans") == 0
+    assert json.loads(valkey.ask("HGET", "leases", "seq"))[0] == "heir"
+    assert valkey.ask("ZCARD", "orphans") == 0
     assert {id_: entry.member for id_, entry in ledger.replica.leases.items()} == {"seq": "heir"}
     assert ledger.replica.due == {}
     assert list(ledger.replica.members) == ["heir"]
