@@ -1,6 +1,6 @@
 """A scheduler among others, and the division of slots when they cannot hear each other."""
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from snakeline.core.group.outage_shares import OutageShares
@@ -8,6 +8,7 @@ from snakeline.core.group.remote_demand import TIME_TO_TAKE_A_TURN, RemoteDemand
 from snakeline.core.ledger import Ledger
 from snakeline.core.need import ANY_SLOT, CALLS, HIGH, NORMAL, Hints
 from tests.core.test_scheduler import Bench
+from tests.support.seeded import seeded
 
 
 class Deferring(Ledger):
@@ -60,7 +61,7 @@ def test_a_dispatcher_that_does_not_take_its_turn_is_passed_over():
     assert ticket.lease and others.times_passed_over == 1
 
 
-@settings(derandomize=True, max_examples=100, database=None)
+@seeded(100)
 @given(st.integers(1, 6), st.integers(1, 20), st.integers(1, 9))
 def test_portions_add_up_and_are_even(dispatchers, workers, slots):
     members, names = [f"d{n}" for n in range(dispatchers)], [f"w{n}" for n in range(workers)]

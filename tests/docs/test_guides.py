@@ -11,7 +11,11 @@ import sys
 
 import pytest
 
+from snakeline.core.blocks import DOWN
+from snakeline.core.need import CALLS
+from snakeline.core.state import Worker
 from snakeline.settings import load
+from tests.core.test_scheduler import Bench
 from tests.docs.pages import COMMAND_LINE, PAGES, ROOT, blocks, commands, page, programs
 from tests.support.running import clean_env, client, until
 
@@ -154,3 +158,17 @@ def test_the_guide_to_many_models_runs(tmp_path):
     assert pool.model_size["bert-*"] == 2 * 2**30
     save("models.md", tmp_path)
     assert python("translators.py", tmp_path) == ["un"]
+
+
+def test_the_policy_that_the_architecture_adds_works():
+    (code,) = blocks("architecture.md", "python")
+    exec(code, defined := {})
+    bench = Bench()
+    bench.scheduler.add_plugins(defined["SlowStart"](bench.scheduler))
+    worker = Worker("new", {CALLS: 4})
+    bench.tell("add_worker", worker)
+    bench.tell("set_block", worker, DOWN, False)
+    tickets = [bench.submit() for _ in range(4)]
+    for seconds, started in ((9, 1), (2, 4)):
+        bench.wait(seconds)
+        assert sum(bool(ticket.lease) for ticket in tickets) == started

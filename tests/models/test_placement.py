@@ -302,3 +302,21 @@ def test_a_story_divides_a_wait_for_a_model_and_shows_the_loads(proxy, servers, 
     assert (
         running.metric("wait_with_free_slot_seconds_total", reason="model") > parts["model"] / 1000
     )
+
+
+def test_a_failed_load_is_tried_on_a_worker_that_is_still_unloading_it(
+    proxy, servers, gates, background
+):
+    workers = servers(2)
+    running = proxy(workers, "--models-per-worker", 1)
+    assert infer(running, "m1").status_code == 200
+    good, bad = sorted(workers, key=lambda worker: not worker.loads)
+    good.gated, bad.broken = {"m1"}, {"m1"}
+    gates.open("load:m1")
+    background(running.command, "models", "unload", "m1")
+    until(lambda: good.states["m1"] == "UNLOADING")
+    call = background(infer, running, "m1")
+    running.said("could not load 'm1'")
+    running.status()
+    gates.open("unload:m1")
+    assert call.result().status_code == 200

@@ -211,7 +211,7 @@ class SlotLearner:
         self._open(now)
 
     def _open(self, now: float) -> None:
-        """Raise the limit step by step, since what is sent to a worker can no longer be put in order."""
+        """Raise the limit in steps, since work that has been sent can no longer be reordered."""
         self.knee, self._is_wall, self._rest = 0, False, FIRST_REST
         self._moved = now
         self._enter(Stage.OPEN, _more_than(self.limit), now)

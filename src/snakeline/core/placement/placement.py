@@ -402,7 +402,7 @@ class Placement(Plugin):
         return bool(is_needed and len(model.failed_on) < WORKERS_TRIED) and any(
             worker.in_service and self.evictor.could_hold(device, model.size, now)
             for worker, device in self.inventory.of.items()
-            if worker.name not in model.failed_on and worker not in model.copies
+            if worker.name not in model.failed_on and model.copies.get(worker) not in model.serving
         )
 
     def _discard(self, copy: Copy, now: float) -> None:
