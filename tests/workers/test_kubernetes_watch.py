@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import queue
 
 from lightkube.resources.discovery_v1 import EndpointSlice
 
@@ -14,8 +15,19 @@ EXPIRED = {"type": "ERROR", "object": {"kind": "Status", "code": 410, "message":
 
 
 def endpoint_slice(name, kind, host, pod, **conditions):
-    endpoints = [{"addresses": [host], "targetRef": {"name": pod}, "conditions": conditions}]
+    endpoints = [{"addresses": [host], "targetRef": {"uid": pod}, "conditions": conditions}]
     return {"metadata": {"name": name}, "addressType": kind, "endpoints": endpoints}
+
+
+def env_for(api, tmp_path):
+    config = {
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
+        "clusters": [{"name": "c", "cluster": {"server": api.url}}],
+        "users": [{"name": "c", "user": {"token": "t"}}],
+    }
+    (tmp_path / "config").write_text(json.dumps(config))
+    return {"KUBECONFIG": str(tmp_path / "config")}
 
 
 def test_a_dual_stack_pod_is_one_worker_at_an_address_where_it_listens():
@@ -37,7 +49,7 @@ def test_a_dual_stack_pod_is_one_worker_at_an_address_where_it_listens():
     families = Families(listens)
     families.update(serving_hosts(map(EndpointSlice.from_dict, slices)))
     asyncio.run(families.try_out())
-    assert families.hosts == {"10.0.0.1", "fd00::2", "10.0.0.4", "fd00::5"}
+    assert families.hosts.keys() == {"10.0.0.1", "fd00::2", "10.0.0.4", "fd00::5"}
 
 
 def test_an_expired_watch_leads_to_a_new_list(snakeline, stand_ins, gates, tmp_path):
@@ -61,14 +73,7 @@ def test_an_expired_watch_leads_to_a_new_list(snakeline, stand_ins, gates, tmp_p
         return True
 
     api.script = answer
-    config = {
-        "current-context": "c",
-        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
-        "clusters": [{"name": "c", "cluster": {"server": api.url}}],
-        "users": [{"name": "c", "user": {"token": "t"}}],
-    }
-    (tmp_path / "config").write_text(json.dumps(config))
-    env = {"KUBECONFIG": str(tmp_path / "config")}
+    env = env_for(api, tmp_path)
     running = snakeline("proxy", f"k8s+http://models.ml:{worker.port}", env=env)
     assert until(running.workers).keys() == {worker.name}  # Both addresses are the one pod's.
     until(lambda: len(api.calls) == 2)
@@ -78,3 +83,32 @@ def test_an_expired_watch_leads_to_a_new_list(snakeline, stand_ins, gates, tmp_p
     gates.open("expire")
     running.until_pool(workers=[])
     assert not [line for line in running.stderr if "warning" in line]
+
+
+def test_a_drain_stays_with_its_pod_and_not_with_its_address(snakeline, stand_ins, tmp_path):
+    (api, worker), events = stand_ins(2), queue.SimpleQueue()
+
+    def answer(call):
+        call.sock.sendall(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+        empty = {"kind": "EndpointSliceList", "metadata": {"resourceVersion": "7"}, "items": []}
+        for document in iter(events.get, None) if "watch" in call.query else [empty]:
+            call.sock.sendall(chunk(json.dumps(document).encode() + b"\n"))
+        call.sock.sendall(chunk(b""))
+
+    def announce(pod, **conditions):
+        changed = endpoint_slice("a", "IPv4", "127.0.0.1", pod, **conditions)
+        changed["metadata"]["resourceVersion"] = "8"
+        events.put({"type": "MODIFIED", "object": changed})
+
+    api.script = answer
+    running = snakeline("proxy", f"k8s+http://models.ml:{worker.port}", env=env_for(api, tmp_path))
+    announce("old")
+    running.until_state(worker.name, "ready")
+    running.admin.post("/drain", json={"worker": worker.name}).raise_for_status()
+    announce("old", ready=False)
+    running.until_pool(workers=[], drained_and_absent=[worker.name])
+    announce("old")
+    running.until_state(worker.name, "drained")
+    announce("new")
+    running.until_state(worker.name, "ready")
+    events.put(None)

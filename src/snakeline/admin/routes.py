@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from time import monotonic
@@ -21,9 +22,8 @@ from snakeline.admin.status import group_status, pool_status, status, worker_sta
 from snakeline.admin.stories.document import stories
 from snakeline.admin.stories.finding import find, meant_by
 from snakeline.admin.view import View
-from snakeline.core.blocks import DRAINED
 from snakeline.dispatch.dispatcher import Dispatcher
-from snakeline.dispatch.group import Order
+from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.errors import SetupError, suggestion
 from snakeline.settings.values import MOST_WORKERS
 
@@ -131,10 +131,21 @@ class AdminRoutes:
         return Response(Metrics(self._view).page(), media_type=CONTENT_TYPE)
 
     async def _drain(self, request: Request) -> Response:
-        return self._set_draining(await _arguments(request), True)
+        pool, _, worker = self._place_meant(await _arguments(request), may_be_absent=False)
+        assert worker is not None
+        if worker.leaving:
+            raise HTTPException(409, f"{worker.name} is leaving; use scale to get another")
+        log.info("draining %s", worker.name)
+        pool.drain(worker)
+        return JSONResponse({"pool": pool.name, **worker_status(worker)})
 
     async def _resume(self, request: Request) -> Response:
-        return self._set_draining(await _arguments(request), False)
+        pool, place, worker = self._place_meant(await _arguments(request), may_be_absent=True)
+        log.info("resuming %s", worker.name if worker else place)
+        for each in pool.drains.covering(worker) if worker else [place]:
+            pool.resume(each)
+        shown = worker_status(worker) if worker else {"name": place, "state": "absent"}
+        return JSONResponse({"pool": pool.name, **shown})
 
     async def _scale(self, request: Request) -> Response:
         arguments = await _arguments(request)
@@ -171,27 +182,29 @@ class AdminRoutes:
         found = await models.act(pools[0].model_manager, action, arguments)
         return JSONResponse({"pool": pools[0].name, **found})
 
-    def _set_draining(self, arguments: dict[str, Any], draining: bool) -> Response:
-        name = arguments.get("worker")
+    def _place_meant(
+        self, arguments: dict[str, Any], may_be_absent: bool
+    ) -> tuple[Dispatcher, str, LiveWorker | None]:
+        name, pools = arguments.get("worker"), self._pools(arguments.get("pool"))
         if not isinstance(name, str):
             raise HTTPException(400, "worker must be a worker's name")
-        known = [(pool, w) for pool in self._pools(arguments.get("pool")) for w in pool.workers]
-        found = [(pool, w) for pool, w in known if name.rstrip("/") in (w.name, str(w.address))]
-        if not found:
-            cure = suggestion(name, (w.name for _, w in known), "snakeline status lists them")
-            for each in self._pools(arguments.get("pool")):
-                if each.settings.pull and each.group and not each.group.leads:
-                    cure += f"; for pool {each.name}, ask the dispatcher that leads it"
-            raise HTTPException(404, f"there is no worker {name!r}; {cure}")
-        _refuse_several([pool for pool, _ in found])
-        pool, worker = found[0]
-        if worker.leaving:
-            raise HTTPException(409, f"{worker.name} is leaving; use scale to get another")
-        log.info("%s %s", "draining" if draining else "resuming", worker.name)
-        pool.set_block(worker, DRAINED, draining)
-        if not pool.settings.starts_workers:
-            pool.order(Order.DRAIN, worker.name, draining)
-        return JSONResponse({"pool": pool.name, **worker_status(worker)})
+        for spelling in _spellings(name.rstrip("/")):
+            found: dict[Dispatcher, LiveWorker | None] = {}
+            for pool in pools:
+                workers = [w for w in pool.workers if spelling in (w.name, w.place, str(w.address))]
+                if workers or (may_be_absent and spelling in pool.drains.by_place):
+                    found[pool] = min(workers, key=lambda worker: worker.leaving, default=None)
+            # A worker that has moved to another pool is meant, and not the place that it left.
+            found = {pool: worker for pool, worker in found.items() if worker} or found
+            _refuse_several(list(found))
+            for pool, worker in found.items():
+                return pool, spelling, worker
+        names = (worker.name for pool in pools for worker in pool.workers)
+        cure = suggestion(name, names, "snakeline status lists them")
+        for each in pools:
+            if each.settings.pull and each.group and not each.group.leads:
+                cure += f"; for pool {each.name}, ask the dispatcher that leads it"
+        raise HTTPException(404, f"there is no worker {name!r}; {cure}")
 
     def _pools(self, name: object) -> list[Dispatcher]:
         pools = self._view.dispatchers()
@@ -208,6 +221,11 @@ def _names(pools: list[Dispatcher]) -> str:
 def _refuse_several(pools: list[Dispatcher]) -> None:
     if len(pools) > 1:
         raise HTTPException(400, f"say which pool with --pool: {_names(pools)}")
+
+
+def _spellings(name: str) -> tuple[str, str]:
+    """A worker's place is its name, without an address's scheme or a reload's suffix."""
+    return name, re.sub(r"^\w+://|(?<=\d)-r\d+$", "", name)
 
 
 def _number(text: str | None) -> float:

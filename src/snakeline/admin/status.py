@@ -102,6 +102,7 @@ def pool_status(dispatcher: Dispatcher) -> dict[str, Any]:
         "scaling": _with_trouble(asdict(dispatcher.scaling)) if dispatcher.scaling else None,
         "placement": models.summary(dispatcher.model_manager) if dispatcher.model_manager else None,
         "workers": [worker_status(worker) for worker in dispatcher.workers],
+        "drained_and_absent": dispatcher.drains.absent(dispatcher.workers),
         "waiting_requests": [
             {"position": position, **_request(told), "waiting_for": told.wait}
             for position, told in enumerate(waiting, 1)

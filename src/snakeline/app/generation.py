@@ -24,7 +24,7 @@ from snakeline.workers.launch import Launch
 from snakeline.workers.listed_fleet import ListedFleet
 from snakeline.workers.pull_fleet import RemotePullFleet, StartedPullFleet
 from snakeline.workers.python_fleet import PythonFleet, python_launch
-from snakeline.workers.started_fleet import StartedFleet
+from snakeline.workers.started_fleet import Names, StartedFleet
 from snakeline.workers.supervisor import DidNotStart
 
 # A change in any of these takes new processes. The list of a proxied pool changes in place.
@@ -60,7 +60,8 @@ class Generation:
         self.bypass: tuple[str, ...] = ()
         self.methods: dict[bytes, Need] = {}
         self._dispatcher = dispatcher
-        self._suffix = f"-r{number}" if number > 1 else ""
+        stem = "worker" if dispatcher.name == DEFAULT_POOL else dispatcher.name
+        self._names = Names(stem, f"-r{number}" if number > 1 else "")
         self._shared = shared
         self._scratch: Path | None = None
 
@@ -101,6 +102,7 @@ class Generation:
         self.fleet.enter_service()
         for inner in self.inner_pools:
             inner.dispatcher.configure(settings)
+            inner.dispatcher.apply_drains(inner.dispatcher.workers)  # Any given during the reload.
             inner.fleet.configure(self._inner_settings())
             inner.listener.settings = self._shared.settings
             inner.listener.handler = self._inner_gateway(inner.dispatcher, inner.bypass)
@@ -153,11 +155,6 @@ class Generation:
                 ) from None
             await self._run(self._fleet_for(service), standing_by)
 
-    @property
-    def _names(self) -> str:
-        stem = "worker" if self._dispatcher.name == DEFAULT_POOL else self._dispatcher.name
-        return f"{stem}-{{}}{self._suffix}"
-
     def _fleet_for(self, launch: Launch) -> Fleet:
         self.bypass = launch.bypass
         launch = self._with_switchboard(launch)
@@ -190,11 +187,12 @@ class Generation:
             self._dispatcher.stop_learning_slots()
             name = re.sub(r"[^\w.-]", "_", dependency.name, flags=re.ASCII)
             settings, bypass = self._inner_settings(), dependency.launch.bypass
-            dispatcher = Dispatcher(f"{self._dispatcher.name}.{name}{self._suffix}", settings)
-            pattern = f"{name}-{{}}{self._suffix}"
+            names = self._names._replace(stem=name)
+            dispatcher = Dispatcher(f"{self._dispatcher.name}.{name}{names.suffix}", settings)
+            dispatcher.drains = self._dispatcher.drains.of_dependency[name]
             if len(dependencies) > 1:  # It may depend on another of them.
                 dispatcher.stop_learning_slots()
-            fleet = StartedFleet(dispatcher, settings, shared.context, dependency.launch, pattern)
+            fleet = StartedFleet(dispatcher, settings, shared.context, dependency.launch, names)
             listener = shared.listener(self._inner_gateway(dispatcher, bypass))
             self.inner_pools.append(InnerPool(dispatcher, fleet, listener, bypass))
             await listener.start(listen_on(Address(path=str(dependency.socket)), "TMPDIR"))

@@ -12,6 +12,7 @@ from snakeline.models.executor import LoadExecutor
 from snakeline.proxy.routing import Destination
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
+from snakeline.settings.values import MOST_WORKERS
 from snakeline.workers.scaling import Advice, Scalable, Scaler
 from snakeline.workers.started_fleet import StartedFleet
 
@@ -99,6 +100,11 @@ class _Processes:
     def usual_size(self) -> int:
         fleet = self._pool.current.fleet
         return fleet.usual_size if isinstance(fleet, StartedFleet) else 1
+
+    @property
+    def room(self) -> int:
+        fleet = self._pool.current.fleet
+        return fleet.room if isinstance(fleet, StartedFleet) else MOST_WORKERS
 
     def scale(self, count: int) -> None:
         current = self._pool.current

@@ -78,7 +78,7 @@ def drain(
     admin_token: AdminToken = None,
     as_json: AsJson = False,
 ) -> None:
-    """Let a worker finish its work, and give it no more."""
+    """Let a worker finish its work, and give it no more until it is resumed."""
     admin = AdminClient(admin_url, admin_token)
     found = admin.call("/drain", {"worker": worker, "pool": pool})
     while wait and found["state"] == "draining":
@@ -97,7 +97,8 @@ def resume(
 ) -> None:
     """Give a drained worker work again."""
     found = AdminClient(admin_url, admin_token).call("/resume", {"worker": worker, "pool": pool})
-    report(found, f"{found['name']} is {found['state']}", as_json)
+    outlook = ", and will be given work if it returns" * (found["state"] == "absent")
+    report(found, f"{found['name']} is {found['state']}{outlook}", as_json)
 
 
 def scale(

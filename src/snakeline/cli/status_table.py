@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from snakeline.cli.terminal import inert_document, plain_console, table_of
+from snakeline.settings.wording import first_few
 
 MOST_SHOWN = 10  # Of each list but the workers and the warnings.
 MOST_WARNINGS_SHOWN = 20
@@ -59,6 +60,8 @@ def status_blocks(status: dict[str, Any], lanes: Mapping[str, Lanes]) -> Iterato
         yield _workers(pool["workers"], drawn)
         if drawn and len(pool["workers"]) > len(drawn.workers):
             yield Text(f"and {len(pool['workers']) - len(drawn.workers)} more workers")
+        if absent := pool.get("drained_and_absent"):
+            yield Text(f"drained and absent: {first_few(absent[::-1], MOST_SHOWN)}", "yellow")
         sources = dict.fromkeys(f"slots: {worker['slots_source']}" for worker in pool["workers"])
         lines = (*_policies(pool), *_models(pool["workers"]), *_jobs_and_scaling(pool))
         yield from (Text(line) for line in (*sources, *lines, *_recent(pool["recent"])))

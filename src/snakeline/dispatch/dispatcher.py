@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import Final, cast
 
-from snakeline.core.blocks import DOWN, OUT_OF_SERVICE
+from snakeline.core.blocks import DOWN, DRAINED, OUT_OF_SERVICE
 from snakeline.core.build import FullScheduler
 from snakeline.core.control import Policy
 from snakeline.core.health.ejection import STRIKES_TO_EJECT, Announce
@@ -15,8 +15,10 @@ from snakeline.core.need import CALLS, UNLIMITED
 from snakeline.core.reasons import Ending
 from snakeline.core.state import Lease
 from snakeline.dispatch.catalog import Catalog
+from snakeline.dispatch.drains import MOST_ABSENT, Drain, Drains
 from snakeline.dispatch.driver import Driver
 from snakeline.dispatch.gauges import Backlog, Scaling
+from snakeline.dispatch.group import Order
 from snakeline.dispatch.history import History
 from snakeline.dispatch.live_worker import LiveWorker, LlmServer, Slots
 from snakeline.dispatch.model_manager import ModelManager, rules_of
@@ -39,6 +41,7 @@ class Dispatcher(Driver):
         self.catalog = Catalog(settings.places_models)
         self.sequences = OpenSequences(self, self.catalog)
         self.history = History(self)
+        self.drains = Drains()
         self.model_manager = ModelManager(self, self.catalog, settings) if rules else None
         self.backlog: Callable[[], Backlog] | None = None  # If the pool takes jobs.
         self.scaling: Scaling | None = None  # If it has bounds to scale between.
@@ -91,6 +94,7 @@ class Dispatcher(Driver):
     def add(self, worker: LiveWorker) -> None:
         self.scheduler.add_worker(worker, monotonic())
         self._fit_capacity(worker, gone=())
+        self.apply_drains([worker])
 
     def remove(self, worker: LiveWorker) -> None:
         self.mark_down(worker, "it was removed", quietly=True)
@@ -105,6 +109,26 @@ class Dispatcher(Driver):
         super().set_block(worker, block, is_set)
         if block & OUT_OF_SERVICE:
             _tell_streams(worker)
+
+    def drain(self, worker: LiveWorker) -> None:
+        """Drain its place until `resume`, on every dispatcher that shares the worker."""
+        self.drains.by_place[worker.place] = Drain(worker.gpus, worker.pod)
+        self.apply_drains(self.workers)
+        if not self.settings.starts_workers:
+            self.order(Order.DRAIN, worker.place, worker.pod or True)
+        for place in self.drains.absent(self.workers)[:-MOST_ABSENT]:
+            log.warning("forgetting that %s was drained, as %d more are absent", place, MOST_ABSENT)
+            self.resume(place)
+
+    def resume(self, place: str) -> None:
+        del self.drains.by_place[place]
+        self.apply_drains(self.workers)
+        self.order(Order.DRAIN, place, False)
+
+    def apply_drains(self, workers: Iterable[LiveWorker]) -> None:
+        for worker in list(workers):
+            if worker.is_drained != bool(self.drains.covering(worker)):
+                self.set_block(worker, DRAINED, not worker.is_drained)
 
     def set_slots(self, worker: LiveWorker, slots: Slots) -> None:
         worker.given_slots = slots

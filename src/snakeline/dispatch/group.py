@@ -21,7 +21,7 @@ class Order(StrEnum):
 
     DRAIN = "drain"
     DRAIN_TO_REMOVE = "remove"
-    """By the autoscaler. Unlike the others, it lapses with the dispatcher that gave it."""
+    """The autoscaler gives this one, and it lapses with the dispatcher that gave it."""
     PIN = "pin"
     ALIAS = "alias"
 
@@ -45,7 +45,7 @@ class PoolInGroup(Protocol):
     def order(self, order: Order, name: str, value: str | bool) -> None: ...
 
     def follow_drains(self, worker: LiveWorker) -> None:
-        """Block a worker that has just joined, if the group has drained it."""
+        """Block a worker that has just joined, if another dispatcher is about to remove it."""
 
     def share_of(self, count: int) -> int:
         """This dispatcher's, in an even division."""

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-from snakeline.core.blocks import EJECTED, LEAVING
+from snakeline.core.blocks import DRAINED, EJECTED, LEAVING
 from snakeline.core.capacity.shed import SHED
 from snakeline.core.model import VERSION_MARK, Model, resource_of, with_version
 from snakeline.core.need import CALLS, GUESSED_SLOTS, JOBS, LAST_TRIES, THREADS, UNLIMITED
@@ -42,6 +42,8 @@ class LiveWorker(Worker):
     ) -> None:
         calls = slots.number or GUESSED_SLOTS
         super().__init__(name, {CALLS: calls, THREADS: calls, JOBS: UNLIMITED, LAST_TRIES: 1})
+        self.place = name  # What its successors share with it: worker-0, for worker-0-r2.
+        self.pod = ""  # Its pod's identity, if Kubernetes lists it.
         self.address = address
         self.grpc_address = grpc_address
         self.given_slots = slots
@@ -112,6 +114,11 @@ class LiveWorker(Worker):
     @property
     def leaving(self) -> bool:
         return bool(self.blocks & LEAVING)
+
+    @property
+    def is_drained(self) -> bool:
+        """Whether the operator has drained it."""
+        return bool(self.blocks & DRAINED)
 
     @property
     def is_ejected(self) -> bool:

@@ -3,8 +3,9 @@
 import logging
 from typing import Any, cast
 
-from snakeline.core.blocks import DRAINED, SCALING_IN_ELSEWHERE
+from snakeline.core.blocks import SCALING_IN_ELSEWHERE
 from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.drains import Drain
 from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.group.group import Group
@@ -26,7 +27,9 @@ class Orders:
     def carry_out(self, key: str, value: Any) -> None:
         order, _, name = key.partition(" ")
         dispatcher, model_manager = self._dispatcher, self._dispatcher.model_manager
-        if order in (Order.DRAIN, Order.DRAIN_TO_REMOVE):
+        if order == Order.DRAIN:
+            self._set_drain(name, value)
+        elif order == Order.DRAIN_TO_REMOVE:
             worker = cast("LiveWorker | None", dispatcher.scheduler.index.workers.get(name))
             if worker is not None:
                 self.follow_drains(worker)
@@ -42,11 +45,23 @@ class Orders:
     def follow_drains(self, worker: LiveWorker) -> None:
         if self._dispatcher.settings.starts_workers and not worker.is_shared:
             return  # Another dispatcher's worker of the same name is another worker.
-        replica, was_draining = self._group.replica, worker.draining
-        by_hand = (self._pool, f"{Order.DRAIN} {worker.name}") in replica.facts
-        scalers = replica.noted(self._pool, f"{Order.DRAIN_TO_REMOVE} {worker.name}").keys()
-        self._dispatcher.set_block(worker, DRAINED, by_hand)
-        self._dispatcher.set_block(worker, SCALING_IN_ELSEWHERE, bool(scalers - {self._group.me}))
-        if worker.draining != was_draining:
-            verb = "draining" if worker.draining else "resuming"
-            log.info("%s %s, as another dispatcher does", verb, worker.name)
+        scalers = self._group.replica.noted(self._pool, f"{Order.DRAIN_TO_REMOVE} {worker.name}")
+        is_to_go = bool(scalers.keys() - {self._group.me})
+        if is_to_go != bool(worker.blocks & SCALING_IN_ELSEWHERE):
+            _announce(worker.name, is_to_go)
+            self._dispatcher.set_block(worker, SCALING_IN_ELSEWHERE, is_to_go)
+
+    def _set_drain(self, place: str, value: str | bool | None) -> None:
+        """The value is the drained pod's identity, or True if that is unknown."""
+        drains = self._dispatcher.drains.by_place
+        if bool(value) != (place in drains):
+            _announce(place, bool(value))
+        if value:
+            drains[place] = Drain(pod=value if isinstance(value, str) else "")
+        else:
+            drains.pop(place, None)
+        self._dispatcher.apply_drains(self._dispatcher.workers)
+
+
+def _announce(name: str, is_drained: bool) -> None:
+    log.info("%s %s, as another dispatcher does", "draining" if is_drained else "resuming", name)

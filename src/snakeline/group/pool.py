@@ -18,7 +18,7 @@ from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.gauges import Activity
 from snakeline.dispatch.group import OpenSequence, Order
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.group.demand import LISTS, DemandExchange
+from snakeline.group.demand import DemandExchange
 from snakeline.group.group import LEADS, UNKNOWN_MEMBERS, Group, Mode
 from snakeline.group.ledger import SharedLedger, keys_of, lease_id_of, tenant_of
 from snakeline.group.models import CLOSED, SharedModels
@@ -135,8 +135,6 @@ class SharedPool:
                 self._models.set_closed(worker, model, bool(value))
         else:
             self._exchange.on_note(member, key, value)
-            if value is None and key.startswith(LISTS):
-                self._forget_if_unlisted(key.removeprefix(LISTS))
 
     def on_fact(self, key: str, value: Any) -> None:
         self._orders.carry_out(key, value)
@@ -202,19 +200,12 @@ class SharedPool:
         self._exchange.publish_worker(name, worker)
         if worker is None:
             self._known.pop(name, None)
-            self._forget_if_unlisted(name)
         elif self._known.get(name) is not worker:
             self._known[name] = worker
             self._orders.follow_drains(worker)
             if self._models:
                 for entry in self._usage.entries_on(name):
                     self._models.on_take(entry, worker)
-
-    def _forget_if_unlisted(self, name: str) -> None:
-        """That it was drained, since its address may be given to a new worker."""
-        listed_by = self._group.replica.noted(self._name, LISTS + name).keys() - {self._group.me}
-        if not (listed_by or name in self._known or self._dispatcher.settings.pull):
-            self._orders.give(Order.DRAIN, name, False)
 
     def _borrow(self) -> None:
         scheduler = self._scheduler

@@ -13,6 +13,7 @@ from snakeline.core.blocks import SCALING_IN
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.settings.values import MOST_WORKERS
 from snakeline.workers.scaling import by_worth
 from snakeline.workers.waiting import is_set_within, wait_until
 
@@ -29,6 +30,7 @@ _LONGEST_WAIT_FOR_STREAMS = 60.0
 
 class Deployment:
     usual_size = 1
+    room = MOST_WORKERS
 
     def __init__(self, dispatcher: Dispatcher, target: str) -> None:
         self.size: int | None = None

@@ -76,10 +76,11 @@ class Fleet(ABC):
     async def stopped(self) -> None:
         await wait_until(lambda: not self._lifecycles, inf)
 
-    def _enlist(self, worker: LiveWorker, care: Coroutine[Any, Any, None]) -> None:
+    def _enlist(self, worker: LiveWorker, care: Coroutine[Any, Any, None]) -> WorkerLifecycle:
         lifecycle = self._lifecycles[worker.name] = WorkerLifecycle(worker, self._dispatcher, care)
         self._dispatcher.set_block(worker, STANDBY, self._standing_by)
         lifecycle.care.add_done_callback(lambda _: self._strike_off(lifecycle))
+        return lifecycle
 
     def _strike_off(self, lifecycle: WorkerLifecycle) -> None:
         del self._lifecycles[lifecycle.worker.name]

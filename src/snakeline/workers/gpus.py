@@ -1,9 +1,10 @@
 """Deal GPUs to workers, so that none share a card while another is idle."""
 
 from collections import Counter
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Iterable
 
 from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.drains import Drain
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.gpus import Cards
 from snakeline.settings.schema import PoolSettings
@@ -20,7 +21,7 @@ class GpuUse:
         settings: PoolSettings,
         holders: GpuHolders,
         pool: Dispatcher,
-        fleet: Container[LiveWorker],
+        fleet: Collection[LiveWorker],
         leaving_out: LiveWorker | None = None,
     ) -> None:
         """`fleet` holds those of the pool's workers that are to run side by side for good."""
@@ -28,6 +29,10 @@ class GpuUse:
         self._each = settings.gpus_per_worker
         workers = [worker for worker in holders if worker is not leaving_out]
         self._by_fleet = _count(w for w in workers if w in fleet)
+        # A drained place keeps its cards while it is empty, so that no worker takes them over.
+        drains = pool.drains.by_place
+        self._by_fleet += _count(drains[place] for place in pool.drains.absent(fleet))
+        self._by_drains = _count(drains.values())
         self._by_other_pools = _count(
             w for w in workers if holders[w] is not pool and not w.leaving
         )
@@ -35,9 +40,9 @@ class GpuUse:
 
     def least_used(self, held: Cards = ()) -> Cards:
         """The cards for one more worker. It keeps those that it `held` unless others are better."""
+        drained, by_all = self._by_drains, self._by_all
         ranked = sorted(
-            self._shares,
-            key=lambda card: (self._lasting(card), card not in held, self._by_all[card]),
+            self._shares, key=lambda c: (self._lasting(c), c not in held, drained[c], by_all[c])
         )
         return tuple(card for card in self._shares if card in ranked[: self._each])
 
@@ -49,5 +54,5 @@ class GpuUse:
         return self._by_fleet[card] / self._shares[card], self._by_other_pools[card]
 
 
-def _count(workers: Iterable[LiveWorker]) -> Counter[str]:
-    return Counter(card for worker in workers for card in worker.gpus)
+def _count(holders: Iterable[LiveWorker | Drain]) -> Counter[str]:
+    return Counter(card for holder in holders for card in holder.gpus)

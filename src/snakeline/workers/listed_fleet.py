@@ -82,7 +82,7 @@ class ListedFleet(Fleet):
     def _match_list(self) -> None:
         if self._ended:
             return
-        found = [each for source in self._sources.values() for each in source.found]
+        found = {each: pod for s in self._sources.values() for each, pod in s.found.items()}
         listed = [each for each in self.settings.proxy or () if not each.discovery]
         wanted = {each.address.name: each for each in (*found, *listed)}
         for name, lifecycle in self._lifecycles.items():
@@ -99,10 +99,8 @@ class ListedFleet(Fleet):
             twin = (address.server_name, address.port, not is_ipv6(address.host))
             if address.server_name and twin in finishing and (not known or known.worker.leaving):
                 self._match_again_soon()
-            elif known:
-                self._update(known, each)
             else:
-                self._add(each)
+                self._update(known or self._add(each), each, found.get(each, ""))
 
     def _match_again_soon(self) -> None:
         if self._next_match is not None:
@@ -113,16 +111,18 @@ class ListedFleet(Fleet):
         lifecycle = self._lifecycles.get(address.name)
         return lifecycle is not None and lifecycle.worker.ready
 
-    def _add(self, listed: WorkerAddress) -> None:
+    def _add(self, listed: WorkerAddress) -> WorkerLifecycle:
         name = listed.address.name
         worker = LiveWorker(name, listed.address, listed.grpc_address, self._slots(listed))
         worker.is_shared = self._dispatcher.group is not None
         watch = HealthWatch(worker, self._dispatcher, lambda: self.settings)
         self._first_probes[name] = watch.probed
-        self._enlist(worker, watch.run())
+        return self._enlist(worker, watch.run())
 
-    def _update(self, lifecycle: WorkerLifecycle, listed: WorkerAddress) -> None:
+    def _update(self, lifecycle: WorkerLifecycle, listed: WorkerAddress, pod: str) -> None:
         worker = lifecycle.worker
+        worker.pod = pod
+        self._dispatcher.apply_drains([worker])
         if lifecycle.can_stay:
             lifecycle.stay()
         worker.address, worker.grpc_address = listed.address, listed.grpc_address

@@ -15,7 +15,7 @@ from snakeline.workers.context import ProcessContext
 from snakeline.workers.fleet import Fleet
 from snakeline.workers.launch import Launch
 from snakeline.workers.private_directory import PrivateDirectory
-from snakeline.workers.started_fleet import StartedFleet
+from snakeline.workers.started_fleet import Names, StartedFleet
 from snakeline.workers.supervisor import ProcessSpec, Watch
 
 log = logging.getLogger("snakeline")
@@ -40,10 +40,10 @@ class StartedPullFleet(StartedFleet):
         settings: PoolSettings,
         context: ProcessContext,
         launch: Launch,
-        name_pattern: str,
+        names: Names,
         enrol: Enrol,
     ) -> None:
-        super().__init__(dispatcher, settings, context, launch, name_pattern)
+        super().__init__(dispatcher, settings, context, launch, names)
         self._enrol = enrol
         self._moving_files = asyncio.Lock()  # So that two workers cannot choose one name.
 

@@ -14,7 +14,7 @@ from snakeline.wire.ask import Asker
 from snakeline.workers.context import ProcessContext
 from snakeline.workers.cores import thread_limits
 from snakeline.workers.launch import Launch
-from snakeline.workers.started_fleet import StartedFleet
+from snakeline.workers.started_fleet import Names, StartedFleet
 from snakeline.workers.supervisor import DidNotStart
 
 
@@ -39,11 +39,11 @@ class PythonFleet(StartedFleet):
         settings: PoolSettings,
         context: ProcessContext,
         launch: Launch,
-        name_pattern: str,
+        names: Names,
         methods: dict[bytes, Need],
     ) -> None:
         """It fills in `methods`: what a call to each path needs."""
-        super().__init__(dispatcher, settings, context, launch, name_pattern)
+        super().__init__(dispatcher, settings, context, launch, names)
         self._methods = methods
         self._known_slots = Slots(1, "until it has loaded")
         self._interview = self._learn_what_it_serves

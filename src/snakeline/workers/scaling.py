@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from dataclasses import replace
 from time import monotonic
 from typing import Protocol
 
@@ -14,6 +13,7 @@ from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
+from snakeline.settings.values import MOST_WORKERS
 
 log = logging.getLogger("snakeline")
 
@@ -30,6 +30,9 @@ class Scalable(Protocol):
     def usual_size(self) -> int: ...
 
     @property
+    def room(self) -> int: ...
+
+    @property
     def trouble(self) -> str: ...
 
     def scale(self, count: int) -> None: ...
@@ -40,6 +43,7 @@ class Advice:
 
     size: int | None = 1
     usual_size = 1
+    room = MOST_WORKERS
     trouble = ""
 
     def scale(self, count: int) -> None:
@@ -51,7 +55,7 @@ class Scaler:
         self.target = target
         self._dispatcher = dispatcher
         self._settings = settings
-        self._autoscaler = Autoscaler(self._rule())
+        self._autoscaler = Autoscaler(Rule(0, 0, 0, 0))
         self._per_worker = 1  # Remembered while there is no worker to tell it.
         self._works_seen = 0.0
         self._task = asyncio.create_task(self._run())
@@ -60,7 +64,7 @@ class Scaler:
         self._settings = settings
 
     def scale_by_hand(self, count: int) -> None:
-        fewest, most, *_ = self._autoscaler.rule
+        fewest, most = self._bounds()
         if not fewest <= count <= most:
             raise SetupError(
                 f"pool {self._dispatcher.name} scales by itself, from {fewest} to {most} workers; "
@@ -72,34 +76,39 @@ class Scaler:
         self._task.cancel()
         self._dispatcher.scaling = None
 
-    def _rule(self) -> Rule:
-        settings = self._settings
-        bounds = settings.bounds(self.target.usual_size)
-        return Rule(*bounds, settings.scale_wait, settings.scale_down_after)
+    def _bounds(self) -> tuple[int, int]:
+        return self._settings.bounds(self.target.usual_size)  # A service states its size late.
 
     async def _run(self) -> None:
-        dispatcher = self._dispatcher
+        wanted = self._bounds()[0]
         while True:
-            self._autoscaler.rule = self._rule()  # A service's own number is known only later.
             if (size := self.target.size) is not None:
-                self._decide(size)
-            fewest, most, *_ = self._autoscaler.rule
-            shown = dispatcher.scaling or Scaling(fewest, most, fewest, 1)
-            dispatcher.scaling = replace(shown, trouble=self.target.trouble)
+                wanted = self._decide(size)
+            per_worker = self._settings.work_per_worker or self._per_worker
+            shown = Scaling(*self._bounds(), wanted, per_worker, self.target.trouble)
+            self._dispatcher.scaling = shown
             await asyncio.sleep(INTERVAL)
 
-    def _decide(self, size: int) -> None:
-        load, rule = self._load(size), self._autoscaler.rule
+    def _decide(self, size: int) -> int:
+        """A drained worker serves nothing, so it comes on top of the workers that are needed."""
+        settings, load, (fewest, most) = self._settings, self._load(size), self._bounds()
+        drained = [w for w in self._dispatcher.workers if w.is_drained and not w.leaving]
+        why = f"{load.work} waiting or running, and a longest wait of {load.longest_wait:.1f}s"
+        if drained:
+            why += f", with {len(drained)} drained"
+            work = max(load.work - sum(worker.load for worker in drained), 0)
+            load = load._replace(work=work and work + len(drained) * load.per_worker)
+            fewest = max(fewest, 1) + len(drained) if fewest or work else 0
+        most = min(most, self.target.room)
+        down_after = settings.scale_down_after
+        self._autoscaler.rule = Rule(min(fewest, most), most, settings.scale_wait, down_after)
         wanted = self._autoscaler.decide(size, load, monotonic())
-        self._dispatcher.scaling = Scaling(rule.fewest, rule.most, wanted, load.per_worker)
         if wanted != size and self._may_act(grows=wanted > size):
-            why = (
-                f"{load.work} waiting or running, and a longest wait of {load.longest_wait:.1f}s"
-                if wanted > size
-                else f"no more were needed in {show_duration(rule.down_after)}"
-            )
+            if wanted < size:
+                why = f"no more were needed in {show_duration(down_after)}"
             log.info("scaling pool %s from %d to %d: %s", self._dispatcher.name, size, wanted, why)
             self.target.scale(wanted)
+        return wanted
 
     def _may_act(self, grows: bool) -> bool:
         """Only a group's leader scales a Deployment. Cut off, it sees too little to shrink it."""

@@ -1,14 +1,15 @@
 """Workers that snakeline starts and keeps running."""
 
-import itertools
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from math import inf
+from typing import NamedTuple
 
 from snakeline.client.protocol import INDEX_VARIABLE
 from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.drains import Drain
 from snakeline.dispatch.live_worker import AUTO_SOURCE, LiveWorker, Slots
 from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
@@ -28,6 +29,18 @@ from snakeline.workers.waiting import wait_until
 log = logging.getLogger("snakeline")
 
 
+class Names(NamedTuple):
+    stem: str
+    suffix: str
+    """It tells a reload's workers from those whose places they take."""
+
+    def place(self, index: int) -> str:
+        return f"{self.stem}-{index}"
+
+    def worker(self, index: int) -> str:
+        return self.place(index) + self.suffix
+
+
 class StartedFleet(Fleet):
     _interview: Interview | None = None
     _hopeless_statuses: tuple[int, ...] = ()
@@ -38,11 +51,11 @@ class StartedFleet(Fleet):
         settings: PoolSettings,
         context: ProcessContext,
         launch: Launch,
-        name_pattern: str,
+        names: Names,
     ) -> None:
         super().__init__(dispatcher, _with_health(settings, launch), context)
         self._launch = launch
-        self._name_pattern = name_pattern  # With {} for the index.
+        self._names = names
         self._wanted = 0
         self._starting = True
         self._start_up = StartUp(lambda: self.workers, self._replaced, self._hopeless_statuses)
@@ -57,6 +70,12 @@ class StartedFleet(Fleet):
     @property
     def usual_size(self) -> int:
         return self._launch.workers
+
+    @property
+    def room(self) -> int:
+        """How many workers it can have without starting one in a drained place."""
+        absent, places = self._dispatcher.drains.absent(self.workers), range(self._places())
+        return sum(self._names.place(index) not in absent for index in places)
 
     def start(self, standing_by: bool) -> None:
         self._standing_by = standing_by
@@ -99,9 +118,11 @@ class StartedFleet(Fleet):
         while len(self.workers) < count and (lifecycle := self._worth_keeping()):
             lifecycle.stay()
         # A worker that is exiting still has its GPU and its index, so its successor waits for it.
-        unused = (i for i in itertools.count() if self._name(i) not in self._lifecycles)
-        for _ in range(count - len(self.workers) - self._exiting()):
-            self._add(next(unused))
+        for index in self._vacancies()[: max(count - len(self.workers) - self._exiting(), 0)]:
+            if lifecycle := self._lifecycles.get(self._names.worker(index)):
+                lifecycle.stay()
+            else:
+                self._add(index)
         while len(self.workers) > count:
             self._lifecycles[self._least_needed().name].leave(self._context.drain_timeout)
 
@@ -118,12 +139,24 @@ class StartedFleet(Fleet):
         fewest, most = self.settings.bounds(self.usual_size)
         self.resize(max(fewest, min(self.settings.workers or self.usual_size, most)))
 
+    def _places(self) -> int:
+        drains = self._dispatcher.drains
+        drains.places = max(drains.places, self._wanted, self.settings.bounds(self.usual_size)[1])
+        return drains.places
+
+    def _vacancies(self) -> list[int]:
+        """Free indexes, best first. A drained place is filled before the pool gets a new one."""
+        names, places, drained = self._names, self._places(), self._dispatcher.drains.by_place
+        taken = {n for n, e in self._lifecycles.items() if not (e.can_stay and e.worker.is_drained)}
+        free = (i for i in range(places + len(taken)) if names.worker(i) not in taken)
+        return sorted(free, key=lambda index: (index >= places, names.place(index) in drained))
+
     def _exiting(self) -> int:
         return sum(each.worker.leaving and not each.can_stay for each in self._lifecycles.values())
 
     def _worth_keeping(self) -> WorkerLifecycle | None:
         """A worker that is finishing its work, unless a new one would get less used cards."""
-        leaving = [lifecycle for lifecycle in self._lifecycles.values() if lifecycle.can_stay]
+        leaving = [e for e in self._lifecycles.values() if e.can_stay and not e.worker.is_drained]
         use = self._gpu_use()
         best = use.crowding(use.least_used())
         return next((each for each in leaving if use.crowding(each.worker.gpus) <= best), None)
@@ -133,7 +166,7 @@ class StartedFleet(Fleet):
         use, failing = self._gpu_use(), self._start_up.failing
         return max(
             reversed(by_worth(self.workers)),
-            key=lambda worker: (worker.draining or worker in failing, use.crowding(worker.gpus)),
+            key=lambda worker: (worker.is_drained or worker in failing, use.crowding(worker.gpus)),
         )
 
     def _gpu_use(self, leaving_out: LiveWorker | None = None) -> GpuUse:
@@ -141,12 +174,15 @@ class StartedFleet(Fleet):
         return GpuUse(self.settings, holders, self._dispatcher, fleet, leaving_out)
 
     def _deal_gpus(self, worker: LiveWorker) -> None:
-        if self.settings.gpus:
-            worker.gpus = self._gpu_use(leaving_out=worker).least_used(worker.gpus)
+        if cards := self.settings.gpus:
+            kept = self._dispatcher.drains.by_place.get(worker.place, Drain()).gpus
+            fits = len(kept) == self.settings.gpus_per_worker and set(kept) <= set(cards)
+            worker.gpus = kept if fits else self._gpu_use(worker).least_used(worker.gpus)
             self._context.gpu_holders[worker] = self._dispatcher
 
     def _add(self, index: int) -> None:
-        worker = LiveWorker(self._name(index), Address(), None, self._slots())
+        worker = LiveWorker(self._names.worker(index), Address(), None, self._slots())
+        worker.place = self._names.place(index)
         self._deal_gpus(worker)
 
         def process_spec() -> AbstractAsyncContextManager[ProcessSpec]:
@@ -203,9 +239,6 @@ class StartedFleet(Fleet):
         if self._starting and (self._failure or self._start_up.fails_with(failure)):
             self._failure = self._failure or failure
             raise failure
-
-    def _name(self, index: int) -> str:
-        return self._name_pattern.format(index)
 
     def _slots(self) -> Slots:
         launch = self._launch

@@ -9,7 +9,6 @@ from collections.abc import Callable
 
 from snakeline.core.need import Need
 from snakeline.core.text import printable
-from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker, pull_slots
 from snakeline.jobs.job import Queued, Work
 from snakeline.jobs.memory import JobMemory
@@ -136,7 +135,6 @@ class PulledQueue(JobQueue):
         self.dispatcher.mark_down(session.worker, "it fell silent", quietly=True)
         session.close()
         self.dispatcher.remove(session.worker)
-        self.dispatcher.order(Order.DRAIN, session.worker.name, False)
 
     # Attempts
 

@@ -16,9 +16,10 @@ class Families:
         self._on_ipv6: set[str] = set()
 
     @property
-    def hosts(self) -> set[str]:
+    def hosts(self) -> dict[str, str]:
+        """The addresses to use, each with the key of its group."""
         return {
-            host
+            host: key
             for key, (ipv4, ipv6) in self._groups.items()
             for host in (ipv6 if key in self._on_ipv6 else ipv4)
         }

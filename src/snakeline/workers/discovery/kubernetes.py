@@ -79,8 +79,9 @@ def serving_hosts(slices: Iterable[EndpointSlice]) -> Groups:
     by_pod: dict[str, dict[str, list[str]]] = {}
     for each in slices:
         for endpoint in each.endpoints or ():
-            conditions, pod = endpoint.conditions, endpoint.targetRef
-            hosts = by_pod.setdefault((pod and pod.name) or "", {}).setdefault(each.addressType, [])
+            conditions, target = endpoint.conditions, endpoint.targetRef
+            pod = (target and (target.uid or target.name)) or ""
+            hosts = by_pod.setdefault(pod, {}).setdefault(each.addressType, [])
             if not (conditions and (conditions.ready is False or conditions.terminating)):
                 hosts += endpoint.addresses[:1]
     return {

@@ -21,7 +21,7 @@ class Source(ABC):
     """While its system fails, the last good list stands: probes find the workers that are gone."""
 
     def __init__(self, name: WorkerAddress, on_change: Callable[[], None]) -> None:
-        self.found: list[WorkerAddress] = []
+        self.found: dict[WorkerAddress, str] = {}  # Each with its pod, if that is known.
         self.has_tried = False
         self.label = f"{name.discovery}+{name.address}"
         self.is_ready: Callable[[Address], bool] = lambda _: False
@@ -54,8 +54,8 @@ class Source(ABC):
         self.has_tried, self._trouble = True, trouble
 
     def _publish(self, even_unchanged: bool = False) -> None:
-        hosts = sorted(self._families.hosts)
-        found = [self._name.at(host) for host in hosts]
+        hosts = self._families.hosts
+        found = {self._name.at(host): hosts[host] for host in sorted(hosts)}
         if found != self.found or even_unchanged:
             family = ", over IPv6" if hosts and all(map(is_ipv6, hosts)) else ""
             log.info("%s has %s%s", self.label, counted(len(found), "worker"), family)
