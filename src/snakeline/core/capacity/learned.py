@@ -41,9 +41,7 @@ class LearnedLimit(Plugin):
         return lease in self._watched and lease.beside >= self.learner.unqueued
 
     def on_start(self, lease: Lease, now: float) -> None:
-        # Very quick calls cost less to send than to learn from, so no limit is looked for.
-        is_awake = not (self._costs.is_sampling and self._limits_nothing)
-        if is_awake and self._unstated and lease.worker in self.learner.workers:
+        if self._is_awake and self._unstated and lease.worker in self.learner.workers:
             self._watched.add(lease)
             self.learner.note_start(lease, now)
 
@@ -51,9 +49,9 @@ class LearnedLimit(Plugin):
         ticket, worker = lease.ticket, lease.worker
         if self._watched and lease in self._watched:
             self._watched.remove(lease)
-            self._is_due = True
+            self._is_due = is_awake = self._is_awake
             if worker in self.learner.workers:
-                self.learner.note_end(lease, shows_cost(lease, result, now), now)
+                self.learner.note_end(lease, is_awake and shows_cost(lease, result, now), now)
         # Only a sequence that the worker has taken on counts, and not one that it turned down.
         if ticket.kind is None and (sequences := self._unstated.get(worker)) is not None:
             if ticket.parent is not None and ticket.parent.lease and result in (OK, FAILED):
@@ -62,7 +60,7 @@ class LearnedLimit(Plugin):
             self._update(worker)
 
     def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
-        self._is_due = True
+        self._is_due = self._is_awake
 
     def on_timer(self, key: Hashable, now: float) -> None:
         self._is_due, self._timer_due = True, inf
@@ -91,6 +89,11 @@ class LearnedLimit(Plugin):
         for worker in list(learner.workers):
             self._update(worker)
         return True
+
+    @property
+    def _is_awake(self) -> bool:
+        """Very quick calls cost less to send than to learn from, so no limit is looked for."""
+        return not (self._costs.is_sampling and self._limits_nothing)
 
     def _update(self, worker: Worker) -> None:
         """Open sequences hold slots while they do no work, so a limit would keep new ones out."""
