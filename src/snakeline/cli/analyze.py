@@ -20,7 +20,7 @@ from snakeline.settings.errors import SetupError, suggestion
 
 if TYPE_CHECKING:
     from snakeline.lab.analysis.services import Service
-    from snakeline.lab.analysis.tabular import Hints
+    from snakeline.lab.columns import Hints
 
 MOST = 10_000
 Counts = dict[str | None, int]
@@ -58,14 +58,14 @@ def analyze(
     as_json: AsJson = False,
 ) -> None:
     """Read a server's logs, and show whether requests piled up while workers idled."""
-    from snakeline.lab.analysis.tabular import Hints
+    from snakeline.lab.columns import Hints
 
     if not logs and (sys.stdin is None or sys.stdin.isatty()):
         context.fail("give a log to read, or pipe one in")
     try:
         check_units(time_unit, work_unit)
         check_ending("--html", html, ".html", ".htm")
-        hints = Hints(worker_column, time_column, work_column, time_unit, work_unit)
+        hints = Hints(time_column, work_column, time_unit, work_unit, worker_column)
         counts = _counts("--workers", workers), _counts("--slots", slots)
         _run(logs or ["-"], hints, *counts, html, as_json)
     except SetupError as error:  # It may quote a path, a name or a cell.

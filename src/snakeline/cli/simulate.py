@@ -95,8 +95,9 @@ def simulate(
     from snakeline.lab import chart as drawn
     from snakeline.lab import policies, report
     from snakeline.lab import workload as made
+    from snakeline.lab.columns import Hints
     from snakeline.lab.outcome import Fleet
-    from snakeline.lab.trace import Hints, read_trace
+    from snakeline.lab.trace import read_trace
 
     mean_work = 0.1 if work is None else positive_duration("--work", work)
     target = None if target_p99 is None else duration("--target-p99", target_p99)
@@ -126,7 +127,7 @@ def simulate(
         if rate or models:
             raise SetupError("a trace has its own rate and models; drop --rate and --models")
         token = None if per_token is None else positive_duration("--per-token", per_token)
-        hints = Hints(time_column, work_column, model_column, time_unit, work_unit, token)
+        hints = Hints(time_column, work_column, time_unit, work_unit, None, model_column, token)
         read = read_trace(trace, hints, with_models=bool(models_per_worker))
         if read.works is None and work is None:
             raise SetupError(

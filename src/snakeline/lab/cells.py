@@ -6,7 +6,7 @@ from contextlib import suppress
 from math import isfinite
 
 SAMPLE = 1000
-"""So many rows show how a table is written."""
+"""How many rows are looked at to learn how a table is written."""
 UNITS = {"d": 86400.0, "h": 3600.0, "min": 60.0, "s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _SPELLINGS = {
     "d": "day days",
@@ -36,7 +36,7 @@ class BadCell(ValueError):
 
 
 class Unclear(BadCell):
-    """It can be read in two ways."""
+    """The cell can be read in two ways."""
 
 
 def is_number(cell: str) -> bool:

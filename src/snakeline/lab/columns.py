@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from snakeline.lab import cells
 from snakeline.lab.rows import key_of
@@ -10,6 +11,19 @@ BLANK = {"", "-", "na", "n/a", "#n/a", "null", "none", "nan", "total", "sum"}
 _DATE_WORDS = {"date", "datum", "fecha"}
 # latency_min may be the least latency, and start_hour a part of the start.
 _NOT_ALWAYS_UNITS = {"m", "min", "day", "hour", "minute", "second"}
+
+
+@dataclass(frozen=True, slots=True)
+class Hints:
+    """What the user's flags say of a table."""
+
+    time_column: str | None = None
+    work_column: str | None = None
+    time_unit: str | None = None
+    work_unit: str | None = None
+    worker_column: str | None = None
+    model_column: str | None = None
+    per_token: float | None = None
 
 
 def find_column(names: str, keys: Iterable[str], given: str | None = None) -> str | None:

@@ -6,6 +6,7 @@ import re
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ class Header(NamedTuple):
     keys: list[str]
 
 
+@lru_cache(maxsize=4096)
 def key_of(heading: str) -> str:
     """So that "Duration (ms)", "durationMs" and "duration_ms" are one."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", heading).lower().replace("µ", "u")
@@ -37,8 +39,7 @@ def read_rows(path: str, is_header: Callable[[list[str]], bool]) -> tuple[Iterat
     text = _text_of(path).rstrip("\x1a\0")
     if re.match(r"\s*\[\s*\{", text):
         return _from_json_array(text, path), ","
-    is_json = re.search(r'^\s*\{\s*"', text[:65536], re.MULTILINE)
-    if is_json:
+    if re.search(r'^\s*\{\s*"', text[:65536], re.MULTILINE):
         return _from_json_lines(text, path), ","
     return _from_csv(text, path, is_header)
 
@@ -57,19 +58,17 @@ def _from_json_array(text: str, path: str) -> Iterator[Row]:
         records = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise SetupError(f"{path} is not valid JSON: {error}") from None
-    keys: dict[str, str] = {}
-    return ((n, _cells_of(r, keys)) for n, r in enumerate(records, 1) if isinstance(r, dict))
+    return ((n, _cells_of(r)) for n, r in enumerate(records, 1) if isinstance(r, dict))
 
 
 def _from_json_lines(text: str, path: str) -> Iterator[Row]:
-    keys: dict[str, str] = {}
     lines = text.rstrip().split("\n")
     for number, line in enumerate(lines, 1):
         line = line.strip().removesuffix(",")
         if not line.startswith("{"):
             continue
         try:
-            yield number, _cells_of(json.loads(line), keys)
+            yield number, _cells_of(json.loads(line))
         except (ValueError, RecursionError) as error:
             if number < len(lines) or line.endswith("}"):  # A live log may end in mid-line.
                 cause = getattr(error, "msg", "it is nested too deeply")
@@ -77,9 +76,9 @@ def _from_json_lines(text: str, path: str) -> Iterator[Row]:
             yield number, {}
 
 
-def _cells_of(record: dict[str, object], keys: dict[str, str]) -> dict[str, str]:
+def _cells_of(record: dict[str, object]) -> dict[str, str]:
     return {
-        keys.get(name) or keys.setdefault(name, key_of(name)): str(value).strip()
+        key_of(name): str(value).strip()
         for name, value in record.items()
         if isinstance(value, str | int | float)
     }
@@ -160,9 +159,8 @@ def _from_csv(
     for number, line in enumerate(lines[:LINES_BEFORE_HEADER], 1):
         if is_header((header := as_header(line)).keys):
             rows = csv_rows(lines[number:], header, number, refuse)
-            return without_a_cut_cell(
-                rows, lambda: len(lines) if lines[-1] else None
-            ), header.delimiter
+            rows = without_a_cut_cell(rows, lambda: len(lines) if lines[-1] else None)
+            return rows, header.delimiter
     raise SetupError(
         f"{path} has no column of arrival times; name it time or timestamp in a header line, "
         "or give --time-column"

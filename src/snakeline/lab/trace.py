@@ -1,11 +1,12 @@
 """Read a trace of real requests, and say how it was understood."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 from snakeline.lab import cells, own_log
-from snakeline.lab.columns import BLANK, find_column, find_dates, unit_in_cell, unit_of_work
+from snakeline.lab.columns import BLANK, Hints, find_column, find_dates, unit_in_cell, unit_of_work
 from snakeline.lab.dates import Calendar
 from snakeline.lab.rows import Row, read_rows
 from snakeline.lab.times import BadDate, Form, TimeColumn, strays
@@ -24,16 +25,6 @@ _NAMES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Hints:
-    time_column: str | None = None
-    work_column: str | None = None
-    model_column: str | None = None
-    time_unit: str | None = None
-    work_unit: str | None = None
-    per_token: float | None = None
-
-
-@dataclass(frozen=True, slots=True)
 class Trace:
     arrivals: list[float]
     works: list[float] | None
@@ -43,7 +34,7 @@ class Trace:
 
 def read_trace(path: str, hints: Hints, with_models: bool) -> Trace:
     rows, delimiter = read_rows(
-        path, lambda keys: _find("time", keys, hints.time_column) is not None
+        path, lambda keys: find_column(_NAMES["time"], keys, hints.time_column) is not None
     )
     first = list(islice(rows, cells.SAMPLE))
     if not first:
@@ -74,10 +65,13 @@ def read_trace(path: str, hints: Hints, with_models: bool) -> Trace:
     if not lines:
         raise SetupError(f"{path} has no row with a value in each of: {', '.join(needed)}")
 
-    reader = _Reader(path, columns, texts, lines, notation)
+    for kind in ("time", "work"):
+        notation.learn_from(texts.get(kind, []))
+    reader = _Reader(path, columns, texts, lines, notation, notes=[])
     arrivals, works = reader.arrivals(hints), reader.works(hints)
     if works is not None and "queue" in columns:  # snakeline's own log, whose times are of the end.
-        waits = reader.read("queue", lambda column: notation.durations(column, 1e-3))
+        with reader.column("queue") as column:
+            waits = notation.durations(column, 1e-3)
         arrivals = [end - a - b for end, a, b in zip(arrivals, waits, works, strict=True)]
         works = log.with_work_for_all(lines, works)
         reader.notes += log.notes()
@@ -98,7 +92,7 @@ def _columns(path: str, keys: list[str], hints: Hints, with_models: bool) -> dic
     wanted |= {"model": hints.model_column} if with_models else {}
     columns = {}
     for kind, given in wanted.items():
-        if (key := _find(kind, keys, given)) is not None:
+        if (key := find_column(_NAMES[kind], keys, given)) is not None:
             columns[kind] = key
         elif kind != "work" or given:
             flag = f"--{'work' if kind == 'tokens' else kind}-column"
@@ -110,67 +104,49 @@ def _columns(path: str, keys: list[str], hints: Hints, with_models: bool) -> dic
 
 
 def _with_a_row_of_units(first: list[Row], columns: dict[str, str], hints: Hints) -> Hints:
-    """If the first row is one, it is taken out."""
+    """If the first row holds units, move them from `first` into the hints."""
     time, work = (unit_in_cell(first[0][1].get(columns.get(k, ""), "")) for k in ("time", "work"))
     if time or work:
         del first[0]
     return replace(hints, time_unit=hints.time_unit or time, work_unit=hints.work_unit or work)
 
 
-def _find(kind: str, keys: Iterable[str], given: str | None) -> str | None:
-    return find_column(_NAMES[kind], keys, given)
-
-
+@dataclass
 class _Reader:
-    def __init__(
-        self,
-        path: str,
-        columns: dict[str, str],
-        texts: dict[str, list[str]],
-        lines: list[int],
-        notation: cells.Notation,
-    ) -> None:
-        self.notes: list[str] = []
-        self._path = path
-        self._columns = columns
-        self._texts = texts
-        self._lines = lines
-        self._notation = notation
-        for kind in ("time", "work"):
-            notation.learn_from(texts.get(kind, []))
+    path: str
+    columns: dict[str, str]
+    texts: dict[str, list[str]]
+    lines: list[int]
+    notation: cells.Notation
+    notes: list[str]
 
     def arrivals(self, hints: Hints) -> list[float]:
-        key, dates = self._columns["time"], self._texts.get("date", [])
-        reader = TimeColumn(key, hints.time_unit, self._notation, Calendar(), self.notes)
-
-        def without_strays(column: list[str]) -> list[float]:
-            read = reader.read(column, dates)
-            if reader.form is Form.NUMBER and (odd := strays(read)):
+        key = self.columns["time"]
+        times = TimeColumn(key, hints.time_unit, self.notation, Calendar(), self.notes)
+        with self.column("time") as column:
+            read = times.read(column, self.texts.get("date", []))
+            if times.form is Form.NUMBER and (odd := strays(read)):
                 raise cells.BadCell(odd[0], "is far from the rest; is it cut, or in another unit?")
-            return read
-
-        return self.read("time", without_strays)
+        return read
 
     def works(self, hints: Hints) -> list[float] | None:
         kind = "tokens" if hints.per_token else "work"
-        if (key := self._columns.get(kind)) is None:
+        if (key := self.columns.get(kind)) is None:
             return None
-        first = self._texts[kind][0]
-        scale = hints.per_token or unit_of_work(key, first, hints.work_unit, self.notes)
-
-        def never_negative(column: list[str]) -> list[float]:
-            read = self._notation.durations(column, scale)
+        with self.column(kind) as column:
+            scale = hints.per_token or unit_of_work(key, column[0], hints.work_unit, self.notes)
+            read = self.notation.durations(column, scale)
             if (least := min(read)) < 0:
                 raise cells.BadCell(read.index(least), "is below zero")
-            return read
+        return read
 
-        return self.read(kind, never_negative)
-
-    def read(self, kind: str, convert: Callable[[list[str]], list[float]]) -> list[float]:
+    @contextmanager
+    def column(self, kind: str) -> Iterator[list[str]]:
+        """Yield the column's cells, and name the line of any that turns out to be bad."""
         try:
-            return convert(self._texts[kind])
+            yield self.texts[kind]
         except cells.BadCell as bad:
             kind = "date" if isinstance(bad, BadDate) else kind
-            cell, line = self._texts[kind][bad.position][:60], self._lines[bad.position]
-            key = self._columns[kind]
-            raise SetupError(f"{self._path}, line {line}: {key} {cell!r} {bad}") from None
+            cell, line = self.texts[kind][bad.position][:60], self.lines[bad.position]
+            key = self.columns[kind]
+            raise SetupError(f"{self.path}, line {line}: {key} {cell!r} {bad}") from None

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from snakeline.lab.analysis import formats
 from snakeline.lab.analysis.formats import BENTOML, KNOWN, SNAKELINE, Request
 from snakeline.lab.analysis.lines import Line, Lines
-from snakeline.lab.analysis.tabular import Hints, Table, columns_in
+from snakeline.lab.analysis.tabular import Table, columns_in
 from snakeline.lab.cells import SAMPLE, Notation
+from snakeline.lab.columns import Hints
 from snakeline.lab.dates import Calendar
 from snakeline.lab.rows import (
     Header,

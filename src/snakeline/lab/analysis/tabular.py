@@ -4,13 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from copy import copy
-from dataclasses import dataclass
 from itertools import compress
 from math import ulp
 
 from snakeline.lab import cells
 from snakeline.lab.analysis.formats import LONGEST_REQUEST, TABLE, Request, is_work
-from snakeline.lab.columns import BLANK, find_column, find_dates, unit_in_cell, unit_of_work
+from snakeline.lab.columns import BLANK, Hints, find_column, find_dates, unit_in_cell, unit_of_work
 from snakeline.lab.dates import Calendar
 from snakeline.lab.times import DAY, BadDate, Form, TimeColumn, strays
 from snakeline.settings.errors import SetupError
@@ -34,15 +33,6 @@ _FLAGS = {"worker": "--worker-column", "start": "--time-column", "work": "--work
 _LONGEST_BLANK = max(map(len, BLANK)) + len(":")
 _SECONDS = re.compile(r":\d\d:\d\d")
 _CELLS_TRIED_TOGETHER = 100
-
-
-@dataclass(frozen=True, slots=True)
-class Hints:
-    worker_column: str | None = None
-    time_column: str | None = None
-    work_column: str | None = None
-    time_unit: str | None = None
-    work_unit: str | None = None
 
 
 def columns_in(keys: list[str], hints: Hints) -> tuple[dict[str, str], list[str]]:
@@ -124,7 +114,7 @@ class Table:
         try:
             read = self._read()
         except cells.BadCell:
-            for kind, reader in before.items():  # They must not count the same midnights twice.
+            for kind, reader in before.items():  # No reader may count a midnight twice.
                 reader.take_form_from(self._readers[kind])
                 self._readers[kind] = reader
             self._drop_unreadable()
