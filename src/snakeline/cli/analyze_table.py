@@ -65,7 +65,7 @@ def print_findings(findings: list[Findings], notes: list[str], about_lines: str)
 
 
 def _workers(found: Findings, console: Console) -> Table:
-    counts = {name: len(lane.ends) for name, lane in found.service.lanes.items()}
+    counts = found.service.counts
     headings, most = words.headings(found), max(counts.values())
     table = table_of(*headings, "")
     for column in table.columns[1:-1]:

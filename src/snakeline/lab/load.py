@@ -1,8 +1,9 @@
 """Judge how heavy a workload is for so many slots, whichever policy fills them."""
 
-from heapq import heapreplace
+from math import inf
 from statistics import fmean, median
 
+from snakeline.lab.analysis.replay import one_queue
 from snakeline.lab.workload import Workload
 
 _NOTABLE_GROWTH = 0.1
@@ -25,10 +26,7 @@ def queue_grows(workload: Workload, slots: int) -> bool:
     """Whether work comes faster than it can be done, and the waits in one queue bear that out."""
     if not workload.span or slots >= len(workload) or sum(workload.works) < workload.span * slots:
         return False
-    free, waits = [workload.arrivals[0]] * slots, []
-    for came, work in zip(workload.arrivals, workload.works, strict=True):
-        start = max(free[0], came)
-        heapreplace(free, start + work)
-        waits.append(start - came)
+    requests = zip(workload.arrivals, workload.works, strict=True)
+    waits = list(one_queue(requests, [(workload.arrivals[0], inf)], slots))
     third = max(len(waits) // 3, 1)
     return fmean(waits[-third:]) - fmean(waits[:third]) > _NOTABLE_GROWTH * median(workload.works)

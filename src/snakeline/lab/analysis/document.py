@@ -23,12 +23,8 @@ def document(reading: Reading, findings: list[Findings], notes: list[str]) -> di
 
 
 def _service(found: Findings) -> dict[str, Any]:
-    service, spread, overlap, replay = (
-        found.service,
-        found.spread,
-        found.overlapping,
-        found.replayed,
-    )
+    service, spread = found.service, found.spread
+    overlap, replay = found.overlapping, found.replayed
     return {
         "format": service.format,
         "requests": service.requests,

@@ -59,7 +59,7 @@ class Findings:
         return count if is_many and self.service.format == RAY else 0
 
     def in_flight(self, worker: str) -> float:
-        """How many requests it held, on average."""
+        """How many requests the worker held, on average."""
         came, went = self.present[worker]
         return fsum(self.service.lanes[worker].durations) / (went - came)
 
@@ -71,7 +71,7 @@ def examine(service: Service, workers: int | None, slots: int | None) -> Finding
     if workers is not None and workers >= seen:
         present = dict.fromkeys(present, service.span)
     likely, is_ruled_out = slots or 1, False
-    if is_queued and not slots:  # It never gives a worker more than its slots.
+    if is_queued and not slots:  # snakeline never gives a worker more than its slots.
         likely = max(overlap.most_at_once(lane, service.slack) for lane in service.lanes.values())
     elif not is_queued and not service.is_coarse and seen + silent > 1:
         likely, is_ruled_out = estimate(service, assumed=likely)
@@ -94,7 +94,7 @@ def examine(service: Service, workers: int | None, slots: int | None) -> Finding
 
 def _measure(found: Findings) -> None:
     service, present, silent = found.service, found.present, found.silent
-    found.spread = skew.judge([len(lane.ends) for lane in service.lanes.values()] + [0] * silent)
+    found.spread = skew.judge([*service.counts.values()] + [0] * silent)
     if found.spread.verdict == skew.BEYOND_CHANCE and found.part_timers:
         found.is_turnover = skew.is_chance_while_present(service, present, silent)
 

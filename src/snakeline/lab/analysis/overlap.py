@@ -86,7 +86,7 @@ def find(service: Service, slots: int, present: dict[str, Span], silent: int) ->
                 served.append(freed)
             elif start < freed + service.slack + BACK_TO_BACK:
                 followers.append(start)
-        starts = sorted(map(sub, lane.ends, lane.durations))
+        starts = sorted(lane.starts())
         ends = sorted([end + service.tick for end in lane.ends])
         busy.append(at_least(1, starts, ends))
         taken = busy[-1] if slots == 1 else at_least(slots, starts, ends)

@@ -80,7 +80,7 @@ def _section(found: Findings, with_timeline: bool) -> str:
 
 
 def _table(found: Findings) -> str:
-    counts = {name: len(lane.ends) for name, lane in found.service.lanes.items()}
+    counts = found.service.counts
     headings, most, names = words.headings(found), max(counts.values()), list(counts)
     if len(names) > 15:  # Only the first are in view.
         names.sort(key=lambda name: -counts[name])

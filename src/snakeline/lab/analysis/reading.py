@@ -5,10 +5,11 @@ from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from operator import sub
 from typing import Any, NamedTuple
 
 from snakeline.lab.analysis import formats
-from snakeline.lab.analysis.formats import BENTOML, KNOWN, SNAKELINE, Request
+from snakeline.lab.analysis.formats import BENTOML, KNOWN, Request
 from snakeline.lab.analysis.lines import Line, Lines
 from snakeline.lab.analysis.tabular import Table, columns_in
 from snakeline.lab.cells import SAMPLE, Notation
@@ -51,6 +52,13 @@ class Lane:
     queued: "array[float]" = field(default_factory=lambda: array("d"))
     failed: int = 0
     tick: float = 0.0
+
+    def starts(self) -> Iterator[float]:
+        return map(sub, self.ends, self.durations)
+
+    def by_end(self) -> list[int]:
+        """The requests' positions, in the order in which they ended."""
+        return sorted(range(len(self.ends)), key=self.ends.__getitem__)
 
     def absorb(self, other: "Lane") -> None:
         self.ends += other.ends
@@ -130,9 +138,8 @@ class _File:
         reading, rest = self._reading, iter(lines)
         skipped_before, headers = reading.skipped.total(), 0
         for origin, text, whole in rest:
-            if self._take(lines.count, origin, text):
-                continue
-            if not self.marks and lines.count <= LINES_BEFORE_HEADER:
+            is_taken = self._take(lines.count, origin, text)
+            if not is_taken and not self.marks and lines.count <= LINES_BEFORE_HEADER:
                 self._next_csv = self._csv_under(text, whole)
                 while csv := self._next_csv:
                     self._next_csv, headers = None, headers + 1
@@ -149,7 +156,7 @@ class _File:
             self.hint = f"{counted(lines.count, 'line')} skipped"
 
     def _take(self, line: int, origin: str, text: str) -> bool:
-        """Whether it is a server's line or JSON, which need no header."""
+        """Take in a server's line or JSON, which need no header. Return False for other text."""
         request = formats.from_text(text)
         if request is None and line == 1 and _ARRAY.match(text):
             self.hint = "it looks like a JSON array, which jq -c '.[]' turns into JSON Lines"
@@ -204,7 +211,7 @@ class _File:
         lane.failed += failed
         if tick > lane.tick:
             lane.tick = tick
-        if reason and format == SNAKELINE:
+        if reason:
             reading.waited_for[service, reason] += 1
         reading.used += 1
 

@@ -22,11 +22,6 @@ class Figures:
     p50: float
     p99: float
 
-    @classmethod
-    def of(cls, times: Iterable[float]) -> "Figures":
-        ranked = sorted(times)
-        return cls(fmean(ranked), percentile(ranked, 0.5), percentile(ranked, 0.99))
-
 
 @dataclass(frozen=True, slots=True)
 class Replay:
@@ -37,10 +32,15 @@ class Replay:
     is_bound: bool
 
 
+def _figures(times: Iterable[float], service: Service) -> Figures:
+    ranked = sorted(chain(times, service.vain_waits))
+    return Figures(fmean(ranked), percentile(ranked, 0.5), percentile(ranked, 0.99))
+
+
 def as_logged(service: Service) -> Replay:
     lanes = service.lanes.values()
     totals = chain.from_iterable(map(add, lane.durations, lane.queued) for lane in lanes)
-    logged = Figures.of(chain(totals, service.vain_waits))
+    logged = _figures(totals, service)
     work = fmean(chain.from_iterable(lane.durations for lane in lanes))
     return Replay(logged, logged, work, is_bound=False)
 
@@ -48,31 +48,28 @@ def as_logged(service: Service) -> Replay:
 def replay(service: Service, slots: int, workers: list[Span]) -> Replay:
     """A wait in snakeline's queue is left as logged: only those inside workers can be saved."""
     lanes, unchanged = service.lanes.values(), as_logged(service)
-    logged = unchanged.logged
+    logged, slack = unchanged.logged, service.slack
     if service.is_coarse:
         durations = sorted(chain.from_iterable(lane.durations for lane in lanes))
         quick = durations[len(durations) // 10]
-        best = (each for lane in lanes for each in _at_best(lane, slots, quick, service.slack))
-        return Replay(logged, Figures.of(chain(best, service.vain_waits)), quick, is_bound=True)
+        best = (each for lane in lanes for each in _at_best(lane, slots, quick, slack))
+        return Replay(logged, _figures(best, service), quick, is_bound=True)
 
     arrivals, works, queued = array("d"), array("d"), array("d")
     for lane in lanes:
-        arrivals.extend(map(sub, lane.ends, lane.durations))
-        works.extend(map(sub, lane.durations, _waits(lane, slots, service.slack)))
+        arrivals.extend(lane.starts())
+        works.extend(map(sub, lane.durations, _waits(lane, slots, slack)))
         queued.extend(lane.queued)
     if len(workers) >= len(lanes) and works == array("d", chain(*(e.durations for e in lanes))):
         return unchanged  # Nothing waited.
     order = array("q", sorted(range(len(arrivals)), key=arrivals.__getitem__))
     waits = one_queue(((arrivals[n], works[n]) for n in order), workers, slots)
     # Waits within the clock's error were not counted in the log, so nor are they here.
-    slack = service.slack
     totals = (
         (wait if wait > slack else 0) + works[n] + queued[n]
         for n, wait in zip(order, waits, strict=True)
     )
-    return Replay(
-        logged, Figures.of(chain(totals, service.vain_waits)), fmean(works), is_bound=False
-    )
+    return Replay(logged, _figures(totals, service), fmean(works), is_bound=False)
 
 
 def one_queue(
@@ -94,16 +91,14 @@ def one_queue(
 
 def _at_best(lane: Lane, slots: int, quick: float, slack: float) -> Iterator[float]:
     """Waits cannot be told from work, so take for a wait all that could have been one."""
-    order = sorted(range(len(lane.ends)), key=lane.ends.__getitem__)
-    for n, freed in zip(order, _freed(lane, order, slots), strict=False):
-        duration = lane.durations[n]
-        work = min(max(lane.ends[n] - freed - slack, quick), duration)
+    for n, freed in zip(lane.by_end(), _freed(lane, slots), strict=False):
+        work = min(max(lane.ends[n] - freed - slack, quick), lane.durations[n])
         yield work + lane.queued[n]
 
 
-def _freed(lane: Lane, by_end: list[int], slots: int) -> list[float]:
+def _freed(lane: Lane, slots: int) -> list[float]:
     """When there was a slot for the first request, the second, and so on."""
-    return [-inf] * min(slots, len(by_end)) + [lane.ends[n] for n in by_end]
+    return [-inf] * min(slots, len(lane.ends)) + sorted(lane.ends)
 
 
 def _waits(lane: Lane, slots: int, slack: float) -> Sequence[float]:
@@ -116,16 +111,13 @@ def _waits(lane: Lane, slots: int, slack: float) -> Sequence[float]:
 
 
 def waits_in_turn(lane: Lane, slots: int) -> Iterator[tuple[int, float]]:
-    starts = array("d", map(sub, lane.ends, lane.durations))
+    starts = array("d", lane.starts())
     # Of those that came together, the one that ended first was served first.
-    order = sorted(range(len(starts)), key=lane.ends.__getitem__)
-    freed = _freed(lane, order, slots)
-    order.sort(key=lambda n: round(starts[n], 5))
-    return ((n, end - starts[n]) for n, end in zip(order, freed, strict=False))
+    order = sorted(lane.by_end(), key=lambda n: round(starts[n], 5))
+    return ((n, end - starts[n]) for n, end in zip(order, _freed(lane, slots), strict=False))
 
 
 def _waits_for_one_slot(lane: Lane) -> Iterator[tuple[int, float]]:
     """In whatever order a worker takes its requests, each works from the end of the one before."""
-    order = sorted(range(len(lane.ends)), key=lane.ends.__getitem__)
-    for n, freed in zip(order, _freed(lane, order, 1), strict=False):
+    for n, freed in zip(lane.by_end(), _freed(lane, 1), strict=False):
         yield n, freed - (lane.ends[n] - lane.durations[n])

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, pairwise, takewhile
 from math import inf
-from operator import sub
 from pathlib import PurePath
 from statistics import median
 
@@ -35,8 +34,12 @@ class Service:
     waited_for: dict[str, int] = field(default_factory=dict)
 
     @cached_property
+    def counts(self) -> dict[str, int]:
+        return {name: len(lane.ends) for name, lane in self.lanes.items()}
+
+    @cached_property
     def requests(self) -> int:
-        return sum(len(lane.ends) for lane in self.lanes.values())
+        return sum(self.counts.values())
 
     @cached_property
     def tick(self) -> float:
@@ -59,7 +62,7 @@ class Service:
     @cached_property
     def active(self) -> dict[str, Span]:
         return {
-            name: (min(map(sub, lane.ends, lane.durations)), max(lane.ends) + self.tick)
+            name: (min(lane.starts()), max(lane.ends) + self.tick)
             for name, lane in self.lanes.items()
         }
 
@@ -78,7 +81,7 @@ class Service:
         present: dict[str, Span] = {}
         for names in groups.values():
             first, last = _around([self.active[name] for name in names])
-            requests = sum(len(self.lanes[name].ends) for name in names)
+            requests = sum(self.counts[name] for name in names)
             gap = (last - first) / (requests - 1) if requests > 1 else inf
             patience = 3 + 10 * gap + 20 * self.usual_duration
             came = first if first - self.span[0] > patience else self.span[0]

@@ -40,7 +40,7 @@ def judge(counts: list[int]) -> Skew:
 
 
 def workers_reached(requests: int, workers: int) -> float:
-    """By random choice, on average."""
+    """How many workers random choice would reach, on average."""
     return workers * (1 - (1 - 1 / workers) ** requests)
 
 
@@ -60,7 +60,7 @@ def is_chance_while_present(service: Service, present: dict[str, Span], silent: 
     statistic = silent * due[edges[-1]]
     for name, (came, went) in present.items():
         expected = max(due[went] - due[came], 1.0)
-        statistic += (len(service.lanes[name].ends) - expected) ** 2 / expected
+        statistic += (service.counts[name] - expected) ** 2 / expected
     return _chi_square(statistic, len(present) + silent - 1) >= LEVEL
 
 

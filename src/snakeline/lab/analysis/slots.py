@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 from math import exp, fsum, inf, lgamma, log, sqrt
-from operator import sub
 from statistics import fmean, median
 
 from snakeline.lab.analysis.overlap import most_at_once
@@ -24,7 +23,7 @@ _MARGIN = 4
 """A number fits unless its log-likelihood is this far below the best."""
 _FEW = 1 / 3
 _ODD_SHARE = 0.01
-"""So many requests may fit nothing, as those do that waited for one that is not in the log."""
+"""This share of requests may fit nothing, such as those that waited for one not in the log."""
 _LEAST_SPREAD = 0.05
 """Of the work. Time spent outside the slot blurs even work that is always the same."""
 
@@ -69,7 +68,7 @@ def _busiest_part(lane: Lane, size: int) -> Lane:
         length = lane.ends[part[-1]] - lane.ends[part[0]] + lane.tick
         return sum(map(lane.durations.__getitem__, part)) / length
 
-    order = sorted(range(len(lane.ends)), key=lane.ends.__getitem__)
+    order = lane.by_end()
     parts = (
         order[max(end - size, 0) : end] for end in (*range(size, len(order), size), len(order))
     )
@@ -112,7 +111,7 @@ def _sharing(lane: Lane, slots: int, slack: float) -> Iterator[Implied]:
 
 def _in_any_order(lane: Lane, slots: int, slack: float) -> Iterator[Implied]:
     """One slot goes to any of those that wait, as a lock does. The lane is in order of the ends."""
-    starts, freed = sorted(map(sub, lane.ends, lane.durations)), -inf
+    starts, freed = sorted(lane.starts()), -inf
     for n, (end, duration) in enumerate(zip(lane.ends, lane.durations, strict=True)):
         began = max(freed, starts[n])
         is_possible = end - duration <= began + slack < end

@@ -24,7 +24,7 @@ _WIDTH, _MARGIN, _AXIS = 960, 24, 22
 def timeline(found: Findings) -> tuple[str, str]:
     """The SVG and its caption."""
     service = found.service
-    busiest = nsmallest(MOST_LANES, service.lanes, key=lambda n: -len(service.lanes[n].ends))
+    busiest = nsmallest(MOST_LANES, service.lanes, key=lambda n: -service.counts[n])
     names = [name for name in service.lanes if name in busiest]
     first, last = window = _window(found)
     labels = [excerpt(name, 26) for name in names]

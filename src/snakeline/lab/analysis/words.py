@@ -110,7 +110,7 @@ def _is_skewed(found: Findings) -> bool:
 
 def _skew(found: Findings, spread: skew.Skew) -> str:
     service, workers = found.service, len(found.service.lanes) + found.silent
-    most = max(len(lane.ends) for lane in service.lanes.values())
+    most = max(service.counts.values())
     busiest = f"The busiest had {most * workers / service.requests:.2f} times an even share."
     if spread.verdict == skew.MORE_EVEN:
         return f"More even than chance ({_p(spread.p_even)}). {busiest}"
