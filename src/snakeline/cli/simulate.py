@@ -115,11 +115,8 @@ def simulate(
         if (models_per_worker or pattern != "zipf") and not models:
             raise SetupError("--models-per-worker and --pattern are about models; give --models")
         capacity = fleet.workers * slots / mean_work
-        capacity = (
-            min(capacity, fleet.workers * loads_per_worker / (loading or 1e-9))
-            if models
-            else capacity
-        )
+        if models:
+            capacity = min(capacity, fleet.workers * loads_per_worker / (loading or 1e-9))
         rate = rate or USUAL_BUSYNESS * capacity
         recipe = made.Recipe(requests, rate, mean_work, lengths, models or 0, pattern, burst)
         workload = made.make_up(recipe, seed)

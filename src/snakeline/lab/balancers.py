@@ -1,9 +1,10 @@
 """The usual ways to choose a worker."""
 
-import random
+from operator import attrgetter
 
 from snakeline.lab.early import Balancer, Server
-from snakeline.lab.outcome import Fleet
+
+_connections = attrgetter("connections")
 
 
 class RoundRobin(Balancer):
@@ -15,10 +16,6 @@ class RoundRobin(Balancer):
 
 
 class Random(Balancer):
-    def __init__(self, servers: list[Server], fleet: Fleet, seed: int) -> None:
-        super().__init__(servers, fleet, seed)
-        self.chance = random.Random(f"choices {seed}")
-
     def choose(self, now: float) -> Server:
         return self.chance.choice(self.servers)
 
@@ -35,7 +32,3 @@ class LeastConnections(RoundRobin):
         best = min(self.servers[after:] + self.servers[:after], key=_connections)
         self._turn = best.number
         return best
-
-
-def _connections(server: Server) -> int:
-    return server.connections

@@ -1,6 +1,6 @@
 """Draw the waits that simulations measured."""
 
-from math import ceil, floor, log10
+from math import ceil, log10
 
 from snakeline.lab.outcome import Outcome
 from snakeline.settings.units import show_measured
@@ -15,7 +15,7 @@ def chart(outcomes: dict[str, Outcome]) -> str:
     steps = [_NINES * step / 120 for step in range(121)]
     curves = {name: [o.percentile(1 - 10**-s) for s in steps] for name, o in outcomes.items()}
     high = ceil(log10(max(0.001, *(curve[-1] for curve in curves.values()))))
-    low = floor(high - 4)
+    low = high - 4
 
     def x(nines: float) -> float:
         return round(_LEFT + (_RIGHT - _LEFT) * nines / _NINES, 1)

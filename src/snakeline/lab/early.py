@@ -6,6 +6,7 @@ chooses one, which loads in order of arrival and evicts what it has used least r
 
 from __future__ import annotations
 
+import random
 from abc import ABC, abstractmethod
 from collections import OrderedDict, deque
 from heapq import heappop, heappush
@@ -30,10 +31,12 @@ class Server:
 
 
 class Balancer(ABC):
-    """It is shown the servers as they are now, which flatters any real one."""
+    """A balancer here sees the servers as they are now, which flatters any real one."""
 
     def __init__(self, servers: list[Server], fleet: Fleet, seed: int) -> None:
         self.servers = servers
+        self.fleet = fleet
+        self.chance = random.Random(f"choices {seed}")
 
     @abstractmethod
     def choose(self, now: float) -> Server: ...
@@ -46,7 +49,7 @@ class Balancer(ABC):
         return None
 
     def note_load(self, server: Server, now: float) -> None:
-        """It has been given one."""
+        """Called when the server is given a model to load."""
         return
 
 

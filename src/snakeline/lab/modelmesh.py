@@ -43,7 +43,6 @@ class ModelMesh(Random):
 
     def __init__(self, servers: list[Server], fleet: Fleet, seed: int) -> None:
         super().__init__(servers, fleet, seed)
-        self._fleet = fleet
         self._requests: list[deque[float]] = [deque() for _ in servers]
         self._records = [self._record(server, -inf) for server in servers]
         self._due = [self.chance.uniform(0, PUBLISH_EVERY) for _ in servers]
@@ -99,10 +98,10 @@ class ModelMesh(Random):
             self._records[server.number] = new
 
     def _record(self, server: Server, now: float) -> Record:
-        room, requests = self._fleet.models_per_worker, self._requests[server.number]
+        room, requests = self.fleet.models_per_worker, self._requests[server.number]
         while requests and requests[0] < now - RPM_WINDOW:
             requests.popleft()
-        # It counts a load, and evicts for it, as soon as that is queued.
+        # ModelMesh counts a load, and evicts for it, as soon as that is queued.
         count = len(server.loaded) + len(server.awaited)
         oldest = next(islice(server.loaded.values(), max(count - room, 0), None), now)
         rpm = len(requests) * 60 / RPM_WINDOW

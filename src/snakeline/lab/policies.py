@@ -31,7 +31,7 @@ def policies_for(workload: Workload) -> list[str]:
 
 
 def simulate(policy: str, workload: Workload, fleet: Fleet, seed: int) -> Outcome:
-    with collector_paused():  # It would keep visiting the workload, and find no cycles.
+    with collector_paused():  # The workload has no cycles, and visiting it takes long.
         if policy == SNAKELINE:
             return run_snakeline(workload, fleet)
         return EarlyRun(workload, fleet, _BALANCERS[policy], seed).run()
@@ -40,11 +40,7 @@ def simulate(policy: str, workload: Workload, fleet: Fleet, seed: int) -> Outcom
 def workers_needed(
     policy: str, workload: Workload, fleet: Fleet, seed: int, p99: float
 ) -> int | None:
-    """The fewest that keep the p99 wait within that. None if no number does."""
-
-    def wait_with(workers: int) -> float:
-        return simulate(policy, workload, replace(fleet, workers=workers), seed).percentile(0.99)
-
+    """The fewest workers whose p99 wait is at most `p99`, or None if no number will do."""
     if workload.models and p99 < fleet.load_time:
         first_uses = len(set(workload.models))
         if first_uses > 0.01 * len(workload):  # Each of those must wait for a load.
@@ -55,7 +51,8 @@ def workers_needed(
     def is_enough(workers: int) -> bool:
         if workers < ample and queue_grows(workload, workers * fleet.slots):
             return False  # The wait would meet the target only because the workload ends.
-        return wait_with(workers) <= p99 + 1e-9
+        outcome = simulate(policy, workload, replace(fleet, workers=workers), seed)
+        return outcome.percentile(0.99) <= p99 + 1e-9
 
     return _least(is_enough, max(ample, 1))
 
