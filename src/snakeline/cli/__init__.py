@@ -49,7 +49,8 @@ control.register(app)
 app.command()(models.models)
 app.command()(move_jobs.move_jobs)
 app.command()(analyze.analyze)
-probe.register(app)
+# The usual complaint about an extra argument would quote the rest of an unquoted header.
+app.command(context_settings={"allow_extra_args": True})(probe.probe)
 app.command()(simulate.simulate)
 
 

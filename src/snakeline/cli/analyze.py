@@ -19,12 +19,11 @@ from snakeline.core.text import excerpt
 from snakeline.settings.errors import SetupError, suggestion
 
 if TYPE_CHECKING:
-    from snakeline.lab.analysis.services import Service
     from snakeline.lab.columns import Hints
 
 MOST = 10_000
 Counts = dict[str | None, int]
-"""By service. One that names none is under None."""
+"""By service. A count that names no service is under None."""
 
 
 def analyze(
@@ -68,7 +67,7 @@ def analyze(
         hints = Hints(time_column, work_column, time_unit, work_unit, worker_column)
         counts = _counts("--workers", workers), _counts("--slots", slots)
         _run(logs or ["-"], hints, *counts, html, as_json)
-    except SetupError as error:  # It may quote a path, a name or a cell.
+    except SetupError as error:  # Its message may quote a path, a name or a cell.
         raise SetupError(excerpt(str(error))) from None
 
 
@@ -93,12 +92,13 @@ def _run(
         reading = read_logs(paths, hints, on_read)
         on_replay()
         services = gather(reading)
-        _check_names("--workers", workers, services)
-        _check_names("--slots", slots, services)
+        names = [service.name for service in services]
+        _check_names("--workers", workers, names)
+        _check_names("--slots", slots, names)
         # A bare count is that of the service with the most workers, and not of its ingress.
-        if None in workers and len(services) > 1 and services[0].name not in workers:
+        if None in workers and len(services) > 1 and names[0] not in workers:
             reading.notes.append(
-                f"--workers is taken for {services[0].name}; for another, give --workers SERVICE=N"
+                f"--workers is taken for {names[0]}; for another, give --workers SERVICE=N"
             )
         findings = [
             examine(
@@ -129,8 +129,7 @@ def _counts(flag: str, given: list[str] | None) -> Counts:
     return counts
 
 
-def _check_names(flag: str, counts: Counts, services: "list[Service]") -> None:
-    names = [service.name for service in services]
+def _check_names(flag: str, counts: Counts, names: list[str]) -> None:
     for name in counts:
         if name is not None and name not in names:
             cure = suggestion(name, names, f"it has {', '.join(names[:20])}")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from math import inf
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
@@ -14,11 +14,11 @@ from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import FLAGS, SWITCH, Flag
 from snakeline.settings.units import parse_duration, show_duration
 
-Command = TypeVar("Command", bound=Callable[..., None])
+Command = Callable[..., None]
 
 
 def switch(help: str, *names: str) -> Any:
-    """Without the empty metavar it would be shown as <bool>, though it takes no value."""
+    """Without the empty metavar a switch would be shown as <bool>, though it takes no value."""
     return typer.Option(*names, metavar=SWITCH, help=help)
 
 
@@ -84,7 +84,7 @@ def check_units(time_unit: str | None, work_unit: str | None) -> None:
 
 
 def check_ending(flag: str, path: Path | None, *endings: str) -> None:
-    """Of a file to be written. Else `--html *.log` would write over the first log."""
+    """Check the name of a file to be written, or `--html *.log` would write over the first log."""
     if path is not None and path.suffix.lower() not in endings:
         raise SetupError(f"{flag}: {path} is the file to write; end its name in {endings[0]}")
 
@@ -99,7 +99,7 @@ def write_result(flag: str, path: Path, text: str) -> None:
 def with_settings(*, starts_workers: bool) -> Callable[[Command], Command]:
     """Replace `**flags` with an option for each setting. Each arrives as text, or else as None."""
 
-    def decorate(command: Command) -> Command:
+    def decorate(command: Any) -> Any:
         signature = inspect.signature(command)
         own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
         options = [
@@ -107,9 +107,7 @@ def with_settings(*, starts_workers: bool) -> Callable[[Command], Command]:
             for flag in FLAGS.values()
             if starts_workers or flag.group != "Processes"
         ]
-        untyped: Any = command
-        untyped.__signature__ = signature.replace(parameters=[*own, *options])
-        untyped.__annotations__ = {each.name: each.annotation for each in (*own, *options)}
+        command.__signature__ = signature.replace(parameters=[*own, *options])
         return command
 
     return decorate

@@ -13,11 +13,6 @@ from snakeline.settings.errors import SetupError
 LONGEST = 30 * 60
 
 
-def register(app: typer.Typer) -> None:
-    # The usual complaint about an extra argument would quote the rest of an unquoted header.
-    app.command(context_settings={"allow_extra_args": True})(probe)
-
-
 def probe(
     context: typer.Context,
     url: Annotated[str, argument("URL", "Your own endpoint, with the path that does the work.")],

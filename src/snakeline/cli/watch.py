@@ -26,7 +26,7 @@ _UNWELL = ("down", "contained", "left_out")
 
 
 def watch(admin: AdminClient, as_json: bool) -> None:
-    """Until it is interrupted. Elsewhere than in a terminal, each status follows the last."""
+    """Run until interrupted. Outside a terminal, each status is printed below the last."""
     console = plain_console()
     history = _History(_LEVELS if console.encoding.startswith("utf") else _PLAIN_LEVELS)
     statuses = _statuses(admin, admin.call("/status"))
@@ -62,12 +62,10 @@ class _History:
         self._lengths: dict[str, deque[float]] = defaultdict(_empty_lane)
         self._read_at = 0.0
 
-    def frame(self, status: dict[str, Any] | SetupError, console: Console) -> RenderableType:
-        if isinstance(status, SetupError):
-            return Text(inert(str(status)), "red")
-        return self._frame(inert_document(status), console)
-
-    def _frame(self, status: dict[str, Any], console: Console) -> RenderableType:
+    def frame(self, found: dict[str, Any] | SetupError, console: Console) -> RenderableType:
+        if isinstance(found, SetupError):
+            return Text(inert(str(found)), "red")
+        status = inert_document(found)
         self._take_in(status)
         lanes = {pool["name"]: self._lanes(pool) for pool in status["pools"]}
         if not console.is_terminal:

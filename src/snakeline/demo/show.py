@@ -3,8 +3,8 @@
 import asyncio
 import json
 import statistics
-from dataclasses import asdict, dataclass
 from functools import partial
+from typing import Any
 
 import httpx
 from rich.console import Console
@@ -15,16 +15,7 @@ from snakeline.demo import load, setups
 from snakeline.settings.errors import SetupError
 
 _SETUPS = {"shared socket": setups.shared_socket, "snakeline": setups.behind_snakeline}
-
-
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    calls: list[int]
-    work_seconds: list[float]
-    mean_wait_ms: float
-    p50_wait_ms: float
-    p90_wait_ms: float
-    p99_wait_ms: float
+Outcome = dict[str, Any]
 
 
 def run_demo(as_json: bool) -> None:
@@ -39,7 +30,7 @@ def run_demo(as_json: bool) -> None:
     except httpx.HTTPError as error:
         raise SetupError(f"a demo call failed: {error!r}; try again on a quieter machine") from None
     if as_json:
-        print(json.dumps({n.replace(" ", "_"): asdict(o) for n, o in outcomes.items()}, indent=2))
+        print(json.dumps({n.replace(" ", "_"): o for n, o in outcomes.items()}, indent=2))
     else:
         _print(outcomes)
 
@@ -63,25 +54,22 @@ def _summarise(calls: list[load.Call], served: list[load.Served]) -> Outcome:
         sizes[answer.worker].append(call.seconds)
     waits = [answer.wait * 1000 for answer in served]
     percentiles = statistics.quantiles(waits, n=100, method="inclusive")
-    return Outcome(
-        calls=[len(each) for each in sizes],
-        work_seconds=[round(sum(each), 2) for each in sizes],
-        mean_wait_ms=round(statistics.fmean(waits), 1),
-        p50_wait_ms=round(percentiles[49], 1),
-        p90_wait_ms=round(percentiles[89], 1),
-        p99_wait_ms=round(percentiles[98], 1),
-    )
+    return {
+        "calls": [len(each) for each in sizes],
+        "work_seconds": [round(sum(each), 2) for each in sizes],
+        "mean_wait_ms": round(statistics.fmean(waits), 1),
+        **{f"p{n}_wait_ms": round(percentiles[n - 1], 1) for n in (50, 90, 99)},
+    }
 
 
 def _print(outcomes: dict[str, Outcome]) -> None:
     table = Table("", *outcomes, box=None, pad_edge=False, padding=(0, 2))
     results = outcomes.values()
-    table.add_row("calls per worker", *(" / ".join(map(str, each.calls)) for each in results))
-    table.add_row(
-        "seconds of work", *(" / ".join(f"{s:.1f}" for s in each.work_seconds) for each in results)
-    )
+    table.add_row("calls per worker", *(" / ".join(map(str, each["calls"])) for each in results))
+    works = (" / ".join(f"{s:.1f}" for s in each["work_seconds"]) for each in results)
+    table.add_row("seconds of work", *works)
     for label, field in (("mean", "mean"), ("median", "p50"), ("p90", "p90"), ("p99", "p99")):
-        waits = (getattr(each, f"{field}_wait_ms") for each in results)
+        waits = (each[f"{field}_wait_ms"] for each in results)
         table.add_row(f"{label} wait", *(f"{wait:.0f} ms" for wait in waits))
     console = Console(highlight=False)
     console.print()

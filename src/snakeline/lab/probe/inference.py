@@ -64,7 +64,7 @@ def infer(records: Records) -> Findings:
     kept, new = records.whole("burst", True), records.whole("burst", False)
     can_time = bool(alone) and not doubts
     by_timing = None
-    if _were_closed(records):
+    if _were_closed(kept):
         doubts.append("connections_closed")
     elif can_time and len(kept) >= 2 * ORDERS - 1:
         by_timing, doubt = _by_timing(kept, new, [level.parallelism or 0 for level in top], solo)
@@ -118,8 +118,8 @@ def _level(load: Round, solo: float | None) -> Level:
     )
 
 
-def _were_closed(records: Records) -> bool:
-    calls = [call for each in records.whole("burst", True) for call in each.calls]
+def _were_closed(kept: list[Round]) -> bool:
+    calls = [call for each in kept for call in each.calls]
     return bool(calls) and fmean(call.connected for call in calls) > 0.15
 
 
