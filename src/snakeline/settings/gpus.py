@@ -29,11 +29,10 @@ def within_allocation(
     resolved = dict(pools)
     for allocation, names in by_allocation.items():
         # If one pool counts from 0, its neighbours do too, or two numbers could mean one card.
-        counts_from_zero = any(_by_name(pools[name].gpus, allocation) is None for name in names)
-        first, second = (_by_position, _by_name) if counts_from_zero else (_by_name, _by_position)
+        by_position = any(_resolve(pools[name].gpus, allocation, False) is None for name in names)
         for name in names:
             gpus = pools[name].gpus
-            cards = first(gpus, allocation) or second(gpus, allocation)
+            cards = _resolve(gpus, allocation, by_position) or _resolve(gpus, allocation, False)
             if cards is None:
                 raise _outside(name, gpus, allocation)
             resolved[name] = pools[name].model_copy(update={"gpus": cards})
@@ -56,19 +55,14 @@ def _cards_in(visible: str) -> Cards:
     return tuple(map(gpu_name, takewhile(is_a_gpu, map(str.strip, visible.split(",")))))
 
 
-def _by_name(gpus: Cards, allocation: Cards) -> Cards | None:
-    return _all_found([_find(gpu, allocation) for gpu in gpus])
-
-
-def _by_position(gpus: Cards, allocation: Cards) -> Cards | None:
+def _resolve(gpus: Cards, allocation: Cards, by_position: bool) -> Cards | None:
+    """The allocation's names for the cards, or None if it lacks any of them."""
     positions = {str(position): card for position, card in enumerate(allocation)}
-    return _all_found(
-        [positions.get(gpu) if gpu.isdecimal() else _find(gpu, allocation) for gpu in gpus]
-    )
-
-
-def _all_found(cards: list[str | None]) -> Cards | None:
-    return None if None in cards else tuple(filter(None, cards))
+    found = [
+        positions.get(gpu) if by_position and gpu.isdecimal() else _find(gpu, allocation)
+        for gpu in gpus
+    ]
+    return None if None in found else tuple(filter(None, found))
 
 
 def _find(gpu: str, allocation: Cards) -> str | None:

@@ -40,15 +40,13 @@ def for_one_pool(
     kind: str, source: object, flags: Mapping[str, object], environ: Mapping[str, str]
 ) -> Settings:
     """The settings of the `serve`, `run` or `proxy` command."""
-    shared = _overrides(flags, environ)
     own = {kind: Given(source, kind)} if source else {}
-    own["route"] = Given("/", "route")
-    return _of_one_pool(shared | own, environ)
+    return _of_one_pool(_overrides(flags, environ) | own, environ)
 
 
 def for_python_pool(target: str, keywords: Mapping[str, object]) -> Settings:
     """The settings of a `snakeline.Pool`. SNAKELINE_* variables are left to the commands."""
-    given = {"serve": Given(target, "the model"), "route": Given("/", "route")}
+    given = {"serve": Given(target, "the model")}
     allowed = [*FLAGS, "env", "directory"]
     for key, value in keywords.items():
         if key not in allowed:
@@ -119,6 +117,7 @@ def misspelt_variables(environ: Mapping[str, str]) -> list[str]:
 
 
 def _of_one_pool(given: dict[str, Given], environ: Mapping[str, str]) -> Settings:
+    given["route"] = Given("/", "route")
     server, pool = _build(ServerSettings, given, environ), _build(PoolSettings, given, environ)
     return _checked(server, {DEFAULT_POOL: pool}, [given], environ)
 

@@ -125,7 +125,7 @@ def _secret(value: object, environ: Environ) -> SecretStr:
 
 
 def _keys(value: object) -> tuple[str, ...]:
-    """They are split before any variable is read, so a comma in a variable is part of its key."""
+    """Keys are split before any variable is read, so a comma in a variable is part of its key."""
     keys = _several(str)(value)
     # An unset shell variable must not switch the guard off.
     if not keys and value not in ([], ()):
@@ -288,7 +288,7 @@ def _deployment(value: object) -> str:
 
 
 def is_model_name(name: str) -> bool:
-    """It must be safe in a path and in a header. A server may resolve dots, however written."""
+    """A name must be safe in a path and a header. A server may resolve dots, however written."""
     is_plain = 0 < len(name) <= 256 and name.isprintable() and name == name.strip()
     return is_plain and not {".", ".."} & set(name.split("/"))
 
@@ -305,7 +305,7 @@ def _room(value: object) -> int:
     return size
 
 
-def _pairs(value: object, bare: str | None, example: str) -> dict[str, object]:
+def _pairs(value: object, bare: str | None) -> dict[str, object]:
     """A table, or NAME=VALUE items. `bare` is the name of an item that has none."""
     if isinstance(value, dict):
         if any(isinstance(each, dict) for each in value.values()):
@@ -315,17 +315,17 @@ def _pairs(value: object, bare: str | None, example: str) -> dict[str, object]:
     for item in _several(str)(value):
         name, equals, each = item.rpartition("=")
         if not (equals or bare):
-            raise ValueError(f"{item!r} will not do; write it like {example}")
+            raise ValueError(f"{item!r} will not do; write it like ALIAS=MODEL")
         pairs[_model_name(name if equals else bare)] = each
     return pairs
 
 
 def _model_sizes(value: object) -> dict[str, int]:
-    return {name: _room(size) for name, size in _pairs(value, "*", "").items()}
+    return {name: _room(size) for name, size in _pairs(value, "*").items()}
 
 
 def _aliases(value: object) -> dict[str, str]:
-    aliases = {k: _model_name(name) for k, name in _pairs(value, None, "ALIAS=MODEL").items()}
+    aliases = {k: _model_name(name) for k, name in _pairs(value, None).items()}
     for alias, name in aliases.items():
         if aliases.get(name, name) != name:
             raise ValueError(f"{alias!r} leads to the alias {name!r}; name a model instead")
