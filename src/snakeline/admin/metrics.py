@@ -5,7 +5,7 @@ from itertools import accumulate
 from time import monotonic
 from typing import Any
 
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -76,12 +76,9 @@ class Metrics(Collector):
 
     def __init__(self, view: View) -> None:
         self._view = view
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
-        ProcessCollector(registry=self._registry)
 
     def page(self) -> bytes:
-        return generate_latest(self._registry)
+        return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
         pools = self._view.dispatchers()
@@ -111,6 +108,7 @@ class Metrics(Collector):
         held.add_metric(["response", "memory"], usage.response_memory)
         held.add_metric(["response", "disk"], usage.response_disk)
         yield held
+        yield from ProcessCollector(registry=None).collect()
 
 
 def _group(group: GroupState, pools: list[Dispatcher]) -> Iterator[Metric]:

@@ -17,8 +17,8 @@ ACTIONS = ("load", "unload", "pin", "unpin", "alias", "unalias")
 _STATUSES = {Ending.UNKNOWN_MODEL: 404, Ending.MODEL_TOO_LARGE: 507, Ending.LOAD_FAILED: 502}
 
 
-def summary(model_manager: ModelManager) -> dict[str, Any]:
-    placement, rules = model_manager.placement, model_manager.placement.rules
+def summary(manager: ModelManager) -> dict[str, Any]:
+    placement, rules = manager.placement, manager.placement.rules
     return {
         "known_models": len(placement.names.known),
         "copies": sum(len(device.copies) for device in placement.inventory.of.values()),
@@ -29,11 +29,11 @@ def summary(model_manager: ModelManager) -> dict[str, Any]:
     }
 
 
-def listing(model_manager: ModelManager) -> dict[str, Any]:
-    placement, now = model_manager.placement, monotonic()
+def listing(manager: ModelManager) -> dict[str, Any]:
+    placement, now = manager.placement, monotonic()
     shown = (m for m in placement.models.values() if m.copies or m.waiting or m.pinned or m.failure)
     return {
-        **summary(model_manager),
+        **summary(manager),
         "workers": [
             {"name": worker.name, "models": len(device.copies), "memory": device.memory}
             for worker, device in placement.inventory.of.items()
@@ -42,53 +42,51 @@ def listing(model_manager: ModelManager) -> dict[str, Any]:
         "aliases": [
             {
                 "name": name,
-                "model": model_manager.aliases.get(name),
-                "moving_to": model_manager.moving.get(name),
+                "model": manager.aliases.get(name),
+                "moving_to": manager.moving.get(name),
             }
-            for name in sorted(model_manager.aliases | model_manager.moving)
+            for name in sorted(manager.aliases | manager.moving)
         ],
-        "recent_loads": recent_loads(model_manager, now),
+        "recent_loads": recent_loads(manager, now),
     }
 
 
-def recent_loads(model_manager: ModelManager, now: float) -> list[dict[str, Any]]:
-    return [_load(load, now) for load in model_manager.placement.binder.recent]
+def recent_loads(manager: ModelManager, now: float) -> list[dict[str, Any]]:
+    return [_load(load, now) for load in manager.placement.binder.recent]
 
 
-async def act(
-    model_manager: ModelManager, action: str, arguments: dict[str, Any]
-) -> dict[str, Any]:
+async def act(manager: ModelManager, action: str, arguments: dict[str, Any]) -> dict[str, Any]:
     try:
         if action in ("alias", "unalias"):
-            return await _change_alias(model_manager, action, arguments)
-        name = model_manager.catalog.resolve(_name(arguments, "model"))
+            return await _change_alias(manager, action, arguments)
+        name = manager.catalog.resolve(_name(arguments, "model"))
         if action in ("load", "pin"):
-            await model_manager.load(name, try_again=True)
-        elif name not in model_manager.placement.models and not await model_manager.exists(name):
-            raise HTTPException(404, model_manager.explain(Ending.UNKNOWN_MODEL, name))
+            await manager.load(name, try_again=True)
+        elif name not in manager.placement.models and not await manager.exists(name):
+            raise HTTPException(404, manager.explain(Ending.UNKNOWN_MODEL, name))
     except ModelRefused as refusal:
         raise HTTPException(_STATUSES.get(refusal.ending, 503), str(refusal)) from None
     if action in ("pin", "unpin"):
-        model_manager.pin(name, action == "pin")
-    elif action == "unload" and not model_manager.unload(name):
+        manager.pin(name, action == "pin")
+    elif action == "unload" and not manager.unload(name):
         raise HTTPException(409, f"model {name!r} is pinned; unpin it first")
-    model = model_manager.placement.models.get(name) or PlacedModel(name, 0)
+    model = manager.placement.models.get(name) or PlacedModel(name, 0)
     return _model(model, monotonic())
 
 
 async def _change_alias(
-    model_manager: ModelManager, action: str, arguments: dict[str, Any]
+    manager: ModelManager, action: str, arguments: dict[str, Any]
 ) -> dict[str, Any]:
     alias = _name(arguments, "alias")
     if action == "unalias":
-        if not model_manager.remove_alias(alias):
+        if not manager.remove_alias(alias):
             raise HTTPException(404, f"there is no alias {alias!r}; snakeline models lists them")
         return {"name": alias, "model": None}
-    if alias not in model_manager.aliases and len(model_manager.aliases) >= MOST_ALIASES:
+    if alias not in manager.aliases and len(manager.aliases) >= MOST_ALIASES:
         raise HTTPException(409, f"a pool has at most {MOST_ALIASES} aliases; remove one")
     name = _name(arguments, "model")
-    name = name if name == alias else model_manager.catalog.resolve(name)
-    if not await model_manager.move_alias(alias, name):
+    name = name if name == alias else manager.catalog.resolve(name)
+    if not await manager.move_alias(alias, name):
         raise HTTPException(409, f"alias {alias!r} was changed again while {name!r} was loading")
     return {"name": alias, "model": name}
 

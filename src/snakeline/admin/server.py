@@ -44,7 +44,7 @@ class AdminServer(uvicorn.Server):
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # They are the application's.
+        yield  # The application handles signals itself.
 
     async def main_loop(self) -> None:
         await self._stop.wait()  # uvicorn's own wakes ten times a second.

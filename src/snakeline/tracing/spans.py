@@ -52,7 +52,7 @@ class Retries:
 
 
 def whole(pool: str, record: Record) -> Span:
-    """Its name has no path, since that is a caller's text."""
+    """The span's name has no path, since that is a caller's text."""
     caption = record.caption
     attributes = {
         "snakeline.request_id": caption["id"],
@@ -80,10 +80,9 @@ def steps(record: Record) -> Iterator[Span]:
     if record.worker is not None:
         worker: Attributes = {"snakeline.worker": record.worker}
         yield Span("work", record.received, record.ended, worker, attempt=record.sends)
-    for part in parts:
-        if part.cause is Cause.STORED and part is parts[0]:
-            stored = {"snakeline.wait.stored_ms": part.seconds * 1000}
-            yield Span("wait", record.received, record.received + part.seconds, {**stored})
+    if parts and parts[0].cause is Cause.STORED:
+        stored: Attributes = {"snakeline.wait.stored_ms": parts[0].seconds * 1000}
+        yield Span("wait", record.received, record.received + parts[0].seconds, stored)
     number = max(record.sends - len(record.attempts), 0)
     for step in record.steps:
         if isinstance(step, WaitStep):

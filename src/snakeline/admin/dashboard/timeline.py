@@ -12,7 +12,6 @@ from typing import Any
 from snakeline.core.reasons import BROKE, UNSENT, Choice, Result
 from snakeline.core.record import JOB, LOAD, UNLOAD, Attempt, Record
 from snakeline.core.state import Lease
-from snakeline.core.stories.archive import Archive
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.history import SECONDS_KEPT
 
@@ -37,7 +36,9 @@ def timeline(pool: Dispatcher, seen: int | None, since: float, now: float) -> di
     most = min(allowed, MOST_BARS)
     records = list(islice(archive.since(seen or 0), most))
     ticketed = [record for record in records if record.need is not None and record.id]
-    news = _news(archive, seen or 0, max(since, now - SECONDS_KEPT), allowed)
+    # After a pause, some records may have left the archive's latest already.
+    kept = archive.kept_longer_since(max(since, now - SECONDS_KEPT))
+    news = list(islice(chain(archive.since(seen or 0), kept), allowed))
     slowest = _slowest(news, now)
     failed = list(islice((record for record in news if record.has_failed), MOST_NOTABLE))
     if archive.size and len(records) == archive.count - (seen or 0):
@@ -63,11 +64,6 @@ def timeline(pool: Dispatcher, seen: int | None, since: float, now: float) -> di
         "lengths": list(takewhile(lambda each: each[0] > since, reversed(history.lengths)))[::-1],
         "uses": list(takewhile(lambda use: use.ended > since, reversed(history.uses)))[::-1],
     }
-
-
-def _news(archive: Archive, seen: int, since: float, most: int) -> list[Record]:
-    """After a pause, some may have left the latest already."""
-    return list(islice(chain(archive.since(seen), archive.kept_longer_since(since)), most))
 
 
 def _slowest(records: list[Record], now: float) -> list[Record]:

@@ -28,15 +28,14 @@ class Found:
 
     @property
     def loads(self) -> list[Found]:
-        """Those during its waits. It is a search, so ask only of the few that are told."""
-        during: dict[Record, Found] = {}
-        for wait in self.record.steps:
-            if isinstance(wait, WaitStep):
-                during |= {
-                    load.record: load
-                    for load in self.loads_of_its_model
-                    if load.record.received < wait.ended and wait.began < load.record.ended
-                }
+        """The loads during its waits. This searches, so ask only for the few stories told."""
+        during = {
+            load.record: load
+            for wait in self.record.steps
+            if isinstance(wait, WaitStep)
+            for load in self.loads_of_its_model
+            if load.record.received < wait.ended and wait.began < load.record.ended
+        }
         return list(during.values())
 
 
@@ -91,10 +90,8 @@ def _candidates(view: View, id_: bytes, now: float) -> Iterator[Found]:
 
 def _with_one_job(found: list[Found], id_: bytes, job: StoredJob | None) -> list[Found]:
     """A job has a ticket for each attempt, and none while it waits further back in the store."""
-    tickets: list[Found] = []
-    others: list[Found] = []
-    for each in found:
-        (tickets if each.record.kind == JOB else others).append(each)
+    tickets = [each for each in found if each.record.kind == JOB]
+    others = [each for each in found if each.record.kind != JOB]
     tickets.sort(key=lambda each: each.record.arrived)
     if tickets:
         pool, record = tickets[0].pool, copy(tickets[-1].record)
@@ -123,7 +120,7 @@ def _from_the_store(id_: bytes, job: StoredJob) -> Record:
 
 
 def _nest(found: list[Found]) -> list[Found]:
-    """They are in order of arrival. Return those that have no parent."""
+    """Given records in order of arrival, nest them and return those that have no parent."""
     earlier: dict[str | None, deque[_Stint]] = defaultdict(lambda: deque(maxlen=_PARENTS_TRIED))
     streams: dict[str | None, Found] = {}
     tops = []
