@@ -11,8 +11,9 @@ from typing import Annotated, Any
 import typer
 
 from snakeline.settings.errors import SetupError
-from snakeline.settings.schema import FLAGS, SWITCH, Flag
+from snakeline.settings.schema import FLAGS, Flag
 from snakeline.settings.units import parse_duration, show_duration
+from snakeline.settings.values import SWITCH
 
 Command = Callable[..., None]
 

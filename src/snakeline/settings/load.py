@@ -25,10 +25,7 @@ Model = TypeVar("Model", ServerSettings, PoolSettings)
 
 # Variables that other commands read, or that snakeline itself gives to workers.
 _OTHER_VARIABLES = ("SNAKELINE_ADMIN_URL", "SNAKELINE_WORKER_")
-_PATH_KEYS = {
-    *("directory", "job_store", "spill_dir"),
-    *("state_ca", "state_cert", "tls_cert", "tls_key", "worker_ca"),
-}
+_PATH_KEYS = {key for key, flag in FLAGS.items() if flag.metavar in ("FILE", "DIR")} | {"directory"}
 
 
 class Given(NamedTuple):

@@ -1,7 +1,7 @@
 """The kinds of value that settings take.
 
 Each reads the text of a flag or variable as well as the matching TOML value, and refuses anything
-else in words that name the cure.
+else in words that name the cure. A kind that flags take ends with its metavar, which --help shows.
 """
 
 import hmac
@@ -32,6 +32,7 @@ from snakeline.settings.units import parse_duration, parse_size
 T = TypeVar("T")
 Environ = Mapping[str, str]
 
+SWITCH = ""  # In place of a metavar: the flag takes no value.
 MOST_WORKERS = 1024  # Local processes; a slip of the finger must not swamp the machine.
 
 
@@ -86,6 +87,10 @@ def _text(value: object) -> str:
     if not isinstance(value, str) or not value.strip() or "\0" in value:
         raise ValueError("must be text in quotes, and not empty")
     return value.strip()
+
+
+def _path(value: object) -> Path:
+    return Path(os.path.expanduser(_text(value)))
 
 
 def _duration(value: object) -> float:
@@ -336,39 +341,42 @@ def _admin_address(value: object) -> Address | None:
     return None if str(value).strip().lower() == "off" else parse_listen_address(value)
 
 
-Duration = Annotated[float, PlainValidator(_duration)]
-Size = Annotated[int, PlainValidator(parse_size)]
-Count = Annotated[int, PlainValidator(whole_number(0))]
-PositiveCount = Annotated[int, PlainValidator(whole_number(1))]
-WorkerCount = Annotated[int, PlainValidator(whole_number(1, MOST_WORKERS))]
-Stories = Annotated[int, PlainValidator(whole_number(0, 10**6))]
-Floor = Annotated[int, PlainValidator(whole_number(0, MOST_WORKERS))]
-Slots = Annotated[int | None, PlainValidator(_slots)]
-Switch = Annotated[bool, PlainValidator(_switch)]
+Duration = Annotated[float, PlainValidator(_duration), "DURATION"]
+Size = Annotated[int, PlainValidator(parse_size), "SIZE"]
+Count = Annotated[int, PlainValidator(whole_number(0)), "N"]
+PositiveCount = Annotated[int, PlainValidator(whole_number(1)), "N"]
+WorkerCount = Annotated[int, PlainValidator(whole_number(1, MOST_WORKERS)), "N"]
+Stories = Annotated[int, PlainValidator(whole_number(0, 10**6)), "N"]
+Floor = Annotated[int, PlainValidator(whole_number(0, MOST_WORKERS)), "N"]
+Slots = Annotated[int | None, PlainValidator(_slots), "N"]
+Switch = Annotated[bool, PlainValidator(_switch), SWITCH]
 Text = Annotated[str, PlainValidator(_text)]
-DnsServer = Annotated[Address, PlainValidator(_dns_server)]
-FilePath = Annotated[Path, PlainValidator(lambda value: Path(os.path.expanduser(_text(value))))]
-Secret = Annotated[SecretStr, _reading_variables(_secret)]
-Secrets = Annotated[tuple[SecretStr, ...], _reading_variables(_api_keys)]
-TenantKeys = Annotated[tuple[CallerKey, ...], _reading_variables(_tenant_keys)]
-ListenAddress = Annotated[Address, PlainValidator(parse_listen_address)]
-AdminAddress = Annotated[Address | None, PlainValidator(_admin_address)]
+DnsServer = Annotated[Address, PlainValidator(_dns_server), "ADDRESS"]
+FilePath = Annotated[Path, PlainValidator(_path), "FILE"]
+Directory = Annotated[Path, PlainValidator(_path), "DIR"]
+Secret = Annotated[SecretStr, _reading_variables(_secret), "TOKEN"]
+Secrets = Annotated[tuple[SecretStr, ...], _reading_variables(_api_keys), "KEY"]
+TenantKeys = Annotated[
+    tuple[CallerKey, ...], _reading_variables(_tenant_keys), "TENANT[:PRIORITY]=KEY"
+]
+ListenAddress = Annotated[Address, PlainValidator(parse_listen_address), "ADDRESS"]
+AdminAddress = Annotated[Address | None, PlainValidator(_admin_address), "ADDRESS"]
 WorkerAddresses = Annotated[tuple[WorkerAddress, ...], PlainValidator(_worker_addresses)]
-HealthCheck = Annotated[str, PlainValidator(_url_path_or("auto", "tcp"))]
-UrlPath = Annotated[str, PlainValidator(_url_path)]
-WebhookHosts = Annotated[tuple[str, ...], PlainValidator(_several(_webhook_host))]
-Collector = Annotated[str, PlainValidator(_collector)]
-State = Annotated[StateUrl, _reading_variables(_state)]
-GroupName = Annotated[str, PlainValidator(_group)]
-Deployment = Annotated[str, PlainValidator(_deployment)]
-Paths = Annotated[tuple[str, ...], PlainValidator(_several(_url_path))]
-BypassPaths = Annotated[tuple[str, ...], PlainValidator(_several(_url_path_or("none")))]
-Room = Annotated[int, PlainValidator(_room)]
-ModelNames = Annotated[tuple[str, ...], PlainValidator(_several(_model_name))]
-ModelSizes = Annotated[dict[str, int], PlainValidator(_model_sizes)]
-Aliases = Annotated[dict[str, str], PlainValidator(_aliases)]
+HealthCheck = Annotated[str, PlainValidator(_url_path_or("auto", "tcp")), "PATH"]
+UrlPath = Annotated[str, PlainValidator(_url_path), "PATH"]
+WebhookHosts = Annotated[tuple[str, ...], PlainValidator(_several(_webhook_host)), "HOST"]
+Collector = Annotated[str, PlainValidator(_collector), "URL"]
+State = Annotated[StateUrl, _reading_variables(_state), "URL"]
+GroupName = Annotated[str, PlainValidator(_group), "NAME"]
+Deployment = Annotated[str, PlainValidator(_deployment), "NAME"]
+Paths = Annotated[tuple[str, ...], PlainValidator(_several(_url_path)), "PATH"]
+BypassPaths = Annotated[tuple[str, ...], PlainValidator(_several(_url_path_or("none"))), "PATH"]
+Room = Annotated[int, PlainValidator(_room), "SIZE"]
+ModelNames = Annotated[tuple[str, ...], PlainValidator(_several(_model_name)), "MODEL"]
+ModelSizes = Annotated[dict[str, int], PlainValidator(_model_sizes), "[MODEL=]SIZE"]
+Aliases = Annotated[dict[str, str], PlainValidator(_aliases), "ALIAS=MODEL"]
 Route = Annotated[str, PlainValidator(_route)]
 Host = Annotated[str, PlainValidator(_host)]
-Gpus = Annotated[tuple[str, ...], PlainValidator(_several(gpu_name))]
+Gpus = Annotated[tuple[str, ...], PlainValidator(_several(gpu_name)), "GPUS"]
 CommandLine = Annotated[tuple[str, ...], PlainValidator(_command)]
 Environment = Annotated[dict[str, str], PlainValidator(_environment)]
