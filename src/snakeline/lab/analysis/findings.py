@@ -5,10 +5,14 @@ from math import fsum
 
 from snakeline.lab.analysis import crowding, overlap, replay, skew
 from snakeline.lab.analysis.formats import RAY, SNAKELINE
-from snakeline.lab.analysis.services import Service, Span
+from snakeline.lab.analysis.reading import Reading
+from snakeline.lab.analysis.services import Service, Span, gather
 from snakeline.lab.analysis.slots import estimate
+from snakeline.settings.errors import SetupError, suggestion
 
 MOST_FOLDED = 0.01
+Counts = dict[str | None, int]
+"""By service. A count that names no service is under None."""
 
 
 @dataclass
@@ -64,7 +68,28 @@ class Findings:
         return fsum(self.service.lanes[worker].durations) / (went - came)
 
 
-def examine(service: Service, workers: int | None, slots: int | None) -> Findings:
+def examine(reading: Reading, workers: Counts, slots: Counts) -> list[Findings]:
+    services = gather(reading)
+    names = [service.name for service in services]
+    for flag, counts in (("--workers", workers), ("--slots", slots)):
+        for name in counts:
+            if name is not None and name not in names:
+                cure = suggestion(name, names, f"it has {', '.join(names[:20])}")
+                raise SetupError(f"{flag}: the log has no service {name!r}; {cure}")
+    # A bare count is that of the service with the most workers, and not of its ingress.
+    if None in workers and names[0] not in workers:
+        workers = workers | {names[0]: workers[None]}
+        if len(names) > 1:
+            reading.notes.append(
+                f"--workers is taken for {names[0]}; for another, give --workers SERVICE=N"
+            )
+    return [
+        _examine(each, workers.get(each.name), slots.get(each.name) or slots.get(None))
+        for each in services
+    ]
+
+
+def _examine(service: Service, workers: int | None, slots: int | None) -> Findings:
     seen, is_queued = len(service.lanes), service.format == SNAKELINE
     silent = service.silent if workers is None else max(workers - seen, 0)
     present = service.presence()
