@@ -67,7 +67,7 @@ def analyze(
     try:
         check_units(time_unit, work_unit)
         check_ending("--html", html, ".html", ".htm")
-        hints = Hints(time_column, work_column, time_unit, work_unit, worker_column)
+        hints = Hints(time_column, work_column, time_unit, work_unit, worker_column=worker_column)
         counts = _counts("--workers", workers), _counts("--slots", slots)
         with progress(paths) as (on_read, on_replay):
             reading = read_logs(paths, hints, on_read)

@@ -124,7 +124,7 @@ def simulate(
         if rate or models:
             raise SetupError("a trace has its own rate and models; drop --rate and --models")
         token = None if per_token is None else positive_duration("--per-token", per_token)
-        hints = Hints(time_column, work_column, time_unit, work_unit, None, model_column, token)
+        hints = Hints(time_column, work_column, time_unit, work_unit, model_column, token)
         read = read_trace(trace, hints, with_models=bool(models_per_worker))
         if read.works is None and work is None:
             raise SetupError(

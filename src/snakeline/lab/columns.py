@@ -21,9 +21,9 @@ class Hints:
     work_column: str | None = None
     time_unit: str | None = None
     work_unit: str | None = None
-    worker_column: str | None = None
     model_column: str | None = None
     per_token: float | None = None
+    worker_column: str | None = None
 
 
 def find_column(names: str, keys: Iterable[str], given: str | None = None) -> str | None:
