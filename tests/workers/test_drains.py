@@ -90,7 +90,7 @@ def test_it_outlasts_dns_alone_and_in_a_group(snakeline, stand_ins, valkey):
     other = f"127.0.0.2:{drained.port}"
     with closing(DnsServer()) as dns:
         dns.records["models.test."] = both = ["127.0.0.1", "127.0.0.2"]
-        flags = ("--slots", 1, "--dns-server", dns.address, "--dns-interval", "20ms")
+        flags = ("--slots", 1, "--dns-server", dns.address, "--dns-interval", "100ms")
         alone, first, second = everyone = [
             snakeline("proxy", *flags, *state, f"dns+http://models.test.:{drained.port}")
             for state in ((), ("--state", valkey.url), ("--state", valkey.url))

@@ -3,9 +3,9 @@
 import logging
 import shlex
 import socket
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
-from math import inf
 
 from snakeline.app.shared import Shared
 from snakeline.app.sockets import bound_address, listen_on
@@ -14,6 +14,7 @@ from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.jobs.api.router import JobRouter, WorkerHandler
 from snakeline.jobs.pull import environment
 from snakeline.jobs.pull.queue import PulledQueue
+from snakeline.jobs.queue import JobQueue
 from snakeline.jobs.queues import JobQueues
 from snakeline.jobs.sqlite.store import SqliteStore
 from snakeline.jobs.store import StoreError
@@ -22,7 +23,6 @@ from snakeline.settings.address import Address
 from snakeline.tasks import BackgroundTasks
 from snakeline.wire.listener import Listener
 from snakeline.workers.pull_fleet import Enrolment
-from snakeline.workers.waiting import wait_until
 
 log = logging.getLogger("snakeline")
 
@@ -101,12 +101,12 @@ class JobService:
         """Their results come through the public port, which must stay open for them."""
         pulled = [queue for queue in self.queues.values() if isinstance(queue, PulledQueue)]
         remote = [queue for queue in pulled if not queue.settings.starts_workers]
-        await wait_until(lambda: all(queue.is_idle for queue in remote), inf)
+        await _until_idle(remote)
         for queue in remote:
             queue.dismiss_remote_workers()
 
     async def until_idle(self) -> None:
-        await wait_until(lambda: all(queue.is_idle for queue in self.queues.values()), inf)
+        await _until_idle(self.queues.values())
 
     async def close(self) -> None:
         if self._private is not None:
@@ -114,9 +114,14 @@ class JobService:
         await self.job_queues.close()
 
 
+async def _until_idle(queues: Collection[JobQueue]) -> None:
+    while busy := [queue for queue in queues if not queue.is_idle]:
+        await busy[0].dispatcher.until(lambda: busy[0].is_idle)
+
+
 async def _announce_in_time(queue: PulledQueue, address: Address) -> None:
     """Its token is in the store, which is away."""
-    await wait_until(lambda: bool(queue.own_token), inf)
+    await queue.dispatcher.until(lambda: queue.own_token)
     _announce_environment(queue, address)
 
 

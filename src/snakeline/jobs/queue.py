@@ -329,6 +329,7 @@ class JobQueue(ABC):
         self._waiting.pop(attempt, None)
         if self._attempts.get(attempt.job.id) is attempt:
             del self._attempts[attempt.job.id]
+            self.dispatcher.note_change()
 
     def _note_more(self) -> None:
         self._store_has_more = True

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from math import inf
 
 from lightkube import ApiError, AsyncClient
 from lightkube.resources import apps_v1
@@ -14,8 +13,8 @@ from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.values import MOST_WORKERS
+from snakeline.tasks import is_set_within
 from snakeline.workers.scaling import by_worth
-from snakeline.workers.waiting import is_set_within, wait_until
 
 log = logging.getLogger("snakeline")
 
@@ -44,6 +43,7 @@ class Deployment:
     def scale(self, count: int) -> None:
         self.size = count
         self._has_news.set()
+        self._dispatcher.note_change()
 
     def close(self) -> None:
         self._task.cancel()
@@ -109,10 +109,10 @@ class Deployment:
             dispatcher.order(Order.DRAIN_TO_REMOVE, worker.name, True)
         if dispatcher.group is not None:
             await asyncio.sleep(_TIME_FOR_THE_MARKS_TO_SPREAD)
-        await wait_until(
+        await dispatcher.until(
             lambda: has_news() or all(w.is_quiet for w in surplus), _LONGEST_WAIT_FOR_STREAMS
         )
-        await wait_until(lambda: has_news() or not any(w.has_work for w in surplus), inf)
+        await dispatcher.until(lambda: has_news() or not any(w.has_work for w in surplus))
         return [worker for worker in surplus if worker in self._drained]
 
     async def _mark(self, client: AsyncClient, selector: str) -> None:

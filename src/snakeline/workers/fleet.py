@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine
-from math import inf
 from typing import Any
 
 from snakeline.core.blocks import STANDBY
@@ -12,7 +11,6 @@ from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.workers.context import ProcessContext
 from snakeline.workers.lifecycle import WorkerLifecycle
-from snakeline.workers.waiting import wait_until
 
 
 class Fleet(ABC):
@@ -74,7 +72,7 @@ class Fleet(ABC):
             lifecycle.care.cancel()
 
     async def stopped(self) -> None:
-        await wait_until(lambda: not self._lifecycles, inf)
+        await self._dispatcher.until(lambda: not self._lifecycles)
 
     def _enlist(self, worker: LiveWorker, care: Coroutine[Any, Any, None]) -> WorkerLifecycle:
         lifecycle = self._lifecycles[worker.name] = WorkerLifecycle(worker, self._dispatcher, care)
@@ -84,3 +82,4 @@ class Fleet(ABC):
 
     def _strike_off(self, lifecycle: WorkerLifecycle) -> None:
         del self._lifecycles[lifecycle.worker.name]
+        self._dispatcher.remove(lifecycle.worker)

@@ -2,26 +2,24 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from time import monotonic
 
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.inference.routes import LLM_READINESS, OTHER_READINESS
 from snakeline.models.repository import Repository
 from snakeline.settings.schema import TIMEOUTS_TO_GIVE_UP, PoolSettings
+from snakeline.tasks import is_set_within
 from snakeline.wire.ask import Asker
-from snakeline.workers import llm_servers
+from snakeline.workers.llm_servers import Recogniser
 from snakeline.workers.model_listing import ModelListing, lists_models
 from snakeline.workers.probe import Finding, Probe
-from snakeline.workers.waiting import is_set_within
 
 MISSES_TO_GO_DOWN = 2
 QUICKEST_RECHECK = 0.05
 SLOWEST_RECHECK = 0.5
 
 # Learns what must be known of a worker before it is given work, and says whether it could.
-Interview = Callable[[LiveWorker, Asker], Awaitable[bool]]
+Inspect = Callable[[LiveWorker, Asker], Awaitable[bool]]
 
 
 class HealthWatch:
@@ -30,22 +28,29 @@ class HealthWatch:
         worker: LiveWorker,
         dispatcher: Dispatcher,
         settings: Callable[[], PoolSettings],
-        interview: Interview | None = None,
+        inspect: Inspect | None = None,
     ) -> None:
-        self._interview = interview
+        self._inspect = inspect
         self.became_ready = asyncio.Event()
-        self.probed = asyncio.Event()
         self.hung = asyncio.Event()
         self.complaint = "stopped answering its probes"
         self.wants_a_restart = False
         self._worker = worker
         self._dispatcher = dispatcher
-        self._settings = settings  # Asked each time, as a reload changes them.
+        self._settings = settings  # A reload changes them.
         self._listing: ModelListing | None = None
-        self._reading = asyncio.Lock()  # So that an older reading never overwrites a newer.
+        self._reading = asyncio.Lock()  # An older reading must never overwrite a newer one.
+        self._recogniser = Recogniser(worker, dispatcher, self._asker)
+        self._recognised_on: str | None = None  # The route that it was probed on then.
         worker.reread_models = lambda: self._read_models(afresh=True)
 
     async def run(self) -> None:
+        try:
+            await self._keep_probing()
+        finally:
+            self._recogniser.retries.cancel()
+
+    async def _keep_probing(self) -> None:
         worker = self._worker
         probe: Probe | None = None
         misses = 0
@@ -76,7 +81,7 @@ class HealthWatch:
                 patience = TIMEOUTS_TO_GIVE_UP * settings.health_timeout
                 if self.became_ready.is_set() and monotonic() - last_sign_of_life > patience:
                     self.hung.set()
-            self.probed.set()
+            self._dispatcher.note_change()  # The start-up lines wait for each first probe.
 
             if worker.ready and not misses:
                 recheck = QUICKEST_RECHECK
@@ -89,14 +94,11 @@ class HealthWatch:
 
     async def _note_ready(self, probe: Probe) -> None:
         worker = self._worker
-        if (
-            self._interview
-            and not worker.ready
-            and not await self._interview(worker, self._asker())
-        ):
+        if not worker.ready and self._inspect and not await self._inspect(worker, self._asker()):
             return
-        if not worker.ready:
-            await self._recognise(probe)
+        if not worker.ready or probe.route != self._recognised_on:
+            self._recognised_on = probe.route
+            await self._recogniser.recognise()
         if (model_manager := self._dispatcher.model_manager) is not None:
             trouble = await model_manager.executor.survey(worker, afresh=not worker.ready)
             if trouble and not worker.ready:
@@ -111,18 +113,6 @@ class HealthWatch:
         if not worker.went_down.is_set():  # Else a request has found otherwise since the probe.
             self._dispatcher.mark_ready(worker)
             self.became_ready.set()
-
-    async def _recognise(self, probe: Probe) -> None:
-        """A worker that does not answer keeps what was known of it."""
-        worker = self._worker
-        if probe.route in LLM_READINESS:
-            with suppress(OSError, TimeoutError):
-                server, may_be_one = await llm_servers.recognise(self._asker(), worker.address)
-                worker.may_be_llm_server = may_be_one
-                self._dispatcher.set_llm_server(worker, server)
-        else:
-            worker.may_be_llm_server = probe.route not in OTHER_READINESS
-            self._dispatcher.set_llm_server(worker, None)
 
     async def _read_models(self, afresh: bool) -> None:
         async with self._reading:

@@ -19,7 +19,6 @@ class WorkerLifecycle:
         """`care` looks after the worker until it is cancelled."""
         self.worker = worker
         self.care = asyncio.create_task(care)
-        self.care.add_done_callback(lambda _: dispatcher.remove(worker))
         self._dispatcher = dispatcher
         self._leaving: asyncio.Task[None] | None = None
         self._stopping = False

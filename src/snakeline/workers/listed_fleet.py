@@ -1,18 +1,16 @@
 """Workers that someone else runs: listed by address, or found under a name."""
 
-import asyncio
-
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import AUTO_SOURCE, LiveWorker, Slots
 from snakeline.settings.address import Address, WorkerAddress
 from snakeline.settings.schema import PoolSettings
+from snakeline.tasks import BackgroundTasks
 from snakeline.workers.context import ProcessContext
 from snakeline.workers.discovery.families import is_ipv6
 from snakeline.workers.discovery.source import Source
 from snakeline.workers.fleet import Fleet
 from snakeline.workers.health import HealthWatch
 from snakeline.workers.lifecycle import WorkerLifecycle
-from snakeline.workers.waiting import wait_until
 
 
 def check_cluster(settings: PoolSettings) -> None:
@@ -28,18 +26,19 @@ class ListedFleet(Fleet):
     ) -> None:
         super().__init__(dispatcher, settings, context)
         self._sources: dict[WorkerAddress, Source] = {}
-        self._first_probes: dict[str, asyncio.Event] = {}
         self._ended = False
-        self._next_match: asyncio.TimerHandle | None = None
+        self._next_match = BackgroundTasks()
 
     def start(self, standing_by: bool) -> None:
         self._standing_by = standing_by
         self.configure(self.settings)
 
     async def started(self) -> None:
-        # Only short waits, for the start-up lines: these workers may come up at any time.
-        await wait_until(lambda: all(each.has_tried for each in self._sources.values()), 2)
-        await wait_until(lambda: all(each.is_set() for each in self._first_probes.values()), 0.5)
+        # The start-up lines wait only briefly, since these workers may come up at any time.
+        await self._dispatcher.until(
+            lambda: all(each.has_tried for each in self._sources.values()), 2
+        )
+        await self._dispatcher.until(lambda: all(w.ready or w.trouble for w in self.workers), 0.5)
 
     def configure(self, settings: PoolSettings) -> None:
         self.settings = settings
@@ -80,6 +79,8 @@ class ListedFleet(Fleet):
             source.close()
 
     def _match_list(self) -> None:
+        self._dispatcher.note_change()
+        self._next_match.cancel()
         if self._ended:
             return
         found = {each: pod for s in self._sources.values() for each, pod in s.found.items()}
@@ -90,7 +91,7 @@ class ListedFleet(Fleet):
                 lifecycle.leave(self._context.drain_timeout)
         # A server that is still at work under its other address would get its slots twice over.
         finishing = {
-            (worker.address.server_name, worker.address.port, is_ipv6(worker.address.host))
+            (worker.address.server_name, worker.address.port, is_ipv6(worker.address.host)): worker
             for name, lifecycle in self._lifecycles.items()
             if name not in wanted and (worker := lifecycle.worker).ready and worker.has_work
         }
@@ -98,14 +99,13 @@ class ListedFleet(Fleet):
             address, known = each.address, self._lifecycles.get(name)
             twin = (address.server_name, address.port, not is_ipv6(address.host))
             if address.server_name and twin in finishing and (not known or known.worker.leaving):
-                self._match_again_soon()
+                self._next_match.spawn(self._match_after(finishing[twin]))
             else:
                 self._update(known or self._add(each), each, found.get(each, ""))
 
-    def _match_again_soon(self) -> None:
-        if self._next_match is not None:
-            self._next_match.cancel()
-        self._next_match = asyncio.get_running_loop().call_later(0.1, self._match_list)
+    async def _match_after(self, worker: LiveWorker) -> None:
+        await self._dispatcher.until(lambda: not (worker.ready and worker.has_work))
+        self._match_list()
 
     def _is_ready(self, address: Address) -> bool:
         lifecycle = self._lifecycles.get(address.name)
@@ -116,7 +116,6 @@ class ListedFleet(Fleet):
         worker = LiveWorker(name, listed.address, listed.grpc_address, self._slots(listed))
         worker.is_shared = self._dispatcher.group is not None
         watch = HealthWatch(worker, self._dispatcher, lambda: self.settings)
-        self._first_probes[name] = watch.probed
         return self._enlist(worker, watch.run())
 
     def _update(self, lifecycle: WorkerLifecycle, listed: WorkerAddress, pod: str) -> None:
@@ -130,7 +129,6 @@ class ListedFleet(Fleet):
 
     def _strike_off(self, lifecycle: WorkerLifecycle) -> None:
         super()._strike_off(lifecycle)
-        del self._first_probes[lifecycle.worker.name]
         if lifecycle.care.cancelled():
             self._match_list()  # It may have been listed again while it was on its way out.
 

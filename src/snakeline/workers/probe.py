@@ -1,8 +1,10 @@
 """Ask a worker whether it is ready."""
 
 from enum import Enum, auto
+from time import monotonic
 from typing import NamedTuple
 
+from snakeline.core.backoff import next_backoff
 from snakeline.inference.routes import GRPC_READINESS, LIVENESS_ONCE_READY, READINESS
 from snakeline.settings.address import Address
 from snakeline.settings.units import show_duration
@@ -12,15 +14,21 @@ from snakeline.wire.dial import cause_of
 from snakeline.wire.grpc import Status
 
 TCP = "tcp"
+FIRST_RETRY, LONGEST_RETRY = 0.25, 30.0  # For a question whose answer settled nothing.
 _NO_SUCH_ROUTE = "/snakeline-asks-for-a-route-that-is-not-there"
 _LOADING = (0, 503)  # What some servers answer on every route until they have loaded; 0 is nothing.
 _ALL_IS_WELL = b"\x08\x01"
 
 
+def settles_nothing(status: int) -> bool:
+    """Whether the answer says only that the server is in trouble. A status of 0 is no answer."""
+    return status in (0, 408, 429) or (status >= 500 and status != 501)
+
+
 class Finding(Enum):
     READY = auto()
     NOT_READY = auto()
-    """It says so itself."""
+    """The worker says so itself."""
     UNREACHABLE = auto()
     SILENT = auto()
     UNKNOWN = auto()
@@ -43,6 +51,8 @@ class Probe:
         self._address = address
         self._grpc_address = grpc_address
         self._detects = health == "auto"
+        self._is_in_doubt = False  # Whether the route was chosen on an answer that settled nothing.
+        self._retry_at = self._pause = 0.0
 
     @property
     def _speaks_grpc(self) -> bool:
@@ -52,7 +62,12 @@ class Probe:
         which = ""
         try:
             if self.route is None:
-                self.route = await self._detect(asker)
+                self.route, self._is_in_doubt = await self._detect(asker)
+            elif self._is_in_doubt and monotonic() >= self._retry_at:
+                self._pause = next_backoff(self._pause, FIRST_RETRY, LONGEST_RETRY)
+                self._retry_at = monotonic() + self._pause
+                if (found := await self._detect(asker))[0]:
+                    self.route, self._is_in_doubt = found
             report = await self._ask(asker, is_ready or self._loads_models)
             if report.finding is Finding.READY and self._grpc_address and not is_ready:
                 which = " to its gRPC port"
@@ -62,6 +77,8 @@ class Probe:
         except OSError as error:
             if error.errno in SHORTAGES:
                 return Report(Finding.UNKNOWN)
+            if self._detects and self.route == TCP:
+                self.route = None  # The server that takes the address next may have a route.
             return Report(Finding.UNREACHABLE, f"cannot connect{which}: {cause_of(error)}")
         return report
 
@@ -90,37 +107,39 @@ class Probe:
             self.route = None  # Another kind of server has taken the address.
         return Report(Finding.READY) if well else Report(Finding.NOT_READY, trouble)
 
-    async def _detect(self, asker: Asker) -> str | None:
-        """The worker's readiness route, or tcp if it has none, or None if it is too soon to say."""
+    async def _detect(self, asker: Asker) -> tuple[str | None, bool]:
+        """Its readiness route, or tcp if it has none, or None if it is too soon to say.
+
+        With that comes whether a better route may have been missed.
+        """
         control = 0 if self._address.grpc else (await asker.http(self._address, _NO_SUCH_ROUTE))[0]
-        if not control and (route := await self._detect_grpc(asker)):
-            return route
-        if self._address.grpc:
-            return None
-        route = await self._detect_http(asker, control)
+        if not control and ((found := await self._detect_grpc(asker))[0] or self._address.grpc):
+            return found
+        route, is_in_doubt = await self._detect_http(asker, control)
         if route and control in _LOADING:
             again, _ = await asker.http(self._address, _NO_SUCH_ROUTE)
             if again != control:
-                return None  # It has loaded meanwhile, so its answers cannot be compared.
-        return route
+                route = None  # It has loaded meanwhile, so its answers cannot be compared.
+        return route, is_in_doubt
 
-    async def _detect_http(self, asker: Asker, control: int) -> str | None:
+    async def _detect_http(self, asker: Asker, control: int) -> tuple[str | None, bool]:
         """`control` is its status for a route that it cannot have."""
         # On a server that answers everything, a probe might be taken for work.
         answers_everything = 0 < control < 400
-        unanswered = control in _LOADING
+        unanswered, is_in_doubt = control in _LOADING, False
         for route, not_yet in READINESS.items():
             status, _ = await asker.http(self._address, route)
             unanswered = unanswered and status == control
             if status == not_yet != control or (200 <= status < 300 and not answers_everything):
-                return route
-        return None if unanswered else TCP
+                return route, is_in_doubt
+            is_in_doubt |= settles_nothing(status)
+        return None if unanswered else TCP, is_in_doubt
 
-    async def _detect_grpc(self, asker: Asker) -> str | None:
+    async def _detect_grpc(self, asker: Asker) -> tuple[str | None, bool]:
+        is_in_doubt = False
         for method in GRPC_READINESS:
             code, _ = await asker.call(self._address, method)
-            if code in (None, Status.UNAVAILABLE):
-                return None
-            if code is Status.OK:
-                return method
-        return TCP
+            if code in (Status.OK, Status.UNAVAILABLE, None):
+                return method if code is Status.OK else None, is_in_doubt
+            is_in_doubt |= code in (Status.INTERNAL, Status.RESOURCE_EXHAUSTED)
+        return TCP, is_in_doubt

@@ -46,7 +46,7 @@ class PythonFleet(StartedFleet):
         super().__init__(dispatcher, settings, context, launch, names)
         self._methods = methods
         self._known_slots = Slots(1, "until it has loaded")
-        self._interview = self._learn_what_it_serves
+        self._inspect = self._learn_what_it_serves
 
     async def started(self) -> None:
         try:

@@ -4,7 +4,6 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
-from math import inf
 from typing import NamedTuple
 
 from snakeline.client.protocol import INDEX_VARIABLE
@@ -18,13 +17,12 @@ from snakeline.settings.schema import PoolSettings
 from snakeline.workers.context import ProcessContext
 from snakeline.workers.fleet import Fleet
 from snakeline.workers.gpus import GpuUse
-from snakeline.workers.health import HealthWatch, Interview
+from snakeline.workers.health import HealthWatch, Inspect
 from snakeline.workers.launch import Launch, base_env
 from snakeline.workers.lifecycle import WorkerLifecycle
 from snakeline.workers.scaling import by_worth
 from snakeline.workers.start_up import StartUp
 from snakeline.workers.supervisor import DidNotStart, ProcessSpec, Supervisor
-from snakeline.workers.waiting import wait_until
 
 log = logging.getLogger("snakeline")
 
@@ -42,7 +40,7 @@ class Names(NamedTuple):
 
 
 class StartedFleet(Fleet):
-    _interview: Interview | None = None
+    _inspect: Inspect | None = None
     _hopeless_statuses: tuple[int, ...] = ()
 
     def __init__(
@@ -87,7 +85,7 @@ class StartedFleet(Fleet):
         self._scale_as_set()
 
     async def started(self) -> None:
-        await wait_until(lambda: bool(self._failure) or self._start_up.has_succeeded, inf)
+        await self._dispatcher.until(lambda: self._failure or self._start_up.has_succeeded)
         self._starting = False
         if self._failure is not None:
             raise self._failure
@@ -204,7 +202,7 @@ class StartedFleet(Fleet):
                 launch.command_for(index, *taken),
                 self._env_for(worker, index),
                 settings.directory,
-                HealthWatch(worker, self._dispatcher, lambda: self.settings, self._interview),
+                HealthWatch(worker, self._dispatcher, lambda: self.settings, self._inspect),
             )
         finally:
             addresses.give_back(*taken)
@@ -236,6 +234,7 @@ class StartedFleet(Fleet):
 
     def _note_failed_start(self, worker: LiveWorker, failure: DidNotStart) -> None:
         self._start_up.failures[worker] = failure
+        self._dispatcher.note_change()
         if self._starting and (self._failure or self._start_up.fails_with(failure)):
             self._failure = self._failure or failure
             raise failure

@@ -16,7 +16,6 @@ from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
 from snakeline.workers.context import ProcessContext
 from snakeline.workers.process import Process, describe_exit
-from snakeline.workers.waiting import wait_until
 
 log = logging.getLogger("snakeline")
 
@@ -131,12 +130,13 @@ class Supervisor:
                 worker.trouble = cause
                 return _End(f"{cause} (check the command and PATH)", [])
             worker.pid = process.pid
+            process.exited.add_done_callback(lambda _: self._dispatcher.note_change())
             grace = STOP_GRACE
             try:
                 cause = await self._attend(process, watch)
                 self._dispatcher.mark_down(worker, f"it {cause}", quietly=True)
                 grace = STUCK_GRACE
-                await wait_until(
+                await self._dispatcher.until(
                     lambda: process.exited.done() or all(each.timed_out for each in worker.leases),
                     self._context.drain_timeout(),
                 )

@@ -53,6 +53,7 @@ class PulledQueue(JobQueue):
         if has_missed_changes and not self.settings.starts_workers:
             token = self.own_token or secrets.token_hex(20)  # The store may have lost it.
             self.own_token = await self.store.secret(f"pull/{self.name}", token)
+            self.dispatcher.note_change()
         await super().catch_up(has_missed_changes)
 
     def dismiss_remote_workers(self) -> None:

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from snakeline.settings.address import Address, WorkerAddress
 from snakeline.settings.wording import counted
+from snakeline.tasks import is_set_within
 from snakeline.wire.ask import Asker
 from snakeline.workers.discovery.families import Families, Groups, is_ipv6
-from snakeline.workers.waiting import is_set_within
 
 log = logging.getLogger("snakeline")
 
@@ -52,6 +52,7 @@ class Source(ABC):
         if trouble != self._trouble:
             log.warning("%s: %s; keeping the last list of %d", self.label, trouble, len(self.found))
         self.has_tried, self._trouble = True, trouble
+        self._on_change()
 
     def _publish(self, even_unchanged: bool = False) -> None:
         hosts = self._families.hosts
@@ -59,7 +60,6 @@ class Source(ABC):
         if found != self.found or even_unchanged:
             family = ", over IPv6" if hosts and all(map(is_ipv6, hosts)) else ""
             log.info("%s has %s%s", self.label, counted(len(found), "worker"), family)
-        if found != self.found:
             self.found = found
             self._on_change()
 
