@@ -48,7 +48,7 @@ def test_a_dual_stack_pod_is_one_worker_at_an_address_where_it_listens():
 
     families = Families(listens)
     families.update(serving_hosts(map(EndpointSlice.from_dict, slices)))
-    asyncio.run(families.try_out())
+    asyncio.run(families.choose())
     assert families.hosts.keys() == {"10.0.0.1", "fd00::2", "10.0.0.4", "fd00::5"}
 
 

@@ -23,7 +23,6 @@ from snakeline.app.sockets import bound_address, listen_on
 from snakeline.app.watching import keep_history
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.gauges import GroupState, StoredJob
-from snakeline.dispatch.tally import Tally
 from snakeline.proxy.gateway import Gateway
 from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
@@ -64,22 +63,17 @@ def run(
     _check_files(settings)
     keep_freed_memory()
     shared = Shared(settings.server, stdout, stderr)
+
+    async def serve() -> None:
+        async with membership(shared):
+            await Application(settings, reread, shared).run(on_ready)
+
     try:
-        uvloop.run(_run(settings, reread, shared, on_ready))
+        uvloop.run(serve())
     finally:
         shared.close()
         stdout.flush()
         stderr.flush()
-
-
-async def _run(
-    settings: Settings,
-    reread: Callable[[], Settings] | None,
-    shared: Shared,
-    on_ready: Callable[[str, str], None] | None,
-) -> None:
-    async with membership(shared):
-        await Application(settings, reread, shared).run(on_ready)
 
 
 def _check_files(settings: Settings) -> None:
@@ -101,6 +95,7 @@ class Application:
         self._shared = shared
         shared.context.secret_variables.update(settings.secret_variables)
         self._pools = Pools(settings.pools, shared)
+        self.unrouted, self.dispatchers = shared.unrouted, self._pools.dispatchers
         self._listener = shared.listener(self._gateway())
         self._admin = AdminServer(self)
         self._reload_asked = asyncio.Event()
@@ -111,7 +106,7 @@ class Application:
         self._handle_signals()
         try:
             async with self._observing():
-                await self._pools.open_jobs()  # First, as a worker may be about to post a result.
+                await self._pools.open_jobs()  # A worker may be about to post a result.
                 await self._serve(on_ready)
         finally:
             if self._pools.jobs is not None:
@@ -139,13 +134,13 @@ class Application:
     async def _serve(self, on_ready: Callable[[str, str], None] | None) -> None:
         self._listener.handler = self._gateway()
         await self._open_ports()
-        tending = asyncio.create_task(self._tend_pools(on_ready))
+        managing = asyncio.create_task(self._manage_pools(on_ready))
         try:
-            await first_of(asyncio.shield(tending), self._stop_asked.wait())
-            await self._drain(tending)
+            await first_of(asyncio.shield(managing), self._stop_asked.wait())
+            await self._drain(managing)
         finally:
-            tending.cancel()
-            await asyncio.wait([tending])
+            managing.cancel()
+            await asyncio.wait([managing])
             await self._stop()
 
     # What the admin port sees
@@ -157,13 +152,6 @@ class Application:
     @property
     def accepting(self) -> bool:
         return not (self._listener.draining or self._stop_asked.is_set())
-
-    @property
-    def unrouted(self) -> Tally:
-        return self._shared.unrouted
-
-    def dispatchers(self) -> list[Dispatcher]:
-        return self._pools.dispatchers()
 
     async def stored_job(self, id_: str) -> StoredJob | None:
         return await self._pools.jobs.stored(id_) if self._pools.jobs else None
@@ -222,7 +210,7 @@ class Application:
         if admin:
             self._admin.open(admin)
 
-    async def _tend_pools(self, on_ready: Callable[[str, str], None] | None) -> None:
+    async def _manage_pools(self, on_ready: Callable[[str, str], None] | None) -> None:
         """Requests are taken from the start, and wait for the first ready worker."""
         await self._pools.start()
         self._listener.handler = self._gateway()
@@ -272,7 +260,7 @@ class Application:
 
     # Stopping
 
-    async def _drain(self, tending: asyncio.Task[None]) -> None:
+    async def _drain(self, managing: asyncio.Task[None]) -> None:
         timeout = self.server_settings.drain_timeout
         log.info("draining for up to %s; signal again to stop now", show_duration(timeout))
         # Workers that are still starting may yet serve what waits, unless they fail.
@@ -280,7 +268,7 @@ class Application:
             self._finish_work(),
             asyncio.sleep(timeout),
             self._hurry.wait(),
-            asyncio.shield(tending),
+            asyncio.shield(managing),
         )
 
     async def _finish_work(self) -> None:

@@ -3,9 +3,9 @@
 import re
 import shutil
 import tempfile
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from snakeline.app.shared import Shared
 from snakeline.app.sockets import listen_on
@@ -37,8 +37,7 @@ _ENTRY_KEYS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class InnerPool:
+class InnerPool(NamedTuple):
     """A BentoML dependency: a pool of its own, which only the service's workers can reach."""
 
     dispatcher: Dispatcher
@@ -55,13 +54,14 @@ class Generation:
     ) -> None:
         self.settings = settings
         self.fleet: Fleet | None = None  # None until a service has been inspected.
-        self.scaled_to: int | None = None  # By the operator.
+        self.scaled_to: int | None = None  # The size that it takes over from the last one.
         self.inner_pools: list[InnerPool] = []
         self.bypass: tuple[str, ...] = ()
         self.methods: dict[bytes, Need] = {}
         self._dispatcher = dispatcher
         stem = "worker" if dispatcher.name == DEFAULT_POOL else dispatcher.name
         self._names = Names(stem, f"-r{number}" if number > 1 else "")
+        self._standing_by = number > 1
         self._shared = shared
         self._scratch: Path | None = None
 
@@ -77,26 +77,22 @@ class Generation:
             return False  # They are its workers' threads.
         return all(getattr(settings, key) == getattr(self.settings, key) for key in _SOURCE_KEYS)
 
-    async def start(self, standing_by: bool) -> None:
+    async def start(self) -> None:
         """Return once its workers are ready. Whatever happens, end it with `retire` or `stop`."""
         settings = self.settings
-        if settings.proxy:
-            await self._run(
-                ListedFleet(self._dispatcher, settings, self._shared.context), standing_by
-            )
-        elif settings.pull:
-            await self._run(self._pull_fleet(), standing_by)
+        if not settings.starts_workers:
+            kind = ListedFleet if settings.proxy else RemotePullFleet
+            await self._run(kind(self._dispatcher, settings, self._shared.context))
         elif settings.run:
-            await self._run(self._fleet_for(Launch(settings.run)), standing_by)
+            started = StartedPullFleet if settings.pull else StartedFleet
+            await self._run(self._fleet_for(Launch(settings.run), started))
         elif bentoml.looks_like_a_service(settings) and (launch := await self._plan_service()):
-            await self._run(self._fleet_for(launch), standing_by)
+            await self._run(self._fleet_for(launch))
         else:
-            await self._start_python(standing_by)
+            await self._start_python()
 
     def configure(self, settings: PoolSettings) -> None:
         assert self.fleet is not None
-        if settings.workers != self.settings.workers:
-            self.scaled_to = None
         self.settings = settings
         self.fleet.configure(settings)
         self.fleet.enter_service()
@@ -128,53 +124,29 @@ class Generation:
         if self._scratch is not None:
             shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def kill(self) -> None:
-        for fleet in self.fleets.values():
-            fleet.kill()
-
-    async def _run(self, fleet: Fleet, standing_by: bool) -> None:
-        self.fleet = fleet
-        fleet.start(standing_by)
-        if self.scaled_to is not None and self.settings.starts_workers:
-            fleet.scale(self.scaled_to)
+    async def _run(self, fleet: Fleet) -> None:
+        self.fleet, fleet.scaled_to = fleet, self.scaled_to
+        fleet.start(self._standing_by)
         await all_or_first_error([each.started() for each in self.fleets.values()])
 
-    async def _start_python(self, standing_by: bool) -> None:
-        settings, context = self.settings, self._shared.context
-        launch = self._with_switchboard(python_launch(settings))
-        fleet = PythonFleet(self._dispatcher, settings, context, launch, self._names, self.methods)
+    async def _start_python(self) -> None:
+        launch = replace(python_launch(self.settings), methods=self.methods)
         try:
-            await self._run(fleet, standing_by)
+            await self._run(self._fleet_for(launch, PythonFleet))
         except DidNotStart as failure:
             if failure.status != IS_BENTOML:
                 raise
             await self.stop()
             if (service := await self._plan_service()) is None:
-                raise SetupError(
-                    f"{settings.serve} is from BentoML, but is not a class marked @bentoml.service"
-                ) from None
-            await self._run(self._fleet_for(service), standing_by)
+                fault = "is from BentoML, but is not a class marked @bentoml.service"
+                raise SetupError(f"{self.settings.serve} {fault}") from None
+            await self._run(self._fleet_for(service))
 
-    def _fleet_for(self, launch: Launch) -> Fleet:
-        self.bypass = launch.bypass
-        launch = self._with_switchboard(launch)
-        return StartedFleet(
-            self._dispatcher, self.settings, self._shared.context, launch, self._names
-        )
-
-    def _pull_fleet(self) -> Fleet:
-        dispatcher, settings, shared = self._dispatcher, self.settings, self._shared
-        if not settings.run:
-            return RemotePullFleet(dispatcher, settings, shared.context)
-        assert shared.enrol is not None
-        launch = self._with_switchboard(Launch(settings.run))
-        enrol = partial(shared.enrol, dispatcher.name)
-        return StartedPullFleet(dispatcher, settings, shared.context, launch, self._names, enrol)
-
-    def _with_switchboard(self, launch: Launch) -> Launch:
-        path = str(self._shared.switchboard_path)
-        env = {POOL_VARIABLE: self._dispatcher.name, SWITCHBOARD_VARIABLE: path}
-        return replace(launch, env=launch.env | env)
+    def _fleet_for(self, launch: Launch, kind: type[StartedFleet] = StartedFleet) -> Fleet:
+        dispatcher, shared, self.bypass = self._dispatcher, self._shared, launch.bypass
+        env = {POOL_VARIABLE: dispatcher.name, SWITCHBOARD_VARIABLE: str(shared.switchboard_path)}
+        launch = replace(launch, env=launch.env | env)
+        return kind(dispatcher, self.settings, shared.context, launch, self._names)
 
     async def _plan_service(self) -> Launch | None:
         shared = self._shared

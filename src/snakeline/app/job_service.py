@@ -22,7 +22,7 @@ from snakeline.proxy.routing import Destination
 from snakeline.settings.address import Address
 from snakeline.tasks import BackgroundTasks
 from snakeline.wire.listener import Listener
-from snakeline.workers.pull_fleet import Enrolment
+from snakeline.workers.context import PullSession
 
 log = logging.getLogger("snakeline")
 
@@ -38,7 +38,7 @@ class JobService:
         )
         self._announcing = BackgroundTasks()
         self._shared = shared
-        shared.enrol = self.enrol
+        shared.context.open_session = self.open_session
         # Started workers have a port of their own, which is plain and stays open through a drain.
         self._private: Listener | None = None
         self._private_url = ""
@@ -65,12 +65,12 @@ class JobService:
         queue = await self.job_queues.add(destination)
         queue.configure(destination, self._shared.access_log())
 
-    def enrol(self, pool: str, worker: LiveWorker) -> Enrolment:
+    def open_session(self, pool: str, worker: LiveWorker) -> PullSession:
         queue, public = self.queues[pool], self._shared.public_address
         assert isinstance(queue, PulledQueue)
         if public.is_wildcard:
             public = replace(public, host="127.0.0.1")
-        return queue.enrol(worker, self._private_url, None if public.path else str(public))
+        return queue.open_session(worker, self._private_url, None if public.path else str(public))
 
     def announce(self) -> None:
         public, settings = self._shared.public_address, self._shared.settings
@@ -120,7 +120,7 @@ async def _until_idle(queues: Collection[JobQueue]) -> None:
 
 
 async def _announce_in_time(queue: PulledQueue, address: Address) -> None:
-    """Its token is in the store, which is away."""
+    """The queue's token is in the store, so it is unknown while the store is away."""
     await queue.dispatcher.until(lambda: queue.own_token)
     _announce_environment(queue, address)
 

@@ -1,9 +1,6 @@
 """One pool: a queue that outlasts any change of its workers."""
 
-from __future__ import annotations
-
 import itertools
-from typing import TYPE_CHECKING
 
 from snakeline.app.generation import Generation
 from snakeline.app.shared import Shared
@@ -12,12 +9,8 @@ from snakeline.models.executor import LoadExecutor
 from snakeline.proxy.routing import Destination
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
-from snakeline.settings.values import MOST_WORKERS
-from snakeline.workers.scaling import Advice, Scalable, Scaler
+from snakeline.workers.scaling import Replicas, Scalable, Scaler
 from snakeline.workers.started_fleet import StartedFleet
-
-if TYPE_CHECKING:
-    from snakeline.workers.deployment import Deployment
 
 
 class Pool:
@@ -33,7 +26,7 @@ class Pool:
         self._numbers = itertools.count(1)
         self._shared = shared
         self._scaler: Scaler | None = None
-        self._deployment: Deployment | None = None
+        self._replicas = Replicas(None)
         self._scaled_as: object = None
         self.current = self.new_generation(settings)
 
@@ -48,15 +41,15 @@ class Pool:
         return self._shared.destination(self.dispatcher, settings, current.bypass, current.methods)
 
     def scale_by_hand(self, count: int) -> None:
-        if self._scaler is not None and not isinstance(self._scaler.target, Advice):
-            self._scaler.scale_by_hand(count)
-        elif self.current.fleet is not None:
-            self.current.fleet.scale(count)
-            self.current.scaled_to = count
-        else:
+        fleet, settings = self.current.fleet, self.current.settings
+        if fleet is None:
             raise SetupError(f"pool {self.dispatcher.name} is starting; try again later")
+        if self._scaler is not None and (settings.scale_target or settings.starts_workers):
+            self._scaler.scale_by_hand(count)
+        else:
+            fleet.scale(count)
 
-    def scale_as_set(self) -> None:
+    def configure_scaling(self) -> None:
         """Start, change or stop the autoscaler, as the current settings have it."""
         settings = self.current.settings
         scaled_as = (settings.scales, settings.scale_target, settings.starts_workers)
@@ -64,50 +57,21 @@ class Pool:
             self.stop_scaling()
             self._scaled_as = scaled_as
         if self._scaler is not None:
-            self._scaler.configure(settings)
+            self._scaler.settings = settings
         elif settings.scales:
-            self._scaler = Scaler(self.dispatcher, settings, self._target(settings))
+            self._replicas = Replicas(None if settings.starts_workers else 1)
+            if settings.scale_target:
+                from snakeline.workers.deployment import Deployment
+
+                self._replicas = Deployment(self.dispatcher, settings.scale_target)
+            self._scaler = Scaler(self.dispatcher, settings, self._target)
 
     def stop_scaling(self) -> None:
-        for part in (self._scaler, self._deployment):
-            if part is not None:
-                part.close()
-        self._scaler = self._deployment = None
+        if self._scaler is not None:
+            self._scaler.close()
+            self._replicas.close()
+        self._scaler = None
 
-    def _target(self, settings: PoolSettings) -> Scalable:
-        if settings.scale_target:
-            from snakeline.workers.deployment import Deployment
-
-            self._deployment = Deployment(self.dispatcher, settings.scale_target)
-            return self._deployment
-        return _Processes(self) if settings.starts_workers else Advice()
-
-
-class _Processes:
-    """Those of whichever generation is current."""
-
-    trouble = ""
-
-    def __init__(self, pool: Pool) -> None:
-        self._pool = pool
-
-    @property
-    def size(self) -> int | None:
-        fleet = self._pool.current.fleet
-        return fleet.size if isinstance(fleet, StartedFleet) else None
-
-    @property
-    def usual_size(self) -> int:
-        fleet = self._pool.current.fleet
-        return fleet.usual_size if isinstance(fleet, StartedFleet) else 1
-
-    @property
-    def room(self) -> int:
-        fleet = self._pool.current.fleet
-        return fleet.room if isinstance(fleet, StartedFleet) else MOST_WORKERS
-
-    def scale(self, count: int) -> None:
-        current = self._pool.current
-        assert isinstance(current.fleet, StartedFleet)
-        current.fleet.resize(count)
-        current.scaled_to = max(count, 1)  # So that a reload's new command is tried.
+    def _target(self) -> Scalable:
+        fleet = self.current.fleet
+        return fleet if isinstance(fleet, StartedFleet) else self._replicas

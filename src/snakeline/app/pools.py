@@ -23,8 +23,8 @@ log = logging.getLogger("snakeline")
 class Pools:
     def __init__(self, wanted: dict[str, PoolSettings], shared: Shared) -> None:
         self.routed = {name: Pool(name, settings, shared) for name, settings in wanted.items()}
-        self._unrouted: dict[str, Pool] = {}  # On their way in or out.
-        self.jobs: JobService | None = None  # Until a pool takes jobs.
+        self._unrouted: dict[str, Pool] = {}  # These are on their way in or out.
+        self.jobs: JobService | None = None  # It opens when a pool first takes jobs.
         self._shared = shared
         self._endings = BackgroundTasks()
         self._switchboard = Switchboard(shared)
@@ -34,15 +34,14 @@ class Pools:
         return [each for each in destinations if each.settings.route and not each.settings.pull]
 
     def dispatchers(self) -> list[Dispatcher]:
-        found: dict[Dispatcher, None] = {}
+        found = []
         for pool in self._all():
-            found[pool.dispatcher] = None
-            for generation in pool.generations:
-                found.update(dict.fromkeys(generation.fleets))
-        return list(found)
+            found.append(pool.dispatcher)
+            found += [inner.dispatcher for each in pool.generations for inner in each.inner_pools]
+        return found
 
     async def open_jobs(self) -> None:
-        """For the pools that have begun to take them."""
+        """Open the job queue of each pool that has begun to take jobs."""
         for pool in self._all():
             if pool.current.settings.takes_jobs and pool.dispatcher.backlog is None:
                 if self.jobs is None:
@@ -57,15 +56,15 @@ class Pools:
         await self._switchboard.open_for(pool.current.settings for pool in self._all())
         self._connect(self.routed)
         for pool in self._all():
-            pool.scale_as_set()
+            pool.configure_scaling()
             if pool.dispatcher.model_manager is not None:
                 pool.dispatcher.model_manager.begin()
-        await all_or_first_error([pool.current.start(standing_by=False) for pool in self._all()])
+        await all_or_first_error([pool.current.start() for pool in self._all()])
         self._connect(self.routed)
 
     async def prepare(
         self, wanted: dict[str, PoolSettings], superseded: asyncio.Event
-    ) -> dict[str, Generation]:
+    ) -> dict[Pool, Generation]:
         """Start the new workers that a change needs, without giving them work.
 
         If any cannot start, they are all stopped and nothing has changed.
@@ -73,36 +72,35 @@ class Pools:
         for name, settings in wanted.items():
             self._check_free(name, settings)
         await self._switchboard.open_for(wanted.values())
-        fresh: dict[str, tuple[Pool, Generation]] = {}
+        fresh: dict[Pool, Generation] = {}
         for name, settings in wanted.items():
             if name not in self.routed:
                 pool = self._unrouted[name] = Pool(name, settings, self._shared)
-                fresh[name] = pool, pool.current
-            elif not self.routed[name].current.suits(settings):
-                pool = self.routed[name]
-                fresh[name] = pool, pool.new_generation(settings)
-                if settings.workers == pool.current.settings.workers:
-                    fresh[name][1].scaled_to = pool.current.scaled_to
+                fresh[pool] = pool.current
+            elif not (pool := self.routed[name]).current.suits(settings):
+                fresh[pool] = pool.new_generation(settings)
+                if (fleet := pool.current.fleet) and settings.workers == fleet.settings.workers:
+                    fresh[pool].scaled_to = fleet.scaled_to
         # New workers may call a new pool as they warm up, and nobody else can reach it yet.
-        self._connect(self.routed | {name: pool for name, (pool, _) in fresh.items()})
+        self._connect(self.routed | {pool.dispatcher.name: pool for pool in fresh})
         try:
             await self.open_jobs()
-            starts = [new.start(name in self.routed) for name, (_, new) in fresh.items()]
+            starts = [new.start() for new in fresh.values()]
             await first_of(all_or_first_error(starts), superseded.wait())
             if superseded.is_set():
                 raise SetupError("a newer reload takes its place")
         except Exception:
             self._connect(self.routed)
-            await asyncio.gather(*(self._end(pool, new) for pool, new in fresh.values()))
+            await asyncio.gather(*(self._end(pool, new) for pool, new in fresh.items()))
             raise
-        return {name: generation for name, (_, generation) in fresh.items()}
+        return fresh
 
-    def commit(self, wanted: dict[str, PoolSettings], fresh: dict[str, Generation]) -> None:
+    def commit(self, wanted: dict[str, PoolSettings], fresh: dict[Pool, Generation]) -> None:
         """Make the prepared change, in one step."""
         former = self.routed
         self.routed = {name: former.get(name) or self._unrouted.pop(name) for name in wanted}
         for name, pool in self.routed.items():
-            old, pool.current = pool.current, fresh.get(name, pool.current)
+            old, pool.current = pool.current, fresh.get(pool, pool.current)
             if old is not pool.current:
                 if old.fleet is not None:
                     old.fleet.retire()
@@ -111,7 +109,7 @@ class Pools:
             if name not in former and pool.dispatcher.model_manager is not None:
                 pool.dispatcher.model_manager.begin()
             pool.current.configure(wanted[name])
-            pool.scale_as_set()
+            pool.configure_scaling()
         for name, pool in former.items():
             if name not in wanted:
                 self._unrouted[name] = pool
@@ -138,9 +136,9 @@ class Pools:
         self._switchboard.close()
 
     def kill(self) -> None:
-        for pool in self._all():
-            for generation in pool.generations:
-                generation.kill()
+        for generation in (each for pool in self._all() for each in pool.generations):
+            for fleet in generation.fleets.values():
+                fleet.kill()
 
     def _all(self) -> list[Pool]:
         return [*self.routed.values(), *self._unrouted.values()]
@@ -158,7 +156,7 @@ class Pools:
     def _check_free(self, name: str, settings: PoolSettings) -> None:
         """Refuse a change that would count a worker's slots twice while its work goes on."""
         pool = self.routed.get(name)
-        if pool and _way_with_jobs(pool.current.settings) != _way_with_jobs(settings):
+        if pool and _job_mode(pool.current.settings) != _job_mode(settings):
             raise SetupError(f"jobs and pull cannot change for pool {name}; restart instead")
         if pool and pool.current.settings.places_models != settings.places_models:
             raise SetupError(
@@ -183,14 +181,8 @@ class Pools:
         dispatcher, jobs = pool.dispatcher, self.jobs
         if jobs and dispatcher.name in jobs.queues:
             jobs.queues[dispatcher.name].stop_feeding()
-        await dispatcher.until(
-            lambda: (
-                not (
-                    dispatcher.scheduler.queue.length
-                    or any(w.has_work_here for w in dispatcher.workers)
-                )
-            )
-        )
+        queue, workers = dispatcher.scheduler.queue, dispatcher.workers
+        await dispatcher.until(lambda: not (queue.length or any(w.has_work_here for w in workers)))
         pool.stop_scaling()
         await self._end(pool, pool.current)
         log.info("pool %s has finished its work and is gone", dispatcher.name)
@@ -205,5 +197,5 @@ class Pools:
             del self._unrouted[pool.dispatcher.name]
 
 
-def _way_with_jobs(settings: PoolSettings) -> tuple[bool, ...]:
+def _job_mode(settings: PoolSettings) -> tuple[bool, ...]:
     return settings.takes_jobs, settings.pull, settings.pull and settings.starts_workers

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from snakeline.app.output import Output
 from snakeline.core.need import Need
 from snakeline.dispatch.dispatcher import Dispatcher
-from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.tally import Tally
 from snakeline.proxy.access_log import AccessLog, access_log
 from snakeline.proxy.gateway import Gateway, JobRouter
@@ -24,7 +23,6 @@ from snakeline.wire.listener import Listener
 from snakeline.wire.spool import Room
 from snakeline.workers.context import ProcessContext
 from snakeline.workers.launch import Addresses
-from snakeline.workers.pull_fleet import Enrolment
 
 if TYPE_CHECKING:
     from snakeline.group.group import Group
@@ -34,7 +32,6 @@ class Shared:
     def __init__(self, settings: ServerSettings, stdout: Output, stderr: Output) -> None:
         self.settings = settings
         self.public_address = settings.listen  # As bound, once it is.
-        self.enrol: Callable[[str, LiveWorker], Enrolment] | None = None  # Once jobs are taken.
         self.group: Group | None = None  # With --state.
         self.sampler: Sampler | None = None  # If spans are exported.
         self.unrouted = Tally()

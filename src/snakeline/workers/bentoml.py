@@ -46,12 +46,12 @@ def looks_like_a_service(settings: PoolSettings) -> bool:
 async def plan(
     settings: PoolSettings, scratch: Path, context: ProcessContext
 ) -> tuple[Launch, list[Dependency]] | None:
-    """None if the target is no service. Runs the services' deployment hooks too.
+    """Run the services' deployment hooks, and plan them. Return None if the target is no service.
 
     `scratch` must be private, and outlast the services.
     """
     assert settings.serve is not None
-    metrics = scratch / "metrics"  # Shared, so that any worker's /metrics covers them all.
+    metrics = scratch / "metrics"  # All workers share it, so any one's /metrics covers all.
     metrics.mkdir()
     env = {"PROMETHEUS_MULTIPROC_DIR": str(metrics)}
     services = await _inspect(settings, env, scratch / "services.json", context)

@@ -1,14 +1,38 @@
 """What all of snakeline's child processes share."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Protocol
 
+from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.workers.gpus import GpuHolders
 from snakeline.workers.launch import Addresses
 from snakeline.workers.process import Show
 
 
-@dataclass(frozen=True, slots=True)
+class Watch(Protocol):
+    """A health check of one process."""
+
+    became_ready: asyncio.Event
+    hung: asyncio.Event
+    complaint: str
+    """Why `hung` is set."""
+    wants_a_restart: bool
+    """If so, the end of the process is no failure."""
+
+    async def run(self) -> None: ...
+
+
+class PullSession(Watch, Protocol):
+    """One process's access to the routes at which it asks for jobs."""
+
+    env: dict[str, str]
+
+    def close(self) -> None: ...
+
+
+@dataclass(slots=True)
 class ProcessContext:
     addresses: Addresses
     show: Show
@@ -16,3 +40,4 @@ class ProcessContext:
     secret_variables: set[str] = field(default_factory=set)
     """No child inherits these. A reload only adds to them, as a retired key may be used again."""
     gpu_holders: GpuHolders = field(default_factory=dict)
+    open_session: Callable[[str, LiveWorker], PullSession] | None = None  # Once jobs are taken.

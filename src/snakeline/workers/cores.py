@@ -18,7 +18,7 @@ _LIBRARY_VARIABLES = (
     "NUMBA_NUM_THREADS",
     "RAYON_NUM_THREADS",
 )
-# Each holds, or together they hold, a container's quota of CPU time and the period that it is for.
+# A container's CPU quota and its period, under cgroup v2 and under v1.
 _QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
 
 

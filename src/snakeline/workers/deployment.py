@@ -12,9 +12,8 @@ from snakeline.core.blocks import SCALING_IN
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.settings.values import MOST_WORKERS
 from snakeline.tasks import is_set_within
-from snakeline.workers.scaling import by_worth
+from snakeline.workers.scaling import Replicas, busiest_first
 
 log = logging.getLogger("snakeline")
 
@@ -27,22 +26,18 @@ _TIME_TO_GO = 60.0
 _LONGEST_WAIT_FOR_STREAMS = 60.0
 
 
-class Deployment:
-    usual_size = 1
-    room = MOST_WORKERS
-
+class Deployment(Replicas):
     def __init__(self, dispatcher: Dispatcher, target: str) -> None:
-        self.size: int | None = None
-        self.trouble = ""
+        super().__init__(None)
         self._dispatcher = dispatcher
         self._name, _, self._namespace = target.partition(".")
-        self._has_news = asyncio.Event()
+        self._resized = asyncio.Event()
         self._drained: dict[LiveWorker, asyncio.TimerHandle | None] = {}
         self._task = asyncio.create_task(self._run())
 
-    def scale(self, count: int) -> None:
+    def resize(self, count: int) -> None:
         self.size = count
-        self._has_news.set()
+        self._resized.set()
         self._dispatcher.note_change()
 
     def close(self) -> None:
@@ -60,10 +55,10 @@ class Deployment:
                         client = await asyncio.to_thread(AsyncClient, namespace=namespace)
                     await self._reconcile(client)
                     self.trouble = ""
-                except Exception as error:  # Whatever the network or the library comes up with.
-                    self._complain(error)
+                except Exception as error:  # The library may raise anything.
+                    self._warn(error)
                     await asyncio.sleep(1)
-                await is_set_within(self._has_news, REREAD_INTERVAL)
+                await is_set_within(self._resized, REREAD_INTERVAL)
         finally:
             if client is not None:
                 await client.close()
@@ -71,16 +66,16 @@ class Deployment:
     async def _reconcile(self, client: AsyncClient) -> None:
         scale = await client.get(apps_v1.Deployment.Scale, self._name)
         replicas = (scale.spec and scale.spec.replicas) or 0
-        if not self._has_news.is_set():
+        if not self._resized.is_set():
             self.size = replicas  # Somebody else may have changed it.
             return
-        self._has_news.clear()
+        self._resized.clear()
         count = self.size or 0
         surplus: list[LiveWorker] = []
         try:
             if count < replicas:
                 surplus = await self._drain_all_but(count)
-                if self._has_news.is_set():
+                if self._resized.is_set():
                     return
                 await self._mark(client, (scale.status and scale.status.selector) or "")
             patch = {"spec": {"replicas": count}}
@@ -92,17 +87,17 @@ class Deployment:
                 timer = asyncio.get_running_loop().call_later(_TIME_TO_GO, self._resume, worker)
                 self._drained[worker] = timer
         except Exception:
-            self._has_news.set()
+            self._resized.set()
             raise
         finally:
             for worker in [each for each, timer in self._drained.items() if timer is None]:
                 self._resume(worker)
 
     async def _drain_all_but(self, count: int) -> list[LiveWorker]:
-        """Returns early if the count is changed meanwhile."""
-        dispatcher, has_news = self._dispatcher, self._has_news.is_set
+        """This returns early if the count is changed meanwhile."""
+        dispatcher, resized = self._dispatcher, self._resized.is_set
         staying = [w for w in dispatcher.workers if not w.leaving and w not in self._drained]
-        surplus = by_worth(staying)[count:]
+        surplus = busiest_first(staying)[count:]
         for worker in surplus:
             self._drained[worker] = None
             dispatcher.set_block(worker, SCALING_IN, True)
@@ -110,9 +105,9 @@ class Deployment:
         if dispatcher.group is not None:
             await asyncio.sleep(_TIME_FOR_THE_MARKS_TO_SPREAD)
         await dispatcher.until(
-            lambda: has_news() or all(w.is_quiet for w in surplus), _LONGEST_WAIT_FOR_STREAMS
+            lambda: resized() or all(w.is_quiet for w in surplus), _LONGEST_WAIT_FOR_STREAMS
         )
-        await dispatcher.until(lambda: has_news() or not any(w.has_work for w in surplus))
+        await dispatcher.until(lambda: resized() or not any(w.has_work for w in surplus))
         return [worker for worker in surplus if worker in self._drained]
 
     async def _mark(self, client: AsyncClient, selector: str) -> None:
@@ -136,7 +131,7 @@ class Deployment:
         self._dispatcher.order(Order.DRAIN_TO_REMOVE, worker.name, False)
         self._dispatcher.set_block(worker, SCALING_IN, False)
 
-    def _complain(self, error: Exception) -> None:
+    def _warn(self, error: Exception) -> None:
         code = error.status.code if isinstance(error, ApiError) else None
         if code is None:
             cause = f"cannot reach the API server ({type(error).__name__})"

@@ -18,27 +18,26 @@ class Fleet(ABC):
         self, dispatcher: Dispatcher, settings: PoolSettings, context: ProcessContext
     ) -> None:
         self.settings = settings
+        self.scaled_to: int | None = None  # It outlasts a reload that leaves `workers` alone.
         self._dispatcher = dispatcher
         self._context = context
         self._lifecycles: dict[str, WorkerLifecycle] = {}
         self._standing_by = False
+        self._is_ending = False
 
     @property
     def workers(self) -> list[LiveWorker]:
-        """Those that are not leaving."""
-        return [
-            lifecycle.worker
-            for lifecycle in self._lifecycles.values()
-            if not lifecycle.worker.leaving
-        ]
+        """Its workers, without those that are leaving."""
+        return [each.worker for each in self._lifecycles.values() if not each.worker.leaving]
 
-    @abstractmethod
     def start(self, standing_by: bool) -> None:
         """Workers that stand by get ready, but take no work until `enter_service`."""
+        self._standing_by = standing_by
+        self.configure(self.settings)
 
     @abstractmethod
     async def started(self) -> None:
-        """Wait until it is as ready as it can be expected to get, or raise SetupError."""
+        """Wait until the fleet is as ready as can be expected, or raise SetupError."""
 
     @abstractmethod
     def configure(self, settings: PoolSettings) -> None: ...
@@ -51,35 +50,39 @@ class Fleet(ABC):
         )
 
     def enter_service(self) -> None:
-        if self._standing_by:
-            self._standing_by = False
-            for worker in self.workers:
-                self._dispatcher.set_block(worker, STANDBY, False)
+        self._standing_by = False
+        for worker in self.workers:
+            self._dispatcher.set_block(worker, STANDBY, False)
 
     def retire(self) -> None:
         """Have each worker finish its work, and then stop."""
+        self._stop_adding()
         for lifecycle in self._lifecycles.values():
             lifecycle.leave(self._context.drain_timeout)
 
     def stop(self) -> None:
         """Tell each worker to stop now."""
+        self._stop_adding()
         for lifecycle in self._lifecycles.values():
             lifecycle.stop()
 
     def kill(self) -> None:
         """Cut short the time that stopping workers are given."""
         for lifecycle in self._lifecycles.values():
-            lifecycle.care.cancel()
+            lifecycle.task.cancel()
 
     async def stopped(self) -> None:
         await self._dispatcher.until(lambda: not self._lifecycles)
 
-    def _enlist(self, worker: LiveWorker, care: Coroutine[Any, Any, None]) -> WorkerLifecycle:
-        lifecycle = self._lifecycles[worker.name] = WorkerLifecycle(worker, self._dispatcher, care)
+    def _stop_adding(self) -> None:
+        self._is_ending = True
+
+    def _manage(self, worker: LiveWorker, task: Coroutine[Any, Any, None]) -> WorkerLifecycle:
+        lifecycle = self._lifecycles[worker.name] = WorkerLifecycle(worker, self._dispatcher, task)
         self._dispatcher.set_block(worker, STANDBY, self._standing_by)
-        lifecycle.care.add_done_callback(lambda _: self._strike_off(lifecycle))
+        lifecycle.task.add_done_callback(lambda _: self._remove(lifecycle))
         return lifecycle
 
-    def _strike_off(self, lifecycle: WorkerLifecycle) -> None:
+    def _remove(self, lifecycle: WorkerLifecycle) -> None:
         del self._lifecycles[lifecycle.worker.name]
         self._dispatcher.remove(lifecycle.worker)

@@ -12,13 +12,13 @@ from snakeline.tasks import is_set_within
 from snakeline.wire.ask import Asker
 from snakeline.workers.llm_servers import Recogniser
 from snakeline.workers.model_listing import ModelListing, lists_models
-from snakeline.workers.probe import Finding, Probe
+from snakeline.workers.probe import Outcome, Probe
 
 MISSES_TO_GO_DOWN = 2
 QUICKEST_RECHECK = 0.05
 SLOWEST_RECHECK = 0.5
 
-# Learns what must be known of a worker before it is given work, and says whether it could.
+# It learns what must be known of a worker before it gets work, and returns whether it could.
 Inspect = Callable[[LiveWorker, Asker], Awaitable[bool]]
 
 
@@ -41,7 +41,7 @@ class HealthWatch:
         self._listing: ModelListing | None = None
         self._reading = asyncio.Lock()  # An older reading must never overwrite a newer one.
         self._recogniser = Recogniser(worker, dispatcher, self._asker)
-        self._recognised_on: str | None = None  # The route that it was probed on then.
+        self._recognised_on: str | None = None  # The probe's route at that time.
         worker.reread_models = lambda: self._read_models(afresh=True)
 
     async def run(self) -> None:
@@ -58,20 +58,22 @@ class HealthWatch:
         recheck = QUICKEST_RECHECK
         while True:
             settings = self._settings()
-            target = (worker.address, worker.grpc_address, settings.health, settings.places_models)
-            if probe is None or probe.target != target:
-                probe, self._listing = Probe(*target), None
+            due = Probe(
+                worker.address, worker.grpc_address, settings.health, settings.places_models
+            )
+            if probe is None or probe != due:
+                probe, self._listing = due, None
             worker.went_down.clear()
             offer_seq, was_busy = worker.offer_seq, self._is_busy()
-            finding, trouble = await probe.run(self._asker(), worker.ready)
+            outcome, trouble = await probe.run(self._asker(), worker.ready)
             worker.health = probe.route or ""
 
             # Many servers cannot answer a probe while their model runs.
             busy = was_busy or self._is_busy() or (worker.ready and worker.offer_seq != offer_seq)
-            excused = finding is Finding.UNKNOWN or (finding is Finding.SILENT and busy)
-            if excused or finding in (Finding.READY, Finding.NOT_READY):
+            excused = outcome is Outcome.UNKNOWN or (outcome is Outcome.SILENT and busy)
+            if excused or outcome in (Outcome.READY, Outcome.NOT_READY):
                 last_sign_of_life = monotonic()
-            if finding is Finding.READY:
+            if outcome is Outcome.READY:
                 misses = 0
                 await self._note_ready(probe)
             elif not excused:
@@ -110,7 +112,7 @@ class HealthWatch:
         elif self._listing is None:
             self._listing = ModelListing(Repository(worker))
         await self._read_models(afresh=not worker.ready)
-        if not worker.went_down.is_set():  # Else a request has found otherwise since the probe.
+        if not worker.went_down.is_set():  # A request may have failed since the probe.
             self._dispatcher.mark_ready(worker)
             self.became_ready.set()
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from snakeline.core.need import Need
 from snakeline.settings.address import Address
 from snakeline.settings.secrets import REFERENCE, is_a_secret_setting
 
-# Below the ports that the system deals to outgoing connections, one of which could else take a
-# worker's port in the minutes while its model loads.
+# The system gives outgoing connections higher ports, so none takes a loading worker's port.
 _PORTS = range(20000, 32768)
 
 
@@ -27,6 +27,8 @@ class Launch:
     """Where `slots` came from, or why there is no such number."""
     health: str | None = None
     bypass: tuple[str, ...] = ()
+    methods: dict[bytes, Need] = field(default_factory=dict)
+    """What a call to each path needs. A Python model's workers fill it in."""
 
     def names(self, placeholder: str) -> bool:
         return any(placeholder in word for word in self.command)

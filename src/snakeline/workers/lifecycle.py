@@ -14,11 +14,11 @@ log = logging.getLogger("snakeline")
 
 class WorkerLifecycle:
     def __init__(
-        self, worker: LiveWorker, dispatcher: Dispatcher, care: Coroutine[Any, Any, None]
+        self, worker: LiveWorker, dispatcher: Dispatcher, task: Coroutine[Any, Any, None]
     ) -> None:
-        """`care` looks after the worker until it is cancelled."""
+        """`task` probes or supervises the worker until it is cancelled."""
         self.worker = worker
-        self.care = asyncio.create_task(care)
+        self.task = asyncio.create_task(task)
         self._dispatcher = dispatcher
         self._leaving: asyncio.Task[None] | None = None
         self._stopping = False
@@ -35,19 +35,19 @@ class WorkerLifecycle:
             self._leaving = asyncio.create_task(self._stop_when_done(drain_timeout))
 
     def stay(self) -> None:
-        """Take back `leave`."""
+        """Undo `leave`."""
         assert self._leaving is not None
         self._leaving.cancel()
         self._dispatcher.set_block(self.worker, LEAVING, False)
 
     def stop(self) -> None:
-        if self._stopping or self.care.done():
+        if self._stopping or self.task.done():
             return
         self._stopping = True
         self._dispatcher.set_block(self.worker, LEAVING, True)
         if self._leaving is not None:
             self._leaving.cancel()
-        self.care.cancel()
+        self.task.cancel()
 
     async def _stop_when_done(self, drain_timeout: Callable[[], float]) -> None:
         worker, until = self.worker, self._dispatcher.until

@@ -26,19 +26,13 @@ class ListedFleet(Fleet):
     ) -> None:
         super().__init__(dispatcher, settings, context)
         self._sources: dict[WorkerAddress, Source] = {}
-        self._ended = False
-        self._next_match = BackgroundTasks()
-
-    def start(self, standing_by: bool) -> None:
-        self._standing_by = standing_by
-        self.configure(self.settings)
+        self._deferred = BackgroundTasks()
 
     async def started(self) -> None:
         # The start-up lines wait only briefly, since these workers may come up at any time.
-        await self._dispatcher.until(
-            lambda: all(each.has_tried for each in self._sources.values()), 2
-        )
-        await self._dispatcher.until(lambda: all(w.ready or w.trouble for w in self.workers), 0.5)
+        until = self._dispatcher.until
+        await until(lambda: all(each.has_tried for each in self._sources.values()), 2)
+        await until(lambda: all(w.ready or w.trouble for w in self.workers), 0.5)
 
     def configure(self, settings: PoolSettings) -> None:
         self.settings = settings
@@ -52,36 +46,28 @@ class ListedFleet(Fleet):
         for source in self._sources.values():
             source.is_ready = self._is_ready
         for worker in self.workers:
-            worker.connections = None  # Their timeout or authority may have changed.
-        self._match_list()
-
-    def retire(self) -> None:
-        self._stop_following()
-        super().retire()
-
-    def stop(self) -> None:
-        self._stop_following()
-        super().stop()
+            worker.connections = None  # The timeout or the authority may have changed.
+        self._reconcile()
 
     def _follow(self, name: WorkerAddress) -> Source:
         # Their libraries are imported late, so that only their users pay for them.
         if name.discovery == "dns":
             from snakeline.workers.discovery.dns import DnsSource
 
-            return DnsSource(name, self._match_list, lambda: self.settings)
+            return DnsSource(name, self._reconcile, lambda: self.settings)
         from snakeline.workers.discovery.kubernetes import KubernetesSource
 
-        return KubernetesSource(name, self._match_list)
+        return KubernetesSource(name, self._reconcile)
 
-    def _stop_following(self) -> None:
-        self._ended = True
+    def _stop_adding(self) -> None:
+        super()._stop_adding()
         for source in self._sources.values():
             source.close()
 
-    def _match_list(self) -> None:
+    def _reconcile(self) -> None:
         self._dispatcher.note_change()
-        self._next_match.cancel()
-        if self._ended:
+        self._deferred.cancel()
+        if self._is_ending:
             return
         found = {each: pod for s in self._sources.values() for each, pod in s.found.items()}
         listed = [each for each in self.settings.proxy or () if not each.discovery]
@@ -99,24 +85,23 @@ class ListedFleet(Fleet):
             address, known = each.address, self._lifecycles.get(name)
             twin = (address.server_name, address.port, not is_ipv6(address.host))
             if address.server_name and twin in finishing and (not known or known.worker.leaving):
-                self._next_match.spawn(self._match_after(finishing[twin]))
+                self._deferred.spawn(self._reconcile_after(finishing[twin]))
             else:
                 self._update(known or self._add(each), each, found.get(each, ""))
 
-    async def _match_after(self, worker: LiveWorker) -> None:
+    async def _reconcile_after(self, worker: LiveWorker) -> None:
         await self._dispatcher.until(lambda: not (worker.ready and worker.has_work))
-        self._match_list()
+        self._reconcile()
 
     def _is_ready(self, address: Address) -> bool:
         lifecycle = self._lifecycles.get(address.name)
         return lifecycle is not None and lifecycle.worker.ready
 
     def _add(self, listed: WorkerAddress) -> WorkerLifecycle:
-        name = listed.address.name
-        worker = LiveWorker(name, listed.address, listed.grpc_address, self._slots(listed))
+        worker = LiveWorker(listed.address.name, listed.address, None, self._slots(listed))
         worker.is_shared = self._dispatcher.group is not None
         watch = HealthWatch(worker, self._dispatcher, lambda: self.settings)
-        return self._enlist(worker, watch.run())
+        return self._manage(worker, watch.run())
 
     def _update(self, lifecycle: WorkerLifecycle, listed: WorkerAddress, pod: str) -> None:
         worker = lifecycle.worker
@@ -127,10 +112,10 @@ class ListedFleet(Fleet):
         worker.address, worker.grpc_address = listed.address, listed.grpc_address
         self._dispatcher.set_slots(worker, self._slots(listed))
 
-    def _strike_off(self, lifecycle: WorkerLifecycle) -> None:
-        super()._strike_off(lifecycle)
-        if lifecycle.care.cancelled():
-            self._match_list()  # It may have been listed again while it was on its way out.
+    def _remove(self, lifecycle: WorkerLifecycle) -> None:
+        super()._remove(lifecycle)
+        if lifecycle.task.cancelled():
+            self._reconcile()  # It may have been listed again while it was on its way out.
 
     def _slots(self, listed: WorkerAddress) -> Slots:
         if listed.slots is not None:

@@ -24,10 +24,10 @@ class PrivateDirectory:
         self.path.mkdir(parents=True, exist_ok=True)
         for directory in (self._real, *self._real.parents):
             for name in _names_in(directory):
-                with suppress(FileExistsError):  # That one is the way down.
+                with suppress(FileExistsError):  # The next directory on the path is real.
                     (self._mirror_of(directory) / name).symlink_to(directory / name)
 
-    def dissolve(self, owner: str) -> list[str]:
+    def merge_back(self, owner: str) -> list[str]:
         """Move what the worker made to where it meant it to be. Returns remarks for the log."""
         remarks = []
         way = (self._real, *self._real.parents)

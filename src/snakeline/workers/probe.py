@@ -1,8 +1,8 @@
 """Ask a worker whether it is ready."""
 
+from dataclasses import dataclass
 from enum import Enum, auto
 from time import monotonic
-from typing import NamedTuple
 
 from snakeline.core.backoff import next_backoff
 from snakeline.inference.routes import GRPC_READINESS, LIVENESS_ONCE_READY, READINESS
@@ -25,7 +25,7 @@ def settles_nothing(status: int) -> bool:
     return status in (0, 408, 429) or (status >= 500 and status != 501)
 
 
-class Finding(Enum):
+class Outcome(Enum):
     READY = auto()
     NOT_READY = auto()
     """The worker says so itself."""
@@ -35,30 +35,21 @@ class Finding(Enum):
     """snakeline was short of sockets, and could not ask."""
 
 
-class Report(NamedTuple):
-    finding: Finding
-    trouble: str = ""
-
-
+@dataclass
 class Probe:
-    def __init__(
-        self, address: Address, grpc_address: Address | None, health: str, loads_models: bool
-    ) -> None:
-        """A worker that is told to load models is asked only whether it lives."""
-        self.target = (address, grpc_address, health, loads_models)
-        self._loads_models = loads_models
-        self.route = None if health == "auto" else health  # A path or tcp, once known.
-        self._address = address
-        self._grpc_address = grpc_address
-        self._detects = health == "auto"
+    address: Address
+    grpc_address: Address | None
+    health: str
+    loads_models: bool
+    """A worker that is told to load models is asked only whether it lives."""
+
+    def __post_init__(self) -> None:
+        self._detects = self.health == "auto"
+        self.route = None if self._detects else self.health  # A path or tcp, once it is known.
         self._is_in_doubt = False  # Whether the route was chosen on an answer that settled nothing.
         self._retry_at = self._pause = 0.0
 
-    @property
-    def _speaks_grpc(self) -> bool:
-        return self._address.grpc or self.route in GRPC_READINESS
-
-    async def run(self, asker: Asker, is_ready: bool) -> Report:
+    async def run(self, asker: Asker, is_ready: bool) -> tuple[Outcome, str]:
         which = ""
         try:
             if self.route is None:
@@ -68,56 +59,56 @@ class Probe:
                 self._retry_at = monotonic() + self._pause
                 if (found := await self._detect(asker))[0]:
                     self.route, self._is_in_doubt = found
-            report = await self._ask(asker, is_ready or self._loads_models)
-            if report.finding is Finding.READY and self._grpc_address and not is_ready:
+            report = await self._ask(asker, is_ready or self.loads_models)
+            if report[0] is Outcome.READY and self.grpc_address and not is_ready:
                 which = " to its gRPC port"
-                await asker.connect(self._grpc_address)
+                await asker.connect(self.grpc_address)
         except TimeoutError:
-            return Report(Finding.SILENT, f"no answer to a probe in {show_duration(asker.timeout)}")
+            return Outcome.SILENT, f"no answer to a probe in {show_duration(asker.timeout)}"
         except OSError as error:
             if error.errno in SHORTAGES:
-                return Report(Finding.UNKNOWN)
+                return Outcome.UNKNOWN, ""
             if self._detects and self.route == TCP:
                 self.route = None  # The server that takes the address next may have a route.
-            return Report(Finding.UNREACHABLE, f"cannot connect{which}: {cause_of(error)}")
+            return Outcome.UNREACHABLE, f"cannot connect{which}: {cause_of(error)}"
         return report
 
-    async def _ask(self, asker: Asker, is_ready: bool) -> Report:
+    async def _ask(self, asker: Asker, is_ready: bool) -> tuple[Outcome, str]:
         route = self.route
         if route is None:
-            return Report(Finding.NOT_READY, "it answers 503, or nothing, on every route")
+            return Outcome.NOT_READY, "it answers 503, or nothing, on every route"
         if route == TCP:
-            await asker.connect(self._address)
-            return Report(Finding.READY)
+            await asker.connect(self.address)
+            return Outcome.READY, ""
         if is_ready and self._detects:
             route = LIVENESS_ONCE_READY.get(route, route)
-        if self._speaks_grpc:
-            code, answer = await asker.call(self._grpc_address or self._address, route)
+        if self.address.grpc or self.route in GRPC_READINESS:
+            code, answer = await asker.call(self.grpc_address or self.address, route)
             well, absent = answer == _ALL_IS_WELL, code is Status.UNIMPLEMENTED
             trouble = (
                 f"{route} answers {'nothing' if code is None else code.name if code else 'no'}"
             )
         else:
-            status, _ = await asker.http(self._address, route)
+            status, _ = await asker.http(self.address, route)
             well, absent = 200 <= status < 400, status == 404
             trouble = f"GET {route} answers {status or 'nothing'}"
         if absent and route != self.route:
             return await self._ask(asker, is_ready=False)  # It has no route for liveness.
         if absent and self._detects:
             self.route = None  # Another kind of server has taken the address.
-        return Report(Finding.READY) if well else Report(Finding.NOT_READY, trouble)
+        return (Outcome.READY, "") if well else (Outcome.NOT_READY, trouble)
 
     async def _detect(self, asker: Asker) -> tuple[str | None, bool]:
         """Its readiness route, or tcp if it has none, or None if it is too soon to say.
 
         With that comes whether a better route may have been missed.
         """
-        control = 0 if self._address.grpc else (await asker.http(self._address, _NO_SUCH_ROUTE))[0]
-        if not control and ((found := await self._detect_grpc(asker))[0] or self._address.grpc):
+        control = 0 if self.address.grpc else (await asker.http(self.address, _NO_SUCH_ROUTE))[0]
+        if not control and ((found := await self._detect_grpc(asker))[0] or self.address.grpc):
             return found
         route, is_in_doubt = await self._detect_http(asker, control)
         if route and control in _LOADING:
-            again, _ = await asker.http(self._address, _NO_SUCH_ROUTE)
+            again, _ = await asker.http(self.address, _NO_SUCH_ROUTE)
             if again != control:
                 route = None  # It has loaded meanwhile, so its answers cannot be compared.
         return route, is_in_doubt
@@ -128,7 +119,7 @@ class Probe:
         answers_everything = 0 < control < 400
         unanswered, is_in_doubt = control in _LOADING, False
         for route, not_yet in READINESS.items():
-            status, _ = await asker.http(self._address, route)
+            status, _ = await asker.http(self.address, route)
             unanswered = unanswered and status == control
             if status == not_yet != control or (200 <= status < 300 and not answers_everything):
                 return route, is_in_doubt
@@ -138,7 +129,7 @@ class Probe:
     async def _detect_grpc(self, asker: Asker) -> tuple[str | None, bool]:
         is_in_doubt = False
         for method in GRPC_READINESS:
-            code, _ = await asker.call(self._address, method)
+            code, _ = await asker.call(self.address, method)
             if code in (Status.OK, Status.UNAVAILABLE, None):
                 return method if code is Status.OK else None, is_in_doubt
             is_in_doubt |= code in (Status.INTERNAL, Status.RESOURCE_EXHAUSTED)

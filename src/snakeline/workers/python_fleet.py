@@ -6,15 +6,13 @@ from typing import Any
 
 from snakeline.client.protocol import IS_BENTOML, PLACING_VARIABLE, READY_ROUTE, REFUSED
 from snakeline.core.need import ANY_SLOT, CALLS, THREADS, Batching, Need
-from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import AUTO_SOURCE, LiveWorker, Slots
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.wire.ask import Asker
-from snakeline.workers.context import ProcessContext
 from snakeline.workers.cores import thread_limits
 from snakeline.workers.launch import Launch
-from snakeline.workers.started_fleet import Names, StartedFleet
+from snakeline.workers.started_fleet import StartedFleet
 from snakeline.workers.supervisor import DidNotStart
 
 
@@ -31,22 +29,8 @@ def python_launch(settings: PoolSettings) -> Launch:
 
 
 class PythonFleet(StartedFleet):
-    _hopeless_statuses = (REFUSED, IS_BENTOML)
-
-    def __init__(
-        self,
-        dispatcher: Dispatcher,
-        settings: PoolSettings,
-        context: ProcessContext,
-        launch: Launch,
-        names: Names,
-        methods: dict[bytes, Need],
-    ) -> None:
-        """It fills in `methods`: what a call to each path needs."""
-        super().__init__(dispatcher, settings, context, launch, names)
-        self._methods = methods
-        self._known_slots = Slots(1, "until it has loaded")
-        self._inspect = self._learn_what_it_serves
+    _fatal_statuses = (REFUSED, IS_BENTOML)
+    _known_slots = Slots(1, "until it has loaded")
 
     async def started(self) -> None:
         try:
@@ -59,15 +43,15 @@ class PythonFleet(StartedFleet):
     def _slots(self) -> Slots:
         return super()._slots() if self.settings.slots else self._known_slots
 
-    async def _learn_what_it_serves(self, worker: LiveWorker, asker: Asker) -> bool:
+    async def _inspect(self, worker: LiveWorker, asker: Asker) -> bool:
         try:
             served = json.loads((await asker.http(worker.address, READY_ROUTE))[1])
         except (OSError, ValueError):
             return False
         self._known_slots = _slots_for(served)
-        self._methods.clear()
+        self._launch.methods.clear()
         for path, method in served["methods"].items():
-            self._methods[path.encode()] = _need_of(path, method, self._known_slots)
+            self._launch.methods[path.encode()] = _need_of(path, method, self._known_slots)
         worker.hands_on_deadlines = True
         self._dispatcher.set_slots(worker, self._slots())
         return True

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from time import monotonic
 from typing import Protocol
 
@@ -22,6 +23,8 @@ WORK_IF_SLOTS_ARE_UNKNOWN = 4
 
 
 class Scalable(Protocol):
+    trouble: str
+
     @property
     def size(self) -> int | None:
         """How many workers it has been told to have. None while that cannot be known or changed."""
@@ -32,36 +35,34 @@ class Scalable(Protocol):
     @property
     def room(self) -> int: ...
 
-    @property
-    def trouble(self) -> str: ...
-
-    def scale(self, count: int) -> None: ...
+    def resize(self, count: int) -> None: ...
 
 
-class Advice:
-    """For workers that something else scales, by the metric."""
+class Replicas:
+    """The number of workers in a pool that something else scales, as by the metric."""
 
-    size: int | None = 1
-    usual_size = 1
-    room = MOST_WORKERS
-    trouble = ""
+    usual_size, room, trouble = 1, MOST_WORKERS, ""
 
-    def scale(self, count: int) -> None:
+    def __init__(self, size: int | None) -> None:
+        self.size = size
+
+    def resize(self, count: int) -> None:
         self.size = count
+
+    def close(self) -> None: ...
 
 
 class Scaler:
-    def __init__(self, dispatcher: Dispatcher, settings: PoolSettings, target: Scalable) -> None:
-        self.target = target
+    def __init__(
+        self, dispatcher: Dispatcher, settings: PoolSettings, target: Callable[[], Scalable]
+    ) -> None:
+        self.settings = settings
+        self._target = target
         self._dispatcher = dispatcher
-        self._settings = settings
-        self._autoscaler = Autoscaler(Rule(0, 0, 0, 0))
-        self._per_worker = 1  # Remembered while there is no worker to tell it.
+        self._autoscaler = Autoscaler(Rule(0, 0, 0, 0))  # Each decision sets the rule.
+        self._per_worker = 1  # This is kept while the pool has no worker.
         self._works_seen = 0.0
         self._task = asyncio.create_task(self._run())
-
-    def configure(self, settings: PoolSettings) -> None:
-        self._settings = settings
 
     def scale_by_hand(self, count: int) -> None:
         fewest, most = self._bounds()
@@ -70,28 +71,28 @@ class Scaler:
                 f"pool {self._dispatcher.name} scales by itself, from {fewest} to {most} workers; "
                 "change --min-workers or --max-workers"
             )
-        self.target.scale(count)
+        self._target().resize(count)
 
     def close(self) -> None:
         self._task.cancel()
         self._dispatcher.scaling = None
 
     def _bounds(self) -> tuple[int, int]:
-        return self._settings.bounds(self.target.usual_size)  # A service states its size late.
+        return self.settings.bounds(self._target().usual_size)  # A service states its size late.
 
     async def _run(self) -> None:
         wanted = self._bounds()[0]
         while True:
-            if (size := self.target.size) is not None:
+            if (size := self._target().size) is not None:
                 wanted = self._decide(size)
-            per_worker = self._settings.work_per_worker or self._per_worker
-            shown = Scaling(*self._bounds(), wanted, per_worker, self.target.trouble)
+            per_worker = self.settings.work_per_worker or self._per_worker
+            shown = Scaling(*self._bounds(), wanted, per_worker, self._target().trouble)
             self._dispatcher.scaling = shown
             await asyncio.sleep(INTERVAL)
 
     def _decide(self, size: int) -> int:
         """A drained worker serves nothing, so it comes on top of the workers that are needed."""
-        settings, load, (fewest, most) = self._settings, self._load(size), self._bounds()
+        settings, load, (fewest, most) = self.settings, self._load(size), self._bounds()
         drained = [w for w in self._dispatcher.workers if w.is_drained and not w.leaving]
         why = f"{load.work} waiting or running, and a longest wait of {load.longest_wait:.1f}s"
         if drained:
@@ -99,7 +100,7 @@ class Scaler:
             work = max(load.work - sum(worker.load for worker in drained), 0)
             load = load._replace(work=work and work + len(drained) * load.per_worker)
             fewest = max(fewest, 1) + len(drained) if fewest or work else 0
-        most = min(most, self.target.room)
+        most = min(most, self._target().room)
         down_after = settings.scale_down_after
         self._autoscaler.rule = Rule(min(fewest, most), most, settings.scale_wait, down_after)
         wanted = self._autoscaler.decide(size, load, monotonic())
@@ -107,13 +108,13 @@ class Scaler:
             if wanted < size:
                 why = f"no more were needed in {show_duration(down_after)}"
             log.info("scaling pool %s from %d to %d: %s", self._dispatcher.name, size, wanted, why)
-            self.target.scale(wanted)
+            self._target().resize(wanted)
         return wanted
 
     def _may_act(self, grows: bool) -> bool:
-        """Only a group's leader scales a Deployment. Cut off, it sees too little to shrink it."""
+        """Only a group's leader scales a Deployment. If it is cut off, it may only grow it."""
         group = self._dispatcher.group
-        if group is None or not self._settings.scale_target:
+        if group is None or not self.settings.scale_target:
             return True
         return group.leads or (grows and group.led_when_cut_off)
 
@@ -122,13 +123,11 @@ class Scaler:
         demand = demand_on(dispatcher)
         present = [w for w in dispatcher.workers if (w.ready or w.is_left_out) and not w.leaving]
         if present:
-            self._per_worker = max(
-                sum(_work_for(dispatcher, each) for each in present) // len(present), 1
-            )
+            self._per_worker = sum(_work_for(dispatcher, each) for each in present) // len(present)
         seen, self._works_seen = self._works_seen, demand.worked
         return Load(
             demand.work,
-            self._settings.work_per_worker or self._per_worker,
+            self.settings.work_per_worker or self._per_worker,
             demand.longest_wait,
             starting=max(size - len(present), 0),
             patient_work=demand.patient_work,
@@ -143,9 +142,6 @@ def _work_for(dispatcher: Dispatcher, worker: LiveWorker) -> int:
     return (slots or WORK_IF_SLOTS_ARE_UNKNOWN) * max(batches, default=1)
 
 
-def by_worth(workers: list[LiveWorker]) -> list[LiveWorker]:
-    """The least useful come last, and among equals the newest."""
-    return sorted(
-        workers,
-        key=lambda w: (not w.in_service, -w.load, -w.websockets),
-    )
+def busiest_first(workers: list[LiveWorker]) -> list[LiveWorker]:
+    """Workers that are out of service come last, and among equals the newest does."""
+    return sorted(workers, key=lambda w: (not w.in_service, -w.load, -w.websockets))

@@ -13,16 +13,16 @@ class StartUp:
         self,
         workers: Callable[[], list[LiveWorker]],
         replaced: Callable[[], int],
-        hopeless_statuses: Container[int | None],
+        fatal_statuses: Container[int | None],
     ) -> None:
         """`replaced` counts the ready workers that these are to take over from.
 
-        If one worker exits with a hopeless status, all of them would.
+        If one worker exits with a fatal status, all of them would.
         """
         self._workers = workers
         self._replaced = replaced
-        self._hopeless_statuses = hopeless_statuses
-        self.failures: dict[LiveWorker, DidNotStart] = {}  # The latest of each.
+        self._fatal_statuses = fatal_statuses
+        self.failures: dict[LiveWorker, DidNotStart] = {}  # Each worker's latest.
 
     @property
     def failing(self) -> list[LiveWorker]:
@@ -37,11 +37,11 @@ class StartUp:
 
     def fails_with(self, failure: DidNotStart) -> bool:
         workers, failing = self._workers(), self.failing
-        is_hopeless = not any(worker.has_been_ready for worker in workers) and (
-            failure.status in self._hopeless_statuses or len(failing) == len(workers)
+        is_fatal = not any(worker.has_been_ready for worker in workers) and (
+            failure.status in self._fatal_statuses or len(failing) == len(workers)
         )
         out_of_tries = sum(worker.restarts + 1 >= TRIES_IN_A_RELOAD for worker in failing)
-        return bool(failing) and (is_hopeless or len(workers) - out_of_tries < self._needed)
+        return bool(failing) and (is_fatal or len(workers) - out_of_tries < self._needed)
 
     @property
     def _needed(self) -> int:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -14,13 +14,14 @@ from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
 from snakeline.settings.gpus import VISIBLE_DEVICES, check_even
 from snakeline.settings.schema import PoolSettings
+from snakeline.wire.ask import Asker
 from snakeline.workers.context import ProcessContext
 from snakeline.workers.fleet import Fleet
 from snakeline.workers.gpus import GpuUse
-from snakeline.workers.health import HealthWatch, Inspect
+from snakeline.workers.health import HealthWatch
 from snakeline.workers.launch import Launch, base_env
 from snakeline.workers.lifecycle import WorkerLifecycle
-from snakeline.workers.scaling import by_worth
+from snakeline.workers.scaling import busiest_first
 from snakeline.workers.start_up import StartUp
 from snakeline.workers.supervisor import DidNotStart, ProcessSpec, Supervisor
 
@@ -40,8 +41,8 @@ class Names(NamedTuple):
 
 
 class StartedFleet(Fleet):
-    _inspect: Inspect | None = None
-    _hopeless_statuses: tuple[int, ...] = ()
+    trouble = ""
+    _fatal_statuses: tuple[int, ...] = ()
 
     def __init__(
         self,
@@ -54,20 +55,15 @@ class StartedFleet(Fleet):
         super().__init__(dispatcher, _with_health(settings, launch), context)
         self._launch = launch
         self._names = names
+        self.usual_size = launch.workers
         self._wanted = 0
         self._starting = True
-        self._start_up = StartUp(lambda: self.workers, self._replaced, self._hopeless_statuses)
+        self._start_up = StartUp(lambda: self.workers, self._replaced, self._fatal_statuses)
         self._failure: BaseException | None = None
 
     @property
     def size(self) -> int | None:
-        if self._exiting():
-            return None
-        return None if self._failure and self._starting else len(self.workers)
-
-    @property
-    def usual_size(self) -> int:
-        return self._launch.workers
+        return None if self._exiting() or (self._failure and self._starting) else len(self.workers)
 
     @property
     def room(self) -> int:
@@ -80,8 +76,8 @@ class StartedFleet(Fleet):
         has_an_address = any(map(self._launch.names, ("{port}", "{grpc_port}", "{socket}")))
         if not (has_an_address or self.settings.pull):
             log.info("the command has no {port} or {socket}, so it must listen on $PORT")
-        fewest, most = self.settings.bounds(self.usual_size)
-        check_even(self.settings, range(fewest, most + 1))  # A service's number is known only now.
+        fewest, most = self.settings.bounds(self.usual_size)  # A service states its size late.
+        check_even(self.settings, [*range(fewest, most + 1), self.scaled_to or 0])
         self._scale_as_set()
 
     async def started(self) -> None:
@@ -89,31 +85,40 @@ class StartedFleet(Fleet):
         self._starting = False
         if self._failure is not None:
             raise self._failure
-        failed = self._start_up.failing
-        if failed:
-            log.warning(
-                "pool %s has %d of its %d workers, and keeps trying the rest. %s",
-                self._dispatcher.name,
-                len(self.workers) - len(failed),
-                len(self.workers),
-                self._start_up.failures[failed[0]],
-            )
+        if failed := self._start_up.failing:
+            count, why = len(self.workers), self._start_up.failures[failed[0]]
+            words = "pool %s has %d of its %d workers, and keeps trying the rest. %s"
+            log.warning(words, self._dispatcher.name, count - len(failed), count, why)
 
     def configure(self, settings: PoolSettings) -> None:
-        recount = settings.workers != self.settings.workers  # Else an operator's `scale` stands.
+        is_recounted = settings.workers != self.settings.workers
         self.settings = _with_health(settings, self._launch)
         for lifecycle in self._lifecycles.values():
             self._dispatcher.set_slots(lifecycle.worker, self._slots())
-        if recount:
+        if is_recounted:
+            self.scaled_to = None
             self._scale_as_set()
 
     def scale(self, count: int) -> None:
         check_even(self.settings, [count])
-        self.resize(count)
+        self.scaled_to = count
+        self._reconcile(count)
 
     def resize(self, count: int) -> None:
+        self.scaled_to = max(count, 1)  # A reload must try its new command.
+        self._reconcile(count)
+
+    def _scale_as_set(self) -> None:
+        """Even a pool that may have none starts with a worker, so that a bad command shows."""
+        fewest, most = self.settings.bounds(self.usual_size)
+        count = self.scaled_to
+        if count is None:
+            count = max(fewest, min(self.settings.workers or self.usual_size, most))
+        self._reconcile(count)
+
+    def _reconcile(self, count: int) -> None:
         self._wanted = count
-        while len(self.workers) < count and (lifecycle := self._worth_keeping()):
+        while len(self.workers) < count and (lifecycle := self._reusable()):
             lifecycle.stay()
         # A worker that is exiting still has its GPU and its index, so its successor waits for it.
         for index in self._vacancies()[: max(count - len(self.workers) - self._exiting(), 0)]:
@@ -123,19 +128,6 @@ class StartedFleet(Fleet):
                 self._add(index)
         while len(self.workers) > count:
             self._lifecycles[self._least_needed().name].leave(self._context.drain_timeout)
-
-    def retire(self) -> None:
-        self._wanted = 0
-        super().retire()
-
-    def stop(self) -> None:
-        self._wanted = 0
-        super().stop()
-
-    def _scale_as_set(self) -> None:
-        """Even a pool that may have none starts with a worker, so that a bad command shows."""
-        fewest, most = self.settings.bounds(self.usual_size)
-        self.resize(max(fewest, min(self.settings.workers or self.usual_size, most)))
 
     def _places(self) -> int:
         drains = self._dispatcher.drains
@@ -152,7 +144,7 @@ class StartedFleet(Fleet):
     def _exiting(self) -> int:
         return sum(each.worker.leaving and not each.can_stay for each in self._lifecycles.values())
 
-    def _worth_keeping(self) -> WorkerLifecycle | None:
+    def _reusable(self) -> WorkerLifecycle | None:
         """A worker that is finishing its work, unless a new one would get less used cards."""
         leaving = [e for e in self._lifecycles.values() if e.can_stay and not e.worker.is_drained]
         use = self._gpu_use()
@@ -160,16 +152,16 @@ class StartedFleet(Fleet):
         return next((each for each in leaving if use.crowding(each.worker.gpus) <= best), None)
 
     def _least_needed(self) -> LiveWorker:
-        """One that is drained or cannot start; or else the least busy on the most used cards."""
+        """A worker that is drained or cannot start, or else the least busy on the fullest cards."""
         use, failing = self._gpu_use(), self._start_up.failing
         return max(
-            reversed(by_worth(self.workers)),
+            reversed(busiest_first(self.workers)),
             key=lambda worker: (worker.is_drained or worker in failing, use.crowding(worker.gpus)),
         )
 
     def _gpu_use(self, leaving_out: LiveWorker | None = None) -> GpuUse:
-        holders, fleet = self._context.gpu_holders, set(self.workers)
-        return GpuUse(self.settings, holders, self._dispatcher, fleet, leaving_out)
+        holders = {w: pool for w, pool in self._context.gpu_holders.items() if w is not leaving_out}
+        return GpuUse(self.settings, holders, self._dispatcher, set(self.workers))
 
     def _deal_gpus(self, worker: LiveWorker) -> None:
         if cards := self.settings.gpus:
@@ -182,32 +174,32 @@ class StartedFleet(Fleet):
         worker = LiveWorker(self._names.worker(index), Address(), None, self._slots())
         worker.place = self._names.place(index)
         self._deal_gpus(worker)
-
-        def process_spec() -> AbstractAsyncContextManager[ProcessSpec]:
-            self._deal_gpus(worker)  # Other workers may have come or gone since the last deal.
-            return self._process_spec(worker, index)
-
+        spec = partial(self._process_spec, worker, index)
         supervisor = Supervisor(
-            worker, process_spec, self._dispatcher, lambda: self.settings, self._context
+            worker, spec, self._dispatcher, lambda: self.settings, self._context
         )
-        self._enlist(worker, supervisor.run(partial(self._note_failed_start, worker)))
+        self._manage(worker, supervisor.run(partial(self._note_failed_start, worker)))
 
     @asynccontextmanager
     async def _process_spec(self, worker: LiveWorker, index: int) -> AsyncIterator[ProcessSpec]:
-        launch, settings, addresses = self._launch, self.settings, self._context.addresses
-        # A new address each time, so that nothing meant for the old process reaches the new.
+        launch, addresses = self._launch, self._context.addresses
+        # Each process has a new address, so that nothing meant for the old one reaches it.
         worker.address, worker.grpc_address = taken = addresses.take_for(launch)
         try:
             yield ProcessSpec(
                 launch.command_for(index, *taken),
                 self._env_for(worker, index),
-                settings.directory,
+                self.settings.directory,
                 HealthWatch(worker, self._dispatcher, lambda: self.settings, self._inspect),
             )
         finally:
             addresses.give_back(*taken)
 
+    async def _inspect(self, worker: LiveWorker, asker: Asker) -> bool:
+        return True
+
     def _env_for(self, worker: LiveWorker, index: int) -> dict[str, str]:
+        self._deal_gpus(worker)  # Other workers may have come or gone since the last deal.
         env = base_env(self._launch.env | self.settings.env, self._context.secret_variables)
         env[INDEX_VARIABLE] = str(index)
         if worker.address.port:
@@ -216,16 +208,17 @@ class StartedFleet(Fleet):
             env[VISIBLE_DEVICES] = ",".join(worker.gpus)
         return env
 
-    def _strike_off(self, lifecycle: WorkerLifecycle) -> None:
-        super()._strike_off(lifecycle)
+    def _remove(self, lifecycle: WorkerLifecycle) -> None:
+        super()._remove(lifecycle)
         self._context.gpu_holders.pop(lifecycle.worker, None)
         self._start_up.failures.pop(lifecycle.worker, None)
-        if not lifecycle.care.cancelled():
-            self._failure = self._failure or lifecycle.care.exception()
-            if not isinstance(lifecycle.care.exception(), SetupError):
-                log.error("internal error", exc_info=lifecycle.care.exception())
-        elif len(self.workers) < self._wanted:
-            self.resize(self._wanted)
+        if not lifecycle.task.cancelled():
+            error = lifecycle.task.exception()
+            self._failure = self._failure or error
+            if not isinstance(error, SetupError):
+                log.error("internal error", exc_info=error)
+        elif len(self.workers) < self._wanted and not self._is_ending:
+            self._reconcile(self._wanted)
 
     def _replaced(self) -> int:
         own = set(self.workers)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from pathlib import Path
 from time import monotonic
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from snakeline.core.backoff import next_backoff
 from snakeline.dispatch.dispatcher import Dispatcher
@@ -14,14 +14,15 @@ from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
-from snakeline.workers.context import ProcessContext
+from snakeline.tasks import is_set_within
+from snakeline.workers.context import ProcessContext, Watch
 from snakeline.workers.process import Process, describe_exit
 
 log = logging.getLogger("snakeline")
 
 FIRST_BACK_OFF = 0.25
 LONGEST_BACK_OFF = 30.0
-LONGEST_BACK_OFF_AFTER_A_JOB = 1.0  # Its attempts are bounded, and requests must not pay for it.
+LONGEST_BACK_OFF_AFTER_A_JOB = 1.0  # A job's attempts are bounded, so requests need not wait long.
 STABLE_AFTER = 30.0  # A worker that was ready this long starts its back-off afresh.
 STOP_GRACE = 10.0
 STUCK_GRACE = 2.0
@@ -43,20 +44,6 @@ class DidNotStart(SetupError):
         super().__init__(message)
         self.status = end.status
         self.last_output = end.last_output
-
-
-class Watch(Protocol):
-    """Finds out whether a process is well."""
-
-    became_ready: asyncio.Event
-    hung: asyncio.Event
-    complaint: str
-    """Why `hung` is set."""
-    wants_a_restart: bool
-    """Its end is then no failure."""
-
-    async def run(self) -> None:
-        """Run until cancelled."""
 
 
 class ProcessSpec(NamedTuple):
@@ -87,12 +74,12 @@ class Supervisor:
     async def run(self, on_failed_start: Callable[[DidNotStart], None]) -> None:
         """Run until cancelled, or until `on_failed_start` raises.
 
-        That is called for each process that ends before the worker was first ready.
+        It is called for each process that ends before the worker has ever been ready.
         """
         worker = self._worker
         back_off = FIRST_BACK_OFF
         while True:
-            end = await self._live_once()
+            end = await self._run_process()
             if not worker.has_been_ready:
                 on_failed_start(DidNotStart(worker.name, end))
             if self._ready_since is not None and monotonic() - self._ready_since > STABLE_AFTER:
@@ -111,8 +98,7 @@ class Supervisor:
             worker.stuck.clear()
             self._dispatcher.reset_health(worker)
 
-    async def _live_once(self) -> _End:
-        """Run one process."""
+    async def _run_process(self) -> _End:
         worker = self._worker
         self._ready_since = None
         async with AsyncExitStack() as stack:
@@ -133,7 +119,7 @@ class Supervisor:
             process.exited.add_done_callback(lambda _: self._dispatcher.note_change())
             grace = STOP_GRACE
             try:
-                cause = await self._attend(process, watch)
+                cause = await self._watch(process, watch)
                 self._dispatcher.mark_down(worker, f"it {cause}", quietly=True)
                 grace = STUCK_GRACE
                 await self._dispatcher.until(
@@ -146,7 +132,7 @@ class Supervisor:
         status = process.exited.result() if process.exited.done() else None
         return _End(cause, process.last_output, status, watch.wants_a_restart)
 
-    async def _attend(self, process: Process, watch: Watch) -> str:
+    async def _watch(self, process: Process, watch: Watch) -> str:
         """Wait until the process has ended or must be ended, and say why."""
         stuck = asyncio.create_task(self._worker.stuck.wait())
         unwell = asyncio.create_task(self._until_unwell(watch))
@@ -163,17 +149,14 @@ class Supervisor:
     async def _until_unwell(self, watch: Watch) -> str:
         worker, timeout = self._worker, self._settings().start_timeout
         end, reminder = monotonic() + timeout, FIRST_REMINDER
-        while not watch.became_ready.is_set():
-            try:
-                await asyncio.wait_for(watch.became_ready.wait(), min(reminder, end - monotonic()))
-            except TimeoutError:
-                state = f"at {worker.address}: {worker.trouble or 'no probe has been answered'}"
-                if self._settings().pull:
-                    state = "to ask for a job, which runpod.serverless.start does"
-                if monotonic() >= end - 0.01:
-                    return f"was not ready in {show_duration(timeout)} (--start-timeout) {state}"
-                log.info("still waiting for %s %s", worker.name, state)
-                reminder *= 2
+        while not await is_set_within(watch.became_ready, min(reminder, end - monotonic())):
+            state = f"at {worker.address}: {worker.trouble or 'no probe has been answered'}"
+            if self._settings().pull:
+                state = "to ask for a job, which runpod.serverless.start does"
+            if monotonic() >= end - 0.01:
+                return f"was not ready in {show_duration(timeout)} (--start-timeout) {state}"
+            log.info("still waiting for %s %s", worker.name, state)
+            reminder *= 2
         self._ready_since = monotonic()
         await watch.hung.wait()
         return watch.complaint

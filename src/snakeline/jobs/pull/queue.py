@@ -68,7 +68,7 @@ class PulledQueue(JobQueue):
 
     # Workers
 
-    def enrol(self, worker: LiveWorker, base: str, for_clients: str | None) -> WorkerSession:
+    def open_session(self, worker: LiveWorker, base: str, for_clients: str | None) -> WorkerSession:
         """For a process that is about to be started. Its token dies with it."""
         token = secrets.token_hex(20)
         session = self.sessions[worker.name] = WorkerSession(self, worker, token)

@@ -33,9 +33,9 @@ class DnsSource(Source):
             except NXDOMAIN:
                 self._note_vanished("there is no such name")
             except Timeout:
-                self._complain("the DNS server does not answer")
+                self._warn("the DNS server does not answer")
             except (DNSException, OSError) as error:
-                self._complain(f"the look-up failed ({type(error).__name__})")
+                self._warn(f"the look-up failed ({type(error).__name__})")
             await asyncio.sleep(self._settings().dns_interval)
 
     async def _look_up(self) -> None:
@@ -52,8 +52,8 @@ class DnsSource(Source):
             return
         answers = {"A": _hosts_in(ipv4)}
         if answers["A"]:
-            self._note(answers)  # These need not wait for a server that ignores the next question.
-        # Some servers fail only these. It is asked of the name that the search list led to.
+            self._note(answers)  # Do not wait for a server that ignores AAAA questions.
+        # Some servers fail only on AAAA. Ask for the name that the search list led to.
         with suppress(DNSException):
             ipv6 = await resolver.resolve(ipv4.qname, "AAAA", raise_on_no_answer=False)
             answers["AAAA"] = _hosts_in(ipv6)
@@ -63,7 +63,7 @@ class DnsSource(Source):
             self._note_vanished("the name has no address")
 
     def _note_vanished(self, trouble: str) -> None:
-        """Ready workers stay, in case DNS is wrong. Any other's address may go to a stranger."""
+        """Keep only the ready workers: DNS may be wrong, but a dead one's address may be reused."""
         port = self._name.address.port
         ready = {
             kind: [host for host in hosts if self.is_ready(Address(host, port))]
@@ -71,7 +71,7 @@ class DnsSource(Source):
         }
         if ready != self._last_good:
             self._note(ready, is_trouble_over=False)
-        self._complain(trouble)
+        self._warn(trouble)
 
     def _note(self, answers: dict[str, list[str]], is_trouble_over: bool = True) -> None:
         self._last_good |= answers

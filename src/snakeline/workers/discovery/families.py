@@ -36,11 +36,11 @@ class Families:
             if ipv6 and (not ipv4 or key in self._on_ipv6)
         }
 
-    async def try_out(self) -> None:
+    async def choose(self) -> None:
         """Move each group that has a choice to the family on which its workers listen."""
-        await asyncio.gather(*(self._try_out(key, *both) for key, both in self._groups.items()))
+        await asyncio.gather(*(self._choose(key, *both) for key, both in self._groups.items()))
 
-    async def _try_out(self, key: str, ipv4: list[str], ipv6: list[str]) -> None:
+    async def _choose(self, key: str, ipv4: list[str], ipv6: list[str]) -> None:
         if not (ipv4 and ipv6):
             return
         # IPv4 is tried again at the end, in case the server has only just begun to listen.

@@ -29,10 +29,7 @@ def check_access() -> None:
 
 
 class KubernetesSource(Source):
-    """Lists, then watches; and lists again after any error.
-
-    A watch that is merely resumed misses what was deleted in the gap, and may be too old to resume.
-    """
+    """It lists afresh after any error, since a resumed watch may miss deletions or be too old."""
 
     async def _follow(self) -> None:
         back_off = FIRST_BACK_OFF
@@ -41,11 +38,11 @@ class KubernetesSource(Source):
                 with suppress(TimeoutError):
                     async with asyncio.timeout(LONGEST_WATCH):
                         await self._list_and_watch()
-            except Exception as error:  # Whatever the network or the library comes up with.
+            except Exception as error:  # The library may raise anything.
                 if not self._trouble:
                     back_off = FIRST_BACK_OFF
                 if not (isinstance(error, ApiError) and error.status.code == 410):
-                    self._complain(_trouble(error))
+                    self._warn(_trouble(error))
                 await asyncio.sleep(back_off)
                 back_off = next_backoff(back_off, FIRST_BACK_OFF, LONGEST_BACK_OFF)
 

@@ -25,13 +25,15 @@ class Source(ABC):
         self.has_tried = False
         self.label = f"{name.discovery}+{name.address}"
         self.is_ready: Callable[[Address], bool] = lambda _: False
-        """Set by whoever probes the workers, to spare a ready one further connections."""
+        """The fleet sets this, so that a ready worker is spared trial connections."""
         self._name = name
         self._on_change = on_change
         self._trouble = ""
         self._families = Families(self._listens)
         self._reported = asyncio.Event()
-        self._tasks = [asyncio.create_task(each) for each in (self._follow(), self._try_families())]
+        self._tasks = [
+            asyncio.create_task(each) for each in (self._follow(), self._choose_families())
+        ]
 
     @abstractmethod
     async def _follow(self) -> None:
@@ -48,7 +50,7 @@ class Source(ABC):
         self.has_tried, self._trouble = True, trouble
         self._reported.set()
 
-    def _complain(self, trouble: str) -> None:
+    def _warn(self, trouble: str) -> None:
         if trouble != self._trouble:
             log.warning("%s: %s; keeping the last list of %d", self.label, trouble, len(self.found))
         self.has_tried, self._trouble = True, trouble
@@ -63,11 +65,11 @@ class Source(ABC):
             self.found = found
             self._on_change()
 
-    async def _try_families(self) -> None:
+    async def _choose_families(self) -> None:
         while True:
             await is_set_within(self._reported, TRIAL_INTERVAL)
             self._reported.clear()
-            await self._families.try_out()
+            await self._families.choose()
             self._publish()
 
     async def _listens(self, host: str) -> bool:
