@@ -10,8 +10,6 @@ READ_SIZE = 64 * 1024
 class Incoming:
     """The rest of a large body is read straight into place: see `space`."""
 
-    __slots__ = ("_filled", "body", "complete", "has_head", "headers", "parser", "target")
-
     def __init__(self, parser_class: Any) -> None:
         self.parser = parser_class(self)
         self.target = b""

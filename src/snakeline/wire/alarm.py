@@ -13,8 +13,6 @@ class Alarm:
     timers about once for each timeout's length instead.
     """
 
-    __slots__ = ("_armed_for", "_ring", "_timer", "when")
-
     def __init__(self, ring: Callable[[], None]) -> None:
         self.when = inf
         self._ring: Callable[[], None] | None = ring

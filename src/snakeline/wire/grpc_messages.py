@@ -16,17 +16,6 @@ MOST_KEPT: Final = 64 * 1024
 class Messages:
     """Each is whole and keeps its prefix. They are never read here."""
 
-    __slots__ = (
-        "_kept",
-        "_kept_bytes",
-        "can_rewind",
-        "closed",
-        "ended",
-        "on_taken",
-        "unwelcome",
-        "waiting",
-    )
-
     def __init__(self) -> None:
         self.waiting: list[Spool] = []
         self.ended = False  # No more will be put.

@@ -13,24 +13,6 @@ SMALL_HEAD: Final = 4096  # Bounded well enough by the limits on connections and
 
 
 class Request:
-    __slots__ = (
-        "_head_charge",
-        "body",
-        "complete",
-        "headers",
-        "is_http_1_0",
-        "is_secure",
-        "keep_alive",
-        "messages",
-        "method",
-        "noted",
-        "problem",
-        "received",
-        "target",
-        "tenant",
-        "websocket",
-    )
-
     def __init__(self, target: bytes) -> None:
         self.method = b""
         self.target = target
@@ -73,17 +55,6 @@ class Request:
 
 
 class Response:
-    __slots__ = (
-        "grpc_status",
-        "has_body",
-        "headers",
-        "length",
-        "problem",
-        "reason",
-        "status",
-        "trailers",
-    )
-
     def __init__(self, status: int = 0, reason: bytes = b"") -> None:
         self.status = status
         self.reason = reason

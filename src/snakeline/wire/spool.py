@@ -97,8 +97,6 @@ class HeadCharge:
 class Spool:
     """The bytes of one body, in order."""
 
-    __slots__ = ("_pieces", "_room", "size")
-
     def __init__(self, room: Room) -> None:
         self.size = 0
         self._room = room

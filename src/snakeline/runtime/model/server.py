@@ -26,8 +26,6 @@ _STATUS_LINES = {int(code): f"HTTP/1.1 {code} {code.phrase}\r\n".encode() for co
 class Exchange:
     """One request, and the way to answer it. Writing to a caller that has left does nothing."""
 
-    __slots__ = ("_connection", "left", "method", "on_leave", "path", "query", "request")
-
     def __init__(self, connection: "_Connection", request: Incoming) -> None:
         self.request = request
         self.method: bytes = request.parser.get_method()

@@ -19,22 +19,6 @@ class BadResponse(Exception):
 class ResponseReader:
     """Does no I/O. After each `feed`, its fields say what has come."""
 
-    __slots__ = (
-        "_connection",
-        "_draft",
-        "_fields",
-        "_is_chunked",
-        "_is_for_head",
-        "_overhead",
-        "_parser",
-        "complete",
-        "interim",
-        "leftover",
-        "pieces",
-        "response",
-        "reusable",
-    )
-
     def __init__(self) -> None:
         self.response: Response | None = None  # The final response, once its head is whole.
         self.interim: list[Response] = []
