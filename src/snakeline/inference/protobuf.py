@@ -19,10 +19,6 @@ class Field(NamedTuple):
 Schema = Mapping[int, Field]
 
 
-class Unreadable(ValueError):
-    pass
-
-
 def decode(pieces: Iterable[bytes], schema: Schema, stop_at: int = 0) -> dict[str, Any]:
     """The fields that the schema names, in the order of their last values. Raises ValueError.
 
@@ -58,16 +54,16 @@ def _merge(
             found.setdefault(field.name, []).append(value)
         else:
             found[field.name] = value
-    raise Unreadable("it has too many fields")
+    raise ValueError("it has too many fields")
 
 
 def _read(reader: "_Reader", number: int, wire_type: int, field: Field | None) -> Any:
     kind = None if field is None else field.kind
     expected = _VARINT if kind is int else _FIXED64 if kind is float else _BYTES
     if not number or wire_type not in (_VARINT, _FIXED64, _BYTES, _FIXED32):
-        raise Unreadable("it is not protobuf")
+        raise ValueError("it is not protobuf")
     if field is not None and wire_type != expected:
-        raise Unreadable(f"field {number} is of the wrong type")
+        raise ValueError(f"field {number} is of the wrong type")
     if wire_type == _VARINT:
         return reader.varint()
     size = reader.varint() if wire_type == _BYTES else 8 if wire_type == _FIXED64 else 4
@@ -75,7 +71,7 @@ def _read(reader: "_Reader", number: int, wire_type: int, field: Field | None) -
         reader.skip(size)
         return None
     if size > _LARGEST_FIELD_READ:
-        raise Unreadable(f"field {number} is over 1 MiB")
+        raise ValueError(f"field {number} is over 1 MiB")
     data = reader.take(size)
     return struct.unpack("<d", data)[0] if kind is float else data
 
@@ -109,24 +105,24 @@ class _Reader:
         value = 0
         for shift in range(0, 70, 7):
             if self.at_end():
-                raise Unreadable("it is cut short")
+                raise ValueError("it is cut short")
             byte = self._piece[self._position]
             self._position += 1
             value |= (byte & 0x7F) << shift
             if byte < 0x80:
                 return value & 0xFFFF_FFFF_FFFF_FFFF
-        raise Unreadable("a number in it never ends")
+        raise ValueError("a number in it never ends")
 
     def skip(self, size: int) -> None:
         self._position += size
         if self.at_end() and self._position > len(self._piece):
-            raise Unreadable("it is cut short")
+            raise ValueError("it is cut short")
 
     def take(self, size: int) -> bytes:
         parts = []
         while size:
             if self.at_end():
-                raise Unreadable("it is cut short")
+                raise ValueError("it is cut short")
             parts.append(self._piece[self._position : self._position + size])
             self._position += len(parts[-1])
             size -= len(parts[-1])

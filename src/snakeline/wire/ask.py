@@ -1,16 +1,17 @@
 """Put one small question of snakeline's own to a worker, on a connection of its own."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
 from snakeline.settings.address import Address
 from snakeline.wire import grpc
-from snakeline.wire.dial import open_stream
+from snakeline.wire.dial import dial
 from snakeline.wire.http1.response_reader import BadResponse, ResponseReader
 from snakeline.wire.http2.engine import STREAM_WINDOW, Http2Error, Limits, new_engine
-from snakeline.wire.message import Headers
+from snakeline.wire.message import Headers, header_lines
 
 USER_AGENT = b"snakeline-probe"
 MOST_READ = 16 * 2**20
@@ -24,35 +25,31 @@ class Asker:
         self._authority = authority
 
     async def connect(self, address: Address) -> None:
-        async with asyncio.timeout(self.timeout):
-            (await open_stream(address, self._authority, address.grpc))[0].abort()
+        async with self._open(address, address.grpc):
+            pass
 
     async def http(self, address: Address, route: str, json: bytes = b"") -> tuple[int, bytes]:
         """GET, or POST the JSON. The status is 0 if the connection ended without one."""
         method = b"POST" if json else b"GET"
-        body = b"Content-Type: application/json\r\nContent-Length: %d\r\n" % len(json)
-        request = (
-            b"%b %b HTTP/1.1\r\nHost: %b\r\nUser-Agent: %b\r\nConnection: close\r\n%b\r\n%b"
-            % (
-                *(method, route.encode(), address.authority.encode(), USER_AGENT),
-                *(body if json else b"", json),
-            )
-        )
-        async with asyncio.timeout(self.timeout):
-            transport, reader = await open_stream(address, self._authority)
-            answer, size = ResponseReader(), 0
-            try:
-                transport.write(request)
+        headers = [
+            (b"Host", address.authority.encode()),
+            (b"User-Agent", USER_AGENT),
+            (b"Connection", b"close"),
+        ]
+        if json:
+            headers.append((b"Content-Type", b"application/json"))
+            headers.append((b"Content-Length", b"%d" % len(json)))
+        head = b"%b %b HTTP/1.1\r\n%b\r\n" % (method, route.encode(), header_lines(headers))
+        with closing(ResponseReader()) as answer:
+            async with self._open(address, http2=False) as (transport, reader):
+                transport.write(head + json)
                 # Read to the end: hanging up early fills some servers' logs with errors.
-                with suppress(ConnectionError, BadResponse):
-                    while not answer.complete and size < MOST_READ:
-                        if not (data := await reader.read(2**16)):
-                            break
-                        size += len(data)
-                        answer.feed(data)
-            finally:
-                transport.abort()
-                answer.close()
+                size = 0
+                while not answer.complete and size < MOST_READ:
+                    if not (data := await reader.read(2**16)):
+                        break
+                    size += len(data)
+                    answer.feed(data)
         return answer.response.status if answer.response else 0, b"".join(answer.pieces)
 
     async def call(
@@ -78,20 +75,30 @@ class Asker:
         engine.send_data(stream, grpc.prefix(len(message)) + message)
         engine.end_stream(stream)
         engine.grant(stream, MOST_READ - STREAM_WINDOW)
-        async with asyncio.timeout(self.timeout):
-            transport, reader = await open_stream(address, self._authority, http2=True)
-            try:
-                with suppress(ConnectionError, Http2Error):
-                    while not call.done:
-                        transport.write(engine.take_output())
-                        if not (data := await reader.read(2**16)):
-                            break
-                        engine.feed(data, call)
-            finally:
-                transport.abort()
+        async with self._open(address, http2=True) as (transport, reader):
+            while not call.done:
+                transport.write(engine.take_output())
+                if not (data := await reader.read(2**16)):
+                    break
+                engine.feed(data, call)
         if call.status:
             return call.status, call.complaint
         return call.status, b"".join(call.pieces)[grpc.PREFIX_SIZE :]
+
+    @asynccontextmanager
+    async def _open(
+        self, address: Address, http2: bool
+    ) -> AsyncIterator[tuple[asyncio.Transport, asyncio.StreamReader]]:
+        """If the connection breaks, or the answer is malformed, the block just ends."""
+        reader = asyncio.StreamReader()
+        protocol = asyncio.StreamReaderProtocol(reader)
+        async with asyncio.timeout(self.timeout):
+            transport = await dial(address, protocol, self._authority, http2)
+            try:
+                with suppress(ConnectionError, BadResponse, Http2Error):
+                    yield transport, reader
+            finally:
+                transport.abort()
 
 
 class _Call:

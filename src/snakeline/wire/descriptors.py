@@ -5,8 +5,8 @@ At the system's own limit, connections are dropped unanswered and the admin port
 
 import errno
 import resource
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Protocol
 
 _MOST_WANTED_ON_MACOS = 10240
 _RESERVE, _RESERVE_FOR_EACH = 32, 8
@@ -16,16 +16,11 @@ SHORTAGES = frozenset(
 )
 
 
-class Holder(Protocol):
-    def close_idle(self) -> None:
-        """Give back the descriptors of the connections that carry no request."""
-
-
 class Descriptors:
     def __init__(self, callers_wanted: int) -> None:
         self.callers = 0
         self.workers = 0
-        self.holders: set[Holder] = set()  # Of the connections to workers.
+        self.closers: set[Callable[[], None]] = set()  # Each closes one worker's idle connections.
         self.allow_for(callers_wanted)
 
     def allow_for(self, callers_wanted: int) -> None:
@@ -36,8 +31,8 @@ class Descriptors:
     def make_room(self) -> None:
         """No caller is turned away for the sake of an idle connection to a worker."""
         if self.callers + self.workers > self._total:
-            for holder in list(self.holders):
-                holder.close_idle()
+            for close_idle in list(self.closers):
+                close_idle()
 
     @property
     def too_many_callers(self) -> bool:

@@ -25,14 +25,6 @@ async def dial(
     return transport
 
 
-async def open_stream(
-    address: Address, authority: Path | None, http2: bool = False
-) -> tuple[asyncio.Transport, asyncio.StreamReader]:
-    """For snakeline's own questions, which are off the request path."""
-    reader = asyncio.StreamReader()
-    return await dial(address, asyncio.StreamReaderProtocol(reader), authority, http2), reader
-
-
 def cause_of(error: OSError) -> str:
     if isinstance(error, ConnectionError) and error.errno:
         return os.strerror(error.errno)

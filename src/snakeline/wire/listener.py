@@ -4,7 +4,7 @@ import asyncio
 import socket
 import ssl
 from pathlib import Path
-from typing import Final, Protocol
+from typing import Final
 
 from snakeline.settings.schema import ServerSettings
 from snakeline.wire.descriptors import Descriptors
@@ -18,16 +18,7 @@ BACKLOG: Final = 4096
 # Past the limit, this many more are kept long enough to read why they are refused.
 MOST_REFUSALS_KEPT: Final = 8
 
-
-class Connection(Protocol):
-    """From a caller, in either version of HTTP."""
-
-    def begin_drain(self) -> None: ...
-
-    def close_if_idle(self) -> None:
-        """Close now, or after the last answer."""
-
-    def reset(self) -> None: ...
+Connection = Http1Caller | CallerConnection
 
 
 class Listener:

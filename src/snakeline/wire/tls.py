@@ -44,12 +44,7 @@ def _load(certificate: Path, key: Path | None) -> ssl.SSLContext:
 
 @cache
 def for_workers(authority: Path | None, protocol: str) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=authority)
-    except OSError as error:
-        raise SetupError(
-            f"cannot trust {authority}: {_cause(error)}; give --worker-ca PEM certificates"
-        ) from None
+    context = _trusting(authority, "--worker-ca")
     context.set_alpn_protocols([protocol])
     return context
 
@@ -61,12 +56,7 @@ def for_state(authority: Path | None, certificate: Path | None) -> ssl.SSLContex
 
 @lru_cache(maxsize=1)
 def _for_state(authority: Path | None, certificate: Path | None, *_: int) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=authority)
-    except OSError as error:
-        raise SetupError(
-            f"cannot trust {authority}: {_cause(error)}; give --state-ca PEM certificates"
-        ) from None
+    context = _trusting(authority, "--state-ca")
     try:
         if certificate is not None:
             context.load_cert_chain(certificate, password="")
@@ -76,6 +66,14 @@ def _for_state(authority: Path | None, certificate: Path | None, *_: int) -> ssl
             "with a certificate and its key, without a password"
         ) from None
     return context
+
+
+def _trusting(authority: Path | None, flag: str) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=authority)
+    except OSError as error:
+        cure = f"give {flag} PEM certificates"
+        raise SetupError(f"cannot trust {authority}: {_cause(error)}; {cure}") from None
 
 
 def _cause(error: OSError) -> str:

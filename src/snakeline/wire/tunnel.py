@@ -18,13 +18,10 @@ def join(
 
     Each one's former protocol still hears when it is lost.
     """
-    ends = _End(first[0], stall_timeout), _End(second[0], stall_timeout)
-    ends[0].other, ends[1].other = ends[1], ends[0]
-    for end, (transport, _) in zip(ends, (first, second), strict=True):
-        transport.set_protocol(end)
-        transport.resume_reading()
-    for end, (_, read_ahead) in zip(ends, (first, second), strict=True):
-        end.data_received(read_ahead)
+    near, far = _End(first[0], stall_timeout), _End(second[0], stall_timeout)
+    near.other, far.other = far, near
+    near.data_received(first[1])
+    far.data_received(second[1])
 
 
 class _End(asyncio.Protocol):
@@ -35,6 +32,8 @@ class _End(asyncio.Protocol):
         self._former = transport.get_protocol()
         self._stall_timeout = stall_timeout
         self._stall = Alarm(transport.abort)
+        transport.set_protocol(self)
+        transport.resume_reading()
 
     def data_received(self, data: bytes) -> None:
         if not self.other._transport.is_closing():

@@ -72,7 +72,7 @@ class WorkerConnections:
             if not (descriptors.room_for_a_worker or descriptors.has_reserve_for(held)):
                 raise OSError(errno.EMFILE, "short of file descriptors")
             descriptors.workers += 1
-            descriptors.holders.add(self)
+            descriptors.closers.add(self.close_idle)
             self._counted.add(connection)
             async with asyncio.timeout(self.connect_timeout):
                 await dial(address, connection, self._authority, http2)
@@ -80,16 +80,16 @@ class WorkerConnections:
             self.give_back(connection)
             if error.errno in SHORTAGES:
                 await asyncio.sleep(0.05)  # Finishing work gives sockets back.
-            fail(
-                Failure.UNSENT if error.errno in SHORTAGES else Failure.UNREACHABLE, cause_of(error)
-            )
+                fail(Failure.UNSENT, cause_of(error))
+            else:
+                fail(Failure.UNREACHABLE, cause_of(error))
 
     def give_back(self, connection: asyncio.Protocol) -> None:
         if connection in self._counted:
             self._counted.remove(connection)
             self._descriptors.workers -= 1
             if not self._counted:
-                self._descriptors.holders.discard(self)
+                self._descriptors.closers.discard(self.close_idle)
 
     # For HTTP/1.1
 

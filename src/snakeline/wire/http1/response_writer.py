@@ -5,7 +5,6 @@ from typing import Final
 from snakeline.wire.message import Headers, Request, Response, header_lines
 
 CONTINUE: Final = b"HTTP/1.1 100 Continue\r\n\r\n"
-CHUNKED: Final = b"Transfer-Encoding: chunked\r\n"
 
 
 def head(response: Response, framing: bytes = b"") -> bytes:
@@ -24,7 +23,7 @@ def choose_framing(request: Request, response: Response) -> tuple[bytes, bool]:
     elif response.has_body and request.is_http_1_0:
         request.keep_alive = False
     elif response.has_body:
-        framing, chunked = CHUNKED, True
+        framing, chunked = b"Transfer-Encoding: chunked\r\n", True
     if not request.keep_alive:
         framing += b"Connection: close\r\n"
     elif request.is_http_1_0:

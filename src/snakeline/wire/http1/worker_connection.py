@@ -28,10 +28,11 @@ _SENT_WITH_HEAD: Final = 32 * 1024
 class WorkerConnection(asyncio.Protocol):
     def __init__(self, home: WorkerConnections) -> None:
         self.idle_since = 0.0  # Zero until it has carried a request.
+        self.has_sent = False  # True as soon as it is connected.
         self._home = home
         self._reader = ResponseReader()
         self._alarm = Alarm(self._time_out)
-        self._transport: asyncio.Transport | None = None
+        self._transport: asyncio.Transport
         self._outlet: Outlet
         self._opening: asyncio.Task[None] | None = None
         self._sender: Sender | None = None
@@ -44,10 +45,6 @@ class WorkerConnection(asyncio.Protocol):
         self._heard = False
         self._blocked = False
         self._on_closed: Callable[[], None] | None = None  # Set while it is winding down.
-
-    @property
-    def has_sent(self) -> bool:
-        return self._transport is not None
 
     def send(self, sender: Sender, request: Request, extra: Headers, silence: float) -> None:
         self._sender = sender
@@ -65,21 +62,21 @@ class WorkerConnection(asyncio.Protocol):
             tail = b"Content-Length: %d\r\n\r\n" % body.size
             self._body = iter(body)
         self._head = b"%b %b HTTP/1.1\r\n%b%b" % (request.method, request.target, headers, tail)
-        if self._transport is None:
-            self._opening = asyncio.create_task(self._home.open(self, self._fail, http2=False))
+        if self.has_sent:
+            self._begin()
         else:
-            self._begin(self._transport)
+            self._opening = asyncio.create_task(self._home.open(self, self._fail, http2=False))
 
     def send_more(self) -> None:
         pass  # It was whole when it was sent.
 
     def pause(self) -> None:
-        if self._transport is not None:
+        if self.has_sent:
             self._transport.pause_reading()
             self._alarm.when = inf
 
     def resume(self) -> None:
-        if self._transport is not None and not self._transport.is_closing():
+        if self.has_sent and not self._transport.is_closing():
             self._transport.resume_reading()
             self._alarm.set(monotonic() + self._longest_silence)
 
@@ -96,7 +93,7 @@ class WorkerConnection(asyncio.Protocol):
         self._reader.close()
         self._home.forget(self)
         opening, self._opening = self._opening, None
-        if self._transport is not None:
+        if self.has_sent:
             self._transport.abort()
             return
         self._home.give_back(self)
@@ -108,10 +105,11 @@ class WorkerConnection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._outlet = Outlet(self._transport)
+        self.has_sent = True
         if self._sender is None:
             self._transport.abort()
         else:
-            self._begin(self._transport)
+            self._begin()
 
     def data_received(self, data: bytes) -> None:
         reader, sender = self._reader, self._sender
@@ -163,24 +161,24 @@ class WorkerConnection(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._blocked = False
-        if self._transport is not None and self._body is not None:
+        if self._body is not None:
             if not self._heard:
                 self._alarm.set(monotonic() + self._longest_silence)
-            self._write_body(self._transport)
+            self._write_body()
 
     # Sending
 
-    def _begin(self, transport: asyncio.Transport) -> None:
+    def _begin(self) -> None:
         self._sent_at = monotonic()
         self._alarm.set(self._sent_at + self._longest_silence)
         self._written = len(self._head)
         self._outlet.write(self._head)
         self._head = b""
         if self._body is not None:
-            self._write_body(transport)
+            self._write_body()
 
-    def _write_body(self, transport: asyncio.Transport) -> None:
-        while self._body is not None and not self._blocked and not transport.is_closing():
+    def _write_body(self) -> None:
+        while self._body is not None and not self._blocked and not self._transport.is_closing():
             piece = next(self._body, None)
             if piece is None:
                 self._body = None
@@ -188,15 +186,14 @@ class WorkerConnection(asyncio.Protocol):
                 self._written += len(piece)
                 self._outlet.write(piece)
 
-    def _unwritten(self, transport: asyncio.Transport) -> int:
-        return len(self._outlet.pending) + transport.get_write_buffer_size()
+    def _unwritten(self) -> int:
+        return len(self._outlet.pending) + self._transport.get_write_buffer_size()
 
     # Ending
 
     def _finish(self) -> None:
-        assert self._transport is not None
         # A worker may answer before it has read the whole body, which then is still in the way.
-        all_sent = self._body is None and not self._unwritten(self._transport)
+        all_sent = self._body is None and not self._unwritten()
         if self._reader.reusable and all_sent and not self._transport.is_closing():
             self._sender = None
             self.idle_since = monotonic()
@@ -206,7 +203,6 @@ class WorkerConnection(asyncio.Protocol):
             self.close()
 
     def _switch(self, sender: Sender, response: Response) -> None:
-        assert self._transport is not None
         if not self._is_websocket:
             self._fail(Failure.BROKE, "it switched protocols unasked")
             return
@@ -244,7 +240,7 @@ class WorkerConnection(asyncio.Protocol):
 
     def _read_last_words(self) -> None:
         """A worker that refuses an upload may close on it, and a write fails before the read."""
-        if self._transport is None or self._home.address.tls:
+        if self._home.address.tls:
             return
         self._body = None
         with suppress(OSError):
@@ -255,13 +251,13 @@ class WorkerConnection(asyncio.Protocol):
     def _none_acknowledged(self) -> bool:
         """Whether the worker's FIN shows that it closed before any of the request had arrived."""
         address = self._home.address
-        if sys.platform != "linux" or address.tls or address.path or self._transport is None:
+        if sys.platform != "linux" or address.tls or address.path:
             return False
         with suppress(OSError):
             descriptor = self._transport.get_extra_info("socket").fileno()
             answer = fcntl.ioctl(descriptor, termios.TIOCOUTQ, bytes(4))
             unacknowledged = int.from_bytes(answer, sys.byteorder)
-            return unacknowledged + self._unwritten(self._transport) >= self._written
+            return unacknowledged + self._unwritten() >= self._written
         return False
 
     def _fail(self, failure: Failure, cause: str) -> None:

@@ -85,17 +85,13 @@ class Engine(Protocol):
     def go_away(self, last_stream: int, code: Code) -> None: ...
 
 
-class _Choice:
-    def __init__(self) -> None:
-        self.tuned: bool | None = None  # Until it is made.
-
-
-_CHOICE: Final = _Choice()
+_is_tuned: bool | None = None  # None until an engine is chosen.
 
 
 def choose_engine(wish: str) -> str:
-    """For the whole process. Return its name."""
-    _CHOICE.tuned = False
+    """Choose the engine for the whole process, and return its name."""
+    global _is_tuned
+    _is_tuned = False
     if wish == "h2":
         return "h2"
     try:
@@ -111,15 +107,15 @@ def choose_engine(wish: str) -> str:
             f"--http2-engine is nghttp2, but {trouble}; install a C compiler and libnghttp2's "
             "headers (libnghttp2-dev), and then snakeline again"
         ) from None
-    _CHOICE.tuned = True
+    _is_tuned = True
     return NAME
 
 
 def new_engine(client: bool, limits: Limits) -> Engine:
     """They are imported late: both import this, and h2 takes a tenth of the start."""
-    if _CHOICE.tuned is None:
+    if _is_tuned is None:
         choose_engine("auto")
-    if _CHOICE.tuned:
+    if _is_tuned:
         from snakeline.wire.http2.nghttp2_engine import Nghttp2Engine
 
         return Nghttp2Engine(client, limits)

@@ -89,11 +89,10 @@ class GrpcConnection(Connection):
         if self._greeted:
             return
         self._greeted = True
-        waiting, self._unopened = self._unopened, {}
         if not self.has_room:
-            self._unopened = waiting
             self._end(Failure.UNREACHABLE, "it allows no streams")
             return
+        waiting, self._unopened = self._unopened, {}
         for stream in waiting:
             if self.has_room:
                 self.begin(stream)
