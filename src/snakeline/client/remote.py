@@ -112,8 +112,8 @@ class Method:
 class Remote(Method):
     """Calling it calls the model. Its other methods are attributes, or items."""
 
-    def __init__(self, endpoint: Endpoint, options: Options = _DEFAULTS) -> None:
-        super().__init__(endpoint, DEFAULT_METHOD, options)
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint, DEFAULT_METHOD, _DEFAULTS)
 
     @property
     def url(self) -> str:

@@ -24,13 +24,12 @@ _TIME_TO_STOP_IN_A_HURRY = 10.0
 class Host:
     def __init__(self) -> None:
         self._owner = os.getpid()
-        self.own_url = ""  # For the program's own calls, once it has started.
         self._directory: Path | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._copiers: list[threading.Thread] = []
 
-    def start(self, name: str, target: Target, settings: dict[str, Any]) -> str:
-        """Return its address once every worker is ready. Whatever happens, `stop` it."""
+    def start(self, name: str, target: Target, settings: dict[str, Any]) -> tuple[str, str]:
+        """Return its public and private URLs once every worker is ready. Always `stop` it."""
         try:
             directory = self._directory = private_directory()
         except SetupError as error:
@@ -51,8 +50,7 @@ class Host:
             report = json.loads(reports.readline() or "{}")
         if "url" not in report:
             raise StartError(report.get("error", "the dispatcher ended; see its output above"))
-        self.own_url = report["own"]
-        return str(report["url"])
+        return report["url"], report["own"]
 
     def stop(self, drain: bool) -> None:
         if os.getpid() != self._owner:

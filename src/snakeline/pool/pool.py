@@ -128,11 +128,11 @@ class _Hosted(Endpoint):
             if self._has_started:
                 return
             try:
-                url = self._host.start(self._name, self._target, self._settings)
+                url, own_url = self._host.start(self._name, self._target, self._settings)
             except BaseException:
                 self._finalizer()
                 raise
-            super().__init__(self._host.own_url, _own_key(self._settings))
+            super().__init__(own_url, _own_key(self._settings))
             self.url = url
             self.header_lines += header_line(OWNER_HEADER, self._target.owner_key)
             self._has_started = True

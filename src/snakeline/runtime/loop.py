@@ -19,6 +19,9 @@ from snakeline.runtime.tracebacks import show_error
 if TYPE_CHECKING:
     import asyncio
 
+    from snakeline.runtime.model.runners import Work
+    from snakeline.runtime.model.server import Exchange
+
 T = TypeVar("T")
 
 # Libraries have no one exception for a loop that is missing, or that is in their way.
@@ -29,22 +32,19 @@ class WorkerLoop:
     """It is opened on first use, since a blocking model starts sooner without asyncio."""
 
     def __init__(self) -> None:
-        self._opened: asyncio.AbstractEventLoop | None = None
+        self.is_open = False
+        self._loop: asyncio.AbstractEventLoop
         self._lock = threading.Lock()
         self._has_a_thread = False
         self._is_stopping = False
-        self.tasks: set[asyncio.Task[None]] = set()
-        """The calls that are running."""
-
-    @property
-    def is_open(self) -> bool:
-        return self._opened is not None
+        self._calls: set[asyncio.Task[None]] = set()  # Those that are running.
 
     def open(self) -> asyncio.AbstractEventLoop:
         with self._lock:
-            if self._opened is None:
-                self._opened = _new_loop()
-            return self._opened
+            if not self.is_open:
+                self._loop = _new_loop()
+                self.is_open = True
+            return self._loop
 
     def make(self, model: Callable[[], T]) -> T:
         """Run an `__init__`, with the loop lent to it if the model is known to use the loop.
@@ -91,6 +91,10 @@ class WorkerLoop:
 
         return asyncio.run_coroutine_threadsafe(coroutine, self.keep_running()).result()
 
+    def submit(self, work: Work, exchange: Exchange | None) -> None:
+        """Run an async method. It is cancelled if the dispatcher closes the exchange."""
+        self._loop.call_soon_threadsafe(self._start, work, exchange)
+
     def run(self) -> None:
         loop = self.open()
         while not self._is_stopping:
@@ -98,14 +102,20 @@ class WorkerLoop:
                 loop.run_forever()
             except (SystemExit, KeyboardInterrupt) as error:
                 # asyncio lets these out of any task, such as one that a call has started.
-                if not self.tasks and threading.current_thread() is threading.main_thread():
+                if not self._calls and threading.current_thread() is threading.main_thread():
                     raise
                 show_error("a task tried to end the worker, which goes on:", error)
 
     def stop(self) -> None:
         self._is_stopping = True
-        if self._opened is not None:
-            self._opened.call_soon_threadsafe(self._opened.stop)
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _start(self, work: Work, exchange: Exchange | None) -> None:
+        task = self._loop.create_task(work())
+        self._calls.add(task)
+        task.add_done_callback(self._calls.discard)
+        if exchange is not None:
+            exchange.on_leave = lambda: self._loop.call_soon_threadsafe(task.cancel)
 
     def _lend(self, step: Callable[[], T]) -> T:
         import asyncio

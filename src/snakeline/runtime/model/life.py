@@ -11,12 +11,12 @@ from types import FrameType
 from typing import Any
 
 from snakeline.client.protocol import PLACING_VARIABLE
-from snakeline.runtime.loop import LOOP
+from snakeline.runtime.loop import LOOP, WorkerLoop
 from snakeline.runtime.methods import find_methods, name_of
 from snakeline.runtime.model.method import Method
 from snakeline.runtime.model.repository import Repository, check_hooks
 from snakeline.runtime.model.routes import Routes
-from snakeline.runtime.model.runners import LoneThread, Loop, Threads
+from snakeline.runtime.model.runners import LoneThread, Threads
 from snakeline.runtime.model.server import Server
 from snakeline.runtime.target import Target
 from snakeline.runtime.tracebacks import show_position
@@ -26,22 +26,14 @@ from snakeline.tuning import keep_freed_memory
 def serve_model(target: Target, socket_path: str, thread_count: int) -> None:
     name = name_of(target.thing)
     methods = [
-        Method(
-            route,
-            declared,
-            target.hints.get(route) or declared.hints(),
-            name,
-            route in target.hints,
-        )
+        Method(route, declared, name, target.hints.get(route))
         for route, declared in find_methods(target.thing).items()
     ]
     threads = LoneThread() if thread_count == 1 else Threads(thread_count)
     is_placing = bool(os.environ.get(PLACING_VARIABLE))
-    # What an async model opens as it is made may belong to its loop.
-    if is_placing and check_hooks(target.thing):
-        LOOP.open()
-    loop = Loop() if any(method.is_async for method in methods) else None
-    is_all_async = all(method.is_async for method in methods)
+    has_async_hooks = is_placing and check_hooks(target.thing)
+    if has_async_hooks or any(method.is_async for method in methods):
+        LOOP.open()  # What an async model opens as it is made may belong to its loop.
     model = target.thing
     if inspect.isclass(model):
         model = LOOP.make(partial(model, *target.arguments, **target.keywords))
@@ -53,16 +45,17 @@ def serve_model(target: Target, socket_path: str, thread_count: int) -> None:
     keep_freed_memory()
     gc.freeze()  # The collector need not keep visiting all that the model has loaded.
 
-    runners = {method: loop if loop and method.is_async else threads for method in methods}
+    runners = {method: LOOP if method.is_async else threads for method in methods}
     about = inspect.getdoc(target.thing) if target.thing.__doc__ else None
     repository = Repository(model) if is_placing else None
+    is_all_async = all(method.is_async for method in methods)
     if is_all_async:
         LOOP.keep_for_this_thread()
     elif LOOP.is_open:
         LOOP.keep_running()
     server = Server(socket_path, Routes(name, about, runners, repository, target.owner_key).handle)
     _stop_on_signal(server, set(runners.values()))
-    (loop if loop and is_all_async else threads).run()
+    (LOOP if is_all_async else threads).run()
 
 
 def _has_warmup(model: Any) -> bool:
@@ -74,7 +67,7 @@ def _has_warmup(model: Any) -> bool:
     return True
 
 
-def _stop_on_signal(server: Server, runners: Iterable[Threads | Loop]) -> None:
+def _stop_on_signal(server: Server, runners: Iterable[Threads | WorkerLoop]) -> None:
     def stop() -> None:
         server.drain()
         for runner in runners:

@@ -11,19 +11,17 @@ from snakeline.runtime.refusal import Refusal
 
 
 class Method:
-    def __init__(
-        self, name: str, declared: Declared, hints: Hints, model_name: str, hints_are_shared: bool
-    ) -> None:
-        """This checks the hints, so make it before the model, which may take minutes."""
+    def __init__(self, name: str, declared: Declared, model_name: str, shared: Hints | None):
+        """`shared` are the hints that a Pool sent. Bad hints fail here, before a slow load."""
+        hints = shared or declared.hints()
         self.name = name
         self.title = f"{model_name}.{declared.attribute}" if declared.attribute else model_name
         self.batch = declared.batch
         self.is_async = declared.is_async
         self.result_hint = hints.get("return", Any)
         # The program that made the Pool can rebuild only the classes that it has hints for.
-        self.for_the_owner = Disclosure(
-            True, records_in(self.result_hint) if hints_are_shared else ()
-        )
+        known = () if shared is None else records_in(self.result_hint)
+        self.for_the_owner = Disclosure(secrets=True, whole=known)
         self.description = inspect.getdoc(declared.function) if declared.function.__doc__ else None
         inner = inspect.unwrap(declared.function)
         self.streams = inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)

@@ -79,24 +79,20 @@ class Parameters:
                 raise self._refusal(error) from None
         return self.check(json.loads(text))
 
-    def check(self, given: Any) -> dict[str, Any]:
+    def check(self, given: Any, spare_instances: bool = False) -> dict[str, Any]:
         try:
-            return _validated(self.adapter, given)
+            return _validated(self._sparing if spare_instances else self.adapter, given)
         except ValidationError as error:
             raise self._refusal(error) from None
 
     def check_exact(self, given: dict[str, Any], spare_instances: bool) -> dict[str, Any]:
         """A value that does not fit its hint may do so as JSON has it, as a Path fits str."""
-        adapter = self._sparing if spare_instances else self.adapter
         try:
-            try:
-                return _validated(adapter, given)
-            except ValidationError as error:
-                unfit = {each["loc"][0] for each in error.errors() if each["loc"]}
-                plain = {n: plainer(value) if n in unfit else value for n, value in given.items()}
-            return _validated(adapter, plain)
+            return _validated(self._sparing if spare_instances else self.adapter, given)
         except ValidationError as error:
-            raise self._refusal(error) from None
+            unfit = {each["loc"][0] for each in error.errors() if each["loc"]}
+        plain = {name: plainer(value) if name in unfit else value for name, value in given.items()}
+        return self.check(plain, spare_instances)
 
     def _refusal(self, error: ValidationError) -> InvalidInput:
         fields = {}

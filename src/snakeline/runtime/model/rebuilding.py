@@ -93,7 +93,8 @@ class Rebuilder:
             named += [loaded] if records.is_record_class(loaded) else []
         like = [each for each in named if records.describe(each).keys.keys() == sent.keys.keys()]
         for each in like:
-            if each.__module__ == sent.modules[0] or _last(each.__module__) in sent.modules[1:]:
+            module = each.__module__
+            if module == sent.modules[0] or module.rpartition(".")[2] in sent.modules[1:]:
                 return each, True
         if like:
             return like[0], False
@@ -113,15 +114,10 @@ class Rebuilder:
         return plainer(shown)
 
 
-def _last(module: str) -> str:
-    return module.rpartition(".")[2]
-
-
 def _copied(record: Record, kind: Any, path: str) -> Any:
     fields, private = dict(record.fields), dict(record.private)
-    hints = field_hints(kind) if record.near else {}
     for name in record.near:
-        fields[name] = restorer(hints.get(name, Any))(fields[name])
+        fields[name] = _field_restorer(kind, name)(fields[name])
     if record.dumped or record.remade:  # Only the class's own code can make these.
         made_fields, made_private = attributes_of(_validated(record, kind, True, path))
         _check_remade(record, made_private, path)
@@ -196,14 +192,6 @@ def _check_remade(record: Record, private: dict[str, Any], path: str) -> None:
 def restorer(hint: Any) -> Callable[[Any], Any]:
     """It gives a value the hint's types, but only if that changes nothing else."""
     try:
-        hash(hint)
-    except TypeError:
-        return _restorer(hint)
-    return _cached_restorer(hint)
-
-
-def _restorer(hint: Any) -> Callable[[Any], Any]:
-    try:
         adapter = sparing_instances(list_adapter(hint))
     except Exception:  # The value is not being checked against its hint, so any hint will do.
         return lambda value: value
@@ -218,7 +206,9 @@ def _restorer(hint: Any) -> Callable[[Any], Any]:
     return restore
 
 
-_cached_restorer = lru_cache(256)(_restorer)
+@lru_cache(256)
+def _field_restorer(kind: Any, name: str) -> Callable[[Any], Any]:
+    return restorer(field_hints(kind).get(name, Any))
 
 
 def alike(sent: Any, made: Any) -> bool:

@@ -42,19 +42,18 @@ class Repository:
         if match is None:
             return False
         name, verb = unquote((match[1] or match[3] or b"").decode()), match[2] or match[4]
-        status, body = 200, {}
+        status = 200
+        body: object = {}
         try:
             if verb is None:
-                exchange.answer(200, answers.JSON, [json.dumps(self._index()).encode()])
-                return True
-            if verb == b"ready":
+                body = self._index()
+            elif verb == b"ready":
                 status = 200 if name in loaded_models else 404
             else:
                 self._move(name, loading=verb == b"load")
         except BaseException as error:
-            failures.log(
-                f"{verb.decode() + ' of ' + repr(name) if verb else 'list'} failed:", error
-            )
+            action = f"{verb.decode()} of {name!r}" if verb else "list"
+            failures.log(f"{action} failed:", error)
             status, body = 500, {"error": f"{type(error).__name__}: {failures.text_of(error)}"}
         exchange.answer(status, answers.JSON, [json.dumps(body).encode()])
         return True

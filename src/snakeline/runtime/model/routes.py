@@ -8,13 +8,14 @@ from urllib.parse import quote
 
 from snakeline.client.context import Serving
 from snakeline.client.protocol import NEAR_JSON, OWNER_HEADER, READY_ROUTE, VALUE
+from snakeline.runtime.loop import WorkerLoop
 from snakeline.runtime.model import answers, failures
 from snakeline.runtime.model.batches import Batches
 from snakeline.runtime.model.bodies import arguments_in, spare_body
 from snakeline.runtime.model.calls import Call, run_batch
 from snakeline.runtime.model.method import Method
 from snakeline.runtime.model.repository import Repository
-from snakeline.runtime.model.runners import LoneThread, Loop, Threads
+from snakeline.runtime.model.runners import LoneThread, Threads
 from snakeline.runtime.model.server import Exchange, Loan
 
 _OWNER = OWNER_HEADER.lower().encode()
@@ -26,7 +27,7 @@ class Routes:
         self,
         name: str,
         about: str | None,
-        runners: dict[Method, Threads | Loop],
+        runners: dict[Method, Threads | WorkerLoop],
         repository: Repository | None,
         owner_key: str,
     ) -> None:
@@ -96,10 +97,8 @@ class Routes:
             return None
         serving = Serving.request_with(headers)
         is_owner = _OWNER in headers and compare_digest(headers[_OWNER], self._owner_key)
+        has_company = method.batch and not headers.get(b"snakeline-batch", b"/1").endswith(b"/1")
         try:
-            has_company = method.batch and not headers.get(b"snakeline-batch", b"/1").endswith(
-                b"/1"
-            )
             spare = spare_body(exchange.request) if has_company else None
             arguments = arguments_in(exchange, method.parameters, is_owner)
             return Call(method, exchange, arguments, serving, is_owner, spare)
@@ -125,16 +124,11 @@ class Routes:
             problem = answers.problem(405, f"call /{method.name} with POST")
             exchange.answer(405, answers.PROBLEM + b"Allow: OPTIONS, POST\r\n", [problem])
         else:
-            exchange.answer(
-                404, answers.PROBLEM, [answers.problem(404, self._advice(exchange.path))]
-            )
-
-    def _advice(self, path: bytes) -> str:
-        served = ", ".join(f"POST /{method.name}" for method in self._runners)
-        advice = f"{self._name} serves only {served}"
-        if path.endswith(tuple(self._methods)):
-            advice += "; if the pool has a route, give it strip_route = true"
-        return advice
+            served = ", ".join(f"POST /{each.name}" for each in self._runners)
+            advice = f"{self._name} serves only {served}"
+            if exchange.path.endswith(tuple(self._methods)):
+                advice += "; if the pool has a route, give it strip_route = true"
+            exchange.answer(404, answers.PROBLEM, [answers.problem(404, advice)])
 
     @cached_property
     def _description(self) -> bytes:

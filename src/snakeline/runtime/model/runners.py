@@ -1,7 +1,5 @@
 """Where the model's code runs: apart from the threads that read requests and answer probes."""
 
-from __future__ import annotations
-
 import os
 import select
 import threading
@@ -11,7 +9,6 @@ from queue import SimpleQueue
 from typing import Any
 
 from snakeline.client.waiting import run_now
-from snakeline.runtime.loop import LOOP
 from snakeline.runtime.model.server import Exchange
 
 Work = Callable[[], Coroutine[Any, Any, None]]
@@ -82,27 +79,3 @@ class LoneThread(Threads):
         if self._is_listening:
             with suppress(BlockingIOError):
                 os.write(self._rope, b".")
-
-
-class Loop:
-    """For async methods."""
-
-    def __init__(self) -> None:
-        self._loop = LOOP.open()
-
-    def submit(self, work: Work, exchange: Exchange | None) -> None:
-        """The work is cancelled if the dispatcher closes the exchange."""
-        self._loop.call_soon_threadsafe(self._start, work, exchange)
-
-    def run(self) -> None:
-        LOOP.run()
-
-    def stop(self) -> None:
-        LOOP.stop()
-
-    def _start(self, work: Work, exchange: Exchange | None) -> None:
-        task = self._loop.create_task(work())
-        LOOP.tasks.add(task)
-        task.add_done_callback(LOOP.tasks.discard)
-        if exchange is not None:
-            exchange.on_leave = lambda: self._loop.call_soon_threadsafe(task.cancel)

@@ -57,10 +57,23 @@ class Exchange:
 
     def write(self, buffers: list[Buffer], wait: bool = True) -> list[Buffer]:
         """Without `wait`, return what could not be written at once."""
-        return self._connection.write(buffers, wait)
+        connection, buffers = self._connection, coalesce(buffers)
+        try:
+            with connection.writing:
+                for position, buffer in enumerate(buffers):
+                    if wait:
+                        connection.sock.sendall(buffer)
+                    elif (sent := connection.send_what_fits(buffer)) < len(buffer):
+                        return [memoryview(buffer)[sent:], *buffers[position + 1 :]]
+        except OSError:
+            pass
+        return []
 
     def finish(self, cut_off: bool = False) -> None:
-        self._connection.finish(self, cut_off)
+        self._connection.server.unfinished.discard(self)
+        self.on_leave = None
+        if cut_off:
+            self._connection.hang_up()
 
     def answer(self, status: int, header_lines: bytes, body: list[Buffer]) -> None:
         self.write(self.whole(status, header_lines, body))
@@ -142,7 +155,7 @@ class _Connection:
         self.sock = sock
         self.loan: Loan | None = None
         self.unread = b""  # What a borrower has received and left.
-        self._writing = threading.Lock()  # So that its descriptor is not closed under a write.
+        self.writing = threading.Lock()  # So that its descriptor is not closed under a write.
         self._current: Exchange | None = None
 
     def run(self) -> None:
@@ -167,8 +180,8 @@ class _Connection:
                     exchange.on_leave()
                 while exchange in self.server.unfinished:  # The hang-up frees its slot.
                     time.sleep(0.002)
-            self._hang_up()
-            with self._writing:
+            self.hang_up()
+            with self.writing:
                 self.sock.close()
 
     def begin(self, exchange: Exchange) -> Exchange:
@@ -177,30 +190,11 @@ class _Connection:
         self.server.unfinished.add(exchange)
         return exchange
 
-    def write(self, buffers: list[Buffer], wait: bool) -> list[Buffer]:
-        buffers = coalesce(buffers)
-        try:
-            with self._writing:
-                for position, buffer in enumerate(buffers):
-                    if wait:
-                        self.sock.sendall(buffer)
-                    elif (sent := self._send_what_fits(buffer)) < len(buffer):
-                        return [memoryview(buffer)[sent:], *buffers[position + 1 :]]
-        except OSError:
-            pass
-        return []
-
-    def finish(self, exchange: Exchange, cut_off: bool) -> None:
-        self.server.unfinished.discard(exchange)
-        exchange.on_leave = None
-        if cut_off:
-            self._hang_up()
-
-    def _hang_up(self) -> None:
+    def hang_up(self) -> None:
         with suppress(OSError):
             self.sock.shutdown(socket.SHUT_RDWR)
 
-    def _send_what_fits(self, buffer: Buffer) -> int:
+    def send_what_fits(self, buffer: Buffer) -> int:
         try:
             return self.sock.send(buffer, socket.MSG_DONTWAIT)
         except BlockingIOError:
