@@ -4,17 +4,19 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any, Self
 
 from snakeline.client import allowance
-from snakeline.client.arguments import encode, send
+from snakeline.client.arguments import as_near_json, encode
 from snakeline.client.calling import Call, Options
 from snakeline.client.endpoint import Endpoint, NamedPool
-from snakeline.client.protocol import DEFAULT_METHOD
+from snakeline.client.errors import Error
+from snakeline.client.protocol import DEFAULT_METHOD, NEAR_JSON, VALUE
 from snakeline.client.values import Buffer
-from snakeline.client.waiting import BLOCKING, ON_THE_LOOP, run_now
+from snakeline.client.waiting import BLOCKING, ON_THE_LOOP, Waiter, run_now
 from snakeline.settings.units import parse_duration
 
 CONCURRENCY_IF_UNKNOWN = 32
 MOST_CONCURRENCY = 512
 _DEFAULTS = Options()
+_python_models: set[tuple[str, str]] = set()  # The URL and method of each that has said it is one.
 
 
 class Method:
@@ -27,15 +29,11 @@ class Method:
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Call it and wait. A generator gives an iterator, and closing that stops it."""
-        return run_now(
-            send(self._endpoint, self._name, self._options, BLOCKING, arguments, keywords)
-        )
+        return run_now(self._send(BLOCKING, arguments, keywords))
 
     async def acall(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Call it without blocking. A generator gives an async iterator."""
-        return await send(
-            self._endpoint, self._name, self._options, ON_THE_LOOP, arguments, keywords
-        )
+        return await self._send(ON_THE_LOOP, arguments, keywords)
 
     def map(
         self,
@@ -85,6 +83,23 @@ class Method:
         changes = {name: value for name, value in given.items() if value is not None}
         changed._options = self._options._replace(**changes)
         return changed
+
+    async def _send(self, waiter: Waiter, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        call = Call(self._endpoint, self._name, self._options, waiter)
+        content_type, body = encode(args, keywords)
+        if waiter is not BLOCKING:  # Other tasks may change an array while it is being sent.
+            body = [bytes(buffer) for buffer in body]
+        # Other servers take a tuple, a date or a model only as JSON has it, so that goes first.
+        is_in_doubt = content_type == VALUE and not args and self._endpoint.methods() is None
+        route = self._endpoint.url, self._name
+        if is_in_doubt and route not in _python_models and (near := as_near_json(keywords)):
+            try:
+                return await call.make(NEAR_JSON, [near])
+            except Error as error:
+                if error.status != 415 or VALUE.decode() not in str(error):
+                    raise
+                _python_models.add(route)
+        return await call.make(content_type, body)
 
     def _prepare(self, arguments: tuple[Any, ...]) -> Callable[[], Awaitable[Any]]:
         """The arguments are copied now, as their source may use them again for the next."""
