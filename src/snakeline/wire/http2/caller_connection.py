@@ -83,7 +83,7 @@ class CallerConnection(Connection):
     def data_received(self, data: bytes) -> None:
         for start in range(0, len(data), PARSE_STEP):
             super().data_received(data[start : start + PARSE_STEP])
-        # Only now, so that a request that came whole needs no timer, and one reset is not served.
+        # Streams advance last, so a whole request needs no timer, and a reset one is not served.
         while self._touched:
             touched, self._touched = self._touched, {}
             for stream in touched:
@@ -139,9 +139,6 @@ class CallerConnection(Connection):
 
     def on_settings(self) -> None:
         self._watch()
-
-    def on_goaway(self, last_stream: int) -> None:
-        pass  # It is about streams that snakeline would open, and it opens none.
 
     # For the streams
 

@@ -29,12 +29,6 @@ class Connection(asyncio.Protocol, ABC):
     def on_settings(self) -> None: ...
 
     @abstractmethod
-    def on_goaway(self, last_stream: int) -> None: ...
-
-    @abstractmethod
-    def on_chatter(self) -> None: ...
-
-    @abstractmethod
     def _break(self, cause: str) -> None:
         """The peer has broken the protocol."""
 
@@ -49,6 +43,12 @@ class Connection(asyncio.Protocol, ABC):
 
     def on_window(self) -> None:
         self._window_opened = True
+
+    def on_goaway(self, last_stream: int) -> None:
+        """A GOAWAY is about streams that snakeline opened, so one from a caller means nothing."""
+
+    def on_chatter(self) -> None:
+        """A worker may send any number of such frames."""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)

@@ -23,7 +23,7 @@ LIMITS: Final = Limits(streams=1, head_size=2**20)
 
 
 class GrpcConnection(Connection):
-    """It sends no pings, for which gRPC servers hang up."""
+    """It sends no pings, because gRPC servers hang up on those."""
 
     def __init__(self, home: WorkerConnections) -> None:
         super().__init__(True, LIMITS)
@@ -109,9 +109,6 @@ class GrpcConnection(Connection):
         self.retire()
         for stream in [each for id_, each in self.streams.items() if id_ > last_stream]:
             stream.on_reset(Code.REFUSED_STREAM)
-
-    def on_chatter(self) -> None:
-        pass
 
     # Ending
 
