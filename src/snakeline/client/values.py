@@ -36,7 +36,7 @@ class Disclosure(NamedTuple):
     whole: tuple[type, ...]
     """Models and dataclasses of other classes go as dicts, without their excluded fields."""
     dump: Callable[[Any], Any] = records.plainer
-    """It makes those dicts."""
+    """Turns them into those dicts."""
 
 
 EVERYTHING = Disclosure(True, (object,))

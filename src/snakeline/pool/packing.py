@@ -68,7 +68,7 @@ def pack(target: Target, path: Path) -> None:
 
 
 def _module_that_workers_cannot_import(thing: object) -> ModuleType | None:
-    """As one that a test runner or a plug-in loader has loaded from a path."""
+    """A test runner or a plug-in loader may have loaded it from a path."""
     name = getattr(thing, "__module__", None) or "__main__"
     top = name.partition(".")[0]
     if _goes_whole(name):

@@ -139,7 +139,7 @@ class _Hosted(Endpoint):
 
 
 def _own_key(settings: dict[str, Any]) -> str | None:
-    """The first of the keys that its port asks for."""
+    """The first key that the Pool's port accepts."""
     given = {name: settings[name] for name in ("api_key", "tenant_key") if settings.get(name)}
     if not given:
         return None
@@ -149,7 +149,7 @@ def _own_key(settings: dict[str, Any]) -> str | None:
 
 
 def _methods_of(model: Any, name: str) -> dict[str, Declared]:
-    """None are known of what only the workers will look into."""
+    """Empty for a MODULE:NAME, which only workers import, and for an app."""
     if isinstance(model, str) or targets.is_asgi(model):
         return {}
     try:

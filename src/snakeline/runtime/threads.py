@@ -39,7 +39,7 @@ def follow_into_threads() -> None:
 
 
 def _run_thread(request: Serving, thread: threading.Thread, run: Callable[[], None]) -> None:
-    del vars(thread)["run"]  # Else the thread is a cycle for the garbage collector.
+    del vars(thread)["run"]  # This breaks the thread's reference cycle.
     _run_as(request, run)
 
 

@@ -46,7 +46,7 @@ class Descriptors:
     def has_reserve_for(self, held: int) -> bool:
         """Whether a worker or a private socket that has `held` connections may still have one more.
 
-        Else the work of one pool could take them all, and then wait for its calls to another.
+        Without a reserve, one pool's work could take them all and then wait on another pool.
         """
         return held < _RESERVE_FOR_EACH and self.callers + self.workers < self._total + _RESERVE
 

@@ -14,7 +14,7 @@ MOST_KEPT: Final = 64 * 1024
 
 
 class Messages:
-    """Each is whole and keeps its prefix. They are never read here."""
+    """Each message is whole, keeps its prefix, and is not parsed here."""
 
     def __init__(self) -> None:
         self.waiting: list[Spool] = []
@@ -42,7 +42,7 @@ class Messages:
             self.waiting.append(message)
 
     def pop(self) -> Spool | None:
-        """Take the next message for good. It is then the taker's to clear."""
+        """Remove the next message. Whoever takes it must clear it."""
         if not self.waiting:
             return None
         message = self.waiting.pop(0)

@@ -9,14 +9,14 @@ from snakeline.wire.spool import HeadCharge, Room, Spool
 
 Headers = list[tuple[bytes, bytes]]
 
-SMALL_HEAD: Final = 4096  # Bounded well enough by the limits on connections and on the queue.
+SMALL_HEAD: Final = 4096  # The limits on connections and the queue bound such heads enough.
 
 
 class Request:
     def __init__(self, target: bytes) -> None:
         self.method = b""
         self.target = target
-        self.headers: Headers = []  # To be passed on: as written, in order.
+        self.headers: Headers = []  # These go to the worker as written.
         self.noted: dict[bytes, bytes] = {}  # Held back for snakeline to read; by lower-case name.
         self.body: Spool | None = None
         self.messages: Messages | None = None  # In place of a body, if it is a gRPC call.
@@ -39,7 +39,7 @@ class Request:
         return self.target.partition(b"?")[0] if b"?" in self.target else self.target
 
     def charge_head(self, room: Room, size: int) -> bool:
-        """Return False if there is no room for it."""
+        """Return False if the head does not fit."""
         if size <= SMALL_HEAD:
             return True
         self._head_charge = HeadCharge(room, size)

@@ -22,7 +22,7 @@ class Outlet:
     def __init__(
         self, transport: asyncio.Transport, source: Callable[[], bytes] | None = None
     ) -> None:
-        """It is either written to, or has a source from which it takes what to send."""
+        """Either call `write`, or give a `source` that returns what to send."""
         self.pending = b""
         self._transport = transport
         self._source = source
@@ -35,7 +35,7 @@ class Outlet:
         self.expect(len(data))
 
     def expect(self, size: int) -> None:
-        """There is about that much more to send."""
+        """Note that about `size` more bytes are due."""
         if not self._is_waiting:
             if not _WAITING:
                 asyncio.get_running_loop().call_soon(flush_all)

@@ -15,10 +15,10 @@ class Responder(Protocol):
     """Whoever is answering a caller's request."""
 
     def caller_left(self, problem: Problem | None = None) -> None:
-        """With a problem, the rest of its request was bad, and it is still there to be told."""
+        """A problem means that the request went bad, and the caller still awaits an answer."""
 
     def caller_caught_up(self) -> None:
-        """It has read all that was held for it."""
+        """The caller has read all that was held."""
 
     def caller_sent_more(self) -> None:
         """A gRPC call has another message, or has ended its side."""
@@ -66,7 +66,7 @@ class Failure(Enum):
 
 
 class Sender(Protocol):
-    """Whoever sent a request to a worker. After the last data, a failure or an upgrade, no more."""
+    """Whoever sent a request. It hears nothing after the last data, a failure or an upgrade."""
 
     def on_interim(self, response: Response) -> None: ...
 

@@ -103,7 +103,7 @@ class Spool:
         self._pieces: list[bytes | _Block] = []
 
     def append(self, data: bytes) -> bool:
-        """Keep the data whatever happens, and return False if that overran the room."""
+        """Always keep the data, and return False if that overran the room."""
         room, pieces = self._room, self._pieces
         size = len(data)
         self.size += size
@@ -134,7 +134,7 @@ class Spool:
         return fits and self.size < min(most, (room.memory_limit + room.disk_limit) // 4)
 
     def read(self) -> bytes:
-        """All of it at once, which is for small bodies."""
+        """The whole body at once. Use it for small ones."""
         pieces = self._pieces
         if len(pieces) == 1 and isinstance(only := pieces[0], bytes):
             return only

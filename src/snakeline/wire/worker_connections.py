@@ -26,7 +26,7 @@ class WorkerConnections:
     always be told from one that ran. So one is reused only well within the worker's patience.
     """
 
-    # Less than any timeout given in whole seconds. Shorter ones are learned.
+    # This is under any timeout of whole seconds. Shorter ones are learned.
     LONGEST_IDLE = 0.8
 
     def __init__(
@@ -48,7 +48,7 @@ class WorkerConnections:
         self._lesson_ends = 0.0
 
     def upstream_for(self, request: Request) -> Upstream:
-        """One that is open, or that will open when it is sent on."""
+        """An open connection, or one that opens when it is used."""
         if request.messages is not None:
             return WorkerStream(self.grpc_connection())
         if self._idle:

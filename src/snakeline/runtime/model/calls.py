@@ -116,7 +116,7 @@ class Call:
 
 
 def _write_aside(exchange: Exchange, buffers: list[Buffer], then: Callable[[], object]) -> None:
-    """Each has a thread of its own, since a few slow readers would use up a shared set of them."""
+    """Each write gets its own thread, since a few slow readers would use up a shared pool."""
     copy = b"".join(buffers)
 
     def write() -> None:

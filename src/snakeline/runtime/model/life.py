@@ -59,7 +59,7 @@ def serve_model(target: Target, socket_path: str, thread_count: int) -> None:
 
 
 def _has_warmup(model: Any) -> bool:
-    """One that needs arguments is a library's own, and not the hook."""
+    """A `warmup` that needs arguments is a library's, not the hook."""
     try:
         inspect.signature(model.warmup).bind()
     except (AttributeError, TypeError, ValueError):

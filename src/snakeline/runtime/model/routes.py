@@ -61,7 +61,7 @@ class Routes:
         header = exchange.request.headers.get(b"snakeline-batch")
         calls = self._batches.add(header, call) if header else [call] if call else []
         if method.batch:
-            # It is larger only if the model's code has changed since another worker loaded it.
+            # A batch is too large only if the model's code changed after another worker loaded it.
             for start in range(0, len(calls), method.batch):
                 runner.submit(partial(run_batch, calls[start : start + method.batch]), None)
         else:

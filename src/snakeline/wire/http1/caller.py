@@ -36,7 +36,7 @@ class Http1Caller(asyncio.Protocol):
         self.responder: Responder | None = None
         self.address = b""
         self._listener = listener
-        self._is_private = is_private  # Then it may pause in a body, either way, for any time.
+        self._is_private = is_private  # A private caller may stall in a body for any time.
         self._reader = RequestReader(listener.settings, listener.body_room)
         self._alarm = Alarm(self._time_out)
         self._transport: asyncio.Transport

@@ -53,7 +53,7 @@ class ResponseReader:
             self.leftover = data[upgrade.args[0] :]
         except HttpParserError as error:
             self.reusable = False
-            if not self.complete:  # Else the answer is whole, and only what followed is bad.
+            if not self.complete:  # Bad bytes after a whole answer do not spoil it.
                 raise BadResponse(str(error.__context__ or error)) from None
         if self._overhead > _LARGEST_HEAD:
             raise BadResponse("its head is over 1 MiB")

@@ -263,6 +263,6 @@ class WorkerConnection(asyncio.Protocol):
     def _fail(self, failure: Failure, cause: str) -> None:
         sender = self._sender
         self.close()
-        self._home.close_idle()  # They lead to the same process, or are older still.
+        self._home.close_idle()  # The idle ones lead to the same process, or an older one.
         if sender is not None:
             sender.on_failure(failure, cause)

@@ -112,7 +112,7 @@ def choose_engine(wish: str) -> str:
 
 
 def new_engine(client: bool, limits: Limits) -> Engine:
-    """They are imported late: both import this, and h2 takes a tenth of the start."""
+    """Engines are imported late: both import this, and h2 takes a tenth of the start."""
     if _is_tuned is None:
         choose_engine("auto")
     if _is_tuned:

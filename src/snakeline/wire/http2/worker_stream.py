@@ -28,7 +28,7 @@ _STATUS_OF_RESET: dict[int, grpc.Status] = {
 class WorkerStream(Stream):
     def __init__(self, connection: GrpcConnection) -> None:
         super().__init__(connection)
-        self._carrier = connection  # The same, as what it is.
+        self._carrier = connection  # `_connection`, with its exact type.
         self.head: Headers = []
         self._sender: Sender | None = None
         self._messages: Messages
@@ -119,7 +119,7 @@ class WorkerStream(Stream):
             failure = Failure.UNSENT if connection.has_served else Failure.UNREACHABLE
             self.fail(failure, "it turned the call away")
             return
-        # As the caller's own library would have put it.
+        # Report the reset as a gRPC library would.
         status = _STATUS_OF_RESET.get(code, grpc.Status.INTERNAL)
         trailers = grpc.trailers(status, f"the worker reset the stream, with code {code}")
         if self._response is None:
