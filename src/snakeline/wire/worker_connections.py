@@ -27,7 +27,7 @@ class WorkerConnections:
     """
 
     # This is under any timeout of whole seconds. Shorter ones are learned.
-    LONGEST_IDLE = 0.8
+    LONGEST_IDLE: Final = 0.8
 
     def __init__(
         self,
