@@ -49,9 +49,9 @@ class LearnedLimit(Plugin):
         ticket, worker = lease.ticket, lease.worker
         if self._watched and lease in self._watched:
             self._watched.remove(lease)
-            self._is_due = is_awake = self._is_awake
+            self._is_due = True
             if worker in self.learner.workers:
-                self.learner.note_end(lease, is_awake and shows_cost(lease, result, now), now)
+                self.learner.note_end(lease, self._is_awake and shows_cost(lease, result, now), now)
         # Only a sequence that the worker has taken on counts, and not one that it turned down.
         if ticket.kind is None and (sequences := self._unstated.get(worker)) is not None:
             if ticket.parent is not None and ticket.parent.lease and result in (OK, FAILED):
@@ -60,7 +60,7 @@ class LearnedLimit(Plugin):
             self._update(worker)
 
     def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
-        self._is_due = self._is_awake
+        self._is_due = True
 
     def on_timer(self, key: Hashable, now: float) -> None:
         self._is_due, self._timer_due = True, inf
@@ -72,7 +72,7 @@ class LearnedLimit(Plugin):
         if not self._is_due:
             return False
         self._is_due = False
-        if not self._unstated or not self.learner.workers:
+        if not (self._unstated and self._is_awake and self.learner.workers):
             return False
         learner, queue = self.learner, self.control.queue
         # With nothing running, as at zero workers, it is not slots that the tickets wait for.
