@@ -8,6 +8,7 @@ import pytest
 from tests.support import models
 from tests.support import running as commands
 from tests.support.cluster import Cluster
+from tests.support.file_gate import FileGate
 from tests.support.forking import Templates
 from tests.support.grpc_standin import GrpcStandIn, open_channel
 from tests.support.jobs import Jobs
@@ -41,8 +42,8 @@ def pytest_runtest_setup(item):
 
 @pytest.hookimpl(wrapper=True, optionalhook=True)
 def pytest_xdist_auto_num_workers():
-    """Two for each core, since tests spend much of their time waiting."""
-    return (yield) * 2
+    """Three for each core, since tests spend most of their time waiting."""
+    return (yield) * 3
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -250,7 +251,7 @@ def cluster(tmp_path_factory):
 def gate(tmp_path):
     """Makes gates for Python models."""
     numbers = itertools.count()
-    return lambda: models.FileGate(tmp_path / f"gate-{next(numbers)}")
+    return lambda: FileGate(tmp_path / f"gate-{next(numbers)}")
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 It runs one command at a time. For each it says two numbers: the pid, and later the exit status.
 """
 
+import functools
 import gc
 import json
 import os
@@ -12,7 +13,10 @@ import socket
 import sys
 from importlib import import_module
 
+import typer
+
 PACKAGES = ("cli", "app", "admin", "group", "jobs", "wire")
+LIBRARIES = ("ctypes", "httpx", "pydantic.type_adapter")  # These are imported on first use.
 
 
 def load():
@@ -20,6 +24,11 @@ def load():
         package = import_module(f"snakeline.{name}")
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             import_module(module.name)
+    for name in LIBRARIES:
+        import_module(name)
+    # Building the parser is half of what is left of a start, and depends on no input.
+    typer.main.get_command = functools.cache(typer.main.get_command)
+    typer.main.get_command(import_module("snakeline.cli").app)
 
 
 def fork_on_request(link):
