@@ -14,6 +14,9 @@ EMBEDDER = --requirement examples/embeddings/requirements.txt
 MODELS = HF_HOME="$(CURDIR)/.models" HF_HUB_DISABLE_TELEMETRY=1
 OFFLINE = $(MODELS) HF_HUB_OFFLINE=1 scripts/offline
 CONDA ?= micromamba
+# One at a time, as two would contend for the package cache's lock.
+CREATE = flock Makefile $(CONDA) create --quiet --yes --prefix "$(CURDIR)/$(@D)" --channel conda-forge
+WITHOUT_PEERS = $(addprefix --ignore=tests/,interop scenarios packaging)
 # Debian keeps haproxy and nginx there, off an ordinary user's path.
 export PATH := $(PATH):/usr/sbin
 # Else each of the many processes that tests start would compile the source afresh.
@@ -32,10 +35,9 @@ endif
 demo: .venv/.base
 	.venv/bin/snakeline demo
 
-test: .venv/.dev .valkey/.done $(BUILT)
+test: .venv/.compiled .valkey/.done $(BUILT)
 	scripts/need curl:curl git:git
-	$(UNDER_TEST) .venv/bin/pytest --numprocesses auto \
-		$(addprefix --ignore=tests/,interop scenarios packaging) $(ARGS)
+	$(UNDER_TEST) .venv/bin/pytest --numprocesses auto $(WITHOUT_PEERS) $(ARGS)
 
 lint: .venv/.dev
 	.venv/bin/ruff check
@@ -55,7 +57,7 @@ pythons: .python3.12/.done .python3.13/.done
 
 # Apart from the other tests, since it needs the package index.
 packaging: .venv/.dev .tuned/.done pythons
-	.venv/bin/pytest --numprocesses 3 tests/packaging $(ARGS)
+	.venv/bin/pytest --numprocesses 2 tests/packaging $(ARGS)
 
 chaos: .venv/.dev .valkey/.done $(BUILT)
 	$(UNDER_TEST) .venv/bin/python -m tests.chaos $(ARGS)
@@ -81,13 +83,20 @@ $(UV):
 	$(PINNED) --editable ".[dev]"
 	touch $@
 
+# Else each of pytest's processes would compile the tests and their libraries, all at once.
+# An error here is shown when the tests run.
+.venv/.compiled: .venv/.dev
+	-.venv/bin/pytest --collect-only $(WITHOUT_PEERS) >/dev/null
+	touch $@
+
 # The source package is built first, and the wheel from that.
 .tuned/.done: $(INPUTS) hatch_build.py $(shell find src -name __pycache__ -prune -o -type f -print) \
 		| .venv/.dev
 	scripts/need cc:gcc stdio.h:libc6-dev Python.h:python3-dev nghttp2/nghttp2.h:libnghttp2-dev
 	rm -rf dist .tuned
 	BUILD_SNAKELINE=tuned $(UV) build --quiet --python .venv
-	$(UV) pip install --quiet --python .venv --no-cache --no-deps --target .tuned dist/*.whl
+	$(UV) pip install --quiet --python .venv --no-cache --no-deps --compile-bytecode \
+		--target .tuned dist/*.whl
 	touch $@
 
 # The real peers are kept apart, so that the other tests run without them.
@@ -125,7 +134,9 @@ $(UV):
 	$(INSTALL) --constraint tests/interop/runpod-constraints.txt runpod filelock
 	.venv-runpod/bin/python -c "import runpod"  # Compiles only what is used.
 	for version in 1.7.10 1.7.12; do $(INSTALL) --no-deps \
-		--target .venv-runpod/sdk-$$version runpod==$$version || exit 1; done
+		--target .venv-runpod/sdk-$$version runpod==$$version \
+		&& PYTHONPATH=.venv-runpod/sdk-$$version .venv-runpod/bin/python -c "import runpod" \
+		|| exit 1; done
 	touch $@
 
 # With NumPy 2, this Triton's Python backend returns empty tensors.
@@ -143,7 +154,7 @@ $(UV):
 # Without micromamba, the store is the machine's own Valkey or Redis.
 .valkey/.done:
 ifneq ($(shell command -v $(CONDA)),)
-	$(CONDA) create --quiet --yes --prefix "$(CURDIR)/.valkey" --channel conda-forge valkey-server=9
+	$(CREATE) valkey-server=9
 else
 	command -v valkey-server || scripts/need redis-server:redis-server
 	mkdir -p .valkey/bin
@@ -152,16 +163,13 @@ endif
 	touch $@
 
 .python%/.done:
-	$(CONDA) create --quiet --yes --prefix "$(CURDIR)/.python$*" --channel conda-forge python=$*
+	$(CREATE) python=$*
 	touch $@
 
-# One after another, as two at once would contend for the package cache's lock.
-.kubernetes/.done: | .valkey/.done
-	$(CONDA) create --quiet --yes --prefix "$(CURDIR)/.kubernetes" --channel conda-forge \
-		kubernetes-server=1.34 kubernetes-client=1.34 etcd=3.4 kubernetes-helm
+.kubernetes/.done:
+	$(CREATE) kubernetes-server=1.34 kubernetes-client=1.34 etcd=3.4 kubernetes-helm
 	touch $@
 
-.llama/.done: | .kubernetes/.done
-	$(CONDA) create --quiet --yes --prefix "$(CURDIR)/.llama" --channel conda-forge \
-		"llama.cpp=9222=cpu*"
+.llama/.done:
+	$(CREATE) "llama.cpp=9222=cpu*"
 	touch $@
