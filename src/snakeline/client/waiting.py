@@ -67,7 +67,11 @@ class OnTheLoop:
         watch = loop.add_writer if writing else loop.add_reader
         watch(descriptor, lambda: None if ready.done() else ready.set_result(None))
         try:
-            await (ready if until == inf else asyncio.wait_for(ready, until - time.monotonic()))
+            if until == inf:
+                await ready
+            else:
+                async with asyncio.timeout(until - time.monotonic()):
+                    await ready
         finally:
             (loop.remove_writer if writing else loop.remove_reader)(descriptor)
 

@@ -123,7 +123,8 @@ class Group:
             self.enqueue(["leave", self.replica.longest.of_all()])
             self._send()
             with suppress(Unavailable, TimeoutError):
-                await asyncio.wait_for(self._session.finish(), 1)
+                async with asyncio.timeout(1):
+                    await self._session.finish()
         self._close_connections()
 
     # Saying. All that is said in one turn of the loop is sent together.

@@ -69,7 +69,8 @@ class Session:
         joined = asyncio.get_running_loop().create_future()
         self._run(join_steps, partial(self._read_snapshot, joined, monotonic()))
         try:
-            await asyncio.wait_for(joined, MEMBERSHIP)
+            async with asyncio.timeout(MEMBERSHIP):
+                await joined
         except TimeoutError:
             raise Unavailable(SILENT) from None
 

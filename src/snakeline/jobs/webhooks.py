@@ -69,7 +69,8 @@ class Webhooks:
                     if self.is_leader():
                         await self._start_what_is_due()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self.may_be_due.wait(), 1)
+                    async with asyncio.timeout(1):
+                        await self.may_be_due.wait()
         finally:
             for call in self._calls.values():
                 call.cancel()

@@ -51,7 +51,8 @@ class LeaderQueue(PulledQueue):
 
     async def until_change(self, seconds: float) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._has_changed.wait(), seconds)
+            async with asyncio.timeout(seconds):
+                await self._has_changed.wait()
 
     async def resume_work(self) -> None:
         fence = self._group.fence

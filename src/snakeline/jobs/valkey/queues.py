@@ -66,7 +66,8 @@ class GroupJobQueues(JobQueues):
     async def _follow_the_group(self) -> None:
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._is_due.wait(), INTERVAL)
+                async with asyncio.timeout(INTERVAL):
+                    await self._is_due.wait()
             self._is_due.clear()
             await self._sync()
 
