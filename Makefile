@@ -37,7 +37,7 @@ demo: .venv/.base
 
 test: .venv/.compiled .valkey/.done $(BUILT)
 	scripts/need curl:curl git:git
-	$(UNDER_TEST) .venv/bin/pytest --numprocesses auto $(WITHOUT_PEERS) $(ARGS)
+	$(UNDER_TEST) .venv/bin/pytest --numprocesses auto --dist worksteal $(WITHOUT_PEERS) $(ARGS)
 
 lint: .venv/.dev
 	.venv/bin/ruff check

@@ -1,3 +1,4 @@
+import gc
 import itertools
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +30,10 @@ def pytest_configure():
     for number, handler in usual.items():
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Else each full collection visits all the tests and their libraries again.
 
 
 def pytest_unconfigure():
