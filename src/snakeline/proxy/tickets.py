@@ -64,7 +64,7 @@ def make(
 
 
 def submit(destination: Destination, ticket: Ticket) -> None:
-    if (sequence := sequence_of(ticket)) is None:
+    if ticket.parent is None or (sequence := sequence_of(ticket)) is None:
         destination.dispatcher.submit(ticket)
     else:
         sequence.submit(ticket)
@@ -75,7 +75,7 @@ def close(destination: Destination, ticket: Ticket, result: Result | None) -> No
     ticket.owner = None  # Otherwise each request is a cycle for the garbage collector.
     if destination.pool_calls is not None:
         destination.pool_calls.end(ticket)
-    if (sequence := sequence_of(ticket)) is not None:
+    if ticket.parent is not None and (sequence := sequence_of(ticket)) is not None:
         sequence.step_over(ticket, result)
 
 
