@@ -71,7 +71,9 @@ async def test_only_the_latest_attempt_ends_a_job_and_only_once(store):
     await store.finish(second.claim, Outcome.failure("twice"), 5)
     await store.note_progress(second.claim, b"2")
     await store.add_chunks(second.claim, [b"3"])
-    assert await store.cancel("p", id_, 6) is await store.retry("p", id_, 9, 6) is Status.COMPLETED
+    await store.reject(id_, b'"late"', 6)
+    assert await store.cancel("p", id_, 6) is Status.COMPLETED
+    assert await store.retry("p", id_, 9, 6) == (Status.COMPLETED, "")
     assert (await store.report("p", id_), report.output) == (report, b"1")
     assert await store.take_chunks("p", id_) == (Status.COMPLETED, [])
     assert store.counts("p") == JobCounts(completed=1)
@@ -83,6 +85,20 @@ async def test_pools_are_apart(store):
     assert await store.report("q", id_) is await store.cancel("q", id_, 1) is None
     assert len(await store.purge("q", 10, before=1, now=1)) == 1
     assert [each.id for each in await store.front("p", 10)] == [id_]
+
+
+async def test_each_model_has_a_queue_of_its_own(store):
+    names = ["b", "a/ é", "", "b"]
+    ids = [await add(store, model=name, affinity="1 2") for name in names]
+    assert [name for name in await store.models("p") if name] == ["b", "a/ é"]
+    assert [each.id for each in await store.front("p", 9)] == [ids[2]]
+    assert await store.front("p", 1, "b") == [(ids[0], 0, False, 0, "b", "1 2")]
+    await store.reject(ids[1], b'"no"', 1)
+    assert "a/ é" not in await store.models("p")
+    assert await store.retry("p", ids[1], 9, 1) == (Status.FAILED, "a/ é")
+    await store.begin(ids[0], "w", 1)
+    assert [work.model for _, work in await store.running("p")] == ["b"]
+    assert sorted(await store.purge("p", 9, before=1, now=1)) == sorted(ids[1:])
 
 
 async def test_limits_and_keys_hold_among_jobs_that_come_together(store):
@@ -158,7 +174,7 @@ async def test_a_file_of_the_first_format_opens(tmp_path):
 
 def newer(path):
     with closing(sqlite3.connect(path)) as database:
-        database.execute("PRAGMA user_version = 3")
+        database.execute("PRAGMA user_version = 4")
 
 
 def foreign(path):
@@ -176,7 +192,7 @@ def overwritten(path):
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
-        (newer, "has format 3"),
+        (newer, "has format 4"),
         (foreign, "not a job store"),
         (overwritten, "is damaged"),
         (lambda path: path.write_bytes(path.read_bytes()[:30_000]), "is damaged"),

@@ -1,4 +1,4 @@
-"""Stores that the release of format 1 wrote open whole, even if their upgrade is killed."""
+"""Stores that earlier formats' releases wrote open whole, even if their upgrade is killed."""
 
 import re
 import shutil
@@ -101,7 +101,7 @@ def old_store(snakeline, release, stand_ins):
 
             refused = command("proxy", *ANY_PORTS, "--pull", *store, env=release)
             assert refused.returncode == 1
-            assert "format 2, and this snakeline reads only up to 1" in refused.stderr
+            assert "format 3, and this snakeline reads only up to 1" in refused.stderr
 
         return check_that_it_is_whole
 
@@ -123,18 +123,18 @@ def layout(path):
 def test_a_file(old_store, tmp_path, valkey):
     path = tmp_path / "jobs.db"
     check_that_it_is_whole = old_store("--job-store", path)
-    copies = [tmp_path / f"{number}.db" for number in range(28)]
+    copies = [tmp_path / f"{number}.db" for number in range(40)]
     for copy in copies:
         for suffix in ("", "-wal"):
             shutil.copy(f"{path}{suffix}", f"{copy}{suffix}")
     before = contents(copies.pop())
-    assert layout(tmp_path / "27.db") == layout(tmp_path / "new.db")
+    assert layout(tmp_path / "39.db") == layout(tmp_path / "new.db")
 
     killer = subprocess.run([sys.executable, "-c", KILLER, *copies], capture_output=True, text=True)
     statuses = killer.stdout.split()
     assert statuses.count("-9") >= 15 and statuses[-1] == "0", killer.stderr
     after = contents(copies[-1])
-    assert (before[0], after[0]) == (1, 2)
+    assert (before[0], after[0]) == (1, 3)
     for copy, status in zip(copies, statuses, strict=True):
         if status == "-9" and copy is not copies[12]:
             assert contents(copy) == before
@@ -151,7 +151,7 @@ def test_a_store_in_valkey(old_store, snakeline, valkey):
     (log,) = valkey.directory.glob("appendonlydir/*.incr.aof")
     start = log.stat().st_size
     with closing(snakeline("proxy", "--pull", "--state", valkey.url)):
-        assert valkey.ask("GET", "snakeline:{default}:jobs:format") == "2"
+        assert valkey.ask("GET", "snakeline:{default}:jobs:format") == "3"
         valkey.kill()
     # The log is cut as if the store had been killed while it wrote the upgrade.
     written = log.read_bytes()
@@ -162,6 +162,22 @@ def test_a_store_in_valkey(old_store, snakeline, valkey):
     check_that_it_is_whole()
 
 
+def test_a_store_of_format_2(snakeline, job_store, tmp_path):
+    flags = "proxy", "--pull", *job_store
+    old = Jobs(snakeline(*flags, env=released.unpack(tmp_path, released.FORMAT_2)))
+    running, waiting = old.run("a"), old.run("b")
+    old.worker("w").take()
+    old.running.process.kill()
+    old.running.wait()
+
+    new = Jobs(snakeline(*flags))
+    worker = new.worker("w")
+    until(lambda: "w" in new.running.workers())
+    worker.done(running, "late")
+    assert new.status(running)["output"] == "late"
+    assert worker.take() == {"id": waiting, "input": "b"}
+
+
 def test_an_old_dispatcher_that_is_still_running_says_why_it_takes_no_jobs(
     snakeline, release, valkey
 ):
@@ -170,5 +186,5 @@ def test_an_old_dispatcher_that_is_still_running_says_why_it_takes_no_jobs(
     new.run()
     for _ in range(2):  # By the second, it has read whatever the new one sent it.
         refusal = old.post("run", json={"input": 1})
-        assert "format 2, and this snakeline reads only up to 1" in refusal.json()["detail"]
+        assert "format 3, and this snakeline reads only up to 1" in refusal.json()["detail"]
     assert old.running.metric("state_outages_total") == 0

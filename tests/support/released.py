@@ -1,9 +1,9 @@
-"""The source of the release that wrote job format 1, taken from the repository's history."""
+"""The source of the commits that wrote earlier job formats, taken from the repository's history."""
 
 import subprocess
 from pathlib import Path
 
-FORMAT_1 = "0cc0191"
+FORMAT_1, FORMAT_2 = "0cc0191", "81bbaa8"
 
 
 def unpack(directory, commit=FORMAT_1):

@@ -292,7 +292,7 @@ class Group:
         try:
             async with asyncio.timeout(TIME_TO_CONNECT):
                 await session.listen()
-                for kind in ("jobs-2", "mail"):
+                for kind in ("jobs-3", "mail"):
                     channel = f"{self.server.channels}{kind}:{self.me}"
                     await ledger.subscribe(channel, partial(self._deliver, kind))
         except TimeoutError:

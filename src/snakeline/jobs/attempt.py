@@ -18,12 +18,14 @@ from snakeline.core.blocks import RESTING
 from snakeline.core.need import JOBS, LAST_TRIES, PRIORITIES, UNLIMITED, Hints, Need
 from snakeline.core.reasons import Ending, Result
 from snakeline.core.record import JOB, Record
-from snakeline.core.state import Lease, Ticket, Worker
+from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.jobs.encoding import encode
 from snakeline.jobs.job import Outcome, Queued, Status, Work
 from snakeline.jobs.memory import SMALL
 from snakeline.jobs.store import ANY_SIZE, ReadTooLarge, StoreError, StoreUnavailable
 from snakeline.proxy import traceparent
+from snakeline.proxy.access_log import Entry
 from snakeline.settings.units import show_duration, show_size
 
 if TYPE_CHECKING:
@@ -32,6 +34,13 @@ if TYPE_CHECKING:
 log = logging.getLogger("snakeline")
 
 PAUSE_AFTER_STORE_ERROR = 1.0
+LOGGED_AS = {
+    Status.COMPLETED: (200, None),
+    Status.FAILED: (500, "job_failed"),
+    Status.CANCELLED: (499, "job_cancelled"),
+    Status.TIMED_OUT: (504, "job_timed_out"),
+    Status.IN_QUEUE: (502, "job_requeued"),
+}
 
 
 class Attempt(ABC):
@@ -42,6 +51,9 @@ class Attempt(ABC):
         submitted = time.monotonic() - max(time.time() - job.submitted, 0)
         self.record = Record(job.id.encode(), JOB, queue.path, submitted)
         self.ticket = Ticket(self, need, kind=hash(need), record=self.record)
+        if job.affinity and queue.dispatcher.affinity != "off":
+            self.ticket.hints = Hints(keys=tuple(map(int, job.affinity.split())))
+        self.is_the_last = (LAST_TRIES, 1) in need.claims  # It then gets a worker to itself.
         self.is_over = False  # Nothing that the worker says now changes the job.
         self._queue = queue
         self._dispatcher = queue.dispatcher
@@ -68,15 +80,15 @@ class Attempt(ABC):
         self._lease, self._worker_name = lease, worker.name
         if not self._queue.note_start(self):
             return
-        if self._is_the_last:
+        if self.is_the_last:
             self._dispatcher.set_limit(worker, "last try", JOBS, 1)
-        if self._is_the_last and self._can_wait_to_be_alone:
+        if self.is_the_last and self._can_wait_to_be_alone:
             self._queue.spawn(self._begin_alone(worker))
         else:
             self._queue.spawn(self._when_begun(self._begin(worker), worker))
 
     def refuse(self, ending: Ending) -> None:
-        if self._lease is None and not self._worker_name:
+        if self.is_waiting:
             self._queue.forget(self, is_queued=True)
 
     def abandon(self) -> None:
@@ -103,6 +115,15 @@ class Attempt(ABC):
         stored = self._record(self._within_limit(outcome))
         self._release(result)
         return stored
+
+    def reject(self, cause: str) -> None:
+        """The job fails without having begun."""
+        self.record.remark, self.ticket.owner = cause, None
+        self._log(Status.FAILED)
+        self._queue.note_outcome(self.job.id)
+        self._write(
+            partial(self._queue.store.reject, self.job.id, encode(cause), time.time()), False
+        )
 
     def fail_early(self, cause: str) -> None:
         """The job fails, though its worker is not done."""
@@ -182,9 +203,8 @@ class Attempt(ABC):
         return f"{what} is over {limit} (--job-size-limit)"
 
     @property
-    def _is_the_last(self) -> bool:
-        """It gets a worker to itself, so that no job fails for another that kills workers."""
-        return (LAST_TRIES, 1) in self.ticket.need.claims
+    def is_waiting(self) -> bool:
+        return not self._worker_name
 
     @property
     def _is_in_a_batch(self) -> bool:
@@ -278,30 +298,50 @@ class Attempt(ABC):
         return first_try
 
     def _release(self, result: Result) -> None:
-        lease, self._lease = self._lease, None
+        lease, worker, self._lease = self._lease, self._worker, None
         if self._timer is not None:
             self._timer.cancel()
         # A ticket is for one attempt. The store, and not the scheduler, gives the job another.
         self._dispatcher.leave(self.ticket)
         self.ticket.owner = None
-        if lease is not None:
+        if lease is not None and worker is not None:
             self._clean_up()
             self._dispatcher.finish(lease, result)
-            if self._is_the_last and not _is_kept_for_a_job(lease.worker):
-                self._dispatcher.set_limit(
-                    cast(LiveWorker, lease.worker), "last try", JOBS, UNLIMITED
-                )
+            if self.is_the_last and not _is_kept_for_a_job(worker):
+                self._dispatcher.set_limit(worker, "last try", JOBS, UNLIMITED)
 
     @property
     def _worker(self) -> LiveWorker | None:
         return cast("LiveWorker | None", self._lease and self._lease.worker)
 
     def _log(self, status: Status) -> None:
-        if self._work is not None:
-            self._queue.log_attempt(self, self._work, self._worker_name, status)
+        record, work, now = self.record, self._work, time.time()
+        record.status, record.error = LOGGED_AS[status]
+        if self._queue.access_log is None:
+            return
+        started, load = work.started if work else now, record.load
+        entry = Entry(
+            id=record.id,
+            caller=b"",
+            method=JOB,
+            path=self._queue.path.encode(),
+            status=record.status,
+            grpc_status=None,
+            bytes_sent=0,
+            pool=self._queue.name,
+            worker=self._worker_name or None,
+            queue_seconds=max(started - self.job.submitted, 0),
+            waited_for=self.ticket.wait,
+            work_seconds=max(now - started, 0),
+            attempts=work.attempt if work else 0,
+            error=record.error,
+            model=self.ticket.need.model,
+            load_seconds=load[1] - max(load[0], self.ticket.arrived) if load else 0.0,
+        )
+        self._queue.access_log(entry)
 
 
-def _is_kept_for_a_job(worker: Worker) -> bool:
+def _is_kept_for_a_job(worker: LiveWorker) -> bool:
     needs = (lease.ticket.need for lease in worker.leases)
     return any(need.background and (LAST_TRIES, 1) in need.claims for need in needs)
 

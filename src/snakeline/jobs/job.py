@@ -47,6 +47,17 @@ Viewer = str | None
 """The tenant that asks, which sees its own jobs and those without an owner. None sees all."""
 
 
+class Queued(NamedTuple):
+    """What is needed to make a job's ticket, before its input is read."""
+
+    id: str
+    submitted: float
+    low_priority: bool
+    attempts: int
+    model: str = ""
+    affinity: str = ""
+
+
 class Submission(NamedTuple):
     id: str
     pool: str
@@ -57,22 +68,17 @@ class Submission(NamedTuple):
     low_priority: bool
     webhook: str | None
     key: str | None
-    digest: bytes | None
-    """Of what was submitted under the key."""
+    digest: bytes | None  # Of the input, if the job has an idempotency key.
     input: bytes
     s3_config: bytes | None
-    owner: str | None = None
-    """A tenant or the operator; None if no API key was asked for."""
-    tenant: str = ""
-    """With the priority, what the worker is told, and passes on to the pools that it calls."""
+    owner: str | None = None  # A tenant or the operator; None if no API key was asked for.
+    tenant: str = ""  # The worker is told this and the priority, for its calls to other pools.
     priority: str = "normal"
+    model: str = ""  # The model or alias that the job names, if its pool loads models on demand.
+    affinity: str = ""  # Its affinity keys, with spaces between them.
 
-
-class Queued(NamedTuple):
-    id: str
-    submitted: float
-    low_priority: bool
-    attempts: int
+    def as_queued(self) -> Queued:
+        return Queued(self.id, self.submitted, self.low_priority, 0, self.model, self.affinity)
 
 
 class Claim(NamedTuple):
@@ -91,10 +97,11 @@ class Work(NamedTuple):
     s3_config: bytes | None
     tenant: str = ""
     priority: str = "normal"
+    model: str = ""
 
     def as_queued(self) -> Queued:
-        """For one that is taken over, whose submission is not read."""
-        return Queued(self.claim.id, self.started, False, self.attempt)
+        """For a running job that is taken over, whose submission is not read."""
+        return Queued(self.claim.id, self.started, False, self.attempt, self.model)
 
 
 class Outcome(NamedTuple):
@@ -143,7 +150,7 @@ class DueWebhook(NamedTuple):
 
 
 def host_of(webhook: str) -> str:
-    """With its port, if the URL has one. Each host's webhooks wait in a line of their own."""
+    """With its port, if the URL has one. Each host's webhooks have a queue of their own."""
     return re.split("[/?]", webhook)[2].lower()
 
 

@@ -1,42 +1,42 @@
 """Jobs for servers: each one's input is posted to a route, as a request would be."""
 
 import asyncio
-from collections.abc import Callable
+from collections import Counter
 from contextlib import closing
 from functools import partial
 
-from snakeline.core.need import ANY_SLOT, Need
-from snakeline.core.reasons import Result
+from snakeline.core.need import Need
+from snakeline.core.placement.placement import FIRST_BACKOFF, LONGEST_BACKOFF
+from snakeline.core.reasons import Ending, Result
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.inference import open_inference
-from snakeline.jobs import refusals
+from snakeline.dispatch.model_manager import ModelManager
+from snakeline.jobs import as_request, refusals
 from snakeline.jobs.answers import Answer
 from snakeline.jobs.attempt import PAUSE_AFTER_STORE_ERROR, Attempt
 from snakeline.jobs.job import Outcome, Queued, Work
-from snakeline.jobs.memory import SMALL, JobMemory, add_to_spool
-from snakeline.jobs.queue import JobQueue
-from snakeline.jobs.store import Store
-from snakeline.proxy import hints, traceparent
+from snakeline.jobs.memory import SMALL
+from snakeline.jobs.queue import JobQueue, Resources
+from snakeline.proxy import hints, problems, traceparent
 from snakeline.proxy.early_answer import early_answer
+from snakeline.proxy.queued import MOST_MODEL_CHECKS
 from snakeline.proxy.relay import batch_header, open_upstream, stop_stream
 from snakeline.proxy.routing import Destination
-from snakeline.proxy.verdicts import judge, judge_failure
+from snakeline.proxy.verdicts import judge, judge_failure, may_have_lost_model
 from snakeline.wire.message import Request, Response
 from snakeline.wire.roles import Failure, Upstream
-from snakeline.wire.spool import Spool
 
 
 class PushedQueue(JobQueue):
-    def __init__(
-        self, destination: Destination, store: Store, memory: JobMemory, on_end: Callable[[], None]
-    ) -> None:
-        super().__init__(destination, store, memory, on_end)
+    def __init__(self, destination: Destination, resources: Resources) -> None:
+        super().__init__(destination, resources)
+        self.models_lost = Counter[str]()  # By job, how often its worker had lost its model.
         self.throttles = refusals.Throttles(self.dispatcher)
         self.refused = refusals.RefusedJobs(self.dispatcher)
 
     def note_outcome(self, id_: str) -> None:
         super().note_outcome(id_)
         self.refused.forget(id_)
+        del self.models_lost[id_]
 
     @property
     def path(self) -> str:
@@ -45,12 +45,8 @@ class PushedQueue(JobQueue):
     def _attempt_at(self, job: Queued, need: Need) -> Attempt:
         return _Post(self, job, need)
 
-    def _need_of_a_request(self) -> Need:
-        path = self.path.encode().partition(b"?")[0]
-        need = self.destination.methods.get(path, ANY_SLOT)
-        if path.startswith(b"/v2/models/"):
-            return self.dispatcher.catalog.need_of(open_inference.call_at(path).model, need)
-        return need
+    def _need_of_a_request(self, model: str) -> Need:
+        return as_request.need_of(self.destination, model)
 
 
 class _Post(Attempt):
@@ -66,6 +62,26 @@ class _Post(Attempt):
         self._unstored: list[bytes] = []  # Items of its stream.
         self._times_stored = 0
 
+    def refuse(self, ending: Ending) -> None:
+        queue, need, manager = self._queue, self.ticket.need, self._dispatcher.model_manager
+        is_current = self.is_waiting and need == queue.need_of(self.job)
+        if not (is_current and manager and need.model):
+            super().refuse(ending)
+        elif ending is Ending.LOAD_FAILED and self._may_yet_load(manager, need.model):
+            self.record.remark = manager.explain(ending, need.model)
+            queue.pause(self.job.model)
+        elif problem := problems.about_model(ending, manager, need.model):
+            self.reject(problem.detail)
+        else:
+            super().refuse(ending)
+
+    def _may_yet_load(self, manager: ModelManager, name: str) -> bool:
+        """Jobs can wait, so a model gets --job-attempts tries. Each doubles its back-off."""
+        model, tries = manager.placement.models.get(name), self._queue.settings.job_attempts
+        return not model or model.backoff < min(
+            FIRST_BACKOFF * 2 ** min(tries - 1, 30), LONGEST_BACKOFF
+        )
+
     async def _begin_large(self, worker: LiveWorker, size: int) -> None:
         await self._queue.memory.running_inputs.take(size)
         self._room_taken = size
@@ -74,10 +90,9 @@ class _Post(Attempt):
     def _hand_over(self, work: Work, worker: LiveWorker) -> None:
         destination, lease = self._queue.destination, self._lease
         assert lease is not None
-        request = self._request = Request(self._queue.path.encode())
-        request.method, request.body = b"POST", Spool(destination.body_room)
-        add_to_spool(request.body, work.input)
-        request.headers = [
+        request = as_request.to_send(destination, self.ticket.need, self.job.model, work.input)
+        self._request = request
+        request.headers += [
             (b"Content-Type", b"application/json"),
             (b"X-Request-Id", work.claim.id.encode()),
             *destination.deadline_header(request, worker, work.timeout),
@@ -139,6 +154,8 @@ class _Post(Attempt):
                 self._release(Result.INCONCLUSIVE)
         elif last and answer.status in refusals.STATUSES:
             self._note_refusal(answer.error_text(), judge(response, self._lease))
+        elif last and self.ticket.need.model and may_have_lost_model(response):
+            self._queue.spawn(self._check_model(self.ticket.need.model, answer, judge(response)))
         elif last:
             self._note_answer(answer, judge(response, self._lease))
 
@@ -172,6 +189,22 @@ class _Post(Attempt):
             queue.defer(self.job, wait)
             self._requeue_blameless(work, error_text)
         self._release(result)
+
+    async def _check_model(self, name: str, answer: Answer, result: Result) -> None:
+        """If the worker has lost the model, the job waits for another load. Else the 404 stands."""
+        manager, worker, lost = (
+            self._dispatcher.model_manager,
+            self._worker,
+            self._queue.models_lost,
+        )
+        assert manager is not None and self._work is not None
+        is_lost = worker is not None and await manager.executor.has_lost(worker, name)
+        if is_lost and not self.is_over and lost[self.job.id] < MOST_MODEL_CHECKS:
+            lost[self.job.id] += 1
+            self._requeue_blameless(self._work, f"{self._worker_name} had lost model {name!r}")
+            self._release(Result.UNSENT)
+        elif self._lease is not None:
+            self._note_answer(answer, result)
 
     def _note_answer(self, answer: Answer, result: Result) -> None:
         lease, worker = self._lease, self._worker

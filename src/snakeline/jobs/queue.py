@@ -1,24 +1,23 @@
-"""One pool's jobs. They wait in the store, and only the first few have tickets in the scheduler."""
-
-from __future__ import annotations
+"""One pool's jobs. They wait in the store, and only the first few of each model have tickets."""
 
 import asyncio
 import logging
 import time
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Coroutine
 from functools import lru_cache, partial
 from math import inf
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from snakeline.core.need import ANY_SLOT, JOBS, Need
-from snakeline.core.record import JOB
 from snakeline.dispatch.gauges import Backlog, StoredJob
-from snakeline.jobs.attempt import PAUSE_AFTER_STORE_ERROR, Attempt
+from snakeline.jobs.attempt import LOGGED_AS, PAUSE_AFTER_STORE_ERROR, Attempt
 from snakeline.jobs.job import Queued, Status, Submission, Viewer, Work
+from snakeline.jobs.load_turns import LoadTurns
 from snakeline.jobs.memory import JobMemory
 from snakeline.jobs.store import Change, Store, StoreError
-from snakeline.proxy.access_log import AccessLog, Entry
+from snakeline.proxy.access_log import AccessLog
 from snakeline.proxy.routing import Destination
 from snakeline.tasks import BackgroundTasks
 
@@ -26,78 +25,89 @@ log = logging.getLogger("snakeline")
 T = TypeVar("T")
 
 WINDOW = 128
+REVIEW_INTERVAL = 1.0
 _PURGED_AT_ONCE = 500
-_LOGGED_AS = {
-    Status.COMPLETED: (200, None),
-    Status.FAILED: (500, "job_failed"),
-    Status.CANCELLED: (499, "job_cancelled"),
-    Status.TIMED_OUT: (504, "job_timed_out"),
-    Status.IN_QUEUE: (502, "job_requeued"),
-}
+
+
+class Resources(NamedTuple):
+    """What the queues of all pools share."""
+
+    store: Store
+    memory: JobMemory
+    on_end: Callable[[], None]
+
+
+class _Lane:
+    """The queued jobs of one model. Each lane has its own window, so none can block another."""
+
+    def __init__(self) -> None:
+        self.waiting: dict[Attempt, bool] = {}  # With whether each may have to wait long.
+        self.window = WINDOW
+        self.has_more = False  # Whether the store may hold jobs that have no ticket.
+        self.is_reading = self.is_paused = False
 
 
 @lru_cache
 def _for_a_job(need: Need) -> Need:
-    return Need((*need.claims, (JOBS, 1)), batching=need.batching, background=True)
+    return need._replace(claims=(*need.claims, (JOBS, 1)), background=True)
+
+
+def _window_for(need: Need) -> int:
+    return max(WINDOW, 4 * need.batching.most) if need.batching else WINDOW
 
 
 class JobQueue(ABC):
     """A subclass says how its workers get their jobs."""
 
-    def __init__(
-        self, destination: Destination, store: Store, memory: JobMemory, on_end: Callable[[], None]
-    ) -> None:
+    def __init__(self, destination: Destination, resources: Resources) -> None:
         self.dispatcher = destination.dispatcher
         self.name = self.dispatcher.name
-        self.store = store
-        self.memory = memory
+        self.store, self.memory, self._on_end = resources
         self.is_feeding = True
-        self._on_end = on_end
-        self._attempts: dict[str, Attempt] = {}  # By job, until the store knows how each went.
-        self._waiting: dict[Attempt, bool] = {}  # With whether each follows a refusal.
-        self._deferred: dict[str, asyncio.TimerHandle] = {}  # Refused jobs, until their next try.
         self.suspects: set[str] = set()  # Jobs that run alone, as their batch broke or hung.
-        self._store_has_more = True
-        self._is_reading = False
+        self._attempts: dict[str, Attempt] = {}  # By job, until the store knows how each went.
+        self._lanes: defaultdict[str, _Lane] = defaultdict(_Lane)  # By the name that jobs give.
+        self._turns = LoadTurns(self.dispatcher, self._note_more)
+        self._deferred: dict[str, asyncio.TimerHandle] = {}  # Refused jobs, until their next try.
         self._watchers: dict[str, set[asyncio.Future[None]]] = {}
         self._tasks = BackgroundTasks()
-        self.destination, self.settings = destination, destination.settings
-        self._access_log: AccessLog | None = None
+        self.configure(destination, None)
         self.dispatcher.backlog = self._backlog
+        if self.settings.places_models:
+            self._review()
 
     def configure(self, destination: Destination, access_log: AccessLog | None) -> None:
         self.destination, self.settings = destination, destination.settings
-        self._access_log = access_log
-
-    async def start(self) -> None:
-        await self.catch_up(has_missed_changes=True)
-        await self.resume_work()
+        self.access_log = access_log
 
     async def catch_up(self, has_missed_changes: bool) -> None:
-        """With what others may have done to the store."""
+        """Find the jobs that are in the store without this dispatcher's knowledge."""
         if has_missed_changes:
             for id_ in list(self._watchers):
                 self._wake_watchers(id_)
-            self._withdraw_tickets()
-        if has_missed_changes or (self.store.counts(self.name).queued and not self._waiting):
-            self._store_has_more = True
+            self._withdraw_tickets(*self._lanes)
+        is_starved = not any(lane.waiting for lane in self._lanes.values())
+        if has_missed_changes or (is_starved and self.store.counts(self.name).queued):
+            await self._find_lanes()
 
     async def resume_work(self) -> None:
-        """The jobs that were running when their dispatcher ended, and those that wait."""
+        """Take over the jobs that were running when their dispatcher ended, and start the rest."""
         for worker, work in await self.store.orphans(self.name):
-            self._withdraw(work.claim.id)
+            if attempt := self._attempts.get(work.claim.id):
+                self._withdraw(attempt)
             self._resume(worker, work)
-        self._refill()
+        self._refill(*self._lanes)
 
     def stop_feeding(self) -> None:
         """Jobs that have not begun stay in the store."""
         self.is_feeding = False
-        self._withdraw_tickets()
+        self._withdraw_tickets(*self._lanes)
         for id_ in self._watchers.keys() - self._attempts.keys():
             self._wake_watchers(id_)
 
     @property
     def is_idle(self) -> bool:
+        """Wait for it with `dispatcher.until`."""
         return not self._attempts
 
     async def close(self) -> None:
@@ -112,23 +122,21 @@ class JobQueue(ABC):
 
     async def add(self, job: Submission) -> tuple[str, Status]:
         added = self.store.add(job, self.settings.job_limit)
-        queued = Queued(job.id, job.submitted, job.low_priority, 0)
-        is_next = self._gives_tickets and not (self._store_has_more or self._is_reading)
-        begins = is_next and self.dispatcher.scheduler.index.has_room(self._usual_need())
+        model, need = job.model, self._usual_need(job.model)
+        begins = self._is_caught_up(model) and self.dispatcher.scheduler.index.has_room(need)
         if begins:
             # It is then added and begun in one transaction. If it is not added, it is not begun.
-            self._give_ticket(queued)
+            self._give_ticket(job.as_queued())
         try:
             id_, status = await added
         finally:
             del added  # Else a refusal's traceback makes a cycle, which keeps the input in memory.
         if id_ == job.id and not begins:
-            if self._store_has_more:
-                return id_, status  # It will be read in its turn.
-            if self._is_reading or len(self._waiting) >= self._window:
-                self._note_more()
-            elif self._gives_tickets:
-                self._give_ticket(queued)
+            fits = len(self._lanes[model].waiting) < _window_for(need)
+            if fits and self._is_caught_up(model) and self._is_open(model):
+                self._give_ticket(job.as_queued())
+            else:
+                self._note_more(model)
         return id_, status
 
     async def cancel(self, id_: str, viewer: Viewer) -> Status | None:
@@ -138,12 +146,12 @@ class JobQueue(ABC):
         return status
 
     async def retry(self, id_: str, viewer: Viewer) -> Status | None:
-        """Returns the status that it had."""
-        status = await self.store.retry(
-            self.name, id_, self.settings.job_limit, time.time(), viewer
-        )
-        self._note_more()
-        return status
+        """Returns the status that the job had."""
+        found = await self.store.retry(self.name, id_, self.settings.job_limit, time.time(), viewer)
+        if found is None:
+            return None
+        self._note_more(found[1])
+        return found[0]
 
     async def purge(self, viewer: Viewer) -> int:
         began, count = time.time(), 0
@@ -154,21 +162,18 @@ class JobQueue(ABC):
         return count
 
     async def stored(self, id_: str) -> StoredJob | None:
-        """For its story."""
-        if (
-            job := await self.memory.fetch(partial(self.store.report, self.name, id_, None))
-        ) is None:
+        """What the store adds to the job's story."""
+        job = await self.memory.fetch(partial(self.store.report, self.name, id_, None))
+        if job is None:
             return None
         shift = time.monotonic() - time.time()
         times = (inf if t is None else t + shift for t in (job.submitted, job.started, job.ended))
         submitted, started, ended = times
-        status, error = _LOGGED_AS[job.status] if job.status.is_final else (0, None)
-        if job.status is Status.IN_QUEUE:
-            started = inf
+        status, error = LOGGED_AS[job.status] if job.status.is_final else (0, None)
         return StoredJob(self.name, self.path, submitted, started, ended, job.worker, status, error)
 
     def watch(self, id_: str) -> asyncio.Future[None]:
-        """It is done when the job may have ended, or will not run. Cancel it after use."""
+        """The future is done when the job may have ended, or will not run. Cancel it after use."""
         future = asyncio.get_running_loop().create_future()
         self._watchers.setdefault(id_, set()).add(future)
 
@@ -182,42 +187,49 @@ class JobQueue(ABC):
 
     def note_ended(self, id_: str) -> None:
         """The store has ended the job."""
-        self._withdraw(id_)
+        if attempt := self._attempts.get(id_):
+            self._withdraw(attempt)
+            self._refill(attempt.job.model)
         self.note_outcome(id_)
-        self._refill()
         self._wake_watchers(id_)
         self._on_end()
 
-    def note_change(self, change: Change, id_: str) -> None:
-        """By another dispatcher."""
+    def note_change(self, change: Change, subject: str) -> None:
+        """Another dispatcher has changed a job."""
         if change is Change.ENDED:
-            self.note_ended(id_)
+            self.note_ended(subject)
         elif change is Change.QUEUED:
-            self._note_more()
-        elif (attempt := self._attempts.get(id_)) and attempt in self._waiting:
+            self._note_more(subject)
+        elif (attempt := self._attempts.get(subject)) and attempt.is_waiting:
             attempt.ticket.record = None  # The store has its story.
-            self._withdraw(id_)
-            self._refill()
+            self._withdraw(attempt)
+            self._refill(attempt.job.model)
 
     # For attempts
 
+    def need_of(self, job: Queued) -> Need:
+        """It changes when an alias moves, or when the workers show their methods or models."""
+        need = self._usual_need(job.model)
+        is_the_last = 0 < job.attempts >= self.settings.job_attempts - 1
+        return need.alone() if is_the_last or job.id in self.suspects else need
+
     def note_start(self, attempt: Attempt) -> bool:
-        """Return whether it may go on. Its need may have changed, as when a model has loaded."""
-        if attempt.ticket.need != self._need_of(attempt.job):
-            self._drop(attempt)
-            attempt.withdraw()
-            self._give_ticket(attempt.job)
+        """Return False if the job's need has changed, so that it gets another ticket instead."""
+        job = attempt.job
+        if attempt.ticket.need != self.need_of(job):
+            self._withdraw(attempt)
+            self._give_ticket(job)
             return False
-        self._waiting.pop(attempt, None)
-        self._refill()
+        self._lanes[job.model].waiting.pop(attempt, None)
+        self._turns.end(job.model)
+        self._refill(job.model)
         return True
 
     def forget(self, attempt: Attempt, is_queued: bool) -> None:
         self._drop(attempt)
-        if is_queued:
-            self._note_more()
-        else:
-            self._refill()
+        self._lanes[attempt.job.model].has_more |= is_queued
+        self._refill(attempt.job.model)
+        if not is_queued:
             self._on_end()
         if not (is_queued and self.is_feeding):
             self._wake_watchers(attempt.job.id)
@@ -238,37 +250,22 @@ class JobQueue(ABC):
 
         self._deferred[job.id] = asyncio.get_running_loop().call_later(seconds, call_back)
 
+    def pause(self, model: str) -> None:
+        """The model cannot be loaded now, so its jobs wait in the store until the next review."""
+        self._lanes[model].is_paused = True
+        self._withdraw_tickets(model)
+        self._turns.end(model)
+
     def start_over(self, attempt: Attempt) -> None:
         """Its job could not begin. All are read from the store again, so that none passes it."""
-        self._withdraw_tickets()
+        self._withdraw_tickets(*self._lanes)
         self.forget(attempt, is_queued=True)
+        self._refill(*self._lanes)
 
     def spawn(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = self._tasks.spawn(coroutine)
         task.add_done_callback(self._log_failure)
         return task
-
-    def log_attempt(self, attempt: Attempt, work: Work, worker: str, status: Status) -> None:
-        code, error = attempt.record.status, attempt.record.error = _LOGGED_AS[status]
-        if self._access_log is not None:
-            self._access_log(
-                Entry(
-                    id=attempt.job.id.encode(),
-                    caller=b"",
-                    method=JOB,
-                    path=self.path.encode(),
-                    status=code,
-                    grpc_status=None,
-                    bytes_sent=0,
-                    pool=self.name,
-                    worker=worker,
-                    queue_seconds=max(work.started - attempt.job.submitted, 0),
-                    waited_for=attempt.ticket.wait,
-                    work_seconds=max(time.time() - work.started, 0),
-                    attempts=work.attempt,
-                    error=error,
-                )
-            )
 
     # For subclasses
 
@@ -284,90 +281,107 @@ class JobQueue(ABC):
     def _gives_tickets(self) -> bool:
         return self.is_feeding
 
-    def _need_of_a_request(self) -> Need:
+    def _need_of_a_request(self, model: str) -> Need:
         return ANY_SLOT
 
     def _resume(self, worker: str, work: Work) -> None:
         job = work.as_queued()
-        attempt = self._attempts[job.id] = self._attempt_at(job, self._usual_need())
+        attempt = self._attempts[job.id] = self._attempt_at(job, self._usual_need(job.model))
         attempt.recover(work, worker)
 
-    # The window
+    # The windows
 
-    @property
-    def _window(self) -> int:
-        batching = self._usual_need().batching
-        return max(WINDOW, 4 * batching.most) if batching else WINDOW
+    def _usual_need(self, model: str) -> Need:
+        return _for_a_job(self._need_of_a_request(model))
 
-    def _usual_need(self) -> Need:
-        return _for_a_job(self._need_of_a_request())
+    def _is_caught_up(self, model: str) -> bool:
+        """Whether a new job may have a ticket without passing an older one."""
+        lane = self._lanes.get(model)
+        return self._gives_tickets and not (lane and (lane.has_more or lane.is_reading))
 
-    def _need_of(self, job: Queued) -> Need:
-        need = self._usual_need()
-        is_the_last = 0 < job.attempts >= self.settings.job_attempts - 1
-        return need.alone() if is_the_last or job.id in self.suspects else need
+    def _is_open(self, model: str) -> bool:
+        is_paused = self._lanes[model].is_paused
+        return self._gives_tickets and not is_paused and self._turns.allows(model)
 
-    def _lacks_a_ticket(self, job: Queued) -> bool:
-        return job.id not in self._attempts and job.id not in self._deferred
+    def _give_ticket(self, job: Queued, was_refused: bool = False) -> bool:
+        if job.id in self._attempts or job.id in self._deferred:
+            return False
+        attempt = self._attempts[job.id] = self._attempt_at(job, self.need_of(job))
+        self._lanes[job.model].waiting[attempt] = was_refused or attempt.is_the_last
+        self.dispatcher.submit(attempt.ticket)
+        return True
 
-    def _give_ticket(self, job: Queued, was_refused: bool = False) -> None:
-        if self._lacks_a_ticket(job):
-            attempt = self._attempts[job.id] = self._attempt_at(job, self._need_of(job))
-            self._waiting[attempt] = was_refused
-            self.dispatcher.submit(attempt.ticket)
+    def _withdraw(self, attempt: Attempt) -> None:
+        self._drop(attempt)
+        attempt.withdraw()
 
-    def _withdraw(self, id_: str) -> None:
-        if attempt := self._attempts.get(id_):
-            self._drop(attempt)
-            attempt.withdraw()
-
-    def _withdraw_tickets(self) -> None:
-        for attempt in list(self._waiting):
-            self._withdraw(attempt.job.id)
+    def _withdraw_tickets(self, *models: str) -> None:
+        for model in models:
+            self._lanes[model].has_more = True
+            for attempt in list(self._lanes[model].waiting):
+                self._withdraw(attempt)
 
     def _drop(self, attempt: Attempt) -> None:
-        self._waiting.pop(attempt, None)
+        self._lanes[attempt.job.model].waiting.pop(attempt, None)
         if self._attempts.get(attempt.job.id) is attempt:
             del self._attempts[attempt.job.id]
             self.dispatcher.note_change()
 
-    def _note_more(self) -> None:
-        self._store_has_more = True
-        self._refill()
+    async def _find_lanes(self) -> None:
+        for model in await self.store.models(self.name):
+            self._lanes[model].has_more = True
 
-    def _refill(self) -> None:
-        may_read = self._store_has_more and self._gives_tickets and not self._is_reading
-        if may_read and self._plain_waiting() <= self._window // 2:
-            self._is_reading = True
-            self.spawn(self._read_front())
+    def _note_more(self, model: str) -> None:
+        self._lanes[model].has_more = True
+        self._refill(model)
 
-    def _plain_waiting(self) -> int:
-        """Last attempts and refused jobs may wait long, and must not keep the other jobs out."""
-        subqueue = self.dispatcher.scheduler.index.subqueues.get(self._usual_need())
-        return len(subqueue.tickets) - sum(self._waiting.values()) if subqueue else 0
+    def _refill(self, *models: str) -> None:
+        for model in models:
+            lane = self._lanes[model]
+            if not (lane.has_more or lane.waiting or lane.is_reading):
+                del self._lanes[model]
+                self._turns.end(model)
+            elif lane.has_more and not lane.is_reading:
+                # Last attempts and refused jobs may wait long, and must not keep the others out.
+                is_low = len(lane.waiting) - sum(lane.waiting.values()) <= lane.window // 2
+                if is_low and self._is_open(model):
+                    lane.is_reading = True
+                    self.spawn(self._read_front(model, lane))
 
-    async def _read_front(self) -> None:
-        most = self._window + len(self._waiting) - self._plain_waiting() + len(self._deferred)
-        self._store_has_more = False
+    async def _read_front(self, model: str, lane: _Lane) -> None:
+        lane.window, lane.has_more = _window_for(self._usual_need(model)), False
+        most = lane.window + sum(lane.waiting.values()) + len(self._deferred)
         try:
-            jobs = await self.store.front(self.name, most)
+            jobs = await self.store.front(self.name, most, model)
         except StoreError:
-            jobs, self._store_has_more = [], True
+            jobs, lane.has_more = [], True
             await asyncio.sleep(PAUSE_AFTER_STORE_ERROR)
-        self._store_has_more |= len(jobs) == most
-        fresh = [job for job in jobs if self._lacks_a_ticket(job) and self._gives_tickets]
-        for job in fresh:
-            self._give_ticket(job)
-        if len(jobs) == most and not fresh:  # They are all held up, as by a store that fails.
+        given = [self._give_ticket(job) for job in jobs if self._is_open(model)]
+        lane.has_more |= len(jobs) == most or len(given) < len(jobs)
+        if len(given) == most and not any(given):  # They are all held up, as by a store that fails.
             await asyncio.sleep(0.1)
-        self._is_reading = False
-        self._refill()
+        lane.is_reading = False
+        self._refill(model)
+
+    def _review(self) -> None:
+        """Follow what no job is told of: loads, evictions, aliases, and turns that run out."""
+        self._turns.expire()
+        for model, lane in list(self._lanes.items()):
+            lane.is_paused = False
+            first = next(iter(lane.waiting), None)
+            if first and not (
+                self._is_open(model) and first.ticket.need == self.need_of(first.job)
+            ):
+                self._withdraw_tickets(model)
+            self._refill(model)
+        if self.is_feeding:
+            asyncio.get_running_loop().call_later(REVIEW_INTERVAL, self._review)
 
     def _backlog(self) -> Backlog:
-        times = (each.job.submitted for each in self._waiting if not each.job.low_priority)
+        jobs = (attempt.job for lane in self._lanes.values() for attempt in lane.waiting)
         now = time.time()
-        longest = max(now - min(times, default=now), 0)
-        return Backlog(self.store.counts(self.name), longest, self.store.trouble)
+        oldest = min((job.submitted for job in jobs if not job.low_priority), default=now)
+        return Backlog(self.store.counts(self.name), max(now - oldest, 0), self.store.trouble)
 
     def _wake_watchers(self, id_: str) -> None:
         for future in self._watchers.get(id_, ()):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from snakeline.jobs.memory import JobMemory
 from snakeline.jobs.pull.queue import PulledQueue
 from snakeline.jobs.pushed import PushedQueue
-from snakeline.jobs.queue import JobQueue
+from snakeline.jobs.queue import JobQueue, Resources
 from snakeline.jobs.store import Store, StoreError
 from snakeline.jobs.webhooks import Webhooks
 from snakeline.proxy.routing import Destination
@@ -26,14 +26,15 @@ class JobQueues:
         self.risks: list[str] = []  # How the store's settings could lose jobs.
         self._store = store
         self._settings = settings
-        self._memory = JobMemory(room)
-        self._webhooks = Webhooks(store, self._memory, lambda: settings().webhook_host)
+        self._resources = Resources(store, memory := JobMemory(room), self._note_ending)
+        self._webhooks = Webhooks(store, memory, lambda: settings().webhook_host)
         self._upkeep: list[asyncio.Task[None]] = []
 
     async def add(self, destination: Destination) -> JobQueue:
         queue = self._queue_for(destination)
         try:
-            await queue.start()
+            await queue.catch_up(has_missed_changes=True)
+            await queue.resume_work()
         except StoreError as error:
             raise SetupError(f"{error} ({self._store.setting})") from None
         self.queues[queue.name] = queue
@@ -57,7 +58,7 @@ class JobQueues:
 
     def _queue_for(self, destination: Destination) -> JobQueue:
         kind = PulledQueue if destination.settings.pull else PushedQueue
-        return kind(destination, self._store, self._memory, self._note_ending)
+        return kind(destination, self._resources)
 
     def _note_ending(self) -> None:
         if self._settings().webhook_host:

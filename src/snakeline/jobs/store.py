@@ -54,7 +54,7 @@ class ReadTooLarge(Refused):
 class Change(StrEnum):
     """What another dispatcher has done with a job."""
 
-    QUEUED = "queued"
+    QUEUED = "queued"  # It comes with the job's model, and the others with its id.
     BEGUN = "begun"
     ENDED = "ended"
 
@@ -87,23 +87,23 @@ class Store(Protocol):
     def counts_of_tenant(self, pool: str, tenant: str) -> Awaitable[JobCounts]: ...
 
     def report(
-        self, pool: str, id: str, viewer: Viewer = None, largest: int = ANY_SIZE
+        self, pool: str, id_: str, viewer: Viewer = None, largest: int = ANY_SIZE
     ) -> Awaitable[Report | None]: ...
 
     def take_chunks(
-        self, pool: str, id: str, viewer: Viewer = None, largest: int = ANY_SIZE
+        self, pool: str, id_: str, viewer: Viewer = None, largest: int = ANY_SIZE
     ) -> Awaitable[tuple[Status, list[bytes]] | None]:
         """Each chunk is given out once."""
 
     def cancel(
-        self, pool: str, id: str, now: float, viewer: Viewer = None
+        self, pool: str, id_: str, now: float, viewer: Viewer = None
     ) -> Awaitable[Status | None]:
         """Durable. A job that has ended stays as it is."""
 
     def retry(
-        self, pool: str, id: str, limit: int, now: float, viewer: Viewer = None
-    ) -> Awaitable[Status | None]:
-        """Durable. Queues a job that failed or timed out, and returns the status that it had."""
+        self, pool: str, id_: str, limit: int, now: float, viewer: Viewer = None
+    ) -> Awaitable[tuple[Status, str] | None]:
+        """Durable. Queues a job that failed or timed out. Returns its former status and model."""
 
     def purge(
         self, pool: str, most: int, before: float, now: float, viewer: Viewer = None
@@ -112,10 +112,16 @@ class Store(Protocol):
 
     # For running jobs
 
-    def front(self, pool: str, most: int) -> Awaitable[list[Queued]]: ...
+    def models(self, pool: str) -> Awaitable[list[str]]:
+        """The models that queued jobs name, the longest waiting first. "" stands for none."""
+
+    def front(self, pool: str, most: int, model: str = "") -> Awaitable[list[Queued]]: ...
+
+    def reject(self, id_: str, error: bytes, now: float) -> Awaitable[None]:
+        """Durable. Fails a job without an attempt, unless it has left the queue."""
 
     def begin(
-        self, id: str, worker: str, now: float, largest: int = ANY_SIZE
+        self, id_: str, worker: str, now: float, largest: int = ANY_SIZE
     ) -> Awaitable[Work | None]:
         """None if the job is no longer queued, or has outlived its ttl."""
 
@@ -152,7 +158,7 @@ class Store(Protocol):
     ) -> Awaitable[list[DueWebhook]]:
         """The first that are due for each host, except for the hosts that are full."""
 
-    def reschedule_webhook(self, id: str, until: float | None) -> Awaitable[None]:
+    def reschedule_webhook(self, id_: str, until: float | None) -> Awaitable[None]:
         """None means that it needs no more tries."""
 
     def secret(self, name: str, otherwise: str) -> Awaitable[str]:

@@ -105,10 +105,10 @@ def _check_pool(name: str, pool: PoolSettings) -> None:
             f"--pull is for RunPod handlers, which have no address, but pool {name}'s workers are "
             "servers; to give them jobs, use --jobs"
         )
-    if pool.takes_jobs and pool.places_models:
+    if pool.pull and pool.places_models:
         raise SetupError(
-            f"pool {name} loads models on demand, but a job cannot name a model; "
-            "give jobs a pool of their own"
+            f"pool {name} cannot load models on demand, since workers that --pull have no "
+            "repository API; to name models in jobs, use --jobs with a server or a Python class"
         )
     _check_scaling(name, pool)
     if any(each.discovery == "k8s" for each in pool.proxy or ()) and not _is_installed("lightkube"):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from snakeline.core.need import PRIORITIES
 from snakeline.dispatch.demand import activity_of
+from snakeline.jobs import as_request
 from snakeline.jobs.api.call import Call, Refusal
 from snakeline.jobs.api.submission import read_submission
 from snakeline.jobs.encoding import as_list, encode, with_members
@@ -87,8 +88,15 @@ class ClientRoutes:
         try:
             async with queue.memory.moving(call.size):
                 job = read_submission(call.take_body(), key, queue.name, queue.settings, hosts)
+                found = as_request.read_model_and_keys(queue.destination, call.request, job.input)
+                if isinstance(found, Problem):
+                    raise Refusal.of(found)
                 job = job._replace(
-                    owner=call.owner, tenant=told.tenant, priority=PRIORITIES[told.priority]
+                    owner=call.owner,
+                    tenant=told.tenant,
+                    priority=PRIORITIES[told.priority],
+                    model=found[0],
+                    affinity=" ".join(map(str, found[1] or told.keys)),
                 )
                 call.reply.record.job = "" if key else job.id  # A key may stand for an earlier job.
                 return await queue.add(job)

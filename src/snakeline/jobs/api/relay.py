@@ -61,7 +61,7 @@ class Relay:
                 is_another = leader is not None and leader[0] != self._group.me
                 if is_another and await self._forward(call, queue, route, ids):
                     return False
-            await queue.until_change(_PAUSE)
+            await queue.dispatcher.until(lambda: queue.is_leading, _PAUSE)
         return True
 
     async def _forward(self, call: Call, queue: LeaderQueue, route: str, ids: list[str]) -> bool:
@@ -82,12 +82,14 @@ class Relay:
         try:
             body = call.request.body.read() if call.request.body else b""
             await self._peers.send(leader[0], message, b"" if message["is_too_large"] else body)
-            while not answer.done() and (queue.leader, self._group.fence) == (leader, fence):
-                if queue.is_closing and route in _POLLS:
-                    break
-                change = asyncio.create_task(queue.until_change(LONGEST_WAIT))
-                await asyncio.wait((answer, change), return_when=asyncio.FIRST_COMPLETED)
-                change.cancel()
+            answer.add_done_callback(lambda _: queue.dispatcher.note_change())
+            await queue.dispatcher.until(
+                lambda: (
+                    answer.done()
+                    or (queue.leader, self._group.fence) != (leader, fence)
+                    or (queue.is_closing and route in _POLLS)
+                )
+            )
         except Unavailable:
             return False
         finally:

@@ -5,18 +5,15 @@ import logging
 import os
 import secrets
 import time
-from collections.abc import Callable
 
 from snakeline.core.need import Need
 from snakeline.core.text import printable
 from snakeline.dispatch.live_worker import LiveWorker, pull_slots
 from snakeline.jobs.job import Queued, Work
-from snakeline.jobs.memory import JobMemory
 from snakeline.jobs.pull import environment
 from snakeline.jobs.pull.attempt import PulledAttempt
 from snakeline.jobs.pull.session import WorkerSession
-from snakeline.jobs.queue import JobQueue
-from snakeline.jobs.store import Store
+from snakeline.jobs.queue import JobQueue, Resources
 from snakeline.proxy.routing import Destination
 from snakeline.settings.address import Address
 from snakeline.tasks import BackgroundTasks
@@ -29,10 +26,8 @@ _TIME_BETWEEN_WARNINGS = 60.0
 
 
 class PulledQueue(JobQueue):
-    def __init__(
-        self, destination: Destination, store: Store, memory: JobMemory, on_end: Callable[[], None]
-    ) -> None:
-        super().__init__(destination, store, memory, on_end)
+    def __init__(self, destination: Destination, resources: Resources) -> None:
+        super().__init__(destination, resources)
         self.sessions: dict[str, WorkerSession] = {}
         self.is_closing = False
         self.own_token = ""  # For workers of other machines, unless the operator gives one.
@@ -58,6 +53,7 @@ class PulledQueue(JobQueue):
 
     def dismiss_remote_workers(self) -> None:
         self.is_closing = True
+        self.dispatcher.note_change()
         for session in self.sessions.values():
             session.dismiss()
 

@@ -12,7 +12,7 @@ from urllib.parse import quote
 from snakeline.jobs.job import host_of
 from snakeline.settings.errors import SetupError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 APPLICATION_ID = int.from_bytes(b"snkl")
 # A large file is checked only in part, so that a restart is quick. Later damage is found on use.
 LONGEST_CHECK = 2.0
@@ -36,18 +36,17 @@ def open_file(given: Path, stack: ExitStack) -> sqlite3.Connection:
         )
         stack.callback(database.close)
         if is_new:
-            database.executescript(
-                f"BEGIN; {_script('schema.sql')} PRAGMA application_id = {APPLICATION_ID};"
-                f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT"
-            )
+            _write_schema(database)
+            database.commit()
         database.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA fullfsync = ON;"
             f"PRAGMA journal_size_limit = {2**26}; PRAGMA temp_store = MEMORY;"
             "BEGIN IMMEDIATE; COMMIT"  # Shows now if it may not be written.
         )
-        if database.execute("PRAGMA user_version").fetchone() == (1,):
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        if upgrades := [f"from-format-{each}.sql" for each in range(version, FORMAT_VERSION)]:
             database.create_function("host_of", 1, host_of)
-            database.executescript(f"BEGIN; {_script('from-format-1.sql')}")
+            _write_schema(database, *upgrades)
     except (OSError, sqlite3.Error) as error:
         cause = getattr(error, "strerror", None) or error
         raise SetupError(
@@ -57,8 +56,12 @@ def open_file(given: Path, stack: ExitStack) -> sqlite3.Connection:
     return database
 
 
-def _script(name: str) -> str:
-    return Path(__file__).with_name(name).read_text()
+def _write_schema(database: sqlite3.Connection, *upgrades: str) -> None:
+    script = "".join(Path(__file__).with_name(n).read_text() for n in (*upgrades, "schema.sql"))
+    database.executescript(
+        f"BEGIN; {script} PRAGMA application_id = {APPLICATION_ID};"
+        f"PRAGMA user_version = {FORMAT_VERSION}"
+    )
 
 
 def _make_private(path: Path) -> None:

@@ -1,6 +1,7 @@
--- Format version 2. Times are in seconds since the epoch, and JSON is in UTF-8 blobs.
+-- Format version 3. Times are in seconds since the epoch, and JSON is in UTF-8 blobs.
+-- An upgrade ends by running this file, which makes what the upgrade has dropped.
 
-CREATE TABLE jobs (
+CREATE TABLE IF NOT EXISTS jobs (
     number INTEGER PRIMARY KEY,  -- The order of the queue.
     id TEXT NOT NULL UNIQUE,
     pool TEXT NOT NULL,
@@ -25,25 +26,27 @@ CREATE TABLE jobs (
     owner TEXT,  -- A tenant, '' for the operator, or NULL if any valid key may have it by its id.
     tenant TEXT NOT NULL DEFAULT '',  -- With the priority, what its worker is told.
     priority TEXT NOT NULL DEFAULT 'normal',
-    webhook_host TEXT
+    webhook_host TEXT,
+    model TEXT NOT NULL DEFAULT '',
+    affinity TEXT NOT NULL DEFAULT ''
 );
-CREATE INDEX queue ON jobs (pool, number) WHERE status = 'IN_QUEUE';
-CREATE INDEX queue_of_owner ON jobs (pool, owner, number)
+CREATE INDEX IF NOT EXISTS queue ON jobs (pool, model, number) WHERE status = 'IN_QUEUE';
+CREATE INDEX IF NOT EXISTS queue_of_owner ON jobs (pool, owner, number)
 WHERE status = 'IN_QUEUE' AND owner IS NOT NULL;
-CREATE INDEX running ON jobs (pool) WHERE status = 'IN_PROGRESS';
-CREATE INDEX by_expiry ON jobs (expires) WHERE webhook_due IS NULL;
-CREATE INDEX notices ON jobs (webhook_host, webhook_due) WHERE webhook_due IS NOT NULL;
-CREATE UNIQUE INDEX by_key ON jobs (pool, key, owner) WHERE key IS NOT NULL;
+CREATE INDEX IF NOT EXISTS running ON jobs (pool) WHERE status = 'IN_PROGRESS';
+CREATE INDEX IF NOT EXISTS by_expiry ON jobs (expires) WHERE webhook_due IS NULL;
+CREATE INDEX IF NOT EXISTS notices ON jobs (webhook_host, webhook_due) WHERE webhook_due IS NOT NULL;
+CREATE UNIQUE INDEX IF NOT EXISTS by_key ON jobs (pool, key, owner) WHERE key IS NOT NULL;
 
 -- What may be large is kept apart, so that a change of status does not write it again.
-CREATE TABLE inputs (number INTEGER PRIMARY KEY, s3_config BLOB, input BLOB NOT NULL);
-CREATE TABLE results (number INTEGER PRIMARY KEY, error BLOB, output BLOB);
-CREATE TABLE chunks (position INTEGER PRIMARY KEY, number INTEGER NOT NULL, output BLOB NOT NULL);
-CREATE INDEX chunks_of_job ON chunks (number);
+CREATE TABLE IF NOT EXISTS inputs (number INTEGER PRIMARY KEY, s3_config BLOB, input BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS results (number INTEGER PRIMARY KEY, error BLOB, output BLOB);
+CREATE TABLE IF NOT EXISTS chunks (position INTEGER PRIMARY KEY, number INTEGER NOT NULL, output BLOB NOT NULL);
+CREATE INDEX IF NOT EXISTS chunks_of_job ON chunks (number);
 
 -- So that nothing has to count a million jobs. Whoever inserts jobs adds them here, both under
 -- their owner and under '*', which stands for the whole pool.
-CREATE TABLE counts (
+CREATE TABLE IF NOT EXISTS counts (
     pool TEXT NOT NULL,
     owner TEXT NOT NULL,
     queued INTEGER NOT NULL DEFAULT 0,
@@ -57,9 +60,9 @@ CREATE TABLE counts (
     PRIMARY KEY (owner, pool)
 ) WITHOUT ROWID;
 
-CREATE TABLE secrets (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS secrets (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 
-CREATE TRIGGER count_change AFTER UPDATE OF status ON jobs BEGIN
+CREATE TRIGGER IF NOT EXISTS count_change AFTER UPDATE OF status ON jobs BEGIN
     UPDATE counts SET
         queued = queued + (new.status = 'IN_QUEUE') - (old.status = 'IN_QUEUE'),
         low_priority = low_priority
@@ -74,18 +77,18 @@ CREATE TRIGGER count_change AFTER UPDATE OF status ON jobs BEGIN
     WHERE owner IN ('*', new.owner) AND pool = new.pool;
 END;
 
-CREATE TRIGGER forget_attempt AFTER UPDATE OF status ON jobs WHEN new.status = 'IN_QUEUE' BEGIN
+CREATE TRIGGER IF NOT EXISTS forget_attempt AFTER UPDATE OF status ON jobs WHEN new.status = 'IN_QUEUE' BEGIN
     DELETE FROM results WHERE number = new.number;
     DELETE FROM chunks WHERE number = new.number;
 END;
 
 -- These cannot be retried.
-CREATE TRIGGER forget_input AFTER UPDATE OF status ON jobs
+CREATE TRIGGER IF NOT EXISTS forget_input AFTER UPDATE OF status ON jobs
 WHEN new.status IN ('COMPLETED', 'CANCELLED') BEGIN
     DELETE FROM inputs WHERE number = new.number;
 END;
 
-CREATE TRIGGER forget_job AFTER DELETE ON jobs BEGIN
+CREATE TRIGGER IF NOT EXISTS forget_job AFTER DELETE ON jobs BEGIN
     DELETE FROM inputs WHERE number = old.number;
     DELETE FROM results WHERE number = old.number;
     DELETE FROM chunks WHERE number = old.number;

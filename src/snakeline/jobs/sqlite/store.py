@@ -7,31 +7,22 @@ import asyncio
 import logging
 import sqlite3
 import threading
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from itertools import groupby
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
 from snakeline.dispatch.gauges import JobCounts
-from snakeline.jobs.job import (
-    Claim,
-    DueWebhook,
-    Outcome,
-    Queued,
-    Report,
-    Status,
-    Submission,
-    Viewer,
-    Work,
-)
+from snakeline.jobs.job import Claim, Status, Submission
 from snakeline.jobs.sqlite.file import open_file
 from snakeline.jobs.sqlite.tables import Tables
-from snakeline.jobs.store import ANY_SIZE, Refused, StoreError
+from snakeline.jobs.store import Refused, StoreError
 from snakeline.settings.errors import SetupError
 
 log = logging.getLogger("snakeline")
+P = ParamSpec("P")
 T = TypeVar("T")
 
 MOST_TURNS_TOGETHER = 32
@@ -39,11 +30,17 @@ _NO_JOBS = JobCounts()
 
 
 class _Step(NamedTuple):
-    function: Callable[..., Any] | None
-    """None for adding a job."""
+    method: Callable[..., Any]
     arguments: tuple[Any, ...]
+    options: dict[str, Any]
     durable: bool
     future: asyncio.Future[Any]
+
+
+def _on_thread(
+    method: Callable[Concatenate[Tables, P], T], durable: bool = False
+) -> Callable[Concatenate["SqliteStore", P], Awaitable[T]]:
+    return lambda store, /, *given, **options: store._ask(method, given, options, durable)
 
 
 class SqliteStore:
@@ -84,88 +81,40 @@ class SqliteStore:
         return self._counts.get(pool, _NO_JOBS)
 
     def add(self, job: Submission, limit: int) -> Awaitable[tuple[str, Status]]:
-        return self._ask(None, job, limit, durable=True)
+        return self._ask(Tables.add_all, (job, limit), {}, durable=True)
 
-    def counts_of_tenant(self, pool: str, tenant: str) -> Awaitable[JobCounts]:
-        return self._ask(self._tables.counts_of_tenant, pool, tenant)
-
-    def report(
-        self, pool: str, id: str, viewer: Viewer = None, largest: int = ANY_SIZE
-    ) -> Awaitable[Report | None]:
-        return self._ask(self._tables.report, pool, id, viewer, largest)
-
-    def take_chunks(
-        self, pool: str, id: str, viewer: Viewer = None, largest: int = ANY_SIZE
-    ) -> Awaitable[tuple[Status, list[bytes]] | None]:
-        return self._ask(self._tables.take_chunks, pool, id, viewer, largest)
-
-    def cancel(
-        self, pool: str, id: str, now: float, viewer: Viewer = None
-    ) -> Awaitable[Status | None]:
-        return self._ask(self._tables.cancel, pool, id, now, viewer, durable=True)
-
-    def retry(
-        self, pool: str, id: str, limit: int, now: float, viewer: Viewer = None
-    ) -> Awaitable[Status | None]:
-        return self._ask(self._tables.retry, pool, id, limit, now, viewer, durable=True)
-
-    def purge(
-        self, pool: str, most: int, before: float, now: float, viewer: Viewer = None
-    ) -> Awaitable[list[str]]:
-        return self._ask(self._tables.purge, pool, most, before, now, viewer, durable=True)
-
-    def front(self, pool: str, most: int) -> Awaitable[list[Queued]]:
-        return self._ask(self._tables.front, pool, most)
-
-    def begin(
-        self, id: str, worker: str, now: float, largest: int = ANY_SIZE
-    ) -> Awaitable[Work | None]:
-        return self._ask(self._tables.begin, id, worker, now, largest)
-
-    def running(self, pool: str) -> Awaitable[list[tuple[str, Work]]]:
-        return self._ask(self._tables.running, pool)
-
-    orphans = running  # No other dispatcher can have the file.
+    counts_of_tenant = _on_thread(Tables.counts_of_tenant)
+    report = _on_thread(Tables.report)
+    take_chunks = _on_thread(Tables.take_chunks)
+    cancel = _on_thread(Tables.cancel, durable=True)
+    retry = _on_thread(Tables.retry, durable=True)
+    purge = _on_thread(Tables.purge, durable=True)
+    models = _on_thread(Tables.models)
+    front = _on_thread(Tables.front)
+    reject = _on_thread(Tables.reject, durable=True)
+    begin = _on_thread(Tables.begin)
+    running = orphans = _on_thread(Tables.running)  # No other dispatcher can have the file.
+    note_progress = _on_thread(Tables.note_progress)
+    add_chunks = _on_thread(Tables.add_chunks)
+    finish = _on_thread(Tables.finish, durable=True)
+    requeue = _on_thread(Tables.requeue)
+    sweep = _on_thread(Tables.sweep, durable=True)
+    due_webhooks = _on_thread(Tables.due_webhooks)
+    reschedule_webhook = _on_thread(Tables.reschedule_webhook)
+    secret = _on_thread(Tables.secret, durable=True)
 
     def release_claim(self, claim: Claim) -> None: ...
 
-    def note_progress(self, claim: Claim, output: bytes) -> Awaitable[None]:
-        return self._ask(self._tables.note_progress, claim, output)
-
-    def add_chunks(self, claim: Claim, chunks: list[bytes], number: int = 0) -> Awaitable[int]:
-        """The number is not needed, as a step that fails here has never taken effect."""
-        return self._ask(self._tables.add_chunks, claim, chunks)
-
-    def finish(self, claim: Claim, outcome: Outcome, now: float) -> Awaitable[None]:
-        return self._ask(self._tables.finish, claim, outcome, now, durable=True)
-
-    def requeue(self, claim: Claim, counted: bool) -> Awaitable[None]:
-        return self._ask(self._tables.requeue, claim, counted)
-
-    def sweep(self, most: int, now: float) -> Awaitable[tuple[list[tuple[str, str]], bool]]:
-        return self._ask(self._tables.sweep, most, now, durable=True)
-
-    def due_webhooks(
-        self, most: int, now: float, full: Collection[str] = ()
-    ) -> Awaitable[list[DueWebhook]]:
-        return self._ask(self._tables.due_webhooks, most, now, full)
-
-    def reschedule_webhook(self, id: str, until: float | None) -> Awaitable[None]:
-        return self._ask(self._tables.reschedule_webhook, id, until)
-
-    def secret(self, name: str, otherwise: str) -> Awaitable[str]:
-        return self._ask(self._tables.secret, name, otherwise, durable=True)
-
     def _ask(
-        self, function: Callable[..., T] | None, *arguments: object, durable: bool = False
-    ) -> Awaitable[T]:
+        self, method: Callable[..., Any], arguments: Any, options: Any, durable: bool
+    ) -> Awaitable[Any]:
         future = self._loop.create_future()
         if self._is_closed:
             future.set_exception(StoreError("snakeline is stopping"))
         else:
             if not self._of_this_turn:
                 self._loop.call_soon(self._hand_over)
-            self._of_this_turn.append(_Step(function, arguments, durable, future))
+            self._of_this_turn.append(_Step(method, arguments, options, durable, future))
         return future
 
     def _hand_over(self) -> None:
@@ -228,13 +177,13 @@ class SqliteStore:
         changes = database.total_changes
         results: list[Any] = []
         database.execute("BEGIN")
-        for function, alike in groupby(steps, lambda step: step.function):
-            if function is None:
+        for method, alike in groupby(steps, lambda step: step.method):
+            if method is Tables.add_all:
                 results += self._tables.add_all([step.arguments for step in alike])
                 continue
             for step in alike:
                 try:
-                    results.append(function(*step.arguments))
+                    results.append(method(self._tables, *step.arguments, **step.options))
                 except Refused as refusal:
                     # Its traceback would make a cycle, and keep every step's data in memory.
                     results.append(refusal.with_traceback(None))

@@ -22,13 +22,14 @@ from snakeline.jobs.job import (
     Work,
     host_of,
 )
-from snakeline.jobs.store import KeyReused, NoRoom, ReadTooLarge, Refused, TooManyJobs
+from snakeline.jobs.store import ANY_SIZE, KeyReused, NoRoom, ReadTooLarge, Refused, TooManyJobs
 
 # New jobs leave this much of the disk, so that the old ones can still end.
 RESERVE = 64 * 2**20
 # A running job times out in its dispatcher. This is for one whose pool is no longer served.
 _ORPHANED_AFTER = 600.0
 _OUTLIVED = Outcome.failure("it had not ended within its ttl", Status.TIMED_OUT)
+_QUEUED = "pool = ? AND status = 'IN_QUEUE'"
 _CLAIMED = "id = ? AND fence = ? AND status = 'IN_PROGRESS'"
 _VISIBLE = "id = ?1 AND +pool = ?2 AND (?3 IS NULL OR owner IS NULL OR owner = ?3)"
 _ROWS_AT_ONCE = 48
@@ -79,16 +80,10 @@ class Tables:
         numbered = list(enumerate(fresh, last + 1))
         self._insert(
             "jobs (number, expires, webhook_host, id, pool, submitted, ttl, timeout, result_ttl,"
-            " low_priority, webhook, key, digest, owner, tenant, priority)",
+            " low_priority, webhook, key, digest, owner, tenant, priority, model, affinity)",
             [
-                (
-                    number,
-                    job.submitted + job.ttl,
-                    job.webhook and host_of(job.webhook),
-                    *job[:10],
-                    *job[12:],
-                )
-                for number, job in numbered
+                (n, j.submitted + j.ttl, j.webhook and host_of(j.webhook), *j[:10], *j[12:])
+                for n, j in numbered
             ],
         )
         self._insert("inputs", [(number, job.s3_config, job.input) for number, job in numbered])
@@ -103,7 +98,9 @@ class Tables:
                 )
         return answers
 
-    def report(self, pool: str, id_: str, viewer: Viewer, largest: int) -> Report | None:
+    def report(
+        self, pool: str, id_: str, viewer: Viewer = None, largest: int = ANY_SIZE
+    ) -> Report | None:
         size = "ifnull(length(output), 0) + ifnull(length(error), 0)"
         row = self._one(
             f"SELECT {size}, status, submitted, started, ended, attempts, worker,"
@@ -116,13 +113,9 @@ class Tables:
         return Report(id_, Status(row[1]), *row[2:]) if row else None
 
     def take_chunks(
-        self, pool: str, id_: str, viewer: Viewer, largest: int
+        self, pool: str, id_: str, viewer: Viewer = None, largest: int = ANY_SIZE
     ) -> tuple[Status, list[bytes]] | None:
-        if not (
-            row := self._one(
-                f"SELECT number, status, unread FROM jobs WHERE {_VISIBLE}", id_, pool, viewer
-            )
-        ):
+        if not (row := self._find("number, status, unread", pool, id_, viewer)):
             return None
         number, status, unread = row
         if unread > largest:
@@ -133,19 +126,20 @@ class Tables:
             self._all("UPDATE jobs SET unread = 0 WHERE number = ?", number)
         return Status(status), [chunk for (chunk,) in rows]
 
-    def cancel(self, pool: str, id_: str, now: float, viewer: Viewer) -> Status | None:
-        if not (found := self._find(pool, id_, viewer)):
+    def cancel(self, pool: str, id_: str, now: float, viewer: Viewer = None) -> Status | None:
+        if not (row := self._find("number, status", pool, id_, viewer)):
             return None
-        number, status = found
-        if status.is_final:
+        if (status := Status(row[1])).is_final:
             return status
-        self._end(number, Outcome(Status.CANCELLED), now)
+        self._end(row[0], Outcome(Status.CANCELLED), now)
         return Status.CANCELLED
 
-    def retry(self, pool: str, id_: str, limit: int, now: float, viewer: Viewer) -> Status | None:
-        if not (found := self._find(pool, id_, viewer)):
+    def retry(
+        self, pool: str, id_: str, limit: int, now: float, viewer: Viewer = None
+    ) -> tuple[Status, str] | None:
+        if not (row := self._find("number, status, model", pool, id_, viewer)):
             return None
-        number, status = found
+        number, status, model = row
         if status in (Status.FAILED, Status.TIMED_OUT):
             counts = self.counts()[pool]
             if counts.queued + counts.running >= limit:
@@ -154,16 +148,17 @@ class Tables:
                 "UPDATE jobs SET status = 'IN_QUEUE', submitted = ?1, expires = ?1 + ttl,"
                 " started = NULL, ended = NULL, worker = NULL, attempts = 0, unread = 0,"
                 " webhook_due = NULL, webhook_tries = 0 WHERE number = ?2",
-                now,
-                number,
+                *(now, number),
             )
-        return status
+        return Status(status), model
 
-    def purge(self, pool: str, most: int, before: float, now: float, viewer: Viewer) -> list[str]:
+    def purge(
+        self, pool: str, most: int, before: float, now: float, viewer: Viewer = None
+    ) -> list[str]:
         whose = "?4 IS NULL" if viewer is None else "owner = ?4"
         rows = self._all(
             "SELECT number, id FROM jobs WHERE pool = ?1 AND status = 'IN_QUEUE'"
-            f" AND submitted <= ?2 AND {whose} ORDER BY number LIMIT ?3",
+            f" AND submitted <= ?2 AND {whose} LIMIT ?3",
             *(pool, before, most, viewer),
         )
         for number, _ in rows:
@@ -172,20 +167,28 @@ class Tables:
 
     # For running jobs
 
-    def front(self, pool: str, most: int) -> list[Queued]:
+    def models(self, pool: str) -> list[str]:
+        query = f"SELECT model FROM jobs WHERE {_QUEUED} GROUP BY model ORDER BY min(number)"
+        return [model for (model,) in self._all(query, pool)]
+
+    def front(self, pool: str, most: int, model: str = "") -> list[Queued]:
         rows = self._all(
-            "SELECT id, submitted, low_priority, attempts FROM jobs"
-            " WHERE pool = ? AND status = 'IN_QUEUE' ORDER BY number LIMIT ?",
-            *(pool, most),
+            "SELECT id, submitted, low_priority, attempts, model, affinity FROM jobs"
+            f" WHERE {_QUEUED} AND model = ? ORDER BY number LIMIT ?",
+            *(pool, model, most),
         )
         return [Queued(*row) for row in rows]
 
-    def begin(self, id_: str, worker: str, now: float, largest: int) -> Work | None:
+    def reject(self, id_: str, error: bytes, now: float) -> None:
+        if row := self._one("SELECT number FROM jobs WHERE id = ? AND status = 'IN_QUEUE'", id_):
+            self._end(row[0], Outcome(Status.FAILED, None, error), now)
+
+    def begin(self, id_: str, worker: str, now: float, largest: int = ANY_SIZE) -> Work | None:
         size = "length(input) + ifnull(length(s3_config), 0)"
         row = self._one(
             f"SELECT {size}, number, expires, fence, attempts, timeout,"
             f" CASE WHEN {size} <= ?2 THEN input END, CASE WHEN {size} <= ?2 THEN s3_config END,"
-            " tenant, priority"
+            " tenant, priority, model"
             " FROM jobs JOIN inputs USING (number) WHERE id = ?1 AND status = 'IN_QUEUE'",
             *(id_, largest),
         )
@@ -206,13 +209,13 @@ class Tables:
 
     def running(self, pool: str) -> list[tuple[str, Work]]:
         rows = self._all(
-            "SELECT worker, id, fence, attempts, started, timeout FROM jobs"
+            "SELECT worker, id, fence, attempts, started, timeout, model FROM jobs"
             " WHERE pool = ? AND status = 'IN_PROGRESS'",
             pool,
         )
         return [
-            (worker, Work(Claim(id_, fence), attempts, started, timeout, b"", None))
-            for worker, id_, fence, attempts, started, timeout in rows
+            (worker, Work(Claim(id_, fence), attempts, started, timeout, b"", None, model=model))
+            for worker, id_, fence, attempts, started, timeout, model in rows
         ]
 
     def note_progress(self, claim: Claim, output: bytes) -> None:
@@ -222,12 +225,13 @@ class Tables:
             *claim,
         )
 
-    def add_chunks(self, claim: Claim, chunks: list[bytes]) -> int:
+    def add_chunks(self, claim: Claim, chunks: list[bytes], number: int = 0) -> int:
+        """The number is not needed here, as a step that fails has never taken effect."""
         if not (row := self._one(f"SELECT number, unread FROM jobs WHERE {_CLAIMED}", *claim)):
             return 0
-        number, unread = row[0], int(row[1]) + sum(map(len, chunks))
-        self._insert("chunks (number, output)", [(number, chunk) for chunk in chunks])
-        self._all("UPDATE jobs SET unread = ? WHERE number = ?", unread, number)
+        job, unread = row[0], int(row[1]) + sum(map(len, chunks))
+        self._insert("chunks (number, output)", [(job, chunk) for chunk in chunks])
+        self._all("UPDATE jobs SET unread = ? WHERE number = ?", unread, job)
         return unread
 
     def finish(self, claim: Claim, outcome: Outcome, now: float) -> None:
@@ -257,22 +261,18 @@ class Tables:
                 self._all("DELETE FROM jobs WHERE number = ?", number)
         return [(pool, id_) for _, ended, pool, id_ in rows if ended is None], len(rows) == most
 
-    def due_webhooks(self, most: int, now: float, full: Collection[str]) -> list[DueWebhook]:
-        due_webhooks: list[DueWebhook] = []
+    def due_webhooks(self, most: int, now: float, full: Collection[str] = ()) -> list[DueWebhook]:
+        due = []
         query = "SELECT min(webhook_host) FROM jobs WHERE webhook_host > ? AND webhook_due NOT NULL"
         host = ""
         while host := self._one(query, host)[0]:
-            rows = (
-                []
-                if host in full
-                else self._all(
+            if host not in full:
+                due += self._all(
                     "SELECT pool, id, webhook, webhook_tries FROM jobs"
                     " WHERE webhook_host = ? AND webhook_due <= ? ORDER BY webhook_due LIMIT ?",
                     *(host, now, most),
                 )
-            )
-            due_webhooks += map(DueWebhook._make, rows)
-        return due_webhooks
+        return [DueWebhook(*row) for row in due]
 
     def reschedule_webhook(self, id_: str, until: float | None) -> None:
         self._all(
@@ -295,9 +295,8 @@ class Tables:
             *(outcome.status.value, now, number),
         )
 
-    def _find(self, pool: str, id_: str, viewer: Viewer) -> tuple[int, Status] | None:
-        row = self._one(f"SELECT number, status FROM jobs WHERE {_VISIBLE}", id_, pool, viewer)
-        return (row[0], Status(row[1])) if row else None
+    def _find(self, columns: str, pool: str, id_: str, viewer: Viewer) -> Any:
+        return self._one(f"SELECT {columns} FROM jobs WHERE {_VISIBLE}", id_, pool, viewer)
 
     def _with_its_key(self, job: Submission, unsaved: list[Submission]) -> Any:
         for other in unsaved:

@@ -1,9 +1,10 @@
 #!lua flags=allow-oom
--- The job store's steps, format version 2. Times are in seconds since the epoch.
+-- The job store's steps, format version 3. Times are in seconds since the epoch.
 --
 --   job:ID          a hash: the columns of the SQLite file, and the dispatcher that runs it
 --   chunks:ID       a list
 --   queue:POOL      ids by their numbers; running:POOL is a set of ids
+--   models:POOL     the models that queued jobs name. Those jobs are in `queue:POOL MODEL` instead
 --   keys:POOL       ids by idempotency key
 --   counts:POOL     a hash
 --   expiry          ids by when they time out or are deleted, unless a webhook is due
@@ -16,7 +17,7 @@
 -- Each call returns its result and the new counts, and tells the other dispatchers of changes.
 -- The channel for that is named after the format, since one of another format could not read it.
 
-local FORMAT = 2
+local FORMAT = 3
 local ORPHANED_AFTER = 600 -- A running job times out in its dispatcher, if there is any.
 local OUTLIVED = '"it had not ended within its ttl"'
 local COUNTS = {
@@ -31,11 +32,24 @@ local news, changed = {}, {}
 local function get(id, ...) return unpack(redis.call('HMGET', prefix .. 'job:' .. id, ...)) end
 local function set(id, ...) redis.call('HSET', prefix .. 'job:' .. id, ...) end
 local function unset(id, ...) redis.call('HDEL', prefix .. 'job:' .. id, ...) end
+local function increase(id, ...) return redis.call('HINCRBY', prefix .. 'job:' .. id, ...) end
 local function is_final(status) return status ~= 'IN_QUEUE' and status ~= 'IN_PROGRESS' end
 local function tell(kind, pool, id) news[#news + 1] = { kind, pool, id } end
 
 local function key_of(kind, pool, owner)
   return prefix .. kind .. ':' .. pool .. (owner and '/' .. owner or '')
+end
+
+local function queue_of(pool, model)
+  return key_of('queue', pool) .. (model ~= '' and ' ' .. model or '')
+end
+
+local function model_of(id) return get(id, 'model') or '' end
+
+local function models_of(pool)
+  local models = redis.call('ZRANGE', key_of('models', pool), 0, -1)
+  models[#models + 1] = ''
+  return models
 end
 
 local function count(id, what, change)
@@ -96,9 +110,15 @@ local function list(id, sign)
   local pool, owner = get(id, 'pool', 'owner')
   local status, number, low = get(id, 'status', 'number', 'low_priority')
   if status == 'IN_QUEUE' then
-    local queues = { key_of('queue', pool), owner and key_of('queue', pool, owner) or nil }
+    local model = model_of(id)
+    local queues = { queue_of(pool, model), owner and key_of('queue', pool, owner) or nil }
     for _, queue in ipairs(queues) do
       if sign > 0 then redis.call('ZADD', queue, number, id) else redis.call('ZREM', queue, id) end
+    end
+    if model ~= '' and sign > 0 then
+      redis.call('ZADD', key_of('models', pool), 'LT', number, model)
+    elseif model ~= '' and redis.call('EXISTS', queues[1]) == 0 then
+      redis.call('ZREM', key_of('models', pool), model)
     end
     count(id, 'queued', sign)
     if low == '1' then count(id, 'low_priority', sign) end
@@ -122,7 +142,7 @@ local function queue_again(id, is_a_retry)
   redis.call('DEL', prefix .. 'chunks:' .. id)
   local pool = move(id, 'IN_QUEUE', submitted + ttl)
   if is_a_retry then count(id, 'retried', 1) end
-  tell('queued', pool, id)
+  tell('queued', pool, model_of(id))
 end
 
 -- An output or error is JSON, so an empty one stands for none.
@@ -146,7 +166,7 @@ local function create(pool, id, ...)
   if key then redis.call('HSETNX', key_of('keys', pool, owner), key, id) end
   redis.call('ZADD', EXPIRY, expires, id)
   list(id, 1)
-  tell('queued', pool, id)
+  tell('queued', pool, model_of(id))
 end
 
 -- The flag above lets old jobs end in a full store. New ones must not add to it.
@@ -165,19 +185,18 @@ local function with_key(keys, key)
   redis.call('HDEL', keys, key) -- The store has evicted it.
 end
 
--- Format 1 had no owners, and one list of the webhooks that are due.
+-- Format 1 had no owners, and one list of the webhooks that are due. Format 2 needs no change.
 local function upgrade_from_format_1()
   local due = redis.call('ZRANGE', prefix .. 'notices', 0, -1, 'WITHSCORES')
   for at = 1, #due, 2 do
     if host_of(due[at]) then list_webhook(due[at], due[at + 1]) end
   end
   redis.call('DEL', prefix .. 'notices')
-  redis.call('SET', prefix .. 'format', 2)
 end
 
 local steps = {}
 
-function steps.counts() return false end
+function steps.counts(pool) changed[pool] = true end
 
 -- For callers
 
@@ -231,11 +250,11 @@ function steps.retry(pool, id, limit, now, viewer)
     unlist_webhook(id)
     queue_again(id, true)
   end
-  return status
+  return status and { status, model_of(id) }
 end
 
-function steps.purge(pool, most, before, now, viewer)
-  local queue, purged, passed = key_of('queue', pool, viewer ~= '' and viewer), {}, 0
+local function purge(queue, purged, most, before, now)
+  local passed = 0
   while #purged < tonumber(most) do
     local id = redis.call('ZRANGE', queue, passed, passed)[1]
     if not id then break end
@@ -247,15 +266,29 @@ function steps.purge(pool, most, before, now, viewer)
       passed = passed + 1
     end
   end
+end
+
+function steps.purge(pool, most, before, now, viewer)
+  local purged = {}
+  if viewer ~= '' then purge(key_of('queue', pool, viewer), purged, most, before, now) end
+  for _, model in ipairs(viewer == '' and models_of(pool) or {}) do
+    purge(queue_of(pool, model), purged, most, before, now)
+  end
   return purged
 end
 
 -- For running jobs
 
-function steps.front(pool, most)
-  local jobs, queue = {}, key_of('queue', pool)
+steps.models = models_of
+
+function steps.reject(id, error, now)
+  if get(id, 'status') == 'IN_QUEUE' then finish(id, 'FAILED', '', error, now) end
+end
+
+function steps.front(pool, most, model)
+  local jobs, queue = {}, queue_of(pool, model)
   for _, id in ipairs(redis.call('ZRANGE', queue, 0, most - 1)) do
-    local job = { id, get(id, 'submitted', 'low_priority', 'attempts') }
+    local job = { id, get(id, 'submitted', 'low_priority', 'attempts', 'model', 'affinity') }
     if job[2] then
       jobs[#jobs + 1] = job
     else -- The store has evicted it.
@@ -267,7 +300,7 @@ function steps.front(pool, most)
   return jobs
 end
 
-function steps.begin(_, id, worker, now, largest)
+function steps.begin(id, worker, now, largest)
   local status, expires, timeout = get(id, 'status', 'expires', 'timeout')
   if status ~= 'IN_QUEUE' then return false end
   if tonumber(expires) <= tonumber(now) then
@@ -278,9 +311,9 @@ function steps.begin(_, id, worker, now, largest)
   if refusal then return refusal end
   tell('begun', move(id, 'IN_PROGRESS', now + timeout + ORPHANED_AFTER), id)
   set(id, 'started', now, 'worker', worker, 'holder', me)
-  redis.call('HINCRBY', prefix .. 'job:' .. id, 'fence', 1)
-  redis.call('HINCRBY', prefix .. 'job:' .. id, 'attempts', 1)
-  return { get(id, 'fence', 'attempts', 'started', 'timeout', 'input', 's3_config', 'tenant', 'priority') }
+  increase(id, 'fence', 1)
+  increase(id, 'attempts', 1)
+  return { get(id, 'fence', 'attempts', 'started', 'timeout', 'input', 's3_config', 'tenant', 'priority', 'model') }
 end
 
 -- Take over the running jobs: all, or those whose dispatcher is gone. Its claims then lapse.
@@ -292,44 +325,44 @@ function steps.take_over(pool, which)
     if status and (holder == me or which == 'all' or not is_held) then
       if holder ~= me then
         set(id, 'holder', me)
-        redis.call('HINCRBY', prefix .. 'job:' .. id, 'fence', 1)
+        increase(id, 'fence', 1)
       end
-      jobs[#jobs + 1] = { id, get(id, 'worker', 'fence', 'attempts', 'started', 'timeout') }
+      jobs[#jobs + 1] = { id, get(id, 'worker', 'fence', 'attempts', 'started', 'timeout', 'model') }
     end
   end
   return jobs
 end
 
-function steps.note_progress(_, id, claimed, output)
+function steps.note_progress(id, claimed, output)
   if is_claimed(id, claimed) then set(id, 'output', output) end
 end
 
-function steps.add_chunks(_, id, claimed, number)
+function steps.add_chunks(id, claimed, number)
   if not is_claimed(id, claimed) then return 0 end
   local is_repeated = number ~= '0' and get(id, 'streamed') == number
   if is_repeated then return tonumber((get(id, 'unread'))) or 0 end
   set(id, 'streamed', number)
   local size = 0
-  for at = 9, #ARGV do
+  for at = 8, #ARGV do
     redis.call('RPUSH', prefix .. 'chunks:' .. id, ARGV[at])
     size = size + #ARGV[at]
   end
-  return redis.call('HINCRBY', prefix .. 'job:' .. id, 'unread', size)
+  return increase(id, 'unread', size)
 end
 
-function steps.finish(_, id, claimed, status, output, error, now)
+function steps.finish(id, claimed, status, output, error, now)
   if is_claimed(id, claimed) then finish(id, status, output, error, now) end
 end
 
-function steps.requeue(_, id, claimed, counted)
+function steps.requeue(id, claimed, counted)
   if not is_claimed(id, claimed) then return end
-  if counted == '0' then redis.call('HINCRBY', prefix .. 'job:' .. id, 'attempts', -1) end
+  if counted == '0' then increase(id, 'attempts', -1) end
   queue_again(id, counted == '1')
 end
 
 -- For upkeep
 
-function steps.sweep(_, most, now)
+function steps.sweep(most, now)
   local due, timed_out = redis.call('ZRANGE', EXPIRY, '-inf', now, 'BYSCORE', 'LIMIT', 0, most), {}
   local numbers = {}
   for _, id in ipairs(due) do numbers[id] = tonumber((get(id, 'number'))) or 0 end
@@ -347,10 +380,10 @@ function steps.sweep(_, most, now)
       redis.call('ZREM', EXPIRY, id)
     end
   end
-  return { timed_out, #due }
+  return { timed_out, #due == tonumber(most) }
 end
 
-function steps.due_webhooks(_, most, now, full_hosts)
+function steps.due_webhooks(most, now, full_hosts)
   local notices, is_full_host = {}, {}
   for host in full_hosts:gmatch('%S+') do is_full_host[host] = true end
   for _, host in ipairs(redis.call('SMEMBERS', HOSTS)) do
@@ -367,13 +400,13 @@ function steps.due_webhooks(_, most, now, full_hosts)
   return notices
 end
 
-function steps.reschedule_webhook(_, id, due)
+function steps.reschedule_webhook(id, due)
   if not unlist_webhook(id) then return end
-  redis.call('HINCRBY', prefix .. 'job:' .. id, 'webhook_tries', 1)
+  increase(id, 'webhook_tries', 1)
   if due == '' then redis.call('ZADD', EXPIRY, get(id, 'expires'), id) else list_webhook(id, due) end
 end
 
-function steps.secret(_, secret_name, otherwise)
+function steps.secret(secret_name, otherwise)
   redis.call('HSETNX', prefix .. 'secrets', secret_name, otherwise)
   return redis.call('HGET', prefix .. 'secrets', secret_name)
 end
@@ -406,19 +439,19 @@ if format > FORMAT then
   return redis.error_reply(words:format(format, FORMAT))
 end
 if format == 1 then upgrade_from_format_1() end
+if format < FORMAT then redis.call('SET', prefix .. 'format', FORMAT) end
 if (name == 'begin' or name == 'take_over') and redis.call('HGET', MEMBERS, me) ~= fence then
   return redis.error_reply('FENCED this dispatcher is no longer a member')
 end
 
 local result = steps[name](unpack(ARGV, 5, math.min(#ARGV, 64))) or false
 local counts = {}
-if name == 'counts' then changed[ARGV[5]] = true end
 local time = redis.call('TIME') -- Answers and news travel apart, so counts may come out of order.
 local stamp = ('%d.%06d'):format(time[1], time[2])
 for pool in pairs(changed) do counts[#counts + 1] = { pool, stamp, counts_of(pool) } end
 for _, member in ipairs(#news > 0 and redis.call('HKEYS', MEMBERS) or {}) do
   if member ~= me then
-    redis.call('PUBLISH', channels .. 'jobs-2:' .. member, cjson.encode({ news, counts }))
+    redis.call('PUBLISH', channels .. 'jobs-3:' .. member, cjson.encode({ news, counts }))
   end
 end
 return { result, counts }

@@ -70,7 +70,7 @@ async def _copy(
     for row in database.execute(totals).fetchall():
         await ask("raise_totals", *row)
     for name, value in database.execute("SELECT name, value FROM secrets").fetchall():
-        if (await ask("secret", "", name, value)).decode() != value:
+        if (await ask("secret", name, value)).decode() != value:
             pool = name.removeprefix("pull/")
             warnings.append(f"the store has another token for the workers of pool {pool}; use that")
     already_there = moved.pop("", 0)

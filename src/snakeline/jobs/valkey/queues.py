@@ -54,14 +54,12 @@ class GroupJobQueues(JobQueues):
 
     def _queue_for(self, destination: Destination) -> JobQueue:
         if destination.settings.pull and not destination.settings.starts_workers:
-            return LeaderQueue(
-                destination, self._store, self._memory, self._note_ending, self._group
-            )
+            return LeaderQueue(destination, self._resources, self._group)
         return super()._queue_for(destination)
 
-    def _on_news(self, change: Change, pool: str, id_: str) -> None:
+    def _on_news(self, change: Change, pool: str, subject: str) -> None:
         if queue := self.queues.get(pool):
-            queue.note_change(change, id_)
+            queue.note_change(change, subject)
 
     async def _follow_the_group(self) -> None:
         while True:

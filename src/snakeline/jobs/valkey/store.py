@@ -39,7 +39,7 @@ class ValkeyStore:
         self._group = group
         self._steps = Steps(group.server, group.me)
         self._claims: set[Claim] = set()  # Those that were given out here, and are still open.
-        group.channel_handlers["jobs-2"] = self._on_news
+        group.channel_handlers["jobs-3"] = self._on_news
 
     @property
     def trouble(self) -> str:
@@ -62,39 +62,43 @@ class ValkeyStore:
         return self._ask(lambda numbers: JobCounts(*numbers), "counts_of_tenant", pool, tenant)
 
     def report(
-        self, pool: str, id: str, viewer: Viewer = None, largest: int = ANY_SIZE
+        self, pool: str, id_: str, viewer: Viewer = None, largest: int = ANY_SIZE
     ) -> Awaitable[Report | None]:
-        return self._ask(partial(_report, id), "report", pool, id, viewer or "", largest)
+        return self._ask(partial(_report, id_), "report", pool, id_, viewer or "", largest)
 
     def take_chunks(
-        self, pool: str, id: str, viewer: Viewer = None, largest: int = ANY_SIZE
+        self, pool: str, id_: str, viewer: Viewer = None, largest: int = ANY_SIZE
     ) -> Awaitable[tuple[Status, list[bytes]] | None]:
-        return self._ask(_chunks, "take_chunks", pool, id, viewer or "", largest)
+        return self._ask(_chunks, "take_chunks", pool, id_, viewer or "", largest)
 
     def cancel(
-        self, pool: str, id: str, now: float, viewer: Viewer = None
+        self, pool: str, id_: str, now: float, viewer: Viewer = None
     ) -> Awaitable[Status | None]:
-        return self._ask(_status, "cancel", pool, id, now, viewer or "")
+        return self._ask(_status, "cancel", pool, id_, now, viewer or "")
 
     def retry(
-        self, pool: str, id: str, limit: int, now: float, viewer: Viewer = None
-    ) -> Awaitable[Status | None]:
-        return self._ask(_status, "retry", pool, id, limit, now, viewer or "")
+        self, pool: str, id_: str, limit: int, now: float, viewer: Viewer = None
+    ) -> Awaitable[tuple[Status, str] | None]:
+        return self._ask(_retried, "retry", pool, id_, limit, now, viewer or "")
 
     def purge(
         self, pool: str, most: int, before: float, now: float, viewer: Viewer = None
     ) -> Awaitable[list[str]]:
         return self._ask(_texts, "purge", pool, most, before, now, viewer or "")
 
-    def front(self, pool: str, most: int) -> Awaitable[list[Queued]]:
-        return self._ask(_front, "front", pool, most)
+    def models(self, pool: str) -> Awaitable[list[str]]:
+        return self._ask(_texts, "models", pool)
+
+    def front(self, pool: str, most: int, model: str = "") -> Awaitable[list[Queued]]:
+        return self._ask(_front, "front", pool, most, model)
+
+    def reject(self, id_: str, error: bytes, now: float) -> Awaitable[None]:
+        return self._ask(_nothing, "reject", id_, error, now)
 
     def begin(
-        self, id: str, worker: str, now: float, largest: int = ANY_SIZE
+        self, id_: str, worker: str, now: float, largest: int = ANY_SIZE
     ) -> Awaitable[Work | None]:
-        return self._ask(
-            lambda row: row and self._work(id, *row), "begin", "", id, worker, now, largest
-        )
+        return self._ask(partial(self._work, id_), "begin", id_, worker, now, largest)
 
     def running(self, pool: str) -> Awaitable[list[tuple[str, Work]]]:
         return self._ask(partial(self._taken_over, False), "take_over", pool, "all")
@@ -103,37 +107,37 @@ class ValkeyStore:
         return self._ask(partial(self._taken_over, True), "take_over", pool, "orphans")
 
     def note_progress(self, claim: Claim, output: bytes) -> Awaitable[None]:
-        return self._ask(_nothing, "note_progress", "", *claim, output)
+        return self._ask(_nothing, "note_progress", *claim, output)
 
     def add_chunks(self, claim: Claim, chunks: list[bytes], number: int = 0) -> Awaitable[int]:
-        return self._ask(int, "add_chunks", "", *claim, number, *chunks)
+        return self._ask(int, "add_chunks", *claim, number, *chunks)
 
     def finish(self, claim: Claim, outcome: Outcome, now: float) -> Awaitable[None]:
         result = outcome.status.value, outcome.output or b"", outcome.error or b""
-        return self._ask(partial(self._close, claim), "finish", "", *claim, *result, now)
+        return self._ask(partial(self._close, claim), "finish", *claim, *result, now)
 
     def requeue(self, claim: Claim, counted: bool) -> Awaitable[None]:
-        return self._ask(partial(self._close, claim), "requeue", "", *claim, int(counted))
+        return self._ask(partial(self._close, claim), "requeue", *claim, int(counted))
 
     def sweep(self, most: int, now: float) -> Awaitable[tuple[list[tuple[str, str]], bool]]:
-        return self._ask(partial(_swept, most), "sweep", "", most, now)
+        return self._ask(_swept, "sweep", most, now)
 
     def due_webhooks(
         self, most: int, now: float, full: Collection[str] = ()
     ) -> Awaitable[list[DueWebhook]]:
-        return self._ask(_due_webhooks, "due_webhooks", "", most, now, " ".join(full))
+        return self._ask(_due_webhooks, "due_webhooks", most, now, " ".join(full))
 
-    def reschedule_webhook(self, id: str, until: float | None) -> Awaitable[None]:
-        return self._ask(_nothing, "reschedule_webhook", "", id, "" if until is None else until)
+    def reschedule_webhook(self, id_: str, until: float | None) -> Awaitable[None]:
+        return self._ask(_nothing, "reschedule_webhook", id_, "" if until is None else until)
 
     def secret(self, name: str, otherwise: str) -> Awaitable[str]:
-        return self._ask(bytes.decode, "secret", "", name, otherwise)
+        return self._ask(bytes.decode, "secret", name, otherwise)
 
     def release_claim(self, claim: Claim) -> None:
         self._claims.discard(claim)
 
     async def close(self) -> None:
-        self._group.channel_handlers.pop("jobs-2", None)
+        self._group.channel_handlers.pop("jobs-3", None)
 
     def _ask(self, read: Callable[[Any], T], step: str, *arguments: Argument) -> Awaitable[T]:
         group = self._group
@@ -148,21 +152,22 @@ class ValkeyStore:
         for pool, stamp, numbers in counts:
             self._steps.note_counts(pool, float(stamp), numbers)
         for change, pool, id_ in changes:
-            if change in Change.__members__.values():
-                self.on_change(Change(change), pool, id_)
+            self.on_change(Change(change), pool, id_)
 
-    def _work(self, id_: str, *row: Any) -> Work:
-        fence, attempt, started, timeout, given, s3_config, tenant, priority = row
+    def _work(self, id_: str, row: Any) -> Any:
+        if not row:
+            return None
+        fence, attempt, started, timeout, given, s3_config, tenant, priority, model = row
         self._claims.add(claim := Claim(id_, int(fence)))
-        hints = (tenant or b"").decode(), (priority or b"normal").decode()
+        hints = _texts([tenant, priority or b"normal", model])
         return Work(claim, int(attempt), float(started), float(timeout), given, s3_config, *hints)
 
-    def _taken_over(self, only_strays: bool, rows: list[Any]) -> list[tuple[str, Work]]:
+    def _taken_over(self, only_orphans: bool, rows: list[Any]) -> list[tuple[str, Work]]:
         """A job may be this dispatcher's without its knowing, if the answer to `begin` was lost."""
         return [
-            (worker.decode(), self._work(id_.decode(), fence, *rest, b"", None, None, None))
-            for id_, worker, fence, *rest in rows
-            if not (only_strays and Claim(id_.decode(), int(fence)) in self._claims)
+            (worker.decode(), self._work(id_.decode(), (fence, *rest, b"", None, b"", b"", model)))
+            for id_, worker, fence, *rest, model in rows
+            if not (only_orphans and Claim(id_.decode(), int(fence)) in self._claims)
         ]
 
     def _close(self, claim: Claim, _: object) -> None:
@@ -173,8 +178,9 @@ def _nothing(_: object) -> None:
     return None
 
 
-def _texts(items: list[bytes]) -> list[str]:
-    return [item.decode() for item in items]
+def _texts(items: list[bytes | None]) -> list[str]:
+    """A job of an earlier format lacks some fields."""
+    return [(item or b"").decode() for item in items]
 
 
 def _status(text: bytes | None) -> Status | None:
@@ -183,6 +189,10 @@ def _status(text: bytes | None) -> Status | None:
 
 def _added(row: list[bytes]) -> tuple[str, Status]:
     return row[0].decode(), Status(row[1].decode())
+
+
+def _retried(row: Any) -> tuple[Status, str] | None:
+    return (Status(row[0].decode()), row[1].decode()) if row else None
 
 
 def _chunks(row: Any) -> tuple[Status, list[bytes]] | None:
@@ -199,11 +209,14 @@ def _report(id_: str, row: Any) -> Report | None:
 
 
 def _front(rows: list[Any]) -> list[Queued]:
-    return [Queued(id_.decode(), float(at), low == b"1", int(n)) for id_, at, low, n in rows]
+    return [
+        Queued(id_.decode(), float(submitted), is_low == b"1", int(attempts), *_texts(rest))
+        for id_, submitted, is_low, attempts, *rest in rows
+    ]
 
 
-def _swept(most: int, result: Any) -> tuple[list[tuple[str, str]], bool]:
-    return [(pool.decode(), id_.decode()) for pool, id_ in result[0]], result[1] == most
+def _swept(result: Any) -> tuple[list[tuple[str, str]], bool]:
+    return [(pool.decode(), id_.decode()) for pool, id_ in result[0]], bool(result[1])
 
 
 def _due_webhooks(rows: list[Any]) -> list[DueWebhook]:
