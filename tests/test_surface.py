@@ -16,8 +16,7 @@ from snakeline.cli import app
 from snakeline.cli.models import USAGE
 from snakeline.client.protocol import INDEX_VARIABLE
 from snakeline.core.reasons import Ending
-from snakeline.jobs.api import for_workers
-from snakeline.jobs.api.for_clients import ClientRoutes
+from snakeline.jobs.api import for_clients, for_workers
 from snakeline.proxy.problems import for_ending
 from snakeline.settings.schema import FLAGS, PoolSettings
 from tests.support.running import until
@@ -147,7 +146,7 @@ def test_admin_routes():
 
 def test_job_routes():
     routes = [(name, *route) for name, route in for_workers.ROUTES.items()]
-    for name, route in ClientRoutes(None).by_name.items():
+    for name, route in for_clients.ROUTES.items():
         routes += [(name, method, route.takes_an_id) for method in route.methods]
     compare(
         "job routes",

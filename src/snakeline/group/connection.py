@@ -10,8 +10,8 @@ from typing import Any, cast
 import hiredis
 
 Argument = str | bytes | int | float
-OnReply = Callable[[Any], None]
-"""It is given the reply, or else an Away or a Declined."""
+OnReply = Callable[[Any], object]
+"""It is given the reply, or else an `Unavailable`."""
 
 NOT_A_STORE = "it does not speak as Valkey or Redis does"
 _NOTHING_YET = object()

@@ -1,4 +1,4 @@
-"""Tell the other dispatchers what waits here and which workers it could use, and hear the same."""
+"""Exchange with the other dispatchers what waits, and which workers each could use."""
 
 import json
 from time import monotonic
@@ -24,7 +24,7 @@ class DemandExchange:
         self._keys: dict[Need, str] = {}
 
     def publish_queues(self) -> None:
-        """Not of jobs, since every dispatcher has the same ones."""
+        """Jobs are left out, since every dispatcher has the same ones."""
         for need in self._demand.dirty_needs:
             if not need.background and is_shared(need.claims[0][0]):
                 subqueue, place = self._scheduler.index.subqueues.get(need), None
@@ -35,7 +35,7 @@ class DemandExchange:
         self._demand.dirty_needs.clear()
 
     def publish_worker(self, name: str, worker: Worker | None) -> None:
-        """It is listed with its capacity, or with none if it is not in service."""
+        """A worker that is out of service is listed with no capacity."""
         capacity = None
         if worker is not None and worker.is_shared:
             placed = resource_of("") if self._scheduler.placement else ()
@@ -57,7 +57,7 @@ class DemandExchange:
             self._demand.set_waiter(member, need, place, monotonic())
 
     def replay(self, are_stale: bool) -> None:
-        """The clock has been set, or there will be no more news of what waits elsewhere."""
+        """Read the others' queues again after the clock was set, or drop them if stale."""
         replica = self._group.replica
         self._demand.dirty_needs.update(dict.fromkeys(self._scheduler.index.subqueues))
         for member, notes in list(replica.notes.items()):

@@ -19,16 +19,13 @@ from snakeline.wire.outlet import flush_all
 log = logging.getLogger("snakeline")
 
 PAUSE_BETWEEN_TRIES = 0.2
-UNKNOWN_MEMBERS = (
-    "?"  # Stands for whoever may be out there, until the store has first been reached.
-)
-# A note. Of its writers, the one with the lowest value leads, and then the first to have joined.
+UNKNOWN_MEMBERS = "?"  # Stands for any other dispatchers, until the store has first been reached.
+# The member whose note of this name is lowest leads. Among equals, the first to join does.
 LEADS = "leads"
 
 
 class Mode(Enum):
-    JOINING = auto()
-    """Tickets wait for the outcome."""
+    JOINING = auto()  # Tickets wait for the outcome.
     JOINED = auto()
     ALONE = auto()
 
@@ -37,27 +34,27 @@ class PoolListener(ReplicaListener, Protocol):
     """One pool's side of the group."""
 
     def join_steps(self) -> list[Step]:
-        """Take all that is running."""
+        """The steps that take a lease for all running work."""
 
     def on_disconnect(self) -> None:
-        """The books are about to go stale."""
+        """The replica is about to go stale."""
 
     def on_change(self) -> None:
-        """Of the mode, or of who is unheard."""
+        """The mode, the clock or the unreachable members have changed."""
 
     def on_rejoin(self) -> None:
-        """This dispatcher or another is back, so some of what was done has not been heard of."""
+        """A dispatcher is back, so some steps have been missed."""
 
     def on_replies_lost(self) -> None:
-        """What has been asked so far will get no answer."""
+        """The steps sent so far will get no reply."""
 
     def on_batch_end(self, member: str) -> None:
-        """Of all that this member has just said."""
+        """The member's latest steps have all been applied."""
 
     def on_beat(self) -> None: ...
 
     def flush(self) -> None:
-        """Say what has changed."""
+        """Enqueue the steps for what has changed."""
 
 
 class Group:
@@ -70,22 +67,20 @@ class Group:
         self.trouble = ""
         self.outages = 0
         self.lost_at = 0.0
-        self.clock_lead = 0.0  # Of the store's clock over `monotonic`.
-        self.unreachable = {
-            UNKNOWN_MEMBERS
-        }  # They may be going on alone, so their portions are kept clear.
+        self.clock_lead = 0.0  # The store's clock minus `monotonic`.
+        self.unreachable = {UNKNOWN_MEMBERS}  # They may be serving alone, within their shares.
         # For jobs, which must not hold up the ledger. It must never subscribe to a channel, as the
         # store hangs up on a subscriber that has 32 MB to read.
         self.bulk: Connection | None = None
-        self.channel_handlers: dict[str, Callable[[bytes], None]] = {}  # Of its channels.
-        self.watchers: list[Callable[[], None]] = []  # Of members, leaders and the mode.
+        self.channel_handlers: dict[str, Callable[[bytes], None]] = {}
+        self.watchers: list[Callable[[], None]] = []  # Called when members or leaders change.
         self._session: Session | None = None
         self._ledger: Connection | None = None
         self._outbox: Batch = []
         self._is_flush_due = False
         self._notes: dict[Topic, Any] = {}
         self._unconfirmed: dict[Topic, Any] = {}  # Facts that the log has yet to show.
-        self._waits_until = 0.0  # For the unheard.
+        self._waits_until = 0.0  # For the unreachable members to rejoin.
         self._task: asyncio.Task[None] | None = None
 
     @property
@@ -94,7 +89,7 @@ class Group:
 
     @property
     def is_complete(self) -> bool:
-        """Whether the books are sure to be right, and to show every dispatcher that is alive."""
+        """Whether the replica is up to date, and shows every live dispatcher."""
         return self.mode is Mode.JOINED and not self.unreachable
 
     def leader(self, pool: str) -> str | None:
@@ -106,7 +101,7 @@ class Group:
         return is_sure and self.leader(pool) == self.me
 
     async def start(self) -> None:
-        """Raises SetupError if the store is there, but will not do."""
+        """Raises SetupError if the store answers, but is misconfigured."""
         try:
             await self._join()
         except Misconfigured as error:
@@ -127,7 +122,7 @@ class Group:
                     await self._session.finish()
         self._close_connections()
 
-    # Saying. All that is said in one turn of the loop is sent together.
+    # Sending. The steps of one turn of the loop go in one batch.
 
     def enqueue(self, step: Step, on_verdict: OnVerdict | None = None) -> None:
         if self.mode is not Mode.ALONE:
@@ -135,9 +130,9 @@ class Group:
         self.flush_soon()
 
     def send_now(self, step: Step, on_verdict: OnVerdict) -> None:
-        """A request waits for it, so it goes at once if there is nothing to send it with."""
-        session, is_all = self._session, not (self._is_flush_due or self._outbox)
-        if is_all and session and session.is_idle and self.mode is Mode.JOINED:
+        """A request waits for the step, so it goes at once unless a batch is under way."""
+        session, is_first = self._session, not (self._is_flush_due or self._outbox)
+        if is_first and session and session.is_idle and self.mode is Mode.JOINED:
             session.send([(step, on_verdict)])
         else:
             self.enqueue(step, on_verdict)
@@ -214,34 +209,31 @@ class Group:
             self._mark_reachable(*self.unreachable)
         for pool in self.pools.values():
             pool.on_beat()
-        self.enqueue(
-            ["beat", str(max(self.replica.members.values())), self.replica.longest.of_all()]
-        )
+        latest_fence = max(self.replica.members.values())
+        self.enqueue(["beat", str(latest_fence), self.replica.longest.of_all()])
 
     def _note_step(self, member: str, step: Step) -> None:
         kind = step[0]
         if kind == "join" and step[1]:
             for pool in self.pools.values():
                 pool.on_rejoin()
-        # A beat that was sent before this one joined may be the last of a member that is now alone.
+        # A beat from before this dispatcher joined may be the last of a member that is now alone.
         is_answer = kind in ("join", "leave") or (kind == "beat" and int(step[1]) >= self.fence)
         if is_answer and member in self.unreachable:
             self._mark_reachable(member)
         if kind == "join":
             self.beat()
-        elif kind == "beat" and monotonic() < self._waits_until:  # This one has only just joined.
+        elif kind == "beat" and monotonic() < self._waits_until:  # This one has just joined.
             self.replica.longest.adopt(step[2], monotonic() + self.clock_lead)
         if kind in ("join", "gone") or (kind == "note" and step[2] == LEADS):
             self._tell_watchers()
 
     def _mark_reachable(self, *members: str) -> None:
         self.unreachable.difference_update(members)
-        for pool in self.pools.values():
-            pool.on_change()
-        self._tell_watchers()
+        self._enter(self.mode)
 
     def _set_clock(self) -> None:
-        """Only if it is well off, as the turns that have been announced go by it."""
+        """Small errors are ignored, as a change means publishing every order time again."""
         assert self._session is not None
         if abs(self._session.clock_lead - self.clock_lead) > 0.001:
             self.clock_lead = self._session.clock_lead

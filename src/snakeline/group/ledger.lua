@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
 -- The shared ledger. It counts and holds no policy. Each call applies one dispatcher's steps and
--- publishes them to the others, so every dispatcher keeps the same books in the same order.
+-- publishes them to the others, so every dispatcher applies the same steps in the same order.
 -- The caller's reply is its place in that log. Nothing is published to the caller, since Valkey 9
 -- garbles a large message that a connection sends to itself.
 --
@@ -8,7 +8,7 @@
 --   take ID POOL WORKER CLAIMS TERMS        CLAIMS is a list of RESOURCE, AMOUNT, CAPACITY.
 --   give ID [OUTCOME]
 --   restore FOUNDED MEMBER AGE SILENCE TAKE [LEFT]
---                                           Another's lease, if these are not the books it was in.
+--                                           Another's lease, if the store has since lost it.
 --                                           LEFT is the time to its end, if it has been given one.
 --   note POOL KEY [VALUE]                   Lasts as long as its dispatcher is a member.
 --   fact POOL KEY [VALUE]                   Lasts as long as the group has any.
@@ -17,7 +17,7 @@
 --
 -- The store's own steps are `gone MEMBER`, `due ID TIME` for a lost member's lease, and `give ID`.
 
--- It is rebuilt from what is running, so a sync to disk for each slot would buy nothing.
+-- The ledger is rebuilt from what is running, so a sync to disk for each slot would buy nothing.
 -- A snapshot may hold an old copy all the same, which the first to join throws away.
 redis.set_repl(redis.REPL_NONE)
 
@@ -78,7 +78,7 @@ local function may_take(take, former)
   local tenant = terms.tenant or '' -- A tenant may not take the lease of another's sequence.
   if former and tenant ~= '' and tenant ~= former[3][6].tenant then return false end
   if terms.takes_over then return former and former[3][4] == take[4] end
-  if terms.after then -- It was decided on books that must hold every move of the others.
+  if terms.after then -- The load was planned on a replica that must show all earlier loads.
     local latest = redis.call('HGET', MOVES, take[3]) or ''
     if latest ~= terms.after and latest:sub(1, #me + 1) ~= me .. ':' then return false end
   end

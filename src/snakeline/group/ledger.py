@@ -23,7 +23,7 @@ _numbers = itertools.count(1)
 
 
 def lease_id_of(pool: str, sequence: SequenceKey) -> str:
-    """It is the same on every dispatcher, so whichever gets the next request can take it over."""
+    """Every dispatcher derives the same id, so any of them can take the lease over."""
     return sha256(ascii((pool, *filter(None, sequence))).encode()).hexdigest()[:32]
 
 
@@ -44,7 +44,7 @@ class SharedLedger(Ledger):
         self._demand = demand
         self._pool, self._scheduler = dispatcher.name, dispatcher.scheduler
         self._takes: dict[Lease, Step] = {}
-        self._pending: dict[Lease, None] = {}  # Those without an answer.
+        self._pending: dict[Lease, None] = {}  # The store has yet to answer for these.
         self._sequences: dict[str, Lease] = {}
 
     # From the scheduler
@@ -64,7 +64,7 @@ class SharedLedger(Ledger):
             self._sequences[id_] = lease
         take = self._takes[lease] = ["take", id_, self._pool, worker.name, claims, terms]
         self._pending[lease] = None
-        # One that has waited changes its queue, which is told of in the same batch.
+        # A ticket that waited has changed its queue, which is published in the same batch.
         send = self._group.enqueue if lease.ticket.wait else self._group.send_now
         send(take, partial(self._answer, lease))
         return False
@@ -87,20 +87,20 @@ class SharedLedger(Ledger):
         return [take for lease, take in self._takes.items() if lease not in self._pending]
 
     def deny_pending(self, chosen: Callable[[Lease], bool] = lambda _: True) -> None:
-        """Deny what has no answer yet, since none will come, or it is sure to be no."""
+        """Deny leases for which no answer will come, or for which it is sure to be no."""
         for lease in [each for each in reversed(self._pending) if chosen(each)]:
-            if lease in self._pending and _takes_over(lease):  # Its request would fail.
+            if lease in self._pending and _takes_over(lease):  # A denial would end the sequence.
                 self._group.enqueue(self._takes[lease], partial(self._answer, lease))
             else:
                 self._answer(lease, False)
 
     def withdraw(self) -> None:
-        """Take back all that was asked for and has not begun."""
+        """Give up the leases that are not yet confirmed."""
         for lease in list(self._pending):
             self.release(lease)
 
     def answer_alone(self) -> None:
-        """The workers' use must be up to date, portions included."""
+        """The workers' use must be up to date, shares included."""
         assert self._group.mode is Mode.ALONE
         self.deny_pending(_is_beyond_room)
         for lease in [each for each in self._pending if not _is_beyond_room(each)]:
@@ -125,7 +125,7 @@ class SharedLedger(Ledger):
                 self._group.replica.give(former, None, 0.0)
             self._scheduler.confirm(lease, now)
         elif _takes_over(lease):
-            ticket.owner.close()  # It has ended meanwhile.
+            ticket.owner.close()  # The sequence has ended meanwhile.
         elif self._is_another_tenants(lease):
             ticket.owner.close()  # The other's start reached the store first.
         else:

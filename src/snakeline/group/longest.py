@@ -29,14 +29,14 @@ class LongestWork:
         periods.latest = max(periods.latest, seconds)
 
     def adopt(self, reported: Mapping[str, float], now: float) -> None:
-        """What another dispatcher knows, from `of_all`. It is forgotten in time like the rest."""
+        """Add another dispatcher's `of_all`, which ages like this one's own times."""
         for key, seconds in reported.items():
             pool, _, kind = key.partition(" ")
             periods = self._kinds.setdefault((pool, kind), _Periods(now))
             periods.former = max(periods.former, seconds)
 
     def of(self, pool: str, kind: str) -> float:
-        """Zero if none has ended yet."""
+        """Zero if no such work has ended yet."""
         periods = self._kinds.get((pool, kind))
         return round(max(periods.latest, periods.former), 3) if periods else 0.0
 

@@ -1,4 +1,4 @@
-"""Share one pool's loads and unloads, so that every dispatcher's books show the same copies."""
+"""Share one pool's loads and unloads, so that every dispatcher sees the same copies."""
 
 from dataclasses import asdict, fields
 from time import monotonic
@@ -33,11 +33,11 @@ class SharedModels:
     # This dispatcher's
 
     def claims_on_victims(self, load: Load) -> list[list[Any]]:
-        """The whole of each, so none is unloaded while in use, or used while being unloaded."""
+        """A load claims each victim whole, so that none is in use while it is unloaded."""
         return [[copy.model.resource, UNLIMITED, UNLIMITED] for copy in load.victims]
 
     def terms(self, load: Load) -> dict[str, Any]:
-        """The store denies it if another dispatcher has moved a model since it was decided on."""
+        """The store denies the load if another dispatcher has begun one since it was planned."""
         return {
             "after": self._group.replica.latest_loads.get(self._dispatcher.name, ""),
             "model": load.copy.model.name if load.copy else None,
@@ -77,9 +77,8 @@ class SharedModels:
             if model is not None:
                 self._manager.note_config(entry.terms["model"], model)
             if worker is not None and (outcome["failure"] or (model and model.parts)):
-                self._manager.executor.survey_again(
-                    worker
-                )  # An ensemble's parts may have come too.
+                # An ensemble's parts may have been loaded too.
+                self._manager.executor.survey_again(worker)
             self._elsewhere.end(load, outcome["left"], outcome["failure"], monotonic())
         elif worker is not None and (resource := entry.claims[0][0]).startswith(_MODEL):
             self._elsewhere.note_work(worker, resource.removeprefix(_MODEL), seconds, monotonic())

@@ -1,13 +1,11 @@
-"""Letters from one dispatcher to another. One may be lost if either loses the store."""
+"""Messages from one dispatcher to another. One may be lost if either loses the store."""
 
-import asyncio
 import json
 import secrets
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-from snakeline.group.connection import OnReply, Unavailable, settle
+from snakeline.group.connection import OnReply, Unavailable
 from snakeline.group.group import Group
 
 # The store hangs up on a subscriber that has too much to read, so larger bodies are fetched.
@@ -20,15 +18,9 @@ OnMessage = Callable[[str, dict[str, Any], bytes], None]
 class PeerMessages:
     def __init__(self, group: Group, on_message: OnMessage) -> None:
         self._group, self._on_message = group, on_message
-        group.channel_handlers["mail"] = self._open
+        group.channel_handlers["mail"] = self._receive
 
-    def send(self, member: str, message: dict[str, Any], body: bytes) -> asyncio.Future[Any]:
-        """Raises Away, in time."""
-        future = asyncio.get_running_loop().create_future()
-        self.post(member, message, body, partial(settle, future))
-        return future
-
-    def post(
+    def send(
         self,
         member: str,
         message: dict[str, Any],
@@ -46,7 +38,7 @@ class PeerMessages:
         text = head + b"\n" + (b"" if body_key else body)
         bulk.send(then, "PUBLISH", f"{server.channels}mail:{member}", text)
 
-    def _open(self, text: bytes) -> None:
+    def _receive(self, text: bytes) -> None:
         head, _, body = text.partition(b"\n")
         sender, body_key, message = json.loads(head)
 

@@ -1,4 +1,4 @@
-"""One pool's side of the group. It passes news between the books and the pool's scheduler."""
+"""One pool's side of the group. It connects the replica to the pool's scheduler."""
 
 import asyncio
 import json
@@ -47,7 +47,9 @@ class SharedPool:
         )
         self._known: dict[str, Worker] = {}
         self._next_expiry: asyncio.TimerHandle | None = None
-        if group.unreachable - {UNKNOWN_MEMBERS}:  # A reload has added it while the store is away.
+        if group.unreachable - {
+            UNKNOWN_MEMBERS
+        }:  # A reload added the pool while the store is away.
             self._usage.shares = OutageShares(group.unreachable | {group.me}, {})
         dispatcher.group = group.pools[self._name] = self
         group.replica.follow(self._name, self)
@@ -98,7 +100,7 @@ class SharedPool:
         self._group.note((self._name, LEADS), 1)
 
     def detach(self) -> None:
-        """With leases left, the group ends them as it would those of a dispatcher that died."""
+        """Any leases that are left will expire like those of a dead dispatcher."""
         group = self._group
         self._ledger.withdraw()
         self._cancel_expiry()
@@ -106,7 +108,7 @@ class SharedPool:
         del group.pools[self._name], group.replica.readers[self._name]
         self._scheduler.ledger, self._dispatcher.group = Ledger(), None
 
-    # From the books
+    # From the replica
 
     def on_take(self, entry: LeaseEntry) -> None:
         self._usage.add(entry)

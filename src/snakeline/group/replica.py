@@ -15,8 +15,6 @@ as_text = _encoder.encode
 
 
 class LeaseEntry(NamedTuple):
-    """A lease."""
-
     member: str
     since: float
     id: str
@@ -28,7 +26,7 @@ class LeaseEntry(NamedTuple):
 
 
 class ReplicaListener(Protocol):
-    """Follows one pool's part of the books. It is told only of the others' leases and notes."""
+    """Follows one pool. It is told only of other dispatchers' leases and notes."""
 
     def on_take(self, entry: LeaseEntry) -> None: ...
 
@@ -55,7 +53,7 @@ class LedgerReplica:
         self.readers: dict[str, ReplicaListener] = {}
 
     def apply(self, member: str, step: Step, stamp: int) -> None:
-        """A step that a later version has added is passed over."""
+        """A step that a later version has added is ignored."""
         kind, now = step[0], stamp / 1e6
         if kind == "take":
             self._take(LeaseEntry(member, now, *step[1:6]))
@@ -91,8 +89,8 @@ class LedgerReplica:
         self._replace_leases([_entry_of(text) for text in snapshot["leases"]])
         self.due = {id_: float(due) / 1e6 for id_, due in _pairs(snapshot["orphans"])}
         self.latest_loads = dict(_pairs(snapshot["moves"]))
-        for member, said in notes.items():
-            for topic, value in said.items():
+        for member, values in notes.items():
+            for topic, value in values.items():
                 self.set_note(member, topic, value)
 
         facts = _by_topic(snapshot["facts"])
@@ -104,7 +102,7 @@ class LedgerReplica:
             self._set_fact(topic, facts.get(topic))
 
     def restore_steps(self, now: float, silence: float) -> Iterator[Step]:
-        """The others' leases, for a store that has lost them. Their holders may be dead."""
+        """Restore the others' leases to a store that lost them, as their holders may be dead."""
         for entry in self.leases.values():
             if entry.member != self.me:
                 known = self.longest.of(entry.pool, entry.terms["kind"])
@@ -127,7 +125,7 @@ class LedgerReplica:
                 reader.on_fact(key, value)
 
     def noted(self, pool: str, key: str) -> dict[str, Any]:
-        """By each member that has that note, this one included."""
+        """The note's value by member, this dispatcher included."""
         topic = pool, key
         return {member: notes[topic] for member, notes in self.notes.items() if topic in notes}
 

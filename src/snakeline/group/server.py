@@ -1,4 +1,4 @@
-"""The store as a server: reach it, log in, and see whether it is fit."""
+"""Connect to the store, log in, and check its configuration."""
 
 import asyncio
 import re
@@ -17,7 +17,7 @@ _FOR_A_WHILE = ("LOADING", "BUSY", "MASTERDOWN", "TRYAGAIN")
 
 
 class Misconfigured(Unavailable):
-    """It answers, but will not do until somebody changes a setting."""
+    """The store answers, but is unusable until a setting is changed."""
 
 
 class Server:
@@ -34,7 +34,7 @@ class Server:
         return SetupError(f"cannot use the store at {self.url} (--state): {cause}")
 
     async def connect(self) -> Connection:
-        """Raises Away."""
+        """Raises Unavailable."""
         connection = Connection()
         try:
             async with asyncio.timeout(TIME_TO_CONNECT):
@@ -110,7 +110,7 @@ def explain(error: ErrorReply) -> Unavailable:
 
 
 async def audit(connection: Connection) -> tuple[list[str], bool]:
-    """How the store could lose an acknowledged job, and if its memory has a limit. Raises Away."""
+    """How the store could lose a job, and whether its memory is limited. Raises Unavailable."""
     try:
         info = bytes(await connection.call("INFO", "memory", "persistence")).decode()
     except ErrorReply:

@@ -1,4 +1,4 @@
-"""One spell of membership, from joining to losing the store: send steps, and read the log."""
+"""One period of membership, from joining to losing the store: send steps, and read the log."""
 
 import asyncio
 import json
@@ -31,10 +31,10 @@ class SessionListener(Protocol):
     def on_snapshot(self, snapshot: dict[str, Any]) -> None: ...
 
     def on_steps(self, member: str, steps: list[Step], stamp: int) -> None:
-        """Only those that have taken effect. The store's own have no member."""
+        """These steps have taken effect. The store's own steps have no member."""
 
     def on_batch_end(self, member: str) -> None:
-        """After each of those, and its verdicts."""
+        """A batch has been applied, and its verdicts given."""
 
     def beat(self) -> None: ...
 
@@ -44,7 +44,7 @@ class Session:
         self, server: Server, me: str, ledger: Connection, listener: SessionListener
     ) -> None:
         self.fence = 0  # Until it has joined.
-        self.clock_lead = 0.0  # Of the store's clock over `monotonic`.
+        self.clock_lead = 0.0  # The store's clock minus `monotonic`.
         self._server, self._me, self._ledger, self._listener = server, me, ledger, listener
         self._unanswered = 0
         self._answered_for = -inf  # When the latest batch that has been answered was sent.
@@ -54,7 +54,7 @@ class Session:
 
     @property
     def is_fresh(self) -> bool:
-        """Whether it is sure to be a member still."""
+        """Whether this dispatcher is sure to be a member still."""
         return monotonic() < self._answered_for + LONGEST_ANSWER
 
     @property
@@ -65,7 +65,7 @@ class Session:
         await self._ledger.subscribe(f"{self._server.channels}log:{self._me}", self._read_news)
 
     async def join(self, join_steps: list[Step]) -> None:
-        """Raises Away."""
+        """Raises Unavailable."""
         joined = asyncio.get_running_loop().create_future()
         self._run(join_steps, partial(self._read_snapshot, joined, monotonic()))
         try:
@@ -75,7 +75,7 @@ class Session:
             raise Unavailable(SILENT) from None
 
     async def run(self, bulk: Connection) -> str:
-        """Return why it has ended.
+        """Send heartbeats until the session ends, and return why it did.
 
         Silence is counted in beats, so that waking from a pause does not put blame on the store.
         """
@@ -93,14 +93,14 @@ class Session:
         self._run([step for step, _ in batch], partial(self._read_answer, batch, monotonic()))
 
     async def finish(self) -> None:
-        """Wait until the store has had all that was sent. Raises Away."""
+        """Wait until the store has had all that was sent. Raises Unavailable."""
         await self._ledger.call("PING")
 
     def _run(self, steps: list[Step], then: OnReply) -> None:
         text, server = as_text(steps).encode("utf-8", "surrogatepass"), self._server
         self._ledger.run(then, LEDGER, server.keys, server.channels, self._me, self.fence, text)
 
-    # Each of these is taken in as it is read, and so in the store's order.
+    # These run as each reply is read, and so in the store's order.
 
     def _read_snapshot(
         self, joined: asyncio.Future[None], sent: float, reply: bytes | Unavailable
@@ -116,7 +116,7 @@ class Session:
             joined.set_result(None)
 
     def _read_news(self, text: bytes) -> None:
-        if self.fence:  # Else the books that are on their way will include it.
+        if self.fence:  # Before that, the coming snapshot includes it.
             stamp, member, denied, stores_steps, steps = json.loads(text)
             self._apply(stamp, member, steps, denied, stores_steps)
             self._listener.on_batch_end(member)
@@ -150,7 +150,7 @@ class Session:
         self._next_expiry = asyncio.get_running_loop().call_later(seconds, self._listener.beat)
 
     def _set_clock(self, stamp: int, sent: float) -> None:
-        """The quickest round trip tells it best. The record wears off, as clocks drift."""
+        """The quickest round trip gives the best estimate. It ages, as clocks drift."""
         now = monotonic()
         self._best_trip += 1e-5
         if now - sent <= self._best_trip:

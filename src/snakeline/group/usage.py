@@ -1,4 +1,4 @@
-"""How much of each of a pool's workers is not this dispatcher's to use."""
+"""What this dispatcher may not use: the others' leases, and the share of any out of contact."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -16,11 +16,9 @@ def is_shared(resource: str) -> bool:
 
 
 class Usage:
-    """The others' leases, and while some of them are unheard, their portions as well."""
-
     def __init__(self, group: Group) -> None:
         self.shares = OutageShares([UNKNOWN_MEMBERS], {})
-        self.borrowed: dict[str, set[str]] = {}  # By worker, what it may have one of regardless.
+        self.borrowed: dict[str, set[str]] = {}  # By worker, resources used without a share.
         self._group = group
         self._entries: dict[str, dict[str, LeaseEntry]] = {}  # By worker, like the next.
         self._held: dict[str, dict[str, int]] = {}
@@ -49,7 +47,7 @@ class Usage:
             del self._entries[entry.worker], self._held[entry.worker]
 
     def note_disconnect(self, own: Iterable[LeaseEntry]) -> None:
-        """With this dispatcher's leases, as the store last showed them to all."""
+        """`own` is this dispatcher's leases, as the others last saw them."""
         self._own_at_disconnect.clear()
         for entry in own:
             if "idle" in entry.terms:  # A sequence may move to another, and take its slot along.
@@ -58,7 +56,7 @@ class Usage:
                 self._own_at_disconnect[entry.worker, resource] += amount
 
     def of(self, worker: Worker) -> tuple[dict[str, int], int]:
-        """The amounts, and the number of leases that do work."""
+        """The amounts used elsewhere, and how many of those leases do work."""
         amounts = dict(self._held.get(worker.name, ()))
         if LAST_TRIES in amounts:  # The worker is kept for that job.
             amounts[JOBS] = UNLIMITED
@@ -72,7 +70,7 @@ class Usage:
         return amounts, sum(entry.terms["kind"] != "hold" for entry in self.entries_on(worker.name))
 
     def reserved(self, worker: Worker, resource: str) -> int:
-        """What the unheard may be using, beyond the leases that they are known to hold."""
+        """What unreachable members may be using, beyond their known leases."""
         if not (self._group.unreachable and is_shared(resource)) or resource == JOBS:
             return 0
         held: Counter[str] = Counter()
@@ -85,7 +83,7 @@ class Usage:
         )
 
     def borrow(self, need: Need, workers: Iterable[Worker]) -> Worker | None:
-        """If none of them has a portion for the need, borrow one slot, and return its worker."""
+        """With no share on any of the workers, borrow one slot, and return its worker."""
         claims = [resource for resource, _ in need.claims if is_shared(resource)]
         able = [worker for worker in workers if worker.is_shared]
         if not able or any(all(self._has(w, resource) for resource in claims) for w in able):
@@ -95,12 +93,12 @@ class Usage:
         return worker
 
     def _least_own(self, worker: Worker, resource: str) -> int:
-        """What it held within its portion stays its own: the others take it to be in use."""
+        """Slots held within its share stay this dispatcher's, as the others count them."""
         is_alone = self._group.mode is Mode.ALONE
         held = self._own_at_disconnect[worker.name, resource] if is_alone else 0
         capacity = worker.capacity[resource]
         share = self.shares.of(self._group.me, worker.name, capacity)
-        # It is less than what was held if the worker was past its cap.
+        # Less is left than was held if the worker was past its cap.
         left = capacity - self._held.get(worker.name, {}).get(resource, 0)
         return max(min(held, share, left), resource in self.borrowed.get(worker.name, ()))
 
@@ -109,5 +107,5 @@ class Usage:
         return bool(share) or resource in self.borrowed.get(worker.name, ())
 
     def _rank_of(self, worker: Worker) -> int:
-        """So that borrowers tend to choose different workers."""
+        """The hash makes borrowers tend to choose different workers."""
         return hash((self._group.me, worker.name))

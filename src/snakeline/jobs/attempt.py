@@ -44,7 +44,7 @@ LOGGED_AS = {
 
 
 class Attempt(ABC):
-    _can_wait_to_be_alone = False  # A take cannot, as it may carry the very jobs to wait for.
+    _can_wait_to_be_alone = False  # A pulled job may share its take with the others.
 
     def __init__(self, queue: JobQueue, job: Queued, need: Need) -> None:
         self.job = job
@@ -61,14 +61,16 @@ class Attempt(ABC):
         self._worker_name = ""
         self._work: Work | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._storing: asyncio.Task[None] | None = None  # Of chunks, which must precede the end.
+        self._storing: asyncio.Task[None] | None = (
+            None  # Stores chunks, which must precede the end.
+        )
 
     @abstractmethod
     def _hand_over(self, work: Work, worker: LiveWorker) -> None: ...
 
     @abstractmethod
     def _interrupt(self, timed_out: bool) -> None:
-        """The job is over while its worker has it. See that the lease ends too, some time."""
+        """The job has ended while its worker has it. Make sure that the lease ends too."""
 
     @abstractmethod
     def _clean_up(self) -> None:
@@ -111,7 +113,7 @@ class Attempt(ABC):
             self._interrupt(timed_out=False)
 
     def settle(self, outcome: Outcome, result: Result) -> Awaitable[bool]:
-        """The worker is done. What is returned says, in time, whether the outcome is on disk."""
+        """The worker is done. The result says whether the outcome is on disk."""
         stored = self._record(self._within_limit(outcome))
         self._release(result)
         return stored
@@ -151,7 +153,7 @@ class Attempt(ABC):
         self._release(result)
 
     def recover(self, work: Work, worker_name: str) -> None:
-        """It counts as an attempt, since the job may be what brought the last dispatcher down."""
+        """The lost run counts as an attempt, since the job may have killed its dispatcher."""
         self._work, self._worker_name = work, worker_name
         self.lose("snakeline was killed while it ran", Result.BROKE)
 
@@ -170,7 +172,7 @@ class Attempt(ABC):
         self._interrupt(timed_out=True)
 
     def _run_again_alone(self, work: Work, cause: str) -> None:
-        """It costs no attempt, as the fault may be that of another job in the batch."""
+        """This costs no attempt, as the fault may be that of another job in the batch."""
         self._queue.suspects.add(self.job.id)
         self._requeue_blameless(work, cause)
 
@@ -182,7 +184,7 @@ class Attempt(ABC):
     # Along the way
 
     async def add_chunks(self, chunks: list[bytes], number: int = 0) -> bool:
-        """Return whether they were stored, or are not wanted."""
+        """Return False if the store failed."""
         if self._work is None:
             return True
         try:
@@ -279,7 +281,7 @@ class Attempt(ABC):
         self._write(partial(self._queue.store.requeue, work.claim, counted), is_queued=True)
 
     def _write(self, step: Callable[[], Awaitable[None]], is_queued: bool) -> Awaitable[bool]:
-        """It is tried until it works. What is returned says whether the first try did."""
+        """Retry the step until it works. The result says whether the first try did."""
         self.is_over = True
         first_try: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
 

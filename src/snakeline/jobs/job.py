@@ -82,7 +82,7 @@ class Submission(NamedTuple):
 
 
 class Claim(NamedTuple):
-    """Names one attempt. The store takes no word of any but a job's latest."""
+    """Names one attempt. The store ignores all but a job's latest."""
 
     id: str
     fence: int

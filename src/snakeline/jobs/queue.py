@@ -5,10 +5,10 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from functools import lru_cache, partial
 from math import inf
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from snakeline.core.need import ANY_SLOT, JOBS, Need
 from snakeline.dispatch.gauges import Backlog, StoredJob
@@ -17,6 +17,7 @@ from snakeline.jobs.job import Queued, Status, Submission, Viewer, Work
 from snakeline.jobs.load_turns import LoadTurns
 from snakeline.jobs.memory import JobMemory
 from snakeline.jobs.store import Change, Store, StoreError
+from snakeline.jobs.webhooks import Webhooks
 from snakeline.proxy.access_log import AccessLog
 from snakeline.proxy.routing import Destination
 from snakeline.tasks import BackgroundTasks
@@ -24,17 +25,11 @@ from snakeline.tasks import BackgroundTasks
 log = logging.getLogger("snakeline")
 T = TypeVar("T")
 
+Resources = tuple[Store, JobMemory, Webhooks]  # The queues of all pools share these.
+
 WINDOW = 128
 REVIEW_INTERVAL = 1.0
 _PURGED_AT_ONCE = 500
-
-
-class Resources(NamedTuple):
-    """What the queues of all pools share."""
-
-    store: Store
-    memory: JobMemory
-    on_end: Callable[[], None]
 
 
 class _Lane:
@@ -62,7 +57,7 @@ class JobQueue(ABC):
     def __init__(self, destination: Destination, resources: Resources) -> None:
         self.dispatcher = destination.dispatcher
         self.name = self.dispatcher.name
-        self.store, self.memory, self._on_end = resources
+        self.store, self.memory, self.webhooks = resources
         self.is_feeding = True
         self.suspects: set[str] = set()  # Jobs that run alone, as their batch broke or hung.
         self._attempts: dict[str, Attempt] = {}  # By job, until the store knows how each went.
@@ -107,11 +102,10 @@ class JobQueue(ABC):
 
     @property
     def is_idle(self) -> bool:
-        """Wait for it with `dispatcher.until`."""
         return not self._attempts
 
     async def close(self) -> None:
-        """Call it once the dispatcher has shut down."""
+        """Call this once the dispatcher has shut down."""
         self.stop_feeding()
         for _ in range(2):  # A job that was being begun has yet to be put back.
             if self._tasks.running:
@@ -125,7 +119,7 @@ class JobQueue(ABC):
         model, need = job.model, self._usual_need(job.model)
         begins = self._is_caught_up(model) and self.dispatcher.scheduler.index.has_room(need)
         if begins:
-            # It is then added and begun in one transaction. If it is not added, it is not begun.
+            # The job is then added and begun in one transaction, or else neither.
             self._give_ticket(job.as_queued())
         try:
             id_, status = await added
@@ -192,7 +186,7 @@ class JobQueue(ABC):
             self._refill(attempt.job.model)
         self.note_outcome(id_)
         self._wake_watchers(id_)
-        self._on_end()
+        self.webhooks.note_job_ended()
 
     def note_change(self, change: Change, subject: str) -> None:
         """Another dispatcher has changed a job."""
@@ -230,7 +224,7 @@ class JobQueue(ABC):
         self._lanes[attempt.job.model].has_more |= is_queued
         self._refill(attempt.job.model)
         if not is_queued:
-            self._on_end()
+            self.webhooks.note_job_ended()
         if not (is_queued and self.is_feeding):
             self._wake_watchers(attempt.job.id)
 
@@ -257,7 +251,7 @@ class JobQueue(ABC):
         self._turns.end(model)
 
     def start_over(self, attempt: Attempt) -> None:
-        """Its job could not begin. All are read from the store again, so that none passes it."""
+        """The job could not begin. All jobs are read again, so that none passes it."""
         self._withdraw_tickets(*self._lanes)
         self.forget(attempt, is_queued=True)
         self._refill(*self._lanes)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from snakeline.jobs.memory import JobMemory
 from snakeline.jobs.pull.queue import PulledQueue
 from snakeline.jobs.pushed import PushedQueue
-from snakeline.jobs.queue import JobQueue, Resources
+from snakeline.jobs.queue import JobQueue
 from snakeline.jobs.store import Store, StoreError
 from snakeline.jobs.webhooks import Webhooks
 from snakeline.proxy.routing import Destination
@@ -25,9 +25,9 @@ class JobQueues:
         self.queues: dict[str, JobQueue] = {}
         self.risks: list[str] = []  # How the store's settings could lose jobs.
         self._store = store
-        self._settings = settings
-        self._resources = Resources(store, memory := JobMemory(room), self._note_ending)
+        memory = JobMemory(room)
         self._webhooks = Webhooks(store, memory, lambda: settings().webhook_host)
+        self._resources = store, memory, self._webhooks
         self._upkeep: list[asyncio.Task[None]] = []
 
     async def add(self, destination: Destination) -> JobQueue:
@@ -45,7 +45,7 @@ class JobQueues:
         del self.queues[name]
 
     def start_upkeep(self) -> None:
-        """Not before the pools have taken up their running jobs, which else might time out."""
+        """Call this after the pools have resumed their running jobs, or those might time out."""
         if not self._upkeep:
             self._upkeep = [*map(asyncio.create_task, (self._sweep(), self._webhooks.run()))]
 
@@ -59,10 +59,6 @@ class JobQueues:
     def _queue_for(self, destination: Destination) -> JobQueue:
         kind = PulledQueue if destination.settings.pull else PushedQueue
         return kind(destination, self._resources)
-
-    def _note_ending(self) -> None:
-        if self._settings().webhook_host:
-            self._webhooks.may_be_due.set()
 
     async def _sweep(self) -> None:
         while True:

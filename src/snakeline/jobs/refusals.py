@@ -52,7 +52,7 @@ class Throttles:
             if not throttle.widenings:
                 return  # The job was sent before the pause began.
             throttle.timer.cancel()
-        # One job that is refused again says nothing of the worker.
+        # Refusing the same job again says nothing about the worker.
         if id_ != throttle.refused or not throttle.pause:
             throttle.pause = next_backoff(throttle.pause, FIRST_PAUSE, LONGEST_PAUSE)
         throttle.refused = id_

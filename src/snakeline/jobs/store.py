@@ -1,6 +1,6 @@
-"""What must keep jobs. Each method is one atomic step, and they take effect in the order called."""
+"""The job store. Each method is one atomic step, and steps take effect in the order called."""
 
-from collections.abc import Awaitable, Collection
+from collections.abc import Awaitable
 from enum import StrEnum
 from typing import Protocol
 
@@ -21,15 +21,15 @@ ANY_SIZE = 2**53
 
 
 class StoreError(Exception):
-    """The store cannot do it now."""
+    """The store cannot do the step now."""
 
 
 class StoreUnavailable(StoreError):
-    """It cannot be reached, so no other step would work either."""
+    """The store cannot be reached, so no other step would work either."""
 
 
 class Refused(Exception):
-    """The store will not do it."""
+    """The store will not do the step."""
 
 
 class TooManyJobs(Refused):
@@ -65,12 +65,11 @@ class Store(Protocol):
     The others outlive the process, but may be undone by a loss of power.
     """
 
-    setting: str
-    """The flag that names it."""
+    setting: str  # The flag that names the store.
 
     @property
     def trouble(self) -> str:
-        """Why it last failed, until it has worked again."""
+        """Why the store last failed, until it works again."""
 
     def counts(self, pool: str) -> JobCounts:
         """As of the latest step."""
@@ -126,13 +125,13 @@ class Store(Protocol):
         """None if the job is no longer queued, or has outlived its ttl."""
 
     def running(self, pool: str) -> Awaitable[list[tuple[str, Work]]]:
-        """Take them over. With the name of each one's worker, and without its input."""
+        """Take over the running jobs. Each comes with its worker's name, and no input."""
 
     def orphans(self, pool: str) -> Awaitable[list[tuple[str, Work]]]:
         """Likewise, but not those that another dispatcher is still running."""
 
     def release_claim(self, claim: Claim) -> None:
-        """Nothing more will be said of this attempt."""
+        """This dispatcher will report no more on the attempt."""
 
     def note_progress(self, claim: Claim, output: bytes) -> Awaitable[None]: ...
 
@@ -154,12 +153,12 @@ class Store(Protocol):
         """Delete old results, and time out jobs. Returns those, by pool, and if more is due."""
 
     def due_webhooks(
-        self, most: int, now: float, full: Collection[str] = ()
+        self, most: int, now: float, full: tuple[str, ...] = ()
     ) -> Awaitable[list[DueWebhook]]:
-        """The first that are due for each host, except for the hosts that are full."""
+        """The first that are due for each host that is not `full`."""
 
     def reschedule_webhook(self, id_: str, until: float | None) -> Awaitable[None]:
-        """None means that it needs no more tries."""
+        """None means that the webhook needs no more tries."""
 
     def secret(self, name: str, otherwise: str) -> Awaitable[str]:
         """Durable. The one that is kept under that name, or else from now on `otherwise`."""

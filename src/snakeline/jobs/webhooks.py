@@ -24,7 +24,7 @@ log = logging.getLogger("snakeline")
 
 PAUSES = (1.0, 10.0, 60.0, 300.0)  # Between the tries.
 TIMEOUT = 10.0
-MOST_AT_ONCE = 32  # For each host, so that a silent one holds up no other.
+MOST_AT_ONCE = 32  # For each host, so that a silent host holds up no other.
 LONGEST_URL = 4096
 # Narrower than a URL may be, so that no two parsers can disagree on the host.
 _URL = re.compile(
@@ -47,30 +47,36 @@ def refusal_for(url: object, allowed: Collection[str]) -> str | None:
 
 
 class Webhooks:
-    """What is due is in the store, and stays there until it is done, so a restart loses none."""
+    """A webhook stays in the store until it has been delivered, so a restart loses none."""
 
     def __init__(
         self, store: Store, memory: JobMemory, allowed: Callable[[], Collection[str]]
     ) -> None:
-        self.is_leader: Callable[[], bool] = lambda: True  # Only one dispatcher of a group has.
-        self.may_be_due = asyncio.Event()
+        self.is_leader: Callable[[], bool] = lambda: (
+            True
+        )  # In a group, only one dispatcher calls them.
+        self._may_be_due = asyncio.Event()
         self._store = store
         self._memory = memory
-        self._allowed = allowed
+        self.allowed_hosts = allowed
         self._client: httpx.AsyncClient | None = None
         self._calls: dict[str, asyncio.Task[None]] = {}
         self._calls_to = Counter[str]()
 
+    def note_job_ended(self) -> None:
+        if self.allowed_hosts():
+            self._may_be_due.set()
+
     async def run(self) -> None:
         try:
             while True:
-                self.may_be_due.clear()
+                self._may_be_due.clear()
                 with suppress(StoreError):
                     if self.is_leader():
                         await self._start_what_is_due()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(1):
-                        await self.may_be_due.wait()
+                        await self._may_be_due.wait()
         finally:
             for call in self._calls.values():
                 call.cancel()
@@ -78,8 +84,8 @@ class Webhooks:
                 await self._client.aclose()
 
     async def _start_what_is_due(self) -> None:
-        under_way = set(self._calls)  # One that ends meanwhile may still be listed.
-        full = [host for host, calls in self._calls_to.items() if calls == MOST_AT_ONCE]
+        under_way = set(self._calls)  # The store may still list a call that ends meanwhile.
+        full = tuple(host for host, calls in self._calls_to.items() if calls == MOST_AT_ONCE)
         for webhook in await self._store.due_webhooks(MOST_AT_ONCE, time.time(), full):
             host = host_of(webhook.url)
             if webhook.id not in under_way and self._calls_to[host] < MOST_AT_ONCE:
@@ -89,7 +95,7 @@ class Webhooks:
 
     async def _try(self, webhook: DueWebhook) -> None:
         try:
-            objection = refusal_for(webhook.url, self._allowed())
+            objection = refusal_for(webhook.url, self.allowed_hosts())
             trouble = objection or await self._post(webhook)
             is_last = not trouble or objection or webhook.tries >= len(PAUSES)
             if trouble and is_last:  # Its URL may hold a secret.
@@ -101,7 +107,7 @@ class Webhooks:
         finally:
             del self._calls[webhook.id]
             self._calls_to -= Counter([host_of(webhook.url)])
-            self.may_be_due.set()
+            self._may_be_due.set()
 
     async def _post(self, webhook: DueWebhook) -> str | None:
         """Return what went wrong."""

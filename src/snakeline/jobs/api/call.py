@@ -1,16 +1,26 @@
-"""One request to a job route."""
+"""One request to a job route, which is answered whatever goes wrong."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Coroutine
 from functools import cached_property
 from http import HTTPStatus
+from typing import Any
 from urllib.parse import parse_qsl
 
 from snakeline.jobs.job import OPERATOR, Viewer
+from snakeline.jobs.queue import JobQueue
+from snakeline.jobs.store import StoreError, TooManyJobs
 from snakeline.proxy.reply import Reply
 from snakeline.settings.values import CallerKey
+from snakeline.tasks import BackgroundTasks
 from snakeline.wire.message import Request, Response
 from snakeline.wire.problem import Problem
 
+log = logging.getLogger("snakeline")
+
+Serving = Coroutine[Any, Any, None]
+
+_tasks = BackgroundTasks()
 _JSON = (b"Content-Type", b"application/json")
 _PIECE = 256 * 1024
 _REASONS = {status: HTTPStatus(status).phrase.encode() for status in (200, 204, 429)}
@@ -30,7 +40,7 @@ class Head:
 
     def __init__(self, request: Request) -> None:
         self.request = request
-        self.key: CallerKey | None = None  # The one that a client has shown, if any is asked for.
+        self.key: CallerKey | None = None  # The client's API key, if keys are asked for.
 
     @cached_property
     def query(self) -> dict[str, str]:
@@ -38,7 +48,6 @@ class Head:
 
     @property
     def owner(self) -> str | None:
-        """Of the jobs that it submits."""
         if self.key is None:
             return None
         return OPERATOR if self.key.is_operator else self.key.tenant
@@ -52,23 +61,19 @@ class Head:
 
 
 class Call(Head):
-    """Answering one whose caller has left, or that has been answered, does nothing."""
+    """Answering a call does nothing if its caller has left, or if it has been answered."""
 
-    is_direct = True  # Else it may seem open for a while after its caller has left.
+    is_direct = True  # A relayed call may seem open for a while after its caller has left.
 
     def __init__(self, reply: Reply) -> None:
         super().__init__(reply.request)
         self.reply = reply
+        self.is_unread = self.request.problem is not None  # Its body was too large to take.
         self.on_leave: Callable[[], object] | None = None
 
     @property
     def is_open(self) -> bool:
         return self.reply.caller is not None
-
-    @property
-    def is_unread(self) -> bool:
-        """Whether its body was too large to take."""
-        return self.request.problem is not None
 
     @property
     def size(self) -> int:
@@ -113,3 +118,22 @@ class Call(Head):
     def caller_caught_up(self) -> None: ...
 
     def caller_sent_more(self) -> None: ...
+
+
+def serve_in_background(call: Call, queue: JobQueue, serving: Serving) -> None:
+    _tasks.spawn(_answer(call, queue, serving))
+
+
+async def _answer(call: Call, queue: JobQueue, serving: Serving) -> None:
+    try:
+        await serving
+    except Refusal as refusal:
+        call.refuse(refusal.problem)
+    except TooManyJobs:
+        detail = f"{queue.settings.job_limit} jobs are already unfinished (--job-limit)"
+        call.refuse(Problem(503, "queue_full", detail))
+    except StoreError as error:
+        call.refuse(Problem(503, "store_failed", f"{error} ({queue.store.setting})"))
+    except Exception:
+        log.exception("internal error in the jobs of pool %s", queue.name)
+        call.refuse(Problem(500, "internal", "snakeline failed; its log says how"))

@@ -17,7 +17,6 @@ from snakeline.jobs.job import Report, Status
 from snakeline.jobs.queue import JobQueue
 from snakeline.jobs.store import KeyReused, NoRoom
 from snakeline.proxy import hints
-from snakeline.settings.schema import ServerSettings
 from snakeline.settings.units import show_duration, show_size
 from snakeline.wire.problem import Problem
 
@@ -35,77 +34,64 @@ def too_large(queue: JobQueue) -> Problem:
     return Problem(413, "body_too_large", f"the job is over {limit} (--job-size-limit)")
 
 
-class ClientRoutes:
-    def __init__(self, settings: Callable[[], ServerSettings]) -> None:
-        self._settings = settings
-        get, post = b"GET", b"POST"
-        self.by_name = {
-            "run": Route((post,), False, self._run),
-            "runsync": Route((post,), False, self._run_and_wait),
-            "status": Route((get, post), True, _status),
-            "stream": Route((get, post), True, _stream),
-            "cancel": Route((post,), True, _cancel),
-            "retry": Route((post,), True, _retry),
-            "purge-queue": Route((post,), False, _purge),
-            "health": Route((get,), False, _health),
-        }
+async def _run(call: Call, queue: JobQueue, _: str) -> bytes:
+    return _brief(*await _submit(call, queue))
 
-    async def _run(self, call: Call, queue: JobQueue, _: str) -> bytes:
-        return _brief(*await self._submit(call, queue))
 
-    async def _run_and_wait(self, call: Call, queue: JobQueue, _: str) -> bytes:
-        wait = call.query.get("wait", str(USUAL_WAIT_MS))
-        if not (wait.isdecimal() and len(wait) < 10 and int(wait) <= LONGEST_WAIT_MS):
-            detail = f"wait must be a number of milliseconds, up to {LONGEST_WAIT_MS}"
-            raise Refusal(400, "bad_job", detail)
-        id_ = (await self._submit(call, queue))[0]
-        give_up = monotonic() + int(wait) / 1000
-        # It may have ended already: as an earlier job with its key, or on another dispatcher.
-        is_unsure = call.header(b"idempotency-key") is not None or queue.dispatcher.group
-        while True:
-            ended = queue.watch(id_)
-            call.on_leave = ended.cancel
-            try:
-                if is_unsure:
-                    report = await _report(call, queue, id_)
-                    may_wait = call.is_open and queue.is_feeding and monotonic() < give_up
-                    if report.status.is_final or not may_wait:
-                        return report.as_json()
-                    del report  # Its progress may be large, and the wait long.
-                if call.is_open and queue.is_feeding:
-                    await asyncio.wait([ended], timeout=give_up - monotonic())
-            finally:
-                ended.cancel()
-            is_unsure = True
-
-    async def _submit(self, call: Call, queue: JobQueue) -> tuple[str, Status]:
-        if call.size > queue.settings.job_size_limit:
-            raise Refusal.of(too_large(queue))
-        told = hints.read(call.request, call.key)
-        if isinstance(told, Problem):
-            raise Refusal.of(told)
-        key, hosts = call.header(b"idempotency-key"), self._settings().webhook_host
+async def _run_and_wait(call: Call, queue: JobQueue, _: str) -> bytes:
+    wait = call.query.get("wait", str(USUAL_WAIT_MS))
+    if not (wait.isdecimal() and len(wait) < 10 and int(wait) <= LONGEST_WAIT_MS):
+        detail = f"wait must be a number of milliseconds, up to {LONGEST_WAIT_MS}"
+        raise Refusal(400, "bad_job", detail)
+    id_ = (await _submit(call, queue))[0]
+    give_up = monotonic() + int(wait) / 1000
+    # It may have ended already: as an earlier job with its key, or on another dispatcher.
+    is_unsure = call.header(b"idempotency-key") is not None or queue.dispatcher.group
+    while True:
+        ended = queue.watch(id_)
+        call.on_leave = ended.cancel
         try:
-            async with queue.memory.moving(call.size):
-                job = read_submission(call.take_body(), key, queue.name, queue.settings, hosts)
-                found = as_request.read_model_and_keys(queue.destination, call.request, job.input)
-                if isinstance(found, Problem):
-                    raise Refusal.of(found)
-                job = job._replace(
-                    owner=call.owner,
-                    tenant=told.tenant,
-                    priority=PRIORITIES[told.priority],
-                    model=found[0],
-                    affinity=" ".join(map(str, found[1] or told.keys)),
-                )
-                call.reply.record.job = "" if key else job.id  # A key may stand for an earlier job.
-                return await queue.add(job)
-        except KeyReused:
-            detail = "this Idempotency-Key is that of a job with another input"
-            raise Refusal(422, "key_reused", detail) from None
-        except NoRoom:
-            detail = f"the job store is full ({queue.store.setting}); the jobs in it are kept"
-            raise Refusal(503, "no_room", detail) from None
+            if is_unsure:
+                report = await _report(call, queue, id_)
+                may_wait = call.is_open and queue.is_feeding and monotonic() < give_up
+                if report.status.is_final or not may_wait:
+                    return report.as_json()
+                del report  # Its progress may be large, and the wait long.
+            if call.is_open and queue.is_feeding:
+                await asyncio.wait([ended], timeout=give_up - monotonic())
+        finally:
+            ended.cancel()
+        is_unsure = True
+
+
+async def _submit(call: Call, queue: JobQueue) -> tuple[str, Status]:
+    if call.size > queue.settings.job_size_limit:
+        raise Refusal.of(too_large(queue))
+    hinted = hints.read(call.request, call.key)
+    if isinstance(hinted, Problem):
+        raise Refusal.of(hinted)
+    key, hosts = call.header(b"idempotency-key"), queue.webhooks.allowed_hosts()
+    try:
+        async with queue.memory.moving(call.size):
+            job = read_submission(call.take_body(), key, queue.name, queue.settings, hosts)
+            found = as_request.read_model_and_keys(queue.destination, call.request, job.input)
+            if isinstance(found, Problem):
+                raise Refusal.of(found)
+            job = job._replace(
+                owner=call.owner,
+                tenant=hinted.tenant,
+                priority=PRIORITIES[hinted.priority],
+                model=found[0],
+                affinity=" ".join(map(str, found[1] or hinted.keys)),
+            )
+            call.reply.record.job = "" if key else job.id  # A key may stand for an earlier job.
+            return await queue.add(job)
+    except KeyReused:
+        detail = "this Idempotency-Key is that of a job with another input"
+        raise Refusal(422, "key_reused", detail) from None
+    except NoRoom:
+        detail = f"the job store is full ({queue.store.setting}); the jobs in it are kept"
+        raise Refusal(503, "no_room", detail) from None
 
 
 async def _status(call: Call, queue: JobQueue, id_: str) -> bytes:
@@ -180,3 +166,15 @@ def _unknown(queue: JobQueue) -> Refusal:
     kept = show_duration(queue.settings.job_result_ttl)
     detail = f"pool {queue.name} has no such job; one that has ended is kept for {kept}"
     return Refusal(404, "unknown_job", f"{detail} (--job-result-ttl)")
+
+
+ROUTES = {
+    "run": Route((b"POST",), False, _run),
+    "runsync": Route((b"POST",), False, _run_and_wait),
+    "status": Route((b"GET", b"POST"), True, _status),
+    "stream": Route((b"GET", b"POST"), True, _stream),
+    "cancel": Route((b"POST",), True, _cancel),
+    "retry": Route((b"POST",), True, _retry),
+    "purge-queue": Route((b"POST",), False, _purge),
+    "health": Route((b"GET",), False, _health),
+}

@@ -1,6 +1,6 @@
 """RunPod's worker protocol.
 
-Whatever comes late or twice changes nothing. It is answered 200, since no retry could help.
+A message that comes late or twice changes nothing, and gets 200, since no retry could help.
 """
 
 import asyncio

@@ -11,18 +11,19 @@ from snakeline.group.connection import Unavailable
 from snakeline.group.group import Group
 from snakeline.group.peer_messages import PeerMessages
 from snakeline.jobs.api import for_workers
-from snakeline.jobs.api.answering import serve_in_background
-from snakeline.jobs.api.call import Call, Head
+from snakeline.jobs.api.call import Call, Head, serve_in_background
 from snakeline.jobs.pull.leader import LeaderQueue
 from snakeline.jobs.pull.queue import PulledQueue
 from snakeline.jobs.queue import JobQueue
 from snakeline.jobs.store import StoreError
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
+from snakeline.wire.spool import Spool
 
 # The SDK soon gives up on a result that is refused, so it is kept until there is a leader.
 LONGEST_WAIT = 60.0
 _PAUSE = 0.1
+_Reply = Callable[[int, Problem | None, bytes], None]
 _POLLS = ("job-take", "job-take-batch", "job-stop")
 
 
@@ -36,36 +37,28 @@ class Relay:
         group.watchers.append(self._drop_calls_of_lost_members)
 
     async def serve(self, call: Call, queue: PulledQueue, route: str, ids: list[str]) -> None:
-        if not isinstance(queue, LeaderQueue) or await self._is_served_here(
-            call, queue, route, ids
-        ):
-            await for_workers.serve(call, queue, route, ids)
-
-    async def _is_served_here(
-        self, call: Call, queue: LeaderQueue, route: str, ids: list[str]
-    ) -> bool:
-        """Else it has been dealt with. One without the token is refused here."""
+        if not isinstance(queue, LeaderQueue):
+            return await for_workers.serve(call, queue, route, ids)
         give_up = monotonic() + LONGEST_WAIT
         is_known = for_workers.is_authorised(call, queue, ids[0])
         for_workers.close_after(call, route)
         while not queue.is_leading and (is_known or not queue.own_token):
             if not call.is_open and route != "job-done":
-                return False
+                return None
             if queue.is_closing and route in _POLLS:
-                call.answer(status=429)  # On this, the SDK pauses.
-                return False
+                return call.answer(status=429)  # This makes the SDK pause.
             if monotonic() > give_up:
                 raise StoreError(self._group.trouble or f"no dispatcher leads pool {queue.name}")
             async with queue.memory.relaying(call.size):
                 leader = queue.leader
                 is_another = leader is not None and leader[0] != self._group.me
                 if is_another and await self._forward(call, queue, route, ids):
-                    return False
+                    return None
             await queue.dispatcher.until(lambda: queue.is_leading, _PAUSE)
-        return True
+        return await for_workers.serve(call, queue, route, ids)  # It checks the token.
 
     async def _forward(self, call: Call, queue: LeaderQueue, route: str, ids: list[str]) -> bool:
-        """Return whether it has been answered."""
+        """Return whether the leader has answered the call."""
         leader, fence, number = queue.leader, self._group.fence, next(self._numbers)
         assert leader is not None
         answer = self._sent[number] = asyncio.get_running_loop().create_future()
@@ -79,10 +72,14 @@ class Relay:
             "authorization": (call.header(b"authorization") or b"").decode("latin-1"),
             "is_too_large": call.exceeds(queue.settings.job_size_limit),
         }
+        body = (
+            call.request.body.read() if call.request.body and not message["is_too_large"] else b""
+        )
+        self._peers.send(
+            leader[0], message, body, lambda sent: isinstance(sent, Unavailable) and answer.cancel()
+        )
+        answer.add_done_callback(lambda _: queue.dispatcher.note_change())
         try:
-            body = call.request.body.read() if call.request.body else b""
-            await self._peers.send(leader[0], message, b"" if message["is_too_large"] else body)
-            answer.add_done_callback(lambda _: queue.dispatcher.note_change())
             await queue.dispatcher.until(
                 lambda: (
                     answer.done()
@@ -90,19 +87,17 @@ class Relay:
                     or (queue.is_closing and route in _POLLS)
                 )
             )
-        except Unavailable:
-            return False
         finally:
             del self._sent[number]
         if answer.cancelled() or not answer.done():
-            self._peers.post(leader[0], {"left": number})
+            self._peers.send(leader[0], {"left": number})
             return False
-        told, body = answer.result()
-        if told["problem"]:
-            call.refuse(Problem(*told["problem"]))
-        elif told["status"]:
-            call.answer(body, told["status"])
-        return bool(told["problem"] or told["status"])
+        result, body = answer.result()
+        if result["problem"]:
+            call.refuse(Problem(*result["problem"]))
+        elif result["status"]:
+            call.answer(body, result["status"])
+        return bool(result["problem"] or result["status"])
 
     def _read(self, sender: str, message: dict[str, Any], body: bytes) -> None:
         if "answer" in message:
@@ -119,12 +114,14 @@ class Relay:
 
         def reply(status: int, problem: Problem | None, body: bytes) -> None:
             del self._received[key]
-            told = {"answer": key[1], "status": status, "problem": problem and astuple(problem)}
-            self._peers.post(sender, told, body)
+            result = {"answer": key[1], "status": status, "problem": problem and astuple(problem)}
+            self._peers.send(sender, result, body)
 
-        call = self._received[key] = RelayedCall(message, body, reply)
+        call = self._received[key] = RelayedCall(message, reply)
         queue = self._queues.get(message["pool"])
         if isinstance(queue, LeaderQueue) and queue.is_leading:
+            call.request.body = Spool(queue.memory.room)
+            call.request.body.append(body)
             route, ids = message["route"], message["ids"]
             serve_in_background(call, queue, for_workers.serve(call, queue, route, ids))
         else:
@@ -139,39 +136,23 @@ class Relay:
 class RelayedCall(Call):
     is_direct = False
 
-    def __init__(
-        self,
-        message: dict[str, Any],
-        body: bytes,
-        reply: Callable[[int, Problem | None, bytes], None],
-    ) -> None:
+    def __init__(self, message: dict[str, Any], reply: _Reply) -> None:
         Head.__init__(self, Request(message["target"].encode("latin-1")))
         self.request.headers = [(b"authorization", message["authorization"].encode("latin-1"))]
         self.on_leave = None
-        self._is_too_large: bool = message["is_too_large"]
-        self._body = body
-        self._reply: Callable[[int, Problem | None, bytes], None] | None = reply
+        self.is_unread = message["is_too_large"]
+        self._reply: _Reply | None = reply
 
     @property
     def is_open(self) -> bool:
         return self._reply is not None
 
-    @property
-    def is_unread(self) -> bool:
-        return self._is_too_large
-
-    @property
-    def size(self) -> int:
-        return len(self._body)
-
-    def take_body(self) -> bytes:
-        body, self._body = self._body, b""
-        return body
-
     def answer(self, body: bytes = b"{}", status: int = 200) -> None:
+        self._clean_up()
         self._end(status, None, body)
 
     def refuse(self, problem: Problem) -> None:
+        self._clean_up()
         self._end(0, problem, b"")
 
     def caller_left(self, problem: Problem | None = None) -> None:

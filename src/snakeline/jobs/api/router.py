@@ -1,12 +1,11 @@
-"""Find a request's route under /jobs/POOL/, and see it answered."""
+"""Route the requests under /jobs/POOL/."""
 
 from collections.abc import Callable, Mapping
 from urllib.parse import unquote
 
 from snakeline.jobs.api import for_workers
-from snakeline.jobs.api.answering import Serving, serve_in_background
-from snakeline.jobs.api.call import Call, Head, Refusal
-from snakeline.jobs.api.for_clients import ClientRoutes, Route, too_large
+from snakeline.jobs.api.call import Call, Head, Refusal, Serving, serve_in_background
+from snakeline.jobs.api.for_clients import ROUTES, Route, too_large
 from snakeline.jobs.pull.queue import PulledQueue
 from snakeline.jobs.queue import JobQueue
 from snakeline.proxy import problems
@@ -29,7 +28,7 @@ class JobRouter:
     ) -> None:
         self._queues = queues
         self._settings = settings
-        self._routes = ClientRoutes(settings).by_name if serves_clients else {}
+        self._routes = ROUTES if serves_clients else {}
         self._relay = relay
 
     def screen(self, request: Request) -> Problem | None:

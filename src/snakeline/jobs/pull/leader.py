@@ -1,7 +1,7 @@
 """The jobs of a pool whose workers may ask any dispatcher of a group.
 
 What is known of such a worker comes from all its messages together, so one dispatcher, the pool's
-leader, deals with them all. A new leader takes up the running jobs, as a restarted dispatcher does.
+leader, deals with them all. A new leader resumes the running jobs, as a restarted dispatcher does.
 """
 
 import logging
@@ -32,7 +32,7 @@ class LeaderQueue(PulledQueue):
 
     @property
     def leader(self) -> tuple[str, int] | None:
-        """With its fence; None while that is unsure."""
+        """The leader and its fence, or None while they are uncertain."""
         group = self._group
         leader = group.leader(self.name) if group.is_complete else None
         return (leader, group.replica.members[leader]) if leader else None

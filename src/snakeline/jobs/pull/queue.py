@@ -31,7 +31,7 @@ class PulledQueue(JobQueue):
         self.sessions: dict[str, WorkerSession] = {}
         self.is_closing = False
         self.own_token = ""  # For workers of other machines, unless the operator gives one.
-        self._holders: dict[str, tuple[str, ...]] = {}  # Of the latest jobs.
+        self._holders: dict[str, tuple[str, ...]] = {}  # Who was given each recent job.
         self._watches = BackgroundTasks()
         self._last_warning = -_TIME_BETWEEN_WARNINGS
 
@@ -41,7 +41,7 @@ class PulledQueue(JobQueue):
 
     @property
     def is_cut_off(self) -> bool:
-        """Whether its workers' messages cannot reach it, so that their silence says nothing."""
+        """Whether workers' messages cannot get here, so that their silence means nothing."""
         return False
 
     async def catch_up(self, has_missed_changes: bool) -> None:
@@ -65,7 +65,7 @@ class PulledQueue(JobQueue):
     # Workers
 
     def open_session(self, worker: LiveWorker, base: str, for_clients: str | None) -> WorkerSession:
-        """For a process that is about to be started. Its token dies with it."""
+        """Register a process that is about to be started, under a token of its own."""
         token = secrets.token_hex(20)
         session = self.sessions[worker.name] = WorkerSession(self, worker, token)
         # The token is in the URLs too, since a key in ~/.runpod/config.toml replaces the header.

@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 log = logging.getLogger("snakeline")
 
 LONGEST_POLL = 25.0  # Within the idle timeout of any proxy on the way.
-SHORT_POLL = 0.2  # For one that gets nothing, but would come straight back.
+SHORT_POLL = 0.2  # For a worker that gets nothing, but would ask again at once.
 PINGS_TO_LOSE_A_JOB = 2
 TIMEOUTS_TO_LEAVE_OUT = 2  # Of --health-timeout.
-_KNOWN_TO_LIST_JOBS = ("1.12.",)  # In their pings. Any other version must first be seen to.
+_KNOWN_TO_LIST_JOBS = ("1.12.",)  # These SDKs list their jobs in their pings.
 
 
 class Take:
@@ -65,7 +65,7 @@ class Take:
 
 class WorkerSession:
     def __init__(self, queue: PulledQueue, worker: LiveWorker, token: str | None) -> None:
-        """One that snakeline started has a token of its own."""
+        """A worker that snakeline started has a token of its own."""
         self.worker = worker
         self.token = token
         self.is_started_here = token is not None
@@ -82,19 +82,19 @@ class WorkerSession:
         self._stop_poll: Call | None = None
         self._stops: set[str] = set()
         self._is_ending = False
-        self._lists_jobs = False  # Whether its pings have ever named one.
+        self._lists_jobs = False  # Whether its pings are known to list its jobs.
         self._diagnosis = diagnosis.NEVER_ASKS
         self._shares_its_id_until = -inf
         self._hung_up = inf
         self._last_contact = monotonic()
-        self._last_active: float | None = None  # None until it is first heard.
+        self._last_active: float | None = None  # None until its first message.
         worker.is_left_out = False
         self._dispatcher.set_asks(worker, 0)
 
     # Its life
 
     async def run(self) -> None:
-        """Returns if it has fallen silent."""
+        """Watch the worker, and return if it falls silent."""
         try:
             while True:
                 timeout = self._queue.settings.health_timeout
@@ -109,11 +109,11 @@ class WorkerSession:
             self.dismiss()
 
     def dismiss(self) -> None:
-        """Keep none of its requests waiting. The SDK does not stop while one is open."""
+        """Answer the worker's open polls, since the SDK does not stop while one is open."""
         self._is_ending = True
         self.end_take()
         if self._stop_poll is not None:
-            _answer_in(self._stop_poll, SHORT_POLL)
+            _end_poll_in(self._stop_poll, SHORT_POLL)
 
     def close(self, cause: str = "ended") -> None:
         self.dismiss()
@@ -139,19 +139,19 @@ class WorkerSession:
                 self._lose(attempt)
         self.end_take()
         if self._queue.is_closing and not self.is_started_here:
-            call.answer(status=429)  # On this, the SDK pauses.
+            call.answer(status=429)  # This makes the SDK pause.
         elif self._is_ending or not call.is_open:
-            _answer_in(call, SHORT_POLL)
+            _end_poll_in(call, SHORT_POLL)
         elif says_busy == "1" and not self.held:
             # Serving a worker that has adopted another's job makes them all stall.
-            _answer_in(call, SHORT_POLL)
+            _end_poll_in(call, SHORT_POLL)
             if self._diagnosis is diagnosis.NEVER_ASKS:
                 self._diagnosis = diagnosis.HOLDS_A_STALE_JOB
         else:
             self._open(Take(self, call, is_batch), count)
 
     def promise(self, attempt: PulledAttempt) -> Take:
-        """The scheduler has chosen this worker. Others of the same event may join the take."""
+        """The scheduler has chosen this worker. More jobs may join the take in this turn."""
         take = self._take
         assert take is not None
         if not take.promised:
@@ -171,7 +171,7 @@ class WorkerSession:
         if (take := self._take) is not None:
             self._close(take)
             if not take.promised:
-                _answer_in(take.call, SHORT_POLL)
+                _end_poll_in(take.call, SHORT_POLL)
 
     def _open(self, take: Take, count: int) -> None:
         def end() -> None:
@@ -197,10 +197,10 @@ class WorkerSession:
     def await_stops(self, call: Call) -> None:
         self._check_for_shared_id(self._stop_poll)
         if self._stop_poll is not None:
-            _answer_in(self._stop_poll, SHORT_POLL)
+            _end_poll_in(self._stop_poll, SHORT_POLL)
         self._stop_poll = call
         call.on_leave = self._note_hang_up
-        _answer_in(call, SHORT_POLL if self._is_ending else LONGEST_POLL)
+        _end_poll_in(call, SHORT_POLL if self._is_ending else LONGEST_POLL)
         self._send_stops()
 
     def stop_job(self, id_: str) -> None:
@@ -251,7 +251,7 @@ class WorkerSession:
         self._hung_up = monotonic()
 
     def _check_for_shared_id(self, earlier: Call | None) -> None:
-        """One process never has two polls of a kind open. What it says of its jobs is then moot."""
+        """One process never has two polls of a kind open, so two must be using this id."""
         if earlier and earlier.is_open and earlier.is_direct and not self._is_ending:
             if not self._shares_its_id:
                 log.warning("%s: %s", self.worker.name, diagnosis.SHARES_AN_ID)
@@ -298,6 +298,5 @@ class WorkerSession:
         attempt.lose(f"{self.worker.name} {cause}", Result.INCONCLUSIVE)
 
 
-def _answer_in(call: Call, seconds: float) -> None:
-    """With nothing."""
+def _end_poll_in(call: Call, seconds: float) -> None:
     asyncio.get_running_loop().call_later(seconds, call.answer, b"", 204)

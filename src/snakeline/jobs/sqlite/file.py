@@ -20,7 +20,7 @@ _CURE = "it is left as it is; restore a copy, or give --job-store another path"
 
 
 def open_file(given: Path, stack: ExitStack) -> sqlite3.Connection:
-    """Closing the stack closes it. Raises SetupError.
+    """The stack closes the file. Raises SetupError.
 
     An older file is upgraded in a transaction that is left open, and lasts only if it is committed.
     """
@@ -41,7 +41,7 @@ def open_file(given: Path, stack: ExitStack) -> sqlite3.Connection:
         database.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA fullfsync = ON;"
             f"PRAGMA journal_size_limit = {2**26}; PRAGMA temp_store = MEMORY;"
-            "BEGIN IMMEDIATE; COMMIT"  # Shows now if it may not be written.
+            "BEGIN IMMEDIATE; COMMIT"  # This fails now if the file is read-only.
         )
         (version,) = database.execute("PRAGMA user_version").fetchone()
         if upgrades := [f"from-format-{each}.sql" for each in range(version, FORMAT_VERSION)]:
@@ -73,7 +73,7 @@ def _make_private(path: Path) -> None:
 
 
 def _lock(path: Path, stack: ExitStack) -> None:
-    """On a file of its own, as some systems would mix this lock up with SQLite's."""
+    """The lock is on a separate file, as some systems would confuse it with SQLite's."""
     if path.is_dir():
         raise IsADirectoryError(0, "it is a directory")
     descriptor = os.open(f"{path}-lock", os.O_CREAT | os.O_RDWR, 0o600)
@@ -88,7 +88,7 @@ def _lock(path: Path, stack: ExitStack) -> None:
 
 
 def _check(path: Path) -> bool:
-    """Return whether it is yet to be made."""
+    """Return whether the file is yet to be made."""
     if not _size_of(path):
         if _size_of(Path(f"{path}-wal")):
             raise SetupError(f"the job store {path} is gone, but its -wal file is not; {_CURE}")

@@ -118,7 +118,7 @@ class SqliteStore:
         return future
 
     def _hand_over(self) -> None:
-        """Once a turn, as a thread that is woken for each step fights the loop for the GIL."""
+        """This runs once a turn, as a thread woken for each step fights the loop for the GIL."""
         if self._of_this_turn:
             self._steps.put(self._of_this_turn)
             self._of_this_turn = []

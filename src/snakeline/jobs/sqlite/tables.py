@@ -3,7 +3,7 @@
 import shutil
 import sqlite3
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 from time import monotonic
@@ -53,7 +53,7 @@ class Tables:
     # For callers
 
     def add_all(self, jobs: list[tuple[Submission, int]]) -> list[tuple[str, Status] | Refused]:
-        """In few statements, since the thread has to win the GIL back after each."""
+        """Use few statements, since the thread must win the GIL back after each."""
         rows = self._all(
             "SELECT (SELECT max(number) FROM jobs), pool, queued + running FROM counts"
             " WHERE owner = ?",
@@ -261,7 +261,7 @@ class Tables:
                 self._all("DELETE FROM jobs WHERE number = ?", number)
         return [(pool, id_) for _, ended, pool, id_ in rows if ended is None], len(rows) == most
 
-    def due_webhooks(self, most: int, now: float, full: Collection[str] = ()) -> list[DueWebhook]:
+    def due_webhooks(self, most: int, now: float, full: tuple[str, ...] = ()) -> list[DueWebhook]:
         due = []
         query = "SELECT min(webhook_host) FROM jobs WHERE webhook_host > ? AND webhook_due NOT NULL"
         host = ""
@@ -321,7 +321,7 @@ class Tables:
         return free - RESERVE
 
     def _insert(self, into: str, rows: Sequence[tuple[Any, ...]]) -> None:
-        """OR FAIL spares it a journal of its own; the whole transaction is rolled back anyway."""
+        """OR FAIL avoids a statement journal. The whole transaction is rolled back anyway."""
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             some = rows[start : start + _ROWS_AT_ONCE]
             places = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * len(some))

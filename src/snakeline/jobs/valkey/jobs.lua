@@ -221,7 +221,7 @@ end
 function steps.report(pool, id, viewer, largest)
   if not status_of(pool, id, viewer) then return false end
   return larger(size_of(id, 'output', 'error'), largest)
-    or { get(id, 'status', 'submitted', 'started', 'ended', 'attempts', 'worker', 'output', 'error') }
+    or { id, get(id, 'status', 'submitted', 'started', 'ended', 'attempts', 'worker', 'output', 'error') }
 end
 
 function steps.take_chunks(pool, id, viewer, largest)
@@ -337,13 +337,14 @@ function steps.note_progress(id, claimed, output)
   if is_claimed(id, claimed) then set(id, 'output', output) end
 end
 
-function steps.add_chunks(id, claimed, number)
+function steps.add_chunks(id, claimed)
+  local number = ARGV[#ARGV]
   if not is_claimed(id, claimed) then return 0 end
   local is_repeated = number ~= '0' and get(id, 'streamed') == number
   if is_repeated then return tonumber((get(id, 'unread'))) or 0 end
   set(id, 'streamed', number)
   local size = 0
-  for at = 8, #ARGV do
+  for at = 7, #ARGV - 1 do
     redis.call('RPUSH', prefix .. 'chunks:' .. id, ARGV[at])
     size = size + #ARGV[at]
   end
@@ -383,9 +384,9 @@ function steps.sweep(most, now)
   return { timed_out, #due == tonumber(most) }
 end
 
-function steps.due_webhooks(most, now, full_hosts)
+function steps.due_webhooks(most, now)
   local notices, is_full_host = {}, {}
-  for host in full_hosts:gmatch('%S+') do is_full_host[host] = true end
+  for at = 7, #ARGV do is_full_host[ARGV[at]] = true end
   for _, host in ipairs(redis.call('SMEMBERS', HOSTS)) do
     local key = prefix .. 'notices:' .. host
     if redis.call('EXISTS', key) == 0 then
@@ -446,7 +447,7 @@ end
 
 local result = steps[name](unpack(ARGV, 5, math.min(#ARGV, 64))) or false
 local counts = {}
-local time = redis.call('TIME') -- Answers and news travel apart, so counts may come out of order.
+local time = redis.call('TIME') -- Replies and news travel apart, so counts may come out of order.
 local stamp = ('%d.%06d'):format(time[1], time[2])
 for pool in pairs(changed) do counts[#counts + 1] = { pool, stamp, counts_of(pool) } end
 for _, member in ipairs(#news > 0 and redis.call('HKEYS', MEMBERS) or {}) do

@@ -20,7 +20,7 @@ from snakeline.wire.spool import Room
 
 log = logging.getLogger("snakeline")
 
-INTERVAL = 5.0  # A safety net: each change in the group brings a round about at once.
+INTERVAL = 5.0  # A safety net: each change in the group causes a sync at once.
 _WEBHOOKS = ""  # In place of a pool's name.
 
 
@@ -30,7 +30,7 @@ class GroupJobQueues(JobQueues):
         super().__init__(self._valkey, settings, room)
         self._group = group
         self._is_due = asyncio.Event()
-        self._caught_up: dict[JobQueue, int] = {}  # With the fence of that time.
+        self._caught_up: dict[JobQueue, int] = {}  # The fence under which each caught up.
         self._syncing = asyncio.Lock()
         self._valkey.on_change = self._on_news
         self._webhooks.is_leader = lambda: group.leads(_WEBHOOKS)
@@ -83,6 +83,6 @@ class GroupJobQueues(JobQueues):
                     await self._valkey.read_counts(queue.name)
                     await queue.catch_up(has_missed_changes=self._caught_up.get(queue) != fence)
                     self._caught_up[queue] = fence
-                    # Until all have been heard, one that seems gone may be on its way back.
+                    # Until then, a member that seems gone may be about to rejoin.
                     if group.is_complete:
                         await queue.resume_work()

@@ -26,21 +26,21 @@ _REFUSALS = {
 
 
 def as_fields(values: Mapping[str, Argument | None]) -> list[Argument]:
-    """For a job's hash, in which what is None is left out."""
+    """The names and values for a job's hash, without those that are None."""
     return [each for name, value in values.items() if value is not None for each in (name, value)]
 
 
 class Steps:
     def __init__(self, server: Server, me: str) -> None:
         self.counts: dict[str, JobCounts] = {}
-        self.failure = ""  # Of the latest step, if the store declined it.
+        self.failure = ""  # Why the latest step failed, if it did.
         self._server, self._me = server, me
         self._counted_at: dict[str, float] = {}
 
     def note_counts(
         self, pool: str, stamp: float, numbers: list[int], is_asked_for: bool = False
     ) -> None:
-        """Those that were asked for are taken whatever their stamp, as a clock may be set back."""
+        """Counts that were asked for win whatever their stamp, as a clock may be set back."""
         if is_asked_for or stamp >= self._counted_at.get(pool, 0):
             self.counts[pool], self._counted_at[pool] = JobCounts(*numbers), stamp
 

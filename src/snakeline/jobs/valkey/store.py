@@ -1,10 +1,11 @@
 """Keep jobs in the group's store, and pass on what the other dispatchers do with them."""
 
 import asyncio
+import inspect
 import json
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from snakeline.dispatch.gauges import JobCounts
 from snakeline.group.connection import Argument
@@ -17,15 +18,83 @@ from snakeline.jobs.job import (
     Report,
     Status,
     Submission,
-    Viewer,
     Work,
 )
-from snakeline.jobs.store import ANY_SIZE, Change, StoreUnavailable
+from snakeline.jobs.store import ANY_SIZE, Change, Store, StoreUnavailable
 from snakeline.jobs.valkey.steps import Steps, as_fields
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 _NO_JOBS = JobCounts()
+
+
+def _nothing(_: object) -> None:
+    return None
+
+
+def _texts(items: list[bytes | None]) -> list[str]:
+    """A job of an earlier format lacks some fields."""
+    return [(item or b"").decode() for item in items]
+
+
+def _status(text: bytes | None) -> Status | None:
+    return Status(text.decode()) if text else None
+
+
+def _added(row: list[bytes]) -> tuple[str, Status]:
+    return row[0].decode(), Status(row[1].decode())
+
+
+def _retried(row: Any) -> tuple[Status, str] | None:
+    return (Status(row[0].decode()), row[1].decode()) if row else None
+
+
+def _chunks(row: Any) -> tuple[Status, list[bytes]] | None:
+    return (Status(row[0].decode()), row[1]) if row else None
+
+
+def _report(row: Any) -> Report | None:
+    if not row:
+        return None
+    id_, status, submitted, started, ended, attempts, worker, output, error = row
+    times = float(submitted), started and float(started), ended and float(ended)
+    worker = worker and worker.decode()
+    return Report(
+        id_.decode(), Status(status.decode()), *times, int(attempts), worker, output, error
+    )
+
+
+def _front(rows: list[Any]) -> list[Queued]:
+    return [
+        Queued(id_.decode(), float(submitted), is_low == b"1", int(attempts), *_texts(rest))
+        for id_, submitted, is_low, attempts, *rest in rows
+    ]
+
+
+def _swept(result: Any) -> tuple[list[tuple[str, str]], bool]:
+    return [(pool.decode(), id_.decode()) for pool, id_ in result[0]], bool(result[1])
+
+
+def _due_webhooks(rows: list[Any]) -> list[DueWebhook]:
+    return [DueWebhook(p.decode(), i.decode(), url.decode(), int(n or 0)) for i, p, url, n in rows]
+
+
+def _step(
+    method: Callable[Concatenate[Store, P], Awaitable[T]], read: Callable[[Any], T]
+) -> Callable[Concatenate["ValkeyStore", P], Awaitable[T]]:
+    """Run the script's step of the same name, with the method's arguments laid out flat."""
+    signature = inspect.signature(method)
+
+    def run(store: "ValkeyStore", /, *given: P.args, **options: P.kwargs) -> Awaitable[T]:
+        bound = signature.bind(store, *given, **options)
+        bound.apply_defaults()
+        flat: list[Argument] = []
+        for each in bound.args[1:]:
+            flat += each if isinstance(each, tuple | list) else ["" if each is None else each]
+        return store._ask(read, method.__name__, *flat)
+
+    return run
 
 
 class ValkeyStore:
@@ -38,7 +107,7 @@ class ValkeyStore:
         self.has_a_memory_limit = False  # If so, each new job is checked against it.
         self._group = group
         self._steps = Steps(group.server, group.me)
-        self._claims: set[Claim] = set()  # Those that were given out here, and are still open.
+        self._claims: set[Claim] = set()  # Of the attempts that this dispatcher is running.
         group.channel_handlers["jobs-3"] = self._on_news
 
     @property
@@ -58,42 +127,21 @@ class ValkeyStore:
         owner = int(job.owner is not None), job.owner or ""
         return self._ask(_added, "add", job.pool, job.id, *head, *owner, *as_fields(columns))
 
-    def counts_of_tenant(self, pool: str, tenant: str) -> Awaitable[JobCounts]:
-        return self._ask(lambda numbers: JobCounts(*numbers), "counts_of_tenant", pool, tenant)
-
-    def report(
-        self, pool: str, id_: str, viewer: Viewer = None, largest: int = ANY_SIZE
-    ) -> Awaitable[Report | None]:
-        return self._ask(partial(_report, id_), "report", pool, id_, viewer or "", largest)
-
-    def take_chunks(
-        self, pool: str, id_: str, viewer: Viewer = None, largest: int = ANY_SIZE
-    ) -> Awaitable[tuple[Status, list[bytes]] | None]:
-        return self._ask(_chunks, "take_chunks", pool, id_, viewer or "", largest)
-
-    def cancel(
-        self, pool: str, id_: str, now: float, viewer: Viewer = None
-    ) -> Awaitable[Status | None]:
-        return self._ask(_status, "cancel", pool, id_, now, viewer or "")
-
-    def retry(
-        self, pool: str, id_: str, limit: int, now: float, viewer: Viewer = None
-    ) -> Awaitable[tuple[Status, str] | None]:
-        return self._ask(_retried, "retry", pool, id_, limit, now, viewer or "")
-
-    def purge(
-        self, pool: str, most: int, before: float, now: float, viewer: Viewer = None
-    ) -> Awaitable[list[str]]:
-        return self._ask(_texts, "purge", pool, most, before, now, viewer or "")
-
-    def models(self, pool: str) -> Awaitable[list[str]]:
-        return self._ask(_texts, "models", pool)
-
-    def front(self, pool: str, most: int, model: str = "") -> Awaitable[list[Queued]]:
-        return self._ask(_front, "front", pool, most, model)
-
-    def reject(self, id_: str, error: bytes, now: float) -> Awaitable[None]:
-        return self._ask(_nothing, "reject", id_, error, now)
+    counts_of_tenant = _step(Store.counts_of_tenant, lambda numbers: JobCounts(*numbers))
+    report = _step(Store.report, _report)
+    take_chunks = _step(Store.take_chunks, _chunks)
+    cancel = _step(Store.cancel, _status)
+    retry = _step(Store.retry, _retried)
+    purge = _step(Store.purge, _texts)
+    models = _step(Store.models, _texts)
+    front = _step(Store.front, _front)
+    reject = _step(Store.reject, _nothing)
+    note_progress = _step(Store.note_progress, _nothing)
+    add_chunks = _step(Store.add_chunks, int)
+    sweep = _step(Store.sweep, _swept)
+    due_webhooks = _step(Store.due_webhooks, _due_webhooks)
+    reschedule_webhook = _step(Store.reschedule_webhook, _nothing)
+    secret = _step(Store.secret, bytes.decode)
 
     def begin(
         self, id_: str, worker: str, now: float, largest: int = ANY_SIZE
@@ -106,32 +154,12 @@ class ValkeyStore:
     def orphans(self, pool: str) -> Awaitable[list[tuple[str, Work]]]:
         return self._ask(partial(self._taken_over, True), "take_over", pool, "orphans")
 
-    def note_progress(self, claim: Claim, output: bytes) -> Awaitable[None]:
-        return self._ask(_nothing, "note_progress", *claim, output)
-
-    def add_chunks(self, claim: Claim, chunks: list[bytes], number: int = 0) -> Awaitable[int]:
-        return self._ask(int, "add_chunks", *claim, number, *chunks)
-
     def finish(self, claim: Claim, outcome: Outcome, now: float) -> Awaitable[None]:
         result = outcome.status.value, outcome.output or b"", outcome.error or b""
         return self._ask(partial(self._close, claim), "finish", *claim, *result, now)
 
     def requeue(self, claim: Claim, counted: bool) -> Awaitable[None]:
         return self._ask(partial(self._close, claim), "requeue", *claim, int(counted))
-
-    def sweep(self, most: int, now: float) -> Awaitable[tuple[list[tuple[str, str]], bool]]:
-        return self._ask(_swept, "sweep", most, now)
-
-    def due_webhooks(
-        self, most: int, now: float, full: Collection[str] = ()
-    ) -> Awaitable[list[DueWebhook]]:
-        return self._ask(_due_webhooks, "due_webhooks", most, now, " ".join(full))
-
-    def reschedule_webhook(self, id_: str, until: float | None) -> Awaitable[None]:
-        return self._ask(_nothing, "reschedule_webhook", id_, "" if until is None else until)
-
-    def secret(self, name: str, otherwise: str) -> Awaitable[str]:
-        return self._ask(bytes.decode, "secret", name, otherwise)
 
     def release_claim(self, claim: Claim) -> None:
         self._claims.discard(claim)
@@ -172,52 +200,3 @@ class ValkeyStore:
 
     def _close(self, claim: Claim, _: object) -> None:
         self.release_claim(claim)
-
-
-def _nothing(_: object) -> None:
-    return None
-
-
-def _texts(items: list[bytes | None]) -> list[str]:
-    """A job of an earlier format lacks some fields."""
-    return [(item or b"").decode() for item in items]
-
-
-def _status(text: bytes | None) -> Status | None:
-    return Status(text.decode()) if text else None
-
-
-def _added(row: list[bytes]) -> tuple[str, Status]:
-    return row[0].decode(), Status(row[1].decode())
-
-
-def _retried(row: Any) -> tuple[Status, str] | None:
-    return (Status(row[0].decode()), row[1].decode()) if row else None
-
-
-def _chunks(row: Any) -> tuple[Status, list[bytes]] | None:
-    return (Status(row[0].decode()), row[1]) if row else None
-
-
-def _report(id_: str, row: Any) -> Report | None:
-    if not row:
-        return None
-    status, submitted, started, ended, attempts, worker, output, error = row
-    times = float(submitted), started and float(started), ended and float(ended)
-    worker = worker and worker.decode()
-    return Report(id_, Status(status.decode()), *times, int(attempts), worker, output, error)
-
-
-def _front(rows: list[Any]) -> list[Queued]:
-    return [
-        Queued(id_.decode(), float(submitted), is_low == b"1", int(attempts), *_texts(rest))
-        for id_, submitted, is_low, attempts, *rest in rows
-    ]
-
-
-def _swept(result: Any) -> tuple[list[tuple[str, str]], bool]:
-    return [(pool.decode(), id_.decode()) for pool, id_ in result[0]], bool(result[1])
-
-
-def _due_webhooks(rows: list[Any]) -> list[DueWebhook]:
-    return [DueWebhook(p.decode(), i.decode(), url.decode(), int(n or 0)) for i, p, url, n in rows]
