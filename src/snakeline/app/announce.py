@@ -18,10 +18,8 @@ def announce_pool(dispatcher: Dispatcher) -> None:
         f"{counted(count, 'worker')} with {counted(slots, 'slot')}{' each' * (count > 1)}, {source}"
         for (slots, source), count in kinds.items()
     ]
-    probes = sorted({worker.health for worker in workers if worker.health})
-    if probes:
-        ways = map(_way_of, probes)
-        parts.append(f"probed by {' or '.join(ways)}")
+    if probes := sorted({worker.health for worker in workers if worker.health}):
+        parts.append(f"probed by {' or '.join(map(_way_of, probes))}")
     if dispatcher.catalog.llm_server:
         parts.append(f"recognised as {dispatcher.catalog.llm_server}")
     if parts:

@@ -28,7 +28,7 @@ from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import ServerSettings, Settings
 from snakeline.settings.units import show_duration
-from snakeline.tasks import first_of
+from snakeline.tasks import BackgroundTasks, first_of
 from snakeline.tuning import keep_freed_memory
 from snakeline.wire import tls
 from snakeline.wire.http2.engine import choose_engine
@@ -116,18 +116,18 @@ class Application:
 
     @asynccontextmanager
     async def _observing(self) -> AsyncIterator[None]:
-        tasks, exporter = [asyncio.create_task(keep_history(self.dispatchers))], None
+        tasks, exporter = BackgroundTasks(), None
+        tasks.spawn(keep_history(self.dispatchers))
         if self.server_settings.otlp:
             from snakeline.tracing.exporter import Exporter  # It needs an extra.
 
             exporter = Exporter(self.server_settings.otlp, self.dispatchers)
             self._shared.sampler = exporter.is_sampled
-            tasks.append(asyncio.create_task(exporter.keep_exporting()))
+            tasks.spawn(exporter.keep_exporting())
         try:
             yield
         finally:
-            for task in tasks:
-                task.cancel()
+            tasks.cancel()
             if exporter is not None:
                 await exporter.close()
 

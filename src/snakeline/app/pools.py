@@ -119,11 +119,9 @@ class Pools:
     def scale(self, dispatcher: Dispatcher, count: int) -> None:
         for pool in self.routed.values():
             if dispatcher is pool.dispatcher:
-                pool.scale_by_hand(count)
-                return
+                return pool.scale_by_hand(count)
             if fleet := pool.current.fleets.get(dispatcher):
-                fleet.scale(count)
-                return
+                return fleet.scale(count)
         raise SetupError(f"pool {dispatcher.name} is starting or leaving; try again later")
 
     def stop_scaling(self) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 
-from lightkube import ApiError, AsyncClient
+from lightkube import AsyncClient
 from lightkube.resources import apps_v1
 from lightkube.resources.core_v1 import Pod
 from lightkube.types import PatchType
@@ -13,7 +13,9 @@ from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.tasks import is_set_within
-from snakeline.workers.scaling import Replicas, busiest_first
+from snakeline.workers.discovery.kubernetes import explain
+from snakeline.workers.fleet import busiest_first
+from snakeline.workers.scaling import Replicas
 
 log = logging.getLogger("snakeline")
 
@@ -24,6 +26,10 @@ _CHEAP = "-1000"
 _TIME_FOR_THE_MARKS_TO_SPREAD = 0.5
 _TIME_TO_GO = 60.0
 _LONGEST_WAIT_FOR_STREAMS = 60.0
+_CAUSES = {
+    403: "grant get and patch on its deployments/scale, and list and patch on pods",
+    404: "it does not exist",
+}
 
 
 class Deployment(Replicas):
@@ -132,14 +138,7 @@ class Deployment(Replicas):
         self._dispatcher.set_block(worker, SCALING_IN, False)
 
     def _warn(self, error: Exception) -> None:
-        code = error.status.code if isinstance(error, ApiError) else None
-        if code is None:
-            cause = f"cannot reach the API server ({type(error).__name__})"
-        elif code == 403:
-            cause = "grant get and patch on its deployments/scale, and list and patch on pods"
-        else:
-            cause = "it does not exist" if code == 404 else f"the API server answers {code}"
-        trouble = f"cannot scale Deployment {self._name}: {cause}"
+        trouble = f"cannot scale Deployment {self._name}: {explain(error, _CAUSES)}"
         if trouble != self.trouble:
             log.warning("%s", trouble)
         self.trouble = trouble

@@ -86,3 +86,8 @@ class Fleet(ABC):
     def _remove(self, lifecycle: WorkerLifecycle) -> None:
         del self._lifecycles[lifecycle.worker.name]
         self._dispatcher.remove(lifecycle.worker)
+
+
+def busiest_first(workers: list[LiveWorker]) -> list[LiveWorker]:
+    """Workers that are out of service come last, and among equals the newest does."""
+    return sorted(workers, key=lambda w: (not w.in_service, -w.load, -w.websockets))

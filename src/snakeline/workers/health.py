@@ -6,12 +6,13 @@ from time import monotonic
 
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.inference.open_inference import SERVICE
 from snakeline.models.repository import Repository
 from snakeline.settings.schema import TIMEOUTS_TO_GIVE_UP, PoolSettings
 from snakeline.tasks import is_set_within
 from snakeline.wire.ask import Asker
 from snakeline.workers.llm_servers import Recogniser
-from snakeline.workers.model_listing import ModelListing, lists_models
+from snakeline.workers.model_listing import ModelListing
 from snakeline.workers.probe import Outcome, Probe
 
 MISSES_TO_GO_DOWN = 2
@@ -41,7 +42,7 @@ class HealthWatch:
         self._listing: ModelListing | None = None
         self._reading = asyncio.Lock()  # An older reading must never overwrite a newer one.
         self._recogniser = Recogniser(worker, dispatcher, self._asker)
-        self._recognised_on: str | None = None  # The probe's route at that time.
+        self._recognised_on = ""  # The probe's route at that time.
         worker.reread_models = lambda: self._read_models(afresh=True)
 
     async def run(self) -> None:
@@ -75,7 +76,7 @@ class HealthWatch:
                 last_sign_of_life = monotonic()
             if outcome is Outcome.READY:
                 misses = 0
-                await self._note_ready(probe)
+                await self._note_ready()
             elif not excused:
                 misses += 1
                 if misses >= MISSES_TO_GO_DOWN or not worker.ready:
@@ -94,19 +95,19 @@ class HealthWatch:
             await asyncio.sleep(min(recheck, settings.health_interval))
             recheck = min(recheck * 1.03, SLOWEST_RECHECK)
 
-    async def _note_ready(self, probe: Probe) -> None:
+    async def _note_ready(self) -> None:
         worker = self._worker
         if not worker.ready and self._inspect and not await self._inspect(worker, self._asker()):
             return
-        if not worker.ready or probe.route != self._recognised_on:
-            self._recognised_on = probe.route
+        if not worker.ready or worker.health != self._recognised_on:
+            self._recognised_on = worker.health
             await self._recogniser.recognise()
         if (model_manager := self._dispatcher.model_manager) is not None:
             trouble = await model_manager.executor.survey(worker, afresh=not worker.ready)
             if trouble and not worker.ready:
                 self._dispatcher.mark_down(worker, trouble)
                 return
-        elif not lists_models(probe.route):
+        elif not worker.health.startswith(("/v2/", SERVICE)):
             self._listing = None
             self._dispatcher.set_models(worker, {})
         elif self._listing is None:

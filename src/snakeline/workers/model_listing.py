@@ -3,16 +3,11 @@
 from time import monotonic
 
 from snakeline.core.model import Model
-from snakeline.inference.open_inference import SERVICE
 from snakeline.models.repository import Declined, Repository, ready_versions
 from snakeline.wire.ask import Asker
 
 # A model can be loaded again with another configuration, which its index does not show.
 CONFIG_LASTS = 60.0
-
-
-def lists_models(health_route: str | None) -> bool:
-    return health_route is not None and health_route.startswith(("/v2/", SERVICE))
 
 
 class ModelListing:

@@ -85,9 +85,8 @@ class Probe:
         if self.address.grpc or self.route in GRPC_READINESS:
             code, answer = await asker.call(self.grpc_address or self.address, route)
             well, absent = answer == _ALL_IS_WELL, code is Status.UNIMPLEMENTED
-            trouble = (
-                f"{route} answers {'nothing' if code is None else code.name if code else 'no'}"
-            )
+            said = "nothing" if code is None else code.name if code else "no"
+            trouble = f"{route} answers {said}"
         else:
             status, _ = await asker.http(self.address, route)
             well, absent = 200 <= status < 400, status == 404

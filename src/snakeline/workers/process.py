@@ -97,8 +97,7 @@ class Process:
             with guard:
                 guard.kill()
             raise
-        output = _Output(name, child, show)
-        return cls(child, guard, output)
+        return cls(child, guard, _Output(name, child, show))
 
     @property
     def last_output(self) -> list[str]:

@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import Callable
 from time import monotonic
-from typing import Protocol
 
 from snakeline.core.scaling import Autoscaler, Load, Rule
 from snakeline.dispatch.demand import demand_on
@@ -15,27 +14,12 @@ from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
 from snakeline.settings.values import MOST_WORKERS
+from snakeline.workers.started_fleet import StartedFleet
 
 log = logging.getLogger("snakeline")
 
 INTERVAL = 0.1
 WORK_IF_SLOTS_ARE_UNKNOWN = 4
-
-
-class Scalable(Protocol):
-    trouble: str
-
-    @property
-    def size(self) -> int | None:
-        """How many workers it has been told to have. None while that cannot be known or changed."""
-
-    @property
-    def usual_size(self) -> int: ...
-
-    @property
-    def room(self) -> int: ...
-
-    def resize(self, count: int) -> None: ...
 
 
 class Replicas:
@@ -44,12 +28,15 @@ class Replicas:
     usual_size, room, trouble = 1, MOST_WORKERS, ""
 
     def __init__(self, size: int | None) -> None:
-        self.size = size
+        self.size = size  # It is None while it is unknown.
 
     def resize(self, count: int) -> None:
         self.size = count
 
     def close(self) -> None: ...
+
+
+Scalable = Replicas | StartedFleet
 
 
 class Scaler:
@@ -95,11 +82,11 @@ class Scaler:
         settings, load, (fewest, most) = self.settings, self._load(size), self._bounds()
         drained = [w for w in self._dispatcher.workers if w.is_drained and not w.leaving]
         why = f"{load.work} waiting or running, and a longest wait of {load.longest_wait:.1f}s"
-        if drained:
-            why += f", with {len(drained)} drained"
+        if count := len({worker.place for worker in drained}):  # A reload has two in a place.
+            why += f", with {count} drained"
             work = max(load.work - sum(worker.load for worker in drained), 0)
-            load = load._replace(work=work and work + len(drained) * load.per_worker)
-            fewest = max(fewest, 1) + len(drained) if fewest or work else 0
+            load = load._replace(work=work and work + count * load.per_worker)
+            fewest = max(fewest, 1) + count if fewest or work else 0
         most = min(most, self._target().room)
         down_after = settings.scale_down_after
         self._autoscaler.rule = Rule(min(fewest, most), most, settings.scale_wait, down_after)
@@ -140,8 +127,3 @@ def _work_for(dispatcher: Dispatcher, worker: LiveWorker) -> int:
     subqueues = dispatcher.scheduler.index.subqueues_of[worker]
     batches = (each.need.batching.most for each in subqueues if each.need.batching)
     return (slots or WORK_IF_SLOTS_ARE_UNKNOWN) * max(batches, default=1)
-
-
-def busiest_first(workers: list[LiveWorker]) -> list[LiveWorker]:
-    """Workers that are out of service come last, and among equals the newest does."""
-    return sorted(workers, key=lambda w: (not w.in_service, -w.load, -w.websockets))

@@ -16,12 +16,11 @@ from snakeline.settings.gpus import VISIBLE_DEVICES, check_even
 from snakeline.settings.schema import PoolSettings
 from snakeline.wire.ask import Asker
 from snakeline.workers.context import ProcessContext
-from snakeline.workers.fleet import Fleet
+from snakeline.workers.fleet import Fleet, busiest_first
 from snakeline.workers.gpus import GpuUse
 from snakeline.workers.health import HealthWatch
 from snakeline.workers.launch import Launch, base_env
 from snakeline.workers.lifecycle import WorkerLifecycle
-from snakeline.workers.scaling import busiest_first
 from snakeline.workers.start_up import StartUp
 from snakeline.workers.supervisor import DidNotStart, ProcessSpec, Supervisor
 
@@ -63,6 +62,7 @@ class StartedFleet(Fleet):
 
     @property
     def size(self) -> int | None:
+        """It is None while the autoscaler must leave it alone."""
         return None if self._exiting() or (self._failure and self._starting) else len(self.workers)
 
     @property
@@ -91,11 +91,11 @@ class StartedFleet(Fleet):
             log.warning(words, self._dispatcher.name, count - len(failed), count, why)
 
     def configure(self, settings: PoolSettings) -> None:
-        is_recounted = settings.workers != self.settings.workers
+        recount = settings.workers != self.settings.workers
         self.settings = _with_health(settings, self._launch)
         for lifecycle in self._lifecycles.values():
             self._dispatcher.set_slots(lifecycle.worker, self._slots())
-        if is_recounted:
+        if recount:
             self.scaled_to = None
             self._scale_as_set()
 
@@ -234,7 +234,7 @@ class StartedFleet(Fleet):
 
     def _slots(self) -> Slots:
         launch = self._launch
-        if self.settings.slots is not None:
+        if self.settings.slots:
             return Slots(self.settings.slots, "from --slots")
         if launch.slots is not None:
             return Slots(launch.slots, launch.slots_source)

@@ -4,9 +4,11 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from snakeline.core.backoff import next_backoff
 from snakeline.dispatch.dispatcher import Dispatcher
@@ -14,7 +16,7 @@ from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
-from snakeline.tasks import is_set_within
+from snakeline.tasks import BackgroundTasks, is_set_within
 from snakeline.workers.context import ProcessContext, Watch
 from snakeline.workers.process import Process, describe_exit
 
@@ -47,42 +49,33 @@ class DidNotStart(SetupError):
 
 
 class ProcessSpec(NamedTuple):
-    """What one process is started with."""
-
     command: list[str]
     env: dict[str, str]
     directory: Path | None
     watch: Watch
 
 
+@dataclass
 class Supervisor:
-    def __init__(
-        self,
-        worker: LiveWorker,
-        process_spec: Callable[[], AbstractAsyncContextManager[ProcessSpec]],
-        dispatcher: Dispatcher,
-        settings: Callable[[], PoolSettings],
-        context: ProcessContext,
-    ) -> None:
-        self._worker = worker
-        self._process_spec = process_spec
-        self._dispatcher = dispatcher
-        self._settings = settings
-        self._context = context
-        self._ready_since: float | None = None
+    worker: LiveWorker
+    process_spec: Callable[[], AbstractAsyncContextManager[ProcessSpec]]
+    dispatcher: Dispatcher
+    settings: Callable[[], PoolSettings]
+    context: ProcessContext
+    _ready_since: float = inf
 
     async def run(self, on_failed_start: Callable[[DidNotStart], None]) -> None:
         """Run until cancelled, or until `on_failed_start` raises.
 
         It is called for each process that ends before the worker has ever been ready.
         """
-        worker = self._worker
+        worker = self.worker
         back_off = FIRST_BACK_OFF
         while True:
             end = await self._run_process()
             if not worker.has_been_ready:
                 on_failed_start(DidNotStart(worker.name, end))
-            if self._ready_since is not None and monotonic() - self._ready_since > STABLE_AFTER:
+            if monotonic() - self._ready_since > STABLE_AFTER:
                 back_off = FIRST_BACK_OFF
             if worker.job_ended_it:
                 back_off, worker.job_ended_it = min(back_off, LONGEST_BACK_OFF_AFTER_A_JOB), False
@@ -96,35 +89,35 @@ class Supervisor:
                 back_off = next_backoff(back_off, FIRST_BACK_OFF, LONGEST_BACK_OFF)
             worker.restarts += 1
             worker.stuck.clear()
-            self._dispatcher.reset_health(worker)
+            self.dispatcher.reset_health(worker)
 
     async def _run_process(self) -> _End:
-        worker = self._worker
-        self._ready_since = None
+        worker = self.worker
+        self._ready_since = inf
         async with AsyncExitStack() as stack:
             program = "it"
             try:
                 command, env, directory, watch = await stack.enter_async_context(
-                    self._process_spec()
+                    self.process_spec()
                 )
                 program = command[0]
                 process = await Process.start(
-                    worker.name, command, env, directory, self._context.show
+                    worker.name, command, env, directory, self.context.show
                 )
             except (OSError, UnicodeError) as error:
                 cause = f"cannot run {program}: {getattr(error, 'strerror', None) or error}"
                 worker.trouble = cause
                 return _End(f"{cause} (check the command and PATH)", [])
             worker.pid = process.pid
-            process.exited.add_done_callback(lambda _: self._dispatcher.note_change())
+            process.exited.add_done_callback(lambda _: self.dispatcher.note_change())
             grace = STOP_GRACE
             try:
                 cause = await self._watch(process, watch)
-                self._dispatcher.mark_down(worker, f"it {cause}", quietly=True)
+                self.dispatcher.mark_down(worker, f"it {cause}", quietly=True)
                 grace = STUCK_GRACE
-                await self._dispatcher.until(
+                await self.dispatcher.until(
                     lambda: process.exited.done() or all(each.timed_out for each in worker.leases),
-                    self._context.drain_timeout(),
+                    self.context.drain_timeout(),
                 )
             finally:
                 await process.stop(grace)
@@ -134,24 +127,24 @@ class Supervisor:
 
     async def _watch(self, process: Process, watch: Watch) -> str:
         """Wait until the process has ended or must be ended, and say why."""
-        stuck = asyncio.create_task(self._worker.stuck.wait())
-        unwell = asyncio.create_task(self._until_unwell(watch))
-        tasks: tuple[asyncio.Future[Any], ...] = (asyncio.create_task(watch.run()), stuck, unwell)
+        tasks = BackgroundTasks()
+        tasks.spawn(watch.run())
+        tasks.spawn(self.worker.stuck.wait())
+        unwell = tasks.spawn(self._until_unwell(watch))
         try:
-            await asyncio.wait([process.exited, *tasks], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([process.exited, *tasks.running], return_when="FIRST_COMPLETED")
         finally:
-            for task in tasks:
-                task.cancel()
+            tasks.cancel()
         if process.exited.done():
             return describe_exit(process.exited.result())
-        return unwell.result() if unwell.done() else self._worker.overrun
+        return unwell.result() if unwell.done() else self.worker.overrun
 
     async def _until_unwell(self, watch: Watch) -> str:
-        worker, timeout = self._worker, self._settings().start_timeout
+        worker, timeout = self.worker, self.settings().start_timeout
         end, reminder = monotonic() + timeout, FIRST_REMINDER
         while not await is_set_within(watch.became_ready, min(reminder, end - monotonic())):
             state = f"at {worker.address}: {worker.trouble or 'no probe has been answered'}"
-            if self._settings().pull:
+            if self.settings().pull:
                 state = "to ask for a job, which runpod.serverless.start does"
             if monotonic() >= end - 0.01:
                 return f"was not ready in {show_duration(timeout)} (--start-timeout) {state}"

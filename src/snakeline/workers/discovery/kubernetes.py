@@ -16,6 +16,7 @@ from snakeline.workers.discovery.source import Source
 LONGEST_WATCH = 60.0
 FIRST_BACK_OFF = 0.1
 LONGEST_BACK_OFF = 1.0
+_CAUSES = {403: "access is forbidden; grant list and watch on endpointslices in that namespace"}
 
 
 def check_access() -> None:
@@ -42,7 +43,7 @@ class KubernetesSource(Source):
                 if not self._trouble:
                     back_off = FIRST_BACK_OFF
                 if not (isinstance(error, ApiError) and error.status.code == 410):
-                    self._warn(_trouble(error))
+                    self._warn(explain(error, _CAUSES))
                 await asyncio.sleep(back_off)
                 back_off = next_backoff(back_off, FIRST_BACK_OFF, LONGEST_BACK_OFF)
 
@@ -54,9 +55,8 @@ class KubernetesSource(Source):
             listing = client.list(EndpointSlice, labels=dict(labels))
             slices = {_name(each): each async for each in listing}
             self._report(serving_hosts(slices.values()))
-            version = listing.resourceVersion
             async for change, each in client.watch(
-                EndpointSlice, labels=dict(labels), resource_version=version
+                EndpointSlice, labels=dict(labels), resource_version=listing.resourceVersion
             ):
                 if change == "DELETED":
                     slices.pop(_name(each), None)
@@ -92,9 +92,7 @@ def _name(each: EndpointSlice) -> str:
     return (each.metadata and each.metadata.name) or ""
 
 
-def _trouble(error: Exception) -> str:
+def explain(error: Exception, causes: dict[int, str]) -> str:
     if not isinstance(error, ApiError):
         return f"cannot reach the API server ({type(error).__name__})"
-    if error.status.code == 403:
-        return "access is forbidden; grant list and watch on endpointslices in that namespace"
-    return f"the API server answers {error.status.code}"
+    return causes.get(code := error.status.code or 0, f"the API server answers {code}")

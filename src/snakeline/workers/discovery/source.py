@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from snakeline.settings.address import Address, WorkerAddress
 from snakeline.settings.wording import counted
-from snakeline.tasks import is_set_within
+from snakeline.tasks import BackgroundTasks, is_set_within
 from snakeline.wire.ask import Asker
 from snakeline.workers.discovery.families import Families, Groups, is_ipv6
 
@@ -31,17 +31,16 @@ class Source(ABC):
         self._trouble = ""
         self._families = Families(self._listens)
         self._reported = asyncio.Event()
-        self._tasks = [
-            asyncio.create_task(each) for each in (self._follow(), self._choose_families())
-        ]
+        self._tasks = BackgroundTasks()
+        self._tasks.spawn(self._follow())
+        self._tasks.spawn(self._choose_families())
 
     @abstractmethod
     async def _follow(self) -> None:
         """Run until cancelled."""
 
     def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
+        self._tasks.cancel()
 
     def _report(self, groups: Groups, is_trouble_over: bool = True) -> None:
         self._families.update(groups)
