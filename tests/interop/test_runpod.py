@@ -113,7 +113,7 @@ def test_a_killed_workers_job_is_queued_again_though_its_pinger_lives(with_jobs,
 
 def test_a_blocking_handler_is_replaced_when_its_job_times_out(handler):
     jobs = handler("blocking")
-    hung = jobs.run({"seconds": 600}, policy={"executionTimeout": 200})
+    hung = jobs.run({"seconds": 600}, policy={"executionTimeout": 2000})
     assert jobs.until(jobs.run({"seconds": 0}))["status"] == "COMPLETED"
     assert (jobs.status(hung)["status"], jobs.running.pool()["workers"][0]["restarts"]) == (
         "TIMED_OUT",

@@ -90,11 +90,11 @@ class Repository:
             question = protobuf.encode(1, name.encode())
             code, answer = await asker.call(self._address, f"{SERVICE}ModelConfig", question)
             shown = code is Status.OK
-            in_trouble = code in (None, Status.UNAVAILABLE, Status.INTERNAL)
+            in_trouble = code in (None, Status.UNAVAILABLE, Status.INTERNAL, Status.RESOURCE_EXHAUSTED)
         else:
             status, answer = await asker.http(self._address, f"/v2/models/{_segment(name)}/config")
             shown = status == 200
-            in_trouble = status in (0, 500, 502, 503, 504)
+            in_trouble = status in (0, 408, 429, 500, 502, 503, 504)
         if in_trouble:
             raise Declined("it cannot show the model's configuration just now")
         if not shown:
