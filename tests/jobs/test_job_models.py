@@ -127,11 +127,18 @@ class OnlyOnce:
         return name in self._left and bool(self._left.pop())
 
 
-def test_the_route_names_the_model_unless_a_header_does(proxy, servers, tmp_path):
+def test_a_model_that_finds_no_room_gives_way_to_one_that_fits(proxy, servers, tmp_path):
+    """The route names the model here, unless a header does."""
     flags = "--jobs", "--job-route", "/v2/models/m1/infer", "--job-store", tmp_path / "jobs.db"
-    jobs = Jobs(proxy(servers[0], *flags, "--models-per-worker", 1))
+    sizes = "--model-memory", "1GiB", "--model-size", "m9=1GiB", "--pin", "m0"
+    jobs = Jobs(proxy(servers[0], *flags, *sizes, "--swap-after", "50ms", program=HASTY))
+    until(lambda: servers[0].states.get("m0") == "READY")
+    large = [submit(jobs, {}, {"Snakeline-Model": "m9"}) for _ in range(6)]
     ids = jobs.run({"model": "m3"}), submit(jobs, {}, {"Snakeline-Model": "m2"})
     assert [jobs.until(each)["output"]["model"] for each in ids] == ["m1", "m2"]
+    assert jobs.counts()["inQueue"] == len(large)
+    jobs.running.command("models", "unpin", "m0")
+    assert {jobs.until(each)["output"]["model"] for each in large} == {"m9"}
 
 
 def test_a_group_runs_the_jobs_that_were_moved_from_a_file(
