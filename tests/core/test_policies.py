@@ -380,3 +380,15 @@ def test_a_batch_leaves_out_the_items_that_are_warm_elsewhere():
     for ticket in running:
         bench.finish(ticket)
     assert [item.lease.worker.name for item in items] == ["w0", "w1"] * 3
+
+
+def test_a_ticket_that_waits_for_any_fast_worker_takes_one_that_is_not_its_warm_one():
+    bench = Bench(1, 1, 1)
+    slow = bench.workers[2]
+    slow.slowness = slow.latency_weight = 4.0
+    bench.tell("set_capacity", slow, {})
+    _, on_cold = bench.submit(**keyed(7)), bench.submit()
+    held = [bench.submit(**keyed(7)) for _ in range(3)]
+    assert [ticket.wait for ticket in held] == ["warm_worker"] * 2 + ["faster_worker"]
+    bench.finish(on_cold)
+    assert held[2].lease.worker.name == "w1"

@@ -176,7 +176,7 @@ class UnlikeWorkers(Feature):
 
 class Placement(Feature):
     def set_up(self, world):
-        world.names = ["x", "y", "z", *(f"m{number}" for number in range(24))]
+        world.names = ["x", "y", "z", *(f"m{number}" for number in range(48))]
         world.settings["models_per_worker"] = 2
         for server in world.servers:
             server.models = set()
@@ -231,6 +231,8 @@ class SickWorker(Feature):
         world.servers[2].is_sick = True
 
     async def prove(self, run):
+        if "models_per_worker" in run.world.settings:
+            run.world.configure(models_per_worker=50)  # It takes five models to show the fault.
         for number in range(300):
             if any(worker.is_ejected for worker in run.workers):
                 return

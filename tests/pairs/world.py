@@ -173,6 +173,11 @@ class World:
         dispatcher.mark_ready(worker)
         self._ask(server, [dispatcher])
 
+    def configure(self, **changes):
+        self.settings |= changes
+        for dispatcher in self.dispatchers:
+            dispatcher.configure(PoolSettings(**self.settings))
+
     def workers_for(self, server):
         return [(each, each.scheduler.index.workers[server.name]) for each in self.dispatchers]
 

@@ -23,13 +23,13 @@ class Picker:
             return free
         if ticket.was_held and ticket in self._queue.held:
             return free  # It is offered only what it has been waiting for.
-        for scorer in self.scorers:
+        for number, scorer in enumerate(self.scorers):
             nominee = scorer.nominate(ticket, free)
             if nominee is None or nominee.worker is free:
                 continue
             worker = nominee.worker
             gain = self._delay(ticket, free) - self._delay(ticket, worker)
-            if gain < best_gain:
+            if gain < best_gain or (gain == best_gain and choice is not free):
                 continue
             target = need if nominee.accepts_equals else worker
             has_place = len(self._queue.held_for.get(target, ())) < nominee.most_held
@@ -37,7 +37,7 @@ class Picker:
                 choice, best_gain = worker, gain
             elif gain > 0 and has_place and may_wait and not ticket.was_held:
                 choice, best_gain = (
-                    Hold(nominee.wait, worker, target, gain * nominee.patience),
+                    Hold(nominee.wait, worker, target, gain * nominee.patience, number),
                     gain,
                 )
         return choice
@@ -51,7 +51,8 @@ class Picker:
         for need in queue.needs_held:
             if worker.can_serve(need):
                 first = next(iter(queue.held_for[need]))
-                if self._delay(first, worker) <= self._delay(first, queue.held[first].worker):
+                scorer, awaited = self.scorers[queue.held[first].scorer], queue.held[first].worker
+                if scorer.delay(first, worker) <= scorer.delay(first, awaited):
                     yield first
 
     def _delay(self, ticket: Ticket, worker: Worker) -> float:

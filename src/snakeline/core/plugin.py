@@ -84,7 +84,7 @@ class Nominee(NamedTuple):
     patience: float = 1.0
     """The share of the gain for which a ticket may wait."""
     accepts_equals: bool = False
-    """Whether a held ticket takes any other worker that comes free and is as good."""
+    """Whether a held ticket takes any worker that comes free and that this scorer likes as much."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)

@@ -90,7 +90,12 @@ class Repository:
             question = protobuf.encode(1, name.encode())
             code, answer = await asker.call(self._address, f"{SERVICE}ModelConfig", question)
             shown = code is Status.OK
-            in_trouble = code in (None, Status.UNAVAILABLE, Status.INTERNAL, Status.RESOURCE_EXHAUSTED)
+            in_trouble = code in (
+                None,
+                Status.UNAVAILABLE,
+                Status.INTERNAL,
+                Status.RESOURCE_EXHAUSTED,
+            )
         else:
             status, answer = await asker.http(self._address, f"/v2/models/{_segment(name)}/config")
             shown = status == 200

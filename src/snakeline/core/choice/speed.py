@@ -66,7 +66,8 @@ class Speeds(Scorer):
         if not fastest or free.latency_weight < MUCH_SLOWER * fastest[0].slowness:
             return None
         fastest.rotate(WORKERS_COMPARED)
-        fast = min(islice(fastest, WORKERS_COMPARED), key=lambda each: each.standing)
+        compared = islice(fastest, WORKERS_COMPARED)
+        fast = min(compared, key=lambda each: (not each.has_room(need), each.standing))
         if fast.has_room(need) and not fast.room_is_known(need):
             return None  # It may be queueing inside, and its standing has allowed for that.
         # As many may wait as the fast workers would start within the wait.

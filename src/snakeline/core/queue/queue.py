@@ -21,6 +21,8 @@ class Hold(NamedTuple):
     target: Worker | Need
     """That worker, or the ticket's need if any worker that is as good will do."""
     seconds: float
+    scorer: int
+    """The number of the scorer that nominated the worker, and that judges what is as good."""
 
 
 class Queue:
