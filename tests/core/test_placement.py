@@ -10,7 +10,7 @@ from snakeline.core.build import FullScheduler
 from snakeline.core.commands import Abandon, Refuse, Start
 from snakeline.core.control import Policy
 from snakeline.core.model import need_of
-from snakeline.core.need import CALLS
+from snakeline.core.need import CALLS, Need
 from snakeline.core.placement.placement import ReadIndex
 from snakeline.core.placement.records import Load
 from snakeline.core.placement.rules import Rules
@@ -401,3 +401,16 @@ def test_any_events_keep_the_books_true_and_strand_nothing(seed, parts):
         fleet.wait(15)
     endings = Counter(ticket.ending for ticket in fleet.tickets)
     assert endings[Ending.ANSWERED] and not endings[None]
+
+
+@pytest.mark.parametrize("is_a_job", [False, True])
+def test_a_backlog_of_jobs_gives_way_to_a_request_but_not_to_another_backlog(is_a_job):
+    fleet = Fleet(1, models_per_worker=1)
+    for name, background in [("A", True)] * 5 + [("B", is_a_job)]:
+        need = need_of(name, Need(background=background), is_placed=True)
+        fleet.scheduler.submit(Ticket(None, need), fleet.now)
+        fleet.obey()
+    fleet.finish_load()
+    fleet.wait(11)
+    fleet.finish()
+    assert bool(fleet.loading) != is_a_job

@@ -1,7 +1,6 @@
 """The admin port's routes."""
 
 import json
-import logging
 import re
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
@@ -24,10 +23,9 @@ from snakeline.admin.stories.finding import find, meant_by
 from snakeline.admin.view import View
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.log import log
 from snakeline.settings.errors import SetupError, suggestion
 from snakeline.settings.values import MOST_WORKERS
-
-log = logging.getLogger("snakeline")
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 _LARGEST_BODY = 4096

@@ -1,14 +1,12 @@
 """The lines that say what snakeline has set up, and where each number came from."""
 
-import logging
 from collections import Counter
 
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.inference.routes import GRPC_READINESS
+from snakeline.log import log
 from snakeline.settings.wording import counted
 from snakeline.workers.probe import TCP
-
-log = logging.getLogger("snakeline")
 
 
 def announce_pool(dispatcher: Dispatcher) -> None:

@@ -23,6 +23,7 @@ from snakeline.app.sockets import bound_address, listen_on
 from snakeline.app.watching import keep_history
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.gauges import GroupState, StoredJob
+from snakeline.log import log
 from snakeline.proxy.gateway import Gateway
 from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
@@ -33,8 +34,6 @@ from snakeline.tuning import keep_freed_memory
 from snakeline.wire import tls
 from snakeline.wire.http2.engine import choose_engine
 from snakeline.workers.listed_fleet import check_cluster
-
-log = logging.getLogger("snakeline")
 
 _FIXED_AT_START = (
     *("listen", "admin", "job_store", "spill_dir", "tls_cert", "tls_key", "otlp"),

@@ -1,6 +1,5 @@
 """Jobs as the application has them: opened when a pool first takes them, and closed last."""
 
-import logging
 import shlex
 import socket
 from collections.abc import Collection
@@ -18,13 +17,12 @@ from snakeline.jobs.queue import JobQueue
 from snakeline.jobs.queues import JobQueues
 from snakeline.jobs.sqlite.store import SqliteStore
 from snakeline.jobs.store import StoreError
+from snakeline.log import log
 from snakeline.proxy.routing import Destination
 from snakeline.settings.address import Address
 from snakeline.tasks import BackgroundTasks
 from snakeline.wire.listener import Listener
 from snakeline.workers.context import PullSession
-
-log = logging.getLogger("snakeline")
 
 
 class JobService:

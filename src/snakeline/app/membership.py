@@ -3,14 +3,12 @@
 The group's modules are imported late, since they need an extra.
 """
 
-import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from snakeline.app.shared import Shared
 from snakeline.dispatch.gauges import GroupState
-
-log = logging.getLogger("snakeline")
+from snakeline.log import log
 
 
 @asynccontextmanager

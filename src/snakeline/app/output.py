@@ -9,6 +9,7 @@ import traceback
 from collections import deque
 
 from snakeline.core.text import CONTINUED, inert
+from snakeline.log import log
 from snakeline.runtime.tracebacks import inert_lines
 
 MOST_BYTES_PENDING = 16 * 2**20
@@ -40,9 +41,7 @@ class Output:
             self._wake.set()
         if self._dropped:
             dropped, self._dropped = self._dropped, 0
-            logging.getLogger("snakeline").warning(
-                "dropped %d lines because %s was not being read", dropped, self._name
-            )
+            log.warning("dropped %d lines because %s was not being read", dropped, self._name)
 
     def flush(self) -> None:
         end = time.monotonic() + _LONGEST_FLUSH

@@ -1,7 +1,6 @@
 """The set of pools, and its change from one file's settings to the next."""
 
 import asyncio
-import logging
 from typing import TYPE_CHECKING
 
 from snakeline.app.generation import Generation
@@ -9,6 +8,7 @@ from snakeline.app.pool import Pool
 from snakeline.app.shared import Shared
 from snakeline.app.switchboard import Switchboard
 from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.log import log
 from snakeline.proxy.routing import Destination
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
@@ -16,8 +16,6 @@ from snakeline.tasks import BackgroundTasks, all_or_first_error, first_of
 
 if TYPE_CHECKING:
     from snakeline.app.job_service import JobService
-
-log = logging.getLogger("snakeline")
 
 
 class Pools:

@@ -1,7 +1,5 @@
 """A file as an argument or a result."""
 
-from __future__ import annotations
-
 import base64
 from dataclasses import dataclass, field
 from typing import Any

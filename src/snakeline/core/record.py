@@ -1,7 +1,5 @@
 """The facts from which one story is told. They outlast the ticket, and hold nothing else alive."""
 
-from __future__ import annotations
-
 from math import inf
 from typing import Final, NamedTuple
 

@@ -1,7 +1,6 @@
 """One pool: its scheduler, and what is known of its workers and of the models that they serve."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import Final, cast
@@ -24,9 +23,8 @@ from snakeline.dispatch.live_worker import LiveWorker, LlmServer, Slots
 from snakeline.dispatch.model_manager import ModelManager, rules_of
 from snakeline.dispatch.open_sequences import OpenSequences
 from snakeline.dispatch.sequences import sequences_on
+from snakeline.log import log
 from snakeline.settings.schema import PoolSettings
-
-log = logging.getLogger("snakeline")
 
 MOST_MODELS_NAMED: Final = 10  # In the log, at one time.
 

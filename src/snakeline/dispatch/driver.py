@@ -1,7 +1,6 @@
 """Run one pool's scheduler on the event loop: give it the time, and carry out its commands."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from math import ceil, inf
@@ -15,8 +14,7 @@ from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.group import Order, PoolInGroup
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.tally import Tally
-
-log = logging.getLogger("snakeline")
+from snakeline.log import log
 
 
 class Owner(Protocol):

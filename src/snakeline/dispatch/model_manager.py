@@ -1,7 +1,6 @@
 """What callers and operators may ask of a pool's models: aliases, loads, unloads and pins."""
 
 import asyncio
-import logging
 from collections.abc import Coroutine
 from time import monotonic
 from typing import Any, Protocol
@@ -17,11 +16,10 @@ from snakeline.dispatch.catalog import Catalog
 from snakeline.dispatch.driver import Driver, Owner
 from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.log import log
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration, show_size
 from snakeline.tasks import BackgroundTasks
-
-log = logging.getLogger("snakeline")
 
 MOST_ALIASES = 100_000
 

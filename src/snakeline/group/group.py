@@ -1,7 +1,6 @@
 """This dispatcher's membership of its group: join, go on alone when the store is away, return."""
 
 import asyncio
-import logging
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,9 +13,8 @@ from snakeline.group.connection import Connection, ErrorReply, Unavailable
 from snakeline.group.replica import LedgerReplica, ReplicaListener, Step, Topic, set_step
 from snakeline.group.server import TIME_TO_CONNECT, Misconfigured, Server, explain
 from snakeline.group.session import MEMBERSHIP, SILENT, Batch, OnVerdict, Session
+from snakeline.log import log
 from snakeline.wire.outlet import flush_all
-
-log = logging.getLogger("snakeline")
 
 PAUSE_BETWEEN_TRIES = 0.2
 UNKNOWN_MEMBERS = "?"  # Stands for any other dispatchers, until the store has first been reached.

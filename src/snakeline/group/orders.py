@@ -1,6 +1,5 @@
 """Give the other dispatchers what is ordered here, and carry out theirs."""
 
-import logging
 from typing import Any, cast
 
 from snakeline.core.blocks import SCALING_IN_ELSEWHERE
@@ -9,8 +8,7 @@ from snakeline.dispatch.drains import Drain
 from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.group.group import Group
-
-log = logging.getLogger("snakeline")
+from snakeline.log import log
 
 
 class Orders:

@@ -7,7 +7,6 @@ its worker may compute on, and keeps the slot until it is really done.
 from __future__ import annotations
 
 import asyncio
-import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
@@ -24,6 +23,7 @@ from snakeline.jobs.encoding import encode
 from snakeline.jobs.job import Outcome, Queued, Status, Work
 from snakeline.jobs.memory import SMALL
 from snakeline.jobs.store import ANY_SIZE, ReadTooLarge, StoreError, StoreUnavailable
+from snakeline.log import log
 from snakeline.proxy import traceparent
 from snakeline.proxy.access_log import Entry
 from snakeline.settings.units import show_duration, show_size
@@ -31,7 +31,6 @@ from snakeline.settings.units import show_duration, show_size
 if TYPE_CHECKING:
     from snakeline.jobs.queue import JobQueue
 
-log = logging.getLogger("snakeline")
 
 PAUSE_AFTER_STORE_ERROR = 1.0
 LOGGED_AS = {

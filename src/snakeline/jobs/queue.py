@@ -1,7 +1,6 @@
 """One pool's jobs. They wait in the store, and only the first few of each model have tickets."""
 
 import asyncio
-import logging
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -18,11 +17,11 @@ from snakeline.jobs.load_turns import LoadTurns
 from snakeline.jobs.memory import JobMemory
 from snakeline.jobs.store import Change, Store, StoreError
 from snakeline.jobs.webhooks import Webhooks
+from snakeline.log import log
 from snakeline.proxy.access_log import AccessLog
 from snakeline.proxy.routing import Destination
 from snakeline.tasks import BackgroundTasks
 
-log = logging.getLogger("snakeline")
 T = TypeVar("T")
 
 Resources = tuple[Store, JobMemory, Webhooks]  # The queues of all pools share these.

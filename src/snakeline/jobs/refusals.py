@@ -5,7 +5,6 @@ while. Only a job that is refused again and again, with nothing else to explain 
 """
 
 import asyncio
-import logging
 from collections import OrderedDict
 from dataclasses import dataclass
 from itertools import islice
@@ -17,8 +16,7 @@ from snakeline.core.need import JOBS, UNLIMITED
 from snakeline.core.state import Lease
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
-
-log = logging.getLogger("snakeline")
+from snakeline.log import log
 
 STATUSES = (429, 502, 503)
 

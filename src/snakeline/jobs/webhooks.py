@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import re
 import time
 from collections import Counter
@@ -15,12 +14,12 @@ from typing import TYPE_CHECKING
 from snakeline.jobs.job import DueWebhook, host_of
 from snakeline.jobs.memory import JobMemory, add_to_spool
 from snakeline.jobs.store import Store, StoreError
+from snakeline.log import log
 from snakeline.wire.spool import Spool
 
 if TYPE_CHECKING:
     import httpx
 
-log = logging.getLogger("snakeline")
 
 PAUSES = (1.0, 10.0, 60.0, 300.0)  # Between the tries.
 TIMEOUT = 10.0

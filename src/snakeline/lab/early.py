@@ -4,8 +4,6 @@ With models, a request goes to a worker that has or is loading its model. On a m
 chooses one, which loads in order of arrival and evicts what it has used least recently.
 """
 
-from __future__ import annotations
-
 import random
 from abc import ABC, abstractmethod
 from collections import OrderedDict, deque

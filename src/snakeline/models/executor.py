@@ -1,7 +1,6 @@
 """Carry out one pool's placement commands on its workers."""
 
 import asyncio
-import logging
 from time import monotonic
 from typing import cast
 
@@ -13,14 +12,13 @@ from snakeline.core.state import Lease
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.model_manager import ModelManager
+from snakeline.log import log
 from snakeline.models.loader import RepositoryLoader
 from snakeline.models.repository import Declined
 from snakeline.settings.units import show_duration
 from snakeline.tasks import BackgroundTasks
 from snakeline.wire.descriptors import SHORTAGES
 from snakeline.wire.dial import cause_of
-
-log = logging.getLogger("snakeline")
 
 PAUSE_WHEN_SHORT_OF_SOCKETS = 0.5
 

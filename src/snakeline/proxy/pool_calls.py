@@ -5,17 +5,15 @@ calls that wait in the next one's queue. The last of those calls closes a cycle,
 Refusing such a call is enough, whether the cycle is one request's or several requests' together.
 """
 
-import logging
 from collections import Counter
 
 from snakeline.core.need import Need
 from snakeline.core.state import Ticket
 from snakeline.core.text import printable
 from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.log import log
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
-
-log = logging.getLogger("snakeline")
 
 _Link = tuple[str, str]  # The calling pool, and the called.
 

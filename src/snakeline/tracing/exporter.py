@@ -20,6 +20,7 @@ from snakeline import __version__
 from snakeline.core.record import Record
 from snakeline.core.text import one_line
 from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.log import log
 from snakeline.settings.errors import SetupError
 from snakeline.tracing import spans
 
@@ -138,4 +139,4 @@ class _Complaints(logging.Handler):
         if record.levelno >= logging.WARNING and time.monotonic() >= self._next_at:
             self._next_at = time.monotonic() + _COMPLAINT_INTERVAL
             complaint = one_line(record.getMessage(), 300)
-            logging.getLogger("snakeline").warning("spans may be lost (--otlp): %s", complaint)
+            log.warning("spans may be lost (--otlp): %s", complaint)

@@ -5,11 +5,10 @@ processor's caches to Python meanwhile. Under load that saves a tenth of a reque
 """
 
 import asyncio
-import logging
 from collections.abc import Callable
 from typing import Final
 
-log = logging.getLogger("snakeline")
+from snakeline.log import log
 
 LARGEST_DEFERRED: Final = 16 * 1024
 

@@ -1,7 +1,6 @@
 """Scale a Kubernetes Deployment, and see that the pods which it removes are drained ones."""
 
 import asyncio
-import logging
 
 from lightkube import AsyncClient
 from lightkube.resources import apps_v1
@@ -12,12 +11,11 @@ from snakeline.core.blocks import SCALING_IN
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.log import log
 from snakeline.tasks import is_set_within
 from snakeline.workers.discovery.kubernetes import explain
 from snakeline.workers.fleet import busiest_first
 from snakeline.workers.scaling import Replicas
-
-log = logging.getLogger("snakeline")
 
 REREAD_INTERVAL = 5.0
 # Among its ready pods, a ReplicaSet removes the cheapest first.

@@ -1,15 +1,13 @@
 """A worker's time in a pool, from joining to leaving."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 from snakeline.core.blocks import LEAVING
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
-
-log = logging.getLogger("snakeline")
+from snakeline.log import log
 
 
 class WorkerLifecycle:

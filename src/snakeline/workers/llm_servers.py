@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -11,11 +10,10 @@ from snakeline.core.backoff import next_backoff
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker, LlmServer
 from snakeline.inference.routes import LLM_READINESS, OTHER_READINESS
+from snakeline.log import log
 from snakeline.tasks import BackgroundTasks
 from snakeline.wire.ask import Asker
 from snakeline.workers.probe import FIRST_RETRY, LONGEST_RETRY, settles_nothing
-
-log = logging.getLogger("snakeline")
 
 _BY_OWNER = {"vllm": "vLLM", "sglang": "SGLang", "llamacpp": "llama.cpp"}
 

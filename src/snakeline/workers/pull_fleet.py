@@ -1,20 +1,18 @@
 """Workers that ask for their jobs: RunPod handlers."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, nullcontext
 from pathlib import Path
 
 from snakeline.dispatch.live_worker import LiveWorker, Slots, pull_slots
+from snakeline.log import log
 from snakeline.settings.address import Address
 from snakeline.settings.schema import PoolSettings
 from snakeline.workers.fleet import Fleet
 from snakeline.workers.private_directory import PrivateDirectory
 from snakeline.workers.started_fleet import StartedFleet
 from snakeline.workers.supervisor import ProcessSpec
-
-log = logging.getLogger("snakeline")
 
 _MOVING_FILES = asyncio.Lock()  # Two workers must not choose one name for their files.
 

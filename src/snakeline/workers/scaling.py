@@ -1,7 +1,6 @@
 """Run a pool's autoscaler, and carry out what it decides."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from time import monotonic
 
@@ -10,13 +9,12 @@ from snakeline.dispatch.demand import demand_on
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.gauges import Scaling
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.log import log
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
 from snakeline.settings.values import MOST_WORKERS
 from snakeline.workers.started_fleet import StartedFleet
-
-log = logging.getLogger("snakeline")
 
 INTERVAL = 0.1
 WORK_IF_SLOTS_ARE_UNKNOWN = 4

@@ -1,6 +1,5 @@
 """Workers that snakeline starts and keeps running."""
 
-import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -10,6 +9,7 @@ from snakeline.client.protocol import INDEX_VARIABLE
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.drains import Drain
 from snakeline.dispatch.live_worker import AUTO_SOURCE, LiveWorker, Slots
+from snakeline.log import log
 from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
 from snakeline.settings.gpus import VISIBLE_DEVICES, check_even
@@ -23,8 +23,6 @@ from snakeline.workers.launch import Launch, base_env
 from snakeline.workers.lifecycle import WorkerLifecycle
 from snakeline.workers.start_up import StartUp
 from snakeline.workers.supervisor import DidNotStart, ProcessSpec, Supervisor
-
-log = logging.getLogger("snakeline")
 
 
 class Names(NamedTuple):

@@ -1,7 +1,6 @@
 """Keep one worker's process running."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass
@@ -13,14 +12,13 @@ from typing import NamedTuple
 from snakeline.core.backoff import next_backoff
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.log import log
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
 from snakeline.tasks import BackgroundTasks, is_set_within
 from snakeline.workers.context import ProcessContext, Watch
 from snakeline.workers.process import Process, describe_exit
-
-log = logging.getLogger("snakeline")
 
 FIRST_BACK_OFF = 0.25
 LONGEST_BACK_OFF = 30.0

@@ -55,14 +55,16 @@ class Evictor:
         # If any one idle copy will do, those worth more than the best so far are skipped.
         any_will_do = extra_count == 1 and extra_memory <= 0 and not force
         least = inf
+        waiters = model.waiting if model and force else ()
+        for_request = any(not ticket.need.background for ticket in waiters)
         for name, copy in device.copies.items():
             worth = copy.worth if now < copy.worth_lasts else self._worth(copy, now)
             if worth > least or copy in needed:
                 continue
-            busy = self._is_busy(copy, now)
+            busy = self._is_busy(copy, now, for_request)
             for user in users.get(name, ()):  # They would have to go with it.
                 worth += self._worth(user, now)
-                user_is_busy = self._is_busy(user, now)
+                user_is_busy = self._is_busy(user, now, for_request)
                 busy = None if None in (busy, user_is_busy) else busy or user_is_busy
             if busy is False or (force and busy):
                 least = min(worth, least) if any_will_do and not copy.unload_failed else least
@@ -116,7 +118,7 @@ class Evictor:
         largest = 1 + self.ensembles.most_parts([model.name] if model else device.copies)
         return count - max(self.rules.models_per_worker, largest), memory - self.rules.memory
 
-    def _is_busy(self, copy: Copy, now: float) -> bool | None:
+    def _is_busy(self, copy: Copy, now: float, for_request: bool) -> bool | None:
         """None means that the copy may not be evicted even by force."""
         model = copy.model
         if copy.state is not READY:
@@ -127,7 +129,11 @@ class Evictor:
             return None
         if model.waiting:
             # A copy first serves those it was loaded for, or two models could swap for ever.
-            return None if next(iter(model.waiting)).arrived <= copy.since else True
+            # But a backlog of jobs does not keep a request's model out.
+            for ticket in model.waiting:
+                if not (for_request and ticket.need.background):
+                    return None if ticket.arrived <= copy.since else True
+            return True
         return copy.running > 0
 
     def _worth(self, copy: Copy, now: float) -> float:

@@ -1,6 +1,5 @@
 """One request to a job route, which is answered whatever goes wrong."""
 
-import logging
 from collections.abc import Callable, Coroutine
 from functools import cached_property
 from http import HTTPStatus
@@ -10,13 +9,12 @@ from urllib.parse import parse_qsl
 from snakeline.jobs.job import OPERATOR, Viewer
 from snakeline.jobs.queue import JobQueue
 from snakeline.jobs.store import StoreError, TooManyJobs
+from snakeline.log import log
 from snakeline.proxy.reply import Reply
 from snakeline.settings.values import CallerKey
 from snakeline.tasks import BackgroundTasks
 from snakeline.wire.message import Request, Response
 from snakeline.wire.problem import Problem
-
-log = logging.getLogger("snakeline")
 
 Serving = Coroutine[Any, Any, None]
 

@@ -4,15 +4,12 @@ What is known of such a worker comes from all its messages together, so one disp
 leader, deals with them all. A new leader resumes the running jobs, as a restarted dispatcher does.
 """
 
-import logging
-
 from snakeline.core.reasons import Ending
 from snakeline.group.group import Group
 from snakeline.jobs.pull.queue import PulledQueue
 from snakeline.jobs.queue import Resources
+from snakeline.log import log
 from snakeline.proxy.routing import Destination
-
-log = logging.getLogger("snakeline")
 
 
 class LeaderQueue(PulledQueue):

@@ -1,7 +1,6 @@
 """The jobs of a pool whose workers ask for them."""
 
 import hmac
-import logging
 import os
 import secrets
 import time
@@ -14,11 +13,10 @@ from snakeline.jobs.pull import environment
 from snakeline.jobs.pull.attempt import PulledAttempt
 from snakeline.jobs.pull.session import WorkerSession
 from snakeline.jobs.queue import JobQueue, Resources
+from snakeline.log import log
 from snakeline.proxy.routing import Destination
 from snakeline.settings.address import Address
 from snakeline.tasks import BackgroundTasks
-
-log = logging.getLogger("snakeline")
 
 MOST_WORKERS = 4096
 HOLDERS_REMEMBERED = 4096

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -14,12 +13,12 @@ from snakeline.jobs.api.call import Call
 from snakeline.jobs.encoding import as_list, encode
 from snakeline.jobs.pull import diagnosis
 from snakeline.jobs.pull.attempt import PulledAttempt
+from snakeline.log import log
 from snakeline.settings.schema import TIMEOUTS_TO_GIVE_UP
 
 if TYPE_CHECKING:
     from snakeline.jobs.pull.queue import PulledQueue
 
-log = logging.getLogger("snakeline")
 
 LONGEST_POLL = 25.0  # Within the idle timeout of any proxy on the way.
 SHORT_POLL = 0.2  # For a worker that gets nothing, but would ask again at once.

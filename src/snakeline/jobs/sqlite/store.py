@@ -4,7 +4,6 @@ Steps that wait together share one transaction, and so one sync.
 """
 
 import asyncio
-import logging
 import sqlite3
 import threading
 from collections.abc import Awaitable, Callable
@@ -19,9 +18,9 @@ from snakeline.jobs.job import Claim, Status, Submission
 from snakeline.jobs.sqlite.file import open_file
 from snakeline.jobs.sqlite.tables import Tables
 from snakeline.jobs.store import Refused, StoreError
+from snakeline.log import log
 from snakeline.settings.errors import SetupError
 
-log = logging.getLogger("snakeline")
 P = ParamSpec("P")
 T = TypeVar("T")
 

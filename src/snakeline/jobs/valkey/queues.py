@@ -1,7 +1,6 @@
 """Keep a dispatcher's job queues in step with its group, as members and the store come and go."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -13,12 +12,11 @@ from snakeline.jobs.queue import JobQueue
 from snakeline.jobs.queues import JobQueues
 from snakeline.jobs.store import Change, StoreError
 from snakeline.jobs.valkey.store import ValkeyStore
+from snakeline.log import log
 from snakeline.proxy.routing import Destination
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import ServerSettings
 from snakeline.wire.spool import Room
-
-log = logging.getLogger("snakeline")
 
 INTERVAL = 5.0  # A safety net: each change in the group causes a sync at once.
 _WEBHOOKS = ""  # In place of a pool's name.

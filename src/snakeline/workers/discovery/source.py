@@ -1,17 +1,15 @@
 """What all kinds of discovery share."""
 
 import asyncio
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
+from snakeline.log import log
 from snakeline.settings.address import Address, WorkerAddress
 from snakeline.settings.wording import counted
 from snakeline.tasks import BackgroundTasks, is_set_within
 from snakeline.wire.ask import Asker
 from snakeline.workers.discovery.families import Families, Groups, is_ipv6
-
-log = logging.getLogger("snakeline")
 
 TRIAL_INTERVAL = 1.0
 TRIAL_TIMEOUT = 2.0
