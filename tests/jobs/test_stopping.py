@@ -15,7 +15,7 @@ def test_upkeep_that_has_just_been_woken_can_be_stopped(turns):
         upkeep = asyncio.create_task(webhooks.run())
         for _ in range(3):
             await asyncio.sleep(0)
-        webhooks.may_be_due.set()
+        webhooks._may_be_due.set()
         for _ in range(turns):
             await asyncio.sleep(0)
         upkeep.cancel()
