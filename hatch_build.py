@@ -21,6 +21,7 @@ SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
 ENGINE = "snakeline/wire/http2/nghttp2_engine"
 COLLECTOR = "snakeline/core/stories/collector"
 LIBRARY = "libnghttp2.so.14"
+MODULES_IN_A_FILE = 10
 MOST_COMPILERS = 4  # A container may see far more cores than it has memory for.
 
 # In a process of its own, as mypy exits when it is displeased. No other package's types are read,
@@ -51,11 +52,25 @@ def compile_hot_modules(tree: Path, patterns: list[str]) -> list[Path]:
     _run(tree, sys.executable, "-c", TRANSLATE, *paths)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_COMPILERS)) as pool:
         begun = [
-            (name.replace(".", "/"), [pool.submit(_compile, tree, c, includes) for c in sources])
+            (
+                name.replace(".", "/"),
+                [pool.submit(_compile, tree, c, includes) for c in _merge(tree, sources)],
+            )
             for name, sources, includes in json.loads((tree / "modules.json").read_text())
         ]
         built = [_link(tree, name, *(each.result() for each in parts)) for name, parts in begun]
     return [*built, _link(tree, COLLECTOR, _compile_cython(tree, COLLECTOR))]
+
+
+def _merge(tree: Path, sources: list[str]) -> list[str]:
+    """A module's file spends half its time on the same headers, so several are compiled as one."""
+    modules = [each for each in sources if "__native_snakeline" in each]
+    merged = [each for each in sources if each not in modules]
+    for first in range(0, len(modules), MODULES_IN_A_FILE):
+        merged.append(f"build/merged-{first}.c")
+        included = modules[first : first + MODULES_IN_A_FILE]
+        (tree / merged[-1]).write_text("".join(f'#include "../{each}"\n' for each in included))
+    return merged
 
 
 def build_engine(tree: Path) -> list[Path]:

@@ -4,7 +4,7 @@ import json
 import threading
 import time
 from collections import Counter
-from statistics import median
+from functools import partial
 
 import pytest
 
@@ -166,24 +166,24 @@ def until_learned(running, background, callers, is_learned):
         each.result()
 
 
-def test_auto_learns_that_a_worker_gains_nothing_from_a_second_call(proxy, worker, background):
-    turn, times_alone = threading.Lock(), [0.01]
+def test_auto_learns_that_a_worker_gains_nothing_from_a_second_call(proxy, stand_ins, background):
+    """The calls are long beside a busy machine's noise, and eight workers give evidence at once."""
 
-    def in_turn(call):
-        """A busy machine adds to every call, so the cost of company goes by what calls took."""
+    def in_turn(turn, call):
         with turn:
-            time.sleep(1.5 * median(times_alone) if worker.running > 1 else 0.01)
-            _send(call, 200, b"")
+            time.sleep(0.15)
+        _send(call, 200, b"")
         return True
 
     def knee():
         return running.pool()["policies"]["learned_slots"]["knee"]
 
-    worker.script = in_turn
-    running = proxy(worker)
-    for _ in range(40):
-        times_alone.append(running.http.get("/").elapsed.total_seconds())
-    until_learned(running, background, 2, lambda: knee() == 1)
+    workers = stand_ins(8)
+    for worker in workers:
+        worker.script = partial(in_turn, threading.Lock())
+    running = proxy(workers)
+    until_learned(running, background, 8, lambda: sum(len(each.calls) for each in workers) > 48)
+    until_learned(running, background, 20, lambda: knee() == 1)
     assert "learned: " in running.command("status").stdout
 
 
