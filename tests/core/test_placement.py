@@ -10,7 +10,7 @@ from snakeline.core.build import FullScheduler
 from snakeline.core.commands import Abandon, Refuse, Start
 from snakeline.core.control import Policy
 from snakeline.core.model import need_of
-from snakeline.core.need import CALLS, Need
+from snakeline.core.need import CALLS, NO_SLOT, Need
 from snakeline.core.placement.placement import ReadIndex
 from snakeline.core.placement.records import Load
 from snakeline.core.placement.rules import Rules
@@ -150,6 +150,28 @@ def test_an_endless_model_gives_way_at_the_age_limit():
     assert 10 <= fleet.now <= 11
     fleet.run()
     assert rare.ending is Ending.ANSWERED and fleet.loaded == ["A", "C", "A"]
+
+
+@pytest.mark.parametrize("room", [1, 2])
+def test_a_model_with_a_websocket_is_not_told_to_give_way(room):
+    fleet = Fleet(1, slots=2, models_per_worker=room, swap_after=10)
+    socket = Ticket(None, need_of("A", NO_SLOT, is_placed=True))
+    fleet.scheduler.submit(socket, fleet.now)
+    fleet.obey()
+    fleet.wait(1)
+    fleet.finish_load()
+    if room == 2:  # This model is busy too, and dearer to lose, but its work will end.
+        fleet.ask("B")
+        fleet.wait(100)
+        fleet.finish_load()
+    rare = fleet.ask("C")
+    fleet.wait(11)
+    assert fleet.ask("A").lease is not None
+    while len(fleet.running) > 1:
+        fleet.finish(1)
+    assert bool(fleet.loading) == (room == 2)
+    fleet.run()
+    assert rare.ending is Ending.ANSWERED
 
 
 def test_a_model_serves_those_it_was_loaded_for_however_late_the_others_are():

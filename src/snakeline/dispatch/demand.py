@@ -27,7 +27,7 @@ def activity_of(dispatcher: Dispatcher) -> Activity:
     states = [worker.state for worker in workers]
     return Activity(
         waiting=scheduler.queue.requests,
-        running=sum(len(worker.leases) for worker in workers),
+        running=sum(len(worker.leases) - worker.websocket_leases for worker in workers),
         longest_wait=max(waits, default=0.0),
         worked=dispatcher.tally.works.total,
         workers={
