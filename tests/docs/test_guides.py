@@ -164,7 +164,7 @@ def test_the_policy_that_the_architecture_adds_works():
     (code,) = blocks("architecture.md", "python")
     exec(code, defined := {})
     bench = Bench()
-    bench.scheduler.add_plugins(defined["SlowStart"](bench.scheduler))
+    bench.scheduler.add_plugins(policy := defined["SlowStart"](bench.scheduler))
     worker = Worker("new", {CALLS: 4})
     bench.tell("add_worker", worker)
     bench.tell("set_block", worker, DOWN, False)
@@ -172,3 +172,6 @@ def test_the_policy_that_the_architecture_adds_works():
     for seconds, started in ((9, 1), (2, 4)):
         bench.wait(seconds)
         assert sum(bool(ticket.lease) for ticket in tickets) == started
+        bench.tell("set_capacity", worker, {"model:m": 1})  # Other changes do not put it off.
+    bench.tell("remove_worker", worker)
+    assert not policy.down

@@ -62,7 +62,8 @@ class Plugin:
     def on_reset(self, worker: Worker, now: float) -> None:
         """The worker's process has been replaced or removed, so what was learned of it is void."""
 
-    def on_remove(self, worker: Worker, now: float) -> None: ...
+    def on_remove(self, worker: Worker, now: float) -> None:
+        """Forget the worker. No `on_change` follows this."""
 
     def on_timer(self, key: Hashable, now: float) -> None: ...
 

@@ -161,9 +161,11 @@ class Scheduler(Control):
             else:
                 self.finish(lease, UNSENT, now)
         self.reset_health(worker, now)
+        self._tell_of_changes(now)
         for plugin in self._plugins:
             plugin.on_remove(worker, now)
         self.index.remove(worker)
+        self._changed.pop(worker, None)
 
     # The ledger's answers
 
