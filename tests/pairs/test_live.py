@@ -73,6 +73,16 @@ def test_bad_input_to_a_model_does_not_contain_its_only_worker(proxy, repositori
     assert {worker["state"] for worker in running.workers().values()} == {"ready"}
 
 
+def test_any_route_about_a_model_goes_to_a_worker_that_has_it(proxy, repositories):
+    a, b = workers = repositories(2)
+    a.states, b.states = {"x": "READY"}, {"y": "READY"}
+    running = proxy(workers)
+    for name, worker in (("x", a), ("y", b)):
+        for route in ("ready", "docs"):
+            answer = running.http.get(f"/v2/models/{name}/{route}")
+            assert (answer.status_code, answer.headers["Snakeline-Worker"]) == (200, worker.name)
+
+
 def test_refusals_lower_the_slots_that_the_user_gave(proxy, worker, raw):
     running = proxy(worker, "--slots", 8)
     for _ in range(2):
@@ -118,6 +128,7 @@ def test_a_websocket_names_a_model_and_keeps_it_loaded(proxy, repositories, raw,
         assert b" 101 " in socket.read_until(b"\r\n\r\n")
         assert socket.read_until(b"\n") == b"x is READY\n"
     assert running.http.post("/v2/models/x/infer").status_code == 200  # They hold no slot.
+    assert running.metric("work") == 0  # So they are no reason for more workers.
 
     other = background(running.http.post, "/v2/models/y/infer")
     running.until_pool(waiting=1)

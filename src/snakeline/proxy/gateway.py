@@ -128,7 +128,7 @@ class Gateway:
             return RepositoryCall(reply, destination, deadline, facts)
         if (is_bypassed or request.websocket) and not self._needs_a_ticket(destination, facts):
             stall = self._stall_timeout
-            return SlotlessRequest(reply, destination, deadline, repeatable, stall, facts.model)
+            return SlotlessRequest(reply, destination, deadline, repeatable, stall, facts.label)
         if facts.is_method and request.method == b"OPTIONS":
             return CapacityAnswer(reply, destination, facts.need)
         if facts.kind is not OTHER:

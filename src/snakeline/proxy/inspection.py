@@ -73,6 +73,8 @@ def _read_call(
     catalog = destination.dispatcher.catalog
     asked = catalog.loads_on_demand and open_inference.repository_call(request.method, path)
     if not (asked or facts.kind in (Kind.INFER, Kind.ABOUT_MODEL)):
+        if path.startswith(b"/v2/models/"):  # A server may add routes, as MLServer does /docs.
+            facts.label = open_inference.call_at(path).model
         return
     facts.verb, segment = asked or ("", b"")
     if request.messages is not None:
