@@ -14,6 +14,7 @@ from snakeline.wire.ask import Asker
 from snakeline.wire.grpc import Status
 
 LONGEST_COMPLAINT = 500
+_PASSING_TROUBLE = (None, Status.UNAVAILABLE, Status.INTERNAL, Status.RESOURCE_EXHAUSTED)
 _ODD_ANSWER = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
@@ -90,12 +91,7 @@ class Repository:
             question = protobuf.encode(1, name.encode())
             code, answer = await asker.call(self._address, f"{SERVICE}ModelConfig", question)
             shown = code is Status.OK
-            in_trouble = code in (
-                None,
-                Status.UNAVAILABLE,
-                Status.INTERNAL,
-                Status.RESOURCE_EXHAUSTED,
-            )
+            in_trouble = code in _PASSING_TROUBLE
         else:
             status, answer = await asker.http(self._address, f"/v2/models/{_segment(name)}/config")
             shown = status == 200

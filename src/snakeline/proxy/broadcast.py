@@ -7,12 +7,11 @@ from time import monotonic
 from snakeline.core.reasons import Ending
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.proxy import problems
+from snakeline.proxy.own_answer import Answer
 from snakeline.proxy.relay import open_upstream
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.proxy.verdicts import judge_failure
-from snakeline.tasks import BackgroundTasks
-from snakeline.wire.alarm import Alarm
 from snakeline.wire.grpc_messages import Messages
 from snakeline.wire.message import Request, Response
 from snakeline.wire.problem import Problem, no_room
@@ -21,77 +20,46 @@ from snakeline.wire.spool import Room, Spool
 
 LARGEST_ANSWER = 2**20
 
-_tasks = BackgroundTasks()
 
-
-class Broadcast:
+async def answer(reply: Reply, destination: Destination) -> Answer:
     """It takes no slot. The answer is the first failure, or else the last worker's.
 
-    It runs to its end even if the caller leaves, so that the workers do not come to differ.
+    Let it run to its end even if the caller leaves, so that the workers do not come to differ.
     """
+    workers = [w for w in destination.dispatcher.workers if w.ready and not w.leaving]
+    if not workers:
+        return problems.NO_WORKER_NOW
+    copies = [_copy(reply.request, destination.body_room) for _ in workers]
+    requests = [each for each in copies if each is not None]
+    reply.work_started = monotonic()
+    try:
+        if None in copies:
+            return no_room(destination.body_room)
+        calls = [_WorkerCall(w, r, destination) for w, r in zip(workers, requests, strict=True)]
+        await asyncio.wait([call.done for call in calls])
+        # The caller's next request must already find the model that this one has loaded.
+        await asyncio.gather(*(worker.reread_models() for worker in workers))
+    finally:
+        for request in requests:
+            request.drop_body()
+    shown = next((call for call in calls if not call.succeeded), calls[-1])
+    reply.worker, reply.record.sends = shown.worker.name, len(calls)
+    return shown.problem or (shown.response, shown.body)
 
-    def __init__(self, reply: Reply, destination: Destination, deadline: float, room: Room) -> None:
-        self._reply = reply
-        self._destination = destination
-        self._deadline = deadline
-        self._room = room
 
-    def begin(self) -> None:
-        task = _tasks.spawn(self._run())
-        too_late = problems.for_ending(Ending.DEADLINE, self._destination.settings)
-        alarm = Alarm(lambda: self._reply.fail(too_late))
-        alarm.set(self._deadline)
-        task.add_done_callback(lambda _: alarm.discard())
-
-    def caller_left(self, problem: Problem | None = None) -> None:
-        self._reply.lose(problem)
-
-    def caller_caught_up(self) -> None:
-        pass
-
-    def caller_sent_more(self) -> None:
-        pass
-
-    async def _run(self) -> None:
-        reply = self._reply
-        workers = [w for w in self._destination.dispatcher.workers if w.ready and not w.leaving]
-        requests = [self._copy(reply.request) for _ in workers]
-        reply.work_started = monotonic()
-        try:
-            if not workers or None in requests:
-                reply.fail(no_room(self._room) if workers else problems.NO_WORKER_NOW)
-                return
-            calls = [
-                _WorkerCall(w, r, self._destination)
-                for w, r in zip(workers, requests, strict=True)
-                if r
-            ]
-            await asyncio.wait([call.done for call in calls])
-            # The caller's next request must already find the model that this one has loaded.
-            await asyncio.gather(*(worker.reread_models() for worker in workers))
-        finally:
-            for request in (reply.request, *filter(None, requests)):
-                request.drop_body()
-        shown = next((call for call in calls if not call.succeeded), calls[-1])
-        reply.worker, reply.record.sends = shown.worker.name, len(calls)
-        if shown.problem is not None:
-            reply.fail(shown.problem)
-        elif reply.caller is not None:
-            reply.send(shown.response, shown.body, True)
-
-    def _copy(self, request: Request) -> Request | None:
-        """An HTTP body can be shared, but a gRPC message is used up by sending it."""
-        own = copy(request)
-        if request.messages is None:
-            return own
-        own.messages = Messages()
-        own.messages.ended = True
-        for message in request.messages.waiting:
-            own.messages.put(spool := Spool(self._room))
-            if not all(map(spool.append, message)):
-                own.drop_body()
-                return None
+def _copy(request: Request, room: Room) -> Request | None:
+    """An HTTP body can be shared, but a gRPC message is used up by sending it."""
+    own = copy(request)
+    if request.messages is None:
         return own
+    own.messages = Messages()
+    own.messages.ended = True
+    for message in request.messages.waiting:
+        own.messages.put(spool := Spool(room))
+        if not all(map(spool.append, message)):
+            own.drop_body()
+            return None
+    return own
 
 
 class _WorkerCall:

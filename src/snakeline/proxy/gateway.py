@@ -7,16 +7,23 @@ from snakeline.core.need import NO_HINTS, Hints
 from snakeline.dispatch.tally import Tally
 from snakeline.inference import open_inference
 from snakeline.inference.open_inference import Kind
-from snakeline.proxy import headers, hints, problems, tickets, traceparent
+from snakeline.proxy import (
+    broadcast,
+    capacity,
+    headers,
+    hints,
+    problems,
+    repository_call,
+    tickets,
+    traceparent,
+)
 from snakeline.proxy.access_log import AccessLog
-from snakeline.proxy.broadcast import Broadcast
-from snakeline.proxy.capacity import CapacityAnswer
 from snakeline.proxy.inspection import OTHER, Facts, inspect
 from snakeline.proxy.model_socket import ModelSocket
+from snakeline.proxy.own_answer import OwnAnswer
 from snakeline.proxy.permissions import is_for_the_operator
 from snakeline.proxy.queued import QueuedRequest
 from snakeline.proxy.reply import Reply
-from snakeline.proxy.repository_call import RepositoryCall
 from snakeline.proxy.routing import Destination, Router
 from snakeline.proxy.slotless import SlotlessRequest
 from snakeline.proxy.streams.split import SplitStream
@@ -28,15 +35,7 @@ from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Caller
 from snakeline.wire.spool import Room
 
-_Relay = (
-    QueuedRequest
-    | SlotlessRequest
-    | SplitStream
-    | WholeStream
-    | Broadcast
-    | CapacityAnswer
-    | RepositoryCall
-)
+_Relay = QueuedRequest | SlotlessRequest | SplitStream | WholeStream | OwnAnswer
 
 JOBS_PREFIX: Final = b"/jobs/"
 
@@ -125,12 +124,13 @@ class Gateway:
         is_bypassed = not request.websocket and destination.bypasses(request.method, path)
         facts = inspect(destination, request, path, is_bypassed)
         if facts.verb:
-            return RepositoryCall(reply, destination, deadline, facts)
+            work = repository_call.answer(request, destination, facts)
+            return OwnAnswer(reply, destination, deadline, work)
         if (is_bypassed or request.websocket) and not self._needs_a_ticket(destination, facts):
             stall = self._stall_timeout
             return SlotlessRequest(reply, destination, deadline, repeatable, stall, facts.label)
         if facts.is_method and request.method == b"OPTIONS":
-            return CapacityAnswer(reply, destination, facts.need)
+            return OwnAnswer(reply, destination, deadline, capacity.answer(destination, facts.need))
         if facts.kind is not OTHER:
             match facts.kind:
                 case Kind.INFER_STREAM:
@@ -139,7 +139,8 @@ class Gateway:
                     stream = SplitStream if splits else WholeStream
                     return stream(reply, destination, deadline, self._rooms)
                 case Kind.SET_STATE:
-                    return Broadcast(reply, destination, deadline, self._rooms[0])
+                    work = broadcast.answer(reply, destination)
+                    return OwnAnswer(reply, destination, deadline, work, must_finish=True)
                 case Kind.SHARED_MEMORY:
                     return problems.SHARED_MEMORY
 

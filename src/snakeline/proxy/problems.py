@@ -95,11 +95,8 @@ def for_ticket(
     ticket: Ticket, ending: Ending, destination: Destination, cause: str = "it was stopped"
 ) -> Problem:
     dispatcher, name = destination.dispatcher, ticket.need.model
-    if (
-        name
-        and dispatcher.model_manager
-        and (problem := about_model(ending, dispatcher.model_manager, name))
-    ):
+    manager = dispatcher.model_manager
+    if name and manager and (problem := about_model(ending, manager, name)):
         return problem
     problem = for_ending(ending, destination.settings, cause)
     if ending is Ending.DEADLINE and monotonic() < ticket.deadline:
@@ -121,10 +118,8 @@ def for_ending(ending: Ending, settings: PoolSettings, cause: str = "") -> Probl
             timeout = show_duration(settings.queue_timeout)
             status, detail = 503, f"no worker became ready in {timeout} (--queue-timeout)"
         case Ending.DEADLINE:
-            status, detail = (
-                504,
-                "the request's deadline passed (Snakeline-Timeout or grpc-timeout)",
-            )
+            status = 504
+            detail = "the request's deadline passed (Snakeline-Timeout or grpc-timeout)"
         case Ending.WORK_TIMEOUT:
             timeout = show_duration(settings.work_timeout)
             status, detail = 504, f"the worker was silent for {timeout} (--work-timeout)"

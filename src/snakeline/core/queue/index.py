@@ -50,10 +50,8 @@ class WorkerIndex:
             _unlist(self._holders, resource, worker)
             if not worker.used[resource]:
                 del worker.used[resource]
-            if len(worker.used) > len(
-                worker.capacity
-            ):  # Some resources were in use when they went.
-                held = worker.capacity
+            held = worker.capacity
+            if len(worker.used) > len(held):  # Some resources were in use when they went.
                 worker.used = {name: n for name, n in worker.used.items() if n or name in held}
         worker.apply_limits(resource)
         for subqueue in list(self._claimants.get(resource, ())):

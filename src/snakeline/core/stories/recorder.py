@@ -38,11 +38,7 @@ class Recorder(Plugin):
     def on_close(self, ticket: Ticket, now: float) -> None:
         record = ticket.record
         if record is not None and (self.archive.size or record.trace):
-            record.arrived, record.ending, record.ended = (
-                ticket.arrived,
-                ticket.ending,
-                ticket.ended,
-            )
+            _note_times(record, ticket)
             self.archive.add(record)
 
     def so_far(self, ticket: Ticket, now: float) -> Record:
@@ -50,7 +46,7 @@ class Recorder(Plugin):
         assert ticket.record is not None
         record = copy(ticket.record)
         record.steps = tuple(copy(step) for step in record.steps)
-        record.arrived, record.ending, record.ended = ticket.arrived, ticket.ending, ticket.ended
+        _note_times(record, ticket)
         if ticket.lease is not None:
             _note_attempt(record, ticket.lease, None, now)
         else:
@@ -65,6 +61,10 @@ class Recorder(Plugin):
         if subqueue is None:
             return None
         return subqueue.outage, self.control.index.anywhere.outage, subqueue.starts
+
+
+def _note_times(record: Record, ticket: Ticket) -> None:
+    record.arrived, record.ending, record.ended = ticket.arrived, ticket.ending, ticket.ended
 
 
 def _note_attempt(record: Record, lease: Lease, result: Result | None, now: float) -> None:
