@@ -6,6 +6,7 @@ import re
 import shlex
 import signal
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -15,6 +16,13 @@ from tests.support.running import ANY_PORTS, STAND_IN, command, until
 
 SERVER = (*STAND_IN, "{port}")
 SHELL_SERVER = f"{shlex.join(STAND_IN)} {{port}}"
+MODEL_SERVER = f"""
+import sys, threading
+sys.path.insert(0, {str(Path(__file__).parents[2])!r})
+from tests.support.repository import RepositoryStandIn
+RepositoryStandIn(None, ["x"], address=("127.0.0.1", int(sys.argv[1])))
+threading.Event().wait()
+"""
 
 
 def alive(processes):
@@ -100,6 +108,18 @@ def test_a_worker_that_passes_the_work_timeout_is_replaced(snakeline):
     # On a busy machine a call to its successor may time out as well.
     assert until(lambda: running.http.post("/work").json().get("pid")) != stuck.pid
     assert not alive([stuck])
+
+
+def test_a_websocket_that_keeps_a_model_does_not_delay_a_replacement(snakeline, raw):
+    flags = ("--models-per-worker", 1, "--work-timeout", "200ms", "--drain-timeout", "10m")
+    server = (sys.executable, "-c", MODEL_SERVER, "{port}")
+    running = snakeline("run", "--slots", 1, *flags, "--", *server)
+    upgrade = "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Key: a2V5\r\n"
+    socket = raw(running, f"GET /ws?model=x HTTP/1.1\r\nHost: t\r\n{upgrade}\r\n".encode())
+    socket.read_until(b"x is READY\n")
+    assert running.http.post("/v2/models/x/infer?seconds=600").status_code == 504
+    until(lambda: running.workers()["worker-0"]["restarts"], timeout=15)
+    assert socket.read_to_end() == b""
 
 
 def test_a_worker_that_hangs_while_idle_is_replaced(snakeline):

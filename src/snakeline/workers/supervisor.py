@@ -114,7 +114,7 @@ class Supervisor:
                 self.dispatcher.mark_down(worker, f"it {cause}", quietly=True)
                 grace = STUCK_GRACE
                 await self.dispatcher.until(
-                    lambda: process.exited.done() or all(each.timed_out for each in worker.leases),
+                    lambda: process.exited.done() or not _has_awaited_work(worker),
                     self.context.drain_timeout(),
                 )
             finally:
@@ -151,3 +151,8 @@ class Supervisor:
         self._ready_since = monotonic()
         await watch.hung.wait()
         return watch.complaint
+
+
+def _has_awaited_work(worker: LiveWorker) -> bool:
+    """A WebSocket is not waited for, since it need never end."""
+    return sum(not lease.timed_out for lease in worker.leases) > worker.websocket_leases
