@@ -64,7 +64,7 @@ async def test_only_the_latest_attempt_ends_a_job_and_only_once(store):
     assert second.attempt == 1
     await store.finish(first.claim, Outcome.failure("stale"), 3)
     await store.requeue(first.claim, counted=True)
-    assert await store.running("p") == [("b", second._replace(input=b""))]
+    assert await store.take_over("p", only_orphans=False) == [("b", second._replace(input=b""))]
 
     await store.finish(second.claim, DONE, 4)
     report = await store.report("p", id_)
@@ -97,7 +97,7 @@ async def test_each_model_has_a_queue_of_its_own(store):
     assert "a/ é" not in await store.models("p")
     assert await store.retry("p", ids[1], 9, 1) == (Status.FAILED, "a/ é")
     await store.begin(ids[0], "w", 1)
-    assert [work.model for _, work in await store.running("p")] == ["b"]
+    assert [work.model for _, work in await store.take_over("p", only_orphans=False)] == ["b"]
     assert sorted(await store.purge("p", 9, before=1, now=1)) == sorted(ids[1:])
 
 

@@ -21,7 +21,6 @@ from snakeline.core.need import CALLS
 from snakeline.core.reasons import Wait
 from snakeline.dispatch.demand import demand_on
 from snakeline.dispatch.dispatcher import Dispatcher
-from snakeline.dispatch.gauges import GroupState
 from snakeline.dispatch.tally import BOUNDS, Durations, Tally
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -92,35 +91,34 @@ class Metrics(Collector):
                 values = _buckets(value) if isinstance(value, Durations) else [value]
                 families[name].add_metric([pool, *map(str, labels)], *values)
         yield from families.values()
-        if (group := self._view.group()) is not None:
-            yield from _group(group, pools)
+        if (group := self._view.group_status()) is not None:
+            yield from _group(group, self._view.store_outages(), pools)
 
         build = GaugeMetricFamily("snakeline_build_info", "Its version.", labels=["version"])
         build.add_metric([__version__], 1)
         yield build
         usage = self._view.usage()
         yield GaugeMetricFamily(
-            "snakeline_connections", "Open connections from callers.", usage.connections
+            "snakeline_connections", "Open connections from callers.", usage["connections"]
         )
         held = GaugeMetricFamily("snakeline_held_bytes", "Bodies held.", labels=["kind", "place"])
-        held.add_metric(["request", "memory"], usage.body_memory)
-        held.add_metric(["request", "disk"], usage.body_disk)
-        held.add_metric(["response", "memory"], usage.response_memory)
-        held.add_metric(["response", "disk"], usage.response_disk)
+        for place in ("memory", "disk"):
+            held.add_metric(["request", place], usage[f"body_{place}"])
+            held.add_metric(["response", place], usage[f"response_{place}"])
         yield held
         yield from ProcessCollector(registry=None).collect()
 
 
-def _group(group: GroupState, pools: list[Dispatcher]) -> Iterator[Metric]:
+def _group(group: dict[str, Any], outages: int, pools: list[Dispatcher]) -> Iterator[Metric]:
     meaning = "Times that another dispatcher did not take its turn."
     passed = CounterMetricFamily("snakeline_passed_over", meaning, labels=["pool"])
     for pool in pools:
         if pool.group is not None:
             passed.add_metric([pool.name], pool.group.times_passed_over)
     yield passed
-    yield GaugeMetricFamily("snakeline_state_up", "1 if the count is shared.", not group.trouble)
-    yield CounterMetricFamily("snakeline_state_outages", "Times the store was away.", group.outages)
-    yield GaugeMetricFamily("snakeline_group_members", "Dispatchers.", len(group.members))
+    yield GaugeMetricFamily("snakeline_state_up", "1 if the count is shared.", not group["trouble"])
+    yield CounterMetricFamily("snakeline_state_outages", "Times the store was away.", outages)
+    yield GaugeMetricFamily("snakeline_group_members", "Dispatchers.", len(group["members"]))
 
 
 def _answers(tally: Tally) -> _Samples:

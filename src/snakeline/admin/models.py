@@ -99,6 +99,7 @@ def _name(arguments: dict[str, Any], key: str) -> str:
 
 
 def _model(model: PlacedModel, now: float) -> dict[str, Any]:
+    last_use = model.predictor.last_use
     return {
         "name": model.name,
         "size": model.size,
@@ -106,9 +107,7 @@ def _model(model: PlacedModel, now: float) -> dict[str, Any]:
         "waiting": len(model.waiting),
         "waits_to_load": model.wanted is not None,
         "load_ms": round(model.load_time * 1000, 1) or None,
-        "idle_ms": round((now - model.predictor.last_use) * 1000)
-        if model.predictor.last_use > 0
-        else None,
+        "idle_ms": round((now - last_use) * 1000) if last_use > 0 else None,
         "failure": model.failure or None,
         "copies": [
             {"worker": worker.name, "state": copy.state, "running": copy.running}

@@ -17,9 +17,9 @@ from starlette.routing import Route
 from snakeline.admin import guard, models
 from snakeline.admin.dashboard.page import page
 from snakeline.admin.dashboard.timeline import timeline
-from snakeline.admin.status import group_status, pool_status, status, worker_status
+from snakeline.admin.status import pool_status, status, worker_status
 from snakeline.admin.stories.document import stories
-from snakeline.admin.stories.finding import find, meant_by
+from snakeline.admin.stories.finding import Found, find, meant_by
 from snakeline.admin.view import View
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
@@ -99,7 +99,7 @@ class AdminRoutes:
                 "accepting": self._view.accepting,
                 "listen": self._view.listening_on,
                 "pools": [each.name for each in pools],
-                "group": group_status(self._view),
+                "group": self._view.group_status(),
                 "pool": pool_status(pool),
                 "loads": models.recent_loads(pool.model_manager, now) if pool.model_manager else [],
                 "timeline": timeline(pool, seen, since, now),
@@ -110,7 +110,7 @@ class AdminRoutes:
         given: str = request.path_params["id"]
         for id_ in dict.fromkeys((given, unquote(given))):  # The access log has it escaped.
             job, now = await self._view.stored_job(id_), monotonic()
-            found = find(self._view, id_.encode(), job, now) if id_ else []
+            found = find(self._view, id_.encode(), job and Found(*job), now) if id_ else []
             if at := _number(request.query_params.get("at", "0")):  # The dashboard's.
                 found = meant_by(found, at)
             if found:

@@ -7,7 +7,7 @@ from typing import Any
 from snakeline import __version__
 from snakeline.admin import models, policies, recent
 from snakeline.admin.view import View
-from snakeline.admin.warnings import group_warnings, warnings
+from snakeline.admin.warnings import warnings
 from snakeline.core.model import resource_of
 from snakeline.core.need import CALLS, PRIORITIES
 from snakeline.core.stories import live
@@ -24,34 +24,9 @@ def status(view: View) -> dict[str, Any]:
         "version": __version__,
         "state": "serving" if view.accepting else "draining",
         "listen": view.listening_on,
-        "usage": asdict(view.usage()),
-        "group": group_status(view),
+        "usage": view.usage(),
+        "group": view.group_status(),
         "pools": [pool_status(dispatcher) for dispatcher in view.dispatchers()],
-    }
-
-
-def group_status(view: View) -> dict[str, Any] | None:
-    if (group := view.group()) is None:
-        return None
-    return {
-        "name": group.name,
-        "store": group.store,
-        "state": "alone" if group.trouble else "joined",
-        "trouble": group.trouble or None,
-        "warnings": group_warnings(group),
-        "members": [
-            {
-                **{key: getattr(member, key) for key in ("id", "host", "listen", "version")},
-                "is_this_one": member.is_this_one,
-                "silent_ms": round(member.silence * 1000),
-                "leads": member.leads,
-                "pools": {
-                    name: {"waiting": pool.waiting, "running": pool.running}
-                    for name, pool in member.pools.items()
-                },
-            }
-            for member in group.members
-        ],
     }
 
 
@@ -99,7 +74,7 @@ def pool_status(dispatcher: Dispatcher) -> dict[str, Any]:
         "recent": recent.percentiles(dispatcher.tally.archive, now),
         "policies": policies.summary(dispatcher),
         "jobs": _jobs(dispatcher.backlog()) if dispatcher.backlog else None,
-        "scaling": _with_trouble(asdict(dispatcher.scaling)) if dispatcher.scaling else None,
+        "scaling": asdict(dispatcher.scaling) if dispatcher.scaling else None,
         "placement": models.summary(dispatcher.model_manager) if dispatcher.model_manager else None,
         "workers": [worker_status(worker) for worker in dispatcher.workers],
         "drained_and_absent": dispatcher.drains.absent(dispatcher.workers),
@@ -120,12 +95,8 @@ def pool_status(dispatcher: Dispatcher) -> dict[str, Any]:
 
 
 def _jobs(backlog: Backlog) -> dict[str, Any]:
-    more = {"longest_wait_ms": round(backlog.longest_wait * 1000, 1), "trouble": backlog.trouble}
-    return _with_trouble(asdict(backlog.counts) | more)
-
-
-def _with_trouble(fields: dict[str, Any]) -> dict[str, Any]:
-    return fields | {"trouble": fields["trouble"] or None}
+    wait = round(backlog.longest_wait * 1000, 1)
+    return asdict(backlog.counts) | {"longest_wait_ms": wait, "trouble": backlog.trouble or None}
 
 
 def _request(told: live.Progress) -> dict[str, Any]:

@@ -1,21 +1,11 @@
 """What the admin port may see and do. The application hands it in."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
+from snakeline.core.record import Record
 from snakeline.dispatch.dispatcher import Dispatcher
-from snakeline.dispatch.gauges import GroupState, StoredJob
 from snakeline.dispatch.tally import Tally
 from snakeline.settings.schema import ServerSettings
-
-
-@dataclass(frozen=True, slots=True)
-class Usage:
-    connections: int
-    body_memory: int
-    body_disk: int
-    response_memory: int
-    response_disk: int
 
 
 class View(Protocol):
@@ -34,11 +24,14 @@ class View(Protocol):
 
     def dispatchers(self) -> list[Dispatcher]: ...
 
-    async def stored_job(self, id_: str) -> StoredJob | None: ...
+    async def stored_job(self, id_: str) -> tuple[str, Record] | None:
+        """The job's pool, and its story as far as the job store knows it."""
 
-    def group(self) -> GroupState | None: ...
+    def group_status(self) -> dict[str, Any] | None: ...
 
-    def usage(self) -> Usage: ...
+    def store_outages(self) -> int: ...
+
+    def usage(self) -> dict[str, int]: ...
 
     def scale(self, dispatcher: Dispatcher, workers: int) -> None:
         """Raises SetupError if the pool cannot be scaled."""

@@ -5,7 +5,6 @@ from itertools import islice
 
 from snakeline.core.stories import live
 from snakeline.dispatch.dispatcher import Dispatcher
-from snakeline.dispatch.gauges import GroupState
 from snakeline.settings.wording import first_few
 
 MOST_OF_A_KIND = 10
@@ -16,11 +15,6 @@ _MOST_NAMED = 3
 
 def warnings(pool: Dispatcher, now: float) -> list[str]:
     return [*_of_the_queue(pool, now), *_of_workers(pool), *_of_the_rest(pool)]
-
-
-def group_warnings(group: GroupState) -> list[str]:
-    alone = f"{group.trouble}; requests go on within this dispatcher's share of the slots"
-    return [alone] * bool(group.trouble) + group.warnings
 
 
 def _of_the_queue(pool: Dispatcher, now: float) -> Iterator[str]:

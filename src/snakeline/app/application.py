@@ -8,21 +8,21 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import uvloop
 
 from snakeline import __version__
 from snakeline.admin.server import AdminServer
-from snakeline.admin.view import Usage
 from snakeline.app.announce import announce_pool
-from snakeline.app.membership import announce_group, group_state, membership
+from snakeline.app.membership import announce_group, membership
 from snakeline.app.output import LogHandler, Output
 from snakeline.app.pools import Pools
 from snakeline.app.shared import Shared
 from snakeline.app.sockets import bound_address, listen_on
 from snakeline.app.watching import keep_history
+from snakeline.core.record import Record
 from snakeline.dispatch.dispatcher import Dispatcher
-from snakeline.dispatch.gauges import GroupState, StoredJob
 from snakeline.log import log
 from snakeline.proxy.gateway import Gateway
 from snakeline.settings.address import Address
@@ -152,22 +152,29 @@ class Application:
     def accepting(self) -> bool:
         return not (self._listener.draining or self._stop_asked.is_set())
 
-    async def stored_job(self, id_: str) -> StoredJob | None:
+    async def stored_job(self, id_: str) -> tuple[str, Record] | None:
         return await self._pools.jobs.stored(id_) if self._pools.jobs else None
 
-    def group(self) -> GroupState | None:
-        jobs = self._pools.jobs
-        return group_state(self._shared, jobs.job_queues.risks if jobs else [])
+    def group_status(self) -> dict[str, Any] | None:
+        if (group := self._shared.group) is None:
+            return None
+        from snakeline.group.overview import overview  # It needs an extra.
 
-    def usage(self) -> Usage:
+        risks = self._pools.jobs.job_queues.risks if self._pools.jobs else []
+        return overview(group, self.server_settings.group, risks)
+
+    def store_outages(self) -> int:
+        return self._shared.group.outages if self._shared.group else 0
+
+    def usage(self) -> dict[str, int]:
         bodies, responses = self._shared.body_room, self._shared.response_room
-        return Usage(
-            connections=len(self._listener.callers),
-            body_memory=bodies.memory_used,
-            body_disk=bodies.disk_used,
-            response_memory=responses.memory_used,
-            response_disk=responses.disk_used,
-        )
+        return {
+            "connections": len(self._listener.callers),
+            "body_memory": bodies.memory_used,
+            "body_disk": bodies.disk_used,
+            "response_memory": responses.memory_used,
+            "response_disk": responses.disk_used,
+        }
 
     def scale(self, dispatcher: Dispatcher, workers: int) -> None:
         if not self.accepting:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from snakeline.app.shared import Shared
 from snakeline.app.sockets import bound_address, listen_on
-from snakeline.dispatch.gauges import StoredJob
+from snakeline.core.record import Record
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.jobs.api.router import JobRouter, WorkerHandler
 from snakeline.jobs.pull import environment
@@ -84,11 +84,11 @@ class JobService:
                 else:
                     self._announcing.spawn(_announce_in_time(queue, public))
 
-    async def stored(self, id_: str) -> StoredJob | None:
+    async def stored(self, id_: str) -> tuple[str, Record] | None:
         for queue in list(self.queues.values()):
             with suppress(StoreError):
-                if job := await queue.stored(id_):
-                    return job
+                if record := await queue.stored(id_):
+                    return queue.name, record
         return None
 
     def stop_feeding(self) -> None:

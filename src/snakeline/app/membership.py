@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from snakeline.app.shared import Shared
-from snakeline.dispatch.gauges import GroupState
 from snakeline.log import log
 
 
@@ -35,11 +34,3 @@ def announce_group(shared: Shared) -> None:
         others = "" if group.trouble else f", with {len(group.replica.members) - 1} more"
         name, store = shared.settings.group, group.server.url
         log.info("dispatcher %s of group %s at %s%s", group.me, name, store, others)
-
-
-def group_state(shared: Shared, risks: list[str]) -> GroupState | None:
-    if shared.group is None:
-        return None
-    from snakeline.group.overview import overview
-
-    return overview(shared.group, shared.settings.group, risks)

@@ -32,22 +32,7 @@ class Scaling:
     max_workers: int
     wanted_workers: int
     work_per_worker: int
-    trouble: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class StoredJob:
-    """Times are by the dispatcher's clock, and infinite if they have not come."""
-
-    pool: str
-    path: str
-    submitted: float
-    started: float
-    ended: float
-    worker: str | None
-    status: int
-    """This and `error` are as in the access log. It is zero until the job has ended."""
-    error: str | None
+    trouble: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,27 +46,5 @@ class Activity:
     """The seconds of work so far."""
     workers: dict[str, int]
     """How many are idle, running, initializing and unhealthy."""
-    scaling: Scaling | None
-
-
-@dataclass(frozen=True, slots=True)
-class GroupMember:
-    id: str
-    host: str
-    listen: str
-    version: str
-    is_this_one: bool
-    silence: float
-    leads: list[str]
-    pools: dict[str, Activity]
-
-
-@dataclass(frozen=True, slots=True)
-class GroupState:
-    name: str
-    store: str
-    trouble: str
-    """Why the store is away."""
-    outages: int
-    warnings: list[str]
-    members: list[GroupMember]
+    scaling: Scaling | None = None
+    """It is sent because 0.1.0 fails on a beat without it."""

@@ -20,6 +20,7 @@ PAUSE_BETWEEN_TRIES = 0.2
 UNKNOWN_MEMBERS = "?"  # Stands for any other dispatchers, until the store has first been reached.
 # The member whose note of this name is lowest leads. Among equals, the first to join does.
 LEADS = "leads"
+WITHIN_ITS_SHARE = "requests go on within this dispatcher's share of the slots"
 
 
 class Mode(Enum):
@@ -307,7 +308,7 @@ class Group:
         trouble = f"the store at {self.server.url} is away: {cause}"
         if not self.trouble:
             self.outages += 1
-            log.warning("%s; requests go on within this dispatcher's share of the slots", trouble)
+            log.warning("%s; %s", trouble, WITHIN_ITS_SHARE)
         self.trouble, self._outbox = trouble, []
         self._enter(Mode.ALONE)
 

@@ -3,16 +3,15 @@
 import socket
 from dataclasses import fields
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 from snakeline import __version__
-from snakeline.dispatch.gauges import Activity, GroupMember, GroupState, Scaling
-from snakeline.group.group import LEADS, Group
+from snakeline.dispatch.gauges import Activity
+from snakeline.group.group import LEADS, WITHIN_ITS_SHARE, Group
 
 ACTIVITY = "activity"
 _ABOUT = ("", "about")
-
-Gauge = TypeVar("Gauge", Activity, Scaling)
+_KNOWN = {each.name for each in fields(Activity)} - {"scaling"}  # A later version may tell more.
 
 
 def introduce(group: Group, listen: str) -> None:
@@ -22,15 +21,12 @@ def introduce(group: Group, listen: str) -> None:
 def activities(group: Group, pool: str) -> dict[str, Activity]:
     """By member, as of its latest beat."""
     return {
-        member: _read(
-            Activity,
-            reported | {"scaling": reported["scaling"] and _read(Scaling, reported["scaling"])},
-        )
+        member: Activity(**{name: reported[name] for name in _KNOWN})
         for member, reported in group.replica.noted(pool, ACTIVITY).items()
     }
 
 
-def overview(group: Group, name: str, warnings: list[str]) -> GroupState:
+def overview(group: Group, name: str, risks: list[str]) -> dict[str, Any]:
     """While the store is away, the members are those last known."""
     replica, now = group.replica, monotonic() + group.clock_lead
     pools = sorted(
@@ -39,19 +35,25 @@ def overview(group: Group, name: str, warnings: list[str]) -> GroupState:
     by_pool = {pool: activities(group, pool) for pool in pools}
     about = replica.noted(*_ABOUT)
     members = [
-        GroupMember(
-            id=member,
+        {
+            "id": member,
             **{key: about.get(member, {}).get(key, "") for key in ("host", "listen", "version")},
-            is_this_one=member == group.me,
-            silence=max(now - replica.last_seen[member], 0.0),
-            leads=[pool for pool in pools if group.leader(pool) == member],
-            pools={pool: found[member] for pool, found in by_pool.items() if member in found},
-        )
+            "is_this_one": member == group.me,
+            "silent_ms": round(max(now - replica.last_seen[member], 0) * 1000),
+            "leads": [pool for pool in pools if group.leader(pool) == member],
+            "pools": {
+                pool: {"waiting": found[member].waiting, "running": found[member].running}
+                for pool, found in by_pool.items()
+                if member in found
+            },
+        }
         for member in sorted(replica.members, key=replica.members.__getitem__)
     ]
-    return GroupState(name, str(group.server.url), group.trouble, group.outages, warnings, members)
-
-
-def _read(kind: type[Gauge], reported: dict[str, Any]) -> Gauge:
-    """A later version may tell more."""
-    return kind(**{each.name: reported[each.name] for each in fields(kind)})
+    return {
+        "name": name,
+        "store": str(group.server.url),
+        "state": "alone" if group.trouble else "joined",
+        "trouble": group.trouble or None,
+        "warnings": [f"{group.trouble}; {WITHIN_ITS_SHARE}", *risks] if group.trouble else risks,
+        "members": members,
+    }

@@ -47,9 +47,7 @@ class SharedPool:
         )
         self._known: dict[str, Worker] = {}
         self._next_expiry: asyncio.TimerHandle | None = None
-        if group.unreachable - {
-            UNKNOWN_MEMBERS
-        }:  # A reload added the pool while the store is away.
+        if group.unreachable - {UNKNOWN_MEMBERS}:  # A reload added it while the store is away.
             self._usage.shares = OutageShares(group.unreachable | {group.me}, {})
         dispatcher.group = group.pools[self._name] = self
         group.replica.follow(self._name, self)

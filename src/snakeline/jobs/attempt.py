@@ -60,9 +60,7 @@ class Attempt(ABC):
         self._worker_name = ""
         self._work: Work | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._storing: asyncio.Task[None] | None = (
-            None  # Stores chunks, which must precede the end.
-        )
+        self._storing: asyncio.Task[None] | None = None  # Its chunks, which must precede the end.
 
     @abstractmethod
     def _hand_over(self, work: Work, worker: LiveWorker) -> None: ...

@@ -78,9 +78,8 @@ class _Post(Attempt):
     def _may_yet_load(self, manager: ModelManager, name: str) -> bool:
         """Jobs can wait, so a model gets --job-attempts tries. Each doubles its back-off."""
         model, tries = manager.placement.models.get(name), self._queue.settings.job_attempts
-        return not model or model.backoff < min(
-            FIRST_BACKOFF * 2 ** min(tries - 1, 30), LONGEST_BACKOFF
-        )
+        after_the_last_try = min(FIRST_BACKOFF * 2 ** min(tries - 1, 30), LONGEST_BACKOFF)
+        return not model or model.backoff < after_the_last_try
 
     async def _begin_large(self, worker: LiveWorker, size: int) -> None:
         await self._queue.memory.running_inputs.take(size)
@@ -192,11 +191,8 @@ class _Post(Attempt):
 
     async def _check_model(self, name: str, answer: Answer, result: Result) -> None:
         """If the worker has lost the model, the job waits for another load. Else the 404 stands."""
-        manager, worker, lost = (
-            self._dispatcher.model_manager,
-            self._worker,
-            self._queue.models_lost,
-        )
+        manager, worker = self._dispatcher.model_manager, self._worker
+        lost = self._queue.models_lost
         assert manager is not None and self._work is not None
         is_lost = worker is not None and await manager.executor.has_lost(worker, name)
         if is_lost and not self.is_over and lost[self.job.id] < MOST_MODEL_CHECKS:

@@ -10,7 +10,9 @@ from math import inf
 from typing import Any, TypeVar
 
 from snakeline.core.need import ANY_SLOT, JOBS, Need
-from snakeline.dispatch.gauges import Backlog, StoredJob
+from snakeline.core.record import JOB, Record
+from snakeline.core.record import Attempt as AttemptStep
+from snakeline.dispatch.gauges import Backlog
 from snakeline.jobs.attempt import LOGGED_AS, PAUSE_AFTER_STORE_ERROR, Attempt
 from snakeline.jobs.job import Queued, Status, Submission, Viewer, Work
 from snakeline.jobs.load_turns import LoadTurns
@@ -86,7 +88,7 @@ class JobQueue(ABC):
 
     async def resume_work(self) -> None:
         """Take over the jobs that were running when their dispatcher ended, and start the rest."""
-        for worker, work in await self.store.orphans(self.name):
+        for worker, work in await self.store.take_over(self.name, only_orphans=True):
             if attempt := self._attempts.get(work.claim.id):
                 self._withdraw(attempt)
             self._resume(worker, work)
@@ -154,16 +156,22 @@ class JobQueue(ABC):
                 self.note_ended(id_)
         return count
 
-    async def stored(self, id_: str) -> StoredJob | None:
-        """What the store adds to the job's story."""
+    async def stored(self, id_: str) -> Record | None:
+        """The job's story, as far as the store knows it."""
         job = await self.memory.fetch(partial(self.store.report, self.name, id_, None))
         if job is None:
             return None
         shift = time.monotonic() - time.time()
         times = (inf if t is None else t + shift for t in (job.submitted, job.started, job.ended))
         submitted, started, ended = times
-        status, error = LOGGED_AS[job.status] if job.status.is_final else (0, None)
-        return StoredJob(self.name, self.path, submitted, started, ended, job.worker, status, error)
+        record = Record(id_.encode(), JOB, self.path, submitted)
+        record.need, record.arrived, record.ended = ANY_SLOT, started, ended
+        if job.status.is_final:
+            record.status, record.error = LOGGED_AS[job.status]
+        if job.worker is not None and job.started is not None:
+            record.steps = (AttemptStep(job.worker, started, ended),)
+            record.remark = "only the job store remembers it, and only its last attempt"
+        return record
 
     def watch(self, id_: str) -> asyncio.Future[None]:
         """The future is done when the job may have ended, or will not run. Cancel it after use."""

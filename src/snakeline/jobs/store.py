@@ -124,11 +124,8 @@ class Store(Protocol):
     ) -> Awaitable[Work | None]:
         """None if the job is no longer queued, or has outlived its ttl."""
 
-    def running(self, pool: str) -> Awaitable[list[tuple[str, Work]]]:
-        """Take over the running jobs. Each comes with its worker's name, and no input."""
-
-    def orphans(self, pool: str) -> Awaitable[list[tuple[str, Work]]]:
-        """Likewise, but not those that another dispatcher is still running."""
+    def take_over(self, pool: str, only_orphans: bool) -> Awaitable[list[tuple[str, Work]]]:
+        """Each running job, with its worker's name and no input. No dispatcher runs an orphan."""
 
     def release_claim(self, claim: Claim) -> None:
         """This dispatcher will report no more on the attempt."""

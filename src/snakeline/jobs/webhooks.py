@@ -15,6 +15,7 @@ from snakeline.jobs.job import DueWebhook, host_of
 from snakeline.jobs.memory import JobMemory, add_to_spool
 from snakeline.jobs.store import Store, StoreError
 from snakeline.log import log
+from snakeline.tasks import is_set_within
 from snakeline.wire.spool import Spool
 
 if TYPE_CHECKING:
@@ -51,9 +52,7 @@ class Webhooks:
     def __init__(
         self, store: Store, memory: JobMemory, allowed: Callable[[], Collection[str]]
     ) -> None:
-        self.is_leader: Callable[[], bool] = lambda: (
-            True
-        )  # In a group, only one dispatcher calls them.
+        self.is_leader: Callable[[], bool] = lambda: True  # Only a group's leader calls them.
         self._may_be_due = asyncio.Event()
         self._store = store
         self._memory = memory
@@ -73,9 +72,7 @@ class Webhooks:
                 with suppress(StoreError):
                     if self.is_leader():
                         await self._start_what_is_due()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(1):
-                        await self._may_be_due.wait()
+                await is_set_within(self._may_be_due, 1)
         finally:
             for call in self._calls.values():
                 call.cancel()

@@ -71,7 +71,7 @@ class Scaler:
             if (size := self._target().size) is not None:
                 wanted = self._decide(size)
             per_worker = self.settings.work_per_worker or self._per_worker
-            shown = Scaling(*self._bounds(), wanted, per_worker, self._target().trouble)
+            shown = Scaling(*self._bounds(), wanted, per_worker, self._target().trouble or None)
             self._dispatcher.scaling = shown
             await asyncio.sleep(INTERVAL)
 

@@ -10,10 +10,8 @@ from itertools import chain
 from math import inf
 
 from snakeline.admin.view import View
-from snakeline.core.need import ANY_SLOT
-from snakeline.core.record import JOB, LOAD, Attempt, Record, WaitStep
+from snakeline.core.record import JOB, LOAD, Record, WaitStep
 from snakeline.core.stories import live
-from snakeline.dispatch.gauges import StoredJob
 
 _PARENTS_TRIED = 50  # In each pool. More can overlap only if callers share an id.
 
@@ -43,8 +41,8 @@ _Stint = tuple[float, float, Found]
 """From when to when it was at a worker, and so could make calls."""
 
 
-def find(view: View, id_: bytes, job: StoredJob | None, now: float) -> list[Found]:
-    """The newest first."""
+def find(view: View, id_: bytes, stored: Found | None, now: float) -> list[Found]:
+    """The newest first. `stored` is what the job store knows under that id."""
     found, loads = [], defaultdict(list)
     for each in _candidates(view, id_, now):
         record = each.record
@@ -52,7 +50,7 @@ def find(view: View, id_: bytes, job: StoredJob | None, now: float) -> list[Foun
             loads[each.pool, record.path].append(each)
         if id_ in (record.id, record.stream):
             found.append(each)
-    found = sorted(_with_one_job(found, id_, job), key=lambda each: each.record.received)
+    found = sorted(_with_one_job(found, stored), key=lambda each: each.record.received)
     for each in found:
         need = each.record.need
         if need is not None and need.model is not None:
@@ -88,35 +86,24 @@ def _candidates(view: View, id_: bytes, now: float) -> Iterator[Found]:
                 yield Found(pool.name, scheduler.recorder.so_far(ticket, now))
 
 
-def _with_one_job(found: list[Found], id_: bytes, job: StoredJob | None) -> list[Found]:
+def _with_one_job(found: list[Found], stored: Found | None) -> list[Found]:
     """A job has a ticket for each attempt, and none while it waits further back in the store."""
     tickets = [each for each in found if each.record.kind == JOB]
     others = [each for each in found if each.record.kind != JOB]
+    if not tickets:
+        return [*others, stored] if stored else others
     tickets.sort(key=lambda each: each.record.arrived)
-    if tickets:
-        pool, record = tickets[0].pool, copy(tickets[-1].record)
-        record.received, record.arrived = tickets[0].record.received, tickets[0].record.arrived
-        record.steps = tuple(step for each in tickets for step in each.record.steps)
-        remarks = dict.fromkeys(each.record.remark for each in tickets)
-        record.remark = "; ".join(filter(None, remarks))
-    elif job is not None:
-        pool, record = job.pool, _from_the_store(id_, job)
-    else:
-        return found
-    if job is not None:
+    record = copy(tickets[-1].record)
+    record.received, record.arrived = tickets[0].record.received, tickets[0].record.arrived
+    record.steps = tuple(step for each in tickets for step in each.record.steps)
+    remarks = dict.fromkeys(each.record.remark for each in tickets)
+    record.remark = "; ".join(filter(None, remarks))
+    if stored is not None:
+        job = stored.record
         record.status, record.error, record.ending = job.status, job.error, None
         if job.ended == inf or not record.attempts or record.ended == inf:
             record.ended = job.ended
-    return [*others, Found(pool, record)]
-
-
-def _from_the_store(id_: bytes, job: StoredJob) -> Record:
-    record = Record(id_, JOB, job.path, job.submitted)
-    record.need, record.arrived = ANY_SLOT, job.started
-    if job.worker is not None and job.started != inf:
-        record.steps = (Attempt(job.worker, job.started, job.ended),)
-        record.remark = "only the job store remembers it, and only its last attempt"
-    return record
+    return [*others, Found(tickets[0].pool, record)]
 
 
 def _nest(found: list[Found]) -> list[Found]:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import partial
 from time import monotonic
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from snakeline.core.need import PRIORITIES
 from snakeline.dispatch.demand import activity_of
@@ -19,6 +19,8 @@ from snakeline.jobs.store import KeyReused, NoRoom
 from snakeline.proxy import hints
 from snakeline.settings.units import show_duration, show_size
 from snakeline.wire.problem import Problem
+
+T = TypeVar("T")
 
 USUAL_WAIT_MS, LONGEST_WAIT_MS = 90_000, 300_000
 
@@ -100,9 +102,7 @@ async def _status(call: Call, queue: JobQueue, id_: str) -> bytes:
 
 async def _stream(call: Call, queue: JobQueue, id_: str) -> bytes:
     found = await queue.memory.fetch(partial(queue.store.take_chunks, queue.name, id_, call.viewer))
-    if found is None:
-        raise _unknown(queue)
-    status, chunks = found
+    status, chunks = _known(queue, found)
     fields: dict[str, object] = {"id": id_, "status": status}
     if status is Status.CANCELLED:  # On that status, the SDK's stream() would never end.
         fields |= {"status": Status.FAILED, "error": "the job was cancelled"}
@@ -110,14 +110,11 @@ async def _stream(call: Call, queue: JobQueue, id_: str) -> bytes:
 
 
 async def _cancel(call: Call, queue: JobQueue, id_: str) -> bytes:
-    if (status := await queue.cancel(id_, call.viewer)) is None:
-        raise _unknown(queue)
-    return _brief(id_, status)
+    return _brief(id_, _known(queue, await queue.cancel(id_, call.viewer)))
 
 
 async def _retry(call: Call, queue: JobQueue, id_: str) -> bytes:
-    if (former := await queue.retry(id_, call.viewer)) is None:
-        raise _unknown(queue)
+    former = _known(queue, await queue.retry(id_, call.viewer))
     if former not in (Status.FAILED, Status.TIMED_OUT):
         detail = f"only a FAILED or TIMED_OUT job can be retried, and this one is {former}"
         raise Refusal(409, "not_retriable", detail)
@@ -153,19 +150,19 @@ async def _health(call: Call, queue: JobQueue, _: str) -> bytes:
 
 async def _report(call: Call, queue: JobQueue, id_: str) -> Report:
     report = await queue.memory.fetch(partial(queue.store.report, queue.name, id_, call.viewer))
-    if report is None:
-        raise _unknown(queue)
-    return report
+    return _known(queue, report)
 
 
 def _brief(id_: str, status: Status) -> bytes:
     return b'{"id":"%b","status":"%b"}' % (id_.encode(), status.encode())
 
 
-def _unknown(queue: JobQueue) -> Refusal:
+def _known(queue: JobQueue, found: T | None) -> T:
+    if found is not None:
+        return found
     kept = show_duration(queue.settings.job_result_ttl)
     detail = f"pool {queue.name} has no such job; one that has ended is kept for {kept}"
-    return Refusal(404, "unknown_job", f"{detail} (--job-result-ttl)")
+    raise Refusal(404, "unknown_job", f"{detail} (--job-result-ttl)")
 
 
 ROUTES = {

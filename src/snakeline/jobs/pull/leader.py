@@ -38,7 +38,7 @@ class LeaderQueue(PulledQueue):
         fence = self._group.fence
         if self._leader_fence != fence and self._group.leads(self.name):
             self._step_down()
-            running = await self.store.running(self.name)
+            running = await self.store.take_over(self.name, only_orphans=False)
             self._leader_fence = fence
             log.info("this dispatcher now deals with the workers of pool %s", self.name)
             for worker, work in running:

@@ -92,7 +92,7 @@ class SqliteStore:
     front = _on_thread(Tables.front)
     reject = _on_thread(Tables.reject, durable=True)
     begin = _on_thread(Tables.begin)
-    running = orphans = _on_thread(Tables.running)  # No other dispatcher can have the file.
+    take_over = _on_thread(Tables.take_over)
     note_progress = _on_thread(Tables.note_progress)
     add_chunks = _on_thread(Tables.add_chunks)
     finish = _on_thread(Tables.finish, durable=True)

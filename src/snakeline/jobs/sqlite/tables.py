@@ -207,7 +207,8 @@ class Tables:
         )
         return Work(Claim(id_, fence + 1), attempts + 1, now, *rest)
 
-    def running(self, pool: str) -> list[tuple[str, Work]]:
+    def take_over(self, pool: str, only_orphans: bool) -> list[tuple[str, Work]]:
+        """All are orphans, as no other dispatcher can have the file."""
         rows = self._all(
             "SELECT worker, id, fence, attempts, started, timeout, model FROM jobs"
             " WHERE pool = ? AND status = 'IN_PROGRESS'",

@@ -16,6 +16,7 @@ from snakeline.log import log
 from snakeline.proxy.routing import Destination
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import ServerSettings
+from snakeline.tasks import is_set_within
 from snakeline.wire.spool import Room
 
 INTERVAL = 5.0  # A safety net: each change in the group causes a sync at once.
@@ -61,9 +62,7 @@ class GroupJobQueues(JobQueues):
 
     async def _follow_the_group(self) -> None:
         while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(INTERVAL):
-                    await self._is_due.wait()
+            await is_set_within(self._is_due, INTERVAL)
             self._is_due.clear()
             await self._sync()
 

@@ -148,18 +148,16 @@ class ValkeyStore:
     ) -> Awaitable[Work | None]:
         return self._ask(partial(self._work, id_), "begin", id_, worker, now, largest)
 
-    def running(self, pool: str) -> Awaitable[list[tuple[str, Work]]]:
-        return self._ask(partial(self._taken_over, False), "take_over", pool, "all")
-
-    def orphans(self, pool: str) -> Awaitable[list[tuple[str, Work]]]:
-        return self._ask(partial(self._taken_over, True), "take_over", pool, "orphans")
+    def take_over(self, pool: str, only_orphans: bool) -> Awaitable[list[tuple[str, Work]]]:
+        which = "orphans" if only_orphans else "all"
+        return self._ask(partial(self._taken_over, only_orphans), "take_over", pool, which)
 
     def finish(self, claim: Claim, outcome: Outcome, now: float) -> Awaitable[None]:
         result = outcome.status.value, outcome.output or b"", outcome.error or b""
-        return self._ask(partial(self._close, claim), "finish", *claim, *result, now)
+        return self._ask(lambda _: self.release_claim(claim), "finish", *claim, *result, now)
 
     def requeue(self, claim: Claim, counted: bool) -> Awaitable[None]:
-        return self._ask(partial(self._close, claim), "requeue", *claim, int(counted))
+        return self._ask(lambda _: self.release_claim(claim), "requeue", *claim, int(counted))
 
     def release_claim(self, claim: Claim) -> None:
         self._claims.discard(claim)
@@ -197,6 +195,3 @@ class ValkeyStore:
             for id_, worker, fence, *rest, model in rows
             if not (only_orphans and Claim(id_.decode(), int(fence)) in self._claims)
         ]
-
-    def _close(self, claim: Claim, _: object) -> None:
-        self.release_claim(claim)
