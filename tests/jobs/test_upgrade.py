@@ -84,6 +84,8 @@ def old_store(snakeline, release, stand_ins):
             a, b, operator = (Jobs(new, key=key) for key in ("ka", "kb", "root"))
             for viewer in (a, b, operator):
                 assert {job: viewer.status(job) for job in reports} == reports
+            (story,) = new.admin.get(f"/requests/{failed}").json()["stories"]
+            assert (story["error"], story["attempts"][0]["worker"]) == ("job_failed", "w")
             assert (operator.counts(), a.chunks(running)) == (counts, ["chunk"])
             assert a.run_once("order", KEYED) == operator.run_once("order", KEYED) == keyed
             assert operator.run_once("order", 2) == 422

@@ -114,7 +114,7 @@ def _group(group: dict[str, Any], outages: int, pools: list[Dispatcher]) -> Iter
     passed = CounterMetricFamily("snakeline_passed_over", meaning, labels=["pool"])
     for pool in pools:
         if pool.group is not None:
-            passed.add_metric([pool.name], pool.group.times_passed_over)
+            passed.add_metric([pool.name], pool.group.demand.times_passed_over)
     yield passed
     yield GaugeMetricFamily("snakeline_state_up", "1 if the count is shared.", not group["trouble"])
     yield CounterMetricFamily("snakeline_state_outages", "Times the store was away.", outages)

@@ -9,18 +9,14 @@ from snakeline.settings.schema import ServerSettings
 
 
 class View(Protocol):
+    listening_on: str
+    unrouted: Tally  # The requests that were refused before they had a pool.
+
     @property
     def server_settings(self) -> ServerSettings: ...
 
     @property
-    def listening_on(self) -> str: ...
-
-    @property
     def accepting(self) -> bool: ...
-
-    @property
-    def unrouted(self) -> Tally:
-        """The requests that were refused before they had a pool."""
 
     def dispatchers(self) -> list[Dispatcher]: ...
 

@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
+from snakeline.core.group.remote_demand import RemoteDemand
 from snakeline.core.model import SequenceKey
 from snakeline.dispatch.gauges import Activity
 from snakeline.dispatch.live_worker import LiveWorker
@@ -27,6 +28,8 @@ class Order(StrEnum):
 
 
 class PoolInGroup(Protocol):
+    demand: RemoteDemand
+
     @property
     def leads(self) -> bool:
         """Whether this is the one dispatcher that acts for the pool now."""
@@ -34,10 +37,6 @@ class PoolInGroup(Protocol):
     @property
     def led_when_cut_off(self) -> bool:
         """Whether the store is away, and this one led until then."""
-
-    @property
-    def times_passed_over(self) -> int:
-        """How often another dispatcher did not take a worker that was left for it."""
 
     def note_event(self) -> None:
         """The scheduler may have changed."""

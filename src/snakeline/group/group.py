@@ -113,12 +113,12 @@ class Group:
         if self._task is not None:
             self._task.cancel()
             await asyncio.wait([self._task])
-        if self._session is not None and self.mode is Mode.JOINED:
+        if self._ledger is not None and self.mode is Mode.JOINED:
             self.enqueue(["leave", self.replica.longest.of_all()])
             self._send()
             with suppress(Unavailable, TimeoutError):
                 async with asyncio.timeout(1):
-                    await self._session.finish()
+                    await self._ledger.call("PING")  # The store has then had all that was sent.
         self._close_connections()
 
     # Sending. The steps of one turn of the loop go in one batch.

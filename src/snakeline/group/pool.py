@@ -35,15 +35,15 @@ class SharedPool:
     def __init__(self, group: Group, dispatcher: Dispatcher) -> None:
         self._group, self._dispatcher, self._name = group, dispatcher, dispatcher.name
         scheduler = self._scheduler = dispatcher.scheduler
-        self._demand = RemoteDemand(scheduler, scheduler.placement)
-        scheduler.add_plugins(self._demand)
+        self.demand = RemoteDemand(scheduler, scheduler.placement)
+        scheduler.add_plugins(self.demand)
         self._usage = Usage(group)
-        self._exchange = DemandExchange(group, dispatcher, self._demand)
+        self._exchange = DemandExchange(group, dispatcher, self.demand)
         self._orders = Orders(group, dispatcher)
         placement = scheduler.placement
         self._models = SharedModels(group, dispatcher, placement) if placement else None
         self._ledger = scheduler.ledger = SharedLedger(
-            group, dispatcher, self._usage, self._demand, self._models
+            group, dispatcher, self._usage, self.demand, self._models
         )
         self._known: dict[str, Worker] = {}
         self._next_expiry: asyncio.TimerHandle | None = None
@@ -63,12 +63,8 @@ class SharedPool:
     def led_when_cut_off(self) -> bool:
         return self._group.mode is Mode.ALONE and self._group.leader(self._name) == self._group.me
 
-    @property
-    def times_passed_over(self) -> int:
-        return self._demand.times_passed_over
-
     def note_event(self) -> None:
-        if self._demand.dirty_needs or self._demand.dirty_workers:
+        if self.demand.dirty_needs or self.demand.dirty_workers:
             self._group.flush_soon()
 
     def order(self, order: Order, name: str, value: str | bool) -> None:
@@ -173,7 +169,7 @@ class SharedPool:
         self._settle()
 
     def on_batch_end(self, member: str) -> None:
-        self._demand.note_heard(member)
+        self.demand.note_heard(member)
         self._settle()
 
     def on_beat(self) -> None:
@@ -181,8 +177,8 @@ class SharedPool:
         self._group.note((self._name, ACTIVITY), activity)
 
     def flush(self) -> None:
-        while dirty := list(self._demand.dirty_workers):
-            self._demand.dirty_workers.clear()
+        while dirty := list(self.demand.dirty_workers):
+            self.demand.dirty_workers.clear()
             for worker in dirty:
                 self._sync_worker(worker.name)
             self._settle()
@@ -246,9 +242,9 @@ class SharedPool:
 
     def _recount(self, name: str) -> LiveWorker | None:
         if (worker := self._worker(name)) is not None:
-            self._demand.set_use(worker, *self._usage.of(worker))
+            self.demand.set_use(worker, *self._usage.of(worker))
         return worker
 
     def _settle(self) -> None:
-        self._demand.reconsider()
+        self.demand.reconsider()
         self._dispatcher.settle()

@@ -92,10 +92,6 @@ class Session:
         self._unanswered += 1
         self._run([step for step, _ in batch], partial(self._read_answer, batch, monotonic()))
 
-    async def finish(self) -> None:
-        """Wait until the store has had all that was sent. Raises Unavailable."""
-        await self._ledger.call("PING")
-
     def _run(self, steps: list[Step], then: OnReply) -> None:
         text, server = as_text(steps).encode("utf-8", "surrogatepass"), self._server
         self._ledger.run(then, LEDGER, server.keys, server.channels, self._me, self.fence, text)

@@ -24,10 +24,6 @@ class LeaderQueue(PulledQueue):
         return self._leader_fence == self._group.fence and self._group.leads(self.name)
 
     @property
-    def is_cut_off(self) -> bool:
-        return not self.is_leading
-
-    @property
     def leader(self) -> tuple[str, int] | None:
         """The leader and its fence, or None while they are uncertain."""
         group = self._group

@@ -38,9 +38,9 @@ class PulledQueue(JobQueue):
         return f"/jobs/{self.name}"
 
     @property
-    def is_cut_off(self) -> bool:
-        """Whether workers' messages cannot get here, so that their silence means nothing."""
-        return False
+    def is_leading(self) -> bool:
+        """Whether workers' messages get here. If not, their silence means nothing."""
+        return True
 
     async def catch_up(self, has_missed_changes: bool) -> None:
         if has_missed_changes and not self.settings.starts_workers:

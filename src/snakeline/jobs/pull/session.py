@@ -98,7 +98,7 @@ class WorkerSession:
             while True:
                 timeout = self._queue.settings.health_timeout
                 await asyncio.sleep(min(timeout / 2, 1))
-                if self._queue.is_cut_off:
+                if not self._queue.is_leading:
                     continue
                 if self._is_gone(timeout):
                     return
