@@ -144,6 +144,21 @@ def test_a_websocket_names_a_model_and_keeps_it_loaded(proxy, repositories, raw,
     assert not running.workers()[worker.name]["websockets"]
 
 
+def test_a_model_with_a_websocket_on_another_dispatcher_still_serves(group, repositories, raw):
+    flags = "--models-per-worker", 1, "--slots", 1, "--swap-after", "1ms"
+    holder, other = group(2, repositories(1), *flags)
+    socket = open_socket(holder, raw, "/ws?model=x")
+    socket.read_until(b"READY\n")
+    assert other.http.post("/v2/models/x/infer").status_code == 200
+    rare = raw(other, post("/v2/models/y/infer"))
+    until(lambda: other.metric("longest_wait_seconds") > 0.05)
+    for member in (other, holder):
+        answer = member.http.post("/v2/models/x/infer", headers={"Snakeline-Timeout": "5s"})
+        assert answer.status_code == 200
+    socket.close()
+    assert rare.answer().status == 200
+
+
 def test_a_websocket_with_a_model_ends_with_its_worker_or_its_dispatcher(proxy, repositories, raw):
     workers = repositories(2)
     running = proxy(workers, "--models-per-worker", 1, "--drain-timeout", "50ms")

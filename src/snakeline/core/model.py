@@ -42,6 +42,11 @@ def resource_of(model_name: str) -> str:
     return f"model:{model_name}"
 
 
+def kept_open(resource: str) -> str:
+    """The name under which a worker's use shows another dispatcher's WebSockets to that model."""
+    return f"kept open:{resource}"
+
+
 def with_version(model_name: str, version: str) -> str:
     """The name under which an older version has slots of its own for sequences."""
     return f"{model_name}{VERSION_MARK}{version}"

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from snakeline.core.group.outage_shares import OutageShares
+from snakeline.core.model import kept_open
 from snakeline.core.need import JOBS, LAST_TRIES, UNLIMITED, Need
 from snakeline.core.state import Worker
 from snakeline.dispatch.sequences import RESOURCE_PREFIX
@@ -67,7 +68,13 @@ class Usage:
                     amount = min(amount, capacity - least)
                 if amount:
                     amounts[resource] = amount
-        return amounts, sum(entry.terms["kind"] != "hold" for entry in self.entries_on(worker.name))
+        working = 0
+        for entry in self.entries_on(worker.name):
+            if entry.terms["kind"] == "hold":
+                amounts.update((kept_open(resource), 1) for resource, _, _ in entry.claims)
+            else:
+                working += 1
+        return amounts, working
 
     def reserved(self, worker: Worker, resource: str) -> int:
         """What unreachable members may be using, beyond their known leases."""

@@ -3,6 +3,7 @@
 from math import inf
 from typing import NamedTuple
 
+from snakeline.core.model import kept_open
 from snakeline.core.placement.ensembles import Ensembles, parts_to_come, with_users
 from snakeline.core.placement.records import LOADING, READY, Copy, Device, PlacedModel, State
 from snakeline.core.placement.rules import Rules
@@ -154,5 +155,7 @@ class Evictor:
 
 def _is_kept_open(copy: Copy) -> bool:
     """A WebSocket may last for hours. Closing its copy would stop the model and free no room."""
-    needs = (lease.ticket.need for lease in copy.device.worker.leases)
-    return any(need.model == copy.model.name and ONE_SLOT not in need.claims for need in needs)
+    model, worker = copy.model, copy.device.worker
+    needs = (lease.ticket.need for lease in worker.leases)
+    is_here = any(need.model == model.name and ONE_SLOT not in need.claims for need in needs)
+    return is_here or kept_open(model.resource) in worker.elsewhere
