@@ -16,7 +16,7 @@ def violations(placement: Placement, now: float) -> Iterator[str]:
             yield f"the serving copies of {name} are wrong"
         if model.slots != sum(model.serving.values()):
             yield f"the slots of {name} are wrong"
-        if (model.wanted is not None) != (model in placement.binder.wanted):
+        if (model.wanted is not None) != (model in placement.binder.wanted._kind_of):
             yield f"{name} is wanted, or queued, but not both"
         has_hope = model.serving or model.coming or model.wanted
         if model.waiting and not has_hope and name not in placement.names.unconfirmed:

@@ -184,5 +184,8 @@ class Driver:
     def _tick(self) -> None:
         self._timer = None
         self._timer_due = inf
-        self.scheduler.tick(now := monotonic())
-        self._settle(now)
+        now = monotonic()
+        try:
+            self.scheduler.tick(now)
+        finally:  # A fault in one plug-in's timer must not stop the others.
+            self._settle(now)

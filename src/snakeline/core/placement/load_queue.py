@@ -24,9 +24,6 @@ class LoadQueue:
     def __len__(self) -> int:
         return len(self._kind_of)
 
-    def __contains__(self, model: PlacedModel) -> bool:
-        return model in self._kind_of
-
     def add(self, model: PlacedModel) -> None:
         kind = self._kind_of[model] = _kind(model)
         self._by_kind.setdefault(kind, OrderedDict())[model] = None
