@@ -1,9 +1,8 @@
 """The request that a job becomes. It is inspected and renamed as any other request is."""
 
 from snakeline.core.need import Need
-from snakeline.jobs.encoding import decode
 from snakeline.jobs.memory import add_to_spool
-from snakeline.proxy import naming, renaming
+from snakeline.proxy import renaming
 from snakeline.proxy.inspection import inspect
 from snakeline.proxy.routing import Destination
 from snakeline.wire.message import Request
@@ -24,12 +23,7 @@ def read_model_and_keys(
     request.body.append(input_)
     facts = inspect(destination, request, request.path, False)
     request.drop_body()
-    if facts.problem or not (settings.places_models and facts.model):
-        return facts.problem or ("", facts.keys)
-    name = str(naming.in_headers(request))
-    if not (name or facts.call.model):
-        name = str((facts.document or decode(input_))["model"])
-    return name, facts.keys
+    return facts.problem or (facts.name, facts.keys)
 
 
 def need_of(destination: Destination, model: str) -> Need:

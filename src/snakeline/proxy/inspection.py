@@ -33,6 +33,7 @@ class Facts:
         self.is_method = False  # Whether it calls a method of a Python model.
         self.call = _NO_CALL  # What its path or message says, in the Open Inference Protocol.
         self.verb = ""  # Load, unload or ready, if placement answers it in the workers' place.
+        self.name = ""  # The model or alias that its headers or body ask placement for.
         self.model = ""  # The one that its worker must have, after any alias.
         self.label = ""  # The model that it names, even if any worker will do.
         self.document: dict[str, object] | None = None  # Its body, if that must name the model.
@@ -89,7 +90,8 @@ def _read_call(
     if facts.kind is Kind.ABOUT_MODEL:
         facts.need = NO_SLOT
     if catalog.loads_on_demand and facts.problem is None:
-        name = _named_in_headers(facts, request, True) or facts.model
+        facts.name = _named_in_headers(facts, request, True)
+        name = facts.name or facts.model
         if name or facts.verb or facts.kind is Kind.INFER:  # The statistics of all need no name.
             _resolve(facts, destination, name)
     if facts.kind is Kind.INFER and request.body is not None:
@@ -162,6 +164,7 @@ def _read_body(facts: Facts, destination: Destination, request: Request, path: b
         name, facts.need = name or query.get("model", [""])[0], NO_SLOT
     facts.label = facts.label or name
     if must_load and name:
+        facts.name = name
         _resolve(facts, destination, name)
 
 
