@@ -119,7 +119,7 @@ def open_socket(running, raw, target="/ws", headers=""):
 
 def test_a_websocket_names_a_model_and_keeps_it_loaded(proxy, repositories, raw, background):
     (worker,) = repositories(1)
-    running = proxy(worker, "--models-per-worker", 1, "--slots", 1, "--alias", "old=x")
+    running = proxy(worker, "--models-per-worker", 1, "--alias", "old=x")
     sockets = [
         open_socket(running, raw, "/ws?model=old"),
         open_socket(running, raw, headers="Snakeline-Model: x\r\n"),

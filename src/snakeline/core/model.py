@@ -36,15 +36,12 @@ class SequenceKey(NamedTuple):
 
 UNKNOWN_MODEL = Model()
 VERSION_MARK = "/versions/"
+KEPT_OPEN = "\nkept open"
+"""Added to a model's resource, this names what a WebSocket claims: its copy, but no slot."""
 
 
 def resource_of(model_name: str) -> str:
     return f"model:{model_name}"
-
-
-def kept_open(resource: str) -> str:
-    """The name under which a worker's use shows another dispatcher's WebSockets to that model."""
-    return f"kept open:{resource}"
 
 
 def with_version(model_name: str, version: str) -> str:
@@ -69,7 +66,7 @@ def stateful_models(model_name: str, models: Mapping[str, Model]) -> dict[str, M
 
 def need_of(model_name: str, usual: Need = ANY_SLOT, is_placed: bool = False) -> Need:
     """The usual need, on a worker that has the model. If it `is_placed`, it is loaded on demand."""
-    claims = ((resource_of(model_name), 1), *usual.claims)
+    claims = ((resource_of(model_name) + ("" if usual.claims else KEPT_OPEN), 1), *usual.claims)
     return Need(
         claims, None, False, usual.batching, usual.background, model_name if is_placed else None
     )

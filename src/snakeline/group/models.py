@@ -5,7 +5,7 @@ from time import monotonic
 from typing import Any
 
 from snakeline.core.group.loads import LoadsElsewhere, what_is_left
-from snakeline.core.model import Model, resource_of
+from snakeline.core.model import KEPT_OPEN, Model, resource_of
 from snakeline.core.need import UNLIMITED
 from snakeline.core.placement.placement import Placement
 from snakeline.core.placement.records import READY, Copy, Load
@@ -34,7 +34,8 @@ class SharedModels:
 
     def claims_on_victims(self, load: Load) -> list[list[Any]]:
         """A load claims each victim whole, so that none is in use while it is unloaded."""
-        return [[copy.model.resource, UNLIMITED, UNLIMITED] for copy in load.victims]
+        resources = [copy.model.resource + end for copy in load.victims for end in ("", KEPT_OPEN)]
+        return [[resource, UNLIMITED, UNLIMITED] for resource in resources]
 
     def terms(self, load: Load) -> dict[str, Any]:
         """The store denies the load if another dispatcher has begun one since it was planned."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from snakeline.core.group.outage_shares import OutageShares
-from snakeline.core.model import kept_open
+from snakeline.core.model import KEPT_OPEN
 from snakeline.core.need import JOBS, LAST_TRIES, UNLIMITED, Need
 from snakeline.core.state import Worker
 from snakeline.dispatch.sequences import RESOURCE_PREFIX
@@ -68,18 +68,14 @@ class Usage:
                     amount = min(amount, capacity - least)
                 if amount:
                     amounts[resource] = amount
-        working = 0
-        for entry in self.entries_on(worker.name):
-            if entry.terms["kind"] == "hold":
-                amounts.update((kept_open(resource), 1) for resource, _, _ in entry.claims)
-            else:
-                working += 1
-        return amounts, working
+        return amounts, sum(entry.terms["kind"] != "hold" for entry in self.entries_on(worker.name))
 
     def reserved(self, worker: Worker, resource: str) -> int:
         """What unreachable members may be using, beyond their known leases."""
-        if not (self._group.unreachable and is_shared(resource)) or resource == JOBS:
+        if not (self._group.unreachable and is_shared(resource)):
             return 0
+        if resource == JOBS or resource.endswith(KEPT_OPEN):
+            return 0  # These have no capacity to share out.
         held: Counter[str] = Counter()
         for entry in self.entries_on(worker.name):
             held[entry.member] += sum(claim[1] for claim in entry.claims if claim[0] == resource)

@@ -3,12 +3,10 @@
 from math import inf
 from typing import NamedTuple
 
-from snakeline.core.model import kept_open
 from snakeline.core.placement.ensembles import Ensembles, parts_to_come, with_users
 from snakeline.core.placement.records import LOADING, READY, Copy, Device, PlacedModel, State
 from snakeline.core.placement.rules import Rules
 from snakeline.core.placement.use_predictor import VISIT
-from snakeline.core.state import ONE_SLOT
 
 LEAST_LOAD_TIME = 0.05  # Noise in quicker loads should decide nothing.
 
@@ -127,7 +125,8 @@ class Evictor:
             return False if self.has_given_up(copy, now) else None
         if copy.closed:
             return copy.running > 0
-        if (model.pinned and len(model.serving) <= 1) or (copy.running and _is_kept_open(copy)):
+        # A WebSocket may last for hours. Closing its copy would stop the model and free no room.
+        if (model.pinned and len(model.serving) <= 1) or copy.sockets:
             return None
         if model.waiting:
             # A copy first serves those it was loaded for, or two models could swap for ever.
@@ -151,11 +150,3 @@ class Evictor:
             max(away / 32, VISIT) if now - model.predictor.last_use > VISIT else 0.5
         )
         return copy.worth
-
-
-def _is_kept_open(copy: Copy) -> bool:
-    """A WebSocket may last for hours. Closing its copy would stop the model and free no room."""
-    model, worker = copy.model, copy.device.worker
-    needs = (lease.ticket.need for lease in worker.leases)
-    is_here = any(need.model == model.name and ONE_SLOT not in need.claims for need in needs)
-    return is_here or kept_open(model.resource) in worker.elsewhere

@@ -6,6 +6,8 @@ from itertools import chain, islice
 from math import inf
 
 from snakeline.core.control import Control
+from snakeline.core.model import KEPT_OPEN
+from snakeline.core.need import UNLIMITED
 from snakeline.core.placement.records import (
     LOAD_NEED,
     LOADING,
@@ -97,7 +99,8 @@ class Inventory:
             model.coming[copy] = None
         self._note_change(copy)
         if worker.capacity.get(model.resource, 0) != slots:
-            self._control.set_capacity(worker, {model.resource: slots}, now)
+            sockets = {model.resource + KEPT_OPEN: UNLIMITED if slots else 0}
+            self._control.set_capacity(worker, {model.resource: slots} | sockets, now)
 
     def share_room(self, load: Load) -> None:
         """The load's copy takes its victims' room, so until they are gone the larger counts."""

@@ -8,7 +8,7 @@ from math import inf
 from typing import NamedTuple
 
 from snakeline.core.blocks import DOWN
-from snakeline.core.model import resource_of
+from snakeline.core.model import KEPT_OPEN, resource_of
 from snakeline.core.need import Need
 from snakeline.core.placement.use_predictor import UsePredictor
 from snakeline.core.state import Ticket, Worker
@@ -91,7 +91,11 @@ class Copy:
 
     @property
     def running(self) -> int:
-        return self.device.worker.used.get(self.model.resource, 0)
+        return self.device.worker.used.get(self.model.resource, 0) + self.sockets
+
+    @property
+    def sockets(self) -> int:
+        return self.device.worker.used.get(self.model.resource + KEPT_OPEN, 0)
 
 
 class Device:
