@@ -36,10 +36,8 @@ class Picker:
             if worker.has_room(need):
                 choice, best_gain = worker, gain
             elif gain > 0 and has_place and may_wait and not ticket.was_held:
-                choice, best_gain = (
-                    Hold(nominee.wait, worker, target, gain * nominee.patience, number),
-                    gain,
-                )
+                choice = Hold(nominee.wait, worker, target, gain * nominee.patience, number)
+                best_gain = gain
         return choice
 
     def satisfied_by(self, worker: Worker) -> Iterator[Ticket]:

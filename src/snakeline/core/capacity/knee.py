@@ -206,9 +206,8 @@ class Evidence:
         """If workers seem to queue at the levels that they are kept at, where the knee may be."""
         counts = list(accumulate(sums.count for sums in self._levels))
         low, high = (bisect_left(counts, share * counts[-1]) for share in (0.25, 0.9))
-        is_held = (
-            low == high or low >= limit
-        )  # A fixed number of callers, or the limit, holds them there.
+        # A fixed number of callers, or the limit, holds them there.
+        is_held = low == high or low >= limit
         usual = min(low, limit) if low >= 0.75 * high or is_held else self._latest
         idle = [self.seconds_at(n) for n in range(1, min(usual // 2, 8) + 1) if self.count_at(n)]
         if not idle or not self.count_at(usual):

@@ -20,7 +20,6 @@ STRIKES = 3
 SHORTEST_HOLD, LONGEST_HOLD = 0.25, 30.0
 SHORTEST_TRY = 0.05
 
-
 _Key = tuple[Worker, str]  # With a resource.
 
 
@@ -72,11 +71,8 @@ class ShedLimit(Plugin):
 
     def _apply(self, key: _Key, pressure: "Pressure") -> None:
         worker, resource = key
-        if (
-            UNLIMITED
-            > pressure.bound
-            >= min(worker.capacity.get(resource, 0), worker.capacity[CALLS])
-        ):
+        capacity = min(worker.capacity.get(resource, 0), worker.capacity[CALLS])
+        if capacity <= pressure.bound < UNLIMITED:
             pressure.lift()
         self.control.set_limit(worker, SHED, resource, pressure.bound)
         self.set_timer(key, pressure.due)

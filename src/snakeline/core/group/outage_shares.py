@@ -17,12 +17,11 @@ class OutageShares:
 
     def of(self, member: str, worker: str, amount: int) -> int:
         """What is left after an even division goes to each in turn, from worker to worker."""
-        number, sharers = self._sharers.get(worker) or (_number_for(worker), self._members)
+        number, sharers = self._sharers.get(worker) or (
+            crc32(ascii(worker).encode()),
+            self._members,
+        )
         if member not in sharers:
             return 0
         each, left = divmod(amount, len(sharers))
         return each + ((sharers.index(member) - number) % len(sharers) < left)
-
-
-def _number_for(name: str) -> int:
-    return crc32(ascii(name).encode())

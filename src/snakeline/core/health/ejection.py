@@ -157,10 +157,8 @@ class Ejection(Plugin):
         for peer in peers:
             if peer is not accused and peer.in_service:
                 health = self._health.get(peer) or _Health()
-                if (
-                    max(health.strikes, health.failures.get(resource, 0))
-                    <= MOST_FAILURES_DOING_WELL
-                ):
+                failures = max(health.strikes, health.failures.get(resource, 0))
+                if failures <= MOST_FAILURES_DOING_WELL:
                     return True
         return False
 

@@ -5,7 +5,7 @@ worker may have gained a load slot or room.
 """
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from snakeline.core.control import Control
 from snakeline.core.need import CALLS
@@ -32,7 +32,7 @@ LOADS_REMEMBERED = 200
 
 class Binder:
     def __init__(
-        self, control: Control, devices: Inventory, evictor: Evictor, freed: dict[Worker, None]
+        self, control: Control, inventory: Inventory, evictor: Evictor, freed: dict[Worker, None]
     ) -> None:
         """Each worker that is no longer reserved for one load is added to `freed`."""
         self._freed = freed
@@ -40,7 +40,7 @@ class Binder:
         self.wanted = LoadQueue()
         self.recent: deque[Load] = deque(maxlen=LOADS_REMEMBERED)
         self._control = control
-        self._inventory = devices
+        self._inventory = inventory
         self._evictor = evictor
         self._latest_size = 0
 
@@ -62,14 +62,12 @@ class Binder:
             return
         options = self._options(model, self._inventory.shortlist(), now, force=False)
         best = min(options, key=self._rank, default=None)
-        best = best or next(
-            iter(self._options(model, self._inventory.all_open(), now, False)), None
-        )
+        best = best or next(self._options(model, self._inventory.all_open(), now, False), None)
         if best is not None:
             self._begin(model, *best, self._inventory.open_count, now)
         elif self._is_overdue(model, now):
             options = self._options(model, self._inventory.all_open(), now, force=True)
-            if (best := next(iter(options), None)) is not None:
+            if (best := next(options, None)) is not None:
                 self._reserve(model, *best, now)
 
     def fill(self, device: Device, now: float) -> None:
@@ -103,7 +101,7 @@ class Binder:
 
     def _options(
         self, model: PlacedModel, devices: Iterable[Device], now: float, force: bool
-    ) -> Iterable[tuple[Device, Plan]]:
+    ) -> Iterator[tuple[Device, Plan]]:
         for device in devices:
             worker = device.worker
             if model.name in device.copies or worker.name in model.failed_on or device.doubts:

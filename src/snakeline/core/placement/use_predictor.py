@@ -20,9 +20,7 @@ class UsePredictor:
         self._gap = 0.0
         self._gaps = 0
         self._error = 1.0
-        self._repeat_chance = (
-            0.0  # The chance that a request is followed by another in the same visit.
-        )
+        self._repeat_chance = 0.0  # The chance that another request follows in the same visit.
 
     def note_use(self, now: float) -> None:
         gap, self.last_use = now - self.last_use, now

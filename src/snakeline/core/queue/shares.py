@@ -21,9 +21,8 @@ class Shares:
         self.usual = Share(NORMAL, "")
         self._background = Share(BACKGROUND, "")
         self._named: OrderedDict[tuple[int, str], Share] = OrderedDict()
-        self._levels = [0.0] * (
-            BACKGROUND + 1
-        )  # By priority: how much the last to start was served.
+        # By priority: how much the last share to start a ticket had been served.
+        self._levels = [0.0] * (BACKGROUND + 1)
         self._backlogs = [_ByBacklog() for _ in range(LOW + 1)]
 
     def __len__(self) -> int:

@@ -18,9 +18,8 @@ _MOST_TRACED: Final = 10_000
 class Archive:
     def __init__(self, size: int = 0) -> None:
         self.count = 0  # How many records were ever added.
-        self.traced: deque[Record] = deque(
-            maxlen=_MOST_TRACED
-        )  # The exporter of spans takes these.
+        # The exporter of spans takes these.
+        self.traced: deque[Record] = deque(maxlen=_MOST_TRACED)
         self.latest: deque[Record] = deque()
         self._slow: deque[Record] = deque()
         self._failed: deque[Record] = deque()

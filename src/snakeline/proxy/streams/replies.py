@@ -44,10 +44,6 @@ class ReplyFinder:
             yield piece, reply, not self._due
 
     def _missing(self) -> int:
-        start = self._start
-        length = (
-            grpc.length_in(bytes(start[: grpc.PREFIX_SIZE]))
-            if len(start) >= grpc.PREFIX_SIZE
-            else 0
-        )
-        return grpc.PREFIX_SIZE + min(length, ENOUGH_TO_READ) - len(start)
+        prefix = bytes(self._start[: grpc.PREFIX_SIZE])
+        length = grpc.length_in(prefix) if len(prefix) == grpc.PREFIX_SIZE else 0
+        return grpc.PREFIX_SIZE + min(length, ENOUGH_TO_READ) - len(self._start)
