@@ -73,7 +73,7 @@ class Notation:
 
     def learn_from(self, cells: list[str]) -> None:
         """Take the decimal mark from a column that will be read, if that shows it."""
-        marks = (_mark_of(cell) for cell in cells[:SAMPLE] if is_number(cell))
+        marks = (_mark_of([_GROUPING.sub("", cell)]) for cell in cells[:SAMPLE] if is_number(cell))
         self._mark = self._mark or next(filter(None, marks), "")
 
     def numbers(self, cells: list[str], are_seconds: bool = False) -> list[float]:
@@ -115,16 +115,15 @@ class Notation:
         return [a + b * c for a, b, c in zip(wholes, read, units, strict=True)]
 
     def _decimal_mark(self, cells: list[str], are_seconds: bool) -> str:
-        by_point, by_comma = (
-            all(map(form.fullmatch, cells)) for form in (_WITH_POINT, _WITH_COMMA)
-        )
-        if by_point != by_comma:
-            self._mark = self._mark or ("." if by_point else ",")
-            return "." if by_point else ","
+        if mark := _mark_of(cells):
+            self._mark = self._mark or mark
+            return mark
         commas = (n for n, cell in enumerate(cells) if "," in cell)
         points = (n for n, cell in enumerate(cells) if "." in cell)
         if (odd := next(commas, None)) is not None:
-            if by_point and (mark := self._mark_for_commas(are_seconds)):
+            if all(map(_WITH_POINT.fullmatch, cells)) and (
+                mark := self._mark_for_commas(are_seconds)
+            ):
                 return mark
             raise Unclear(
                 odd, "may have a decimal comma or not; write the column's numbers like 1234.5"
@@ -149,7 +148,6 @@ class Notation:
         return "," if is_decimal else ""
 
 
-def _mark_of(number: str) -> str:
-    bare = _GROUPING.sub("", number)
-    by_point, by_comma = bool(_WITH_POINT.fullmatch(bare)), bool(_WITH_COMMA.fullmatch(bare))
+def _mark_of(bare: list[str]) -> str:
+    by_point, by_comma = (all(map(form.fullmatch, bare)) for form in (_WITH_POINT, _WITH_COMMA))
     return "" if by_point == by_comma else "." if by_point else ","
