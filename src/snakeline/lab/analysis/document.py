@@ -5,7 +5,7 @@ from typing import Any
 
 from snakeline.lab.analysis import words
 from snakeline.lab.analysis.findings import Findings
-from snakeline.lab.analysis.reading import REASONS, Reading
+from snakeline.lab.analysis.reading import Reading
 from snakeline.lab.analysis.replay import Figures
 
 
@@ -16,7 +16,7 @@ def document(reading: Reading, findings: list[Findings], notes: list[str]) -> di
             "read": reading.read,
             "used": reading.used,
             "skipped": reading.read - reading.used,
-            "skipped_for": {reason: reading.skipped[reason] for reason in REASONS},
+            "skipped_for": {reason: reading.skipped[reason] for reason in words.REASONS},
         },
         "notes": notes,
     }

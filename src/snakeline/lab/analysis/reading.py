@@ -30,7 +30,6 @@ from snakeline.settings.wording import counted
 MOST_WORKERS = 20_000
 MOST_SHAPES = 10_000
 LINES_BEFORE_HEADER = 1000
-REASONS = ("other_output", "health_checks", "no_worker", "duplicates")
 _SHORTEST_WAIT = 0.001  # A request that is refused at once would only flatter the percentiles.
 _ARRAY = re.compile(r"\s*\[\s*(\{|$)")
 

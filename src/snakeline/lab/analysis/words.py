@@ -4,12 +4,17 @@ from snakeline.core.text import excerpt
 from snakeline.lab.analysis import skew
 from snakeline.lab.analysis.findings import Findings
 from snakeline.lab.analysis.formats import BENTOML, RAY, SNAKELINE, TABLE
-from snakeline.lab.analysis.reading import REASONS, Reading
+from snakeline.lab.analysis.reading import Reading
 from snakeline.settings.units import show_measured
 from snakeline.settings.wording import counted
 
 _FORMATS = {BENTOML: "BentoML", RAY: "Ray Serve", SNAKELINE: "snakeline", TABLE: "table"}
-_REASONS = ("other output", "health checks and metadata", "without a worker", "given twice")
+REASONS = {
+    "other_output": "other output",
+    "health_checks": "health checks and metadata",
+    "no_worker": "without a worker",
+    "duplicates": "given twice",
+}
 
 
 def percent(share: float) -> str:
@@ -17,7 +22,7 @@ def percent(share: float) -> str:
 
 
 def about_lines(reading: Reading) -> str:
-    reasons = zip(REASONS, _REASONS, strict=True)
+    reasons = REASONS.items()
     why = ", ".join(f"{n:,} {words}" for key, words in reasons if (n := reading.skipped[key]))
     counts = f"{reading.used:,} used, {reading.read - reading.used:,} skipped"
     return f"{counted(reading.read, 'line')} read: {counts}" + f" ({why})" * bool(why)
