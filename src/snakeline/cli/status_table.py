@@ -27,7 +27,6 @@ class Lanes(NamedTuple):
 
     queue: str
     workers: dict[str, str]  # Only these are shown, and in this order.
-    seconds: int
 
 
 def placement_line(placement: dict[str, Any]) -> str:
@@ -92,7 +91,7 @@ def _workers(workers: list[dict[str, Any]], lanes: Lanes | None) -> Table:
         key for key in ("restarts", "websockets", "sequences") if any(each[key] for each in workers)
     ]
     table = table_of(
-        "worker", "state", "slots", *counts, f"last {lanes.seconds}s" if lanes else "address"
+        "worker", "state", "slots", *counts, f"last {len(lanes.queue)}s" if lanes else "address"
     )
     by_name = {worker["name"]: worker for worker in workers}
     for worker in [by_name[name] for name in lanes.workers] if lanes else workers:

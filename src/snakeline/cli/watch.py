@@ -119,7 +119,7 @@ class _History:
         top = max((max(lane) for lane in uses.values()), default=0)
         lengths = self._lengths[pool["name"]]
         workers = {name: self._drawn(lane, top) for name, lane in uses.items()}
-        return Lanes(self._drawn(lengths, max(lengths)), workers, SECONDS_SHOWN)
+        return Lanes(self._drawn(lengths, max(lengths)), workers)
 
     def _drawn(self, lane: deque[float], top: float) -> str:
         steps = len(self._levels) - 1
