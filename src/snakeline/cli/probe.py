@@ -63,7 +63,7 @@ def probe(
     from snakeline.lab.probe import view
     from snakeline.lab.probe.inference import infer
     from snakeline.lab.probe.request import make_request
-    from snakeline.lab.probe.sending import Bounds, send
+    from snakeline.lab.probe.sending import MOST_ERRORS, Bounds, send
 
     if context.args:
         hint = "; --json only chooses the output, so give the body with --data" * as_json
@@ -84,4 +84,6 @@ def probe(
     else:
         print_document(found)
     if records.stopped == "errors":
-        raise SetupError(view.stopped_by_errors(records))
+        raise SetupError(
+            f"stopped after {MOST_ERRORS} failed requests; the last: {records.errors[-1]}"
+        )

@@ -131,7 +131,7 @@ def simulate(
                 f"{trace} does not say how long each request ran; "
                 "give --work-column, or --per-token or --work to model that"
             )
-        works = read.works if read.works and work is None else None
+        works = read.works if work is None else None
         works = works or made.lengths(lengths, mean_work, len(read.arrivals), seed)
         workload, notes = made.Workload(read.arrivals, works, read.models), read.notes
 

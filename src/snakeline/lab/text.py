@@ -7,7 +7,7 @@ import json
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, Any
 
@@ -31,8 +31,7 @@ def name_of(path: str) -> str:
 def read_text(path: str, on_read: Callable[[int], object] = lambda size: None) -> Iterator[str]:
     """Every line ends in a plain newline. `on_read` is told of the bytes as they are stored."""
     try:
-        with ExitStack() as stack:
-            stored = sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
+        with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as stored:
             file: io.BufferedIOBase = io.BufferedReader(_Counted(stored, on_read), PIECE)
             if file.peek(2).startswith(b"\x1f\x8b"):  # type: ignore[attr-defined]
                 file = gzip.GzipFile(fileobj=file)

@@ -9,7 +9,7 @@ from snakeline.lab.probe.plan import plan
 from snakeline.lab.probe.records import Records
 from snakeline.lab.probe.request import Request
 from snakeline.lab.probe.secrecy import harmless
-from snakeline.lab.probe.sending import MOST_ERRORS, Bounds, steps_within
+from snakeline.lab.probe.sending import Bounds, steps_within
 from snakeline.settings.units import show_duration
 
 _CURE = """Balance requests instead:
@@ -112,10 +112,6 @@ def document(request: Request, records: Records, findings: Findings) -> dict[str
         "errors": dict(Counter(records.errors)),
         "elapsed_ms": _ms(records.elapsed),
     }
-
-
-def stopped_by_errors(records: Records) -> str:
-    return f"stopped after {MOST_ERRORS} failed requests; the last: {records.errors[-1]}"
 
 
 def _rounded(figure: float | None) -> float | None:
