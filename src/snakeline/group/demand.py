@@ -1,6 +1,7 @@
 """Exchange with the other dispatchers what waits, and which workers each could use."""
 
 import json
+from functools import lru_cache
 from time import monotonic
 from typing import Any
 
@@ -14,14 +15,12 @@ from snakeline.group.replica import as_text
 from snakeline.group.usage import is_shared
 
 WAITS, LISTS = "waits ", "lists "
-_MOST_KEYS_KEPT = 4096
 
 
 class DemandExchange:
     def __init__(self, group: Group, dispatcher: Dispatcher, demand: RemoteDemand) -> None:
         self._group, self._demand = group, demand
         self._pool, self._scheduler = dispatcher.name, dispatcher.scheduler
-        self._keys: dict[Need, str] = {}
 
     def publish_queues(self) -> None:
         """Jobs are left out, since every dispatcher has the same ones."""
@@ -31,7 +30,7 @@ class DemandExchange:
                 if subqueue is not None and subqueue.tickets:
                     priority, order_time = place_of(subqueue.order.first())
                     place = [priority, round(order_time + self._group.clock_lead, 6)]
-                self._group.note((self._pool, self._key_of(need)), place)
+                self._group.note((self._pool, _key_of(need)), place)
         self._demand.dirty_needs.clear()
 
     def publish_worker(self, name: str, worker: Worker | None) -> None:
@@ -77,10 +76,7 @@ class DemandExchange:
                     found.setdefault(key.removeprefix(LISTS), []).append(member)
         return found
 
-    def _key_of(self, need: Need) -> str:
-        if (key := self._keys.get(need)) is None:
-            if len(self._keys) > _MOST_KEYS_KEPT:
-                self._keys.clear()
-            parts = [need.claims, need.worker, need.follow_up, need.batching, need.model]
-            key = self._keys[need] = WAITS + as_text(parts)
-        return key
+
+@lru_cache(maxsize=4096)
+def _key_of(need: Need) -> str:
+    return WAITS + as_text([need.claims, need.worker, need.follow_up, need.batching, need.model])
