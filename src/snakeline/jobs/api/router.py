@@ -106,8 +106,5 @@ def _key_of(call: Head, keys: tuple[CallerKey, ...]) -> CallerKey | None:
 
 def _parts_of(request: Request) -> tuple[str, str, list[str]]:
     """The pool, the route's name, and the ids that follow."""
-    path = request.target.partition(b"?")[0].decode("latin-1")
-    parts = path.rstrip("/").split("/")
-    if "%" in path:
-        parts = [*map(unquote, parts)]
+    parts = [unquote(part) for part in request.path.decode("latin-1").rstrip("/").split("/")]
     return "".join(parts[2:3]), "".join(parts[3:4]), parts[4:]

@@ -114,11 +114,11 @@ class WorkerSession:
         if self._stop_poll is not None:
             _end_poll_in(self._stop_poll, SHORT_POLL)
 
-    def close(self, cause: str = "ended") -> None:
+    def close(self) -> None:
         self.dismiss()
         self._queue.unregister(self)
         for attempt in list(self.held.values()):
-            trouble = self.worker.trouble.removeprefix("it ") or cause
+            trouble = self.worker.trouble.removeprefix("it ") or "ended"
             attempt.lose(f"{self.worker.name} {trouble}", Result.BROKE)
 
     def ask_for_restart(self) -> None:

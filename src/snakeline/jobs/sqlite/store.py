@@ -25,7 +25,6 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 MOST_TURNS_TOGETHER = 32
-_NO_JOBS = JobCounts()
 
 
 class _Step(NamedTuple):
@@ -77,7 +76,7 @@ class SqliteStore:
         await asyncio.to_thread(self._thread.join)
 
     def counts(self, pool: str) -> JobCounts:
-        return self._counts.get(pool, _NO_JOBS)
+        return self._counts.get(pool, JobCounts())
 
     def add(self, job: Submission, limit: int) -> Awaitable[tuple[str, Status]]:
         return self._ask(Tables.add_all, (job, limit), {}, durable=True)

@@ -26,8 +26,6 @@ from snakeline.jobs.valkey.steps import Steps, as_fields
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_NO_JOBS = JobCounts()
-
 
 def _nothing(_: object) -> None:
     return None
@@ -115,7 +113,7 @@ class ValkeyStore:
         return self._group.trouble or self._steps.failure
 
     def counts(self, pool: str) -> JobCounts:
-        return self._steps.counts.get(pool, _NO_JOBS)
+        return self._steps.counts.get(pool, JobCounts())
 
     def read_counts(self, pool: str) -> Awaitable[None]:
         return self._ask(_nothing, "counts", pool)
