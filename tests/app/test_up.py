@@ -210,3 +210,10 @@ def test_a_busy_worker_cannot_move_to_another_pool(up, worker, raw):
     raw(running, post("/work?gate=never"))
     until(lambda: worker.running)
     assert "is busy in pool a" in running.reload(f"[pools.b]\n{listing(worker)}")
+
+
+def test_a_reload_changes_the_bounds_of_a_pool_that_scales(up):
+    running = up(f"[pools.default]\n{RUN}\nmax_workers = 2")
+    running.reload(f"[pools.default]\n{RUN}\nmin_workers = 2\nmax_workers = 3")
+    until(lambda: len(running.workers()) == 2)
+    assert "from 2 to 3 workers" in running.command("scale", 4).stderr

@@ -56,15 +56,13 @@ class Pool:
         if scaled_as != self._scaled_as:
             self.stop_scaling()
             self._scaled_as = scaled_as
-        if self._scaler is not None:
-            self._scaler.settings = settings
-        elif settings.scales:
+        if self._scaler is None and settings.scales:
             self._replicas = Replicas(None if settings.starts_workers else 1)
             if settings.scale_target:
                 from snakeline.workers.deployment import Deployment
 
                 self._replicas = Deployment(self.dispatcher, settings.scale_target)
-            self._scaler = Scaler(self.dispatcher, settings, self._target)
+            self._scaler = Scaler(self.dispatcher, self._target)
 
     def stop_scaling(self) -> None:
         if self._scaler is not None:

@@ -11,7 +11,6 @@ from snakeline.dispatch.gauges import Scaling
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.log import log
 from snakeline.settings.errors import SetupError
-from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
 from snakeline.settings.values import MOST_WORKERS
 from snakeline.workers.started_fleet import StartedFleet
@@ -38,10 +37,7 @@ Scalable = Replicas | StartedFleet
 
 
 class Scaler:
-    def __init__(
-        self, dispatcher: Dispatcher, settings: PoolSettings, target: Callable[[], Scalable]
-    ) -> None:
-        self.settings = settings
+    def __init__(self, dispatcher: Dispatcher, target: Callable[[], Scalable]) -> None:
         self._target = target
         self._dispatcher = dispatcher
         self._autoscaler = Autoscaler(Rule(0, 0, 0, 0))  # Each decision sets the rule.
@@ -63,21 +59,22 @@ class Scaler:
         self._dispatcher.scaling = None
 
     def _bounds(self) -> tuple[int, int]:
-        return self.settings.bounds(self._target().usual_size)  # A service states its size late.
+        # A service states its size late.
+        return self._dispatcher.settings.bounds(self._target().usual_size)
 
     async def _run(self) -> None:
         wanted = self._bounds()[0]
         while True:
             if (size := self._target().size) is not None:
                 wanted = self._decide(size)
-            per_worker = self.settings.work_per_worker or self._per_worker
+            per_worker = self._dispatcher.settings.work_per_worker or self._per_worker
             shown = Scaling(*self._bounds(), wanted, per_worker, self._target().trouble or None)
             self._dispatcher.scaling = shown
             await asyncio.sleep(INTERVAL)
 
     def _decide(self, size: int) -> int:
         """A drained worker serves nothing, so it comes on top of the workers that are needed."""
-        settings, load, (fewest, most) = self.settings, self._load(size), self._bounds()
+        settings, load, (fewest, most) = self._dispatcher.settings, self._load(size), self._bounds()
         drained = [w for w in self._dispatcher.workers if w.is_drained and not w.leaving]
         why = f"{load.work} waiting or running, and a longest wait of {load.longest_wait:.1f}s"
         if count := len({worker.place for worker in drained}):  # A reload has two in a place.
@@ -99,7 +96,7 @@ class Scaler:
     def _may_act(self, grows: bool) -> bool:
         """Only a group's leader scales a Deployment. If it is cut off, it may only grow it."""
         group = self._dispatcher.group
-        if group is None or not self.settings.scale_target:
+        if group is None or not self._dispatcher.settings.scale_target:
             return True
         return group.leads or (grows and group.led_when_cut_off)
 
@@ -112,7 +109,7 @@ class Scaler:
         seen, self._works_seen = self._works_seen, demand.worked
         return Load(
             demand.work,
-            self.settings.work_per_worker or self._per_worker,
+            dispatcher.settings.work_per_worker or self._per_worker,
             demand.longest_wait,
             starting=max(size - len(present), 0),
             patient_work=demand.patient_work,
