@@ -85,9 +85,9 @@ class Generation:
             await self._run(kind(self._dispatcher, settings, self._shared.context))
         elif settings.run:
             started = StartedPullFleet if settings.pull else StartedFleet
-            await self._run(self._fleet_for(Launch(settings.run), started))
+            await self._launch(Launch(settings.run), started)
         elif bentoml.looks_like_a_service(settings) and (launch := await self._plan_service()):
-            await self._run(self._fleet_for(launch))
+            await self._launch(launch)
         else:
             await self._start_python()
 
@@ -132,7 +132,7 @@ class Generation:
     async def _start_python(self) -> None:
         launch = replace(python_launch(self.settings), methods=self.methods)
         try:
-            await self._run(self._fleet_for(launch, PythonFleet))
+            await self._launch(launch, PythonFleet)
         except DidNotStart as failure:
             if failure.status != IS_BENTOML:
                 raise
@@ -140,13 +140,13 @@ class Generation:
             if (service := await self._plan_service()) is None:
                 fault = "is from BentoML, but is not a class marked @bentoml.service"
                 raise SetupError(f"{self.settings.serve} {fault}") from None
-            await self._run(self._fleet_for(service))
+            await self._launch(service)
 
-    def _fleet_for(self, launch: Launch, kind: type[StartedFleet] = StartedFleet) -> Fleet:
+    async def _launch(self, launch: Launch, kind: type[StartedFleet] = StartedFleet) -> None:
         dispatcher, shared, self.bypass = self._dispatcher, self._shared, launch.bypass
         env = {POOL_VARIABLE: dispatcher.name, SWITCHBOARD_VARIABLE: str(shared.switchboard_path)}
         launch = replace(launch, env=launch.env | env)
-        return kind(dispatcher, self.settings, shared.context, launch, self._names)
+        await self._run(kind(dispatcher, self.settings, shared.context, launch, self._names))
 
     async def _plan_service(self) -> Launch | None:
         shared = self._shared
