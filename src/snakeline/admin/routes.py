@@ -40,29 +40,29 @@ class AdminRoutes:
     def app(self) -> Starlette:
         routes = [
             Route("/", self._dashboard),
-            Route("/dashboard/data", self._guarded(self._dashboard_data)),
-            Route("/requests/{id:path}", self._guarded(self._stories)),
+            self._guarded("/dashboard/data", self._dashboard_data),
+            self._guarded("/requests/{id:path}", self._stories),
             Route("/livez", self._livez),
             Route("/readyz", self._readyz),
-            Route("/status", self._guarded(self._status)),
-            Route("/metrics", self._guarded(self._metrics_page)),
-            Route("/drain", self._guarded(self._drain), methods=["POST"]),
-            Route("/resume", self._guarded(self._resume), methods=["POST"]),
-            Route("/scale", self._guarded(self._scale), methods=["POST"]),
-            Route("/models", self._guarded(self._models)),
+            self._guarded("/status", self._status),
+            self._guarded("/metrics", self._metrics_page),
+            self._guarded("/drain", self._drain, "POST"),
+            self._guarded("/resume", self._resume, "POST"),
+            self._guarded("/scale", self._scale, "POST"),
+            self._guarded("/models", self._models),
             *(
-                Route(f"/models/{action}", self._guarded(self._act_on_model), methods=["POST"])
+                self._guarded(f"/models/{action}", self._act_on_model, "POST")
                 for action in models.ACTIONS
             ),
         ]
         return Starlette(routes=routes, exception_handlers={HTTPException: _problem})
 
-    def _guarded(self, endpoint: Endpoint) -> Endpoint:
+    def _guarded(self, path: str, endpoint: Endpoint, method: str = "GET") -> Route:
         async def guarded(request: Request) -> Response:
             guard.check(request, self._view.server_settings)
             return await endpoint(request)
 
-        return guarded
+        return Route(path, guarded, methods=[method])
 
     async def _livez(self, _: Request) -> Response:
         return PlainTextResponse("ok\n")
@@ -163,12 +163,11 @@ class AdminRoutes:
 
     async def _models(self, _: Request) -> Response:
         pools = [
-            (pool.name, pool.model_manager)
+            {"name": pool.name, **models.listing(pool.model_manager)}
             for pool in self._view.dispatchers()
             if pool.model_manager
         ]
-        listed = [{"name": name, **models.listing(model_manager)} for name, model_manager in pools]
-        return JSONResponse({"pools": listed})
+        return JSONResponse({"pools": pools})
 
     async def _act_on_model(self, request: Request) -> Response:
         arguments = await _arguments(request)
