@@ -8,7 +8,7 @@ from snakeline.inference import protobuf
 from snakeline.inference.protobuf import Field, Schema
 
 # Over gRPC, the fields are given the names that they have in JSON.
-_LISTED: Schema = {1: Field("name", bytes), 2: Field("version", bytes), 3: Field("state", bytes)}
+_LISTED: Schema = {1: Field("name", str), 2: Field("version", str), 3: Field("state", str)}
 _INDEX: Schema = {1: Field("models", _LISTED, repeated=True)}
 _GROUP: Schema = {2: Field("count", int), 3: Field("gpus", bytes), 7: Field("passive", int)}
 _SEQUENCES: Schema = {
@@ -16,7 +16,7 @@ _SEQUENCES: Schema = {
     4: Field("oldest", {1: Field("max_candidate_sequences", int)}),
     6: Field("iterative_sequence", int),
 }
-_STEP: Schema = {1: Field("model_name", bytes)}
+_STEP: Schema = {1: Field("model_name", str)}
 _CONFIG: Schema = {
     4: Field("max_batch_size", int),
     7: Field("instance_group", _GROUP, repeated=True),
@@ -29,20 +29,16 @@ _DEFAULT_SEQUENCE_IDLE = 1_000_000  # Microseconds.
 
 
 def index_from_grpc(message: bytes) -> list[dict[str, Any]]:
-    models = protobuf.decode([message], _INDEX).get("models", ())
-    return [{key: value.decode() for key, value in model.items()} for model in models]
+    return list(protobuf.decode([message], _INDEX).get("models", ()))
 
 
 def versions_from_grpc(metadata: bytes) -> list[str]:
-    fields = protobuf.decode([metadata], {2: Field("versions", bytes, repeated=True)})
-    return [version.decode() for version in fields.get("versions", ())]
+    fields = protobuf.decode([metadata], {2: Field("versions", str, repeated=True)})
+    return list(fields.get("versions", ()))
 
 
 def config_from_grpc(message: bytes) -> dict[str, Any]:
-    config = dict(protobuf.decode([message], {1: Field("config", _CONFIG)})["config"])
-    for step in config.get("ensemble_scheduling", {}).get("step", ()):
-        step["model_name"] = step["model_name"].decode()
-    return config
+    return dict(protobuf.decode([message], {1: Field("config", _CONFIG)})["config"])
 
 
 def model_from(config: dict[str, Any], versions: tuple[str, ...]) -> Model:

@@ -11,8 +11,8 @@ _MOST_FIELDS = 100_000  # A message made of tiny fields must not hold up the loo
 
 class Field(NamedTuple):
     name: str
-    kind: "type[int] | type[float] | type[bytes] | Schema"
-    """A whole number or flag, a double, text, or a message of its own."""
+    kind: "type[int] | type[float] | type[bytes] | type[str] | Schema"
+    """A whole number or flag, a double, bytes, text, or a message of its own."""
     repeated: bool = False
 
 
@@ -73,7 +73,9 @@ def _read(reader: "_Reader", number: int, wire_type: int, field: Field | None) -
     if size > _LARGEST_FIELD_READ:
         raise ValueError(f"field {number} is over 1 MiB")
     data = reader.take(size)
-    return struct.unpack("<d", data)[0] if kind is float else data
+    if kind is float:
+        return struct.unpack("<d", data)[0]
+    return data.decode() if kind is str else data
 
 
 def _varint(value: int) -> bytes:
