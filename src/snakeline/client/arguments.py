@@ -10,10 +10,8 @@ from snakeline.client.values import Buffer
 
 def encode(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[bytes, list[Buffer]]:
     """Plain JSON wherever it will do, since any server takes that."""
-    if arguments:
-        return VALUE, values.Encoded([list(arguments), keywords]).buffers()
-    whole = values.Encoded([[], keywords])
-    if whole.is_all_json:
+    whole = values.Encoded([list(arguments), keywords])
+    if not arguments and whole.is_all_json:
         return b"application/json", [whole.json.removeprefix(b"[[], ")[:-1]]
     return VALUE, whole.buffers()
 

@@ -13,6 +13,9 @@ from snakeline.client.protocol import POOL_VARIABLE, SWITCHBOARD_VARIABLE
 
 
 class Endpoint:
+    methods: tuple[str, ...] = ()
+    """Their names, where they are known."""
+
     @cached_property
     def streams(self) -> WeakSet[Connection]:
         """Those that carry a generator's items."""
@@ -35,10 +38,6 @@ class Endpoint:
     def typed(self, method: str, value: Any) -> Any:
         """A result as the method's type hint has it, where that is known."""
         return value
-
-    def methods(self) -> list[str] | None:
-        """Their names, where they are known."""
-        return None
 
 
 class NamedPool(Endpoint):

@@ -90,7 +90,7 @@ class Method:
         if waiter is not BLOCKING:  # Other tasks may change an array while it is being sent.
             body = [bytes(buffer) for buffer in body]
         # Other servers take a tuple, a date or a model only as JSON has it, so that goes first.
-        is_in_doubt = content_type == VALUE and not args and self._endpoint.methods() is None
+        is_in_doubt = content_type == VALUE and not args and not self._endpoint.methods
         route = self._endpoint.url, self._name
         if is_in_doubt and route not in _python_models and (near := as_near_json(keywords)):
             try:
@@ -143,15 +143,15 @@ class Remote(Method):
     def __getattr__(self, name: str) -> Method:
         if name.startswith("_"):
             raise AttributeError(name)
-        known = self._endpoint.methods()
-        if known is not None and name not in known:
+        known = self._endpoint.methods
+        if known and name not in known:
             raise AttributeError(
                 f"the model serves {', '.join(known)}, but no {name}; mark it @snakeline.api"
             )
         return self[name]
 
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *(self._endpoint.methods() or ())]
+        return [*super().__dir__(), *self._endpoint.methods]
 
     def __repr__(self) -> str:
         return f"<snakeline.{type(self).__name__} {self._endpoint.url}>"

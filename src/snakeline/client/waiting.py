@@ -105,10 +105,8 @@ def run_now(coroutine: Coroutine[Any, Any, T]) -> T:
 def iterate_now(items: AsyncGenerator[T, None]) -> Iterator[T]:
     try:
         while True:
-            try:
-                item = run_now(items.asend(None))
-            except StopAsyncIteration:
-                return
-            yield item
+            yield run_now(items.asend(None))
+    except StopAsyncIteration:
+        return
     finally:
         run_now(items.aclose())

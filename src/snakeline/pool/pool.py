@@ -80,11 +80,12 @@ class _Hosted(Endpoint):
     ) -> None:
         self.url = "(not started)"
         self._name = model if isinstance(model, str) else name_of(model)
-        self._declared = _methods_of(model, self._name)
-        hints = {name: method.hints() for name, method in self._declared.items()}
+        declared = _methods_of(model, self._name)
+        self.methods = tuple(declared)
+        hints = {name: method.hints() for name, method in declared.items()}
         self._restorers = {
             name: restorer(hints[name].get("return", Any), bool(method.batch))
-            for name, method in self._declared.items()
+            for name, method in declared.items()
         }
         self._target = Target(model, args, kwargs, hints)
         self._settings = settings
@@ -106,9 +107,6 @@ class _Hosted(Endpoint):
     def typed(self, method: str, value: Any) -> Any:
         restore = self._restorers.get(method)
         return restore(value) if restore else value
-
-    def methods(self) -> list[str] | None:
-        return list(self._declared) or None
 
     def close(self, drain: bool) -> None:
         if self._finalizer.detach():
