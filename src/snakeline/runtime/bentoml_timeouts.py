@@ -25,24 +25,26 @@ App = Callable[[Message, Any, Send], Awaitable[None]]
 class _Call:
     def __init__(self) -> None:
         self.task: asyncio.Task[Any] | None = None  # The one that the timeout cancels.
-        self._work: set[Future[Any] | asyncio.Future[Any]] = set()
+        self.work: set[Future[Any] | asyncio.Future[Any]] = set()
 
     @property
     def has_timed_out(self) -> bool:
         return self.task is not None and self.task.cancelling() > 0
 
-    def add(self, work: Future[Any] | asyncio.Future[Any]) -> None:
-        self._work.add(work)
-        work.add_done_callback(self._work.discard)
-
     async def until_idle(self) -> None:
         if self.task is not None:
             await asyncio.wait([self.task])
-        work = map(asyncio.wrap_future, self._work.copy())
+        work = map(asyncio.wrap_future, self.work.copy())
         await asyncio.gather(*work, return_exceptions=True)
 
 
 _current: ContextVar[_Call] = ContextVar("call")
+
+
+def _note_work(work: Future[Any] | asyncio.Future[Any]) -> None:
+    if call := _current.get(None):
+        call.work.add(work)
+        work.add_done_callback(call.work.discard)
 
 
 def hold_timed_out_calls() -> None:
@@ -134,8 +136,7 @@ def _noting_batch(batch_infer: Callable[..., Any]) -> Callable[..., Any]:
 
     async def infer(*args: Any) -> Any:
         item = asyncio.ensure_future(batch_infer(*args))
-        if call := _current.get(None):
-            call.add(item)
+        _note_work(item)
         return await asyncio.shield(item)
 
     return infer
@@ -154,8 +155,7 @@ def _noting_thread(run_sync: Callable[..., Any]) -> Callable[..., Any]:
             finally:
                 work.set_result(None)
 
-        if call := _current.get(None):
-            call.add(work)
+        _note_work(work)
         try:
             return await run_sync(in_thread, **options)
         finally:
@@ -168,8 +168,7 @@ def _noting_submission(submit: Callable[..., Future[Any]]) -> Callable[..., Futu
     @wraps(submit)
     def noting(*args: Any, **keywords: Any) -> Future[Any]:
         work = submit(*args, **keywords)
-        if call := _current.get(None):
-            call.add(work)
+        _note_work(work)
         return work
 
     return noting
