@@ -1,7 +1,6 @@
 """Load what a worker is to serve, and tell what kind of thing it is."""
 
 import importlib
-import importlib.util
 import inspect
 import linecache
 import os

@@ -26,10 +26,9 @@ class Batches:
     def add(self, header: bytes, call: Call | None) -> list[Call]:
         """None stands for an item that was refused. The first to come waits, and gets them all."""
         with self._lock:
-            batch = self._gathering.get(header)
-            is_first = batch is None
-            if batch is None:
-                batch = self._gathering[header] = Batch(int(header.rpartition(b"/")[2]))
+            if is_first := header not in self._gathering:
+                self._gathering[header] = Batch(int(header.rpartition(b"/")[2]))
+            batch = self._gathering[header]
             if call is not None:
                 batch.calls.append(call)
             batch.missing -= 1

@@ -81,18 +81,27 @@ class Parameters:
 
     def check(self, given: Any, spare_instances: bool = False) -> dict[str, Any]:
         try:
-            return _validated(self._sparing if spare_instances else self.adapter, given)
+            return self._validated(given, spare_instances)
         except ValidationError as error:
             raise self._refusal(error) from None
 
     def check_exact(self, given: dict[str, Any], spare_instances: bool) -> dict[str, Any]:
         """A value that does not fit its hint may do so as JSON has it, as a Path fits str."""
         try:
-            return _validated(self._sparing if spare_instances else self.adapter, given)
+            return self._validated(given, spare_instances)
         except ValidationError as error:
             unfit = {each["loc"][0] for each in error.errors() if each["loc"]}
         plain = {name: plainer(value) if name in unfit else value for name, value in given.items()}
         return self.check(plain, spare_instances)
+
+    def _validated(self, given: Any, spare_instances: bool) -> dict[str, Any]:
+        adapter = self._sparing if spare_instances else self.adapter
+        try:
+            return adapter.validate_python(given)
+        except ValidationError as error:
+            if not (wanted := _lists_that_should_be_arrays(error)):
+                raise
+            return adapter.validate_python(_with_arrays_for(wanted, given))
 
     def _refusal(self, error: ValidationError) -> InvalidInput:
         fields = {}
@@ -104,19 +113,6 @@ class Parameters:
                 return InvalidInput(f"the body must be a JSON object with {wanted}. {cause}")
             fields[".".join(str(step)[:100] for step in each["loc"])] = problem
         return invalid(fields)
-
-
-def _validated(
-    adapter: TypeAdapter[dict[str, Any]] | SchemaValidator, given: Any
-) -> dict[str, Any]:
-    checked: dict[str, Any]
-    try:
-        checked = adapter.validate_python(given)
-    except ValidationError as error:
-        if not (wanted := _lists_that_should_be_arrays(error)):
-            raise
-        checked = adapter.validate_python(_with_arrays_for(wanted, given))
-    return checked
 
 
 def invalid(fields: dict[str, str]) -> InvalidInput:

@@ -47,7 +47,7 @@ class Routes:
     def handle(self, exchange: Exchange) -> None:
         if exchange.is_alone and self._is_plain(exchange):
             thread = self._lone_threads[exchange.path]
-            thread.submit(partial(self._attend, thread, exchange.lend(), exchange), None)
+            thread.submit(partial(self._attend, thread, exchange.lend(), exchange))
             return
         method = self._methods.get(exchange.path)
         call = None
@@ -86,7 +86,7 @@ class Routes:
                 is_next = not loan.ended.is_set() and thread.wait_for(loan.descriptor)
                 exchange = loan.take(self._is_plain) if is_next else None
         finally:
-            loan.end()
+            loan.ended.set()
 
     def _read_call(self, method: Method, exchange: Exchange) -> Call | None:
         """None if it has been refused."""

@@ -25,7 +25,8 @@ class Threads:
         self._count = count
         self._work: SimpleQueue[Work | None] = SimpleQueue()
 
-    def submit(self, work: Work, exchange: Exchange | None) -> None:
+    def submit(self, work: Work | None, exchange: Exchange | None = None) -> None:
+        """None ends the thread that takes it."""
         self._work.put(work)
 
     def run(self) -> None:
@@ -35,7 +36,7 @@ class Threads:
 
     def stop(self) -> None:
         for _ in range(self._count):
-            self._work.put(None)
+            self.submit(None)
 
     def _take_work(self) -> None:
         while work := self._work.get():
@@ -52,13 +53,11 @@ class LoneThread(Threads):
         os.set_blocking(self._rope, False)
         self._is_listening = False
 
-    def submit(self, work: Work, exchange: Exchange | None) -> None:
-        super().submit(work, exchange)
-        self._ring()
-
-    def stop(self) -> None:
-        super().stop()
-        self._ring()
+    def submit(self, work: Work | None, exchange: Exchange | None = None) -> None:
+        self._work.put(work)
+        if self._is_listening:
+            with suppress(BlockingIOError):
+                os.write(self._rope, b".")
 
     def wait_for(self, descriptor: int) -> bool:
         """Return True once that can be read, or False once other work is due."""
@@ -74,8 +73,3 @@ class LoneThread(Threads):
             return False
         finally:
             self._is_listening = False
-
-    def _ring(self) -> None:
-        if self._is_listening:
-            with suppress(BlockingIOError):
-                os.write(self._rope, b".")

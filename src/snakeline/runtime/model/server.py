@@ -46,7 +46,7 @@ class Exchange:
     def watch_caller(self) -> None:
         """Keep `left` up to date from now on."""
         if (loan := self._connection.loan) is not None:
-            loan.end()
+            loan.ended.set()
 
     def whole(self, status: int, header_lines: bytes, body: list[Buffer]) -> list[Buffer]:
         head = self._head(status, b"%bContent-Length: %d\r\n" % (header_lines, sum(map(len, body))))
@@ -113,9 +113,6 @@ class Loan:
             pass
         request.release()
         return None
-
-    def end(self) -> None:
-        self.ended.set()
 
 
 class Server:
