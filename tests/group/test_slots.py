@@ -6,6 +6,7 @@ import threading
 import httpx
 import pytest
 
+from tests.support import released
 from tests.support.running import until
 
 ONE_SLOT = ("--slots", 1)
@@ -31,6 +32,25 @@ def test_a_slot_is_used_once_and_goes_to_the_longest_waiting(group, worker, gate
     # One that is too slow to take its turn, as on a busy machine, is passed over.
     if not any(each.metric("passed_over_total") for each in members):
         assert [call.query["n"] for call in worker.calls[1:]] == list("0123456")
+
+
+def test_the_count_holds_during_a_rolling_upgrade(group, worker, gates, background, tmp_path):
+    (old,) = group(1, worker, *ONE_SLOT, env=released.unpack(tmp_path))
+    (new,) = group(1, worker, *ONE_SLOT)
+    old.until_members(2)
+    for number, (first, second) in enumerate([(old, new), (new, old)]):
+        calls = [post(background, first, f"gate={number}")]
+        until(lambda: worker.running)
+        calls.append(post(background, second))
+        second.until_pool(waiting=1)
+        until(lambda at=first: [each for each in at.members() if _waiting_on(each)])
+        gates.open(str(number))
+        assert [call.result().status_code for call in calls] == [200, 200]
+    assert worker.peak == 1
+
+
+def _waiting_on(member):
+    return sum(pool["waiting"] for pool in member["pools"].values())
 
 
 def test_one_dispatcher_may_use_every_slot(group, stand_ins, gates, background):

@@ -47,4 +47,4 @@ class Activity:
     workers: dict[str, int]
     """How many are idle, running, initializing and unhealthy."""
     scaling: Scaling | None = None
-    """It is sent because 0.1.0 fails on a beat without it."""
+    """Nothing here reads it, but during a rolling upgrade 0.1.0 fails on a beat without it."""
