@@ -33,7 +33,7 @@ class Owner:
 def test_a_ticket_that_ends_before_its_start_is_carried_out_leaks_no_slot():
     async def scenario():
         dispatcher = Dispatcher("pool", PoolSettings())
-        worker = LiveWorker("w", Address(), None, Slots(2, "test"))
+        worker = LiveWorker("w", Address(), Slots(2, "test"))
         dispatcher.add(worker)
         second, third = Owner(), Owner()
         first = Owner(on_start=lambda: dispatcher.leave(second.ticket))
@@ -54,7 +54,7 @@ def test_a_sequence_that_would_close_a_cycle_of_pool_calls_is_refused():
         calls, destinations = PoolCalls(), {}
         for name in "ab":
             dispatcher = Dispatcher(name, settings := PoolSettings())
-            dispatcher.add(worker := LiveWorker("w", Address(), None, Slots(1, "test")))
+            dispatcher.add(worker := LiveWorker("w", Address(), Slots(1, "test")))
             dispatcher.mark_ready(worker)
             room = Room(1, 0, None)
             destinations[name] = Destination(dispatcher, settings, Descriptors(1), 1, room, (), {})

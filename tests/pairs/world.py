@@ -163,7 +163,7 @@ class World:
             await group.close()
 
     def _add(self, dispatcher, server, settings):
-        worker = LiveWorker(server.name, Address(), None, Slots(settings.slots, "the test"))
+        worker = LiveWorker(server.name, Address(), Slots(settings.slots, "the test"))
         worker.is_shared = bool(self.groups)
         dispatcher.add(worker)
         if not settings.places_models:

@@ -130,7 +130,7 @@ def test_only_the_oldest_of_very_many_absent_drains_is_forgotten():
     async def drain_many():
         pool = Dispatcher("a", PoolSettings())
         for number in range(MOST_ABSENT + 3):
-            pool.add(worker := LiveWorker(str(number), Address(), None, Slots(1, "")))
+            pool.add(worker := LiveWorker(str(number), Address(), Slots(1, "")))
             pool.drain(worker)
             if number:
                 pool.remove(worker)

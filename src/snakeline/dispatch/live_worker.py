@@ -37,15 +37,13 @@ def pull_slots(settings: PoolSettings) -> Slots:
 class LiveWorker(Worker):
     """Adds what the scheduler has no use for: where it is, and what to tell the operator."""
 
-    def __init__(
-        self, name: str, address: Address, grpc_address: Address | None, slots: Slots
-    ) -> None:
+    def __init__(self, name: str, address: Address, slots: Slots) -> None:
         calls = slots.number or GUESSED_SLOTS
         super().__init__(name, {CALLS: calls, THREADS: calls, JOBS: UNLIMITED, LAST_TRIES: 1})
         self.place = name  # What its successors share with it: worker-0, for worker-0-r2.
         self.pod = ""  # Its pod's identity, if Kubernetes lists it.
         self.address = address
-        self.grpc_address = grpc_address
+        self.grpc_address: Address | None = None
         self.given_slots = slots
         self.llm_server: LlmServer | None = None
         self.may_be_llm_server = True  # Unless its routes have shown that it is none.

@@ -9,6 +9,8 @@ from typing import Any, cast
 
 import hiredis
 
+from snakeline.tasks import resolve
+
 Argument = str | bytes | int | float
 OnReply = Callable[[Any], object]
 """It is given the reply, or else an `Unavailable`."""
@@ -53,7 +55,7 @@ class Connection(asyncio.Protocol):
 
     def call(self, *command: Argument) -> asyncio.Future[Any]:
         future = asyncio.get_running_loop().create_future()
-        self.send(lambda reply: settle(future, reply), *command)
+        self.send(lambda reply: resolve(future, reply), *command)
         return future
 
     def run(self, then: OnReply, script: Script, key: str, *arguments: Argument) -> None:
@@ -93,12 +95,3 @@ class Connection(asyncio.Protocol):
                     self._awaiting.popleft()(reply)
         except hiredis.ProtocolError:
             self.close(NOT_A_STORE)
-
-
-def settle(future: asyncio.Future[Any], reply: object) -> None:
-    if future.cancelled():
-        return
-    if isinstance(reply, Exception):
-        future.set_exception(reply)
-    else:
-        future.set_result(reply)

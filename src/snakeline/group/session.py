@@ -9,9 +9,10 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, Protocol
 
-from snakeline.group.connection import Connection, ErrorReply, OnReply, Script, Unavailable, settle
+from snakeline.group.connection import Connection, ErrorReply, OnReply, Script, Unavailable
 from snakeline.group.replica import Step, as_text
 from snakeline.group.server import Server, explain
+from snakeline.tasks import resolve
 
 BEAT = 0.5
 MISSED_BEATS = 3
@@ -102,7 +103,7 @@ class Session:
         self, joined: asyncio.Future[None], sent: float, reply: bytes | Unavailable
     ) -> None:
         if isinstance(reply, Unavailable):
-            settle(joined, explain(reply) if isinstance(reply, ErrorReply) else reply)
+            resolve(joined, explain(reply) if isinstance(reply, ErrorReply) else reply)
         elif not joined.cancelled():
             snapshot = json.loads(reply)
             self.fence, self._answered_for = int(snapshot["now"]), sent

@@ -98,7 +98,7 @@ class ListedFleet(Fleet):
         return lifecycle is not None and lifecycle.worker.ready
 
     def _add(self, listed: WorkerAddress) -> WorkerLifecycle:
-        worker = LiveWorker(listed.address.name, listed.address, None, self._slots(listed))
+        worker = LiveWorker(listed.address.name, listed.address, self._slots(listed))
         worker.is_shared = self._dispatcher.group is not None
         watch = HealthWatch(worker, self._dispatcher, lambda: self.settings)
         return self._manage(worker, watch.run())

@@ -169,7 +169,7 @@ class StartedFleet(Fleet):
             self._context.gpu_holders[worker] = self._dispatcher
 
     def _add(self, index: int) -> None:
-        worker = LiveWorker(self._names.worker(index), Address(), None, self._slots())
+        worker = LiveWorker(self._names.worker(index), Address(), self._slots())
         worker.place = self._names.place(index)
         self._deal_gpus(worker)
         spec = partial(self._process_spec, worker, index)

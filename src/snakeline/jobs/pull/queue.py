@@ -97,7 +97,7 @@ class PulledQueue(JobQueue):
         """A worker of another machine joins the pool with its first message."""
         session = self.sessions.get(worker_id)
         if session is None and len(self.sessions) < MOST_WORKERS and not self.is_closing:
-            worker = LiveWorker(worker_id, Address(), None, pull_slots(self.settings))
+            worker = LiveWorker(worker_id, Address(), pull_slots(self.settings))
             self.dispatcher.add(worker)
             self.dispatcher.set_asks(worker, 0)
             if self.dispatcher.group is not None:

@@ -20,6 +20,7 @@ from snakeline.jobs.sqlite.tables import Tables
 from snakeline.jobs.store import Refused, StoreError
 from snakeline.log import log
 from snakeline.settings.errors import SetupError
+from snakeline.tasks import resolve
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -130,12 +131,7 @@ class SqliteStore:
             log.info("the job store works again")
         self._counts, self.trouble = counts, trouble
         for step, result in zip(steps, results, strict=True):
-            if step.future.cancelled():
-                continue
-            if isinstance(result, Exception):
-                step.future.set_exception(result)
-            else:
-                step.future.set_result(result)
+            resolve(step.future, result)
 
     # On the thread
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from snakeline.dispatch.gauges import JobCounts
-from snakeline.group.connection import Argument, Connection, ErrorReply, Script, Unavailable, settle
+from snakeline.group.connection import Argument, Connection, ErrorReply, Script, Unavailable
 from snakeline.group.server import Server
 from snakeline.jobs.store import (
     KeyReused,
@@ -16,6 +16,7 @@ from snakeline.jobs.store import (
     StoreUnavailable,
     TooManyJobs,
 )
+from snakeline.tasks import resolve
 
 T = TypeVar("T")
 
@@ -57,7 +58,7 @@ class Steps:
 
         def take_in(reply: Any) -> None:
             if isinstance(reply, Unavailable):
-                settle(future, self._error_for(reply, connection))
+                resolve(future, self._error_for(reply, connection))
                 return
             result, counts = reply
             self.failure = ""
@@ -65,9 +66,9 @@ class Steps:
                 self.note_counts(pool.decode(), float(stamp), numbers, step == "counts")
             word, _, size = result.partition(b" ") if isinstance(result, bytes) else (b"",) * 3
             if refusal := _REFUSALS.get(word):
-                settle(future, refusal(*map(int, size.split())))
+                resolve(future, refusal(*map(int, size.split())))
             else:
-                settle(future, read(result))
+                resolve(future, read(result))
 
         head = self._server.channels, self._me, fence, step
         connection.run(take_in, _SCRIPT, self._server.keys, *head, *arguments)
