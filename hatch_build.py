@@ -21,6 +21,7 @@ SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
 ENGINE = "snakeline/wire/http2/nghttp2_engine"
 COLLECTOR = "snakeline/core/stories/collector"
 LIBRARY = "libnghttp2.so.14"
+C_FLAGS = "-O2 -fPIC -fno-plt -fwrapv -fvisibility=hidden -DNDEBUG"
 MODULES_IN_A_FILE = 10
 MOST_COMPILERS = 4  # A container may see far more cores than it has memory for.
 
@@ -119,8 +120,8 @@ def _link(tree: Path, name: str, *inputs: str) -> Path:
 
 def _compiler(directory: Path, *arguments: str) -> str:
     compiler = os.environ.get("CC") or sysconfig.get_config_var("CC")
-    flags = f"-O1 -fPIC -fwrapv -fvisibility=hidden -DNDEBUG {os.environ.get('CFLAGS', '')}"
-    return _run(directory, *shlex.split(f"{compiler} {flags}"), *arguments)
+    command = f"{compiler} {C_FLAGS} {os.environ.get('CFLAGS', '')}"
+    return _run(directory, *shlex.split(command), *arguments)
 
 
 def _run(directory: Path, *command: str | Path) -> str:
