@@ -2,7 +2,11 @@ import json
 import os
 import re
 import subprocess
+import time
+from datetime import datetime
 
+from snakeline.core.text import printable
+from snakeline.proxy.access_log import Entry, access_log
 from tests.support.raw import post
 from tests.support.running import SNAKELINE, clean_env, client, until
 
@@ -91,6 +95,20 @@ def test_a_callers_text_cannot_forge_fields_in_the_text_log(proxy, worker, raw):
         running.stdout[0],
     )
     assert running.stdout[1].isascii() and running.stdout[1].isprintable()
+
+
+def test_a_line_of_the_access_log_has_the_right_times():
+    lines, began = [], time.time()
+    entry = Entry(b"id", b"", b"GET", b"/", 200, None, 0, "p", "w", 0.00996, None, 1.23444, 1, None)
+    access_log("text", lines.append)(entry._replace(load_seconds=0.00004))
+    assert " queue=10.0ms work=1234.4ms load=0.0ms " in lines[0]
+    assert began - 0.001 <= datetime.fromisoformat(lines[0].split()[0]).timestamp() <= time.time()
+
+
+def test_only_visible_ascii_but_for_the_quote_is_logged_as_it_is():
+    for code in range(256):
+        is_plain = 32 < code < 127 and chr(code) != '"'
+        assert printable(b"/%c" % code) == "/" + (chr(code) if is_plain else f"%{code:02X}")
 
 
 def test_a_log_that_nobody_reads_does_not_stop_requests(worker):

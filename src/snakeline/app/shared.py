@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -74,7 +74,7 @@ class Shared:
         dispatcher: Dispatcher,
         settings: PoolSettings,
         bypass: tuple[str, ...],
-        methods: Mapping[bytes, Need],
+        methods: dict[bytes, Need],
     ) -> Destination:
         limit, room = self.settings.body_limit, self.body_room
         return Destination(

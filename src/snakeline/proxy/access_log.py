@@ -4,9 +4,11 @@ import json
 import time
 from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from snakeline.core.text import printable
+
+_MILLISECONDS: Final = [f".{n:03d}Z" for n in range(1000)]
 
 
 class Entry(NamedTuple):
@@ -43,12 +45,12 @@ def _as_text(entry: Entry) -> str:
         f"{_timestamp()} {entry.caller.decode() or '-'} {entry.method.decode() or '-'} "
         f"{printable(entry.path) or '-'} {entry.status} {entry.bytes_sent}B "
         f"pool={entry.pool or '-'} worker={entry.worker or '-'} "
-        f"queue={entry.queue_seconds * 1000:.1f}ms work={entry.work_seconds * 1000:.1f}ms"
+        f"queue={_in_ms(entry.queue_seconds)} work={_in_ms(entry.work_seconds)}"
     )
     if entry.model is not None:
         line += f" model={printable(entry.model.encode())}"
     if entry.load_seconds:
-        line += f" load={entry.load_seconds * 1000:.1f}ms"
+        line += f" load={_in_ms(entry.load_seconds)}"
     if entry.grpc_status:
         line += f" grpc_status={entry.grpc_status}"
     if entry.waited_for:
@@ -84,9 +86,15 @@ def _as_json(entry: Entry) -> str:
     )
 
 
+def _in_ms(seconds: float) -> str:
+    """A format specifier would keep the whole line from being compiled."""
+    tenths = int(max(seconds, 0.0) * 10_000 + 0.5)
+    return f"{tenths // 10}.{tenths % 10}ms"
+
+
 def _timestamp() -> str:
-    second, millisecond = divmod(time.time_ns() // 1_000_000, 1000)
-    return f"{_whole_second(second)}.{millisecond:03d}Z"
+    now = time.time_ns() // 1_000_000
+    return _whole_second(now // 1000) + _MILLISECONDS[now % 1000]
 
 
 @lru_cache(maxsize=1)

@@ -1,7 +1,7 @@
 """Which pool a request is for, and how that pool treats it."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from fnmatch import translate
 from math import inf
 from typing import Final
@@ -56,7 +56,7 @@ class Destination:
         body_limit: int,
         body_room: Room,
         own_bypass: Iterable[str],
-        methods: Mapping[bytes, Need],
+        methods: dict[bytes, Need],
         sampler: Sampler | None = None,
     ) -> None:
         """`own_bypass` adds the routes that the workers are known to answer without work.
