@@ -1,6 +1,6 @@
 """The tickets that have one need, and the workers that could serve them."""
 
-from heapq import heapify, heappop, heappush
+from heapq import heapify, heappop, heappush, heapreplace
 
 from snakeline.core.counters import Outage, StartCounter, outage_until
 from snakeline.core.fifo import Fifo
@@ -61,7 +61,10 @@ class SubQueue:
         if worker.has_room(self.need):
             free = self._free
             load, seq = worker.standing
-            heappush(free, (load, seq, worker))
+            if free and free[0][2] is worker:  # That entry has just lapsed.
+                heapreplace(free, (load, seq, worker))
+            else:
+                heappush(free, (load, seq, worker))
             if len(free) > self._sweep_at:
                 free[:] = [entry for entry in free if entry[1] == entry[2].offer_seq]
                 heapify(free)
