@@ -38,6 +38,13 @@ with open("modules.json", "w") as file:
     json.dump([(each.name, each.sources, each.include_dirs + headers) for each in made], file)
 """
 
+# Much of the C handles errors. The compiler moves what it knows to be rare out of the way of the
+# rest, which then needs less of the processor's cache.
+RARE_ERRORS = '#include "CPy.h"\n' + "".join(
+    f"__attribute__((cold)) __typeof__({name}) {name};\n"
+    for name in ("CPy_AddTraceback", "CPy_AttributeError", "CPy_TypeErrorTraceback")
+)
+
 
 class CannotBuild(Exception):
     pass
@@ -70,7 +77,8 @@ def _merge(tree: Path, sources: list[str]) -> list[str]:
     for first in range(0, len(modules), MODULES_IN_A_FILE):
         merged.append(f"build/merged-{first}.c")
         included = modules[first : first + MODULES_IN_A_FILE]
-        (tree / merged[-1]).write_text("".join(f'#include "../{each}"\n' for each in included))
+        includes = "".join(f'#include "../{each}"\n' for each in included)
+        (tree / merged[-1]).write_text(RARE_ERRORS + includes)
     return merged
 
 
