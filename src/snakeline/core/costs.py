@@ -18,12 +18,13 @@ FIRST_GUESS: Final = 1.0
 QUICK: Final = 0.005
 SKIPPED_WHILE_QUICK: Final = 15
 _STEP_BITS: Final = 12
+_ROUTES: Final = 2**48  # A kind must fit in a machine word.
 
 
 def kind_of(route: Hashable, size: int, cost: float) -> int:
     """Alike requests get one number. Sizes and costs go in steps of half a doubling."""
     step = 1024 + int(2 * log2(cost)) if cost else ((size + 64) * (size + 64)).bit_length()
-    return abs(hash(route) >> 16) << _STEP_BITS | step  # A kind must fit in a machine word.
+    return (hash(route) % _ROUTES) << _STEP_BITS | step
 
 
 def route_of(kind: int) -> int:
