@@ -70,6 +70,12 @@ class Ticket:
         """Seconds spent without a worker, up to the start of the present attempt at most."""
         return until - self.arrived - self.worked
 
+    @property
+    def waited_for_load(self) -> float:
+        """The part of its wait during which its model was being loaded."""
+        load = None if self.record is None else self.record.load
+        return 0.0 if load is None else load[1] - max(load[0], self.arrived)
+
 
 class Lease:
     """A ticket's hold on a slot, for one attempt. It may outlive its ticket."""

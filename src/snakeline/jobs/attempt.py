@@ -318,7 +318,7 @@ class Attempt(ABC):
         record.status, record.error = LOGGED_AS[status]
         if self._queue.access_log is None:
             return
-        started, load = work.started if work else now, record.load
+        started = work.started if work else now
         entry = Entry(
             id=record.id,
             caller=b"",
@@ -335,7 +335,7 @@ class Attempt(ABC):
             attempts=work.attempt if work else 0,
             error=record.error,
             model=self.ticket.need.model,
-            load_seconds=load[1] - max(load[0], self.ticket.arrived) if load else 0.0,
+            load_seconds=self.ticket.waited_for_load,
         )
         self._queue.access_log(entry)
 

@@ -64,11 +64,11 @@ class Reply:
         self._log, self.tally = None, _UNREAD
 
     def note_start(self, lease: Lease) -> None:
-        ticket, load = lease.ticket, self.record.load
+        ticket = lease.ticket
         self.queue_time = ticket.waited(lease.started)
         self.waited_for = ticket.wait
         self.model = ticket.need.model
-        self.load_time = 0.0 if load is None else load[1] - max(load[0], ticket.arrived)
+        self.load_time = ticket.waited_for_load
 
     def note_wait_in_vain(self, ticket: Ticket) -> None:
         self.worker, self.load_time = None, 0.0
