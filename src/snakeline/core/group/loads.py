@@ -29,7 +29,6 @@ class LoadsElsewhere:
         leaving = [copy for copy in found if copy and copy.state not in _MOVING]
         load = Load(device, Reason.REQUESTED, leaving, now)
         for copy in leaving:
-            device.surplus.pop(copy, None)
             inventory.set_state(copy, State.UNLOADING, now)
         if name is not None and name not in device.copies:
             load.copy = inventory.add(self._placement.model(name), device, LOADING, now)

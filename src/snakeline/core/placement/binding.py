@@ -169,7 +169,6 @@ class Binder:
         )
         load.victims_were = [(copy.state, copy.since) for copy in victims]
         for copy in victims:
-            device.surplus.pop(copy, None)
             self._inventory.set_state(copy, State.UNLOADING, now)
         return load
 

@@ -72,13 +72,14 @@ class Inventory:
         if copy.state is not State.UNLOADING:
             self.set_state(copy, State.UNLOADING, now)
         del device.copies[model.name], model.copies[device.worker]
-        device.surplus.pop(copy, None)
         device.count -= 1
         device.memory -= copy.size
         self._note_change(copy)
 
     def set_state(self, copy: Copy, state: State, now: float) -> None:
         copy.state, copy.since = state, now
+        if state is State.UNLOADING:
+            copy.device.surplus.pop(copy, None)
         self.update(copy, now)
 
     def update(self, copy: Copy, now: float) -> None:

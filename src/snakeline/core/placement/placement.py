@@ -166,9 +166,7 @@ class Placement(Plugin):
 
     def on_remove(self, worker: Worker, now: float) -> None:
         device = self.inventory.of.pop(worker)
-        if device.reserved_for is not None:
-            self.dirty_models[device.reserved_for] = None
-            self.binder.unreserve(device.reserved_for, now)
+        self._end_reservation(device, now)
         for copy in list(device.copies.values()):
             self.inventory.remove(copy, now)
         self.inventory.unlist(device)
@@ -316,15 +314,18 @@ class Placement(Plugin):
             self.binder.fill(device, now)
             return
         device.condition = condition
-        if device.reserved_for is not None:
-            self.dirty_models[device.reserved_for] = None
-            self.binder.unreserve(device.reserved_for, now)
+        self._end_reservation(device, now)
         moved, device.moved = device.moved, None  # Nothing moves, so a survey still holds.
         for copy in list(device.copies.values()):
             self.inventory.update(copy, now)
         device.moved = moved
         self.dirty_models.update(dict.fromkeys(self.binder.wanted.front()))
         self.dirty_workers[worker] = None
+
+    def _end_reservation(self, device: Device, now: float) -> None:
+        if device.reserved_for is not None:
+            self.dirty_models[device.reserved_for] = None
+            self.binder.unreserve(device.reserved_for, now)
 
     def _review_model(self, model: PlacedModel, now: float) -> None:
         """Decide whether the model wants a copy, and when to think again."""
