@@ -43,7 +43,7 @@ class Dispatcher(Driver):
         self.model_manager = ModelManager(self, self.catalog, settings) if rules else None
         self.backlog: Callable[[], Backlog] | None = None  # If the pool takes jobs.
         self.scaling: Scaling | None = None  # If it has bounds to scale between.
-        self._affinity = settings.affinity
+        self._affinity = settings.affinity  # Each request asks, and a setting is slow to read.
         self._may_learn_slots = True
 
     @property
