@@ -1,0 +1,38 @@
+"""How many calls a worker is taken to run at once, where nobody has said, and on what grounds."""
+
+from enum import StrEnum
+from typing import Final, NamedTuple
+
+from snakeline.core.need import GUESSED_SLOTS
+
+
+class Basis(StrEnum):
+    NARROW = "narrow"
+    """Nothing is known yet."""
+    WIDE = "wide"
+    """The worker is a kind of server that runs many calls at once."""
+    REMEMBERED = "remembered"
+    """An earlier run learned it."""
+    PEERS = "peers"
+    """Another worker of the pool has shown it."""
+    WAITS = "waits"
+    """It was raised without evidence, because requests waited and nothing was answered."""
+    ANSWERS = "answers"
+    BATCHES = "batches"
+    """The worker's answers come in batches, and it has room for the next while one runs."""
+
+
+class Count(NamedTuple):
+    slots: int
+    basis: Basis
+    is_ceiling: bool = False
+    """Whether calls beyond it were seen to wait. If not, the worker may well run more."""
+
+    @property
+    def is_sure(self) -> bool:
+        return self.is_ceiling and self.basis in (Basis.ANSWERS, Basis.BATCHES)
+
+
+NARROW: Final = Count(2, Basis.NARROW)
+"""Two is the fewest that can show whether calls run at once."""
+WIDE: Final = Count(GUESSED_SLOTS, Basis.WIDE)
