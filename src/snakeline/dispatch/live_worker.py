@@ -7,7 +7,15 @@ from typing import Any, NamedTuple
 from snakeline.core.blocks import DRAINED, EJECTED, LEAVING
 from snakeline.core.capacity.shed import SHED
 from snakeline.core.model import VERSION_MARK, Model, resource_of, with_version
-from snakeline.core.need import CALLS, GUESSED_SLOTS, JOBS, LAST_TRIES, THREADS, UNLIMITED
+from snakeline.core.need import (
+    ASYNC_CALLS,
+    CALLS,
+    GUESSED_SLOTS,
+    JOBS,
+    LAST_TRIES,
+    THREADS,
+    UNLIMITED,
+)
 from snakeline.core.state import Worker
 from snakeline.settings.address import Address
 from snakeline.settings.schema import PoolSettings
@@ -39,7 +47,8 @@ class LiveWorker(Worker):
 
     def __init__(self, name: str, address: Address, slots: Slots) -> None:
         calls = slots.number or GUESSED_SLOTS
-        super().__init__(name, {CALLS: calls, THREADS: calls, JOBS: UNLIMITED, LAST_TRIES: 1})
+        capacity = dict.fromkeys((CALLS, THREADS, ASYNC_CALLS), calls)
+        super().__init__(name, capacity | {JOBS: UNLIMITED, LAST_TRIES: 1})
         self.place = name  # What its successors share with it: worker-0, for worker-0-r2.
         self.pod = ""  # Its pod's identity, if Kubernetes lists it.
         self.address = address
@@ -107,7 +116,8 @@ class LiveWorker(Worker):
             for older in model.versions[:-1] if model.sequence_idle else ():
                 capacity[resource_of(with_version(name, older))] = capacity[resource_of(name)]
         calls = given or max(sum(capacity.values()), GUESSED_SLOTS)
-        return capacity | {CALLS: calls, THREADS: self.given_slots.threads or calls}
+        threads = self.given_slots.threads or calls
+        return capacity | {CALLS: calls, THREADS: threads, ASYNC_CALLS: calls}
 
     @property
     def leaving(self) -> bool:
