@@ -27,6 +27,7 @@ from snakeline.core.need import (
 )
 from snakeline.core.reasons import Ending, Result
 from snakeline.core.record import Record
+from snakeline.core.slot_count import NARROW, Basis, Count
 from snakeline.core.state import Ticket, Worker
 from snakeline.core.stories.parts import NOT_WAITS, divide
 from snakeline.core.stories.recorder import MOST_STEPS
@@ -228,7 +229,7 @@ class SchedulerMachine(RuleBasedStateMachine):
     @rule(name=st.sampled_from(NAMES), capacity=capacities, ready=st.booleans())
     def add_worker(self, name, capacity, ready):
         if name in self.workers:
-            self.scheduler.learned.set_learning(self.workers[name], False)
+            self.scheduler.learned.set_unstated(self.workers[name], {})
             changes = dict.fromkeys(self.workers[name].capacity, 0) | capacity
             self.scheduler.set_capacity(self.workers[name], changes, self.now)
         else:
@@ -274,13 +275,10 @@ class SchedulerMachine(RuleBasedStateMachine):
         self.obey()
 
     @precondition(lambda self: self.workers)
-    @rule(number=picks, knee=st.sampled_from([None, 1, 2]))
-    def learn_slots(self, number, knee):
-        learned = self.scheduler.learned
-        if knee:
-            learned.learner.knee = learned.learner.limit = knee
-        learned.set_learning(pick(self.workers.values(), number), bool(knee))
-        learned.on_timer(None, self.now)
+    @rule(number=picks, first=st.sampled_from([None, NARROW, Count(1, Basis.ANSWERS, True)]))
+    def learn_slots(self, number, first):
+        worker = pick(self.workers.values(), number)
+        self.scheduler.learned.set_unstated(worker, {CALLS: first} if first else {})
         self.obey()
 
     @precondition(lambda self: self.running)
@@ -467,7 +465,9 @@ class SchedulerMachine(RuleBasedStateMachine):
         self.pass_time(0.01, late=False)
         assert not self.unended()
         self.check_stories()
-        self.scheduler.learned.set_timer(None, inf)
+        for worker in self.workers.values():
+            self.scheduler.learned.set_unstated(worker, {})
+        self.scheduler.impatience.set_timer(None, inf)
         assert (self.scheduler.queue.length, len(self.scheduler.timers), self.ledger.held) == (
             0,
             0,

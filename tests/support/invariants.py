@@ -7,7 +7,7 @@ from snakeline.core.blocks import EJECTED, ON_TRIAL, RESTING
 from snakeline.core.build import FullScheduler
 from snakeline.core.queue.fair_order import rank
 from snakeline.core.queue.subqueue import SubQueue
-from snakeline.core.state import Worker
+from snakeline.core.state import Lease, Worker
 
 
 def violations(scheduler: FullScheduler) -> Iterator[str]:
@@ -49,9 +49,13 @@ def _policy_violations(scheduler: FullScheduler, workers: list[Worker]) -> Itera
         limits = {r: [each.most for each in limits.values()] for r, limits in worker.limits.items()}
         if worker.allowed != {r: min([n, *limits.get(r, ())]) for r, n in worker.capacity.items()}:
             yield f"{worker.name} is allowed other amounts than its limits say"
-        learner = scheduler.learned.learner
-        if worker in learner.workers and learner.slots not in limits["calls"]:
-            yield f"{worker.name} has other slots than were learned"
+        for learner in scheduler.learned.learners.get(worker, ()):
+            if learner.limit not in limits[learner.resource]:
+                yield f"{worker.name} has other slots than were learned"
+            if any(
+                not lease.live for lease in learner.timeline.running if isinstance(lease, Lease)
+            ):
+                yield f"{worker.name} is taken to run a call that has ended"
 
 
 def _worker_violations(scheduler: FullScheduler, worker: Worker) -> Iterator[str]:

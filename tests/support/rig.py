@@ -12,6 +12,7 @@ from snakeline.core.commands import Start
 from snakeline.core.control import Policy
 from snakeline.core.need import CALLS, GUESSED_SLOTS, NO_HINTS, Hints
 from snakeline.core.reasons import OK, Result
+from snakeline.core.slot_count import Count
 from snakeline.core.state import Lease, Ticket, Worker
 from tests.support.machines import Machine
 
@@ -51,6 +52,8 @@ class Rig:
     """Called when its worker is known, as a cache may shorten it."""
     sheds: Callable[[Lease], bool] = lambda lease: False
     """Whether the worker answers 429."""
+    first: Count | None = None
+    """The count from which learning begins."""
     now: float = 0.0
     _leases: dict[int, Lease] = field(default_factory=dict)
 
@@ -61,7 +64,8 @@ class Rig:
         ]
         for worker in self.workers:
             self.scheduler.add_worker(worker, 0)
-            self.scheduler.learned.set_learning(worker, self.slots is None)
+            if self.slots is None:
+                self.scheduler.learned.set_unstated(worker, {CALLS: self.first})
             self.scheduler.set_block(worker, DOWN, False, 0)
             self.scheduler.settle(0)
 

@@ -22,8 +22,6 @@ def announce_pool(dispatcher: Dispatcher) -> None:
         parts.append(f"recognised as {dispatcher.catalog.llm_server}")
     if parts:
         log.info("pool %s: %s", dispatcher.name, "; ".join(parts))
-    if any(worker.is_shared and worker.has_unknown_slots for worker in workers):
-        log.warning("slots are not learned with --state; give pool %s --slots", dispatcher.name)
     for worker in workers:
         if not worker.ready and worker.trouble:
             log.warning("%s is not ready: %s", worker.name, worker.trouble)

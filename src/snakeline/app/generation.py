@@ -13,6 +13,7 @@ from snakeline.client.protocol import IS_BENTOML, POOL_VARIABLE, SWITCHBOARD_VAR
 from snakeline.core.need import Need
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.proxy.gateway import Gateway
+from snakeline.proxy.pool_calls import PoolCalls
 from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import DEFAULT_POOL, PoolSettings
@@ -61,6 +62,7 @@ class Generation:
         self._dispatcher = dispatcher
         stem = "worker" if dispatcher.name == DEFAULT_POOL else dispatcher.name
         self._names = Names(stem, f"-r{number}" if number > 1 else "")
+        self._calls = PoolCalls()  # Those to its inner pools.
         self._standing_by = number > 1
         self._shared = shared
         self._scratch: Path | None = None
@@ -156,14 +158,12 @@ class Generation:
             return None
         launch, dependencies = plan
         for dependency in dependencies:
-            self._dispatcher.stop_learning_slots()
             name = re.sub(r"[^\w.-]", "_", dependency.name, flags=re.ASCII)
             settings, bypass = self._inner_settings(), dependency.launch.bypass
             names = self._names._replace(stem=name)
             dispatcher = Dispatcher(f"{self._dispatcher.name}.{name}{names.suffix}", settings)
             dispatcher.drains = self._dispatcher.drains.of_dependency[name]
-            if len(dependencies) > 1:  # It may depend on another of them.
-                dispatcher.stop_learning_slots()
+            self._calls.pools |= {each.name: each for each in (self._dispatcher, dispatcher)}
             fleet = StartedFleet(dispatcher, settings, shared.context, dependency.launch, names)
             listener = shared.listener(self._inner_gateway(dispatcher, bypass))
             self.inner_pools.append(InnerPool(dispatcher, fleet, listener, bypass))
@@ -177,4 +177,5 @@ class Generation:
 
     def _inner_gateway(self, dispatcher: Dispatcher, bypass: tuple[str, ...]) -> Gateway:
         destination = self._shared.destination(dispatcher, self._inner_settings(), bypass, {})
+        destination.pool_calls = self._calls
         return self._shared.gateway([destination], public=False)

@@ -1,7 +1,6 @@
 """Put a scheduler together with its plug-ins."""
 
 from snakeline.core.capacity.asks import Asks
-from snakeline.core.capacity.learned import LearnedLimit
 from snakeline.core.capacity.shed import ShedLimit
 from snakeline.core.choice.speed import Speeds
 from snakeline.core.choice.warmth import Warmth
@@ -9,6 +8,9 @@ from snakeline.core.control import Policy
 from snakeline.core.costs import Costs
 from snakeline.core.health.ejection import Ejection
 from snakeline.core.health.retries import Retries
+from snakeline.core.learning.impatience import Impatience
+from snakeline.core.learning.learned import LearnedLimit
+from snakeline.core.learning.observer import Observer
 from snakeline.core.order.charges import Charges
 from snakeline.core.order.deadlines import Deadlines
 from snakeline.core.order.short_first import ShortFirst
@@ -26,18 +28,20 @@ class FullScheduler(Scheduler):
         """With `rules`, it loads models on demand."""
         super().__init__(policy)
         self.costs = costs = Costs(self)
-        self.learned = LearnedLimit(self, costs)
+        self.learned = LearnedLimit(self)
+        self.observer = Observer(self, self.learned)
+        self.impatience = Impatience(self, costs, self.learned)
         self.asks = Asks(self)
-        self.deadlines = Deadlines(self, costs)
+        self.deadlines = Deadlines(self, costs, self.learned)
         self.warmth = Warmth(self)
         self.ejection = Ejection(self)
         self.placement = None if rules is None else Placement(self, rules, now)
         self.recorder = Recorder(self)
         awaited = None if self.placement is None else self.placement.awaited
         self.free_slot_waits = FreeSlotWaits(self, awaited)
-        self.add_plugins(self.learned, ShedLimit(self), self.asks)
+        self.add_plugins(self.learned, self.observer, self.impatience, ShedLimit(self), self.asks)
         self.add_plugins(ShortFirst(self, costs), Charges(self, costs), self.deadlines)
-        self.add_plugins(self.warmth, Speeds(self, costs, self.learned), costs)
+        self.add_plugins(self.warmth, Speeds(self, costs, self.observer), costs)
         self.add_plugins(self.ejection, Retries(self))
         if self.placement is not None:
             self.add_plugins(self.placement)

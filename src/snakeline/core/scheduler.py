@@ -113,6 +113,7 @@ class Scheduler(Control):
     def finish(self, lease: Lease, result: Result, now: float) -> None:
         if not lease.live:
             return
+        lease.result = result
         for plugin in self._hooks.on_finish:
             plugin.on_finish(lease, result, now)
         self._release(lease, now)

@@ -8,8 +8,9 @@ from typing import Any, Final, NamedTuple
 from snakeline.core.blocks import DOWN, DRAINING, OUT_OF_SERVICE, STOPS_FOLLOW_UPS, STOPS_NEW_WORK
 from snakeline.core.fifo import Fifo, Node
 from snakeline.core.need import ANY_SLOT, CALLS, GUESSED_SLOTS, NO_HINTS, Hints, Need
-from snakeline.core.reasons import Choice, Ending, Wait
+from snakeline.core.reasons import Choice, Ending, Result, Wait
 from snakeline.core.record import Record
+from snakeline.core.slot_count import Count
 
 ONE_SLOT: Final = (CALLS, 1)
 
@@ -88,6 +89,7 @@ class Lease:
         self.level = 0  # How much of its first claim was in use once it had started.
         self.started = now
         self.live = True
+        self.result: Result | None = None  # Once it has ended.
         self.confirmed = False  # Until the ledger agrees, no work is sent.
         self.counted = True  # Whether the ledger expects to hear of its end.
         self.timed_out = False  # Its worker fell silent and may still be computing.
@@ -121,6 +123,7 @@ class Worker:
         self.capacity = {resource: amount for resource, amount in capacity.items() if amount}
         self.limits: dict[str, dict[str, Limit]] = {}  # By resource, and then by who set them.
         self.allowed = dict(self.capacity)  # The least of each capacity and its limits.
+        self.learned: dict[str, Count] = {}  # For the resources whose capacity is only a guess.
         self.used = dict.fromkeys(capacity, 0)
         self.blocks = DOWN
         self.leases: dict[Lease, None] = {}  # A set that iterates in a repeatable order.

@@ -9,9 +9,11 @@ from snakeline.core.blocks import DOWN, DRAINED, OUT_OF_SERVICE
 from snakeline.core.build import FullScheduler
 from snakeline.core.control import Policy
 from snakeline.core.health.ejection import STRIKES_TO_EJECT, Announce
+from snakeline.core.learning.learned import Learned
 from snakeline.core.model import Model, resource_of
 from snakeline.core.need import CALLS, UNLIMITED
 from snakeline.core.reasons import Ending
+from snakeline.core.slot_count import WIDE
 from snakeline.core.state import Lease
 from snakeline.dispatch.catalog import Catalog
 from snakeline.dispatch.drains import MOST_ABSENT, Drain, Drains
@@ -36,6 +38,7 @@ class Dispatcher(Driver):
         self.settings = settings
         self.tally.archive.resize(settings.stories)
         self.handlers[Announce] = self._announce
+        self.handlers[Learned] = lambda _: None
         self.catalog = Catalog(settings.places_models)
         self.sequences = OpenSequences(self, self.catalog)
         self.history = History(self)
@@ -44,7 +47,6 @@ class Dispatcher(Driver):
         self.backlog: Callable[[], Backlog] | None = None  # If the pool takes jobs.
         self.scaling: Scaling | None = None  # If it has bounds to scale between.
         self._affinity = settings.affinity  # Each request asks, and a setting is slow to read.
-        self._may_learn_slots = True
 
     @property
     def affinity(self) -> str:
@@ -58,13 +60,6 @@ class Dispatcher(Driver):
         self.tally.archive.resize(settings.stories)
         if self.model_manager is not None:
             self.model_manager.configure(settings)
-
-    def stop_learning_slots(self) -> None:
-        """For a pool that calls another, since a limit would hide the queue of that one."""
-        if self._may_learn_slots:
-            self._may_learn_slots = False
-            for worker in self.workers:
-                self._fit_capacity(worker, gone=())
 
     def time_out(self, lease: Lease) -> None:
         worker = cast(LiveWorker, lease.worker)
@@ -182,13 +177,12 @@ class Dispatcher(Driver):
     def _fit_capacity(self, worker: LiveWorker, gone: Iterable[str]) -> None:
         if not self.has(worker):
             return
-        # A worker's times also depend on the models that it holds, and on other dispatchers' work.
-        may_learn = self._may_learn_slots and self.model_manager is None and not worker.is_shared
-        self.scheduler.learned.set_learning(worker, may_learn and worker.has_unknown_slots)
         self.scheduler.set_limit(worker, "stated", CALLS, worker.stated_slots.number or UNLIMITED)
         wanted = dict.fromkeys(map(resource_of, gone), 0) | worker.wanted_capacity()
         if changes := dict(wanted.items() - worker.capacity.items()):
             self.scheduler.set_capacity(worker, changes, monotonic())
+        firsts = dict.fromkeys(worker.unstated, WIDE if worker.llm_server else None)
+        self.scheduler.learned.set_unstated(worker, firsts, worker.kin)
         self.settle()
 
     def _announce(self, change: Announce) -> None:

@@ -113,6 +113,10 @@ class Driver:
         self.scheduler.finish(lease, result, now)
         self._settle(now)
 
+    def note_sign_of_work(self, lease: Lease) -> None:
+        self.scheduler.observer.note_sign_of_work(lease, now := monotonic())
+        self._settle(now)
+
     # Workers. A change to one that has been removed is ignored.
 
     def set_block(self, worker: LiveWorker, block: int, is_set: bool) -> None:

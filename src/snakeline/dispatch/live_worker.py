@@ -100,10 +100,19 @@ class LiveWorker(Worker):
         return self.stated_slots.source
 
     @property
-    def has_unknown_slots(self) -> bool:
-        """Not if some of its calls have slots of their own, as one number would not fit all."""
+    def unstated(self) -> list[str]:
+        """The resources whose amounts must be learned. Calls with stated slots claim none."""
         number, _, threads = self.stated_slots
-        return not (number or threads or any(model.slots for model in self.models.values()))
+        if number:
+            return []
+        if any(model.slots for model in self.models.values()):
+            return [resource_of(name) for name, model in self.models.items() if not model.slots]
+        return [ASYNC_CALLS if threads else CALLS]
+
+    @property
+    def kin(self) -> str:
+        """Workers of one kin are taken to be alike, until their answers show otherwise."""
+        return self.llm_server.name if self.llm_server else ""
 
     def wanted_capacity(self) -> dict[str, int]:
         """A number from the user stands for all models, and else each has slots of its own."""

@@ -11,6 +11,7 @@ from snakeline.core.group.remote_demand import RemoteDemand
 from snakeline.core.ledger import Ledger
 from snakeline.core.model import SequenceKey
 from snakeline.core.placement.records import Load
+from snakeline.core.reasons import OK
 from snakeline.core.state import ONE_SLOT, Lease, Ticket, Worker
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.sequences import Sequence
@@ -75,8 +76,10 @@ class SharedLedger(Ledger):
         load = lease.ticket
         if self._models and isinstance(load, Load) and lease.confirmed:
             self._group.enqueue(["give", take[1], self._models.outcome(load, take[5])])
-        else:
+        elif lease.result is OK:
             self._group.enqueue(["give", take[1]])
+        else:  # The others must not learn from its time.
+            self._group.enqueue(["give", take[1], False])
 
     def is_spoken_for(self, worker: Worker, ticket: Ticket | None, now: float) -> bool:
         return self._demand.is_spoken_for(worker, ticket, now)
@@ -188,6 +191,6 @@ def _takes_over(lease: Lease) -> bool:
 
 
 def _is_beyond_room(lease: Lease) -> bool:
-    used, capacity = lease.worker.used, lease.worker.capacity
+    used, capacity = lease.worker.used, lease.worker.allowed
     is_over = any(used[name] > capacity.get(name, 0) for name, _ in lease.ticket.need.claims)
     return is_over and not _takes_over(lease)

@@ -109,6 +109,8 @@ class SharedPool:
         worker = self._recount(entry.worker)
         if worker is not None and worker.ready and (keys := keys_of(entry)):
             self._scheduler.warmth.note(keys, worker, entry.claims[0][0])
+        if worker is not None:
+            self._observe(entry, worker)
         if "idle" in entry.terms:
             self._ledger.hand_over(entry.id)
         elif self._models and "after" in entry.terms:
@@ -119,6 +121,9 @@ class SharedPool:
     def on_give(self, entry: LeaseEntry, outcome: Any, seconds: float) -> None:
         self._usage.remove(entry)
         worker = self._recount(entry.worker)
+        if worker is not None:
+            is_answer = outcome is None and seconds > 0
+            self._scheduler.observer.end_elsewhere(worker, entry.id, is_answer, monotonic())
         if self._models:
             self._models.on_give(entry, worker, outcome, seconds)
 
@@ -202,6 +207,12 @@ class SharedPool:
             if self._models:
                 for entry in self._usage.entries_on(name):
                     self._models.on_take(entry, worker)
+
+    def _observe(self, entry: LeaseEntry, worker: Worker) -> None:
+        claims = tuple((resource, amount) for resource, amount, _ in entry.claims)
+        if "after" not in entry.terms:  # A load claims its victims' slots, but does no such work.
+            observer, is_sequence = self._scheduler.observer, "idle" in entry.terms
+            observer.begin_elsewhere(worker, claims, entry.id, is_sequence, monotonic())
 
     def _borrow(self) -> None:
         scheduler = self._scheduler

@@ -62,7 +62,7 @@ class Usage:
         if LAST_TRIES in amounts:  # The worker is kept for that job.
             amounts[JOBS] = UNLIMITED
         if self._group.unreachable:
-            for resource, capacity in worker.capacity.items():
+            for resource, capacity in worker.allowed.items():
                 amount = amounts.get(resource, 0) + self.reserved(worker, resource)
                 if least := self._least_own(worker, resource):
                     amount = min(amount, capacity - least)
@@ -79,7 +79,7 @@ class Usage:
         held: Counter[str] = Counter()
         for entry in self.entries_on(worker.name):
             held[entry.member] += sum(claim[1] for claim in entry.claims if claim[0] == resource)
-        capacity = worker.capacity.get(resource, 0)
+        capacity = worker.allowed.get(resource, 0)
         return sum(
             max(self.shares.of(member, worker.name, capacity) - held[member], 0)
             for member in self._group.unreachable
@@ -99,14 +99,14 @@ class Usage:
         """Slots held within its share stay this dispatcher's, as the others count them."""
         is_alone = self._group.mode is Mode.ALONE
         held = self._own_at_disconnect[worker.name, resource] if is_alone else 0
-        capacity = worker.capacity[resource]
+        capacity = worker.allowed[resource]
         share = self.shares.of(self._group.me, worker.name, capacity)
         # Less is left than was held if the worker was past its cap.
         left = capacity - self._held.get(worker.name, {}).get(resource, 0)
         return max(min(held, share, left), resource in self.borrowed.get(worker.name, ()))
 
     def _has(self, worker: Worker, resource: str) -> bool:
-        share = self.shares.of(self._group.me, worker.name, worker.capacity.get(resource, 0))
+        share = self.shares.of(self._group.me, worker.name, worker.allowed.get(resource, 0))
         return bool(share) or resource in self.borrowed.get(worker.name, ())
 
     def _rank_of(self, worker: Worker) -> int:

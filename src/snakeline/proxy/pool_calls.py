@@ -6,9 +6,10 @@ Refusing such a call is enough, whether the cycle is one request's or several re
 """
 
 from collections import Counter
+from time import monotonic
 
 from snakeline.core.need import Need
-from snakeline.core.state import Ticket
+from snakeline.core.state import Lease, Ticket
 from snakeline.core.text import printable
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.log import log
@@ -31,6 +32,8 @@ class PoolCalls:
             return None
         if (back := self._way(called.name, caller)) is None:
             return None
+        if called.scheduler.impatience.can_make_room(need):
+            return None  # Only a learned limit is in its way, and `begin` has that raised.
         detail = (
             f"pools call each other in a cycle ({' -> '.join([caller, *back])}), and pool "
             f"{called.name} has no free slot, so this call could wait for ever; "
@@ -43,11 +46,19 @@ class PoolCalls:
         caller = _caller_of(request)
         if ticket.record is not None:
             ticket.record.calling_pool = request.noted.get(b"snakeline-from", b"")[:200]
-        if caller in self.pools:
-            self.pools[caller].stop_learning_slots()
+            for pool in self.pools.values():
+                pool.scheduler.observer.note_pool_call(ticket.record.id, monotonic())
+                pool.settle()
         if caller:
+            if self._way(called.name, caller) is not None:
+                called.scheduler.impatience.insist(ticket)
             self._links[ticket] = caller, called.name
             self._under_way[caller, called.name] += 1
+
+    def note_start(self, lease: Lease) -> None:
+        if lease.ticket.wait is not None:
+            for pool in self.pools.values():
+                pool.scheduler.observer.note_pool_wait(lease.ticket, lease.started)
 
     def end(self, ticket: Ticket) -> None:
         if link := self._links.pop(ticket, None):

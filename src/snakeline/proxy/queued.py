@@ -30,6 +30,7 @@ class QueuedRequest(Relay):
         self._ticket, ticket.owner = ticket, self
         ticket.repeatable = repeatable and ticket.parent is None
         self._streaming = False
+        self._pieces = 0
         self._result: Result | None = None
         self._lease: Lease | None = None
         self._cause = "it was stopped"
@@ -47,6 +48,8 @@ class QueuedRequest(Relay):
         self._lease = lease
         reply.note_start(lease)
         destination = self._destination
+        if destination.pool_calls is not None:
+            destination.pool_calls.note_start(lease)
         extra = destination.deadline_header(reply.request, worker, ticket.deadline - lease.started)
         if lease.batch:
             extra.append(batch_header(lease.batch))
@@ -98,6 +101,10 @@ class QueuedRequest(Relay):
             self._ticket.repeatable = False  # The caller is about to see this attempt's answer.
             if self._lease is not None:
                 self._lease.is_rerun_if_broken = False
+                # A server may send a first piece before the call has had its turn.
+                self._pieces += bool(data)
+                if self._pieces == 2 and data and response.length is None:
+                    self._destination.dispatcher.note_sign_of_work(self._lease)
             self._pass_on(response, data)
         elif self._streaming:
             self._stop(FAILED if judge(response) is FAILED else Result.INCONCLUSIVE)

@@ -1,4 +1,4 @@
-"""Make a request's tenant and priority follow a BentoML service's calls to its dependencies.
+"""Make a request's id, tenant and priority follow a BentoML service's calls to its dependencies.
 
 BentoML has no public hook on those calls or on its batches, so its own methods are wrapped.
 """
@@ -67,7 +67,11 @@ def _tell_dependencies() -> None:
         # A dependency that snakeline runs is on a Unix socket. Any other is somebody else's.
         if self.url.startswith("file:"):
             request = current()
-            hints = {"Snakeline-Tenant": request.tenant, "Snakeline-Priority": request.priority}
+            hints = {
+                "Snakeline-Tenant": request.tenant,
+                "Snakeline-Priority": request.priority,
+                "X-Request-Id": next(iter(request.request_ids), None),
+            }
             headers.update({name: value for name, value in hints.items() if value})
         return build(self, endpoint, args, kwargs, headers)
 

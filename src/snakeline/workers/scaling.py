@@ -4,7 +4,9 @@ import asyncio
 from collections.abc import Callable
 from time import monotonic
 
+from snakeline.core.learning.learner import Learner
 from snakeline.core.scaling import Autoscaler, Load, Rule
+from snakeline.core.slot_count import Basis
 from snakeline.dispatch.demand import demand_on
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.gauges import Scaling
@@ -119,6 +121,13 @@ class Scaler:
 
 def _work_for(dispatcher: Dispatcher, worker: LiveWorker) -> int:
     slots = worker.stated_slots.number or sum(model.slots or 0 for model in worker.models.values())
+    slots += sum(map(_slots_of, dispatcher.scheduler.learned.learners.get(worker, ())))
     subqueues = dispatcher.scheduler.index.subqueues_of[worker]
     batches = (each.need.batching.most for each in subqueues if each.need.batching)
-    return (slots or WORK_IF_SLOTS_ARE_UNKNOWN) * max(batches, default=1)
+    return slots * max(batches, default=1)
+
+
+def _slots_of(learner: Learner) -> int:
+    if learner.count.basis in (Basis.NARROW, Basis.WIDE, Basis.WAITS):  # These are only guesses.
+        return max(learner.at_once, WORK_IF_SLOTS_ARE_UNKNOWN)
+    return learner.count.slots

@@ -9,9 +9,9 @@ from itertools import islice
 from math import exp, inf, log, sqrt
 from typing import Final
 
-from snakeline.core.capacity.learned import LearnedLimit
 from snakeline.core.control import Control
 from snakeline.core.costs import Costs, shows_cost
+from snakeline.core.learning.observer import Observer
 from snakeline.core.need import Need
 from snakeline.core.plugin import Nominee, Scorer
 from snakeline.core.reasons import Choice, Result, Wait
@@ -44,10 +44,10 @@ class _Record:
 
 
 class Speeds(Scorer):
-    def __init__(self, control: Control, costs: Costs, learned: LearnedLimit) -> None:
+    def __init__(self, control: Control, costs: Costs, observer: Observer) -> None:
         super().__init__(control)
         self._costs = costs
-        self._learned = learned
+        self._observer = observer
         self._timed: dict[Worker, Lease] = {}  # The lease from which each speed will be learned.
         self._fastest: dict[Need, tuple[deque[Worker], int]] = {}  # A cache, with their slots.
         self._has_tiers = False
@@ -84,7 +84,7 @@ class Speeds(Scorer):
         if lease.ticket.kind is None or (self._costs.is_sampling and not self._has_tiers):
             return
         # One lease is timed at a time, as requests that overlap tend to be slow together.
-        if worker not in self._timed and not self._learned.may_be_queued(lease):
+        if worker not in self._timed and not self._observer.may_be_queued(lease):
             self._timed[worker] = lease
 
     def on_finish(self, lease: Lease, result: Result, now: float) -> None:

@@ -4,6 +4,7 @@ from math import inf
 
 from snakeline.core.control import Control
 from snakeline.core.costs import ENOUGH, Costs
+from snakeline.core.learning.learned import LearnedLimit
 from snakeline.core.plugin import Plugin
 from snakeline.core.queue.subqueue import SubQueue
 from snakeline.core.reasons import ANSWERED, Ending
@@ -16,9 +17,10 @@ MEMORY = 32
 
 
 class Deadlines(Plugin):
-    def __init__(self, control: Control, costs: Costs) -> None:
+    def __init__(self, control: Control, costs: Costs, learned: LearnedLimit) -> None:
         super().__init__(control)
         self._costs = costs
+        self._learned = learned
         self._missed = 0.0  # The share of the latest deadlines.
 
     def time_to_start(self, tickets: int) -> float:
@@ -29,6 +31,8 @@ class Deadlines(Plugin):
     def check_wait(self, ticket: Ticket, subqueue: SubQueue, now: float) -> Ending | None:
         if ticket.deadline == inf or not subqueue.in_service:
             return None
+        if any(each.worker in subqueue.in_service for each in self._learned.in_doubt):
+            return None  # The measured rate may only be that of too few slots.
         # Those ahead may be as quick as this one, while the pool's mean is of other models or jobs.
         likeness = min(self._costs.expected(ticket) / self._costs.overall.mean, 1)
         wait = likeness * self.time_to_start(subqueue.order.surely_ahead_of(ticket))

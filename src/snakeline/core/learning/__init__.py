@@ -1,0 +1,1 @@
+"""Learn how many calls a worker runs at once, from when they were sent and when they ended."""

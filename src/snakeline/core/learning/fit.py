@@ -1,0 +1,159 @@
+"""Score the kinds of worker that could have given a timeline, and say what counts they allow.
+
+| The worker | Its count |
+|---|---|
+| Runs so many calls, and the others wait | That many |
+| Shares a few cores among all its calls | The cores |
+| Gets a little slower with each call | As many as get nearly all of its throughput |
+| Runs one batch at a time | Two batches, so that the next is there while one runs |
+"""
+
+from math import ceil, exp, inf, log, sqrt
+from typing import Final
+
+from snakeline.core.learning.likelihood import score
+from snakeline.core.learning.replay import Replay, Turns, Works, batch_works
+from snakeline.core.need import GUESSED_SLOTS
+
+# Differences between scores. Each is the log of the odds against what is rejected.
+UNLIKELY: Final = 3.0
+REFUTED: Final = 4.5
+BEYOND_DOUBT: Final = 6.0
+
+MOST_CORES: Final = 4  # More cannot be told from a worker that gains from every call it is sent.
+DRAGS: Final = (0.02, 0.05, 0.12, 0.3, 0.6)
+# Where calls are this uneven, short ones gain by sharing the cores instead of waiting for one.
+UNEVEN: Final = 0.5
+SHARING_FACTOR: Final = 4
+NEARLY_ALL: Final = 0.95
+BATCH_MARGIN: Final = 2.0  # Threads that keep in step look just like batches.
+LEAST_OVERLAP: Final = 1.12
+
+
+class Fit:
+    def __init__(self, replay: Replay) -> None:
+        self.top = replay.top  # The most that the worker had at once.
+        self.batch = 0  # The largest, if it makes batches.
+        self.work = inf  # The mean seconds of a call, on the best supposition.
+        self._replay = replay
+        self._best = -inf
+        self._scores: dict[int, float] = {}  # The best for each count.
+        self._in_turn: dict[int, float] = {}  # The same, of workers that run so many at once.
+        self._turns: dict[int, Turns] = {}
+        self._try_turns()
+        self._try_sharing()
+        self._try_batches()
+        self.overlap = self._overlap()
+
+    @property
+    def ceiling(self) -> int | None:
+        """The count, if it is beyond doubt that more would only wait. It errs high."""
+        if self.odds_against_from(GUESSED_SLOTS) < BEYOND_DOUBT:
+            return None
+        most = max([count for count, each in self._scores.items() if each > self._best - UNLIKELY])
+        # A worker that is always sent many may only seem to queue, so it comes down by halves.
+        return max(ceil(most * self.overlap), (self._replay.bottom + 1) // 2)
+
+    @property
+    def at_once(self) -> int:
+        """How many calls the worker has shown that it runs at once, at least."""
+        best = max(self._best if self.batch else -inf, max(self._in_turn.values()))
+        allowed = [slots for slots, each in self._in_turn.items() if each > best - REFUTED]
+        return min(allowed, default=self.top)
+
+    def odds_against_from(self, count: int) -> float:
+        return self._best - max([each for n, each in self._scores.items() if n >= count])
+
+    def odds_against_up_to(self, count: int) -> float:
+        scores = [each for n, each in self._scores.items() if n <= count]
+        return self._best - max(scores, default=-inf)
+
+    def _try_turns(self) -> None:
+        slots, top = 1, self.top
+        while slots < top:
+            self._try_slots(slots)
+            slots += max(slots // 4, 1)
+        for slots in (top // 2, top - 1, top):
+            self._try_slots(slots)
+        step = self._likeliest() // 8
+        while step:
+            likeliest = self._likeliest()
+            self._try_slots(likeliest - step)
+            self._try_slots(likeliest + step)
+            step = (step + 1) // 2 if step > 1 else 0
+
+    def _likeliest(self) -> int:
+        return max([(each, slots) for slots, each in self._in_turn.items()])[1]
+
+    def _try_slots(self, slots: int, drag: float = 0.0) -> None:
+        if not 0 < slots <= self.top or (slots in self._turns and not drag):
+            return
+        turns = self._turns.get(slots)
+        if turns is None:
+            turns = self._turns[slots] = self._replay.turns(slots)
+        count = slots if slots < self.top else GUESSED_SLOTS
+        if drag:
+            count = min(count, ceil(NEARLY_ALL / (1 - NEARLY_ALL) * (1 - drag) / drag))
+        is_hopeless = -turns.penalty < self._best - 2 * BEYOND_DOUBT
+        found = -turns.penalty if is_hopeless else self._try(count, self._replay.works(turns, drag))
+        self._in_turn[slots] = max(found, self._in_turn.get(slots, -inf))
+
+    def _try_sharing(self) -> None:
+        likeliest, top = self._likeliest(), self.top
+        for drag in DRAGS:
+            self._try_slots(top, drag)
+            if 1 < likeliest < top:
+                self._try_slots(likeliest, drag)
+        for cores in range(1, min(MOST_CORES + 1, top)):
+            works = self._replay.works(self._turns[top], 1 / cores, cores)
+            found = self._try(cores, works, shares=True)
+            self._in_turn[top] = max(found, self._in_turn[top])
+
+    def _try_batches(self) -> None:
+        batches = self._replay.batches()
+        if batches.largest < 2:
+            return
+        batches.penalty += BATCH_MARGIN
+        # A batch that takes as long as its calls would one by one is only answers sent together.
+        in_turn = batch_works(batches, 1.0)
+        gaining = max([batch_works(batches, 0.0), batch_works(batches, 0.3)], key=score)
+        found = score(gaining).value
+        if score(in_turn).value > found + UNLIKELY:
+            self._in_turn[1] = max(self._try(1, in_turn), self._in_turn[1])
+        elif found > self._best:
+            self.batch = batches.largest
+            count = 2 * self.batch if batches.was_full else GUESSED_SLOTS
+            self._try(min(count, GUESSED_SLOTS), gaining)
+
+    def _try(self, count: int, works: Works, shares: bool = False) -> float:
+        found, spread = score(works)
+        if shares and spread > UNEVEN:
+            count *= SHARING_FACTOR
+        self._scores[count] = max(found, self._scores.get(count, -inf))
+        if found > self._best:
+            seconds = [works.seconds[n] for n, call in enumerate(works.calls) if call.is_answer]
+            self._best, self.work = found, max(sum(seconds) / len(seconds), 1e-6)
+        return found
+
+    def _overlap(self) -> float:
+        """Part of a call may need no turn, as its way over the network needs none.
+
+        Calls that waited then seem quicker than the others, and it takes more to fill the slots.
+        """
+        slots = self._likeliest()
+        if self.batch or slots == self.top:
+            return 1.0
+        works = self._replay.works(self._turns[slots])
+        sides: tuple[list[float], list[float]] = ([], [])
+        for number, call in enumerate(works.calls):
+            if call.is_answer:
+                seconds = max(works.seconds[number], works.blurs[number])
+                sides[call.level > slots].append(log(seconds))
+        if min(len(sides[0]), len(sides[1])) < 4:
+            return 1.0
+        means = [sum(side) / len(side) for side in sides]
+        squares = sum([(each - means[n]) ** 2 for n in (0, 1) for each in sides[n]])
+        variance = squares / (len(sides[0]) + len(sides[1]) - 2)
+        error = sqrt(variance / len(sides[0]) + variance / len(sides[1]))
+        ratio = exp(means[0] - means[1] - 3 * error)
+        return min(ratio, self.top / slots) if ratio > LEAST_OVERLAP else 1.0

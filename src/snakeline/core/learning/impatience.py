@@ -1,0 +1,147 @@
+"""Widen without evidence, where waiting for it would cost requests.
+
+A count comes from answers, and calls may take a minute. So workers that answer nothing while
+tickets wait are widened step by step. And no ticket is refused for want of a slot that a worker may
+well have: it is sent instead, with all that are ahead of it.
+"""
+
+from collections.abc import Hashable
+from math import ceil, inf
+from typing import Final
+
+from snakeline.core.control import Control
+from snakeline.core.costs import Costs
+from snakeline.core.learning.learned import LearnedLimit
+from snakeline.core.learning.learner import Learner
+from snakeline.core.need import GUESSED_SLOTS, Need
+from snakeline.core.plugin import Plugin
+from snakeline.core.queue.subqueue import SubQueue
+from snakeline.core.slot_count import Basis, Count
+from snakeline.core.state import Ticket
+
+STEP: Final = 1.5
+FIRST_PAUSE: Final = 2.0
+PAUSE: Final = 5.0  # Between steps. Both are less if the queue's timeout is short.
+PAUSES_IN_A_TIMEOUT: Final = 20
+UNUSUAL: Final = 4.0  # A worker with a ceiling may be silent for this many of its longest calls.
+
+LAST_CHANCE: Final = 0.75  # The share of the time that it can spare, for which a ticket waits.
+BLIND_CHANCE: Final = 0.1  # The share of its deadline, if nothing says how long it will run.
+SLOW: Final = 1.5  # How much longer than usual a ticket may run.
+
+
+class Impatience(Plugin):
+    def __init__(self, control: Control, costs: Costs, learned: LearnedLimit) -> None:
+        super().__init__(control)
+        self._costs = costs
+        self._learned = learned
+        self._is_watching = False
+        self._overdue: list[Ticket] = []
+
+    def can_make_room(self, need: Need) -> bool:
+        """Whether the learned limits could be raised enough to start one more such ticket."""
+        if (subqueue := self.control.index.subqueues.get(need)) is None:
+            return False
+        room = sum([GUESSED_SLOTS - each.limit for each in self._holding_back(subqueue)])
+        return room > subqueue.tickets.length
+
+    def insist(self, ticket: Ticket) -> None:
+        """The ticket, which is about to be submitted, must not wait for any learned limit."""
+        self._overdue.append(ticket)
+
+    def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
+        if self._learned.learners and not self._is_watching:
+            self._watch(now)
+        if self._learned.in_doubt and subqueue is not None:
+            self.set_timer(ticket, self._last_chance(ticket, now))
+
+    def on_wait_end(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
+        if self._learned.learners:
+            self.set_timer(ticket, inf)
+
+    def on_timer(self, key: Hashable, now: float) -> None:
+        if not isinstance(key, Ticket):
+            self._is_watching = False
+            if self.control.queue.length:
+                self._end_silence(now)
+                self._watch(now)
+        elif (subqueue := self.control.queue.subqueue_of(key)) is not None:
+            in_doubt = self._learned.in_doubt
+            if any(each in in_doubt for each in self._holding_back(subqueue)):
+                self._overdue.append(key)
+
+    def settle(self, now: float) -> bool:
+        while self._overdue:
+            subqueue = self.control.queue.subqueue_of(self._overdue[-1])
+            if subqueue is not None and self._make_room(self._holding_back(subqueue), now):
+                return True
+            self._overdue.pop()
+        in_doubt = self._learned.in_doubt
+        if in_doubt and self.control.queue.requests >= self.control.policy.queue_limit:
+            return self._make_room([each for each in in_doubt if each.is_full], now)
+        return False
+
+    def _last_chance(self, ticket: Ticket, now: float) -> float:
+        due = now + LAST_CHANCE * (ticket.expires - now)
+        if ticket.deadline == inf:
+            return due
+        left = ticket.deadline - now
+        if not self._costs.overall.count:
+            return min(due, now + BLIND_CHANCE * left)
+        return min(due, now + LAST_CHANCE * (left - SLOW * self._costs.expected(ticket)))
+
+    def _holding_back(self, subqueue: SubQueue) -> list[Learner]:
+        claims = subqueue.need.claims
+        learners = [self._learned.learner_for(worker, claims) for worker in subqueue.in_service]
+        return [each for each in learners if each is not None and each.is_full]
+
+    def _make_room(self, learners: list[Learner], now: float) -> bool:
+        if not learners:
+            return False
+        learner = min(learners, key=lambda each: (each.count.is_sure, each.limit))
+        self._widen(learner, learner.held + 1, now)
+        return True
+
+    def _watch(self, now: float) -> None:
+        self._is_watching = True
+        self.set_timer(None, now + min(FIRST_PAUSE, self._pause) / 2)
+
+    @property
+    def _pause(self) -> float:
+        return min(PAUSE, self.control.policy.queue_timeout / PAUSES_IN_A_TIMEOUT)
+
+    def _end_silence(self, now: float) -> None:
+        """While any worker answers, the queue moves, and a silent one is only in a long call."""
+        answered: dict[SubQueue, float] = {}
+        candidates: list[tuple[Learner, list[SubQueue]]] = []
+        for learners in self._learned.learners.values():
+            for learner in learners:
+                subqueues = self._learned.waiting_for(learner)
+                for each in subqueues:
+                    since = answered.get(each, next(iter(each.tickets)).arrived)
+                    answered[each] = max(since, learner.answered)
+                if subqueues and learner.is_full:
+                    candidates.append((learner, subqueues))
+        has_tried_a_ceiling = False
+        for learner, subqueues in candidates:
+            silent_since = max(min([answered[each] for each in subqueues]), learner.moved)
+            is_ceiling = learner.count.is_ceiling
+            if now >= silent_since + self._patience(learner) and not (
+                is_ceiling and has_tried_a_ceiling
+            ):
+                has_tried_a_ceiling = has_tried_a_ceiling or is_ceiling
+                self._widen(learner, ceil(STEP * learner.held), now)
+
+    def _patience(self, learner: Learner) -> float:
+        count, first = learner.count, min(FIRST_PAUSE, self._pause)
+        if count.basis is Basis.WAITS and learner.moved > learner.answered:
+            return self._pause
+        if count.is_sure:
+            return max(first, UNUSUAL * learner.longest)
+        if count.is_ceiling:  # It may be a hint from workers whose calls are long.
+            return max(3 * self._pause, UNUSUAL * learner.longest)
+        return max(first, min(SLOW * learner.longest, 3 * self._pause))
+
+    def _widen(self, learner: Learner, slots: int, now: float) -> None:
+        learner.adopt(Count(min(slots, GUESSED_SLOTS), Basis.WAITS), now)
+        self._learned.apply(learner)

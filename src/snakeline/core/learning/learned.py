@@ -1,0 +1,179 @@
+"""Keep a learner for each worker whose slots nobody has stated, and set the limit that it finds."""
+
+from bisect import bisect
+from collections import deque
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from math import inf
+from typing import Final, cast
+
+from snakeline.core.control import Control
+from snakeline.core.learning.learner import Learner
+from snakeline.core.learning.peers import Peers
+from snakeline.core.need import GUESSED_SLOTS, UNLIMITED
+from snakeline.core.plugin import Plugin
+from snakeline.core.queue.subqueue import SubQueue
+from snakeline.core.slot_count import Basis, Count
+from snakeline.core.state import Ticket, Worker
+
+LEARNED: Final = "learned"
+LEAST_RUSH: Final = 4  # Tickets in half a call's time. A pool of more workers needs one for each.
+
+
+@dataclass(slots=True)
+class Learned:
+    """A command: the worker has a new count."""
+
+    worker: Worker
+
+
+class LearnedLimit(Plugin):
+    def __init__(self, control: Control) -> None:
+        super().__init__(control)
+        self.learners: dict[Worker, list[Learner]] = {}
+        self.in_doubt: dict[Learner, None] = {}  # Those that may be holding work back for nothing.
+        self._kin: dict[tuple[str, str], Peers] = {}  # With a resource.
+        self._peers: dict[Learner, Peers] = {}
+        self._answered: list[Learner] = []  # `settle` has yet to deal with these.
+        self._arrivals: deque[float] = deque(maxlen=4096)  # Of the latest tickets that had to wait.
+        self._timers: dict[Learner, float] = {}
+
+    def set_unstated(
+        self, worker: Worker, firsts: Mapping[str, Count | None], kin: str = ""
+    ) -> None:
+        """Learn these resources of the worker, each from its first count if one is known.
+
+        Workers of the same kin share what is learned. One whose kin changes begins again.
+        """
+        kept = []
+        for learner in self.learners.pop(worker, []):
+            peers = self._kin.get((kin, learner.resource))
+            if learner.resource in firsts and self._peers[learner] is peers:
+                kept.append(learner)
+            else:
+                self._drop(learner)
+        for resource in firsts.keys() - {each.resource for each in kept}:
+            peers = self._kin.setdefault((kin, resource), Peers())
+            learner = Learner(worker, resource, firsts[resource] or peers.count_for_a_newcomer())
+            self._peers[learner], peers.learners[learner] = peers, None
+            kept.append(learner)
+            self.apply(learner)
+        if kept:
+            self.learners[worker] = kept
+
+    def learner_for(self, worker: Worker, claims: tuple[tuple[str, int], ...]) -> Learner | None:
+        learners = self.learners.get(worker)
+        if learners is not None:
+            for learner in learners:
+                for resource, _ in claims:
+                    if resource == learner.resource:
+                        return learner
+        return None
+
+    def waiting_for(self, learner: Learner) -> list[SubQueue]:
+        """The sub-queues with tickets that its limit holds back."""
+        worker = learner.worker
+        return [
+            subqueue
+            for subqueue in self.control.index.subqueues_of[worker]
+            if subqueue.tickets.length and self.learner_for(worker, subqueue.need.claims) is learner
+        ]
+
+    # Whoever changes a learner calls one of these three.
+
+    def apply(self, learner: Learner) -> None:
+        worker, count, peers = learner.worker, learner.count, self._peers[learner]
+        if peers.on_trial is learner and not learner.step:
+            peers.on_trial = None
+        if worker.learned.get(learner.resource) != count:
+            worker.learned[learner.resource] = count
+            self.control.commands.append(Learned(worker))
+            self.in_doubt.pop(learner, None)
+            if not count.is_sure and count.slots < GUESSED_SLOTS:
+                self.in_doubt[learner] = None
+        self.control.set_limit(worker, LEARNED, learner.resource, learner.limit, count.is_ceiling)
+        self._watch(learner)
+
+    def share(self, learner: Learner, now: float) -> None:
+        """The worker's own calls have given it a count, or confirmed one."""
+        followers = self._peers[learner].share(learner, self._is_rush(learner, now), now)
+        for each in [learner, *followers]:
+            self.apply(each)
+
+    def note_answer(self, learner: Learner) -> None:
+        if learner.due != inf:
+            self._watch(learner)
+        if self.control.queue.length or learner.step:
+            self._answered.append(learner)
+
+    # Hooks
+
+    def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
+        if self.in_doubt:
+            self._arrivals.append(now)
+
+    def on_change(self, worker: Worker, now: float) -> None:
+        if not worker.ready:  # It may come back as another server.
+            for learner in self.learners.get(worker, ()):
+                learner.concluded = -inf
+
+    def on_remove(self, worker: Worker, now: float) -> None:
+        self.set_unstated(worker, {})
+
+    def on_timer(self, key: Hashable, now: float) -> None:
+        learner = cast(Learner, key)
+        del self._timers[learner]
+        if now >= learner.due and learner.review(self._peers[learner].make_batches, now):
+            self.share(learner, now)
+        if now >= learner.extras_due:
+            learner.spare = learner.step = 0
+        self.apply(learner)
+
+    def settle(self, now: float) -> bool:
+        if not self._answered:
+            return False
+        while self._answered:
+            if (learner := self._answered.pop()) in self._peers:
+                self._offer_more(learner, now)
+        return True
+
+    def _offer_more(self, learner: Learner, now: float) -> None:
+        """The worker has just answered, so what it is sent now does not wait behind a long call."""
+        peers, queue, limit = self._peers[learner], self.control.queue, learner.limit
+        waiting = len(queue.held_for.get(learner.worker, ())) if queue.held else 0
+        for subqueue in self.waiting_for(learner):
+            waiting += subqueue.tickets.length
+        if waiting:
+            learner.spare = learner.spare_wanted
+        if waiting and learner.count.basis in _BORROWED:
+            peers.catch_up(learner, self._is_rush(learner, now), now)
+        peers.consider_trial(learner, waiting, now)
+        if learner.limit != limit or learner in self.in_doubt:
+            self.apply(learner)
+
+    def _is_rush(self, learner: Learner, now: float) -> bool:
+        """Whether work comes in steadily, and faster than serial workers could serve it."""
+        arrivals, half = self._arrivals, min(learner.longest, learner.work) / 2
+        enough = max(len(self._peers[learner].learners), LEAST_RUSH)
+        if len(arrivals) < 2 * enough or arrivals[-enough] < now - half:
+            return False
+        return bisect(arrivals, now - half) - bisect(arrivals, now - 2 * half) >= enough
+
+    def _watch(self, learner: Learner) -> None:
+        due = min(learner.due, learner.extras_due)
+        if due < self._timers.get(learner, inf):
+            self._timers[learner] = due
+            self.set_timer(learner, due)
+
+    def _drop(self, learner: Learner) -> None:
+        peers = self._peers.pop(learner)
+        del peers.learners[learner], learner.worker.learned[learner.resource]
+        if peers.on_trial is learner:
+            peers.on_trial = None
+        self.in_doubt.pop(learner, None)
+        self._timers.pop(learner, None)
+        self.set_timer(learner, inf)
+        self.control.set_limit(learner.worker, LEARNED, learner.resource, UNLIMITED)
+
+
+_BORROWED: Final = (Basis.NARROW, Basis.WAITS, Basis.PEERS)
