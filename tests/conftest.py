@@ -2,6 +2,7 @@ import gc
 import itertools
 import os
 import signal
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
@@ -23,6 +24,7 @@ from tests.support.valkey import Link, Valkey
 # The tests in these directories start each command afresh, as a user does. The others fork it.
 STARTED_AFRESH = {"app", "chaos", "cli", "docs", "packaging", "scenarios"}
 TEMPLATES = Templates(clean_env())
+STATE_HOMES = tempfile.TemporaryDirectory(prefix="snakeline-state-", ignore_cleanup_errors=True)
 
 
 def pytest_configure():
@@ -41,11 +43,14 @@ def pytest_collection_finish():
 
 def pytest_unconfigure():
     TEMPLATES.close()
+    STATE_HOMES.cleanup()
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     commands.templates = None if item.path.parent.name in STARTED_AFRESH else TEMPLATES
+    # A fixture would come too late for the servers that a module or the session shares.
+    os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(dir=STATE_HOMES.name)
 
 
 @pytest.hookimpl(wrapper=True, optionalhook=True)

@@ -49,12 +49,13 @@ job_attempts = 50
 class Process:
     def __init__(self, directory, name, command):
         self._command, self._log = [*map(str, command)], directory / f"{name}.log"
+        self._env = ENV | {"XDG_STATE_HOME": str(directory.absolute() / f"{name}.state")}
         self.start()
 
     def start(self):
         with self._log.open("a") as log:
             self.process = subprocess.Popen(
-                self._command, stdout=log, stderr=log, env=clean_env(ENV)
+                self._command, stdout=log, stderr=log, env=clean_env(self._env)
             )
 
     def kill(self):

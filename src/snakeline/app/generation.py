@@ -161,7 +161,9 @@ class Generation:
             name = re.sub(r"[^\w.-]", "_", dependency.name, flags=re.ASCII)
             settings, bypass = self._inner_settings(), dependency.launch.bypass
             names = self._names._replace(stem=name)
-            dispatcher = Dispatcher(f"{self._dispatcher.name}.{name}{names.suffix}", settings)
+            dispatcher = Dispatcher(
+                f"{self._dispatcher.name}.{name}{names.suffix}", settings, shared.slot_store
+            )
             dispatcher.drains = self._dispatcher.drains.of_dependency[name]
             self._calls.pools |= {each.name: each for each in (self._dispatcher, dispatcher)}
             fleet = StartedFleet(dispatcher, settings, shared.context, dependency.launch, names)

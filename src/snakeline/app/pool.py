@@ -15,7 +15,7 @@ from snakeline.workers.started_fleet import StartedFleet
 
 class Pool:
     def __init__(self, name: str, settings: PoolSettings, shared: Shared) -> None:
-        self.dispatcher = Dispatcher(name, settings)
+        self.dispatcher = Dispatcher(name, settings, shared.slot_store)
         if (model_manager := self.dispatcher.model_manager) is not None:
             model_manager.attach(LoadExecutor(self.dispatcher, model_manager))
         if shared.group is not None:

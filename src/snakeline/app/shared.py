@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from snakeline.app.output import Output
 from snakeline.core.need import Need
 from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.slots.store import SlotStore
 from snakeline.dispatch.tally import Tally
 from snakeline.proxy.access_log import AccessLog, access_log
 from snakeline.proxy.gateway import Gateway, JobRouter
@@ -35,6 +36,7 @@ class Shared:
         self.group: Group | None = None  # With --state.
         self.sampler: Sampler | None = None  # If spans are exported.
         self.unrouted = Tally()
+        self.slot_store = SlotStore()
         self.descriptors = Descriptors(settings.connection_limit)
         self._stdout = stdout
         self._scratch: Path | None = None
@@ -98,6 +100,7 @@ class Shared:
         )
 
     def close(self) -> None:
+        self.slot_store.close()
         self.body_room.close()
         self.response_room.close()
         if self._scratch is not None:

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import sys
+import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -49,6 +50,7 @@ async def _start(
             ready.set_result(line)
 
     env = {name: value for name, value in base_env({}).items() if not name.startswith("SNAKELINE_")}
+    env["XDG_STATE_HOME"] = stack.enter_context(tempfile.TemporaryDirectory())
     process = await Process.start("demo", command, env, None, watch, pass_fds)
     stack.push_async_callback(process.stop, 5)
     events: list[asyncio.Future[str] | asyncio.Future[int]] = [ready, process.exited]

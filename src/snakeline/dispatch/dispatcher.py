@@ -13,7 +13,6 @@ from snakeline.core.learning.learned import Learned
 from snakeline.core.model import Model, resource_of
 from snakeline.core.need import CALLS, UNLIMITED
 from snakeline.core.reasons import Ending
-from snakeline.core.slot_count import WIDE
 from snakeline.core.state import Lease
 from snakeline.dispatch.catalog import Catalog
 from snakeline.dispatch.drains import MOST_ABSENT, Drain, Drains
@@ -25,6 +24,8 @@ from snakeline.dispatch.live_worker import LiveWorker, LlmServer, Slots
 from snakeline.dispatch.model_manager import ModelManager, rules_of
 from snakeline.dispatch.open_sequences import OpenSequences
 from snakeline.dispatch.sequences import sequences_on
+from snakeline.dispatch.slots.memory import SlotMemory
+from snakeline.dispatch.slots.store import SlotStore
 from snakeline.log import log
 from snakeline.settings.schema import PoolSettings
 
@@ -32,13 +33,14 @@ MOST_MODELS_NAMED: Final = 10  # In the log, at one time.
 
 
 class Dispatcher(Driver):
-    def __init__(self, name: str, settings: PoolSettings) -> None:
+    def __init__(self, name: str, settings: PoolSettings, store: SlotStore | None = None) -> None:
         rules = rules_of(settings) if settings.places_models else None
         super().__init__(name, FullScheduler(_policy(settings), rules, monotonic()))
         self.settings = settings
         self.tally.archive.resize(settings.stories)
         self.handlers[Announce] = self._announce
-        self.handlers[Learned] = lambda _: None
+        self.handlers[Learned] = self._note_learned
+        self._slot_memory = SlotMemory(self, store)
         self.catalog = Catalog(settings.places_models)
         self.sequences = OpenSequences(self, self.catalog)
         self.history = History(self)
@@ -75,6 +77,7 @@ class Dispatcher(Driver):
         self.settle()
 
     def shut_down(self) -> None:
+        self._slot_memory.flush()
         if self.group is not None:
             self.group.detach()  # The workers compute on, so their slots must stay counted.
         if self.model_manager is not None:
@@ -90,6 +93,7 @@ class Dispatcher(Driver):
         self.apply_drains([worker])
 
     def remove(self, worker: LiveWorker) -> None:
+        self._slot_memory.flush()
         self.mark_down(worker, "it was removed", quietly=True)
         self.scheduler.remove_worker(worker, monotonic())
         if worker.models:
@@ -181,9 +185,12 @@ class Dispatcher(Driver):
         wanted = dict.fromkeys(map(resource_of, gone), 0) | worker.wanted_capacity()
         if changes := dict(wanted.items() - worker.capacity.items()):
             self.scheduler.set_capacity(worker, changes, monotonic())
-        firsts = dict.fromkeys(worker.unstated, WIDE if worker.llm_server else None)
+        firsts = {each: self._slot_memory.first_count(worker, each) for each in worker.unstated}
         self.scheduler.learned.set_unstated(worker, firsts, worker.kin)
         self.settle()
+
+    def _note_learned(self, change: Learned) -> None:
+        self._slot_memory.note_change()
 
     def _announce(self, change: Announce) -> None:
         _tell_streams(cast(LiveWorker, change.worker))

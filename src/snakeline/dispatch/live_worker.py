@@ -51,6 +51,7 @@ class LiveWorker(Worker):
         super().__init__(name, capacity | {JOBS: UNLIMITED, LAST_TRIES: 1})
         self.place = name  # What its successors share with it: worker-0, for worker-0-r2.
         self.pod = ""  # Its pod's identity, if Kubernetes lists it.
+        self.origin = ""  # The program that it runs, or the name that found it. Empty if listed.
         self.address = address
         self.grpc_address: Address | None = None
         self.given_slots = slots
@@ -112,7 +113,7 @@ class LiveWorker(Worker):
     @property
     def kin(self) -> str:
         """Workers of one kin are taken to be alike, until their answers show otherwise."""
-        return self.llm_server.name if self.llm_server else ""
+        return f"{self.origin} {self.llm_server.name}" if self.llm_server else self.origin
 
     def wanted_capacity(self) -> dict[str, int]:
         """A number from the user stands for all models, and else each has slots of its own."""

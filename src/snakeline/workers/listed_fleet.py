@@ -70,6 +70,7 @@ class ListedFleet(Fleet):
         if self._is_ending:
             return
         found = {each: pod for s in self._sources.values() for each, pod in s.found.items()}
+        origins = {each: s.label for s in self._sources.values() for each in s.found}
         listed = [each for each in self.settings.proxy or () if not each.discovery]
         wanted = {each.address.name: each for each in (*found, *listed)}
         for name, lifecycle in self._lifecycles.items():
@@ -87,7 +88,9 @@ class ListedFleet(Fleet):
             if address.server_name and twin in finishing and (not known or known.worker.leaving):
                 self._deferred.spawn(self._reconcile_after(finishing[twin]))
             else:
-                self._update(known or self._add(each), each, found.get(each, ""))
+                lifecycle = known or self._add(each)
+                lifecycle.worker.origin = origins.get(each, "")
+                self._update(lifecycle, each, found.get(each, ""))
 
     async def _reconcile_after(self, worker: LiveWorker) -> None:
         await self._dispatcher.until(lambda: not (worker.ready and worker.has_work))

@@ -21,6 +21,7 @@ from snakeline.workers.gpus import GpuUse
 from snakeline.workers.health import HealthWatch
 from snakeline.workers.launch import Launch, base_env
 from snakeline.workers.lifecycle import WorkerLifecycle
+from snakeline.workers.origin import origin_of
 from snakeline.workers.start_up import StartUp
 from snakeline.workers.supervisor import DidNotStart, ProcessSpec, Supervisor
 
@@ -171,6 +172,7 @@ class StartedFleet(Fleet):
     def _add(self, index: int) -> None:
         worker = LiveWorker(self._names.worker(index), Address(), self._slots())
         worker.place = self._names.place(index)
+        worker.origin = origin_of(self._launch, self.settings)
         self._deal_gpus(worker)
         spec = partial(self._process_spec, worker, index)
         supervisor = Supervisor(

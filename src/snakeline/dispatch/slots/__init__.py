@@ -1,0 +1,1 @@
+"""Remember and explain the workers' slot counts."""
