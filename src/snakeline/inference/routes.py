@@ -2,17 +2,22 @@
 
 from snakeline.inference.open_inference import SERVICE
 
+OLLAMA_READINESS = "/api/version"  # It has no route that is meant for probes.
 # In the order tried. The value is the status with which such a server says "not yet".
 READINESS = {
     "/readyz": 503,  # BentoML
     "/v2/health/ready": 400,  # Triton, MLServer
-    "/health": 503,  # vLLM, llama.cpp, LitServe
+    "/health": 503,  # vLLM, llama.cpp, TEI, LitServe
     "/healthz": 503,
     "/ready": 503,
     "/ping": 503,
+    OLLAMA_READINESS: 503,
 }
 # A worker that is probed on one of these is asked whether it is an LLM server.
-LLM_READINESS = ("/health", "/ready", "/ping", "/v1/health", "/v1/models", "/health_generate")
+LLM_READINESS = (
+    *("/health", "/ready", "/ping", "/v1/health", "/v1/models", "/health_generate"),
+    OLLAMA_READINESS,
+)
 # One that is probed on one of these is none.
 OTHER_READINESS = ("/readyz", "/healthz", "/v2/health/ready", f"{SERVICE}ServerReady")
 # Each takes an empty message, and answers 1 in its first field if all is well.
@@ -52,6 +57,10 @@ LLM_BYPASS = (
     "/slots",
     "/model_info",
     "/server_info",
+    "/v1/loads",
+    "/",  # Ollama's command asks for this before each of its calls.
+    "/api/tags",
+    "/api/ps",
 )
 # Nor does POST on these, which is how gRPC calls come.
 USUAL_POST_BYPASS = (

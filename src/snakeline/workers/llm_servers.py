@@ -1,4 +1,4 @@
-"""Recognise the LLM servers that stop when their caller leaves, and that cache prompts."""
+"""Recognise the LLM servers that stop when their caller leaves, and ask for their slots."""
 
 import asyncio
 import json
@@ -9,11 +9,14 @@ from typing import Any
 from snakeline.core.backoff import next_backoff
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker, LlmServer
-from snakeline.inference.routes import LLM_READINESS, OTHER_READINESS
+from snakeline.inference.routes import LLM_READINESS, OLLAMA_READINESS, OTHER_READINESS
 from snakeline.log import log
 from snakeline.tasks import BackgroundTasks
 from snakeline.wire.ask import Asker
 from snakeline.workers.probe import FIRST_RETRY, LONGEST_RETRY, settles_nothing
+
+# vLLM's first answer takes seconds, as it surveys its machine. Its work does not wait for that.
+VLLM_PATIENCE = 0.25
 
 _BY_OWNER = {"vllm": "vLLM", "sglang": "SGLang", "llamacpp": "llama.cpp"}
 
@@ -36,11 +39,13 @@ class Recogniser:
             self._pool.set_llm_server(worker, None)
             return
         try:
-            await self._identify()
-        except _Unsettled as cause:
-            if not self.retries.running:
+            await self._identify(VLLM_PATIENCE)
+        except (_Unsettled, TimeoutError) as cause:
+            if self.retries.running:
+                return
+            if isinstance(cause, _Unsettled):
                 log.warning("cannot tell what server %s is: %s; asking again", worker.name, cause)
-                self.retries.spawn(self._retry())
+            self.retries.spawn(self._retry())
 
     async def _retry(self) -> None:
         worker, pause = self._worker, 0.0
@@ -52,23 +57,38 @@ class Recogniser:
         name = worker.llm_server.name if worker.llm_server else "no known LLM server"
         log.info("%s has answered, and is %s", worker.name, name)
 
-    async def _identify(self) -> None:
-        worker, name, slots = self._worker, None, None
+    async def _identify(self, vllm_patience: float | None = None) -> None:
+        worker = self._worker
+        server = await self._ask_what_it_is()
+        if server is not None and server.name in _SLOTS_STATED_AT:
+            if worker.llm_server is None or worker.llm_server.name != server.name:
+                self._pool.set_llm_server(worker, server)  # In case the next answer is missed.
+            route, read = _SLOTS_STATED_AT[server.name]
+            async with asyncio.timeout(vllm_patience if server.name == "vLLM" else None):
+                _, document = await self._get(route)
+            with suppress(LookupError, TypeError, AttributeError):
+                server = LlmServer(server.name, _as_slots(read(document)))
+        self._pool.set_llm_server(worker, server)
+
+    async def _ask_what_it_is(self) -> LlmServer | None:
+        worker = self._worker
+        if worker.health == OLLAMA_READINESS:
+            worker.may_be_llm_server = True
+            return LlmServer("Ollama") if "models" in (await self._get("/api/ps"))[1] else None
         status, listing = await self._get("/v1/models")
-        worker.may_be_llm_server = status != 404
+        worker.may_be_llm_server = status != 404  # TEI has no route to keep tenants off.
+        if status == 404:
+            _, info = await self._get("/info")
+            slots = _as_slots(info.get("max_concurrent_requests"))
+            return LlmServer("TEI", slots) if slots and "model_type" in info else None
+        # With a key, vLLM leaves /load open. SGLang and TEI leave no route open that would tell.
+        if status == 401 and "server_load" in (await self._get("/load"))[1]:
+            return LlmServer("vLLM")
         if listing.get("data") == []:
             raise _Unsettled("GET /v1/models lists no model")
         with suppress(LookupError, TypeError):
-            name = _BY_OWNER[listing["data"][0]["owned_by"]]
-        # With a key, vLLM leaves /load open. SGLang leaves no route open that would tell.
-        if status == 401 and "server_load" in (await self._get("/load"))[1]:
-            name = "vLLM"
-        if name == "llama.cpp":
-            if worker.llm_server is None or worker.llm_server.name != name:
-                self._pool.set_llm_server(worker, LlmServer(name))  # In case /props is missed.
-            stated = (await self._get("/props"))[1].get("total_slots")
-            slots = stated if isinstance(stated, int) and 0 < stated < 2**20 else None
-        self._pool.set_llm_server(worker, LlmServer(name, slots) if name else None)
+            return LlmServer(_BY_OWNER[listing["data"][0]["owned_by"]])
+        return None
 
     async def _get(self, route: str) -> tuple[int, dict[str, Any]]:
         status, body = 0, b""
@@ -82,3 +102,34 @@ class Recogniser:
             return status, json.loads(body)
         except (ValueError, RecursionError):
             raise _Unsettled(f"GET {route} answers with broken JSON") from None
+
+
+def _as_slots(stated: object) -> int | None:
+    return stated if type(stated) is int and 0 < stated < 2**20 else None
+
+
+def _slots_of_vllm(info: Any) -> object:
+    """Its limit is for each data-parallel rank, and the server may stand before only some."""
+    config = info["vllm_config"]
+    scheduler, parallel = config["scheduler_config"], config.get("parallel_config", {})
+    if parallel.get("data_parallel_external_lb"):
+        ranks = 1
+    elif parallel.get("data_parallel_hybrid_lb"):
+        ranks = parallel["data_parallel_size_local"]
+    else:
+        ranks = parallel.get("data_parallel_size", 1)
+    each = scheduler.get("max_num_active_seqs") or scheduler["max_num_seqs"]
+    return (_as_slots(each) or 0) * (_as_slots(ranks) or 0)
+
+
+def _slots_of_sglang(document: Any) -> object:
+    if document["loads"] == []:
+        raise _Unsettled("GET /v1/loads lists no rank")
+    return sum(rank["max_running_requests"] for rank in document["loads"])
+
+
+_SLOTS_STATED_AT: dict[str, tuple[str, Callable[[Any], object]]] = {
+    "vLLM": ("/server_info?config_format=json", _slots_of_vllm),
+    "SGLang": ("/v1/loads", _slots_of_sglang),
+    "llama.cpp": ("/props", lambda props: props["total_slots"]),
+}
