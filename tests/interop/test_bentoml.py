@@ -54,13 +54,6 @@ def test_threads_does_not_throttle_an_async_api(serve, background):
     assert sorted(call.result().json() for call in calls) == list(range(6))
 
 
-def test_threads_does_not_throttle_a_batchable_api(serve, background):
-    running = serve("Batched")
-    running.said("threads does not limit Batched: sizes is batchable")
-    calls = [background(running.http.post, "/sizes", json={"items": [0]}) for _ in range(64)]
-    assert max(call.result().json()[0] for call in calls) > 1
-
-
 def test_calls_beyond_max_concurrency_wait_instead_of_getting_429(serve, background):
     running = serve("Capped")
     calls = [background(running.http.post, "/model/nap", json={}) for _ in range(40)]

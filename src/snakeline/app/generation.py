@@ -44,7 +44,7 @@ class InnerPool(NamedTuple):
     dispatcher: Dispatcher
     fleet: Fleet
     listener: Listener
-    bypass: tuple[str, ...]
+    launch: Launch
 
 
 class Generation:
@@ -89,7 +89,7 @@ class Generation:
             started = StartedPullFleet if settings.pull else StartedFleet
             await self._launch(Launch(settings.run), started)
         elif bentoml.looks_like_a_service(settings) and (launch := await self._plan_service()):
-            await self._launch(launch)
+            await self._launch(launch, bentoml.ServiceFleet)
         else:
             await self._start_python()
 
@@ -103,7 +103,7 @@ class Generation:
             inner.dispatcher.apply_drains(inner.dispatcher.workers)  # Any given during the reload.
             inner.fleet.configure(self._inner_settings())
             inner.listener.settings = self._shared.settings
-            inner.listener.handler = self._inner_gateway(inner.dispatcher, inner.bypass)
+            inner.listener.handler = self._inner_gateway(inner.dispatcher, inner.launch)
 
     async def retire(self) -> None:
         """Let the workers finish what they have, and then stop."""
@@ -132,9 +132,8 @@ class Generation:
         await all_or_first_error([each.started() for each in self.fleets.values()])
 
     async def _start_python(self) -> None:
-        launch = replace(python_launch(self.settings), methods=self.methods)
         try:
-            await self._launch(launch, PythonFleet)
+            await self._launch(python_launch(self.settings), PythonFleet)
         except DidNotStart as failure:
             if failure.status != IS_BENTOML:
                 raise
@@ -142,12 +141,12 @@ class Generation:
             if (service := await self._plan_service()) is None:
                 fault = "is from BentoML, but is not a class marked @bentoml.service"
                 raise SetupError(f"{self.settings.serve} {fault}") from None
-            await self._launch(service)
+            await self._launch(service, bentoml.ServiceFleet)
 
-    async def _launch(self, launch: Launch, kind: type[StartedFleet] = StartedFleet) -> None:
+    async def _launch(self, launch: Launch, kind: type[StartedFleet]) -> None:
         dispatcher, shared, self.bypass = self._dispatcher, self._shared, launch.bypass
         env = {POOL_VARIABLE: dispatcher.name, SWITCHBOARD_VARIABLE: str(shared.switchboard_path)}
-        launch = replace(launch, env=launch.env | env)
+        launch = replace(launch, env=launch.env | env, methods=self.methods)
         await self._run(kind(dispatcher, self.settings, shared.context, launch, self._names))
 
     async def _plan_service(self) -> Launch | None:
@@ -159,16 +158,16 @@ class Generation:
         launch, dependencies = plan
         for dependency in dependencies:
             name = re.sub(r"[^\w.-]", "_", dependency.name, flags=re.ASCII)
-            settings, bypass = self._inner_settings(), dependency.launch.bypass
+            settings, inner = self._inner_settings(), dependency.launch
             names = self._names._replace(stem=name)
             dispatcher = Dispatcher(
                 f"{self._dispatcher.name}.{name}{names.suffix}", settings, shared.slot_store
             )
             dispatcher.drains = self._dispatcher.drains.of_dependency[name]
             self._calls.pools |= {each.name: each for each in (self._dispatcher, dispatcher)}
-            fleet = StartedFleet(dispatcher, settings, shared.context, dependency.launch, names)
-            listener = shared.listener(self._inner_gateway(dispatcher, bypass))
-            self.inner_pools.append(InnerPool(dispatcher, fleet, listener, bypass))
+            fleet = bentoml.ServiceFleet(dispatcher, settings, shared.context, inner, names)
+            listener = shared.listener(self._inner_gateway(dispatcher, inner))
+            self.inner_pools.append(InnerPool(dispatcher, fleet, listener, inner))
             await listener.start(listen_on(Address(path=str(dependency.socket)), "TMPDIR"))
             fleet.start(standing_by=False)
         return launch
@@ -177,7 +176,8 @@ class Generation:
         defaults = PoolSettings()
         return self.settings.model_copy(update={key: getattr(defaults, key) for key in _ENTRY_KEYS})
 
-    def _inner_gateway(self, dispatcher: Dispatcher, bypass: tuple[str, ...]) -> Gateway:
-        destination = self._shared.destination(dispatcher, self._inner_settings(), bypass, {})
+    def _inner_gateway(self, dispatcher: Dispatcher, launch: Launch) -> Gateway:
+        settings = self._inner_settings()
+        destination = self._shared.destination(dispatcher, settings, launch.bypass, launch.methods)
         destination.pool_calls = self._calls
         return self._shared.gateway([destination], public=False)

@@ -39,6 +39,8 @@ class Need(NamedTuple):
     """The ticket is a stored job's. It lets others pass, and is outside the queue's limits."""
     model: str | None = None
     """The model that placement must load. The first claim is then that model's resource."""
+    is_spread: bool = False
+    """The worker may have to run a batch in parts, so it takes no more than its share of them."""
 
     def alone(self) -> "Need":
         """The same need, for a ticket that must not take others with it if it kills its worker."""

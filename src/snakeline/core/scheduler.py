@@ -384,6 +384,8 @@ class Scheduler(Control):
     def _fill_batch(self, first: Lease, most: int, now: float) -> None:
         """Start the tickets of its kind that already wait. No slot is ever kept idle for more."""
         need, worker, batch = first.ticket.need, first.worker, Batch(first)
+        if need.is_spread and need in self.index.subqueues:
+            most = min(most, self.index.subqueues[need].even_share())
         while batch.size < most:
             ticket = next((t for t in self._picker.satisfied_by(worker) if t.need == need), None)
             if ticket is None:

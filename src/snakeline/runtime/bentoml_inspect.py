@@ -9,13 +9,13 @@ its private ones. No others do.
 import inspect
 import json
 import logging
-import math
 import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from traceback import walk_tb
 from typing import Any
+from urllib.parse import quote
 
 from snakeline.runtime.refusal import Refusal
 
@@ -37,14 +37,15 @@ def describe_services(target: str) -> list[dict[str, Any]]:
     described = []
     for service in services:
         workers, gpu_env = allocator.get_worker_env(service)
-        slots, slots_source = _slots(service, workers)
         described.append(
             {
                 "name": service.name,
                 "path_prefix": service.path_prefix or "",
                 "workers": workers,
-                "slots": slots,
-                "slots_source": slots_source,
+                "threads": service.config.get("threads", 1),
+                "max_concurrency": _max_concurrency(service),
+                "mounts_an_app": bool(service.mount_apps),
+                "apis": [_describe_api(service, api) for api in service.apis.values()],
                 "env": _declared_env(service) | entry_env | gpu_env,
             }
         )
@@ -116,28 +117,24 @@ def _declared_env(service: Any) -> dict[str, str]:
     return env
 
 
-def _slots(service: Any, workers: int) -> tuple[int | None, str]:
-    """The calls that one worker runs at once and where that number is from, or why none is."""
+def _max_concurrency(service: Any) -> Any:
     from bentoml._internal.container import BentoMLContainer
-    from bentoml._internal.utils import get_original_func
 
     config = BentoMLContainer.config.services.get()[service.name]
-    most = (config.get("traffic") or {}).get("max_concurrency")
-    cap = math.ceil(most / workers) if most else None  # Beyond it, the worker answers 429.
+    return (config.get("traffic") or {}).get("max_concurrency")
 
-    unlimited = "it mounts an app" if service.mount_apps else None
-    for name, api in service.apis.items():
-        function = get_original_func(api.func)
-        if api.batchable:
-            unlimited = f"{name} is batchable"
-        elif inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-            unlimited = f"{name} is async"
-    threads = service.config.get("threads", 1)
-    if unlimited is None and (cap is None or threads <= cap):
-        return threads, f"from threads={threads} in {service.name}"
-    if cap is not None:
-        return cap, f"from max_concurrency={most} in {service.name}"
-    return None, f"threads does not limit {service.name}: {unlimited}"
+
+def _describe_api(service: Any, api: Any) -> dict[str, Any]:
+    from bentoml._internal.utils import get_original_func
+    from bentoml._internal.utils.uri import join_paths
+
+    function = get_original_func(api.func)
+    return {
+        "name": api.name,
+        "path": quote(join_paths(service.path_prefix, api.route)),
+        "is_async": inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function),
+        "batch": api.max_batch_size if api.batchable else 0,
+    }
 
 
 def main(target: str, report: str) -> None:

@@ -8,6 +8,7 @@ import os
 import socket
 import sys
 
+from snakeline.runtime.bentoml_batches import run_batches_as_sent
 from snakeline.runtime.bentoml_calls import follow_into_dependencies
 from snakeline.runtime.bentoml_timeouts import hold_timed_out_calls
 
@@ -15,6 +16,7 @@ from snakeline.runtime.bentoml_timeouts import hold_timed_out_calls
 def main(target: str, service: str, address: str, index: str) -> None:
     _leave_dependencies_out_of_readiness(service)
     follow_into_dependencies()
+    run_batches_as_sent()
     hold_timed_out_calls()
     from _bentoml_impl.worker.service import main as bentoml_worker
 

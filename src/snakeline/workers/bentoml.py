@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,12 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from snakeline.client.protocol import PICKLE_VARIABLE
+from snakeline.core.need import ANY_SLOT
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
 from snakeline.workers.context import ProcessContext
 from snakeline.workers.launch import Launch, base_env
+from snakeline.workers.methods import Capacity, Method, capacity_of
 from snakeline.workers.process import Process, describe_exit
+from snakeline.workers.started_fleet import StartedFleet
 
 _READ_ONLY_ROUTES = (
     *("/", "/livez", "/healthz", "/readyz", "/metrics", "/docs.json"),
@@ -29,6 +33,24 @@ class Dependency:
     launch: Launch
     socket: Path
     """Where the other services will call it."""
+
+
+class ServiceFleet(StartedFleet):
+    def start(self, standing_by: bool) -> None:
+        self._list_needs()
+        super().start(standing_by)
+
+    def configure(self, settings: PoolSettings) -> None:
+        super().configure(settings)
+        self._list_needs()
+
+    def _list_needs(self) -> None:
+        """Under --slots every call takes one slot, and a worker batches those that it has."""
+        self._launch.methods.clear()
+        for path, need in () if self.settings.slots else self._capacity.needs.items():
+            if need is not ANY_SLOT:
+                # One call may bring as many inputs as a batch holds.
+                self._launch.methods[path] = need._replace(is_spread=need.batching is not None)
 
 
 def looks_like_a_service(settings: PoolSettings) -> bool:
@@ -108,8 +130,50 @@ def _launch(
         command=(*worker, target, service["name"], address, index),
         env=service["env"] | env,
         workers=service["workers"],
-        slots=service["slots"],
-        slots_source=service["slots_source"],
+        capacity=_capacity_of(service),
         health=f"{prefix}/readyz",
         bypass=tuple(prefix + route for route in _READ_ONLY_ROUTES),
     )
+
+
+def _capacity_of(service: dict[str, Any]) -> Capacity:
+    threads, most = service["threads"], service["max_concurrency"]
+    cap = math.ceil(most / service["workers"]) if most else None  # Beyond it, a worker answers 429.
+    methods = {
+        api["path"]: Method(not api["is_async"], min(api["batch"], cap or api["batch"]))
+        for api in service["apis"]
+    }
+    has_an_app = service["mounts_an_app"]
+    capacity = capacity_of(methods, threads, _source_of(service), has_an_app)
+    if cap is None or (capacity.slots.number and _most_calls(methods, threads) <= cap):
+        return capacity
+    # The cap counts each call of a batch, so here each takes a slot, and the worker batches them.
+    singly = {path: Method(m.takes_a_thread and not m.batch) for path, m in methods.items()}
+    capacity = capacity_of(singly, threads, "", has_an_app)
+    source = f"from max_concurrency={most} in {service['name']}"
+    return capacity._replace(slots=capacity.slots._replace(number=cap, source=source))
+
+
+def _most_calls(methods: dict[str, Method], threads: int) -> int:
+    """How many calls the stated methods may have at once, counting each call of a batch."""
+    on_threads: list[int] = []
+    for method in methods.values():
+        if method.takes_a_thread:
+            on_threads += [method.batch] if method.batch else [1] * threads
+    on_the_loop = sum(method.batch for method in methods.values() if not method.takes_a_thread)
+    return sum(sorted(on_threads)[-threads:]) + on_the_loop
+
+
+def _source_of(service: dict[str, Any]) -> str:
+    name, apis = service["name"], service["apis"]
+    stated = [f"threads={service['threads']}"] if not all(api["is_async"] for api in apis) else []
+    if sizes := sorted({api["batch"] for api in apis if api["batch"]}):
+        stated.append(f"max_batch_size={'/'.join(map(str, sizes))}")
+    unstated = [f"{api['name']} is async" for api in apis if api["is_async"] and not api["batch"]]
+    if service["mounts_an_app"] or not apis:
+        unstated.append("it mounts an app")
+    if not unstated:
+        return f"from {' and '.join(stated)} in {name}"
+    if not stated:
+        return f"threads does not limit {name}: {unstated[0]}"
+    return f"{' and '.join(stated)} for part of {name}: {unstated[0]}"

@@ -10,6 +10,7 @@ from pathlib import Path
 from snakeline.core.need import Need
 from snakeline.settings.address import Address
 from snakeline.settings.secrets import REFERENCE, is_a_secret_setting
+from snakeline.workers.methods import Capacity
 
 # The system gives outgoing connections higher ports, so none takes a loading worker's port.
 _PORTS = range(20000, 32768)
@@ -22,13 +23,12 @@ class Launch:
     command: tuple[str, ...]
     env: dict[str, str] = field(default_factory=dict)
     workers: int = 1
-    slots: int | None = None
-    slots_source: str = ""
-    """Where `slots` came from, or why there is no such number."""
+    capacity: Capacity = field(default_factory=Capacity)
+    """What is known of it before a worker has started."""
     health: str | None = None
     bypass: tuple[str, ...] = ()
     methods: dict[bytes, Need] = field(default_factory=dict)
-    """What a call to each path needs. A Python model's workers fill it in."""
+    """What a call to each path needs. The fleet fills it in, and the proxy reads it."""
 
     def names(self, placeholder: str) -> bool:
         return any(placeholder in word for word in self.command)

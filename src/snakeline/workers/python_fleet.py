@@ -5,13 +5,13 @@ import sys
 from typing import Any
 
 from snakeline.client.protocol import IS_BENTOML, PLACING_VARIABLE, READY_ROUTE, REFUSED
-from snakeline.core.need import ANY_SLOT, CALLS, THREADS, Batching, Need
-from snakeline.dispatch.live_worker import AUTO_SOURCE, LiveWorker, Slots
+from snakeline.dispatch.live_worker import LiveWorker, Slots
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.wire.ask import Asker
 from snakeline.workers.cores import thread_limits
 from snakeline.workers.launch import Launch
+from snakeline.workers.methods import Capacity, Method, capacity_of
 from snakeline.workers.started_fleet import StartedFleet
 from snakeline.workers.supervisor import DidNotStart
 
@@ -24,13 +24,13 @@ def python_launch(settings: PoolSettings) -> Launch:
         command=(*worker, str(settings.serve), "{socket}", str(settings.slots or 1)),
         env=thread_limits(settings.bounds(one_for_each_gpu)[1], settings.env) | placing,
         workers=one_for_each_gpu,
+        capacity=Capacity(Slots(1, "until it has loaded")),
         health=READY_ROUTE,
     )
 
 
 class PythonFleet(StartedFleet):
     _fatal_statuses = (REFUSED, IS_BENTOML)
-    _known_slots = Slots(1, "until it has loaded")
 
     async def started(self) -> None:
         try:
@@ -40,41 +40,34 @@ class PythonFleet(StartedFleet):
                 raise SetupError(failure.last_output[-1]) from None
             raise
 
-    def _slots(self) -> Slots:
-        return super()._slots() if self.settings.slots else self._known_slots
-
     async def _inspect(self, worker: LiveWorker, asker: Asker) -> bool:
         try:
             served = json.loads((await asker.http(worker.address, READY_ROUTE))[1])
         except (OSError, ValueError):
             return False
-        self._known_slots = _slots_for(served)
+        self._capacity = _capacity_of(served)
         self._launch.methods.clear()
-        for path, method in served["methods"].items():
-            self._launch.methods[path.encode()] = _need_of(path, method, self._known_slots)
+        self._launch.methods.update(self._capacity.needs)
         worker.hands_on_deadlines = True
         self._dispatcher.set_slots(worker, self._slots())
         return True
 
 
-def _takes_a_thread(method: dict[str, Any]) -> bool:
-    # With slots to spare, each call to an async method would be a batch of its own.
-    return bool(method["batch"] or not method["is_async"])
-
-
-def _slots_for(served: dict[str, Any]) -> Slots:
-    name, methods = served["name"], served["methods"].values()
+def _capacity_of(served: dict[str, Any]) -> Capacity:
+    name = served["name"]
+    # With slots to spare, each call to an async method that batches would be a batch of its own.
+    methods = {
+        path: Method(bool(each["batch"]) or not each["is_async"], each["batch"] or 0)
+        for path, each in served["methods"].items()
+    }
+    blocking = [each for each in methods.values() if each.takes_a_thread]
     if not methods:
-        return Slots(None, f"{AUTO_SOURCE} ({name} is an ASGI app)")
-    if all(map(_takes_a_thread, methods)):
-        unit = "call or batch" if any(method["batch"] for method in methods) else "call"
-        return Slots(1, f"as {name} runs one {unit} at a time")
-    if any(map(_takes_a_thread, methods)):
-        return Slots(None, f"{AUTO_SOURCE} (one at a time for {name}'s blocking methods)", 1)
-    return Slots(None, f"{AUTO_SOURCE} ({name} is async)")
-
-
-def _need_of(path: str, method: dict[str, Any], slots: Slots) -> Need:
-    claims = ((CALLS, 1), (THREADS, 1)) if slots.threads and _takes_a_thread(method) else None
-    batching = Batching(path, method["batch"]) if method["batch"] else None
-    return Need(claims or ANY_SLOT.claims, batching=batching) if claims or batching else ANY_SLOT
+        source = f"{name} is an ASGI app"
+    elif not blocking:
+        source = f"{name} is async"
+    elif len(blocking) < len(methods):
+        source = f"one at a time for {name}'s blocking methods"
+    else:
+        unit = "call or batch" if any(each.batch for each in blocking) else "call"
+        source = f"as {name} runs one {unit} at a time"
+    return capacity_of(methods, 1, source)

@@ -6,9 +6,10 @@ from functools import partial
 from typing import NamedTuple
 
 from snakeline.client.protocol import INDEX_VARIABLE
+from snakeline.core.need import UNLIMITED
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.drains import Drain
-from snakeline.dispatch.live_worker import AUTO_SOURCE, LiveWorker, Slots
+from snakeline.dispatch.live_worker import LiveWorker, Slots
 from snakeline.log import log
 from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
@@ -21,6 +22,7 @@ from snakeline.workers.gpus import GpuUse
 from snakeline.workers.health import HealthWatch
 from snakeline.workers.launch import Launch, base_env
 from snakeline.workers.lifecycle import WorkerLifecycle
+from snakeline.workers.methods import BATCH_OF
 from snakeline.workers.origin import origin_of
 from snakeline.workers.start_up import StartUp
 from snakeline.workers.supervisor import DidNotStart, ProcessSpec, Supervisor
@@ -52,6 +54,7 @@ class StartedFleet(Fleet):
     ) -> None:
         super().__init__(dispatcher, _with_health(settings, launch), context)
         self._launch = launch
+        self._capacity = launch.capacity
         self._names = names
         self.usual_size = launch.workers
         self._wanted = 0
@@ -179,6 +182,7 @@ class StartedFleet(Fleet):
             worker, spec, self._dispatcher, lambda: self.settings, self._context
         )
         self._manage(worker, supervisor.run(partial(self._note_failed_start, worker)))
+        self._dispatcher.set_capacity(worker, self._resources())
 
     @asynccontextmanager
     async def _process_spec(self, worker: LiveWorker, index: int) -> AsyncIterator[ProcessSpec]:
@@ -233,13 +237,14 @@ class StartedFleet(Fleet):
             raise failure
 
     def _slots(self) -> Slots:
-        launch = self._launch
-        if self.settings.slots:
-            return Slots(self.settings.slots, "from --slots")
-        if launch.slots is not None:
-            return Slots(launch.slots, launch.slots_source)
-        why = f" ({launch.slots_source})" if launch.slots_source else ""
-        return Slots(None, AUTO_SOURCE + why)
+        given = self.settings.slots
+        return Slots(given, "from --slots") if given else self._capacity.slots
+
+    def _resources(self) -> dict[str, int]:
+        """Calls that wait through a reload may claim what only the old workers' methods had."""
+        held = (name for worker in self._dispatcher.workers for name in worker.capacity)
+        former = {name: UNLIMITED for name in held if name.startswith(BATCH_OF)}
+        return {**former, **self._capacity.resources}
 
 
 def _with_health(settings: PoolSettings, launch: Launch) -> PoolSettings:

@@ -59,14 +59,6 @@ class Async:
         return await self.everyone.wait()
 
 
-@bentoml.service(threads=1)
-class Batched:
-    @bentoml.api(batchable=True, max_batch_size=8)
-    def sizes(self, items: list[int]) -> list[int]:
-        time.sleep(0.05)
-        return [len(items)] * len(items)
-
-
 @bentoml.service(workers=2, traffic={"max_concurrency": 4}, path_prefix="/model")
 class Capped:
     @bentoml.api

@@ -1,6 +1,7 @@
 """The tickets that have one need, and the workers that could serve them."""
 
 from heapq import heapify, heappop, heappush, heapreplace
+from math import ceil
 
 from snakeline.core.counters import Outage, StartCounter, outage_until
 from snakeline.core.fifo import Fifo
@@ -33,6 +34,18 @@ class SubQueue:
         if self.in_service:
             return Wait.SLOTS_FULL
         return Wait.NO_WORKER if self.need.model is None else Wait.MODEL
+
+    def even_share(self) -> int:
+        """How many tickets each worker would have, if those that run and wait were dealt evenly."""
+        if not (self.tickets.length and self.in_service):
+            return 1
+        running = [
+            lease
+            for worker in self.in_service
+            for lease in worker.leases
+            if lease.ticket.need == self.need
+        ]
+        return ceil((self.tickets.length + len(running)) / len(self.in_service))
 
     def add(self, worker: Worker) -> None:
         self.workers[worker] = None

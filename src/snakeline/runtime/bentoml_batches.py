@@ -1,0 +1,100 @@
+"""Have a BentoML worker run each batch that the dispatcher has made, whole and at once.
+
+Each item comes as a request of its own, with `Snakeline-Batch: NUMBER/SIZE`. Left to itself,
+BentoML would run the first item alone. It would also wait for more items while the rest are in the
+dispatcher's queue, and answer 503 on a forecast that one long call can spoil.
+"""
+
+import asyncio
+import logging
+from contextvars import ContextVar
+from typing import Any
+
+from snakeline.runtime.bentoml_timeouts import App, Message, Send
+
+# An item never comes if its caller leaves in the instant that it is being sent.
+PATIENCE = 0.25
+
+
+class _Batch:
+    def __init__(self, header: bytes) -> None:
+        self.whole = asyncio.Event()
+        self._header = header
+        self._missing = int(header.rpartition(b"/")[2])
+        self._timer: asyncio.TimerHandle | None = None
+
+    def count_an_item(self) -> None:
+        if self.whole.is_set():
+            return
+        if self._timer is not None:
+            self._timer.cancel()
+        self._missing -= 1
+        if self._missing > 0:
+            self._timer = asyncio.get_running_loop().call_later(PATIENCE, self._release)
+        else:
+            self._release()
+
+    def _release(self) -> None:
+        del _gathering[self._header]
+        self.whole.set()
+
+
+_gathering: dict[bytes, _Batch] = {}
+# It holds a request's batch until the request has been counted, and is empty after that.
+_uncounted: ContextVar[list[_Batch]] = ContextVar("uncounted")
+
+
+def run_batches_as_sent() -> None:
+    """Call this before the service is loaded."""
+    import uvicorn
+    from bentoml._internal.marshal.dispatcher import CorkDispatcher
+
+    load, enqueue = uvicorn.Config.load, CorkDispatcher.inbound_call
+
+    def load_and_wrap(config: uvicorn.Config) -> None:
+        load(config)
+        config.loaded_app = _noting_items(config.loaded_app)
+
+    async def enqueue_together(cork: Any, data: Any) -> Any:
+        # All the items wake in one turn of the loop, so all are queued before the batch is taken.
+        if batch := _count_this_item():
+            await batch.whole.wait()
+        return await enqueue(cork, data)
+
+    uvicorn.Config.load = load_and_wrap  # type: ignore[method-assign,assignment]
+    CorkDispatcher.inbound_call = enqueue_together
+    CorkDispatcher.controller = _run_what_waits
+
+
+def _noting_items(app: App) -> App:
+    async def serve(scope: Message, receive: Any, send: Send) -> None:
+        header = dict(scope.get("headers", ())).get(b"snakeline-batch")
+        if header and header not in _gathering:
+            _gathering[header] = _Batch(header)
+        _uncounted.set([_gathering[header]] if header else [])
+        try:
+            await app(scope, receive, send)
+        finally:
+            _count_this_item()  # The others must not wait for one that was refused.
+
+    return serve
+
+
+def _count_this_item() -> _Batch | None:
+    if not (uncounted := _uncounted.get(None)):
+        return None
+    batch = uncounted.pop()
+    batch.count_an_item()
+    return batch
+
+
+async def _run_what_waits(cork: Any) -> None:
+    """BentoML still cuts what waits to `max_batch_size` inputs, and runs one batch at a time."""
+    while True:
+        async with cork._wake_event:
+            await cork._wake_event.wait_for(lambda: cork._queue)
+        try:
+            # In a task of its own, a batch that is cancelled does not end this loop.
+            await asyncio.wait([asyncio.create_task(cork.outbound_call(tuple(cork._get_inputs())))])
+        except Exception:
+            logging.getLogger("bentoml").exception("cannot make a batch")
