@@ -23,7 +23,7 @@ def test_status_gives_position_age_and_reason_for_each_waiting_request(proxy, wo
     shown = [" ".join(line.split()) for line in running.command("status").stdout.splitlines()]
     assert "pool default: 1 running, 3 waiting" in shown
     assert f"{worker.name} ready 1/1 0 0 {worker.url}" in shown
-    assert "slots: from --slots" in shown
+    assert "slots: 1, from --slots" in shown
     assert shown[-1].startswith("3 POST /[red]x") and shown[-1].endswith("is in use [/b]3")
 
 

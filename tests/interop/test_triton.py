@@ -83,7 +83,7 @@ def test_slots_come_from_each_models_configuration(snakeline, tritons, scheme):
     running = snakeline("proxy", url)
     (worker,) = until(lambda: [w for w in running.workers().values() if w["state"] == "ready"])
     slots = {name: model["slots"] for name, model in worker["models"].items()}
-    assert slots == {"double": 1, "batched": 8, "several": 256, "total": 2}
+    assert slots == {"double": 1, "batched": 8, "several": 2, "total": 2}
     assert "model 'batched': 0/8 slots" in running.command("status").stdout
 
 

@@ -15,7 +15,6 @@ def summary(dispatcher: Dispatcher) -> dict[str, Any]:
     return {
         "order": "short-first" if scheduler.policy.short_first else "arrival",
         "llm_server": dispatcher.catalog.llm_server,
-        "learned_slots": None,
         "learned_costs": scheduler.costs.kinds_known,
         "affinity": {
             "mode": dispatcher.affinity,

@@ -135,14 +135,14 @@ class AdminRoutes:
             raise HTTPException(409, f"{worker.name} is leaving; use scale to get another")
         log.info("draining %s", worker.name)
         pool.drain(worker)
-        return JSONResponse({"pool": pool.name, **worker_status(worker)})
+        return JSONResponse({"pool": pool.name, **worker_status(pool, worker)})
 
     async def _resume(self, request: Request) -> Response:
         pool, place, worker = self._place_meant(await _arguments(request), may_be_absent=True)
         log.info("resuming %s", worker.name if worker else place)
         for each in pool.drains.covering(worker) if worker else [place]:
             pool.resume(each)
-        shown = worker_status(worker) if worker else {"name": place, "state": "absent"}
+        shown = worker_status(pool, worker) if worker else {"name": place, "state": "absent"}
         return JSONResponse({"pool": pool.name, **shown})
 
     async def _scale(self, request: Request) -> Response:

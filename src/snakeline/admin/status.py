@@ -6,6 +6,7 @@ from typing import Any
 
 from snakeline import __version__
 from snakeline.admin import models, policies, recent
+from snakeline.admin.slot_counts import slot_counts
 from snakeline.admin.view import View
 from snakeline.admin.warnings import warnings
 from snakeline.core.model import resource_of
@@ -30,7 +31,7 @@ def status(view: View) -> dict[str, Any]:
     }
 
 
-def worker_status(worker: LiveWorker) -> dict[str, Any]:
+def worker_status(dispatcher: Dispatcher, worker: LiveWorker) -> dict[str, Any]:
     return {
         "name": worker.name,
         "address": str(worker.address) if worker.address.port or worker.address.path else None,
@@ -38,13 +39,17 @@ def worker_status(worker: LiveWorker) -> dict[str, Any]:
         "state": worker.state,
         "trouble": worker.trouble or None,
         "slots": worker.slots,
-        "slots_source": worker.slots_source,
+        "slots_source": dispatcher.slots_source(worker),
+        "slot_counts": slot_counts(worker),
         "slowness": round(worker.slowness, 2),
         "llm_server": worker.llm_server.name if worker.llm_server else None,
         "running": worker.used_here(CALLS),
         "running_elsewhere": worker.leases_elsewhere,
         "models": {
-            name: {"slots": worker.capacity[resource], "running": worker.used_here(resource)}
+            name: {
+                "slots": min(worker.allowed[resource], worker.slots),
+                "running": worker.used_here(resource),
+            }
             for name in worker.models
             if (resource := resource_of(name))
         },
@@ -76,7 +81,7 @@ def pool_status(dispatcher: Dispatcher) -> dict[str, Any]:
         "jobs": _jobs(dispatcher.backlog()) if dispatcher.backlog else None,
         "scaling": asdict(dispatcher.scaling) if dispatcher.scaling else None,
         "placement": models.summary(dispatcher.model_manager) if dispatcher.model_manager else None,
-        "workers": [worker_status(worker) for worker in dispatcher.workers],
+        "workers": [worker_status(dispatcher, worker) for worker in dispatcher.workers],
         "drained_and_absent": dispatcher.drains.absent(dispatcher.workers),
         "waiting_requests": [
             {"position": position, **_request(told), "waiting_for": told.wait}

@@ -8,14 +8,18 @@ from snakeline.log import log
 from snakeline.settings.wording import counted
 from snakeline.workers.probe import TCP
 
+MOST_KINDS = 5
+
 
 def announce_pool(dispatcher: Dispatcher) -> None:
     workers = [worker for worker in dispatcher.workers if not worker.leaving]
-    kinds = Counter((worker.slots, worker.slots_source) for worker in workers)
+    kinds = Counter((worker.slots, dispatcher.slots_source(worker)) for worker in workers)
     parts = [
         f"{counted(count, 'worker')} with {counted(slots, 'slot')}{' each' * (count > 1)}, {source}"
-        for (slots, source), count in kinds.items()
+        for (slots, source), count in kinds.most_common(MOST_KINDS)
     ]
+    if rest := sum(count for _, count in kinds.most_common()[MOST_KINDS:]):
+        parts.append(f"{counted(rest, 'worker')} with other counts")
     if probes := sorted({worker.health for worker in workers if worker.health}):
         parts.append(f"probed by {' or '.join(map(_way_of, probes))}")
     if dispatcher.catalog.llm_server:

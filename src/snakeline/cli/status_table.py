@@ -11,6 +11,7 @@ from snakeline.settings.wording import first_few
 
 MOST_SHOWN = 10  # Of each list but the workers and the warnings.
 MOST_WARNINGS_SHOWN = 20
+MOST_NAMED = 3
 _COLOURS = {"ready": "green", "down": "red", "contained": "red", "left_out": "red"}
 _REASONS = {
     "slots_full": "every slot is in use",
@@ -61,9 +62,10 @@ def status_blocks(status: dict[str, Any], lanes: Mapping[str, Lanes]) -> Iterato
             yield Text(f"and {len(pool['workers']) - len(drawn.workers)} more workers")
         if absent := pool.get("drained_and_absent"):
             yield Text(f"drained and absent: {first_few(absent[::-1], MOST_SHOWN)}", "yellow")
-        sources = dict.fromkeys(f"slots: {worker['slots_source']}" for worker in pool["workers"])
         lines = (*_policies(pool), *_models(pool["workers"]), *_jobs_and_scaling(pool))
-        yield from (Text(line) for line in (*sources, *lines, *_recent(pool["recent"])))
+        yield from (
+            Text(line) for line in (*_slots(pool["workers"]), *lines, *_recent(pool["recent"]))
+        )
         if pool["waiting_requests"]:
             yield Text()
             yield _waiting(pool["waiting_requests"][:MOST_SHOWN])
@@ -110,11 +112,21 @@ def _running(worker: dict[str, Any]) -> str:
     return str(worker["running"]) + f"+{elsewhere}" * bool(elsewhere)
 
 
+def _slots(workers: list[dict[str, Any]]) -> list[str]:
+    groups: dict[str, list[str]] = {}
+    for worker in workers:
+        groups.setdefault("{slots}, {slots_source}".format(**worker), []).append(worker["name"])
+    if len(groups) == 1:
+        return [f"slots: {words}" for words in groups]
+    largest = sorted(groups.items(), key=lambda group: -len(group[1]))
+    lines = [f"slots of {first_few(names, MOST_NAMED)}: {words}" for words, names in largest]
+    rest = sum(len(names) for _, names in largest[MOST_SHOWN:])
+    return lines[:MOST_SHOWN] + [f"and {rest:,} more with other slots"] * bool(rest)
+
+
 def _policies(pool: dict[str, Any]) -> list[str]:
-    policies, lines = pool["policies"], []
-    if policies["learned_slots"]:
-        lines.append(f"learned: {policies['learned_slots']['finding']}")
-    lines += [
+    policies = pool["policies"]
+    lines = [
         f"{worker['name']} takes {worker['slowness']:.2g} times as long as the fastest"
         for worker in pool["workers"]
         if worker["slowness"] > 1

@@ -56,6 +56,7 @@ def _parts(story: dict[str, Any]) -> Table:
     for part in story["parts"]:
         exact += part["ms"]  # Rounded as a running sum, so that what is shown adds up too.
         words = part["words"] + f"\nwhy there: {part['why_there']}" * bool(part["why_there"])
+        words += f"\nits slots: {part['its_slots']}" * bool(part["its_slots"])
         table.add_row(f"{round(exact, 1) - shown:,.1f} ms", Text(words))
         shown = round(exact, 1)
     whole = "in all" if story["state"] == "ended" else "so far"

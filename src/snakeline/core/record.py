@@ -6,6 +6,7 @@ from typing import Final, NamedTuple
 from snakeline.core.counters import Outage, StartCounter
 from snakeline.core.need import NO_HINTS, Need
 from snakeline.core.reasons import BROKE, Choice, Ending, Result, Wait
+from snakeline.core.slot_count import Count, Stated
 from snakeline.core.text import LONGEST_SHOWN, printable
 
 LONGEST_METHOD: Final = 32
@@ -42,6 +43,8 @@ class Attempt:
         self.choice: Choice | None = None  # None if that is forgotten.
         self.beside = 0  # How many others the worker was running at its start.
         self.slowness = 1.0
+        self.count: Count | Stated | None = None  # Of the worker's slots, at its start.
+        self.limit = 0  # The slots that it really had then, as with those of a trial.
 
     def __getnewargs__(self) -> tuple[object, ...]:
         """A compiled class needs this to be copied."""

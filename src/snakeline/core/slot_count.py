@@ -33,6 +33,13 @@ class Count(NamedTuple):
         return self.is_ceiling and self.basis in (Basis.ANSWERS, Basis.BATCHES)
 
 
+class Stated(NamedTuple):
+    """A count that needs no learning, since the user or the worker gave it."""
+
+    slots: int
+    source: str
+
+
 NARROW: Final = Count(2, Basis.NARROW)
 """Two is the fewest that can show whether calls run at once."""
 WIDE: Final = Count(GUESSED_SLOTS, Basis.WIDE)

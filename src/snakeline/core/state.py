@@ -10,7 +10,7 @@ from snakeline.core.fifo import Fifo, Node
 from snakeline.core.need import ANY_SLOT, CALLS, GUESSED_SLOTS, NO_HINTS, Hints, Need
 from snakeline.core.reasons import Choice, Ending, Result, Wait
 from snakeline.core.record import Record
-from snakeline.core.slot_count import Count
+from snakeline.core.slot_count import Count, Stated
 
 ONE_SLOT: Final = (CALLS, 1)
 
@@ -87,6 +87,16 @@ class Lease:
         self.choice = choice
         self.beside = len(worker.leases)
         self.level = 0  # How much of its first claim was in use once it had started.
+        # For its story: the count of the slots that it took one of, and the limit on them then.
+        self.count: Count | Stated | None = None
+        self.limit = 0
+        for resource, _ in ticket.need.claims:
+            count: Count | Stated | None = worker.learned.get(resource)
+            if count is None:
+                count = worker.stated.get(resource)
+            if count is not None:
+                self.count, self.limit = count, worker.allowed.get(resource, 0)
+                break
         self.started = now
         self.live = True
         self.result: Result | None = None  # Once it has ended.
@@ -124,6 +134,7 @@ class Worker:
         self.limits: dict[str, dict[str, Limit]] = {}  # By resource, and then by who set them.
         self.allowed = dict(self.capacity)  # The least of each capacity and its limits.
         self.learned: dict[str, Count] = {}  # For the resources whose capacity is only a guess.
+        self.stated: dict[str, Stated] = {}  # For the others. Only stories and the status read it.
         self.used = dict.fromkeys(capacity, 0)
         self.blocks = DOWN
         self.leases: dict[Lease, None] = {}  # A set that iterates in a repeatable order.

@@ -25,7 +25,9 @@ from snakeline.dispatch.model_manager import ModelManager, rules_of
 from snakeline.dispatch.open_sequences import OpenSequences
 from snakeline.dispatch.sequences import sequences_on
 from snakeline.dispatch.slots.memory import SlotMemory
+from snakeline.dispatch.slots.news import SlotNews
 from snakeline.dispatch.slots.store import SlotStore
+from snakeline.dispatch.slots.words import slots_source
 from snakeline.log import log
 from snakeline.settings.schema import PoolSettings
 
@@ -41,6 +43,7 @@ class Dispatcher(Driver):
         self.handlers[Announce] = self._announce
         self.handlers[Learned] = self._note_learned
         self._slot_memory = SlotMemory(self, store)
+        self._slot_news = SlotNews(self)
         self.catalog = Catalog(settings.places_models)
         self.sequences = OpenSequences(self, self.catalog)
         self.history = History(self)
@@ -131,6 +134,9 @@ class Dispatcher(Driver):
         worker.given_slots = slots
         self._fit_capacity(worker, gone=())
 
+    def slots_source(self, worker: LiveWorker) -> str:
+        return slots_source(worker, self.scheduler.learned)
+
     def set_llm_server(self, worker: LiveWorker, server: LlmServer | None) -> None:
         if server != worker.llm_server:
             worker.llm_server = server
@@ -181,6 +187,7 @@ class Dispatcher(Driver):
     def _fit_capacity(self, worker: LiveWorker, gone: Iterable[str]) -> None:
         if not self.has(worker):
             return
+        worker.stated = worker.stated_counts()
         self.scheduler.set_limit(worker, "stated", CALLS, worker.stated_slots.number or UNLIMITED)
         wanted = dict.fromkeys(map(resource_of, gone), 0) | worker.wanted_capacity()
         if changes := dict(wanted.items() - worker.capacity.items()):
@@ -191,6 +198,7 @@ class Dispatcher(Driver):
 
     def _note_learned(self, change: Learned) -> None:
         self._slot_memory.note_change()
+        self._slot_news.note_change()
 
     def _announce(self, change: Announce) -> None:
         _tell_streams(cast(LiveWorker, change.worker))
@@ -222,6 +230,9 @@ def _tell_streams(worker: LiveWorker) -> None:
 
 
 def _announce_model(name: str, worker: LiveWorker) -> None:
+    if worker.unstated and not worker.models[name].slots:
+        log.info("model %r states no slots, so they are learned", name)
+        return
     slots = worker.capacity[resource_of(name)]
     use = ", each for one sequence" if worker.models[name].sequence_idle else ""
     log.info("model %r: %d slot%s on each worker%s", name, slots, "s" * (slots != 1), use)

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 from snakeline.core.blocks import DRAINED, EJECTED, LEAVING
-from snakeline.core.capacity.shed import SHED
 from snakeline.core.model import VERSION_MARK, Model, resource_of, with_version
 from snakeline.core.need import (
     ASYNC_CALLS,
@@ -16,17 +15,17 @@ from snakeline.core.need import (
     THREADS,
     UNLIMITED,
 )
+from snakeline.core.slot_count import Stated
 from snakeline.core.state import Worker
 from snakeline.settings.address import Address
 from snakeline.settings.schema import PoolSettings
-
-AUTO_SOURCE = "auto, least-loaded worker first"
 
 
 class Slots(NamedTuple):
     number: int | None
     """None if nobody has said."""
     source: str
+    """Where the number came from, or else why there is none, if that needs saying."""
     threads: int | None = None
     """How many of them blocking calls may take, if not all."""
 
@@ -91,14 +90,16 @@ class LiveWorker(Worker):
             return Slots(server.slots, f"as {server.name} reports")
         return self.given_slots
 
-    @property
-    def slots_source(self) -> str:
-        shed = self.limits.get(CALLS, {}).get(SHED)
-        if shed is not None and shed.most == self.slots and self.stated_slots.number:
-            return f"lowered from {self.stated_slots.number}, as it answered 429 or 503 to more"
-        if self.given_slots.number is None and any(model.slots for model in self.models.values()):
-            return "shared out by its models' configurations"
-        return self.stated_slots.source
+    def stated_counts(self) -> dict[str, Stated]:
+        """By resource."""
+        number, source, threads = self.stated_slots
+        counts = {CALLS: Stated(number, source)} if number else {}
+        if threads:
+            counts[THREADS] = Stated(threads, source)
+        for name, model in self.models.items():
+            if model.slots and (number is None or model.sequence_idle):
+                counts[resource_of(name)] = Stated(model.slots, "from the model's configuration")
+        return counts
 
     @property
     def unstated(self) -> list[str]:

@@ -1,7 +1,7 @@
 """Workers that someone else runs: listed by address, or found under a name."""
 
 from snakeline.dispatch.dispatcher import Dispatcher
-from snakeline.dispatch.live_worker import AUTO_SOURCE, LiveWorker, Slots
+from snakeline.dispatch.live_worker import LiveWorker, Slots
 from snakeline.settings.address import Address, WorkerAddress
 from snakeline.settings.schema import PoolSettings
 from snakeline.tasks import BackgroundTasks
@@ -123,4 +123,4 @@ class ListedFleet(Fleet):
     def _slots(self, listed: WorkerAddress) -> Slots:
         if listed.slots is not None:
             return Slots(listed.slots, "from ?slots=")
-        return Slots(self.settings.slots, "from --slots" if self.settings.slots else AUTO_SOURCE)
+        return Slots(self.settings.slots, "from --slots" if self.settings.slots else "")

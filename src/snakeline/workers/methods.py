@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Final, NamedTuple
 
 from snakeline.core.need import ANY_SLOT, ASYNC_CALLS, CALLS, THREADS, Batching, Need
-from snakeline.dispatch.live_worker import AUTO_SOURCE, Slots
+from snakeline.dispatch.live_worker import Slots
 
 BATCH_OF: Final = "batch:"
 """With a path, this names the resource by which a method runs one batch at a time."""
@@ -22,7 +22,7 @@ class Method(NamedTuple):
 
 
 class Capacity(NamedTuple):
-    slots: Slots = Slots(None, AUTO_SOURCE)
+    slots: Slots = Slots(None, "")
     needs: Mapping[bytes, Need] = {}
     """By path."""
     resources: Mapping[str, int] = {}
@@ -41,7 +41,7 @@ def capacity_of(
     if all(each.batch for each in blocking):
         threads = min(threads, len(blocking))  # No other call could use the rest.
     if has_an_app or stated < len(methods) or not methods:
-        slots = Slots(None, f"{AUTO_SOURCE} ({source})", max(threads, 1) if stated else None)
+        slots = Slots(None, source, max(threads, 1) if stated else None)
     else:
         number = threads + stated - len(blocking)
         slots = Slots(number, source, threads if 0 < threads < number else None)

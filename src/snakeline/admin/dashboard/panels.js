@@ -37,17 +37,19 @@ function percentilesPanel({ recent }) {
   return panel("Wait and work", element("table", "", rows));
 }
 
-function slotsPanel({ workers, policies, scaling }) {
+function slotsPanel({ workers, scaling }) {
   const groups = new Map();
   for (const { slots, slots_source: source } of workers) {
     const key = `× ${counted(slots, "slot")}, ${source}`;
     groups.set(key, (groups.get(key) ?? 0) + 1);
   }
+  const largest = [...groups].sort((a, b) => b[1] - a[1]);
+  const rest = largest.slice(MOST_LINES).reduce((sum, [, n]) => sum + n, 0);
   const slow = workers.filter((each) => each.slowness > 1).sort((a, b) => b.slowness - a.slowness);
   return panel(
     "Slots",
-    [...groups].slice(0, MOST_LINES).map(([key, n]) => line(`${counted(n, "worker")} ${key}`)),
-    policies.learned_slots && remark(`Learned: ${policies.learned_slots.finding}.`),
+    largest.slice(0, MOST_LINES).map(([key, n]) => line(`${counted(n, "worker")} ${key}`)),
+    rest > 0 && remark(`and ${count(rest)} more with other slots`),
     slow
       .slice(0, MOST_LINES)
       .map((each) => remark(`${each.name} takes ${each.slowness} times as long as the fastest.`)),

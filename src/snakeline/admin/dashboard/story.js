@@ -37,7 +37,8 @@ function partsTable(story) {
     const tenths = Math.round(exact) - shown;
     shown += tenths;
     const why = part.why_there && element("div", "dim", `Why there: ${part.why_there}.`);
-    return row(tenths, element("span", `swatch ${colourOf(part)}`), part.words, why);
+    const slots = part.its_slots && element("div", "dim", `Its slots: ${part.its_slots}.`);
+    return row(tenths, element("span", `swatch ${colourOf(part)}`), part.words, why, slots);
   });
   const whole = story.state === "ended" ? "in all" : "so far";
   return element("table", "", rows, row(shown, `${whole}; ${story.outcome}`));

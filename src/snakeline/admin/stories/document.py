@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from math import inf
 from typing import Any
 
+from snakeline.admin.slot_counts import slot_count
 from snakeline.admin.stories import words
 from snakeline.admin.stories.finding import Found
 from snakeline.core.need import PRIORITIES
@@ -91,9 +92,14 @@ def _timed(parts: list[Part]) -> list[tuple[Part, int]]:
 
 
 def _part(record: Record, part: Part, micros: int) -> dict[str, Any]:
-    why = words.for_choice(record, part.step) if isinstance(part.step, Attempt) else None
-    said = words.for_part(record, part)
-    return {"cause": part.cause, "ms": micros / 1000, "words": said, "why_there": why}
+    attempt = part.step if isinstance(part.step, Attempt) else None
+    return {
+        "cause": part.cause,
+        "ms": micros / 1000,
+        "words": words.for_part(record, part),
+        "why_there": words.for_choice(record, attempt) if attempt else None,
+        "its_slots": words.for_slots(attempt) if attempt else None,
+    }
 
 
 def _attempt(record: Record, attempt: Attempt, now: float) -> dict[str, Any]:
@@ -103,4 +109,5 @@ def _attempt(record: Record, attempt: Attempt, now: float) -> dict[str, Any]:
         "work_ms": round((min(attempt.ended, now) - attempt.began) * 1000, 3),
         "result": attempt.result,
         "choice": attempt.choice,
+        "slot_count": slot_count(attempt.count, attempt.limit) if attempt.count else None,
     }

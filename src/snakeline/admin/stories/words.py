@@ -2,9 +2,12 @@
 
 from math import inf
 
+from snakeline.core.need import GUESSED_SLOTS
 from snakeline.core.reasons import Choice, Ending, Result, Wait
 from snakeline.core.record import JOB, LOAD, UNLOAD, Attempt, Record, WaitStep
+from snakeline.core.slot_count import Count
 from snakeline.core.stories.parts import Cause, Part
+from snakeline.dispatch.slots.words import grounds
 
 _CAUSES = {
     Cause.RECEIVING: "its body was being received",
@@ -62,7 +65,7 @@ def for_part(record: Record, part: Part) -> str:
             whose = f" for model {model!r}" if model else ""
             ahead = f", with {part.others:,} waiting when it came" if part.others else ""
             rule = "; requests go before jobs" if record.need and record.need.background else ""
-            return f"waited, as every slot{whose} was in use{ahead}{rule}"
+            return f"waited, as every slot{whose} was in use{ahead}{rule}{_doubt(record, part)}"
         case Cause.PRIORITY:
             return f"waited, as {part.others:,} of higher priority went first"
         case Cause.ORDER:
@@ -104,6 +107,17 @@ def for_choice(record: Record, attempt: Attempt) -> str | None:
     return why
 
 
+def for_slots(attempt: Attempt) -> str | None:
+    """The worker's count when the attempt began."""
+    if attempt.count is None:
+        return None
+    slots, limit = attempt.count.slots, attempt.limit
+    words = f"{slots:,}, {grounds(attempt.count)}"
+    if limit > slots:
+        return f"{words}; it had {limit - slots:,} more just then"
+    return f"{words}; it was held to {limit:,} just then" if limit < slots else words
+
+
 def for_outcome(record: Record, now: float) -> str:
     attempts = record.attempts
     last = attempts[-1] if attempts else None
@@ -116,6 +130,14 @@ def for_outcome(record: Record, now: float) -> str:
     elif last is not None and (more := min(last.ended, now) - record.ended) > 0.005:
         outcome += f"; {last.worker} kept the slot for {more * 1000:,.0f} ms more"
     return outcome
+
+
+def _doubt(record: Record, wait: Part) -> str:
+    """Unless the worker that ended the wait had a known ceiling, it may have been needless."""
+    since = wait.step.began if wait.step else inf
+    count = next((each.count for each in record.attempts if each.began >= since), None)
+    is_open = isinstance(count, Count) and not count.is_ceiling and count.slots < GUESSED_SLOTS
+    return "; the slots were still being learned, and may have been too few" * is_open
 
 
 def _ending(record: Record, last: Attempt | None) -> str:

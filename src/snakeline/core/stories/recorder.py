@@ -73,6 +73,7 @@ def _note_attempt(record: Record, lease: Lease, result: Result | None, now: floa
         attempt.result = result
         attempt.choice = lease.choice
         attempt.beside = lease.beside
+        attempt.count, attempt.limit = lease.count, lease.limit
         attempt.slowness = lease.worker.slowness
         _add_step(record, attempt)
 
