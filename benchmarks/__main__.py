@@ -1,6 +1,8 @@
 import argparse
+import os
 import platform
 import resource
+import tempfile
 
 from benchmarks import (
     analysis,
@@ -8,6 +10,7 @@ from benchmarks import (
     group,
     inference,
     jobs,
+    no_flags,
     placement,
     policies_live,
     policies_simulated,
@@ -43,6 +46,16 @@ BENCHMARKS = {
     "decisions": placement.decisions,
     "simulator": placement.simulator,
     "simulator-live": placement.simulator_against_live,
+    "backlog": no_flags.backlog,
+    "first-calls": no_flags.first_calls,
+    "long-call": no_flags.long_call,
+    "unlike-workers": no_flags.unlike_workers,
+    "wide": no_flags.wide,
+    "wide-minute": no_flags.wide_with_long_calls,
+    "batchable": no_flags.batchable_service,
+    "batchers": no_flags.batchers,
+    "group-burst": no_flags.group_burst,
+    "trials": no_flags.trials,
     "auto": policies_simulated.auto_slots,
     "auto-live": policies_live.auto_slots,
     "changing": policies_simulated.changing_capacity,
@@ -85,4 +98,7 @@ resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 print(f"Python {platform.python_version()} on {platform.platform()}")
 for name in names:
     print(f"\n## {name}\n", flush=True)
-    BENCHMARKS[name]()
+    # A `Pool` is not started through `servers`, and must not remember slot counts either.
+    with tempfile.TemporaryDirectory() as state:
+        os.environ["XDG_STATE_HOME"] = state
+        BENCHMARKS[name]()

@@ -11,8 +11,9 @@ class Client:
 
     LONGEST_IDLE = 2.0  # Well inside BentoML's five seconds.
 
-    def __init__(self, port, keep_alive=True):
+    def __init__(self, port, keep_alive=True, timeout=120):
         self._port = port
+        self._timeout = timeout
         self._keep_alive = keep_alive
         self._idle = []
 
@@ -36,7 +37,7 @@ class Client:
             b"POST %b HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
             b"%bContent-Length: %d\r\n\r\n%b" % (path.encode(), lines.encode(), len(body), body)
         )
-        head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 120)
+        head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), self._timeout)
         if not head.startswith(b"HTTP/1.1 200"):
             writer.close()
             raise RuntimeError(f"a call failed: {head!r}")
@@ -59,6 +60,27 @@ class Client:
             return self._idle.pop()[1:]
         self.close()
         return await asyncio.open_connection("127.0.0.1", self._port)
+
+
+async def open_loop(send, calls):
+    """Sends each call at its `arrival`, whether or not the earlier ones have been answered."""
+    began, sent = time.monotonic(), []
+    for call in calls:
+        await asyncio.sleep(began + call.arrival - time.monotonic())
+        sent.append(asyncio.create_task(send(call)))
+    return await asyncio.gather(*sent)
+
+
+async def closed_loop(send, calls, callers):
+    """Each caller sends the next call once its last is answered. The earliest answer is first."""
+    left, answers = iter(calls), []
+
+    async def caller():
+        for call in left:
+            answers.append(await send(call))
+
+    await asyncio.gather(*(caller() for _ in range(callers)))
+    return answers
 
 
 def spread(answers):

@@ -42,7 +42,7 @@ def _all(starts):
 
 
 @contextmanager
-def _group(ports, *flags, count=3):
+def group_before(ports, *flags, count=3):
     with _store() as store:
         flags = (*flags, "--state", store.url)
         with _all(servers.snakeline_before(ports, *flags) for _ in range(count)) as members:
@@ -86,7 +86,7 @@ def _percentiles(figures):
 def waits():
     @contextmanager
     def grouped():
-        with _group(ports, *ONE_SLOT) as (members, _):
+        with group_before(ports, *ONE_SLOT) as (members, _):
             yield members
 
     rows, p99, most = [], [], []
@@ -127,7 +127,7 @@ def cold_models():
         with ExitStack() as stack:
             made = (RepositoryStandIn(Gates(), set(names), load_time=1.0) for _ in range(30))
             workers = [stack.enter_context(closing(each)) for each in made]
-            group = _group([each.port for each in workers], "--models-per-worker", 20)
+            group = group_before([each.port for each in workers], "--models-per-worker", 20)
             members, _ = stack.enter_context(group)
             began = time.monotonic()
             asyncio.run(burst(members))
@@ -192,8 +192,8 @@ def latency():
     with (
         servers.instant_workers() as ports,
         servers.snakeline_before(ports, *ONE_SLOT) as alone,
-        _group(ports, *ONE_SLOT, count=1) as ((single,), _),
-        _group(ports, *ONE_SLOT) as (members, store),
+        group_before(ports, *ONE_SLOT, count=1) as ((single,), _),
+        group_before(ports, *ONE_SLOT) as (members, store),
     ):
         times = _round_trips([alone, single, members[0]])
         ceilings = [_ceiling(store, together) for together in (1, 8)]
@@ -212,7 +212,10 @@ def latency():
 def kill():
     rows = []
     for seconds in (0.5, 8.0):
-        with servers.serial_workers(2) as ports, _group(ports, *ONE_SLOT, count=2) as (members, _):
+        with (
+            servers.serial_workers(2) as ports,
+            group_before(ports, *ONE_SLOT, count=2) as (members, _),
+        ):
             killed = []
 
             def fault(pid=members[0].pid, killed=killed):
@@ -239,7 +242,10 @@ def outage():
     rows = []
     even = [(at, seconds, n % 3) for n, (at, seconds, _) in enumerate(_schedule(45))]
     for name, away, back in (("Killed", "kill", "start"), ("Paused", "pause", "resume")):
-        with servers.serial_workers(WORKERS) as ports, _group(ports, *ONE_SLOT) as (members, store):
+        with (
+            servers.serial_workers(WORKERS) as ports,
+            group_before(ports, *ONE_SLOT) as (members, store),
+        ):
             faults = [(5, getattr(store, away)), (35, getattr(store, back))]
             answers = asyncio.run(_replay(members, even, faults))
         served = [each for each in answers if not isinstance(each, Exception)]

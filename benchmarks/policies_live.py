@@ -5,7 +5,7 @@ import time
 from statistics import fmean
 
 from benchmarks import servers
-from benchmarks.calls import Client
+from benchmarks.calls import Client, open_loop
 from benchmarks.report import table, target
 from snakeline.lab.workload import lengths
 from tests.support.machines import KINDS
@@ -30,12 +30,8 @@ def _latencies(peer, calls):
                 return float("inf")
             return (time.monotonic() - began - call.arrival) * 1000
 
-        sent = []
-        for call in calls:
-            await asyncio.sleep(began + call.arrival - time.monotonic())
-            sent.append(asyncio.create_task(send(call)))
         with client:
-            return await asyncio.gather(*sent)
+            return await open_loop(send, calls)
 
     with peer as server:
         return asyncio.run(replay(server.port))
@@ -79,9 +75,9 @@ def short_first():
             ),
             "snakeline, `--order short-first`": _snakeline(ports, "--order", "short-first"),
         }
-        peer, own, _ = _compare(peers, calls)
-    target("Mean against HAProxy", own[0] / peer[0], at_most=0.7)
-    target("p99 against HAProxy", own[1] / peer[1], at_most=1.1)
+        peer, _, own = _compare(peers, calls)
+    target("Mean against HAProxy, without `--slots`", own[0] / peer[0], at_most=0.6)
+    target("p99 against HAProxy, without `--slots`", own[1] / peer[1], at_most=1.1)
 
 
 def auto_slots():

@@ -79,7 +79,9 @@ def _started(command, config=None, core=None, env=None, directory=EXAMPLE, stdou
         if config:
             Path(scratch, "config").write_text(config.replace("{dir}", scratch))
         Path(scratch, "metrics").mkdir()
-        env = (env or {}) | {
+        # No snakeline begins with the slot counts that an earlier one learned, unless asked to.
+        env = {"XDG_STATE_HOME": "{dir}/state"} | (env or {})
+        env |= {
             "BENTOML_DO_NOT_TRACK": "True",
             "BENTOML_HOME": "{dir}/home",
             "PROMETHEUS_MULTIPROC_DIR": "{dir}/metrics",
@@ -122,38 +124,42 @@ def output_of(command, **keywords):
 
 
 @contextmanager
-def snakeline(verb, *arguments, core=None, env=None, program=(sys.executable, "-m", "snakeline")):
+def snakeline(verb, *arguments, program=(sys.executable, "-m", "snakeline"), absent=0, **keywords):
+    """It waits until all the workers are ready, but for the number that are `absent`."""
     port = free_port()
     admin = free_port({port})
     command = [*program, verb, "--listen", port, "--admin", admin]
-    with process([*command, "--drain-timeout", "2s", *arguments], core=core, env=env) as pid:
+    with process([*command, "--drain-timeout", "2s", *arguments], **keywords) as pid:
         server = Server(pid, port, admin)
+
+        def has_its_workers(pool):
+            states = [worker["state"] for worker in pool["workers"]]
+            return states and states.count("ready") == len(states) - absent
 
         def ready():
             pools = server.status()["pools"]
-            return all(
-                {worker["state"] for worker in pool["workers"]} == {"ready"}
-                or "--pull" in arguments
-                for pool in pools
-            )
+            return "--pull" in arguments or all(map(has_its_workers, pools))
 
         wait_for(lambda: _accepts(admin))
         wait_for(ready, every=0.05)  # Asking more often would take the workers' CPU.
         yield server
 
 
-def snakeline_before(ports, *flags, core=None, scheme="http"):
+def snakeline_before(ports, *flags, scheme="http", **keywords):
     urls = (f"{scheme}://127.0.0.1:{port}" for port in ports)
-    return snakeline("proxy", *flags, *urls, core=core)
+    return snakeline("proxy", *flags, *urls, **keywords)
 
 
 @contextmanager
-def haproxy_before(ports, slots, core=None, grpc=False):
+def haproxy_before(ports, slots, core=None, grpc=False, checks=""):
+    """`slots` is one number for all the workers, or a list."""
     port = free_port()
+    counts = slots if isinstance(slots, list) else [slots] * len(ports)
     protocol = "proto h2" if grpc else ""
     servers = "".join(
-        f"    server w{each} 127.0.0.1:{each} maxconn {slots} check observe layer7 {protocol}\n"
-        for each in ports
+        f"    server w{each} 127.0.0.1:{each} maxconn {count}"
+        f" check {checks} observe layer7 {protocol}\n"
+        for each, count in zip(ports, counts, strict=True)
     )
     config = f"""
 global
@@ -222,13 +228,13 @@ def instant_workers(core=None, grpc=False, count=WORKERS):
 
 
 @contextmanager
-def timed_machines(machines):
-    """Each is a kind and a speed."""
+def timed_machines(machines, late=0):
+    """Each is a kind and a speed. The last `late` of them join soon after the first call."""
     ports = _free_ports(len(machines))
     words = [f"{kind}:{speed}:{port}" for (kind, speed), port in zip(machines, ports, strict=True)]
-    command = [sys.executable, "-m", "benchmarks.timed_machines", *words]
+    command = [sys.executable, "-m", "benchmarks.timed_machines", late, *words]
     with process(command, directory=Path(__file__).parents[1]):
-        wait_for(lambda: all(map(_accepts, ports)))
+        wait_for(lambda: all(map(_accepts, ports[: len(ports) - late])))
         yield ports
 
 
