@@ -27,6 +27,7 @@ UNEVEN: Final = 0.5
 SHARING_FACTOR: Final = 4
 NEARLY_ALL: Final = 0.95
 BATCH_MARGIN: Final = 2.0  # Threads that keep in step look just like batches.
+LEAST_JOINED: Final = 2  # One call may end with another by chance.
 LEAST_OVERLAP: Final = 1.12
 
 
@@ -111,7 +112,7 @@ class Fit:
 
     def _try_batches(self) -> None:
         batches = self._replay.batches()
-        if batches.largest < 2:
+        if sum(batches.sizes) < len(batches.sizes) + LEAST_JOINED:
             return
         batches.penalty += BATCH_MARGIN
         # A batch that takes as long as its calls would one by one is only answers sent together.
@@ -128,7 +129,7 @@ class Fit:
     def _try(self, count: int, works: Works, shares: bool = False) -> float:
         found, spread = score(works)
         if shares and spread > UNEVEN:
-            count *= SHARING_FACTOR
+            count, found = count * SHARING_FACTOR, found - UNLIKELY
         self._scores[count] = max(found, self._scores.get(count, -inf))
         if found > self._best:
             seconds = [works.seconds[n] for n, call in enumerate(works.calls) if call.is_answer]

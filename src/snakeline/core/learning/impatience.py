@@ -36,6 +36,7 @@ class Impatience(Plugin):
         self._costs = costs
         self._learned = learned
         self._is_watching = False
+        self._timed: set[Ticket] = set()
         self._overdue: list[Ticket] = []
 
     def can_make_room(self, need: Need) -> bool:
@@ -53,10 +54,12 @@ class Impatience(Plugin):
         if self._learned.learners and not self._is_watching:
             self._watch(now)
         if self._learned.in_doubt and subqueue is not None:
+            self._timed.add(ticket)
             self.set_timer(ticket, self._last_chance(ticket, now))
 
     def on_wait_end(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
-        if self._learned.learners:
+        if self._timed and ticket in self._timed:
+            self._timed.remove(ticket)
             self.set_timer(ticket, inf)
 
     def on_timer(self, key: Hashable, now: float) -> None:

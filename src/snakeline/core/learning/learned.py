@@ -4,7 +4,7 @@ from bisect import bisect
 from collections import deque
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from math import inf
+from math import ceil, inf
 from typing import Final, cast
 
 from snakeline.core.control import Control
@@ -13,11 +13,13 @@ from snakeline.core.learning.peers import Peers
 from snakeline.core.need import GUESSED_SLOTS, UNLIMITED
 from snakeline.core.plugin import Plugin
 from snakeline.core.queue.subqueue import SubQueue
-from snakeline.core.slot_count import Basis, Count
+from snakeline.core.slot_count import Count
 from snakeline.core.state import Ticket, Worker
 
 LEARNED: Final = "learned"
-LEAST_RUSH: Final = 4  # Tickets in half a call's time. A pool of more workers needs one for each.
+LEAST_RUSH: Final = 4  # Tickets in each half of a call's time.
+SHORTEST_RUSH: Final = 0.08  # Seconds. It takes a while to send even a single burst.
+CEASED: Final = 4.0  # A gap between arrivals, against the usual one.
 
 
 @dataclass(slots=True)
@@ -96,12 +98,12 @@ class LearnedLimit(Plugin):
 
     def share(self, learner: Learner, now: float) -> None:
         """The worker's own calls have given it a count, or confirmed one."""
-        followers = self._peers[learner].share(learner, self._is_rush(learner, now), now)
+        followers = self._peers[learner].share(learner, self._rush(learner, now) > 0, now)
         for each in [learner, *followers]:
             self.apply(each)
 
     def note_answer(self, learner: Learner) -> None:
-        if learner.due != inf:
+        if learner.reviews.due != inf:
             self._watch(learner)
         if self.control.queue.length or learner.step:
             self._answered.append(learner)
@@ -123,8 +125,11 @@ class LearnedLimit(Plugin):
     def on_timer(self, key: Hashable, now: float) -> None:
         learner = cast(Learner, key)
         del self._timers[learner]
-        if now >= learner.due and learner.review(self._peers[learner].make_batches, now):
-            self.share(learner, now)
+        if now >= learner.reviews.due:
+            peers = self._peers[learner]
+            may_batch = peers.make_batches or (peers.is_unchecked and self._rush(learner, now) > 0)
+            if learner.review(may_batch, now):
+                self.share(learner, now)
         if now >= learner.extras_due:
             learner.spare = learner.step = 0
         self.apply(learner)
@@ -145,22 +150,26 @@ class LearnedLimit(Plugin):
             waiting += subqueue.tickets.length
         if waiting:
             learner.spare = learner.spare_wanted
-        if waiting and learner.count.basis in _BORROWED:
-            peers.catch_up(learner, self._is_rush(learner, now), now)
+        if waiting and not learner.count.is_sure:
+            peers.catch_up(learner, self._rush(learner, now), now)
         peers.consider_trial(learner, waiting, now)
         if learner.limit != limit or learner in self.in_doubt:
             self.apply(learner)
 
-    def _is_rush(self, learner: Learner, now: float) -> bool:
-        """Whether work comes in steadily, and faster than serial workers could serve it."""
-        arrivals, half = self._arrivals, min(learner.longest, learner.work) / 2
-        enough = max(len(self._peers[learner].learners), LEAST_RUSH)
-        if len(arrivals) < 2 * enough or arrivals[-enough] < now - half:
-            return False
-        return bisect(arrivals, now - half) - bisect(arrivals, now - 2 * half) >= enough
+    def _rush(self, learner: Learner, now: float) -> int:
+        """If work comes in steadily, and far too fast for serial workers: the slots each needs."""
+        arrivals, work = self._arrivals, min(learner.longest, learner.work)
+        half, workers = max(work, SHORTEST_RUSH) / 2, len(self._peers[learner].learners)
+        if len(arrivals) < 2 * LEAST_RUSH or arrivals[-LEAST_RUSH] < now - half:
+            return 0
+        middle = bisect(arrivals, now - half)
+        earlier, later = middle - bisect(arrivals, now - 2 * half), len(arrivals) - middle
+        slots = (earlier + later) * work / (2 * half) / workers
+        has_ceased = (now - arrivals[-1]) * later > CEASED * half
+        return 0 if slots < 1.5 or earlier < LEAST_RUSH or has_ceased else ceil(slots)
 
     def _watch(self, learner: Learner) -> None:
-        due = min(learner.due, learner.extras_due)
+        due = min(learner.reviews.due, learner.extras_due)
         if due < self._timers.get(learner, inf):
             self._timers[learner] = due
             self.set_timer(learner, due)
@@ -174,6 +183,3 @@ class LearnedLimit(Plugin):
         self._timers.pop(learner, None)
         self.set_timer(learner, inf)
         self.control.set_limit(learner.worker, LEARNED, learner.resource, UNLIMITED)
-
-
-_BORROWED: Final = (Basis.NARROW, Basis.WAITS, Basis.PEERS)

@@ -1,34 +1,31 @@
 """One worker's count: start narrow, widen while calls run at once, and settle where they wait.
 
 A count that is too low is the worse fault, since it wastes the worker and no call shows that. So a
-ceiling takes strong evidence, and is tried again from time to time.
+ceiling takes strong evidence, and is put on trial from time to time.
 """
 
 from math import ceil, inf
 from typing import Final
 
 from snakeline.core.learning.fit import REFUTED, Fit
-from snakeline.core.learning.replay import TOGETHER, Replay
-from snakeline.core.learning.timeline import Call, Timeline
+from snakeline.core.learning.replay import Replay
+from snakeline.core.learning.reviews import Reviews
+from snakeline.core.learning.timeline import Timeline
 from snakeline.core.need import GUESSED_SLOTS
-from snakeline.core.slot_count import Basis, Count
+from snakeline.core.slot_count import NARROW, Basis, Count
 from snakeline.core.state import Worker
 
 FIRST_GROWTH: Final = 8
 GROWTH: Final = 4
 GROWTH_PAST_A_CEILING: Final = 2
-MAY_BE_OPEN: Final = 2.0  # The odds against there being no ceiling, below which it is widened.
-LONGEST_LAG: Final = 0.1  # Of a review, as a share of a call's time.
-
+LEAST_FOR_BATCHES: Final = 32
+PLAUSIBLE: Final = 2.0  # The odds against something, up to which it is acted on.
 LEAST_KEPT: Final = 96  # Calls, besides two for each slot.
-REVIEW_SPACING: Final = 6  # A review comes when the evidence has grown by one part in this many.
-STEADY_SPACING: Final = 8  # While nothing changes, a review comes once in this many timelines,
-STEADY_PAUSE: Final = 1.0  # and this many seconds.
 
-FIRST_REST: Final = 64  # Answers between trials, for each slot.
+FIRST_REST: Final = 8  # Answers between trials, for each slot. Each trial makes it four times that.
 LONGEST_REST: Final = 512
-PATIENCE: Final = 24  # A trial's step doubles after this many answers for each slot of it.
-CHECKS: Final = 4  # Answers to calls sent two above the count, which show if it makes batches.
+PATIENCE: Final = 24  # A trial's step doubles after this many answers for each slot of the step.
+CHECKS: Final = 4  # Answers to calls sent two above a count, which show if the worker batches.
 
 # A worker would idle for much of the time if the next of such short calls were not already there.
 SHORT_CALL: Final = 0.01
@@ -43,12 +40,12 @@ class Learner:
         self.resource = resource  # The limit is on this, and the calls are those that claim it.
         self.count = count
         self.timeline = Timeline()
+        self.reviews = Reviews()
         self.at_once = 1  # How many calls it has been seen to run at once.
         self.work = inf  # The mean seconds of a call, without any wait inside the worker.
         self.longest = 0.0  # The longest recent latency.
-        self.moved = -inf  # When it last answered, began to work, or was widened.
-        self.answered = -inf
-        self.due = inf  # When to review it, even if no call ends.
+        self.answered = -inf  # When a call last ended.
+        self.moved = -inf  # The same, or when it began to work or got a new count, if later.
 
         # These come on top of the count.
         self.step = 0  # While it is on trial.
@@ -56,15 +53,10 @@ class Learner:
         self.idle: set[object] = set()  # Open sequences, which hold slots while they do no work.
 
         self.checks_left = 0  # If not zero, its trial is also to show whether it makes batches.
-        self.concluded = -inf  # When its count was last found or confirmed.
-        self._latest_due = inf
-        self._rest = FIRST_REST
+        self.concluded = -inf  # When its ceiling was last found or confirmed.
         self._answers = 0  # Since then.
-        self._tried = 0  # Answers to calls beyond its ceiling, since then.
-        self._growth = FIRST_GROWTH
-        self._evidence = 0  # Answers that say something of the present count.
-        self._reviewed_at = 0  # The evidence at the last review,
-        self._reviewed = -inf  # and its time.
+        self._rest = FIRST_REST
+        self._tried: int | None = None  # The answers above the count, in a trial yet to conclude.
 
     @property
     def limit(self) -> int:
@@ -79,10 +71,8 @@ class Learner:
     def is_full(self) -> bool:
         """Whether its limit, which could be higher, is what keeps work from a worker in service."""
         worker, limit = self.worker, self.limit
-        is_least = worker.allowed.get(self.resource) == limit < GUESSED_SLOTS
-        return (
-            is_least and worker.in_service and limit <= worker.used[self.resource] < GUESSED_SLOTS
-        )
+        is_least = worker.allowed.get(self.resource) == limit and worker.in_service
+        return is_least and limit <= worker.used[self.resource] < GUESSED_SLOTS
 
     @property
     def unqueued(self) -> int:
@@ -92,11 +82,12 @@ class Learner:
 
     @property
     def is_rested(self) -> bool:
-        return self._answers >= self._rest * self.count.slots
+        return self._tried is not None or self._answers >= self._rest * self.count.slots
 
     @property
     def spare_wanted(self) -> int:
-        return ceil(self.count.slots * ROUND_TRIP / self.work) if self.work < SHORT_CALL else 0
+        is_short = self.work < SHORT_CALL and len(self.timeline.ended) >= CHECKS
+        return ceil(self.count.slots * ROUND_TRIP / self.work) if is_short else 0
 
     @property
     def extras_due(self) -> float:
@@ -105,46 +96,31 @@ class Learner:
             return inf
         return self.moved + max(SILENCE * min(self.work, self.longest), SHORTEST_SILENCE)
 
+    # Calls
+
     def begin(self, key: object, kind: int | None, now: float) -> None:
         if not self.timeline.running:
             self.moved = now
         self.timeline.begin(key, kind, now)
 
     def end(self, key: object, is_answer: bool, now: float) -> bool:
-        """Return whether that was an answer to a call of its own."""
+        """Return whether that was an answer to a call in its timeline."""
         if (call := self.timeline.end(key, is_answer, now)) is None:
             return False
-        self.timeline.keep(LEAST_KEPT + 2 * self.count.slots)
+        slots, latency = self.count.slots, now - call.sent
+        self.timeline.keep(LEAST_KEPT + 2 * slots)
         self.moved = self.answered = now
         if not is_answer:
             return False
-        latency = now - call.sent
         self.longest = max(latency, 0.999 * self.longest)
         self._answers += 1
-        if self._is_review_due(call, now):
-            # The rest of a batch, or of calls that began together, is about to end too.
-            self._latest_due = min(self._latest_due, now + LONGEST_LAG * latency)
-            self.due = min(now + TOGETHER * latency, self._latest_due)
-        return True
-
-    def _is_review_due(self, call: Call, now: float) -> bool:
-        count, kept = self.count, LEAST_KEPT + 2 * self.count.slots
-        if count.is_ceiling and call.level > count.slots:
+        if self._tried is not None and call.level > slots:
             self._tried += 1
-            if self.checks_left and call.level > count.slots + 1:
+            if self.checks_left and call.level > slots + 1:
                 self.checks_left -= 1
-        elif call.level == 1 and not self.timeline.running:
-            return False  # A call that ran alone shows nothing by itself.
-        self._evidence += 1
-        fresh = self._evidence - self._reviewed_at
-        if self._evidence <= 2 * kept and (self.step or self._tried or not count.is_sure):
-            return fresh * REVIEW_SPACING >= self._evidence
-        if self._evidence <= kept:
-            return 2 * fresh >= self._evidence
-        is_open = self.step or not (count.is_ceiling or count.slots == GUESSED_SLOTS)
-        if is_open and len(self.timeline.running) + 1 >= count.slots:
-            return 2 * fresh >= kept
-        return fresh >= STEADY_SPACING * kept and now >= self._reviewed + STEADY_PAUSE
+        if call.level > 1 or self.timeline.running:  # A call that ran alone shows nothing yet.
+            self.reviews.note_answer(call.level, latency, now)
+        return True
 
     def note_sign_of_work(self, key: object, now: float) -> bool:
         """Calls that stream, or call pools, show that they run. Return whether that widened it."""
@@ -157,78 +133,83 @@ class Learner:
         if (begun := sum([each.has_begun for each in running.values()])) < enough:
             return False
         self.at_once = begun
-        self._widen(Basis.ANSWERS, now)
+        self._widen(now)
         return True
 
-    def review(self, peers_batch: bool, now: float) -> bool:
+    # The count
+
+    def review(self, may_batch: bool, now: float) -> bool:
         """Return whether its answers have changed its count, or confirmed it."""
-        former = self.count, self.concluded
-        self.due = self._latest_due = inf
-        self._reviewed_at, self._reviewed = self._evidence, now
-        if not self.timeline.ended or not (replay := Replay(self.timeline, now)).answers:
+        count, concluded, replay = self.count, self.concluded, Replay(self.timeline, now)
+        kept = LEAST_KEPT + 2 * count.slots
+        is_in_doubt = not count.is_sure and replay.top >= count.slots != GUESSED_SLOTS
+        widest = kept // 2 if is_in_doubt or self.step else 8 * kept
+        growth = 2.0 if count.is_sure and not self.step else 1.2
+        self.reviews.note_review(len(replay.calls), replay.top, growth, widest, now)
+        if not replay.answers:
             return False
         fit = Fit(replay)
-        self.at_once, self.work = fit.at_once, fit.work
-        ceiling, slots = fit.ceiling, self.count.slots
-        if peers_batch and ceiling and not fit.batch and replay.answers_above(ceiling + 1) < CHECKS:
+        self.at_once, self.work, ceiling = fit.at_once, fit.work, fit.ceiling
+        if may_batch and ceiling and not fit.batch and replay.answers_above(ceiling + 1) < CHECKS:
             ceiling = None
-        basis = Basis.BATCHES if fit.batch else Basis.ANSWERS
-        if self.count.is_ceiling:
-            self._review_ceiling(fit, ceiling, basis, now)
+        shown = NARROW.slots if count.basis is Basis.WAITS else count.slots
+        if count.is_ceiling:
+            self._review_ceiling(fit, ceiling, now)
         elif ceiling is not None:
-            self._conclude(Count(ceiling, basis, True), now)
+            self._conclude(ceiling, fit, now)
         elif fit.batch:
             self._widen_for_batches(fit.batch, now)
-        elif 2 * fit.at_once > slots and fit.odds_against_from(GUESSED_SLOTS) < MAY_BE_OPEN:
-            self._widen(basis, now)
-        return (self.count, self.concluded) != former
+        elif 2 * fit.at_once > shown and fit.odds_against_from(GUESSED_SLOTS) < PLAUSIBLE:
+            self._widen(now)
+        return self.count != count or self.concluded != concluded
 
     def adopt(self, count: Count, now: float) -> None:
-        """Take a count that its own answers have yet to confirm."""
-        self.count, self.moved, self.due = count, now, inf
-        self._latest_due = inf
-        self.step = self.checks_left = self._tried = self._evidence = self._reviewed_at = 0
+        """Take a count, which ends any trial."""
+        if count != self.count:
+            self.reviews.restart(1, now)
+        self.count, self.moved = count, now
+        self.step, self.checks_left, self._tried = 0, 0, None
 
-    def try_more(self) -> None:
+    def try_more(self, now: float) -> None:
         slots = self.count.slots
-        if not (self.step or self._tried):
-            # Old answers would outweigh the news, if the worker has changed.
-            self.timeline.keep(8 + 2 * slots)
-            self._evidence = self._reviewed_at = 0
+        if self._tried is None:
+            self._tried = 0
+            self.timeline.keep(8 + 2 * slots)  # Old answers would outweigh news of a change.
+        if not self.step:
+            self.reviews.restart(1 + self._tried // 6, now)
         step = max(slots // 4, 2 if self.checks_left else 1)
         self.step = min(step << min(self._tried // (PATIENCE * step), 8), GUESSED_SLOTS - slots)
 
-    def _review_ceiling(self, fit: Fit, ceiling: int | None, basis: Basis, now: float) -> None:
+    def _review_ceiling(self, fit: Fit, ceiling: int | None, now: float) -> None:
         slots = self.count.slots
         odds = fit.odds_against_up_to(slots)
         is_asked = (self._tried or not self.count.is_sure) and not self.checks_left
         is_too_low = odds > 0 if fit.batch else fit.top > slots and odds >= REFUTED
-        if ceiling is not None and (ceiling < slots or is_too_low or fit.overlap > 1):
-            self._conclude(Count(ceiling, basis, True), now)
+        is_moved = ceiling is not None and (ceiling < slots or (ceiling > slots and fit.overlap > 1))
+        if ceiling is not None and (is_moved or is_too_low):
+            self._conclude(ceiling, fit, now)
         elif is_too_low and fit.batch:
             self._widen_for_batches(fit.batch, now)
         elif is_too_low:
-            self._growth = GROWTH_PAST_A_CEILING
-            self._widen(basis, now)
-        elif ceiling is not None and odds < MAY_BE_OPEN and is_asked:
-            self._conclude(Count(slots, basis, True), now)
+            self._widen(now)
+        elif ceiling is not None and odds < PLAUSIBLE and is_asked:
+            self._conclude(slots, fit, now)
 
-    def _conclude(self, count: Count, now: float) -> None:
-        is_confirmed = count.slots == self.count.slots and self.count.is_sure
-        self._rest = min(2 * self._rest, LONGEST_REST) if is_confirmed else FIRST_REST
-        evidence = self._evidence
-        self.adopt(count, now)
+    def _conclude(self, slots: int, fit: Fit, now: float) -> None:
+        is_confirmed = slots == self.count.slots and self.count.is_sure
+        self.adopt(Count(slots, Basis.BATCHES if fit.batch else Basis.ANSWERS, True), now)
+        self._rest = min(4 * self._rest, LONGEST_REST) if is_confirmed else FIRST_REST
         self.concluded, self._answers = now, 0
         if is_confirmed:
-            self._evidence = self._reviewed_at = max(evidence, 3 * (LEAST_KEPT + 2 * count.slots))
+            self.reviews.restart(self._rest * slots, now)
 
-    def _widen(self, basis: Basis, now: float) -> None:
-        slots = min(max(self.at_once * self._growth, self.count.slots + self.step), GUESSED_SLOTS)
-        self._growth = GROWTH
-        if (wider := Count(slots, basis)) != self.count:
-            self.adopt(wider, now)
+    def _widen(self, now: float) -> None:
+        growth = FIRST_GROWTH if self.at_once <= NARROW.slots else GROWTH
+        if self.count.is_sure:
+            growth = GROWTH_PAST_A_CEILING
+        slots = max(self.at_once * growth, self.count.slots + self.step)
+        self.adopt(Count(min(slots, GUESSED_SLOTS), Basis.ANSWERS), now)
 
     def _widen_for_batches(self, largest: int, now: float) -> None:
-        slots = min(max(FIRST_GROWTH * largest, 32, self.count.slots), GUESSED_SLOTS)
-        if (wider := Count(slots, Basis.BATCHES)) != self.count:
-            self.adopt(wider, now)
+        slots = max(FIRST_GROWTH * largest, LEAST_FOR_BATCHES, self.count.slots)
+        self.adopt(Count(min(slots, GUESSED_SLOTS), Basis.BATCHES), now)

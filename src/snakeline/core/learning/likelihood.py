@@ -40,12 +40,14 @@ def score(works: Works) -> Score:
         (answers if call.is_answer else running).setdefault(call.kind, []).append(sample)
     if not answers:
         return Score(-inf, 0.0)
-    _centre(answers, running)
+    means = _centre(answers, running)
     ended = [sample for samples in answers.values() for sample in samples]
     unended = [sample for samples in running.values() for sample in samples]
     shift, variance = _lognormal(ended, unended)
 
-    spread, same = 0.0, -CHOOSING
+    # A mean that is fitted to the works explains one of them for nothing, however unlike they are.
+    noise = sum([each.noise for each in ended]) / len(ended)
+    spread, same = means * log(1 + variance / noise) / 2, -CHOOSING
     for sample in ended:
         gap, off, noise = sample.gap - shift, sample.off, sample.noise
         if sample.is_instant:  # It may have been any shorter.
@@ -63,7 +65,8 @@ def score(works: Works) -> Score:
 
 def _centre(
     answers: dict[int | None, list[_Sample]], running: dict[int | None, list[_Sample]]
-) -> None:
+) -> int:
+    """Return how many means that took."""
     logs = {kind: [each.log for each in samples] for kind, samples in answers.items()}
     rare = [each for found in logs.values() if len(found) < LEAST_OF_A_KIND for each in found]
     if len(rare) < LEAST_OF_A_KIND:
@@ -74,6 +77,7 @@ def _centre(
         mean, median = _middles(found) if len(found) >= LEAST_OF_A_KIND else usual
         for sample in answers.get(kind, []) + running.get(kind, []):
             sample.gap, sample.off = sample.log - mean, sample.log - median
+    return max(sum([len(found) >= LEAST_OF_A_KIND for found in logs.values()]), 1)
 
 
 def _middles(logs: list[float]) -> tuple[float, float]:

@@ -11,6 +11,7 @@ TRIAL_AT_LEAST_EVERY: Final = 60.0
 FIRST_CHECK_REST: Final = 60.0
 LONGEST_CHECK_REST: Final = 900.0
 DOUBLINGS_TO_CHECK: Final = 3  # A queue that goes on growing has come from no mere burst.
+MOST_IN_A_RUSH: Final = 16
 
 
 class Peers:
@@ -26,6 +27,10 @@ class Peers:
         self._doubled = -inf
         self._doublings = 0
 
+    @property
+    def is_unchecked(self) -> bool:
+        return self._check_due == -inf
+
     def count_for_a_newcomer(self) -> Count:
         """It may be like any of the others, so it gets the least that one of them has shown."""
         shown = [each.count for each in self.learners if each.count.basis in _SHOWN]
@@ -37,6 +42,9 @@ class Peers:
         count = source.count
         if count.slots > NARROW.slots:
             self._note_check(now)
+        for each in self.learners:
+            if each.count.slots < source.at_once:  # They may be alike, and so its count too low.
+                each.concluded = -inf
         if count == self._shared:
             return []
         self._shared = count
@@ -50,13 +58,14 @@ class Peers:
             each.adopt(count._replace(basis=Basis.PEERS), now)
         return followers
 
-    def catch_up(self, learner: Learner, is_urgent: bool, now: float) -> None:
+    def catch_up(self, learner: Learner, rush: int, now: float) -> None:
         """The learner has answered, while tickets wait."""
         shared = self._shared
-        if shared.slots > learner.count.slots and _follows(learner, shared, is_urgent):
+        if shared.slots > learner.count.slots and _follows(learner, shared, rush > 0):
             learner.adopt(shared._replace(basis=Basis.PEERS), now)
-        elif is_urgent and learner.count.basis is Basis.NARROW:
-            learner.adopt(Count(4, Basis.WAITS), now)
+        count, needed = learner.count, min(2 * rush, MOST_IN_A_RUSH * learner.at_once, 256)
+        if needed > count.slots and not count.is_ceiling:
+            learner.adopt(Count(needed, Basis.WAITS), now)
 
     def consider_trial(self, learner: Learner, waiting: int, now: float) -> None:
         """The learner has just had an answer, and so is not held up by a long call."""
@@ -67,7 +76,7 @@ class Peers:
         elif learner.step == 2 and not learner.checks_left and self._check_due <= now:
             self._note_check(now)
         if waiting:
-            learner.try_more()
+            learner.try_more(now)
         else:
             learner.step = 0
 

@@ -64,8 +64,8 @@ class Replay:
         self.calls = calls = [*timeline.ended, *timeline.running.values()]
         self._since = timeline.since
         # An end comes before a start at the same moment, since it is what made room for that.
-        events = [(call.sent, True, number) for number, call in enumerate(calls)]
-        events += [(call.ended, False, number) for number, call in enumerate(timeline.ended)]
+        events = [(call.sent, call.number, n) for n, call in enumerate(calls)]
+        events += [(call.ended, 0, n) for n, call in enumerate(timeline.ended)]
         events.sort()
         self._times = [event[0] for event in events] + [max(now, events[-1][0])]
         self._order = [event[2] for event in events]

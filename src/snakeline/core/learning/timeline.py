@@ -8,7 +8,8 @@ SHORTEST: Final = 1e-6
 
 
 class Call:
-    def __init__(self, sent: float, kind: int | None, level: int) -> None:
+    def __init__(self, sent: float, kind: int | None, level: int, number: int) -> None:
+        self.number = number  # Its place in the order of sending.
         self.sent = sent
         self.ended = inf
         self.kind = kind  # Calls of one kind should take about as long.
@@ -24,9 +25,11 @@ class Timeline:
         self.running: dict[object, Call] = {}
         self.ended: deque[Call] = deque()
         self.since = -inf  # Every call that has run since then is here.
+        self._calls = 0
 
     def begin(self, key: object, kind: int | None, now: float) -> None:
-        self.running[key] = Call(now, kind, len(self.running) + 1)
+        self._calls += 1
+        self.running[key] = Call(now, kind, len(self.running) + 1, self._calls)
 
     def pause(self, key: object, since: float, now: float) -> None:
         """A call may await several others at once, so no moment is counted twice."""
