@@ -28,7 +28,7 @@ class FullScheduler(Scheduler):
         """With `rules`, it loads models on demand."""
         super().__init__(policy)
         self.costs = costs = Costs(self)
-        self.learned = LearnedLimit(self)
+        self.learned = LearnedLimit(self, costs)
         self.observer = Observer(self, self.learned)
         self.impatience = Impatience(self, costs, self.learned)
         self.asks = Asks(self)

@@ -119,7 +119,8 @@ class Fit:
         in_turn = batch_works(batches, 1.0)
         gaining = max([batch_works(batches, 0.0), batch_works(batches, 0.3)], key=score)
         found = score(gaining).value
-        if score(in_turn).value > found + UNLIKELY:
+        is_repeated = sum([size > 1 for size in batches.sizes]) > 1
+        if is_repeated and score(in_turn).value > found + BEYOND_DOUBT:
             self._in_turn[1] = max(self._try(1, in_turn), self._in_turn[1])
         elif found > self._best:
             self.batch = batches.largest

@@ -20,9 +20,9 @@ from snakeline.core.slot_count import Basis, Count
 from snakeline.core.state import Ticket
 
 STEP: Final = 1.5
-FIRST_PAUSE: Final = 2.0
-PAUSE: Final = 5.0  # Between steps. Both are less if the queue's timeout is short.
+PAUSE: Final = 4.0  # Between steps. It is less if the queue's timeout is short.
 PAUSES_IN_A_TIMEOUT: Final = 20
+PAUSES_BEFORE_STEPS: Final = 2.5
 UNUSUAL: Final = 4.0  # A worker with a ceiling may be silent for this many of its longest calls.
 
 LAST_CHANCE: Final = 0.75  # The share of the time that it can spare, for which a ticket waits.
@@ -107,7 +107,7 @@ class Impatience(Plugin):
 
     def _watch(self, now: float) -> None:
         self._is_watching = True
-        self.set_timer(None, now + min(FIRST_PAUSE, self._pause) / 2)
+        self.set_timer(None, now + self._pause / 8)
 
     @property
     def _pause(self) -> float:
@@ -125,25 +125,25 @@ class Impatience(Plugin):
                     answered[each] = max(since, learner.answered)
                 if subqueues and learner.is_full:
                     candidates.append((learner, subqueues))
-        has_tried_a_ceiling = False
+        is_probing = any(each.held > each.count.slots for each, _ in candidates)
         for learner, subqueues in candidates:
-            silent_since = max(min([answered[each] for each in subqueues]), learner.moved)
-            is_ceiling = learner.count.is_ceiling
-            if now >= silent_since + self._patience(learner) and not (
-                is_ceiling and has_tried_a_ceiling
-            ):
-                has_tried_a_ceiling = has_tried_a_ceiling or is_ceiling
+            silence = now - min([answered[each] for each in subqueues])
+            first, steady = self._patience(learner)
+            if silence >= steady and now >= learner.moved + self._pause:
                 self._widen(learner, ceil(STEP * learner.held), now)
+            elif min(silence, now - learner.moved) >= first and not is_probing:
+                learner.try_more(now)
+                self._learned.apply(learner)
+                is_probing = True
 
-    def _patience(self, learner: Learner) -> float:
-        count, first = learner.count, min(FIRST_PAUSE, self._pause)
-        if count.basis is Basis.WAITS and learner.moved > learner.answered:
-            return self._pause
-        if count.is_sure:
-            return max(first, UNUSUAL * learner.longest)
-        if count.is_ceiling:  # It may be a hint from workers whose calls are long.
-            return max(3 * self._pause, UNUSUAL * learner.longest)
-        return max(first, min(SLOW * learner.longest, 3 * self._pause))
+    def _patience(self, learner: Learner) -> tuple[float, float]:
+        """The silences after which one worker gets one call more, and after which all get more."""
+        first, steady = self._pause / 2, PAUSES_BEFORE_STEPS * self._pause
+        if not learner.count.is_ceiling:
+            return max(first, min(SLOW * learner.longest, steady)), steady
+        if not learner.longest:  # The ceiling may be from workers whose calls are long.
+            return 2 * steady, 3 * steady
+        return max(first, UNUSUAL * learner.longest), max(steady, 2 * UNUSUAL * learner.longest)
 
     def _widen(self, learner: Learner, slots: int, now: float) -> None:
         learner.adopt(Count(min(slots, GUESSED_SLOTS), Basis.WAITS), now)

@@ -1,15 +1,15 @@
 """Keep a learner for each worker whose slots nobody has stated, and set the limit that it finds."""
 
-from bisect import bisect
-from collections import deque
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from math import ceil, inf
+from math import inf
 from typing import Final, cast
 
 from snakeline.core.control import Control
+from snakeline.core.costs import Costs
 from snakeline.core.learning.learner import Learner
 from snakeline.core.learning.peers import Peers
+from snakeline.core.learning.rush import Rush
 from snakeline.core.need import GUESSED_SLOTS, UNLIMITED
 from snakeline.core.plugin import Plugin
 from snakeline.core.queue.subqueue import SubQueue
@@ -17,9 +17,6 @@ from snakeline.core.slot_count import Count
 from snakeline.core.state import Ticket, Worker
 
 LEARNED: Final = "learned"
-LEAST_RUSH: Final = 4  # Tickets in each half of a call's time.
-SHORTEST_RUSH: Final = 0.08  # Seconds. It takes a while to send even a single burst.
-CEASED: Final = 4.0  # A gap between arrivals, against the usual one.
 
 
 @dataclass(slots=True)
@@ -30,14 +27,16 @@ class Learned:
 
 
 class LearnedLimit(Plugin):
-    def __init__(self, control: Control) -> None:
+    def __init__(self, control: Control, costs: Costs) -> None:
         super().__init__(control)
         self.learners: dict[Worker, list[Learner]] = {}
         self.in_doubt: dict[Learner, None] = {}  # Those that may be holding work back for nothing.
         self._kin: dict[tuple[str, str], Peers] = {}  # With a resource.
         self._peers: dict[Learner, Peers] = {}
         self._answered: list[Learner] = []  # `settle` has yet to deal with these.
-        self._arrivals: deque[float] = deque(maxlen=4096)  # Of the latest tickets that had to wait.
+        self._costs = costs
+        self._rush = Rush()
+        self._last_wait = -inf
         self._timers: dict[Learner, float] = {}
 
     def set_unstated(
@@ -98,7 +97,7 @@ class LearnedLimit(Plugin):
 
     def share(self, learner: Learner, now: float) -> None:
         """The worker's own calls have given it a count, or confirmed one."""
-        followers = self._peers[learner].share(learner, self._rush(learner, now) > 0, now)
+        followers = self._peers[learner].share(learner, self._rush_for(learner, now), now)
         for each in [learner, *followers]:
             self.apply(each)
 
@@ -111,8 +110,9 @@ class LearnedLimit(Plugin):
     # Hooks
 
     def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
-        if self.in_doubt:
-            self._arrivals.append(now)
+        if self.learners:
+            self._last_wait = now
+            self._rush.note_wait(self.control.queue.length + self._costs.running, now)
 
     def on_change(self, worker: Worker, now: float) -> None:
         if not worker.ready:  # It may come back as another server.
@@ -126,8 +126,7 @@ class LearnedLimit(Plugin):
         learner = cast(Learner, key)
         del self._timers[learner]
         if now >= learner.reviews.due:
-            peers = self._peers[learner]
-            may_batch = peers.make_batches or (peers.is_unchecked and self._rush(learner, now) > 0)
+            may_batch = self._peers[learner].may_batch(self._rush_for(learner, now))
             if learner.review(may_batch, now):
                 self.share(learner, now)
         if now >= learner.extras_due:
@@ -150,23 +149,18 @@ class LearnedLimit(Plugin):
             waiting += subqueue.tickets.length
         if waiting:
             learner.spare = learner.spare_wanted
+        # Only a queue that is longer than the pool is wide can be from a rush.
+        rush = self._rush_for(learner, now) if waiting > learner.count.slots else 0.0
         if waiting and not learner.count.is_sure:
-            peers.catch_up(learner, self._rush(learner, now), now)
-        peers.consider_trial(learner, waiting, now)
+            peers.catch_up(learner, rush, now)
+        is_fed = now - self._last_wait < min(learner.longest, learner.work)
+        peers.consider_trial(learner, waiting, is_fed, rush, now)
         if learner.limit != limit or learner in self.in_doubt:
             self.apply(learner)
 
-    def _rush(self, learner: Learner, now: float) -> int:
-        """If work comes in steadily, and far too fast for serial workers: the slots each needs."""
-        arrivals, work = self._arrivals, min(learner.longest, learner.work)
-        half, workers = max(work, SHORTEST_RUSH) / 2, len(self._peers[learner].learners)
-        if len(arrivals) < 2 * LEAST_RUSH or arrivals[-LEAST_RUSH] < now - half:
-            return 0
-        middle = bisect(arrivals, now - half)
-        earlier, later = middle - bisect(arrivals, now - 2 * half), len(arrivals) - middle
-        slots = (earlier + later) * work / (2 * half) / workers
-        has_ceased = (now - arrivals[-1]) * later > CEASED * half
-        return 0 if slots < 1.5 or earlier < LEAST_RUSH or has_ceased else ceil(slots)
+    def _rush_for(self, learner: Learner, now: float) -> float:
+        work = min(learner.longest, learner.work, self._costs.overall.mean)
+        return self._rush.slots_needed(work, now)
 
     def _watch(self, learner: Learner) -> None:
         due = min(learner.reviews.due, learner.extras_due)

@@ -53,6 +53,7 @@ class Learner:
         self.idle: set[object] = set()  # Open sequences, which hold slots while they do no work.
 
         self.checks_left = 0  # If not zero, its trial is also to show whether it makes batches.
+        self.has_passed_check = False
         self.concluded = -inf  # When its ceiling was last found or confirmed.
         self._answers = 0  # Since then.
         self._rest = FIRST_REST
@@ -118,6 +119,7 @@ class Learner:
             self._tried += 1
             if self.checks_left and call.level > slots + 1:
                 self.checks_left -= 1
+                self.has_passed_check = not self.checks_left
         if call.level > 1 or self.timeline.running:  # A call that ran alone shows nothing yet.
             self.reviews.note_answer(call.level, latency, now)
         return True
@@ -175,6 +177,7 @@ class Learner:
         if self._tried is None:
             self._tried = 0
             self.timeline.keep(8 + 2 * slots)  # Old answers would outweigh news of a change.
+        self.moved = now
         if not self.step:
             self.reviews.restart(1 + self._tried // 6, now)
         step = max(slots // 4, 2 if self.checks_left else 1)

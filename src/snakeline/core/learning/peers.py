@@ -1,6 +1,10 @@
-"""The learners of one pool: they share what they find, and go on trial one at a time."""
+"""The learners of workers that should be alike. They share findings, and take turns at trials.
 
-from math import inf
+A worker that runs whatever waits as one batch looks serial until two calls wait in it at once. So
+one trial, the check, goes two above the count. Any other goes a quarter above it, or one.
+"""
+
+from math import ceil, inf
 from typing import Final
 
 from snakeline.core.learning.learner import CHECKS, Learner
@@ -8,118 +12,119 @@ from snakeline.core.need import GUESSED_SLOTS
 from snakeline.core.slot_count import NARROW, Basis, Count
 
 TRIAL_AT_LEAST_EVERY: Final = 60.0
-FIRST_CHECK_REST: Final = 60.0
-LONGEST_CHECK_REST: Final = 900.0
-DOUBLINGS_TO_CHECK: Final = 3  # A queue that goes on growing has come from no mere burst.
-MOST_IN_A_RUSH: Final = 16
+CHECK_AT_LEAST_EVERY: Final = 900.0
+FIRST_CHECK_REST: Final = 1.0  # In a rush. It doubles with each check.
+OVERLOAD: Final = 1.5  # A rush needs this many times the slots that there are.
+HEADROOM: Final = 2.0  # A rush gets this many times the slots that it needs,
+MOST_IN_A_RUSH: Final = 16  # but no more than this many times those that were seen to run.
+
+_SHOWN: Final = (Basis.ANSWERS, Basis.BATCHES)
 
 
 class Peers:
+    """Wherever a method takes `rush`, that is the slots that one needs in all, or zero."""
+
     def __init__(self) -> None:
         self.learners: dict[Learner, None] = {}
         self.on_trial: Learner | None = None
-        self.make_batches = False
-        self._shared = NARROW  # The latest count that the others were told of.
-        # A worker that runs whatever waits as one batch looks serial, until two wait in it at once.
+        self._shared = NARROW  # The latest count that one of them has shown.
+        self._make_batches = False
+        self._checked = -inf
         self._check_due = -inf
         self._check_rest = FIRST_CHECK_REST
         self._longest_queue = 0.0
-        self._doubled = -inf
-        self._doublings = 0
-
-    @property
-    def is_unchecked(self) -> bool:
-        return self._check_due == -inf
 
     def count_for_a_newcomer(self) -> Count:
         """It may be like any of the others, so it gets the least that one of them has shown."""
         shown = [each.count for each in self.learners if each.count.basis in _SHOWN]
         least = min(shown, default=self._shared)
-        return least if least is NARROW else least._replace(basis=Basis.PEERS)
+        return least if least == NARROW else _borrowed(least)
 
-    def share(self, source: Learner, is_urgent: bool, now: float) -> list[Learner]:
-        """Its answers have given it a count. Return those that have taken it over."""
+    def may_batch(self, rush: float) -> bool:
+        """Whether it would be rash to narrow a worker before it has been checked."""
+        return self._make_batches or (self._checked == -inf and self._is_rushed(1, rush))
+
+    def share(self, source: Learner, rush: float, now: float) -> list[Learner]:
+        """Its own calls have given it a count. Return those that have taken it over."""
         count = source.count
-        if count.slots > NARROW.slots:
-            self._note_check(now)
-        for each in self.learners:
-            if each.count.slots < source.at_once:  # They may be alike, and so its count too low.
-                each.concluded = -inf
+        self._make_batches = self._make_batches or count.basis is Basis.BATCHES
+        if count.slots > NARROW.slots and self._check_due == -inf:
+            # One that runs calls side by side makes it unlikely that the others make batches.
+            self._checked, self._check_due = now, now + TRIAL_AT_LEAST_EVERY
         if count == self._shared:
             return []
-        self._shared = count
-        self.make_batches = self.make_batches or count.basis is Basis.BATCHES
-        followers = [
-            each
-            for each in self.learners
-            if each is not source and _follows(each, count, is_urgent)
-        ]
-        for each in followers:
-            each.adopt(count._replace(basis=Basis.PEERS), now)
+        self._shared, followers = count, []
+        for each in self.learners:
+            if each is not source and self._follows(each, rush):
+                each.adopt(_borrowed(count), now)
+                followers.append(each)
+            elif each.count.slots < source.at_once:
+                each.concluded = -inf  # It may be alike after all, so its trial is due.
         return followers
 
-    def catch_up(self, learner: Learner, rush: int, now: float) -> None:
-        """The learner has answered, while tickets wait."""
-        shared = self._shared
-        if shared.slots > learner.count.slots and _follows(learner, shared, rush > 0):
-            learner.adopt(shared._replace(basis=Basis.PEERS), now)
-        count, needed = learner.count, min(2 * rush, MOST_IN_A_RUSH * learner.at_once, 256)
-        if needed > count.slots and not count.is_ceiling:
-            learner.adopt(Count(needed, Basis.WAITS), now)
+    def catch_up(self, learner: Learner, rush: float, now: float) -> None:
+        """The learner, whose count is in doubt, has answered while tickets wait."""
+        if self._shared.slots > learner.count.slots and self._follows(learner, rush):
+            learner.adopt(_borrowed(self._shared), now)
+        if not learner.count.is_ceiling and self._is_rushed(1, rush):
+            wanted = ceil(HEADROOM * rush / len(self.learners))
+            slots = min(wanted, MOST_IN_A_RUSH * learner.at_once, GUESSED_SLOTS)
+            if slots > learner.count.slots:
+                learner.adopt(Count(slots, Basis.WAITS), now)
 
-    def consider_trial(self, learner: Learner, waiting: int, now: float) -> None:
-        """The learner has just had an answer, and so is not held up by a long call."""
-        if learner is not self.on_trial:
-            if self.on_trial is not None or not self._is_due(learner, waiting, now):
-                return
+    def consider_trial(
+        self, learner: Learner, waiting: int, is_fed: bool, rush: float, now: float
+    ) -> None:
+        """The learner has answered. `is_fed` is whether more tickets have come of late."""
+        if learner.has_passed_check:
+            learner.has_passed_check, self._checked = False, now
+            self._check_due, self._check_rest = now + CHECK_AT_LEAST_EVERY, 2 * self._check_rest
+        slots = learner.count.slots
+        if self.on_trial not in (None, learner) or not learner.count.is_ceiling:
+            return
+        # At the end of a backlog, the other workers would be free sooner for what a trial takes.
+        spare = waiting if is_fed else waiting // max(len(self.learners) - 1, 1) - slots
+        is_rushed = self._is_rushed(slots, rush) and now >= self._checked + self._check_rest
+        if spare < 2:
+            learner.checks_left = 0
+        elif now >= self._check_due or is_rushed:
+            learner.checks_left = learner.checks_left or CHECKS
+        if spare > 0 and slots < GUESSED_SLOTS and self._is_trial_due(learner, waiting, now):
             self.on_trial = learner
-        elif learner.step == 2 and not learner.checks_left and self._check_due <= now:
-            self._note_check(now)
-        if waiting:
             learner.try_more(now)
         else:
             learner.step = 0
 
-    def _is_due(self, learner: Learner, waiting: int, now: float) -> bool:
-        count = learner.count
-        if not waiting or not count.is_ceiling or count.slots >= GUESSED_SLOTS:
-            return False
-        has_doubled = waiting > 2 * max(self._longest_queue, count.slots * len(self.learners))
-        if has_doubled:
-            self._doublings = self._doublings + 1 if now > self._doubled + learner.work else 0
-            self._longest_queue, self._doubled = float(waiting), now
-            if self._doublings == DOUBLINGS_TO_CHECK:
-                self._check_due = now
-        if waiting > 1 and now >= self._check_due:
-            learner.checks_left = learner.checks_left or CHECKS
+    def _is_trial_due(self, learner: Learner, waiting: int, now: float) -> bool:
+        if learner.step or learner.checks_left or not learner.count.is_sure:
             return True
-        learner.checks_left = 0
+        if waiting > 2 * max(self._longest_queue, learner.count.slots * len(self.learners)):
+            self._longest_queue = float(waiting)
+            return True
         if learner.is_rested or now >= learner.concluded + TRIAL_AT_LEAST_EVERY:
             self._longest_queue *= 0.9
             return True
-        return has_doubled or not count.is_sure
-
-    def _note_check(self, now: float) -> None:
-        if self._check_due <= now:
-            self._check_due = now + self._check_rest
-            self._check_rest = min(2 * self._check_rest, LONGEST_CHECK_REST)
-
-
-_SHOWN: Final = (Basis.ANSWERS, Basis.BATCHES)
-
-
-def _follows(learner: Learner, count: Count, is_urgent: bool) -> bool:
-    """Whether nothing that is known of the worker sets it apart from one with that count."""
-    own = learner.count
-    if own.basis in (Basis.WIDE, Basis.REMEMBERED):
         return False
-    if count.slots > own.slots and not learner.longest:
-        return False  # It may be held up by a long call.
-    if count.basis is Basis.BATCHES:
-        return own.slots < count.slots and (own.slots == 1 or not own.is_sure)
-    if own.is_sure:
-        return False
-    if count.slots <= own.slots:
-        return count.is_ceiling and learner.at_once <= count.slots
-    # It would strand calls to widen a serial worker, so one must first show that it is none.
-    return is_urgent or (learner.at_once > 1 and not own.is_ceiling)
+
+    def _is_rushed(self, slots: int, rush: float) -> bool:
+        return rush >= OVERLOAD * slots * len(self.learners)
+
+    def _follows(self, learner: Learner, rush: float) -> bool:
+        """Whether nothing that is known of the worker sets it apart from the latest count."""
+        own, count = learner.count, self._shared
+        if own.basis in (Basis.WIDE, Basis.REMEMBERED):
+            return False
+        if count.slots <= own.slots:
+            is_like_it = learner.at_once <= count.slots or count.basis is Basis.BATCHES
+            return count.is_ceiling and is_like_it and not own.is_sure
+        if not learner.longest:
+            return False  # It may be held up by a long call.
+        if count.basis is Basis.BATCHES:
+            return own.slots == 1 or not own.is_sure
+        # To widen a serial worker would strand calls, so it must first show that it is none.
+        is_parallel = learner.at_once > 1 and not own.is_ceiling
+        return not own.is_sure and (is_parallel or self._is_rushed(1, rush))
+
+
+def _borrowed(count: Count) -> Count:
+    return Count(count.slots, Basis.PEERS, count.is_ceiling)
