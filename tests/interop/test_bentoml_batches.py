@@ -170,7 +170,6 @@ def test_calls_that_wait_through_a_reload_are_served_by_another_kind_of_service(
     assert sizes([first]) == [1]
 
 
-@pytest.mark.xfail(strict=True, reason="the gateway answers OPTIONS on each path that has a need")
 def test_a_browsers_preflight_reaches_the_service(serve):
     asks = {"Origin": "http://localhost", "Access-Control-Request-Method": "GET"}
     answer = serve("Lone").running.http.options("/batch", headers=asks)

@@ -265,6 +265,13 @@ def test_a_known_llm_server_has_its_work_cancelled_and_its_prompts_followed(
     assert running.pool()["running"] == (0 if name else 1)
 
 
+def test_tei_has_no_prompts_to_follow(proxy, gates, request):
+    worker = LlmStandIn(gates, {"/info": (200, {"model_type": {}, "max_concurrent_requests": 9})})
+    request.addfinalizer(worker.close)
+    policies = proxy(worker).pool()["policies"]
+    assert (policies["llm_server"], policies["affinity"]["mode"]) == ("TEI", "key")
+
+
 def test_prefix_affinity_takes_any_body_in_its_stride(proxy, stand_ins):
     running = proxy(stand_ins(4), "--affinity", "prefix")
 

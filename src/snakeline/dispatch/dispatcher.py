@@ -57,7 +57,7 @@ class Dispatcher(Driver):
     def affinity(self) -> str:
         if self._affinity != "auto":
             return self._affinity
-        return "prefix" if self.catalog.llm_server else "key"
+        return "key" if self.catalog.llm_server in (None, "TEI") else "prefix"  # TEI caches none.
 
     def configure(self, settings: PoolSettings) -> None:
         self.settings, self._affinity = settings, settings.affinity

@@ -129,7 +129,7 @@ class Gateway:
         if (is_bypassed or request.websocket) and not self._needs_a_ticket(destination, facts):
             stall = self._stall_timeout
             return SlotlessRequest(reply, destination, deadline, repeatable, stall, facts.label)
-        if facts.is_method and request.method == b"OPTIONS":
+        if facts.is_method and request.method == b"OPTIONS" and not _is_a_preflight(request):
             return OwnAnswer(reply, destination, deadline, capacity.answer(destination, facts.need))
         if facts.kind is not OTHER:
             match facts.kind:
@@ -185,6 +185,11 @@ class Gateway:
     def _remove_keys(self, request: Request) -> None:
         """The keys are snakeline's, and no business of the worker's."""
         request.headers = [h for h in request.headers if not headers.key_in(h, self._keys)]
+
+
+def _is_a_preflight(request: Request) -> bool:
+    """Only the worker knows which origins may call it."""
+    return any(name.lower() == b"access-control-request-method" for name, _ in request.headers)
 
 
 def _strip_route(request: Request, prefix: bytes) -> bytes:

@@ -61,7 +61,7 @@ class Destination:
     ) -> None:
         """`own_bypass` adds the routes that the workers are known to answer without work.
 
-        `methods` are a Python model's, by path. They appear when its first worker has loaded.
+        `methods` are a Python model's or a BentoML service's, by path. They may appear late.
         """
         self.methods = methods
         self.sampler = sampler  # If spans are exported.
