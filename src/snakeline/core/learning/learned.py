@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from math import inf
+from math import exp, inf
 from typing import Final, cast
 
 from snakeline.core.control import Control
@@ -17,6 +17,7 @@ from snakeline.core.slot_count import Count
 from snakeline.core.state import Ticket, Worker
 
 LEARNED: Final = "learned"
+LOOK_EVERY: Final = 0.005
 
 
 @dataclass(slots=True)
@@ -37,6 +38,7 @@ class LearnedLimit(Plugin):
         self._costs = costs
         self._rush = Rush()
         self._last_wait = -inf
+        self._next_look = 0.0  # For a rush.
         self._timers: dict[Learner, float] = {}
 
     def set_unstated(
@@ -134,12 +136,24 @@ class LearnedLimit(Plugin):
         self.apply(learner)
 
     def settle(self, now: float) -> bool:
+        if self._last_wait >= self._next_look and self.in_doubt:
+            self._next_look = now + LOOK_EVERY
+            if self._rush.slots_needed(self._costs.overall.mean, now) and self._meet_rush(now):
+                return True
         if not self._answered:
             return False
         while self._answered:
             if (learner := self._answered.pop()) in self._peers:
                 self._offer_more(learner, now)
         return True
+
+    def _meet_rush(self, now: float) -> bool:
+        has_widened = False
+        for learner in [each for each in self.in_doubt if each.longest and each.is_full]:
+            if self._peers[learner].meet_rush(learner, self._rush_for(learner, now), now):
+                self.apply(learner)
+                has_widened = True
+        return has_widened
 
     def _offer_more(self, learner: Learner, now: float) -> None:
         """The worker has just answered, so what it is sent now does not wait behind a long call."""
@@ -159,8 +173,10 @@ class LearnedLimit(Plugin):
             self.apply(learner)
 
     def _rush_for(self, learner: Learner, now: float) -> float:
-        work = min(learner.longest, learner.work, self._costs.overall.mean)
-        return self._rush.slots_needed(work, now)
+        overall = self._costs.overall
+        # A few long calls among short ones must not unsettle a count that is known.
+        usual = exp(overall.log_mean) if learner.count.is_sure else overall.mean
+        return self._rush.slots_needed(min(learner.longest, learner.work, usual), now)
 
     def _watch(self, learner: Learner) -> None:
         due = min(learner.reviews.due, learner.extras_due)

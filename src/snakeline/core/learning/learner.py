@@ -188,7 +188,9 @@ class Learner:
         odds = fit.odds_against_up_to(slots)
         is_asked = (self._tried or not self.count.is_sure) and not self.checks_left
         is_too_low = odds > 0 if fit.batch else fit.top > slots and odds >= REFUTED
-        is_moved = ceiling is not None and (ceiling < slots or (ceiling > slots and fit.overlap > 1))
+        is_moved = ceiling is not None and (
+            ceiling < slots or (ceiling > slots and fit.overlap > 1)
+        )
         if ceiling is not None and (is_moved or is_too_low):
             self._conclude(ceiling, fit, now)
         elif is_too_low and fit.batch:

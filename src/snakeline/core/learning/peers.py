@@ -13,7 +13,7 @@ from snakeline.core.slot_count import NARROW, Basis, Count
 
 TRIAL_AT_LEAST_EVERY: Final = 60.0
 CHECK_AT_LEAST_EVERY: Final = 900.0
-FIRST_CHECK_REST: Final = 1.0  # In a rush. It doubles with each check.
+FIRST_CHECK_REST: Final = 1.0  # In a rush. Each check makes it four times that.
 OVERLOAD: Final = 1.5  # A rush needs this many times the slots that there are.
 HEADROOM: Final = 2.0  # A rush gets this many times the slots that it needs,
 MOST_IN_A_RUSH: Final = 16  # but no more than this many times those that were seen to run.
@@ -66,11 +66,16 @@ class Peers:
         """The learner, whose count is in doubt, has answered while tickets wait."""
         if self._shared.slots > learner.count.slots and self._follows(learner, rush):
             learner.adopt(_borrowed(self._shared), now)
-        if not learner.count.is_ceiling and self._is_rushed(1, rush):
-            wanted = ceil(HEADROOM * rush / len(self.learners))
-            slots = min(wanted, MOST_IN_A_RUSH * learner.at_once, GUESSED_SLOTS)
-            if slots > learner.count.slots:
-                learner.adopt(Count(slots, Basis.WAITS), now)
+        self.meet_rush(learner, rush, now)
+
+    def meet_rush(self, learner: Learner, rush: float, now: float) -> bool:
+        """Serial workers could never keep up with it, so there is little to lose by widening."""
+        wanted = ceil(HEADROOM * rush / len(self.learners))
+        slots = min(wanted, MOST_IN_A_RUSH * learner.at_once, GUESSED_SLOTS)
+        if learner.count.is_ceiling or slots <= learner.count.slots or not self._is_rushed(1, rush):
+            return False
+        learner.adopt(Count(slots, Basis.WAITS), now)
+        return True
 
     def consider_trial(
         self, learner: Learner, waiting: int, is_fed: bool, rush: float, now: float
@@ -78,7 +83,7 @@ class Peers:
         """The learner has answered. `is_fed` is whether more tickets have come of late."""
         if learner.has_passed_check:
             learner.has_passed_check, self._checked = False, now
-            self._check_due, self._check_rest = now + CHECK_AT_LEAST_EVERY, 2 * self._check_rest
+            self._check_due, self._check_rest = now + CHECK_AT_LEAST_EVERY, 4 * self._check_rest
         slots = learner.count.slots
         if self.on_trial not in (None, learner) or not learner.count.is_ceiling:
             return

@@ -20,6 +20,7 @@ PASSING: Final = 1.6  # A worker that mostly keeps to the order has taken a call
 NO_ORDER: Final = 3.0  # A worker keeps to no order at all.
 JOINING: Final = 0.5  # A call has ended with a batch, and says nothing else.
 TOGETHER: Final = 0.03  # The answers of a batch are this close, as a share of its time.
+LONGEST_BATCH: Final = 4.0  # Against the quicker latencies.
 SHORTEST_BATCH: Final = 0.005  # Quicker answers come together by merely being read together.
 
 
@@ -144,6 +145,10 @@ class Replay:
         outlasting = [0.0] * len(calls)
         for number in range(len(calls) - 1, -1, -1):
             outlasting[number], oldest = oldest, min(oldest, calls[number].sent)
+        # Short calls that waited behind a long one end soon after it, but are not of its batch.
+        longest = (
+            LONGEST_BATCH * sorted([call.ended - call.sent for call in calls])[len(calls) // 4]
+        )
         number, free_from = 0, self._since
         while number < len(calls):
             first, size = calls[number], 1
@@ -152,7 +157,7 @@ class Replay:
             while number + size < len(calls) and seconds > SHORTEST_BATCH:
                 call = calls[number + size]
                 gap = call.ended - calls[number + size - 1].ended
-                if gap > TOGETHER * seconds or call.sent > began + seconds / 2:
+                if gap > TOGETHER * min(seconds, longest) or call.sent > began + seconds / 2:
                     break
                 size += 1
             members = calls[number : number + size]
