@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from snakeline.core.need import CALLS
 from snakeline.core.placement.placement import Placement
 from snakeline.core.placement.records import LOAD_NEED, READY, Device, Load, Reason, State
 
@@ -34,6 +35,9 @@ def _shelf_violations(placement: Placement, device: Device, now: float) -> Itera
     if moving != {copy for copy in copies if copy.state in (State.LOADING, State.UNLOADING)}:
         yield f"the copies on the move on {worker.name} are not those of its loads"
     for copy in copies:
+        count = worker.learned.get(copy.model.resource) or worker.learned.get(CALLS)
+        if count and copy.model.serving.get(copy) not in (None, min(copy.slots, count.slots)):
+            yield f"the slots of {copy.model.name} on {worker.name} are not those that were learned"
         if copy.state is State.UNLOADING and copy.running:
             yield f"{copy.model.name} is being unloaded from {worker.name} while in use"
         if copy.closed and copy.state is READY and not (copy.surplus or device.reserved_for):

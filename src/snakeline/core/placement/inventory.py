@@ -7,7 +7,7 @@ from math import inf
 
 from snakeline.core.control import Control
 from snakeline.core.model import KEPT_OPEN
-from snakeline.core.need import UNLIMITED
+from snakeline.core.need import CALLS, UNLIMITED
 from snakeline.core.placement.records import (
     LOAD_NEED,
     LOADING,
@@ -91,7 +91,7 @@ class Inventory:
         model.slots -= model.serving.pop(copy, 0)
         model.coming.pop(copy, None)
         if slots and worker.in_service:
-            model.serving[copy] = min(slots, worker.slots)
+            model.serving[copy] = min(slots, _slots_of(worker, model))
             model.slots += model.serving[copy]
             if not was_serving:
                 model.ready_at = model.review_from = now
@@ -120,3 +120,9 @@ class Inventory:
             self.dirty[copy] = None
         if copy.device.moved is not None:
             copy.device.moved.add(copy.model.name)
+
+
+def _slots_of(worker: Worker, model: PlacedModel) -> int:
+    """A learned limit also moves with each trial and idle sequence, so its count is used."""
+    count = worker.learned.get(model.resource) or worker.learned.get(CALLS)
+    return worker.slots if count is None else count.slots

@@ -310,17 +310,25 @@ class Placement(Plugin):
     def _review_device(self, device: Device, now: float) -> None:
         worker = device.worker
         condition = worker.blocks & OUT_OF_SERVICE
+        if worker.learned != device.learned:
+            device.learned = dict(worker.learned)
+            self._update_copies(device, now)
+            self.dirty_workers[worker] = None  # Its models are reviewed first.
+            return
         if condition == device.condition:
             self.binder.fill(device, now)
             return
         device.condition = condition
         self._end_reservation(device, now)
+        self._update_copies(device, now)
+        self.dirty_models.update(dict.fromkeys(self.binder.wanted.front()))
+        self.dirty_workers[worker] = None
+
+    def _update_copies(self, device: Device, now: float) -> None:
         moved, device.moved = device.moved, None  # Nothing moves, so a survey still holds.
         for copy in list(device.copies.values()):
             self.inventory.update(copy, now)
         device.moved = moved
-        self.dirty_models.update(dict.fromkeys(self.binder.wanted.front()))
-        self.dirty_workers[worker] = None
 
     def _end_reservation(self, device: Device, now: float) -> None:
         if device.reserved_for is not None:

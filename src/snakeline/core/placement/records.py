@@ -11,6 +11,7 @@ from snakeline.core.blocks import DOWN
 from snakeline.core.model import KEPT_OPEN, resource_of
 from snakeline.core.need import Need
 from snakeline.core.placement.use_predictor import UsePredictor
+from snakeline.core.slot_count import Count
 from snakeline.core.state import Ticket, Worker
 
 LOADS = "loads"
@@ -110,6 +111,7 @@ class Device:
         self.surplus: dict[Copy, None] = {}
         self.reserved_for: PlacedModel | None = None
         self.condition = DOWN  # The worker's blocks, as last seen.
+        self.learned: dict[str, Count] = {}  # Its learned counts, likewise.
         self.doubts = 0  # How often it may have changed unseen. While any stand, it takes no load.
         self.doubts_at_survey = 0  # The doubts that the present survey will clear.
         self.moved: set[str] | None = None  # Models that have moved since the survey began.
