@@ -64,14 +64,14 @@ def test_one_dispatcher_may_use_every_slot(group, stand_ins, gates, background):
 
 def test_unknown_slots_go_to_the_least_loaded_of_the_group(group, stand_ins, background):
     workers = stand_ins(2)
-    members = group(2, workers)
-    members[0].said("slots are not learned with --state")
-    for count, running in enumerate(members * 3, 1):
+    members, calls = group(2, workers), []
+    for count, running in enumerate(members * 2, 1):
         until(lambda r=running, n=count: _seen_by(r) == n - 1)
-        post(background, running, "gate=go")
+        calls.append(post(background, running, "gate=go"))
         until(lambda n=count: sum(each.running for each in workers) == n)
         assert abs(workers[0].running - workers[1].running) <= 1
     workers[0].gates.open("go")
+    assert [call.result().status_code for call in calls] == [200] * 4
 
 
 def _seen_by(running):

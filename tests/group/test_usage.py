@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from snakeline.core.group.outage_shares import OutageShares
+from snakeline.core.state import Worker
 from snakeline.group.group import Mode
 from snakeline.group.replica import LeaseEntry
 from snakeline.group.usage import Usage
@@ -36,5 +37,5 @@ def test_room_while_another_holds_more_than_its_share(own, others, terms, room):
     for entry in leases("greedy", others, terms):
         usage.add(entry)
     usage.note_disconnect(leases("me", own, terms))
-    amounts, _ = usage.of(SimpleNamespace(name="w", capacity={"slots": 6}))
+    amounts, _ = usage.of(Worker("w", {"slots": 6}))
     assert max(6 - amounts["slots"], 0) == room

@@ -135,7 +135,7 @@ class SharedLedger(Ledger):
             take = self._forget(lease)
             assert take is not None
             # The store may count it all the same, as when its answer came too late.
-            self._group.enqueue(["give", take[1]])
+            self._group.enqueue(["give", take[1], False])
             self._scheduler.deny(lease, now)
 
     def _is_another_tenants(self, lease: Lease) -> bool:

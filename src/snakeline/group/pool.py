@@ -159,7 +159,7 @@ class SharedPool:
         if is_alone:
             self._expire_the_others_leases()
         elif not self._group.unreachable:
-            self._usage.borrowed.clear()
+            self._usage.end_outage()
         for name in self._known:
             self._recount(name)
         self._settle()

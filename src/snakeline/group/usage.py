@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from snakeline.core.group.outage_shares import OutageShares
 from snakeline.core.model import KEPT_OPEN
 from snakeline.core.need import JOBS, LAST_TRIES, UNLIMITED, Need
+from snakeline.core.slot_count import Count
 from snakeline.core.state import Worker
 from snakeline.dispatch.sequences import RESOURCE_PREFIX
 from snakeline.group.group import UNKNOWN_MEMBERS, Group, Mode
@@ -24,6 +25,7 @@ class Usage:
         self._entries: dict[str, dict[str, LeaseEntry]] = {}  # By worker, like the next.
         self._held: dict[str, dict[str, int]] = {}
         self._own_at_disconnect: Counter[tuple[str, str]] = Counter()  # By worker and resource.
+        self._learned_together: dict[str, dict[str, Count]] = {}  # As the outage began.
 
     def entries(self) -> Iterator[LeaseEntry]:
         return (entry for entries in self._entries.values() for entry in entries.values())
@@ -56,6 +58,10 @@ class Usage:
             for resource, amount, _ in entry.claims:
                 self._own_at_disconnect[entry.worker, resource] += amount
 
+    def end_outage(self) -> None:
+        self.borrowed.clear()
+        self._learned_together.clear()
+
     def of(self, worker: Worker) -> tuple[dict[str, int], int]:
         """The amounts used elsewhere, and how many of those leases do work."""
         amounts = dict(self._held.get(worker.name, ()))
@@ -76,6 +82,8 @@ class Usage:
             return 0
         if resource == JOBS or resource.endswith(KEPT_OPEN):
             return 0  # These have no capacity to share out.
+        if not self._is_divided(worker, resource):
+            return 0
         held: Counter[str] = Counter()
         for entry in self.entries_on(worker.name):
             held[entry.member] += sum(claim[1] for claim in entry.claims if claim[0] == resource)
@@ -105,7 +113,20 @@ class Usage:
         left = capacity - self._held.get(worker.name, {}).get(resource, 0)
         return max(min(held, share, left), resource in self.borrowed.get(worker.name, ()))
 
+    def _is_divided(self, worker: Worker, resource: str) -> bool:
+        """Of learned counts, only a ceiling from before the outage is the whole worker's.
+
+        A guess must be filled before it can grow. And what a dispatcher learns without hearing of
+        the others' calls is already the room that they leave it.
+        """
+        if (count := worker.learned.get(resource)) is None:
+            return True
+        former = self._learned_together.setdefault(worker.name, dict(worker.learned)).get(resource)
+        return former is not None and former.is_ceiling and former.slots == count.slots
+
     def _has(self, worker: Worker, resource: str) -> bool:
+        if not self._is_divided(worker, resource):
+            return True
         share = self.shares.of(self._group.me, worker.name, worker.allowed.get(resource, 0))
         return bool(share) or resource in self.borrowed.get(worker.name, ())
 
