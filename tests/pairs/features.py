@@ -4,11 +4,14 @@ To join the test over pairs, a feature needs only a class here.
 """
 
 from itertools import count
+from math import inf
 
-from snakeline.core.need import HIGH, LOW
+from snakeline.core.need import CALLS, HIGH, LOW
 from snakeline.core.reasons import Ending, Result
 from tests.pairs.world import CAPACITY
 
+# Of the calls from which slots are learned.
+CALL_TIME, CALLERS, BURST, MOST_BURSTS = 0.1, 20, 60, 10
 _fresh = count(1000)  # Keys and sequence ids that nothing has used.
 FEATURES = []
 
@@ -20,6 +23,9 @@ class Feature:
     def set_up(self, world):
         """Change the pool before it opens."""
 
+    async def begin(self, run):
+        """Do something once the pool is open, before the traffic."""
+
     def shape(self, call, run):
         """Make a call use the feature."""
 
@@ -30,9 +36,67 @@ class Feature:
         """Show that it is in effect, for calls that use the other feature. The pool is idle."""
 
 
-class UnknownSlots(Feature):
+class LearnedSlots(Feature):
+    """Nobody states the slots. They are learned from calls that use the other feature.
+
+    All that follows is then judged by the servers' true capacity, as if the user had given it.
+    """
+
     def set_up(self, world):
         world.settings["slots"] = "auto"
+        world.is_learning = True
+
+    async def begin(self, run):
+        world = run.world
+        world.clock.stop()
+        for _ in range(MOST_BURSTS):
+            await self._serve_a_burst(run)
+            if self._has_learned(run):
+                break
+        else:
+            raise AssertionError([worker.learned for worker in run.workers])
+        world.stop_learning()
+        await world.settle()
+
+    def _has_learned(self, run):
+        counts = [(worker.learned[CALLS], worker.slots) for worker in run.workers]
+        if run.world.servers[0].sheds:  # Nothing waits inside these, so their refusals must limit.
+            return all(count.slots > CAPACITY for count, _ in counts)
+        return all(count.is_ceiling and count.slots == slots == CAPACITY for count, slots in counts)
+
+    async def _serve_a_burst(self, run):
+        world, left = run.world, BURST
+        while left or world.running or world.waiting:
+            if world.loads:
+                await world.finish_load()
+            elif left and len(world.running) + len(world.waiting) < CALLERS:
+                left -= 1
+                call = run.plain_call()
+                call.is_batched = False  # A method that is batched always has stated slots.
+                await world.send(call)
+                if run.chance.random() < 0.05:
+                    await run.chance.choice(run.features).stir(run)
+            elif world.running:
+                await self._work(run)
+            else:  # They wait for a timer, or for a worker that is drained.
+                await world.drain(world.servers[1], False)
+                await world.pass_time(world.clock() + CALL_TIME)
+        await run.finish_all()
+        rested = world.clock() + 30 * CALL_TIME  # Reviews fall due, and trials end.
+        while world.clock() < rested:
+            await world.pass_time(rested)
+
+    async def _work(self, run):
+        """Each server works on its oldest calls, and the others wait inside it."""
+        world = run.world
+        for server in world.servers:
+            for call in [each for each in server.inside[:CAPACITY] if each.due == inf]:
+                seconds = CALL_TIME * server.slowness * run.chance.uniform(0.8, 1.2)
+                call.due = world.clock() + seconds
+        first = min(world.running, key=lambda call: call.due)
+        await world.pass_time(first.due)
+        if first.due <= world.clock():
+            await world.finish(first)
 
 
 class Shedding(Feature):

@@ -7,6 +7,7 @@ import pytest
 
 from snakeline.inference.protobuf import encode
 from tests.support.grpc_standin import STREAM_INFER, failure_of
+from tests.support.learning import widen
 from tests.support.raw import post
 from tests.support.repository import RepositoryStandIn
 from tests.support.running import until
@@ -23,13 +24,13 @@ def repositories(gates):
 
 
 @pytest.mark.parametrize("other", ["nothing", "a group", "a sequence that is turned down"])
-def test_one_key_is_spread_while_slots_are_unknown(proxy, stand_ins, raw, stores, other):
+def test_one_key_is_spread_while_slots_are_unknown(proxy, stand_ins, raw, gates, stores, other):
     workers = stand_ins(4)
     running = proxy(workers, *(["--state", stores().url] if other == "a group" else []))
     if "sequence" in other:
         stray = {"parameters": {"sequence_id": 1, "sequence_start": True}}
         assert running.http.post("/v2/models/m/infer?status=404", json=stray).status_code == 404
-        assert running.pool()["policies"]["learned_slots"] is not None
+    widen(running, workers, raw, gates)
     for _ in range(32):
         raw(running, post("/work?gate=go", headers="Snakeline-Key: one\r\n"))
     until(lambda: sum(worker.running for worker in workers) == 32)

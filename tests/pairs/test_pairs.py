@@ -31,11 +31,13 @@ class Run:
         self.world = World()
         for feature in self.features:
             feature.set_up(self.world)
-        self.has_known_slots = self.world.settings["slots"] == CAPACITY
+        self.has_known_slots = not self.world.servers[0].sheds
 
     async def play(self, store_url):
         await self.world.open(store_url)
         try:
+            for feature in self.features:
+                await feature.begin(self)
             await self.traffic()
             for feature in self.features:
                 await self.finish_all()
@@ -171,10 +173,12 @@ def named(kinds):
     return "+".join(kind.__name__ for kind in kinds) if len(kinds) < 4 else f"all {len(kinds)}"
 
 
-WITH_KNOWN_SLOTS = [each for each in FEATURES if each.__name__ not in ("UnknownSlots", "Shedding")]
+WITH_KNOWN_SLOTS = [each for each in FEATURES if each.__name__ not in ("LearnedSlots", "Shedding")]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kinds", [*combinations(FEATURES, 2), WITH_KNOWN_SLOTS], ids=named)
-def test_the_promise_holds_and_no_feature_turns_another_off(kinds, seed, store):
-    asyncio.run(Run(kinds, seed).play(store.url))
+def test_the_promise_holds_and_no_feature_turns_another_off(kinds, seed, store, monkeypatch):
+    run = Run(kinds, seed)
+    run.world.clock.install(monkeypatch)
+    asyncio.run(run.play(store.url))

@@ -1,7 +1,8 @@
 """Real dispatchers, and a real store if they are a group, before servers that the test plays.
 
 The servers keep their own record of what they run, and the promise is judged by that alone. Nothing
-finishes until the test says so, so no verdict depends on how fast the machine is.
+finishes until the test says so, so no verdict depends on how fast the machine is. While slots are
+being learned, the test moves the dispatchers' clock as well.
 """
 
 import asyncio
@@ -12,6 +13,7 @@ from math import inf
 from time import monotonic
 
 from snakeline.core.blocks import DRAINED
+from snakeline.core.costs import Estimate
 from snakeline.core.model import Model
 from snakeline.core.need import CALLS, JOBS, NO_HINTS, Batching, Hints, Need
 from snakeline.core.reasons import Ending, Result
@@ -32,11 +34,13 @@ from snakeline.settings.schema import PoolSettings, ServerSettings
 from snakeline.wire.descriptors import Descriptors
 from snakeline.wire.message import Request
 from snakeline.wire.spool import Room
+from tests.pairs.clock import Clock
 from tests.support import placement_invariants
 from tests.support.invariants import violations
 
 CAPACITY = 2
 BATCH = Batching("embed", 3)
+LONG_CALL = 60.0  # Calls are expected to take this long, so that no hold runs out by itself.
 PATIENCE = 20  # Seconds for the store to pass news on. Only a failure waits that long.
 _numbers = count(1)
 
@@ -78,6 +82,7 @@ class Call:
     only_on: Server | None = None
     server: Server | None = None  # Of its latest attempt.
     result: Result | Ending | None = None
+    due: float = inf  # When it is done, once it has had its turn while slots are learned.
 
     def start(self, lease, worker):
         self.lease, self.slot = lease, lease.batch or lease
@@ -127,6 +132,8 @@ class World:
         self.settings = {"slots": CAPACITY, "affinity_wait": "60s"}
         self.names = []  # Of the models that calls may name.
         self.members = 1
+        self.clock = Clock()
+        self.is_learning = False  # Until that is over, a worker may be sent too much or too little.
         self.calls, self.started, self.loads, self.faults = [], [], [], []
         self.sequence_models = {}
         self._quick_answers = []
@@ -141,7 +148,7 @@ class World:
                 self.groups.append(Group(Store(ServerSettings(state=store_url, group=name))))
                 await self.groups[-1].start()
             dispatcher = Dispatcher("pool", settings)
-            dispatcher.scheduler.costs.overall.mean = 60.0  # So that no hold runs out by itself.
+            dispatcher.scheduler.costs.overall.mean = LONG_CALL
             if manager := dispatcher.model_manager:
                 manager.attach(Loader(self, dispatcher))
                 manager.placement.add_names(self.names)
@@ -178,6 +185,30 @@ class World:
         for dispatcher in self.dispatchers:
             dispatcher.configure(PoolSettings(**self.settings))
 
+    async def pass_time(self, until):
+        """Move the stopped clock on, but no further than to the next timer."""
+        timers = [dispatcher.scheduler.timers.next_due for dispatcher in self.dispatchers]
+        self.clock.stopped_at = max(min(until, *timers), self.clock())
+        for dispatcher in self.dispatchers:
+            dispatcher.scheduler.tick(self.clock())
+            dispatcher.settle()
+        await self.settle()
+
+    def stop_learning(self):
+        """The learned limits stay as they are, and all else that the times taught is forgotten."""
+        self.is_learning = False
+        self.clock.go_on()
+        for dispatcher in self.dispatchers:
+            scheduler = dispatcher.scheduler
+            scheduler.learned.learners.clear()
+            scheduler.learned.in_doubt.clear()
+            scheduler.costs.overall = Estimate()
+            scheduler.costs.overall.mean = LONG_CALL
+        for server in self.servers:
+            for dispatcher, worker in self.workers_for(server):
+                worker.slowness = worker.latency_weight = server.slowness
+                dispatcher.set_capacity(worker, {})
+
     def workers_for(self, server):
         return [(each, each.scheduler.index.workers[server.name]) for each in self.dispatchers]
 
@@ -188,7 +219,7 @@ class World:
         member = next(self._turn) % self.members if member is None else member
         call.world, call.destination = self, self.destinations[member]
         dispatcher = call.destination.dispatcher
-        record = Record(b"id", b"POST", b"/", monotonic())
+        record = Record(b"id", b"POST", b"/", self.clock())
         record.hints = call.hints
         facts = Facts(Kind.INFER, 0)
         facts.call = Inference(call.model, b"", call.sequence, call.starts, call.ends)
@@ -201,11 +232,12 @@ class World:
             hints = Hints(keys=facts.keys or call.hints.keys)
             ticket = Ticket(None, dispatcher.catalog.need_of(call.model, usual), hints=hints)
         else:
-            only_on, deadline = call.only_on and call.only_on.name, monotonic() + call.timeout
+            only_on, deadline = call.only_on and call.only_on.name, self.clock() + call.timeout
             ticket = tickets.make(call.destination, Request(b"/"), facts, record, deadline, only_on)
         assert isinstance(ticket, Ticket), ticket
         call.ticket, ticket.owner = ticket, call
-        ticket.kind = None  # Answers come whenever the test likes, so their times teach nothing.
+        # Once slots are known, answers come whenever the test likes, and their times teach nothing.
+        ticket.kind = 0 if self.is_learning and ticket.parent is None else None
         self.calls.append(call)
         if call.sequence:
             self.sequence_models[call.sequence] = call.model
@@ -231,13 +263,8 @@ class World:
             if server.sheds:
                 call.lease.was_shed, server.refused = True, server.refused + 1
                 self._quick_answers.append(call)
-            elif self.settings["slots"] != "auto":
+            elif not self.is_learning:
                 expect(False, f"{server.name} was sent more than it can run")
-            elif not call.is_follow_up:
-                # Nobody has said what a worker can run, so only the spread can be judged.
-                peers = [each for each in self._able(call) if each.slowness <= server.slowness]
-                least = min(len(each.inside) + 2 * len(each.sequences) for each in peers)
-                expect(before < 1.5 * least + 5, f"work piles up on {server.name}")
 
     async def finish(self, call):
         self._answer(call)
@@ -246,11 +273,11 @@ class World:
     async def finish_load(self, number=0):
         dispatcher, server, load = self.loads.pop(number)
         placement = dispatcher.scheduler.placement
-        placement.unloaded(load, monotonic())
+        placement.unloaded(load, self.clock())
         if load.copy is not None:
             server.models.add(load.copy.model.name)
             self.expect(len(server.models) <= self.settings["models_per_worker"], "overbooked")
-            placement.loaded(load, 2**30, monotonic())
+            placement.loaded(load, 2**30, self.clock())
         dispatcher.settle()
         await self.settle()
 
@@ -330,7 +357,7 @@ class World:
             assert not (found := list(violations(dispatcher.scheduler))), found
             if dispatcher.scheduler.placement and not self.groups:
                 assert not list(
-                    placement_invariants.violations(dispatcher.scheduler.placement, monotonic())
+                    placement_invariants.violations(dispatcher.scheduler.placement, self.clock())
                 )
             ejected = {each.name for each in dispatcher.workers if each.is_ejected}
             assert ejected <= {each.name for each in self.servers if each.is_sick}
@@ -358,7 +385,7 @@ class World:
 
     def _broken_promises(self):
         broken, held = [], Counter()
-        for call in self.waiting:
+        for call in () if self.is_learning else self.waiting:
             free = [
                 s for s in self._able(call) if s.used < CAPACITY or call.sequence in s.sequences
             ]
