@@ -19,7 +19,7 @@ def test_large_jobs_run_and_are_read_together_without_taking_memory_for_bodies(
 
     worker.script = echo
     # So much memory that only the store could hold the jobs back.
-    jobs = before(worker, "/work", "--body-memory", "2GiB", slots=None)
+    jobs = before(worker, "/work", "--body-memory", "2GiB", slots=10)
     inputs = [letter * 5 * 2**20 for letter in "abcdefghij"]
     ids = [each.result() for each in [background(jobs.run, given) for given in inputs]]
     until(lambda: worker.running == len(ids))

@@ -165,7 +165,7 @@ def test_connections_past_the_limit_are_told_so(proxy, worker, raw):
 
 
 def test_running_out_of_descriptors_refuses_new_work_and_loses_none(proxy, worker, raw, gates):
-    running = proxy(worker, wrapper=("prlimit", "--nofile=128"))
+    running = proxy(worker, "--slots", 50, wrapper=("prlimit", "--nofile=128"))
     callers = [raw(running) for _ in range(50)]
     until(lambda: running.status()["usage"]["connections"] == 50)
     for caller in callers:
@@ -186,7 +186,7 @@ def test_running_out_of_descriptors_refuses_new_work_and_loses_none(proxy, worke
 
 
 def test_idle_connections_to_workers_cost_no_caller_its_place(proxy, worker, raw, gates):
-    running = proxy(worker, wrapper=("prlimit", "--nofile=128"))
+    running = proxy(worker, "--slots", 30, wrapper=("prlimit", "--nofile=128"))
     burst = [raw(running, post("/work?gate=go")) for _ in range(30)]
     until(lambda: worker.running == 30)
     gates.open("go")

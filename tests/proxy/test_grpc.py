@@ -229,7 +229,7 @@ def test_a_silent_worker_times_out_and_keeps_its_slot(proxy, grpc_worker, channe
 
 def test_a_workers_limit_on_streams_is_no_second_queue(proxy, grpc_stand_ins, channel, gates):
     (worker,) = grpc_stand_ins(options=[("grpc.max_concurrent_streams", 2)])
-    echo = channel(proxy(worker)).unary_unary(ECHO)
+    echo = channel(proxy(worker, "--slots", 9)).unary_unary(ECHO)
     calls = [echo.future(b"x", metadata=GATED) for _ in range(9)]
     until(lambda: worker.running == 9)
     gates.open("go")

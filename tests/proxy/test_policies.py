@@ -9,6 +9,7 @@ from functools import partial
 import pytest
 
 import snakeline
+from tests.support.learning import call_until, make_serial, slots_of, widen
 from tests.support.running import command, until
 from tests.support.standin import StandIn, _send
 
@@ -167,27 +168,14 @@ def until_learned(running, background, callers, is_learned):
 
 
 def test_auto_learns_that_a_worker_gains_nothing_from_a_second_call(proxy, stand_ins, background):
-    """The calls are long beside a busy machine's noise, and eight workers give evidence at once."""
-
-    def in_turn(turn, call):
-        with turn:
-            time.sleep(0.15)
-        _send(call, 200, b"")
-        return True
-
-    def knee():
-        return running.pool()["policies"]["learned_slots"]["knee"]
-
-    workers = stand_ins(8)
-    for worker in workers:
-        worker.script = partial(in_turn, threading.Lock())
-    running = proxy(workers)
-    until_learned(running, background, 8, lambda: sum(len(each.calls) for each in workers) > 48)
-    until_learned(running, background, 20, lambda: knee() == 1)
-    assert "learned: " in running.command("status").stdout
+    running = proxy([make_serial(each) for each in stand_ins(4)])
+    call_until(background, partial(running.http.get, "/"), lambda: slots_of(running) == [1] * 4, 16)
+    assert "1, learned from answers" in running.command("status").stdout
 
 
-def test_a_worker_that_sheds_load_is_sent_no_more_than_it_takes(proxy, worker, background, gates):
+def test_a_worker_that_sheds_load_is_sent_no_more_than_it_takes(
+    proxy, worker, raw, background, gates
+):
     def two_at_most(call):
         is_refused = "shed" in call.query
         if not is_refused:
@@ -195,8 +183,9 @@ def test_a_worker_that_sheds_load_is_sent_no_more_than_it_takes(proxy, worker, b
         _send(call, 429 if is_refused else 200, b"")
         return True
 
-    worker.script = two_at_most
     running = proxy(worker)
+    widen(running, [worker], raw, gates)
+    worker.script = two_at_most
     calls = [background(running.http.get, "/") for _ in range(2)]
     running.until_pool(running=2)
     assert [running.http.get("/?shed=1").status_code for _ in range(3)] == [429] * 3

@@ -57,7 +57,7 @@ def test_slots_per_address_override_the_pools(snakeline, stand_ins, raw):
 
 
 def test_auto_slots_stop_at_256(proxy, worker, raw):
-    running = proxy(worker)
+    running = proxy(worker, "--queue-limit", 4)  # A full queue widens a worker at once.
     for _ in range(260):
         raw(running, post("/work?gate=never"))
     running.until_pool(running=256, waiting=4)

@@ -73,7 +73,7 @@ def test_a_blocking_model_never_stalls_its_health_route(serve_model, gate, backg
 
 
 def test_async_calls_share_a_worker_and_keep_their_own_context(serve_model, background, tmp_path):
-    running = serve_model("Async")
+    running = serve_model("Async", "--slots", 5)
     ids = list("abcde")
     calls = [background(running.http.post, "/predict", headers={"X-Request-Id": n}) for n in ids]
     assert [call.result().json() for call in calls] == [[each, True] for each in ids]

@@ -1,0 +1,70 @@
+"""Dispatchers that share workers learn their slots, with the store and without it."""
+
+from itertools import cycle
+
+from tests.support.learning import call_until, make_serial, slots_of
+from tests.support.raw import post
+from tests.support.running import until
+
+
+def teach_through_the_first(members, background):
+    call_until(
+        background,
+        lambda: members[0].http.get("/work").raise_for_status(),
+        lambda: all(set(slots_of(each)) == {1} for each in members),
+        callers=4 * len(members[0].workers()),
+    )
+
+
+def test_each_learns_from_the_others_calls_too(group, worker, raw, gates, background):
+    members = group(2, make_serial(worker))
+    teach_through_the_first(members, background)
+    assert members[1].workers()[worker.name]["requests"] == 0
+
+    callers = [raw(each, post("/work?gate=go&seconds=0")) for each in members * 6]
+    until(lambda: worker.running and sum(each.pool()["waiting"] for each in members) >= 10)
+    assert worker.running <= 2
+    gates.open("go")
+    assert [caller.answer().status for caller in callers] == [200] * 12
+
+
+def test_a_learned_count_is_divided_in_an_outage(group, valkey, stand_ins, raw, gates, background):
+    workers = [make_serial(each) for each in stand_ins(2)]
+    members = group(2, workers)
+    teach_through_the_first(members, background)
+    valkey.kill()
+    for each in members:
+        each.until_group("alone")
+    callers = [raw(each, post("/work?gate=go&seconds=0")) for each in members * 4]
+    for each in members:
+        each.until_pool(running=1, waiting=3)
+    until(lambda: all(each.running for each in workers))
+    gates.open("go")
+    assert [caller.answer().status for caller in callers] == [200] * 8
+
+
+def test_both_serve_through_an_outage_with_one_learned_slot(group, valkey, worker, background):
+    members = group(2, make_serial(worker))
+    teach_through_the_first(members, background)
+    valkey.kill()
+    for each in members:
+        each.until_group("alone")
+    worker.peak = 0
+    calls = [background(each.http.get, "/work") for each in members * 8]
+    assert [call.result().status_code for call in calls] == [200] * 16
+    assert worker.peak <= 6  # Each has one slot, and may try two more.
+
+
+def test_a_wide_worker_is_widened_in_an_outage(group, valkey, worker, background):
+    """With only a share of the first count, neither would ever see two calls run at once."""
+    members = group(2, worker)
+    valkey.kill()
+    for each in members:
+        each.until_group("alone")
+    turns = cycle(members)
+    call_until(
+        background,
+        lambda: next(turns).http.get("/work?seconds=0.1").raise_for_status(),
+        lambda: worker.peak > 8,
+        callers=16,
+    )
