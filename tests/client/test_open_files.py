@@ -30,7 +30,7 @@ async def stream(number):
 async def gather(each):
     return await asyncio.gather(*map(each, NUMBERS))
 
-with snakeline.Pool("tests.support.models.lasting:Crowd") as pool:
+with snakeline.Pool("tests.support.models.lasting:Crowd", slots=256) as pool:
     assert [open_files(100, n) for n in pool.map(NUMBERS)] == NUMBERS
     assert [a + b - pool(a) for a, b in zip(pool.map(NUMBERS), pool.map(NUMBERS))] == NUMBERS
     assert asyncio.run(gather(call)) == asyncio.run(gather(stream)) == NUMBERS

@@ -7,20 +7,26 @@ from tests.support.raw import post
 from tests.support.running import until
 
 
-def teach_through_the_first(members, background):
+def teach(members, background):
+    turns = cycle(members)
     call_until(
         background,
-        lambda: members[0].http.get("/work").raise_for_status(),
+        lambda: next(turns).http.get("/work").raise_for_status(),
         lambda: all(set(slots_of(each)) == {1} for each in members),
-        callers=4 * len(members[0].workers()),
+        callers=6 * len(members[0].workers()),
     )
 
 
 def test_each_learns_from_the_others_calls_too(group, worker, raw, gates, background):
-    members = group(2, make_serial(worker))
-    teach_through_the_first(members, background)
-    assert members[1].workers()[worker.name]["requests"] == 0
+    members = busy, idle = group(2, make_serial(worker))
 
+    def has_heard():
+        return idle.workers()[worker.name]["slot_counts"]["calls"]["basis"] != "narrow"
+
+    call_until(background, lambda: busy.http.get("/work").raise_for_status(), has_heard)
+    assert idle.workers()[worker.name]["requests"] == 0
+
+    teach(members, background)
     callers = [raw(each, post("/work?gate=go&seconds=0")) for each in members * 6]
     until(lambda: worker.running and sum(each.pool()["waiting"] for each in members) >= 10)
     assert worker.running <= 2
@@ -31,7 +37,7 @@ def test_each_learns_from_the_others_calls_too(group, worker, raw, gates, backgr
 def test_a_learned_count_is_divided_in_an_outage(group, valkey, stand_ins, raw, gates, background):
     workers = [make_serial(each) for each in stand_ins(2)]
     members = group(2, workers)
-    teach_through_the_first(members, background)
+    teach(members, background)
     valkey.kill()
     for each in members:
         each.until_group("alone")
@@ -45,7 +51,7 @@ def test_a_learned_count_is_divided_in_an_outage(group, valkey, stand_ins, raw, 
 
 def test_both_serve_through_an_outage_with_one_learned_slot(group, valkey, worker, background):
     members = group(2, make_serial(worker))
-    teach_through_the_first(members, background)
+    teach(members, background)
     valkey.kill()
     for each in members:
         each.until_group("alone")
