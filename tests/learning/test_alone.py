@@ -43,6 +43,14 @@ def test_the_replies_on_inference_streams_widen_it_too(proxy, grpc_worker, chann
     assert [len(list(call)) for call in calls] == [3] * 30
 
 
+def test_a_model_may_read_a_whole_stream_before_it_replies(proxy, grpc_worker, channel):
+    grpc_worker._work = lambda call, messages, context: list(messages)[:1]
+    stream, request = channel(proxy(grpc_worker)).stream_stream(STREAM_INFER), encode(1, b"m")
+    replies = stream(iter([request] * 40))
+    until(lambda: grpc_worker.calls and not grpc_worker.running, timeout=20)
+    assert list(replies) == [request]
+
+
 def test_jobs_that_stream_widen_it_too(with_jobs, worker, gates):
     jobs = with_jobs("proxy", "--jobs", "--job-route", "/work?events=second,end", worker.url)
     backlog = [jobs.run() for _ in range(BURST)]

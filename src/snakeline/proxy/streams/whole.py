@@ -26,6 +26,8 @@ from snakeline.wire.problem import Problem, no_room
 from snakeline.wire.roles import Failure, Upstream
 from snakeline.wire.spool import Room, Spool
 
+FIRST_REPLY_PATIENCE = 1.0
+
 
 class WholeStream(InferenceStream):
     """Its first request chooses the worker, and it moves on if a Triton leaves service.
@@ -50,6 +52,8 @@ class WholeStream(InferenceStream):
         self._finder = ReplyFinder()
         self._notices: deque[bytes] = deque()
         self._cause = "it was stopped"
+        self._first_reply_timer: asyncio.TimerHandle | None = None
+        self._may_be_collected = False  # The worker may want more requests before it replies.
 
     # Requests
 
@@ -98,7 +102,27 @@ class WholeStream(InferenceStream):
             self._sequences = {each for each in self._sequences if not each.is_closed} | {sequence}
         if self._worker is None or sequence is None:
             self._in_front = request
+        if self._may_be_collected:
+            self._insist(ticket)
         tickets.submit(self.destination, ticket)
+
+    def _note_no_reply(self) -> None:
+        """Unlike Triton's, an MLServer model may read a whole stream before its first reply."""
+        self._first_reply_timer, self._may_be_collected = None, not self.on_triton
+        if self._may_be_collected and self._in_front in self._waiting:
+            self._insist(self._in_front.ticket)
+            self._dispatcher.settle()
+
+    def _insist(self, ticket: Ticket) -> None:
+        """Only this worker can serve it, so a count that is in doubt must not hold it back."""
+        if self._worker and not any(each.is_sure for each in self._worker.learned.values()):
+            self._dispatcher.scheduler.impatience.insist(ticket)
+
+    def _stop_awaiting_first_reply(self) -> None:
+        self._may_be_collected = False
+        if self._first_reply_timer is not None:
+            self._first_reply_timer.cancel()
+            self._first_reply_timer = None
 
     def _should_move(self) -> bool:
         worker = self._worker
@@ -157,6 +181,9 @@ class WholeStream(InferenceStream):
         reply.note_attempt(worker, lease.started)
         reply.note_start(lease)
         worker.streams[self._check_worker] = None
+        if worker.learned:
+            later = asyncio.get_running_loop().call_later
+            self._first_reply_timer = later(FIRST_REPLY_PATIENCE, self._note_no_reply)
         outward = copy(reply.request)
         outward.messages = self._outgoing = Messages()
         self._outgoing.put(Spool(self.body_room))  # Empty: taking it shows that the stream is open.
@@ -199,6 +226,7 @@ class WholeStream(InferenceStream):
         if not (data or last):
             self._send(b"", response)
         for piece, reply, ends in self._finder.feed(data, self.on_triton):
+            self._stop_awaiting_first_reply()
             request = self._request_for(reply)
             if not self._is_unasked(reply, request):
                 has_room = self._send(piece, response)
@@ -352,6 +380,7 @@ class WholeStream(InferenceStream):
             result = Result.INCONCLUSIVE if result is not OK else OK  # One fault counts once.
 
     def _leave_worker(self) -> None:
+        self._stop_awaiting_first_reply()
         if self._upstream is not None:
             self._upstream.close()
             self._upstream = None
