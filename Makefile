@@ -103,7 +103,7 @@ $(UV):
 .venv-peers/.dev: $(INPUTS) | $(UV)
 	$(VENV)
 	$(PINNED) --editable ".[dev]" $(EMBEDDER) \
-		bentoml gguf openai playwright safetensors "tritonclient[http,grpc]"
+		bentoml flask gguf gunicorn openai playwright safetensors "tritonclient[http,grpc]"
 	touch $@
 
 .models/.done: .venv-peers/.dev

@@ -8,7 +8,7 @@ SERVICES = Path(__file__).with_name("services")
 
 @pytest.fixture
 def services(tmp_path):
-    """A directory of BentoML service files, in which they may leave notes."""
+    """A directory of service files, in which they may leave notes."""
     return shutil.copytree(SERVICES, tmp_path / "services")
 
 

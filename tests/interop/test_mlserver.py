@@ -2,14 +2,13 @@
 
 import json
 from collections import Counter
-from pathlib import Path
 
 import pytest
 from tritonclient.grpc import service_pb2
 
 from tests.support.grpc_standin import INFER, STREAM_INFER
+from tests.support.timed_servers import MLSERVER
 
-MLSERVER = Path(__file__).parents[2] / ".venv-mlserver" / "bin" / "mlserver"
 MODEL = """
 import asyncio
 import os
