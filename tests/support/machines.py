@@ -3,6 +3,7 @@
 Each takes any number of requests, and queues those that it cannot run yet, as real servers do.
 """
 
+import random
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
@@ -139,6 +140,48 @@ class TwoResources(Machine):
 
     def _run(self, now: float) -> None:
         self.next_due = min(part.next_due for part in self._parts)
+
+
+class Noisy(Machine):
+    """Another machine, as seen over a network and on a host that stalls now and then."""
+
+    def __init__(self, machine: Machine, seed: int, trip: float = 0.001, stall: float = 0.01):
+        super().__init__(machine.width)
+        self._machine, self._trip, self._stall = machine, trip, stall
+        self._chance = random.Random(f"noise {seed}")
+        self._stalled = (0.0, 0.0)  # From when to when, next or now.
+        self._inward: list[tuple[float, int, float]] = []
+        self._outward: list[tuple[float, int]] = []
+
+    @property
+    def capacity(self) -> float:
+        return self._machine.capacity
+
+    def accept(self, request: int, work: float, now: float) -> None:
+        heappush(self._inward, (self._delivery(now), request, work))
+        self._run(now)
+
+    def finish(self, now: float) -> list[int]:
+        while self._machine.next_due <= now:
+            for request in self._machine.finish(now):
+                heappush(self._outward, (self._delivery(now), request))
+        while self._inward and self._inward[0][0] <= now:
+            self._machine.accept(*heappop(self._inward)[1:], now)
+        done = [heappop(self._outward)[1]] if self._outward and self._outward[0][0] <= now else []
+        self._run(now)
+        return done
+
+    def _delivery(self, now: float) -> float:
+        """The host is stalled for about a tenth of the time."""
+        while self._stall and self._stalled[1] < now:
+            begins = self._stalled[1] + self._chance.expovariate(0.1 / self._stall)
+            self._stalled = begins, begins + self._chance.expovariate(1 / self._stall)
+        sent = self._stalled[1] if self._stalled[0] <= now < self._stalled[1] else now
+        return sent + self._trip * self._chance.uniform(0.25, 0.75)
+
+    def _run(self, now: float) -> None:
+        firsts = [each[0][0] for each in (self._inward, self._outward) if each]
+        self.next_due = min([self._machine.next_due, *firsts])
 
 
 KINDS: dict[str, Callable[[], Machine]] = {

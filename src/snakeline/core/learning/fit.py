@@ -28,11 +28,15 @@ SHARING_FACTOR: Final = 4
 NEARLY_ALL: Final = 0.95
 BATCH_MARGIN: Final = 2.0  # Threads that keep in step look just like batches.
 LEAST_JOINED: Final = 2  # One call may end with another by chance.
+LEAST_WAITED: Final = 2
+MOST_SPEED_UP: Final = 1.6  # The quickest latency, against the mean work.
 LEAST_OVERLAP: Final = 1.12
 
 
 class Fit:
-    def __init__(self, replay: Replay) -> None:
+    def __init__(self, replay: Replay, known: int, may_batch: bool) -> None:
+        """`known` is the ceiling that was found before, or zero."""
+        self._known = known
         self.top = replay.top  # The most that the worker had at once.
         self.batch = 0  # The largest, if it makes batches.
         self.work = inf  # The mean seconds of a call, on the best supposition.
@@ -43,7 +47,7 @@ class Fit:
         self._turns: dict[int, Turns] = {}
         self._try_turns()
         self._try_sharing()
-        self._try_batches()
+        self._try_batches(may_batch)
         self.overlap = self._overlap()
 
     @property
@@ -52,8 +56,11 @@ class Fit:
         if self.odds_against_from(GUESSED_SLOTS) < BEYOND_DOUBT:
             return None
         most = max([count for count, each in self._scores.items() if each > self._best - UNLIKELY])
-        # A worker that is always sent many may only seem to queue, so it comes down by halves.
-        return max(ceil(most * self.overlap), (self._replay.bottom + 1) // 2)
+        # Calls that are merely late may be about to end, so some that waited must have ended.
+        likeliest = self.batch or self._likeliest()
+        if likeliest < self.top and self._replay.answers_above(likeliest) < LEAST_WAITED:
+            return None
+        return ceil(most * self.overlap)
 
     @property
     def at_once(self) -> int:
@@ -63,7 +70,8 @@ class Fit:
         return min(allowed, default=self.top)
 
     def odds_against_from(self, count: int) -> float:
-        return self._best - max([each for n, each in self._scores.items() if n >= count])
+        scores = [each for n, each in self._scores.items() if n >= count]
+        return self._best - max(scores, default=-inf)
 
     def odds_against_up_to(self, count: int) -> float:
         scores = [each for n, each in self._scores.items() if n <= count]
@@ -74,7 +82,7 @@ class Fit:
         while slots < top:
             self._try_slots(slots)
             slots += max(slots // 4, 1)
-        for slots in (top // 2, top - 1, top):
+        for slots in (top // 2, top - 1, top, self._known):
             self._try_slots(slots)
         step = self._likeliest() // 8
         while step:
@@ -110,7 +118,7 @@ class Fit:
             found = self._try(cores, works, shares=True)
             self._in_turn[top] = max(found, self._in_turn[top])
 
-    def _try_batches(self) -> None:
+    def _try_batches(self, may_batch: bool) -> None:
         batches = self._replay.batches()
         if sum(batches.sizes) < len(batches.sizes) + LEAST_JOINED:
             return
@@ -120,21 +128,27 @@ class Fit:
         gaining = max([batch_works(batches, 0.0), batch_works(batches, 0.3)], key=score)
         found = score(gaining).value
         is_repeated = sum([size > 1 for size in batches.sizes]) > 1
-        if is_repeated and score(in_turn).value > found + BEYOND_DOUBT:
-            self._in_turn[1] = max(self._try(1, in_turn), self._in_turn[1])
-        elif found > self._best:
-            self.batch = batches.largest
-            count = 2 * self.batch if batches.was_full else GUESSED_SLOTS
-            self._try(min(count, GUESSED_SLOTS), gaining)
+        if not may_batch or (is_repeated and score(in_turn).value > found + BEYOND_DOUBT):
+            found = self._try(1, max([in_turn, gaining], key=score))
+            self._in_turn[1] = max(found, self._in_turn[1])
+        else:
+            count = 2 * batches.largest if batches.was_full else GUESSED_SLOTS
+            if found > self._best and self._try(min(count, GUESSED_SLOTS), gaining) == found:
+                self.batch = batches.largest
 
     def _try(self, count: int, works: Works, shares: bool = False) -> float:
+        seconds = [works.seconds[n] for n, call in enumerate(works.calls) if call.is_answer]
+        work = sum(seconds, 0.0) / max(len(seconds), 1)
+        # A pause on either side bunches answers, and their gaps then look like very short works.
+        # So a new count needs a call that was really answered in about that time.
+        if count != self._known and work * MOST_SPEED_UP < self._replay.quickest:
+            return -inf
         found, spread = score(works)
         if shares and spread > UNEVEN:
             count, found = count * SHARING_FACTOR, found - UNLIKELY
         self._scores[count] = max(found, self._scores.get(count, -inf))
         if found > self._best:
-            seconds = [works.seconds[n] for n, call in enumerate(works.calls) if call.is_answer]
-            self._best, self.work = found, max(sum(seconds) / len(seconds), 1e-6)
+            self._best, self.work = found, max(work, 1e-6)
         return found
 
     def _overlap(self) -> float:

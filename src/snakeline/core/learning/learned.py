@@ -119,7 +119,7 @@ class LearnedLimit(Plugin):
     def on_change(self, worker: Worker, now: float) -> None:
         if not worker.ready:  # It may come back as another server.
             for learner in self.learners.get(worker, ()):
-                learner.concluded = -inf
+                learner.concluded = learner.serial_until = -inf
 
     def on_remove(self, worker: Worker, now: float) -> None:
         self.set_unstated(worker, {})

@@ -7,7 +7,7 @@ ceiling takes strong evidence, and is put on trial from time to time.
 from math import ceil, inf
 from typing import Final
 
-from snakeline.core.learning.fit import REFUTED, Fit
+from snakeline.core.learning.fit import BEYOND_DOUBT, REFUTED, Fit
 from snakeline.core.learning.replay import Replay
 from snakeline.core.learning.reviews import Reviews
 from snakeline.core.learning.timeline import Timeline
@@ -26,6 +26,10 @@ FIRST_REST: Final = 8  # Answers between trials, for each slot. Each trial makes
 LONGEST_REST: Final = 512
 PATIENCE: Final = 24  # A trial's step doubles after this many answers for each slot of the step.
 CHECKS: Final = 4  # Answers to calls sent two above a count, which show if the worker batches.
+# A blocked event loop sends its answers in bunches. It shows that they are no batches when it is
+# sent this many at once, and that is believed for so many seconds.
+DEEP: Final = 8
+SERIAL_FOR: Final = 900.0
 
 # A worker would idle for much of the time if the next of such short calls were not already there.
 SHORT_CALL: Final = 0.01
@@ -54,6 +58,7 @@ class Learner:
 
         self.checks_left = 0  # If not zero, its trial is also to show whether it makes batches.
         self.has_passed_check = False
+        self.serial_until = -inf  # Until then, answers that come together are no batch.
         self.concluded = -inf  # When its ceiling was last found or confirmed.
         self._answers = 0  # Since then.
         self._rest = FIRST_REST
@@ -150,7 +155,7 @@ class Learner:
         self.reviews.note_review(len(replay.calls), replay.top, growth, widest, now)
         if not replay.answers:
             return False
-        fit = Fit(replay)
+        fit = Fit(replay, count.slots * count.is_ceiling, now >= self.serial_until)
         self.at_once, self.work, ceiling = fit.at_once, fit.work, fit.ceiling
         if may_batch and ceiling and not fit.batch and replay.answers_above(ceiling + 1) < CHECKS:
             ceiling = None
@@ -188,10 +193,10 @@ class Learner:
         odds = fit.odds_against_up_to(slots)
         is_asked = (self._tried or not self.count.is_sure) and not self.checks_left
         is_too_low = odds > 0 if fit.batch else fit.top > slots and odds >= REFUTED
-        is_moved = ceiling is not None and (
-            ceiling < slots or (ceiling > slots and fit.overlap > 1)
-        )
-        if ceiling is not None and (is_moved or is_too_low):
+        if ceiling and 4 * ceiling < 3 * slots and self.count.is_sure and slots > DEEP:
+            is_clear = fit.odds_against_from(slots) >= 2 * BEYOND_DOUBT
+            ceiling = ceiling if is_clear else None  # Much is lost if such a cut is wrong.
+        if ceiling and (ceiling < slots or is_too_low or (ceiling > slots and fit.overlap > 1)):
             self._conclude(ceiling, fit, now)
         elif is_too_low and fit.batch:
             self._widen_for_batches(fit.batch, now)
@@ -205,6 +210,8 @@ class Learner:
         self.adopt(Count(slots, Basis.BATCHES if fit.batch else Basis.ANSWERS, True), now)
         self._rest = min(4 * self._rest, LONGEST_REST) if is_confirmed else FIRST_REST
         self.concluded, self._answers = now, 0
+        if slots == 1 and fit.top >= DEEP:
+            self.serial_until = now + SERIAL_FOR
         if is_confirmed:
             self.reviews.restart(self._rest * slots, now)
 

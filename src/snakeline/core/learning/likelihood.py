@@ -90,8 +90,8 @@ def _lognormal(ended: list[_Sample], unended: list[_Sample]) -> tuple[float, flo
 
     The first answers are the quickest calls, so those that still run must be allowed for.
     """
-    total = sum([each.gap for each in ended])
-    squares = sum([each.gap * each.gap for each in ended])
+    total = sum([each.gap for each in ended], 0.0)
+    squares = sum([each.gap * each.gap for each in ended], 0.0)
     late = [each.gap for each in unended if each.gap > 0]
     count = len(ended) + len(late)
     mean = (total + sum(late)) / count

@@ -55,7 +55,7 @@ class Peers:
             return []
         self._shared, followers = count, []
         for each in self.learners:
-            if each is not source and self._follows(each, rush):
+            if each is not source and self._follows(each, rush, now):
                 each.adopt(_borrowed(count), now)
                 followers.append(each)
             elif each.count.slots < source.at_once:
@@ -64,7 +64,7 @@ class Peers:
 
     def catch_up(self, learner: Learner, rush: float, now: float) -> None:
         """The learner, whose count is in doubt, has answered while tickets wait."""
-        if self._shared.slots > learner.count.slots and self._follows(learner, rush):
+        if self._shared.slots > learner.count.slots and self._follows(learner, rush, now):
             learner.adopt(_borrowed(self._shared), now)
         self.meet_rush(learner, rush, now)
 
@@ -94,6 +94,7 @@ class Peers:
             learner.checks_left = 0
         elif now >= self._check_due or is_rushed:
             learner.checks_left = learner.checks_left or CHECKS
+            learner.serial_until = -inf if is_rushed else learner.serial_until
         if spare > 0 and slots < GUESSED_SLOTS and self._is_trial_due(learner, waiting, now):
             self.on_trial = learner
             learner.try_more(now)
@@ -114,7 +115,7 @@ class Peers:
     def _is_rushed(self, slots: int, rush: float) -> bool:
         return rush >= OVERLOAD * slots * len(self.learners)
 
-    def _follows(self, learner: Learner, rush: float) -> bool:
+    def _follows(self, learner: Learner, rush: float, now: float) -> bool:
         """Whether nothing that is known of the worker sets it apart from the latest count."""
         own, count = learner.count, self._shared
         if own.basis in (Basis.WIDE, Basis.REMEMBERED):
@@ -125,7 +126,7 @@ class Peers:
         if not learner.longest:
             return False  # It may be held up by a long call.
         if count.basis is Basis.BATCHES:
-            return own.slots == 1 or not own.is_sure
+            return (own.slots == 1 and learner.serial_until < now) or not own.is_sure
         # To widen a serial worker would strand calls, so it must first show that it is none.
         is_parallel = learner.at_once > 1 and not own.is_ceiling
         return not own.is_sure and (is_parallel or self._is_rushed(1, rush))

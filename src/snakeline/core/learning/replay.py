@@ -19,6 +19,7 @@ IMPOSSIBLE: Final = 9.0  # It is not infinite, as a stray call may need no slot.
 PASSING: Final = 1.6  # A worker that mostly keeps to the order has taken a call out of turn.
 NO_ORDER: Final = 3.0  # A worker keeps to no order at all.
 JOINING: Final = 0.5  # A call has ended with a batch, and says nothing else.
+UNFILLED: Final = 4.0  # A batch was small, though more calls waited.
 TOGETHER: Final = 0.03  # The answers of a batch are this close, as a share of its time.
 LONGEST_BATCH: Final = 4.0  # Against the quicker latencies.
 SHORTEST_BATCH: Final = 0.005  # Quicker answers come together by merely being read together.
@@ -57,7 +58,7 @@ class Batches:
         self.sizes: list[int] = []
         self.penalty = 0.0
         self.largest = 1
-        self.was_full = False  # Whether calls that were there in time were left for the next.
+        self.was_full = False  # Whether the largest left calls for the next.
 
 
 class Replay:
@@ -81,7 +82,7 @@ class Replay:
         self._compared = [n for n, call in enumerate(calls) if self._is_compared(call)]
         answers = [calls[number] for number in self._compared if calls[number].is_answer]
         self.answers = len(answers)
-        self.bottom = min([call.level for call in answers], default=1)
+        self.quickest = min([call.ended - call.sent - call.paused for call in answers], default=0.0)
 
     def answers_above(self, level: int) -> int:
         return sum([call.is_answer and call.level > level for call in self.calls])
@@ -139,6 +140,7 @@ class Replay:
 
     def batches(self) -> Batches:
         found = Batches()
+        full: list[int] = []  # The sizes of those that left behind calls that were there in time.
         calls = [call for call in self.calls if call.is_answer]
         # For each answer, when the oldest was sent of the calls that outlast it.
         oldest = min([call.sent for call in self.calls if call.ended == inf], default=inf)
@@ -146,9 +148,8 @@ class Replay:
         for number in range(len(calls) - 1, -1, -1):
             outlasting[number], oldest = oldest, min(oldest, calls[number].sent)
         # Short calls that waited behind a long one end soon after it, but are not of its batch.
-        longest = (
-            LONGEST_BATCH * sorted([call.ended - call.sent for call in calls])[len(calls) // 4]
-        )
+        latencies = sorted([call.ended - call.sent for call in calls])
+        longest = LONGEST_BATCH * latencies[len(calls) // 4]
         number, free_from = 0, self._since
         while number < len(calls):
             first, size = calls[number], 1
@@ -172,10 +173,11 @@ class Replay:
             found.penalty += JOINING * (len(compared) - 1)
             if max([call.sent for call in members]) - _margin(first) > left_behind:
                 found.penalty += IMPOSSIBLE
-            if size >= found.largest:
-                is_full = left_behind < began - _margin(first)
-                found.was_full = is_full or (found.was_full and size == found.largest)
-                found.largest = size
+            if left_behind < began - _margin(first):
+                full.append(size)
+        found.largest = max(found.sizes, default=1)
+        found.was_full = found.largest in full
+        found.penalty += UNFILLED * sum([2 * size <= found.largest for size in full])
         return found
 
     def _is_compared(self, call: Call) -> bool:

@@ -1,4 +1,4 @@
-"""When to look at a worker's timeline again: at once while that may change much, and then seldom."""
+"""When to look at a timeline again: at once while that may change much, and later seldom."""
 
 from math import inf
 from typing import Final
