@@ -26,7 +26,8 @@ DRAGS: Final = (0.02, 0.05, 0.12, 0.3, 0.6)
 UNEVEN: Final = 0.5
 SHARING_FACTOR: Final = 4
 NEARLY_ALL: Final = 0.95
-BATCH_MARGIN: Final = 2.0  # Threads that keep in step look just like batches.
+BATCH_MARGIN: Final = 2.0
+IN_STEP: Final = 0.2  # Works that are spread less than this need no better explanation.
 LEAST_JOINED: Final = 2  # One call may end with another by chance.
 LEAST_WAITED: Final = 2
 MOST_SPEED_UP: Final = 1.6  # The quickest latency, against the mean work.
@@ -34,20 +35,23 @@ LEAST_OVERLAP: Final = 1.12
 
 
 class Fit:
-    def __init__(self, replay: Replay, known: int, may_batch: bool) -> None:
-        """`known` is the ceiling that was found before, or zero."""
+    def __init__(self, replay: Replay, known: int, makes_batches: bool | None) -> None:
+        """`known` is the ceiling that was found before, or zero. `makes_batches` is None if that
+        is not known.
+        """
         self._known = known
         self.top = replay.top  # The most that the worker had at once.
         self.batch = 0  # The largest, if it makes batches.
         self.work = inf  # The mean seconds of a call, on the best supposition.
         self._replay = replay
         self._best = -inf
+        self._spread = inf
         self._scores: dict[int, float] = {}  # The best for each count.
         self._in_turn: dict[int, float] = {}  # The same, of workers that run so many at once.
         self._turns: dict[int, Turns] = {}
         self._try_turns()
         self._try_sharing()
-        self._try_batches(may_batch)
+        self._try_batches(makes_batches)
         self.overlap = self._overlap()
 
     @property
@@ -118,7 +122,9 @@ class Fit:
             found = self._try(cores, works, shares=True)
             self._in_turn[top] = max(found, self._in_turn[top])
 
-    def _try_batches(self, may_batch: bool) -> None:
+    def _try_batches(self, makes_batches: bool | None) -> None:
+        if not makes_batches and self._spread < IN_STEP:
+            return  # Threads that keep in step look just like batches.
         batches = self._replay.batches()
         if sum(batches.sizes) < len(batches.sizes) + LEAST_JOINED:
             return
@@ -128,7 +134,7 @@ class Fit:
         gaining = max([batch_works(batches, 0.0), batch_works(batches, 0.3)], key=score)
         found = score(gaining).value
         is_repeated = sum([size > 1 for size in batches.sizes]) > 1
-        if not may_batch or (is_repeated and score(in_turn).value > found + BEYOND_DOUBT):
+        if makes_batches is False or (is_repeated and score(in_turn).value > found + BEYOND_DOUBT):
             found = self._try(1, max([in_turn, gaining], key=score))
             self._in_turn[1] = max(found, self._in_turn[1])
         else:
@@ -148,7 +154,7 @@ class Fit:
             count, found = count * SHARING_FACTOR, found - UNLIKELY
         self._scores[count] = max(found, self._scores.get(count, -inf))
         if found > self._best:
-            self._best, self.work = found, max(work, 1e-6)
+            self._best, self._spread, self.work = found, spread, max(work, 1e-6)
         return found
 
     def _overlap(self) -> float:

@@ -128,8 +128,9 @@ class LearnedLimit(Plugin):
         learner = cast(Learner, key)
         del self._timers[learner]
         if now >= learner.reviews.due:
-            may_batch = self._peers[learner].may_batch(self._rush_for(learner, now))
-            if learner.review(may_batch, now):
+            peers = self._peers[learner]
+            may_batch = peers.may_batch(self._rush_for(learner, now))
+            if learner.review(peers.make_batches, may_batch, now):
                 self.share(learner, now)
         if now >= learner.extras_due:
             learner.spare = learner.step = 0

@@ -145,7 +145,7 @@ class Learner:
 
     # The count
 
-    def review(self, may_batch: bool, now: float) -> bool:
+    def review(self, peers_batch: bool, may_batch: bool, now: float) -> bool:
         """Return whether its answers have changed its count, or confirmed it."""
         count, concluded, replay = self.count, self.concluded, Replay(self.timeline, now)
         kept = LEAST_KEPT + 2 * count.slots
@@ -155,7 +155,8 @@ class Learner:
         self.reviews.note_review(len(replay.calls), replay.top, growth, widest, now)
         if not replay.answers:
             return False
-        fit = Fit(replay, count.slots * count.is_ceiling, now >= self.serial_until)
+        makes_batches = False if now < self.serial_until else peers_batch or None
+        fit = Fit(replay, count.slots * count.is_ceiling, makes_batches)
         self.at_once, self.work, ceiling = fit.at_once, fit.work, fit.ceiling
         if may_batch and ceiling and not fit.batch and replay.answers_above(ceiling + 1) < CHECKS:
             ceiling = None

@@ -28,7 +28,7 @@ class Peers:
         self.learners: dict[Learner, None] = {}
         self.on_trial: Learner | None = None
         self._shared = NARROW  # The latest count that one of them has shown.
-        self._make_batches = False
+        self.make_batches = False
         self._checked = -inf
         self._check_due = -inf
         self._check_rest = FIRST_CHECK_REST
@@ -42,12 +42,12 @@ class Peers:
 
     def may_batch(self, rush: float) -> bool:
         """Whether it would be rash to narrow a worker before it has been checked."""
-        return self._make_batches or (self._checked == -inf and self._is_rushed(1, rush))
+        return self.make_batches or (self._checked == -inf and self._is_rushed(1, rush))
 
     def share(self, source: Learner, rush: float, now: float) -> list[Learner]:
         """Its own calls have given it a count. Return those that have taken it over."""
         count = source.count
-        self._make_batches = self._make_batches or count.basis is Basis.BATCHES
+        self.make_batches = self.make_batches or count.basis is Basis.BATCHES
         if count.slots > NARROW.slots and self._check_due == -inf:
             # One that runs calls side by side makes it unlikely that the others make batches.
             self._checked, self._check_due = now, now + TRIAL_AT_LEAST_EVERY
