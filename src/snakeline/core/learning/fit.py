@@ -29,6 +29,7 @@ NEARLY_ALL: Final = 0.95
 BATCH_MARGIN: Final = 2.0
 IN_STEP: Final = 0.2  # Works that are spread less than this need no better explanation.
 LEAST_JOINED: Final = 2  # One call may end with another by chance.
+LEAST_BUNCHES: Final = 4
 LEAST_WAITED: Final = 2
 MOST_SPEED_UP: Final = 1.6  # The quickest latency, against the mean work.
 LEAST_OVERLAP: Final = 1.12
@@ -133,7 +134,7 @@ class Fit:
         in_turn = batch_works(batches, 1.0)
         gaining = max([batch_works(batches, 0.0), batch_works(batches, 0.3)], key=score)
         found = score(gaining).value
-        is_repeated = sum([size > 1 for size in batches.sizes]) > 1
+        is_repeated = sum([size > 1 for size in batches.sizes]) >= LEAST_BUNCHES
         if makes_batches is False or (is_repeated and score(in_turn).value > found + BEYOND_DOUBT):
             found = self._try(1, max([in_turn, gaining], key=score))
             self._in_turn[1] = max(found, self._in_turn[1])

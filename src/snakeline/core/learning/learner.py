@@ -20,6 +20,7 @@ GROWTH: Final = 4
 GROWTH_PAST_A_CEILING: Final = 2
 LEAST_FOR_BATCHES: Final = 32
 PLAUSIBLE: Final = 2.0  # The odds against something, up to which it is acted on.
+SECOND_LOOK: Final = 0.15  # A share of a call's time.
 LEAST_KEPT: Final = 96  # Calls, besides two for each slot.
 
 FIRST_REST: Final = 8  # Answers between trials, for each slot. Each trial makes it four times that.
@@ -61,6 +62,7 @@ class Learner:
         self.serial_until = -inf  # Until then, answers that come together are no batch.
         self.concluded = -inf  # When its ceiling was last found or confirmed.
         self._answers = 0  # Since then.
+        self._hopeful = inf  # Since when its reviews have said that it could be wider.
         self._rest = FIRST_REST
         self._tried: int | None = None  # The answers above the count, in a trial yet to conclude.
 
@@ -168,13 +170,16 @@ class Learner:
         elif fit.batch:
             self._widen_for_batches(fit.batch, now)
         elif 2 * fit.at_once > shown and fit.odds_against_from(GUESSED_SLOTS) < PLAUSIBLE:
-            self._widen(now)
+            self._widen_if_sure(shown, now)
+            return self.count != count
+        self._hopeful = inf
         return self.count != count or self.concluded != concluded
 
     def adopt(self, count: Count, now: float) -> None:
         """Take a count, which ends any trial."""
         if count != self.count:
             self.reviews.restart(1, now)
+            self._answers, self._hopeful = 0, inf
         self.count, self.moved = count, now
         self.step, self.checks_left, self._tried = 0, 0, None
 
@@ -193,7 +198,8 @@ class Learner:
         slots = self.count.slots
         odds = fit.odds_against_up_to(slots)
         is_asked = (self._tried or not self.count.is_sure) and not self.checks_left
-        is_too_low = odds > 0 if fit.batch else fit.top > slots and odds >= REFUTED
+        enough = REFUTED if self._rest == FIRST_REST else 2 * REFUTED
+        is_too_low = odds > 0 if fit.batch else fit.top > slots and odds >= enough
         if ceiling and 4 * ceiling < 3 * slots and self.count.is_sure and slots > DEEP:
             is_clear = fit.odds_against_from(slots) >= 2 * BEYOND_DOUBT
             ceiling = ceiling if is_clear else None  # Much is lost if such a cut is wrong.
@@ -201,7 +207,7 @@ class Learner:
             self._conclude(ceiling, fit, now)
         elif is_too_low and fit.batch:
             self._widen_for_batches(fit.batch, now)
-        elif is_too_low:
+        elif is_too_low and fit.odds_against_from(GUESSED_SLOTS) < PLAUSIBLE:
             self._widen(now)
         elif ceiling is not None and odds < PLAUSIBLE and is_asked:
             self._conclude(slots, fit, now)
@@ -215,6 +221,15 @@ class Learner:
             self.serial_until = now + SERIAL_FOR
         if is_confirmed:
             self.reviews.restart(self._rest * slots, now)
+
+    def _widen_if_sure(self, shown: int, now: float) -> None:
+        """Calls that have not ended may be about to, or may have waited. A second look tells."""
+        self._hopeful = min(self._hopeful, now)
+        second_look = self._hopeful + SECOND_LOOK * min(self.work, self.longest)
+        if self._answers >= shown or self.at_once <= NARROW.slots or now >= second_look:
+            self._widen(now)
+        else:
+            self.reviews.due = second_look
 
     def _widen(self, now: float) -> None:
         growth = FIRST_GROWTH if self.at_once <= NARROW.slots else GROWTH
