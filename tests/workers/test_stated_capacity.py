@@ -38,7 +38,7 @@ def summary(capacity):
         ({}, 2, 1, {"s": "threads", "ab": "batch:ab 8"}),
         ({}, None, 1, {"a": "async_calls", "ab": "batch:ab 8"}),
         ({"threads": 2}, None, 2, {"s": "threads", "a": "async_calls", "b": "threads batch:b 8"}),
-        ({"mounts_an_app": True}, None, 1, {"s": "threads"}),
+        ({"mounts_an_app": True}, None, 1, {"s": "threads", "": "async_calls"}),
         ({"threads": 3, "max_concurrency": 4}, 2, None, {"s": ""}),
         ({"max_concurrency": 10}, 1, None, {"s": "", "b": "5"}),
         ({"threads": 2, "max_concurrency": 18}, 2, None, {"s": "", "b": "batch:b 8"}),
@@ -48,7 +48,7 @@ def summary(capacity):
 )
 def test_a_service(options, slots, threads, needs):
     service = {"name": "S", "workers": 2, "threads": 1, "max_concurrency": None}
-    service["apis"] = [APIS[name] | {"name": name, "path": name} for name in needs]
+    service["apis"] = [APIS[name] | {"name": name, "path": name} for name in needs if name]
     capacity = _capacity_of(service | {"mounts_an_app": False} | options)
     assert summary(capacity) == (slots, threads, needs)
 

@@ -50,6 +50,8 @@ class Need(NamedTuple):
 ANY_SLOT: Final = Need()
 NO_SLOT: Final = Need(())
 """For what needs a model to be loaded, but none of its worker's slots."""
+OTHER_PATHS: Final = b""
+"""Where needs are listed by path, this stands for all that are not."""
 
 PRIORITIES: Final = ("high", "normal", "low")
 HIGH, NORMAL, LOW = range(len(PRIORITIES))

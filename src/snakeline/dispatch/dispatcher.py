@@ -27,6 +27,7 @@ from snakeline.dispatch.sequences import sequences_on
 from snakeline.dispatch.slots.memory import SlotMemory
 from snakeline.dispatch.slots.news import SlotNews
 from snakeline.dispatch.slots.store import SlotStore
+from snakeline.dispatch.slots.unstated import Unstated
 from snakeline.dispatch.slots.words import slots_source
 from snakeline.log import log
 from snakeline.settings.schema import PoolSettings
@@ -45,6 +46,8 @@ class Dispatcher(Driver):
         self._slot_memory = SlotMemory(self, store)
         self._slot_news = SlotNews(self)
         self.catalog = Catalog(settings.places_models)
+        self._unstated = Unstated(self.scheduler, self.catalog, self._slot_memory)
+        self.scheduler.add_plugins(self._unstated)
         self.sequences = OpenSequences(self, self.catalog)
         self.history = History(self)
         self.drains = Drains()
@@ -192,8 +195,7 @@ class Dispatcher(Driver):
         wanted = dict.fromkeys(map(resource_of, gone), 0) | worker.wanted_capacity()
         if changes := dict(wanted.items() - worker.capacity.items()):
             self.scheduler.set_capacity(worker, changes, monotonic())
-        firsts = {each: self._slot_memory.first_count(worker, each) for each in worker.unstated}
-        self.scheduler.learned.set_unstated(worker, firsts, worker.kin)
+        self._unstated.update(worker)
         self.settle()
 
     def _note_learned(self, change: Learned) -> None:
@@ -230,7 +232,7 @@ def _tell_streams(worker: LiveWorker) -> None:
 
 
 def _announce_model(name: str, worker: LiveWorker) -> None:
-    if worker.unstated and not worker.models[name].slots:
+    if worker.learned and not worker.models[name].slots:
         log.info("model %r states no slots, so they are learned", name)
         return
     slots = worker.capacity[resource_of(name)]

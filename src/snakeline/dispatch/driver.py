@@ -113,9 +113,13 @@ class Driver:
         self.scheduler.finish(lease, result, now)
         self._settle(now)
 
-    def note_sign_of_work(self, lease: Lease) -> None:
-        self.scheduler.observer.note_sign_of_work(lease, now := monotonic())
-        self._settle(now)
+    def note_piece(self, lease: Lease | None) -> None:
+        """A piece of a stream has come. A server may send the first before the call has begun."""
+        if lease is not None:
+            lease.pieces += 1
+            if lease.pieces == 2:
+                self.scheduler.observer.note_sign_of_work(lease, now := monotonic())
+                self._settle(now)
 
     # Workers. A change to one that has been removed is ignored.
 

@@ -102,16 +102,6 @@ class LiveWorker(Worker):
         return counts
 
     @property
-    def unstated(self) -> list[str]:
-        """The resources whose amounts must be learned. Calls with stated slots claim none."""
-        number, _, threads = self.stated_slots
-        if number:
-            return []
-        if any(model.slots for model in self.models.values()):
-            return [resource_of(name) for name, model in self.models.items() if not model.slots]
-        return [ASYNC_CALLS if threads else CALLS]
-
-    @property
     def kin(self) -> str:
         """Workers of one kin are taken to be alike, until their answers show otherwise."""
         return f"{self.origin} {self.llm_server.name}" if self.llm_server else self.origin

@@ -16,7 +16,6 @@ from snakeline.dispatch.catalog import Catalog
 from snakeline.dispatch.driver import Driver, Owner
 from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.dispatch.placed_slots import PlacedSlots
 from snakeline.log import log
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration, show_size
@@ -60,8 +59,6 @@ class ModelManager:
         self.moving: dict[str, str] = {}  # Aliases, and the models that are being loaded for them.
         self._driver = driver
         self._tasks = BackgroundTasks()
-        scheduler = driver.scheduler
-        scheduler.add_plugins(PlacedSlots(scheduler, self.placement.inventory, catalog))
 
     def attach(self, executor: Executor) -> None:
         """Call this before the first worker joins."""

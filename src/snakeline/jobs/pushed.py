@@ -61,7 +61,6 @@ class _Post(Attempt):
         self._room_taken = 0
         self._unstored: list[bytes] = []  # Items of its stream.
         self._times_stored = 0
-        self._pieces = 0
 
     def refuse(self, ending: Ending) -> None:
         queue, need, manager = self._queue, self.ticket.need, self._dispatcher.model_manager
@@ -146,7 +145,7 @@ class _Post(Attempt):
                 self._stop()
             return
         if data and not last and response.length is None:
-            self._note_piece()
+            self._dispatcher.note_piece(self._lease)
         if items := answer.feed(data, last):
             self._unstored += items
             self._storing = self._storing or self._queue.spawn(self._store_items())
@@ -160,12 +159,6 @@ class _Post(Attempt):
             self._queue.spawn(self._check_model(self.ticket.need.model, answer, judge(response)))
         elif last:
             self._note_answer(answer, judge(response, self._lease))
-
-    def _note_piece(self) -> None:
-        """A server may send a first piece before the job has had its turn."""
-        self._pieces += 1
-        if self._pieces == 2 and self._lease is not None:
-            self._dispatcher.note_sign_of_work(self._lease)
 
     def on_failure(self, failure: Failure, cause: str) -> None:
         self._upstream = None

@@ -5,7 +5,7 @@ from typing import Final
 from urllib.parse import parse_qs, unquote
 
 from snakeline.core.model import UNKNOWN_MODEL, Model
-from snakeline.core.need import ANY_SLOT, NO_SLOT
+from snakeline.core.need import ANY_SLOT, NO_SLOT, OTHER_PATHS
 from snakeline.inference import open_inference
 from snakeline.inference.open_inference import Call, Kind
 from snakeline.inference.prompts import prompt_keys
@@ -53,6 +53,8 @@ def inspect(destination: Destination, request: Request, path: bytes, is_bypassed
     facts = Facts(OTHER, 0 if content is None else content.size)
     if (need := destination.methods.get(path)) is not None:
         facts.need, facts.is_method = need, True
+    elif destination.methods and (need := destination.methods.get(OTHER_PATHS)) is not None:
+        facts.need = need
     elif not request.websocket and begins_with_any(path, _INFERENCE_PREFIXES):
         facts.kind = open_inference.kind_of(request.method, path, messages is not None)
         _read_call(facts, destination, request, path, message)

@@ -30,7 +30,6 @@ class QueuedRequest(Relay):
         self._ticket, ticket.owner = ticket, self
         ticket.repeatable = repeatable and ticket.parent is None
         self._streaming = False
-        self._pieces = 0
         self._result: Result | None = None
         self._lease: Lease | None = None
         self._cause = "it was stopped"
@@ -101,11 +100,9 @@ class QueuedRequest(Relay):
             self._ticket.repeatable = False  # The caller is about to see this attempt's answer.
             if self._lease is not None:
                 self._lease.is_rerun_if_broken = False
-                # A server may send a first piece before the call has had its turn.
-                self._pieces += bool(data)
-                if self._pieces == 2 and data and response.length is None:
-                    self._destination.dispatcher.note_sign_of_work(self._lease)
             self._pass_on(response, data)
+            if data and response.length is None:
+                self._destination.dispatcher.note_piece(self._lease)
         elif self._streaming:
             self._stop(FAILED if judge(response) is FAILED else Result.INCONCLUSIVE)
 

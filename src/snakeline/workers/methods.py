@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Final, NamedTuple
 
-from snakeline.core.need import ANY_SLOT, ASYNC_CALLS, CALLS, THREADS, Batching, Need
+from snakeline.core.need import ANY_SLOT, ASYNC_CALLS, CALLS, OTHER_PATHS, THREADS, Batching, Need
 from snakeline.dispatch.live_worker import Slots
 
 BATCH_OF: Final = "batch:"
@@ -59,4 +59,6 @@ def capacity_of(
         batching = Batching(path, method.batch) if method.batch else None
         need = Need(tuple((resource, 1) for resource in claims), batching=batching)
         needs[path.encode()] = ANY_SLOT if need == ANY_SLOT else need
+    if slots.threads and has_an_app:
+        needs[OTHER_PATHS] = Need(((CALLS, 1), (ASYNC_CALLS, 1)))
     return Capacity(slots, needs, resources)

@@ -120,11 +120,14 @@ class Scaler:
 
 
 def _work_for(dispatcher: Dispatcher, worker: LiveWorker) -> int:
-    slots = worker.stated_slots.number or sum(model.slots or 0 for model in worker.models.values())
+    number, _, threads = worker.stated_slots
+    slots = number or threads or sum(model.slots or 0 for model in worker.models.values())
     slots += sum(map(_slots_of, dispatcher.scheduler.learned.learners.get(worker, ())))
-    subqueues = dispatcher.scheduler.index.subqueues_of[worker]
-    batches = (each.need.batching.most for each in subqueues if each.need.batching)
-    return slots * max(batches, default=1)
+    needs = [each.need for each in dispatcher.scheduler.index.subqueues_of[worker]]
+    # A batch's first call has the slot, and the others come on top.
+    batched = [(worker.slots_for(need), need.batching.most) for need in needs if need.batching]
+    joining = (calls - calls // most for calls, most in batched)
+    return slots + max(joining, default=0)
 
 
 def _slots_of(learner: Learner) -> int:

@@ -27,7 +27,7 @@ UNEVEN: Final = 0.5
 SHARING_FACTOR: Final = 4
 NEARLY_ALL: Final = 0.95
 BATCH_MARGIN: Final = 2.0
-IN_STEP: Final = 0.2  # Works that are spread less than this need no better explanation.
+IN_STEP: Final = 0.1  # The spread of times that count as even.
 LEAST_JOINED: Final = 2  # One call may end with another by chance.
 LEAST_BUNCHES: Final = 4
 LEAST_WAITED: Final = 2
@@ -46,7 +46,6 @@ class Fit:
         self.work = inf  # The mean seconds of a call, on the best supposition.
         self._replay = replay
         self._best = -inf
-        self._spread = inf
         self._scores: dict[int, float] = {}  # The best for each count.
         self._in_turn: dict[int, float] = {}  # The same, of workers that run so many at once.
         self._turns: dict[int, Turns] = {}
@@ -124,17 +123,19 @@ class Fit:
             self._in_turn[top] = max(found, self._in_turn[top])
 
     def _try_batches(self, makes_batches: bool | None) -> None:
-        if not makes_batches and self._spread < IN_STEP:
-            return  # Threads that keep in step look just like batches.
         batches = self._replay.batches()
         if sum(batches.sizes) < len(batches.sizes) + LEAST_JOINED:
             return
+        bunches = sum([size > 1 for size in batches.sizes])
+        is_even = score(batch_works(batches, 0.0)).spread < IN_STEP
+        if not makes_batches and is_even and 2 * batches.joined_late >= bunches:
+            return  # Threads that keep in step look just like such batches.
         batches.penalty += BATCH_MARGIN
         # A batch that takes as long as its calls would one by one is only answers sent together.
         in_turn = batch_works(batches, 1.0)
         gaining = max([batch_works(batches, 0.0), batch_works(batches, 0.3)], key=score)
         found = score(gaining).value
-        is_repeated = sum([size > 1 for size in batches.sizes]) >= LEAST_BUNCHES
+        is_repeated = bunches >= LEAST_BUNCHES
         if makes_batches is False or (is_repeated and score(in_turn).value > found + BEYOND_DOUBT):
             found = self._try(1, max([in_turn, gaining], key=score))
             self._in_turn[1] = max(found, self._in_turn[1])
@@ -155,7 +156,7 @@ class Fit:
             count, found = count * SHARING_FACTOR, found - UNLIKELY
         self._scores[count] = max(found, self._scores.get(count, -inf))
         if found > self._best:
-            self._best, self._spread, self.work = found, spread, max(work, 1e-6)
+            self._best, self.work = found, max(work, 1e-6)
         return found
 
     def _overlap(self) -> float:

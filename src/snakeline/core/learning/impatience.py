@@ -68,9 +68,9 @@ class Impatience(Plugin):
             if self.control.queue.length:
                 self._end_silence(now)
                 self._watch(now)
-        elif (subqueue := self.control.queue.subqueue_of(key)) is not None:
-            in_doubt = self._learned.in_doubt
-            if any(each in in_doubt for each in self._holding_back(subqueue)):
+        else:
+            subqueue = self.control.queue.subqueue_of(key)
+            if subqueue is not None and self._learned.is_in_doubt(subqueue):
                 self._overdue.append(key)
 
     def settle(self, now: float) -> bool:

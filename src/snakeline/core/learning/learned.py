@@ -73,6 +73,14 @@ class LearnedLimit(Plugin):
                         return learner
         return None
 
+    def is_in_doubt(self, subqueue: SubQueue) -> bool:
+        """Whether a worker may be able to run more of its tickets than it is sent."""
+        return any(
+            each.worker in subqueue.in_service
+            and self.learner_for(each.worker, subqueue.need.claims) is each
+            for each in self.in_doubt
+        )
+
     def waiting_for(self, learner: Learner) -> list[SubQueue]:
         """The sub-queues with tickets that its limit holds back."""
         worker = learner.worker

@@ -43,7 +43,7 @@ class Learner:
     def __init__(self, worker: Worker, resource: str, count: Count) -> None:
         self.worker = worker
         self.resource = resource  # The limit is on this, and the calls are those that claim it.
-        self.count = count
+        self.count = self.first = count
         self.timeline = Timeline()
         self.reviews = Reviews()
         self.at_once = 1  # How many calls it has been seen to run at once.

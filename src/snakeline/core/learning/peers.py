@@ -55,7 +55,10 @@ class Peers:
             return []
         self._shared, followers = count, []
         for each in self.learners:
-            if each is not source and self._follows(each, rush, now):
+            # A hint that has proved wrong for one worker is likely wrong for all that had it.
+            has_its_hint = each.count == source.first and each.count.basis is Basis.REMEMBERED
+            follows = (has_its_hint and each.longest > 0) or self._follows(each, rush, now)
+            if each is not source and follows:
                 each.adopt(_borrowed(count), now)
                 followers.append(each)
             elif each.count.slots < source.at_once:

@@ -58,6 +58,7 @@ class Batches:
         self.sizes: list[int] = []
         self.penalty = 0.0
         self.largest = 1
+        self.joined_late = 0  # How many took calls that came after the batch before had ended.
         self.was_full = False  # Whether the largest left calls for the next.
 
 
@@ -97,6 +98,15 @@ class Replay:
                 waiting.append(number)
             elif number in running:
                 del running[number]
+                if self._times[event] - self._times[begins[number]] < self.quickest / 4:
+                    # So short a work is less likely than that it had another's earlier turn.
+                    passed = self._passed_by(number, running, begins)
+                    if passed >= 0 and begins[passed] < begins[number]:
+                        begins[number], begins[passed] = (
+                            max(begins[passed], self._starts[number]),
+                            begins[number],
+                        )
+                        in_order += PASSING
             else:
                 waiting.remove(number)
                 begins[number] = self._starts[number]
@@ -150,7 +160,7 @@ class Replay:
         # Short calls that waited behind a long one end soon after it, but are not of its batch.
         latencies = sorted([call.ended - call.sent for call in calls])
         longest = LONGEST_BATCH * latencies[len(calls) // 4]
-        number, free_from = 0, self._since
+        number, free_from, answered = 0, self._since, -inf
         while number < len(calls):
             first, size = calls[number], 1
             began = max(free_from, first.sent)
@@ -164,6 +174,9 @@ class Replay:
             members = calls[number : number + size]
             number += size
             free_from, left_behind = members[-1].ended, outlasting[number - 1]
+            last_sent = max([call.sent for call in members])
+            found.joined_late += size > 1 and last_sent >= answered
+            answered = first.ended
             compared = [call for call in members if self._is_compared(call)]
             if not compared:
                 continue
@@ -171,7 +184,7 @@ class Replay:
             found.seconds.append(seconds)
             found.sizes.append(size)
             found.penalty += JOINING * (len(compared) - 1)
-            if max([call.sent for call in members]) - _margin(first) > left_behind:
+            if last_sent - _margin(first) > left_behind:
                 found.penalty += IMPOSSIBLE
             if left_behind < began - _margin(first):
                 full.append(size)
@@ -181,7 +194,9 @@ class Replay:
         return found
 
     def _is_compared(self, call: Call) -> bool:
-        return call.sent >= self._since and (call.is_answer or call.ended == inf)
+        # A call that has called another pool may be waiting there, which only its end will show.
+        is_running = call.ended == inf and not call.has_begun
+        return call.sent >= self._since and (call.is_answer or is_running)
 
     def _passed_by(self, number: int, running: dict[int, None], begins: list[int]) -> int:
         """A call in whose place this one may have been taken, or -1 if it came too late for any."""

@@ -31,7 +31,7 @@ class Deadlines(Plugin):
     def check_wait(self, ticket: Ticket, subqueue: SubQueue, now: float) -> Ending | None:
         if ticket.deadline == inf or not subqueue.in_service:
             return None
-        if any(each.worker in subqueue.in_service for each in self._learned.in_doubt):
+        if self._learned.is_in_doubt(subqueue):
             return None  # The measured rate may only be that of too few slots.
         # Those ahead may be as quick as this one, while the pool's mean is of other models or jobs.
         likeness = min(self._costs.expected(ticket) / self._costs.overall.mean, 1)

@@ -236,7 +236,7 @@ class WholeStream(InferenceStream):
                     request.record.error = "error_reply" if reply.is_error else None
                     self._finish(request, Result.INCONCLUSIVE if reply.is_error else OK)
                 elif ends:
-                    self._note_more_to_come(request)
+                    self._dispatcher.note_piece(request.lease)
         if last:
             self._upstream = None
             self._hang_up(judge(response, next((each.lease for each in self._running), None)))
@@ -299,12 +299,6 @@ class WholeStream(InferenceStream):
             )
 
         return min((r for r in self._running if r.message is None), key=misfit, default=None)
-
-    def _note_more_to_come(self, request: "_Request") -> None:
-        """A server may send a first reply before the request has had its turn."""
-        request.partial_replies += 1
-        if request.partial_replies == 2 and request.lease is not None:
-            self._dispatcher.note_sign_of_work(request.lease)
 
     def _ends_with_the_stream(self) -> bool:
         """MLServer marks no reply as the last, but ends the stream after its last request's."""
@@ -403,7 +397,6 @@ class _Request:
         self.record = record
         self.lease: Lease | None = None
         self.has_reply = False
-        self.partial_replies = 0
         self._stream = stream
 
     def start(self, lease: Lease, worker: LiveWorker) -> None:
