@@ -73,6 +73,10 @@ class Fit:
         allowed = [slots for slots, each in self._in_turn.items() if each > best - REFUTED]
         return min(allowed, default=self.top)
 
+    def runs_more_than(self, slots: int) -> bool:
+        """A call that would have had to wait must have ended, as anything less may be noise."""
+        return self.at_once > slots and self._replay.answers_above(slots) > 0
+
     def odds_against_from(self, count: int) -> float:
         scores = [each for n, each in self._scores.items() if n >= count]
         return self._best - max(scores, default=-inf)
@@ -149,7 +153,8 @@ class Fit:
         work = sum(seconds, 0.0) / max(len(seconds), 1)
         # A pause on either side bunches answers, and their gaps then look like very short works.
         # So a new count needs a call that was really answered in about that time.
-        if count != self._known and work * MOST_SPEED_UP < self._replay.quickest:
+        speed_up = MOST_SPEED_UP * (2 if count <= 2 else 1)
+        if count != self._known and work * speed_up < self._replay.quickest:
             return -inf
         found, spread = score(works)
         if shares and spread > UNEVEN:

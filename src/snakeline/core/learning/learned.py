@@ -102,6 +102,7 @@ class LearnedLimit(Plugin):
             self.in_doubt.pop(learner, None)
             if not count.is_sure and count.slots < GUESSED_SLOTS:
                 self.in_doubt[learner] = None
+        learner.applied = learner.limit
         self.control.set_limit(worker, LEARNED, learner.resource, learner.limit, count.is_ceiling)
         self._watch(learner)
 
@@ -114,7 +115,7 @@ class LearnedLimit(Plugin):
     def note_answer(self, learner: Learner) -> None:
         if learner.reviews.due != inf:
             self._watch(learner)
-        if self.control.queue.length or learner.step:
+        if self.control.queue.length or learner.step or learner.limit != learner.applied:
             self._answered.append(learner)
 
     # Hooks
@@ -141,7 +142,7 @@ class LearnedLimit(Plugin):
             if learner.review(peers.make_batches, may_batch, now):
                 self.share(learner, now)
         if now >= learner.extras_due:
-            learner.spare = learner.step = 0
+            learner.spare, learner.step, learner.is_dipping = 0, 0, False
         self.apply(learner)
 
     def settle(self, now: float) -> bool:
@@ -166,7 +167,7 @@ class LearnedLimit(Plugin):
 
     def _offer_more(self, learner: Learner, now: float) -> None:
         """The worker has just answered, so what it is sent now does not wait behind a long call."""
-        peers, queue, limit = self._peers[learner], self.control.queue, learner.limit
+        peers, queue = self._peers[learner], self.control.queue
         waiting = len(queue.held_for.get(learner.worker, ())) if queue.held else 0
         for subqueue in self.waiting_for(learner):
             waiting += subqueue.tickets.length
@@ -178,7 +179,7 @@ class LearnedLimit(Plugin):
             peers.catch_up(learner, rush, now)
         is_fed = now - self._last_wait < min(learner.longest, learner.work)
         peers.consider_trial(learner, waiting, is_fed, rush, now)
-        if learner.limit != limit or learner in self.in_doubt:
+        if learner.limit != learner.applied or learner in self.in_doubt:
             self.apply(learner)
 
     def _rush_for(self, learner: Learner, now: float) -> float:

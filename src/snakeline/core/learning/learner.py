@@ -20,6 +20,7 @@ GROWTH: Final = 4
 GROWTH_PAST_A_CEILING: Final = 2
 LEAST_FOR_BATCHES: Final = 32
 PLAUSIBLE: Final = 2.0  # The odds against something, up to which it is acted on.
+DIP_AFTER: Final = 5
 SECOND_LOOK: Final = 0.15  # A share of a call's time.
 LEAST_KEPT: Final = 96  # Calls, besides two for each slot.
 
@@ -34,6 +35,7 @@ SERIAL_FOR: Final = 900.0
 
 # A worker would idle for much of the time if the next of such short calls were not already there.
 SHORT_CALL: Final = 0.01
+TOO_SHORT: Final = 0.002  # Such latencies are mostly the round trip, and show nothing.
 ROUND_TRIP: Final = 0.001
 SILENCE: Final = 4.0  # In calls' times.
 SHORTEST_SILENCE: Final = 0.02
@@ -57,6 +59,8 @@ class Learner:
         self.spare = 0  # While it answers short calls.
         self.idle: set[object] = set()  # Open sequences, which hold slots while they do no work.
 
+        self.applied = 0  # The limit as it was last set.
+        self.is_dipping = False  # It is held at one call, to show how long a call takes alone.
         self.checks_left = 0  # If not zero, its trial is also to show whether it makes batches.
         self.has_passed_check = False
         self.serial_until = -inf  # Until then, answers that come together are no batch.
@@ -68,7 +72,8 @@ class Learner:
 
     @property
     def limit(self) -> int:
-        return self.count.slots + max(self.step, self.spare) + len(self.idle)
+        slots = 1 if self.is_dipping else self.count.slots + max(self.step, self.spare)
+        return slots + len(self.idle)
 
     @property
     def held(self) -> int:
@@ -95,12 +100,15 @@ class Learner:
     @property
     def spare_wanted(self) -> int:
         is_short = self.work < SHORT_CALL and len(self.timeline.ended) >= CHECKS
-        return ceil(self.count.slots * ROUND_TRIP / self.work) if is_short else 0
+        if not is_short:
+            return 0
+        share = ROUND_TRIP / self.work
+        return min(ceil(self.count.slots * max(share, share * share)), GUESSED_SLOTS)
 
     @property
     def extras_due(self) -> float:
         """When its step and spare slots are taken back, as it may be in a long call."""
-        if not (self.step or self.spare):
+        if not (self.step or self.spare or self.is_dipping):
             return inf
         return self.moved + max(SILENCE * min(self.work, self.longest), SHORTEST_SILENCE)
 
@@ -127,6 +135,9 @@ class Learner:
             if self.checks_left and call.level > slots + 1:
                 self.checks_left -= 1
                 self.has_passed_check = not self.checks_left
+        if self.is_dipping and call.level == 1:
+            self.is_dipping = False
+            self.reviews.restart(1, now)
         if call.level > 1 or self.timeline.running:  # A call that ran alone shows nothing yet.
             self.reviews.note_answer(call.level, latency, now)
         return True
@@ -157,6 +168,9 @@ class Learner:
         self.reviews.note_review(len(replay.calls), replay.top, growth, widest, now)
         if not replay.answers:
             return False
+        if replay.usual < TOO_SHORT:
+            self.work = max(replay.usual, 1e-6)
+            return False
         makes_batches = False if now < self.serial_until else peers_batch or None
         fit = Fit(replay, count.slots * count.is_ceiling, makes_batches)
         self.at_once, self.work, ceiling = fit.at_once, fit.work, fit.ceiling
@@ -165,13 +179,15 @@ class Learner:
         shown = NARROW.slots if count.basis is Basis.WAITS else count.slots
         if count.is_ceiling:
             self._review_ceiling(fit, ceiling, now)
-        elif ceiling is not None:
+        elif ceiling is not None and ceiling <= max(count.slots, fit.top) or ceiling and fit.batch:
             self._conclude(ceiling, fit, now)
         elif fit.batch:
             self._widen_for_batches(fit.batch, now)
-        elif 2 * fit.at_once > shown and fit.odds_against_from(GUESSED_SLOTS) < PLAUSIBLE:
+        elif fit.runs_more_than(shown // 2) and fit.odds_against_from(shown + 1) < PLAUSIBLE:
             self._widen_if_sure(shown, now)
             return self.count != count
+        elif count == NARROW and self._has_been_full():
+            self.is_dipping = True  # With two at all times, any worker can look like any other.
         self._hopeful = inf
         return self.count != count or self.concluded != concluded
 
@@ -181,7 +197,7 @@ class Learner:
             self.reviews.restart(1, now)
             self._answers, self._hopeful = 0, inf
         self.count, self.moved = count, now
-        self.step, self.checks_left, self._tried = 0, 0, None
+        self.step, self.checks_left, self._tried, self.is_dipping = 0, 0, None, False
 
     def try_more(self, now: float) -> None:
         slots = self.count.slots
@@ -203,11 +219,14 @@ class Learner:
         if ceiling and 4 * ceiling < 3 * slots and self.count.is_sure and slots > DEEP:
             is_clear = fit.odds_against_from(slots) >= 2 * BEYOND_DOUBT
             ceiling = ceiling if is_clear else None  # Much is lost if such a cut is wrong.
-        if ceiling and (ceiling < slots or is_too_low or (ceiling > slots and fit.overlap > 1)):
+        is_shown = ceiling is not None and (ceiling <= fit.top or fit.batch > 0)
+        if ceiling and is_shown and (ceiling < slots or is_too_low or fit.overlap > 1):
             self._conclude(ceiling, fit, now)
         elif is_too_low and fit.batch:
             self._widen_for_batches(fit.batch, now)
-        elif is_too_low and fit.odds_against_from(GUESSED_SLOTS) < PLAUSIBLE:
+        elif (
+            is_too_low and fit.odds_against_from(fit.top) < PLAUSIBLE and fit.runs_more_than(slots)
+        ):
             self._widen(now)
         elif ceiling is not None and odds < PLAUSIBLE and is_asked:
             self._conclude(slots, fit, now)
@@ -221,6 +240,11 @@ class Learner:
             self.serial_until = now + SERIAL_FOR
         if is_confirmed:
             self.reviews.restart(self._rest * slots, now)
+
+    def _has_been_full(self) -> bool:
+        latest = list(self.timeline.ended)[-DIP_AFTER:]
+        latencies = [call.ended - call.sent for call in latest if call.level > 1]
+        return len(latencies) == DIP_AFTER and max(latencies) < 2 * min(latencies)
 
     def _widen_if_sure(self, shown: int, now: float) -> None:
         """Calls that have not ended may be about to, or may have waited. A second look tells."""

@@ -83,7 +83,8 @@ class Replay:
         self._compared = [n for n, call in enumerate(calls) if self._is_compared(call)]
         answers = [calls[number] for number in self._compared if calls[number].is_answer]
         self.answers = len(answers)
-        self.quickest = min([call.ended - call.sent - call.paused for call in answers], default=0.0)
+        latencies = sorted([call.ended - call.sent - call.paused for call in answers]) or [0.0]
+        self.quickest, self.usual = latencies[0], latencies[len(latencies) // 2]
 
     def answers_above(self, level: int) -> int:
         return sum([call.is_answer and call.level > level for call in self.calls])
