@@ -68,7 +68,7 @@ def teach(pool, slots, step=0):
     learned = pool.scheduler.learned
     for (learner,) in learned.learners.values():
         learner.adopt(Count(slots, Basis.ANSWERS, True), monotonic())
-        learner.step = step
+        learner.trial.step = step
         learned.apply(learner)
     pool.settle()
 

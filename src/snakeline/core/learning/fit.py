@@ -11,8 +11,9 @@
 from math import ceil, exp, inf, log, sqrt
 from typing import Final
 
+from snakeline.core.learning.batches import Batches
 from snakeline.core.learning.likelihood import score
-from snakeline.core.learning.replay import Replay, Turns, Works, batch_works
+from snakeline.core.learning.replay import Replay, Turns, Works
 from snakeline.core.need import GUESSED_SLOTS
 
 # Differences between scores. Each is the log of the odds against what is rejected.
@@ -26,7 +27,8 @@ DRAGS: Final = (0.02, 0.05, 0.12, 0.3, 0.6)
 UNEVEN: Final = 0.5
 SHARING_FACTOR: Final = 4
 NEARLY_ALL: Final = 0.95
-BATCH_MARGIN: Final = 2.0
+GROWTHS: Final = (0.0, 0.3, 1.0)  # Of a batch's time with its size, as powers.
+BATCH_MARGIN: Final = 2.0  # A penalty, as batches can explain almost anything.
 IN_STEP: Final = 0.1  # The spread of times that count as even.
 LEAST_JOINED: Final = 2  # One call may end with another by chance.
 LEAST_BUNCHES: Final = 4
@@ -37,9 +39,7 @@ LEAST_OVERLAP: Final = 1.12
 
 class Fit:
     def __init__(self, replay: Replay, known: int, makes_batches: bool | None) -> None:
-        """`known` is the ceiling that was found before, or zero. `makes_batches` is None if that
-        is not known.
-        """
+        """`known` is the ceiling found before, or zero. `makes_batches` is None if unknown."""
         self._known = known
         self.top = replay.top  # The most that the worker had at once.
         self.batch = 0  # The largest, if it makes batches.
@@ -55,16 +55,16 @@ class Fit:
         self.overlap = self._overlap()
 
     @property
-    def ceiling(self) -> int | None:
-        """The count, if it is beyond doubt that more would only wait. It errs high."""
+    def ceiling(self) -> int:
+        """The count if it is beyond doubt that more would only wait, or else zero. It errs high."""
         if self.odds_against_from(GUESSED_SLOTS) < BEYOND_DOUBT:
-            return None
+            return 0
         most = max([count for count, each in self._scores.items() if each > self._best - UNLIKELY])
         # Calls that are merely late may be about to end, so some that waited must have ended.
         likeliest = self.batch or self._likeliest()
         if likeliest < self.top and self._replay.answers_above(likeliest) < LEAST_WAITED:
-            return None
-        return ceil(most * self.overlap)
+            return 0
+        return min(ceil(most * self.overlap), GUESSED_SLOTS)
 
     @property
     def at_once(self) -> int:
@@ -127,20 +127,18 @@ class Fit:
             self._in_turn[top] = max(found, self._in_turn[top])
 
     def _try_batches(self, makes_batches: bool | None) -> None:
-        batches = self._replay.batches()
-        if sum(batches.sizes) < len(batches.sizes) + LEAST_JOINED:
+        batches = Batches(self._replay)
+        if batches.joined < LEAST_JOINED:
             return
-        bunches = sum([size > 1 for size in batches.sizes])
-        is_even = score(batch_works(batches, 0.0)).spread < IN_STEP
-        if not makes_batches and is_even and 2 * batches.joined_late >= bunches:
+        flat, growing, in_turn = [batches.works(each, BATCH_MARGIN) for each in GROWTHS]
+        is_even = score(flat).spread < IN_STEP
+        if not makes_batches and is_even and 2 * batches.late >= batches.bunches:
             return  # Threads that keep in step look just like such batches.
-        batches.penalty += BATCH_MARGIN
-        # A batch that takes as long as its calls would one by one is only answers sent together.
-        in_turn = batch_works(batches, 1.0)
-        gaining = max([batch_works(batches, 0.0), batch_works(batches, 0.3)], key=score)
+        gaining = max([flat, growing], key=score)
         found = score(gaining).value
-        is_repeated = bunches >= LEAST_BUNCHES
-        if makes_batches is False or (is_repeated and score(in_turn).value > found + BEYOND_DOUBT):
+        # A batch that takes as long as its calls would one by one is only answers sent together.
+        gains_nothing = score(in_turn).value > found + BEYOND_DOUBT
+        if makes_batches is False or (gains_nothing and batches.bunches >= LEAST_BUNCHES):
             found = self._try(1, max([in_turn, gaining], key=score))
             self._in_turn[1] = max(found, self._in_turn[1])
         else:
@@ -149,11 +147,9 @@ class Fit:
                 self.batch = batches.largest
 
     def _try(self, count: int, works: Works, shares: bool = False) -> float:
-        seconds = [works.seconds[n] for n, call in enumerate(works.calls) if call.is_answer]
-        work = sum(seconds, 0.0) / max(len(seconds), 1)
         # A pause on either side bunches answers, and their gaps then look like very short works.
         # So a new count needs a call that was really answered in about that time.
-        speed_up = MOST_SPEED_UP * (2 if count <= 2 else 1)
+        work, speed_up = works.mean, MOST_SPEED_UP * (2 if count <= 2 else 1)
         if count != self._known and work * speed_up < self._replay.quickest:
             return -inf
         found, spread = score(works)
@@ -161,7 +157,7 @@ class Fit:
             count, found = count * SHARING_FACTOR, found - UNLIKELY
         self._scores[count] = max(found, self._scores.get(count, -inf))
         if found > self._best:
-            self._best, self.work = found, max(work, 1e-6)
+            self._best, self.work = found, work
         return found
 
     def _overlap(self) -> float:

@@ -9,6 +9,7 @@ from snakeline.core.control import Control
 from snakeline.core.costs import Costs
 from snakeline.core.learning.learner import Learner
 from snakeline.core.learning.peers import Peers
+from snakeline.core.learning.review import review
 from snakeline.core.learning.rush import Rush
 from snakeline.core.need import GUESSED_SLOTS, UNLIMITED
 from snakeline.core.plugin import Plugin
@@ -94,7 +95,7 @@ class LearnedLimit(Plugin):
 
     def apply(self, learner: Learner) -> None:
         worker, count, peers = learner.worker, learner.count, self._peers[learner]
-        if peers.on_trial is learner and not learner.step:
+        if peers.on_trial is learner and not learner.trial.step:
             peers.on_trial = None
         if worker.learned.get(learner.resource) != count:
             worker.learned[learner.resource] = count
@@ -113,9 +114,9 @@ class LearnedLimit(Plugin):
             self.apply(each)
 
     def note_answer(self, learner: Learner) -> None:
-        if learner.reviews.due != inf:
+        if learner.pace.due != inf:
             self._watch(learner)
-        if self.control.queue.length or learner.step or learner.limit != learner.applied:
+        if self.control.queue.length or learner.trial.step or learner.limit != learner.applied:
             self._answered.append(learner)
 
     # Hooks
@@ -128,7 +129,7 @@ class LearnedLimit(Plugin):
     def on_change(self, worker: Worker, now: float) -> None:
         if not worker.ready:  # It may come back as another server.
             for learner in self.learners.get(worker, ()):
-                learner.concluded = learner.serial_until = -inf
+                learner.trial.due = learner.serial_until = -inf
 
     def on_remove(self, worker: Worker, now: float) -> None:
         self.set_unstated(worker, {})
@@ -136,13 +137,13 @@ class LearnedLimit(Plugin):
     def on_timer(self, key: Hashable, now: float) -> None:
         learner = cast(Learner, key)
         del self._timers[learner]
-        if now >= learner.reviews.due:
+        if now >= learner.pace.due:
             peers = self._peers[learner]
-            may_batch = peers.may_batch(self._rush_for(learner, now))
-            if learner.review(peers.make_batches, may_batch, now):
+            needs_check = peers.needs_check(self._rush_for(learner, now))
+            if review(learner, peers.make_batches, needs_check, now):
                 self.share(learner, now)
         if now >= learner.extras_due:
-            learner.spare, learner.step, learner.is_dipping = 0, 0, False
+            learner.drop_extras()
         self.apply(learner)
 
     def settle(self, now: float) -> bool:
@@ -172,24 +173,25 @@ class LearnedLimit(Plugin):
         for subqueue in self.waiting_for(learner):
             waiting += subqueue.tickets.length
         if waiting:
-            learner.spare = learner.spare_wanted
-        # Only a queue that is longer than the pool is wide can be from a rush.
-        rush = self._rush_for(learner, now) if waiting > learner.count.slots else 0.0
-        if waiting and not learner.count.is_sure:
-            peers.catch_up(learner, rush, now)
-        is_fed = now - self._last_wait < min(learner.longest, learner.work)
-        peers.consider_trial(learner, waiting, is_fed, rush, now)
-        if learner.limit != learner.applied or learner in self.in_doubt:
+            learner.add_spare()
+        count = learner.count
+        if not learner.is_resting:
+            rush = self._rush_for(learner, now) if waiting > count.slots else 0.0
+            if waiting and not count.is_sure:
+                peers.catch_up(learner, rush, now)
+            is_fed = now - self._last_wait < learner.usual
+            peers.consider_trial(learner, waiting, is_fed, rush, now)
+        if learner.limit != learner.applied or learner.count is not count:
             self.apply(learner)
 
     def _rush_for(self, learner: Learner, now: float) -> float:
         overall = self._costs.overall
         # A few long calls among short ones must not unsettle a count that is known.
         usual = exp(overall.log_mean) if learner.count.is_sure else overall.mean
-        return self._rush.slots_needed(min(learner.longest, learner.work, usual), now)
+        return self._rush.slots_needed(min(learner.usual, usual), now)
 
     def _watch(self, learner: Learner) -> None:
-        due = min(learner.reviews.due, learner.extras_due)
+        due = min(learner.pace.due, learner.extras_due)
         if due < self._timers.get(learner, inf):
             self._timers[learner] = due
             self.set_timer(learner, due)

@@ -3,6 +3,7 @@
 from snakeline.core.control import Control
 from snakeline.core.learning.learned import LearnedLimit
 from snakeline.core.learning.learner import Learner
+from snakeline.core.learning.review import note_sign_of_work
 from snakeline.core.plugin import Plugin
 from snakeline.core.reasons import OK, UNSENT, Result
 from snakeline.core.state import Lease, Ticket, Worker
@@ -29,8 +30,8 @@ class Observer(Plugin):
             return
         if ticket.parent is not None:
             self._set_idle(learner, ticket.parent, False)
-        elif ticket.kind is None:
-            return  # It only holds a slot, for a sequence.
+        if learner.is_resting or not _is_work(lease):
+            return
         learner.begin(lease, ticket.kind, now)
         if self._by_id is not None and ticket.record is not None:
             self._by_id.setdefault(ticket.record.id, lease)
@@ -43,6 +44,8 @@ class Observer(Plugin):
             return
         if result is UNSENT:
             learner.timeline.running.pop(lease, None)
+        elif learner.is_resting and _is_work(lease):
+            self._end_while_resting(learner, lease, now)
         elif learner.end(lease, result is OK and not lease.timed_out, now):
             self._learned.note_answer(learner)
         if ticket.parent is not None:
@@ -72,7 +75,7 @@ class Observer(Plugin):
 
     def note_sign_of_work(self, lease: Lease, now: float) -> None:
         learner = self._learner_of(lease)
-        if learner is not None and learner.note_sign_of_work(lease, now):
+        if learner is not None and note_sign_of_work(learner, lease, now):
             self._learned.share(learner, now)
 
     def note_pool_call(self, request_id: bytes, now: float) -> None:
@@ -89,6 +92,18 @@ class Observer(Plugin):
         if lease is not None and (learner := self._learner_of(lease)) is not None:
             learner.timeline.pause(lease, ticket.arrived, now)
 
+    def _end_while_resting(self, learner: Learner, lease: Lease, now: float) -> None:
+        if learner.timeline.running:
+            learner.timeline.running.pop(lease, None)
+        learner.end_unwritten(now - lease.started, next(iter(lease.worker.leases)).started, now)
+        self._learned.note_answer(learner)
+        if learner.is_resting:
+            return
+        for each in lease.worker.leases:  # Its timeline begins with what runs.
+            is_its_own = each is not lease and _is_work(each) and self._learner_of(each) is learner
+            if is_its_own and each not in learner.timeline.running:
+                learner.timeline.begin(each, each.ticket.kind, each.started)
+
     def _learner_of(self, lease: Lease) -> Learner | None:
         if not self._learned.learners:
             return None
@@ -104,3 +119,8 @@ class Observer(Plugin):
         else:
             return
         self._learned.apply(learner)
+
+
+def _is_work(lease: Lease) -> bool:
+    """If not, it only holds a slot, for a sequence."""
+    return lease.ticket.kind is not None or lease.ticket.parent is not None

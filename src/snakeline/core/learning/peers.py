@@ -1,17 +1,13 @@
-"""The learners of workers that should be alike. They share findings, and take turns at trials.
-
-A worker that runs whatever waits as one batch looks serial until two calls wait in it at once. So
-one trial, the check, goes two above the count. Any other goes a quarter above it, or one.
-"""
+"""The learners of workers that should be alike. They share findings, and take turns at trials."""
 
 from math import ceil, inf
 from typing import Final
 
-from snakeline.core.learning.learner import CHECKS, Learner
+from snakeline.core.learning.learner import Learner
+from snakeline.core.learning.trial import AT_LEAST_EVERY, CHECKS
 from snakeline.core.need import GUESSED_SLOTS
 from snakeline.core.slot_count import NARROW, Basis, Count
 
-TRIAL_AT_LEAST_EVERY: Final = 60.0
 CHECK_AT_LEAST_EVERY: Final = 900.0
 FIRST_CHECK_REST: Final = 1.0  # In a rush. Each check makes it four times that.
 OVERLOAD: Final = 1.5  # A rush needs this many times the slots that there are.
@@ -40,7 +36,7 @@ class Peers:
         least = min(shown, default=self._shared)
         return least if least == NARROW else _borrowed(least)
 
-    def may_batch(self, rush: float) -> bool:
+    def needs_check(self, rush: float) -> bool:
         """Whether it would be rash to narrow a worker before it has been checked."""
         return self.make_batches or (self._checked == -inf and self._is_rushed(1, rush))
 
@@ -50,7 +46,7 @@ class Peers:
         self.make_batches = self.make_batches or count.basis is Basis.BATCHES
         if count.slots > NARROW.slots and self._check_due == -inf:
             # One that runs calls side by side makes it unlikely that the others make batches.
-            self._checked, self._check_due = now, now + TRIAL_AT_LEAST_EVERY
+            self._checked, self._check_due = now, now + AT_LEAST_EVERY
         if count == self._shared:
             return []
         self._shared, followers = count, []
@@ -62,7 +58,7 @@ class Peers:
                 each.adopt(_borrowed(count), now)
                 followers.append(each)
             elif each.count.slots < source.at_once:
-                each.concluded = -inf  # It may be alike after all, so its trial is due.
+                each.trial.due = -inf  # It may be alike after all, so its trial is due.
         return followers
 
     def catch_up(self, learner: Learner, rush: float, now: float) -> None:
@@ -84,8 +80,8 @@ class Peers:
         self, learner: Learner, waiting: int, is_fed: bool, rush: float, now: float
     ) -> None:
         """The learner has answered. `is_fed` is whether more tickets have come of late."""
-        if learner.has_passed_check:
-            learner.has_passed_check, self._checked = False, now
+        if learner.trial.has_passed_check:
+            learner.trial.has_passed_check, self._checked = False, now
             self._check_due, self._check_rest = now + CHECK_AT_LEAST_EVERY, 4 * self._check_rest
         slots = learner.count.slots
         if self.on_trial not in (None, learner) or not learner.count.is_ceiling:
@@ -94,23 +90,24 @@ class Peers:
         spare = waiting if is_fed else waiting // max(len(self.learners) - 1, 1) - slots
         is_rushed = self._is_rushed(slots, rush) and now >= self._checked + self._check_rest
         if spare < 2:
-            learner.checks_left = 0
+            learner.trial.checks_left = 0
         elif now >= self._check_due or is_rushed:
-            learner.checks_left = learner.checks_left or CHECKS
+            learner.trial.checks_left = learner.trial.checks_left or CHECKS
             learner.serial_until = -inf if is_rushed else learner.serial_until
         if spare > 0 and slots < GUESSED_SLOTS and self._is_trial_due(learner, waiting, now):
             self.on_trial = learner
             learner.try_more(now)
         else:
-            learner.step = 0
+            learner.trial.step = 0
 
     def _is_trial_due(self, learner: Learner, waiting: int, now: float) -> bool:
-        if learner.step or learner.checks_left or not learner.count.is_sure:
+        trial = learner.trial
+        if trial.is_open or trial.checks_left or not learner.count.is_sure:
             return True
         if waiting > 2 * max(self._longest_queue, learner.count.slots * len(self.learners)):
             self._longest_queue = float(waiting)
             return True
-        if learner.is_rested or now >= learner.concluded + TRIAL_AT_LEAST_EVERY:
+        if now >= trial.due or learner.answers >= trial.rest * learner.count.slots:
             self._longest_queue *= 0.9
             return True
         return False

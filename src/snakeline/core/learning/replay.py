@@ -8,7 +8,7 @@ from collections import deque
 from math import inf, log
 from typing import Final
 
-from snakeline.core.learning.timeline import Call, Timeline
+from snakeline.core.learning.timeline import SHORTEST, Call, Timeline
 
 # A latency is taken to be known only to this share of itself, and to this many seconds.
 BLUR: Final = 0.02
@@ -18,11 +18,6 @@ OUT_OF_TURN: Final = 0.02  # Calls sent this close together may reach a worker i
 IMPOSSIBLE: Final = 9.0  # It is not infinite, as a stray call may need no slot.
 PASSING: Final = 1.6  # A worker that mostly keeps to the order has taken a call out of turn.
 NO_ORDER: Final = 3.0  # A worker keeps to no order at all.
-JOINING: Final = 0.5  # A call has ended with a batch, and says nothing else.
-UNFILLED: Final = 4.0  # A batch was small, though more calls waited.
-TOGETHER: Final = 0.03  # The answers of a batch are this close, as a share of its time.
-LONGEST_BATCH: Final = 4.0  # Against the quicker latencies.
-SHORTEST_BATCH: Final = 0.005  # Quicker answers come together by merely being read together.
 
 
 class Works:
@@ -33,6 +28,11 @@ class Works:
         self.calls: list[Call] = []
         self.seconds: list[float] = []  # So far, if the call still runs.
         self.blurs: list[float] = []
+
+    @property
+    def mean(self) -> float:
+        seconds = [self.seconds[n] for n, call in enumerate(self.calls) if call.is_answer]
+        return max(sum(seconds, 0.0) / max(len(seconds), 1), SHORTEST)
 
     def add(self, call: Call, seconds: float, blur: float) -> None:
         self.calls.append(call)
@@ -49,28 +49,17 @@ class Turns:
         self.penalty = penalty
 
 
-class Batches:
-    """The answers that came together, if the worker runs one batch at a time."""
-
-    def __init__(self) -> None:
-        self.firsts: list[Call] = []
-        self.seconds: list[float] = []
-        self.sizes: list[int] = []
-        self.penalty = 0.0
-        self.largest = 1
-        self.joined_late = 0  # How many took calls that came after the batch before had ended.
-        self.was_full = False  # Whether the largest left calls for the next.
-
-
 class Replay:
+    """An event is a call's start or its end. Calls and events go by their numbers."""
+
     def __init__(self, timeline: Timeline, now: float) -> None:
         self.calls = calls = [*timeline.ended, *timeline.running.values()]
-        self._since = timeline.since
+        self.since = timeline.since
         # An end comes before a start at the same moment, since it is what made room for that.
         events = [(call.sent, call.number, n) for n, call in enumerate(calls)]
         events += [(call.ended, 0, n) for n, call in enumerate(timeline.ended)]
         events.sort()
-        self._times = [event[0] for event in events] + [max(now, events[-1][0])]
+        self._times = [event[0] for event in events] + [now]
         self._order = [event[2] for event in events]
         self._starts = [0] * len(calls)
         self._ends = [len(events)] * len(calls)
@@ -79,53 +68,55 @@ class Replay:
             (self._starts if is_start else self._ends)[number] = event
             self._levels.append(self._levels[-1] + (1 if is_start else -1))
         self.top = max(self._levels)
-        # The calls whose works are compared. What went before the others is no longer known.
-        self._compared = [n for n, call in enumerate(calls) if self._is_compared(call)]
+        self._compared = [n for n, call in enumerate(calls) if self.is_compared(call)]
         answers = [calls[number] for number in self._compared if calls[number].is_answer]
+        latencies = [max(call.ended - call.sent - call.paused, SHORTEST) for call in answers]
         self.answers = len(answers)
-        latencies = sorted([call.ended - call.sent - call.paused for call in answers]) or [0.0]
-        self.quickest, self.usual = latencies[0], latencies[len(latencies) // 2]
+        self.quickest = min(latencies, default=0.0)
+        so_far = [now - call.sent for call in timeline.running.values()]
+        self.mean = sum(latencies + so_far, 0.0) / max(len(latencies) + len(so_far), 1)
+
+    def is_compared(self, call: Call) -> bool:
+        """Not if what went before it is forgotten, nor while it may be waiting in another pool."""
+        is_running = call.ended == inf and not call.has_begun
+        return call.sent >= self.since and (call.is_answer or is_running)
 
     def answers_above(self, level: int) -> int:
         return sum([call.is_answer and call.level > level for call in self.calls])
 
     def turns(self, slots: int) -> Turns:
-        calls, begins = self.calls, [-1] * len(self.calls)
+        """Calls are taken in order, unless one ends too soon and may have passed another."""
+        begins = [-1] * len(self.calls)
         running: dict[int, None] = {}
         waiting: deque[int] = deque()
         impossible, in_order, in_any_order = 0.0, 0.0, NO_ORDER
         for event, number in enumerate(self._order):
-            if self._starts[number] == event:
+            start = self._starts[number]
+            if start == event:
                 waiting.append(number)
             elif number in running:
                 del running[number]
-                if self._times[event] - self._times[begins[number]] < self.quickest / 4:
-                    # So short a work is less likely than that it had another's earlier turn.
-                    passed = self._passed_by(number, running, begins)
-                    if passed >= 0 and begins[passed] < begins[number]:
-                        begins[number], begins[passed] = (
-                            max(begins[passed], self._starts[number]),
-                            begins[number],
-                        )
-                        in_order += PASSING
+                is_too_soon = self._times[event] - self._times[begins[number]] < self.quickest / 4
+                passed = self._passed_by(number, running, begins) if is_too_soon else -1
+                if passed >= 0 and begins[passed] < begins[number]:
+                    begins[number], begins[passed] = max(begins[passed], start), begins[number]
+                    in_order += PASSING
             else:
                 waiting.remove(number)
-                begins[number] = self._starts[number]
-                if not self._is_compared(calls[number]):
+                begins[number] = start
+                if not self.is_compared(self.calls[number]):
                     continue
-                passed = self._passed_by(number, running, begins)
-                if passed < 0:
+                if (passed := self._passed_by(number, running, begins)) < 0:
                     impossible += IMPOSSIBLE
                     continue
-                if begins[passed] < begins[number]:  # It was not yet there to be chosen.
+                if begins[passed] < start:  # It was not yet there to be chosen.
                     in_any_order += PASSING
-                begins[number] = max(begins[passed], begins[number])
+                begins[number] = max(begins[passed], start)
                 del running[passed]
                 waiting.appendleft(passed)
                 in_order += PASSING + log(len(waiting))
             if waiting and len(running) < slots:
-                if len(waiting) > 1:
-                    in_any_order += log(len(waiting))
+                in_any_order += log(len(waiting))
                 begins[waiting[0]] = event
                 running[waiting.popleft()] = None
         for number in waiting:
@@ -146,80 +137,22 @@ class Replay:
             if (begin := turns.begins[number]) >= 0:
                 call, end = self.calls[number], self._ends[number]
                 seconds = clock[end] - clock[begin] - call.paused / stretches[end]
-                works.add(call, seconds, _blur(times[end] - call.sent) / stretches[end])
+                works.add(call, seconds, blur_of(times[end] - call.sent) / stretches[end])
         return works
-
-    def batches(self) -> Batches:
-        found = Batches()
-        full: list[int] = []  # The sizes of those that left behind calls that were there in time.
-        calls = [call for call in self.calls if call.is_answer]
-        # For each answer, when the oldest was sent of the calls that outlast it.
-        oldest = min([call.sent for call in self.calls if call.ended == inf], default=inf)
-        outlasting = [0.0] * len(calls)
-        for number in range(len(calls) - 1, -1, -1):
-            outlasting[number], oldest = oldest, min(oldest, calls[number].sent)
-        # Short calls that waited behind a long one end soon after it, but are not of its batch.
-        latencies = sorted([call.ended - call.sent for call in calls])
-        longest = LONGEST_BATCH * latencies[len(calls) // 4]
-        number, free_from, answered = 0, self._since, -inf
-        while number < len(calls):
-            first, size = calls[number], 1
-            began = max(free_from, first.sent)
-            seconds = first.ended - began
-            while number + size < len(calls) and seconds > SHORTEST_BATCH:
-                call = calls[number + size]
-                gap = call.ended - calls[number + size - 1].ended
-                if gap > TOGETHER * min(seconds, longest) or call.sent > began + seconds / 2:
-                    break
-                size += 1
-            members = calls[number : number + size]
-            number += size
-            free_from, left_behind = members[-1].ended, outlasting[number - 1]
-            last_sent = max([call.sent for call in members])
-            found.joined_late += size > 1 and last_sent >= answered
-            answered = first.ended
-            compared = [call for call in members if self._is_compared(call)]
-            if not compared:
-                continue
-            found.firsts.append(compared[0])
-            found.seconds.append(seconds)
-            found.sizes.append(size)
-            found.penalty += JOINING * (len(compared) - 1)
-            if last_sent - _margin(first) > left_behind:
-                found.penalty += IMPOSSIBLE
-            if left_behind < began - _margin(first):
-                full.append(size)
-        found.largest = max(found.sizes, default=1)
-        found.was_full = found.largest in full
-        found.penalty += UNFILLED * sum([2 * size <= found.largest for size in full])
-        return found
-
-    def _is_compared(self, call: Call) -> bool:
-        # A call that has called another pool may be waiting there, which only its end will show.
-        is_running = call.ended == inf and not call.has_begun
-        return call.sent >= self._since and (call.is_answer or is_running)
 
     def _passed_by(self, number: int, running: dict[int, None], begins: list[int]) -> int:
         """A call in whose place this one may have been taken, or -1 if it came too late for any."""
-        earliest = self.calls[number].sent - _margin(self.calls[number])
+        earliest = self.calls[number].sent - margin_of(self.calls[number])
         for other in running:
             if begins[other] > self._starts[number] or self.calls[other].sent >= earliest:
                 return other
         return -1
 
 
-def batch_works(batches: Batches, growth: float) -> Works:
-    """A batch's time goes with its size to the power of `growth`."""
-    works = Works(batches.penalty)
-    for number, call in enumerate(batches.firsts):
-        stretch = float(batches.sizes[number]) ** growth
-        works.add(call, batches.seconds[number] / stretch, _blur(call.ended - call.sent) / stretch)
-    return works
-
-
-def _blur(latency: float) -> float:
+def blur_of(latency: float) -> float:
     return max(BLUR * latency, LEAST_BLUR)
 
 
-def _margin(call: Call) -> float:
+def margin_of(call: Call) -> float:
+    """The call may have reached its worker before any that were sent this much earlier."""
     return max(min(OUT_OF_TURN, (call.ended - call.sent) / 2), 2 * LEAST_BLUR)

@@ -43,6 +43,10 @@ class Timeline:
             self.ended.append(call)
         return call
 
+    def restart(self, now: float) -> None:
+        self.ended.clear()
+        self.since = now
+
     def keep(self, count: int) -> None:
         while len(self.ended) > count:
             self.since = self.ended.popleft().ended

@@ -66,13 +66,15 @@ def slots_source(worker: LiveWorker, learned: LearnedLimit) -> str:
 
 def _for_limit(learner: Learner) -> str:
     extras = []
-    if learner.step > learner.spare:
-        extras.append(f"{learner.step} on trial")
+    if learner.trial.step > learner.spare:
+        extras.append(f"{learner.trial.step} on trial")
     elif learner.spare:
         extras.append(f"{learner.spare} spare for very short calls")
     if learner.idle:
         extras.append(f"{len(learner.idle)} for idle sequences")
     words = grounds(learner.count)
+    if learner.is_dipping:
+        return f"for a moment, to time a call alone, and otherwise {learner.count.slots}, {words}"
     return f"with {', '.join(extras)} and the rest {words}" if extras else words
 
 

@@ -3,14 +3,14 @@
 from math import inf
 from typing import Final
 
-from snakeline.core.learning.replay import TOGETHER
+from snakeline.core.learning.batches import TOGETHER
 
 LONGEST_LAG: Final = 0.1  # Of a review, as a share of a call's time.
 PAUSE_FOR_EACH_CALL: Final = 0.0003  # Many times what a call adds to the cost of a review.
 STEADY_PAUSE: Final = 1.0
 
 
-class Reviews:
+class Pace:
     def __init__(self) -> None:
         self.due = inf
         self._latest_due = inf

@@ -1,0 +1,148 @@
+"""Give a learner the count that its calls show: widen while they run at once, until they wait.
+
+A count that is too low is the worse fault, since it wastes the worker and no call shows that. So a
+ceiling takes stronger evidence than a widening does.
+"""
+
+from math import inf
+from typing import Final
+
+from snakeline.core.learning.fit import BEYOND_DOUBT, REFUTED, Fit
+from snakeline.core.learning.learner import TOO_SHORT, Learner
+from snakeline.core.learning.replay import Replay
+from snakeline.core.learning.trial import CHECKS, FIRST_REST
+from snakeline.core.need import GUESSED_SLOTS
+from snakeline.core.slot_count import NARROW, Basis, Count
+
+FIRST_GROWTH: Final = 8
+GROWTH: Final = 4
+GROWTH_PAST_A_CEILING: Final = 2
+LEAST_FOR_BATCHES: Final = 32
+PLAUSIBLE: Final = 2.0  # The odds against something, up to which it is acted on.
+SECOND_LOOK: Final = 0.15  # A share of a call's time.
+DIP_AFTER: Final = 5  # Answers.
+REST_AFTER: Final = 32
+# A blocked event loop sends its answers in bunches. It shows that they are no batches when it is
+# sent this many at once, and that is believed for so many seconds.
+DEEP: Final = 8
+SERIAL_FOR: Final = 900.0
+
+
+def review(learner: Learner, peers_batch: bool, needs_check: bool, now: float) -> bool:
+    """Return whether the worker's answers have changed its count, or confirmed it.
+
+    If it `needs_check`, it is narrowed only on calls that would have shown batches.
+    """
+    count, replay = learner.count, Replay(learner.timeline, now)
+    _pace_the_next(learner, replay, now)
+    if not replay.answers:
+        return False
+    if replay.mean < TOO_SHORT:
+        learner.work, learner.is_resting = replay.mean, replay.answers >= REST_AFTER
+        learner.trial.end()
+        return False
+    makes_batches = False if now < learner.serial_until else peers_batch or None
+    fit = Fit(replay, count.slots if count.is_ceiling else 0, makes_batches)
+    learner.at_once, learner.work, ceiling = fit.at_once, fit.work, fit.ceiling
+    if ceiling and not fit.batch:
+        is_unchecked = needs_check and replay.answers_above(ceiling + 1) < CHECKS
+        # A worker that slows with each call has a ceiling too, but that is no reason to widen it.
+        if is_unchecked or ceiling > max(count.slots, fit.top):
+            ceiling = 0
+    if count.is_ceiling:
+        return _review_ceiling(learner, fit, ceiling, now)
+    if ceiling:
+        _conclude(learner, fit, ceiling, now)
+    elif fit.batch:
+        _widen_for_batches(learner, fit, now)
+    else:
+        _review_width(learner, fit, now)
+    return learner.count != count
+
+
+def note_sign_of_work(learner: Learner, key: object, now: float) -> bool:
+    """Calls that stream, or call pools, show that they run. Return whether that has widened it."""
+    running, count = learner.timeline.running, learner.count
+    if (call := running.get(key)) is None:
+        return False
+    call.has_begun, enough = True, max(count.slots + count.is_ceiling, 2)
+    if count.is_sure or len(running) < enough or count.slots == GUESSED_SLOTS:
+        return False
+    if (begun := sum([each.has_begun for each in running.values()])) < enough:
+        return False
+    learner.at_once = begun
+    _widen(learner, now)
+    return True
+
+
+def _pace_the_next(learner: Learner, replay: Replay, now: float) -> None:
+    count, is_tried = learner.count, learner.trial.step > 0
+    holds_back = not count.is_sure and replay.top >= count.slots != GUESSED_SLOTS
+    widest = learner.kept // 2 if holds_back or is_tried else 8 * learner.kept
+    growth = 2.0 if count.is_sure and not is_tried else 1.2
+    learner.pace.note_review(len(replay.calls), replay.top, growth, widest, now)
+
+
+def _review_width(learner: Learner, fit: Fit, now: float) -> None:
+    slots = NARROW.slots if learner.count.basis is Basis.WAITS else learner.count.slots
+    if not fit.runs_more_than(slots // 2) or fit.odds_against_from(slots + 1) >= PLAUSIBLE:
+        learner.hopeful = inf
+        # With two even calls in it at all times, any worker can look like any other.
+        latest = list(learner.timeline.ended)[-DIP_AFTER:]
+        latencies = [call.ended - call.sent for call in latest if call.level > 1]
+        if learner.count == NARROW and len(latencies) == DIP_AFTER:
+            learner.is_dipping = max(latencies) < 2 * min(latencies)
+        return
+    # Calls that have not ended may be about to, or may have waited. A second look tells.
+    learner.hopeful = min(learner.hopeful, now)
+    second_look = learner.hopeful + SECOND_LOOK * learner.usual
+    if learner.answers >= slots or fit.at_once <= NARROW.slots or now >= second_look:
+        _widen(learner, now)
+    else:
+        learner.pace.due = second_look
+
+
+def _review_ceiling(learner: Learner, fit: Fit, ceiling: int, now: float) -> bool:
+    slots, is_sure, trial = learner.count.slots, learner.count.is_sure, learner.trial
+    odds = fit.odds_against_up_to(slots)
+    enough = REFUTED if trial.rest == FIRST_REST else 2 * REFUTED
+    is_too_low = odds > 0 if fit.batch else fit.top > slots and odds >= enough
+    is_a_deep_cut = is_sure and slots > DEEP and 4 * ceiling < 3 * slots
+    if is_a_deep_cut and fit.odds_against_from(slots) < 2 * BEYOND_DOUBT:
+        ceiling = 0
+    is_asked = (trial.answers > 0 or not is_sure) and not trial.checks_left
+
+    if ceiling and (ceiling < slots or is_too_low or fit.overlap > 1):
+        _conclude(learner, fit, ceiling, now)
+    elif is_too_low and fit.batch:
+        _widen_for_batches(learner, fit, now)
+    elif is_too_low and fit.runs_more_than(slots) and fit.odds_against_from(fit.top) < PLAUSIBLE:
+        _widen(learner, now)
+    elif ceiling and is_asked and odds < PLAUSIBLE:
+        _conclude(learner, fit, slots, now)
+    else:
+        return False
+    return True
+
+
+def _conclude(learner: Learner, fit: Fit, slots: int, now: float) -> None:
+    is_confirmed = slots == learner.count.slots and learner.count.is_sure
+    learner.adopt(Count(slots, Basis.BATCHES if fit.batch else Basis.ANSWERS, True), now)
+    learner.trial.begin_rest(is_confirmed, now)
+    if is_confirmed:
+        learner.pace.restart(learner.trial.rest * slots, now)
+    if slots == 1 and fit.top >= DEEP:
+        learner.serial_until = now + SERIAL_FOR
+
+
+def _widen(learner: Learner, now: float) -> None:
+    growth = FIRST_GROWTH if learner.at_once <= NARROW.slots else GROWTH
+    if learner.count.is_sure:
+        growth = GROWTH_PAST_A_CEILING
+    slots = max(learner.at_once * growth, learner.count.slots + learner.trial.step)
+    learner.adopt(Count(min(slots, GUESSED_SLOTS), Basis.ANSWERS), now)
+
+
+def _widen_for_batches(learner: Learner, fit: Fit, now: float) -> None:
+    slots = max(FIRST_GROWTH * fit.batch, LEAST_FOR_BATCHES, learner.count.slots)
+    learner.adopt(Count(min(slots, GUESSED_SLOTS), Basis.BATCHES), now)

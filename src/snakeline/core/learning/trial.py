@@ -1,0 +1,47 @@
+"""A ceiling's trial: the worker is sent a step more, until its answers confirm or refute it.
+
+A worker that runs whatever waits as one batch looks serial until two calls wait in it at once. So
+a trial may also be a check, whose step is at least two.
+"""
+
+from math import inf
+from typing import Final
+
+from snakeline.core.need import GUESSED_SLOTS
+
+FIRST_REST: Final = 8  # Answers between trials, for each slot. Each trial makes it four times that.
+LONGEST_REST: Final = 512
+AT_LEAST_EVERY: Final = 60.0
+PATIENCE: Final = 24  # The step doubles after this many answers for each of its slots.
+CHECKS: Final = 4  # The answers that a check takes.
+
+
+class Trial:
+    def __init__(self) -> None:
+        self.step = 0  # It is zero whenever the trial is interrupted, too.
+        self.is_open = False  # Whether one has begun, and has yet to conclude.
+        self.answers = 0  # To calls that were sent above the count.
+        self.checks_left = 0
+        self.has_passed_check = False
+        self.rest = FIRST_REST
+        self.due = -inf
+
+    def note_answer(self, above: int) -> None:
+        """The call was sent that many above the count."""
+        if self.is_open and above > 0:
+            self.answers += 1
+            if self.checks_left and above > 1:
+                self.checks_left -= 1
+                self.has_passed_check = not self.checks_left
+
+    def take_step(self, slots: int) -> None:
+        step = max(slots // 4, 2 if self.checks_left else 1)
+        doublings = min(self.answers // (PATIENCE * step), 8)
+        self.is_open, self.step = True, min(step << doublings, GUESSED_SLOTS - slots)
+
+    def end(self) -> None:
+        self.step, self.is_open, self.answers, self.checks_left = 0, False, 0, 0
+
+    def begin_rest(self, is_confirmed: bool, now: float) -> None:
+        self.rest = min(4 * self.rest, LONGEST_REST) if is_confirmed else FIRST_REST
+        self.due = now + AT_LEAST_EVERY
