@@ -10,6 +10,7 @@ from snakeline.core.slot_count import NARROW, Basis, Count
 
 CHECK_AT_LEAST_EVERY: Final = 900.0
 FIRST_CHECK_REST: Final = 1.0  # In a rush. Each check makes it four times that.
+PUT_OFF: Final = 24  # The answers for which a check waits for a long queue.
 OVERLOAD: Final = 1.5  # A rush needs this many times the slots that there are.
 HEADROOM: Final = 2.0  # A rush gets this many times the slots that it needs,
 MOST_IN_A_RUSH: Final = 16  # but no more than this many times those that were seen to run.
@@ -80,25 +81,30 @@ class Peers:
         self, learner: Learner, waiting: int, is_fed: bool, rush: float, now: float
     ) -> None:
         """The learner has answered. `is_fed` is whether more tickets have come of late."""
-        if learner.trial.has_passed_check:
-            learner.trial.has_passed_check, self._checked = False, now
-            self._check_due, self._check_rest = now + CHECK_AT_LEAST_EVERY, 4 * self._check_rest
-        slots = learner.count.slots
+        trial, slots = learner.trial, learner.count.slots
+        if trial.has_passed_check:
+            self._note_check(now)
         if self.on_trial not in (None, learner) or not learner.count.is_ceiling:
             return
         # At the end of a backlog, the other workers would be free sooner for what a trial takes.
         spare = waiting if is_fed else waiting // max(len(self.learners) - 1, 1) - slots
         is_rushed = self._is_rushed(slots, rush) and now >= self._checked + self._check_rest
-        if spare < 2:
-            learner.trial.checks_left = 0
-        elif now >= self._check_due or is_rushed:
-            learner.trial.checks_left = learner.trial.checks_left or CHECKS
+        # A short queue would soon interrupt a check, and costs a worker that batches little.
+        is_worth_it = spare > (1 if learner.answers > PUT_OFF else len(self.learners))
+        if is_worth_it and (is_rushed or now >= self._check_due):
+            trial.checks_left = trial.checks_left or CHECKS
             learner.serial_until = -inf if is_rushed else learner.serial_until
         if spare > 0 and slots < GUESSED_SLOTS and self._is_trial_due(learner, waiting, now):
             self.on_trial = learner
             learner.try_more(now)
         else:
-            learner.trial.step = 0
+            trial.step = 0
+
+    def _note_check(self, now: float) -> None:
+        self._checked, self._check_due = now, now + CHECK_AT_LEAST_EVERY
+        self._check_rest *= 4
+        for each in self.learners:
+            each.trial.checks_left, each.trial.has_passed_check = 0, False
 
     def _is_trial_due(self, learner: Learner, waiting: int, now: float) -> bool:
         trial = learner.trial
