@@ -73,6 +73,9 @@ class Fit:
         allowed = [slots for slots, each in self._in_turn.items() if each > best - REFUTED]
         return min(allowed, default=self.top)
 
+    def answers_above(self, level: int) -> int:
+        return self._replay.answers_above(level)
+
     def runs_more_than(self, slots: int) -> bool:
         """A call that would have had to wait must have ended, as anything less may be noise."""
         return self.at_once > slots and self._replay.answers_above(slots) > 0
@@ -130,7 +133,8 @@ class Fit:
         batches = Batches(self._replay)
         if batches.joined < LEAST_JOINED:
             return
-        flat, growing, in_turn = [batches.works(each, BATCH_MARGIN) for each in GROWTHS]
+        margin = -BEYOND_DOUBT if makes_batches else BATCH_MARGIN
+        flat, growing, in_turn = [batches.works(each, margin) for each in GROWTHS]
         is_even = score(flat).spread < IN_STEP
         if not makes_batches and is_even and 2 * batches.late >= batches.bunches:
             return  # Threads that keep in step look just like such batches.

@@ -12,8 +12,8 @@ CHECK_AT_LEAST_EVERY: Final = 900.0
 FIRST_CHECK_REST: Final = 1.0  # In a rush. Each check makes it four times that.
 PUT_OFF: Final = 24  # The answers for which a check waits for a long queue.
 OVERLOAD: Final = 1.5  # A rush needs this many times the slots that there are.
-HEADROOM: Final = 2.0  # A rush gets this many times the slots that it needs,
-MOST_IN_A_RUSH: Final = 16  # but no more than this many times those that were seen to run.
+HEADROOM: Final = 2.5  # A rush gets this many times the slots that it needs,
+MOST_IN_A_RUSH: Final = 24  # but no more than this many times those that were seen to run.
 
 _SHOWN: Final = (Basis.ANSWERS, Basis.BATCHES)
 

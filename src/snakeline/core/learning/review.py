@@ -45,6 +45,7 @@ def review(learner: Learner, peers_batch: bool, needs_check: bool, now: float) -
     fit = Fit(replay, count.slots if count.is_ceiling else 0, makes_batches)
     learner.at_once, learner.work, ceiling = fit.at_once, fit.work, fit.ceiling
     if ceiling and not fit.batch:
+        needs_check = needs_check or count.basis is Basis.WAITS
         is_unchecked = needs_check and replay.answers_above(ceiling + 1) < CHECKS
         # A worker that slows with each call has a ceiling too, but that is no reason to widen it.
         if is_unchecked or ceiling > max(count.slots, fit.top):
@@ -106,7 +107,7 @@ def _review_ceiling(learner: Learner, fit: Fit, ceiling: int, now: float) -> boo
     slots, is_sure, trial = learner.count.slots, learner.count.is_sure, learner.trial
     odds = fit.odds_against_up_to(slots)
     enough = REFUTED if trial.rest == FIRST_REST else 2 * REFUTED
-    is_too_low = odds > 0 if fit.batch else fit.top > slots and odds >= enough
+    is_too_low = 2 * fit.batch > slots if fit.batch else fit.top > slots and odds >= enough
     is_a_deep_cut = is_sure and slots > DEEP and 4 * ceiling < 3 * slots
     if is_a_deep_cut and fit.odds_against_from(slots) < 2 * BEYOND_DOUBT:
         ceiling = 0
@@ -131,7 +132,7 @@ def _conclude(learner: Learner, fit: Fit, slots: int, now: float) -> None:
     learner.trial.begin_rest(is_confirmed, now)
     if is_confirmed:
         learner.pace.restart(learner.trial.rest * slots, now)
-    if slots == 1 and fit.top >= DEEP:
+    if slots == 1 and fit.answers_above(DEEP - 1) >= CHECKS:
         learner.serial_until = now + SERIAL_FOR
 
 

@@ -14,7 +14,7 @@ from snakeline.core.reasons import Ending
 from snakeline.core.state import Ticket
 
 # In multiples of the ticket's own cost. More lowers the mean wait little, and lengthens the tail.
-PASSED_FOR: Final = 1.5
+PASSED_FOR: Final = 2.5
 
 
 class ShortFirst(Plugin):
