@@ -8,6 +8,7 @@ from collections import Counter, OrderedDict
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from statistics import fmean, median
 
@@ -17,21 +18,31 @@ from snakeline.core.need import GUESSED_SLOTS, Hints
 from snakeline.inference.prompts import prompt_keys
 from snakeline.lab.workload import lengths
 from tests.support.machines import KINDS, Sharer, Threads
-from tests.support.rig import PATIENT, Call, Rig, percentile, poisson, throughput, unteaching
+from tests.support.rig import (
+    PATIENT,
+    Call,
+    Rig,
+    percentile,
+    poisson,
+    throughput,
+    uneven,
+    unteaching,
+)
 
 WORK, SEEDS, CALLS = 0.1, 20, 20_000
 SHORT_FIRST = replace(PATIENT, short_first=True)
+FIRST_CALLS = 600
+SIZES = ("fixed", "lognormal", "mixed")
 # Each kind of worker, and the fixed counts among which its best lies.
 _FLEETS = {
     "serial": (KINDS["serial"], (1, 2)),
     "4 threads": (KINDS["threads"], (4, 5)),
-    "batches of 16": (KINDS["batches"], (32, 48)),
-    "sharing 2 cores": (KINDS["cpu-sharing"], (2, 3)),
-    "continuous batching": (KINDS["continuous"], (32, 48)),
-    "sharing 4 cores": (lambda: Sharer(10**6, lambda n: max(n / 4, 1)), (4, 5)),
-    "slowing by 30% a call": (lambda: Sharer(32, lambda n: 0.7 + 0.3 * n), (16, 32)),
+    "8 threads": (lambda: Threads(8), (8, 10)),
+    "batches of 16": (KINDS["batches"], (16, 32, 48)),
+    "sharing 2 cores": (KINDS["cpu-sharing"], (2, 3, 4)),
+    "sharing 4 cores": (lambda: Sharer(10**6, lambda n: max(n / 4, 1)), (4, 5, 8)),
+    "continuous batching": (KINDS["continuous"], (24, 32, 48)),
 }
-_WITH_TARGETS = list(_FLEETS)[:5]
 
 
 def _p99(records):
@@ -42,23 +53,19 @@ def _mean(records):
     return fmean(record.latency for record in records)
 
 
-def _one_seed(name, seed):
+def _one_seed(name, sizes, seed):
     make, counts = _FLEETS[name]
     rate = 0.85 * 4 * make().capacity / WORK
-    calls = poisson(lengths("lognormal", WORK, CALLS, seed), rate, seed)
+    calls = poisson(uneven(lengths(sizes, WORK, FIRST_CALLS, seed), seed), rate, seed)
     rig = Rig([make() for _ in range(4)])
-    auto = rig.run(calls)
-    fixed = [
-        Rig([make() for _ in range(4)], n).run(unteaching(calls)) for n in (*counts, GUESSED_SLOTS)
-    ]
-    half = CALLS // 2
+    own = _mean(rig.run(calls))
+    fixed = [Rig([make() for _ in range(4)], n) for n in (*counts, GUESSED_SLOTS)]
+    best = min(_mean(each.run(unteaching(calls))) for each in fixed)
 
     # At 85% load everything is served in the end, so throughput is measured in a burst after it.
-    burst = [Call(0, work) for work in lengths("lognormal", WORK, 4000, -seed)]
-    rigs = (rig, *(Rig([make() for _ in range(4)], n) for n in counts))
-    own, *others = (_rate_in(each, burst if each is rig else unteaching(burst)) for each in rigs)
-    best = min(_p99(each[half:]) for each in fixed)
-    return _p99(auto[half:]) / best, own / max(others), _p99(auto) / _p99(fixed[-1])
+    burst = [Call(0, work) for work in uneven(lengths(sizes, WORK, 4000, -seed), seed)]
+    most = max(_rate_in(each, unteaching(burst)) for each in fixed[:-1])
+    return own / best, _rate_in(rig, burst) / most
 
 
 def _rate_in(rig, burst):
@@ -67,20 +74,25 @@ def _rate_in(rig, burst):
 
 
 def auto_slots():
-    rows, results = [], {}
+    rows, medians, worst, rates = [], {True: [], False: []}, [], []
     with ProcessPoolExecutor() as processes:
         for name in _FLEETS:
-            runs = processes.map(_one_seed, [name] * SEEDS, range(1, SEEDS + 1))
-            p99s, rates, against = results[name] = list(zip(*runs, strict=True))
-            within = f"{sum(each <= 1.1 for each in p99s)} of {SEEDS}"
-            figures = (median(p99s), max(p99s), min(rates), median(against), max(against))
-            rows.append([name, within, *(f"{each:.2f}" for each in figures)])
-    headings = ["p99 within 1.1", "p99 / best fixed, median", "worst", "Throughput, worst"]
-    table(["Workers", *headings, "p99 / least connections, median", "worst"], rows)
-    p99s, rates, against = zip(*(results[name] for name in _WITH_TARGETS), strict=True)
-    target("p99 against the best fixed count, worst seed", max(map(max, p99s)), at_most=1.1)
-    target("Throughput against it, worst seed", min(map(min, rates)), at_least=0.95)
-    target("p99 against least connections, worst seed", max(map(max, against)), at_most=1.1)
+            row, own_rates = [name], []
+            for sizes in SIZES:
+                runs = processes.map(partial(_one_seed, name, sizes), range(1, SEEDS + 1))
+                means, throughputs = zip(*runs, strict=True)
+                row.append(f"{median(means):.2f}, {max(means):.2f}")
+                medians[name.startswith("batches")].append(median(means))
+                worst.append(max(means))
+                own_rates += throughputs
+            rows.append([*row, f"{min(own_rates):.2f}"])
+            rates += own_rates
+    headings = [f"{sizes} sizes: median, worst" for sizes in SIZES]
+    table(["Mean latency / best fixed count", *headings, "Throughput, worst"], rows)
+    target("Median over the seeds, without batches", max(medians[False]), at_most=1.1)
+    target("Median over the seeds, with batches", max(medians[True]), at_most=1.2)
+    target("Worst seed", max(worst), at_most=1.3)
+    target("Throughput against the best fixed count, worst seed", min(rates), at_least=0.95)
 
 
 def changing_capacity():

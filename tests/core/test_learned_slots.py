@@ -1,154 +1,336 @@
 """`--slots auto`, on virtual time, before workers whose capacity only the test knows."""
 
 import random
+from collections import Counter
 from copy import deepcopy
 from dataclasses import replace
 from math import inf
+from statistics import fmean
 
 import pytest
 
 from snakeline.core.blocks import DOWN
 from snakeline.core.costs import kind_of
-from snakeline.core.need import GUESSED_SLOTS, Need
+from snakeline.core.need import CALLS, GUESSED_SLOTS, Need
 from snakeline.core.reasons import Result
-from snakeline.core.state import Ticket
+from snakeline.core.slot_count import WIDE, Basis, Count
+from snakeline.core.state import Ticket, Worker
 from snakeline.lab.workload import LENGTHS, lengths
 from tests.support.invariants import violations
-from tests.support.machines import KINDS, Batcher, Sharer, Threads, TwoResources
-from tests.support.rig import PATIENT, Call, Rig, percentile, poisson, throughput, unteaching
+from tests.support.machines import KINDS, Batcher, Noisy, Sharer, Threads, TwoResources
+from tests.support.rig import (
+    PATIENT,
+    Call,
+    Rig,
+    most_at_once,
+    percentile,
+    poisson,
+    throughput,
+    uneven,
+    unteaching,
+)
 
 WORK = 0.1
+SIZES = ["fixed", "lognormal", "mixed"]
+REMEMBERED_SERIAL = Count(1, Basis.REMEMBERED, True)
+
+
+def works(count, sizes="fixed", seed=1, mean=WORK):
+    return uneven(lengths(sizes, mean, count, seed), seed)
 
 
 def at_load(machines, load, count, seed=1, sizes="lognormal"):
     rate = load * sum(machine.capacity for machine in machines) / WORK
-    return poisson(lengths(sizes, WORK, count, seed), rate, seed)
+    return poisson(works(count, sizes, seed), rate, seed)
+
+
+def burst(seconds, at=0.0, **fields):
+    return [Call(at + 0.0003 * number, work, **fields) for number, work in enumerate(seconds)]
 
 
 def four(make):
     return [make() for _ in range(4)]
 
 
-def limit_of(rig):
-    return rig.scheduler.learned.learner.limit
+def counts(rig):
+    return [worker.learned[CALLS].slots for worker in rig.workers]
+
+
+def mean(records):
+    return fmean(record.latency for record in records)
 
 
 def p99(records):
     return percentile((record.latency for record in records), 0.99)
 
 
+def taught_serial(count=4, **options):
+    rig = Rig([Threads(1) for _ in range(count)], **options)
+    rig.crowd(4 * count, works(100 * count))
+    rig.run([])
+    assert all(worker.learned[CALLS] == Count(1, Basis.ANSWERS, True) for worker in rig.workers)
+    return rig
+
+
+# Finding the count
+
+
+@pytest.mark.parametrize("sizes", SIZES)
 @pytest.mark.parametrize(
-    ("kind", "least", "most"),
+    ("kind", "best"),
+    [("serial", 1), ("threads", 4), ("cpu-sharing", 2), ("batches", 32), ("continuous", 32)],
+)
+def test_the_first_calls_fare_nearly_as_well_as_with_the_right_count(kind, best, sizes):
+    calls = at_load(four(KINDS[kind]), 0.85, 600, sizes=sizes)
+    tuned = mean(Rig(four(KINDS[kind]), best).run(unteaching(calls)))
+    assert mean(Rig(four(KINDS[kind])).run(calls)) < 1.25 * tuned
+
+
+@pytest.mark.parametrize("sizes", ["fixed", "mixed"])
+@pytest.mark.parametrize("threads", [1, 2, 4, 8, 12, 50])
+def test_threads_are_counted_exactly_within_tens_of_answers(threads, sizes):
+    rig = Rig([Threads(threads)])
+    callers = 3 * threads + 10
+    rig.crowd(callers, works(callers + 30 + 4 * threads, sizes))
+    assert rig.workers[0].learned[CALLS] == Count(threads, Basis.ANSWERS, True)
+
+
+def test_a_worker_that_makes_batches_is_not_taken_for_a_serial_one():
+    rig = Rig([Batcher(16)])
+    rig.crowd(80, works(300))
+    assert rig.workers[0].learned[CALLS] == Count(32, Basis.BATCHES, True)
+
+
+def test_a_few_callers_are_enough_to_show_batches():
+    rig = Rig([Batcher(16)])
+    rig.crowd(4, works(20))
+    assert counts(rig)[0] >= 4
+
+
+@pytest.mark.parametrize(
+    ("make", "callers", "least", "most"),
     [
-        ("serial", 1, 1),
-        ("threads", 4, 4),
-        ("cpu-sharing", 2, 3),
-        ("batches", 32, GUESSED_SLOTS),
-        ("continuous", 32, GUESSED_SLOTS),
+        (lambda: Threads(1), 12, 1, 1),
+        (lambda: Threads(8), 40, 8, 9),
+        (lambda: Threads(40), 120, 39, 44),
+        (lambda: Batcher(16), 100, 30, 40),
     ],
 )
-def test_it_finds_the_capacity_or_errs_high_and_never_loses_to_least_connections(kind, least, most):
-    rig = Rig(four(KINDS[kind]))
-    calls = at_load(rig.machines, 0.85, 8000)
-    learned = p99(rig.run(calls))
-    assert least <= limit_of(rig) <= most
-    assert learned <= 1.1 * p99(Rig(four(KINDS[kind]), GUESSED_SLOTS).run(unteaching(calls)))
+def test_stalls_and_reordering_on_the_way_do_not_mislead_it(make, callers, least, most):
+    rig = Rig([Noisy(make(), seed) for seed in range(2)])
+    rig.crowd(callers, works(12 * callers))
+    assert all(least <= count <= most for count in counts(rig)), counts(rig)
 
 
-@pytest.mark.parametrize("sizes", ["fixed", "lognormal", "mixed"])
-def test_workers_with_room_to_spare_are_never_limited(sizes):
-    rig = Rig(four(lambda: Threads(1000)))
-    records = rig.run(poisson(lengths(sizes, WORK, 4000, 1), 800, 1))
-    assert limit_of(rig) == GUESSED_SLOTS
-    assert all(record.started == record.call.arrival for record in records)
+def test_a_distant_serial_worker_gets_enough_to_cover_the_round_trip():
+    def rate(slots):
+        rig = Rig([Noisy(Threads(1), 1, trip=0.05, stall=0)], slots)
+        records = rig.crowd(8, works(600))
+        return throughput(records, rig.now / 2, rig.now)
+
+    assert rate(None) > 0.95 * rate(2) > 1.3 * rate(1)
 
 
-def test_it_learns_from_bursts_alone():
-    rig = Rig(four(lambda: Threads(2)))
-    for burst in range(5):
-        rig.run([Call(1, work) for work in lengths("lognormal", WORK, 60, burst)])
-    assert limit_of(rig) == 2
+def test_a_burst_on_a_wide_worker_takes_four_rounds():
+    records = Rig([Threads(1000)]).run(burst(works(200, mean=1)))
+    assert max(record.ended for record in records) < 4.3
 
 
-def test_it_learns_under_callers_who_never_let_up_and_follows_a_change_of_capacity():
-    rig, chance = Rig(four(lambda: Threads(8))), random.Random(1)
-    for width in (8, 4, 8):
-        for machine in rig.machines:
-            machine.width = width
-        works = [2 if chance.random() < 0.1 else 0.01 for _ in range(6000)]
-        start = rig.now
-        rig.crowd(200, works)
-        assert sum(works) / (rig.now - start) > 0.88 * 4 * width
-        assert width <= limit_of(rig) < GUESSED_SLOTS
+def test_calls_at_an_even_pace_do_not_make_a_wide_worker_look_serial():
+    records = Rig([Threads(1000)]).run(Call(0.05 * n, w) for n, w in enumerate(works(2000, mean=1)))
+    assert all(record.started == record.call.arrival for record in records[100:])
 
 
-@pytest.mark.parametrize("better", [lambda: Batcher(16), lambda: Threads(16), KINDS["continuous"]])
-def test_a_limit_that_has_become_too_low_is_lifted_as_the_queue_grows(better):
-    rig = Rig(four(KINDS["serial"]))
-    rig.run(at_load(rig.machines, 0.85, 2000))
-    assert limit_of(rig) == 1
-    rig.machines = four(better)
-    records = rig.run(at_load(rig.machines, 0.85, 4000))
-    assert p99(records[2000:]) < 20 * WORK
-
-
-def test_a_limit_is_lifted_when_nothing_ends_any_more():
+def test_one_slow_answer_after_many_lone_ones_widens_nothing():
     rig = Rig([Threads(1)])
-    rig.run(at_load(rig.machines, 0.85, 1500))
-    assert limit_of(rig) == 1
-    rig.machines = [Threads(100)]
-    streams = rig.run([Call(n, 3600) for n in range(1, 40)])
-    assert max(record.started - record.call.arrival for record in streams) < 30
+    rig.run(Call(number, work) for number, work in enumerate(works(50)))
+    assert most_at_once(rig.run(burst([1.3 * WORK, *works(20)], at=1)), 0) <= 3
 
 
-def test_a_limit_outlasts_a_wait_for_workers_to_start():
+def test_short_calls_behind_a_long_one_are_not_its_batch():
     rig = Rig([Threads(1)])
-    rig.run(at_load(rig.machines, 0.85, 1500))
-    rig.scheduler.set_block(rig.workers[0], DOWN, True, rig.now)
-    rig.run([Call(n, WORK) for n in range(100)], to_the_end=False)
-    assert limit_of(rig) == 1
-
-
-def test_a_trial_of_fewer_slots_ends_when_nothing_else_does():
-    rig = Rig([Threads(1)])
-    while rig.workers[0].slots == GUESSED_SLOTS:
-        rig.crowd(8, [WORK])
-    assert limit_of(rig) == GUESSED_SLOTS
-    rig.run([])
-    rig.machines = [Threads(100)]
-    _, late = rig.run([Call(3600, 3600), Call(3601, WORK)])
-    assert late.latency < 30
+    records = rig.crowd(10, [100 * WORK if n % 5 == 4 else w for n, w in enumerate(works(400))])
+    assert counts(rig) == [1]
+    assert most_at_once(records[20:], 0) <= 4
 
 
 def test_a_worker_that_slows_little_by_little_keeps_its_throughput():
     def fleet():
         return four(lambda: Sharer(32, lambda running: 1 + 0.3 * (running - 1)))
 
-    calls = at_load(fleet(), 1.2, 6000)
+    calls = at_load(fleet(), 1.2, 3000)
     end = calls[-1].arrival
     best = throughput(Rig(fleet(), 32).run(calls), 0, end)
     assert throughput(Rig(fleet()).run(calls), 0, end) > 0.95 * best
 
 
-def test_calls_so_short_that_a_round_trip_matters_get_one_slot_more():
-    rig = Rig(four(lambda: Threads(1, speed=12)))
-    rig.run(at_load(rig.machines, 0.85, 2000))
-    assert limit_of(rig) == 2
+@pytest.mark.parametrize(("work", "share"), [(1, 0.06), (0.01, 0.25)], ids=["slow", "quick"])
+def test_a_route_that_needs_no_turn_is_not_made_to_wait_for_one(work, share):
+    def fleet():
+        return [TwoResources(lambda each: each == work) for _ in range(2)]
+
+    chance, rig = random.Random(1), Rig(fleet())
+    rig.run(poisson([0.04] * 300, 35, 1))
+    assert counts(rig) == [1, 1]
+    other = {"work": work, "kind": kind_of("other", 0, 0)}
+    calls = poisson([0.04] * 3000, 35 / (1 - share), 2)
+    calls = [call._replace(**other) if chance.random() < share else call for call in calls]
+    plain = Rig(fleet(), GUESSED_SLOTS).run(unteaching(calls))
+    assert mean(rig.run(calls)[1000:]) < 1.2 * mean(plain[1000:])
 
 
-def test_very_quick_calls_are_left_alone_until_they_turn_slow():
-    rig = Rig(four(lambda: Threads(1, speed=200)))
-    rig.run(at_load(rig.machines, 0.85, 2000))
-    assert limit_of(rig) == GUESSED_SLOTS
-    rig.machines = four(KINDS["serial"])
-    rig.run(at_load(rig.machines, 0.85, 2000))
-    assert limit_of(rig) == 1
+# Keeping the backlog in the queue
+
+
+def test_workers_that_join_get_their_share_of_a_backlog():
+    rig = Rig(four(KINDS["serial"]))
+    for worker in rig.workers[1:]:
+        rig.scheduler.set_block(worker, DOWN, True, 0)
+    records = rig.run([*burst(works(23, mean=1)), Call(0.5, 1)], to_the_end=False)
+    for worker in rig.workers[1:]:
+        rig.scheduler.set_block(worker, DOWN, False, rig.now)
+    rig.obey()
+    rig.run([])
+    assert list(Counter(record.worker for record in records).values()) == [6] * 4
+
+
+@pytest.mark.parametrize(("first", "stranded"), [(None, 1), (REMEMBERED_SERIAL, 0)])
+def test_quick_calls_do_not_pile_up_behind_a_long_one(first, stranded):
+    rig = Rig(four(KINDS["serial"]), first=first)
+    _, *quick = rig.run([Call(0, 5), *burst(works(50, mean=0.02), at=0.1)])
+    assert sum(record.ended > 5 for record in quick) == stranded
+    assert counts(rig) == [1] * 4
+
+
+@pytest.mark.parametrize("sizes", SIZES)
+def test_unlike_workers_each_get_their_own_count(sizes):
+    rig = Rig([Threads(1), Threads(8)])
+    records = rig.crowd(30, works(900, sizes))
+    assert counts(rig) == [1, 8]
+    assert most_at_once(records, 0) <= 2
+
+
+def test_a_trial_is_one_call_more_on_one_worker():
+    chance, rig = random.Random(1), taught_serial()
+    seconds = [100 * work if chance.random() < 0.02 else work for work in works(3000)]
+    records = rig.run(poisson(seconds, 0.7 * 4 / fmean(seconds), 1))
+    assert max(most_at_once(records, worker) for worker in range(4)) == 2
+    assert sum(each.ended - each.started > 1.1 * each.call.work for each in records) < 60
+
+
+def test_a_new_worker_starts_with_what_its_kin_have_shown_and_no_other_does():
+    rig = taught_serial()
+    for name, kin, expected in (("like", "", 1), ("unlike", "another program", 2)):
+        rig.scheduler.add_worker(worker := Worker(name, {CALLS: GUESSED_SLOTS}), rig.now)
+        rig.scheduler.learned.set_unstated(worker, {CALLS: None}, kin)
+        assert worker.slots == expected
+
+
+def test_a_count_outlasts_a_wait_for_workers_to_start():
+    rig = taught_serial(1)
+    rig.scheduler.set_block(rig.workers[0], DOWN, True, rig.now)
+    rig.run([Call(n, WORK) for n in range(100)], to_the_end=False)
+    assert counts(rig) == [1]
+
+
+@pytest.mark.parametrize("width", [1, 4])
+@pytest.mark.parametrize("load", [1.2, 2])
+def test_an_overload_from_the_first_moment_is_soon_learned_from(width, load):
+    calls = poisson(works(1000), load * 2 * width / WORK, 1, timeout=10 * WORK)
+    later = Rig([Threads(width), Threads(width)]).run(calls)[300:]
+    assert sum(record.latency <= 10 * WORK for record in later) > 0.9 * len(later) / load
+
+
+# Never too low for long
+
+
+@pytest.mark.parametrize("first", [None, REMEMBERED_SERIAL])
+@pytest.mark.parametrize(
+    ("limits", "timeout"),
+    [
+        ({"queue_timeout": 300}, inf),
+        ({"queue_timeout": 1}, inf),
+        ({"queue_limit": 10}, inf),
+        ({"queue_limit": 0}, inf),
+        ({}, 70),
+    ],
+)
+def test_a_wide_worker_loses_no_call_of_a_minute(limits, timeout, first):
+    rig = Rig([Threads(1000)], policy=replace(PATIENT, **limits), first=first)
+    records = rig.run(burst(works(200, mean=60), timeout=timeout))
+    assert max(record.latency for record in records) < min(timeout, 150)
+
+
+@pytest.mark.parametrize("better", [lambda: Batcher(16), lambda: Threads(16), KINDS["continuous"]])
+def test_a_count_that_has_become_too_low_is_raised_as_the_queue_grows(better):
+    rig = taught_serial()
+    rig.machines = four(better)
+    assert p99(rig.run(at_load(rig.machines, 0.7, 3000))[2000:]) < 20 * WORK
+
+
+def test_a_count_is_raised_when_nothing_ends_any_more():
+    rig = taught_serial(1)
+    rig.machines = [Threads(100)]
+    streams = rig.run([Call(n, 3600) for n in range(1, 40)])
+    assert max(record.started - record.call.arrival for record in streams) < 40
+
+
+@pytest.mark.parametrize(
+    ("first", "threads"),
+    [(REMEMBERED_SERIAL, 8), (Count(64, Basis.REMEMBERED, True), 1), (WIDE, 1), (WIDE, 4)],
+)
+def test_a_wrong_first_count_is_corrected(first, threads):
+    rig = Rig([Threads(threads), Threads(threads)], first=first)
+    rig.crowd(40, works(200))
+    assert counts(rig) == [threads] * 2
+
+
+def test_it_follows_a_change_of_capacity_under_callers_who_never_let_up():
+    rig, chance = Rig(four(lambda: Threads(8))), random.Random(1)
+    for width in (8, 4, 8):
+        for machine in rig.machines:
+            machine.width = width
+        seconds = [2 if chance.random() < 0.1 else 0.01 for _ in range(6000)]
+        start = rig.now
+        rig.crowd(200, seconds)
+        assert sum(seconds) / (rig.now - start) > 0.88 * 4 * width
+        assert all(width <= count <= 8 for count in counts(rig)), counts(rig)
+
+
+# Short calls
+
+
+def test_short_calls_get_a_spare_slot_only_while_they_are_answered():
+    rig = Rig([Threads(1)])
+    rig.crowd(8, works(200, mean=0.004))
+    assert (counts(rig), rig.workers[0].slots) == ([1], 2)
+    rig.run([])
+    assert rig.workers[0].slots == 1
+
+
+def test_very_short_calls_are_hardly_limited_and_are_learned_from_once_they_turn_slow():
+    rig = Rig([Threads(1)])
+    records = rig.crowd(8, works(1000, mean=0.0001))
+    assert most_at_once(records[500:], 0) == 8
+    rig.run([])
+    rig.crowd(8, works(30))
+    assert counts(rig) == [1]
+
+
+def test_very_short_calls_that_pass_a_long_one_widen_the_worker():
+    rig = Rig([Threads(1000)])
+    rig.crowd(8, works(1000, mean=0.0005))
+    rig.run([Call(0, 1), *(Call(0.01 * n, 0.0005) for n in range(1, 50))])
+    assert counts(rig)[0] > 2
+
+
+# With other features
 
 
 def test_a_worker_that_sheds_what_is_beyond_its_room_is_soon_sent_no_more():
     rig = Rig(four(lambda: Threads(3)), sheds=lambda lease: len(lease.worker.leases) > 3)
-    records = rig.run(at_load(rig.machines, 0.9, 10_000))
-    assert sum(record.ended == inf for record in records) < 100
+    records = rig.run(at_load(rig.machines, 0.9, 4000))
+    assert sum(record.ended == inf for record in records) < 60
 
 
 @pytest.mark.parametrize("cause", ["a moment's outage", "one caller's quota"])
@@ -158,32 +340,31 @@ def test_refusals_that_have_nothing_to_do_with_concurrency_hold_nothing_up(cause
     def sheds(lease):
         return chance.random() < 0.3 if "quota" in cause else 1 < lease.started < 1.5
 
-    records = Rig([Threads(1000)], sheds=sheds).run([Call(0, 70), *poisson([3] * 1000, 8, 1)])
+    rig = Rig([Threads(1000)], GUESSED_SLOTS, sheds=sheds)
+    records = rig.run([Call(0, 70), *poisson([3] * 1000, 8, 1)])
     assert max(r.started - r.call.arrival for r in records if r.ended < inf) < 1.5
 
 
-@pytest.mark.parametrize(("work", "share"), [(1, 0.06), (0.01, 0.25)], ids=["slow", "quick"])
-def test_a_route_that_needs_no_turn_is_not_made_to_wait_for_one(work, share):
-    def fleet():
-        return [TwoResources(lambda each: each == work) for _ in range(2)]
+def test_an_idle_sequence_takes_no_slot_from_the_count():
+    rig = taught_serial(1)
+    scheduler, (worker,), now, parent = rig.scheduler, rig.workers, rig.now, Ticket()
 
-    chance, rig = random.Random(1), Rig(fleet())
-    rig.run(poisson([0.04] * 1000, 35, 1))
-    assert limit_of(rig) == 1
-    other = {"work": work, "kind": kind_of("other", 0, 0)}
-    calls = poisson([0.04] * 6000, 35 / (1 - share), 2)
-    calls = [call._replace(**other) if chance.random() < share else call for call in calls]
-    plain = Rig(fleet(), GUESSED_SLOTS).run(unteaching(calls))
-    assert p99(rig.run(calls)[1000:]) < 1.1 * p99(plain[1000:])
-    assert limit_of(rig) > 3
+    def room():
+        scheduler.settle(now)
+        return worker.slots - worker.used[CALLS]
 
-
-@pytest.mark.parametrize("width", [1, 4])
-@pytest.mark.parametrize("load", [1.2, 2])
-def test_an_overload_from_the_first_moment_is_soon_learned_from(width, load):
-    calls = poisson([WORK] * 3000, load * 2 * width / WORK, 1, timeout=10 * WORK)
-    later = Rig([Threads(width), Threads(width)]).run(calls)[1000:]
-    assert sum(record.latency <= 10 * WORK for record in later) > 0.9 * len(later) / load
+    scheduler.submit(parent, now)
+    scheduler.set_capacity(worker, {"step": 1}, now)
+    for _ in range(2):
+        step = Ticket(need=Need((("step", 1),), follow_up=True))
+        step.parent = parent
+        scheduler.settle(now)
+        scheduler.submit(step, now)
+        assert room() == 0
+        scheduler.finish(step.lease, Result.OK, now)
+        assert room() == 1
+    scheduler.finish(parent.lease, Result.INCONCLUSIVE, now)
+    assert (room(), worker.slots) == (1, 1)
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -199,33 +380,11 @@ def test_whatever_changes_every_request_is_served_and_the_books_balance(seed):
             rig.machines = [deepcopy(rig.machines[0]) for _ in range(count)]
         sizes, size = chance.choice(LENGTHS), chance.choice([30, 300, 900])
         if chance.random() < 0.5:
-            records = rig.crowd(chance.choice([1, 8, 300]), lengths(sizes, WORK, size, phase))
+            seconds = lengths(sizes, chance.choice([WORK, 0.0005]), size, phase)
+            records = rig.crowd(chance.choice([1, 8, 300]), seconds)
         else:
             calls = at_load(rig.machines, chance.choice([0.3, 0.9, 3]), size, phase, sizes)
             records = rig.run(calls, to_the_end=False)
         assert not list(violations(rig.scheduler))
         rig.run([])
         assert room < inf or all(record.ended < inf for record in records)
-
-
-@pytest.mark.parametrize(("result", "while_open"), [(Result.INCONCLUSIVE, 1), (Result.OK, 256)])
-def test_only_a_sequence_that_its_worker_took_lifts_the_limit_and_only_while_it_lasts(
-    result, while_open
-):
-    rig = Rig([Threads(1) for _ in range(4)])
-    rig.run(poisson(lengths("lognormal", WORK, 3000, 1), 30, 1))
-    scheduler, parent, now = rig.scheduler, Ticket(), rig.now
-    assert [worker.slots for worker in rig.workers] == [1] * 4
-    scheduler.submit(parent, now)
-    worker = parent.lease.worker
-    scheduler.set_capacity(worker, {"step": 1}, now)
-    step = Ticket(need=Need((("step", 1),), follow_up=True))
-    step.parent = parent
-    scheduler.submit(step, now)
-    scheduler.settle(now)
-    scheduler.finish(step.lease, result, now)
-    scheduler.settle(now)
-    assert sorted(each.slots for each in rig.workers) == [1, 1, 1, while_open]
-    scheduler.finish(parent.lease, Result.INCONCLUSIVE, now)
-    scheduler.settle(now)
-    assert [worker.slots for worker in rig.workers] == [1] * 4

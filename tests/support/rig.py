@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from math import ceil, inf
 from typing import Any, NamedTuple
 
@@ -79,7 +80,7 @@ class Rig:
             deadline = self.now + call.timeout
             ticket = Ticket(record, deadline=deadline, hints=call.hints, kind=call.kind)
             self.scheduler.submit(ticket, self.now)
-            self._obey()
+            self.obey()
         if to_the_end:
             self._pass_time(inf)
         return records
@@ -103,15 +104,15 @@ class Rig:
             self.now = max(due, self.now)
             if due < machine.next_due:
                 scheduler.tick(self.now)
-                self._obey()
+                self.obey()
                 continue
             for number in machine.finish(self.now):
                 lease = self._leases.pop(number)
                 lease.ticket.owner.ended = self.now
                 scheduler.finish(lease, OK, self.now)
-                self._obey()
+                self.obey()
 
-    def _obey(self) -> None:
+    def obey(self) -> None:
         self.scheduler.settle(self.now)
         while self.scheduler.commands:
             if isinstance(command := self.scheduler.commands.popleft(), Start):
@@ -131,6 +132,18 @@ class Rig:
 def poisson(works: Iterable[float], rate: float, seed: int, **fields: Any) -> list[Call]:
     chance, time = random.Random(f"arrivals {seed}"), 0.0
     return [Call(time := time + chance.expovariate(rate), work, **fields) for work in works]
+
+
+def uneven(works: Iterable[float], seed: int) -> list[float]:
+    """No two real calls take exactly as long."""
+    chance = random.Random(seed)
+    return [work * chance.uniform(0.99, 1.01) for work in works]
+
+
+def most_at_once(records: Iterable[Record], worker: int) -> int:
+    own = [record for record in records if record.worker == worker]
+    changes = sorted([(each.started, 1) for each in own] + [(each.ended, -1) for each in own])
+    return max(accumulate(change for _, change in changes), default=0)
 
 
 def unteaching(calls: Iterable[Call]) -> list[Call]:
