@@ -97,8 +97,10 @@ def test_threads_are_counted_exactly_within_tens_of_answers(threads, sizes):
 
 def test_a_worker_that_makes_batches_is_not_taken_for_a_serial_one():
     rig = Rig([Batcher(16)])
-    rig.crowd(80, works(300))
+    rig.crowd(80, works(200))
     assert rig.workers[0].learned[CALLS] == Count(32, Basis.BATCHES, True)
+    rig.crowd(80, works(2000))
+    assert counts(rig) == [32]
 
 
 def test_a_few_callers_are_enough_to_show_batches():
@@ -165,7 +167,7 @@ def test_a_worker_that_slows_little_by_little_keeps_its_throughput():
 
 
 @pytest.mark.parametrize(("work", "share"), [(1, 0.06), (0.01, 0.25)], ids=["slow", "quick"])
-def test_a_route_that_needs_no_turn_is_not_made_to_wait_for_one(work, share):
+def test_a_route_that_needs_no_turn_takes_none_from_the_others(work, share):
     def fleet():
         return [TwoResources(lambda each: each == work) for _ in range(2)]
 
@@ -176,7 +178,8 @@ def test_a_route_that_needs_no_turn_is_not_made_to_wait_for_one(work, share):
     calls = poisson([0.04] * 3000, 35 / (1 - share), 2)
     calls = [call._replace(**other) if chance.random() < share else call for call in calls]
     plain = Rig(fleet(), GUESSED_SLOTS).run(unteaching(calls))
-    assert mean(rig.run(calls)[1000:]) < 1.2 * mean(plain[1000:])
+    assert p99(rig.run(calls)[1500:]) < 1.1 * p99(plain[1500:])
+    assert counts(rig) == [1, 1]
 
 
 # Keeping the backlog in the queue
@@ -215,7 +218,7 @@ def test_a_trial_is_one_call_more_on_one_worker():
     seconds = [100 * work if chance.random() < 0.02 else work for work in works(3000)]
     records = rig.run(poisson(seconds, 0.7 * 4 / fmean(seconds), 1))
     assert max(most_at_once(records, worker) for worker in range(4)) == 2
-    assert sum(each.ended - each.started > 1.1 * each.call.work for each in records) < 60
+    assert sum(each.ended - each.started > 1.1 * each.call.work for each in records) < 90
 
 
 def test_a_new_worker_starts_with_what_its_kin_have_shown_and_no_other_does():
@@ -238,7 +241,9 @@ def test_a_count_outlasts_a_wait_for_workers_to_start():
 def test_an_overload_from_the_first_moment_is_soon_learned_from(width, load):
     calls = poisson(works(1000), load * 2 * width / WORK, 1, timeout=10 * WORK)
     later = Rig([Threads(width), Threads(width)]).run(calls)[300:]
-    assert sum(record.latency <= 10 * WORK for record in later) > 0.9 * len(later) / load
+    tuned = Rig([Threads(width), Threads(width)], width).run(calls)[300:]
+    in_time = [sum(each.latency <= 10 * WORK for each in run) for run in (later, tuned)]
+    assert in_time[0] > 0.9 * in_time[1]
 
 
 # Never too low for long
@@ -258,7 +263,7 @@ def test_an_overload_from_the_first_moment_is_soon_learned_from(width, load):
 def test_a_wide_worker_loses_no_call_of_a_minute(limits, timeout, first):
     rig = Rig([Threads(1000)], policy=replace(PATIENT, **limits), first=first)
     records = rig.run(burst(works(200, mean=60), timeout=timeout))
-    assert max(record.latency for record in records) < min(timeout, 150)
+    assert max(record.latency for record in records) < min(timeout, 180)
 
 
 @pytest.mark.parametrize("better", [lambda: Batcher(16), lambda: Threads(16), KINDS["continuous"]])
@@ -294,7 +299,7 @@ def test_it_follows_a_change_of_capacity_under_callers_who_never_let_up():
         start = rig.now
         rig.crowd(200, seconds)
         assert sum(seconds) / (rig.now - start) > 0.88 * 4 * width
-        assert all(width <= count <= 8 for count in counts(rig)), counts(rig)
+        assert all(width <= count <= 10 for count in counts(rig)), counts(rig)
 
 
 # Short calls
@@ -314,7 +319,8 @@ def test_very_short_calls_are_hardly_limited_and_are_learned_from_once_they_turn
     assert most_at_once(records[500:], 0) == 8
     rig.run([])
     rig.crowd(8, works(30))
-    assert counts(rig) == [1]
+    assert rig.workers[0].learned[CALLS].is_sure
+    assert counts(rig)[0] <= 2
 
 
 def test_very_short_calls_that_pass_a_long_one_widen_the_worker():

@@ -34,6 +34,7 @@ LEAST_JOINED: Final = 2  # One call may end with another by chance.
 LEAST_BUNCHES: Final = 4
 LEAST_WAITED: Final = 2
 MOST_SPEED_UP: Final = 1.6  # The quickest latency, against the mean work.
+LEAST_ON_A_SIDE: Final = 3
 LEAST_OVERLAP: Final = 1.12
 
 
@@ -64,7 +65,7 @@ class Fit:
         likeliest = self.batch or self._likeliest()
         if likeliest < self.top and self._replay.answers_above(likeliest) < LEAST_WAITED:
             return 0
-        return min(ceil(most * self.overlap), GUESSED_SLOTS)
+        return most
 
     @property
     def at_once(self) -> int:
@@ -72,6 +73,16 @@ class Fit:
         best = max(self._best if self.batch else -inf, max(self._in_turn.values()))
         allowed = [slots for slots, each in self._in_turn.items() if each > best - REFUTED]
         return min(allowed, default=self.top)
+
+    def free_route(self) -> int | None:
+        """A route whose calls run beside the others, though those take turns."""
+        likeliest, best, found = self._likeliest(), self._best + REFUTED, None
+        for route in self._replay.routes:
+            for slots in {1, self._known or 1, max(likeliest // 2, 1), max(likeliest - 1, 1)}:
+                value = score(self._replay.works(self._replay.turns(slots, route))).value
+                if value > best:
+                    best, found = value, route
+        return found
 
     def answers_above(self, level: int) -> int:
         return self._replay.answers_above(level)
@@ -164,22 +175,23 @@ class Fit:
             self._best, self.work = found, work
         return found
 
-    def _overlap(self) -> float:
+    def _overlap(self) -> float | None:
         """Part of a call may need no turn, as its way over the network needs none.
 
         Calls that waited then seem quicker than the others, and it takes more to fill the slots.
+        This is how many times more, or None if there are too few calls of either kind to say.
         """
         slots = self._likeliest()
         if self.batch or slots == self.top:
-            return 1.0
+            return None
         works = self._replay.works(self._turns[slots])
         sides: tuple[list[float], list[float]] = ([], [])
         for number, call in enumerate(works.calls):
             if call.is_answer:
                 seconds = max(works.seconds[number], works.blurs[number])
                 sides[call.level > slots].append(log(seconds))
-        if min(len(sides[0]), len(sides[1])) < 4:
-            return 1.0
+        if min(len(sides[0]), len(sides[1])) < LEAST_ON_A_SIDE:
+            return None
         means = [sum(side) / len(side) for side in sides]
         squares = sum([(each - means[n]) ** 2 for n in (0, 1) for each in sides[n]])
         variance = squares / (len(sides[0]) + len(sides[1]) - 2)

@@ -58,7 +58,8 @@ class LearnedLimit(Plugin):
                 self._drop(learner)
         for resource in firsts.keys() - {each.resource for each in kept}:
             peers = self._kin.setdefault((kin, resource), Peers())
-            learner = Learner(worker, resource, firsts[resource] or peers.count_for_a_newcomer())
+            first = firsts[resource] or peers.count_for_a_newcomer()
+            learner = Learner(worker, resource, first, peers.free_routes)
             self._peers[learner], peers.learners[learner] = peers, None
             kept.append(learner)
             self.apply(learner)

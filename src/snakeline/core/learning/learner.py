@@ -3,6 +3,7 @@
 from math import ceil, inf
 from typing import Final
 
+from snakeline.core.costs import route_of
 from snakeline.core.learning.pace import Pace
 from snakeline.core.learning.timeline import Timeline
 from snakeline.core.learning.trial import Trial
@@ -24,7 +25,10 @@ SHORTEST_SILENCE: Final = 0.02
 
 
 class Learner:
-    def __init__(self, worker: Worker, resource: str, count: Count) -> None:
+    def __init__(
+        self, worker: Worker, resource: str, count: Count, free_routes: dict[int, float]
+    ) -> None:
+        self.free_routes = free_routes  # Its kin's routes that need no turn, and until when.
         self.worker = worker
         self.resource = resource  # The limit is on this, and the calls are those that claim it.
         self.count = self.first = count
@@ -34,6 +38,7 @@ class Learner:
 
         self.at_once = 1  # How many calls it has been seen to run at once.
         self.work = inf  # The mean seconds of a call, without any wait inside the worker.
+        self.overlap = 1.0  # How many calls it takes to keep one slot busy.
         self.longest = 0.0  # The longest recent latency.
         self.answers = 0  # Since it got its count, or that was confirmed.
         self.answered = -inf  # When a call last ended.
@@ -42,7 +47,7 @@ class Learner:
         self.serial_until = -inf  # Until then, answers that come together are no batch.
 
         self.spare = 0  # Slots on top of the count, while it answers short calls.
-        self.idle: set[object] = set()  # Open sequences, which hold slots while they do no work.
+        self.idle: set[object] = set()  # Idle sequences and free routes' calls, which take no turn.
         self.is_dipping = False  # It is held at one call, to show how long a call takes alone.
         self.is_resting = False  # Its calls are too short to learn from, so none is written down.
         self._has_answered_enough = False  # To know that its calls are short.
@@ -64,7 +69,7 @@ class Learner:
 
     @property
     def held(self) -> int:
-        """The slots that its worker has in use, without those of idle sequences."""
+        """The slots that its worker has in use, without those that take no turn."""
         return self.worker.used[self.resource] - len(self.idle)
 
     @property
@@ -106,13 +111,21 @@ class Learner:
         self.longest = max(latency, 0.999 * self.longest)
         self.answers += 1
         self._has_answered_enough = self._has_answered_enough or self.answers >= LEAST_SHORT_CALLS
-        self.trial.note_answer(call.level - self.count.slots)
+        self.trial.note_answer(call.level - self.count.slots, call.route)
         if self.is_dipping and call.level == 1:
             self.is_dipping = False
             self.pace.restart(1, now)
         if call.level > 1 or self.timeline.running:  # A call that ran alone shows nothing yet.
             self.pace.note_answer(call.level, latency, now)
         return True
+
+    def needs_no_turn(self, kind: int, now: float) -> bool:
+        until = self.free_routes.get(route_of(kind))
+        if until is not None and until < now:
+            del self.free_routes[route_of(kind)]
+            self.trial.forget_routes()
+            return False
+        return until is not None
 
     def end_unwritten(self, latency: float, oldest: float, now: float) -> None:
         """A call has ended while it rests. `oldest` is when the oldest that runs was sent."""
@@ -136,6 +149,7 @@ class Learner:
 
     def try_more(self, now: float) -> None:
         if not self.trial.is_open:
+            self.trial.begin(self.timeline.common_routes())
             self.timeline.keep(KEPT_FOR_A_TRIAL + 2 * self.count.slots)
         if not self.trial.step:
             self.pace.restart(1 + self.trial.answers // 6, now)

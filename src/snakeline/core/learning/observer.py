@@ -30,6 +30,13 @@ class Observer(Plugin):
             return
         if ticket.parent is not None:
             self._set_idle(learner, ticket.parent, False)
+        elif (
+            learner.free_routes
+            and ticket.kind is not None
+            and learner.needs_no_turn(ticket.kind, now)
+        ):
+            self._set_idle(learner, ticket, True)
+            return
         if learner.is_resting or not _is_work(lease):
             return
         learner.begin(lease, ticket.kind, now)
@@ -50,7 +57,7 @@ class Observer(Plugin):
             self._learned.note_answer(learner)
         if ticket.parent is not None:
             self._set_idle(learner, ticket.parent, True)
-        elif ticket.kind is None:
+        elif learner.idle:
             self._set_idle(learner, ticket, False)
 
     # Other dispatchers' leases
@@ -101,7 +108,8 @@ class Observer(Plugin):
             return
         for each in lease.worker.leases:  # Its timeline begins with what runs.
             is_its_own = each is not lease and _is_work(each) and self._learner_of(each) is learner
-            if is_its_own and each not in learner.timeline.running:
+            is_listed = each in learner.timeline.running or each.ticket in learner.idle
+            if is_its_own and not is_listed:
                 learner.timeline.begin(each, each.ticket.kind, each.started)
 
     def _learner_of(self, lease: Lease) -> Learner | None:
@@ -111,11 +119,11 @@ class Observer(Plugin):
         holder = ticket if ticket.parent is None else ticket.parent
         return self._learned.learner_for(lease.worker, holder.need.claims)
 
-    def _set_idle(self, learner: Learner, sequence: Ticket | str, is_idle: bool) -> None:
-        if is_idle and (isinstance(sequence, str) or sequence.lease is not None):
-            learner.idle.add(sequence)
-        elif sequence in learner.idle:
-            learner.idle.remove(sequence)
+    def _set_idle(self, learner: Learner, holder: Ticket | str, is_idle: bool) -> None:
+        if is_idle and (isinstance(holder, str) or holder.lease is not None):
+            learner.idle.add(holder)
+        elif holder in learner.idle:
+            learner.idle.remove(holder)
         else:
             return
         self._learned.apply(learner)

@@ -23,6 +23,7 @@ class Peers:
 
     def __init__(self) -> None:
         self.learners: dict[Learner, None] = {}
+        self.free_routes: dict[int, float] = {}
         self.on_trial: Learner | None = None
         self._shared = NARROW  # The latest count that one of them has shown.
         self.make_batches = False

@@ -4,7 +4,7 @@ A count that is too low is the worse fault, since it wastes the worker and no ca
 ceiling takes stronger evidence than a widening does.
 """
 
-from math import inf
+from math import ceil, inf
 from typing import Final
 
 from snakeline.core.learning.fit import BEYOND_DOUBT, REFUTED, Fit
@@ -26,6 +26,7 @@ REST_AFTER: Final = 32
 # sent this many at once, and that is believed for so many seconds.
 DEEP: Final = 8
 SERIAL_FOR: Final = 900.0
+FREE_FOR: Final = 900.0  # How long a route is believed to need no turn.
 
 
 def review(learner: Learner, peers_batch: bool, needs_check: bool, now: float) -> bool:
@@ -43,8 +44,14 @@ def review(learner: Learner, peers_batch: bool, needs_check: bool, now: float) -
         return False
     makes_batches = False if now < learner.serial_until else peers_batch or None
     fit = Fit(replay, count.slots if count.is_ceiling else 0, makes_batches)
+    if (route := fit.free_route()) is not None:
+        learner.free_routes[route] = now + FREE_FOR
+        learner.timeline.restart(now)
+        return False
     learner.at_once, learner.work, ceiling = fit.at_once, fit.work, fit.ceiling
+    learner.overlap = fit.overlap or learner.overlap
     if ceiling and not fit.batch:
+        ceiling = min(ceil(ceiling * learner.overlap), max(fit.top, ceiling))
         needs_check = needs_check or count.basis is Basis.WAITS
         is_unchecked = needs_check and replay.answers_above(ceiling + 1) < CHECKS
         # A worker that slows with each call has a ceiling too, but that is no reason to widen it.
@@ -111,9 +118,9 @@ def _review_ceiling(learner: Learner, fit: Fit, ceiling: int, now: float) -> boo
     is_a_deep_cut = is_sure and slots > DEEP and 4 * ceiling < 3 * slots
     if is_a_deep_cut and fit.odds_against_from(slots) < 2 * BEYOND_DOUBT:
         ceiling = 0
-    is_asked = (trial.answers > 0 or not is_sure) and not trial.checks_left
+    is_asked = trial.is_complete if trial.is_open else not is_sure
 
-    if ceiling and (ceiling < slots or is_too_low or fit.overlap > 1):
+    if ceiling and (ceiling < slots or is_too_low or (ceiling > slots and learner.overlap > 1)):
         _conclude(learner, fit, ceiling, now)
     elif is_too_low and fit.batch:
         _widen_for_batches(learner, fit, now)
@@ -128,7 +135,8 @@ def _review_ceiling(learner: Learner, fit: Fit, ceiling: int, now: float) -> boo
 
 def _conclude(learner: Learner, fit: Fit, slots: int, now: float) -> None:
     is_confirmed = slots == learner.count.slots and learner.count.is_sure
-    learner.adopt(Count(slots, Basis.BATCHES if fit.batch else Basis.ANSWERS, True), now)
+    found = Count(slots, Basis.BATCHES if fit.batch else Basis.ANSWERS, True)
+    learner.adopt(learner.count if is_confirmed and not fit.batch else found, now)
     learner.trial.begin_rest(is_confirmed, now)
     if is_confirmed:
         learner.pace.restart(learner.trial.rest * slots, now)

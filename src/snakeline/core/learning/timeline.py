@@ -1,10 +1,13 @@
 """One worker's latest calls: when each was sent, and when it ended."""
 
-from collections import deque
+from collections import Counter, deque
 from math import inf
 from typing import Final
 
+from snakeline.core.costs import route_of
+
 SHORTEST: Final = 1e-6
+MOST_ROUTES: Final = 4
 
 
 class Call:
@@ -13,6 +16,7 @@ class Call:
         self.sent = sent
         self.ended = inf
         self.kind = kind  # Calls of one kind should take about as long.
+        self.route = None if kind is None else route_of(kind)
         self.level = level  # How many the worker had, once it had this one.
         self.is_answer = False  # Only a whole answer shows how long its work takes.
         self.paused = 0.0  # Seconds that it waited in another pool's queue.
@@ -42,6 +46,12 @@ class Timeline:
             call.ended, call.is_answer = max(now, call.sent + SHORTEST), is_answer
             self.ended.append(call)
         return call
+
+    def common_routes(self) -> list[int]:
+        """The few with the most calls, if there are several."""
+        counts = Counter([call.route for call in [*self.ended, *self.running.values()]])
+        routes = [each for each, n in counts.most_common(MOST_ROUTES) if each is not None and n > 1]
+        return routes if len(routes) > 1 else []
 
     def restart(self, now: float) -> None:
         self.ended.clear()
