@@ -103,6 +103,14 @@ def test_a_worker_that_makes_batches_is_not_taken_for_a_serial_one():
     assert counts(rig) == [32]
 
 
+@pytest.mark.parametrize("seed", [9, 13])
+def test_batches_of_uneven_calls_are_not_later_taken_for_a_serial_workers_answers(seed):
+    rig = Rig(four(KINDS["batches"]))
+    rig.run(at_load(rig.machines, 0.85, 600, seed))
+    rig.run(Call(0, work) for work in works(2000, "lognormal", -seed))
+    assert min(counts(rig)) >= 32
+
+
 def test_a_few_callers_are_enough_to_show_batches():
     rig = Rig([Batcher(16)])
     rig.crowd(4, works(20))

@@ -27,11 +27,10 @@ DRAGS: Final = (0.02, 0.05, 0.12, 0.3, 0.6)
 UNEVEN: Final = 0.5
 SHARING_FACTOR: Final = 4
 NEARLY_ALL: Final = 0.95
-GROWTHS: Final = (0.0, 0.3, 1.0)  # Of a batch's time with its size, as powers.
+BATCH_GROWTH: Final = 0.3  # A batch's time may go with its size to this power.
 BATCH_MARGIN: Final = 2.0  # A penalty, as batches can explain almost anything.
 IN_STEP: Final = 0.1  # The spread of times that count as even.
 LEAST_JOINED: Final = 2  # One call may end with another by chance.
-LEAST_BUNCHES: Final = 4
 LEAST_WAITED: Final = 2
 MOST_SPEED_UP: Final = 1.6  # The quickest latency, against the mean work.
 LEAST_ON_A_SIDE: Final = 3
@@ -145,21 +144,17 @@ class Fit:
         if batches.joined < LEAST_JOINED:
             return
         margin = -BEYOND_DOUBT if makes_batches else BATCH_MARGIN
-        flat, growing, in_turn = [batches.works(each, margin) for each in GROWTHS]
-        is_even = score(flat).spread < IN_STEP
-        if not makes_batches and is_even and 2 * batches.late >= batches.bunches:
+        flat, growing = batches.works(0.0, margin), batches.works(BATCH_GROWTH, margin)
+        may_be_threads = batches.largest <= self._known or score(flat).spread < IN_STEP
+        if not makes_batches and may_be_threads and 2 * batches.late >= batches.bunches:
             return  # Threads that keep in step look just like such batches.
-        gaining = max([flat, growing], key=score)
-        found = score(gaining).value
-        # A batch that takes as long as its calls would one by one is only answers sent together.
-        gains_nothing = score(in_turn).value > found + BEYOND_DOUBT
-        if makes_batches is False or (gains_nothing and batches.bunches >= LEAST_BUNCHES):
-            found = self._try(1, max([in_turn, gaining], key=score))
-            self._in_turn[1] = max(found, self._in_turn[1])
-        else:
-            count = 2 * batches.largest if batches.was_full else GUESSED_SLOTS
-            if found > self._best and self._try(min(count, GUESSED_SLOTS), gaining) == found:
-                self.batch = batches.largest
+        works = max([flat, growing], key=score)
+        if makes_batches is False:  # It is serial, and only sends its answers in bunches.
+            self._in_turn[1] = max(self._try(1, works), self._in_turn[1])
+            return
+        best, count = self._best, 2 * batches.largest if batches.was_full else GUESSED_SLOTS
+        if score(works).value > best and self._try(min(count, GUESSED_SLOTS), works) > best:
+            self.batch = batches.largest
 
     def _try(self, count: int, works: Works, shares: bool = False) -> float:
         # A pause on either side bunches answers, and their gaps then look like very short works.

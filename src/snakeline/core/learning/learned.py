@@ -39,6 +39,7 @@ class LearnedLimit(Plugin):
         self._costs = costs
         self._rush = Rush()
         self._last_wait = -inf
+        self._has_deadlines = False  # Going by the latest ticket that had to wait.
         self._next_look = 0.0  # For a rush.
         self._timers: dict[Learner, float] = {}
 
@@ -124,7 +125,7 @@ class LearnedLimit(Plugin):
 
     def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
         if self.learners:
-            self._last_wait = now
+            self._last_wait, self._has_deadlines = now, ticket.deadline != inf
             self._rush.note_wait(self.control.queue.length + self._costs.running, now)
 
     def on_change(self, worker: Worker, now: float) -> None:
@@ -180,6 +181,7 @@ class LearnedLimit(Plugin):
             rush = self._rush_for(learner, now) if waiting > count.slots else 0.0
             if waiting and not count.is_sure:
                 peers.catch_up(learner, rush, now)
+            peers.order_matters = self._has_deadlines or queue.shares.are_contested
             is_fed = now - self._last_wait < learner.usual
             peers.consider_trial(learner, waiting, is_fed, rush, now)
         if learner.limit != learner.applied or learner.count is not count:

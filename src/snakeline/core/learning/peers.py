@@ -4,12 +4,13 @@ from math import ceil, inf
 from typing import Final
 
 from snakeline.core.learning.learner import Learner
-from snakeline.core.learning.trial import AT_LEAST_EVERY, CHECKS
+from snakeline.core.learning.trial import AT_LEAST_EVERY, CHECKS, FIRST_REST
 from snakeline.core.need import GUESSED_SLOTS
 from snakeline.core.slot_count import NARROW, Basis, Count
 
 CHECK_AT_LEAST_EVERY: Final = 900.0
 FIRST_CHECK_REST: Final = 1.0  # In a rush. Each check makes it four times that.
+ORDERED_REST: Final = 8
 PUT_OFF: Final = 24  # The answers for which a check waits for a long queue.
 OVERLOAD: Final = 1.5  # A rush needs this many times the slots that there are.
 HEADROOM: Final = 2.5  # A rush gets this many times the slots that it needs,
@@ -27,6 +28,7 @@ class Peers:
         self.on_trial: Learner | None = None
         self._shared = NARROW  # The latest count that one of them has shown.
         self.make_batches = False
+        self.order_matters = False  # Whether tickets have deadlines, or differ in their claims.
         self._checked = -inf
         self._check_due = -inf
         self._check_rest = FIRST_CHECK_REST
@@ -114,7 +116,9 @@ class Peers:
         if waiting > 2 * max(self._longest_queue, learner.count.slots * len(self.learners)):
             self._longest_queue = float(waiting)
             return True
-        if now >= trial.due or learner.answers >= trial.rest * learner.count.slots:
+        # In a trial, nobody can pass what is already in the worker.
+        rest = trial.rest * (ORDERED_REST if self.order_matters and trial.rest > FIRST_REST else 1)
+        if now >= trial.due or learner.answers >= rest * learner.count.slots:
             self._longest_queue *= 0.9
             return True
         return False

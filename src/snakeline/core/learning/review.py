@@ -7,7 +7,7 @@ ceiling takes stronger evidence than a widening does.
 from math import ceil, inf
 from typing import Final
 
-from snakeline.core.learning.fit import BEYOND_DOUBT, REFUTED, Fit
+from snakeline.core.learning.fit import BEYOND_DOUBT, REFUTED, UNLIKELY, Fit
 from snakeline.core.learning.learner import TOO_SHORT, Learner
 from snakeline.core.learning.replay import Replay
 from snakeline.core.learning.trial import CHECKS, FIRST_REST
@@ -119,6 +119,8 @@ def _review_ceiling(learner: Learner, fit: Fit, ceiling: int, now: float) -> boo
     if is_a_deep_cut and fit.odds_against_from(slots) < 2 * BEYOND_DOUBT:
         ceiling = 0
     is_asked = trial.is_complete if trial.is_open else not is_sure
+    # It takes less to uphold a count than to find one.
+    is_upheld = is_sure and fit.odds_against_from(fit.top) >= UNLIKELY
 
     if ceiling and (ceiling < slots or is_too_low or (ceiling > slots and learner.overlap > 1)):
         _conclude(learner, fit, ceiling, now)
@@ -126,7 +128,7 @@ def _review_ceiling(learner: Learner, fit: Fit, ceiling: int, now: float) -> boo
         _widen_for_batches(learner, fit, now)
     elif is_too_low and fit.runs_more_than(slots) and fit.odds_against_from(fit.top) < PLAUSIBLE:
         _widen(learner, now)
-    elif ceiling and is_asked and odds < PLAUSIBLE:
+    elif is_asked and odds < PLAUSIBLE and (ceiling or is_upheld):
         _conclude(learner, fit, slots, now)
     else:
         return False
