@@ -11,6 +11,7 @@ from snakeline.core.slot_count import NARROW, Basis, Count
 CHECK_AT_LEAST_EVERY: Final = 900.0
 FIRST_CHECK_REST: Final = 1.0  # In a rush. Each check makes it four times that.
 ORDERED_REST: Final = 8
+LONG_QUEUE: Final = 6  # Against the slots of all the workers.
 PUT_OFF: Final = 24  # The answers for which a check waits for a long queue.
 OVERLOAD: Final = 1.5  # A rush needs this many times the slots that there are.
 HEADROOM: Final = 2.5  # A rush gets this many times the slots that it needs,
@@ -110,14 +111,17 @@ class Peers:
             each.trial.checks_left, each.trial.has_passed_check = 0, False
 
     def _is_trial_due(self, learner: Learner, waiting: int, now: float) -> bool:
-        trial = learner.trial
+        trial, slots = learner.trial, learner.count.slots * len(self.learners)
         if trial.is_open or trial.checks_left or not learner.count.is_sure:
             return True
-        if waiting > 2 * max(self._longest_queue, learner.count.slots * len(self.learners)):
+        if waiting > 2 * max(self._longest_queue, slots):
             self._longest_queue = float(waiting)
             return True
-        # In a trial, nobody can pass what is already in the worker.
-        rest = trial.rest * (ORDERED_REST if self.order_matters and trial.rest > FIRST_REST else 1)
+        rest = trial.rest
+        if self.order_matters and rest > FIRST_REST:
+            rest *= ORDERED_REST  # Nobody can pass what a trial has put into a worker.
+        elif waiting > LONG_QUEUE * slots:
+            rest = min(rest, 4 * FIRST_REST)  # A count that is too low now costs most.
         if now >= trial.due or learner.answers >= rest * learner.count.slots:
             self._longest_queue *= 0.9
             return True
