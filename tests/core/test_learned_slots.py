@@ -158,8 +158,8 @@ def test_one_slow_answer_after_many_lone_ones_widens_nothing():
 
 
 def test_short_calls_behind_a_long_one_are_not_its_batch():
-    rig = Rig([Threads(1)])
-    records = rig.crowd(10, [100 * WORK if n % 5 == 4 else w for n, w in enumerate(works(400))])
+    chance, rig = random.Random(1), Rig([Threads(1)])
+    records = rig.crowd(10, [2 if chance.random() < 0.2 else w for w in works(400, mean=0.02)])
     assert counts(rig) == [1]
     assert most_at_once(records[20:], 0) <= 4
 
@@ -187,6 +187,16 @@ def test_a_route_that_needs_no_turn_takes_none_from_the_others(work, share):
     calls = [call._replace(**other) if chance.random() < share else call for call in calls]
     plain = Rig(fleet(), GUESSED_SLOTS).run(unteaching(calls))
     assert p99(rig.run(calls)[1500:]) < 1.1 * p99(plain[1500:])
+    assert counts(rig) == [1, 1]
+
+
+def test_quick_calls_with_ids_in_their_paths_do_not_make_a_serial_worker_look_wide():
+    chance, rig = random.Random(1), Rig([TwoResources(lambda work: work < 0.01) for _ in range(2)])
+    calls = [
+        call._replace(work=0.002, kind=kind_of(number, 0, 0)) if chance.random() < 0.3 else call
+        for number, call in enumerate(poisson(works(1500), 24, 1))
+    ]
+    rig.run(calls)
     assert counts(rig) == [1, 1]
 
 
@@ -279,6 +289,41 @@ def test_a_count_that_has_become_too_low_is_raised_as_the_queue_grows(better):
     rig = taught_serial()
     rig.machines = four(better)
     assert p99(rig.run(at_load(rig.machines, 0.7, 3000))[2000:]) < 20 * WORK
+
+
+def test_a_deadline_on_a_new_route_is_not_judged_by_the_quick_calls_of_another():
+    rig = Rig([Threads(1000)])
+    rig.run(Call(number, 0.02) for number in range(20))
+    records = rig.run(burst([3] * 40, kind=kind_of("other", 0, 0), timeout=4))
+    assert max(record.latency for record in records) < 4
+
+
+def test_a_worker_that_comes_back_wide_loses_no_request():
+    rig = Rig([Threads(1)], policy=replace(PATIENT, queue_timeout=30))
+    rig.crowd(3, works(40, mean=3))
+    rig.run([])
+    assert rig.workers[0].learned[CALLS].is_sure
+    for is_down in (True, False):
+        rig.scheduler.set_block(rig.workers[0], DOWN, is_down, rig.now)
+        rig.obey()
+    assert not rig.workers[0].learned[CALLS].is_sure
+    rig.machines = [Threads(1000)]
+    assert all(record.ended < inf for record in rig.run(burst([40] * 60)))
+
+
+def test_a_subscription_does_not_keep_a_serial_worker_out_of_service():
+    rig = Rig([TwoResources(lambda work: work > 100) for _ in range(2)])
+    rig.crowd(8, works(200))
+    rig.run([])
+    subscription = Call(0, 1000, kind_of("events", 0, 0))
+    records = rig.run([subscription, *poisson(works(2000), 13, 1)])
+    assert mean(records[-500:]) < 3 * WORK
+
+
+def test_a_worker_that_only_turns_calls_down_is_widened_all_the_same():
+    rig = Rig([Threads(1000)], result=Result.INCONCLUSIVE)
+    records = rig.run(poisson(works(1000, mean=0.5), 20, 1))
+    assert mean(records[-300:]) < 1
 
 
 def test_a_count_is_raised_when_nothing_ends_any_more():

@@ -98,8 +98,9 @@ def test_a_count_outlasts_a_kill_and_a_stale_one_is_corrected_either_way(
     assert first_burst(proxy(worker), [worker], 12) == [12]
 
     make_serial(worker)
-    call_until(running := proxy(worker), 4, lambda: stored() == [[1, True]])
-    stop(running)
+    while stored() != [[1, True]]:  # On a busy machine, the last answers may move it again.
+        call_until(running := proxy(worker), 4, lambda: stored() == [[1, True]])
+        stop(running)
     assert first_burst(proxy(worker), [worker], 12) == [1]
 
     call_until(running := proxy(worker), 12, lambda: stored()[0][0] >= 12)

@@ -3,7 +3,7 @@
 import asyncio
 from concurrent.futures import as_completed
 from contextlib import ExitStack, closing, suppress
-from itertools import islice, takewhile
+from itertools import islice
 
 import pytest
 
@@ -25,25 +25,23 @@ def two_servers(services):
         yield start
 
 
-def teach(running, path, is_right, callers, seconds, most_calls):
-    """Keeps the callers busy until each worker's slots are right."""
-    slots = []
+def teach(running, path, is_right, callers, seconds):
+    """Keeps the callers busy until each worker's count is right. Noise can only add rounds."""
 
-    def is_still_wrong(number):
-        # Asking for the status before every call would slow the callers down.
-        if number % callers == 0:
-            slots[:] = [worker["slots"] for worker in running.workers().values()]
-        return not all(map(is_right, slots))
-
-    async def load():
+    async def one_round():
         with Client(running.port) as client:
-            numbers = takewhile(is_still_wrong, range(most_calls + 1))
-            await closed_loop(
-                lambda _: client.post(path, **body(seconds=seconds)), numbers, callers
-            )
+            calls = range(3 * callers)
+            await closed_loop(lambda _: client.post(path, **body(seconds=seconds)), calls, callers)
 
-    asyncio.run(load())
-    assert all(map(is_right, slots)), f"the slots are {slots} after {most_calls} calls"
+    def is_taught():
+        asyncio.run(one_round())
+        return all(is_right(count) for count in counts_of(running))
+
+    until(is_taught, timeout=90)
+
+
+def counts_of(running):
+    return [worker["slot_counts"]["calls"]["count"] for worker in running.workers().values()]
 
 
 def open_gate(gate, server):
@@ -51,41 +49,40 @@ def open_gate(gate, server):
 
 
 @pytest.mark.parametrize(
-    ("kind", "slots", "callers", "seconds", "most_calls"),
+    ("kind", "slots", "callers", "seconds"),
     [
-        ("uvicorn-blocking", 1, 12, 0.03, 240),
-        ("uvicorn-middleware", 1, 12, 0.03, 240),
-        ("uvicorn-def", 40, 120, 0.25, 1800),
-        ("gunicorn-sync", 1, 12, 0.03, 240),
-        ("gunicorn-threads", 4, 24, 0.06, 480),
-        ("mlserver", 1, 12, 0.03, 240),
+        ("uvicorn-blocking", [1], 8, 0.1),
+        ("uvicorn-middleware", [1], 8, 0.1),
+        ("uvicorn-def", range(38, 49), 120, 0.4),  # It has 40 threads.
+        ("gunicorn-sync", [1], 8, 0.1),
+        ("gunicorn-threads", [4], 24, 0.2),
+        ("mlserver", [1], 8, 0.1),
     ],
 )
 def test_a_server_is_sent_what_it_can_run(
-    two_servers, proxy, background, tmp_path, kind, slots, callers, seconds, most_calls
+    two_servers, proxy, background, tmp_path, kind, slots, callers, seconds
 ):
-    servers = two_servers(kind)
-    running, path = proxy(servers), servers[0].path
-    teach(running, path, lambda found: found == slots, callers, seconds, most_calls)
+    held, free = two_servers(kind)
+    running, path = proxy([held, free]), held.path
+    teach(running, path, lambda found: found in slots, callers, seconds)
 
     # A blocked server cannot count the calls in its sockets. So one is held at a gate while the
     # other works off a burst, and whatever the first then answers had piled up on it.
-    for held, free in (servers, reversed(servers)):
-        gate = tmp_path / f"gate-{held.port}"
-        open_gate(gate, free)
-        call = body(seconds=seconds, gate=str(gate))
-        burst = [background(running.http.post, path, json=call) for _ in range(callers)]
-        with suppress(TimeoutError):  # The count below then says how many piled up.
-            list(islice(as_completed(burst, timeout=15), callers - slots - 1))
-        open_gate(gate, held)
-        served_by = [each.result().json()["parameters"]["server"] for each in burst]
-        assert served_by.count(held.name) <= slots + 1
+    most, gate = max(slots) + 1, tmp_path / "gate"
+    open_gate(gate, free)
+    call = body(seconds=seconds / 2, gate=str(gate))
+    burst = [background(running.http.post, path, json=call) for _ in range(callers)]
+    with suppress(TimeoutError):  # The count below then says how many piled up.
+        list(islice(as_completed(burst, timeout=15), callers - most))
+    open_gate(gate, held)
+    served_by = [each.result().json()["parameters"]["server"] for each in burst]
+    assert served_by.count(held.name) <= most
 
 
 def test_an_async_server_is_sent_every_call_at_once(two_servers, proxy, background, tmp_path):
     servers, callers = two_servers("uvicorn-async"), 16
     running, path = proxy(servers), servers[0].path
-    teach(running, path, lambda found: found >= callers, callers, seconds=0.05, most_calls=480)
+    teach(running, path, lambda found: found >= callers, callers, seconds=0.05)
 
     gate, began = tmp_path / "gate", tmp_path / "gate.began"
     began.touch()

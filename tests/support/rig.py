@@ -55,6 +55,7 @@ class Rig:
     """Whether the worker answers 429."""
     first: Count | None = None
     """The count from which learning begins."""
+    result: Result = OK
     now: float = 0.0
     _leases: dict[int, Lease] = field(default_factory=dict)
 
@@ -109,7 +110,7 @@ class Rig:
             for number in machine.finish(self.now):
                 lease = self._leases.pop(number)
                 lease.ticket.owner.ended = self.now
-                scheduler.finish(lease, OK, self.now)
+                scheduler.finish(lease, self.result, self.now)
                 self.obey()
 
     def obey(self) -> None:

@@ -34,7 +34,7 @@ LEAST_JOINED: Final = 2  # One call may end with another by chance.
 LEAST_WAITED: Final = 2
 MOST_SPEED_UP: Final = 1.6  # The quickest latency, against the mean work.
 LEAST_ON_A_SIDE: Final = 3
-LEAST_OVERLAP: Final = 1.12
+LEAST_OVERLAP: Final = 1.2
 
 
 class Fit:
@@ -73,14 +73,16 @@ class Fit:
         allowed = [slots for slots, each in self._in_turn.items() if each > best - REFUTED]
         return min(allowed, default=self.top)
 
-    def free_route(self) -> int | None:
-        """A route whose calls run beside the others, though those take turns."""
+    def routes_in_turn(self) -> frozenset[int] | None:
+        """The routes whose calls take turns, if those of the others run beside them."""
         likeliest, best, found = self._likeliest(), self._best + REFUTED, None
-        for route in self._replay.routes:
+        common = frozenset(self._replay.routes)
+        guesses = [common - {route} for route in common]
+        for routes in [*guesses, common] if self._replay.has_rare_routes else guesses:
             for slots in {1, self._known or 1, max(likeliest // 2, 1), max(likeliest - 1, 1)}:
-                value = score(self._replay.works(self._replay.turns(slots, route))).value
-                if value > best:
-                    best, found = value, route
+                turns = self._replay.turns(slots, routes)
+                if routes and (value := score(self._replay.works(turns)).value) > best:
+                    best, found = value, routes
         return found
 
     def answers_above(self, level: int) -> int:
@@ -158,7 +160,7 @@ class Fit:
 
     def _try(self, count: int, works: Works, shares: bool = False) -> float:
         # A pause on either side bunches answers, and their gaps then look like very short works.
-        # So a new count needs a call that was really answered in about that time.
+        # So a new count is accepted only if some call's whole latency was about that short.
         work, speed_up = works.mean, MOST_SPEED_UP * (2 if count <= 2 else 1)
         if count != self._known and work * speed_up < self._replay.quickest:
             return -inf

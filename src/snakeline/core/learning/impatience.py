@@ -20,13 +20,14 @@ from snakeline.core.slot_count import Basis, Count
 from snakeline.core.state import Ticket
 
 STEP: Final = 1.5
-PAUSE: Final = 4.0  # Between steps. It is less if the queue's timeout is short.
+PAUSE: Final = 2.0  # Between steps. It is less if the queue's timeout is short.
 PAUSES_IN_A_TIMEOUT: Final = 20
-PAUSES_BEFORE_STEPS: Final = 2.5
+PAUSES_BEFORE_STEPS: Final = 3
+PAUSES_FOR_ONE_WORKER: Final = 5  # While the others answer.
 UNUSUAL: Final = 4.0  # A worker with a ceiling may be silent for this many of its longest calls.
 
 LAST_CHANCE: Final = 0.75  # The share of the time that it can spare, for which a ticket waits.
-BLIND_CHANCE: Final = 0.1  # The share of its deadline, if nothing says how long it will run.
+BLIND_CHANCE: Final = 0.05  # The share of its deadline, if nothing says how long it will run.
 SLOW: Final = 1.5  # How much longer than usual a ticket may run.
 
 
@@ -54,8 +55,7 @@ class Impatience(Plugin):
         if self._learned.learners and not self._is_watching:
             self._watch(now)
         if self._learned.in_doubt and subqueue is not None:
-            self._timed.add(ticket)
-            self.set_timer(ticket, self._last_chance(ticket, now))
+            self._time(ticket, now)
 
     def on_wait_end(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
         if self._timed and ticket in self._timed:
@@ -63,15 +63,21 @@ class Impatience(Plugin):
             self.set_timer(ticket, inf)
 
     def on_timer(self, key: Hashable, now: float) -> None:
+        queue = self.control.queue
         if not isinstance(key, Ticket):
             self._is_watching = False
-            if self.control.queue.length:
+            if queue.length:
                 self._end_silence(now)
+                self._time_the_rest(now)
                 self._watch(now)
+        elif (subqueue := queue.subqueue_of(key)) is None:
+            return
+        elif self._last_chance(key) > now:  # Its kind's time has become known.
+            self._time(key, now)
+        elif self._learned.is_in_doubt(subqueue):
+            self._overdue.append(key)
         else:
-            subqueue = self.control.queue.subqueue_of(key)
-            if subqueue is not None and self._learned.is_in_doubt(subqueue):
-                self._overdue.append(key)
+            self._timed.remove(key)  # It is timed again if a count comes into doubt.
 
     def settle(self, now: float) -> bool:
         while self._overdue:
@@ -84,14 +90,27 @@ class Impatience(Plugin):
             return self._make_room([each for each in in_doubt if each.is_full], now)
         return False
 
-    def _last_chance(self, ticket: Ticket, now: float) -> float:
-        due = now + LAST_CHANCE * (ticket.expires - now)
-        if ticket.deadline == inf:
-            return due
-        left = ticket.deadline - now
-        if not self._costs.overall.count:
-            return min(due, now + BLIND_CHANCE * left)
-        return min(due, now + LAST_CHANCE * (left - SLOW * self._costs.expected(ticket)))
+    def _time(self, ticket: Ticket, now: float) -> None:
+        self._timed.add(ticket)
+        self.set_timer(ticket, max(self._last_chance(ticket), now))
+
+    def _time_the_rest(self, now: float) -> None:
+        """These came while every count was sure."""
+        if not self._learned.in_doubt or len(self._timed) >= self.control.queue.length:
+            return
+        for subqueue in self.control.index.subqueues.values():
+            if subqueue.tickets.length and self._learned.is_in_doubt(subqueue):
+                for ticket in subqueue.tickets:
+                    if ticket not in self._timed:
+                        self._time(ticket, now)
+
+    def _last_chance(self, ticket: Ticket) -> float:
+        spare = LAST_CHANCE * (ticket.expires - ticket.arrived)
+        if ticket.deadline != inf:
+            allowed, usual = ticket.deadline - ticket.arrived, self._costs.of_kind(ticket)
+            known = LAST_CHANCE * (allowed - SLOW * usual.mean)
+            spare = min(spare, known if usual.count else BLIND_CHANCE * allowed)
+        return ticket.arrived + spare
 
     def _holding_back(self, subqueue: SubQueue) -> list[Learner]:
         claims = subqueue.need.claims
@@ -107,14 +126,14 @@ class Impatience(Plugin):
 
     def _watch(self, now: float) -> None:
         self._is_watching = True
-        self.set_timer(None, now + self._pause / 8)
+        self.set_timer(None, now + self._pause / 4)
 
     @property
     def _pause(self) -> float:
         return min(PAUSE, self.control.policy.queue_timeout / PAUSES_IN_A_TIMEOUT)
 
     def _end_silence(self, now: float) -> None:
-        """While any worker answers, the queue moves, and a silent one is only in a long call."""
+        """While any worker answers, the queue moves, and a silent one is likely in a long call."""
         answered: dict[SubQueue, float] = {}
         candidates: list[tuple[Learner, list[SubQueue]]] = []
         for learners in self._learned.learners.values():
@@ -126,24 +145,31 @@ class Impatience(Plugin):
                 if subqueues and learner.is_full:
                     candidates.append((learner, subqueues))
         is_probing = any(each.held > each.count.slots for each, _ in candidates)
+        longest = max([each.longest for each, _ in candidates], default=0.0)
         for learner, subqueues in candidates:
             silence = now - min([answered[each] for each in subqueues])
-            first, steady = self._patience(learner)
-            if silence >= steady and now >= learner.moved + self._pause:
+            own_silence, (first, steady) = now - learner.moved, self._patience(learner)
+            # Its slots may be held by what takes no turn and never ends, as a subscription does.
+            is_stuck = own_silence >= max(PAUSES_FOR_ONE_WORKER * self._pause, UNUSUAL * longest)
+            if silence >= steady and own_silence >= self._pause:
                 self._widen(learner, ceil(STEP * learner.held), now)
-            elif min(silence, now - learner.moved) >= first and not is_probing:
+            elif (min(silence, own_silence) >= first and not is_probing) or (
+                is_stuck and learner.held <= learner.count.slots
+            ):
                 learner.try_more(now)
                 self._learned.apply(learner)
                 is_probing = True
 
     def _patience(self, learner: Learner) -> tuple[float, float]:
         """The silences after which one worker gets one call more, and after which all get more."""
-        first, steady = self._pause / 2, PAUSES_BEFORE_STEPS * self._pause
+        first, steady = self._pause, PAUSES_BEFORE_STEPS * self._pause
+        longest = learner.longest
         if not learner.count.is_ceiling:
-            return max(first, min(SLOW * learner.longest, steady)), steady
-        if not learner.longest:  # The ceiling may be from workers whose calls are long.
-            return 2 * steady, 3 * steady
-        return max(first, UNUSUAL * learner.longest), max(steady, 2 * UNUSUAL * learner.longest)
+            return max(first, min(SLOW * longest, steady)), steady
+        if not longest:  # The ceiling may be from workers whose calls are long.
+            return 3 * steady, 5 * steady
+        in_time = max(SLOW * longest, self.control.policy.queue_timeout / 2)
+        return max(first, UNUSUAL * longest), max(steady, min(2 * UNUSUAL * longest, in_time))
 
     def _widen(self, learner: Learner, slots: int, now: float) -> None:
         learner.adopt(Count(min(slots, GUESSED_SLOTS), Basis.WAITS), now)

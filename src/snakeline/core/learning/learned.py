@@ -60,7 +60,7 @@ class LearnedLimit(Plugin):
         for resource in firsts.keys() - {each.resource for each in kept}:
             peers = self._kin.setdefault((kin, resource), Peers())
             first = firsts[resource] or peers.count_for_a_newcomer()
-            learner = Learner(worker, resource, first, peers.free_routes)
+            learner = Learner(worker, resource, first, peers.routes)
             self._peers[learner], peers.learners[learner] = peers, None
             kept.append(learner)
             self.apply(learner)
@@ -129,9 +129,10 @@ class LearnedLimit(Plugin):
             self._rush.note_wait(self.control.queue.length + self._costs.running, now)
 
     def on_change(self, worker: Worker, now: float) -> None:
-        if not worker.ready:  # It may come back as another server.
+        if not worker.ready:
             for learner in self.learners.get(worker, ()):
-                learner.trial.due = learner.serial_until = -inf
+                learner.doubt(now)
+                self.apply(learner)
 
     def on_remove(self, worker: Worker, now: float) -> None:
         self.set_unstated(worker, {})

@@ -3,8 +3,8 @@
 from math import ceil, inf
 from typing import Final
 
-from snakeline.core.costs import route_of
 from snakeline.core.learning.pace import Pace
+from snakeline.core.learning.routes import Routes
 from snakeline.core.learning.timeline import Timeline
 from snakeline.core.learning.trial import Trial
 from snakeline.core.need import GUESSED_SLOTS
@@ -12,7 +12,7 @@ from snakeline.core.slot_count import Basis, Count
 from snakeline.core.state import Worker
 
 LEAST_KEPT: Final = 96  # Calls, besides two for each slot.
-KEPT_FOR_A_TRIAL: Final = 8  # Likewise. More old answers would outweigh the news of a change.
+KEPT_FOR_A_TRIAL: Final = 8  # In its place, as old answers would outweigh the news of a change.
 
 # A worker would idle for much of the time if the next of such short calls were not already there.
 SHORT_CALL: Final = 0.01
@@ -25,13 +25,12 @@ SHORTEST_SILENCE: Final = 0.02
 
 
 class Learner:
-    def __init__(
-        self, worker: Worker, resource: str, count: Count, free_routes: dict[int, float]
-    ) -> None:
-        self.free_routes = free_routes  # Its kin's routes that need no turn, and until when.
+    def __init__(self, worker: Worker, resource: str, count: Count, routes: Routes) -> None:
         self.worker = worker
         self.resource = resource  # The limit is on this, and the calls are those that claim it.
         self.count = self.first = count
+        self.ceiling = count.slots if count.is_ceiling else 0  # The latest that it has had.
+        self.routes = routes  # It shares these with its kin.
         self.timeline = Timeline()
         self.pace = Pace()
         self.trial = Trial()
@@ -41,7 +40,7 @@ class Learner:
         self.overlap = 1.0  # How many calls it takes to keep one slot busy.
         self.longest = 0.0  # The longest recent latency.
         self.answers = 0  # Since it got its count, or that was confirmed.
-        self.answered = -inf  # When a call last ended.
+        self.answered = -inf  # When it last answered. A failure shows nothing, and does not count.
         self.moved = -inf  # The same, or when it began to work or got more slots, if later.
         self.hopeful = inf  # Since when its reviews have said that it could be wider.
         self.serial_until = -inf  # Until then, answers that come together are no batch.
@@ -104,9 +103,9 @@ class Learner:
         if (call := self.timeline.end(key, is_answer, now)) is None:
             return False
         self.timeline.keep(self.kept)
-        self.moved = self.answered = now
         if not is_answer:
             return False
+        self.moved = self.answered = now
         latency = now - call.sent
         self.longest = max(latency, 0.999 * self.longest)
         self.answers += 1
@@ -120,12 +119,10 @@ class Learner:
         return True
 
     def needs_no_turn(self, kind: int, now: float) -> bool:
-        until = self.free_routes.get(route_of(kind))
-        if until is not None and until < now:
-            del self.free_routes[route_of(kind)]
+        if now > self.routes.until:
+            self.routes.forget()
             self.trial.forget_routes()
-            return False
-        return until is not None
+        return self.routes.needs_no_turn(kind)
 
     def end_unwritten(self, latency: float, oldest: float, now: float) -> None:
         """A call has ended while it rests. `oldest` is when the oldest that runs was sent."""
@@ -145,11 +142,20 @@ class Learner:
         if count != self.count or count.is_ceiling:
             self.answers = 0
         self.count, self.moved, self.is_dipping = count, now, False
+        self.ceiling = count.slots if count.is_ceiling else self.ceiling
         self.trial.end()
+
+    def doubt(self, now: float) -> None:
+        """It has gone down, and may come back as another kind of server."""
+        if self.count.is_sure:
+            self.adopt(Count(self.count.slots, Basis.REMEMBERED, True), now)
+        self.timeline.restart(now)
+        self.at_once, self.serial_until, self.is_resting = 1, -inf, False
 
     def try_more(self, now: float) -> None:
         if not self.trial.is_open:
-            self.trial.begin(self.timeline.common_routes())
+            routes = self.timeline.common_routes()[0]
+            self.trial.begin(routes if len(routes) > 1 else [])
             self.timeline.keep(KEPT_FOR_A_TRIAL + 2 * self.count.slots)
         if not self.trial.step:
             self.pace.restart(1 + self.trial.answers // 6, now)

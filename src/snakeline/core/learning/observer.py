@@ -30,11 +30,7 @@ class Observer(Plugin):
             return
         if ticket.parent is not None:
             self._set_idle(learner, ticket.parent, False)
-        elif (
-            learner.free_routes
-            and ticket.kind is not None
-            and learner.needs_no_turn(ticket.kind, now)
-        ):
+        elif ticket.kind is not None and learner.needs_no_turn(ticket.kind, now):
             self._set_idle(learner, ticket, True)
             return
         if learner.is_resting or not _is_work(lease):

@@ -4,6 +4,7 @@ from math import ceil, inf
 from typing import Final
 
 from snakeline.core.learning.learner import Learner
+from snakeline.core.learning.routes import Routes
 from snakeline.core.learning.trial import AT_LEAST_EVERY, CHECKS, FIRST_REST
 from snakeline.core.need import GUESSED_SLOTS
 from snakeline.core.slot_count import NARROW, Basis, Count
@@ -25,7 +26,7 @@ class Peers:
 
     def __init__(self) -> None:
         self.learners: dict[Learner, None] = {}
-        self.free_routes: dict[int, float] = {}
+        self.routes = Routes()
         self.on_trial: Learner | None = None
         self._shared = NARROW  # The latest count that one of them has shown.
         self.make_batches = False
@@ -36,7 +37,7 @@ class Peers:
         self._longest_queue = 0.0
 
     def count_for_a_newcomer(self) -> Count:
-        """It may be like any of the others, so it gets the least that one of them has shown."""
+        """A new worker may be like any of the others, so it gets the least count among them."""
         shown = [each.count for each in self.learners if each.count.basis in _SHOWN]
         least = min(shown, default=self._shared)
         return least if least == NARROW else _borrowed(least)

@@ -26,7 +26,6 @@ REST_AFTER: Final = 32
 # sent this many at once, and that is believed for so many seconds.
 DEEP: Final = 8
 SERIAL_FOR: Final = 900.0
-FREE_FOR: Final = 900.0  # How long a route is believed to need no turn.
 
 
 def review(learner: Learner, peers_batch: bool, needs_check: bool, now: float) -> bool:
@@ -43,9 +42,9 @@ def review(learner: Learner, peers_batch: bool, needs_check: bool, now: float) -
         learner.trial.end()
         return False
     makes_batches = False if now < learner.serial_until else peers_batch or None
-    fit = Fit(replay, count.slots if count.is_ceiling else 0, makes_batches)
-    if (route := fit.free_route()) is not None:
-        learner.free_routes[route] = now + FREE_FOR
+    fit = Fit(replay, learner.ceiling, makes_batches)
+    if (routes := fit.routes_in_turn()) is not None:
+        learner.routes.note(routes, now)
         learner.timeline.restart(now)
         return False
     learner.at_once, learner.work, ceiling = fit.at_once, fit.work, fit.ceiling
@@ -113,7 +112,8 @@ def _review_width(learner: Learner, fit: Fit, now: float) -> None:
 def _review_ceiling(learner: Learner, fit: Fit, ceiling: int, now: float) -> bool:
     slots, is_sure, trial = learner.count.slots, learner.count.is_sure, learner.trial
     odds = fit.odds_against_up_to(slots)
-    enough = REFUTED if trial.rest == FIRST_REST else 2 * REFUTED
+    # Among many calls, one that seems to have passed the others is likelier to be noise.
+    enough = REFUTED if trial.rest == FIRST_REST and slots <= DEEP // 2 else 2 * REFUTED
     is_too_low = 2 * fit.batch > slots if fit.batch else fit.top > slots and odds >= enough
     is_a_deep_cut = is_sure and slots > DEEP and 4 * ceiling < 3 * slots
     if is_a_deep_cut and fit.odds_against_from(slots) < 2 * BEYOND_DOUBT:
@@ -148,7 +148,7 @@ def _conclude(learner: Learner, fit: Fit, slots: int, now: float) -> None:
 
 def _widen(learner: Learner, now: float) -> None:
     growth = FIRST_GROWTH if learner.at_once <= NARROW.slots else GROWTH
-    if learner.count.is_sure:
+    if learner.count.is_sure or (learner.count.is_ceiling and learner.at_once > DEEP // 2):
         growth = GROWTH_PAST_A_CEILING
     slots = max(learner.at_once * growth, learner.count.slots + learner.trial.step)
     learner.adopt(Count(min(slots, GUESSED_SLOTS), Basis.ANSWERS), now)

@@ -47,11 +47,13 @@ class Timeline:
             self.ended.append(call)
         return call
 
-    def common_routes(self) -> list[int]:
-        """The few with the most calls, if there are several."""
+    def common_routes(self) -> tuple[list[int], bool]:
+        """The few with the most calls, and whether two or more calls were on others."""
         counts = Counter([call.route for call in [*self.ended, *self.running.values()]])
-        routes = [each for each, n in counts.most_common(MOST_ROUTES) if each is not None and n > 1]
-        return routes if len(routes) > 1 else []
+        del counts[None]
+        common = {route: n for route, n in counts.most_common(MOST_ROUTES) if n > 1}
+        has_others = sum(counts.values()) > sum(common.values()) + 1
+        return [route for route in common if route is not None], has_others
 
     def restart(self, now: float) -> None:
         self.ended.clear()

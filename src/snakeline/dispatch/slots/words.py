@@ -71,7 +71,7 @@ def _for_limit(learner: Learner) -> str:
     elif learner.spare:
         extras.append(f"{learner.spare} spare for very short calls")
     if learner.idle:
-        extras.append(f"{len(learner.idle)} for idle sequences or calls that need no turn")
+        extras.append(f"{len(learner.idle)} for what takes no turn")
     words = grounds(learner.count)
     if learner.is_dipping:
         return f"for a moment, to time a call alone, and otherwise {learner.count.slots}, {words}"
