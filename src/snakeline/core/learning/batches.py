@@ -11,6 +11,7 @@ SHORTEST: Final = 0.005  # Quicker answers come together by merely being read to
 # Short calls that waited behind a long one end soon after it, but are not of its batch. So a
 # batch's time counts for no more than this many of the quicker latencies.
 LONGEST: Final = 4.0
+EVEN: Final = 0.1
 # Penalties, in the unit of a log-likelihood.
 JOINING: Final = 0.5  # A call has ended with a batch, and says nothing else.
 UNFILLED: Final = 4.0  # A batch was small, though more calls waited.
@@ -39,6 +40,13 @@ class Batches:
         full = [len(each.calls) for each in self._all if each.is_full]
         self.was_full = self.largest in full
         self._penalty += UNFILLED * sum([2 * size <= self.largest for size in full])
+
+    @property
+    def are_even(self) -> bool:
+        """Whether most took about as long."""
+        seconds = sorted([each.calls[0].ended - each.began for each in self._all])
+        usual = seconds[(len(seconds) - 1) // 2]
+        return 2 * sum([abs(each - usual) < EVEN * usual for each in seconds]) >= len(seconds)
 
     def works(self, growth: float, penalty: float) -> Works:
         """A batch's time goes with its size to the power of `growth`."""

@@ -29,7 +29,6 @@ SHARING_FACTOR: Final = 4
 NEARLY_ALL: Final = 0.95
 BATCH_GROWTH: Final = 0.3  # A batch's time may go with its size to this power.
 BATCH_MARGIN: Final = 2.0  # A penalty, as batches can explain almost anything.
-IN_STEP: Final = 0.1  # The spread of times that count as even.
 LEAST_JOINED: Final = 2  # One call may end with another by chance.
 LEAST_WAITED: Final = 2
 MOST_SPEED_UP: Final = 1.6  # The quickest latency, against the mean work.
@@ -147,7 +146,7 @@ class Fit:
             return
         margin = -BEYOND_DOUBT if makes_batches else BATCH_MARGIN
         flat, growing = batches.works(0.0, margin), batches.works(BATCH_GROWTH, margin)
-        may_be_threads = batches.largest <= self._known or score(flat).spread < IN_STEP
+        may_be_threads = batches.largest <= self._known or batches.are_even
         if not makes_batches and may_be_threads and 2 * batches.late >= batches.bunches:
             return  # Threads that keep in step look just like such batches.
         works = max([flat, growing], key=score)

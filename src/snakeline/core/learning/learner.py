@@ -138,9 +138,8 @@ class Learner:
     def adopt(self, count: Count, now: float) -> None:
         if count != self.count:
             self.pace.restart(1, now)
-            self.hopeful = inf
         if count != self.count or count.is_ceiling:
-            self.answers = 0
+            self.answers, self.hopeful = 0, inf
         self.count, self.moved, self.is_dipping = count, now, False
         self.ceiling = count.slots if count.is_ceiling else self.ceiling
         self.trial.end()

@@ -63,7 +63,7 @@ class Peers:
             if each is not source and follows:
                 each.adopt(_borrowed(count), now)
                 followers.append(each)
-            elif each.count.slots < source.at_once:
+            elif each.count.slots < min(source.at_once, count.slots):
                 each.trial.due = -inf  # It may be alike after all, so its trial is due.
         return followers
 

@@ -100,13 +100,18 @@ def _review_width(learner: Learner, fit: Fit, now: float) -> None:
         if learner.count == NARROW and len(latencies) == DIP_AFTER:
             learner.is_dipping = max(latencies) < 2 * min(latencies)
         return
-    # Calls that have not ended may be about to, or may have waited. A second look tells.
+    if learner.answers >= slots or _has_looked_twice(learner, now):
+        _widen(learner, now)
+
+
+def _has_looked_twice(learner: Learner, now: float) -> bool:
+    """Calls that have not ended may be about to, or may have waited. A second look tells."""
     learner.hopeful = min(learner.hopeful, now)
     second_look = learner.hopeful + SECOND_LOOK * learner.usual
-    if learner.answers >= slots or fit.at_once <= NARROW.slots or now >= second_look:
-        _widen(learner, now)
-    else:
-        learner.pace.due = second_look
+    if learner.at_once <= NARROW.slots or now >= second_look:
+        return True
+    learner.pace.due = second_look
+    return False
 
 
 def _review_ceiling(learner: Learner, fit: Fit, ceiling: int, now: float) -> bool:
@@ -118,6 +123,8 @@ def _review_ceiling(learner: Learner, fit: Fit, ceiling: int, now: float) -> boo
     is_a_deep_cut = is_sure and slots > DEEP and 4 * ceiling < 3 * slots
     if is_a_deep_cut and fit.odds_against_from(slots) < 2 * BEYOND_DOUBT:
         ceiling = 0
+    if learner.count.basis is Basis.BATCHES and ceiling > NARROW.slots and not fit.batch:
+        ceiling = max(ceiling, slots)  # Full batches look like so many threads.
     is_asked = trial.is_complete if trial.is_open else not is_sure
     # It takes less to uphold a count than to find one.
     is_upheld = is_sure and fit.odds_against_from(fit.top) >= UNLIKELY
@@ -127,10 +134,13 @@ def _review_ceiling(learner: Learner, fit: Fit, ceiling: int, now: float) -> boo
     elif is_too_low and fit.batch:
         _widen_for_batches(learner, fit, now)
     elif is_too_low and fit.runs_more_than(slots) and fit.odds_against_from(fit.top) < PLAUSIBLE:
+        if not _has_looked_twice(learner, now):
+            return False
         _widen(learner, now)
     elif is_asked and odds < PLAUSIBLE and (ceiling or is_upheld):
         _conclude(learner, fit, slots, now)
     else:
+        learner.hopeful = inf
         return False
     return True
 
