@@ -124,7 +124,7 @@ def _review_ceiling(learner: Learner, fit: Fit, ceiling: int, now: float) -> boo
     if is_a_deep_cut and fit.odds_against_from(slots) < 2 * BEYOND_DOUBT:
         ceiling = 0
     if learner.count.basis is Basis.BATCHES and ceiling > NARROW.slots and not fit.batch:
-        ceiling = max(ceiling, slots)  # Full batches look like so many threads.
+        ceiling = slots  # Full batches look like so many threads.
     is_asked = trial.is_complete if trial.is_open else not is_sure
     # It takes less to uphold a count than to find one.
     is_upheld = is_sure and fit.odds_against_from(fit.top) >= UNLIKELY
