@@ -111,6 +111,17 @@ def test_batches_of_uneven_calls_are_not_later_taken_for_a_serial_workers_answer
     assert min(counts(rig)) >= 32
 
 
+def test_a_serial_worker_that_sends_its_answers_in_bunches_gets_one_slot():
+    class Blocked(Batcher):
+        PER_ITEM = 1
+
+    rig = Rig([Blocked(100), Blocked(100)])
+    for _ in range(4):
+        rig.crowd(8, works(24))
+        rig.run([])
+    assert counts(rig) == [1, 1]
+
+
 def test_a_few_callers_are_enough_to_show_batches():
     rig = Rig([Batcher(16)])
     rig.crowd(4, works(20))

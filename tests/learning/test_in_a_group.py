@@ -17,15 +17,18 @@ def teach(members, background):
     )
 
 
-def test_each_learns_from_the_others_calls_too(group, worker, raw, gates, background):
-    members = busy, idle = group(2, make_serial(worker))
+def test_each_learns_from_the_others_calls_too(group, worker, background):
+    busy, idle = group(2, worker)
 
     def has_heard():
-        return idle.workers()[worker.name]["slot_counts"]["calls"]["basis"] != "narrow"
+        return idle.workers()[worker.name]["slot_counts"]["calls"]["count"] > 2
 
-    call_until(background, lambda: busy.http.get("/work").raise_for_status(), has_heard)
+    call_until(background, lambda: busy.http.get("/work?seconds=0.1").raise_for_status(), has_heard)
     assert idle.workers()[worker.name]["requests"] == 0
 
+
+def test_a_burst_on_both_members_waits_in_their_queues(group, worker, raw, gates, background):
+    members = group(2, make_serial(worker))
     teach(members, background)
     callers = [raw(each, post("/work?gate=go&seconds=0")) for each in members * 6]
     until(lambda: worker.running and sum(each.pool()["waiting"] for each in members) >= 10)

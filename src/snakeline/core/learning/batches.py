@@ -36,6 +36,8 @@ class Batches:
         self.largest = max(sizes, default=1)
         self.joined = sum(sizes) - len(sizes)  # Calls that ended with another.
         self.bunches = sum([size > 1 for size in sizes])
+        # How many pairs of a small one and a larger one show how time goes with size.
+        self.contrasts = min(sum([2 * size <= self.largest for size in sizes]), self.bunches)
         self.late = sum([each.is_late for each in self._all])
         full = [len(each.calls) for each in self._all if each.is_full]
         self.was_full = self.largest in full

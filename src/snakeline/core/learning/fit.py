@@ -30,6 +30,10 @@ NEARLY_ALL: Final = 0.95
 BATCH_GROWTH: Final = 0.3  # A batch's time may go with its size to this power.
 BATCH_MARGIN: Final = 2.0  # A penalty, as batches can explain almost anything.
 LEAST_JOINED: Final = 2  # One call may end with another by chance.
+# Small and large bunches that show that they gain nothing: a few if works are even, and else many.
+FEW_CONTRASTS: Final = 3
+MANY_CONTRASTS: Final = 12
+EVEN_WORKS: Final = 0.12
 LEAST_WAITED: Final = 2
 MOST_SPEED_UP: Final = 1.6  # The quickest latency, against the mean work.
 LEAST_ON_A_SIDE: Final = 3
@@ -42,6 +46,7 @@ class Fit:
         self._known = known
         self.top = replay.top  # The most that the worker had at once.
         self.batch = 0  # The largest, if it makes batches.
+        self.is_bunched = False  # Whether its answers come together, but no sooner for it.
         self.work = inf  # The mean seconds of a call, on the best supposition.
         self._replay = replay
         self._best = -inf
@@ -146,13 +151,20 @@ class Fit:
             return
         margin = -BEYOND_DOUBT if makes_batches else BATCH_MARGIN
         flat, growing = batches.works(0.0, margin), batches.works(BATCH_GROWTH, margin)
+        works, in_turn = max([flat, growing], key=score), batches.works(1.0, margin)
+        # A blocked event loop answers in bunches, each as slow as its calls would be one by one.
+        found, spread = score(in_turn)
+        enough = FEW_CONTRASTS if spread < EVEN_WORKS else MANY_CONTRASTS
+        gains_nothing = batches.contrasts >= enough and found > score(works).value + BEYOND_DOUBT
+        if makes_batches is False or gains_nothing:
+            self.is_bunched = gains_nothing
+            self._known = 1  # None of its calls need have run alone.
+            found = self._try(1, max([works, in_turn], key=score))
+            self._in_turn[1] = max(found, self._in_turn[1])
+            return
         may_be_threads = batches.largest <= self._known or batches.are_even
         if not makes_batches and may_be_threads and 2 * batches.late >= batches.bunches:
             return  # Threads that keep in step look just like such batches.
-        works = max([flat, growing], key=score)
-        if makes_batches is False:  # It is serial, and only sends its answers in bunches.
-            self._in_turn[1] = max(self._try(1, works), self._in_turn[1])
-            return
         best, count = self._best, 2 * batches.largest if batches.was_full else GUESSED_SLOTS
         if score(works).value > best and self._try(min(count, GUESSED_SLOTS), works) > best:
             self.batch = batches.largest

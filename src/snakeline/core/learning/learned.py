@@ -129,8 +129,9 @@ class LearnedLimit(Plugin):
             self._rush.note_wait(self.control.queue.length + self._costs.running, now)
 
     def on_change(self, worker: Worker, now: float) -> None:
-        if not worker.ready:
-            for learner in self.learners.get(worker, ()):
+        for learner in self.learners.get(worker, ()):
+            was_ready, learner.was_ready = learner.was_ready, worker.ready
+            if was_ready and not worker.ready:
                 learner.doubt(now)
                 self.apply(learner)
 

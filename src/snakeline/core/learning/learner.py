@@ -31,6 +31,7 @@ class Learner:
         self.count = self.first = count
         self.ceiling = count.slots if count.is_ceiling else 0  # The latest that it has had.
         self.routes = routes  # It shares these with its kin.
+        self.was_ready = worker.ready
         self.timeline = Timeline()
         self.pace = Pace()
         self.trial = Trial()

@@ -49,7 +49,8 @@ class Peers:
     def share(self, source: Learner, rush: float, now: float) -> list[Learner]:
         """Its own calls have given it a count. Return those that have taken it over."""
         count = source.count
-        self.make_batches = self.make_batches or count.basis is Basis.BATCHES
+        if count.basis is Basis.BATCHES or source.serial_until > now:
+            self.make_batches = count.basis is Basis.BATCHES
         if count.slots > NARROW.slots and self._check_due == -inf:
             # One that runs calls side by side makes it unlikely that the others make batches.
             self._checked, self._check_due = now, now + AT_LEAST_EVERY

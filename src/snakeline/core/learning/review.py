@@ -152,7 +152,7 @@ def _conclude(learner: Learner, fit: Fit, slots: int, now: float) -> None:
     learner.trial.begin_rest(is_confirmed, now)
     if is_confirmed:
         learner.pace.restart(learner.trial.rest * slots, now)
-    if slots == 1 and fit.answers_above(DEEP - 1) >= CHECKS:
+    if slots == 1 and (fit.is_bunched or fit.answers_above(DEEP - 1) >= CHECKS):
         learner.serial_until = now + SERIAL_FOR
 
 
