@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import learning
 from tests.support.dns_server import DnsServer
 from tests.support.raw import post
 from tests.support.running import STAND_IN, until
@@ -45,19 +46,12 @@ def stop(running):
 @pytest.fixture
 def call_until(background):
     def keep_calling(running, callers, condition):
-        done = threading.Event()
+        """Each round begins on an idle worker, and so shows how long a call takes alone."""
 
         def call():
-            while not done.is_set():
-                running.http.get(f"/?seconds={WORK}").raise_for_status()
+            running.http.get(f"/?seconds={WORK}").raise_for_status()
 
-        calls = [background(call) for _ in range(callers)]
-        try:
-            until(condition, every=0.02)
-        finally:
-            done.set()
-        for each in calls:
-            each.result()
+        learning.call_until(background, call, condition, callers)
 
     return keep_calling
 
