@@ -8,6 +8,7 @@ LEAST: Final = 4  # Arrivals in each half of the span that is looked at.
 SHORTEST_SPAN: Final = 0.08  # Seconds. It takes a while to send even a single burst.
 CEASED: Final = 4.0  # A gap between arrivals, against the usual one.
 PILING_UP: Final = 0.25  # A share of the arrivals.
+WAVE: Final = 32
 REMEMBERED: Final = 4096
 
 
@@ -31,5 +32,9 @@ class Rush:
         has_ceased = (now - times[-1]) * later > CEASED * half
         if earlier < LEAST or has_ceased:
             return 0.0
-        is_piling_up = self._unserved[-1] - self._unserved[middle - 1] >= PILING_UP * later
-        return (earlier + later) * work / (2 * half) if is_piling_up else 0.0
+        growth = self._peak(len(times), later) - self._peak(middle, earlier)
+        return (earlier + later) * work / (2 * half) if growth >= PILING_UP * later else 0.0
+
+    def _peak(self, end: int, count: int) -> int:
+        """Callers who keep in step leave and come back together, which is no growth."""
+        return max([self._unserved[each] for each in range(end - min(count, WAVE), end)])
