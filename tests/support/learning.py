@@ -8,7 +8,7 @@ from tests.support.repository import RepositoryStandIn, _reply
 from tests.support.running import until
 from tests.support.standin import StandIn
 
-CALL_TIME = 0.05  # It is long beside a busy machine's noise.
+CALL_TIME = 0.15  # On a busy machine, the round trip would earn shorter calls a second slot.
 
 
 def make_serial(worker):
