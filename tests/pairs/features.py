@@ -3,7 +3,7 @@
 To join the test over pairs, a feature needs only a class here.
 """
 
-from itertools import count
+from itertools import count, pairwise
 from math import inf
 
 from snakeline.core.need import CALLS, HIGH, LOW
@@ -124,14 +124,15 @@ class Keys(Feature):
         call.hints = call.hints._replace(keys=(key,))
 
     async def prove(self, run):
-        homes, key = set(), next(_fresh)
+        homes, key = [], next(_fresh)
         for _ in range(4):
             call = run.plain_call(model=0)
             call.hints = call.hints._replace(keys=())
             self._give(call, key)
-            homes.add((await run.serve(call)).server)
-        # A home that is sick or slow is rightly given up.
-        assert len([each for each in homes if each.slowness == 1 and not each.is_sick]) <= 1
+            homes.append((await run.serve(call)).server)
+        # A home that is sick or slow is rightly given up, and its trial takes the key there.
+        for move in pairwise(homes):
+            assert move[0] is move[1] or any(each.slowness != 1 or each.is_sick for each in move)
 
 
 class Prompts(Keys):
