@@ -57,7 +57,6 @@ BENCHMARKS = {
     "group-burst": no_flags.group_burst,
     "trials": no_flags.trials,
     "auto": policies_simulated.auto_slots,
-    "auto-live": policies_live.auto_slots,
     "changing": policies_simulated.changing_capacity,
     "unequal": policies_live.unequal,
     "short-first": policies_live.short_first,

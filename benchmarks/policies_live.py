@@ -8,7 +8,6 @@ from benchmarks import servers
 from benchmarks.calls import Client, open_loop
 from benchmarks.report import table, target
 from snakeline.lab.workload import lengths
-from tests.support.machines import KINDS
 from tests.support.rig import percentile, poisson
 
 HAPROXY = "HAProxy, `leastconn`, `maxconn {}`"
@@ -78,19 +77,6 @@ def short_first():
         peer, _, own = _compare(peers, calls)
     target("Mean against HAProxy, without `--slots`", own[0] / peer[0], at_most=0.6)
     target("p99 against HAProxy, without `--slots`", own[1] / peer[1], at_most=1.1)
-
-
-def auto_slots():
-    """The second half of each run counts, when learning should be over."""
-    rows = []
-    for kind, best, work in (("serial", 1, 0.03), ("threads", 4, 0.05), ("batches", 32, 0.1)):
-        rate = 0.85 * 4 * KINDS[kind]().capacity / work
-        calls = poisson(lengths("lognormal", work, round(30 * rate), 1), rate, 1)
-        with servers.timed_machines([(kind, 1)] * 4) as ports:
-            peers = [_snakeline(ports), *(servers.haproxy_before(ports, n) for n in (best, 256))]
-            halves = (_latencies(peer, calls)[len(calls) // 2 :] for peer in peers)
-            rows.append([kind, *(f"{percentile(half, 0.99):.0f}" for half in halves)])
-    table(["p99, ms", "snakeline, no flags", "HAProxy, best `maxconn`", "HAProxy, no limit"], rows)
 
 
 def overload():
