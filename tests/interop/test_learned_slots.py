@@ -52,6 +52,7 @@ def open_gate(gate, server):
     ("kind", "slots", "callers", "seconds"),
     [
         ("uvicorn-blocking", [1], 8, 0.1),
+        ("uvicorn-middleware", [1], 8, 0.1),
         ("uvicorn-def", range(38, 49), 120, 0.4),  # It has 40 threads.
         ("gunicorn-sync", [1], 8, 0.1),
         ("gunicorn-threads", [4], 24, 0.2),

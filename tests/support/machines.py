@@ -118,6 +118,43 @@ class Sharer(Machine):
         self.next_due = now + left * self._stretch(max(len(endings), 1))
 
 
+class BlockedLoop(Machine):
+    """An event loop whose handler blocks it, so it runs one call at a time.
+
+    Middleware takes turns of the loop before the handler and after it. An answer is therefore held
+    up by the work of later calls, and answers often leave together.
+    """
+
+    TURN = 0.00005
+
+    def __init__(self, before: int, after: int) -> None:
+        super().__init__(1)
+        self._before, self._last = before, before + after
+        self._ready: deque[tuple[int, float, int]] = deque()  # With the turns that each has had.
+        self._next: list[tuple[int, float, int]] = []
+
+    @property
+    def capacity(self) -> float:
+        return 1
+
+    def finish(self, now: float) -> list[int]:
+        request, work, turns = self._ready.popleft()
+        if turns < self._last:
+            self._next.append((request, work, turns + 1))
+        self.next_due = inf
+        self._run(now)
+        return [request] * (turns == self._last)
+
+    def _run(self, now: float) -> None:
+        if not self._ready:  # Only now does it look at its sockets.
+            self._ready.extend([*self._next, *((*each, 0) for each in self._queue)])
+            self._next.clear()
+            self._queue.clear()
+        if self._ready and self.next_due == inf:
+            _, work, turns = self._ready[0]
+            self.next_due = now + self.TURN + work * (turns == self._before)
+
+
 class TwoResources(Machine):
     """Calls take turns, except those that `is_free` picks by their work, which need no turn."""
 

@@ -23,6 +23,7 @@ _MLSERVER_SETTINGS = (
 )
 COMMANDS = {
     "uvicorn-blocking": (*_UVICORN, "timed_asgi:blocking"),
+    "uvicorn-middleware": (*_UVICORN, "timed_asgi:wrapped"),
     "uvicorn-async": (*_UVICORN, "timed_asgi:awaiting"),
     "uvicorn-def": (*_UVICORN, "timed_asgi:threaded"),
     "gunicorn-sync": (*_GUNICORN, "timed_wsgi:app"),

@@ -17,6 +17,8 @@ class Basis(StrEnum):
     """Another worker of the pool has shown it."""
     WAITS = "waits"
     """It was raised without evidence, because requests waited and nothing was answered."""
+    TIMED = "timed"
+    """Its answers came in bunches, so it has one slot to show whether it gains by more."""
     ANSWERS = "answers"
     BATCHES = "batches"
     """The worker's answers come in batches, and it has room for the next while one runs."""

@@ -38,6 +38,8 @@ class Batches:
         self.bunches = sum([size > 1 for size in sizes])
         # How many pairs of a small one and a larger one show how time goes with size.
         self.contrasts = min(sum([2 * size <= self.largest for size in sizes]), self.bunches)
+        # The size of the batch that the average call was in.
+        self.usual = sum([size * size for size in sizes]) / max(sum(sizes), 1)
         self.late = sum([each.is_late for each in self._all])
         full = [len(each.calls) for each in self._all if each.is_full]
         self.was_full = self.largest in full

@@ -9,7 +9,7 @@
 """
 
 from math import ceil, exp, inf, log, sqrt
-from typing import Final
+from typing import Final, NamedTuple
 
 from snakeline.core.learning.batches import Batches
 from snakeline.core.learning.likelihood import score
@@ -27,12 +27,11 @@ DRAGS: Final = (0.02, 0.05, 0.12, 0.3, 0.6)
 UNEVEN: Final = 0.5
 SHARING_FACTOR: Final = 4
 NEARLY_ALL: Final = 0.95
-BATCH_GROWTH: Final = 0.3  # A batch's time may go with its size to this power.
+BATCH_GROWTHS: Final = (0.0, 0.3, 0.65)  # A batch's time goes with its size to such a power.
 BATCH_MARGIN: Final = 2.0  # A penalty, as batches can explain almost anything.
 LEAST_JOINED: Final = 2  # One call may end with another by chance.
-# Small and large bunches that show that they gain nothing: a few if works are even, and else many.
-FEW_CONTRASTS: Final = 3
-MANY_CONTRASTS: Final = 12
+BUNCHED: Final = 0.12  # The share of answers that come with another, beyond what chance gives.
+LEAST_CONTRASTS: Final = 3
 EVEN_WORKS: Final = 0.12
 LEAST_WAITED: Final = 2
 MOST_SPEED_UP: Final = 1.6  # The quickest latency, against the mean work.
@@ -40,22 +39,35 @@ LEAST_ON_A_SIDE: Final = 3
 LEAST_OVERLAP: Final = 1.2
 
 
+class Supposition(NamedTuple):
+    score: float
+    slots: int
+    """The count that it calls for."""
+    runs: int
+    """How many calls the worker runs at once. This is more than `slots` if they slow each other."""
+    work: float = inf
+    """The mean seconds of a call."""
+
+
 class Fit:
     def __init__(self, replay: Replay, known: int, makes_batches: bool | None) -> None:
         """`known` is the ceiling found before, or zero. `makes_batches` is None if unknown."""
-        self._known = known
+        self.replay = replay
         self.top = replay.top  # The most that the worker had at once.
         self.batch = 0  # The largest, if it makes batches.
-        self.is_bunched = False  # Whether its answers come together, but no sooner for it.
-        self.work = inf  # The mean seconds of a call, on the best supposition.
-        self._replay = replay
-        self._best = -inf
-        self._scores: dict[int, float] = {}  # The best for each count.
-        self._in_turn: dict[int, float] = {}  # The same, of workers that run so many at once.
+        self.bunches = 0  # Of answers that came together, unless chance explains them.
+        self.usual_bunch = 1.0
+        self.is_blocked = False  # Whether its answers come together, but plainly no sooner for it.
+        self.best = Supposition(-inf, GUESSED_SLOTS, self.top)
+        self._known = known
+        self._all: list[Supposition] = []
         self._turns: dict[int, Turns] = {}
         self._try_turns()
         self._try_sharing()
         self._try_batches(makes_batches)
+        # How many calls it has shown that it runs at once, at least.
+        plausible = [each.runs for each in self._all if each.score > self.best.score - REFUTED]
+        self.at_once = min(plausible, default=self.top)
         self.overlap = self._overlap()
 
     @property
@@ -63,46 +75,44 @@ class Fit:
         """The count if it is beyond doubt that more would only wait, or else zero. It errs high."""
         if self.odds_against_from(GUESSED_SLOTS) < BEYOND_DOUBT:
             return 0
-        most = max([count for count, each in self._scores.items() if each > self._best - UNLIKELY])
         # Calls that are merely late may be about to end, so some that waited must have ended.
-        likeliest = self.batch or self._likeliest()
-        if likeliest < self.top and self._replay.answers_above(likeliest) < LEAST_WAITED:
+        runs = self.batch or self.best.runs
+        if runs < self.top and self.replay.answers_above(runs) < LEAST_WAITED:
             return 0
-        return most
-
-    @property
-    def at_once(self) -> int:
-        """How many calls the worker has shown that it runs at once, at least."""
-        best = max(self._best if self.batch else -inf, max(self._in_turn.values()))
-        allowed = [slots for slots, each in self._in_turn.items() if each > best - REFUTED]
-        return min(allowed, default=self.top)
+        return max([each.slots for each in self._all if each.score > self.best.score - UNLIKELY])
 
     def routes_in_turn(self) -> frozenset[int] | None:
         """The routes whose calls take turns, if those of the others run beside them."""
-        likeliest, best, found = self._likeliest(), self._best + REFUTED, None
-        common = frozenset(self._replay.routes)
+        likeliest, best, found = self.best.runs, self.best.score + REFUTED, None
+        common = frozenset(self.replay.routes)
         guesses = [common - {route} for route in common]
-        for routes in [*guesses, common] if self._replay.has_rare_routes else guesses:
+        for routes in [*guesses, common] if self.replay.has_rare_routes else guesses:
             for slots in {1, self._known or 1, max(likeliest // 2, 1), max(likeliest - 1, 1)}:
-                turns = self._replay.turns(slots, routes)
-                if routes and (value := score(self._replay.works(turns)).value) > best:
+                turns = self.replay.turns(slots, routes)
+                if routes and (value := score(self.replay.works(turns)).value) > best:
                     best, found = value, routes
         return found
 
-    def answers_above(self, level: int) -> int:
-        return self._replay.answers_above(level)
+    def shares(self) -> Works:
+        """Each call's share of the worker's time, if that is split evenly among those it has."""
+        return self.replay.works(self._turns[self.top], 1.0)
 
     def runs_more_than(self, slots: int) -> bool:
         """A call that would have had to wait must have ended, as anything less may be noise."""
-        return self.at_once > slots and self._replay.answers_above(slots) > 0
+        return self.at_once > slots and self.replay.answers_above(slots) > 0
 
-    def odds_against_from(self, count: int) -> float:
-        scores = [each for n, each in self._scores.items() if n >= count]
-        return self._best - max(scores, default=-inf)
+    def odds_against_from(self, slots: int) -> float:
+        return self._odds_against([each for each in self._all if each.slots >= slots])
 
-    def odds_against_up_to(self, count: int) -> float:
-        scores = [each for n, each in self._scores.items() if n <= count]
-        return self._best - max(scores, default=-inf)
+    def odds_against_up_to(self, slots: int, by_sharing: bool) -> float:
+        """`by_sharing` admits workers that run more calls than that, but gain nothing by it."""
+        low = [each for each in self._all if each.slots <= slots]
+        if not (by_sharing or self.batch):
+            low = [each for each in low if each.runs <= slots]
+        return self._odds_against(low)
+
+    def _odds_against(self, suppositions: list[Supposition]) -> float:
+        return self.best.score - max([each.score for each in suppositions], default=-inf)
 
     def _try_turns(self) -> None:
         slots, top = 1, self.top
@@ -111,77 +121,84 @@ class Fit:
             slots += max(slots // 4, 1)
         for slots in (top // 2, top - 1, top, self._known):
             self._try_slots(slots)
-        step = self._likeliest() // 8
+        step = self.best.runs // 8
         while step:
-            likeliest = self._likeliest()
+            likeliest = self.best.runs
             self._try_slots(likeliest - step)
             self._try_slots(likeliest + step)
             step = (step + 1) // 2 if step > 1 else 0
 
-    def _likeliest(self) -> int:
-        return max([(each, slots) for slots, each in self._in_turn.items()])[1]
-
-    def _try_slots(self, slots: int, drag: float = 0.0) -> None:
-        if not 0 < slots <= self.top or (slots in self._turns and not drag):
+    def _try_slots(self, runs: int, drag: float = 0.0) -> None:
+        if not 0 < runs <= self.top or (runs in self._turns and not drag):
             return
-        turns = self._turns.get(slots)
+        turns = self._turns.get(runs)
         if turns is None:
-            turns = self._turns[slots] = self._replay.turns(slots)
-        count = slots if slots < self.top else GUESSED_SLOTS
+            turns = self._turns[runs] = self.replay.turns(runs)
+        if -turns.penalty < self.best.score - 2 * BEYOND_DOUBT:
+            return  # No score could make up for that.
+        slots = runs if runs < self.top else GUESSED_SLOTS
         if drag:
-            count = min(count, ceil(NEARLY_ALL / (1 - NEARLY_ALL) * (1 - drag) / drag))
-        is_hopeless = -turns.penalty < self._best - 2 * BEYOND_DOUBT
-        found = -turns.penalty if is_hopeless else self._try(count, self._replay.works(turns, drag))
-        self._in_turn[slots] = max(found, self._in_turn.get(slots, -inf))
+            slots = min(slots, ceil(NEARLY_ALL / (1 - NEARLY_ALL) * (1 - drag) / drag))
+        works = self.replay.works(turns, drag)
+        if self._is_credible(slots, works.mean):
+            self._add(Supposition(score(works).value, slots, runs, works.mean))
 
     def _try_sharing(self) -> None:
-        likeliest, top = self._likeliest(), self.top
+        likeliest, top = self.best.runs, self.top
         for drag in DRAGS:
             self._try_slots(top, drag)
             if 1 < likeliest < top:
                 self._try_slots(likeliest, drag)
         for cores in range(1, min(MOST_CORES + 1, top)):
-            works = self._replay.works(self._turns[top], 1 / cores, cores)
-            found = self._try(cores, works, shares=True)
-            self._in_turn[top] = max(found, self._in_turn[top])
+            works = self.replay.works(self._turns[top], 1 / cores, cores)
+            if self._is_credible(cores, works.mean):
+                (found, spread), slots = score(works), cores
+                if spread > UNEVEN:
+                    found, slots = found - UNLIKELY, cores * SHARING_FACTOR
+                self._add(Supposition(found, slots, top, works.mean))
 
     def _try_batches(self, makes_batches: bool | None) -> None:
-        batches = Batches(self._replay)
+        batches = Batches(self.replay)
         if batches.joined < LEAST_JOINED:
             return
+        self.bunches = batches.bunches if batches.joined > BUNCHED * self.replay.answers else 0
+        self.usual_bunch = batches.usual
         margin = -BEYOND_DOUBT if makes_batches else BATCH_MARGIN
-        flat, growing = batches.works(0.0, margin), batches.works(BATCH_GROWTH, margin)
-        works, in_turn = max([flat, growing], key=score), batches.works(1.0, margin)
+        slots = min(2 * batches.largest, GUESSED_SLOTS) if batches.was_full else GUESSED_SLOTS
+        gainful = Supposition(-inf, slots, self.top)
+        for growth in BATCH_GROWTHS:
+            works = batches.works(growth, margin)
+            if not growth or self._is_credible(slots, works.mean):
+                gainful = max(gainful, Supposition(score(works).value, slots, self.top, works.mean))
         # A blocked event loop answers in bunches, each as slow as its calls would be one by one.
-        found, spread = score(in_turn)
-        enough = FEW_CONTRASTS if spread < EVEN_WORKS else MANY_CONTRASTS
-        gains_nothing = batches.contrasts >= enough and found > score(works).value + BEYOND_DOUBT
-        if makes_batches is False or gains_nothing:
-            self.is_bunched = gains_nothing
-            self._known = 1  # None of its calls need have run alone.
-            found = self._try(1, max([works, in_turn], key=score))
-            self._in_turn[1] = max(found, self._in_turn[1])
+        # That is plain at once if the works are even, and otherwise takes a timing.
+        works = batches.works(1.0, margin)
+        found, spread = score(works)
+        is_plain = batches.contrasts >= LEAST_CONTRASTS and spread < EVEN_WORKS
+        self.is_blocked = is_plain and found > gainful.score + BEYOND_DOUBT
+        if makes_batches is False or self.is_blocked:
+            self._add(Supposition(max(found, gainful.score), 1, 1, works.mean))
             return
         may_be_threads = batches.largest <= self._known or batches.are_even
         if not makes_batches and may_be_threads and 2 * batches.late >= batches.bunches:
             return  # Threads that keep in step look just like such batches.
-        best, count = self._best, 2 * batches.largest if batches.was_full else GUESSED_SLOTS
-        if score(works).value > best and self._try(min(count, GUESSED_SLOTS), works) > best:
+        if gainful.score > self.best.score and self._is_credible(slots, gainful.work):
             self.batch = batches.largest
+            self._add(gainful)
 
-    def _try(self, count: int, works: Works, shares: bool = False) -> float:
-        # A pause on either side bunches answers, and their gaps then look like very short works.
-        # So a new count is accepted only if some call's whole latency was about that short.
-        work, speed_up = works.mean, MOST_SPEED_UP * (2 if count <= 2 else 1)
-        if count != self._known and work * speed_up < self._replay.quickest:
-            return -inf
-        found, spread = score(works)
-        if shares and spread > UNEVEN:
-            count, found = count * SHARING_FACTOR, found - UNLIKELY
-        self._scores[count] = max(found, self._scores.get(count, -inf))
-        if found > self._best:
-            self._best, self.work = found, work
-        return found
+    def _is_credible(self, slots: int, work: float) -> bool:
+        """A pause on either side bunches answers, and their gaps then look like very short works.
+
+        So a new count is accepted only if some call's whole latency was about that short.
+        """
+        speed_up = MOST_SPEED_UP * (2 if slots <= 2 else 1)
+        return slots == self._known or work * speed_up >= self.replay.quickest
+
+    def _add(self, supposition: Supposition) -> None:
+        """Of equals the widest is best, as too few slots are the worse fault."""
+        self._all.append(supposition)
+        if (supposition.score, supposition.runs) > (self.best.score, self.best.runs):
+            self.best = supposition
 
     def _overlap(self) -> float | None:
         """Part of a call may need no turn, as its way over the network needs none.
@@ -189,10 +206,10 @@ class Fit:
         Calls that waited then seem quicker than the others, and it takes more to fill the slots.
         This is how many times more, or None if there are too few calls of either kind to say.
         """
-        slots = self._likeliest()
+        slots = self.best.runs
         if self.batch or slots == self.top:
             return None
-        works = self._replay.works(self._turns[slots])
+        works = self.replay.works(self._turns[slots])
         sides: tuple[list[float], list[float]] = ([], [])
         for number, call in enumerate(works.calls):
             if call.is_answer:

@@ -172,5 +172,6 @@ class Impatience(Plugin):
         return max(first, UNUSUAL * longest), max(steady, min(2 * UNUSUAL * longest, in_time))
 
     def _widen(self, learner: Learner, slots: int, now: float) -> None:
-        learner.adopt(Count(min(slots, GUESSED_SLOTS), Basis.WAITS), now)
+        if not learner.end_timing(now):
+            learner.adopt(Count(min(slots, GUESSED_SLOTS), Basis.WAITS), now)
         self._learned.apply(learner)

@@ -141,11 +141,9 @@ class LearnedLimit(Plugin):
     def on_timer(self, key: Hashable, now: float) -> None:
         learner = cast(Learner, key)
         del self._timers[learner]
-        if now >= learner.pace.due:
-            peers = self._peers[learner]
-            needs_check = peers.needs_check(self._rush_for(learner, now))
-            if review(learner, peers.make_batches, needs_check, now):
-                self.share(learner, now)
+        peers, is_due = self._peers[learner], now >= learner.pace.due
+        if is_due and review(learner, peers, self._rush_for(learner, now), now):
+            self.share(learner, now)
         if now >= learner.extras_due:
             learner.drop_extras()
         self.apply(learner)
@@ -185,9 +183,15 @@ class LearnedLimit(Plugin):
                 peers.catch_up(learner, rush, now)
             peers.order_matters = self._has_deadlines or queue.shares.are_contested
             is_fed = now - self._last_wait < learner.usual
+            tried = peers.on_trial
             peers.consider_trial(learner, waiting, is_fed, rush, now)
+            if tried is not None and tried is not peers.on_trial:
+                tried.trial.step = 0
+                self.apply(tried)
         if learner.limit != learner.applied or learner.count is not count:
             self.apply(learner)
+        elif learner.untimed is not None:
+            self._watch(learner)
 
     def _rush_for(self, learner: Learner, now: float) -> float:
         overall = self._costs.overall

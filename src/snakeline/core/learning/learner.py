@@ -3,9 +3,10 @@
 from math import ceil, inf
 from typing import Final
 
+from snakeline.core.learning.gain import Gain
 from snakeline.core.learning.pace import Pace
 from snakeline.core.learning.routes import Routes
-from snakeline.core.learning.timeline import Timeline
+from snakeline.core.learning.timeline import SHORTEST, Timeline
 from snakeline.core.learning.trial import Trial
 from snakeline.core.need import GUESSED_SLOTS
 from snakeline.core.slot_count import Basis, Count
@@ -22,6 +23,7 @@ TOO_SHORT: Final = 0.002  # Such latencies are mostly the round trip, and show n
 RESTING_MEMORY: Final = 32
 SILENCE: Final = 4.0  # In calls' times.
 SHORTEST_SILENCE: Final = 0.02
+SERIAL_FOR: Final = 900.0  # Seconds for which a worker is believed to make no batches.
 
 
 class Learner:
@@ -35,8 +37,11 @@ class Learner:
         self.timeline = Timeline()
         self.pace = Pace()
         self.trial = Trial()
+        self.gain = Gain()
+        self.untimed: Count | None = None  # While its calls are timed alone, its former count.
 
         self.at_once = 1  # How many calls it has been seen to run at once.
+        self.shares_cores = False  # It runs more than its ceiling, but they slow each other.
         self.work = inf  # The mean seconds of a call, without any wait inside the worker.
         self.overlap = 1.0  # How many calls it takes to keep one slot busy.
         self.longest = 0.0  # The longest recent latency.
@@ -115,7 +120,13 @@ class Learner:
         if self.is_dipping and call.level == 1:
             self.is_dipping = False
             self.pace.restart(1, now)
-        if call.level > 1 or self.timeline.running:  # A call that ran alone shows nothing yet.
+        is_alone = call.level == 1 and not self.timeline.running
+        if self.untimed is not None:
+            if is_alone:
+                self.gain.few.add(max(latency - call.paused, SHORTEST), 1.0)
+            if self.gain.few.size < 16 or self.answers % 16 == 0:
+                self.pace.due = now
+        elif not is_alone:  # A call that ran alone shows nothing yet.
             self.pace.note_answer(call.level, latency, now)
         return True
 
@@ -139,20 +150,33 @@ class Learner:
     def adopt(self, count: Count, now: float) -> None:
         if count != self.count:
             self.pace.restart(1, now)
+            self.untimed = None
         if count != self.count or count.is_ceiling:
             self.answers, self.hopeful = 0, inf
         self.count, self.moved, self.is_dipping = count, now, False
         self.ceiling = count.slots if count.is_ceiling else self.ceiling
         self.trial.end()
 
+    def end_timing(self, now: float) -> bool:
+        """Return whether that has given it back the count that it had before."""
+        former, self.untimed = self.untimed, None
+        if former is None or self.count.is_sure:
+            return False
+        self.adopt(former, now)
+        return True
+
     def doubt(self, now: float) -> None:
         """It has gone down, and may come back as another kind of server."""
+        self.end_timing(now)
         if self.count.is_sure:
             self.adopt(Count(self.count.slots, Basis.REMEMBERED, True), now)
         self.timeline.restart(now)
         self.at_once, self.serial_until, self.is_resting = 1, -inf, False
+        self.gain = Gain()
 
     def try_more(self, now: float) -> None:
+        if self.end_timing(now):
+            return
         if not self.trial.is_open:
             routes = self.timeline.common_routes()[0]
             self.trial.begin(routes if len(routes) > 1 else [])

@@ -21,15 +21,27 @@ MOST_IN_A_RUSH: Final = 24  # but no more than this many times those that were s
 _SHOWN: Final = (Basis.ANSWERS, Basis.BATCHES)
 
 
+class Timings:
+    """What `timing` keeps for a whole kin."""
+
+    def __init__(self) -> None:
+        self.due = -inf
+        self.in_vain = 0
+        self.found_blocked = False  # Going by the latest one.
+        self.longest_queue = 0  # A longer one ends them, as the workers kept up before.
+
+
 class Peers:
     """Wherever a method takes `rush`, that is the slots that one needs in all, or zero."""
 
     def __init__(self) -> None:
         self.learners: dict[Learner, None] = {}
         self.routes = Routes()
+        self.timings = Timings()
         self.on_trial: Learner | None = None
         self._shared = NARROW  # The latest count that one of them has shown.
         self.make_batches = False
+        self.waiting = 0  # The tickets for them, when one last answered.
         self.order_matters = False  # Whether tickets have deadlines, or differ in their claims.
         self._checked = -inf
         self._check_due = -inf
@@ -78,7 +90,14 @@ class Peers:
         """Serial workers could never keep up with it, so there is little to lose by widening."""
         wanted = ceil(HEADROOM * rush / len(self.learners))
         slots = min(wanted, MOST_IN_A_RUSH * learner.at_once, GUESSED_SLOTS)
-        if learner.count.is_ceiling or slots <= learner.count.slots or not self._is_rushed(1, rush):
+        count = learner.count
+        # A peer that has not been checked may have passed on a ceiling that was really a batch.
+        is_rash = count.basis is Basis.PEERS and count.slots == 1 and self._checked == -inf
+        if (
+            (count.is_ceiling and not is_rash)
+            or slots <= count.slots
+            or not self._is_rushed(1, rush)
+        ):
             return False
         learner.adopt(Count(slots, Basis.WAITS), now)
         return True
@@ -88,9 +107,17 @@ class Peers:
     ) -> None:
         """The learner has answered. `is_fed` is whether more tickets have come of late."""
         trial, slots = learner.trial, learner.count.slots
+        self.waiting = waiting
+        if learner.untimed is not None:
+            if waiting > self.timings.longest_queue:
+                learner.pace.due = now
+            return
         if trial.has_passed_check:
             self._note_check(now)
-        if self.on_trial not in (None, learner) or not learner.count.is_ceiling:
+        # A much narrower worker may cut in, as its count is the likelier to be wrong.
+        other = self.on_trial
+        must_wait = other is not None and other is not learner and 2 * slots > other.count.slots
+        if must_wait or not learner.count.is_ceiling:
             return
         # At the end of a backlog, the other workers would be free sooner for what a trial takes.
         spare = waiting if is_fed else waiting // max(len(self.learners) - 1, 1) - slots
@@ -135,7 +162,7 @@ class Peers:
     def _follows(self, learner: Learner, rush: float, now: float) -> bool:
         """Whether nothing that is known of the worker sets it apart from the latest count."""
         own, count = learner.count, self._shared
-        if own.basis in (Basis.WIDE, Basis.REMEMBERED):
+        if own.basis in (Basis.WIDE, Basis.REMEMBERED, Basis.TIMED):
             return False
         if count.slots <= own.slots:
             is_like_it = learner.at_once <= count.slots or count.basis is Basis.BATCHES

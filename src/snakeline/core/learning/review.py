@@ -8,8 +8,10 @@ from math import ceil, inf
 from typing import Final
 
 from snakeline.core.learning.fit import BEYOND_DOUBT, REFUTED, UNLIKELY, Fit
-from snakeline.core.learning.learner import TOO_SHORT, Learner
+from snakeline.core.learning.learner import SERIAL_FOR, TOO_SHORT, Learner
+from snakeline.core.learning.peers import Peers
 from snakeline.core.learning.replay import Replay
+from snakeline.core.learning.timing import begin_timing, review_timing
 from snakeline.core.learning.trial import CHECKS, FIRST_REST
 from snakeline.core.need import GUESSED_SLOTS
 from snakeline.core.slot_count import NARROW, Basis, Count
@@ -22,17 +24,15 @@ PLAUSIBLE: Final = 2.0  # The odds against something, up to which it is acted on
 SECOND_LOOK: Final = 0.15  # A share of a call's time.
 DIP_AFTER: Final = 5  # Answers.
 REST_AFTER: Final = 32
-# A blocked event loop sends its answers in bunches. It shows that they are no batches when it is
-# sent this many at once, and that is believed for so many seconds.
-DEEP: Final = 8
-SERIAL_FOR: Final = 900.0
+FEW_SLOTS: Final = 4  # Among more calls, one that seems to pass the others is likelier to be noise.
+MANY_SLOTS: Final = 8  # It takes more evidence to cut a count above this by over a quarter.
+CROWD: Final = 8  # A worker that answers so many calls one by one makes no batches.
 
 
-def review(learner: Learner, peers_batch: bool, needs_check: bool, now: float) -> bool:
-    """Return whether the worker's answers have changed its count, or confirmed it.
-
-    If it `needs_check`, it is narrowed only on calls that would have shown batches.
-    """
+def review(learner: Learner, peers: Peers, rush: float, now: float) -> bool:
+    """Return whether the worker's answers have changed its count, or confirmed it."""
+    if learner.untimed is not None:
+        return review_timing(learner, learner.untimed, peers, now)
     count, replay = learner.count, Replay(learner.timeline, now)
     _pace_the_next(learner, replay, now)
     if not replay.answers:
@@ -41,17 +41,23 @@ def review(learner: Learner, peers_batch: bool, needs_check: bool, now: float) -
         learner.work, learner.is_resting = replay.mean, replay.answers >= REST_AFTER
         learner.trial.end()
         return False
-    makes_batches = False if now < learner.serial_until else peers_batch or None
+    makes_batches = False if now < learner.serial_until else peers.make_batches or None
     fit = Fit(replay, learner.ceiling, makes_batches)
     if (routes := fit.routes_in_turn()) is not None:
         learner.routes.note(routes, now)
         learner.timeline.restart(now)
         return False
-    learner.at_once, learner.work, ceiling = fit.at_once, fit.work, fit.ceiling
+    learner.at_once, learner.work, ceiling = fit.at_once, fit.best.work, fit.ceiling
     learner.overlap = fit.overlap or learner.overlap
+    if fit.bunches:
+        learner.gain.note(fit.shares(), now)
+        if ceiling == 1 and count.slots > 1 and learner.gain.is_shown:
+            return False  # Batches that gain only a little can look like calls in turn.
+        if not fit.is_blocked and begin_timing(learner, fit, peers, now):
+            return False
     if ceiling and not fit.batch:
         ceiling = min(ceil(ceiling * learner.overlap), max(fit.top, ceiling))
-        needs_check = needs_check or count.basis is Basis.WAITS
+        needs_check = peers.needs_check(rush) or count.basis is Basis.WAITS
         is_unchecked = needs_check and replay.answers_above(ceiling + 1) < CHECKS
         # A worker that slows with each call has a ceiling too, but that is no reason to widen it.
         if is_unchecked or ceiling > max(count.slots, fit.top):
@@ -116,11 +122,12 @@ def _has_looked_twice(learner: Learner, now: float) -> bool:
 
 def _review_ceiling(learner: Learner, fit: Fit, ceiling: int, now: float) -> bool:
     slots, is_sure, trial = learner.count.slots, learner.count.is_sure, learner.trial
-    odds = fit.odds_against_up_to(slots)
-    # Among many calls, one that seems to have passed the others is likelier to be noise.
-    enough = REFUTED if trial.rest == FIRST_REST and slots <= DEEP // 2 else 2 * REFUTED
+    # A worker that is kept evenly full does not show whether its calls slow each other. So that may
+    # uphold only a count which was found in that way.
+    odds = fit.odds_against_up_to(slots, learner.shares_cores)
+    enough = REFUTED if trial.rest == FIRST_REST and slots <= FEW_SLOTS else 2 * REFUTED
     is_too_low = 2 * fit.batch > slots if fit.batch else fit.top > slots and odds >= enough
-    is_a_deep_cut = is_sure and slots > DEEP and 4 * ceiling < 3 * slots
+    is_a_deep_cut = is_sure and slots > MANY_SLOTS and 4 * ceiling < 3 * slots
     if is_a_deep_cut and fit.odds_against_from(slots) < 2 * BEYOND_DOUBT:
         ceiling = 0
     if learner.count.basis is Basis.BATCHES and ceiling > NARROW.slots and not fit.batch:
@@ -149,16 +156,18 @@ def _conclude(learner: Learner, fit: Fit, slots: int, now: float) -> None:
     is_confirmed = slots == learner.count.slots and learner.count.is_sure
     found = Count(slots, Basis.BATCHES if fit.batch else Basis.ANSWERS, True)
     learner.adopt(learner.count if is_confirmed and not fit.batch else found, now)
+    learner.shares_cores = fit.at_once > slots
     learner.trial.begin_rest(is_confirmed, now)
     if is_confirmed:
         learner.pace.restart(learner.trial.rest * slots, now)
-    if slots == 1 and (fit.is_bunched or fit.answers_above(DEEP - 1) >= CHECKS):
+    is_crowded = fit.replay.answers_above(CROWD - 1) >= CHECKS
+    if slots == 1 and (fit.is_blocked or (is_crowded and not fit.bunches)):
         learner.serial_until = now + SERIAL_FOR
 
 
 def _widen(learner: Learner, now: float) -> None:
     growth = FIRST_GROWTH if learner.at_once <= NARROW.slots else GROWTH
-    if learner.count.is_sure or (learner.count.is_ceiling and learner.at_once > DEEP // 2):
+    if learner.count.is_sure or (learner.count.is_ceiling and learner.at_once > FEW_SLOTS):
         growth = GROWTH_PAST_A_CEILING
     slots = max(learner.at_once * growth, learner.count.slots + learner.trial.step)
     learner.adopt(Count(min(slots, GUESSED_SLOTS), Basis.ANSWERS), now)

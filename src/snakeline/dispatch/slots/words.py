@@ -18,6 +18,7 @@ _UNCHECKED = {
     Basis.REMEMBERED: "remembered from an earlier run and not yet checked",
     Basis.PEERS: "taken from the other workers and not yet checked",
     Basis.WAITS: "raised because requests waited, and not yet checked",
+    Basis.TIMED: "for a few calls, to see whether it gains anything by having more at once",
 }
 _CEILINGS = {
     Basis.ANSWERS: "learned from answers",
