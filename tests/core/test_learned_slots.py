@@ -4,6 +4,7 @@ import random
 from collections import Counter
 from copy import deepcopy
 from dataclasses import replace
+from itertools import takewhile
 from math import inf
 from statistics import fmean, median
 
@@ -17,7 +18,7 @@ from snakeline.core.slot_count import WIDE, Basis, Count
 from snakeline.core.state import Ticket, Worker
 from snakeline.lab.workload import LENGTHS, lengths
 from tests.support.invariants import violations
-from tests.support.machines import KINDS, Batcher, Noisy, Sharer, Threads, TwoResources
+from tests.support.machines import KINDS, Batcher, BlockedLoop, Noisy, Sharer, Threads, TwoResources
 from tests.support.rig import (
     PATIENT,
     Call,
@@ -122,6 +123,39 @@ def test_a_serial_worker_that_sends_its_answers_in_bunches_gets_one_slot():
     assert counts(rig) == [1, 1]
 
 
+@pytest.mark.parametrize("sizes", SIZES)
+@pytest.mark.parametrize(("before", "after"), [(2, 1), (5, 4)], ids=["bare", "with middleware"])
+def test_a_blocked_event_loop_gets_one_slot_however_uneven_its_calls(before, after, sizes):
+    found = []
+    for seed in range(1, 5):
+        rig = Rig([BlockedLoop(before, after), BlockedLoop(before, after)])
+        rig.crowd(32, works(600, sizes, seed))
+        found += counts(rig)
+    assert found.count(1) >= 7, found
+
+
+def test_batches_that_gain_only_a_little_keep_their_throughput():
+    class Weak(Batcher):
+        PER_ITEM = 0.5
+
+    def fleet():
+        return [Weak(8), Weak(8)]
+
+    calls = at_load(fleet(), 0.8, 2000, sizes="fixed")
+    assert mean(Rig(fleet()).run(calls)) < 1.15 * mean(Rig(fleet(), 16).run(unteaching(calls)))
+
+
+def test_a_worker_that_was_timed_alone_gets_its_slots_back_when_the_queue_outgrows_it():
+    rig = Rig([BlockedLoop(5, 4)])
+    (learner,) = rig.scheduler.learned.learners[rig.workers[0]]
+    unsent = iter(works(1000, "lognormal"))
+    rig.crowd(16, takewhile(lambda _: not (learner.untimed and learner.count.is_sure), unsent))
+    rig.run([])
+    assert learner.untimed and counts(rig) == [1]
+    rig.machines = [Batcher(16)]
+    assert p99(rig.run(at_load(rig.machines, 0.5, 1500))[500:]) < 10 * WORK
+
+
 def test_a_few_callers_are_enough_to_show_batches():
     rig = Rig([Batcher(16)])
     rig.crowd(4, works(20))
@@ -205,14 +239,34 @@ def test_a_route_that_needs_no_turn_takes_none_from_the_others(work, share):
     assert counts(rig) == [1, 1]
 
 
-def test_quick_calls_with_ids_in_their_paths_do_not_make_a_serial_worker_look_wide():
+def with_a_free_route():
+    """Two serial workers, which have shown that they run quick calls of other routes at once."""
     chance, rig = random.Random(1), Rig([TwoResources(lambda work: work < 0.01) for _ in range(2)])
-    calls = [
+    rig.run(
         call._replace(work=0.002, kind=kind_of(number, 0, 0)) if chance.random() < 0.3 else call
-        for number, call in enumerate(poisson(works(1500), 24, 1))
-    ]
-    rig.run(calls)
-    assert counts(rig) == [1, 1]
+        for number, call in enumerate(poisson(works(1500), 24, 1), 1)
+    )
+    return rig
+
+
+def test_a_call_that_needs_no_turn_does_not_wait_behind_a_backlog():
+    rig = with_a_free_route()
+    free = [Call(0.1 * n, 0.002, kind_of(-n, 0, 0)) for n in range(1, 11)]
+    records = rig.run([*burst(works(40)), *free])
+    assert not list(violations(rig.scheduler))
+    assert max(record.latency for record in records[40:]) < 0.003
+    assert max(most_at_once(records[:40], worker) for worker in (0, 1)) <= 3
+
+
+def test_a_new_route_takes_turns_once_a_call_of_it_has_been_slow():
+    rig, new = with_a_free_route(), kind_of("new", 0, 0)
+    rig.run([Call(0, WORK, new)])
+    records = rig.run(burst(works(40), kind=new))
+    assert max(most_at_once(records, worker) for worker in (0, 1)) <= 3
+
+
+def test_quick_calls_with_ids_in_their_paths_do_not_make_a_serial_worker_look_wide():
+    assert counts(with_a_free_route()) == [1, 1]
 
 
 # Keeping the backlog in the queue
@@ -230,10 +284,11 @@ def test_workers_that_join_get_their_share_of_a_backlog():
     assert list(Counter(record.worker for record in records).values()) == [6] * 4
 
 
+@pytest.mark.parametrize("quick_work", [0.02, 0.0005])
 @pytest.mark.parametrize(("first", "stranded"), [(None, 1), (REMEMBERED_SERIAL, 0)])
-def test_quick_calls_do_not_pile_up_behind_a_long_one(first, stranded):
+def test_quick_calls_do_not_pile_up_behind_a_long_one(first, stranded, quick_work):
     rig = Rig(four(KINDS["serial"]), first=first)
-    _, *quick = rig.run([Call(0, 5), *burst(works(50, mean=0.02), at=0.1)])
+    _, *quick = rig.run([Call(0, 5), *(Call(0.1, each) for each in works(50, mean=quick_work))])
     assert sum(record.ended > 5 for record in quick) == stranded
     assert counts(rig) == [1] * 4
 
@@ -304,6 +359,13 @@ def test_a_count_that_has_become_too_low_is_raised_as_the_queue_grows(better):
     rig = taught_serial()
     rig.machines = four(better)
     assert p99(rig.run(at_load(rig.machines, 0.7, 3000))[2000:]) < 20 * WORK
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_low_count_is_not_upheld_by_calls_that_only_might_slow_each_other(seed):
+    rig = Rig([KINDS["continuous"]()], first=Count(15, Basis.REMEMBERED, True))
+    rig.crowd(100, works(400, "lognormal", seed))
+    assert counts(rig)[0] > 26
 
 
 def test_a_deadline_on_a_new_route_is_not_judged_by_the_quick_calls_of_another():

@@ -3,8 +3,6 @@
 import json
 import os
 import signal
-import threading
-import time
 from contextlib import closing
 from pathlib import Path
 
@@ -12,25 +10,12 @@ import pytest
 
 from tests.support import learning
 from tests.support.dns_server import DnsServer
+from tests.support.learning import make_serial
 from tests.support.raw import post
 from tests.support.running import STAND_IN, until
-from tests.support.standin import _send
 from tests.workers.test_recognition import VLLM, Server
 
 WORK = 0.1
-
-
-def make_serial(worker):
-    turn = threading.Lock()
-
-    def in_turn(call):
-        with turn:
-            time.sleep(WORK)
-            worker._end(call)
-        _send(call, 200, b"")
-        return True
-
-    worker.script = in_turn
 
 
 def stored():
@@ -106,14 +91,12 @@ def test_a_worker_that_ran_only_one_long_call_starts_as_its_peers_did(
     proxy, stand_ins, raw, gates, call_until, first_burst
 ):
     held, serial = stand_ins(2)
-    make_serial(serial)
     running = proxy([held, serial])
     long_call = raw(running, post("/?gate=long"))
     until(lambda: held.running or serial.running)
-    if not held.running:
-        long_call.answer()
-        long_call = raw(running, post("/?gate=long"))
-    until(lambda: held.running)
+    if serial.running:
+        held, serial = serial, held
+    make_serial(serial)
     running.admin.post("/drain", json={"worker": held.name}).raise_for_status()
     call_until(running, 3, lambda: running.workers()[held.name]["slots"] == 1)
     gates.open("long")

@@ -1,5 +1,6 @@
 """Dispatchers that share workers learn their slots, with the store and without it."""
 
+from concurrent.futures import wait
 from itertools import cycle
 
 from tests.support.learning import call_until, make_serial, slots_of
@@ -35,6 +36,29 @@ def test_a_burst_on_both_members_waits_in_their_queues(group, worker, raw, gates
     assert worker.running <= 2
     gates.open("go")
     assert [caller.answer().status for caller in callers] == [200] * 12
+
+
+def test_a_route_that_needs_no_turn_passes_the_backlog(group, worker, raw, gates, background):
+    """Each member learns which route that is from calls that went through the other."""
+    members = working, asking = group(2, make_serial(worker))
+
+    def has_learned():
+        calls = [background(working.http.get, "/work") for _ in range(4)]
+        while not all(each.done() for each in calls):
+            asking.http.get("/free?seconds=0.02").raise_for_status()
+        return all(slots_of(each) == [1] for each in members) and passes_a_backlog()
+
+    def passes_a_backlog():
+        gates["go"].clear()
+        callers = [raw(working, post("/work?gate=go")) for _ in range(4)]
+        until(lambda: worker.running and working.pool()["waiting"] + worker.running == 4)
+        free = [background(each.http.get, "/free") for each in members]
+        has_passed = not wait(free, timeout=1).not_done and worker.running <= 3
+        gates.open("go")
+        assert [caller.answer().status for caller in callers] == [200] * 4
+        return has_passed
+
+    until(has_learned)
 
 
 def test_a_learned_count_is_divided_in_an_outage(group, valkey, stand_ins, raw, gates, background):

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from contextlib import nullcontext
 
 from tests.support.raw import post
 from tests.support.repository import RepositoryStandIn, _reply
@@ -12,11 +13,14 @@ CALL_TIME = 0.15  # On a busy machine, the round trip would earn shorter calls a
 
 
 def make_serial(worker):
-    """It takes whatever it is sent, and works on one call at a time. `running` counts them all."""
+    """It takes whatever it is sent, and works on one call at a time. `running` counts them all.
+
+    Calls to `/free` need no turn.
+    """
     turn = threading.Lock()
 
     def in_turn(call):
-        with turn:
+        with nullcontext() if call.target.startswith("/free") else turn:
             if "gate" in call.query:
                 worker._pass(call.query["gate"])
             time.sleep(float(call.query.get("seconds", CALL_TIME)))

@@ -36,6 +36,10 @@ class Plugin:
         """The ticket's attempt was not sent, or broke, and the ticket may run again."""
         return None
 
+    def find_room(self, ticket: Ticket, subqueue: SubQueue, now: float) -> Worker | None:
+        """No worker is free. Name one whose limit from this plug-in is not for such a ticket."""
+        return None
+
     def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
         """The ticket has joined that sub-queue, or is held. Its `expires` may be lowered here."""
 
@@ -108,6 +112,7 @@ class Hooks:
         self.check_arrival = _overriding("check_arrival", plugins)
         self.check_wait = _overriding("check_wait", plugins)
         self.check_start = _overriding("check_start", plugins)
+        self.find_room = _overriding("find_room", plugins)
         self.on_wait = _overriding("on_wait", plugins)
         self.on_wait_end = _overriding("on_wait_end", plugins)
         self.on_start = _overriding("on_start", plugins)

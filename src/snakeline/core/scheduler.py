@@ -201,7 +201,7 @@ class Scheduler(Control):
                 self._assign(ticket, worker, now)
                 return
             subqueue = index.open(need)
-        if (worker := subqueue.best()) is not None:
+        if (worker := subqueue.best() or self._find_room(ticket, subqueue, now)) is not None:
             self._assign(ticket, worker, now)
         elif returning or need.background:
             self._enqueue(ticket, subqueue, returning, now)
@@ -209,6 +209,12 @@ class Scheduler(Control):
             self._admit(ticket, subqueue, now)
         if need is not ANY_SLOT and need in index.subqueues:
             index.drop_if_unused(index.subqueues[need])
+
+    def _find_room(self, ticket: Ticket, subqueue: SubQueue, now: float) -> Worker | None:
+        for plugin in self._hooks.find_room:
+            if (worker := plugin.find_room(ticket, subqueue, now)) is not None:
+                return worker
+        return None
 
     def _fill(self, now: float) -> None:
         """The dirty workers take one ticket each in turn, so that a backlog is spread evenly."""

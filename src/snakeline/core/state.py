@@ -5,7 +5,14 @@ from __future__ import annotations
 from math import inf
 from typing import Any, Final, NamedTuple
 
-from snakeline.core.blocks import DOWN, DRAINING, OUT_OF_SERVICE, STOPS_FOLLOW_UPS, STOPS_NEW_WORK
+from snakeline.core.blocks import (
+    DOWN,
+    DRAINING,
+    OUT_OF_SERVICE,
+    RESERVED_ELSEWHERE,
+    STOPS_FOLLOW_UPS,
+    STOPS_NEW_WORK,
+)
 from snakeline.core.fifo import Fifo, Node
 from snakeline.core.need import ANY_SLOT, CALLS, GUESSED_SLOTS, NO_HINTS, Hints, Need
 from snakeline.core.reasons import Choice, Ending, Result, Wait
@@ -108,6 +115,7 @@ class Lease:
         # Another item of its batch may be what breaks the worker. Its owner clears this once the
         # caller has seen some of the answer.
         self.is_rerun_if_broken = False
+        self.takes_no_turn = False  # Its route runs beside the calls that a learned count is for.
         self.was_shed = False  # Its owner sets this if the worker answered that it is too busy.
 
 
@@ -203,6 +211,17 @@ class Worker:
             return False
         for resource, amount in need.claims:
             if self.used[resource] + amount > self.allowed[resource]:
+                return False
+        return True
+
+    def has_room_but_for(self, need: Need, source: str) -> bool:
+        """Whether only the limits from that source, or other dispatchers' turns, hold it back."""
+        if self.blocks & STOPS_NEW_WORK & ~RESERVED_ELSEWHERE:
+            return False
+        for resource, amount in need.claims:
+            limits = self.limits.get(resource, {})
+            others = [limit.most for name, limit in limits.items() if name != source]
+            if self.used[resource] + amount > min([self.capacity[resource], *others]):
                 return False
         return True
 

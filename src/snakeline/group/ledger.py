@@ -152,7 +152,8 @@ class SharedLedger(Ledger):
 
     def _room(self, lease: Lease, resource: str) -> int:
         worker = lease.worker
-        return worker.allowed.get(resource, 0) - self._usage.reserved(worker, resource)
+        room = worker.capacity if lease.takes_no_turn else worker.allowed
+        return room.get(resource, 0) - self._usage.reserved(worker, resource)
 
     def _terms(self, lease: Lease, claims: list[list[Any]]) -> dict[str, Any]:
         ticket = lease.ticket
@@ -167,6 +168,10 @@ class SharedLedger(Ledger):
         terms = {"kind": kind, "longest": self._group.replica.longest.of(self._pool, kind)}
         if ticket.hints.keys:  # As text, since the store's numbers would round them.
             terms["keys"] = " ".join(f"{key:x}" for key in ticket.hints.keys)
+        if lease.worker.learned and ticket.kind is not None:  # The others learn from its time.
+            terms["like"] = f"{ticket.kind:x}"
+        if lease.takes_no_turn:
+            terms["free"] = True
         if self._models and isinstance(ticket, Load):
             claims += self._models.claims_on_victims(ticket)
             return terms | self._models.terms(ticket)
@@ -193,4 +198,4 @@ def _takes_over(lease: Lease) -> bool:
 def _is_beyond_room(lease: Lease) -> bool:
     used, capacity = lease.worker.used, lease.worker.allowed
     is_over = any(used[name] > capacity.get(name, 0) for name, _ in lease.ticket.need.claims)
-    return is_over and not _takes_over(lease)
+    return is_over and not (lease.takes_no_turn or _takes_over(lease))

@@ -211,8 +211,12 @@ class SharedPool:
     def _observe(self, entry: LeaseEntry, worker: Worker) -> None:
         claims = tuple((resource, amount) for resource, amount, _ in entry.claims)
         if "after" not in entry.terms:  # A load claims its victims' slots, but does no such work.
-            observer, is_sequence = self._scheduler.observer, "idle" in entry.terms
-            observer.begin_elsewhere(worker, claims, entry.id, is_sequence, monotonic())
+            kind = int(entry.terms["like"], 16) if "like" in entry.terms else None
+            observer, is_idle = (
+                self._scheduler.observer,
+                "idle" in entry.terms or "free" in entry.terms,
+            )
+            observer.begin_elsewhere(worker, claims, entry.id, kind, is_idle, monotonic())
 
     def _borrow(self) -> None:
         scheduler = self._scheduler

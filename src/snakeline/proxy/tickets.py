@@ -1,5 +1,8 @@
 """The one way from a request's facts to its ticket, for requests, streams and WebSockets alike."""
 
+from collections.abc import Hashable
+from zlib import crc32
+
 from snakeline.core.costs import kind_of
 from snakeline.core.model import UNKNOWN_MODEL, SequenceKey, stateful_models
 from snakeline.core.need import ANY_SLOT, Hints, Need
@@ -56,7 +59,9 @@ def make(
     else:
         ticket = Ticket(None, need, deadline, False, hints, None, record)
         if need is ANY_SLOT or ONE_SLOT in need.claims:  # A question about a model is no work.
-            route = request.method, record.path, need.claims, facts.label
+            route: Hashable = request.method, record.path, need.claims, facts.label
+            if dispatcher.group is not None:  # The hash of a text differs from member to member.
+                route = crc32(repr(route).encode())
             ticket.kind = kind_of(route, facts.size, hints.cost)
     if calls is not None:
         calls.begin(request, dispatcher, ticket)

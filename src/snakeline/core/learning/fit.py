@@ -14,6 +14,7 @@ from typing import Final, NamedTuple
 from snakeline.core.learning.batches import Batches
 from snakeline.core.learning.likelihood import score
 from snakeline.core.learning.replay import Replay, Turns, Works
+from snakeline.core.learning.routes import Finding
 from snakeline.core.need import GUESSED_SLOTS
 
 # Differences between scores. Each is the log of the odds against what is rejected.
@@ -81,16 +82,23 @@ class Fit:
             return 0
         return max([each.slots for each in self._all if each.score > self.best.score - UNLIKELY])
 
-    def routes_in_turn(self) -> frozenset[int] | None:
-        """The routes whose calls take turns, if those of the others run beside them."""
-        likeliest, best, found = self.best.runs, self.best.score + REFUTED, None
-        common = frozenset(self.replay.routes)
-        guesses = [common - {route} for route in common]
-        for routes in [*guesses, common] if self.replay.has_rare_routes else guesses:
-            for slots in {1, self._known or 1, max(likeliest // 2, 1), max(likeliest - 1, 1)}:
-                turns = self.replay.turns(slots, routes)
-                if routes and (value := score(self.replay.works(turns)).value) > best:
-                    best, found = value, routes
+    def free_routes(self) -> Finding | None:
+        """The routes whose calls run beside the others, if that explains the answers far better."""
+        common, rare = frozenset(self.replay.routes), self.replay.rare_routes
+        guesses = [
+            Finding(frozenset([route])) for route in common if len(common) + (len(rare) > 1) > 1
+        ]
+        if len(rare) > 1 and common:
+            guesses += [
+                Finding(each.free, common - each.free) for each in guesses if len(common) > 1
+            ]
+            guesses.append(Finding(frozenset(), common))
+        runs, best, found = self.best.runs, self.best.score + REFUTED, None
+        for guess in guesses:
+            free = guess.free if guess.in_turn is None else guess.free | rare
+            for slots in {1, self._known or 1, max(runs // 2, 1), max(runs - 1, 1)}:
+                if (value := score(self.replay.works(self.replay.turns(slots, free))).value) > best:
+                    best, found = value, guess
         return found
 
     def shares(self) -> Works:

@@ -40,6 +40,7 @@ class LearnedLimit(Plugin):
         self._rush = Rush()
         self._last_wait = -inf
         self._has_deadlines = False  # Going by the latest ticket that had to wait.
+        self._with_free_routes: dict[Peers, None] = {}  # Those that have ever shown one.
         self._next_look = 0.0  # For a rush.
         self._timers: dict[Learner, float] = {}
 
@@ -123,6 +124,22 @@ class LearnedLimit(Plugin):
 
     # Hooks
 
+    def find_room(self, ticket: Ticket, subqueue: SubQueue, now: float) -> Worker | None:
+        """A call that needs no turn does not wait for those that do."""
+        kind, need = ticket.kind, ticket.need
+        if not self._with_free_routes or kind is None or need.batching is not None:
+            return None
+        if not any(each.routes.needs_no_turn(kind) for each in self._with_free_routes):
+            return None
+        workers = [
+            worker
+            for worker in subqueue.in_service
+            if (learner := self.learner_for(worker, need.claims)) is not None
+            and learner.needs_no_turn(kind, now)
+            and worker.has_room_but_for(need, LEARNED)
+        ]
+        return min(workers, key=lambda each: each.standing, default=None)
+
     def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
         if self.learners:
             self._last_wait, self._has_deadlines = now, ticket.deadline != inf
@@ -144,6 +161,8 @@ class LearnedLimit(Plugin):
         peers, is_due = self._peers[learner], now >= learner.pace.due
         if is_due and review(learner, peers, self._rush_for(learner, now), now):
             self.share(learner, now)
+        if peers.routes.until != inf:
+            self._with_free_routes[peers] = None
         if now >= learner.extras_due:
             learner.drop_extras()
         self.apply(learner)

@@ -41,7 +41,6 @@ class Learner:
         self.untimed: Count | None = None  # While its calls are timed alone, its former count.
 
         self.at_once = 1  # How many calls it has been seen to run at once.
-        self.shares_cores = False  # It runs more than its ceiling, but they slow each other.
         self.work = inf  # The mean seconds of a call, without any wait inside the worker.
         self.overlap = 1.0  # How many calls it takes to keep one slot busy.
         self.longest = 0.0  # The longest recent latency.

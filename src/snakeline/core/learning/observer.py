@@ -31,6 +31,7 @@ class Observer(Plugin):
         if ticket.parent is not None:
             self._set_idle(learner, ticket.parent, False)
         elif ticket.kind is not None and learner.needs_no_turn(ticket.kind, now):
+            lease.takes_no_turn = True
             self._set_idle(learner, ticket, True)
             return
         if learner.is_resting or not _is_work(lease):
@@ -55,18 +56,25 @@ class Observer(Plugin):
             self._set_idle(learner, ticket.parent, True)
         elif learner.idle:
             self._set_idle(learner, ticket, False)
+        if (
+            lease.takes_no_turn
+            and ticket.kind is not None
+            and 2 * (now - lease.started) > learner.usual
+        ):
+            learner.routes.note_slow(ticket.kind)
 
     # Other dispatchers' leases
 
     def begin_elsewhere(
-        self, worker: Worker, claims: Claims, id_: str, is_sequence: bool, now: float
+        self, worker: Worker, claims: Claims, id_: str, kind: int | None, is_idle: bool, now: float
     ) -> None:
+        """A lease `is_idle` if it takes no turn, or is a sequence's, whose requests are unheard."""
         if (learner := self._learned.learner_for(worker, claims)) is None:
             return
-        if is_sequence:  # Its requests are not heard of.
+        if is_idle or (kind is not None and learner.needs_no_turn(kind, now)):
             self._set_idle(learner, id_, True)
         else:
-            learner.begin(id_, None, now)
+            learner.begin(id_, kind, now)
 
     def end_elsewhere(self, worker: Worker, id_: str, is_answer: bool, now: float) -> None:
         for learner in self._learned.learners.get(worker, ()):

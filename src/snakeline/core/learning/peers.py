@@ -14,6 +14,7 @@ FIRST_CHECK_REST: Final = 1.0  # In a rush. Each check makes it four times that.
 ORDERED_REST: Final = 8
 LONG_QUEUE: Final = 6  # Against the slots of all the workers.
 PUT_OFF: Final = 24  # The answers for which a check waits for a long queue.
+SHORT_BURST: Final = 12  # For each worker. Up to this, a burst that has ended is no long queue.
 OVERLOAD: Final = 1.5  # A rush needs this many times the slots that there are.
 HEADROOM: Final = 2.5  # A rush gets this many times the slots that it needs,
 MOST_IN_A_RUSH: Final = 24  # but no more than this many times those that were seen to run.
@@ -124,6 +125,8 @@ class Peers:
         is_rushed = self._is_rushed(slots, rush) and now >= self._checked + self._check_rest
         # A short queue would soon interrupt a check, and costs a worker that batches little.
         is_worth_it = spare > (1 if learner.answers > PUT_OFF else len(self.learners))
+        if not is_fed and learner.answers <= PUT_OFF:
+            is_worth_it = waiting > SHORT_BURST * len(self.learners)
         if is_worth_it and (is_rushed or now >= self._check_due):
             trial.checks_left = trial.checks_left or CHECKS
             learner.serial_until = -inf if is_rushed else learner.serial_until

@@ -55,7 +55,7 @@ class Replay:
     def __init__(self, timeline: Timeline, now: float) -> None:
         self.calls = calls = [*timeline.ended, *timeline.running.values()]
         self.since = timeline.since
-        self.routes, self.has_rare_routes = timeline.common_routes()
+        self.routes, self.rare_routes = timeline.common_routes()
         # An end comes before a start at the same moment, since it is what made room for that.
         events = [(call.sent, call.number, n) for n, call in enumerate(calls)]
         events += [(call.ended, 0, n) for n, call in enumerate(timeline.ended)]
@@ -85,10 +85,10 @@ class Replay:
     def answers_above(self, level: int) -> int:
         return sum([call.is_answer and call.level > level for call in self.calls])
 
-    def turns(self, slots: int, in_turn: frozenset[int] | None = None) -> Turns:
+    def turns(self, slots: int, free: frozenset[int] = frozenset()) -> Turns:
         """Calls are taken in order, unless one ends too soon and may have passed another.
 
-        If routes are listed as `in_turn`, the calls of any other need no turn.
+        The calls of the `free` routes need no turn.
         """
         begins = [-1] * len(self.calls)
         running: dict[int, None] = {}
@@ -96,8 +96,7 @@ class Replay:
         impossible, in_order, in_any_order = 0.0, 0.0, NO_ORDER
         for event, number in enumerate(self._order):
             start = self._starts[number]
-            route = self.calls[number].route
-            if in_turn is not None and route is not None and route not in in_turn:
+            if free and self.calls[number].route in free:
                 begins[number] = start
             elif start == event:
                 waiting.append(number)

@@ -4,13 +4,14 @@ A count that is too low is the worse fault, since it wastes the worker and no ca
 ceiling takes stronger evidence than a widening does.
 """
 
+from itertools import pairwise
 from math import ceil, inf
 from typing import Final
 
 from snakeline.core.learning.fit import BEYOND_DOUBT, REFUTED, UNLIKELY, Fit
-from snakeline.core.learning.learner import SERIAL_FOR, TOO_SHORT, Learner
+from snakeline.core.learning.learner import SERIAL_FOR, SHORT_CALL, TOO_SHORT, Learner
 from snakeline.core.learning.peers import Peers
-from snakeline.core.learning.replay import Replay
+from snakeline.core.learning.replay import OUT_OF_TURN, Replay
 from snakeline.core.learning.timing import begin_timing, review_timing
 from snakeline.core.learning.trial import CHECKS, FIRST_REST
 from snakeline.core.need import GUESSED_SLOTS
@@ -24,6 +25,7 @@ PLAUSIBLE: Final = 2.0  # The odds against something, up to which it is acted on
 SECOND_LOOK: Final = 0.15  # A share of a call's time.
 DIP_AFTER: Final = 5  # Answers.
 REST_AFTER: Final = 32
+HELD_UP: Final = 0.5  # Seconds. It is longer than any ordinary pause.
 FEW_SLOTS: Final = 4  # Among more calls, one that seems to pass the others is likelier to be noise.
 MANY_SLOTS: Final = 8  # It takes more evidence to cut a count above this by over a quarter.
 CROWD: Final = 8  # A worker that answers so many calls one by one makes no batches.
@@ -41,10 +43,14 @@ def review(learner: Learner, peers: Peers, rush: float, now: float) -> bool:
         learner.work, learner.is_resting = replay.mean, replay.answers >= REST_AFTER
         learner.trial.end()
         return False
+    if count == NARROW and _held_up_an_instant_call(learner, peers):
+        learner.adopt(Count(1, Basis.ANSWERS, True), now)
+        learner.timeline.restart(now)
+        return True
     makes_batches = False if now < learner.serial_until else peers.make_batches or None
     fit = Fit(replay, learner.ceiling, makes_batches)
-    if (routes := fit.routes_in_turn()) is not None:
-        learner.routes.note(routes, now)
+    if (finding := fit.free_routes()) is not None:
+        learner.routes.note(finding, now)
         learner.timeline.restart(now)
         return False
     learner.at_once, learner.work, ceiling = fit.at_once, fit.best.work, fit.ceiling
@@ -96,6 +102,15 @@ def _pace_the_next(learner: Learner, replay: Replay, now: float) -> None:
     learner.pace.note_review(len(replay.calls), replay.top, growth, widest, now)
 
 
+def _held_up_an_instant_call(learner: Learner, peers: Peers) -> bool:
+    """Whether one came during a long call, and ended just after it. They show nothing else."""
+    for long, call in pairwise(learner.timeline.ended):
+        was_held_up = long.sent + OUT_OF_TURN < call.sent < long.ended - HELD_UP
+        if was_held_up and call.is_answer and call.ended - long.ended < SHORT_CALL:
+            return any(each.work < TOO_SHORT for each in peers.learners)
+    return False
+
+
 def _review_width(learner: Learner, fit: Fit, now: float) -> None:
     slots = NARROW.slots if learner.count.basis is Basis.WAITS else learner.count.slots
     if not fit.runs_more_than(slots // 2) or fit.odds_against_from(slots + 1) >= PLAUSIBLE:
@@ -122,9 +137,9 @@ def _has_looked_twice(learner: Learner, now: float) -> bool:
 
 def _review_ceiling(learner: Learner, fit: Fit, ceiling: int, now: float) -> bool:
     slots, is_sure, trial = learner.count.slots, learner.count.is_sure, learner.trial
-    # A worker that is kept evenly full does not show whether its calls slow each other. So that may
-    # uphold only a count which was found in that way.
-    odds = fit.odds_against_up_to(slots, learner.shares_cores)
+    # A worker that is kept evenly full does not show whether its calls slow each other. So that
+    # upholds only a small count, whose trial changes the number of calls by much.
+    odds = fit.odds_against_up_to(slots, by_sharing=slots <= FEW_SLOTS)
     enough = REFUTED if trial.rest == FIRST_REST and slots <= FEW_SLOTS else 2 * REFUTED
     is_too_low = 2 * fit.batch > slots if fit.batch else fit.top > slots and odds >= enough
     is_a_deep_cut = is_sure and slots > MANY_SLOTS and 4 * ceiling < 3 * slots
@@ -156,7 +171,6 @@ def _conclude(learner: Learner, fit: Fit, slots: int, now: float) -> None:
     is_confirmed = slots == learner.count.slots and learner.count.is_sure
     found = Count(slots, Basis.BATCHES if fit.batch else Basis.ANSWERS, True)
     learner.adopt(learner.count if is_confirmed and not fit.batch else found, now)
-    learner.shares_cores = fit.at_once > slots
     learner.trial.begin_rest(is_confirmed, now)
     if is_confirmed:
         learner.pace.restart(learner.trial.rest * slots, now)

@@ -47,13 +47,12 @@ class Timeline:
             self.ended.append(call)
         return call
 
-    def common_routes(self) -> tuple[list[int], bool]:
-        """The few with the most calls, and whether two or more calls were on others."""
-        counts = Counter([call.route for call in [*self.ended, *self.running.values()]])
-        del counts[None]
-        common = {route: n for route, n in counts.most_common(MOST_ROUTES) if n > 1}
-        has_others = sum(counts.values()) > sum(common.values()) + 1
-        return [route for route in common if route is not None], has_others
+    def common_routes(self) -> tuple[list[int], frozenset[int]]:
+        """The few with the most calls, and the others."""
+        calls = [*self.ended, *self.running.values()]
+        counts = Counter([call.route for call in calls if call.route is not None])
+        common = [route for route, n in counts.most_common(MOST_ROUTES) if n > 1]
+        return common, frozenset(counts).difference(common)
 
     def restart(self, now: float) -> None:
         self.ended.clear()
