@@ -301,6 +301,20 @@ def test_unlike_workers_each_get_their_own_count(sizes):
     assert most_at_once(records, 0) <= 2
 
 
+def test_a_short_call_that_ends_just_after_a_long_one_does_not_widen_a_serial_worker():
+    long, short = 0.1, 0.003
+    rig = Rig([Threads(1), Threads(8)])
+    records = rig.crowd(30, [long, short, short, *works(200, mean=0.02)])
+    assert [record.worker for record in records[:3]] == [0, 1, 0]
+    assert most_at_once(records, 0) <= 2
+
+
+def test_a_burst_that_has_ended_is_not_used_to_check_for_batches():
+    rig = Rig(four(KINDS["serial"]))
+    records = rig.run(burst(works(44)))
+    assert max(most_at_once(records, worker) for worker in range(4)) == 2
+
+
 def test_a_trial_is_one_call_more_on_one_worker():
     chance, rig = random.Random(1), taught_serial()
     seconds = [100 * work if chance.random() < 0.02 else work for work in works(3000)]

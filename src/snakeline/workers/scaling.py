@@ -131,6 +131,6 @@ def _work_for(dispatcher: Dispatcher, worker: LiveWorker) -> int:
 
 
 def _slots_of(learner: Learner) -> int:
-    if learner.count.basis in (Basis.NARROW, Basis.WIDE, Basis.WAITS):  # These are only guesses.
+    if learner.count.basis in (Basis.NARROW, Basis.WIDE, Basis.WAITS, Basis.TIMED):  # Mere guesses.
         return max(learner.at_once, WORK_IF_SLOTS_ARE_UNKNOWN)
     return learner.count.slots

@@ -13,7 +13,7 @@ from typing import Final, NamedTuple
 
 from snakeline.core.learning.batches import Batches
 from snakeline.core.learning.likelihood import score
-from snakeline.core.learning.replay import Replay, Turns, Works
+from snakeline.core.learning.replay import IMPOSSIBLE, Replay, Turns, Works
 from snakeline.core.learning.routes import Finding
 from snakeline.core.need import GUESSED_SLOTS
 
@@ -50,15 +50,25 @@ class Supposition(NamedTuple):
     """The mean seconds of a call."""
 
 
+class Bunches(NamedTuple):
+    """Answers that came together, whether or not they ran as a batch."""
+
+    number: int = 0
+    """Zero if chance explains them."""
+    usual: float = 1.0
+    """The size of the one that the average answer was in."""
+    are_even: bool = False
+    gain_nothing: bool = False
+    """Whether they plainly came no sooner than they would have one by one."""
+
+
 class Fit:
     def __init__(self, replay: Replay, known: int, makes_batches: bool | None) -> None:
         """`known` is the ceiling found before, or zero. `makes_batches` is None if unknown."""
         self.replay = replay
         self.top = replay.top  # The most that the worker had at once.
         self.batch = 0  # The largest, if it makes batches.
-        self.bunches = 0  # Of answers that came together, unless chance explains them.
-        self.usual_bunch = 1.0
-        self.is_blocked = False  # Whether its answers come together, but plainly no sooner for it.
+        self.bunches = Bunches()
         self.best = Supposition(-inf, GUESSED_SLOTS, self.top)
         self._known = known
         self._all: list[Supposition] = []
@@ -81,6 +91,11 @@ class Fit:
         if runs < self.top and self.replay.answers_above(runs) < LEAST_WAITED:
             return 0
         return max([each.slots for each in self._all if each.score > self.best.score - UNLIKELY])
+
+    @property
+    def has_overtaken(self) -> bool:
+        """Whether a call has ended before one that was sent well ahead of it."""
+        return self._turns[1].penalty >= IMPOSSIBLE
 
     def free_routes(self) -> Finding | None:
         """The routes whose calls run beside the others, if that explains the answers far better."""
@@ -169,8 +184,6 @@ class Fit:
         batches = Batches(self.replay)
         if batches.joined < LEAST_JOINED:
             return
-        self.bunches = batches.bunches if batches.joined > BUNCHED * self.replay.answers else 0
-        self.usual_bunch = batches.usual
         margin = -BEYOND_DOUBT if makes_batches else BATCH_MARGIN
         slots = min(2 * batches.largest, GUESSED_SLOTS) if batches.was_full else GUESSED_SLOTS
         gainful = Supposition(-inf, slots, self.top)
@@ -183,11 +196,16 @@ class Fit:
         works = batches.works(1.0, margin)
         found, spread = score(works)
         is_plain = batches.contrasts >= LEAST_CONTRASTS and spread < EVEN_WORKS
-        self.is_blocked = is_plain and found > gainful.score + BEYOND_DOUBT
-        if makes_batches is False or self.is_blocked:
+        self.bunches = bunches = Bunches(
+            batches.bunches if batches.joined > BUNCHED * self.replay.answers else 0,
+            batches.usual,
+            batches.are_even,
+            is_plain and found > gainful.score + BEYOND_DOUBT,
+        )
+        if makes_batches is False or bunches.gain_nothing:
             self._add(Supposition(max(found, gainful.score), 1, 1, works.mean))
             return
-        may_be_threads = batches.largest <= self._known or batches.are_even
+        may_be_threads = batches.largest <= self._known or bunches.are_even
         if not makes_batches and may_be_threads and 2 * batches.late >= batches.bunches:
             return  # Threads that keep in step look just like such batches.
         if gainful.score > self.best.score and self._is_credible(slots, gainful.work):

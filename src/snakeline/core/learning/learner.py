@@ -41,6 +41,7 @@ class Learner:
         self.untimed: Count | None = None  # While its calls are timed alone, its former count.
 
         self.at_once = 1  # How many calls it has been seen to run at once.
+        self.may_be_threads = False  # It has run calls side by side, and any batches were even.
         self.work = inf  # The mean seconds of a call, without any wait inside the worker.
         self.overlap = 1.0  # How many calls it takes to keep one slot busy.
         self.longest = 0.0  # The longest recent latency.
@@ -126,7 +127,7 @@ class Learner:
             if self.gain.few.size < 16 or self.answers % 16 == 0:
                 self.pace.due = now
         elif not is_alone:  # A call that ran alone shows nothing yet.
-            self.pace.note_answer(call.level, latency, now)
+            self.pace.note_answer(call.level, latency if self.timeline.running else 0.0, now)
         return True
 
     def needs_no_turn(self, kind: int, now: float) -> bool:

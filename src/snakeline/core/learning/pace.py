@@ -20,6 +20,7 @@ class Pace:
         self._top = 0  # The most calls at once in the last review.
 
     def note_answer(self, level: int, latency: float, now: float) -> None:
+        """Give no `latency` if the worker is now idle, as there is then nothing to wait for."""
         self._fresh += 1
         is_news = level > self._top and 4 * self._fresh >= level
         if self._fresh + 0.5 > self._spacing or is_news:

@@ -3,7 +3,7 @@
 from math import ceil, inf
 from typing import Final
 
-from snakeline.core.learning.learner import Learner
+from snakeline.core.learning.learner import TOO_SHORT, Learner
 from snakeline.core.learning.routes import Routes
 from snakeline.core.learning.trial import AT_LEAST_EVERY, CHECKS, FIRST_REST
 from snakeline.core.need import GUESSED_SLOTS
@@ -42,8 +42,10 @@ class Peers:
         self.on_trial: Learner | None = None
         self._shared = NARROW  # The latest count that one of them has shown.
         self.make_batches = False
+        self.share_cores = False  # They run more calls than their count, but gain nothing by it.
         self.waiting = 0  # The tickets for them, when one last answered.
         self.order_matters = False  # Whether tickets have deadlines, or differ in their claims.
+        self._may_be_threads = False  # Threads that keep in step can pass for batches.
         self._checked = -inf
         self._check_due = -inf
         self._check_rest = FIRST_CHECK_REST
@@ -64,12 +66,14 @@ class Peers:
         count = source.count
         if count.basis is Basis.BATCHES or source.serial_until > now:
             self.make_batches = count.basis is Basis.BATCHES
+        if count.is_ceiling:
+            self.share_cores = source.at_once > count.slots and count.basis is Basis.ANSWERS
         if count.slots > NARROW.slots and self._check_due == -inf:
             # One that runs calls side by side makes it unlikely that the others make batches.
             self._checked, self._check_due = now, now + AT_LEAST_EVERY
         if count == self._shared:
             return []
-        self._shared, followers = count, []
+        self._shared, self._may_be_threads, followers = count, source.may_be_threads, []
         for each in self.learners:
             # A hint that has proved wrong for one worker is likely wrong for all that had it.
             has_its_hint = each.count == source.first and each.count.basis is Basis.REMEMBERED
@@ -94,11 +98,8 @@ class Peers:
         count = learner.count
         # A peer that has not been checked may have passed on a ceiling that was really a batch.
         is_rash = count.basis is Basis.PEERS and count.slots == 1 and self._checked == -inf
-        if (
-            (count.is_ceiling and not is_rash)
-            or slots <= count.slots
-            or not self._is_rushed(1, rush)
-        ):
+        is_known = count.is_ceiling and not is_rash
+        if is_known or slots <= count.slots or not self._is_rushed(1, rush):
             return False
         learner.adopt(Count(slots, Basis.WAITS), now)
         return True
@@ -169,10 +170,11 @@ class Peers:
             return False
         if count.slots <= own.slots:
             is_like_it = learner.at_once <= count.slots or count.basis is Basis.BATCHES
-            return count.is_ceiling and is_like_it and not own.is_sure
+            is_exact = own.is_sure and learner.work >= TOO_SHORT
+            return count.is_ceiling and is_like_it and not is_exact
         if not learner.longest:
             return False  # It may be held up by a long call.
-        if count.basis is Basis.BATCHES:
+        if count.basis is Basis.BATCHES and (not self._may_be_threads or self._is_rushed(1, rush)):
             return (own.slots == 1 and learner.serial_until < now) or not own.is_sure
         # To widen a serial worker would strand calls, so it must first show that it is none.
         is_parallel = learner.at_once > 1 and not own.is_ceiling

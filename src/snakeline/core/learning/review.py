@@ -4,14 +4,14 @@ A count that is too low is the worse fault, since it wastes the worker and no ca
 ceiling takes stronger evidence than a widening does.
 """
 
-from itertools import pairwise
 from math import ceil, inf
 from typing import Final
 
 from snakeline.core.learning.fit import BEYOND_DOUBT, REFUTED, UNLIKELY, Fit
-from snakeline.core.learning.learner import SERIAL_FOR, SHORT_CALL, TOO_SHORT, Learner
+from snakeline.core.learning.held_up import may_have_held_one_up, surely_held_one_up
+from snakeline.core.learning.learner import SERIAL_FOR, TOO_SHORT, Learner
 from snakeline.core.learning.peers import Peers
-from snakeline.core.learning.replay import OUT_OF_TURN, Replay
+from snakeline.core.learning.replay import Replay
 from snakeline.core.learning.timing import begin_timing, review_timing
 from snakeline.core.learning.trial import CHECKS, FIRST_REST
 from snakeline.core.need import GUESSED_SLOTS
@@ -25,7 +25,6 @@ PLAUSIBLE: Final = 2.0  # The odds against something, up to which it is acted on
 SECOND_LOOK: Final = 0.15  # A share of a call's time.
 DIP_AFTER: Final = 5  # Answers.
 REST_AFTER: Final = 32
-HELD_UP: Final = 0.5  # Seconds. It is longer than any ordinary pause.
 FEW_SLOTS: Final = 4  # Among more calls, one that seems to pass the others is likelier to be noise.
 MANY_SLOTS: Final = 8  # It takes more evidence to cut a count above this by over a quarter.
 CROWD: Final = 8  # A worker that answers so many calls one by one makes no batches.
@@ -43,7 +42,7 @@ def review(learner: Learner, peers: Peers, rush: float, now: float) -> bool:
         learner.work, learner.is_resting = replay.mean, replay.answers >= REST_AFTER
         learner.trial.end()
         return False
-    if count == NARROW and _held_up_an_instant_call(learner, peers):
+    if count.slots == NARROW.slots and surely_held_one_up(learner, peers):
         learner.adopt(Count(1, Basis.ANSWERS, True), now)
         learner.timeline.restart(now)
         return True
@@ -53,13 +52,17 @@ def review(learner: Learner, peers: Peers, rush: float, now: float) -> bool:
         learner.routes.note(finding, now)
         learner.timeline.restart(now)
         return False
+    if count == NARROW and fit.at_once > 1 and may_have_held_one_up(learner, peers, fit):
+        return False
     learner.at_once, learner.work, ceiling = fit.at_once, fit.best.work, fit.ceiling
     learner.overlap = fit.overlap or learner.overlap
-    if fit.bunches:
+    if fit.batch and not fit.bunches.are_even:
+        learner.may_be_threads = False
+    if fit.bunches.number:
         learner.gain.note(fit.shares(), now)
         if ceiling == 1 and count.slots > 1 and learner.gain.is_shown:
             return False  # Batches that gain only a little can look like calls in turn.
-        if not fit.is_blocked and begin_timing(learner, fit, peers, now):
+        if begin_timing(learner, fit.bunches, peers, now):
             return False
     if ceiling and not fit.batch:
         ceiling = min(ceil(ceiling * learner.overlap), max(fit.top, ceiling))
@@ -69,7 +72,7 @@ def review(learner: Learner, peers: Peers, rush: float, now: float) -> bool:
         if is_unchecked or ceiling > max(count.slots, fit.top):
             ceiling = 0
     if count.is_ceiling:
-        return _review_ceiling(learner, fit, ceiling, now)
+        return _review_ceiling(learner, peers, fit, ceiling, now)
     if ceiling:
         _conclude(learner, fit, ceiling, now)
     elif fit.batch:
@@ -102,15 +105,6 @@ def _pace_the_next(learner: Learner, replay: Replay, now: float) -> None:
     learner.pace.note_review(len(replay.calls), replay.top, growth, widest, now)
 
 
-def _held_up_an_instant_call(learner: Learner, peers: Peers) -> bool:
-    """Whether one came during a long call, and ended just after it. They show nothing else."""
-    for long, call in pairwise(learner.timeline.ended):
-        was_held_up = long.sent + OUT_OF_TURN < call.sent < long.ended - HELD_UP
-        if was_held_up and call.is_answer and call.ended - long.ended < SHORT_CALL:
-            return any(each.work < TOO_SHORT for each in peers.learners)
-    return False
-
-
 def _review_width(learner: Learner, fit: Fit, now: float) -> None:
     slots = NARROW.slots if learner.count.basis is Basis.WAITS else learner.count.slots
     if not fit.runs_more_than(slots // 2) or fit.odds_against_from(slots + 1) >= PLAUSIBLE:
@@ -135,11 +129,11 @@ def _has_looked_twice(learner: Learner, now: float) -> bool:
     return False
 
 
-def _review_ceiling(learner: Learner, fit: Fit, ceiling: int, now: float) -> bool:
+def _review_ceiling(learner: Learner, peers: Peers, fit: Fit, ceiling: int, now: float) -> bool:
     slots, is_sure, trial = learner.count.slots, learner.count.is_sure, learner.trial
     # A worker that is kept evenly full does not show whether its calls slow each other. So that
-    # upholds only a small count, whose trial changes the number of calls by much.
-    odds = fit.odds_against_up_to(slots, by_sharing=slots <= FEW_SLOTS)
+    # upholds only a count that was found so, or a small one, which a trial changes by much.
+    odds = fit.odds_against_up_to(slots, by_sharing=slots <= FEW_SLOTS or peers.share_cores)
     enough = REFUTED if trial.rest == FIRST_REST and slots <= FEW_SLOTS else 2 * REFUTED
     is_too_low = 2 * fit.batch > slots if fit.batch else fit.top > slots and odds >= enough
     is_a_deep_cut = is_sure and slots > MANY_SLOTS and 4 * ceiling < 3 * slots
@@ -175,7 +169,7 @@ def _conclude(learner: Learner, fit: Fit, slots: int, now: float) -> None:
     if is_confirmed:
         learner.pace.restart(learner.trial.rest * slots, now)
     is_crowded = fit.replay.answers_above(CROWD - 1) >= CHECKS
-    if slots == 1 and (fit.is_blocked or (is_crowded and not fit.bunches)):
+    if slots == 1 and (fit.bunches.gain_nothing or (is_crowded and not fit.bunches.number)):
         learner.serial_until = now + SERIAL_FOR
 
 
@@ -183,6 +177,7 @@ def _widen(learner: Learner, now: float) -> None:
     growth = FIRST_GROWTH if learner.at_once <= NARROW.slots else GROWTH
     if learner.count.is_sure or (learner.count.is_ceiling and learner.at_once > FEW_SLOTS):
         growth = GROWTH_PAST_A_CEILING
+    learner.may_be_threads = True
     slots = max(learner.at_once * growth, learner.count.slots + learner.trial.step)
     learner.adopt(Count(min(slots, GUESSED_SLOTS), Basis.ANSWERS), now)
 

@@ -6,7 +6,7 @@ That is right for a blocked event loop, and slows a worker that makes batches fo
 from math import inf
 from typing import Final
 
-from snakeline.core.learning.fit import Fit
+from snakeline.core.learning.fit import Bunches
 from snakeline.core.learning.gain import Sample
 from snakeline.core.learning.learner import SERIAL_FOR, SHORT_CALL, Learner
 from snakeline.core.learning.peers import Peers
@@ -18,12 +18,12 @@ FIRST_REST: Final = 16.0  # In calls' times. Each timing in vain makes it four t
 SPARE_QUEUE: Final = 16
 
 
-def begin_timing(learner: Learner, fit: Fit, peers: Peers, now: float) -> bool:
+def begin_timing(learner: Learner, bunches: Bunches, peers: Peers, now: float) -> bool:
     """Return whether the worker's calls are now sent alone."""
     gain, timings = learner.gain, peers.timings
-    if learner.count.slots == 1 or fit.bunches < 2 or now < timings.due:
+    if learner.count.slots == 1 or bunches.number < 2 or bunches.gain_nothing or now < timings.due:
         return False
-    if not gain.is_doubtful(fit.usual_bunch, timings.found_blocked) or gain.crowd.mean < SHORT_CALL:
+    if not gain.is_doubtful(bunches.usual, timings.found_blocked) or gain.crowd.mean < SHORT_CALL:
         return False
     if not timings.found_blocked and any(each.count == TIMED for each in peers.learners):
         return False
