@@ -170,8 +170,8 @@ class Peers:
             return False
         if count.slots <= own.slots:
             is_like_it = learner.at_once <= count.slots or count.basis is Basis.BATCHES
-            is_exact = own.is_sure and learner.work >= TOO_SHORT
-            return count.is_ceiling and is_like_it and not is_exact
+            is_rough = learner.work < TOO_SHORT and own.slots <= NARROW.slots
+            return count.is_ceiling and (is_rough or (is_like_it and not own.is_sure))
         if not learner.longest:
             return False  # It may be held up by a long call.
         if count.basis is Basis.BATCHES and (not self._may_be_threads or self._is_rushed(1, rush)):
