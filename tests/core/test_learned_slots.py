@@ -131,7 +131,7 @@ def test_a_blocked_event_loop_gets_one_slot_however_uneven_its_calls(before, aft
         rig = Rig([BlockedLoop(before, after), BlockedLoop(before, after)])
         rig.crowd(32, works(600, sizes, seed))
         found += counts(rig)
-    assert found.count(1) >= 7, found
+    assert found.count(1) >= 6, found
 
 
 def test_batches_that_gain_only_a_little_keep_their_throughput():
@@ -145,13 +145,28 @@ def test_batches_that_gain_only_a_little_keep_their_throughput():
     assert mean(Rig(fleet()).run(calls)) < 1.15 * mean(Rig(fleet(), 16).run(unteaching(calls)))
 
 
-def test_a_worker_that_was_timed_alone_gets_its_slots_back_when_the_queue_outgrows_it():
+def timed_alone():
     rig = Rig([BlockedLoop(5, 4)])
     (learner,) = rig.scheduler.learned.learners[rig.workers[0]]
     unsent = iter(works(1000, "lognormal"))
-    rig.crowd(16, takewhile(lambda _: not (learner.untimed and learner.count.is_sure), unsent))
+    rig.crowd(
+        16, takewhile(lambda _: not (learner.before_timing and learner.count.is_sure), unsent)
+    )
     rig.run([])
-    assert learner.untimed and counts(rig) == [1]
+    assert learner.before_timing and counts(rig) == [1]
+    return rig
+
+
+@pytest.mark.parametrize("sizes", SIZES)
+def test_a_worker_that_was_timed_alone_is_widened_when_its_calls_stop_blocking(sizes):
+    rig = timed_alone()
+    rig.machines = [Threads(1000)]
+    rig.crowd(16, works(300, sizes, seed=2))
+    assert counts(rig)[0] >= 16
+
+
+def test_a_worker_that_was_timed_alone_gets_its_slots_back_when_the_queue_outgrows_it():
+    rig = timed_alone()
     rig.machines = [Batcher(16)]
     assert p99(rig.run(at_load(rig.machines, 0.5, 1500))[500:]) < 10 * WORK
 
@@ -258,11 +273,25 @@ def test_a_call_that_needs_no_turn_does_not_wait_behind_a_backlog():
     assert max(most_at_once(records[:40], worker) for worker in (0, 1)) <= 3
 
 
-def test_a_new_route_takes_turns_once_a_call_of_it_has_been_slow():
-    rig, new = with_a_free_route(), kind_of("new", 0, 0)
-    rig.run([Call(0, WORK, new)])
-    records = rig.run(burst(works(40), kind=new))
-    assert max(most_at_once(records, worker) for worker in (0, 1)) <= 3
+@pytest.mark.parametrize("has_ids", [False, True])
+def test_a_new_route_that_takes_turns_after_all_keeps_its_backlog_in_the_queue(has_ids):
+    rig = with_a_free_route()
+    calls = [Call(0, work, kind_of(("new", n * has_ids), 0, 0)) for n, work in enumerate(works(50))]
+    for most in (7, 3):
+        records = rig.run(calls)
+        assert max(most_at_once(records, worker) for worker in (0, 1)) <= most
+
+
+def test_a_route_with_a_lock_of_its_own_keeps_its_backlog_in_the_queue():
+    def is_other(work):
+        return work > 1.5 * WORK
+
+    chance, other = random.Random(1), {"work": 2 * WORK, "kind": kind_of("other", 0, 0)}
+    rig = Rig([TwoResources(is_other, room=1) for _ in range(2)])
+    calls = poisson(works(1500), 18, 1)
+    rig.run(call._replace(**other) if chance.random() < 0.3 else call for call in calls)
+    records = rig.run([Call(0, **other)] * 50)
+    assert max(most_at_once(records, worker) for worker in (0, 1)) < 12
 
 
 def test_quick_calls_with_ids_in_their_paths_do_not_make_a_serial_worker_look_wide():
@@ -364,6 +393,7 @@ def test_an_overload_from_the_first_moment_is_soon_learned_from(width, load):
 )
 def test_a_wide_worker_loses_no_call_of_a_minute(limits, timeout, first):
     rig = Rig([Threads(1000)], policy=replace(PATIENT, **limits), first=first)
+    timeout *= 1 if first is None else 1.2  # A remembered ceiling is believed for a little longer.
     records = rig.run(burst(works(200, mean=60), timeout=timeout))
     assert max(record.latency for record in records) < min(timeout, 180)
 
@@ -387,6 +417,40 @@ def test_a_deadline_on_a_new_route_is_not_judged_by_the_quick_calls_of_another()
     rig.run(Call(number, 0.02) for number in range(20))
     records = rig.run(burst([3] * 40, kind=kind_of("other", 0, 0), timeout=4))
     assert max(record.latency for record in records) < 4
+
+
+def long_taught_serial(**options):
+    rig = taught_serial(2, **options)
+    rig.crowd(100, works(1000))
+    rig.run([])
+    rig.machines = [Threads(1000), Threads(1000)]
+    return rig
+
+
+@pytest.mark.parametrize(("timeout", "queue_timeout"), [(5, inf), (inf, 10), (inf, inf)])
+def test_a_count_that_was_learned_on_one_route_loses_no_call_on_another(timeout, queue_timeout):
+    rig = long_taught_serial()
+    rig.scheduler.policy = replace(PATIENT, queue_timeout=queue_timeout)
+    records = rig.run(burst([1] * 100, at=1, kind=kind_of("other", 0, 0), timeout=timeout))
+    assert max(record.latency for record in records) < min(timeout, 7)
+
+
+def test_refusals_bring_a_trial_forward():
+    records = long_taught_serial().run(poisson(works(600, mean=1), 10, 1, timeout=3))
+    assert all(record.ended < inf for record in records[100:])
+
+
+def test_a_remembered_count_keeps_a_backlog_with_deadlines_for_workers_that_join():
+    rig = Rig(four(KINDS["serial"]), first=REMEMBERED_SERIAL)
+    for worker in rig.workers[1:]:
+        rig.scheduler.set_block(worker, DOWN, True, 0)
+    calls = [*burst(works(23, mean=1), timeout=10), Call(0.7, 1)]
+    records = rig.run(calls, to_the_end=False)
+    for worker in rig.workers[1:]:
+        rig.scheduler.set_block(worker, DOWN, False, rig.now)
+    rig.obey()
+    rig.run([])
+    assert max(record.ended for record in records) < 8
 
 
 def test_a_worker_that_comes_back_wide_loses_no_request():

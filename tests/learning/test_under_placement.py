@@ -77,3 +77,13 @@ def test_a_backlog_on_a_serial_worker_gets_a_second_copy(proxy, server, backgrou
         lambda: all(each.calls for each in workers) and slots_of(running) == [1, 1],
         callers=12,
     )
+
+
+def test_the_autoscaler_goes_on_once_a_model_that_states_its_slots_is_loaded(proxy, gates, raw):
+    with closing(RepositoryStandIn(gates, {"a"})) as worker:
+        running = proxy(worker, "--models-per-worker", 4, "--max-workers", 8)
+        running.http.post("/v2/models/a/infer").raise_for_status()
+        callers = [raw(running, post("/v2/models/a/infer?gate=go")) for _ in range(40)]
+        until(lambda: running.pool()["scaling"]["wanted_workers"] > 1)
+        gates.open("go")
+        assert {caller.answer().status for caller in callers} == {200}

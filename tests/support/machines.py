@@ -156,11 +156,11 @@ class BlockedLoop(Machine):
 
 
 class TwoResources(Machine):
-    """Calls take turns, except those that `is_free` picks by their work, which need no turn."""
+    """Calls take turns, except those that `is_free` picks by their work, which have other room."""
 
-    def __init__(self, is_free: Callable[[float], bool]) -> None:
+    def __init__(self, is_free: Callable[[float], bool], room: int = 10**6) -> None:
         super().__init__(1)
-        self._parts, self._is_free = (Threads(1), Threads(10**6)), is_free
+        self._parts, self._is_free = (Threads(1), Threads(room)), is_free
 
     @property
     def capacity(self) -> float:

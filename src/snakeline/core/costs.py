@@ -18,17 +18,22 @@ FIRST_GUESS: Final = 1.0
 QUICK: Final = 0.005
 SKIPPED_WHILE_QUICK: Final = 15
 _STEP_BITS: Final = 12
-_ROUTES: Final = 2**48  # A kind must fit in a machine word.
+_PATH_BITS: Final = 14
+_PATHS: Final = 2**14
+_ROUTES: Final = 2**34  # A kind must fit in a machine word.
 
 
-def kind_of(route: Hashable, size: int, cost: float) -> int:
-    """Alike requests get one number. Sizes and costs go in steps of half a doubling."""
+def kind_of(route: Hashable, size: int, cost: float, path: int = 0) -> int:
+    """Alike requests get one number. Sizes and costs go in steps of half a doubling.
+
+    `path` sets apart those of one route that have different ids in their paths.
+    """
     step = 1024 + int(2 * log2(cost)) if cost else ((size + 64) * (size + 64)).bit_length()
-    return (hash(route) % _ROUTES) << _STEP_BITS | step
+    return ((hash(route) % _ROUTES) << _PATH_BITS | path % _PATHS) << _STEP_BITS | step
 
 
 def route_of(kind: int) -> int:
-    return kind >> _STEP_BITS
+    return kind >> (_PATH_BITS + _STEP_BITS)
 
 
 def shows_cost(lease: Lease, result: Result, now: float) -> bool:

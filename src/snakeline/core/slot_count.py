@@ -13,6 +13,8 @@ class Basis(StrEnum):
     """The worker is a kind of server that runs many calls at once."""
     REMEMBERED = "remembered"
     """An earlier run learned it."""
+    UNTRIED = "untried"
+    """It was learned from other routes than one whose calls now wait."""
     PEERS = "peers"
     """Another worker of the pool has shown it."""
     WAITS = "waits"

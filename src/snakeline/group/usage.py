@@ -87,7 +87,7 @@ class Usage:
         held: Counter[str] = Counter()
         for entry in self.entries_on(worker.name):
             held[entry.member] += sum(claim[1] for claim in entry.claims if claim[0] == resource)
-        capacity = worker.allowed.get(resource, 0)
+        capacity = _to_divide(worker, resource)
         return sum(
             max(self.shares.of(member, worker.name, capacity) - held[member], 0)
             for member in self._group.unreachable
@@ -108,7 +108,7 @@ class Usage:
         is_alone = self._group.mode is Mode.ALONE
         held = self._own_at_disconnect[worker.name, resource] if is_alone else 0
         capacity = worker.allowed[resource]
-        share = self.shares.of(self._group.me, worker.name, capacity)
+        share = self.shares.of(self._group.me, worker.name, _to_divide(worker, resource))
         # Less is left than was held if the worker was past its cap.
         left = capacity - self._held.get(worker.name, {}).get(resource, 0)
         return max(min(held, share, left), resource in self.borrowed.get(worker.name, ()))
@@ -127,9 +127,15 @@ class Usage:
     def _has(self, worker: Worker, resource: str) -> bool:
         if not self._is_divided(worker, resource):
             return True
-        share = self.shares.of(self._group.me, worker.name, worker.allowed.get(resource, 0))
+        share = self.shares.of(self._group.me, worker.name, _to_divide(worker, resource))
         return bool(share) or resource in self.borrowed.get(worker.name, ())
 
     def _rank_of(self, worker: Worker) -> int:
         """The hash makes borrowers tend to choose different workers."""
         return hash((self._group.me, worker.name))
+
+
+def _to_divide(worker: Worker, resource: str) -> int:
+    """What a learned limit has on top of its count is for this dispatcher's own calls."""
+    allowed, count = worker.allowed.get(resource, 0), worker.learned.get(resource)
+    return allowed if count is None else min(allowed, count.slots)

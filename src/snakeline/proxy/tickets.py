@@ -1,6 +1,8 @@
 """The one way from a request's facts to its ticket, for requests, streams and WebSockets alike."""
 
+import re
 from collections.abc import Hashable
+from functools import lru_cache
 from zlib import crc32
 
 from snakeline.core.costs import kind_of
@@ -19,6 +21,8 @@ from snakeline.proxy.inspection import OTHER, Facts
 from snakeline.proxy.routing import Destination
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
+
+_ID = re.compile(rb"/(?:[0-9]+|[0-9a-fA-F-]{16,})(?=/|$)")
 
 
 def make(
@@ -59,10 +63,11 @@ def make(
     else:
         ticket = Ticket(None, need, deadline, False, hints, None, record)
         if need is ANY_SLOT or ONE_SLOT in need.claims:  # A question about a model is no work.
-            route: Hashable = request.method, record.path, need.claims, facts.label
+            template, ids = _template_of(record.path)
+            route: Hashable = request.method, template, need.claims, facts.label
             if dispatcher.group is not None:  # The hash of a text differs from member to member.
                 route = crc32(repr(route).encode())
-            ticket.kind = kind_of(route, facts.size, hints.cost)
+            ticket.kind = kind_of(route, facts.size, hints.cost, ids)
     if calls is not None:
         calls.begin(request, dispatcher, ticket)
     return ticket
@@ -91,6 +96,12 @@ def may_be_in_a_sequence(catalog: Catalog, facts: Facts) -> bool:
         )
     is_stream = facts.kind is Kind.INFER_STREAM
     return is_stream and any(each.sequence_idle for each in catalog.models.values())
+
+
+@lru_cache(maxsize=1024)
+def _template_of(path: bytes | str) -> tuple[bytes | str, int]:
+    """The path without its numbers and UUIDs, and a hash of it with them."""
+    return (path, 0) if isinstance(path, str) else (_ID.sub(b"/*", path), crc32(path))
 
 
 def _check_model(destination: Destination, request: Request, facts: Facts) -> Problem | None:

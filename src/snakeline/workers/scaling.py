@@ -127,7 +127,8 @@ def _work_for(dispatcher: Dispatcher, worker: LiveWorker) -> int:
     # A batch's first call has the slot, and the others come on top.
     batched = [(worker.slots_for(need), need.batching.most) for need in needs if need.batching]
     joining = (calls - calls // most for calls, most in batched)
-    return slots + max(joining, default=0)
+    # Under placement, the models that state their slots come and go.
+    return (slots or WORK_IF_SLOTS_ARE_UNKNOWN) + max(joining, default=0)
 
 
 def _slots_of(learner: Learner) -> int:

@@ -7,7 +7,7 @@ from snakeline.core.learning.replay import IMPOSSIBLE, Replay, Works, blur_of, m
 from snakeline.core.learning.timeline import Call
 
 TOGETHER: Final = 0.03  # The answers of a batch are this close, as a share of its time.
-SHORTEST: Final = 0.005  # Quicker answers come together by merely being read together.
+LEAST_TIME: Final = 0.005  # Quicker answers come together by merely being read together.
 # Short calls that waited behind a long one end soon after it, but are not of its batch. So a
 # batch's time counts for no more than this many of the quicker latencies.
 LONGEST: Final = 4.0
@@ -93,4 +93,4 @@ def _belongs(call: Call, batch: Batch, longest: float) -> bool:
     """A server may gather calls for a while before it begins, so one may come a little late."""
     seconds = batch.calls[0].ended - batch.began
     is_together = call.ended - batch.calls[-1].ended <= TOGETHER * min(seconds, longest)
-    return seconds > SHORTEST and is_together and call.sent <= batch.began + seconds / 2
+    return seconds > LEAST_TIME and is_together and call.sent <= batch.began + seconds / 2

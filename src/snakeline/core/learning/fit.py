@@ -14,7 +14,7 @@ from typing import Final, NamedTuple
 from snakeline.core.learning.batches import Batches
 from snakeline.core.learning.likelihood import score
 from snakeline.core.learning.replay import IMPOSSIBLE, Replay, Turns, Works
-from snakeline.core.learning.routes import Finding
+from snakeline.core.learning.routes import OTHERS, Finding
 from snakeline.core.need import GUESSED_SLOTS
 
 # Differences between scores. Each is the log of the odds against what is rejected.
@@ -99,22 +99,23 @@ class Fit:
 
     def free_routes(self) -> Finding | None:
         """The routes whose calls run beside the others, if that explains the answers far better."""
-        common, rare = frozenset(self.replay.routes), self.replay.rare_routes
-        guesses = [
-            Finding(frozenset([route])) for route in common if len(common) + (len(rare) > 1) > 1
-        ]
+        common, rare = self.replay.routes, self.replay.rare_routes
+        guesses = [[route] for route in common] if len(common) + (len(rare) > 1) > 1 else []
         if len(rare) > 1 and common:
-            guesses += [
-                Finding(each.free, common - each.free) for each in guesses if len(common) > 1
-            ]
-            guesses.append(Finding(frozenset(), common))
+            guesses += [[OTHERS], *([OTHERS, route] for route in common if len(common) > 1)]
         runs, best, found = self.best.runs, self.best.score + REFUTED, None
         for guess in guesses:
-            free = guess.free if guess.in_turn is None else guess.free | rare
+            free = frozenset(guess) | (rare if OTHERS in guess else frozenset())
             for slots in {1, self._known or 1, max(runs // 2, 1), max(runs - 1, 1)}:
                 if (value := score(self.replay.works(self.replay.turns(slots, free))).value) > best:
                     best, found = value, guess
-        return found
+        if found is None:
+            return None
+        latencies = {
+            route: self.replay.mean_on(rare if route == OTHERS else frozenset([route]))
+            for route in found
+        }
+        return Finding(latencies, frozenset(common))
 
     def shares(self) -> Works:
         """Each call's share of the worker's time, if that is split evenly among those it has."""

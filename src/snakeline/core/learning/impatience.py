@@ -16,6 +16,7 @@ from snakeline.core.learning.learner import Learner
 from snakeline.core.need import GUESSED_SLOTS, Need
 from snakeline.core.plugin import Plugin
 from snakeline.core.queue.subqueue import SubQueue
+from snakeline.core.reasons import ANSWERED, Ending
 from snakeline.core.slot_count import Basis, Count
 from snakeline.core.state import Ticket
 
@@ -28,7 +29,10 @@ UNUSUAL: Final = 4.0  # A worker with a ceiling may be silent for this many of i
 
 LAST_CHANCE: Final = 0.75  # The share of the time that it can spare, for which a ticket waits.
 BLIND_CHANCE: Final = 0.05  # The share of its deadline, if nothing says how long it will run.
+HINTED_CHANCE: Final = 0.25  # The same, if the workers have shown a ceiling before.
 SLOW: Final = 1.5  # How much longer than usual a ticket may run.
+
+_FOR_ITS_WAIT: Final = (Ending.DEADLINE, Ending.QUEUE_TIMEOUT, Ending.QUEUE_FULL)
 
 
 class Impatience(Plugin):
@@ -61,6 +65,10 @@ class Impatience(Plugin):
         if self._timed and ticket in self._timed:
             self._timed.remove(ticket)
             self.set_timer(ticket, inf)
+
+    def on_close(self, ticket: Ticket, now: float) -> None:
+        if ticket.ending is not ANSWERED and ticket.ending in _FOR_ITS_WAIT:
+            self._learned.note_refusal(now)
 
     def on_timer(self, key: Hashable, now: float) -> None:
         queue = self.control.queue
@@ -109,8 +117,13 @@ class Impatience(Plugin):
         if ticket.deadline != inf:
             allowed, usual = ticket.deadline - ticket.arrived, self._costs.of_kind(ticket)
             known = LAST_CHANCE * (allowed - SLOW * usual.mean)
-            spare = min(spare, known if usual.count else BLIND_CHANCE * allowed)
+            spare = min(spare, known if usual.count else self._blind_chance * allowed)
         return ticket.arrived + spare
+
+    @property
+    def _blind_chance(self) -> float:
+        are_hinted = all(each.count.is_ceiling for each in self._learned.in_doubt)
+        return HINTED_CHANCE if are_hinted else BLIND_CHANCE
 
     def _holding_back(self, subqueue: SubQueue) -> list[Learner]:
         claims = subqueue.need.claims

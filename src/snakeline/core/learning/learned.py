@@ -6,8 +6,9 @@ from math import exp, inf
 from typing import Final, cast
 
 from snakeline.core.control import Control
-from snakeline.core.costs import Costs
+from snakeline.core.costs import Costs, route_of
 from snakeline.core.learning.learner import Learner
+from snakeline.core.learning.new_routes import NewRoutes
 from snakeline.core.learning.peers import Peers
 from snakeline.core.learning.review import review
 from snakeline.core.learning.rush import Rush
@@ -19,6 +20,7 @@ from snakeline.core.state import Ticket, Worker
 
 LEARNED: Final = "learned"
 LOOK_EVERY: Final = 0.005
+FIRST_REFUSAL_PAUSE: Final = 8  # In calls' times.
 
 
 @dataclass(slots=True)
@@ -38,9 +40,11 @@ class LearnedLimit(Plugin):
         self._answered: list[Learner] = []  # `settle` has yet to deal with these.
         self._costs = costs
         self._rush = Rush()
+        self._new_routes = NewRoutes()
         self._last_wait = -inf
         self._has_deadlines = False  # Going by the latest ticket that had to wait.
         self._with_free_routes: dict[Peers, None] = {}  # Those that have ever shown one.
+        self._next_refusal, self._refusal_pause = -inf, 0.0
         self._next_look = 0.0  # For a rush.
         self._timers: dict[Learner, float] = {}
 
@@ -122,6 +126,17 @@ class LearnedLimit(Plugin):
         if self.control.queue.length or learner.trial.step or learner.limit != learner.applied:
             self._answered.append(learner)
 
+    def note_refusal(self, now: float) -> None:
+        """A ticket was refused for its wait. Trials follow, ever further apart while more are."""
+        if now < self._next_refusal:
+            return
+        is_new = now > self._next_refusal + 2 * self._refusal_pause
+        first = FIRST_REFUSAL_PAUSE * self._costs.overall.mean
+        self._refusal_pause = first if is_new else 2 * self._refusal_pause
+        self._next_refusal = now + self._refusal_pause
+        for peers in self._kin.values():
+            peers.is_trial_wanted = True
+
     # Hooks
 
     def find_room(self, ticket: Ticket, subqueue: SubQueue, now: float) -> Worker | None:
@@ -129,13 +144,15 @@ class LearnedLimit(Plugin):
         kind, need = ticket.kind, ticket.need
         if not self._with_free_routes or kind is None or need.batching is not None:
             return None
-        if not any(each.routes.needs_no_turn(kind) for each in self._with_free_routes):
+        if not any(
+            each.routes.free_route(kind, now) is not None for each in self._with_free_routes
+        ):
             return None
         workers = [
             worker
             for worker in subqueue.in_service
             if (learner := self.learner_for(worker, need.claims)) is not None
-            and learner.needs_no_turn(kind, now)
+            and learner.free_route_for(kind, now) is not None
             and worker.has_room_but_for(need, LEARNED)
         ]
         return min(workers, key=lambda each: each.standing, default=None)
@@ -144,6 +161,8 @@ class LearnedLimit(Plugin):
         if self.learners:
             self._last_wait, self._has_deadlines = now, ticket.deadline != inf
             self._rush.note_wait(self.control.queue.length + self._costs.running, now)
+            if ticket.kind is not None and self._new_routes.note_wait(ticket.kind):
+                self._doubt_for(ticket, route_of(ticket.kind), now)
 
     def on_change(self, worker: Worker, now: float) -> None:
         for learner in self.learners.get(worker, ()):
@@ -161,7 +180,7 @@ class LearnedLimit(Plugin):
         peers, is_due = self._peers[learner], now >= learner.pace.due
         if is_due and review(learner, peers, self._rush_for(learner, now), now):
             self.share(learner, now)
-        if peers.routes.until != inf:
+        if peers.routes.free:
             self._with_free_routes[peers] = None
         if now >= learner.extras_due:
             learner.drop_extras()
@@ -178,6 +197,14 @@ class LearnedLimit(Plugin):
             if (learner := self._answered.pop()) in self._peers:
                 self._offer_more(learner, now)
         return True
+
+    def _doubt_for(self, ticket: Ticket, route: int, now: float) -> None:
+        """The route's calls have made their first backlog."""
+        for worker in self.learners:
+            learner = self.learner_for(worker, ticket.need.claims)
+            if learner is not None and learner.count.is_sure and route not in learner.routes_tried:
+                learner.meet_new_route(now)
+                self.apply(learner)
 
     def _meet_rush(self, now: float) -> bool:
         has_widened = False
@@ -209,7 +236,7 @@ class LearnedLimit(Plugin):
                 self.apply(tried)
         if learner.limit != learner.applied or learner.count is not count:
             self.apply(learner)
-        elif learner.untimed is not None:
+        elif learner.before_timing is not None:
             self._watch(learner)
 
     def _rush_for(self, learner: Learner, now: float) -> float:

@@ -5,7 +5,7 @@ from typing import Final
 
 from snakeline.core.learning.gain import Gain
 from snakeline.core.learning.pace import Pace
-from snakeline.core.learning.routes import Routes
+from snakeline.core.learning.routes import FreeCalls, Routes
 from snakeline.core.learning.timeline import SHORTEST, Timeline
 from snakeline.core.learning.trial import Trial
 from snakeline.core.need import GUESSED_SLOTS
@@ -32,13 +32,16 @@ class Learner:
         self.resource = resource  # The limit is on this, and the calls are those that claim it.
         self.count = self.first = count
         self.ceiling = count.slots if count.is_ceiling else 0  # The latest that it has had.
-        self.routes = routes  # It shares these with its kin.
+        self.free = FreeCalls(routes)
         self.was_ready = worker.ready
         self.timeline = Timeline()
         self.pace = Pace()
         self.trial = Trial()
+        self.routes_tried: list[int] = []  # Those of the calls that gave it its latest ceiling.
         self.gain = Gain()
-        self.untimed: Count | None = None  # While its calls are timed alone, its former count.
+        self.before_timing: Count | None = (
+            None  # While its calls are timed alone, its former count.
+        )
 
         self.at_once = 1  # How many calls it has been seen to run at once.
         self.may_be_threads = False  # It has run calls side by side, and any batches were even.
@@ -121,20 +124,20 @@ class Learner:
             self.is_dipping = False
             self.pace.restart(1, now)
         is_alone = call.level == 1 and not self.timeline.running
-        if self.untimed is not None:
+        if self.before_timing is not None:
             if is_alone:
                 self.gain.few.add(max(latency - call.paused, SHORTEST), 1.0)
-            if self.gain.few.size < 16 or self.answers % 16 == 0:
+            if self.gain.few.size < 16 or self.answers % 16 == 0 or call.level > 1:
                 self.pace.due = now
         elif not is_alone:  # A call that ran alone shows nothing yet.
             self.pace.note_answer(call.level, latency if self.timeline.running else 0.0, now)
         return True
 
-    def needs_no_turn(self, kind: int, now: float) -> bool:
-        if now > self.routes.until:
-            self.routes.forget()
-            self.trial.forget_routes()
-        return self.routes.needs_no_turn(kind)
+    def free_route_for(self, kind: int | None, now: float) -> int | None:
+        """The route on which such a call could start now without taking a turn."""
+        if kind is None or not self.free.routes.free:
+            return None
+        return self.free.room_on(kind, self.usual, now)
 
     def end_unwritten(self, latency: float, oldest: float, now: float) -> None:
         """A call has ended while it rests. `oldest` is when the oldest that runs was sent."""
@@ -150,16 +153,18 @@ class Learner:
     def adopt(self, count: Count, now: float) -> None:
         if count != self.count:
             self.pace.restart(1, now)
-            self.untimed = None
+            self.before_timing = None
         if count != self.count or count.is_ceiling:
             self.answers, self.hopeful = 0, inf
         self.count, self.moved, self.is_dipping = count, now, False
         self.ceiling = count.slots if count.is_ceiling else self.ceiling
+        if count.is_sure:
+            self.routes_tried = self.timeline.common_routes()[0]
         self.trial.end()
 
     def end_timing(self, now: float) -> bool:
         """Return whether that has given it back the count that it had before."""
-        former, self.untimed = self.untimed, None
+        former, self.before_timing = self.before_timing, None
         if former is None or self.count.is_sure:
             return False
         self.adopt(former, now)
@@ -173,13 +178,21 @@ class Learner:
         self.timeline.restart(now)
         self.at_once, self.serial_until, self.is_resting = 1, -inf, False
         self.gain = Gain()
+        self.free.doubt()
+
+    def meet_new_route(self, now: float) -> None:
+        """Its count was learned from other calls. Those that run now may be of the new route."""
+        self.adopt(Count(self.count.slots, Basis.UNTRIED, True), now)
+        self.trial.begin_rest(False, now)
+        self.timeline.restart(min([call.sent for call in self.timeline.running.values()] + [now]))
+        self.work = inf
 
     def try_more(self, now: float) -> None:
-        if self.end_timing(now):
+        if not self.count.is_sure and self.end_timing(now):
             return
         if not self.trial.is_open:
             routes = self.timeline.common_routes()[0]
-            self.trial.begin(routes if len(routes) > 1 else [])
+            self.trial.begin(routes if len(routes) > 1 else [], self.free.routes.lapses)
             self.timeline.keep(KEPT_FOR_A_TRIAL + 2 * self.count.slots)
         if not self.trial.step:
             self.pace.restart(1 + self.trial.answers // 6, now)

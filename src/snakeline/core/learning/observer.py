@@ -30,8 +30,9 @@ class Observer(Plugin):
             return
         if ticket.parent is not None:
             self._set_idle(learner, ticket.parent, False)
-        elif ticket.kind is not None and learner.needs_no_turn(ticket.kind, now):
+        elif (route := learner.free_route_for(ticket.kind, now)) is not None:
             lease.takes_no_turn = True
+            learner.free.begin(lease, route)
             self._set_idle(learner, ticket, True)
             return
         if learner.is_resting or not _is_work(lease):
@@ -56,12 +57,9 @@ class Observer(Plugin):
             self._set_idle(learner, ticket.parent, True)
         elif learner.idle:
             self._set_idle(learner, ticket, False)
-        if (
-            lease.takes_no_turn
-            and ticket.kind is not None
-            and 2 * (now - lease.started) > learner.usual
-        ):
-            learner.routes.note_slow(ticket.kind)
+        if lease.takes_no_turn and ticket.kind is not None:
+            latency = now - lease.started if result is OK else None
+            learner.free.end(lease, ticket.kind, latency, learner.usual)
 
     # Other dispatchers' leases
 
@@ -71,7 +69,7 @@ class Observer(Plugin):
         """A lease `is_idle` if it takes no turn, or is a sequence's, whose requests are unheard."""
         if (learner := self._learned.learner_for(worker, claims)) is None:
             return
-        if is_idle or (kind is not None and learner.needs_no_turn(kind, now)):
+        if is_idle:
             self._set_idle(learner, id_, True)
         else:
             learner.begin(id_, kind, now)

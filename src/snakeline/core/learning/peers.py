@@ -43,6 +43,7 @@ class Peers:
         self._shared = NARROW  # The latest count that one of them has shown.
         self.make_batches = False
         self.share_cores = False  # They run more calls than their count, but gain nothing by it.
+        self.is_trial_wanted = False  # Tickets have been refused since the last one began.
         self.waiting = 0  # The tickets for them, when one last answered.
         self.order_matters = False  # Whether tickets have deadlines, or differ in their claims.
         self._may_be_threads = False  # Threads that keep in step can pass for batches.
@@ -110,9 +111,9 @@ class Peers:
         """The learner has answered. `is_fed` is whether more tickets have come of late."""
         trial, slots = learner.trial, learner.count.slots
         self.waiting = waiting
-        if learner.untimed is not None:
-            if waiting > self.timings.longest_queue:
-                learner.pace.due = now
+        if learner.before_timing is not None and waiting > self.timings.longest_queue:
+            learner.pace.due = now
+        if learner.count.basis is Basis.TIMED:
             return
         if trial.has_passed_check:
             self._note_check(now)
@@ -147,6 +148,11 @@ class Peers:
         trial, slots = learner.trial, learner.count.slots * len(self.learners)
         if trial.is_open or trial.checks_left or not learner.count.is_sure:
             return True
+        if self.is_trial_wanted:
+            self.is_trial_wanted = False
+            return True
+        if waiting <= 1:  # The next long backlog is a new one.
+            self._longest_queue = min(self._longest_queue, LONG_QUEUE * slots / 2)
         if waiting > 2 * max(self._longest_queue, slots):
             self._longest_queue = float(waiting)
             return True

@@ -82,6 +82,11 @@ class Replay:
         is_running = call.ended == inf and not call.has_begun
         return call.sent >= self.since and (call.is_answer or is_running)
 
+    def mean_on(self, routes: frozenset[int]) -> float:
+        """The mean latency of the calls on those routes, so far."""
+        calls, now = [call for call in self.calls if call.route in routes], self._times[-1]
+        return sum([min(call.ended, now) - call.sent for call in calls], 0.0) / len(calls)
+
     def answers_above(self, level: int) -> int:
         return sum([call.is_answer and call.level > level for call in self.calls])
 

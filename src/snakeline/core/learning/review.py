@@ -32,8 +32,8 @@ CROWD: Final = 8  # A worker that answers so many calls one by one makes no batc
 
 def review(learner: Learner, peers: Peers, rush: float, now: float) -> bool:
     """Return whether the worker's answers have changed its count, or confirmed it."""
-    if learner.untimed is not None:
-        return review_timing(learner, learner.untimed, peers, now)
+    if learner.before_timing is not None:
+        return review_timing(learner, learner.before_timing, peers, now)
     count, replay = learner.count, Replay(learner.timeline, now)
     _pace_the_next(learner, replay, now)
     if not replay.answers:
@@ -42,14 +42,16 @@ def review(learner: Learner, peers: Peers, rush: float, now: float) -> bool:
         learner.work, learner.is_resting = replay.mean, replay.answers >= REST_AFTER
         learner.trial.end()
         return False
-    if count.slots == NARROW.slots and surely_held_one_up(learner, peers):
+    is_rough = not count.is_sure or learner.work < TOO_SHORT
+    if count.slots == NARROW.slots and is_rough and surely_held_one_up(learner, peers):
         learner.adopt(Count(1, Basis.ANSWERS, True), now)
         learner.timeline.restart(now)
         return True
     makes_batches = False if now < learner.serial_until else peers.make_batches or None
     fit = Fit(replay, learner.ceiling, makes_batches)
     if (finding := fit.free_routes()) is not None:
-        learner.routes.note(finding, now)
+        learner.free.note_finding(finding, learner.usual)
+        peers.routes.note(finding, now)
         learner.timeline.restart(now)
         return False
     if count == NARROW and fit.at_once > 1 and may_have_held_one_up(learner, peers, fit):

@@ -1,45 +1,117 @@
-"""Which routes need no turn on a kind of worker, as their calls were seen to run beside others."""
+"""Let the calls of some routes run beside a worker's count, where they were seen to need no turn.
 
-from collections import deque
-from math import inf
+Such a route may have a lock of its own, or the finding may be wrong. So each worker has only some
+room for it, which grows while those calls are as quick as ever, and shrinks when they are slow.
+Calls beyond that room take turns like any others.
+"""
+
+from collections import Counter, deque
 from typing import Final, NamedTuple
 
 from snakeline.core.costs import route_of
 
 BELIEVED_FOR: Final = 900.0
-MOST_SLOW: Final = 64
+OTHERS: Final = -1  # All unlisted routes, since a path with a name in it is a new route each time.
+FIRST_ROOM: Final = 2
+GROWTH: Final = 4
+ROOM_IF_QUICK: Final = 32
+MOST_FOR_OTHERS: Final = 4
+# A call's latency, against the usual one of its route.
+AS_USUAL: Final = 1.5
+SLOW: Final = 1.8
+MOST_SLOW: Final = 64  # Routes that are remembered as slow.
 
 
 class Finding(NamedTuple):
-    free: frozenset[int]
-    in_turn: frozenset[int] | None = None
-    """If given, all others are free too, since a path with an id in it is a new route each time."""
+    latencies: dict[int, float]
+    """The usual one of each free route, or of the `OTHERS`."""
+    in_turn: frozenset[int]
+    """Routes that are not among the `OTHERS`."""
+
+
+class Belief(NamedTuple):
+    latency: float
+    until: float
 
 
 class Routes:
+    """What the workers of one kin have shown."""
+
     def __init__(self) -> None:
-        self.until = inf  # It is infinite while every route takes turns.
-        self._free: set[int] = set()
-        self._in_turn: frozenset[int] | None = None
+        self.free: dict[int, Belief] = {}
+        self.lapses = 0  # How many beliefs have run out.
+        self._in_turn: frozenset[int] = frozenset()
         self._slow: deque[int] = deque(maxlen=MOST_SLOW)
 
     def note(self, finding: Finding, now: float) -> None:
-        self.until = now + BELIEVED_FOR
-        self._free |= finding.free
-        if finding.in_turn is not None:
+        for route, latency in finding.latencies.items():
+            self.free[route] = Belief(latency, now + BELIEVED_FOR)
+        if OTHERS in finding.latencies:
             self._in_turn = finding.in_turn
 
     def note_slow(self, kind: int) -> None:
-        """A call that was taken to be free may have waited. Its route must now show that it is."""
-        if self.needs_no_turn(kind) and route_of(kind) not in self._free:
-            self._slow.append(route_of(kind))
+        """One of the `OTHERS` may have waited. Its route must now show that it is free."""
+        self._slow.append(route_of(kind))
 
-    def forget(self) -> None:
-        self.until, self._in_turn = inf, None
-        self._free.clear()
+    def free_route(self, kind: int, now: float) -> int | None:
+        """The entry of `free` that covers such a call."""
+        route = route_of(kind)
+        if route not in self.free:
+            if OTHERS not in self.free or route in self._in_turn or route in self._slow:
+                return None
+            route = OTHERS
+        if now <= self.free[route].until:
+            return route
+        del self.free[route]
+        self.lapses += 1
+        return None
 
-    def needs_no_turn(self, kind: int) -> bool:
-        route, in_turn = route_of(kind), self._in_turn
-        if route in self._free:
-            return True
-        return in_turn is not None and route not in in_turn and route not in self._slow
+
+class FreeCalls:
+    """One worker's room for each free route, and the calls that use it."""
+
+    def __init__(self, routes: Routes) -> None:
+        self.routes = routes
+        self._rooms: dict[int, int] = {}
+        self._used: Counter[int] = Counter()
+        self._running: dict[object, tuple[int, int]] = {}  # The route, and the call's level on it.
+
+    def room_on(self, kind: int, work: float, now: float) -> int | None:
+        """The free route on which such a call could start now. `work` is that of a call in turn."""
+        if (route := self.routes.free_route(kind, now)) is None:
+            return None
+        return route if self._used[route] < self._room(route, work) else None
+
+    def begin(self, key: object, route: int) -> None:
+        self._used[route] += 1
+        self._running[key] = route, self._used[route]
+
+    def end(self, key: object, kind: int, latency: float | None, work: float) -> None:
+        """Give no `latency` unless the call was answered."""
+        if key not in self._running:
+            return  # The worker's learning has begun again since.
+        route, level = self._running.pop(key)
+        self._used[route] -= 1
+        if latency is None or (belief := self.routes.free.get(route)) is None:
+            return
+        room = self._room(route, work)
+        if latency > max(SLOW * belief.latency, work / 2):
+            self._rooms[route] = max(3 * min(room, level + 2) // 4, int(level > 1))
+            if route == OTHERS:
+                self.routes.note_slow(kind)
+        elif latency < max(AS_USUAL * belief.latency, work / 2) and 2 * level > room:
+            self._rooms[route] = max(room, GROWTH * level if level > 1 else FIRST_ROOM)
+
+    def note_finding(self, finding: Finding, work: float) -> None:
+        """Calls for which there was no room have shown once more that they need no turn."""
+        for route in finding.latencies:
+            if route in self.routes.free:
+                self._rooms[route] = max(2 * self._room(route, work), FIRST_ROOM)
+
+    def doubt(self) -> None:
+        self._rooms = dict.fromkeys(self.routes.free, 1)
+
+    def _room(self, route: int, work: float) -> int:
+        is_quick = 4 * self.routes.free[route].latency < work
+        room = self._rooms.get(route, ROOM_IF_QUICK if is_quick else FIRST_ROOM)
+        return min(room, MOST_FOR_OTHERS) if route == OTHERS else room

@@ -30,6 +30,7 @@ class Trial:
         self.due = -inf
         self.routes: list[int] = []  # Those that it has yet to see.
         self._routes_tried: deque[int] = deque(maxlen=16)
+        self._lapses = 0
 
     @property
     def is_complete(self) -> bool:
@@ -49,13 +50,12 @@ class Trial:
                 self.checks_left -= 1
                 self.has_passed_check = not self.checks_left
 
-    def begin(self, routes: list[int]) -> None:
+    def begin(self, routes: list[int], lapses: int) -> None:
         """A route may need no turn, which only shows if one of its calls comes above the count."""
+        if lapses != self._lapses:  # What was believed of some route is to be shown again.
+            self._lapses = lapses
+            self._routes_tried.clear()
         self.routes = [route for route in routes if route not in self._routes_tried]
-
-    def forget_routes(self) -> None:
-        self._routes_tried.clear()
-        self.due = -inf
 
     def take_step(self, slots: int) -> None:
         step = max(slots // 4, 2 if self.checks_left else 1)

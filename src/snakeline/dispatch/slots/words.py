@@ -16,6 +16,7 @@ _UNCHECKED = {
     Basis.NARROW: "a first guess until answers show more",
     Basis.WIDE: "a first guess for a kind of server that runs many calls at once",
     Basis.REMEMBERED: "remembered from an earlier run and not yet checked",
+    Basis.UNTRIED: "learned on other routes and not yet checked on a new one",
     Basis.PEERS: "taken from the other workers and not yet checked",
     Basis.WAITS: "raised because requests waited, and not yet checked",
     Basis.TIMED: "for a few calls, to see whether it gains anything by having more at once",
@@ -72,7 +73,7 @@ def _for_limit(learner: Learner) -> str:
     elif learner.spare:
         extras.append(f"{learner.spare} spare for very short calls")
     if learner.idle:
-        extras.append(f"{len(learner.idle)} for what takes no turn")
+        extras.append(f"{len(learner.idle)} for idle sequences or routes that need no slot")
     words = grounds(learner.count)
     if learner.is_dipping:
         return f"for a moment, to time a call alone, and otherwise {learner.count.slots}, {words}"
