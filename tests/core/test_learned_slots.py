@@ -282,6 +282,17 @@ def test_a_new_route_that_takes_turns_after_all_keeps_its_backlog_in_the_queue(h
         assert max(most_at_once(records, worker) for worker in (0, 1)) <= most
 
 
+@pytest.mark.parametrize("first", [None, REMEMBERED_SERIAL])
+@pytest.mark.parametrize("is_free", [True, False])
+def test_a_quick_route_that_first_comes_in_a_backlog_is_tried_at_once(is_free, first):
+    rig = Rig([TwoResources(lambda work: is_free and work < 0.01) for _ in range(2)], first=first)
+    calls = poisson([0.003] * 30, 5, 1, kind=kind_of("quick", 0, 0))
+    records = rig.run([*burst(works(160)), *(c._replace(arrival=c.arrival + 0.1) for c in calls)])
+    passed = sum(record.latency < 2 * WORK for record in records[160:])
+    assert passed >= 25 if is_free else passed <= 3
+    assert counts(rig) == [1, 1]
+
+
 def test_a_route_with_a_lock_of_its_own_keeps_its_backlog_in_the_queue():
     def is_other(work):
         return work > 1.5 * WORK
@@ -437,7 +448,7 @@ def test_a_count_that_was_learned_on_one_route_loses_no_call_on_another(timeout,
 
 def test_refusals_bring_a_trial_forward():
     records = long_taught_serial().run(poisson(works(600, mean=1), 10, 1, timeout=3))
-    assert all(record.ended < inf for record in records[100:])
+    assert all(record.ended < inf for record in records[50:])
 
 
 def test_a_remembered_count_keeps_a_backlog_with_deadlines_for_workers_that_join():

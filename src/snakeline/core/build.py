@@ -11,6 +11,7 @@ from snakeline.core.health.retries import Retries
 from snakeline.core.learning.impatience import Impatience
 from snakeline.core.learning.learned import LearnedLimit
 from snakeline.core.learning.observer import Observer
+from snakeline.core.learning.passing import Passing
 from snakeline.core.order.charges import Charges
 from snakeline.core.order.deadlines import Deadlines
 from snakeline.core.order.short_first import ShortFirst
@@ -39,7 +40,8 @@ class FullScheduler(Scheduler):
         self.recorder = Recorder(self)
         awaited = None if self.placement is None else self.placement.awaited
         self.free_slot_waits = FreeSlotWaits(self, awaited)
-        self.add_plugins(self.learned, self.observer, self.impatience, ShedLimit(self), self.asks)
+        self.add_plugins(self.learned, self.observer, self.impatience, Passing(self, self.learned))
+        self.add_plugins(ShedLimit(self), self.asks)
         self.add_plugins(ShortFirst(self, costs), Charges(self, costs), self.deadlines)
         self.add_plugins(self.warmth, Speeds(self, costs, self.observer), costs)
         self.add_plugins(self.ejection, Retries(self))

@@ -14,7 +14,7 @@ class Basis(StrEnum):
     REMEMBERED = "remembered"
     """An earlier run learned it."""
     UNTRIED = "untried"
-    """It was learned from other routes than one whose calls now wait."""
+    """It was learned from other kinds of call than those that now wait."""
     PEERS = "peers"
     """Another worker of the pool has shown it."""
     WAITS = "waits"

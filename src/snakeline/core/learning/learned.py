@@ -43,7 +43,6 @@ class LearnedLimit(Plugin):
         self._new_routes = NewRoutes()
         self._last_wait = -inf
         self._has_deadlines = False  # Going by the latest ticket that had to wait.
-        self._with_free_routes: dict[Peers, None] = {}  # Those that have ever shown one.
         self._next_refusal, self._refusal_pause = -inf, 0.0
         self._next_look = 0.0  # For a rush.
         self._timers: dict[Learner, float] = {}
@@ -80,6 +79,9 @@ class LearnedLimit(Plugin):
                     if resource == learner.resource:
                         return learner
         return None
+
+    def peers_of(self, learner: Learner) -> Peers:
+        return self._peers[learner]
 
     def is_in_doubt(self, subqueue: SubQueue) -> bool:
         """Whether a worker may be able to run more of its tickets than it is sent."""
@@ -136,26 +138,12 @@ class LearnedLimit(Plugin):
         self._next_refusal = now + self._refusal_pause
         for peers in self._kin.values():
             peers.is_trial_wanted = True
+        for learner in self._peers:
+            if learner.count.is_sure and learner.has_slowed:
+                learner.meet_other_calls(now)
+                self.apply(learner)
 
     # Hooks
-
-    def find_room(self, ticket: Ticket, subqueue: SubQueue, now: float) -> Worker | None:
-        """A call that needs no turn does not wait for those that do."""
-        kind, need = ticket.kind, ticket.need
-        if not self._with_free_routes or kind is None or need.batching is not None:
-            return None
-        if not any(
-            each.routes.free_route(kind, now) is not None for each in self._with_free_routes
-        ):
-            return None
-        workers = [
-            worker
-            for worker in subqueue.in_service
-            if (learner := self.learner_for(worker, need.claims)) is not None
-            and learner.free_route_for(kind, now) is not None
-            and worker.has_room_but_for(need, LEARNED)
-        ]
-        return min(workers, key=lambda each: each.standing, default=None)
 
     def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
         if self.learners:
@@ -180,8 +168,6 @@ class LearnedLimit(Plugin):
         peers, is_due = self._peers[learner], now >= learner.pace.due
         if is_due and review(learner, peers, self._rush_for(learner, now), now):
             self.share(learner, now)
-        if peers.routes.free:
-            self._with_free_routes[peers] = None
         if now >= learner.extras_due:
             learner.drop_extras()
         self.apply(learner)
@@ -203,7 +189,7 @@ class LearnedLimit(Plugin):
         for worker in self.learners:
             learner = self.learner_for(worker, ticket.need.claims)
             if learner is not None and learner.count.is_sure and route not in learner.routes_tried:
-                learner.meet_new_route(now)
+                learner.meet_other_calls(now)
                 self.apply(learner)
 
     def _meet_rush(self, now: float) -> bool:

@@ -10,7 +10,7 @@ from snakeline.core.learning.timeline import SHORTEST, Timeline
 from snakeline.core.learning.trial import Trial
 from snakeline.core.need import GUESSED_SLOTS
 from snakeline.core.slot_count import Basis, Count
-from snakeline.core.state import Worker
+from snakeline.core.state import Ticket, Worker
 
 LEAST_KEPT: Final = 96  # Calls, besides two for each slot.
 KEPT_FOR_A_TRIAL: Final = 8  # In its place, as old answers would outweigh the news of a change.
@@ -23,6 +23,8 @@ TOO_SHORT: Final = 0.002  # Such latencies are mostly the round trip, and show n
 RESTING_MEMORY: Final = 32
 SILENCE: Final = 4.0  # In calls' times.
 SHORTEST_SILENCE: Final = 0.02
+SLOWED: Final = 4.0
+SLOWED_CALLS: Final = 2
 SERIAL_FOR: Final = 900.0  # Seconds for which a worker is believed to make no batches.
 
 
@@ -54,6 +56,7 @@ class Learner:
         self.hopeful = inf  # Since when its reviews have said that it could be wider.
         self.serial_until = -inf  # Until then, answers that come together are no batch.
 
+        self.scout: Ticket | None = None  # It is about to start, beyond the limit.
         self.spare = 0  # Slots on top of the count, while it answers short calls.
         self.idle: set[object] = set()  # Idle sequences and free routes' calls, which take no turn.
         self.is_dipping = False  # It is held at one call, to show how long a call takes alone.
@@ -92,6 +95,13 @@ class Learner:
         """The highest level at which a call is known not to wait inside the worker."""
         count = self.count
         return count.slots if count.is_ceiling and count.basis is Basis.ANSWERS else self.at_once
+
+    @property
+    def has_slowed(self) -> bool:
+        """Whether its latest calls all took far longer than those that it was last reviewed on."""
+        latest = list(self.timeline.ended)[-SLOWED_CALLS:]
+        unqueued = [call.ended - call.sent for call in latest if call.level <= self.count.slots]
+        return len(unqueued) == SLOWED_CALLS and min(unqueued) > SLOWED * self.work
 
     @property
     def extras_due(self) -> float:
@@ -180,8 +190,8 @@ class Learner:
         self.gain = Gain()
         self.free.doubt()
 
-    def meet_new_route(self, now: float) -> None:
-        """Its count was learned from other calls. Those that run now may be of the new route."""
+    def meet_other_calls(self, now: float) -> None:
+        """Its count was learned from other calls. Those that run now may be of the new kind."""
         self.adopt(Count(self.count.slots, Basis.UNTRIED, True), now)
         self.trial.begin_rest(False, now)
         self.timeline.restart(min([call.sent for call in self.timeline.running.values()] + [now]))

@@ -30,9 +30,8 @@ class Observer(Plugin):
             return
         if ticket.parent is not None:
             self._set_idle(learner, ticket.parent, False)
-        elif (route := learner.free_route_for(ticket.kind, now)) is not None:
+        elif self._takes_no_turn(lease, learner, now):
             lease.takes_no_turn = True
-            learner.free.begin(lease, route)
             self._set_idle(learner, ticket, True)
             return
         if learner.is_resting or not _is_work(lease):
@@ -59,7 +58,10 @@ class Observer(Plugin):
             self._set_idle(learner, ticket, False)
         if lease.takes_no_turn and ticket.kind is not None:
             latency = now - lease.started if result is OK else None
-            learner.free.end(lease, ticket.kind, latency, learner.usual)
+            if lease in learner.free.running:
+                learner.free.end(lease, ticket.kind, latency, learner.usual)
+            elif latency is not None:
+                self._learned.peers_of(learner).scouts.note_answer(lease, ticket.kind, learner, now)
 
     # Other dispatchers' leases
 
@@ -100,6 +102,13 @@ class Observer(Plugin):
         lease = self._by_id.get(ticket.record.id) if self._by_id and ticket.record else None
         if lease is not None and (learner := self._learner_of(lease)) is not None:
             learner.timeline.pause(lease, ticket.arrived, now)
+
+    def _takes_no_turn(self, lease: Lease, learner: Learner, now: float) -> bool:
+        if (route := learner.free_route_for(lease.ticket.kind, now)) is not None:
+            learner.free.begin(lease, route)
+            return True
+        is_a_scout, learner.scout = learner.scout is lease.ticket, None
+        return is_a_scout
 
     def _end_while_resting(self, learner: Learner, lease: Lease, now: float) -> None:
         if learner.timeline.running:

@@ -5,6 +5,7 @@ from typing import Final
 
 from snakeline.core.learning.learner import TOO_SHORT, Learner
 from snakeline.core.learning.routes import Routes
+from snakeline.core.learning.scouts import Scouts
 from snakeline.core.learning.trial import AT_LEAST_EVERY, CHECKS, FIRST_REST
 from snakeline.core.need import GUESSED_SLOTS
 from snakeline.core.slot_count import NARROW, Basis, Count
@@ -38,6 +39,7 @@ class Peers:
     def __init__(self) -> None:
         self.learners: dict[Learner, None] = {}
         self.routes = Routes()
+        self.scouts = Scouts()
         self.timings = Timings()
         self.on_trial: Learner | None = None
         self._shared = NARROW  # The latest count that one of them has shown.

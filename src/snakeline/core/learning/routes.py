@@ -74,7 +74,7 @@ class FreeCalls:
         self.routes = routes
         self._rooms: dict[int, int] = {}
         self._used: Counter[int] = Counter()
-        self._running: dict[object, tuple[int, int]] = {}  # The route, and the call's level on it.
+        self.running: dict[object, tuple[int, int]] = {}  # The route, and the call's level on it.
 
     def room_on(self, kind: int, work: float, now: float) -> int | None:
         """The free route on which such a call could start now. `work` is that of a call in turn."""
@@ -84,13 +84,11 @@ class FreeCalls:
 
     def begin(self, key: object, route: int) -> None:
         self._used[route] += 1
-        self._running[key] = route, self._used[route]
+        self.running[key] = route, self._used[route]
 
     def end(self, key: object, kind: int, latency: float | None, work: float) -> None:
         """Give no `latency` unless the call was answered."""
-        if key not in self._running:
-            return  # The worker's learning has begun again since.
-        route, level = self._running.pop(key)
+        route, level = self.running.pop(key)
         self._used[route] -= 1
         if latency is None or (belief := self.routes.free.get(route)) is None:
             return

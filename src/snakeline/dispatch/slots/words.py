@@ -16,7 +16,7 @@ _UNCHECKED = {
     Basis.NARROW: "a first guess until answers show more",
     Basis.WIDE: "a first guess for a kind of server that runs many calls at once",
     Basis.REMEMBERED: "remembered from an earlier run and not yet checked",
-    Basis.UNTRIED: "learned on other routes and not yet checked on a new one",
+    Basis.UNTRIED: "learned from other kinds of call and not yet checked",
     Basis.PEERS: "taken from the other workers and not yet checked",
     Basis.WAITS: "raised because requests waited, and not yet checked",
     Basis.TIMED: "for a few calls, to see whether it gains anything by having more at once",
