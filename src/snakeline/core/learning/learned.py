@@ -128,6 +128,8 @@ class LearnedLimit(Plugin):
         if self.control.queue.length or learner.trial.step or learner.limit != learner.applied:
             self._answered.append(learner)
 
+    # Refusals
+
     def note_refusal(self, now: float) -> None:
         """A ticket was refused for its wait. Trials follow, ever further apart while more are."""
         if now < self._next_refusal:

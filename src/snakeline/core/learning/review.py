@@ -50,8 +50,7 @@ def review(learner: Learner, peers: Peers, rush: float, now: float) -> bool:
     makes_batches = False if now < learner.serial_until else peers.make_batches or None
     fit = Fit(replay, learner.ceiling, makes_batches)
     if (finding := fit.free_routes()) is not None:
-        learner.free.note_finding(finding, learner.usual)
-        peers.routes.note(finding, now)
+        learner.free.note_finding(finding, learner.usual, now)
         learner.timeline.restart(now)
         return False
     if count == NARROW and fit.at_once > 1 and may_have_held_one_up(learner, peers, fit):

@@ -44,6 +44,7 @@ class Routes:
         self._slow: deque[int] = deque(maxlen=MOST_SLOW)
 
     def note(self, finding: Finding, now: float) -> None:
+        self.free = {route: belief for route, belief in self.free.items() if now <= belief.until}
         for route, latency in finding.latencies.items():
             self.free[route] = Belief(latency, now + BELIEVED_FOR)
         if OTHERS in finding.latencies:
@@ -90,6 +91,8 @@ class FreeCalls:
         """Give no `latency` unless the call was answered."""
         route, level = self.running.pop(key)
         self._used[route] -= 1
+        if not self._used[route]:
+            del self._used[route]
         if latency is None or (belief := self.routes.free.get(route)) is None:
             return
         room = self._room(route, work)
@@ -100,11 +103,15 @@ class FreeCalls:
         elif latency < max(AS_USUAL * belief.latency, work / 2) and 2 * level > room:
             self._rooms[route] = max(room, GROWTH * level if level > 1 else FIRST_ROOM)
 
-    def note_finding(self, finding: Finding, work: float) -> None:
-        """Calls for which there was no room have shown once more that they need no turn."""
+    def note_finding(self, finding: Finding, work: float, now: float) -> None:
+        """If a route was free before, calls for which there was no room have shown it once more."""
+        free = self.routes.free
+        rooms = {route: room for route, room in self._rooms.items() if route in free}
         for route in finding.latencies:
-            if route in self.routes.free:
-                self._rooms[route] = max(2 * self._room(route, work), FIRST_ROOM)
+            if route in free:
+                rooms[route] = max(2 * self._room(route, work), FIRST_ROOM)
+        self._rooms = rooms
+        self.routes.note(finding, now)
 
     def doubt(self) -> None:
         self._rooms = dict.fromkeys(self.routes.free, 1)

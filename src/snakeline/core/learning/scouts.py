@@ -49,7 +49,7 @@ class Scouts:
         margin = min(OUT_OF_TURN, latency)
         ahead = sum([each.sent < lease.started - margin for each in running.values()])
         if ahead >= learner.count.slots:
-            learner.free.routes.note(Finding({route: latency}, frozenset()), now)
-            del self._tries[route]
+            learner.free.note_finding(Finding({route: latency}, frozenset()), learner.usual, now)
+            self._tries.pop(route, None)
         elif latency > 2 * learner.usual:
             self._tries[route] = TRIES
