@@ -63,7 +63,7 @@ def make(
     else:
         ticket = Ticket(None, need, deadline, False, hints, None, record)
         if need is ANY_SLOT or ONE_SLOT in need.claims:  # A question about a model is no work.
-            template, ids = _template_of(record.path)
+            template, ids = template_of(record.path)
             route: Hashable = request.method, template, need.claims, facts.label
             if dispatcher.group is not None:  # The hash of a text differs from member to member.
                 route = crc32(repr(route).encode())
@@ -99,7 +99,7 @@ def may_be_in_a_sequence(catalog: Catalog, facts: Facts) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _template_of(path: bytes | str) -> tuple[bytes | str, int]:
+def template_of(path: bytes | str) -> tuple[bytes | str, int]:
     """The path without its numbers and UUIDs, and a hash of it with them."""
     return (path, 0) if isinstance(path, str) else (_ID.sub(b"/*", path), crc32(path))
 

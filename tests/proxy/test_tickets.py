@@ -1,0 +1,23 @@
+"""Requests whose paths differ only in ids are of one route."""
+
+import pytest
+
+from snakeline.proxy.tickets import template_of
+
+
+@pytest.mark.parametrize(
+    ("path", "template"),
+    [
+        (b"/models/17/predict", b"/models/*/predict"),
+        (b"/items/1/2", b"/items/*/*"),
+        (b"/status/0b1f6c1e-6f0a-4c7e-9d55-3a2b1c0d9e8f", b"/status/*"),
+        (b"/v2/models/resnet50/infer", b"/v2/models/resnet50/infer"),
+        (b"/face/2d", b"/face/2d"),
+    ],
+)
+def test_numbers_and_uuids_are_ids_but_names_are_not(path, template):
+    assert template_of(path)[0] == template
+
+
+def test_paths_with_different_ids_keep_their_own_costs():
+    assert template_of(b"/models/1/predict")[1] != template_of(b"/models/2/predict")[1]
