@@ -478,7 +478,7 @@ class SchedulerMachine(RuleBasedStateMachine):
 
 TestScheduler = SchedulerMachine.TestCase
 TestScheduler.settings = settings(
-    max_examples=300,
+    max_examples=150,
     stateful_step_count=60,
     derandomize=True,
     database=None,

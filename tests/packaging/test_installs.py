@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.running import Running
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = pytest.mark.timeout(900)  # A build shares the machine with the other suites.
 
 ROOT = Path(__file__).parents[2]
 TUNED, PLAIN = ("nghttp2 1.", "compiled"), ("h2", "interpreted")

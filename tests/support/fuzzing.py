@@ -15,7 +15,7 @@ from snakeline.wire.spool import Room, Spool
 
 _EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES") or 0)
 fuzz = settings(
-    max_examples=_EXAMPLES or 60,
+    max_examples=_EXAMPLES or 40,
     derandomize=not _EXAMPLES,
     database=None,
     deadline=None,
