@@ -10,7 +10,7 @@ from time import monotonic
 import pytest
 
 from snakeline.core.reasons import Ending, Result
-from tests.pairs.features import FEATURES
+from tests.pairs.features import FEATURES, Group, Keys, Prompts, Sequences
 from tests.pairs.world import CAPACITY, PATIENCE, Call, World
 from tests.support.valkey import Valkey
 
@@ -174,10 +174,15 @@ def named(kinds):
 
 
 WITH_KNOWN_SLOTS = [each for each in FEATURES if each.__name__ not in ("LearnedSlots", "Shedding")]
+# A sequence tells the store of its slot in its own way. With all the features, its model is seldom
+# on two healthy workers, so a key would stay at home even if the other member never heard of it.
+TRIPLES = [(Keys, Sequences, Group), (Prompts, Sequences, Group)]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("kinds", [*combinations(FEATURES, 2), WITH_KNOWN_SLOTS], ids=named)
+@pytest.mark.parametrize(
+    "kinds", [*combinations(FEATURES, 2), *TRIPLES, WITH_KNOWN_SLOTS], ids=named
+)
 def test_the_promise_holds_and_no_feature_turns_another_off(kinds, seed, store, monkeypatch):
     run = Run(kinds, seed)
     run.world.clock.install(monkeypatch)

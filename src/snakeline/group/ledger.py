@@ -157,17 +157,18 @@ class SharedLedger(Ledger):
 
     def _terms(self, lease: Lease, claims: list[list[Any]]) -> dict[str, Any]:
         ticket = lease.ticket
+        terms: dict[str, Any] = {}
+        if ticket.hints.keys:  # As text, since the store's numbers would round them.
+            terms["keys"] = " ".join(f"{key:x}" for key in ticket.hints.keys)
         if isinstance(sequence := ticket.owner, Sequence):
-            return {
+            return terms | {
                 "kind": "sequence",
                 "idle": sequence.longest_idle,
                 "takes_over": _takes_over(lease),
                 "tenant": sequence.tenant,
             }
         kind = _kind_of(ticket)
-        terms = {"kind": kind, "longest": self._group.replica.longest.of(self._pool, kind)}
-        if ticket.hints.keys:  # As text, since the store's numbers would round them.
-            terms["keys"] = " ".join(f"{key:x}" for key in ticket.hints.keys)
+        terms |= {"kind": kind, "longest": self._group.replica.longest.of(self._pool, kind)}
         if lease.worker.learned and ticket.kind is not None:  # The others learn from its time.
             terms["like"] = f"{ticket.kind:x}"
         if lease.takes_no_turn:
