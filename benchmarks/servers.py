@@ -67,7 +67,7 @@ def wait_for(condition, timeout=60, every=0.01):
     raise TimeoutError("a server did not become ready")
 
 
-def _accepts(port):
+def accepts(port):
     socket.create_connection(("127.0.0.1", port)).close()
     return True
 
@@ -140,7 +140,7 @@ def snakeline(verb, *arguments, program=(sys.executable, "-m", "snakeline"), abs
             pools = server.status()["pools"]
             return "--pull" in arguments or all(map(has_its_workers, pools))
 
-        wait_for(lambda: _accepts(admin))
+        wait_for(lambda: accepts(admin))
         wait_for(ready, every=0.05)  # Asking more often would take the workers' CPU.
         yield server
 
@@ -151,8 +151,8 @@ def snakeline_before(ports, *flags, scheme="http", **keywords):
 
 
 @contextmanager
-def haproxy_before(ports, slots, core=None, grpc=False, checks=""):
-    """`slots` is one number for all the workers, or a list."""
+def haproxy_before(ports, slots, core=None, grpc=False, checks="", lines=()):
+    """`slots` is one number for all the workers, or a list. `lines` are more of its settings."""
     port = free_port()
     counts = slots if isinstance(slots, list) else [slots] * len(ports)
     protocol = "proto h2" if grpc else ""
@@ -161,6 +161,7 @@ def haproxy_before(ports, slots, core=None, grpc=False, checks=""):
         f" check {checks} observe layer7 {protocol}\n"
         for each, count in zip(ports, counts, strict=True)
     )
+    more = "".join(f"    {line}\n" for line in lines)
     config = f"""
 global
     nbthread 1
@@ -177,9 +178,9 @@ listen pool
     bind 127.0.0.1:{port} {protocol}
     balance leastconn
     http-reuse always
-{servers}"""
+{more}{servers}"""
     with process(["haproxy", "-db", "-f", "{dir}/config"], config, core) as pid:
-        wait_for(lambda: _accepts(port))
+        wait_for(lambda: accepts(port))
         yield Server(pid, port)
 
 
@@ -194,7 +195,7 @@ def _nginx(http, port, core=None):
         + "}"
     )
     with process(["nginx", "-e", "stderr", "-c", "{dir}/config"], config, core) as pid:
-        wait_for(lambda: _accepts(port))
+        wait_for(lambda: accepts(port))
         yield Server(pid, port)
 
 
@@ -209,7 +210,7 @@ def nginx_before(ports):
     )
 
 
-def _free_ports(count):
+def free_ports(count):
     ports = []
     for _ in range(count):
         ports.append(free_port(ports))
@@ -219,7 +220,7 @@ def _free_ports(count):
 @contextmanager
 def instant_workers(core=None, grpc=False, count=WORKERS):
     """Workers that cost next to nothing, so that the proxy before them is what is measured."""
-    ports = _free_ports(count)
+    ports = free_ports(count)
     listens = "".join(f"listen 127.0.0.1:{port}{' http2' * grpc};" for port in ports)
     kind = "application/grpc; add_trailer grpc-status 0" if grpc else "application/json"
     answer = f"default_type {kind}; return 200 '{{\"ok\":true}}';"
@@ -230,20 +231,20 @@ def instant_workers(core=None, grpc=False, count=WORKERS):
 @contextmanager
 def timed_machines(machines, late=0):
     """Each is a kind and a speed. The last `late` of them join soon after the first call."""
-    ports = _free_ports(len(machines))
+    ports = free_ports(len(machines))
     words = [f"{kind}:{speed}:{port}" for (kind, speed), port in zip(machines, ports, strict=True)]
     command = [sys.executable, "-m", "benchmarks.timed_machines", late, *words]
     with process(command, directory=Path(__file__).parents[1]):
-        wait_for(lambda: all(map(_accepts, ports[: len(ports) - late])))
+        wait_for(lambda: all(map(accepts, ports[: len(ports) - late])))
         yield ports
 
 
 @contextmanager
 def _workers_of(module, count, core=None):
-    ports = _free_ports(count)
+    ports = free_ports(count)
     command = [sys.executable, "-m", f"benchmarks.{module}", *ports]
     with process(command, core=core, directory=Path(__file__).parents[1]):
-        wait_for(lambda: all(map(_accepts, ports)))
+        wait_for(lambda: all(map(accepts, ports)))
         yield ports
 
 
@@ -258,12 +259,12 @@ def bulk_workers(core):
 @contextmanager
 def bentoml_workers():
     """The example service's workers, each on its own port, with nothing in front."""
-    ports = _free_ports(WORKERS)
+    ports = free_ports(WORKERS)
     worker = [sys.executable, "-m", "snakeline.runtime.bentoml_worker", SERVICE, "Predictor"]
     with ExitStack() as stack:
         for index, port in enumerate(ports):
             stack.enter_context(process([*worker, port, index]))
-        wait_for(lambda: all(map(_accepts, ports)))
+        wait_for(lambda: all(map(accepts, ports)))
         yield ports
 
 
@@ -272,6 +273,6 @@ def stock_bentoml():
     port = free_port()
     command = [sys.executable, "-m", "bentoml", "serve", SERVICE, "--host", "127.0.0.1"]
     with process([*command, "--port", port]) as pid:
-        wait_for(lambda: _accepts(port))
+        wait_for(lambda: accepts(port))
         time.sleep(10)  # It listens before its workers have loaded, and has no sign for them all.
         yield Server(pid, port)
