@@ -7,7 +7,7 @@ from snakeline.core.group.outage_shares import OutageShares
 from snakeline.core.group.remote_demand import TIME_TO_TAKE_A_TURN, RemoteDemand
 from snakeline.core.ledger import Ledger
 from snakeline.core.need import ANY_SLOT, CALLS, HIGH, NORMAL, Hints
-from tests.core.test_scheduler import Bench
+from tests.support.bench import Bench
 from tests.support.seeded import seeded
 
 

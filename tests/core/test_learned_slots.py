@@ -487,7 +487,7 @@ def test_a_subscription_does_not_keep_a_serial_worker_out_of_service():
 
 
 def test_a_worker_that_only_turns_calls_down_is_widened_all_the_same():
-    rig = Rig([Threads(1000)], result=Result.INCONCLUSIVE)
+    rig = Rig([Threads(1000)], result_of=lambda _: Result.INCONCLUSIVE)
     records = rig.run(poisson(works(1000, mean=0.5), 20, 1))
     assert mean(records[-300:]) < 1
 

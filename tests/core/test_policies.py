@@ -18,7 +18,7 @@ from snakeline.core.reasons import Ending, Result, Wait
 from snakeline.core.state import Ticket
 from snakeline.core.stories import live
 from snakeline.lab.workload import lengths
-from tests.core.test_scheduler import Bench
+from tests.support.bench import Bench
 from tests.support.machines import Threads
 from tests.support.rig import PATIENT, Call, Rig, percentile, poisson, unteaching
 

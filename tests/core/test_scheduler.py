@@ -2,56 +2,14 @@
 
 from collections import Counter
 
-import pytest
-
-from snakeline.core.blocks import DOWN, DRAINED, EJECTED, LEAVING
-from snakeline.core.build import FullScheduler
+from snakeline.core.blocks import DRAINED, LEAVING
 from snakeline.core.commands import Abandon, Start
-from snakeline.core.control import Policy
 from snakeline.core.ledger import Ledger
 from snakeline.core.need import CALLS, Batching, Need
 from snakeline.core.reasons import Ending, Result, Wait
-from snakeline.core.state import Ticket, Worker
 from snakeline.core.timers import Timers
+from tests.support.bench import Bench
 from tests.support.invariants import violations
-
-
-class Bench:
-    def __init__(self, *slots, queue_limit=1000, rules=None):
-        self.scheduler = FullScheduler(Policy(queue_limit, 300, 600, 1), rules)
-        self.now = 0.0
-        self.workers = [self.add(f"w{n}", {CALLS: each}) for n, each in enumerate(slots)]
-
-    def add(self, name, capacity):
-        worker = Worker(name, capacity)
-        self.tell("add_worker", worker)
-        self.tell("set_block", worker, DOWN, False)
-        return worker
-
-    def tell(self, event, *arguments):
-        getattr(self.scheduler, event)(*arguments, self.now)
-        self.settle()
-
-    def settle(self):
-        self.scheduler.settle(self.now)
-        assert list(violations(self.scheduler)) == []
-
-    def submit(self, **options):
-        self.tell("submit", ticket := Ticket(**options))
-        return ticket
-
-    def finish(self, ticket, result=Result.OK):
-        worker = ticket.lease.worker
-        self.tell("finish", ticket.lease, result)
-        return worker.name
-
-    def wait(self, seconds):
-        self.now += seconds
-        self.tell("tick")
-
-    def fail_on(self, worker, times):
-        for _ in range(times):
-            self.finish(self.submit(need=Need(worker=worker.name)), Result.FAILED)
 
 
 def test_a_sequential_caller_visits_the_workers_in_turn():
@@ -159,56 +117,6 @@ def test_retries_are_limited_by_a_budget():
     assert 25 <= repeats <= 30  # A burst of ten, and one for every five.
 
 
-def test_trials_of_a_contained_worker_grow_further_apart_until_one_succeeds():
-    bench = Bench(8, 8)
-    bad = bench.workers[0]
-    bench.fail_on(bad, 5)
-    for rest in (1, 2, 4, 8, 10, 10):
-        trial = bench.submit(need=Need(worker="w0"))
-        bench.wait(rest - 0.1)
-        assert trial.lease is None
-        bench.wait(0.11)
-        assert bench.finish(bench.submit()) == "w1"  # One trial at a time.
-        bench.finish(trial, Result.FAILED)
-    bench.wait(10.1)
-    bench.finish(bench.submit(need=Need(worker="w0")))
-    assert Counter(bench.finish(bench.submit()) for _ in range(4)) == {"w0": 2, "w1": 2}
-
-
-def test_trials_stay_close_together_while_the_input_may_be_to_blame():
-    bench = Bench(1, 1)
-    bench.submit(need=Need(worker="w1"))  # A long call, which says nothing either way.
-    bench.fail_on(bench.workers[0], 5)
-    for _ in range(5):
-        bench.wait(1.01)
-        bench.finish(bench.submit(), Result.FAILED)
-    good = bench.submit()
-    bench.wait(1.01)
-    assert bench.finish(good) == "w0"
-
-
-def test_no_worker_is_blamed_when_all_fail():
-    bench = Bench(1, 1, 1)
-    for _ in range(60):
-        bench.finish(bench.submit(), Result.FAILED)
-    assert not any(worker.blocks & EJECTED for worker in bench.workers)
-
-
-@pytest.mark.parametrize("loss", ["down", "drained", "removed"])
-def test_a_contained_worker_returns_when_it_is_the_last(loss):
-    bench = Bench(1, 1)
-    bad, good = bench.workers
-    bench.fail_on(bad, 5)
-    assert bad.blocks & EJECTED
-    if loss == "down":
-        bench.tell("set_block", good, DOWN, True)
-    elif loss == "drained":
-        bench.tell("set_block", good, DRAINED, True)
-    else:
-        bench.tell("remove_worker", good)
-    assert bench.submit().lease.worker is bad
-
-
 def test_the_invariants_notice_a_broken_promise():
     bench = Bench(1)
     bench.submit(), bench.submit()
@@ -266,24 +174,6 @@ def test_the_ledger_hears_of_a_batchs_end_unless_the_lease_that_holds_its_slot_w
         assert len(released) == releases
 
 
-def test_a_contained_worker_is_tried_with_one_item_and_not_a_batch():
-    bench = Bench(1, 1)
-    bench.fail_on(bench.workers[0], 5)
-    items = [bench.submit(need=BATCHED) for _ in range(5)]
-    bench.wait(1.1)
-    assert [item.lease and item.lease.worker.name for item in items[:3]] == ["w1", "w0", None]
-
-
-def test_a_break_under_a_batch_is_one_failure():
-    bench = Bench(1, 1)
-    bench.submit(need=Need(worker="w1"))
-    first, *items = [bench.submit(need=BATCHED) for _ in range(5)]
-    bench.finish(first)
-    for item in items:
-        bench.finish(item, Result.BROKE)
-    assert bench.scheduler.ejection.strikes(bench.workers[0]) == 1
-
-
 JOB = Need(background=True)
 
 
@@ -327,51 +217,3 @@ def test_a_backlog_is_spread_over_the_workers_that_one_event_frees():
         bench.scheduler.set_capacity(worker, {CALLS: 8}, 0)
     bench.settle()
     assert set(Counter(ticket.lease.worker for ticket in tickets).values()) == {3}
-
-
-def for_model(name):
-    return {"need": Need(((name, 1), (CALLS, 1)))}
-
-
-def test_a_worker_is_compared_only_with_those_that_serve_the_same_work():
-    bench = Bench()
-    only_x = bench.add("a", {CALLS: 1, "x": 1})
-    bench.add("b", {CALLS: 1, "y": 1})
-    for _ in range(20):
-        bench.finish(bench.submit(**for_model("x")), Result.FAILED)
-        bench.finish(bench.submit(**for_model("y")))
-    assert only_x.in_service and bench.submit(**for_model("x")).lease
-
-
-def test_a_peer_that_fails_at_the_same_model_is_no_witness_for_doing_well_at_another():
-    bench = Bench()
-    workers = [bench.add("a", {CALLS: 1, "x": 1}), bench.add("b", {CALLS: 1, "x": 1, "y": 1})]
-    for _ in range(20):
-        for worker in workers:
-            pinned = for_model("x")["need"]._replace(worker=worker.name)
-            bench.finish(bench.submit(need=pinned), Result.FAILED)
-        bench.finish(bench.submit(**for_model("y")))
-    assert all(worker.in_service for worker in workers)
-
-
-def test_an_ejected_worker_comes_back_for_a_model_that_no_other_has():
-    bench = Bench()
-    sick = bench.add("a", {CALLS: 1, "x": 1})
-    bench.add("b", {CALLS: 1})
-    bench.fail_on(sick, 5)
-    assert sick.blocks & EJECTED
-    assert bench.submit(**for_model("x")).lease
-
-
-@pytest.mark.parametrize(("sequences", "is_ejected"), [(1, False), (5, True)])
-def test_one_sequences_bad_input_ejects_nobody_but_five_failed_sequences_do(sequences, is_ejected):
-    bench = Bench(8, 8)
-    worker = bench.workers[0]
-    bench.tell("set_capacity", worker, {"step": 1})
-    for parent in [bench.submit(need=Need(worker="w0")) for _ in range(sequences)]:
-        for _ in range(10):
-            step = Ticket(need=Need((("step", 1),), follow_up=True))
-            step.parent = parent
-            bench.tell("submit", step)
-            bench.finish(step, Result.FAILED)
-    assert bool(worker.blocks & EJECTED) == is_ejected

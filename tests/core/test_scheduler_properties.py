@@ -391,7 +391,7 @@ class SchedulerMachine(RuleBasedStateMachine):
 
     def snapshot(self):
         workers = [
-            (dict(w.used), self.scheduler.ejection.strikes(w), w.offer_seq, w.blocks)
+            (dict(w.used), self.scheduler.failures.run_of(w), w.offer_seq, w.blocks)
             for w in self.workers.values()
         ]
         return workers, [ticket.ending for ticket in self.tickets], self.scheduler.queue.length
@@ -468,6 +468,7 @@ class SchedulerMachine(RuleBasedStateMachine):
         for worker in self.workers.values():
             self.scheduler.learned.set_unstated(worker, {})
         self.scheduler.impatience.set_timer(None, inf)
+        self.scheduler.stalls.set_timer(None, inf)
         assert (self.scheduler.queue.length, len(self.scheduler.timers), self.ledger.held) == (
             0,
             0,

@@ -15,8 +15,8 @@ from snakeline.core.blocks import DOWN
 from snakeline.core.need import CALLS
 from snakeline.core.state import Worker
 from snakeline.settings import load
-from tests.core.test_scheduler import Bench
 from tests.docs.pages import COMMAND_LINE, PAGES, ROOT, blocks, commands, page, programs
+from tests.support.bench import Bench
 from tests.support.running import clean_env, client, until
 
 ONE_WORKER = ("-n", 1)

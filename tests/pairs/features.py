@@ -303,6 +303,7 @@ class SickWorker(Feature):
             if any(worker.is_ejected for worker in run.workers):
                 return
             await run.serve(run.plain_call(model=number))
+            await run.world.skip(0.1)  # The worker rests between its failures.
         raise AssertionError("the sick worker is not ejected")
 
 

@@ -194,6 +194,13 @@ class World:
             dispatcher.settle()
         await self.settle()
 
+    async def skip(self, seconds):
+        self.clock.stop()
+        until = self.clock() + seconds
+        while self.clock() < until:
+            await self.pass_time(until)
+        self.clock.go_on()
+
     def stop_learning(self):
         """The learned limits stay as they are, and all else that the times taught is forgotten."""
         self.is_learning = False

@@ -74,7 +74,10 @@ def _worker_violations(scheduler: FullScheduler, worker: Worker) -> Iterator[str
             yield f"{worker.name} has a slot set aside for ever"
     if claimed != Counter(worker.used):
         yield f"{worker.name} counts {worker.used}, but its leases claim {dict(claimed)}"
-    if worker.blocks & RESTING and (scheduler.ejection, worker) not in scheduler.timers:
+    is_spare = scheduler.ejection.is_rested(worker) and not scheduler.queue.length
+    if worker.blocks & RESTING and not (
+        is_spare or (scheduler.ejection, worker) in scheduler.timers
+    ):
         yield f"{worker.name} rests for ever"
     if worker.blocks & ON_TRIAL and not any(lease.choice == "trial" for lease in worker.leases):
         yield f"{worker.name} awaits a trial that has ended"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from snakeline.core.blocks import DOWN
 from snakeline.core.build import FullScheduler
-from snakeline.core.commands import Start
+from snakeline.core.commands import Refuse, Start
 from snakeline.core.control import Policy
 from snakeline.core.need import CALLS, GUESSED_SLOTS, NO_HINTS, Hints
 from snakeline.core.reasons import OK, Result
@@ -55,7 +55,9 @@ class Rig:
     """Whether the worker answers 429."""
     first: Count | None = None
     """The count from which learning begins."""
-    result: Result = OK
+    result_of: Callable[[Lease], Result] = lambda lease: OK
+    told: list[tuple[float, Any]] = field(default_factory=list)
+    """The plug-ins' commands, with their times."""
     now: float = 0.0
     _leases: dict[int, Lease] = field(default_factory=dict)
 
@@ -110,7 +112,7 @@ class Rig:
             for number in machine.finish(self.now):
                 lease = self._leases.pop(number)
                 lease.ticket.owner.ended = self.now
-                scheduler.finish(lease, self.result, self.now)
+                scheduler.finish(lease, self.result_of(lease), self.now)
                 self.obey()
 
     def obey(self) -> None:
@@ -128,6 +130,8 @@ class Rig:
                 record.worker, record.started = int(lease.worker.name), self.now
                 machine = self.machines[record.worker]
                 machine.accept(lease.ticket.number, self.work_of(record), self.now)
+            elif not isinstance(command, Refuse):
+                self.told.append((self.now, command))
 
 
 def poisson(works: Iterable[float], rate: float, seed: int, **fields: Any) -> list[Call]:

@@ -64,6 +64,9 @@ _FAMILIES: dict[str, tuple[Any, str, str]] = {
     "worker_requests": (_COUNTER, "pool worker", "Requests that have held a slot."),
     "worker_busy_seconds": (_COUNTER, "pool worker", "Time that its slots were held."),
     "worker_failures": (_COUNTER, "pool worker", "Requests that ended in a 5xx or a break."),
+    "worker_contained": (_GAUGE, "pool worker evidence", "1 while it is contained, and why."),
+    "worker_containments": (_COUNTER, "pool worker", "Times that it was contained."),
+    "worker_replacements": (_COUNTER, "pool worker", "Restarts because it stayed sick."),
     "worker_restarts": (_COUNTER, "pool worker", "Times that the process was started again."),
 }
 _Samples = Iterator[tuple[Any, ...]]
@@ -141,6 +144,10 @@ def _samples(pool: Dispatcher) -> _Samples:
         yield "worker_requests", worker.name, worker.requests
         yield "worker_busy_seconds", worker.name, worker.busy_until(monotonic())
         yield "worker_failures", worker.name, worker.failed
+        if worker.is_ejected:
+            yield "worker_contained", worker.name, worker.ejected_for, 1
+        yield "worker_containments", worker.name, worker.ejections
+        yield "worker_replacements", worker.name, worker.replacements
         yield "worker_restarts", worker.name, worker.restarts
 
 

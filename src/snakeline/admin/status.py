@@ -38,6 +38,7 @@ def worker_status(dispatcher: Dispatcher, worker: LiveWorker) -> dict[str, Any]:
         "grpc_address": str(worker.grpc_address) if worker.grpc_address else None,
         "state": worker.state,
         "trouble": worker.trouble or None,
+        "evidence": dispatcher.evidence(worker) or None,
         "slots": worker.slots,
         "slots_source": dispatcher.slots_source(worker),
         "slot_counts": slot_counts(worker),

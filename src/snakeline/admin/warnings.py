@@ -5,6 +5,7 @@ from itertools import islice
 
 from snakeline.core.stories import live
 from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.wording import first_few
 
 MOST_OF_A_KIND = 10
@@ -31,8 +32,7 @@ def _of_the_queue(pool: Dispatcher, now: float) -> Iterator[str]:
 def _of_workers(pool: Dispatcher) -> Iterator[str]:
     by_cause: dict[str, list[str]] = {}
     for worker in pool.workers:
-        if worker.trouble or worker.is_ejected:
-            cause = worker.trouble or "it kept failing, and gets only trials"
+        if cause := worker.trouble or _held_back(pool, worker):
             by_cause.setdefault(cause, []).append(worker.name)
     for cause, names in by_cause.items():
         yield f"{first_few(names, _MOST_NAMED)}: {cause}"
@@ -43,6 +43,11 @@ def _of_workers(pool: Dispatcher) -> Iterator[str]:
         if ticket.ending and ticket.lease and ticket.record
     )
     yield from islice(unawaited, MOST_OF_A_KIND)
+
+
+def _held_back(pool: Dispatcher, worker: LiveWorker) -> str:
+    evidence = pool.evidence(worker)
+    return evidence and f"{'contained' if worker.is_ejected else 'passed over'}, as {evidence}"
 
 
 def _of_the_rest(pool: Dispatcher) -> Iterator[str]:

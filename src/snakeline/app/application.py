@@ -24,6 +24,7 @@ from snakeline.app.watching import keep_history
 from snakeline.core.record import Record
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.log import log
+from snakeline.pauses import PAUSES
 from snakeline.proxy.gateway import Gateway
 from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
@@ -116,6 +117,7 @@ class Application:
     @asynccontextmanager
     async def _observing(self) -> AsyncIterator[None]:
         tasks, exporter = BackgroundTasks(), None
+        tasks.spawn(PAUSES.watch())
         tasks.spawn(keep_history(self.dispatchers))
         if self.server_settings.otlp:
             from snakeline.tracing.exporter import Exporter  # It needs an extra.

@@ -7,7 +7,11 @@ from snakeline.core.choice.warmth import Warmth
 from snakeline.core.control import Policy
 from snakeline.core.costs import Costs
 from snakeline.core.health.ejection import Ejection
+from snakeline.core.health.failures import Failures
+from snakeline.core.health.inputs import Inputs
+from snakeline.core.health.replacement import Replacement
 from snakeline.core.health.retries import Retries
+from snakeline.core.health.stalls import Stalls
 from snakeline.core.learning.impatience import Impatience
 from snakeline.core.learning.learned import LearnedLimit
 from snakeline.core.learning.observer import Observer
@@ -35,7 +39,12 @@ class FullScheduler(Scheduler):
         self.asks = Asks(self)
         self.deadlines = Deadlines(self, costs, self.learned)
         self.warmth = Warmth(self)
-        self.ejection = Ejection(self)
+        self.ejection = ejection = Ejection(self, costs)
+        inputs = Inputs()
+        replacement = Replacement(self, ejection, inputs)
+        self.stalls = Stalls(self, costs, ejection, replacement)
+        self.failures = Failures(self, costs, self.stalls, ejection, inputs)
+        self.retries = Retries(self)
         self.placement = None if rules is None else Placement(self, rules, now)
         self.recorder = Recorder(self)
         awaited = None if self.placement is None else self.placement.awaited
@@ -44,7 +53,7 @@ class FullScheduler(Scheduler):
         self.add_plugins(ShedLimit(self), self.asks)
         self.add_plugins(ShortFirst(self, costs), Charges(self, costs), self.deadlines)
         self.add_plugins(self.warmth, Speeds(self, costs, self.observer), costs)
-        self.add_plugins(self.ejection, Retries(self))
+        self.add_plugins(replacement, self.stalls, self.failures, ejection, self.retries)
         if self.placement is not None:
             self.add_plugins(self.placement)
         self.add_plugins(self.recorder, self.free_slot_waits)

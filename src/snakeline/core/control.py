@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from snakeline.core.blocks import OUT_OF_SERVICE, RESERVED_ELSEWHERE
-from snakeline.core.need import UNLIMITED
+from snakeline.core.need import UNLIMITED, Need
 from snakeline.core.queue.index import WorkerIndex
 from snakeline.core.queue.queue import Queue
 from snakeline.core.reasons import Ending, Result
@@ -81,11 +81,15 @@ class Control(ABC):
             worker.is_dirty = True
             self._dirty.append(worker)
 
-    # A plug-in may call these three only from `settle` or `on_timer`.
+    # A plug-in may call these four only from `settle` or `on_timer`.
 
     @abstractmethod
     def start_on(self, ticket: Ticket, worker: Worker, now: float) -> None:
         """Use this in place of `submit`, for a ticket whose room is already known to be there."""
+
+    @abstractmethod
+    def place_again(self, ticket: Ticket, need: Need, now: float) -> None:
+        """End the ticket's present wait, and give it a worker or the front of that need's line."""
 
     @abstractmethod
     def refuse(self, ticket: Ticket, ending: Ending, now: float) -> None:

@@ -19,7 +19,7 @@ QUICK: Final = 0.005
 SKIPPED_WHILE_QUICK: Final = 15
 _STEP_BITS: Final = 12
 _PATH_BITS: Final = 14
-_PATHS: Final = 2**14
+_PATHS: Final = 1 << _PATH_BITS
 _ROUTES: Final = 2**34  # A kind must fit in a machine word.
 
 
@@ -34,6 +34,11 @@ def kind_of(route: Hashable, size: int, cost: float, path: int = 0) -> int:
 
 def route_of(kind: int) -> int:
     return kind >> (_PATH_BITS + _STEP_BITS)
+
+
+def step_of(kind: int) -> int:
+    """It rises with the request's size or cost."""
+    return kind & ((1 << _STEP_BITS) - 1)
 
 
 def shows_cost(lease: Lease, result: Result, now: float) -> bool:

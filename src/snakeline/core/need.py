@@ -41,6 +41,8 @@ class Need(NamedTuple):
     """The model that placement must load. The first claim is then that model's resource."""
     is_spread: bool = False
     """The worker may have to run a batch in parts, so it takes no more than its share of them."""
+    avoids: str | None = None
+    """The name of a worker that has refused the ticket."""
 
     def alone(self) -> "Need":
         """The same need, for a ticket that must not take others with it if it kills its worker."""

@@ -48,9 +48,11 @@ class Result(StrEnum):
     BROKE = "broke"
     """The worker went away without a whole answer."""
     INCONCLUSIVE = "inconclusive"
-    """Says nothing about the worker: the input was bad, or the work was cancelled."""
+    """The worker turned the request down, or the work was cancelled."""
     UNSENT = "unsent"
     """The worker provably never saw the ticket."""
+    REFUSED = "refused"
+    """The worker answered that it had not run the ticket, which goes to another."""
 
 
 class Choice(StrEnum):
@@ -67,7 +69,7 @@ class Choice(StrEnum):
     NEW_TRY = "new_try"
     """The worker has been slow, and may be so no longer."""
     TRIAL = "trial"
-    """The worker is ejected, and this ticket shows whether it has recovered."""
+    """The worker is ejected or in doubt, and this ticket shows whether it is well."""
 
 
 # Reading a member off its enum is slow enough to show in the cost of a request.
@@ -75,6 +77,7 @@ OK: Final = Result.OK
 FAILED: Final = Result.FAILED
 BROKE: Final = Result.BROKE
 UNSENT: Final = Result.UNSENT
+REFUSED: Final = Result.REFUSED
 ANSWERED: Final = Ending.ANSWERED
 FREE: Final = Choice.FREE
 FREED: Final = Choice.FREED

@@ -16,7 +16,7 @@ from snakeline.core.blocks import DOWN, RESERVED_ELSEWHERE
 from snakeline.core.commands import Abandon, Refuse, Start
 from snakeline.core.control import Control, Policy
 from snakeline.core.ledger import Ledger
-from snakeline.core.need import ANY_SLOT, CALLS, NO_HINTS
+from snakeline.core.need import ANY_SLOT, CALLS, NO_HINTS, Need
 from snakeline.core.picker import Picker
 from snakeline.core.plugin import Hooks, Plugin, Scorer
 from snakeline.core.queue.queue import Hold
@@ -26,6 +26,7 @@ from snakeline.core.reasons import (
     BROKE,
     FREE,
     FREED,
+    REFUSED,
     UNSENT,
     Choice,
     Ending,
@@ -67,7 +68,7 @@ class Scheduler(Control):
                 plugin, key = cast("tuple[Plugin, object]", item)
                 plugin.on_timer(key, now)
             elif item in self.queue.held:
-                self._end_hold(item, now)
+                self.place_again(item, item.need, now)
             else:
                 self._expire(item, now)
 
@@ -100,6 +101,11 @@ class Scheduler(Control):
         self._grant(ticket, worker, FREE, now)
         self.refill(worker)
 
+    def place_again(self, ticket: Ticket, need: Need, now: float) -> None:
+        self._dequeue(ticket, now)
+        ticket.need = need
+        self._place(ticket, now, returning=True)
+
     def leave(self, ticket: Ticket, now: float) -> None:
         """The caller has gone. Work that was sent keeps its slot until `finish`."""
         if ticket.ending is None:
@@ -120,7 +126,7 @@ class Scheduler(Control):
         ticket = lease.ticket
         if ticket.ending is not None:
             self._close(ticket, now)
-        elif result is UNSENT or result is BROKE:
+        elif result is UNSENT or result is BROKE or result is REFUSED:
             self._retry(lease, result, now)
         else:
             ticket.ending, ticket.ended = ANSWERED, now
@@ -227,7 +233,7 @@ class Scheduler(Control):
             self._offer(worker)
             if self.queue.held and not worker.in_service:
                 for ticket in list(self.queue.held_for.get(worker, ())):
-                    self._end_hold(ticket, now)
+                    self.place_again(ticket, ticket.need, now)
             for plugin in self._hooks.on_offer:
                 plugin.on_offer(worker, now)
         dirty.clear()
@@ -341,10 +347,6 @@ class Scheduler(Control):
                 plugin.on_wait_end(ticket, subqueue, now)
             self.queue.remove(ticket, subqueue, now)
 
-    def _end_hold(self, ticket: Ticket, now: float) -> None:
-        self._dequeue(ticket, now)
-        self._place(ticket, now, returning=True)
-
     def _expire(self, ticket: Ticket, now: float) -> None:
         is_patient = ticket.need.background or ticket.waited(now) < self.policy.queue_timeout
         if ticket.deadline <= now or (ticket.deadline != inf and is_patient):
@@ -446,9 +448,11 @@ class Scheduler(Control):
 
     def _retry(self, lease: Lease, result: Result, now: float) -> None:
         ticket, ending = lease.ticket, None
-        if result is BROKE:
+        if result is not UNSENT:
             ticket.worked += now - lease.started
-        if result is BROKE and lease.is_rerun_if_broken:
+        if result is REFUSED:
+            ticket.need = ticket.need._replace(avoids=lease.worker.name)
+        elif result is BROKE and lease.is_rerun_if_broken:
             ticket.need = ticket.need.alone()
         else:
             for plugin in self._plugins:

@@ -8,6 +8,7 @@ from typing import Any, Final, NamedTuple
 from snakeline.core.blocks import (
     DOWN,
     DRAINING,
+    EJECTED,
     OUT_OF_SERVICE,
     RESERVED_ELSEWHERE,
     STOPS_FOLLOW_UPS,
@@ -116,7 +117,11 @@ class Lease:
         # caller has seen some of the answer.
         self.is_rerun_if_broken = False
         self.takes_no_turn = False  # Its route runs beside the calls that a learned count is for.
-        self.was_shed = False  # Its owner sets this if the worker answered that it is too busy.
+        # Its owner sets these before it finishes.
+        self.was_shed = False  # The worker answered that it is too busy.
+        self.symptom = ""  # What was wrong with the answer, such as "status 429".
+        self.fingerprint = 0  # Equal for requests that are the same; zero if not known.
+        self.caller = b""
 
 
 class Batch:
@@ -155,6 +160,9 @@ class Worker:
         self.is_shared = False  # Whether other dispatchers may give it work.
         self.elsewhere: dict[str, int] = {}  # The part of `used` that is theirs.
         self.leases_elsewhere = 0
+        self.answered_at = -inf  # When it last ended a call in any way, or went on with a stream.
+        self.succeeded_at = -inf  # The same, without its failures.
+        self.time_to_start = 0.0  # What a new process would cost, if snakeline started this one.
 
     @property
     def slots(self) -> int:
@@ -182,6 +190,10 @@ class Worker:
     def in_service(self) -> bool:
         return not self.blocks & OUT_OF_SERVICE
 
+    @property
+    def is_ejected(self) -> bool:
+        return bool(self.blocks & EJECTED)
+
     def used_here(self, resource: str) -> int:
         return self.used.get(resource, 0) - self.elsewhere.get(resource, 0)
 
@@ -203,7 +215,7 @@ class Worker:
         for resource, amount in need.claims:
             if self.capacity.get(resource, 0) < amount:
                 return False
-        return need.worker in (None, self.name)
+        return need.worker in (None, self.name) and need.avoids != self.name
 
     def has_room(self, need: Need) -> bool:
         """Whether a ticket that it can serve could start on it now."""

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import Final, cast
 
-from snakeline.core.blocks import DOWN, DRAINED, OUT_OF_SERVICE
+from snakeline.core.blocks import DOWN, DRAINED, OUT_OF_SERVICE, SILENT
 from snakeline.core.build import FullScheduler
 from snakeline.core.control import Policy
-from snakeline.core.health.ejection import STRIKES_TO_EJECT, Announce
+from snakeline.core.health.ejection import Announce
+from snakeline.core.health.replacement import Replace
 from snakeline.core.learning.learned import Learned
 from snakeline.core.model import Model, resource_of
 from snakeline.core.need import CALLS, UNLIMITED
@@ -42,6 +43,7 @@ class Dispatcher(Driver):
         self.settings = settings
         self.tally.archive.resize(settings.stories)
         self.handlers[Announce] = self._announce
+        self.handlers[Replace] = self._replace
         self.handlers[Learned] = self._note_learned
         self._slot_memory = SlotMemory(self, store)
         self._slot_news = SlotNews(self)
@@ -76,9 +78,7 @@ class Dispatcher(Driver):
         if worker.pid is not None:
             limit = "a job's timeout" if lease.ticket.need.background else "the work timeout"
             worker.job_ended_it = lease.ticket.need.background
-            worker.overrun = f"passed {limit}"
-            worker.stuck.set()
-            self.mark_down(worker, f"it {worker.overrun}", quietly=True)
+            self._end_process(worker, f"passed {limit}")
         self.scheduler.time_out(lease, monotonic())
         self.settle()
 
@@ -162,6 +162,8 @@ class Dispatcher(Driver):
                     self.refuse(ticket, Ending.MODEL_UNLOADED)
 
     def mark_ready(self, worker: LiveWorker) -> None:
+        if worker.blocks & SILENT:
+            self.set_block(worker, SILENT, False)
         if worker.ready or worker.stuck.is_set():
             return
         if worker.has_been_ready or worker.restarts:
@@ -183,6 +185,16 @@ class Dispatcher(Driver):
             for sequence in sequences_on(worker):
                 sequence.close()
 
+    def note_unanswered_probe(self, worker: LiveWorker, sent: float) -> None:
+        if self.has(worker):
+            self.scheduler.stalls.note_unanswered_probe(worker, sent, monotonic())
+            self.settle()
+
+    def evidence(self, worker: LiveWorker) -> str:
+        """Why the worker is given no work, or only trials, though its probes have not said so."""
+        silent = "it is busy and does not answer its probes" if worker.blocks & SILENT else ""
+        return self.scheduler.ejection.evidence(worker) or silent
+
     def reset_health(self, worker: LiveWorker) -> None:
         self.scheduler.reset_health(worker, monotonic())
         self.settle()
@@ -203,16 +215,24 @@ class Dispatcher(Driver):
         self._slot_news.note_change()
 
     def _announce(self, change: Announce) -> None:
-        _tell_streams(cast(LiveWorker, change.worker))
-        if change.is_ejected:
-            log.warning(
-                "%s is contained after %d failures in a row; "
-                "it gets spaced trials until one succeeds",
-                change.worker.name,
-                STRIKES_TO_EJECT,
-            )
+        worker = cast(LiveWorker, change.worker)
+        _tell_streams(worker)
+        if change.evidence:
+            worker.ejections, worker.ejected_for = worker.ejections + 1, change.evidence
+            log.warning("%s is contained, and gets only trials: %s", worker.name, change.evidence)
         else:
-            log.info("%s is no longer contained", change.worker.name)
+            log.info("%s is no longer contained", worker.name)
+
+    def _replace(self, order: Replace) -> None:
+        worker = cast(LiveWorker, order.worker)
+        if worker.pid is not None and not (worker.stuck.is_set() or worker.draining):
+            worker.replacements += 1
+            self._end_process(worker, f"stays sick: {order.evidence}")
+
+    def _end_process(self, worker: LiveWorker, why: str) -> None:
+        worker.why_stuck = why
+        worker.stuck.set()
+        self.mark_down(worker, f"it {why}", quietly=True)
 
 
 def _policy(settings: PoolSettings) -> Policy:

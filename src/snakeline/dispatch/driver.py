@@ -9,12 +9,13 @@ from typing import Any, Protocol, cast
 
 from snakeline.core.build import FullScheduler
 from snakeline.core.commands import Abandon, Refuse, Start
-from snakeline.core.reasons import BROKE, FAILED, UNSENT, Ending, Result
+from snakeline.core.reasons import BROKE, FAILED, OK, REFUSED, UNSENT, Ending, Result
 from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.group import Order, PoolInGroup
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.tally import Tally
 from snakeline.log import log
+from snakeline.pauses import PAUSES, SHORTEST_PAUSE
 
 
 class Owner(Protocol):
@@ -37,6 +38,7 @@ class Driver:
         self.group: PoolInGroup | None = None  # Set it before adding a worker.
         self.handlers: dict[type, Callable[[Any], None]] = {}  # For the plug-ins' own commands.
         self._is_obeying = False
+        self._paused = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = inf
         self._changed: asyncio.Event | None = None  # It exists only while somebody waits.
@@ -101,24 +103,33 @@ class Driver:
 
     def finish(self, lease: Lease, result: Result) -> None:
         now, ticket = monotonic(), lease.ticket
+        if now - lease.started > SHORTEST_PAUSE:
+            self._note_pauses(now)
         if lease.live and result is not UNSENT:
             worker = cast(LiveWorker, lease.worker)
             worker.requests += 1
             if result is FAILED or result is BROKE:
                 worker.failed += 1
                 worker.job_ended_it = result is BROKE and ticket.need.background
+            worker.succeeded += result is OK
             self.tally.works.add(now - lease.started)
-            if not (ticket.repeats or ticket.need.background):
+            if not (ticket.repeats or ticket.need.background or result is REFUSED):
                 self.tally.waits.add(ticket.waited(lease.started))
         self.scheduler.finish(lease, result, now)
         self._settle(now)
 
     def note_piece(self, lease: Lease | None) -> None:
         """A piece of a stream has come. A server may send the first before the call has begun."""
-        if lease is not None:
-            lease.pieces += 1
+        if lease is None:
+            return
+        lease.pieces += 1
+        if lease.pieces >= 2:
+            worker, now = lease.worker, monotonic()
+            blocks = worker.blocks
+            self.scheduler.stalls.note_piece(lease, now)
             if lease.pieces == 2:
-                self.scheduler.observer.note_sign_of_work(lease, now := monotonic())
+                self.scheduler.observer.note_sign_of_work(lease, now)
+            if lease.pieces == 2 or worker.blocks != blocks:
                 self._settle(now)
 
     # Workers. A change to one that has been removed is ignored.
@@ -189,10 +200,16 @@ class Driver:
         else:
             self.handlers[type(command)](command)
 
+    def _note_pauses(self, now: float) -> None:
+        if (paused := PAUSES.total(now)) != self._paused:
+            self._paused = paused
+            self.scheduler.stalls.note_pause(now)
+
     def _tick(self) -> None:
         self._timer = None
         self._timer_due = inf
         now = monotonic()
+        self._note_pauses(now)
         try:
             self.scheduler.tick(now)
         finally:  # A fault in one plug-in's timer must not stop the others.

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-from snakeline.core.blocks import DRAINED, EJECTED, LEAVING
+from snakeline.core.blocks import DRAINED, LEAVING
 from snakeline.core.model import VERSION_MARK, Model, resource_of, with_version
 from snakeline.core.need import (
     ASYNC_CALLS,
@@ -62,11 +62,12 @@ class LiveWorker(Worker):
         self.connections: Any = None  # The proxy's. Cleared when the worker may be a new process.
 
         self.has_been_ready = False
-        self.stuck = asyncio.Event()  # Its process passed a timeout, and must be replaced.
-        self.overrun = ""  # Which timeout.
+        self.stuck = asyncio.Event()  # Its process must be replaced.
+        self.why_stuck = ""
         self.is_left_out = False  # It is alive, but does not ask for jobs as it should.
         self.job_ended_it = False  # Its process broke under a job, or hung on one.
         self.trouble = ""  # Why it is not ready.
+        self.ejected_for = ""  # The evidence when it was last ejected.
         self.health = ""  # How it is probed, once that is known.
         self.went_down = asyncio.Event()  # Wakes its prober when a request has found it unwell.
         self.pid: int | None = None
@@ -75,6 +76,9 @@ class LiveWorker(Worker):
 
         self.requests = 0
         self.failed = 0
+        self.succeeded = 0
+        self.ejections = 0
+        self.replacements = 0  # For sickness.
         self.restarts = 0
         self.websockets = 0
         self.websocket_leases = 0  # Those of its leases that only keep a WebSocket's model loaded.
@@ -128,10 +132,6 @@ class LiveWorker(Worker):
     def is_drained(self) -> bool:
         """Whether the operator has drained it."""
         return bool(self.blocks & DRAINED)
-
-    @property
-    def is_ejected(self) -> bool:
-        return bool(self.blocks & EJECTED)
 
     @property
     def has_work(self) -> bool:

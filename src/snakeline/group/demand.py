@@ -49,9 +49,12 @@ class DemandExchange:
         if key.startswith(LISTS):
             self._demand.set_reach(member, key.removeprefix(LISTS), value or None)
         elif key.startswith(WAITS):
-            claims, worker, follow_up, batching, model = json.loads(key.removeprefix(WAITS))
+            claims, worker, follow_up, batching, model, *avoids = json.loads(
+                key.removeprefix(WAITS)
+            )
             batching = batching and Batching(*batching)
             need = Need(tuple(map(tuple, claims)), worker, follow_up, batching, model=model)
+            need = need._replace(avoids=avoids[0]) if avoids else need
             place = None if value is None else (value[0], value[1] - self._group.clock_lead)
             self._demand.set_waiter(member, need, place, monotonic())
 
@@ -79,4 +82,5 @@ class DemandExchange:
 
 @lru_cache(maxsize=4096)
 def _key_of(need: Need) -> str:
-    return WAITS + as_text([need.claims, need.worker, need.follow_up, need.batching, need.model])
+    fields = [need.claims, need.worker, need.follow_up, need.batching, need.model]
+    return WAITS + as_text([*fields, need.avoids] if need.avoids else fields)

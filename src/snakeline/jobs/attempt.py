@@ -27,6 +27,7 @@ from snakeline.log import log
 from snakeline.proxy import traceparent
 from snakeline.proxy.access_log import Entry
 from snakeline.settings.units import show_duration, show_size
+from snakeline.wire.alarm import Alarm
 
 if TYPE_CHECKING:
     from snakeline.jobs.queue import JobQueue
@@ -59,7 +60,7 @@ class Attempt(ABC):
         self._lease: Lease | None = None
         self._worker_name = ""
         self._work: Work | None = None
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: Alarm | None = None
         self._storing: asyncio.Task[None] | None = None  # Its chunks, which must precede the end.
 
     @abstractmethod
@@ -259,7 +260,11 @@ class Attempt(ABC):
             self.record.trace = traceparent.begin([], sampler)
             self.record.sends = 1
         left = work.started + work.timeout - time.time()
-        self._timer = asyncio.get_running_loop().call_later(left, self._time_out, work.timeout)
+        self._set_timer(left, partial(self._time_out, work.timeout))
+
+    def _set_timer(self, seconds: float, ring: Callable[[], None]) -> None:
+        self._timer = Alarm(ring)
+        self._timer.set(time.monotonic() + seconds)
 
     def _within_limit(self, outcome: Outcome) -> Outcome:
         size = len(outcome.output or b"") + len(outcome.error or b"")
@@ -299,7 +304,7 @@ class Attempt(ABC):
     def _release(self, result: Result) -> None:
         lease, worker, self._lease = self._lease, self._worker, None
         if self._timer is not None:
-            self._timer.cancel()
+            self._timer.discard()
         # A ticket is for one attempt. The store, and not the scheduler, gives the job another.
         self._dispatcher.leave(self.ticket)
         self.ticket.owner = None

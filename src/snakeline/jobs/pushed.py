@@ -21,7 +21,7 @@ from snakeline.proxy.early_answer import early_answer
 from snakeline.proxy.queued import MOST_MODEL_CHECKS
 from snakeline.proxy.relay import batch_header, open_upstream, stop_stream
 from snakeline.proxy.routing import Destination
-from snakeline.proxy.verdicts import judge, judge_failure, may_have_lost_model
+from snakeline.proxy.verdicts import judge, judge_failure, may_have_lost_model, note_data
 from snakeline.wire.message import Request, Response
 from snakeline.wire.roles import Failure, Upstream
 
@@ -136,6 +136,7 @@ class _Post(Attempt):
 
     def on_data(self, response: Response, data: bytes, last: bool) -> None:
         answer = self._answer = self._answer or Answer(response, self._queue.memory.room)
+        note_data(response, data)
         if last:
             self._upstream = None
         if self.is_over:
@@ -212,7 +213,7 @@ class _Post(Attempt):
             self.settle(answer.outcome(), result)
         else:
             if self._timer is not None:
-                self._timer.cancel()
+                self._timer.discard()
             self._queue.spawn(self._settle_large(answer, result))
         self._queue.throttles.note_acceptance(worker)
 

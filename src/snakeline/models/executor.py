@@ -19,6 +19,7 @@ from snakeline.settings.units import show_duration
 from snakeline.tasks import BackgroundTasks
 from snakeline.wire.descriptors import SHORTAGES
 from snakeline.wire.dial import cause_of
+from snakeline.wire.time_limit import time_limit
 
 PAUSE_WHEN_SHORT_OF_SOCKETS = 0.5
 
@@ -77,12 +78,12 @@ class LoadExecutor:
         victims = [copy.model.name for copy in load.victims]
         try:
             if victims:
-                async with asyncio.timeout(limit):
+                async with time_limit(limit):
                     await loader.unload(victims)
                 placement.unloaded(load, monotonic())
                 self._dispatcher.settle()
             if load.copy is not None:
-                async with asyncio.timeout(limit):
+                async with time_limit(limit):
                     slots = await loader.load(load.copy.model.name)
                 if placement.ensembles.parts_of(load.copy.model.name):
                     load.device.doubts += 1  # Its parts have been loaded too, and take room.

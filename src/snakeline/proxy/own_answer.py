@@ -33,7 +33,7 @@ class OwnAnswer:
         self._deadline = deadline
         self._work = work
         self._must_finish = must_finish
-        self._alarm = Alarm(lambda: self.caller_left(too_late))
+        self._alarm = Alarm(lambda: self.caller_left(too_late), is_a_deadline=True)
 
     def begin(self) -> None:
         self._alarm.set(self._deadline)

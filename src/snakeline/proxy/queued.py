@@ -4,20 +4,30 @@ import asyncio
 from functools import partial
 from typing import Final
 
-from snakeline.core.reasons import FAILED, UNSENT, Ending, Result
+from snakeline.core.reasons import FAILED, OK, REFUSED, UNSENT, Ending, Result
 from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.inference.stream_errors import first_event, status_of_error
 from snakeline.proxy import problems, tickets
 from snakeline.proxy.relay import Relay, batch_header, stop_stream
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
-from snakeline.proxy.verdicts import judge, judge_failure, may_have_lost_model
+from snakeline.proxy.verdicts import (
+    REFUSALS,
+    fingerprint_of,
+    is_a_stream,
+    judge,
+    judge_failure,
+    may_have_lost_model,
+    note_data,
+)
 from snakeline.wire.message import Response
 from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Failure
 
 MOST_MODEL_CHECKS: Final = 3  # Each copy of the model may have been lost.
 _LARGEST_REFUSAL: Final = 64 * 1024
+_KEEP_ALIVE: Final = b":"  # Such an event is a comment, and no sign of work.
 
 
 class QueuedRequest(Relay):
@@ -29,13 +39,15 @@ class QueuedRequest(Relay):
         super().__init__(reply, destination)
         self._ticket, ticket.owner = ticket, self
         ticket.repeatable = repeatable and ticket.parent is None
+        self._caller = b"" if reply.caller is None else reply.caller.address
         self._streaming = False
         self._result: Result | None = None
         self._lease: Lease | None = None
         self._cause = "it was stopped"
         self._model_checks_left = 0 if ticket.need.model is None else MOST_MODEL_CHECKS
         self._model_check: asyncio.Task[None] | None = None
-        self._refusal = b""  # The worker's answer, which is held back during such a check.
+        self._response: Response | None = None  # Of the present attempt.
+        self._refusal = b""  # Its body, which is held back while the request may yet go elsewhere.
 
     def begin(self) -> None:
         tickets.submit(self._destination, self._ticket)
@@ -44,7 +56,7 @@ class QueuedRequest(Relay):
 
     def start(self, lease: Lease, worker: LiveWorker) -> None:
         ticket, reply = self._ticket, self.reply
-        self._lease = lease
+        self._lease, self._response = lease, None
         reply.note_start(lease)
         destination = self._destination
         if destination.pool_calls is not None:
@@ -79,10 +91,15 @@ class QueuedRequest(Relay):
     # From the worker
 
     def on_data(self, response: Response, data: bytes, last: bool) -> None:
+        note_data(response, data)
+        self._response = response
         if self._model_checks_left and may_have_lost_model(response) and self._can_resend():
             self._hold_back(response, data, last)
+        elif self._may_go_elsewhere(response):
+            self._screen(response, data, last)
         else:
-            self._relay(response, data, last)
+            held, self._refusal = self._refusal, b""
+            self._relay(response, held + data if held else data, last)
 
     def _relay(self, response: Response, data: bytes, last: bool) -> None:
         reply = self.reply
@@ -101,10 +118,10 @@ class QueuedRequest(Relay):
             if self._lease is not None:
                 self._lease.is_rerun_if_broken = False
             self._pass_on(response, data)
-            if data and response.length is None:
+            if data and response.length is None and not data.startswith(_KEEP_ALIVE):
                 self._destination.dispatcher.note_piece(self._lease)
         elif self._streaming:
-            self._stop(FAILED if judge(response) is FAILED else Result.INCONCLUSIVE)
+            self._stop()
 
     def on_failure(self, failure: Failure, cause: str) -> None:
         assert self._worker is not None
@@ -125,6 +142,32 @@ class QueuedRequest(Relay):
             self._destination.dispatcher.time_out(self._lease)
         else:  # The worker may only be waiting for the caller, and is not to blame.
             self.caller_left(problems.for_ending(Ending.WORK_TIMEOUT, self._destination.settings))
+
+    # An LLM server that refuses
+
+    def _may_go_elsewhere(self, response: Response) -> bool:
+        """Such a server refuses before it runs anything, by its status or by its first event."""
+        worker, lease = self._worker, self._lease
+        if worker is None or worker.llm_server is None or lease is None or not self._can_resend():
+            return False
+        is_unsure = response.status == 200 and is_a_stream(response)
+        if not (is_unsure or response.status in REFUSALS) or self.reply.request.messages:
+            return False
+        return self._destination.dispatcher.scheduler.retries.has_another_worker(lease)
+
+    def _screen(self, response: Response, data: bytes, last: bool) -> None:
+        held, self._refusal = self._refusal + data, b""
+        event = held if last else first_event(held)
+        if response.status == 200 and not (event or last):
+            self._refusal = held
+        elif response.status != 200 or status_of_error(first_event(held) or event) in REFUSALS:
+            judge(response, self._lease)
+            if not last:
+                self._hang_up()
+            self._upstream = None
+            self._finish(REFUSED)
+        else:
+            self._relay(response, held, last)
 
     # A worker that has lost the request's model
 
@@ -172,9 +215,14 @@ class QueuedRequest(Relay):
         elif not upstream.has_sent:
             self._cancel(UNSENT)
         elif streaming or unfinished or self._destination.cancels(self._worker):
-            self._stop(FAILED if lease.timed_out else Result.INCONCLUSIVE)
+            self._stop()
 
-    def _stop(self, result: Result) -> None:
+    def _stop(self) -> None:
+        lease, response = self._lease, self._response
+        # A client hangs up as soon as it reads an error in its stream.
+        has_failed = response is not None and judge(response, lease) is FAILED
+        is_timed_out = lease is not None and lease.timed_out
+        result = FAILED if has_failed or is_timed_out else Result.INCONCLUSIVE
         stop_stream(self._upstream, self._destination, self._worker, partial(self._cancel, result))
 
     def _cancel(self, result: Result) -> None:
@@ -185,8 +233,10 @@ class QueuedRequest(Relay):
     def _finish(self, result: Result) -> None:
         lease, self._lease = self._lease, None
         if lease is not None:
-            self._result = result
-            self._destination.dispatcher.finish(lease, result)
+            self._result, dispatcher = result, self._destination.dispatcher
+            if result is not OK or dispatcher.scheduler.failures.wants_input(lease):
+                lease.fingerprint, lease.caller = fingerprint_of(self.reply.request), self._caller
+            dispatcher.finish(lease, result)
 
     def _clean_up(self) -> None:
         """Both the reply and the lease are over."""

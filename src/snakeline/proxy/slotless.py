@@ -40,7 +40,9 @@ class SlotlessRequest(Relay):
         self._stall_timeout = stall_timeout
         self._model = model
         self._counted_on: LiveWorker | None = None
-        self._alarm = Alarm(lambda: self._give_up(self._problem(Ending.DEADLINE)))
+        self._alarm = Alarm(
+            lambda: self._give_up(self._problem(Ending.DEADLINE)), is_a_deadline=True
+        )
 
     def begin(self) -> None:
         self._alarm.set(self._deadline)

@@ -6,22 +6,60 @@ from snakeline.core.reasons import BROKE, FAILED, OK, UNSENT, Result
 from snakeline.core.state import Lease
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.inference import stream_errors
 from snakeline.wire.grpc import Status
-from snakeline.wire.message import Response
+from snakeline.wire.message import Request, Response
 from snakeline.wire.roles import Failure
 
+REFUSALS: Final = (429, 503)
+_LONGEST_LONE_ERROR: Final = 2048
 _NOT_THE_WORKERS_FAULT: Final = (501, 505)
 _TOO_BUSY: Final = (Status.RESOURCE_EXHAUSTED, Status.UNAVAILABLE)
 _FAULTS: Final = (Status.UNKNOWN, Status.INTERNAL, Status.UNAVAILABLE, Status.DATA_LOSS)
 
 
+def note_data(response: Response, data: bytes) -> None:
+    """Call this with each piece of a response that is to be judged."""
+    if response.length is None or len(data) < _LONGEST_LONE_ERROR:
+        response.latest_events = stream_errors.latest_events(response.latest_events, data)
+
+
+def status_meant(response: Response) -> int:
+    """A stream's status is sent before its work is done, so an error can only follow it."""
+    events = response.latest_events
+    if response.status == 200 and (b"error" in events or b"failed" in events):
+        return (is_a_stream(response) and stream_errors.status_of_error(events)) or 200
+    return response.status
+
+
+def is_a_stream(response: Response) -> bool:
+    for name, value in response.headers:
+        if name.lower() == b"content-type":
+            return value.lower().startswith(stream_errors.STREAM_TYPES)
+    return False
+
+
+def fingerprint_of(request: Request) -> int:
+    """Only the ends of a large body are read. That is enough to know a request that comes again."""
+    content = request.body if request.messages is None else request.messages.first_sent
+    if content is None:
+        return hash((request.method, request.target))
+    return hash((request.target, content.size, content.ends()))
+
+
 def judge(response: Response, lease: Lease | None = None) -> Result:
-    """What a response says about its worker. The lease is marked if that has too much to do."""
-    status, grpc_status = response.status, response.grpc_status
+    """What a response says about its worker. The lease is marked with what was wrong."""
+    status, grpc_status = status_meant(response), response.grpc_status
     if status < 400 and (grpc_status is None or grpc_status is Status.OK):
         return OK
     if lease is not None:
-        lease.was_shed = status in (429, 503) or grpc_status in _TOO_BUSY
+        lease.was_shed = status in REFUSALS or grpc_status in _TOO_BUSY
+        if grpc_status is not None:
+            lease.symptom = f"gRPC status {grpc_status.name}"
+        elif status == response.status:
+            lease.symptom = f"status {status}"
+        else:
+            lease.symptom = f"error {status} inside a stream"
     if (status >= 500 and status not in _NOT_THE_WORKERS_FAULT) or grpc_status in _FAULTS:
         return FAILED
     return Result.INCONCLUSIVE

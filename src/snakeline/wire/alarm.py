@@ -5,6 +5,8 @@ from collections.abc import Callable
 from math import inf
 from time import monotonic
 
+from snakeline.pauses import PAUSES
+
 
 class Alarm:
     """Putting it off only stores a number; the loop's timer catches up when it fires.
@@ -13,7 +15,11 @@ class Alarm:
     timers about once for each timeout's length instead.
     """
 
-    def __init__(self, ring: Callable[[], None]) -> None:
+    def __init__(self, ring: Callable[[], None], is_a_deadline: bool = False) -> None:
+        """Only a caller's deadline counts the time in which snakeline is paused."""
+        self._is_a_deadline = is_a_deadline
+        self._longest = 0.0  # The longest that it has been set for.
+        self._paused = 0.0  # The total of pauses when it was armed.
         self.when = inf
         self._ring: Callable[[], None] | None = ring
         self._armed_for = inf
@@ -26,7 +32,9 @@ class Alarm:
                 self._timer.cancel()
             self._armed_for = when
             # The loop counts whole milliseconds, and would else fire early and spin.
-            delay = when - monotonic() + 0.001
+            now = monotonic()
+            delay = when - now + 0.001
+            self._longest, self._paused = max(self._longest, delay), PAUSES.total(now)
             self._timer = asyncio.get_running_loop().call_later(delay, self._check)
 
     def discard(self) -> None:
@@ -38,7 +46,10 @@ class Alarm:
     def _check(self) -> None:
         self._timer = None
         self._armed_for = inf
-        if self.when > monotonic():
+        now = monotonic()
+        if not self._is_a_deadline and (lost := PAUSES.total(now) - self._paused):
+            self.when = max(self.when, min(self.when + lost, now + self._longest))
+        if self.when > now:
             self.set(self.when)
         elif self._ring is not None:
             self.when = inf

@@ -12,6 +12,7 @@ from snakeline.wire.dial import dial
 from snakeline.wire.http1.response_reader import BadResponse, ResponseReader
 from snakeline.wire.http2.engine import STREAM_WINDOW, Http2Error, Limits, new_engine
 from snakeline.wire.message import Headers, header_lines
+from snakeline.wire.time_limit import time_limit
 
 USER_AGENT = b"snakeline-probe"
 MOST_READ = 16 * 2**20
@@ -92,7 +93,7 @@ class Asker:
         """If the connection breaks, or the answer is malformed, the block just ends."""
         reader = asyncio.StreamReader()
         protocol = asyncio.StreamReaderProtocol(reader)
-        async with asyncio.timeout(self.timeout):
+        async with time_limit(self.timeout):
             transport = await dial(address, protocol, self._authority, http2)
             try:
                 with suppress(ConnectionError, BadResponse, Http2Error):

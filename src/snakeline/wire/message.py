@@ -64,6 +64,7 @@ class Response:
         self.trailers: Headers | None = None
         self.grpc_status: Status | None = None  # Known once a gRPC response has ended.
         self.problem: Problem | None = None  # Set if it is snakeline's own.
+        self.latest_events = b""  # Of a stream. They are kept for whoever judges how it ended.
 
 
 HOP_BY_HOP: Final = frozenset(

@@ -15,6 +15,7 @@ from snakeline.wire.http2.worker_connection import GrpcConnection
 from snakeline.wire.http2.worker_stream import WorkerStream
 from snakeline.wire.message import Request
 from snakeline.wire.roles import Failure, Upstream
+from snakeline.wire.time_limit import time_limit
 
 LESSON_LASTS: Final = 600.0
 
@@ -74,7 +75,7 @@ class WorkerConnections:
             descriptors.workers += 1
             descriptors.closers.add(self.close_idle)
             self._counted.add(connection)
-            async with asyncio.timeout(self.connect_timeout):
+            async with time_limit(self.connect_timeout):
                 await dial(address, connection, self._authority, http2)
         except OSError as error:
             self.give_back(connection)

@@ -4,10 +4,12 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from time import monotonic
 
+from snakeline.core.blocks import SILENT
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference.open_inference import SERVICE
 from snakeline.models.repository import Repository
+from snakeline.pauses import PAUSES
 from snakeline.settings.schema import TIMEOUTS_TO_GIVE_UP, PoolSettings
 from snakeline.tasks import is_set_within
 from snakeline.wire.ask import Asker
@@ -55,7 +57,7 @@ class HealthWatch:
         worker = self._worker
         probe: Probe | None = None
         misses = 0
-        last_sign_of_life = monotonic()
+        last_well = last_sign_of_life = PAUSES.time_awake()
         recheck = QUICKEST_RECHECK
         while True:
             settings = self._settings()
@@ -66,30 +68,42 @@ class HealthWatch:
                 probe, self._listing = due, None
             worker.went_down.clear()
             offer_seq, was_busy = worker.offer_seq, self._is_busy()
+            sent = monotonic()
             outcome, trouble = await probe.run(self._asker(), worker.ready)
             worker.health = probe.route or ""
 
             # Many servers cannot answer a probe while their model runs.
             busy = was_busy or self._is_busy() or (worker.ready and worker.offer_seq != offer_seq)
             excused = outcome is Outcome.UNKNOWN or (outcome is Outcome.SILENT and busy)
+            now = PAUSES.time_awake()
             if excused or outcome in (Outcome.READY, Outcome.NOT_READY):
-                last_sign_of_life = monotonic()
+                last_sign_of_life = now
             if outcome is Outcome.READY:
                 misses = 0
                 await self._note_ready()
+            elif outcome is Outcome.SILENT and busy:
+                self._dispatcher.note_unanswered_probe(worker, sent)
             elif not excused:
                 misses += 1
                 if misses >= MISSES_TO_GO_DOWN or not worker.ready:
                     self._dispatcher.mark_down(worker, trouble)
-                patience = TIMEOUTS_TO_GIVE_UP * settings.health_timeout
-                if self.became_ready.is_set() and monotonic() - last_sign_of_life > patience:
-                    self.hung.set()
+            if worker.ready or worker.draining or busy:
+                last_well = now
+            patience = TIMEOUTS_TO_GIVE_UP * settings.health_timeout
+            if self.became_ready.is_set() and now - last_sign_of_life > patience:
+                self.hung.set()
+            elif (
+                self.became_ready.is_set() and now - last_well > patience + 2 * worker.time_to_start
+            ):
+                # It may be loading its model again, but a new process would have done so by now.
+                self.complaint = f"has stayed unready: {worker.trouble}"
+                self.hung.set()
             self._dispatcher.note_change()  # The start-up lines wait for each first probe.
 
-            if worker.ready and not misses:
+            if worker.ready and not (misses or worker.blocks & SILENT):
                 recheck = QUICKEST_RECHECK
                 timed_out = not await is_set_within(worker.went_down, settings.health_interval)
-                last_sign_of_life = monotonic()
+                last_well = last_sign_of_life = PAUSES.time_awake()
                 if timed_out:
                     continue
             await asyncio.sleep(min(recheck, settings.health_interval))

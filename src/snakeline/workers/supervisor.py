@@ -13,6 +13,7 @@ from snakeline.core.backoff import next_backoff
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.log import log
+from snakeline.pauses import PAUSES
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
@@ -24,6 +25,7 @@ FIRST_BACK_OFF = 0.25
 LONGEST_BACK_OFF = 30.0
 LONGEST_BACK_OFF_AFTER_A_JOB = 1.0  # A job's attempts are bounded, so requests need not wait long.
 STABLE_AFTER = 30.0  # A worker that was ready this long starts its back-off afresh.
+STABLE_AFTER_REQUESTS = 20  # So does one that served this many.
 STOP_GRACE = 10.0
 STUCK_GRACE = 2.0
 FIRST_REMINDER = 15.0
@@ -34,6 +36,7 @@ class _End(NamedTuple):
     last_output: list[str]
     status: int | None = None
     was_asked_for: bool = False
+    has_left_cleanly: bool = False
 
 
 class DidNotStart(SetupError):
@@ -70,15 +73,21 @@ class Supervisor:
         worker = self.worker
         back_off = FIRST_BACK_OFF
         while True:
+            before = worker.succeeded
             end = await self._run_process()
+            served = worker.succeeded - before
             if not worker.has_been_ready:
                 on_failed_start(DidNotStart(worker.name, end))
-            if monotonic() - self._ready_since > STABLE_AFTER:
+            is_stable = monotonic() - self._ready_since > STABLE_AFTER
+            if is_stable or served >= STABLE_AFTER_REQUESTS:
                 back_off = FIRST_BACK_OFF
             if worker.job_ended_it:
                 back_off, worker.job_ended_it = min(back_off, LONGEST_BACK_OFF_AFTER_A_JOB), False
             if end.was_asked_for:
                 log.info("%s asked to be started afresh", worker.name)
+            elif end.has_left_cleanly and served:  # As at a limit on the requests of one process.
+                log.info("%s %s after serving well; restarting it", worker.name, end.cause)
+                back_off = FIRST_BACK_OFF
             else:
                 pause = show_duration(back_off)
                 what = end.cause if worker.has_been_ready else f"did not start: it {end.cause}"
@@ -111,6 +120,7 @@ class Supervisor:
             grace = STOP_GRACE
             try:
                 cause = await self._watch(process, watch)
+                has_left_cleanly = process.exited.done() and process.exited.result() == 0
                 self.dispatcher.mark_down(worker, f"it {cause}", quietly=True)
                 grace = STUCK_GRACE
                 await self.dispatcher.until(
@@ -121,7 +131,7 @@ class Supervisor:
                 await process.stop(grace)
                 worker.pid = None
         status = process.exited.result() if process.exited.done() else None
-        return _End(cause, process.last_output, status, watch.wants_a_restart)
+        return _End(cause, process.last_output, status, watch.wants_a_restart, has_left_cleanly)
 
     async def _watch(self, process: Process, watch: Watch) -> str:
         """Wait until the process has ended or must be ended, and say why."""
@@ -135,24 +145,26 @@ class Supervisor:
             tasks.cancel()
         if process.exited.done():
             return describe_exit(process.exited.result())
-        return unwell.result() if unwell.done() else self.worker.overrun
+        return unwell.result() if unwell.done() else self.worker.why_stuck
 
     async def _until_unwell(self, watch: Watch) -> str:
         worker, timeout = self.worker, self.settings().start_timeout
-        end, reminder = monotonic() + timeout, FIRST_REMINDER
-        while not await is_set_within(watch.became_ready, min(reminder, end - monotonic())):
+        clock = PAUSES.time_awake
+        end, reminder = clock() + timeout, FIRST_REMINDER
+        while not await is_set_within(watch.became_ready, min(reminder, end - clock())):
             state = f"at {worker.address}: {worker.trouble or 'no probe has been answered'}"
             if self.settings().pull:
                 state = "to ask for a job, which runpod.serverless.start does"
-            if monotonic() >= end - 0.01:
+            if clock() >= end - 0.01:
                 return f"was not ready in {show_duration(timeout)} (--start-timeout) {state}"
             log.info("still waiting for %s %s", worker.name, state)
             reminder *= 2
-        self._ready_since = monotonic()
+        self._ready_since, worker.time_to_start = monotonic(), clock() - (end - timeout)
         await watch.hung.wait()
         return watch.complaint
 
 
 def _has_awaited_work(worker: LiveWorker) -> bool:
     """A WebSocket is not waited for, since it need never end."""
-    return sum(not lease.timed_out for lease in worker.leases) > worker.websocket_leases
+    awaited = (not each.timed_out and each.ticket.ending is None for each in worker.leases)
+    return sum(awaited) > worker.websocket_leases

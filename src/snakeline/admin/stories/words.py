@@ -24,12 +24,13 @@ _CHOICES = {
     Choice.WARM: "it had the warm cache",
     Choice.NOT_WARM: "the worker with the warm cache was too busy",
     Choice.NEW_TRY: "it had been slow, and was due a new try",
-    Choice.TRIAL: "it was contained, and was due a trial",
+    Choice.TRIAL: "it had been failing, and was due a trial",
 }
 _RESULTS = {
     Result.FAILED: "which answered that it had failed",
     Result.BROKE: "which broke before it had answered in full",
     Result.UNSENT: "which did not take it",
+    Result.REFUSED: "which refused it",
 }
 _ERRORS = {
     "caller_left": "its caller left",
@@ -156,7 +157,7 @@ def _ending(record: Record, last: Attempt | None) -> str:
 
 def _for_work(record: Record, attempt: Attempt) -> str:
     words = f"ran on {attempt.worker}"
-    if attempt.result is Result.UNSENT:
+    if attempt.result in (Result.UNSENT, Result.REFUSED):
         words = f"was offered to {attempt.worker}"
     if attempt.result in _RESULTS:
         words += f", {_RESULTS[attempt.result]}"

@@ -150,7 +150,7 @@ class RemoteDemand(Plugin):
 
     def _would_take(self, waiter: Waiter, worker: Worker) -> bool:
         need, capacity = waiter.need, self._reach.get((waiter.member, worker.name))
-        if capacity is None or need.worker not in (None, worker.name):
+        if capacity is None or need.worker not in (None, worker.name) or need.avoids == worker.name:
             return False
         for number, (resource, amount) in enumerate(need.claims):
             is_placed = need.model is not None and not number  # Copies are common knowledge.

@@ -2,8 +2,9 @@
 
 from snakeline.core.control import Control
 from snakeline.core.plugin import Plugin
+from snakeline.core.queue.subqueue import SubQueue
 from snakeline.core.reasons import UNSENT, Ending, Result
-from snakeline.core.state import Ticket
+from snakeline.core.state import Lease, Ticket, Worker
 
 BURST = 10
 TICKETS_PER_RETRY = 5
@@ -19,6 +20,35 @@ class Retries(Plugin):
         super().__init__(control)
         self._credit = float(BURST)
         self._tickets_seen = 0
+        self._refused: dict[Ticket, None] = {}  # Those that wait for any worker but one.
+        self._has_changed = False
+
+    def has_another_worker(self, lease: Lease) -> bool:
+        """Whether a ticket that its worker has refused may be sent elsewhere, as it may once."""
+        need = lease.ticket.need
+        able = self.control.index.able_to_serve(need)
+        return need.avoids is None and any(w is not lease.worker and w.in_service for w in able)
+
+    def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
+        if ticket.need.avoids and subqueue is not None:
+            self._refused[ticket], self._has_changed = None, True
+
+    def on_wait_end(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
+        if self._refused:
+            self._refused.pop(ticket, None)
+
+    def on_change(self, worker: Worker, now: float) -> None:
+        self._has_changed = True
+
+    def settle(self, now: float) -> bool:
+        """When the other workers have gone, the one that refused a ticket is better than none."""
+        if self._has_changed:
+            for ticket in self._refused:
+                if not self.control.index.subqueues[ticket.need].in_service:
+                    self.control.place_again(ticket, ticket.need._replace(avoids=None), now)
+                    return True
+            self._has_changed = False
+        return False
 
     def check_retry(self, ticket: Ticket, result: Result, now: float) -> Ending | None:
         policy, seen = self.control.policy, self.control.tickets_seen

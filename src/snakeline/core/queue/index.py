@@ -78,7 +78,8 @@ class WorkerIndex:
     def drop_if_unused(self, subqueue: SubQueue) -> None:
         """Drop an empty sub-queue that is cheap to make again, so that odd needs leave nothing."""
         need = subqueue.need
-        cheap = len(subqueue.workers) <= (0 if need.model is None else FEW) or need.worker
+        is_odd = need.worker is not None or need.avoids is not None
+        cheap = is_odd or len(subqueue.workers) <= (0 if need.model is None else FEW)
         if subqueue.tickets or need == ANY_SLOT or not cheap:
             return
         del self.subqueues[need]

@@ -12,7 +12,8 @@ from snakeline.core.state import Lease, Ticket
 from snakeline.core.stories.archive import Archive
 
 MOST_STEPS: Final = 16
-_RETRIED: Final = (Result.UNSENT, Result.BROKE)  # The status lists these even without stories.
+# The status lists these even without stories.
+_RETRIED: Final = (Result.UNSENT, Result.BROKE, Result.REFUSED)
 
 
 class Recorder(Plugin):

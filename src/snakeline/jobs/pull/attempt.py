@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
+from functools import partial
 from typing import TYPE_CHECKING
 
 from snakeline.core.need import Need
@@ -59,8 +59,7 @@ class PulledAttempt(Attempt):
             return
         session.stop_job(self.job.id)
         if timed_out and session.is_started_here:
-            loop = asyncio.get_running_loop()
-            self._timer = loop.call_later(TIME_TO_STOP, self._dispatcher.time_out, lease)
+            self._set_timer(TIME_TO_STOP, partial(self._dispatcher.time_out, lease))
         elif timed_out:
             # Its pings prove nothing, as the SDK's pinger outlives a killed worker. And a take
             # that it opened before it blocked must not be given the next job.

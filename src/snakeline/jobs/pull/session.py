@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from math import inf
-from time import monotonic
 from typing import TYPE_CHECKING
 
 from snakeline.core.reasons import Result
@@ -14,6 +13,7 @@ from snakeline.jobs.encoding import as_list, encode
 from snakeline.jobs.pull import diagnosis
 from snakeline.jobs.pull.attempt import PulledAttempt
 from snakeline.log import log
+from snakeline.pauses import PAUSES
 from snakeline.settings.schema import TIMEOUTS_TO_GIVE_UP
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ class WorkerSession:
         self._diagnosis = diagnosis.NEVER_ASKS
         self._shares_its_id_until = -inf
         self._hung_up = inf
-        self._last_contact = monotonic()
+        self._last_contact = PAUSES.time_awake()
         self._last_active: float | None = None  # None until its first message.
         worker.is_left_out = False
         self._dispatcher.set_asks(worker, 0)
@@ -180,7 +180,7 @@ class WorkerSession:
 
         timer = asyncio.get_running_loop().call_later(LONGEST_POLL, end)
         take.call.on_leave = end
-        self._take, self._last_active = take, monotonic()
+        self._take, self._last_active = take, PAUSES.time_awake()
         self._diagnosis, self.worker.is_left_out = diagnosis.NEVER_ASKS, False
         self._dispatcher.mark_ready(self.worker)
         self.became_ready.set()
@@ -188,7 +188,7 @@ class WorkerSession:
 
     def _close(self, take: Take) -> None:
         if self._take is take:
-            self._take, self._last_active = None, monotonic()
+            self._take, self._last_active = None, PAUSES.time_awake()
             self._dispatcher.set_asks(self.worker, 0)
 
     # Stops
@@ -214,7 +214,7 @@ class WorkerSession:
     # Signs of life
 
     def note_contact(self, is_a_ping: bool) -> None:
-        self._last_contact = monotonic()
+        self._last_contact = PAUSES.time_awake()
         if not is_a_ping:
             self._hung_up = inf
         self._last_active = self._last_active or self._last_contact
@@ -247,22 +247,22 @@ class WorkerSession:
         self._leave_out(self._diagnosis)
 
     def _note_hang_up(self) -> None:
-        self._hung_up = monotonic()
+        self._hung_up = PAUSES.time_awake()
 
     def _check_for_shared_id(self, earlier: Call | None) -> None:
         """One process never has two polls of a kind open, so two must be using this id."""
         if earlier and earlier.is_open and earlier.is_direct and not self._is_ending:
             if not self._shares_its_id:
                 log.warning("%s: %s", self.worker.name, diagnosis.SHARES_AN_ID)
-            self._shares_its_id_until = monotonic() + 2 * LONGEST_POLL
+            self._shares_its_id_until = PAUSES.time_awake() + 2 * LONGEST_POLL
 
     @property
     def _shares_its_id(self) -> bool:
-        return monotonic() < self._shares_its_id_until
+        return PAUSES.time_awake() < self._shares_its_id_until
 
     def _check_that_it_lives(self, timeout: float) -> None:
         """A process that is killed hangs up its poll for stops, though its pinger goes on."""
-        if monotonic() - self._hung_up > timeout and not self.is_started_here:
+        if PAUSES.time_awake() - self._hung_up > timeout and not self.is_started_here:
             self._hung_up = inf
             self._dispatcher.mark_down(self.worker, "it hung up, and has not come back")
             for attempt in list(self.held.values()):
@@ -272,10 +272,10 @@ class WorkerSession:
         is_engaged = self.held or self._take or self.worker.leases  # A job may be on its way.
         if self.is_started_here or (is_engaged and not self.pings):
             return False
-        return monotonic() - self._last_contact > TIMEOUTS_TO_GIVE_UP * timeout
+        return PAUSES.time_awake() - self._last_contact > TIMEOUTS_TO_GIVE_UP * timeout
 
     def _check_that_it_asks(self, timeout: float) -> None:
-        now = monotonic()
+        now = PAUSES.time_awake()
         if self._last_active is None or self._is_ending:
             return
         if self.worker.leases or self._take:

@@ -32,7 +32,7 @@ class InferenceStream(ABC):
         self.body_room, self.response_room = rooms
         self._messages = request.messages
         self._deadline = deadline
-        self._alarm = Alarm(lambda: self.fail(self.problem(Ending.DEADLINE)))
+        self._alarm = Alarm(lambda: self.fail(self.problem(Ending.DEADLINE)), is_a_deadline=True)
         self._taking = False
         self._response = Response(200)
         self._response.headers = [(b"content-type", grpc.CONTENT_TYPE)]

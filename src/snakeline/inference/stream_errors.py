@@ -1,0 +1,48 @@
+"""Find the error with which a stream has ended, though its status was 200."""
+
+import re
+from typing import Final
+
+LONGEST_EVENT: Final = 64 * 1024
+STREAM_TYPES: Final = (b"text/event-stream", b"application/x-ndjson", b"application/jsonl")
+
+_DONE: Final = b"data: [DONE]"
+_EVENT_ENDS: Final = (b"\n\n", b"}\n", b"\r\n\r\n")
+_EVENT_END: Final = re.compile(b"|".join(_EVENT_ENDS))
+_ERROR: Final = re.compile(
+    rb"""^(?:
+        event:\ ?(?:error|response\.failed)\r?$     # Anthropic's form, and OpenAI's Responses
+      | error:                                      # An older llama.cpp
+      | (?:data:\ ?)?\{\s*(?:
+            "error":\s*(?:\{\s*"|"[^"])             # vLLM, SGLang, llama.cpp and Ollama
+          | "(?:object|type)":\s*"error"
+          | "title":\s*"[^"]*",\s*"status":\s*[45]  # A Python model
+    ))""",
+    re.MULTILINE | re.VERBOSE,
+)
+_STATUS: Final = re.compile(rb'"(?:code|status)":\s*"?([45]\d\d)\b')
+
+
+def latest_events(earlier: bytes, data: bytes) -> bytes:
+    """What must be kept of a stream, once this data has come, to know how it ends."""
+    if not earlier or (earlier.endswith(_EVENT_ENDS) and not data.startswith(_DONE)):
+        return data[-LONGEST_EVENT:] if data.strip() else earlier
+    return earlier + data if len(earlier) < LONGEST_EVENT else data[-LONGEST_EVENT:]
+
+
+def status_of_error(events: bytes) -> int:
+    """The status that the last event gives as its error's, else 500; or 0 if it is no error."""
+    text = events.replace(b"\r\n", b"\n").rstrip().removesuffix(_DONE).rstrip()
+    last = text.rpartition(b"\n\n")[2]
+    if last.startswith(b"{"):
+        last = last.rpartition(b"\n")[2]
+    if not _ERROR.search(last):
+        return 0
+    status = _STATUS.search(last)
+    return int(status[1]) if status else 500
+
+
+def first_event(start: bytes) -> bytes:
+    """It is empty until it has all come, unless it is too long to wait for."""
+    end = _EVENT_END.search(start)
+    return start[: end.end()] if end else start * (len(start) >= LONGEST_EVENT)
