@@ -90,15 +90,15 @@ def test_trials_grow_further_apart_until_one_succeeds():
     bad, good = bench.workers
     bench.eject(bad, good)
     times = [bench.now]
-    for _ in range(4):
+    for _ in range(3):
         bench.serve_on(good)
         bench.serve_on(bad, FAILED)
         times.append(bench.now)
     gaps = [later - earlier for earlier, later in pairwise(times)]
-    assert gaps[0] >= 1 and gaps[0] < gaps[1] and gaps[2:] == pytest.approx([10, 10], abs=0.2)
+    assert gaps == pytest.approx([10, 30, 30], abs=0.2)
 
     trial = bench.submit(need=Need(worker="w0"))
-    bench.wait(10.1)
+    bench.wait(30.1)
     assert bench.finish(bench.submit()) == "w1"  # One trial at a time.
     bench.finish(trial)
     assert Counter(bench.finish(bench.submit()) for _ in range(4)) == {"w0": 2, "w1": 2}

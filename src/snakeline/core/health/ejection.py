@@ -20,8 +20,8 @@ from snakeline.core.state import ONE_SLOT, Lease, Ticket, Worker
 SHORTEST_REST: Final = 0.01
 SHORTEST_TRIAL: Final = 0.1
 LONGEST_FIRST_REST: Final = 0.25
-FIRST_REST_EJECTED: Final = 1.0
-LONGEST_REST: Final = 10.0
+FIRST_REST_EJECTED: Final = 10.0
+LONGEST_REST: Final = 30.0
 FEWEST_REQUESTS: Final = 3.0
 MOST_REQUESTS: Final = 50.0
 GROWTH: Final = 4.0
@@ -96,10 +96,8 @@ class Ejection(Plugin):
     def eject(self, worker: Worker, evidence: str, now: float) -> None:
         self.control.set_block(worker, EJECTED, True, now)
         self.control.commands.append(Announce(worker, evidence))
-        if (hold := self._holds.get(worker)) is not None:
-            hold.evidence = evidence
-        if hold is None or (hold.trial is None and not worker.blocks & RESTING):
-            self.rest(worker, evidence, True, inf, now)
+        self._holds.pop(worker, None)
+        self.rest(worker, evidence, True, inf, now)
 
     def let_back(self, worker: Worker, now: float) -> None:
         if self._holds.pop(worker, None) is not None:
@@ -182,7 +180,7 @@ class Ejection(Plugin):
             first = max(first, FIRST_REST_EJECTED)
         last, growth = self._rests.get(worker, _Rest(0.0, 0.0)), GROWTH if is_longer else 1.0
         return _Rest(
-            max(min(growth * last.seconds, LONGEST_REST * max(turn, 1.0)), first),
+            max(min(growth * last.seconds, max(LONGEST_REST, 10 * turn)), first),
             max(min(growth * last.requests, MOST_REQUESTS), FEWEST_REQUESTS),
         )
 

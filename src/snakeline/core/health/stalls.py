@@ -26,6 +26,7 @@ LATE: Final = 3.0  # Times the usual wait for a first sign of work.
 LEAST_LATE: Final = 0.5  # Seconds.
 EVIDENCE_TO_REST: Final = 4.0
 SECONDS_TO_EJECT: Final = 10.0
+ABANDONED_TO_EJECT: Final = 3
 SECONDS_TO_REPLACE: Final = 20.0
 LEAST_ANSWERS: Final = 3
 MEMORY: Final = 256
@@ -129,7 +130,7 @@ class Stalls(Plugin):
             self.control.set_block(worker, SILENT, False, now)
         silence = self._silences.pop(worker, None) if self._silences else None
         if silence is not None and silence.in_words:
-            self._false_alarms += not worker.is_ejected
+            self._false_alarms += 1
             if not silence.abandoned:
                 self._longest[worker] = max(self._longest.get(worker, 0.0), now - silence.since)
             if self._ejection.evidence(worker) == silence.in_words:
@@ -180,7 +181,7 @@ class Stalls(Plugin):
             return
         evidence = sum([log(max(self._lateness(each, waited), 1.0)) for each, waited in late], 0.0)
         first = min([each for each, _ in late], key=lambda each: each.started)
-        seconds = max([each.started + waited for each, waited in late]) - first.started
+        seconds = self._waited(first, now)
         pace = self._pace_of(first)
         if pace is None or evidence < EVIDENCE_TO_REST:
             return
@@ -197,7 +198,9 @@ class Stalls(Plugin):
         # A placed model may have no other copy, so there any answer shows that others go on.
         is_witnessed = first.ticket.need.model is not None or pace.answered_at > first.started
         if is_witnessed and any(peer.succeeded_at > first.started for peer in peers):
-            if is_proven and seconds > max(SECONDS_TO_EJECT, known) and not worker.is_ejected:
+            is_long = seconds > max(SECONDS_TO_EJECT, known)
+            is_useless = len(silence.abandoned) >= ABANDONED_TO_EJECT
+            if is_proven and (is_long or is_useless) and not worker.is_ejected:
                 self._ejection.eject(worker, words, now)
                 silence.in_words = words
             is_trial_late = any(self._ejection.is_trial(each) for each, _ in late)
@@ -205,7 +208,8 @@ class Stalls(Plugin):
                 silence.in_words = words
                 self._ejection.rest(worker, words, True, inf, now)
         is_awaited = any(each.ticket.ending is None for each in live[:1])
-        if is_proven and seconds > max(SECONDS_TO_REPLACE, known) and not is_awaited:
+        shown = max([each.started + waited for each, waited in late]) - first.started
+        if is_proven and min(seconds, shown) > max(SECONDS_TO_REPLACE, known) and not is_awaited:
             self._replacement.consider(worker, words, seconds, now)
 
 
