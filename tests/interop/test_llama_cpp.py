@@ -84,3 +84,13 @@ def test_closing_a_stream_stops_the_server(running, client):
         if "next_token" in each
     ]
     assert idle and 0 < max(decoded) < 900
+
+
+def test_a_chat_that_every_server_fails_is_held_against_none(running, client):
+    picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    for number in range(30):
+        with pytest.raises(openai.InternalServerError):
+            ask(client, [{"role": "user", "content": [picture]}])
+        if number % 3:
+            ask(client, [{"role": "user", "content": f"Count to {number}."}], max_tokens=1)
+    assert not any("contained" in line or "stays sick" in line for line in running.stderr)

@@ -3,6 +3,7 @@
 To join the test over pairs, a feature needs only a class here.
 """
 
+from collections import Counter
 from itertools import count, pairwise
 from math import inf
 
@@ -307,6 +308,23 @@ class SickWorker(Feature):
         raise AssertionError("the sick worker is not ejected")
 
 
+class Refusals(Feature):
+    """As an LLM server's, which show that nothing ran."""
+
+    async def stir(self, run):
+        call = run.plain_call()
+        call.is_refused = not call.is_job
+        await run.world.send(call)
+
+    async def prove(self, run):
+        await run.serve(run.plain_call(model=0))
+        call = run.plain_call(model=0)
+        call.sequence, call.ends, call.is_job, call.is_refused = 0, False, False, True
+        others = [each for each in run.holders() if not (each.is_sick or each.is_drained)]
+        await run.serve(call)
+        assert len(others) < 2 or call.refused_by not in (None, call.server)
+
+
 class Drains(Feature):
     async def stir(self, run):
         server = run.world.servers[1]
@@ -335,3 +353,34 @@ class ImpatientCallers(Feature):
 class Group(Feature):
     def set_up(self, world):
         world.members = 2
+
+
+class HungWorker(Feature):
+    """It takes calls whose callers give up, and answers none.
+
+    Its proof leaves the pool with times that no other expects, so it comes last.
+    """
+
+    async def prove(self, run):
+        world = run.world
+        world.is_timed = True
+        homes = [await self._call(run, model=number % 2) for number in range(40)]
+        hung = Counter(each for each in homes[::2] if not each.is_sick).most_common(1)[0][0]
+        hung.is_hung = True
+        for number in range(200):
+            await self._call(run, model=number % 2)
+            if any(worker.is_ejected for _, worker in world.workers_for(hung)):
+                return
+        raise AssertionError("the hung worker is not ejected")
+
+    async def _call(self, run, model):
+        world, call = run.world, run.plain_call(model)
+        call.sequence, call.ends, call.is_job, call.is_batched = 0, False, False, False
+        await world.send(call, member=0)
+        while call.is_waiting:
+            await (world.finish_load() if world.loads else world.skip(0.1))
+        await world.skip(2 if call.server.is_hung else 0.02)
+        if call.server.is_hung:
+            await world.cancel(call)
+        await run.finish_all()
+        return call.server

@@ -54,6 +54,7 @@ class Server:
     pulls: bool = False
     is_up: bool = True
     is_sick: bool = False
+    is_hung: bool = False
     is_drained: bool = False
     sheds: bool = False
     inside: list = field(default_factory=list)  # The calls that it runs, or has queued itself.
@@ -76,6 +77,8 @@ class Call:
     is_job: bool = False
     is_batched: bool = False
     is_bad: bool = False
+    is_refused: bool = False  # Its first worker turns it down, if there is another.
+    refused_by: Server | None = None
     sequence: int = 0
     starts: bool = False
     ends: bool = False
@@ -134,6 +137,7 @@ class World:
         self.members = 1
         self.clock = Clock()
         self.is_learning = False  # Until that is over, a worker may be sent too much or too little.
+        self.is_timed = False  # Whether the times of its calls are learned from.
         self.calls, self.started, self.loads, self.faults = [], [], [], []
         self.sequence_models = {}
         self._quick_answers = []
@@ -244,7 +248,7 @@ class World:
         assert isinstance(ticket, Ticket), ticket
         call.ticket, ticket.owner = ticket, call
         # Once slots are known, answers come whenever the test likes, and their times teach nothing.
-        ticket.kind = 0 if self.is_learning and ticket.parent is None else None
+        ticket.kind = 0 if (self.is_learning or self.is_timed) and ticket.parent is None else None
         self.calls.append(call)
         if call.sequence:
             self.sequence_models[call.sequence] = call.model
@@ -258,13 +262,18 @@ class World:
         expect(call.is_follow_up or not server.is_drained, f"{server.name} got work while drained")
         expect(not call.model or call.model in server.models, f"{server.name} lacks the model")
         expect(call.only_on in (None, server), "a stream's request went to another worker")
+        expect(server is not call.refused_by or not call.ticket.need.avoids, "it was sent back")
         if call.sequence and not call.starts:
             expect(call.sequence in server.sequences, "a step went to another worker")
         before, call.server = server.used, server
         server.inside.append(call)
         self.started.append(call)
         server.sequences |= {call.sequence} - {0}
-        if server.is_sick:
+        retries = call.destination.dispatcher.scheduler.retries
+        if call.is_refused and not call.refused_by and retries.has_another_worker(call.lease):
+            call.refused_by = server
+            self._quick_answers.append(call)
+        elif server.is_sick:
             self._quick_answers.append(call)
         elif server.used > max(before, CAPACITY):
             if server.sheds:
@@ -295,6 +304,12 @@ class World:
             call.refuse(Ending.CALLER_LEFT)
         await self.settle()
 
+    async def cancel(self, call):
+        """Its caller leaves, and its server stops the work."""
+        call.destination.dispatcher.leave(call.ticket)
+        self._answer(call, is_cancelled=True)
+        await self.settle()
+
     async def restart(self, server):
         """It must have nothing in hand."""
         server.is_up = False
@@ -313,11 +328,18 @@ class World:
             dispatcher.set_block(worker, DRAINED, is_drained)
         await self.settle()
 
-    def _answer(self, call):
+    def _answer(self, call, is_cancelled=False):
         server, was_shed = call.server, call.lease.was_shed
         server.inside.remove(call)
+        if call.is_refused and call.refused_by is server:
+            call.is_refused = False
+            self.started.remove(call)
+            call.destination.dispatcher.finish(call.lease, Result.REFUSED)
+            self._ask(server, self.dispatchers)
+            return
         failed = server.is_sick or call.is_bad
-        result = Result.INCONCLUSIVE if was_shed else Result.FAILED if failed else Result.OK
+        result = Result.FAILED if failed else Result.OK
+        result = Result.INCONCLUSIVE if was_shed or is_cancelled else result
         if call.ends or (call.starts and was_shed):
             server.sequences.remove(call.sequence)
         call.result = result
@@ -367,7 +389,7 @@ class World:
                     placement_invariants.violations(dispatcher.scheduler.placement, self.clock())
                 )
             ejected = {each.name for each in dispatcher.workers if each.is_ejected}
-            assert ejected <= {each.name for each in self.servers if each.is_sick}
+            assert ejected <= {each.name for each in self.servers if each.is_sick or each.is_hung}
 
     def _unsettled(self):
         """Whether the members of a group have yet to agree on who holds what."""
@@ -382,7 +404,8 @@ class World:
 
     def _able(self, call):
         for server in self.servers:
-            is_willing = server.is_up and not server.is_sick
+            is_willing = server.is_up and not (server.is_sick or server.is_hung)
+            is_willing &= server is not call.refused_by
             is_willing &= call.is_follow_up or not server.is_drained
             if is_willing and call.only_on in (None, server):
                 if call.sequence and not call.starts:

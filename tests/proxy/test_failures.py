@@ -119,7 +119,7 @@ def test_a_worker_that_fails_fast_does_not_swallow_the_queue(proxy, stand_ins, r
     bad.script = fail_at_once
     gates.open("go")
     statuses = Counter(caller.answer().status for caller in callers)
-    assert 5 <= statuses[500] <= 9 and statuses[200] + statuses[500] == 204
+    assert 3 <= statuses[500] <= 9 and statuses[200] + statuses[500] == 204
     assert running.workers()[bad.name]["state"] == "contained"
     assert all(len(worker.calls) > 40 for worker in good)
 

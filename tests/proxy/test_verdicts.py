@@ -4,7 +4,7 @@ import pytest
 
 from snakeline.core.reasons import FREE, Result
 from snakeline.core.state import Lease, Ticket, Worker
-from snakeline.proxy.verdicts import judge
+from snakeline.proxy.verdicts import judge, note_data
 from snakeline.wire.grpc import Status
 from snakeline.wire.message import Response
 
@@ -28,3 +28,32 @@ def test_an_answer_is_judged_by_both_statuses(status, grpc_status, verdict, shed
     response.grpc_status = grpc_status
     lease = Lease(Ticket(), Worker("w", {}), FREE, 0.0)
     assert (judge(response, lease), lease.was_shed) == (verdict, shed)
+
+
+EVENTS, LINES = b"text/event-stream; charset=utf-8", b"application/x-ndjson"
+TOKEN = b'data: {"choices": [{"delta": {"content": "an \\"error\\": failed"}}]}\n\n'
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "symptom"),
+    [
+        (EVENTS, b'data: {"error": {"code": 503}}\n\ndata: [DONE]\n\n', 503),
+        (EVENTS, TOKEN + b'data:{"object": "error", "code": 400}\r\n\r\n', 400),
+        (EVENTS, TOKEN + b'event: error\ndata: {"type": "overloaded"}\n\n', 500),
+        (EVENTS, TOKEN + b"event: response.failed\ndata: {}\n\n", 500),
+        (EVENTS, b'error: {"code":500,"message":"Context size has been exceeded."}\n\n', 500),
+        (LINES, b'{"response": "a"}\n{"error": "out of memory"}\n', 500),
+        (EVENTS, TOKEN + b"data: [DONE]\n\n", None),
+        (EVENTS, b'data: {"error": null, "text": "a"}\n\n', None),
+        (LINES, b'{"error": "of one item"}\n{"response": "a"}\n', None),
+        (b"application/json", b'{"error": "an answer, and no stream"}\n', None),
+    ],
+)
+@pytest.mark.parametrize("size", [1, 7, 1000])
+def test_a_stream_that_ends_with_an_error_has_failed_however_it_is_cut(kind, body, symptom, size):
+    response, lease = Response(200), Lease(Ticket(), Worker("w", {}), FREE, 0.0)
+    response.headers = [(b"Content-Type", kind)]
+    for start in range(0, len(body), size):
+        note_data(response, body[start : start + size])
+    assert (judge(response, lease) is Result.OK) == (symptom is None)
+    assert lease.symptom == (f"error {symptom} inside a stream" if symptom else "")

@@ -144,8 +144,8 @@ def _samples(pool: Dispatcher) -> _Samples:
         yield "worker_requests", worker.name, worker.requests
         yield "worker_busy_seconds", worker.name, worker.busy_until(monotonic())
         yield "worker_failures", worker.name, worker.failed
-        if worker.is_ejected:
-            yield "worker_contained", worker.name, worker.ejected_for, 1
+        evidence = worker.ejected_for if worker.is_ejected else ""
+        yield "worker_contained", worker.name, evidence, worker.is_ejected
         yield "worker_containments", worker.name, worker.ejections
         yield "worker_replacements", worker.name, worker.replacements
         yield "worker_restarts", worker.name, worker.restarts

@@ -3,7 +3,7 @@
 import re
 from typing import Final
 
-LONGEST_EVENT: Final = 64 * 1024
+LONGEST_EVENT: Final = 32 * 1024
 STREAM_TYPES: Final = (b"text/event-stream", b"application/x-ndjson", b"application/jsonl")
 
 _DONE: Final = b"data: [DONE]"
@@ -25,9 +25,10 @@ _STATUS: Final = re.compile(rb'"(?:code|status)":\s*"?([45]\d\d)\b')
 
 def latest_events(earlier: bytes, data: bytes) -> bytes:
     """What must be kept of a stream, once this data has come, to know how it ends."""
-    if not earlier or (earlier.endswith(_EVENT_ENDS) and not data.startswith(_DONE)):
-        return data[-LONGEST_EVENT:] if data.strip() else earlier
-    return earlier + data if len(earlier) < LONGEST_EVENT else data[-LONGEST_EVENT:]
+    may_be_done = data.isspace() or _DONE.startswith(data[: len(_DONE)])
+    if earlier.endswith(_EVENT_ENDS) and not may_be_done:
+        earlier = b""
+    return (earlier + data)[-LONGEST_EVENT:]
 
 
 def status_of_error(events: bytes) -> int:

@@ -69,7 +69,13 @@ class QueuedRequest(Relay):
     def refuse(self, ending: Ending) -> None:
         if self._lease is None and ending is not Ending.WORKER_BROKE:
             self.reply.note_wait_in_vain(self._ticket)
-        self.reply.fail(problems.for_ticket(self._ticket, ending, self._destination, self._cause))
+        ticket, destination = self._ticket, self._destination
+        problem = problems.for_ticket(ticket, ending, destination, self._cause)
+        is_instant = ticket.ended == ticket.arrived and ending is not Ending.SHUTTING_DOWN
+        if is_instant and (delay := destination.refusal_pace.delay(ticket.ended, ticket.deadline)):
+            asyncio.get_running_loop().call_later(delay, self.reply.fail, problem)
+        else:
+            self.reply.fail(problem)
         # A worker that fell silent mid-stream is busy or hung, whatever its stream says.
         self._carry_on_without_caller(self._streaming and ending is not Ending.WORK_TIMEOUT)
 

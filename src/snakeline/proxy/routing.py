@@ -11,6 +11,7 @@ from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference.routes import LLM_BYPASS, USUAL_BYPASS, USUAL_POST_BYPASS
 from snakeline.proxy.pool_calls import PoolCalls
+from snakeline.proxy.refusal_pace import RefusalPace
 from snakeline.proxy.traceparent import Sampler
 from snakeline.settings.schema import PoolSettings
 from snakeline.wire import grpc
@@ -66,6 +67,7 @@ class Destination:
         self.methods = methods
         self.sampler = sampler  # If spans are exported.
         self.pool_calls: PoolCalls | None = None  # If its callers are other pools' workers.
+        self.refusal_pace = RefusalPace()
         self.dispatcher = dispatcher
         self.settings = settings
         self.descriptors = descriptors

@@ -206,3 +206,15 @@ class Batched:
 
 def add(a: int, b: int = 1, /, **more: int) -> int:
     return a + b + sum(more.values())
+
+
+class Breakable:
+    """One input breaks it for good, as a failed assertion on a GPU does."""
+
+    is_broken = False
+
+    def predict(self, number: int):
+        self.is_broken |= number < 0
+        if self.is_broken:
+            raise RuntimeError("the device is lost")
+        return os.getpid()

@@ -170,6 +170,14 @@ class Stalls(Plugin):
         is_unanswered = lease.confirmed and lease.started >= lease.worker.answered_at
         return is_unanswered and self._lateness(lease, self._waited(lease, now)) > LATE
 
+    def _goes_on_elsewhere(self, lease: Lease) -> bool:
+        """A placed model may have no other copy, so there any answer of a peer's will do."""
+        pace, ticket = self._pace_of(lease), lease.ticket
+        if pace is None or (ticket.need.model is None and pace.answered_at <= lease.started):
+            return False
+        peers = peers_of(self.control.index, lease.worker, ticket)
+        return any(peer.succeeded_at > lease.started for peer in peers)
+
     def _look_at(self, worker: Worker, now: float, ending: Lease | None) -> None:
         silence = self._silences.get(worker) or _Silence()
         # The items of a batch are one call.
@@ -194,10 +202,7 @@ class Stalls(Plugin):
         )
         is_proven = evidence >= proof_needed(self._false_alarms) and not _is_one_long_call(live)
         known = 2 * self._longest.get(worker, 0.0)
-        peers = peers_of(self.control.index, worker, first.ticket)
-        # A placed model may have no other copy, so there any answer shows that others go on.
-        is_witnessed = first.ticket.need.model is not None or pace.answered_at > first.started
-        if is_witnessed and any(peer.succeeded_at > first.started for peer in peers):
+        if any(self._goes_on_elsewhere(each) for each, _ in late):
             is_long = seconds > max(SECONDS_TO_EJECT, known)
             is_useless = len(silence.abandoned) >= ABANDONED_TO_EJECT
             if is_proven and (is_long or is_useless) and not worker.is_ejected:
