@@ -7,6 +7,7 @@ import tempfile
 from benchmarks import (
     analysis,
     cost,
+    false_ejections,
     group,
     inference,
     jobs,
@@ -69,6 +70,7 @@ BENCHMARKS = {
     "retry-storm": retry_storm.served,
     "mooncake": policies_simulated.mooncake,
     "sickness": sickness.lost_requests,
+    "false-ejections": false_ejections.healthy_workers,
     "stories": stories.cost,
     "story-wait": stories.accuracy,
     "analyze": analysis.long_logs,

@@ -364,11 +364,12 @@ class HungWorker(Feature):
     async def prove(self, run):
         world = run.world
         world.is_timed = True
-        homes = [await self._call(run, model=number % 2) for number in range(40)]
+        models = (0, 1, 3, 4, 6, 7)  # Of unlike workers, these are the models that several have.
+        homes = [await self._call(run, model) for model in models * 6]
         hung = Counter(each for each in homes[::2] if not each.is_sick).most_common(1)[0][0]
         hung.is_hung = True
-        for number in range(200):
-            await self._call(run, model=number % 2)
+        for model in models * 30:
+            await self._call(run, model)
             if any(worker.is_ejected for _, worker in world.workers_for(hung)):
                 return
         raise AssertionError("the hung worker is not ejected")
