@@ -40,7 +40,9 @@ def healthy_workers(first_seed=0):
         )
     rows = [
         [
-            "{} × {}, slots {}, load {}, calls of {} s".format(*pool).replace("None", "learned"),
+            "{} workers of {}, slots {}, load {}, calls of {} s".format(*pool).replace(
+                "None", "learned"
+            ),
             f"{total['requests']:,}",
             f"{total['bad'] / total['requests']:.1%}",
             total["ejections"],
@@ -49,5 +51,5 @@ def healthy_workers(first_seed=0):
         ]
         for pool, total in totals.items()
     ]
-    table(["Pool", "Requests", "Bad", "Ejections", "Restarts", "Worst mean latency, ×"], rows)
+    table(["Pool", "Requests", "Bad", "Ejections", "Restarts", "Worst latency ratio"], rows)
     target("False ejections", sum(total["ejections"] for total in totals.values()), at_most=0)
