@@ -27,6 +27,21 @@ def test_the_last_worker_is_replaced_when_one_input_has_broken_its_model(serve_m
     assert running.metric("worker_replacements_total") == 1
 
 
+def test_a_model_whose_gpu_is_lost_stops_at_once_but_not_for_a_callers_words(serve_model):
+    running = serve_model("OnAGpu")
+
+    def predict(text):
+        return running.http.post("/predict", json={"text": text})
+
+    before = predict("").json()
+    assert predict("CUDA error: device-side assert triggered").status_code == 500
+    assert predict("").json() == before
+    assert predict("break").json()["message"].startswith("CUDA error")
+    running.said("the GPU cannot be used again")
+    running.said("worker-0 .*; restarting it$")
+    assert predict("").json() != before
+
+
 def test_a_worker_that_lives_on_but_stays_unready_is_replaced(snakeline):
     server = (sys.executable, "-c", UNREADY_AFTER_A_CALL, STAND_IN[1], "{port}")
     quick = ("--health-interval", "50ms", "--health-timeout", "300ms")

@@ -4,8 +4,10 @@ import asyncio
 import dataclasses
 import datetime
 import os
+import sys
 import threading
 import time
+import types
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
@@ -217,4 +219,24 @@ class Breakable:
         self.is_broken |= number < 0
         if self.is_broken:
             raise RuntimeError("the device is lost")
+        return os.getpid()
+
+
+class OnAGpu:
+    """It brings a stand-in for PyTorch, whose GPU an input of "break" leaves unusable."""
+
+    def __init__(self):
+        self.is_broken = False
+        cuda = types.SimpleNamespace(is_initialized=lambda: True, synchronize=self._use_the_gpu)
+        sys.modules["torch"] = types.SimpleNamespace(cuda=cuda)
+
+    def _use_the_gpu(self):
+        if self.is_broken:
+            raise RuntimeError("CUDA error: device-side assert triggered")
+
+    def predict(self, text: str):
+        self.is_broken |= text == "break"
+        self._use_the_gpu()
+        if text:
+            raise ValueError(text)
         return os.getpid()

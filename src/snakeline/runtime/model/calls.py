@@ -13,7 +13,7 @@ from typing import Any
 
 from snakeline.client.context import NOTHING, Serving, serving
 from snakeline.client.values import Buffer, Disclosure
-from snakeline.runtime.model import answers, failures
+from snakeline.runtime.model import answers, failures, gpu
 from snakeline.runtime.model.bodies import arguments_in
 from snakeline.runtime.model.method import Method
 from snakeline.runtime.model.public import PUBLIC
@@ -112,6 +112,7 @@ class Call:
         was_stopped = self.exchange.left and not issubclass(type(error), Exception)
         if not was_stopped:
             failures.log(f"{self.method.title} failed on request {request_id}:", error)
+            gpu.check_after(error)
         return failures.failure(error, request_id)
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from snakeline.client.protocol import PLACING_VARIABLE
 from snakeline.runtime.loop import LOOP, WorkerLoop
 from snakeline.runtime.methods import find_methods, name_of
+from snakeline.runtime.model import gpu
 from snakeline.runtime.model.method import Method
 from snakeline.runtime.model.repository import Repository, check_hooks
 from snakeline.runtime.model.routes import Routes
@@ -54,7 +55,7 @@ def serve_model(target: Target, socket_path: str, thread_count: int) -> None:
     elif LOOP.is_open:
         LOOP.keep_running()
     server = Server(socket_path, Routes(name, about, runners, repository, target.owner_key).handle)
-    _stop_on_signal(server, set(runners.values()))
+    _arrange_to_stop(server, set(runners.values()))
     (LOOP if is_all_async else threads).run()
 
 
@@ -67,7 +68,7 @@ def _has_warmup(model: Any) -> bool:
     return True
 
 
-def _stop_on_signal(server: Server, runners: Iterable[Threads | WorkerLoop]) -> None:
+def _arrange_to_stop(server: Server, runners: Iterable[Threads | WorkerLoop]) -> None:
     def stop() -> None:
         server.drain()
         for runner in runners:
@@ -79,5 +80,6 @@ def _stop_on_signal(server: Server, runners: Iterable[Threads | WorkerLoop]) -> 
             show_position("told to stop while a call is running, here:", frame)
         threading.Thread(target=stop, daemon=True).start()
 
+    gpu.when_lost = lambda: threading.Thread(target=stop, daemon=True).start()
     signal.signal(signal.SIGTERM, on_signal)
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
