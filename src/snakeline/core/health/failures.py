@@ -5,6 +5,7 @@ show that the requests were good. So an unlikely run of failures makes it rest, 
 requests to the others. It is ejected only when their answers prove that the fault is its own.
 """
 
+from math import inf
 from typing import Final
 
 from snakeline.core.control import Control
@@ -132,8 +133,13 @@ class Failures(Plugin):
         if case.surprise < UNLIKELY:
             return False
         peers = peers_of(self.control.index, worker, ticket)
-        hopeful = sum([not self._is_failing(peer, now) for peer in peers])
-        return hopeful > 0 and (case.is_witnessed or 4 * hopeful >= len(peers))
+        hopeful = [peer for peer in peers if not self._is_failing(peer, now)]
+        if hopeful and 2 * len(hopeful) >= len(peers):
+            return True
+        # The input is probably bad, so only a peer that can soon say otherwise is waited for.
+        lately = now - OUTLASTS * self._costs.overall.mean
+        soon = sum([max([peer.answered_at, *_starts_on(peer)]) > lately for peer in hopeful])
+        return soon > 0 and (case.is_witnessed or 4 * soon >= len(peers))
 
     def _is_failing(self, worker: Worker, now: float) -> bool:
         case = self._cases.get(worker)
@@ -154,6 +160,10 @@ class Failures(Plugin):
         needed = proof_needed(self._background.false_alarms(case.strikes[-1].symptom))
         if not worker.is_ejected and len(case.strikes) > 2 and case.evidence() >= needed:
             self._ejection.eject(worker, case.in_words(), now)
+
+
+def _starts_on(worker: Worker) -> list[float]:
+    return [lease.started for lease in worker.leases] if worker.leases else [inf]
 
 
 def _shares_a_suspect(earlier: list[Suspect], later: list[Suspect]) -> bool:
