@@ -17,6 +17,7 @@ from snakeline.core.costs import kind_of
 from snakeline.core.need import GUESSED_SLOTS, Hints
 from snakeline.inference.prompts import prompt_keys
 from snakeline.lab.workload import lengths
+from snakeline.pacing import unpaced
 from tests.support.machines import KINDS, Sharer, Threads
 from tests.support.rig import (
     PATIENT,
@@ -222,7 +223,11 @@ def mooncake():
     ]
     prompts = ("".join(f"{block:<2048}" for block in each) for each in blocks)
     keyed = [
-        call._replace(hints=call.hints._replace(keys=prompt_keys(b"", {"prompt": prompt})))
+        call._replace(
+            hints=call.hints._replace(
+                keys=unpaced(prompt_keys(b"", {"prompt": json.dumps(prompt).encode()}))
+            )
+        )
         for call, prompt in zip(calls, prompts, strict=True)
     ]
     total, shared = sum(map(len, blocks)), _Caches(1, 8 * 4000)

@@ -252,6 +252,10 @@ def serial_workers(count):
     return _workers_of("serial_workers", count)
 
 
+def echo_worker():
+    return _workers_of("echo_worker", 1)
+
+
 def bulk_workers(core):
     return _workers_of("bulk_workers", WORKERS, core)
 

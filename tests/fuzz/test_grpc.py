@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from snakeline.pacing import unpaced
 from snakeline.proxy import renaming
 from snakeline.settings.schema import ServerSettings
 from snakeline.wire import grpc
@@ -132,14 +133,14 @@ def test_inflating_gives_all_of_it_or_an_error_and_never_passes_the_limit(data, 
 def test_a_damaged_message_is_not_made_whole_by_adding_to_it(data, places, limit):
     expected = inflated(data, limit)
     with room_of(1000) as room:
-        longer = renaming.extended(
-            spooled(room, cut(framed(data, 1), places)), b"more", room, limit
-        )
+        message = spooled(room, cut(framed(data, 1), places))
+        problem = unpaced(renaming.inflate(message, room, limit))
         if expected is None:
-            assert isinstance(longer, Problem) and longer.code == "bad_message"
+            assert isinstance(problem, Problem) and problem.code == "bad_message"
         else:
-            assert longer.read() == framed(expected + b"more")
-            longer.clear()
+            assert problem is renaming.extend(message, b"more", room) is None
+            assert message.read() == framed(expected + b"more")
+        message.clear()
 
 
 @fuzz

@@ -11,8 +11,10 @@ from snakeline.jobs.answers import Answer
 from snakeline.jobs.api import for_workers
 from snakeline.jobs.api.call import Refusal
 from snakeline.jobs.api.submission import read_submission
-from snakeline.jobs.encoding import checked, members_of, strict, text_of
+from snakeline.jobs.encoding import checked, in_utf8
 from snakeline.jobs.job import Report, Status
+from snakeline.json_text import small
+from snakeline.pacing import joined, unpaced
 from snakeline.settings.schema import PoolSettings
 from snakeline.wire.message import Response
 from snakeline.wire.spool import Room
@@ -59,16 +61,18 @@ def loaded(text, constant=lambda _: None):
 
 def submit(body):
     try:
-        return read_submission(body, b"key", "pool", SETTINGS, ["hooks.test"])
+        return unpaced(read_submission(body, b"key", "pool", SETTINGS, ["hooks.test"]))
     except Refusal as refusal:
         assert refusal.problem.status == 400 and len(refusal.problem.detail.encode()) < 5000
         return None
 
 
 def post(body):
-    call = SimpleNamespace(exceeds=lambda limit: len(body) > limit, take_body=lambda: body)
+    call = SimpleNamespace(
+        exceeds=lambda limit: len(body) > limit, take_body=lambda: joined([body])
+    )
     try:
-        return for_workers._read(call, SimpleNamespace(settings=SETTINGS), None)
+        return unpaced(for_workers._read(call, SimpleNamespace(settings=SETTINGS), None))
     except Refusal as refusal:
         assert refusal.problem.code == "bad_job"
         return None
@@ -78,8 +82,8 @@ def answered(kind, pieces, status=200):
     response = Response(status)
     response.headers = [(b"Content-Type", kind)]
     answer = Answer(response, ROOM)
-    streamed = [item for piece in pieces for item in answer.feed(piece, False)]
-    return streamed + answer.feed(b"", True), answer.outcome()
+    streamed = [item for piece in pieces for item in unpaced(answer.feed(piece, False))]
+    return streamed + unpaced(answer.feed(b"", True)), unpaced(answer.outcome())
 
 
 @fuzz
@@ -91,7 +95,7 @@ def test_json_is_kept_as_the_json_module_reads_it(text):
     except ValueError:
         expected = None
     try:
-        kept = strict(checked(text_of(text)))
+        kept = unpaced(checked(unpaced(in_utf8(text))))
     except ValueError:
         assert expected is None
     else:
@@ -109,11 +113,11 @@ def test_an_objects_members_are_found_as_the_json_module_finds_them(text):
     except ValueError:
         expected = None
     try:
-        members = members_of(text_of(text))
+        members = small.members(unpaced(in_utf8(text)))
     except ValueError:
         assert not isinstance(expected, dict)
     else:
-        assert {name: loaded(value, str) for name, value in members.items()} == expected
+        assert {name: loaded(bytes(value), str) for name, value in members.items()} == expected
 
 
 @fuzz
@@ -146,7 +150,7 @@ def test_a_posted_result_is_refused_or_reported_faithfully(body):
     if posted is not None:
         output, error = posted.get("output"), posted.get("error")
         report = Report("1", Status.FAILED, 0, 0, 0, 1, "w", output, error)
-        told = loaded(report.as_json(), AssertionError)
+        told = loaded(b"".join(report.as_json()), AssertionError)
         assert all(told.get(name) == expected.get(name) for name in ("output", "error"))
 
 

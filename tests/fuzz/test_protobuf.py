@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 from snakeline.inference import open_inference
 from snakeline.inference.open_inference import Call, StreamReply
 from snakeline.inference.protobuf import encode
+from snakeline.json_text.values import read_members, sign_of
+from snakeline.pacing import unpaced
 from snakeline.proxy import naming, renaming
 from snakeline.proxy.streams.replies import ReplyFinder
-from snakeline.wire.grpc_messages import Messages
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 from tests.support.fuzzing import (
@@ -93,7 +94,7 @@ def call_of(infer):
 
 def reading(pieces, head_only=False):
     try:
-        return open_inference.read_request(pieces, head_only)
+        return unpaced(open_inference.read_request(pieces, head_only))
     except ValueError as error:
         return str(error)
 
@@ -165,20 +166,22 @@ def test_any_replies_pass_unchanged_however_they_are_cut(stream, places, from_tr
 def test_renaming_a_message_changes_only_its_model(infer, name, compress, places, memory):
     content = infer.SerializeToString()
     message = framed(gzip.compress(content), 1) if compress else framed(content)
-    request = Request(b"/")
-    request.messages = Messages()
     with room_of(memory) as room:
-        request.messages.put(spooled(room, cut(message, places)))
-        assert renaming.rename_in_message(request, name, room, 2**20) is None
-        renamed = request.messages.waiting[0].read()
-        request.drop_body()
+        spool = spooled(room, cut(message, places))
+        assert unpaced(renaming.rename_in_message(spool, name, room, 2**20)) is None
+        renamed = spool.read()
+        spool.clear()
     infer.model = name
     assert renamed == framed(renamed[5:]) and Infer.FromString(renamed[5:]) == infer
 
 
 def json_naming_a_model(request):
-    document = naming.json_object(request, 2**24, (b'"model"',))
-    return document if document and isinstance(document.get("model"), str) else None
+    text = unpaced(naming.json_text(request, 2**24, (b'"model"',)))
+    try:
+        model = unpaced(read_members(text, ["model"])).get("model", b"")
+    except ValueError:
+        return None
+    return text.strip() if sign_of(model) == b'"' else None
 
 
 @fuzz
@@ -190,7 +193,7 @@ def test_renaming_json_changes_only_its_model(body, name, places, memory):
     with room_of(memory) as room:
         request.body = spooled(room, cut(body, places))
         if document := json_naming_a_model(request):
-            assert renaming.rename_in_json(request, document, name, room) is None
+            assert unpaced(renaming.rename_in_json(request.body, document, name, room)) is None
         renamed = request.body.read()
         request.drop_body()
     assert len(renamed) <= 6 * (len(body) + 2 * len(name))
@@ -203,14 +206,14 @@ def test_renaming_json_changes_only_its_model(body, name, places, memory):
     assert strict_json(renamed) == expected
 
 
-def test_json_of_any_depth_is_renamed_or_left_alone():
+def test_json_of_any_depth_is_renamed_refused_or_left_alone():
     request = Request(b"/")
     with room_of(2**20) as room:
         for depth in range(sys.getrecursionlimit() - 200, sys.getrecursionlimit()):
             request.body = spooled(room, [b'{"model":"a","b":%b}' % (b"[" * depth + b"]" * depth)])
             if document := json_naming_a_model(request):
-                renaming.rename_in_json(request, document, "c", room)
-            assert (b'"c"' in request.body.read()) == bool(document)
+                problem = unpaced(renaming.rename_in_json(request.body, document, "c", room))
+            assert (b'"c"' in request.body.read()) == bool(document and not problem)
             request.drop_body()
 
 
@@ -218,7 +221,8 @@ def test_json_of_any_depth_is_renamed_or_left_alone():
 @given(st.dictionaries(st.sampled_from(KEYS) | any_text, json_values(), max_size=4))
 @example({"sequence_id": 7, "\ud800": 0})
 def test_a_sequence_is_found_among_any_json_parameters(parameters):
-    call = open_inference.with_json(Call("m"), json.dumps({"parameters": parameters}).encode())
+    document = json.dumps({"parameters": parameters}).encode()
+    call = unpaced(open_inference.with_json(Call("m"), document))
     sequence = parameters.get("sequence_id")
     assert call.sequence == (sequence if isinstance(sequence, int | str) else 0)
     assert call.ends == bool(parameters.get("sequence_end"))

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from snakeline.core.model import Model
 from snakeline.inference import open_inference, protobuf
 from snakeline.inference.model_config import model_from
+from snakeline.pacing import unpaced
 from snakeline.proxy.streams.replies import ReplyFinder
 from snakeline.settings.schema import ServerSettings
 from snakeline.wire import grpc
@@ -42,7 +43,7 @@ def test_fields_read_as_protobufs_own_library_wrote_them(name, number, skipped, 
 @given(st.binary(max_size=60), st.booleans())
 def test_any_bytes_give_a_reading_or_a_value_error(data, flag):
     with contextlib.suppress(ValueError):
-        assert isinstance(open_inference.read_request([data], flag).model, str)
+        assert isinstance(unpaced(open_inference.read_request([data], flag)).model, str)
     assert isinstance(open_inference.read_stream_reply(data, flag, True).final, bool)
 
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from snakeline.jobs.answers import Answer
+from snakeline.pacing import unpaced
 from snakeline.wire.message import Response
 from snakeline.wire.spool import Room
 
@@ -27,6 +28,6 @@ def test_an_event_stream_loses_no_text(body, output, tmp_path):
     for size in range(1, len(sent) + 2):
         answer = Answer(response, Room(2**20, 0, tmp_path))
         for start in range(0, len(sent), size):
-            answer.feed(sent[start : start + size], last=False)
-        answer.feed(b"", last=True)
-        assert json.loads(answer.outcome().output) == output
+            unpaced(answer.feed(sent[start : start + size], last=False))
+        unpaced(answer.feed(b"", last=True))
+        assert json.loads(unpaced(answer.outcome()).output) == output

@@ -62,6 +62,36 @@ def test_jobs_stay_in_the_store_while_running_ones_fill_their_half_of_the_room(
     ] * 5
 
 
+def test_a_large_job_of_numbers_goes_through_as_written(before, worker, stand_ins):
+    (hook,) = stand_ins(1)
+    worker.script = lambda call: answering(b"application/json", call.body)(call)
+    jobs = before(worker, "/work", "--webhook-host", hook.name)
+    given = b'{"b":[%b1e999,NaN],"a":"\\ud800"}' % (b"3.10," * 100_000)
+
+    def submit(input_):
+        body = b'{"input":%b,"webhook":"%b/hook"}' % (input_, hook.url.encode())
+        return jobs.post("runsync", content=body, headers={"Idempotency-Key": "k"})
+
+    report = submit(given).content
+    assert b'"output":%b}' % given.replace(b"NaN", b"null") in report
+    assert submit(json.dumps(json.loads(given), sort_keys=True).encode()).content == report
+    assert submit(given.replace(b"NaN", b"0")).status_code == 422
+    assert submit(given.replace(b"NaN", b"")).json()["code"] == "bad_job"
+    until(lambda: report in [call.body for call in hook.calls])
+
+
+@pytest.mark.parametrize("kind", [b"application/jsonl", b"text/event-stream"])
+@pytest.mark.parametrize("job_store", ["sqlite"], indirect=True)
+def test_a_stream_keeps_its_order_through_long_and_many_items(before, worker, kind):
+    items = [{"n": n} for n in range(2500)]
+    items[1000] = {"long": "é" * 300_000}
+    form = b"%b\n" if kind.endswith(b"jsonl") else b"data: %b\r\n\r\n"
+    worker.script = answering(kind, b"".join(form % json.dumps(each).encode() for each in items))
+    jobs = before(worker, "/work")
+    job = jobs.run()
+    assert jobs.until(job)["output"] == jobs.chunks(job) == items
+
+
 def test_a_budget_serves_in_order_and_survives_cancelled_waiters():
     async def main():
         budget = Budget(lambda: 10)

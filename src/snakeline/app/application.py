@@ -25,6 +25,7 @@ from snakeline.core.record import Record
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.log import log
 from snakeline.pauses import PAUSES
+from snakeline.proxy import reading
 from snakeline.proxy.gateway import Gateway
 from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
@@ -297,6 +298,7 @@ class Application:
         if self._pools.jobs is not None:
             self._pools.jobs.stop_feeding()
         for dispatcher in self.dispatchers():
+            reading.shut_down(dispatcher)
             dispatcher.shut_down()
         await first_of(self._listener.drain(), asyncio.sleep(_TIME_TO_READ_REFUSALS))
         self._listener.close()

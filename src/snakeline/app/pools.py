@@ -9,6 +9,7 @@ from snakeline.app.shared import Shared
 from snakeline.app.switchboard import Switchboard
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.log import log
+from snakeline.proxy import reading
 from snakeline.proxy.routing import Destination
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
@@ -177,6 +178,7 @@ class Pools:
         dispatcher, jobs = pool.dispatcher, self.jobs
         if jobs and dispatcher.name in jobs.queues:
             jobs.queues[dispatcher.name].stop_feeding()
+        await dispatcher.until(lambda: not reading.is_under_way(dispatcher))
         queue, workers = dispatcher.scheduler.queue, dispatcher.workers
         await dispatcher.until(lambda: not (queue.length or any(w.has_work_here for w in workers)))
         pool.stop_scaling()

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from hashlib import sha1
 from pathlib import Path
 from typing import Any, cast
@@ -17,6 +17,7 @@ OnReply = Callable[[Any], object]
 
 NOT_A_STORE = "it does not speak as Valkey or Redis does"
 _NOTHING_YET = object()
+_LARGEST_COPIED = 2**18
 
 
 class Unavailable(Exception):
@@ -51,7 +52,10 @@ class Connection(asyncio.Protocol):
             then(Unavailable(self.lost.result() if self.lost.done() else "it is not connected"))
         else:
             self._awaiting.append(then)
-            self._transport.write(hiredis.pack_command(cast(Any, command)))
+            if any(isinstance(each, bytes) and len(each) > _LARGEST_COPIED for each in command):
+                self._transport.writelines(_in_parts(command))
+            else:
+                self._transport.write(hiredis.pack_command(cast(Any, command)))
 
     def call(self, *command: Argument) -> asyncio.Future[Any]:
         future = asyncio.get_running_loop().create_future()
@@ -95,3 +99,11 @@ class Connection(asyncio.Protocol):
                     self._awaiting.popleft()(reply)
         except hiredis.ProtocolError:
             self.close(NOT_A_STORE)
+
+
+def _in_parts(command: tuple[Argument, ...]) -> Iterator[bytes]:
+    """To pack a large argument would copy it twice, and hold up the loop."""
+    yield b"*%d\r\n" % len(command)
+    for each in command:
+        data = each if isinstance(each, bytes) else str(each).encode()
+        yield from (b"$%d\r\n" % len(data), data, b"\r\n")

@@ -1,6 +1,6 @@
 """The Open Inference Protocol, as Triton and MLServer speak it over HTTP and gRPC."""
 
-import json
+import codecs
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -10,6 +10,8 @@ from urllib.parse import unquote
 
 from snakeline.inference import protobuf
 from snakeline.inference.protobuf import Field
+from snakeline.json_text import outline, values
+from snakeline.pacing import Steps
 
 SERVICE = "/inference.GRPCInferenceService/"
 _OLD_REPOSITORY = "/inference.model_repository.ModelRepositoryService/"  # MLServer has both.
@@ -69,7 +71,12 @@ _PARAMETER = {
     4: Field("double", float),
     5: Field("uint", int),
 }
-_PARAMETERS = Field("parameters", {1: Field("key", bytes), 2: Field("value", _PARAMETER)}, True)
+_WANTS_EMPTY_FINAL = b"triton_enable_empty_final_response"
+_IS_FINAL = b"triton_final_response"
+_KEYS = (b"sequence_id", b"sequence_start", b"sequence_end", _WANTS_EMPTY_FINAL, _IS_FINAL)
+_JSON_KEYS = frozenset(key.decode() for key in _KEYS)
+_ENTRY = {1: Field("key", bytes), 2: Field("value", _PARAMETER)}
+_PARAMETERS = Field("parameters", _ENTRY, keys=_KEYS)
 # A request and a response begin alike, and their tensors start at field 5.
 _HEAD = {
     1: Field("model", bytes),
@@ -78,7 +85,6 @@ _HEAD = {
     4: _PARAMETERS,
 }
 _TENSORS = 5
-_WANTS_EMPTY_FINAL = b"triton_enable_empty_final_response"
 _LONGEST_SEQUENCE_ID = 256
 
 ASK_FOR_EMPTY_FINAL = protobuf.encode(
@@ -145,27 +151,30 @@ def version_number(written: str) -> str:
     return match[1] if match else written
 
 
-def with_json(call: Call, document: bytes) -> Call:
+def with_json(call: Call, document: bytes) -> Steps[Call]:
     """Add what an HTTP request's JSON says. One that is bad is the worker's to complain of."""
     try:
-        parameters = json.loads(document, object_pairs_hook=_keeping_the_first)["parameters"]
-        by_key = {key.encode(errors="replace"): value for key, value in parameters.items()}
-        return _with_parameters(call, by_key)
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        whole = yield from outline.read(document.removeprefix(codecs.BOM_UTF8))
+        # Of a repeated key, Triton takes the first value.
+        top = yield from values.members(whole, ["parameters"], first_wins=True)
+        given = yield from values.members(top["parameters"], _JSON_KEYS, first_wins=True)
+        return _with_parameters(call, {k.encode(): values.shallow(v) for k, v in given.items()})
+    except (ValueError, LookupError):
         return call
 
 
-def read_request(content: Iterable[bytes], head_only: bool) -> Call:
+def read_request(content: Iterable[bytes], head_only: bool) -> Steps[Call]:
     """Raises ValueError. `head_only` trusts that the tensors come last, as libraries put them."""
-    fields = protobuf.decode(content, _HEAD, _TENSORS if head_only else 0)
+    fields = yield from protobuf.read(content, _HEAD, _TENSORS if head_only else 0)
     model, version = (fields.get(name, b"").decode() for name in ("model", "version"))
     call = Call(model, fields.get("id", b""), version=version)
     return _with_parameters(call, _parameters(fields))
 
 
-def read_repository_request(content: Iterable[bytes]) -> Call:
+def read_repository_request(content: Iterable[bytes]) -> Steps[Call]:
     """For a load or an unload. Raises ValueError."""
-    return Call(protobuf.decode(content, {2: Field("name", bytes)}).get("name", b"").decode())
+    fields = yield from protobuf.read(content, {2: Field("name", bytes)})
+    return Call(fields.get("name", b"").decode())
 
 
 def read_stream_reply(start: bytes, whole: bool, from_triton: bool) -> StreamReply:
@@ -176,7 +185,7 @@ def read_stream_reply(start: bytes, whole: bool, from_triton: bool) -> StreamRep
         has_tensors = not whole or "output" in protobuf.decode([inner], {5: Field("output", bytes)})
     except ValueError:
         return StreamReply()
-    final = _parameters(fields).get(b"triton_final_response", True)
+    final = _parameters(fields).get(_IS_FINAL, True)
     is_error = from_triton and start[:1] == b"\x0a"  # In a bare reply, that is the model.
     model = fields.get("model", b"").decode(errors="replace")
     return StreamReply(
@@ -205,20 +214,13 @@ def _infer_response_in(start: bytes) -> bytes:
     return bytes(wrapper.get("response", b""))
 
 
-def _keeping_the_first(members: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Of a repeated key, Triton takes the first value."""
-    return dict(reversed(members))
-
-
 def _parameters(fields: dict[str, Any]) -> dict[bytes, Any]:
     found = {}
-    for entry in fields.get("parameters", ()):
-        kind, value = next(reversed(entry.get("value", {}).items()), ("", 0))  # The last one wins.
+    for key, given in fields.get("parameters", {}).items():
+        kind, value = next(reversed(given.items()), ("", 0))  # The last one wins.
         if kind == "bool":
             value = bool(value)
-        found[entry.get("key", b"")] = (
-            value.decode(errors="replace") if isinstance(value, bytes) else value
-        )
+        found[key] = value.decode(errors="replace") if isinstance(value, bytes) else value
     return found
 
 

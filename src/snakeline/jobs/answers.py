@@ -1,15 +1,19 @@
 """Make a job's result of what a server answered."""
 
-import base64
 import codecs
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from email.message import Message
 from functools import lru_cache
+from io import BytesIO
+from itertools import chain
 
-from snakeline.jobs.encoding import checked, decode, encode, strict, text_of
+from snakeline.jobs.encoding import checked, encode, in_base64, in_utf8, quoted, strict
 from snakeline.jobs.job import Outcome, Status
-from snakeline.jobs.memory import SMALL, add_to_spool
+from snakeline.jobs.memory import SMALL, add_in_steps, add_to_spool
+from snakeline.json_text import small, values
+from snakeline.pacing import STEP, Steps, holds_any, joined, unpaced
 from snakeline.wire.message import Response
 from snakeline.wire.spool import Room, Spool
 
@@ -17,10 +21,13 @@ _LINES = (b"application/x-ndjson", b"application/jsonl", b"application/jsonlines
 _EVENTS = b"text/event-stream"
 _LINE_END = re.compile(rb"\n")
 _EVENT_END = re.compile(rb"\n\n|\n\r|\r\r")  # Lines may end in LF, CRLF or CR.
+# A long line comes in pieces, of which all but the first are its rest.
+_LINE = re.compile(rb"(?P<rest>(?<=[^\r\n]))?[^\r\n]{1,%d}" % STEP)
 _FIELD = re.compile(rb"(data|event|id|retry)[:\r\n]|:")
 _LONGEST_FIELD = len("event:")
-_DONE = "[DONE]"  # OpenAI's servers end a stream with this.
+_DONE = b"[DONE]"  # OpenAI's servers end a stream with this.
 _LONGEST_ERROR = 8192
+_ITEMS_IN_A_STEP = 100
 
 
 class Answer:
@@ -36,111 +43,147 @@ class Answer:
         self._is_a_stream = self.status < 300 and self._kind in (*_LINES, _EVENTS)
         self._may_be_bare_text = self._is_a_stream and self._kind == _EVENTS
         self._body = Spool(room)  # Of a stream, its items with commas between them.
-        self._unread = bytearray()
+        self._unread = BytesIO()  # Of a stream, the start of its next line or event.
+        self._last_byte = b""  # Of that, since the end of an event is two bytes long.
+        self._start = b""  # Of the whole, without empty lines.
         self._error: bytes | None = None
-        self._ending: str | None = None  # It ends the stream, or is an item if another follows it.
+        self._ending: bytes | None = None  # It ends the stream, or is an item if another follows.
+        self._raised: bytes | None = None  # What that says, if it is an exception.
 
     @property
     def error(self) -> bytes | None:
         """Why a stream has failed, even if it then broke off."""
-        return self._error or _exception_in(self._ending or "")
+        return self._error or self._raised
 
-    def feed(self, data: bytes, last: bool) -> list[bytes]:
+    @property
+    def unread(self) -> int:
+        return self._unread.tell()
+
+    def feed(self, data: bytes, last: bool) -> Steps[list[bytes]]:
         """Return the items that are now whole."""
         self.size += len(data)
         if not self._is_a_stream:
-            add_to_spool(self._body, data)
+            yield from add_in_steps(self._body, data)
             return []
-        searched = max(len(self._unread) - 1, 0)  # The end of an event may begin before this data.
-        self._unread += data
         if self._may_be_bare_text:  # BentoML calls a generator's text events, but sends no fields.
-            start = self._unread.removeprefix(codecs.BOM_UTF8).lstrip(b"\r\n")
-            if len(start) < _LONGEST_FIELD and not last:
+            self._unread.write(data)
+            self._start = (self._start + data).removeprefix(codecs.BOM_UTF8).lstrip(b"\r\n")
+            if len(self._start) < _LONGEST_FIELD and not last:
                 return []
-            self._may_be_bare_text, searched = False, 0
-            if start and not _FIELD.match(start):
+            self._may_be_bare_text = False
+            data, self._unread = self._unread.getvalue(), BytesIO()
+            if self._start and not _FIELD.match(self._start):
                 self._is_a_stream = False
-                add_to_spool(self._body, bytes(self._unread))
+                yield from add_in_steps(self._body, data)
                 return []
-        between = _EVENT_END if self._kind == _EVENTS else _LINE_END
-        if not (last or between.search(self._unread, searched)):
-            return []
-        *whole, rest = between.split(bytes(self._unread) + b"\n\n" * last)
-        self._unread = bytearray(rest)
-        items = [item for part in whole for item in self._items_in(part)]
+        items: list[bytes] = []
+        for number, part in enumerate(self._whole_parts(data + b"\n\n" * last), 1):
+            if part:
+                items += yield from self._items_in(part)
+            if not number % _ITEMS_IN_A_STEP:
+                yield
         if items:
-            add_to_spool(self._body, b"," * bool(self._body.size) + b",".join(items))
+            add_to_spool(self._body, b"," * bool(self._body.size))
+            yield from add_in_steps(self._body, b",".join(items))
         return items
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> Steps[Outcome]:
         if not 200 <= self.status < 300:
             return Outcome.failure(self.error_text())
         if error := self.error:
             return Outcome(Status.FAILED, None, error)
         if self._is_a_stream:
-            return Outcome(Status.COMPLETED, b"".join([b"[", *self._body, b"]"]))
-        body = self._body.read()
+            return Outcome(Status.COMPLETED, (yield from joined(chain([b"["], self._body, [b"]"]))))
         if self._kind.startswith(b"text/"):
-            text = self._text(body)
+            text = yield from self._text((yield from joined(self._body, self._body.size)))
             if text is None:
                 return Outcome(Status.FAILED, None, self._error)
-            return Outcome(Status.COMPLETED, encode(text))
+            return Outcome(Status.COMPLETED, (yield from quoted(text)))
         if self._kind.endswith(b"json") or not self._kind:
             with suppress(ValueError, LookupError):
-                text = body.decode(self._charset) if self._charset else text_of(body)
-                document = checked(text.removeprefix("\ufeff") or "null")
-                return Outcome(Status.COMPLETED, strict(document))
-        return Outcome(Status.COMPLETED, b'"%b"' % base64.b64encode(body))
+                text = yield from in_utf8(
+                    (yield from joined(self._body, self._body.size)), self._charset
+                )
+                document = yield from checked(text.removeprefix(codecs.BOM_UTF8) or b"null")
+                return Outcome(Status.COMPLETED, document)
+        return Outcome(Status.COMPLETED, (yield from joined(in_base64(self._body))))
 
     def error_text(self) -> str:
         start = bytearray()
         for piece in self._body:
             start += piece[: SMALL - len(start)]
-        said = self._text(bytes(start)) or start.decode(errors="backslashreplace")
+        text = unpaced(self._text(bytes(start))) or bytes(start)
+        said = text.decode(errors="backslashreplace")
         with suppress(ValueError, LookupError, TypeError, RecursionError):
-            said = str(decode(said.encode())["error"])
+            said = str(small.load(said.encode().removeprefix(codecs.BOM_UTF8))["error"])
         return f"the worker answered {self.status}: {said[:_LONGEST_ERROR]}".strip(": \n")
 
     def close(self) -> None:
         self._body.clear()
 
-    def _items_in(self, part: bytes) -> list[bytes]:
+    def _whole_parts(self, data: bytes) -> Iterator[bytes]:
+        """The lines or events that the data completes."""
+        data, at = self._last_byte + data, 0
+        for end in (_EVENT_END if self._kind == _EVENTS else _LINE_END).finditer(data):
+            part, at = data[at : end.start()], end.end()
+            if self.unread:
+                self._unread.write(part)
+                part, self._unread = self._unread.getvalue(), BytesIO()
+            yield part
+        self._unread.write(data[at:-1])
+        self._last_byte = data[at:][-1:]
+
+    def _items_in(self, part: bytes) -> Steps[list[bytes]]:
         """The part is one line, or one event."""
         if self._error is not None:
             return []
         part = part.removeprefix(codecs.BOM_UTF8)
         if self._kind == _EVENTS:
-            text = self._data_of(part)
+            text = yield from self._data_of(part)
+        elif not part or part.isspace():
+            text = None
         else:
-            text = self._text(part.removesuffix(b"\r")) if part.strip() else None
+            text = yield from self._text(part.removesuffix(b"\r"))
         if text is None:
             return []
-        texts = [] if self._ending is None else [self._ending]
-        may_end = text == _DONE or (self._kind != _EVENTS and _exception_in(text) is not None)
-        self._ending = text if may_end else None
-        return [self._as_json(each) for each in (texts if may_end else [*texts, text])]
+        items = [] if self._ending is None else [(yield from self._as_json(self._ending))]
+        self._raised = None if self._kind == _EVENTS else (yield from _exception_in(text))
+        self._ending = text if text == _DONE or self._raised is not None else None
+        if self._ending is None:
+            items.append((yield from self._as_json(text)))
+        return items
 
-    def _data_of(self, event: bytes) -> str | None:
-        fields = [line.partition(b":") for line in event.splitlines()]
-        lines = [value.removeprefix(b" ") for name, _, value in fields if name == b"data"]
-        text = self._text(b"\n".join(lines))
-        is_error = any((name, value.strip()) == (b"event", b"error") for name, _, value in fields)
+    def _data_of(self, event: bytes) -> Steps[bytes | None]:
+        data, is_data, lines, is_error = BytesIO(), False, 0, False
+        for number, line in enumerate(_LINE.finditer(event), 1):
+            if line["rest"] is None:
+                name, _, value = line[0].partition(b":")
+                is_data = name == b"data"
+                is_error = is_error or (name, value.strip()) == (b"event", b"error")
+                if is_data:
+                    data.write(b"\n" * bool(lines) + value.removeprefix(b" "))
+                    lines += 1
+            elif is_data:
+                data.write(line[0])
+            if len(event) > STEP or not number % _ITEMS_IN_A_STEP:
+                yield
+        text = yield from self._text(data.getvalue())
         if is_error and text is not None:
-            self._error = _exception_in(text) or self._as_json(text)
+            self._error = (yield from _exception_in(text)) or (yield from self._as_json(text))
         return text if lines and not is_error else None
 
-    def _as_json(self, text: str) -> bytes:
+    def _as_json(self, text: bytes) -> Steps[bytes]:
         """An event's data stays text, as the token 3.10 must, unless it is a JSON object."""
         with suppress(ValueError):
-            if self._kind != _EVENTS or text.startswith("{"):
-                return strict(checked(text))
-        return encode(text)
+            if self._kind != _EVENTS or text.startswith(b"{"):
+                return (yield from checked(text))
+        return (yield from quoted(text))
 
-    def _text(self, data: bytes) -> str | None:
-        """None if it is not text after all, which fails the job."""
+    def _text(self, data: bytes) -> Steps[bytes | None]:
+        """In UTF-8. None if it is not text after all, which fails the job."""
         charset = self._charset or "utf-8"
         try:
-            return data.decode(charset)
+            return (yield from in_utf8(data, charset))
         except (ValueError, LookupError) as error:
             self._error = encode(
                 f"the worker's answer is not text in {charset[:40]}: {error}"[:400]
@@ -155,10 +198,11 @@ def _charset_in(content_type: bytes) -> str | None:
     return message.get_content_charset()
 
 
-def _exception_in(text: str) -> bytes | None:
+def _exception_in(text: bytes) -> Steps[bytes | None]:
     """A Python model's stream ends with the problem document of what it raised."""
-    with suppress(ValueError, RecursionError):
-        problem = decode(text.encode()) if '"request_id"' in text else None
-        if isinstance(problem, dict) and problem.keys() >= {"title", "detail"}:
-            return strict(encode(problem["detail"]))
+    if (yield from holds_any(text, (b'"request_id"',))):
+        with suppress(ValueError):
+            problem = yield from values.read_members(text, ("title", "detail"))
+            if len(problem) == 2:
+                return (yield from strict(problem["detail"]))
     return None

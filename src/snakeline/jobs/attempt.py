@@ -64,7 +64,7 @@ class Attempt(ABC):
         self._storing: asyncio.Task[None] | None = None  # Its chunks, which must precede the end.
 
     @abstractmethod
-    def _hand_over(self, work: Work, worker: LiveWorker) -> None: ...
+    async def _hand_over(self, work: Work, worker: LiveWorker) -> None: ...
 
     @abstractmethod
     def _interrupt(self, timed_out: bool) -> None:
@@ -251,7 +251,7 @@ class Attempt(ABC):
             self._release(Result.UNSENT)
         else:
             self._track(work)
-            self._hand_over(work, worker)
+            await self._hand_over(work, worker)
 
     def _track(self, work: Work) -> None:
         self._work = work._replace(input=b"", s3_config=None)

@@ -3,29 +3,60 @@
 Parsing and writing them again would change numbers: their digits, and those too large for a float.
 """
 
+import base64
+import codecs
 import json
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from snakeline.json_text import outline, writing
+from snakeline.json_text.outline import Value
+from snakeline.pacing import STEP, Steps, joined, pieces_of
 
 _ENCODER = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False)
-# It finds where a value ends, and makes no numbers on the way.
-_CHECKER = json.JSONDecoder(parse_float=len, parse_int=len)
-_SPACE = " \t\r\n"
-_SIGN = re.compile(f"[{_SPACE}]*(.?)[{_SPACE}]*", re.DOTALL)
-_STRING_OR_NOT_A_NUMBER = re.compile(rb'("(?:[^"\\]++|\\.)*+")|NaN|-?Infinity')
 
 
-def text_of(document: bytes) -> str:
-    """Raises ValueError."""
-    return document.decode(json.detect_encoding(document))
+def in_utf8(text: bytes, charset: str | None = None) -> Steps[bytes]:
+    """Without a charset, the text is taken for JSON. Raises ValueError or LookupError."""
+    charset = charset or json.detect_encoding(text)
+    if len(text) <= STEP:
+        return text.decode(charset).encode()
+    if codecs.lookup(charset).name != "utf-8":
+        return (yield from joined(piece.encode() for piece in _decoded(text, charset)))
+    for _ in _decoded(text, charset):
+        yield
+    return text
 
 
-def decode(document: bytes) -> Any:
-    """Raises ValueError."""
-    with _depth_checked():
-        return json.loads(document)
+def strict(value: Value) -> Steps[bytes]:
+    """Put null for NaN and Infinity, which Python writes but other languages cannot read."""
+    return joined(writing.strict(value), 0 if isinstance(value, bytes) else value.size)
+
+
+def checked(text: bytes) -> Steps[bytes]:
+    """A JSON document in UTF-8, as it was written but `strict`. Raises ValueError."""
+    return (yield from strict((yield from outline.read(text))))
+
+
+def quoted(text: bytes) -> Steps[bytes]:
+    """Text in UTF-8, as a JSON string."""
+    if len(text) <= STEP:
+        return encode(text.decode())
+    pieces = (encode(piece)[1:-1] for piece in _decoded(text, "utf-8"))
+    return (yield from joined(chain([b'"'], pieces, [b'"'])))
+
+
+def in_base64(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """As a JSON string."""
+    yield b'"'
+    rest = b""
+    for piece in pieces:
+        rest += piece
+        whole = len(rest) - len(rest) % 3
+        yield base64.b64encode(rest[:whole])
+        rest = rest[whole:]
+    yield base64.b64encode(rest) + b'"'
 
 
 def encode(value: object) -> bytes:
@@ -33,66 +64,25 @@ def encode(value: object) -> bytes:
     return _ENCODER.encode(value).encode(errors="backslashreplace")
 
 
-def members_of(text: str) -> dict[str, bytes]:
-    """Each member of a JSON object, as it was written. Raises ValueError."""
-    members: dict[str, bytes] = {}
-    _, at = _skip(text, 0, "{")
-    sign = ","
-    if text.startswith("}", at):
-        sign, at = _skip(text, at, "}")
-    with _depth_checked():
-        while sign == ",":
-            if not text.startswith('"', at):
-                raise json.JSONDecodeError("Expecting a name in double quotes", text, at)
-            name, at = _CHECKER.raw_decode(text, at)
-            _, start = _skip(text, at, ":")
-            end = _CHECKER.raw_decode(text, start)[1]
-            members[name] = text[start:end].encode()
-            sign, at = _skip(text, end, ",}")
-    if at < len(text):
-        raise json.JSONDecodeError("Extra data", text, at)
-    return members
+def with_members(fields: dict[str, object], **encoded: bytes | None) -> list[bytes]:
+    """An object of the fields, of which there must be one, and of what is JSON already.
 
-
-def checked(text: str) -> bytes:
-    """A JSON document, as it was written. Raises ValueError."""
-    with _depth_checked():
-        _CHECKER.decode(text)
-    return text.strip(_SPACE).encode()
-
-
-def strict(document: bytes) -> bytes:
-    """Put null for NaN and Infinity, which Python writes but other languages cannot read."""
-    if b"NaN" not in document and b"Infinity" not in document:
-        return document
-    return _STRING_OR_NOT_A_NUMBER.sub(lambda match: match[1] or b"null", document)
-
-
-def with_members(fields: dict[str, object], **encoded: bytes | None) -> bytes:
-    """An object of the fields, of which there must be one, and of what is JSON already."""
+    It is left in parts, since to join large ones would hold up the loop.
+    """
     parts = [encode(fields)[:-1]]
     for name, text in encoded.items():
         parts += (b',"%b":' % name.encode(), text) if text else ()
-    return b"".join([*parts, b"}"])
+    return [*parts, b"}"]
 
 
-def as_list(encoded: list[bytes]) -> bytes:
-    return b"[%b]" % b",".join(encoded)
+def as_list(items: list[list[bytes]]) -> list[bytes]:
+    parts = [part for item in items for part in (b",", *item)]
+    return [b"[", *parts[1:], b"]"]
 
 
-def _skip(text: str, at: int, signs: str) -> tuple[str, int]:
-    """Return which of the signs comes next, and where the text goes on after it."""
-    match = _SIGN.match(text, at)
-    assert match is not None
-    if not match[1] or match[1] not in signs:
-        wanted = "an object" if signs == "{" else " or ".join(map(repr, signs))
-        raise json.JSONDecodeError(f"Expecting {wanted}", text, match.start(1))
-    return match[1], match.end()
-
-
-@contextmanager
-def _depth_checked() -> Iterator[None]:
-    try:
-        yield
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+def _decoded(text: bytes, charset: str) -> Iterator[str]:
+    "".encode(charset)  # This refuses a codec that is not for text, such as zlib.
+    name = codecs.lookup(charset).name
+    if name in ("utf-16", "utf-32") and json.detect_encoding(text[:4]) != name:
+        name += f"-{sys.byteorder[0]}e"  # In pieces, these would insist on a byte order mark.
+    return codecs.iterdecode(pieces_of(text), name)

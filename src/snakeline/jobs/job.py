@@ -129,7 +129,7 @@ class Report(NamedTuple):
     output: bytes | None
     error: bytes | None
 
-    def as_json(self) -> bytes:
+    def as_json(self) -> list[bytes]:
         fields: dict[str, object] = {"id": self.id, "status": self.status}
         if self.started is not None:
             fields["delayTime"] = _milliseconds(self.started - self.submitted)

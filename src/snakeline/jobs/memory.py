@@ -11,7 +11,8 @@ from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from snakeline.jobs.store import ANY_SIZE, ReadTooLarge
-from snakeline.wire.spool import Room, Spool
+from snakeline.pacing import Steps
+from snakeline.wire.spool import BLOCK, Room, Spool
 
 T = TypeVar("T")
 
@@ -73,13 +74,18 @@ class JobMemory:
         # This is apart from `moving`, as two dispatchers may each wait for the other to move data.
         self.relaying = Budget(self._share_for_moving).holding
 
-    async def fetch(self, read: Callable[[int], Awaitable[T]]) -> T:
-        """Run a step of the store that reads data. Spool the result before awaiting anything."""
+    @asynccontextmanager
+    async def fetched(self, read: Callable[[int], Awaitable[T]]) -> AsyncIterator[T]:
+        """Run a step of the store that reads data, which must be spooled within the block."""
         try:
-            return await read(SMALL)
+            found = await read(SMALL)
         except ReadTooLarge as too_large:
-            async with self.moving(too_large.size):
-                return await read(ANY_SIZE)
+            size = too_large.size
+        else:
+            yield found
+            return
+        async with self.moving(size):
+            yield await read(ANY_SIZE)
 
     def _share_for_moving(self) -> int:
         return self.room.memory_limit // _MOVING_SHARE
@@ -94,3 +100,12 @@ def add_to_spool(spool: Spool, data: bytes) -> None:
         spool.append_on_disk(data)
     else:
         spool.append(data)
+
+
+def add_in_steps(spool: Spool, data: bytes) -> Steps[None]:
+    if len(data) <= SMALL:
+        add_to_spool(spool, data)
+        return
+    for at in range(0, len(data), BLOCK):
+        spool.append_on_disk(data[at : at + BLOCK])
+        yield

@@ -16,6 +16,7 @@ from snakeline.jobs.attempt import PAUSE_AFTER_STORE_ERROR, Attempt
 from snakeline.jobs.job import Outcome, Queued, Work
 from snakeline.jobs.memory import SMALL
 from snakeline.jobs.queue import JobQueue, Resources
+from snakeline.pacing import Backlog, Steps, paced, unpaced
 from snakeline.proxy import hints, problems, traceparent
 from snakeline.proxy.early_answer import early_answer
 from snakeline.proxy.queued import MOST_MODEL_CHECKS
@@ -24,6 +25,8 @@ from snakeline.proxy.routing import Destination
 from snakeline.proxy.verdicts import judge, judge_failure, may_have_lost_model, note_data
 from snakeline.wire.message import Request, Response
 from snakeline.wire.roles import Failure, Upstream
+
+MOST_ITEMS_AT_ONCE = 1000  # Of a stream, in one step of the store.
 
 
 class PushedQueue(JobQueue):
@@ -61,6 +64,7 @@ class _Post(Attempt):
         self._room_taken = 0
         self._unstored: list[bytes] = []  # Items of its stream.
         self._times_stored = 0
+        self._backlog = Backlog(queue.spawn)  # Of what the worker has said or done.
 
     def refuse(self, ending: Ending) -> None:
         queue, need, manager = self._queue, self.ticket.need, self._dispatcher.model_manager
@@ -86,10 +90,15 @@ class _Post(Attempt):
         self._room_taken = size
         await super()._begin_large(worker, size)
 
-    def _hand_over(self, work: Work, worker: LiveWorker) -> None:
+    async def _hand_over(self, work: Work, worker: LiveWorker) -> None:
         destination, lease = self._queue.destination, self._lease
         assert lease is not None
-        request = as_request.to_send(destination, self.ticket.need, self.job.model, work.input)
+        steps = as_request.to_send(destination, self.ticket.need, self.job.model, work.input)
+        request = await paced(steps, len(work.input))
+        if self._lease is None or self.is_over or not worker.ready:
+            request.drop_body()
+            self.lose(f"{worker.name} left service", Result.UNSENT)
+            return
         self._request = request
         request.headers += [
             (b"Content-Type", b"application/json"),
@@ -139,6 +148,22 @@ class _Post(Attempt):
         note_data(response, data)
         if last:
             self._upstream = None
+        self._backlog.add(self._take_data(answer, response, data, last), answer.unread + len(data))
+        if self._backlog.is_busy and self._upstream is not None:
+            self._upstream.pause()
+            self._backlog.then(self._resume)
+
+    def _resume(self) -> None:
+        if self._upstream is not None:
+            self._upstream.resume()
+
+    def _take_data(
+        self, answer: Answer, response: Response, data: bytes, last: bool
+    ) -> Steps[None]:
+        items = [] if self.is_over else (yield from answer.feed(data, last))
+        if self._lease is None:
+            answer.close()
+            return
         if self.is_over:
             if last:
                 self._release(judge(response, self._lease))
@@ -147,7 +172,7 @@ class _Post(Attempt):
             return
         if data and not last and response.length is None:
             self._dispatcher.note_piece(self._lease)
-        if items := answer.feed(data, last):
+        if items:
             self._unstored += items
             self._storing = self._storing or self._queue.spawn(self._store_items())
         if answer.size > self._queue.settings.job_size_limit:
@@ -163,8 +188,11 @@ class _Post(Attempt):
 
     def on_failure(self, failure: Failure, cause: str) -> None:
         self._upstream = None
+        self._backlog.then(partial(self._note_failure, failure, cause))
+
+    def _note_failure(self, failure: Failure, cause: str) -> None:
         if self._answer is not None and self._answer.error is not None:
-            self.settle(self._answer.outcome(), Result.FAILED)
+            self.settle(unpaced(self._answer.outcome()), Result.FAILED)
         elif (worker := self._worker) is not None:
             result = judge_failure(self._dispatcher, worker, failure, cause)
             what = "broke" if result is Result.BROKE else "cannot take jobs"
@@ -173,7 +201,7 @@ class _Post(Attempt):
     def on_interim(self, response: Response) -> None:
         if early := early_answer(response):
             with closing(Answer(early[0], self._queue.memory.room)) as answer:
-                answer.feed(early[1], last=True)
+                unpaced(answer.feed(early[1], last=True))
                 self.fail_early(answer.error_text())
 
     def on_silence(self) -> None: ...
@@ -210,7 +238,7 @@ class _Post(Attempt):
         assert lease is not None and worker is not None
         self._queue.refused.note_acceptance(self.job.id, lease)
         if answer.size <= SMALL:
-            self.settle(answer.outcome(), result)
+            self.settle(unpaced(answer.outcome()), result)
         else:
             if self._timer is not None:
                 self._timer.discard()
@@ -223,12 +251,13 @@ class _Post(Attempt):
             if self.is_over:
                 self._release(result)
             else:
-                await self.settle(answer.outcome(), result)
+                await self.settle(await paced(answer.outcome(), answer.size), result)
 
     async def _store_items(self) -> None:
         """In order, and again until that works, so that an outage leaves no gap in the stream."""
         while self._unstored:
-            items, self._unstored = self._unstored, []
+            items = self._unstored[:MOST_ITEMS_AT_ONCE]
+            del self._unstored[:MOST_ITEMS_AT_ONCE]
             self._times_stored += 1
             while not await self.add_chunks(items, self._times_stored):
                 await asyncio.sleep(PAUSE_AFTER_STORE_ERROR)

@@ -158,9 +158,9 @@ class JobQueue(ABC):
 
     async def stored(self, id_: str) -> Record | None:
         """The job's story, as far as the store knows it."""
-        job = await self.memory.fetch(partial(self.store.report, self.name, id_, None))
-        if job is None:
-            return None
+        async with self.memory.fetched(partial(self.store.report, self.name, id_, None)) as job:
+            if job is None:
+                return None
         shift = time.monotonic() - time.time()
         times = (inf if t is None else t + shift for t in (job.submitted, job.started, job.ended))
         submitted, started, ended = times

@@ -12,9 +12,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from snakeline.jobs.job import DueWebhook, host_of
-from snakeline.jobs.memory import JobMemory, add_to_spool
+from snakeline.jobs.memory import JobMemory, add_in_steps
 from snakeline.jobs.store import Store, StoreError
 from snakeline.log import log
+from snakeline.pacing import paced
 from snakeline.tasks import is_set_within
 from snakeline.wire.spool import Spool
 
@@ -107,14 +108,24 @@ class Webhooks:
 
     async def _post(self, webhook: DueWebhook) -> str | None:
         """Return what went wrong."""
-        assert self._client is not None
-        read = partial(self._store.report, webhook.pool, webhook.id, None)
-        report = await self._memory.fetch(read)
-        if report is None or not report.status.is_final:
-            return None
         body = Spool(self._memory.room)
-        add_to_spool(body, report.as_json())
-        del report  # It may be large, and the host slow.
+        try:
+            return await self._send(webhook, body) if await self._spool(webhook, body) else None
+        finally:
+            body.clear()
+
+    async def _spool(self, webhook: DueWebhook, body: Spool) -> bool:
+        """The report may be large, and the host slow. Return False if there is none to send."""
+        read = partial(self._store.report, webhook.pool, webhook.id, None)
+        async with self._memory.fetched(read) as report:
+            if report is None or not report.status.is_final:
+                return False
+            for part in report.as_json():
+                await paced(add_in_steps(body, part), len(part), "copying")
+        return True
+
+    async def _send(self, webhook: DueWebhook, body: Spool) -> str | None:
+        assert self._client is not None
         headers = {"Content-Type": "application/json", "Content-Length": str(body.size)}
         try:
             async with (
@@ -126,8 +137,6 @@ class Webhooks:
                 return None if response.is_success else f"it answers {response.status_code}"
         except Exception as error:  # Whatever the network or the library comes up with.
             return f"it cannot be reached ({type(error).__name__})"
-        finally:
-            body.clear()
 
 
 async def _pieces_of(body: Spool) -> AsyncIterator[bytes]:

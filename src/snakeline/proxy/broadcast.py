@@ -6,6 +6,7 @@ from time import monotonic
 
 from snakeline.core.reasons import Ending
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.pacing import STEP, Steps, paced
 from snakeline.proxy import problems
 from snakeline.proxy.own_answer import Answer
 from snakeline.proxy.relay import open_upstream
@@ -29,7 +30,7 @@ async def answer(reply: Reply, destination: Destination) -> Answer:
     workers = [w for w in destination.dispatcher.workers if w.ready and not w.leaving]
     if not workers:
         return problems.NO_WORKER_NOW
-    copies = [_copy(reply.request, destination.body_room) for _ in workers]
+    copies = [await paced(_copy(reply.request, destination.body_room), 0) for _ in workers]
     requests = [each for each in copies if each is not None]
     reply.work_started = monotonic()
     try:
@@ -47,7 +48,7 @@ async def answer(reply: Reply, destination: Destination) -> Answer:
     return shown.problem or (shown.response, shown.body)
 
 
-def _copy(request: Request, room: Room) -> Request | None:
+def _copy(request: Request, room: Room) -> Steps[Request | None]:
     """An HTTP body can be shared, but a gRPC message is used up by sending it."""
     own = copy(request)
     if request.messages is None:
@@ -56,9 +57,12 @@ def _copy(request: Request, room: Room) -> Request | None:
     own.messages.ended = True
     for message in request.messages.waiting:
         own.messages.put(spool := Spool(room))
-        if not all(map(spool.append, message)):
-            own.drop_body()
-            return None
+        for piece in message:
+            if not spool.append(piece):
+                own.drop_body()
+                return None
+            if spool.size > STEP:
+                yield
     return own
 
 

@@ -1,5 +1,6 @@
 """The front door: check a request, find its pool, and send it on its way."""
 
+from functools import partial
 from math import inf
 from typing import Final, Protocol
 
@@ -7,21 +8,24 @@ from snakeline.core.need import NO_HINTS, Hints
 from snakeline.dispatch.tally import Tally
 from snakeline.inference import open_inference
 from snakeline.inference.open_inference import Kind
+from snakeline.pacing import is_done_at_once
 from snakeline.proxy import (
     broadcast,
     capacity,
     headers,
     hints,
     problems,
+    reading,
     repository_call,
     tickets,
     traceparent,
 )
 from snakeline.proxy.access_log import AccessLog
-from snakeline.proxy.inspection import OTHER, Facts, inspect
+from snakeline.proxy.inspection import OTHER, Facts, content_of, encoding_of, glance
 from snakeline.proxy.model_socket import ModelSocket
 from snakeline.proxy.own_answer import OwnAnswer
 from snakeline.proxy.permissions import is_for_the_operator
+from snakeline.proxy.preparing import prepare
 from snakeline.proxy.queued import QueuedRequest
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination, Router
@@ -108,21 +112,69 @@ class Gateway:
             path = _strip_route(request, destination.stripped)
         headers.add_forwarding(request, reply.id, caller.address)
 
-        relay = self._relay_for(reply, destination, path, deadline)
+        is_bypassed = not request.websocket and destination.bypasses(request.method, path)
+        facts = glance(destination, request, path, is_bypassed)
+        is_plain = not (facts.has_a_call or facts.has_a_wanted_body)
+        if is_plain or self._read(reply, destination, path, deadline, is_bypassed, facts):
+            self._send_on(reply, destination, path, deadline, is_bypassed, facts)
+
+    def _read(
+        self,
+        reply: Reply,
+        destination: Destination,
+        path: bytes,
+        deadline: float,
+        is_bypassed: bool,
+        facts: Facts,
+    ) -> bool:
+        """Return whether the request can go on now. If not, it is sent on later."""
+        request, caller, content = reply.request, reply.caller, content_of(reply.request)
+        steps = prepare(facts, destination, request, path, content)
+        is_read = is_done_at_once(steps)
+        if is_read and not facts.call.sequence:
+            return True
+        assert caller is not None and content is not None
+        line = request.tenant, caller.address, path
+        if is_read and not reading.is_under_way(destination.dispatcher, line):
+            return True
+        if not is_read:  # It starts again in its turn, so that it holds nothing while it waits.
+            steps.close()
+            facts = glance(destination, request, path, is_bypassed)
+            steps = prepare(facts, destination, request, path, content)
+        send_on = partial(self._send_on, reply, destination, path, deadline, is_bypassed)
+        later = reading.Reading(destination, line, facts, send_on, partial(_lose, reply))
+        caller.responder = later
+        later.begin(None if is_read else steps, encoding_of(request, content), deadline)
+        return False
+
+    def _send_on(
+        self,
+        reply: Reply,
+        destination: Destination,
+        path: bytes,
+        deadline: float,
+        is_bypassed: bool,
+        facts: Facts,
+    ) -> None:
+        relay = self._relay_for(reply, destination, path, deadline, is_bypassed, facts)
         if isinstance(relay, Problem):
-            request.drop_body()
-            reply.fail(relay)
+            _lose(reply, relay)
         else:
-            caller.responder = relay
+            assert reply.caller is not None
+            reply.caller.responder = relay
             relay.begin()
 
     def _relay_for(
-        self, reply: Reply, destination: Destination, path: bytes, deadline: float
+        self,
+        reply: Reply,
+        destination: Destination,
+        path: bytes,
+        deadline: float,
+        is_bypassed: bool,
+        facts: Facts,
     ) -> _Relay | Problem:
         request, catalog = reply.request, destination.dispatcher.catalog
         repeatable = destination.is_idempotent(request.method, path)
-        is_bypassed = not request.websocket and destination.bypasses(request.method, path)
-        facts = inspect(destination, request, path, is_bypassed)
         if facts.verb:
             work = repository_call.answer(request, destination, facts)
             return OwnAnswer(reply, destination, deadline, work)
@@ -185,6 +237,11 @@ class Gateway:
     def _remove_keys(self, request: Request) -> None:
         """The keys are snakeline's, and no business of the worker's."""
         request.headers = [h for h in request.headers if not headers.key_in(h, self._keys)]
+
+
+def _lose(reply: Reply, problem: Problem | None) -> None:
+    reply.request.drop_body()
+    reply.lose(problem)
 
 
 def _is_a_preflight(request: Request) -> bool:

@@ -1,8 +1,8 @@
 """Find which model a request's headers or body name."""
 
 import base64
-import json
 
+from snakeline.pacing import STEP, Steps, holds_any, joined
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 
@@ -31,20 +31,15 @@ def in_headers(request: Request) -> str | Problem:
     return ""
 
 
-def json_object(
-    request: Request, largest: int, marks: tuple[bytes, ...]
-) -> dict[str, object] | None:
-    """The body, if it is one. It is not parsed unless it holds one of the marks."""
+def json_text(request: Request, largest: int, marks: tuple[bytes, ...]) -> Steps[bytes]:
+    """The body, if it may be a JSON object and holds one of the marks. Otherwise it is empty."""
     body = request.body
     if body is None or not marks or not 0 < body.size <= largest:
-        return None
-    if not next(filter(None, map(bytes.lstrip, body)), b"").startswith(b"{"):
-        return None
-    text = body.read()
-    try:
-        return dict(json.loads(text)) if any(mark in text for mark in marks) else None
-    except (ValueError, RecursionError):
-        return None
+        return b""
+    if next(iter(body)).lstrip()[:1] not in (b"{", b""):
+        return b""
+    text = body.read() if body.size <= STEP else (yield from joined(body, body.size))
+    return text if (yield from holds_any(text, marks)) else b""
 
 
 def unreadable(cause: object) -> Problem:

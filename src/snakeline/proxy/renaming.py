@@ -1,10 +1,12 @@
 """Make a request name the model that its header or an alias has chosen."""
 
 import json
-import re
 from urllib.parse import quote
 
 from snakeline.inference import protobuf
+from snakeline.json_text import writing
+from snakeline.json_text.outline import Value
+from snakeline.pacing import STEP, Steps
 from snakeline.proxy.inspection import OTHER, Facts
 from snakeline.proxy.naming import MODEL_HEADERS, unreadable
 from snakeline.proxy.routing import Destination
@@ -13,21 +15,27 @@ from snakeline.wire.message import Request, without
 from snakeline.wire.problem import Problem, no_room
 from snakeline.wire.spool import Room, Spool
 
-_TEXT_OR_INFINITY = re.compile(r'("(?:[^"\\]++|\\.)*+")|Infinity')
 
-
-def name_the_model(destination: Destination, request: Request, facts: Facts) -> Problem | None:
-    name, room = facts.model, destination.body_room
+def rename_in_head(request: Request, facts: Facts) -> None:
+    name = facts.model
     if facts.kind is OTHER:
         request.headers = without(request.headers, set(MODEL_HEADERS))
         if name.isascii() or request.messages is None:  # HTTP/2 takes only ASCII.
             request.headers.append((b"Snakeline-Model", name.encode()))
-        if facts.document is not None:
-            return rename_in_json(request, facts.document, name, room)
-    elif name != facts.call.model:
-        if request.messages is not None:
-            return rename_in_message(request, name, room, destination.body_limit)
+    elif name != facts.call.model and request.messages is None:
         rename_in_path(request, name)
+
+
+def rename_in_content(
+    destination: Destination, request: Request, facts: Facts, content: Spool
+) -> Steps[Problem | None]:
+    """The content is as it was until the first step has ended."""
+    name, room = facts.model, destination.body_room
+    if facts.kind is OTHER:
+        if facts.document is not None and name != facts.written:
+            return (yield from rename_in_json(content, facts.document, name, room))
+    elif name != facts.call.model and request.messages is not None:
+        return (yield from rename_in_message(content, name, room, destination.body_limit))
     return None
 
 
@@ -38,45 +46,52 @@ def rename_in_path(request: Request, name: str) -> None:
     request.target = b"/".join(segments) + mark + query
 
 
-def rename_in_json(
-    request: Request, document: dict[str, object], name: str, room: Room
-) -> Problem | None:
-    if request.body is None or document["model"] == name:
-        return None
-    request.body.clear()
-    fits = request.body.append(_as_json(document | {"model": name}).encode())
+def rename_in_json(body: Spool, document: Value, name: str, room: Room) -> Steps[Problem | None]:
+    pieces = writing.with_member(document, "model", json.dumps(name).encode())
+    is_large = body.size > STEP
+    if is_large:
+        yield
+    body.clear()
+    fits = True
+    try:
+        for piece in pieces if is_large else [b"".join(pieces)]:
+            fits = body.append(piece) and fits
+            if is_large:
+                yield
+    except ValueError as error:  # It is nested to the very limit, and the stack is now deeper.
+        return unreadable(error)
     return None if fits else no_room(room)
 
 
-def rename_in_message(request: Request, name: str, room: Room, limit: int) -> Problem | None:
-    assert request.messages is not None
+def rename_in_message(message: Spool, name: str, room: Room, limit: int) -> Steps[Problem | None]:
     field = protobuf.encode(1, name.encode())  # In protobuf the last value of a field wins.
-    renamed = extended(request.messages.waiting[0], field, room, limit)
-    if isinstance(renamed, Problem):
-        return renamed
-    request.messages.waiting[0] = renamed
-    return None
+    return (yield from inflate(message, room, limit)) or extend(message, field, room)
 
 
-def extended(message: Spool, fields: bytes, room: Room, limit: int) -> Spool | Problem:
-    """The gRPC message with more fields at its end. The original is used up."""
-    longer = Spool(room)
+def inflate(message: Spool, room: Room, limit: int) -> Steps[Problem | None]:
+    """Undo any compression of a gRPC message. It is changed only in the last step."""
+    content, is_compressed = grpc.payload(message, limit)
+    if not is_compressed:
+        return None
+    plain = Spool(room)
     try:
-        size = sum(map(len, grpc.payload(message, limit)[0])) + len(fields)
-        for pieces in ([grpc.prefix(size)], grpc.payload(message, limit)[0], [fields]):
-            if not all(map(longer.append, pieces)):
-                longer.clear()
+        plain.append(grpc.prefix(0))
+        for piece in content:
+            if not plain.append(piece):
                 return no_room(room)
+            if plain.size > STEP or message.size > STEP:
+                yield
+        plain.replace_start(grpc.prefix(plain.size - grpc.PREFIX_SIZE))
+        message.take_over(plain)
     except ValueError as error:
         return unreadable(error)
     finally:
-        message.clear()
-    return longer
+        plain.clear()
+    return None
 
 
-def _as_json(document: dict[str, object]) -> str:
-    """A number too large for a float must not come out as Infinity, which is not JSON."""
-    text = json.dumps(document)
-    if "Infinity" not in text:
-        return text
-    return _TEXT_OR_INFINITY.sub(lambda match: match[1] or "1e999", text)
+def extend(message: Spool, fields: bytes, room: Room) -> Problem | None:
+    """Add fields at the end of a gRPC message that is not compressed."""
+    fits = message.append(fields)
+    message.replace_start(grpc.prefix(message.size - grpc.PREFIX_SIZE))
+    return None if fits else no_room(room)

@@ -10,8 +10,9 @@ from snakeline.core.reasons import Ending
 from snakeline.dispatch.model_manager import ModelRefused
 from snakeline.inference import protobuf
 from snakeline.inference.protobuf import Field
+from snakeline.pacing import Steps, paced
 from snakeline.proxy import problems
-from snakeline.proxy.inspection import Facts
+from snakeline.proxy.inspection import Facts, content_of
 from snakeline.proxy.own_answer import Answer
 from snakeline.proxy.routing import Destination
 from snakeline.wire import grpc
@@ -51,10 +52,11 @@ async def _act(request: Request, destination: Destination, verb: str, name: str)
     """A model counts as ready if a request for it would be served."""
     manager = destination.dispatcher.model_manager
     assert manager is not None
-    if request.body is not None and request.body.size > _LARGEST_BODY:
+    content = content_of(request)
+    if content is not None and content.size > _LARGEST_BODY:
         return _HAS_PARAMETERS
     try:
-        parameters = {} if verb == "ready" else _parameters(request, destination.body_limit)
+        parameters = {} if verb == "ready" else await paced(_parameters(request), 0)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return Problem(400, "bad_message", f"the {verb}'s parameters cannot be read")
     if parameters.keys() - {_WITH_PARTS}:
@@ -75,10 +77,10 @@ async def _act(request: Request, destination: Destination, verb: str, name: str)
     return None
 
 
-def _parameters(request: Request, limit: int) -> dict[str, object]:
+def _parameters(request: Request) -> Steps[dict[str, object]]:
     if request.messages is not None:
-        content, _ = grpc.payload(request.messages.waiting[0], limit)
-        entries = protobuf.decode(content, _PARAMETERS).get("parameters", ())
+        content, _ = grpc.payload(request.messages.waiting[0], _LARGEST_BODY)
+        entries = (yield from protobuf.read(content, _PARAMETERS)).get("parameters", ())
         return {each["key"].decode(): each.get("value", {}).get("bool") for each in entries}
     if request.body is None or not request.body.size:
         return {}

@@ -109,7 +109,7 @@ def _check_model(destination: Destination, request: Request, facts: Facts) -> Pr
     if request.tenant and facts.kind is Kind.INFER and _hides_its_sequence(catalog, facts):
         return problems.UNCLEAR_SEQUENCE
     if catalog.loads_on_demand and facts.model:
-        return renaming.name_the_model(destination, request, facts)
+        renaming.rename_in_head(request, facts)
     return None
 
 

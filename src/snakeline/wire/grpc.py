@@ -105,6 +105,10 @@ def length_in(start: bytes) -> int:
     return start[1] << 24 | start[2] << 16 | start[3] << 8 | start[4]
 
 
+def is_compressed(message: Iterable[bytes]) -> bool:
+    return next(filter(None, message))[0] != 0
+
+
 def payload(message: Iterable[bytes], limit: int) -> tuple[Iterator[bytes], bool]:
     """A framed message's content, inflated if need be, and whether it was compressed."""
     pieces, start = iter(message), b""

@@ -1,5 +1,6 @@
 """Bodies held in memory up to a budget, and on disk beyond it."""
 
+import asyncio
 import os
 import tempfile
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ BLOCK: Final = 64 * 1024
 STREAM_AHEAD: Final = 32 * 2**20
 # Smaller pieces are joined, or a body sent a byte at a time would cost far more than is counted.
 _SMALL_PIECE: Final = 4096
+_MOST_FREED_AT_ONCE: Final = 8 * 2**20  # Cutting a file short takes time for each byte.
 
 
 @dataclass(slots=True)
@@ -37,6 +39,8 @@ class Room:
         self.disk_error: str | None = None  # Why the latest write failed, if it did.
         self._file = tempfile.TemporaryFile(buffering=0, dir=directory)  # noqa: SIM115
         self._file_size = 0
+        self._stale_size = 0  # The file may still be so large, from bodies that are gone.
+        self._is_shrinking = False
         self._free_offsets: list[int] = []
 
     @property
@@ -61,9 +65,21 @@ class Room:
         self._free_offsets.append(block.offset)
         if not self.disk_used:
             self._free_offsets.clear()
-            self._file_size = 0
-            with suppress(OSError):
-                self._file.truncate(0)
+            self._stale_size, self._file_size = max(self._stale_size, self._file_size), 0
+            if not self._is_shrinking:
+                self._shrink()
+
+    def _shrink(self) -> None:
+        self._stale_size = max(self._stale_size - _MOST_FREED_AT_ONCE, self._file_size)
+        with suppress(OSError, ValueError):  # It may have been closed.
+            self._file.truncate(self._stale_size)
+        self._is_shrinking = self._stale_size > self._file_size
+        if self._is_shrinking:
+            try:
+                asyncio.get_running_loop().call_soon(self._shrink)
+            except RuntimeError:  # The loop has ended, so nobody is held up.
+                self._stale_size = 0
+                self._shrink()
 
     def write(self, block: _Block, data: memoryview) -> int:
         """Add what fits to the block, and return how much that was: 0 if the disk is full."""
@@ -174,6 +190,21 @@ class Spool:
             self._room.give_back(piece)
         self.size -= len(data)
         return data
+
+    def replace_start(self, start: bytes) -> None:
+        """Write over its first bytes, without moving the others."""
+        first = b""
+        while len(first) < len(start):
+            first += self.pop()
+        self._pieces.insert(0, start + first[len(start) :])
+        self.size += len(first)
+        self._room.memory_used += len(first)
+
+    def take_over(self, other: "Spool") -> None:
+        """Hold the other's bytes in place of its own. Both are of one room."""
+        self.clear()
+        self._pieces, other._pieces = other._pieces, []
+        self.size, other.size = other.size, 0
 
     def clear(self) -> None:
         for piece in self._pieces:

@@ -1,5 +1,6 @@
 """One request to a job route, which is answered whatever goes wrong."""
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from functools import cached_property
 from http import HTTPStatus
@@ -10,6 +11,7 @@ from snakeline.jobs.job import OPERATOR, Viewer
 from snakeline.jobs.queue import JobQueue
 from snakeline.jobs.store import StoreError, TooManyJobs
 from snakeline.log import log
+from snakeline.pacing import Steps, joined, paced
 from snakeline.proxy.reply import Reply
 from snakeline.settings.values import CallerKey
 from snakeline.tasks import BackgroundTasks
@@ -62,6 +64,7 @@ class Call(Head):
     """Answering a call does nothing if its caller has left, or if it has been answered."""
 
     is_direct = True  # A relayed call may seem open for a while after its caller has left.
+    _sending: asyncio.Task[None] | None = None
 
     def __init__(self, reply: Reply) -> None:
         super().__init__(reply.request)
@@ -71,7 +74,7 @@ class Call(Head):
 
     @property
     def is_open(self) -> bool:
-        return self.reply.caller is not None
+        return self.reply.caller is not None and self._sending is None
 
     @property
     def size(self) -> int:
@@ -80,26 +83,46 @@ class Call(Head):
     def exceeds(self, limit: int) -> bool:
         return self.is_unread or self.size > limit
 
-    def take_body(self) -> bytes:
-        body = self.request.body.read() if self.request.body else b""
+    def take_body(self) -> Steps[bytes]:
+        body = yield from joined(self.request.body or (), self.size)
         self.request.drop_body()
         return body
 
-    def answer(self, body: bytes = b"{}", status: int = 200) -> None:
+    def answer(self, *parts: bytes, status: int = 200) -> None:
+        """Without parts, the body is an empty object."""
         self._clean_up()
-        if self.is_open:
-            response = Response(status, _REASONS[status])
-            if status == 204:
-                response.has_body, body = False, b""
-            else:
-                response.headers, response.length = [_JSON], b"%d" % len(body)
-            # In pieces, so that what a slow caller has yet to read can be spooled to disk.
-            for start in range(0, len(body) or 1, _PIECE):
-                self.reply.send(response, body[start : start + _PIECE], start + _PIECE >= len(body))
+        if not self.is_open:
+            return
+        response, parts = Response(status, _REASONS[status]), parts or (b"{}",)
+        size = sum(map(len, parts))
+        if status == 204:
+            response.has_body, parts = False, ()
+        else:
+            response.headers, response.length = [_JSON], b"%d" % size
+        if size <= _PIECE:
+            self.reply.send(response, b"".join(parts), True)
+        else:
+            self._sending = _tasks.spawn(paced(self._send(response, parts, size), size, "copying"))
+
+    async def until_spooled(self) -> None:
+        if self._sending is not None:
+            await self._sending
 
     def refuse(self, problem: Problem) -> None:
         self._clean_up()
-        self.reply.fail(problem)
+        if self._sending is None:
+            self.reply.fail(problem)
+
+    def _send(self, response: Response, parts: tuple[bytes, ...], left: int) -> Steps[None]:
+        """In pieces, so that what a slow caller has yet to read can be spooled to disk."""
+        for part in parts:
+            for start in range(0, len(part), _PIECE):
+                if self.reply.caller is None:
+                    return
+                piece = part[start : start + _PIECE]
+                left -= len(piece)
+                self.reply.send(response, piece, not left)
+                yield
 
     def _clean_up(self) -> None:
         self.request.drop_body()

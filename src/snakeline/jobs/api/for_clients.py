@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from time import monotonic
 from typing import NamedTuple, TypeVar
@@ -10,12 +11,13 @@ from typing import NamedTuple, TypeVar
 from snakeline.core.need import PRIORITIES
 from snakeline.dispatch.demand import activity_of
 from snakeline.jobs import as_request
-from snakeline.jobs.api.call import Call, Refusal
+from snakeline.jobs.api.call import Call, Refusal, Serving
 from snakeline.jobs.api.submission import read_submission
-from snakeline.jobs.encoding import as_list, encode, with_members
-from snakeline.jobs.job import Report, Status
+from snakeline.jobs.encoding import encode, with_members
+from snakeline.jobs.job import Report, Status, Submission
 from snakeline.jobs.queue import JobQueue
 from snakeline.jobs.store import KeyReused, NoRoom
+from snakeline.pacing import Steps, joined, paced, pieces_of
 from snakeline.proxy import hints
 from snakeline.settings.units import show_duration, show_size
 from snakeline.wire.problem import Problem
@@ -28,7 +30,7 @@ USUAL_WAIT_MS, LONGEST_WAIT_MS = 90_000, 300_000
 class Route(NamedTuple):
     methods: tuple[bytes, ...]
     takes_an_id: bool
-    serve: Callable[[Call, JobQueue, str], Awaitable[bytes]]
+    serve: Callable[[Call, JobQueue, str], Serving]
 
 
 def too_large(queue: JobQueue) -> Problem:
@@ -36,11 +38,11 @@ def too_large(queue: JobQueue) -> Problem:
     return Problem(413, "body_too_large", f"the job is over {limit} (--job-size-limit)")
 
 
-async def _run(call: Call, queue: JobQueue, _: str) -> bytes:
-    return _brief(*await _submit(call, queue))
+async def _run(call: Call, queue: JobQueue, _: str) -> None:
+    call.answer(_brief(*await _submit(call, queue)))
 
 
-async def _run_and_wait(call: Call, queue: JobQueue, _: str) -> bytes:
+async def _run_and_wait(call: Call, queue: JobQueue, _: str) -> None:
     wait = call.query.get("wait", str(USUAL_WAIT_MS))
     if not (wait.isdecimal() and len(wait) < 10 and int(wait) <= LONGEST_WAIT_MS):
         detail = f"wait must be a number of milliseconds, up to {LONGEST_WAIT_MS}"
@@ -54,11 +56,13 @@ async def _run_and_wait(call: Call, queue: JobQueue, _: str) -> bytes:
         call.on_leave = ended.cancel
         try:
             if is_unsure:
-                report = await _report(call, queue, id_)
-                may_wait = call.is_open and queue.is_feeding and monotonic() < give_up
-                if report.status.is_final or not may_wait:
-                    return report.as_json()
-                del report  # Its progress may be large, and the wait long.
+                async with _fetched_report(call, queue, id_) as found:
+                    report = _known(queue, found)
+                    may_wait = call.is_open and queue.is_feeding and monotonic() < give_up
+                    if report.status.is_final or not may_wait:
+                        call.answer(*report.as_json())
+                        return await call.until_spooled()
+                del found, report  # Its progress may be large, and the wait long.
             if call.is_open and queue.is_feeding:
                 await asyncio.wait([ended], timeout=give_up - monotonic())
         finally:
@@ -72,19 +76,16 @@ async def _submit(call: Call, queue: JobQueue) -> tuple[str, Status]:
     hinted = hints.read(call.request, call.key)
     if isinstance(hinted, Problem):
         raise Refusal.of(hinted)
-    key, hosts = call.header(b"idempotency-key"), queue.webhooks.allowed_hosts()
+    key = call.header(b"idempotency-key")
     try:
         async with queue.memory.moving(call.size):
-            job = read_submission(call.take_body(), key, queue.name, queue.settings, hosts)
-            found = as_request.read_model_and_keys(queue.destination, call.request, job.input)
-            if isinstance(found, Problem):
-                raise Refusal.of(found)
+            job, model, keys = await paced(_read(call, queue, key), call.size)
             job = job._replace(
                 owner=call.owner,
                 tenant=hinted.tenant,
                 priority=PRIORITIES[hinted.priority],
-                model=found[0],
-                affinity=" ".join(map(str, found[1] or hinted.keys)),
+                model=model,
+                affinity=" ".join(map(str, keys or hinted.keys)),
             )
             call.reply.record.job = "" if key else job.id  # A key may stand for an earlier job.
             return await queue.add(job)
@@ -96,36 +97,63 @@ async def _submit(call: Call, queue: JobQueue) -> tuple[str, Status]:
         raise Refusal(503, "no_room", detail) from None
 
 
-async def _status(call: Call, queue: JobQueue, id_: str) -> bytes:
-    return (await _report(call, queue, id_)).as_json()
+def _read(
+    call: Call, queue: JobQueue, key: bytes | None
+) -> Steps[tuple[Submission, str, tuple[int, ...]]]:
+    """The job, its model and its affinity keys."""
+    body, hosts = (yield from call.take_body()), queue.webhooks.allowed_hosts()
+    job = yield from read_submission(body, key, queue.name, queue.settings, hosts)
+    del body  # It may be large.
+    found = yield from as_request.read_model_and_keys(queue.destination, call.request, job.input)
+    if isinstance(found, Problem):
+        raise Refusal.of(found)
+    return job, *found
 
 
-async def _stream(call: Call, queue: JobQueue, id_: str) -> bytes:
-    found = await queue.memory.fetch(partial(queue.store.take_chunks, queue.name, id_, call.viewer))
-    status, chunks = _known(queue, found)
-    fields: dict[str, object] = {"id": id_, "status": status}
-    if status is Status.CANCELLED:  # On that status, the SDK's stream() would never end.
-        fields |= {"status": Status.FAILED, "error": "the job was cancelled"}
-    return with_members(fields, stream=as_list([b'{"output":%b}' % chunk for chunk in chunks]))
+async def _status(call: Call, queue: JobQueue, id_: str) -> None:
+    async with _fetched_report(call, queue, id_) as report:
+        call.answer(*_known(queue, report).as_json())
+        await call.until_spooled()
 
 
-async def _cancel(call: Call, queue: JobQueue, id_: str) -> bytes:
-    return _brief(id_, _known(queue, await queue.cancel(id_, call.viewer)))
+async def _stream(call: Call, queue: JobQueue, id_: str) -> None:
+    take = partial(queue.store.take_chunks, queue.name, id_, call.viewer)
+    async with queue.memory.fetched(take) as found:
+        status, chunks = _known(queue, found)
+        fields: dict[str, object] = {"id": id_, "status": status}
+        if status is Status.CANCELLED:  # On that status, the SDK's stream() would never end.
+            fields |= {"status": Status.FAILED, "error": "the job was cancelled"}
+        stream = await paced(joined(_outputs(chunks)), 0)
+        call.answer(*with_members(fields, stream=stream))
+        await call.until_spooled()
 
 
-async def _retry(call: Call, queue: JobQueue, id_: str) -> bytes:
+def _outputs(chunks: list[bytes]) -> Iterator[bytes]:
+    yield b"["
+    for number, chunk in enumerate(chunks):
+        yield b',{"output":' if number else b'{"output":'
+        yield from pieces_of(chunk)
+        yield b"}"
+    yield b"]"
+
+
+async def _cancel(call: Call, queue: JobQueue, id_: str) -> None:
+    call.answer(_brief(id_, _known(queue, await queue.cancel(id_, call.viewer))))
+
+
+async def _retry(call: Call, queue: JobQueue, id_: str) -> None:
     former = _known(queue, await queue.retry(id_, call.viewer))
     if former not in (Status.FAILED, Status.TIMED_OUT):
         detail = f"only a FAILED or TIMED_OUT job can be retried, and this one is {former}"
         raise Refusal(409, "not_retriable", detail)
-    return _brief(id_, Status.IN_QUEUE)
+    call.answer(_brief(id_, Status.IN_QUEUE))
 
 
-async def _purge(call: Call, queue: JobQueue, _: str) -> bytes:
-    return encode({"removed": await queue.purge(call.viewer), "status": "completed"})
+async def _purge(call: Call, queue: JobQueue, _: str) -> None:
+    call.answer(encode({"removed": await queue.purge(call.viewer), "status": "completed"}))
 
 
-async def _health(call: Call, queue: JobQueue, _: str) -> bytes:
+async def _health(call: Call, queue: JobQueue, _: str) -> None:
     counts, dispatcher = queue.store.counts(queue.name), queue.dispatcher
     if call.viewer is not None:
         counts = await queue.store.counts_of_tenant(queue.name, call.viewer)
@@ -134,23 +162,20 @@ async def _health(call: Call, queue: JobQueue, _: str) -> bytes:
     if dispatcher.group is not None and not queue.settings.proxy:
         for other in dispatcher.group.activity_elsewhere().values():
             workers.update(other.workers)
-    return encode(
-        {
-            "jobs": {
-                "completed": counts.completed,
-                "failed": counts.failed + counts.timed_out,
-                "inProgress": counts.running,
-                "inQueue": counts.queued,
-                "retried": counts.retried,
-            },
-            "workers": workers,
-        }
-    )
+    jobs = {
+        "completed": counts.completed,
+        "failed": counts.failed + counts.timed_out,
+        "inProgress": counts.running,
+        "inQueue": counts.queued,
+        "retried": counts.retried,
+    }
+    call.answer(encode({"jobs": jobs, "workers": workers}))
 
 
-async def _report(call: Call, queue: JobQueue, id_: str) -> Report:
-    report = await queue.memory.fetch(partial(queue.store.report, queue.name, id_, call.viewer))
-    return _known(queue, report)
+def _fetched_report(
+    call: Call, queue: JobQueue, id_: str
+) -> AbstractAsyncContextManager[Report | None]:
+    return queue.memory.fetched(partial(queue.store.report, queue.name, id_, call.viewer))
 
 
 def _brief(id_: str, status: Status) -> bytes:

@@ -8,12 +8,14 @@ import re
 
 from snakeline.core.reasons import Result
 from snakeline.jobs.api.call import Call, Head, Refusal
-from snakeline.jobs.encoding import members_of, strict, text_of
+from snakeline.jobs.encoding import in_utf8, strict
 from snakeline.jobs.job import Outcome, Status
 from snakeline.jobs.pull.attempt import PulledAttempt
 from snakeline.jobs.pull.queue import PulledQueue
 from snakeline.jobs.pull.session import WorkerSession
 from snakeline.jobs.store import StoreError
+from snakeline.json_text import values
+from snakeline.pacing import Steps, paced
 
 # By name: the method, and how many ids follow.
 ROUTES = {
@@ -26,6 +28,7 @@ ROUTES = {
 }
 # The SDK asks again at once when it is refused.
 PAUSE_BEFORE_REFUSAL = 1.0
+_POSTED = ("status", "output", "error", "stopPod")
 _WORKER_ID = re.compile(r"[\w.:@-]{1,128}", re.ASCII)
 
 
@@ -93,7 +96,7 @@ async def _take_post(
     call: Call, queue: PulledQueue, session: WorkerSession, attempt: PulledAttempt, is_chunk: bool
 ) -> None:
     try:
-        posted = _read(call, queue, attempt)
+        posted = await paced(_read(call, queue, attempt), call.size)
     except Refusal as refusal:
         # The SDK never sends it again, so the job must not be left waiting for it.
         if is_chunk:
@@ -117,11 +120,16 @@ async def _take_post(
         raise StoreError(queue.store.trouble)
 
 
-def _read(call: Call, queue: PulledQueue, attempt: PulledAttempt) -> dict[str, bytes]:
+def _read(call: Call, queue: PulledQueue, attempt: PulledAttempt) -> Steps[dict[str, bytes]]:
     """Each member as JSON. The SDK labels the body as a form, which it is not."""
     if call.exceeds(queue.settings.job_size_limit):
         raise Refusal(413, "body_too_large", attempt.too_large("its result"))
     try:
-        return {name: strict(text) for name, text in members_of(text_of(call.take_body())).items()}
+        body = yield from in_utf8((yield from call.take_body()))
+        members = yield from values.read_members(body, _POSTED)
     except ValueError as error:
         raise Refusal(400, "bad_job", f"its result cannot be read as JSON: {error}") from None
+    posted = {}
+    for name, value in members.items():
+        posted[name] = yield from strict(value)
+    return posted

@@ -16,6 +16,7 @@ from snakeline.jobs.pull.leader import LeaderQueue
 from snakeline.jobs.pull.queue import PulledQueue
 from snakeline.jobs.queue import JobQueue
 from snakeline.jobs.store import StoreError
+from snakeline.pacing import joined, paced
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 from snakeline.wire.spool import Spool
@@ -61,6 +62,9 @@ class Relay:
         """Return whether the leader has answered the call."""
         leader, fence, number = queue.leader, self._group.fence, next(self._numbers)
         assert leader is not None
+        is_too_large, body = call.exceeds(queue.settings.job_size_limit), b""
+        if call.request.body is not None and not is_too_large:
+            body = await paced(joined(call.request.body, call.size), call.size, "copying")
         answer = self._sent[number] = asyncio.get_running_loop().create_future()
         call.on_leave = answer.cancel if route in _POLLS else None
         message = {
@@ -70,11 +74,8 @@ class Relay:
             "ids": ids,
             "target": call.request.target.decode("latin-1"),
             "authorization": (call.header(b"authorization") or b"").decode("latin-1"),
-            "is_too_large": call.exceeds(queue.settings.job_size_limit),
+            "is_too_large": is_too_large,
         }
-        body = (
-            call.request.body.read() if call.request.body and not message["is_too_large"] else b""
-        )
         self._peers.send(
             leader[0], message, body, lambda sent: isinstance(sent, Unavailable) and answer.cancel()
         )
@@ -96,7 +97,8 @@ class Relay:
         if result["problem"]:
             call.refuse(Problem(*result["problem"]))
         elif result["status"]:
-            call.answer(body, result["status"])
+            call.answer(body, status=result["status"])
+            await call.until_spooled()
         return bool(result["problem"] or result["status"])
 
     def _read(self, sender: str, message: dict[str, Any], body: bytes) -> None:
@@ -147,9 +149,9 @@ class RelayedCall(Call):
     def is_open(self) -> bool:
         return self._reply is not None
 
-    def answer(self, body: bytes = b"{}", status: int = 200) -> None:
+    def answer(self, *parts: bytes, status: int = 200) -> None:
         self._clean_up()
-        self._end(status, None, body)
+        self._end(status, None, b"".join(parts) or b"{}")
 
     def refuse(self, problem: Problem) -> None:
         self._clean_up()

@@ -69,11 +69,7 @@ class JobRouter:
             return queue, (self._relay or for_workers.serve)(call, queue, name, ids)
         queue, route = self._for_a_client(call, pool, name, ids)
         reply.pool, reply.tally = pool, queue.dispatcher.tally
-
-        async def serve_client() -> None:
-            call.answer(await route.serve(call, queue, "".join(ids)))
-
-        return queue, serve_client()
+        return queue, route.serve(call, queue, "".join(ids))
 
     def _for_a_client(
         self, call: Head, pool: str, name: str, ids: list[str]

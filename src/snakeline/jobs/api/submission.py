@@ -1,37 +1,41 @@
 """Read and check what a caller submits."""
 
 import hashlib
-import json
 import re
 import time
 from collections.abc import Collection
 from difflib import get_close_matches
-from itertools import islice
 from typing import Any
 
 from snakeline.jobs import webhooks
 from snakeline.jobs.api.call import Refusal
-from snakeline.jobs.encoding import decode, members_of, text_of
+from snakeline.jobs.encoding import in_utf8
 from snakeline.jobs.job import Submission, new_id
+from snakeline.json_text import values, writing
+from snakeline.json_text.outline import Large, Value
+from snakeline.pacing import Steps
 from snakeline.settings.errors import suggestion
 from snakeline.settings.schema import PoolSettings
 
 LONGEST_POLICY_MS = 7 * 24 * 3600 * 1000
 _KEYS = ("input", "policy", "webhook", "s3Config")
 _POLICY_KEYS = ("executionTimeout", "ttl", "lowPriority")
+_MOST_OTHER_KEYS = 20  # Only so many are looked at for a slip of the pen.
 _KEY = re.compile(rb"[ -~]{1,255}")
 
 
 def read_submission(
     body: bytes, key: bytes | None, pool: str, settings: PoolSettings, hosts: Collection[str]
-) -> Submission:
+) -> Steps[Submission]:
     """Raises Refusal."""
     try:
-        members = members_of(text_of(body))
+        body = yield from in_utf8(body)
+        members = yield from values.read_members(body, _KEYS, len(_KEYS) + _MOST_OTHER_KEYS)
         input_, s3_config = members.get("input", b"null"), members.get("s3Config")
-        given = {name: decode(members.get(name, b"null")) for name in ("policy", "webhook")}
-        digest = None if key is None else _digest(input_)
-        if s3_config is not None and not decode(s3_config):
+        policy = yield from _read_policy(members.get("policy"))
+        webhook = values.shallow(members["webhook"]) if "webhook" in members else None
+        digest = None if key is None else (yield from _digest(input_))
+        if s3_config is not None and not values.is_true(s3_config):
             s3_config = None
     except (ValueError, RecursionError) as error:
         raise _bad(f"the body cannot be read as JSON: {error}") from None
@@ -39,10 +43,10 @@ def read_submission(
         raise _bad('the body must be a JSON object with the job\'s "input"')
     if key is not None and not _KEY.fullmatch(key):
         raise Refusal(400, "bad_header", "Idempotency-Key must be 1 to 255 characters of ASCII")
-    for name in islice(members.keys() - _KEYS, 20):  # The hosted service may know others.
+    for name in members.keys() - _KEYS:  # The hosted service may know others.
         if close := get_close_matches(name[:100], _KEYS, n=1, cutoff=0.9):
             raise _bad(f"a job has no {name[:100]!r}; did you mean {close[0]}?")
-    policy = _policy(given["policy"])
+    policy = _policy(policy)
     return Submission(
         id=new_id(),
         pool=pool,
@@ -51,17 +55,29 @@ def read_submission(
         timeout=_seconds(policy, "executionTimeout") or settings.job_timeout,
         result_ttl=settings.job_result_ttl,
         low_priority=bool(policy.get("lowPriority")),
-        webhook=_webhook(given["webhook"], hosts),
+        webhook=_webhook(webhook, hosts),
         key=None if key is None else key.decode(),
         digest=digest,
-        input=input_,
-        s3_config=s3_config,
+        input=(yield from values.as_written(input_)),
+        s3_config=None if s3_config is None else (yield from values.as_written(s3_config)),
     )
 
 
-def _digest(input_: bytes) -> bytes:
+def _digest(input_: Value) -> Steps[bytes]:
     """The same however the input is spaced and ordered. Stores keep it, so it must never change."""
-    return hashlib.sha256(json.dumps(decode(input_), sort_keys=True).encode()).digest()
+    digest = hashlib.sha256()
+    for piece in writing.canonical(input_):
+        digest.update(piece)
+        if isinstance(input_, Large):
+            yield
+    return digest.digest()
+
+
+def _read_policy(given: Value | None) -> Steps[Any]:
+    if given is None or values.sign_of(given) != b"{":
+        return given and values.shallow(given)
+    members = yield from values.members(given, _POLICY_KEYS, len(_POLICY_KEYS) + 1)
+    return {name: values.shallow(value) for name, value in members.items()}
 
 
 def _policy(given: Any) -> dict[str, Any]:

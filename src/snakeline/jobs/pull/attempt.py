@@ -46,7 +46,7 @@ class PulledAttempt(Attempt):
             self._take = session.promise(self)
             super().start(lease, worker)
 
-    def _hand_over(self, work: Work, worker: LiveWorker) -> None:
+    async def _hand_over(self, work: Work, worker: LiveWorker) -> None:
         assert self._take is not None
         take, self._take = self._take, None
         take.fill(

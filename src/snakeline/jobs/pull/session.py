@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from functools import partial
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -35,9 +36,9 @@ class Take:
         self.promised: set[PulledAttempt] = set()
         self._session = session
         self._is_batch = is_batch
-        self._jobs: dict[PulledAttempt, bytes] = {}
+        self._jobs: dict[PulledAttempt, list[bytes]] = {}
 
-    def fill(self, attempt: PulledAttempt, job: bytes | None) -> None:
+    def fill(self, attempt: PulledAttempt, job: list[bytes] | None) -> None:
         self.promised.discard(attempt)
         self._jobs.pop(attempt, None)
         if job is not None:
@@ -57,7 +58,7 @@ class Take:
                 self._session.note_given(attempt)
         texts = list(jobs.values())
         if texts:
-            self.call.answer(as_list(texts) if self._is_batch else texts[0])
+            self.call.answer(*(as_list(texts) if self._is_batch else texts[0]))
         else:
             self.call.answer(status=204)
 
@@ -298,4 +299,4 @@ class WorkerSession:
 
 
 def _end_poll_in(call: Call, seconds: float) -> None:
-    asyncio.get_running_loop().call_later(seconds, call.answer, b"", 204)
+    asyncio.get_running_loop().call_later(seconds, partial(call.answer, status=204))

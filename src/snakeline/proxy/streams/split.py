@@ -78,7 +78,7 @@ class SplitStream(InferenceStream):
             reply.fail(ticket)
             return
         part.sequence = sequence_of(ticket)
-        self._waiting[reply] = facts.size  # Renaming its model empties `message`.
+        self._waiting[reply] = message.size
         repeatable = self.destination.is_idempotent(request.method, self.reply.path)
         part.responder = queued = QueuedRequest(reply, self.destination, ticket, repeatable)
         queued.begin()

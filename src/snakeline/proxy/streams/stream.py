@@ -1,12 +1,16 @@
 """What split and whole inference streams share: the caller's side."""
 
 from abc import ABC, abstractmethod
+from math import inf
 
 from snakeline.core.reasons import Ending
 from snakeline.inference import open_inference
 from snakeline.inference.open_inference import Call
+from snakeline.pacing import is_done_at_once
 from snakeline.proxy import problems
-from snakeline.proxy.inspection import Facts, inspect_message
+from snakeline.proxy.inspection import Facts, encoding_of, glance_at_message
+from snakeline.proxy.preparing import prepare
+from snakeline.proxy.reading import Reading
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.wire import grpc
@@ -34,6 +38,9 @@ class InferenceStream(ABC):
         self._deadline = deadline
         self._alarm = Alarm(lambda: self.fail(self.problem(Ending.DEADLINE)), is_a_deadline=True)
         self._taking = False
+        # A message that is being read stays first among those that wait, and holds the others back.
+        self._reading: Reading | None = None
+        self._facts_of_next: Facts | None = None
         self._response = Response(200)
         self._response.headers = [(b"content-type", grpc.CONTENT_TYPE)]
         # Replies are read, and mixed with snakeline's own, so they must come uncompressed.
@@ -69,8 +76,9 @@ class InferenceStream(ABC):
         if self._taking or self._messages.closed:
             return
         self._taking = True
-        while self._can_take() and (message := self._messages.pop()):
-            facts = inspect_message(self.destination, self.reply.request, message)
+        while (
+            self._can_take() and (facts := self._read_next()) and (message := self._messages.pop())
+        ):
             if not facts.is_readable and facts.problem is not None:
                 message.clear()
                 self.fail(facts.problem)
@@ -79,8 +87,34 @@ class InferenceStream(ABC):
         self._taking = False
         if self._messages.finished and not self._messages.closed:
             self._taken_all()  # It ends by itself, so a drain need not end it.
-        elif self._messages.unwelcome and not self._messages.closed and self._is_idle():
+        elif self._messages.unwelcome and not self._messages.closed and self._has_nothing_open():
             self.fail(self.problem(Ending.SHUTTING_DOWN))
+
+    def _has_nothing_open(self) -> bool:
+        return self._reading is None and self._is_idle()
+
+    def _read_next(self) -> Facts | None:
+        """None if there is no message, or while it is being read."""
+        if self._reading is not None or not self._messages.waiting:
+            return None
+        facts, self._facts_of_next = self._facts_of_next, None
+        if facts is not None:
+            return facts
+        request, message = self.reply.request, self._messages.waiting[0]
+        facts = glance_at_message(message)
+        steps = prepare(facts, self.destination, request, b"", message)
+        if is_done_at_once(steps):
+            return facts
+        steps.close()  # It starts again in its turn, so that it holds nothing while it waits.
+        facts = glance_at_message(message)
+        steps = prepare(facts, self.destination, request, b"", message)
+        self._reading = Reading(self.destination, self, facts, self._note_read, self.caller_left)
+        self._reading.begin(steps, encoding_of(request, message), inf)
+        return None
+
+    def _note_read(self, facts: Facts) -> None:
+        self._reading, self._facts_of_next = None, facts
+        self.caller_sent_more()
 
     def caller_left(self, problem: Problem | None = None) -> None:
         self.reply.lose(problem)
@@ -133,5 +167,8 @@ class InferenceStream(ABC):
 
     def _close(self) -> None:
         self._alarm.discard()
+        if self._reading is not None:
+            self._reading.stop()
+            self._reading = None
         self._messages.close()
         self._drop_requests()

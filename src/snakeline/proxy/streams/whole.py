@@ -12,14 +12,16 @@ from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.sequences import Sequence, sequence_of
 from snakeline.inference.open_inference import ASK_FOR_EMPTY_FINAL, Call, StreamReply
+from snakeline.pacing import paced
 from snakeline.proxy import problems, renaming, tickets, traceparent
-from snakeline.proxy.inspection import Facts
+from snakeline.proxy.inspection import Facts, encoding_of
 from snakeline.proxy.relay import open_upstream
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.proxy.streams.replies import ReplyFinder
 from snakeline.proxy.streams.stream import InferenceStream
 from snakeline.proxy.verdicts import judge, judge_failure
+from snakeline.wire import grpc
 from snakeline.wire.grpc_messages import Messages
 from snakeline.wire.message import Response
 from snakeline.wire.problem import Problem, no_room
@@ -146,6 +148,8 @@ class WholeStream(InferenceStream):
     def _taken_all(self) -> None:
         if self._waiting or self._in_front or self._behind:
             return
+        if any(request.inflating for request in self._running):
+            return
         if self._upstream is None:
             self._end()
         else:
@@ -203,21 +207,31 @@ class WholeStream(InferenceStream):
 
     def _send_on(self, request: "_Request") -> None:
         model = self._dispatcher.catalog.models.get(request.call.model)
-        message, request.message = request.message, None
+        message = request.message
         assert message is not None and self._upstream is not None
         if model and model.decoupled and not request.call.wants_empty_final:
             # Without it, nothing says when a model that gives several replies has given its last.
-            limit = self.destination.body_limit
-            marked = renaming.extended(message, ASK_FOR_EMPTY_FINAL, self.body_room, limit)
-            if isinstance(marked, Problem):
-                self._finish(request, UNSENT, marked)
+            if grpc.is_compressed(message):
+                request.inflating = asyncio.create_task(self._inflate_and_send(request, message))
                 return
-            message = marked
+            if problem := renaming.extend(message, ASK_FOR_EMPTY_FINAL, self.body_room):
+                self._finish(request, UNSENT, problem)
+                return
+        request.message = None
         self._outgoing.put(message)
         self._upstream.send_more()
         if request is self._in_front:
             self._in_front = None
         self.caller_sent_more()
+
+    async def _inflate_and_send(self, request: "_Request", message: Spool) -> None:
+        steps = renaming.inflate(message, self.body_room, self.destination.body_limit)
+        problem = await paced(steps, message.size, encoding_of(self.reply.request, message))
+        request.inflating = None
+        if problem is None and self.reply.caller is not None:
+            self._send_on(request)
+        else:
+            self._finish(request, UNSENT, problem)
 
     # From the worker
 
@@ -343,6 +357,7 @@ class WholeStream(InferenceStream):
         self._waiting.pop(request, None)
         if request is self._in_front:
             self._in_front = None
+        request.stop_inflating()
         if request.message is not None:
             request.message.clear()
         tickets.close(self.destination, request.ticket, result)
@@ -375,6 +390,8 @@ class WholeStream(InferenceStream):
 
     def _leave_worker(self) -> None:
         self._stop_awaiting_first_reply()
+        for request in self._running:
+            request.stop_inflating()
         if self._upstream is not None:
             self._upstream.close()
             self._upstream = None
@@ -397,7 +414,13 @@ class _Request:
         self.record = record
         self.lease: Lease | None = None
         self.has_reply = False
+        self.inflating: asyncio.Task[None] | None = None
         self._stream = stream
+
+    def stop_inflating(self) -> None:
+        if self.inflating is not None:
+            self.inflating.cancel()
+            self.inflating = None
 
     def start(self, lease: Lease, worker: LiveWorker) -> None:
         self.lease = lease

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 # A read can hold thousands of pipelined requests, so it is parsed in steps until enough are ready.
 PARSE_STEP: Final = 16 * 1024
 MOST_PIPELINED: Final = 16
+# The loop would read 8 MB from each uploader in one turn, while other callers wait.
+MOST_READ_IN_A_TURN: Final = 500_000
 HTTP2_OPENING: Final = b"PRI "
 # Closing on unread bytes resets the connection, which can wipe out an answer before it is read.
 LINGER_SILENCE: Final = 2.0
@@ -45,6 +47,7 @@ class Http1Caller(asyncio.Protocol):
         self._screened: Request | None = None
         self._unparsed = b""  # While this holds anything, reading is paused.
         self._opening: bytes | None = b""  # None once the protocol is known.
+        self._read_without_a_rest = 0
         self._head_due = inf
         self._advancing = False
         self._chunked = False
@@ -148,6 +151,8 @@ class Http1Caller(asyncio.Protocol):
                 reader.feed(data)
             else:
                 self._parse_in_steps(data)
+                if reader.in_body:
+                    self._rest_after(len(data))
             self._advance()
 
     def eof_received(self) -> None:
@@ -204,6 +209,17 @@ class Http1Caller(asyncio.Protocol):
             start = end
         if start < len(data) and (not reader.stopped or reader.requests[-1].websocket):
             self._pause_on(data[start:])
+
+    def _rest_after(self, size: int) -> None:
+        self._read_without_a_rest += size
+        if self._read_without_a_rest >= MOST_READ_IN_A_TURN:
+            self._read_without_a_rest = 0
+            self._transport.pause_reading()
+            asyncio.get_running_loop().call_soon(self._end_rest)
+
+    def _end_rest(self) -> None:
+        if not (self._unparsed or self._transport.is_closing()):
+            self._transport.resume_reading()
 
     def _pause_on(self, data: bytes) -> None:
         self._unparsed += data

@@ -1,0 +1,132 @@
+"""Requests that take many steps to read."""
+
+import asyncio
+import gzip
+from contextlib import closing
+from math import inf
+from types import SimpleNamespace
+
+import grpc
+import pytest
+
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.inference.open_inference import Call, Kind
+from snakeline.inference.protobuf import encode
+from snakeline.pacing import STEP, paced
+from snakeline.proxy import reading
+from snakeline.proxy.inspection import Facts
+from snakeline.settings.schema import PoolSettings
+from tests.support.grpc_standin import INFER, STREAM_INFER
+from tests.support.raw import post
+from tests.support.repository import RepositoryStandIn
+from tests.support.running import until
+
+ZEROS = b"0," * 10 * STEP
+GZIP = "Content-Encoding: gzip\r\n"
+
+
+@pytest.fixture
+def server(gates):
+    with closing(RepositoryStandIn(gates, {"m"})) as started:
+        yield started
+
+
+def holds_nothing(running):
+    return not running.metric("held_bytes", kind="request", place="memory")
+
+
+def test_a_large_body_is_renamed_and_otherwise_left_as_written(proxy, server, gates):
+    running = proxy(server, "--models-per-worker", 1, "--alias", "latest=m")
+    body = b'{"model":%%b,"prompt":[%bNaN,1e999,3.10,"\\ud800"],"model":%%b}' % ZEROS
+    gates.open("noted")
+    answer = running.http.post("/v1/completions?gate=noted", content=body % (b"1", b'"latest"'))
+    assert answer.json()["model"] == "m"
+    assert server.calls[-1].body == body % (b'"m"', b'"m"')
+
+
+def test_a_sequence_is_found_at_the_end_of_a_compressed_body_unless_its_caller_goes(
+    proxy, server, raw
+):
+    server.states, server.stateful = {"m": "READY"}, {"m"}
+    running = proxy(server)
+
+    def step(zeros, headers=""):
+        body = gzip.compress(b'{"inputs":[%b0],"parameters":{"sequence_id":7}}' % zeros, 1)
+        return raw(running, post("/v2/models/m/infer", body, GZIP + headers))
+
+    assert step(ZEROS).answer().json()["code"] == "unknown_sequence"
+    assert step(ZEROS * 20, "Snakeline-Timeout: 1ms\r\n").answer().status == 504
+    step(ZEROS * 20).sock.close()
+    assert step(ZEROS).answer().json()["code"] == "unknown_sequence"
+    until(lambda: holds_nothing(running))
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_a_streams_requests_keep_their_order(proxy, grpc_worker, channel, split):
+    running = proxy(grpc_worker, "--slots", 1, *["--split-grpc-streams"] * split)
+    small, large = encode(1, b"m"), encode(7, bytes(2**21)) + encode(1, b"m")
+    requests, calls = [small, large, small, encode(9, 1) * 2000 + small, small], channel(running)
+    for compression in (None, grpc.Compression.Gzip):
+        stream = calls.stream_stream(STREAM_INFER)
+        assert list(stream(iter(requests), compression=compression)) == requests
+        assert calls.unary_unary(INFER)(large, compression=compression) == large
+    until(lambda: holds_nothing(running))
+
+
+def test_work_waits_only_for_work_of_about_its_own_size():
+    async def main():
+        begun = []
+
+        def work(name):
+            begun.append(name)
+            while name == "first":
+                yield
+
+        sizes = {"first": 2**24, "second": 2**25, "smaller": 2**18}
+        first, second, smaller = (asyncio.create_task(paced(work(n), s)) for n, s in sizes.items())
+        await smaller
+        assert begun == ["first", "smaller"]
+        first.cancel()
+        await second
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize(
+    ("ending", "expected"),
+    [
+        ("read", ["no step", "slow", "quick"]),
+        ("left", ["no step", "quick", ("slow", None)]),
+        ("shut down", ["no step", ("quick", "shutting_down"), ("slow", "shutting_down")]),
+    ],
+)
+def test_only_a_sequences_step_waits_for_an_earlier_request_to_be_read(ending, expected):
+    async def main():
+        dispatcher, events, is_read = Dispatcher("pool", PoolSettings()), [], asyncio.Event()
+        destination = SimpleNamespace(dispatcher=dispatcher, settings=PoolSettings())
+
+        def until_read():
+            while not is_read.is_set():
+                yield
+
+        def begin(name, steps, size, sequence):
+            facts = Facts(Kind.INFER, size)
+            facts.call = Call("m", sequence=sequence)
+            on_read, on_lost = lambda _: events.append(name), lambda p: note_loss(name, p)
+            begun = reading.Reading(destination, "line", facts, on_read, on_lost)
+            begun.begin(steps, "", inf)
+            return begun
+
+        def note_loss(name, problem):
+            events.append((name, problem and problem.code))
+
+        slow = begin("slow", until_read(), 2**24, 7)
+        begin("quick", None, 0, 7)
+        begin("no step", (_ for _ in range(3)), 2**18, 0)
+        await dispatcher.until(lambda: events)
+        endings = {"read": is_read.set, "left": slow.caller_left}
+        endings.get(ending, lambda: reading.shut_down(dispatcher))()
+        await dispatcher.until(lambda: not reading.is_under_way(dispatcher))
+        assert events == expected
+
+    asyncio.run(main())
