@@ -12,6 +12,7 @@ import sys
 import sysconfig
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
@@ -58,6 +59,7 @@ def find_modules(pattern: str) -> set[Path]:
 def compile_hot_modules(tree: Path, patterns: list[str]) -> list[Path]:
     paths = sorted({path for pattern in patterns for path in find_modules(pattern)})
     _run(tree, sys.executable, "-c", TRANSLATE, *paths)
+    _precompile_python_h(tree)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_COMPILERS)) as pool:
         begun = [
             (
@@ -68,6 +70,18 @@ def compile_hot_modules(tree: Path, patterns: list[str]) -> list[Path]:
         ]
         built = [_link(tree, name, *(each.result() for each in parts)) for name, parts in begun]
     return [*built, _link(tree, COLLECTOR, _compile_cython(tree, COLLECTOR))]
+
+
+def _precompile_python_h(tree: Path) -> None:
+    """Each module has a few lines of C of its own, and reading this header is most of their cost.
+
+    GCC finds the result among the headers, but can use it only once in a file, and so needs a true
+    header beside it. Other compilers read that, and may fail to precompile it.
+    """
+    header = "build/snakeline/Python.h"
+    (tree / header).write_text(f'#include "{sysconfig.get_path("include")}/Python.h"\n')
+    with suppress(CannotBuild):
+        _compiler(tree, f"-I{sysconfig.get_path('include')}", "-x", "c-header", header)
 
 
 def _merge(tree: Path, sources: list[str]) -> list[str]:
