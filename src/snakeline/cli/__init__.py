@@ -1,15 +1,19 @@
 """The commands."""
 
+import gc
 import sys
 from typing import Annotated
 
-import typer
-
 from snakeline import __version__
-from snakeline.cli import analyze, control, models, move_jobs, probe, serving, simulate
-from snakeline.cli.options import AsJson, switch
-from snakeline.core.text import inert
-from snakeline.settings.errors import SetupError
+from snakeline.tuning import collector_paused
+
+with collector_paused():
+    import typer
+
+    from snakeline.cli import analyze, control, models, move_jobs, probe, serving, simulate
+    from snakeline.cli.options import AsJson, switch
+    from snakeline.core.text import inert
+    from snakeline.settings.errors import SetupError
 
 app = typer.Typer(
     name="snakeline",
@@ -56,6 +60,7 @@ app.command()(simulate.simulate)
 
 def main() -> None:
     """Every error that a user can mend is one line, without a traceback."""
+    gc.freeze()  # Visiting the modules, and freeing them at the end, is a fifth of a short command.
     try:
         sys.exit(app(prog_name="snakeline", standalone_mode=False))
     except SetupError as error:

@@ -6,6 +6,7 @@ BentoML has no public way to run one numbered worker, so the `bentoml_*` modules
 its private ones. No others do.
 """
 
+import gc
 import inspect
 import json
 import logging
@@ -18,12 +19,16 @@ from typing import Any
 from urllib.parse import quote
 
 from snakeline.runtime.refusal import Refusal
+from snakeline.tuning import collector_paused
 
 
 def describe_services(target: str) -> list[dict[str, Any]]:
     """The target first, and then all that it depends on. Nothing, if it is not a service."""
-    from _bentoml_impl.server.allocator import ResourceAllocator
-    from _bentoml_impl.server.serving import server_on_deployment
+    with collector_paused():
+        from _bentoml_impl.server.allocator import ResourceAllocator
+        from _bentoml_impl.server.serving import server_on_deployment
+
+        gc.freeze()
 
     entry = _load(target)
     if entry is None:

@@ -3,6 +3,7 @@
 Run as: python -m snakeline.runtime.bentoml_worker TARGET SERVICE PORT_OR_SOCKET INDEX
 """
 
+import gc
 import json
 import os
 import socket
@@ -11,14 +12,18 @@ import sys
 from snakeline.runtime.bentoml_batches import run_batches_as_sent
 from snakeline.runtime.bentoml_calls import follow_into_dependencies
 from snakeline.runtime.bentoml_timeouts import hold_timed_out_calls
+from snakeline.tuning import collector_paused
 
 
 def main(target: str, service: str, address: str, index: str) -> None:
     _leave_dependencies_out_of_readiness(service)
-    follow_into_dependencies()
-    run_batches_as_sent()
-    hold_timed_out_calls()
-    from _bentoml_impl.worker.service import main as bentoml_worker
+    with collector_paused():
+        follow_into_dependencies()
+        run_batches_as_sent()
+        hold_timed_out_calls()
+        from _bentoml_impl.worker.service import main as bentoml_worker
+
+        gc.freeze()  # Only BentoML's modules so far. The service's objects are collected as usual.
 
     if address.isdecimal():
         sock = socket.socket()
