@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import trustme
 
+from snakeline.workers.launch import free_port
 from tests.support.running import ANY_PORTS, command
 
 PASSWORD = "s3cr/et#"
@@ -74,7 +75,8 @@ def test_a_replica_is_not_used(proxy, worker, stores, valkey):
 
 
 def test_a_cluster_is_refused(stores):
-    cluster = stores("--cluster-enabled", "yes")
+    # Its bus would else take its port plus 10,000, which an outgoing connection may have.
+    cluster = stores("--cluster-enabled", "yes", "--cluster-port", free_port())
     assert "give the address of one primary" in refusal("--state", cluster.url)
 
 
