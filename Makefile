@@ -55,9 +55,10 @@ interop: peers $(BUILT)
 
 pythons: .python3.12/.done .python3.13/.done
 
-# Apart from the other tests, since it needs the package index.
+# Apart from the other tests, since it needs the package index. With three processes, no other
+# test waits behind the one that compiles.
 packaging: .venv/.dev .tuned/.done pythons
-	.venv/bin/pytest --numprocesses 2 tests/packaging $(ARGS)
+	.venv/bin/pytest --numprocesses 3 --dist worksteal tests/packaging $(ARGS)
 
 chaos: .venv/.dev .valkey/.done $(BUILT)
 	$(UNDER_TEST) .venv/bin/python -m tests.chaos $(ARGS)
