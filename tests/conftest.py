@@ -27,7 +27,7 @@ TEMPLATES = Templates(clean_env())
 STATE_HOMES = tempfile.TemporaryDirectory(prefix="snakeline-state-", ignore_cleanup_errors=True)
 
 
-def pytest_configure():
+def pytest_configure(config):
     """`nohup` and `&` leave signals ignored, which the processes under test would inherit."""
     usual = {signal.SIGHUP: signal.SIG_DFL, signal.SIGINT: signal.default_int_handler}
     for number, handler in usual.items():
@@ -35,6 +35,8 @@ def pytest_configure():
             signal.signal(number, handler)
     # Each import of NumPy would otherwise start threads that spin for a tenth of a second.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(10_000)  # Importing and collecting the tests makes much and frees little.
+    config.addinivalue_line("markers", "forks: fork its commands, whatever its directory")
 
 
 def pytest_collection_finish():
@@ -48,7 +50,8 @@ def pytest_unconfigure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    commands.templates = None if item.path.parent.name in STARTED_AFRESH else TEMPLATES
+    is_afresh = item.path.parent.name in STARTED_AFRESH and not item.get_closest_marker("forks")
+    commands.templates = None if is_afresh else TEMPLATES
     # A fixture would come too late for the servers that a module or the session shares.
     os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(dir=STATE_HOMES.name)
 

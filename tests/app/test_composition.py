@@ -7,9 +7,9 @@ import pytest
 import snakeline as api
 from tests.support.models import ENV, ZOO
 
-RELAY = f"""
+RELAY = """
 import snakeline
-from {ZOO} import pass_gate
+from tests.support.models.gates import pass_gate
 
 def relay(via: list[str], gate: str = ""):
     pass_gate(gate)

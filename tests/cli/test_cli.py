@@ -20,6 +20,7 @@ def complaint_about(arguments, status):
     return result.stderr
 
 
+@pytest.mark.forks
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

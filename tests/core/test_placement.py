@@ -395,22 +395,25 @@ def test_any_events_keep_the_books_true_and_strand_nothing(seed, parts):
             fleet.wait(chance.choice([0.01, 0.5, 3, 20]))
         elif roll < 0.83 and fleet.tickets:
             scheduler.leave(chance.choice(fleet.tickets[-5:]), fleet.now)
+            fleet.obey()
         elif roll < 0.87:
             scheduler.set_block(worker, DOWN, chance.random() >= 0.7, fleet.now)
             scheduler.set_block(worker, DRAINED, chance.random() < 0.2, fleet.now)
+            fleet.obey()
         elif roll < 0.88:
             scheduler.remove_worker(worker, fleet.now)
             del fleet.held[worker]
             fleet.add(f"new{step}")
         elif roll < 0.9:
             placement.pin("E", chance.random() < 0.5)
+            fleet.obey()
         elif roll < 0.92:
             placement.unload(name, fleet.now)
+            fleet.obey()
         elif roll < 0.96:
             fleet.survey(worker)
         elif fleet.is_reading:
             fleet.answer_reading()
-        fleet.obey()
 
     placement.pin("E", False)
     for worker in fleet.held:

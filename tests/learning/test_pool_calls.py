@@ -4,13 +4,13 @@ import pytest
 
 import snakeline as api
 from tests.support.learning import CALL_TIME, call_until, slots_of
-from tests.support.models import ENV, ZOO
+from tests.support.models import ENV
 from tests.support.running import until
 
 MODELS = f"""
 import time
 import snakeline
-from {ZOO} import pass_gate
+from tests.support.models.gates import pass_gate
 
 def slow(gate: str = ""):
     pass_gate(gate)

@@ -6,11 +6,15 @@ from collections import Counter
 
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.extensions import permessage_deflate as deflate
 from websockets.sync.client import connect
 from websockets.sync.server import serve
 
 from tests.support.running import until
 from tests.support.standin import pattern
+
+# Compression is still agreed on and framed. Searching random bytes for repeats would take seconds.
+STORED = {"compress_settings": {"level": 0}}
 
 
 def echo(socket):
@@ -35,14 +39,17 @@ def running(snakeline):
         urls = []
         for _ in range(3):
             options = {"max_size": None, "process_request": plain_routes}
+            options["extensions"] = [deflate.ServerPerMessageDeflateFactory(**STORED)]
             server = stack.enter_context(serve(echo, "127.0.0.1", 0, **options))
             threading.Thread(target=server.serve_forever, daemon=True).start()
             urls.append(f"127.0.0.1:{server.socket.getsockname()[1]}")
         running = snakeline("proxy", "--slots", 1, *urls)
         for url in urls:
             running.until_state(url, "ready")
+        options = {"max_size": None, "proxy": None}
+        options["extensions"] = [deflate.ClientPerMessageDeflateFactory(**STORED)]
         running.open = lambda path="/ws": stack.enter_context(
-            connect(f"ws://127.0.0.1:{running.port}{path}", max_size=None, proxy=None)
+            connect(f"ws://127.0.0.1:{running.port}{path}", **options)
         )
         yield running
 

@@ -4,7 +4,7 @@ from tests.support import models
 from tests.support.running import until
 
 MODEL = """
-from tests.support.models.zoo import pass_gate
+from tests.support.models.gates import pass_gate
 
 def endless(gate: str = ""):
     yield "first"

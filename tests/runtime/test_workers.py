@@ -118,7 +118,7 @@ def test_a_worker_that_hangs_says_where_and_is_replaced(serve_model, gate):
     running = serve_model("Reporter", "--work-timeout", "1s")
     assert running.http.post("/predict", json={"gate": gate().name}).status_code == 504
     assert running.http.post("/predict").status_code == 200
-    running.said(r'zoo.py", line \d+, in pass_gate')
+    running.said(r'gates.py", line \d+, in pass_gate')
     assert running.workers()["worker-0"]["restarts"] == 1
 
 

@@ -85,7 +85,7 @@ class GrpcStandIn(grpc.GenericRpcHandler):
             call.messages.append(message)
             gate = call.metadata.get("gate")
             # It computes on after a cancel, as a model does.
-            while gate and not self.gates[gate].wait(0.005) and not self._closed:
+            while gate and not self.gates[gate].wait(0.1) and not self._closed:
                 pass
             time.sleep(float(call.metadata.get("seconds", 0)))
             if not call.method.endswith("/Join"):

@@ -1,6 +1,5 @@
 """Check a scheduler's records against a slow recount."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from snakeline.core.blocks import EJECTED, ON_TRIAL, RESTING
@@ -59,21 +58,23 @@ def _policy_violations(scheduler: FullScheduler, workers: list[Worker]) -> Itera
 
 
 def _worker_violations(scheduler: FullScheduler, worker: Worker) -> Iterator[str]:
-    claimed = Counter(worker.elsewhere)
+    claimed = dict(worker.elsewhere)
     # The leases of a batch have one claim between them.
     claims = {lease.batch or lease: lease.ticket.need.claims for lease in worker.leases}
     for claim in claims.values():
-        claimed.update(dict(claim))
-    for batch, live in Counter(lease.batch for lease in worker.leases).items():
-        if batch and batch.live != live:
+        for resource, amount in claim:
+            claimed[resource] = claimed.get(resource, 0) + amount
+    batches = [lease.batch for lease in worker.leases if lease.batch]
+    for batch in set(batches):
+        if batch.live != batches.count(batch):
             yield f"{worker.name} miscounts a batch"
     for lease in worker.leases:
         if not lease.live or lease.ticket.lease is not lease:
             yield f"{worker.name} holds a lease that has ended"
         if lease.timed_out and lease not in scheduler.timers:
             yield f"{worker.name} has a slot set aside for ever"
-    if claimed != Counter(worker.used):
-        yield f"{worker.name} counts {worker.used}, but its leases claim {dict(claimed)}"
+    if _in_use(claimed) != _in_use(worker.used):
+        yield f"{worker.name} counts {worker.used}, but its leases claim {claimed}"
     is_spare = scheduler.ejection.is_rested(worker) and not scheduler.queue.length
     if worker.blocks & RESTING and not (
         is_spare or (scheduler.ejection, worker) in scheduler.timers
@@ -81,6 +82,10 @@ def _worker_violations(scheduler: FullScheduler, worker: Worker) -> Iterator[str
         yield f"{worker.name} rests for ever"
     if worker.blocks & ON_TRIAL and not any(lease.choice == "trial" for lease in worker.leases):
         yield f"{worker.name} awaits a trial that has ended"
+
+
+def _in_use(amounts: dict[str, int]) -> dict[str, int]:
+    return {resource: amount for resource, amount in amounts.items() if amount}
 
 
 def _subqueue_violations(
@@ -100,7 +105,7 @@ def _subqueue_violations(
     if subqueue.best() is not min(free, key=lambda w: w.standing, default=None):
         yield f"the next worker for {need} is not the one with the best standing"
     in_line = [ticket for _, ticket in subqueue.order.forecast(len(subqueue.tickets) + 1, 0)]
-    if Counter(in_line) != Counter(list(subqueue.tickets)):
+    if sorted(map(id, in_line)) != sorted(map(id, subqueue.tickets)):
         yield f"the line for {need} has other tickets than its sub-queue"
     elif in_line and rank(subqueue.order.first())[:2] != min(map(rank, in_line))[:2]:
         yield f"the first ticket for {need} is not of the share whose turn it is"

@@ -28,7 +28,7 @@ def until(condition, timeout=30, every=0.005):
     while not (found := condition()):
         waited = time.monotonic() - began
         assert waited < timeout, "the awaited condition never came true"
-        time.sleep(max(every, min(waited / 10, 0.05)))  # Asking costs CPU that other tests need.
+        time.sleep(max(every, min(waited / 10, 0.1)))  # Asking costs CPU that other tests need.
     return found
 
 

@@ -206,9 +206,9 @@ class StandIn:
         call.sock.sendall(b"0\r\n\r\n")
         return True
 
-    def _pass(self, gate, unless=lambda: False):
-        while not self.gates[gate].wait(0.005):
-            if self._closed.is_set() or unless():
+    def _pass(self, gate, unless=None):
+        while not self.gates[gate].wait(0.005 if unless else 0.1):  # An opening is heard at once.
+            if self._closed.is_set() or (unless and unless()):
                 return False
         return True
 

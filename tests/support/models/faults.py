@@ -8,7 +8,7 @@ import numpy as np
 import pydantic
 
 import snakeline
-from tests.support.models.zoo import pass_gate
+from tests.support.models.gates import pass_gate
 
 SIZE = 6 * 2**20  # More than a socket takes at once.
 

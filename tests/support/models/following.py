@@ -6,7 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import snakeline
-from tests.support.models.zoo import pass_gate
+from tests.support.models.gates import pass_gate
 
 inner = snakeline.connect(pool="inner")
 

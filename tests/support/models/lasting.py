@@ -5,7 +5,7 @@ import itertools
 from pathlib import Path
 
 import snakeline
-from tests.support.models.zoo import pass_gate
+from tests.support.models.gates import pass_gate
 
 MEBIBYTE = 2**20
 

@@ -18,14 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 import snakeline
 from snakeline import context
-
-
-def pass_gate(name):
-    """Say that the call has come, and wait until the test opens the gate."""
-    if name:
-        Path(f"{name}.reached").touch()
-        while not Path(name).exists():
-            time.sleep(0.005)
+from tests.support.models.gates import pass_gate
 
 
 class Box(BaseModel):
