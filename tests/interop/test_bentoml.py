@@ -77,12 +77,19 @@ def test_a_dependency_gets_its_own_workers_and_queue(serve, services):
     assert not any(map(psutil.pid_exists, inner))
 
 
-def test_a_service_is_found_behind_a_module_that_does_not_mention_bentoml(
-    snakeline, services, bentoml_env
+def test_a_service_behind_a_module_that_does_not_mention_bentoml_serves_bentomls_own_client(
+    snakeline, services, bentoml_env, monkeypatch
 ):
     (services / "front.py").write_text("from kinds import Hooks\n")
     running = snakeline("serve", "front:Hooks", cwd=services, env=bentoml_env)
     assert {running.http.post("/who", json={}).json()["index"] for _ in range(2)} == {1, 2}
+
+    for name, value in bentoml_env.items():
+        monkeypatch.setenv(name, value)
+    import bentoml
+
+    with bentoml.SyncHTTPClient(running.url) as client:
+        assert {client.who()["index"] for _ in range(2)} == {1, 2}
 
 
 def test_a_plain_function_is_served_from_a_module_that_mentions_bentoml(
@@ -91,15 +98,6 @@ def test_a_plain_function_is_served_from_a_module_that_mentions_bentoml(
     (services / "ported.py").write_text("# Once a bentoml service.\ndouble = lambda x: 2 * x\n")
     running = snakeline("serve", "ported:double", cwd=services, env=bentoml_env)
     assert running.http.post("/predict", json={"x": 2}).json() == 4
-
-
-def test_bentomls_own_client(serve, bentoml_env, monkeypatch):
-    for name, value in bentoml_env.items():
-        monkeypatch.setenv(name, value)
-    import bentoml
-
-    with bentoml.SyncHTTPClient(serve("Hooks").url) as client:
-        assert {client.who()["index"] for _ in range(2)} == {1, 2}
 
 
 @pytest.mark.parametrize(

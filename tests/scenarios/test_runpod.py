@@ -5,15 +5,20 @@ from collections import Counter
 
 import pytest
 
+from snakeline.workers.launch import free_port
 from tests.support import runpod_sdk as sdk
 from tests.support.running import until
 
 
 @pytest.mark.parametrize("version", sdk.VERSIONS)
 def test_workers_started_from_one_directory_share_the_jobs(with_jobs, tmp_path, version):
-    command = ("--pull", "-n", 3, "--", sdk.PYTHON, "handler.py")
-    jobs = with_jobs("run", *command, cwd=sdk.EXAMPLE, env=sdk.env_of(version, tmp_path))
-    printed = sdk.run_client(jobs.running, [sdk.EXAMPLE / "client.py"], version, tmp_path)
+    address = f"127.0.0.1:{free_port()}"
+    command = ("--listen", address, "--pull", "-n", 3, "--", sdk.PYTHON, "handler.py")
+    with sdk.loaded_client(
+        f"http://{address}", sdk.EXAMPLE / "client.py", version, tmp_path
+    ) as run:
+        jobs = with_jobs("run", *command, cwd=sdk.EXAMPLE, env=sdk.env_of(version, tmp_path))
+        printed = run()
     assert printed.splitlines() == [f"worker-{index}: 3 jobs" for index in range(3)]
     assert jobs.counts()["retried"] == 0
 
@@ -25,6 +30,7 @@ def test_a_blocking_handler_that_claims_twenty_hoards_nothing(with_jobs, tmp_pat
     assert list(Counter(jobs.until(job)["output"] for job in ids).values()) == [3, 3, 3]
 
 
+@pytest.mark.forks  # Two idle workers of this SDK spin for as long as the status command takes.
 def test_workers_that_share_a_directory_are_diagnosed(with_jobs, tmp_path):
     jobs = with_jobs("proxy", "--pull", "--health-interval", "1s")
     # The first is long, so that the other workers start while it runs.

@@ -17,6 +17,8 @@ PROGRAMS = ROOT / ".kubernetes" / "bin"
 CHART = ROOT / "deploy" / "helm" / "snakeline"
 PODS = [f"10.244.0.{host}" for host in range(11, 17)]
 SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
+# Go's collector and its idle threads would else take a third of these programs' time.
+THRIFTY_GO = {"GOGC": "400", "GOMAXPROCS": "1"}
 
 
 class Cluster:
@@ -104,7 +106,7 @@ class Cluster:
         return {"KUBECONFIG": str(path)}
 
     def run(self, program, *arguments, **options):
-        env = os.environ | self.env_for("admin") | {"HOME": str(self._directory)}
+        env = os.environ | THRIFTY_GO | self.env_for("admin") | {"HOME": str(self._directory)}
         command = [PROGRAMS / program, *map(str, arguments)]
         return subprocess.run(command, env=env, capture_output=True, text=True, **options)
 
@@ -133,6 +135,7 @@ class Cluster:
         return subprocess.Popen(
             [PROGRAMS / program, *arguments],
             cwd=self._directory,
+            env=os.environ | THRIFTY_GO,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )

@@ -23,9 +23,36 @@ def env_of(version, home):
     return {"PYTHONPATH": "" if version == "current" else str(older), "HOME": str(home)}
 
 
+def _clients_env(url, version, home):
+    return clean_env(env_of(version, home) | {"RUNPOD_ENDPOINT_BASE_URL": f"{url}/jobs"})
+
+
 def run_client(running, arguments, version, home):
-    env = env_of(version, home) | {"RUNPOD_ENDPOINT_BASE_URL": f"{running.url}/jobs"}
-    return subprocess.check_output([PYTHON, *arguments], env=clean_env(env), text=True, timeout=100)
+    env = _clients_env(running.url, version, home)
+    return subprocess.check_output([PYTHON, *arguments], env=env, text=True, timeout=100)
+
+
+@contextmanager
+def loaded_client(url, script, version, home):
+    """Imports the SDK, and yields a function that runs the script and returns what it printed.
+
+    An older SDK's idle worker spins, and so would take a core while the client was loading.
+    """
+    code = f"import runpod, runpy; input('\\n'); runpy.run_path({str(script)!r})"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    env = _clients_env(url, version, home)
+    with subprocess.Popen([PYTHON, "-c", code], env=env, **pipes) as client:
+
+        def run():
+            printed, _ = client.communicate("\n", timeout=100)
+            assert client.returncode == 0
+            return printed
+
+        try:
+            assert client.stdout.readline() == "\n"
+            yield run
+        finally:
+            client.kill()
 
 
 @contextmanager
