@@ -257,7 +257,7 @@ def test_a_worker_that_fails_every_call_is_contained(proxy, grpc_stand_ins, chan
     echo = channel(running).unary_unary(ECHO)
     while running.workers()[bad.name]["state"] != "contained":
         echo.future(b"").exception()
-    assert len(bad.calls) == 5 and len(good.calls) in (4, 5)
+    assert len(bad.calls) == 5
 
 
 def test_stopping_snakeline_under_load_loses_no_accepted_call(

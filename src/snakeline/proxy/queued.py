@@ -40,6 +40,8 @@ class QueuedRequest(Relay):
         self._ticket, ticket.owner = ticket, self
         ticket.repeatable = repeatable and ticket.parent is None
         self._caller = b"" if reply.caller is None else reply.caller.address
+        # A gRPC call's messages are gone by the time that it ends.
+        self._fingerprint = 0 if reply.request.messages is None else fingerprint_of(reply.request)
         self._streaming = False
         self._result: Result | None = None
         self._lease: Lease | None = None
@@ -241,7 +243,8 @@ class QueuedRequest(Relay):
         if lease is not None:
             self._result, dispatcher = result, self._destination.dispatcher
             if result is not OK or dispatcher.scheduler.failures.wants_input(lease):
-                lease.fingerprint, lease.caller = fingerprint_of(self.reply.request), self._caller
+                lease.fingerprint = self._fingerprint or fingerprint_of(self.reply.request)
+                lease.caller = self._caller
             dispatcher.finish(lease, result)
 
     def _clean_up(self) -> None:

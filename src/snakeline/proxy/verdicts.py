@@ -41,7 +41,8 @@ def is_a_stream(response: Response) -> bool:
 
 def fingerprint_of(request: Request) -> int:
     """Only the ends of a large body are read. That is enough to know a request that comes again."""
-    content = request.body if request.messages is None else request.messages.first_sent
+    messages = request.messages
+    content = request.body if messages is None else next(iter(messages.waiting), None)
     if content is None:
         return hash((request.method, request.target))
     return hash((request.target, content.size, content.ends()))

@@ -35,11 +35,6 @@ class Messages:
         waiting = self.waiting
         return len(waiting) >= MOST_WAITING or sum(m.size for m in waiting) >= MOST_BYTES_WAITING
 
-    @property
-    def first_sent(self) -> Spool | None:
-        """The earliest that is still kept."""
-        return self._kept[0] if self._kept else None
-
     def put(self, message: Spool) -> None:
         if self.closed:
             message.clear()

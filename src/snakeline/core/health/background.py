@@ -10,7 +10,7 @@ LEAST_RATE: Final = 0.06
 MEMORY: Final = 64
 MOST_WORKS: Final = 1024
 LONGEST_RUN_COUNTED: Final = 8
-MOST_BURSTY: Final = 0.6
+MOST_BURSTY: Final = 0.5
 
 
 class Background:
@@ -24,10 +24,10 @@ class Background:
     def false_alarms(self, symptom: str) -> int:
         return self._runs.get(symptom, 0)
 
-    def surprise(self, strike: Strike, follows_another: bool) -> float:
+    def surprise(self, strike: Strike, may_be_in_a_burst: bool) -> float:
         """The log of the odds against such a failure on a healthy worker."""
         rate = max(self.rates.get(strike.work, {}).get(strike.symptom, 0.0), LEAST_RATE)
-        if follows_another:
+        if may_be_in_a_burst:
             failures = self._failures.get(strike.symptom, 0)
             in_bursts = (failures - self.false_alarms(strike.symptom)) / (failures + 8)
             rate = max(rate, min(in_bursts, MOST_BURSTY))

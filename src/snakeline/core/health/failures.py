@@ -76,7 +76,8 @@ class Failures(Plugin):
                 self._eject_if_proven(other, now)
 
     def _acquit(self, worker: Worker, case: Case, now: float) -> None:
-        if case.run and not worker.is_ejected:
+        # A run that the peers' answers had half proved was more likely a short sickness.
+        if case.run and not worker.is_ejected and case.evidence() < proof_needed(0) / 2:
             self._background.note_run(case.strikes[-case.run :])
         case.note_success()
         self._doubted.pop(worker, None)
@@ -98,9 +99,9 @@ class Failures(Plugin):
         case = self._cases.get(worker) or self._cases.setdefault(worker, Case())
         is_excused = any(suspect.is_to_blame for suspect in strike.suspects)
         is_telling = not is_excused and self._is_telling(lease, strike, case, is_a_fault)
-        case.add(
-            strike, self._background.surprise(strike, case.surprise > 0) if is_telling else 0.0
-        )
+        may_be_bad = not (lease.was_shed or self._inputs.is_known_good(lease))
+        surprise = self._background.surprise(strike, may_be_bad and case.surprise > 0)
+        case.add(strike, surprise if is_telling else 0.0)
 
         if is_excused:
             for other in [suspect.worker for suspect in strike.suspects if suspect.is_to_blame]:
