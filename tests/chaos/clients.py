@@ -17,7 +17,15 @@ from tests.chaos.web import ask
 from tests.support.grpc_standin import open_channel
 from tests.support.running import until
 
-KINDS = ["http"] * 3 + ["grpc"] * 2 + ["model"] * 2 + ["job"]
+KINDS = ["http"] * 3 + ["grpc"] * 2 + ["model"] * 2 + ["chat"] * 4 + ["job"]
+PATHS = {
+    "http": "/work",
+    "model": "/v2/models/{}/infer",
+    "chat": "/v1/chat/completions",
+    "slow": "/slow",
+}
+CALLS_IN_TURN = 45
+PAUSE_AFTER_FAILURE = 0.1
 TIME_TO_FINISH_JOBS = 90
 TIMEOUT = 120  # It outlasts the queue's timeout.
 _QUICK_RECONNECTS = [("grpc.max_reconnect_backoff_ms", 200), ("grpc.enable_retries", 0)]
@@ -72,6 +80,26 @@ class Clients:
         calls = [self._threads.submit(self._call, "http", at, 0, "alone") for at in dispatchers]
         wait(calls, self._patience)
 
+    def call_in_turn(self, at):
+        """Make so many quick calls that a sick worker would get more than its due."""
+        for _ in range(CALLS_IN_TURN):
+            self._call("http", at, 0, "turn")
+
+    def send_poison(self, pool, seconds):
+        """Through the first dispatcher comes one input again and again, and else ever new ones."""
+        kind = next(kind for kind in PATHS if rules.POOLS[kind] == pool)
+        burst, end = next(self._numbers), time.monotonic() + seconds
+
+        def insist(at):
+            model = rules.MODELS[(burst + at) % len(rules.MODELS)]
+            while time.monotonic() < end:
+                self._call(
+                    kind, at, 0, "poison", model, poison=next(self._numbers) if at else burst
+                )
+                time.sleep(0.05)
+
+        list(self._threads.map(insist, range(len(self._ports))))
+
     def fill_every_slot(self, kind, at, label, count):
         """Each call runs until all have begun, so a slot that has leaked shows."""
         arguments = kind, at, self._patience, label
@@ -86,20 +114,25 @@ class Clients:
                 time.sleep(0.2)
 
         calls = [self._threads.submit(insist, "model", model) for model in rules.MODELS]
-        wait([*calls, self._threads.submit(insist, "grpc")])
+        wait([*calls, *(self._threads.submit(insist, kind) for kind in ("grpc", "chat"))])
 
     def _loop(self, kind, at, chance):
         while not self._done.is_set():
-            seconds = rules.SLOW_WORK if kind == "slow" else chance.choice(rules.WORK_TIMES)
+            times = {"slow": [rules.SLOW_WORK], "chat": rules.CHAT_TIMES}
+            seconds = chance.choice(times.get(kind, rules.WORK_TIMES))
             if kind == "job":
                 self._submit(at, chance.choice(("calls", "pulled")), seconds / 2)
                 self._done.wait(chance.expovariate(3))
             elif not self._call(kind, at, seconds, kind, chance.choice(rules.MODELS)):
-                self._done.wait(0.2)
+                self._done.wait(PAUSE_AFTER_FAILURE)
 
     def _call(self, kind, at, seconds, label, model=None, **more):
         id_, sent = f"{label}-{next(self._numbers)}", time.monotonic()
-        body = {"id": id_, "seconds": seconds, **more}
+        # Poison has its id only in a header, so that a caller's next try has the same body.
+        body = more if "poison" in more else {"id": id_, "seconds": seconds, **more}
+        if kind == "chat":
+            messages = [{"role": "user", "content": json.dumps(body)}]
+            body = body | {"model": "chat", "messages": messages, "stream": True}
         try:
             if kind == "grpc":
                 method = self._channels[at].unary_unary("/test.Chaos/Work")
@@ -107,8 +140,8 @@ class Clients:
                 reply = method(json.dumps(body).encode(), timeout=TIMEOUT, wait_for_ready=True)
                 answer = json.loads(reply)
             else:
-                path = {"model": f"/v2/models/{model}/infer", "slow": "/slow"}.get(kind, "/work")
-                _, answer = ask(self._ports[at], path, body, timeout=TIMEOUT)
+                path = PATHS[kind].format(model)
+                _, answer = ask(self._ports[at], path, body, TIMEOUT, {"X-Request-Id": id_})
         except (OSError, grpc.RpcError) as error:
             answer = " ".join(repr(error).split())[:200]
         if is_served := answer == {"id": id_}:

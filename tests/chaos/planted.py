@@ -8,7 +8,9 @@ import itertools
 import sys
 
 from snakeline.cli import main
+from snakeline.core.blocks import EJECTED, ON_TRIAL, RESTING
 from snakeline.core.reasons import UNSENT
+from snakeline.core.scheduler import Scheduler
 from snakeline.group.ledger import SharedLedger
 from snakeline.group.usage import Usage
 from snakeline.jobs.job import Status
@@ -64,6 +66,11 @@ def break_the_last_calls():
     WorkerConnection.data_received = receive
 
 
+def keep_sick_workers():
+    real, ignored = Scheduler.set_block, EJECTED | ON_TRIAL | RESTING
+    Scheduler.set_block = lambda core, worker, bits, *a: real(core, worker, bits & ~ignored, *a)
+
+
 # By the promise that each breaks.
 PLANTS = {
     "caps": ignore_the_others,
@@ -72,6 +79,7 @@ PLANTS = {
     "slots": leak_a_slot,
     "shares": wait_for_the_store,
     "failures": blame_loads_on_a_lost_worker,
+    "containment": keep_sick_workers,
     "progress": break_the_last_calls,
 }
 

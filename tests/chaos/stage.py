@@ -3,7 +3,8 @@
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack, closing, suppress
+import time
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from snakeline.workers.launch import free_port
@@ -18,7 +19,8 @@ SETTINGS = """
 access_log = "json"
 drain_timeout = "5s"
 queue_timeout = "100s"
-health_interval = "500ms"
+job_result_ttl = "1d"
+health_interval = "1s"
 
 [pools.calls]
 proxy = {calls}
@@ -33,6 +35,11 @@ proxy = {models}
 route = "/v2"
 slots = {slots}
 models_per_worker = {models_per_worker}
+
+[pools.chats]
+proxy = {chats}
+route = "/v1"
+slots = {slots}
 
 [pools.slow]
 proxy = {slow}
@@ -101,19 +108,53 @@ class Stage(ExitStack):
             command += ["--state", f"redis://127.0.0.1:{link.port}"]
             self.processes[name] = self._keep(Process(directory, name, command))
 
+    @contextmanager
+    def suffering(self, target, way):
+        process = self.processes[target]
+        if way in ("cut", "stall"):
+            for link in self.links[target]:
+                getattr(link, way)()
+            yield
+            for link in self.links[target]:
+                link.mend()
+        elif way in ("kill", "stop", "pause"):
+            getattr(process, way)()
+            yield
+            (process.resume if way == "pause" else process.start)()
+        else:
+            (sign := self.directory / f"{target}.sickness").symlink_to(way)  # It appears whole.
+            yield
+            sign.unlink()
+
     def until_whole(self):
-        """For pacing only. No verdict rests on what snakeline says of itself."""
+        """For pacing only. No verdict rests on what snakeline says of itself.
+
+        A worker may still be contained, so that the next faults meet that too.
+        """
         until(lambda: all(map(self._sees_all, self._admins)), timeout=60, every=0.2)
+
+    def until_healed(self):
+        """For pacing too. If a worker is never let back, the checker finds its slots unused."""
+        give_up = time.monotonic() + rules.PATIENCE
+        until(
+            lambda: all(map(self._trusts_all, self._admins)) or time.monotonic() > give_up, 60, 0.2
+        )
+
+    def _trusts_all(self, admin):
+        pools = [p for p in ask(admin, "/status")[1]["pools"] if p["name"] in ("calls", "chats")]
+        states = {(worker["state"], worker["slots"]) for p in pools for worker in p["workers"]}
+        return states == {("ready", rules.SLOTS)}
 
     def _sees_all(self, admin):
         with suppress(OSError):
             _, status = ask(admin, "/status", timeout=5)
-            group, listed = status["group"], status["pools"][:2]
-            states = [worker["state"] for pool in listed for worker in pool["workers"]]
-            return (group["state"], len(group["members"])) == (
-                "joined",
-                rules.DISPATCHERS,
-            ) and states == ["ready"] * (rules.WORKERS["calls"] + rules.WORKERS["models"])
+            group = status["group"]
+            return (group["state"], len(group["members"])) == ("joined", rules.DISPATCHERS) and all(
+                sum(worker["state"] in ("ready", "contained") for worker in pool["workers"])
+                == rules.WORKERS[pool["name"]]
+                for pool in status["pools"]
+                if pool["name"] != "pulled"
+            )
 
     def _start_workers(self, pool):
         addresses = []

@@ -24,9 +24,13 @@ def broken(tmp_path):
     return judge
 
 
-def start(id_, at):
-    about = {"worker": "calls-0", "pid": 1, "resource": "calls"}
+def start(id_, at, worker="calls-0"):
+    about = {"worker": worker, "pid": 1, "resource": "calls"}
     return {"event": "start", "id": id_, "at": at, **about}
+
+
+def sick_answer(id_, at, worker, way):
+    return {"event": "failure", "id": id_, "at": at, "worker": worker, "way": way}
 
 
 def failure(sent, at, **more):
@@ -75,3 +79,67 @@ def test_a_model_may_be_refused_only_in_the_pause_after_a_broken_load(
 def test_work_may_outlast_its_window_but_not_begin_after_it(broken, starts, is_a_fault):
     work = [start(f"call-{number}", at) for number, at in enumerate(starts)]
     assert broken("caps", {"store": "kill"}, work) == is_a_fault
+
+
+@pytest.mark.parametrize(
+    ("work", "answer", "is_a_fault"),
+    [
+        ([sick_answer("call", 10.5, "calls-0", "429")], "calls-0 failed", False),
+        ([sick_answer("call", 10.5, "calls-0", "429")], "502", True),
+        ([sick_answer("another", 10.5, "calls-0", "429")], "calls-0 failed", True),
+        ([start("call", 10.5)], "502", True),
+    ],
+)
+def test_a_sickness_excuses_only_the_errors_that_the_worker_gave(broken, work, answer, is_a_fault):
+    told = [failure(10.4, 10.6, answer=answer)]
+    assert broken("failures", {"calls-0": "429"}, work, told) == is_a_fault
+
+
+@pytest.mark.parametrize(
+    ("id_", "first", "way", "second", "is_a_fault"),
+    [
+        ("chat", "chats-0", "429", "chats-1", False),
+        ("chat", "chats-0", "503", "chats-1", False),
+        ("chat", "chats-0", "429", "chats-0", True),
+        ("chat", "chats-0", "500", "chats-1", True),
+        ("chat", "chats-0", "error event", "chats-1", True),
+        ("http", "calls-0", "429", "calls-1", True),
+        ("job", "calls-0", "429", "calls-0", False),
+        ("job", "calls-0", "500", "calls-1", True),
+    ],
+)
+def test_only_a_refused_chat_or_job_may_be_sent_again(broken, id_, first, way, second, is_a_fault):
+    work = [sick_answer(id_, 10.5, first, way), start(id_, 10.6, second)]
+    assert broken("once", {first: way, "models-0": "kill"}, work) == is_a_fault
+
+
+@pytest.mark.parametrize(
+    ("way", "status", "is_a_fault"),
+    [("500", "FAILED", False), ("429", "FAILED", True), ("500", "IN_QUEUE", True)],
+)
+def test_a_job_may_fail_only_by_its_workers_error(broken, way, status, is_a_fault):
+    report = {"event": "report", "id": "job", "at": 30, "status": status, "output": None}
+    told = [{"event": "acknowledged", "id": "job", "at": 10}, report]
+    work = [sick_answer("job", 10.5, "calls-0", way)]
+    assert broken("jobs", {"calls-0": way}, work, told) == is_a_fault
+
+
+@pytest.mark.parametrize(
+    ("count", "peer_starts", "others", "is_a_fault"),
+    [
+        (8, [10.1, 10.9], {}, False),
+        (9, [10.1, 10.9], {}, True),
+        (9, [10.1], {}, False),
+        (9, [10.1, 10.9], {"dispatcher-0": "kill"}, False),
+        (9, [10.1, 10.9], {"dispatcher-0": "pause", "store": "kill"}, True),
+    ],
+)
+def test_a_sick_worker_gets_few_requests_while_a_peer_serves(
+    broken, count, peer_starts, others, is_a_fault
+):
+    work = [sick_answer(f"lost-{number}", 10.5, "calls-0", "404") for number in range(count)]
+    told = [failure(10.5, 10.5, id=each["id"]) for each in work]
+    for at in peer_starts:
+        work += [began := start(f"good-{at}", at, "calls-1"), began | {"event": "end"}]
+        told.append(failure(at, at, id=began["id"], event="served"))
+    assert broken("containment", {"calls-0": "404"} | others, work, told) == is_a_fault

@@ -5,14 +5,15 @@ import json
 from contextlib import closing
 
 
-def ask(port, path, body=None, timeout=30, token=None):
-    """Return the status and the JSON. Raises OSError."""
-    headers = {"Content-Type": "application/json"} | ({"Authorization": token} if token else {})
+def ask(port, path, body=None, timeout=30, headers=()):
+    """Return the status, and the JSON of the body or of its first event. Raises OSError."""
+    headers = {"Content-Type": "application/json", **dict(headers)}
     with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=timeout)) as connection:
         try:
             method = "GET" if body is None else "POST"
             connection.request(method, path, None if body is None else json.dumps(body), headers)
             response = connection.getresponse()
-            return response.status, json.loads(response.read() or "null")
+            text = response.read().removeprefix(b"data: ").partition(b"\n\n")[0]
+            return response.status, json.loads(text or "null")
         except http.client.HTTPException as error:
             raise OSError(repr(error)) from None

@@ -23,7 +23,8 @@ class Window(NamedTuple):
 def windows(round_):
     """`at` is when all were together again."""
     faults = {kind_of(fault): fault for fault in round_["faults"]}
-    store, dispatcher, worker = (faults.get(kind) for kind in ("store", "dispatcher", "worker"))
+    store, dispatcher = faults.get("store"), faults.get("dispatcher")
+    workers = [fault for fault in round_["faults"] if kind_of(fault) == "worker"]
     apart = {"calls": SHARE, "loads": 1, "holds": rules.MODELS_PER_WORKER}
     whole = round_["at"]
 
@@ -41,15 +42,16 @@ def windows(round_):
         if store["way"] == "pause" and SILENCE <= ended - began <= 2 * SILENCE + 0.5:
             some = {name: 2 * amount for name, amount in apart.items()}
             yield Window("cut off alone", ended, ended + TIME_TO_JOIN, "", some)
-        if worker and worker["target"].startswith("models"):  # Some have no share of the rest.
+        # With one of these out of service, some dispatchers have no share of the rest.
+        if any(worker["target"].startswith("models") for worker in workers):
             yield Window("a borrowed slot", began, whole, "models", {"loads": 2, "holds": 2})
 
-    if worker and worker["way"] in ("pause", "stall") and (store or dispatcher):
-        late = {"calls": rules.SLOTS, "loads": 1, "holds": 1}
-        yield Window("work longer than any before", worker["began"], whole, worker["target"], late)
-    if worker and worker["way"] == "cut":
-        began, broken = worker["began"], {"calls": rules.SLOTS, "loads": 1, "holds": 1}
-        yield Window("a broken connection", began, began, worker["target"], broken)
+    for worker in workers:
+        began, held = worker["began"], {"calls": rules.SLOTS, "loads": 1, "holds": 1}
+        if worker["way"] in ("pause", "stall", "hang") and (store or dispatcher):
+            yield Window("work longer than any before", began, whole, worker["target"], held)
+        if worker["way"] == "cut":
+            yield Window("a broken connection", began, began, worker["target"], held)
 
 
 def kind_of(fault):

@@ -1,6 +1,7 @@
 """A worker that records all that it does: python -m tests.chaos.worker DIRECTORY NAME PORT...
 
-It computes on when its caller has gone, as a model does.
+It computes on when its caller has gone, as a model does. It is sick while the directory has a link
+NAME.sickness, which points to the name of the sickness. Its health route never shows that.
 """
 
 import json
@@ -16,7 +17,7 @@ from tests.chaos.records import Record
 from tests.chaos.rules import LOAD_TIME, MODELS, PULL_TOKEN
 from tests.chaos.web import ask
 from tests.support.repository import RepositoryStandIn, _reply
-from tests.support.standin import PROBE_AGENT, Gates, StandIn
+from tests.support.standin import PROBE_AGENT, Gates, StandIn, chunk
 
 NAME = sys.argv[2]
 DIRECTORY = Path(sys.argv[1])
@@ -31,9 +32,23 @@ def recorded(resource, id_, **more):
     record.write("end", **about)
 
 
-def work(text):
-    asked = json.loads(text)
+class Failure(Exception):
+    """Its argument is the sickness, or the status for poison."""
+
+
+def sickness():
+    with suppress(FileNotFoundError):
+        return str((DIRECTORY / f"{NAME}.sickness").readlink())
+
+
+def work(text, id_=None):
+    asked = {"id": id_} | json.loads(text)
+    if (way := "500" if "poison" in asked else sickness()) not in (None, "hang"):
+        record.write("failure", worker=NAME, id=asked["id"], way=way)
+        raise Failure(way)
     with recorded("calls", asked["id"]):
+        while sickness() == "hang":
+            time.sleep(0.1)
         if "meet" in asked:
             meet(asked["id"], asked["meet"], asked["seconds"])
         else:
@@ -50,17 +65,43 @@ def meet(id_, count, patience):
         time.sleep(0.02)
 
 
+def answer(call, send=_reply):
+    try:
+        return send(call, 200, work(call.body, call.header("X-Request-Id")))
+    except Failure as failure:
+        way, error = str(failure), {"error": {"message": f"{NAME} failed", "code": 500}}
+        return stream(call, 200, error) if way == "error event" else _reply(call, int(way), error)
+
+
+def stream(call, status, document):
+    call.sock.sendall(
+        b"HTTP/1.1 %d OK\r\nContent-Type: text/event-stream\r\n" % status
+        + b"Transfer-Encoding: chunked\r\n\r\n"
+        + chunk(b"data: %b\n\n" % json.dumps(document).encode())
+        + chunk(b"data: [DONE]\n\n")
+        + chunk(b"")
+    )
+    return True
+
+
 class Http(StandIn):
     def _answer(self, call):
         is_probe = call.header("User-Agent") == PROBE_AGENT
-        return super()._answer(call) if is_probe else _reply(call, 200, work(call.body))
+        return super()._answer(call) if is_probe else answer(call)
+
+
+class Vllm(StandIn):
+    def _answer(self, call):
+        if call.target == "/v1/models":
+            return _reply(call, 200, {"data": [{"id": "chat", "owned_by": "vllm"}]})
+        return answer(call, stream) if call.method == "POST" else super()._answer(call)
 
 
 class Repository(RepositoryStandIn):
     def _answer(self, call):
         name = call.target.removeprefix("/v2/models/").removesuffix("/infer")
         if self.states.get(name) == "READY":
-            return _reply(call, 200, work(call.body))
+            return answer(call)
         return super()._answer(call)
 
     def _load(self, call, name):
@@ -72,22 +113,29 @@ class Repository(RepositoryStandIn):
 
 
 def serve_grpc(port):
+    from grpc import StatusCode
+
     from tests.support.grpc_standin import GrpcStandIn
+
+    codes = {"429": "RESOURCE_EXHAUSTED", "500": "INTERNAL", "404": "NOT_FOUND"}
 
     class Grpc(GrpcStandIn):
         def _work(self, call, messages, context):
-            yield json.dumps(work(next(messages))).encode()
+            try:
+                yield json.dumps(work(next(messages))).encode()
+            except Failure as failure:
+                context.abort(StatusCode[codes[str(failure)]], f"{NAME} failed")
 
     return Grpc(Gates(), port)
 
 
 def pull(ports):
     """As RunPod's SDK does, from behind a balancer that picks any dispatcher."""
-    holding = []
+    holding, key = [], {"Authorization": PULL_TOKEN}
 
     def call(route, body=None, timeout=30):
         with suppress(OSError):
-            return ask(random.choice(ports), f"/jobs/pulled/{route}", body, timeout, PULL_TOKEN)
+            return ask(random.choice(ports), f"/jobs/pulled/{route}", body, timeout, key)
         time.sleep(0.05)
         return None, None
 
@@ -113,6 +161,8 @@ if NAME.startswith("pulled"):
     pull(ports)
 elif NAME.startswith("models"):
     Repository(Gates(), set(MODELS), address=("127.0.0.1", ports[0]))
+elif NAME.startswith("chats"):
+    Vllm(address=("127.0.0.1", ports[0]))
 else:
     grpc_servers = [serve_grpc(port) for port in ports[1:]]
     Http(address=("127.0.0.1", ports[0]))
