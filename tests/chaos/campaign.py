@@ -4,6 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
+from itertools import chain
 
 from tests.chaos import plan, rules
 from tests.chaos.clients import Clients
@@ -18,23 +19,16 @@ def run(directory, count, seed, plants=(), tell=lambda _: None, patience=rules.P
     with Stage() as stage, closing(Record(directory, "faults")) as record:
         stage.set_up(directory, plants)
         stage.until_whole()
-        with closing(Clients(directory, stage.ports, seed, count > 0, patience)) as clients:
+        with closing(Clients(directory, stage.ports, patience)) as clients:
+            if not count:  # With no other calls, a sick worker's share does not depend on timing.
+                _play(plan.BARE_SICKNESS, stage, clients, record)
+            clients.start(seed, has_slow_work=count > 0)
             # A lost dispatcher's slots are held for as long as such work has been seen to take.
             clients.until_served(http=30, slow=int(count > 0))
-            for lanes in plan.rounds(count, seed) if count else plan.BARE_ROUNDS:
-                time.sleep(CALM if count else 0)
-                faults = [fault for lane in lanes for fault in lane]
-                tell(", ".join(f"{f.way} {f.target} for {f.seconds}s" for f in faults))
-                targets = {fault.target for fault in faults}
-                spared = [
-                    at for at, name in enumerate(rules.DISPATCHER_NAMES) if name not in targets
-                ]
-                inflict = partial(_inflict, stage, clients, spared)
-                with ThreadPoolExecutor(len(lanes)) as threads:
-                    running = [threads.submit(list, map(inflict, lane)) for lane in lanes]
-                ended = [fault for lane in running for fault in lane.result()]
-                stage.until_whole()
-                record.write("round", faults=ended)
+            for lanes in plan.rounds(count, seed) if count else [plan.BARE_OUTAGE]:
+                time.sleep(CALM)
+                tell(", ".join(f"{f.way} {f.target} for {f.seconds}s" for f in chain(*lanes)))
+                _play(lanes, stage, clients, record)
             stage.until_healed()  # Trials need calls.
             clients.stop()
             clients.ask_after_jobs()
@@ -43,6 +37,16 @@ def run(directory, count, seed, plants=(), tell=lambda _: None, patience=rules.P
                     clients.fill_every_slot(kind, at, f"fill{kind}{at}", slots)
                 clients.call_for_everything(at)
             clients.fill_every_slot("slow", 0, "fillslow", rules.SLOTS)
+
+
+def _play(lanes, stage, clients, record):
+    targets = {fault.target for fault in chain(*lanes)}
+    spared = [at for at, name in enumerate(rules.DISPATCHER_NAMES) if name not in targets]
+    inflict = partial(_inflict, stage, clients, spared)
+    with ThreadPoolExecutor(len(lanes)) as threads:
+        ended = [*chain(*threads.map(lambda lane: [*map(inflict, lane)], lanes))]
+    stage.until_whole()
+    record.write("round", faults=ended)
 
 
 def _inflict(stage, clients, spared, fault):

@@ -32,18 +32,22 @@ _QUICK_RECONNECTS = [("grpc.max_reconnect_backoff_ms", 200), ("grpc.enable_retri
 
 
 class Clients:
-    def __init__(self, directory, ports, seed, slow_work, patience):
+    def __init__(self, directory, ports, patience):
         self._record, self._ports, self._patience = Record(directory, "clients"), ports, patience
         self._served = Counter()  # By kind.
         self._numbers, self._jobs, self._done = itertools.count(), [], threading.Event()
         self._channels = [open_channel(port, options=_QUICK_RECONNECTS) for port in ports]
         self._threads = ThreadPoolExecutor(100)
+        self._loops = []
+
+    def start(self, seed, has_slow_work):
+        self._served.clear()
         self._loops = [
             self._threads.submit(self._loop, kind, at, random.Random(f"{seed} {at} {number}"))
-            for at in range(len(ports))
+            for at in range(len(self._ports))
             for number, kind in enumerate(KINDS)
         ]
-        for at in [*range(len(ports))] * 2 * slow_work:
+        for at in [*range(len(self._ports))] * 2 * has_slow_work:
             self._threads.submit(self._loop, "slow", at, random.Random(seed))
 
     def until_served(self, **counts):

@@ -35,11 +35,9 @@ class Fault(NamedTuple):
     """It goes on after that, until calls have been answered in spite of it."""
 
 
-# The least that shows every planted fault.
-BARE_ROUNDS = [
-    [[Fault("calls-0", "500", 0, 0, is_awaited=True)]],
-    [[Fault("store", "kill", 0, 0, is_awaited=True)]],
-]
+# These two are enough to show every planted fault.
+BARE_SICKNESS = [[Fault("calls-0", "500", 0, 0, is_awaited=True)]]
+BARE_OUTAGE = [[Fault("store", "kill", 0, 0, is_awaited=True)]]
 
 
 def rounds(count, seed):
