@@ -29,6 +29,7 @@ def run(directory, count, seed, plants=(), tell=lambda _: None, patience=rules.P
                 time.sleep(CALM)
                 tell(", ".join(f"{f.way} {f.target} for {f.seconds}s" for f in chain(*lanes)))
                 _play(lanes, stage, clients, record)
+            clients.stop_slow_work()  # It ends while the workers are let back.
             stage.until_healed()  # Trials need calls.
             clients.stop()
             clients.ask_after_jobs()

@@ -38,7 +38,7 @@ class Clients:
         self._numbers, self._jobs, self._done = itertools.count(), [], threading.Event()
         self._channels = [open_channel(port, options=_QUICK_RECONNECTS) for port in ports]
         self._threads = ThreadPoolExecutor(100)
-        self._loops = []
+        self._loops, self._slow_work_is_done = [], threading.Event()
 
     def start(self, seed, has_slow_work):
         self._served.clear()
@@ -52,6 +52,9 @@ class Clients:
 
     def until_served(self, **counts):
         until(lambda: all(self._served[kind] >= counts[kind] for kind in counts), timeout=60)
+
+    def stop_slow_work(self):
+        self._slow_work_is_done.set()
 
     def stop(self):
         self._done.set()
@@ -121,7 +124,7 @@ class Clients:
         wait([*calls, *(self._threads.submit(insist, kind) for kind in ("grpc", "chat"))])
 
     def _loop(self, kind, at, chance):
-        while not self._done.is_set():
+        while not (self._done.is_set() or (kind == "slow" and self._slow_work_is_done.is_set())):
             times = {"slow": [rules.SLOW_WORK], "chat": rules.CHAT_TIMES}
             seconds = chance.choice(times.get(kind, rules.WORK_TIMES))
             if kind == "job":
