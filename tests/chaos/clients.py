@@ -24,7 +24,7 @@ PATHS = {
     "chat": "/v1/chat/completions",
     "slow": "/slow",
 }
-CALLS_IN_TURN = 45
+CALLS_IN_TURN = 75
 PAUSE_AFTER_FAILURE = 0.1
 TIME_TO_FINISH_JOBS = 90
 TIMEOUT = 120  # It outlasts the queue's timeout.

@@ -6,8 +6,8 @@ from itertools import accumulate, chain, repeat, takewhile
 
 from tests.chaos import rules
 
-FAILURES_TO_EJECT = 5
-RESTS = (1, 2, 4, 8, 10)  # Before each trial. The last is repeated.
+FAILURES_IN_A_ROW = 9  # Before it rests, in a pool that has bursts of bad input.
+RESTS = (0.01, 0.04, 0.16, 0.64, 2.56, 10)  # The shortest before each trial. The last is repeated.
 LATELY = 1.0
 
 
@@ -43,10 +43,10 @@ def violations(work, failures, told, rounds, counts):
 
 
 def most_requests(seconds):
-    """Enough to eject it, those that were in its other slots by then, and the trials."""
+    """Enough to make it rest, those that were in its other slots by then, and the trials."""
     times = accumulate(chain(RESTS, repeat(RESTS[-1])))
     trials = len([*takewhile(lambda at: at <= seconds, times)])
-    return FAILURES_TO_EJECT + rules.SLOTS - 1 + trials
+    return FAILURES_IN_A_ROW + rules.SLOTS - 1 + trials
 
 
 class _Peers:

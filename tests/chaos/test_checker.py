@@ -127,11 +127,11 @@ def test_a_job_may_fail_only_by_its_workers_error(broken, way, status, is_a_faul
 @pytest.mark.parametrize(
     ("count", "peer_starts", "others", "is_a_fault"),
     [
-        (8, [10.1, 10.9], {}, False),
-        (9, [10.1, 10.9], {}, True),
-        (9, [10.1], {}, False),
-        (9, [10.1, 10.9], {"dispatcher-0": "kill"}, False),
-        (9, [10.1, 10.9], {"dispatcher-0": "pause", "store": "kill"}, True),
+        (15, [10.1, 10.9], {}, False),
+        (16, [10.1, 10.9], {}, True),
+        (16, [10.1], {}, False),
+        (16, [10.1, 10.9], {"dispatcher-0": "kill"}, False),
+        (16, [10.1, 10.9], {"dispatcher-0": "pause", "store": "kill"}, True),
     ],
 )
 def test_a_sick_worker_gets_few_requests_while_a_peer_serves(

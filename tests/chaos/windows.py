@@ -32,6 +32,8 @@ def windows(round_):
         yield Window("cut off alone", dispatcher["began"], whole, "", apart)
     elif dispatcher and store:  # It comes back to no store, and the others may not count it.
         yield Window("back while the store is away", dispatcher["ended"], whole, "", apart)
+    if dispatcher and store and dispatcher["way"] in ("kill", "stop"):
+        yield Window("lost while the store is away", store["began"], dispatcher["ended"], "", apart)
     if dispatcher and dispatcher["way"] == "pause":
         woke = dispatcher["ended"]
         yield Window("paused as it was sending", woke, woke, "", apart | {"calls": 1})
