@@ -5,10 +5,11 @@ import json
 import re
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from http.client import HTTPConnection
+from multiprocessing import get_context
 from pathlib import Path
 
 import grpc
@@ -122,7 +123,7 @@ def _megabytes(server, name):
     return int(re.search(rf"{name}:\s*(\d+)", status)[1]) / 1000
 
 
-def _longest_waits(server, path, is_over):
+def _longest_waits(server, path, running):
     """By the clock, and in the CPU time of the loop's thread, to which no other program adds."""
 
     def clocks():
@@ -131,7 +132,7 @@ def _longest_waits(server, path, is_over):
 
     longest = 0, 0
     with closing(HTTPConnection("127.0.0.1", server.port)) as connection:
-        while not is_over():
+        while running.exists():
             before = clocks()
             connection.request("GET", path)
             connection.getresponse().read()
@@ -139,6 +140,21 @@ def _longest_waits(server, path, is_over):
             longest = tuple(map(max, longest, took))
             time.sleep(0.001)
     return longest
+
+
+def _round(server, path, send):
+    """The other caller has a process of its own, so that it never waits for the sender's GIL."""
+    with (
+        ProcessPoolExecutor(1, get_context("spawn")) as other,
+        tempfile.NamedTemporaryFile() as running,
+    ):
+        other.submit(_megabytes, server, "VmRSS").result()  # It has now imported this module.
+        waits = other.submit(_longest_waits, server, path, Path(running.name))
+        began = time.monotonic()
+        send()
+        took = time.monotonic() - began
+        running.close()
+        return *waits.result(), took
 
 
 def _measure(worker, flags, send):
@@ -158,12 +174,8 @@ def _measure(worker, flags, send):
             _job(b"1", is_pulled=is_pulled)(server, worker)
         path = "/jobs/default/health" if is_pulled else "/small"
         Path(f"/proc/{server.pid}/clear_refs").write_text("5")  # This resets its peak.
-        at_rest, thread, rounds = _megabytes(server, "VmRSS"), ThreadPoolExecutor(1), []
-        for _ in range(ROUNDS):
-            began, sent = time.monotonic(), thread.submit(send, server, worker)
-            rounds.append((*_longest_waits(server, path, sent.done), time.monotonic() - began))
-            sent.result()
-        thread.shutdown()
+        at_rest = _megabytes(server, "VmRSS")
+        rounds = [_round(server, path, partial(send, server, worker)) for _ in range(ROUNDS)]
         medians = [sorted(column)[ROUNDS // 2] for column in zip(*rounds, strict=True)]
         return *medians, _megabytes(server, "VmHWM") - at_rest
 
@@ -172,7 +184,13 @@ def others_wait():
     with servers.echo_worker() as (worker,):
         found = {name: _measure(worker, flags, send) for name, flags, send in _cases()}
     table(
-        ["", "Others wait, ms", "Of that, the loop's CPU", "It takes, s", "Extra memory, MB"],
+        [
+            "",
+            "Others wait, ms",
+            "The loop's CPU in one wait, ms",
+            "It takes, s",
+            "Extra memory, MB",
+        ],
         [
             [name, f"{wait:.0f}", f"{cpu:.0f}", f"{took:.1f}", f"{memory:.0f}"]
             for name, (wait, cpu, took, memory) in found.items()
