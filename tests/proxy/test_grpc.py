@@ -251,7 +251,7 @@ def test_a_worker_that_stops_gracefully_finishes_its_call(proxy, grpc_stand_ins,
 
 
 def test_a_worker_that_fails_every_call_is_contained(proxy, grpc_stand_ins, channel):
-    bad, good = workers = grpc_stand_ins(2)
+    bad, _ = workers = grpc_stand_ins(2)
     bad._work = lambda _call, _messages, context: context.abort(StatusCode.INTERNAL, "broken")
     running = proxy(workers)
     echo = channel(running).unary_unary(ECHO)
