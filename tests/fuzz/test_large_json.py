@@ -127,7 +127,23 @@ def test_large_text_is_read_in_its_charset(charset):
         unpaced(encoding.in_utf8(text.encode(charset)[:-1], charset))
 
 
-@pytest.mark.parametrize("depth", [300, 5000])
+def test_large_values_may_be_nested_deeply_throughout_without_a_search_for_each_level():
+    tree = "a" * STEP
+    for level in range(100):
+        tree = {"before": ["]", {"n": [[level]]}], "children": [tree, '"{'], "later": level}
+    document, in_vain = in_order([tree] * 8), []
+
+    def search(window, real=outline._length_of_whole_items):
+        length = real(window)
+        in_vain.append(0 if length else len(window))
+        return length
+
+    with patch.object(outline, "_length_of_whole_items", search):
+        assert b"".join(writing.canonical(unpaced(outline.read(document)))) == document
+    assert sum(in_vain) < 10 * len(document)
+
+
+@pytest.mark.parametrize("depth", [600, 5000])
 def test_large_values_may_not_be_nested_without_end(depth):
     nested = b'%b"%b"%b' % (b"[" * depth, b"a" * STEP, b"]" * depth)
     with pytest.raises(ValueError, match="nested too deeply"):

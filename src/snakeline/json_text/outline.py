@@ -7,8 +7,11 @@ from dataclasses import dataclass, field
 from snakeline.json_text import small
 from snakeline.pacing import STEP, Steps, joined, pieces_of
 
-# Each level of a large value is searched anew, so their number must be in step with the size.
-_LEVELS_FOR_ANY, _LEVELS_FOR_A_STEP = 1000, 16
+# Each level of a large value takes time and memory, so their number must be in step with the size.
+_LEVELS_FOR_ANY, _LEVELS_FOR_A_STEP = 1000, 256
+# Each would also search a whole step in vain. With more than these, their starts are found first.
+_LEVELS_SEARCHED_IN_A_STEP = 4
+_BRACKETS_IN_A_STEP = 1000
 
 # These only find where to cut. Each part is then checked by a parser.
 _STRING = r'"[^"\\]*+(?>(?:\\.[^"\\]*+)*)"'
@@ -17,6 +20,7 @@ _SHALLOW = rf'[\[{{](?>(?:[^"\[\]{{}}]++|{_STRING}|{_FLAT})*)[\]}}]'
 _IN_AN_ITEM = rf'(?>(?:[^"\[\]{{}},]++|{_STRING}|{_SHALLOW})*)'
 _ITEMS_WITH_COMMAS = re.compile(rf'(?>(?:[^"\[\]{{}}]*,|{_IN_AN_ITEM},)*)', re.DOTALL)
 _REST_OF_AN_ITEM = re.compile(_IN_AN_ITEM, re.DOTALL)
+_UP_TO_A_BRACKET = re.compile(rf'(?>(?:[^"\[\]{{}}]++|{_STRING}|{_FLAT})*)(.?)', re.DOTALL)
 # It stops neither inside an escape nor between the halves of a surrogate pair.
 _CHARACTERS = re.compile(
     rb'(?>(?:[^"\\]++|\\[^u]|\\u(?![dD][89abAB])....|\\u....(?=.{6}|.*"))*)', re.DOTALL
@@ -88,7 +92,9 @@ class _Reader:
     def __init__(self, document: bytes) -> None:
         self.at = 0
         self._document = document
-        self._levels_left = _LEVELS_FOR_ANY + _LEVELS_FOR_A_STEP * len(document) // STEP
+        self._levels = 0
+        self._most_levels = _LEVELS_FOR_ANY + _LEVELS_FOR_A_STEP * len(document) // STEP
+        self._levels_ahead: list[int] = []  # Where some begin. The nearest is last.
 
     def fault(self, what: str, further: int = 0) -> ValueError:
         return ValueError(f"{what} near byte {self.at + further}")
@@ -113,9 +119,7 @@ class _Reader:
         if large.sign == b'"':
             yield from self._characters(large)
         else:
-            self._levels_left -= 1
-            if self._levels_left < 0:
-                raise ValueError(small.TOO_DEEP)
+            yield from self._enter_level()
             is_closed = False
             while not is_closed:
                 yield
@@ -129,6 +133,16 @@ class _Reader:
                 is_closed = self._take(b",", _CLOSING[large.sign]) != b","
         large.end = self.at
         return large if large.size > STEP else document[start : self.at]
+
+    def _enter_level(self) -> Steps[None]:
+        self._levels += 1
+        if self._levels > self._most_levels:
+            raise ValueError(small.TOO_DEEP)
+        if self._levels_ahead:
+            self._levels_ahead.pop()
+        elif self._levels > _LEVELS_SEARCHED_IN_A_STEP * (self.at // STEP + 1):
+            window = self._document[self.at : self.at + STEP].decode("latin-1")
+            self._levels_ahead = [self.at + at for at in reversed((yield from _left_open(window)))]
 
     def _name(self) -> Steps[Value]:
         if not self._document.startswith(b'"', self.at):
@@ -147,7 +161,8 @@ class _Reader:
         return sign
 
     def _run_of_items(self, large: Large) -> bool:
-        window = self._document[self.at : self.at + STEP]
+        end = self._levels_ahead[-1] if self._levels_ahead else self.at + STEP
+        window = self._document[self.at : end]
         length = _length_of_whole_items(window.decode("latin-1"))
         if not window[:length].strip(small.SPACE):
             return False
@@ -186,6 +201,21 @@ def _length_of_whole_items(window: str) -> int:
             at = small.CHECKER.raw_decode(window, at)[1]
         except ValueError:
             return length
+
+
+def _left_open(window: str) -> Steps[list[int]]:
+    """Where the arrays and objects begin that go on beyond the window, and hold each other."""
+    starts: list[int] = []
+    for number, match in enumerate(_UP_TO_A_BRACKET.finditer(window), 1):
+        if match[1] in ("[", "{"):
+            starts.append(match.start(1))
+        elif match[1] in ("]", "}") and starts:
+            starts.pop()
+        else:
+            break
+        if not number % _BRACKETS_IN_A_STEP:
+            yield
+    return starts
 
 
 def _end_of(match: re.Match[str] | re.Match[bytes] | None) -> int:
