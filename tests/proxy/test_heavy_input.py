@@ -12,10 +12,13 @@ import pytest
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.inference.open_inference import Call, Kind
 from snakeline.inference.protobuf import encode
-from snakeline.pacing import STEP, paced
+from snakeline.pacing import STEP, paced, unpaced
 from snakeline.proxy import reading
-from snakeline.proxy.inspection import Facts
+from snakeline.proxy.inspection import Facts, size_to_read
 from snakeline.settings.schema import PoolSettings
+from snakeline.wire.grpc import prefix
+from snakeline.wire.message import Request
+from snakeline.wire.spool import Room, Spool
 from tests.support.grpc_standin import INFER, STREAM_INFER
 from tests.support.raw import post
 from tests.support.repository import RepositoryStandIn
@@ -73,6 +76,23 @@ def test_a_streams_requests_keep_their_order(proxy, grpc_worker, channel, split)
     until(lambda: holds_nothing(running))
 
 
+@pytest.mark.parametrize("is_grpc", [False, True])
+def test_compressed_content_is_sized_by_what_it_inflates_to(is_grpc, tmp_path):
+    def size_of(compressed):
+        request, content = Request(b"/"), Spool(room)
+        request.headers = [(b"Content-Encoding", b"gzip")]
+        if is_grpc:
+            request.messages = object()
+            content.append(b"\1" + prefix(len(compressed))[1:])
+        content.append(compressed)
+        return unpaced(size_to_read(request, content))
+
+    with closing(Room(2**20, 0, tmp_path)) as room:
+        assert size_of(gzip.compress(bytes(100_000))) == 100_000
+        assert size_of(gzip.compress(bytes(2**22), 1)) == 2**21
+        assert size_of(b"not gzip") == 8 + 5 * is_grpc
+
+
 def test_work_waits_only_for_work_of_about_its_own_size():
     async def main():
         begun = []
@@ -109,12 +129,16 @@ def test_only_a_sequences_step_waits_for_an_earlier_request_to_be_read(ending, e
             while not is_read.is_set():
                 yield
 
+        def sizing(size):
+            yield
+            return size
+
         def begin(name, steps, size, sequence):
-            facts = Facts(Kind.INFER, size)
+            facts = Facts(Kind.INFER, 1)  # It is compressed.
             facts.call = Call("m", sequence=sequence)
             on_read, on_lost = lambda _: events.append(name), lambda p: note_loss(name, p)
             begun = reading.Reading(destination, "line", facts, on_read, on_lost)
-            begun.begin(steps, "", inf)
+            begun.begin(steps, sizing(size), "", inf)
             return begun
 
         def note_loss(name, problem):

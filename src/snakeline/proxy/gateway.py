@@ -21,7 +21,7 @@ from snakeline.proxy import (
     traceparent,
 )
 from snakeline.proxy.access_log import AccessLog
-from snakeline.proxy.inspection import OTHER, Facts, content_of, encoding_of, glance
+from snakeline.proxy.inspection import OTHER, Facts, content_of, encoding_of, glance, size_to_read
 from snakeline.proxy.model_socket import ModelSocket
 from snakeline.proxy.own_answer import OwnAnswer
 from snakeline.proxy.permissions import is_for_the_operator
@@ -144,7 +144,8 @@ class Gateway:
         send_on = partial(self._send_on, reply, destination, path, deadline, is_bypassed)
         later = reading.Reading(destination, line, facts, send_on, partial(_lose, reply))
         caller.responder = later
-        later.begin(None if is_read else steps, encoding_of(request, content), deadline)
+        sizing, encoding = size_to_read(request, content), encoding_of(request, content)
+        later.begin(None if is_read else steps, sizing, encoding, deadline)
         return False
 
     def _send_on(

@@ -26,6 +26,7 @@ from snakeline.wire.spool import Spool
 
 LARGEST_JSON_READ: Final = 16 * 2**20
 LARGEST_PROMPT_READ: Final = 4 * 2**20
+_MOST_MEASURED: Final = 2 * 2**20
 OTHER: Final = Kind.OTHER
 _NO_CALL: Final = Call("")
 _INFERENCE_PREFIXES: Final = list(open_inference.PATH_PREFIXES)
@@ -101,6 +102,23 @@ def encoding_of(request: Request, content: Spool) -> str:
     if request.messages is not None:
         return "compressed protobuf" if grpc.is_compressed(content) else "protobuf"
     return "compressed" if _is_compressed(request) else ""
+
+
+def size_to_read(request: Request, content: Spool) -> Steps[int]:
+    """Its size, or about what it inflates to. Nothing is kept, and a large one is not finished."""
+    if content.size >= _MOST_MEASURED:
+        return content.size
+    if request.messages is not None and grpc.is_compressed(content):
+        pieces = grpc.payload(content, LARGEST_JSON_READ)[0]
+    elif request.messages is None and _is_compressed(request):
+        pieces = grpc.inflate(content, LARGEST_JSON_READ)
+    else:
+        return content.size
+    size = 0
+    for piece in _start_of(pieces, _MOST_MEASURED):
+        size += len(piece)
+        yield
+    return max(size, content.size)
 
 
 def _must_load(facts: Facts, destination: Destination) -> bool:

@@ -37,13 +37,15 @@ class Reading:
         self._alarm = Alarm(lambda: self.refuse(Ending.DEADLINE), is_a_deadline=True)
         self._task: asyncio.Task[None] | None = None  # None once the facts are complete.
 
-    def begin(self, steps: Steps[None] | None, encoding: str, deadline: float) -> None:
+    def begin(
+        self, steps: Steps[None] | None, sizing: Steps[int], encoding: str, deadline: float
+    ) -> None:
         """Without steps, it only waits for those that are before it in its line."""
         lines = _under_way.setdefault(self._destination.dispatcher, {})
         lines.setdefault(self._line, {})[self] = None
         self._alarm.set(deadline)
         if steps is not None:
-            self._task = asyncio.create_task(self._read(steps, encoding))
+            self._task = asyncio.create_task(self._read(steps, sizing, encoding))
 
     def stop(self) -> None:
         """No more steps are taken, so the request's content may be dropped."""
@@ -64,9 +66,10 @@ class Reading:
 
     def caller_sent_more(self) -> None: ...
 
-    async def _read(self, steps: Steps[None], encoding: str) -> None:
+    async def _read(self, steps: Steps[None], sizing: Steps[int], encoding: str) -> None:
         try:
-            await paced(steps, max(self._facts.size, STEP + 1), encoding)
+            size = await paced(sizing, max(self._facts.size, STEP + 1), f"sizing {encoding}")
+            await paced(steps, max(size, STEP + 1), encoding)
         except Exception:
             log.exception("internal error in reading a request")
             self.caller_left(_INTERNAL)

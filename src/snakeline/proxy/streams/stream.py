@@ -8,7 +8,7 @@ from snakeline.inference import open_inference
 from snakeline.inference.open_inference import Call
 from snakeline.pacing import is_done_at_once
 from snakeline.proxy import problems
-from snakeline.proxy.inspection import Facts, encoding_of, glance_at_message
+from snakeline.proxy.inspection import Facts, encoding_of, glance_at_message, size_to_read
 from snakeline.proxy.preparing import prepare
 from snakeline.proxy.reading import Reading
 from snakeline.proxy.reply import Reply
@@ -109,7 +109,9 @@ class InferenceStream(ABC):
         facts = glance_at_message(message)
         steps = prepare(facts, self.destination, request, b"", message)
         self._reading = Reading(self.destination, self, facts, self._note_read, self.caller_left)
-        self._reading.begin(steps, encoding_of(request, message), inf)
+        self._reading.begin(
+            steps, size_to_read(request, message), encoding_of(request, message), inf
+        )
         return None
 
     def _note_read(self, facts: Facts) -> None:
