@@ -2,16 +2,18 @@
 
 from collections import Counter
 from itertools import product
+from math import inf
 from statistics import fmean
 
 from benchmarks.report import table, target
 from snakeline.core.reasons import OK, Result
 from tests.support.sickness import Ward, traffic
 
-REQUESTS = 40_000  # Of each of the 25 runs.
-# Workers, how many calls each runs, its stated slots, the load, and a call's mean time.
-POOLS = [(2, 1, 1, 0.5, 1), (4, 1, 1, 0.9, 0.1), (4, 1, None, 0.7, 1)]
-POOLS += [(4, 8, None, 0.7, 5), (16, 2, 2, 0.8, 0.5)]
+REQUESTS = 40_000  # Of each of the 30 runs.
+# Workers, how many calls each runs, its stated slots, the load, a call's mean time, and the time
+# after which callers cancel.
+POOLS = [(2, 1, 1, 0.5, 1, inf), (4, 1, 1, 0.9, 0.1, inf), (4, 1, None, 0.7, 1, inf)]
+POOLS += [(4, 8, None, 0.7, 5, inf), (16, 2, 2, 0.8, 0.5, inf), (3, 32, 32, 0.02, 1, 8)]
 # A burst's mean length, and the share of its requests that are bad.
 BURSTS = [(1, 1), (5, 1), (30, 1), (30, 0.5), (10, 0.25)]
 
@@ -27,9 +29,9 @@ def _mean_latency(ward):
 def healthy_workers(first_seed=0):
     totals, slowdowns = {pool: Counter() for pool in POOLS}, {pool: [] for pool in POOLS}
     for seed, (pool, burst) in enumerate(product(POOLS, BURSTS), first_seed):
-        workers, width, slots, load, mean = pool
+        workers, width, slots, load, mean, patience = pool
         calls = list(traffic(REQUESTS, load * workers * width / mean, mean, seed, *burst))
-        judged, plain = Ward(workers, width, slots), Ward(workers, width, slots)
+        judged, plain = (Ward(workers, width, slots, patience=patience) for _ in range(2))
         plain.rig.result_of = _unjudged
         slowdowns[pool].append(_mean_latency(judged.run(calls)) / _mean_latency(plain.run(calls)))
         totals[pool].update(
@@ -40,9 +42,9 @@ def healthy_workers(first_seed=0):
         )
     rows = [
         [
-            "{} workers of {}, slots {}, load {}, calls of {} s".format(*pool).replace(
-                "None", "learned"
-            ),
+            "{} workers of {}, slots {}, load {}, calls of {} s, cancelled at {} s".format(
+                *pool
+            ).replace("None", "learned"),
             f"{total['requests']:,}",
             f"{total['bad'] / total['requests']:.1%}",
             total["ejections"],

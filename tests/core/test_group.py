@@ -27,13 +27,13 @@ def busy_elsewhere(rivals_turn, reach=1, hints=None):
     bench.scheduler.ledger = Deferring(others)
     worker = bench.add("w", {CALLS: 1})
     worker.is_shared = True
-    others.set_use(worker, {CALLS: 1}, 1)
+    others.set_use(worker, {CALLS: 1}, 1, 0)
     others.set_reach("rival", "w", {CALLS: reach} if reach else None)
     others.set_waiter("rival", ANY_SLOT, (NORMAL, rivals_turn), 0)
     bench.wait(1)
     ticket = bench.submit(hints=hints or Hints())
     assert ticket.lease is None
-    others.set_use(worker, {}, 0)
+    others.set_use(worker, {}, 0, 0)
     bench.wait(1)
     return bench, others, ticket
 

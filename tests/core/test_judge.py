@@ -49,6 +49,11 @@ def test_trials_are_a_small_part_of_few_requests(seconds, rate):
     assert len(ward.ejections) == 1
 
 
+def test_a_first_burst_of_slow_calls_is_not_drained_before_any_peer_has_answered():
+    ward = Ward(4, slots=None, status_of=lambda worker, _: 200 if worker else 503)
+    assert len(ward.run(steady(100, 10**5, 15)).lost) <= 15
+
+
 @pytest.mark.parametrize("sick", [2, 3])
 def test_sick_workers_do_not_excuse_each_other(sick):
     ward = Ward(4, status_of=lambda worker, _: 500 if worker < sick else 200)
@@ -106,6 +111,7 @@ def test_trials_grow_further_apart_until_one_succeeds():
 
 def test_failures_that_no_peer_has_tried_only_make_a_worker_rest_briefly():
     bench = Bench(1, 1)
+    bench.serve_on(bench.workers[1], kind=QUICK)
     bench.submit(need=Need(worker="w1"))  # A long call, which says nothing either way.
     for _ in range(20):
         bench.serve_on(bench.workers[0], FAILED)
@@ -180,6 +186,13 @@ def test_a_worker_that_refuses_only_beyond_its_limit_is_not_held_back():
         bench.serve_on(full, TURNED_DOWN, was_shed=True, symptom="status 429")
         bench.serve_on(other)
     assert bench.scheduler.failures.run_of(full) == 0
+
+
+@pytest.mark.parametrize(("status", "most"), [(404, 12), (429, 40)])
+def test_calls_from_before_its_sickness_do_not_let_a_worker_swallow_the_queue(status, most):
+    """One of those calls runs for 3 s more, and until then a 429 may only mean that it is full."""
+    ward = Ward(2, 8, 8, status_of=lambda worker, now: 200 if worker or now < 5 else status)
+    assert len(ward.run(traffic(400, 30, 0.6, 1)).lost) <= most
 
 
 def test_a_scan_of_unknown_paths_holds_no_worker_back():
@@ -272,7 +285,7 @@ def test_a_contained_worker_is_tried_with_one_item_and_not_a_batch():
     assert [item.lease and item.lease.worker.name for item in items[:3]] == ["w1", "w0", None]
 
 
-def test_a_refused_ticket_waits_for_another_worker_while_there_is_one():
+def test_a_refused_ticket_waits_a_second_for_another_worker():
     bench = Bench(1, 1)
     refused, other = bench.submit(), bench.submit()
     assert bench.scheduler.retries.has_another_worker(refused.lease)
@@ -280,11 +293,11 @@ def test_a_refused_ticket_waits_for_another_worker_while_there_is_one():
     assert (refused.lease, bench.finish(bench.submit())) == (None, "w0")
     bench.finish(other)
     assert refused.lease.worker.name == "w1"
-    assert not bench.scheduler.retries.has_another_worker(refused.lease)  # That happens once.
+    assert not bench.scheduler.retries.has_another_worker(refused.lease)
 
     again = bench.submit()
     bench.finish(again, Result.REFUSED)
-    bench.tell("set_block", bench.workers[1], DOWN, True)
+    bench.wait(1.01)
     assert bench.finish(again) == "w0" and again.ending is Ending.ANSWERED
     assert list(bench.scheduler.index.subqueues) == [Need()]
 
@@ -315,8 +328,11 @@ def test_a_worker_that_hangs_rests_at_once_is_ejected_and_comes_back_when_it_ans
     let_the_peer_serve(bench, 2)
     assert is_held_back(bench, hung) and not hung.is_ejected
     let_the_peer_serve(bench, 9)
+    assert not hung.is_ejected  # Its calls are still wanted, and may only be long.
+    calls += hang(bench, 1)
+    let_the_peer_serve(bench, 1)
     assert [each.evidence for each in bench.told(Announce)] == [
-        "it has answered none of 2 requests in 10 s, "
+        "it has answered none of 3 requests in 11 s, "
         "though such a request is usually answered in 0.05 s"
     ]
     bench.finish(calls[0])
@@ -343,6 +359,61 @@ def test_one_long_call_or_work_of_unknown_length_is_no_hang(calls, kind):
     assert not is_held_back(bench, bench.workers[0]) and not bench.told(Replace)
 
 
+def cancel_after(bench, seconds, fingerprint=0):
+    (call,) = hang(bench, 1)
+    call.lease.fingerprint = fingerprint
+    for _ in range(2 * seconds):
+        bench.wait(0.45)
+        for peer in bench.workers[1:]:
+            bench.serve_on(peer, kind=QUICK)
+    bench.tell("leave", call)
+    bench.finish(call, Result.INCONCLUSIVE)
+
+
+def test_one_long_request_that_is_cancelled_again_and_again_counts_once():
+    bench = with_history(8, 8)
+    for _ in range(12):
+        cancel_after(bench, 4, fingerprint=7)
+    assert not is_held_back(bench, bench.workers[0]) and not bench.told(Replace)
+
+
+@pytest.mark.parametrize(("calls", "is_replaced"), [(2, False), (5, True)])
+def test_a_lone_worker_is_not_replaced_for_two_cancelled_calls(calls, is_replaced):
+    bench = with_history(8)
+    for _ in range(calls):
+        cancel_after(bench, 8)
+        bench.wait(20)
+    assert bool(bench.told(Replace)) == is_replaced
+
+
+def test_a_worker_whose_one_late_call_nobody_awaits_is_ejected_but_tried_when_it_is_needed():
+    bench = with_history(8, 1)
+    bench.tell("leave", *hang(bench, 1))
+    let_the_peer_serve(bench, 11)
+    assert bench.workers[0].is_ejected
+    bench.submit()
+    assert bench.finish(bench.submit()) == "w0" and bench.workers[0].in_service
+
+
+def test_a_lone_slot_that_an_abandoned_call_blocks_is_freed_after_a_minute_if_work_waits():
+    bench = with_history(1)
+    bench.tell("leave", *hang(bench, 1))
+    bench.wait(70)
+    assert not bench.told(Replace)
+    bench.submit()
+    bench.wait(1)
+    assert bench.told(Replace)
+
+
+def test_short_pauses_of_the_dispatcher_do_not_hide_a_hang():
+    bench = with_history(2, 8)
+    bench.tell("leave", hang(bench, 2)[0])
+    for _ in range(3):
+        let_the_peer_serve(bench, 4)
+        bench.scheduler.stalls.lateness.note_pause(0.3, bench.now)
+    assert bench.workers[0].is_ejected
+
+
 def test_a_worker_that_is_only_slow_stays():
     ward = Ward(3, width=8, slots=8)
     ward.rig.machines[0].speed = 1 / 50
@@ -356,7 +427,7 @@ def test_a_silence_that_all_share_or_that_is_the_dispatchers_own_is_nobodys_faul
     bench.wait(15)
     assert not any(is_held_back(bench, worker) for worker in bench.workers)
 
-    bench.scheduler.stalls.note_pause(bench.now)
+    bench.scheduler.stalls.lateness.note_pause(15, bench.now)
     bench.finish(next(iter(bench.workers[1].leases)).ticket)
     bench.wait(0.3)
     assert not is_held_back(bench, bench.workers[0])
@@ -417,17 +488,44 @@ def test_a_second_worker_is_replaced_only_once_that_has_helped_the_first(helps):
     assert replaced(bench) == ["w0", "w1"][: 1 + helps]
 
 
+def test_a_worker_is_not_replaced_for_a_quota_or_while_a_stream_of_its_goes_on():
+    bench = Bench(8)
+    (worker,) = bench.workers
+    bench.serve_on(worker, fingerprint=1)
+    for _ in range(100):
+        bench.serve_on(worker, TURNED_DOWN, fingerprint=1, was_shed=True, symptom="status 429")
+    stream = bench.submit().lease
+    for _ in range(30):
+        fail_for(bench, worker, 1, [2, 3])
+        bench.scheduler.stalls.note_piece(stream, bench.now)
+    assert replaced(bench) == []
+
+
+def test_an_outage_that_all_share_restarts_one_worker_and_leaves_the_others_warm():
+    bench = Bench(1, 1, 1)
+    while bench.now < 400:
+        for worker in bench.workers:
+            before = len(replaced(bench))
+            fail_for(bench, worker, 1, [2, 3])
+            if len(replaced(bench)) > before:
+                bench.tell("reset_health", worker)
+    assert len(set(replaced(bench))) == 1 and len(replaced(bench)) <= 3
+
+
 def test_failures_that_have_passed_by_themselves_are_waited_out_the_next_time():
     bench = Bench(1)
     for seconds in (9, 15):
         fail_for(bench, bench.workers[0], seconds, [2, 3])
         bench.serve_on(bench.workers[0])
     assert replaced(bench) == []
+    bench.wait(86_400)
+    fail_for(bench, bench.workers[0], 11, [2, 3])
+    assert replaced(bench) == ["w0"]
 
 
 @pytest.mark.parametrize("is_awaited", [True, False])
 def test_a_hung_worker_is_replaced_unless_its_oldest_call_is_still_wanted(is_awaited):
-    bench = with_history(8)
+    bench = with_history(2)
     for call in hang(bench, 2)[is_awaited:]:
         bench.tell("leave", call)
     for _ in range(25):

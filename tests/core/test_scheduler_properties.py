@@ -160,7 +160,7 @@ class SchedulerMachine(RuleBasedStateMachine):
     def finish(self, number, result):
         lease = pick(self.running, number)
         self.end(lease)
-        if result is Result.UNSENT:
+        if result in (Result.UNSENT, Result.REFUSED):
             self.times_sent[lease.ticket] -= 1
         self.scheduler.finish(lease, result, self.now)
         self.obey()
@@ -416,7 +416,7 @@ class SchedulerMachine(RuleBasedStateMachine):
                     if hold.target is not worker:
                         continue
                 if ticket not in holders and ticket.need.worker in (None, worker.name):
-                    assert any(
+                    assert ticket.need.avoids == worker.name or any(
                         used[resource] + amount > worker.allowed.get(resource, 0)
                         for resource, amount in ticket.need.claims
                     )
@@ -459,7 +459,8 @@ class SchedulerMachine(RuleBasedStateMachine):
             self.scheduler.set_block(self.workers[name], DRAINED, False, self.now)
             self.scheduler.reset_health(self.workers[name], self.now)
             self.obey()
-        while self.running or self.scheduler.queue.held:
+        queue = self.scheduler.queue
+        while self.running or queue.held or any(each.need.avoids for each in self.unended()):
             self.finish(0, Result.OK) if self.running else self.pass_time(0.01, late=False)
         assert all(ticket.ending is Ending.ANSWERED for ticket in served)
         self.pass_time(0.01, late=False)

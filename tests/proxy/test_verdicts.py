@@ -2,9 +2,12 @@
 
 import pytest
 
+from snakeline.client import values
+from snakeline.client.protocol import VALUE_STREAM
 from snakeline.core.reasons import FREE, Result
 from snakeline.core.state import Lease, Ticket, Worker
 from snakeline.proxy.verdicts import judge, note_data
+from snakeline.runtime.model.answers import problem
 from snakeline.wire.grpc import Status
 from snakeline.wire.message import Response
 
@@ -43,6 +46,7 @@ TOKEN = b'data: {"choices": [{"delta": {"content": "an \\"error\\": failed"}}]}\
         (EVENTS, TOKEN + b"event: response.failed\ndata: {}\n\n", 500),
         (EVENTS, b'error: {"code":500,"message":"Context size has been exceeded."}\n\n', 500),
         (LINES, b'{"response": "a"}\n{"error": "out of memory"}\n', 500),
+        (VALUE_STREAM, b"".join(values.frame(values.ERROR, [problem(500, "it raised")])), 500),
         (EVENTS, TOKEN + b"data: [DONE]\n\n", None),
         (EVENTS, b'data: {"error": null, "text": "a"}\n\n', None),
         (LINES, b'{"error": "of one item"}\n{"response": "a"}\n', None),

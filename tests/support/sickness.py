@@ -52,6 +52,8 @@ class Ward:
     status_of: Callable[[int, float], int] = lambda worker, now: 200
     """What that worker answers to good input. Zero is no answer for an hour."""
     time_to_start: float = 30.0
+    patience: float = inf
+    """Callers give up on a call that has run this long, and its worker then stops it."""
     lost: list = field(default_factory=list)
 
     def __post_init__(self):
@@ -84,12 +86,15 @@ class Ward:
         if status != 200:
             self.lost.append(record)
         status = self._statuses[id(record)] = record.call.about.status if status == 200 else status
-        return {200: record.call.work, 0: 3600}.get(status, TIME_TO_FAIL)
+        return min({200: record.call.work, 0: 3600}.get(status, TIME_TO_FAIL), self.patience)
 
     def _result_of(self, lease):
         record = lease.ticket.owner
         status = self._statuses.pop(id(record))
         lease.fingerprint, lease.caller = record.call.about.fingerprint, b"ingress"
+        if {200: record.call.work, 0: 3600}.get(status, 0) > self.patience:
+            self.rig.scheduler.leave(lease.ticket, self.rig.now)
+            return Result.INCONCLUSIVE
         if status in (0, 200):
             return OK
         lease.symptom, lease.was_shed = f"status {status}", status in (429, 503)

@@ -47,7 +47,7 @@ def test_a_worker_that_lives_on_but_stays_unready_is_replaced(snakeline):
     quick = ("--health-interval", "50ms", "--health-timeout", "300ms")
     running = snakeline("run", *quick, "--", *server)
     assert running.http.post("/work").status_code == 200
-    running.said("worker-0 has stayed unready: .*; restarting it")
+    running.said("worker-0 stays sick: it has been unready for .*; restarting it")
     assert running.http.post("/work").status_code == 200
 
 

@@ -451,7 +451,8 @@ class Scheduler(Control):
         if result is not UNSENT:
             ticket.worked += now - lease.started
         if result is REFUSED:
-            ticket.need = ticket.need._replace(avoids=lease.worker.name)
+            ticket.refused_by = lease.worker.name
+            ticket.need = ticket.need._replace(avoids=ticket.refused_by)
         elif result is BROKE and lease.is_rerun_if_broken:
             ticket.need = ticket.need.alone()
         else:

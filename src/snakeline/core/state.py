@@ -71,6 +71,7 @@ class Ticket:
         self.in_share: Node[Ticket] | None = None
         self.lease: Lease | None = None
         self.repeats = 0
+        self.refused_by: str | None = None  # A worker's name.
         self.worked = 0.0  # Seconds spent on workers in earlier attempts.
         self.ending: Ending | None = None
         self.ended = inf
@@ -123,6 +124,12 @@ class Lease:
         self.fingerprint = 0  # Equal for requests that are the same; zero if not known.
         self.caller = b""
 
+    @property
+    def input(self) -> int:
+        """Equal for one request that is sent again, as far as that can be told."""
+        whole = self.ticket.parent or self.ticket
+        return whole.hints.keys[-1] if whole.hints.keys else self.fingerprint or whole.number
+
 
 class Batch:
     """Leases that share the first one's slot, which is free when the last of them has ended."""
@@ -160,6 +167,7 @@ class Worker:
         self.is_shared = False  # Whether other dispatchers may give it work.
         self.elsewhere: dict[str, int] = {}  # The part of `used` that is theirs.
         self.leases_elsewhere = 0
+        self.elsewhere_since = 0.0  # When it last had none of those.
         self.answered_at = -inf  # When it last ended a call in any way, or went on with a stream.
         self.succeeded_at = -inf  # The same, without its failures.
         self.time_to_start = 0.0  # What a new process would cost, if snakeline started this one.
@@ -221,6 +229,9 @@ class Worker:
         """Whether a ticket that it can serve could start on it now."""
         if self.blocks & (STOPS_FOLLOW_UPS if need.follow_up else STOPS_NEW_WORK):
             return False
+        return self.has_free_slot_for(need)
+
+    def has_free_slot_for(self, need: Need) -> bool:
         for resource, amount in need.claims:
             if self.used[resource] + amount > self.allowed[resource]:
                 return False

@@ -190,6 +190,12 @@ class Dispatcher(Driver):
             self.scheduler.stalls.note_unanswered_probe(worker, sent, monotonic())
             self.settle()
 
+    def note_stays_unready(self, worker: LiveWorker, seconds: float) -> None:
+        if self.has(worker):
+            evidence = f"it has been unready for {seconds:.0f} s ({worker.trouble})"
+            self.scheduler.replacement.consider(worker, evidence, seconds, monotonic())
+            self.settle()
+
     def evidence(self, worker: LiveWorker) -> str:
         """Why the worker is given no work, or only trials, though its probes have not said so."""
         silent = "it is busy and does not answer its probes" if worker.blocks & SILENT else ""

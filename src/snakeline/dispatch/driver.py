@@ -15,7 +15,7 @@ from snakeline.dispatch.group import Order, PoolInGroup
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.tally import Tally
 from snakeline.log import log
-from snakeline.pauses import PAUSES, SHORTEST_PAUSE
+from snakeline.pauses import PAUSES
 
 
 class Owner(Protocol):
@@ -38,7 +38,7 @@ class Driver:
         self.group: PoolInGroup | None = None  # Set it before adding a worker.
         self.handlers: dict[type, Callable[[Any], None]] = {}  # For the plug-ins' own commands.
         self._is_obeying = False
-        self._paused = 0.0
+        self._paused = PAUSES.total(monotonic())
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = inf
         self._changed: asyncio.Event | None = None  # It exists only while somebody waits.
@@ -85,7 +85,8 @@ class Driver:
     # Tickets
 
     def submit(self, ticket: Ticket) -> None:
-        self.scheduler.submit(ticket, now := monotonic())
+        self._note_pauses(now := monotonic())
+        self.scheduler.submit(ticket, now)
         self._settle(now)
 
     def leave(self, ticket: Ticket) -> None:
@@ -103,8 +104,7 @@ class Driver:
 
     def finish(self, lease: Lease, result: Result) -> None:
         now, ticket = monotonic(), lease.ticket
-        if now - lease.started > SHORTEST_PAUSE:
-            self._note_pauses(now)
+        self._note_pauses(now)
         if lease.live and result is not UNSENT:
             worker = cast(LiveWorker, lease.worker)
             worker.requests += 1
@@ -202,8 +202,8 @@ class Driver:
 
     def _note_pauses(self, now: float) -> None:
         if (paused := PAUSES.total(now)) != self._paused:
+            self.scheduler.stalls.lateness.note_pause(paused - self._paused, now)
             self._paused = paused
-            self.scheduler.stalls.note_pause(now)
 
     def _tick(self) -> None:
         self._timer = None

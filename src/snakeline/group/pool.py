@@ -257,7 +257,7 @@ class SharedPool:
 
     def _recount(self, name: str) -> LiveWorker | None:
         if (worker := self._worker(name)) is not None:
-            self.demand.set_use(worker, *self._usage.of(worker))
+            self.demand.set_use(worker, *self._usage.of(worker), monotonic())
         return worker
 
     def _settle(self) -> None:

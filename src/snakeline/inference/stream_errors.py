@@ -4,7 +4,12 @@ import re
 from typing import Final
 
 LONGEST_EVENT: Final = 32 * 1024
-STREAM_TYPES: Final = (b"text/event-stream", b"application/x-ndjson", b"application/jsonl")
+STREAM_TYPES: Final = (
+    b"text/event-stream",
+    b"application/x-ndjson",
+    b"application/jsonl",
+    b"application/vnd.snakeline.value-stream",
+)
 
 _DONE: Final = b"data: [DONE]"
 _EVENT_ENDS: Final = (b"\n\n", b"}\n", b"\r\n\r\n")
@@ -16,8 +21,8 @@ _ERROR: Final = re.compile(
       | (?:data:\ ?)?\{\s*(?:
             "error":\s*(?:\{\s*"|"[^"])             # vLLM, SGLang, llama.cpp and Ollama
           | "(?:object|type)":\s*"error"
-          | "title":\s*"[^"]*",\s*"status":\s*[45]  # A Python model
-    ))""",
+    )) | \{"title":\ "[^"]*",\ "status":\ [45]    # A Python model, in any form of stream
+    """,
     re.MULTILINE | re.VERBOSE,
 )
 _STATUS: Final = re.compile(rb'"(?:code|status)":\s*"?([45]\d\d)\b')
@@ -28,7 +33,7 @@ def latest_events(earlier: bytes, data: bytes) -> bytes:
     may_be_done = data.isspace() or _DONE.startswith(data[: len(_DONE)])
     if earlier.endswith(_EVENT_ENDS) and not may_be_done:
         earlier = b""
-    return (earlier + data)[-LONGEST_EVENT:]
+    return (earlier + data[-LONGEST_EVENT:])[-LONGEST_EVENT:]
 
 
 def status_of_error(events: bytes) -> int:

@@ -255,6 +255,8 @@ class Attempt(ABC):
 
     def _track(self, work: Work) -> None:
         self._work = work._replace(input=b"", s3_config=None)
+        if self._lease is not None and len(work.input) <= SMALL:
+            self._lease.fingerprint = hash((self.job.model, work.input))
         self.record.hints = Hints(PRIORITIES.index(work.priority), work.tenant)
         if sampler := self._queue.destination.sampler:
             self.record.trace = traceparent.begin([], sampler)

@@ -27,6 +27,9 @@ from snakeline.wire.roles import Failure
 
 MOST_MODEL_CHECKS: Final = 3  # Each copy of the model may have been lost.
 _LARGEST_REFUSAL: Final = 64 * 1024
+# The largest bodies that get a fingerprint.
+_READ_OF_ANY: Final = 64 * 1024
+_READ_OF_A_FAILURE: Final = 8 * 2**20
 _KEEP_ALIVE: Final = b":"  # Such an event is a comment, and no sign of work.
 
 
@@ -40,8 +43,6 @@ class QueuedRequest(Relay):
         self._ticket, ticket.owner = ticket, self
         ticket.repeatable = repeatable and ticket.parent is None
         self._caller = b"" if reply.caller is None else reply.caller.address
-        # A gRPC call's messages are gone by the time that it ends.
-        self._fingerprint = 0 if reply.request.messages is None else fingerprint_of(reply.request)
         self._streaming = False
         self._result: Result | None = None
         self._lease: Lease | None = None
@@ -61,6 +62,8 @@ class QueuedRequest(Relay):
         self._lease, self._response = lease, None
         reply.note_start(lease)
         destination = self._destination
+        if destination.dispatcher.scheduler.failures.wants_input(lease):
+            self._identify(lease, _READ_OF_ANY)
         if destination.pool_calls is not None:
             destination.pool_calls.note_start(lease)
         extra = destination.deadline_header(reply.request, worker, ticket.deadline - lease.started)
@@ -73,8 +76,8 @@ class QueuedRequest(Relay):
             self.reply.note_wait_in_vain(self._ticket)
         ticket, destination = self._ticket, self._destination
         problem = problems.for_ticket(ticket, ending, destination, self._cause)
-        is_instant = ticket.ended == ticket.arrived and ending is not Ending.SHUTTING_DOWN
-        if is_instant and (delay := destination.refusal_pace.delay(ticket.ended, ticket.deadline)):
+        is_paced = self._worker is None and ending is not Ending.SHUTTING_DOWN
+        if is_paced and (delay := destination.refusal_pace.delay(ticket)):
             asyncio.get_running_loop().call_later(delay, self.reply.fail, problem)
         else:
             self.reply.fail(problem)
@@ -242,10 +245,12 @@ class QueuedRequest(Relay):
         lease, self._lease = self._lease, None
         if lease is not None:
             self._result, dispatcher = result, self._destination.dispatcher
-            if result is not OK or dispatcher.scheduler.failures.wants_input(lease):
-                lease.fingerprint = self._fingerprint or fingerprint_of(self.reply.request)
-                lease.caller = self._caller
+            if result is not OK and not lease.fingerprint:
+                self._identify(lease, _READ_OF_A_FAILURE)
             dispatcher.finish(lease, result)
+
+    def _identify(self, lease: Lease, largest: int) -> None:
+        lease.fingerprint, lease.caller = fingerprint_of(self.reply.request, largest), self._caller
 
     def _clean_up(self) -> None:
         """Both the reply and the lease are over."""

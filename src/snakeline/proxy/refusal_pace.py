@@ -6,6 +6,8 @@ requests that were accepted. A refusal that comes a little later slows its calle
 
 from typing import Final
 
+from snakeline.core.state import Ticket
+
 PER_SECOND: Final = 200
 BURST: Final = 200
 LONGEST_DELAY: Final = 1.0
@@ -16,8 +18,10 @@ class RefusalPace:
     def __init__(self) -> None:
         self._next_turn = 0.0
 
-    def delay(self, now: float, deadline: float) -> float:
-        """The seconds for which a request that is refused on arrival should wait to be told."""
+    def delay(self, ticket: Ticket) -> float:
+        """The seconds for which the caller of a refused ticket should wait to be told."""
+        now, waited = ticket.ended, ticket.ended - ticket.arrived
         earliest, latest = now - BURST / PER_SECOND, now + LONGEST_DELAY
         self._next_turn = min(max(self._next_turn, earliest) + 1 / PER_SECOND, latest)
-        return max(min(self._next_turn - now, SHARE_OF_DEADLINE * (deadline - now)), 0.0)
+        in_time = SHARE_OF_DEADLINE * (ticket.deadline - ticket.arrived)
+        return max(min(self._next_turn - now, in_time) - waited, 0.0)

@@ -1,6 +1,7 @@
 """What a worker's answer, or the lack of one, means. Requests, streams and jobs all ask here."""
 
 from typing import Final
+from zlib import crc32
 
 from snakeline.core.reasons import BROKE, FAILED, OK, UNSENT, Result
 from snakeline.core.state import Lease
@@ -20,7 +21,8 @@ _FAULTS: Final = (Status.UNKNOWN, Status.INTERNAL, Status.UNAVAILABLE, Status.DA
 
 def note_data(response: Response, data: bytes) -> None:
     """Call this with each piece of a response that is to be judged."""
-    if response.length is None or len(data) < _LONGEST_LONE_ERROR:
+    may_matter = response.length is None or (len(data) < _LONGEST_LONE_ERROR and b"error" in data)
+    if response.latest_events or (may_matter and is_a_stream(response)):
         response.latest_events = stream_errors.latest_events(response.latest_events, data)
 
 
@@ -28,7 +30,7 @@ def status_meant(response: Response) -> int:
     """A stream's status is sent before its work is done, so an error can only follow it."""
     events = response.latest_events
     if response.status == 200 and (b"error" in events or b"failed" in events):
-        return (is_a_stream(response) and stream_errors.status_of_error(events)) or 200
+        return stream_errors.status_of_error(events) or 200
     return response.status
 
 
@@ -39,13 +41,17 @@ def is_a_stream(response: Response) -> bool:
     return False
 
 
-def fingerprint_of(request: Request) -> int:
-    """Only the ends of a large body are read. That is enough to know a request that comes again."""
-    messages = request.messages
+def fingerprint_of(request: Request, largest: int) -> int:
+    """It is the same for a request that comes again. One that is too large to read has none."""
+    messages, checksum = request.messages, crc32(request.method + request.target)
     content = request.body if messages is None else next(iter(messages.waiting), None)
     if content is None:
-        return hash((request.method, request.target))
-    return hash((request.target, content.size, content.ends()))
+        return checksum if messages is None else 0  # A message that has been sent is gone.
+    if content.size > largest:
+        return 0
+    for piece in content:
+        checksum = crc32(piece, checksum)
+    return content.size << 32 | checksum
 
 
 def judge(response: Response, lease: Lease | None = None) -> Result:

@@ -156,28 +156,10 @@ class Spool:
             return only
         return b"".join(self)
 
-    def ends(self) -> bytes:
-        """Its first and last bytes, the same however it was cut into pieces."""
-        if self.size <= 2 * _SMALL_PIECE:
-            return self.read()
-        start = end = b""
-        for piece in self._pieces:
-            start += self._bytes_of(piece)[: _SMALL_PIECE - len(start)]
-            if len(start) == _SMALL_PIECE:
-                break
-        for piece in reversed(self._pieces):
-            end = self._bytes_of(piece)[len(end) - _SMALL_PIECE :] + end
-            if len(end) == _SMALL_PIECE:
-                break
-        return start + end
-
-    def _bytes_of(self, piece: bytes | _Block) -> bytes:
-        return piece if isinstance(piece, bytes) else self._room.read(piece)
-
     def __iter__(self) -> Iterator[bytes]:
         """Read it and keep it, for another attempt."""
         for piece in self._pieces:
-            yield self._bytes_of(piece)
+            yield piece if isinstance(piece, bytes) else self._room.read(piece)
 
     def pop(self) -> bytes:
         """Take the first piece out."""

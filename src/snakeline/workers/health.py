@@ -96,8 +96,7 @@ class HealthWatch:
                 self.became_ready.is_set() and now - last_well > patience + 2 * worker.time_to_start
             ):
                 # It may be loading its model again, but a new process would have done so by now.
-                self.complaint = f"has stayed unready: {worker.trouble}"
-                self.hung.set()
+                self._dispatcher.note_stays_unready(worker, now - last_well)
             self._dispatcher.note_change()  # The start-up lines wait for each first probe.
 
             if worker.ready and not (misses or worker.blocks & SILENT):

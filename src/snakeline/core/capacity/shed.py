@@ -45,7 +45,9 @@ class ShedLimit(Plugin):
             seconds = now - lease.started
             older = [each for each in worker.leases if now - each.started > 2 * seconds]
             levels = [each.level for each in older if each.ticket.need.claims[0][0] == resource]
-            pressure.note_acceptance(max(levels, default=0))
+            # It may once have taken more than it would now, so only what it still runs counts.
+            running = len(levels) + worker.leases_elsewhere
+            pressure.note_acceptance(min(max(levels, default=0), running))
             pressure.note_refusal(holder.level, seconds, now)
         else:
             pressure.note_acceptance(holder.level)

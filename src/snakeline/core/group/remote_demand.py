@@ -52,7 +52,7 @@ class RemoteDemand(Plugin):
         self._left_for: dict[Worker, tuple[Waiter, float]] = {}
         self._timer_due = inf
 
-    def set_use(self, worker: Worker, elsewhere: dict[str, int], leases: int) -> None:
+    def set_use(self, worker: Worker, elsewhere: dict[str, int], leases: int, now: float) -> None:
         if (elsewhere, leases) == (worker.elsewhere, worker.leases_elsewhere):
             return
         used = worker.used
@@ -62,6 +62,8 @@ class RemoteDemand(Plugin):
                 del used[resource]
         for resource, amount in elsewhere.items():
             used[resource] = used.get(resource, 0) + amount
+        if not worker.leases_elsewhere:
+            worker.elsewhere_since = now
         worker.elsewhere, worker.leases_elsewhere = elsewhere, leases
         self.control.refill(worker)
 

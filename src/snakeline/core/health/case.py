@@ -53,6 +53,7 @@ class Case:
         self.strikes: list[Strike] = []
         self.successes = 0  # Since its last strike.
         self.run = 0  # Failures since its last success.
+        self.run_began = 0.0
         self.surprise = 0.0  # The log of the odds against such a run, in this pool.
         self.slowest = 0.0  # The longest that one of them took.
         self.is_witnessed = False  # Whether another worker has succeeded since the run began.
@@ -60,6 +61,7 @@ class Case:
         self._since_last: dict[int, Witnesses] = {}  # By work.
 
     def add(self, strike: Strike, surprise: float) -> None:
+        self.run_began = self.run_began if self.run else strike.started
         self.run += 1
         self.surprise += surprise
         self.slowest = max(self.slowest, strike.ended - strike.started)

@@ -24,6 +24,7 @@ FIRST_REST_EJECTED: Final = 10.0
 LONGEST_REST: Final = 30.0
 FEWEST_REQUESTS: Final = 3.0
 MOST_REQUESTS: Final = 50.0
+DOUBT_LASTS: Final = 3.0  # Seconds after its rest, if no trial comes.
 GROWTH: Final = 4.0
 # A dying process closes its sockets one by one, and for a moment can still be sent work.
 REST_AFTER_BREAK: Final = 0.05
@@ -93,11 +94,17 @@ class Ejection(Plugin):
         self._rest_until(worker, now + rest.seconds, now)
         self._needs_settling = True
 
-    def eject(self, worker: Worker, evidence: str, now: float) -> None:
+    def eject(
+        self, worker: Worker, evidence: str, now: float, is_due_a_trial: bool = False
+    ) -> None:
         self.control.set_block(worker, EJECTED, True, now)
         self.control.commands.append(Announce(worker, evidence))
         self._holds.pop(worker, None)
         self.rest(worker, evidence, True, inf, now)
+        if is_due_a_trial:
+            self._rests.pop(worker)
+            self.set_timer(worker, inf)
+            self.control.set_block(worker, RESTING, False, now)
 
     def let_back(self, worker: Worker, now: float) -> None:
         if self._holds.pop(worker, None) is not None:
@@ -139,8 +146,9 @@ class Ejection(Plugin):
         hold = self._holds.get(worker)
         if hold is None or (hold.trial is not None and worker.blocks & RESTING):
             self.control.set_block(worker, RESTING, False, now)
-        elif worker.blocks & RESTING:
+        elif worker.blocks & RESTING and not hold.is_rested:
             hold.is_rested = self._needs_settling = True
+            self.set_timer(worker, now + DOUBT_LASTS)
         elif not worker.blocks & EJECTED:
             self.let_back(worker, now)
 
@@ -185,6 +193,8 @@ class Ejection(Plugin):
         )
 
     def _rest_until(self, worker: Worker, when: float, now: float) -> None:
+        if (hold := self._holds.get(worker)) is not None:
+            hold.is_rested = False
         self.control.set_block(worker, RESTING, True, now)
         self.set_timer(worker, when)
 

@@ -14,7 +14,7 @@ from snakeline.core.health.background import Background
 from snakeline.core.health.case import Case, Strike
 from snakeline.core.health.ejection import Ejection
 from snakeline.core.health.inputs import Inputs, Suspect
-from snakeline.core.health.stalls import Stalls
+from snakeline.core.health.lateness import Lateness
 from snakeline.core.health.symptoms import symptom_of
 from snakeline.core.health.work import peers_of, proof_needed, work_of
 from snakeline.core.plugin import Plugin
@@ -23,24 +23,27 @@ from snakeline.core.state import Lease, Ticket, Worker
 
 UNLIKELY: Final = 8.0  # Three failures in a row, or more where such failures are common.
 SUCCESSES_TO_CLOSE: Final = 8
+MOST_WATCHED: Final = 16
 OUTLASTS: Final = 4.0  # A call that has run this many times as long as a failure is going well.
 
 
 class Failures(Plugin):
     def __init__(
-        self, control: Control, costs: Costs, stalls: Stalls, ejection: Ejection, inputs: Inputs
+        self, control: Control, costs: Costs, lateness: Lateness, ejection: Ejection, inputs: Inputs
     ) -> None:
         super().__init__(control)
         self._costs = costs
-        self._stalls = stalls
+        self._lateness = lateness
         self._ejection = ejection
         self._inputs = inputs
         self._cases: dict[Worker, Case] = {}
+        # Those of the latest failures. Only they hear of the peers, which bounds a request's cost.
+        self._watched: dict[Worker, Case] = {}
         self._doubted: dict[Worker, Ticket] = {}  # With the ticket that each failed last.
         self._background = Background()
 
     def wants_input(self, lease: Lease) -> bool:
-        """Whether a success's fingerprint is worth its cost. That of a failure always is."""
+        """Whether a call's fingerprint is worth its cost before the call has failed."""
         return bool(self._cases) or not self._costs.is_sampling or not lease.ticket.number % 16
 
     def run_of(self, worker: Worker) -> int:
@@ -57,6 +60,7 @@ class Failures(Plugin):
 
     def on_reset(self, worker: Worker, now: float) -> None:
         self._cases.pop(worker, None)
+        self._watched.pop(worker, None)
         self._doubted.pop(worker, None)
 
     def _note_success(self, lease: Lease, now: float) -> None:
@@ -65,11 +69,12 @@ class Failures(Plugin):
         if not self._cases:
             return
         self._inputs.note_success(lease)
-        for other, case in self._cases.items():
+        for other, case in self._watched.items():
             if other is not worker:
                 case.note_peer(lease.ticket.number, work, True)
         own = self._cases.get(worker)
-        if own is not None and self._ejection.is_news(lease):
+        # A call that began before the failures shows nothing of the worker since.
+        if own is not None and self._ejection.is_news(lease) and lease.started >= own.run_began:
             self._acquit(worker, own, now)
         for other in list(self._doubted):
             if self._cases[other].is_witnessed:
@@ -83,7 +88,7 @@ class Failures(Plugin):
         self._doubted.pop(worker, None)
         self._ejection.let_back(worker, now)
         if case.successes >= SUCCESSES_TO_CLOSE:
-            del self._cases[worker]
+            self.on_reset(worker, now)
             self._ejection.forget(worker)
 
     def _note_failure(self, lease: Lease, symptom: str, is_a_fault: bool, now: float) -> None:
@@ -93,10 +98,13 @@ class Failures(Plugin):
         strike = Strike(lease, work, symptom, now)
         strike.suspects = self._inputs.note_failure(lease, now)
         # A worker that is on trial is no witness.
-        for other, theirs in () if self._ejection.is_trial(lease) else self._cases.items():
+        for other, theirs in () if self._ejection.is_trial(lease) else self._watched.items():
             if other is not worker and theirs.strikes[-1].symptom == symptom:
                 theirs.note_peer(ticket.number, work, False)
         case = self._cases.get(worker) or self._cases.setdefault(worker, Case())
+        self._watched[worker] = self._watched.pop(worker, case)
+        if len(self._watched) > MOST_WATCHED:
+            del self._watched[next(iter(self._watched))]
         is_excused = any(suspect.is_to_blame for suspect in strike.suspects)
         is_telling = not is_excused and self._is_telling(lease, strike, case, is_a_fault)
         may_be_bad = not (lease.was_shed or self._inputs.is_known_good(lease))
@@ -114,8 +122,10 @@ class Failures(Plugin):
         if peers_of(self.control.index, worker, ticket):
             self._eject_if_proven(worker, now)
         if worker in self._doubted or worker.is_ejected:
-            # Until another worker succeeds, the trials too may have been bad input.
-            is_longer, case.is_newly_witnessed = case.is_newly_witnessed, False
+            # Until another worker succeeds, the trials too may have been bad input. But before any
+            # has answered, nothing says how long that will take.
+            is_longer = case.is_newly_witnessed or not self._costs.overall.count
+            case.is_newly_witnessed = False
             self._ejection.rest(worker, case.in_words(), is_longer, OUTLASTS * case.slowest, now)
 
     def _is_telling(self, lease: Lease, strike: Strike, case: Case, is_a_fault: bool) -> bool:
@@ -125,7 +135,7 @@ class Failures(Plugin):
             able = self.control.index.able_to_serve(lease.ticket.need)
             if not any(each is not lease.worker and each.in_service for each in able):
                 return False  # No other worker could try that sequence, or that model.
-        if is_a_fault or lease.was_shed or self._stalls.has_been_served(lease.ticket):
+        if is_a_fault or lease.was_shed or self._lateness.has_been_served(lease.ticket):
             return True
         return last is None or last.work == strike.work  # Else it may be a scan of unknown paths.
 

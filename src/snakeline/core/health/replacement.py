@@ -6,7 +6,7 @@ the next follows at once only if that has helped.
 """
 
 from dataclasses import dataclass
-from math import inf
+from math import inf, pow
 from typing import Final
 
 from snakeline.core.control import Control
@@ -18,12 +18,13 @@ from snakeline.core.reasons import BROKE, FAILED, OK, Result
 from snakeline.core.state import Lease, Worker
 
 # The failures and seconds without a success after which a worker is replaced.
-FAILURES_OF_GOOD_INPUT: Final = 3
+FAILURES_OF_GOOD_INPUT: Final = 5
 SECONDS_IF_PROVEN: Final = 3.0
 FAILURES: Final = 10
 SECONDS: Final = 10.0
-FIRST_PAUSE: Final = 15.0
+FIRST_PAUSE: Final = 60.0
 LONGEST_PAUSE: Final = 600.0
+HALF_FORGOTTEN: Final = 3600.0  # Seconds.
 
 
 @dataclass(slots=True)
@@ -54,7 +55,8 @@ class Replacement(Plugin):
         self._ejection = ejection
         self._inputs = inputs
         self._streaks: dict[Worker, _Streak] = {}
-        self._longest_healed = 0.0  # The longest streak that has ended without a new process.
+        self._healed = 0.0  # The longest streak that has ended without a new process.
+        self._healed_at = 0.0
         self._last: Worker | None = None
         self._last_at = -inf
         self._pause = FIRST_PAUSE
@@ -64,14 +66,15 @@ class Replacement(Plugin):
 
         It may yet recover. Waiting as long as a start takes loses at most twice the least time.
         """
+        last, since = self._last, now - self._last_at
         if seconds < worker.time_to_start:
             return
-        last = self._last
         if last is None or last.succeeded_at > self._last_at:
             self._pause = FIRST_PAUSE
-        elif now - self._last_at < (self._pause if last.ready else LONGEST_PAUSE):
-            return
         else:
+            is_still_sick = not last.ready or (last is not worker and last in self._streaks)
+            if since < (LONGEST_PAUSE if is_still_sick else self._pause):
+                return
             self._pause = min(4 * self._pause, LONGEST_PAUSE)
         self._last, self._last_at = worker, now
         self.control.commands.append(Replace(worker, evidence))
@@ -79,10 +82,11 @@ class Replacement(Plugin):
     def on_finish(self, lease: Lease, result: Result, now: float) -> None:
         worker = lease.worker
         if result is OK:
-            if self._streaks and (streak := self._streaks.pop(worker, None)) is not None:
-                self._longest_healed = max(self._longest_healed, streak.latest - streak.since)
+            if self._streaks:
+                self._end_streak(worker, now)
             return
-        is_a_fault = worker.is_ejected or result is FAILED or result is BROKE or lease.was_shed
+        # A 429 may be the application's own quota, which a new process would forget.
+        is_a_fault = worker.is_ejected or result is FAILED or result is BROKE
         if is_a_fault and worker.ready and (symptom := symptom_of(lease, result)):
             self._note_fault(lease, symptom, now)
 
@@ -93,23 +97,36 @@ class Replacement(Plugin):
         if worker is self._last:
             self._last = None
 
+    def _longest_healed(self, now: float) -> float:
+        return self._healed * pow(0.5, (now - self._healed_at) / HALF_FORGOTTEN)
+
+    def _end_streak(self, worker: Worker, now: float) -> None:
+        streak = self._streaks.pop(worker, None)
+        if streak is not None and streak.failures >= FAILURES_OF_GOOD_INPUT:
+            seconds = min(streak.latest - streak.since, LONGEST_PAUSE / 2)
+            self._healed, self._healed_at = max(self._longest_healed(now), seconds), now
+
     def _note_fault(self, lease: Lease, symptom: str, now: float) -> None:
-        worker, whole = lease.worker, lease.ticket.parent or lease.ticket
+        worker, model = lease.worker, (lease.ticket.parent or lease.ticket).need.model
+        if worker in self._streaks and worker.succeeded_at > self._streaks[worker].since:
+            self._end_streak(worker, now)  # A stream of its has gone on.
         # One broken model is no reason to unload all the others.
-        input_ = hash(whole.need.model) if whole.need.model else lease.fingerprint or whole.number
+        input_ = lease.input if model is None else hash(model)
         streak = self._streaks.get(worker) or self._streaks.setdefault(worker, _Streak(input_, now))
         streak.latest = now
         streak.failures += 1
         streak.failures_of_good_input += self._inputs.is_known_good(lease)
         streak.is_varied = streak.is_varied or input_ != streak.first_input
         seconds = now - streak.since
-        words = f"it failed {streak.failures} requests in a row in {seconds:.0f} s ({symptom})"
-        patience = min(2 * self._longest_healed, LONGEST_PAUSE)
-        is_proven = streak.failures_of_good_input >= FAILURES_OF_GOOD_INPUT
         if worker.is_ejected:
             if seconds > max(SECONDS_IF_PROVEN, worker.time_to_start):
-                self.control.commands.append(Replace(worker, self._ejection.evidence(worker)))
-        elif is_proven and seconds > SECONDS_IF_PROVEN:
+                evidence = self._ejection.evidence(worker)
+                self.control.commands.append(Replace(worker, evidence))
+            return
+        if seconds <= max(SECONDS_IF_PROVEN, 2 * self._longest_healed(now)):
+            return
+        words = f"it failed {streak.failures} requests in a row in {seconds:.0f} s ({symptom})"
+        if streak.failures_of_good_input >= FAILURES_OF_GOOD_INPUT:
             self.consider(worker, f"{words}, some of which had succeeded before", seconds, now)
-        elif streak.is_varied and streak.failures >= FAILURES and seconds > max(SECONDS, patience):
+        elif streak.is_varied and streak.failures >= FAILURES and seconds > SECONDS:
             self.consider(worker, words, seconds, now)

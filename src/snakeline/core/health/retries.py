@@ -1,13 +1,18 @@
 """Decide whether a ticket whose attempt came to nothing is run again."""
 
+from collections.abc import Hashable
+from math import inf
+from typing import cast
+
 from snakeline.core.control import Control
 from snakeline.core.plugin import Plugin
 from snakeline.core.queue.subqueue import SubQueue
 from snakeline.core.reasons import UNSENT, Ending, Result
-from snakeline.core.state import Lease, Ticket, Worker
+from snakeline.core.state import Lease, Ticket
 
 BURST = 10
 TICKETS_PER_RETRY = 5
+AVOIDS_FOR = 1.0  # After this many seconds, a worker that has refused is better than none.
 
 
 class Retries(Plugin):
@@ -20,35 +25,27 @@ class Retries(Plugin):
         super().__init__(control)
         self._credit = float(BURST)
         self._tickets_seen = 0
-        self._refused: dict[Ticket, None] = {}  # Those that wait for any worker but one.
-        self._has_changed = False
 
     def has_another_worker(self, lease: Lease) -> bool:
-        """Whether a ticket that its worker has refused may be sent elsewhere, as it may once."""
-        need = lease.ticket.need
-        able = self.control.index.able_to_serve(need)
-        return need.avoids is None and any(w is not lease.worker and w.in_service for w in able)
+        """Whether a ticket that its worker refuses may go elsewhere. A second refusal stands."""
+        ticket, worker = lease.ticket, lease.worker
+        if ticket.refused_by not in (None, worker.name):
+            return False
+        able = self.control.index.subqueues.get(ticket.need)
+        others = self.control.index.able_to_serve(ticket.need) if able is None else able.in_service
+        return any(each is not worker and each.in_service for each in others)
 
     def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
-        if ticket.need.avoids and subqueue is not None:
-            self._refused[ticket], self._has_changed = None, True
+        if ticket.need.avoids:
+            self.set_timer(ticket, now + AVOIDS_FOR)
 
     def on_wait_end(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
-        if self._refused:
-            self._refused.pop(ticket, None)
+        if ticket.need.avoids:
+            self.set_timer(ticket, inf)
 
-    def on_change(self, worker: Worker, now: float) -> None:
-        self._has_changed = True
-
-    def settle(self, now: float) -> bool:
-        """When the other workers have gone, the one that refused a ticket is better than none."""
-        if self._has_changed:
-            for ticket in self._refused:
-                if not self.control.index.subqueues[ticket.need].in_service:
-                    self.control.place_again(ticket, ticket.need._replace(avoids=None), now)
-                    return True
-            self._has_changed = False
-        return False
+    def on_timer(self, key: Hashable, now: float) -> None:
+        ticket = cast(Ticket, key)
+        self.control.place_again(ticket, ticket.need._replace(avoids=None), now)
 
     def check_retry(self, ticket: Ticket, result: Result, now: float) -> Ending | None:
         policy, seen = self.control.policy, self.control.tickets_seen

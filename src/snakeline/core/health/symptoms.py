@@ -18,7 +18,8 @@ def symptom_of(lease: Lease, result: Result) -> str:
 def _is_only_full(lease: Lease) -> bool:
     """A worker that refuses while it does earlier work is only at its limit."""
     worker = lease.worker
-    if worker.succeeded_at > lease.started or worker.leases_elsewhere:
+    is_busy_elsewhere = worker.leases_elsewhere and worker.elsewhere_since < lease.started
+    if worker.succeeded_at > lease.started or is_busy_elsewhere:
         return True
     for other in worker.leases:  # The oldest comes first.
         if other is lease:
