@@ -388,6 +388,17 @@ def test_an_overload_from_the_first_moment_is_soon_learned_from(width, load):
     assert in_time[0] > 0.9 * in_time[1]
 
 
+@pytest.mark.parametrize("seed", [2, 5])
+def test_waits_inside_a_worker_that_was_guessed_too_wide_make_no_deadline_look_hopeless(seed):
+    rig = Rig([Noisy(Threads(1), 10 * seed + number) for number in range(4)])
+    wave = list(enumerate(works(1000, mean=0.02, seed=seed)))
+    calls = [
+        Call(0.95 * turn + n / 20000, work, timeout=1) for turn in range(6) for n, work in wave
+    ]
+    in_time = [each for each in rig.run(calls) if each.latency <= 1]
+    assert throughput(in_time, 2, 5) > 160
+
+
 # Never too low for long
 
 

@@ -8,6 +8,7 @@ from typing import Final
 from snakeline.core.control import Control
 from snakeline.core.plugin import Plugin
 from snakeline.core.reasons import OK, Result
+from snakeline.core.slot_count import NARROW, Count
 from snakeline.core.state import Lease, Ticket
 
 MOST_KINDS = 4096
@@ -44,7 +45,20 @@ def step_of(kind: int) -> int:
 def shows_cost(lease: Lease, result: Result, now: float) -> bool:
     """Only a whole answer shows how long its work takes, as failures are often quick."""
     is_answer = result is OK and not lease.timed_out
-    return is_answer and lease.ticket.kind is not None and now > lease.started
+    is_timed = is_answer and lease.ticket.kind is not None and now > lease.started
+    return is_timed and not _has_queued_inside(lease)
+
+
+def _has_queued_inside(lease: Lease) -> bool:
+    """It was sent on a guess, far beyond the count that its worker has shown since.
+
+    Taken for a cost, its wait would make every deadline look hopeless.
+    """
+    guess = lease.count
+    if lease.level <= NARROW.slots or not isinstance(guess, Count) or guess.is_ceiling:
+        return False
+    count = lease.worker.learned.get(lease.ticket.need.claims[0][0])
+    return count is not None and count.is_ceiling and lease.level > 2 * count.slots
 
 
 class Estimate:
