@@ -10,6 +10,7 @@ from tests.chaos.windows import kind_of, windows
 
 LAG = 0.5  # From a dispatcher's decision until the worker records the start.
 FIRST_PAUSE = 5.0  # After a failed load, as in docs/models.md.
+AVOIDED = 1.0  # After a refusal, as in docs/health.md.
 REFUSALS = ("429", "503")
 
 
@@ -79,8 +80,8 @@ def _once(arrivals, rounds, counts):
         if earlier is None:
             continue
         is_job, was_refused = id_.startswith("job"), earlier.get("way") in REFUSALS
-        is_for_another = earlier["worker"] != event["worker"]
-        if was_refused and (is_job or (earlier["worker"].startswith("chats") and is_for_another)):
+        is_welcome = earlier["worker"] != event["worker"] or event["at"] - earlier["at"] >= AVOIDED
+        if was_refused and (is_job or (earlier["worker"].startswith("chats") and is_welcome)):
             counts[f"refused {'jobs' if is_job else 'chats'} that were sent again"] += 1
         elif not (is_job and _was_disturbed(earlier, event["at"], rounds)):
             yield f"{id_} ran again at {event['at']:.3f}"

@@ -113,6 +113,11 @@ def test_only_a_refused_chat_or_job_may_be_sent_again(broken, id_, first, way, s
     assert broken("once", {first: way, "models-0": "kill"}, work) == is_a_fault
 
 
+def test_a_worker_that_refused_a_chat_may_be_asked_again_after_a_second(broken):
+    work = [sick_answer("chat", 10.5, "chats-0", "429"), start("chat", 11.6, "chats-0")]
+    assert not broken("once", {"chats-0": "429"}, work)
+
+
 @pytest.mark.parametrize(
     ("way", "status", "is_a_fault"),
     [("500", "FAILED", False), ("429", "FAILED", True), ("500", "IN_QUEUE", True)],

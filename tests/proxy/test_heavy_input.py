@@ -17,6 +17,7 @@ from snakeline.proxy import reading
 from snakeline.proxy.inspection import Facts, size_to_read
 from snakeline.settings.schema import PoolSettings
 from snakeline.wire.grpc import prefix
+from snakeline.wire.grpc_messages import Messages
 from snakeline.wire.message import Request
 from snakeline.wire.spool import Room, Spool
 from tests.support.grpc_standin import INFER, STREAM_INFER
@@ -82,7 +83,7 @@ def test_compressed_content_is_sized_by_what_it_inflates_to(is_grpc, tmp_path):
         request, content = Request(b"/"), Spool(room)
         request.headers = [(b"Content-Encoding", b"gzip")]
         if is_grpc:
-            request.messages = object()
+            request.messages = Messages()
             content.append(b"\1" + prefix(len(compressed))[1:])
         content.append(compressed)
         return unpaced(size_to_read(request, content))
