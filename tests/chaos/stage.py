@@ -1,6 +1,7 @@
 """The processes of a campaign, the links between them, and what can be done to each."""
 
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -82,9 +83,14 @@ class Process:
         self.process.send_signal(signal.SIGCONT)
 
 
+def _is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 class Stage(ExitStack):
     def set_up(self, directory, plants):
-        self.directory, self._ports = directory, set()
+        self.directory, self._ports, self._worker_ports = directory, set(), []
         (home := directory / "store").mkdir()
         store = self._keep(Valkey(home))
         self.processes, self.links = {"store": store}, {}
@@ -129,8 +135,10 @@ class Stage(ExitStack):
     def until_whole(self):
         """For pacing only. No verdict rests on what snakeline says of itself.
 
-        A worker may still be contained, so that the next faults meet that too.
+        A worker may still be contained, so that the next faults meet that too. One that was killed
+        for a moment may be starting behind its link before any probe has missed it.
         """
+        until(lambda: all(map(_is_listening, self._worker_ports)), timeout=60)
         until(lambda: all(map(self._sees_all, self._admins)), timeout=60, every=0.2)
 
     def until_healed(self):
@@ -162,6 +170,7 @@ class Stage(ExitStack):
             name, ports = f"{pool}-{number}", self.ports
             if pool != "pulled":
                 ports = [self._port() for _ in range(1 + (pool == "calls"))]
+                self._worker_ports += ports
                 http, *grpc = self.links[name] = [self._keep(Link(port)) for port in ports]
                 addresses.append(
                     f"127.0.0.1:{http.port}" + "".join(f"?grpc={g.port}" for g in grpc)

@@ -569,6 +569,14 @@ def test_a_worker_that_sheds_what_is_beyond_its_room_is_soon_sent_no_more():
     assert sum(record.ended == inf for record in records) < 60
 
 
+@pytest.mark.parametrize("slots", [4, 64])
+def test_tries_beyond_a_workers_room_grow_rare_however_near_that_is_to_its_slots(slots):
+    rig = Rig([Threads(3)], slots, sheds=lambda lease: lease.level > 3)
+    records = rig.crowd(slots + 4, works(2000))
+    rig.run([])
+    assert sum(record.ended == inf for record in records) < 15
+
+
 @pytest.mark.parametrize("cause", ["a moment's outage", "one caller's quota"])
 def test_refusals_that_have_nothing_to_do_with_concurrency_hold_nothing_up(cause):
     chance = random.Random(1)

@@ -74,11 +74,10 @@ class ShedLimit(Plugin):
     def _apply(self, key: _Key, pressure: "Pressure") -> None:
         worker, resource = key
         capacity = min(worker.capacity.get(resource, 0), worker.capacity[CALLS])
-        if capacity <= pressure.bound < UNLIMITED:
-            pressure.lift()
+        pressure.fit_within(capacity)
         self.control.set_limit(worker, SHED, resource, pressure.bound)
         self.set_timer(key, pressure.due)
-        if pressure.bound == UNLIMITED and not pressure.refused:
+        if pressure.is_over:
             del self._pressures[key]
 
 
@@ -94,6 +93,17 @@ class Pressure:
         self._hold = SHORTEST_HOLD
         self._step = 1
         self._refusal_time = 0.0
+
+    @property
+    def is_over(self) -> bool:
+        return self._proven == UNLIMITED and not self.refused
+
+    def fit_within(self, capacity: int) -> None:
+        """A try of all the worker's slots is still only a try, until it has taken that many."""
+        if capacity <= self._proven < UNLIMITED:
+            self.lift()
+        elif capacity <= self.bound:
+            self.bound, self.due = UNLIMITED, inf
 
     def note_refusal(self, level: int, seconds: float, now: float) -> None:
         self._refusal_time = seconds
