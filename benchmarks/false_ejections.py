@@ -9,11 +9,12 @@ from benchmarks.report import table, target
 from snakeline.core.reasons import OK, Result
 from tests.support.sickness import Ward, traffic
 
-REQUESTS = 40_000  # Of each of the 30 runs.
+REQUESTS = 40_000  # Of each of the 35 runs.
 # Workers, how many calls each runs, its stated slots, the load, a call's mean time, and the time
 # after which callers cancel.
 POOLS = [(2, 1, 1, 0.5, 1, inf), (4, 1, 1, 0.9, 0.1, inf), (4, 1, None, 0.7, 1, inf)]
 POOLS += [(4, 8, None, 0.7, 5, inf), (16, 2, 2, 0.8, 0.5, inf), (3, 32, 32, 0.02, 1, 8)]
+POOLS += [(4, 64, 64, 0.7, 10, inf)]
 # A burst's mean length, and the share of its requests that are bad.
 BURSTS = [(1, 1), (5, 1), (30, 1), (30, 0.5), (10, 0.25)]
 

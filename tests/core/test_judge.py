@@ -82,6 +82,10 @@ def test_bad_input_and_long_calls_eject_no_healthy_worker(workers, width, slots,
     assert ward.ejections == ward.replacements == []
 
 
+def test_a_wide_workers_slow_successes_count_against_its_quick_failures():
+    assert Ward(4, 64, 64).run(traffic(4000, 12.8, 10, 1, burst=1)).ejections == []
+
+
 def test_the_evidence_is_one_sentence():
     bench = Bench(1, 1)
     bench.eject(*bench.workers)
@@ -302,6 +306,20 @@ def test_a_refused_ticket_waits_a_second_for_another_worker():
     assert list(bench.scheduler.index.subqueues) == [Need()]
 
 
+def test_two_workers_that_refuse_the_same_tickets_do_not_excuse_each_other():
+    bench = Bench(1, 1, 1)
+    for _ in range(150):
+        ticket = bench.submit()
+        while ticket.ending is None:
+            bench.wait(0.05)
+            if (lease := ticket.lease).worker.name == "w2":
+                bench.finish(ticket)
+            else:
+                lease.was_shed, lease.symptom = True, "status 429"
+                bench.finish(ticket, TURNED_DOWN if ticket.refused_by else Result.REFUSED)
+    assert [worker.is_ejected for worker in bench.workers] == [True, True, False]
+
+
 # Progress
 
 
@@ -384,6 +402,19 @@ def test_a_lone_worker_is_not_replaced_for_two_cancelled_calls(calls, is_replace
         cancel_after(bench, 8)
         bench.wait(20)
     assert bool(bench.told(Replace)) == is_replaced
+
+
+@pytest.mark.parametrize("slots", [6, 16])
+def test_a_lone_worker_is_not_replaced_for_long_calls_that_are_still_awaited(slots):
+    bench = with_history(slots)
+    first, *others = hang(bench, 6)
+    bench.tell("leave", first)
+    bench.wait(50)
+    assert not bench.told(Replace)
+    for each in others:
+        bench.tell("leave", each)
+    bench.wait(1)
+    assert bench.told(Replace)
 
 
 def test_a_worker_whose_one_late_call_nobody_awaits_is_ejected_but_tried_when_it_is_needed():

@@ -217,6 +217,8 @@ class QueuedRequest(Relay):
     def _carry_on_without_caller(self, streaming: bool) -> None:
         """With the caller gone, either stop the work or keep the slot until the work stops."""
         lease, upstream = self._lease, self._upstream
+        if lease is not None and not lease.fingerprint:  # It may be sent again while this runs.
+            self._identify(lease, _READ_OF_A_FAILURE)
         messages = self.reply.request.messages
         # Ending a stream in the caller's name would tell the worker that it had had all of it.
         unfinished = messages is not None and not messages.ended

@@ -73,9 +73,11 @@ class Failures(Plugin):
             if other is not worker:
                 case.note_peer(lease.ticket.number, work, True)
         own = self._cases.get(worker)
-        # A call that began before the failures shows nothing of the worker since.
-        if own is not None and self._ejection.is_news(lease) and lease.started >= own.run_began:
-            self._acquit(worker, own, now)
+        if own is not None and self._ejection.is_news(lease):
+            if lease.started >= own.run_began:
+                self._acquit(worker, own, now)
+            else:  # It began before the latest failures, so it counts but does not end their run.
+                own.successes += 1
         for other in list(self._doubted):
             if self._cases[other].is_witnessed:
                 self._eject_if_proven(other, now)

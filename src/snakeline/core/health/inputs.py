@@ -53,7 +53,9 @@ class Inputs:
             suspect = self._suspects.pop(name, None) or Suspect(lease.worker, now)
             self._suspects[name] = suspect
             # Those of a backlog may fail on two sick workers before a good one has answered any.
-            is_a_new_try = lease.ticket.arrived >= suspect.since or name == lease.ticket.number
+            # A request that has been refused twice has not been run at all.
+            is_rerun = name == lease.ticket.number and not lease.was_shed
+            is_a_new_try = lease.ticket.arrived >= suspect.since or is_rerun
             if is_a_new_try and suspect.worker is not lease.worker:
                 suspect.has_failed_elsewhere = True
             found.append(suspect)

@@ -134,7 +134,7 @@ class Stalls(Plugin):
         running = [each for each in worker.leases if each is not ending and _is_a_call(each)]
         late = self._late_calls(silence, running, now)
         # A call that is still wanted may simply be long.
-        is_abandoned = bool(running) and running[0].ticket.ending is not None
+        is_abandoned = bool(running) and not _is_awaited(running[0])
         evidence = sum([log(each.times_usual) for each in late], 0.0)
         if evidence < EVIDENCE_TO_REST or (len(late) < 2 and not is_abandoned):
             return
@@ -159,12 +159,14 @@ class Stalls(Plugin):
         if not is_proven or (running and not is_abandoned):
             return
         need = late[0].lease.ticket.need
+        given_up = sum([not _is_awaited(each.lease) for each in late])
         is_full = is_abandoned and worker.can_serve(need) and not worker.has_free_slot_for(need)
+        is_full = is_full and given_up == len(late)
         if len(late) == 1:
             is_hung = is_full and seconds > SECONDS_TO_REPLACE_FOR_ONE_CALL
             is_hung = is_hung and self.control.queue.length > 0
         else:
-            is_shown = is_full or (worker.is_ejected and is_tried) or len(late) >= CALLS_TO_REPLACE
+            is_shown = is_full or (worker.is_ejected and is_tried) or given_up >= CALLS_TO_REPLACE
             is_hung = is_shown and seconds > SECONDS_TO_REPLACE
         if is_hung:
             self._replacement.consider(worker, words, seconds, now)
@@ -209,6 +211,10 @@ class Stalls(Plugin):
 def _is_a_call(lease: Lease) -> bool:
     """The items of a batch are one."""
     return lease.ticket.kind is not None and (lease.batch is None or lease.batch.first is lease)
+
+
+def _is_awaited(lease: Lease) -> bool:
+    return lease.result is None and lease.ticket.ending is None
 
 
 def _time_with_calls(late: list[_Late]) -> float:
