@@ -27,6 +27,11 @@ def _mean_latency(ward):
     return fmean(each.latency for each in ward.records if each.call.about.status == 200)
 
 
+def _in_words(workers, width, slots, load, mean, patience):
+    words = f"{workers} workers of {width}, slots {slots or 'learned'}, load {load}"
+    return f"{words}, calls of {mean} s" + (f", cancelled at {patience} s" * (patience < inf))
+
+
 def healthy_workers(first_seed=0):
     totals, slowdowns = {pool: Counter() for pool in POOLS}, {pool: [] for pool in POOLS}
     for seed, (pool, burst) in enumerate(product(POOLS, BURSTS), first_seed):
@@ -43,9 +48,7 @@ def healthy_workers(first_seed=0):
         )
     rows = [
         [
-            "{} workers of {}, slots {}, load {}, calls of {} s, cancelled at {} s".format(
-                *pool
-            ).replace("None", "learned"),
+            _in_words(*pool),
             f"{total['requests']:,}",
             f"{total['bad'] / total['requests']:.1%}",
             total["ejections"],

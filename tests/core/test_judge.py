@@ -388,6 +388,18 @@ def cancel_after(bench, seconds, fingerprint=0):
     bench.finish(call, Result.INCONCLUSIVE)
 
 
+@pytest.mark.parametrize(("earlier", "is_ejected"), [(0, True), (200, False)])
+def test_it_takes_more_cancelled_calls_where_they_are_common(earlier, is_ejected):
+    bench = with_history(8, 8)
+    for _ in range(earlier):
+        cancel_after(bench, 1)
+        bench.serve_on(bench.workers[0], kind=QUICK)
+    for _ in range(3):
+        cancel_after(bench, 1)
+        let_the_peer_serve(bench, 1)
+    assert bench.workers[0].is_ejected == is_ejected
+
+
 def test_one_long_request_that_is_cancelled_again_and_again_counts_once():
     bench = with_history(8, 8)
     for _ in range(12):

@@ -29,6 +29,7 @@ CANCELLED_TO_EJECT: Final = 3
 SECONDS_TO_REPLACE: Final = 20.0
 SECONDS_TO_REPLACE_FOR_ONE_CALL: Final = 60.0
 CALLS_TO_REPLACE: Final = 5  # Of a worker that has room for more, and is not ejected.
+LONG_CALLS_IN_AN_ALARM: Final = 8  # Where they are common, a few will come together by chance.
 MOST_CANCELLED: Final = 64
 CANCELLED_COUNTS_FOR: Final = 600.0
 _UNSHOWN: Final = (Basis.NARROW, Basis.UNTRIED, Basis.WAITS, Basis.TIMED)
@@ -67,6 +68,7 @@ class Stalls(Plugin):
         self._silences: dict[Worker, _Silence] = {}
         self._longest: dict[Worker, float] = {}  # The longest silence that each has ended itself.
         self._false_alarms = 0
+        self._long_calls = 0  # Those that were cancelled late, on workers that went on.
         self._is_looking = False
 
     def note_piece(self, lease: Lease, now: float) -> None:
@@ -96,11 +98,8 @@ class Stalls(Plugin):
             self._note_progress(worker, now)
         elif lease.symptom or (result is FAILED and not lease.timed_out):
             self._note_progress(worker, now)
-        elif result is not UNSENT and result is not BROKE and (late := self._if_late(lease, now)):
-            cancelled = self._silences.setdefault(worker, _Silence()).cancelled
-            cancelled += late
-            del cancelled[:-MOST_CANCELLED]
-            self._look_at(worker, now, lease)
+        elif result is not UNSENT and result is not BROKE:
+            self._note_cancelled(lease, now)
 
     def on_timer(self, key: Hashable, now: float) -> None:
         for worker in list(self.control.index.workers.values()):
@@ -116,12 +115,24 @@ class Stalls(Plugin):
         worker.answered_at = now
         self.control.set_block(worker, SILENT, False, now)
 
+    def _note_cancelled(self, lease: Lease, now: float) -> None:
+        if late := self._if_late(lease, now):
+            cancelled = self._silences.setdefault(lease.worker, _Silence()).cancelled
+            cancelled += late
+            del cancelled[:-MOST_CANCELLED]
+            self._look_at(lease.worker, now, lease)
+        elif self.lateness.times_usual(lease, self.lateness.waited(lease, now)) > LATE:
+            self._long_calls += 1
+
     def _note_progress(self, worker: Worker, now: float) -> None:
         worker.answered_at = now
         if worker.blocks & SILENT:
             self.control.set_block(worker, SILENT, False, now)
         silence = self._silences.pop(worker, None) if self._silences else None
-        if silence is not None and silence.in_words:
+        if silence is None:
+            return
+        self._long_calls += len(silence.cancelled)
+        if silence.in_words:
             self._false_alarms += 1
             if not silence.cancelled:
                 self._longest[worker] = max(self._longest.get(worker, 0.0), silence.seconds)
@@ -141,7 +152,8 @@ class Stalls(Plugin):
         self._silences[worker] = silence
         silence.seconds = seconds = _time_with_calls(late)
         is_tried = any(each.lease.choice is Choice.TRIAL for each in late)
-        is_proven = evidence >= proof_needed(self._false_alarms) - is_abandoned
+        false_alarms = self._false_alarms + self._long_calls // LONG_CALLS_IN_AN_ALARM
+        is_proven = evidence >= proof_needed(false_alarms) - is_abandoned
         is_proven = is_proven and seconds > 2 * self._longest.get(worker, 0.0)
         is_proven = is_proven and (is_abandoned or not _may_run_one_at_a_time(running))
         words = self._in_words(late, seconds)
