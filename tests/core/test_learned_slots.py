@@ -134,6 +134,16 @@ def test_a_blocked_event_loop_gets_one_slot_however_uneven_its_calls(before, aft
     assert found.count(1) >= 6, found
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_blocked_event_loop_that_answers_in_pairs_does_not_pass_for_two_threads(seed):
+    loops = [Noisy(BlockedLoop(2, 4), 3 * seed + number, stall=0.006) for number in range(2)]
+    rig = Rig(loops, first=Count(2, Basis.ANSWERS, True))
+    for turn in range(15):
+        rig.crowd(8, works(24, seed=100 * seed + turn))
+        rig.run([])
+    assert counts(rig) == [1, 1]
+
+
 def test_batches_that_gain_only_a_little_keep_their_throughput():
     class Weak(Batcher):
         PER_ITEM = 0.5

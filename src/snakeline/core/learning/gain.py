@@ -14,9 +14,12 @@ from snakeline.core.learning.replay import Works
 # Mean numbers of calls at once.
 FEW: Final = 2.2
 CROWD: Final = 2.8
+ALONE: Final = 1.3  # These two take their place on a worker that is held to two calls.
+PAIR: Final = 1.7
 # Sizes of samples.
 LEAST_SHOWN: Final = 4
 MANY: Final = 64
+MANY_PAIRS: Final = 16  # A sure count is seldom reviewed, so its sample grows slowly.
 MOST: Final = 256
 # Each of these is a call's time alone, against its share in a crowd.
 LEAST_GAIN: Final = 1.15
@@ -61,14 +64,17 @@ class Gain:
         self.few = Sample()  # Of the calls that had at most one other beside them.
         self.crowd = Sample()
         self._noted_until = -inf
+        self._enough = MANY
 
-    def note(self, shares: Works, now: float) -> None:
+    def note(self, shares: Works, is_held_to_two: bool, now: float) -> None:
+        few, crowd = (ALONE, PAIR) if is_held_to_two else (FEW, CROWD)
+        self._enough = MANY_PAIRS if is_held_to_two else MANY
         for number, call in enumerate(shares.calls):
             share = shares.seconds[number]
             if call.is_answer and call.ended > self._noted_until and share > 0:
                 level = (call.ended - call.sent - call.paused) / share
-                if level <= FEW or level >= CROWD:
-                    (self.few if level <= FEW else self.crowd).add(share, level)
+                if level <= few or level >= crowd:
+                    (self.few if level <= few else self.crowd).add(share, level)
         self._noted_until = now
 
     @property
@@ -90,7 +96,7 @@ class Gain:
         The second is enough if that `is_expected`. Only calls that are sent alone can prove it.
         """
         few, crowd = self.few, self.crowd
-        if crowd.size < (MANY // 2 if is_expected else MANY) or self.is_shown:
+        if crowd.size < (self._enough // 2 if is_expected else self._enough) or self.is_shown:
             return False
         if is_expected:
             return True

@@ -60,7 +60,7 @@ def review(learner: Learner, peers: Peers, rush: float, now: float) -> bool:
     if fit.batch and not fit.bunches.are_even:
         learner.may_be_threads = False
     if fit.bunches.number:
-        learner.gain.note(fit.shares(), now)
+        learner.gain.note(fit.shares(), count.is_sure and count.slots == 2, now)
         if ceiling == 1 and count.slots > 1 and learner.gain.is_shown:
             return False  # Batches that gain only a little can look like calls in turn.
         if begin_timing(learner, fit.bunches, peers, now):
