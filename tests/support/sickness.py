@@ -42,6 +42,10 @@ def traffic(count, rate, mean, seed, burst=0, density=1.0, time_of=heavy_tailed)
         yield Call(time, time_of(chance, mean), about=Input(number, status if is_bad else 200))
 
 
+def _time_to_answer(record, status):
+    return {200: record.call.work, 0: 3600}.get(status, TIME_TO_FAIL)
+
+
 @dataclass
 class Ward:
     """All requests come from one address, as through an ingress, so that tells nothing."""
@@ -86,13 +90,13 @@ class Ward:
         if status != 200:
             self.lost.append(record)
         status = self._statuses[id(record)] = record.call.about.status if status == 200 else status
-        return min({200: record.call.work, 0: 3600}.get(status, TIME_TO_FAIL), self.patience)
+        return min(_time_to_answer(record, status), self.patience)
 
     def _result_of(self, lease):
         record = lease.ticket.owner
         status = self._statuses.pop(id(record))
         lease.fingerprint, lease.caller = record.call.about.fingerprint, b"ingress"
-        if {200: record.call.work, 0: 3600}.get(status, 0) > self.patience:
+        if _time_to_answer(record, status) > self.patience:
             self.rig.scheduler.leave(lease.ticket, self.rig.now)
             return Result.INCONCLUSIVE
         if status in (0, 200):

@@ -101,6 +101,10 @@ class Costs(Plugin):
     def kinds_known(self) -> int:
         return len(self._kinds)
 
+    def is_in_sample(self, ticket: Ticket) -> bool:
+        """Whether other plug-ins should look at it."""
+        return not self.is_sampling or not ticket.number % (SKIPPED_WHILE_QUICK + 1)
+
     def of_kind(self, ticket: Ticket) -> Estimate:
         return self._kinds.get(ticket.kind, _UNKNOWN)
 

@@ -217,7 +217,7 @@ class QueuedRequest(Relay):
     def _carry_on_without_caller(self, streaming: bool) -> None:
         """With the caller gone, either stop the work or keep the slot until the work stops."""
         lease, upstream = self._lease, self._upstream
-        if lease is not None and not lease.fingerprint:  # It may be sent again while this runs.
+        if lease is not None:  # It may be sent again while this runs.
             self._identify(lease, _READ_OF_A_FAILURE)
         messages = self.reply.request.messages
         # Ending a stream in the caller's name would tell the worker that it had had all of it.
@@ -247,12 +247,13 @@ class QueuedRequest(Relay):
         lease, self._lease = self._lease, None
         if lease is not None:
             self._result, dispatcher = result, self._destination.dispatcher
-            if result is not OK and not lease.fingerprint:
+            if result is not OK:
                 self._identify(lease, _READ_OF_A_FAILURE)
             dispatcher.finish(lease, result)
 
     def _identify(self, lease: Lease, largest: int) -> None:
-        lease.fingerprint, lease.caller = fingerprint_of(self.reply.request, largest), self._caller
+        lease.fingerprint = lease.fingerprint or fingerprint_of(self.reply.request, largest)
+        lease.caller = self._caller
 
     def _clean_up(self) -> None:
         """Both the reply and the lease are over."""

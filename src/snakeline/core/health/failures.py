@@ -44,7 +44,7 @@ class Failures(Plugin):
 
     def wants_input(self, lease: Lease) -> bool:
         """Whether a call's fingerprint is worth its cost before the call has failed."""
-        return bool(self._cases) or not self._costs.is_sampling or not lease.ticket.number % 16
+        return bool(self._cases) or self._costs.is_in_sample(lease.ticket)
 
     def run_of(self, worker: Worker) -> int:
         return self._cases[worker].run if worker in self._cases else 0

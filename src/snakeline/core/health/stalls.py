@@ -92,7 +92,7 @@ class Stalls(Plugin):
     def on_finish(self, lease: Lease, result: Result, now: float) -> None:
         worker = lease.worker
         if result is OK:
-            if lease.pieces < 2 and (not self._costs.is_sampling or not lease.ticket.number % 16):
+            if lease.pieces < 2 and self._costs.is_in_sample(lease.ticket):
                 self.lateness.note_answer(lease, now)
             worker.succeeded_at = now
             self._note_progress(worker, now)
@@ -116,12 +116,14 @@ class Stalls(Plugin):
         self.control.set_block(worker, SILENT, False, now)
 
     def _note_cancelled(self, lease: Lease, now: float) -> None:
-        if late := self._if_late(lease, now):
+        if (late := self._if_late(lease, now)) is None:
+            return
+        if _is_unanswered(lease):
             cancelled = self._silences.setdefault(lease.worker, _Silence()).cancelled
-            cancelled += late
+            cancelled.append(late)
             del cancelled[:-MOST_CANCELLED]
             self._look_at(lease.worker, now, lease)
-        elif self.lateness.times_usual(lease, self.lateness.waited(lease, now)) > LATE:
+        else:
             self._long_calls += 1
 
     def _note_progress(self, worker: Worker, now: float) -> None:
@@ -168,33 +170,35 @@ class Stalls(Plugin):
                 silence.in_words = words
                 self._ejection.rest(worker, words, True, inf, now)
 
-        if not is_proven or (running and not is_abandoned):
-            return
+        may_replace = is_proven and (is_abandoned or not running)
+        if may_replace and self._is_hung(worker, late, seconds, is_abandoned, is_tried):
+            self._replacement.consider(worker, words, seconds, now)
+
+    def _is_hung(
+        self, worker: Worker, late: list[_Late], seconds: float, is_abandoned: bool, is_tried: bool
+    ) -> bool:
         need = late[0].lease.ticket.need
         given_up = sum([not _is_awaited(each.lease) for each in late])
         is_full = is_abandoned and worker.can_serve(need) and not worker.has_free_slot_for(need)
         is_full = is_full and given_up == len(late)
         if len(late) == 1:
-            is_hung = is_full and seconds > SECONDS_TO_REPLACE_FOR_ONE_CALL
-            is_hung = is_hung and self.control.queue.length > 0
-        else:
-            is_shown = is_full or (worker.is_ejected and is_tried) or given_up >= CALLS_TO_REPLACE
-            is_hung = is_shown and seconds > SECONDS_TO_REPLACE
-        if is_hung:
-            self._replacement.consider(worker, words, seconds, now)
+            holds_up_work = is_full and self.control.queue.length > 0
+            return holds_up_work and seconds > SECONDS_TO_REPLACE_FOR_ONE_CALL
+        is_shown = is_full or (worker.is_ejected and is_tried) or given_up >= CALLS_TO_REPLACE
+        return is_shown and seconds > SECONDS_TO_REPLACE
 
-    def _if_late(self, lease: Lease, now: float) -> list[_Late]:
+    def _if_late(self, lease: Lease, now: float) -> _Late | None:
         waited = self.lateness.waited(lease, now)
         times_usual = self.lateness.times_usual(lease, waited)
-        is_unanswered = lease.confirmed and lease.started >= lease.worker.answered_at
-        return [_Late(lease, waited, times_usual)] if is_unanswered and times_usual > LATE else []
+        return _Late(lease, waited, times_usual) if times_usual > LATE else None
 
     def _late_calls(self, silence: _Silence, running: list[Lease], now: float) -> list[_Late]:
         """A long request that is sent again and again counts once."""
         lately = now - CANCELLED_COUNTS_FOR
         found = [each for each in silence.cancelled if each.lease.started + each.waited > lately]
         for lease in running:
-            found += self._if_late(lease, now)
+            if _is_unanswered(lease) and (late := self._if_late(lease, now)) is not None:
+                found.append(late)
         by_input: dict[Hashable, _Late] = {}
         for each in found:
             lease = each.lease
@@ -223,6 +227,11 @@ class Stalls(Plugin):
 def _is_a_call(lease: Lease) -> bool:
     """The items of a batch are one."""
     return lease.ticket.kind is not None and (lease.batch is None or lease.batch.first is lease)
+
+
+def _is_unanswered(lease: Lease) -> bool:
+    """Whether its worker has answered nothing at all since it was sent."""
+    return lease.confirmed and lease.started >= lease.worker.answered_at
 
 
 def _is_awaited(lease: Lease) -> bool:
