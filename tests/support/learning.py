@@ -2,7 +2,8 @@
 
 import threading
 import time
-from contextlib import nullcontext
+from collections import deque
+from contextlib import contextmanager, nullcontext
 
 from tests.support.raw import post
 from tests.support.repository import RepositoryStandIn, _reply
@@ -17,10 +18,23 @@ def make_serial(worker):
 
     Calls to `/free` need no turn.
     """
-    turn = threading.Lock()
+    line, moved = deque(), threading.Condition()
+
+    @contextmanager
+    def turn():
+        """A plain lock lets a later call pass one that waits, which looks like a second slot."""
+        with moved:
+            line.append(mine := object())
+            moved.wait_for(lambda: line[0] is mine)
+        try:
+            yield
+        finally:
+            with moved:
+                line.popleft()
+                moved.notify_all()
 
     def in_turn(call):
-        with nullcontext() if call.target.startswith("/free") else turn:
+        with nullcontext() if call.target.startswith("/free") else turn():
             if "gate" in call.query:
                 worker._pass(call.query["gate"])
             time.sleep(float(call.query.get("seconds", CALL_TIME)))
