@@ -9,7 +9,7 @@ export UV_BUILD_CONSTRAINT = constraints.txt
 export UV_SYSTEM_CERTS ?= true
 INPUTS = pyproject.toml constraints.txt
 PEERS = .venv-peers/.dev .venv-triton/.done .venv-mlserver/.done .venv-ray/.done \
-	.venv-runpod/.done .valkey/.done .kubernetes/.done .models/.done .llama/.done
+	.venv-runpod/.done .valkey/.done .kubernetes/.done .models/.done .llama/.done .ollama/.done
 EMBEDDER = --requirement examples/embeddings/requirements.txt
 MODELS = HF_HOME="$(CURDIR)/.models" HF_HUB_DISABLE_TELEMETRY=1
 OFFLINE = $(MODELS) HF_HUB_OFFLINE=1 scripts/offline
@@ -69,7 +69,7 @@ bench: $(PEERS) .venv-litserve/.done .venv-mosec/.done $(BUILT)
 	$(UNDER_TEST) $(OFFLINE) .venv-peers/bin/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf .venv .venv-* .tuned .python3.* .valkey .kubernetes .llama .models dist
+	rm -rf .venv .venv-* .tuned .python3.* .valkey .kubernetes .llama .ollama .models dist
 
 $(UV):
 	scripts/need ensurepip.py:python3-venv
@@ -173,4 +173,8 @@ endif
 
 .llama/.done:
 	$(CREATE) "llama.cpp=9222=cpu*"
+	touch $@
+
+.ollama/.done:
+	$(CREATE) "ollama=0.24.0=cpu*"
 	touch $@

@@ -11,7 +11,7 @@ from snakeline.core.commands import Abandon, Refuse, Start
 from snakeline.core.control import Policy
 from snakeline.core.model import need_of
 from snakeline.core.need import CALLS, NO_SLOT, Need
-from snakeline.core.placement.placement import ReadIndex
+from snakeline.core.placement.names import ReadIndex
 from snakeline.core.placement.records import Load
 from snakeline.core.placement.rules import Rules
 from snakeline.core.reasons import Ending, Result

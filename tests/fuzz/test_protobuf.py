@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 from snakeline.inference import open_inference
 from snakeline.inference.open_inference import Call, StreamReply
 from snakeline.inference.protobuf import encode
-from snakeline.json_text.values import read_members, sign_of
 from snakeline.pacing import unpaced
 from snakeline.proxy import naming, renaming
 from snakeline.proxy.streams.replies import ReplyFinder
@@ -175,15 +174,6 @@ def test_renaming_a_message_changes_only_its_model(infer, name, compress, places
     assert renamed == framed(renamed[5:]) and Infer.FromString(renamed[5:]) == infer
 
 
-def json_naming_a_model(request):
-    text = unpaced(naming.json_text(request, 2**24, (b'"model"',)))
-    try:
-        model = unpaced(read_members(text, ["model"])).get("model", b"")
-    except ValueError:
-        return None
-    return text.strip() if sign_of(model) == b'"' else None
-
-
 @fuzz
 @given(any_bytes(chats), names, cuts, st.sampled_from([1, 2**20]))
 @example(b' {"model": "a"}', "b", [1], 1)
@@ -192,8 +182,7 @@ def test_renaming_json_changes_only_its_model(body, name, places, memory):
     request = Request(b"/")
     with room_of(memory) as room:
         request.body = spooled(room, cut(body, places))
-        if document := json_naming_a_model(request):
-            assert unpaced(renaming.rename_in_json(request.body, document, name, room)) is None
+        assert unpaced(renaming.rename_as_written(request, b"/", name, room)) is None
         renamed = request.body.read()
         request.drop_body()
     assert len(renamed) <= 6 * (len(body) + 2 * len(name))
@@ -211,9 +200,10 @@ def test_json_of_any_depth_is_renamed_refused_or_left_alone():
     with room_of(2**20) as room:
         for depth in range(sys.getrecursionlimit() - 200, sys.getrecursionlimit()):
             request.body = spooled(room, [b'{"model":"a","b":%b}' % (b"[" * depth + b"]" * depth)])
-            if document := json_naming_a_model(request):
-                problem = unpaced(renaming.rename_in_json(request.body, document, "c", room))
-            assert (b'"c"' in request.body.read()) == bool(document and not problem)
+            before = request.body.read()
+            problem = unpaced(renaming.rename_as_written(request, b"/", "c", room))
+            after = request.body.read()
+            assert after == before or (not problem and after.startswith(b'{"model":"c"'))
             request.drop_body()
 
 

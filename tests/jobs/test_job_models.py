@@ -12,7 +12,7 @@ from tests.support.running import ANY_PORTS, command, until
 HASTY = (
     sys.executable,
     "-c",
-    "from snakeline.core.placement import placement; placement.FIRST_BACKOFF = 0.1\n"
+    "from snakeline.core.placement import wishes; wishes.FIRST_BACKOFF = 0.1\n"
     "from snakeline.jobs import queue; queue.WINDOW, queue.REVIEW_INTERVAL = 4, 0.02\n"
     "from snakeline.cli import main; main()",
 )

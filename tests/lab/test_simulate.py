@@ -60,7 +60,7 @@ def test_the_fleet_that_is_found_is_the_smallest_that_will_do():
 def test_the_command_is_seeded_and_draws(tmp_path):
     flags = ("--models", 200, "--requests", 500)
     first, second = (command("simulate", *flags, "--json").stdout for _ in range(2))
-    assert first == second and len(json.loads(first)["policies"]) == 7
+    assert first == second and len(json.loads(first)["policies"]) == 8
     (tmp_path / "t.csv").write_text("time,work\n0,1s\n0,1s\n")
     shown = command("simulate", "t.csv", "-n", 1, "--chart", "c.svg", cwd=tmp_path).stdout
     assert next(x for x in shown.splitlines() if "snakeline" in x).split()[1:4] == [

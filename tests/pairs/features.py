@@ -241,6 +241,14 @@ class UnlikeWorkers(Feature):
             await run.serve(call)
 
 
+class ListedModels(UnlikeWorkers):
+    """The same, as LLM servers list theirs."""
+
+    def set_up(self, world):
+        super().set_up(world)
+        world.has_lists = True
+
+
 class Placement(Feature):
     def set_up(self, world):
         world.names = ["x", "y", "z", *(f"m{number}" for number in range(48))]
@@ -252,6 +260,24 @@ class Placement(Feature):
         for model in range(3, 15):  # More than the workers can hold together.
             call = await run.serve(run.plain_call(model))
             assert call.result is Result.OK or call.server.is_sick
+
+
+class LoadingAhead(Placement):
+    async def prove(self, run):
+        """A model that is called by the clock, and evicted in between, comes to be there."""
+        world, manager = run.world, run.world.dispatchers[0].model_manager
+        model = manager.placement.model(world.names[20])
+        for _ in range(6):
+            was_there = bool(model.serving)
+            await world.send(run.plain_call(model=20), member=0)
+            await run.finish_all()
+            for copy in list(model.copies.values()):
+                manager.placement.binder.discard(copy, world.clock())
+            manager.driver.settle()
+            for _ in range(20):
+                await world.skip(5)
+                await run.finish_all()
+        assert was_there
 
 
 class Sequences(Feature):

@@ -20,7 +20,7 @@ from snakeline.core.reasons import Ending, Result
 from snakeline.core.record import Record
 from snakeline.core.state import Ticket
 from snakeline.dispatch.dispatcher import Dispatcher
-from snakeline.dispatch.live_worker import LiveWorker, LlmServer, Slots
+from snakeline.dispatch.live_worker import Listing, LiveWorker, LlmServer, Slots
 from snakeline.group.group import Group
 from snakeline.group.pool import SharedPool
 from snakeline.group.server import Server as Store
@@ -134,6 +134,7 @@ class World:
         self.servers = [Server(str(number)) for number in range(4)]
         self.settings = {"slots": CAPACITY, "affinity_wait": "60s"}
         self.names = []  # Of the models that calls may name.
+        self.has_lists = False  # Whether the servers also list their models as LLM servers do.
         self.members = 1
         self.clock = Clock()
         self.is_learning = False  # Until that is over, a worker may be sent too much or too little.
@@ -179,6 +180,9 @@ class World:
         dispatcher.add(worker)
         if not settings.places_models:
             dispatcher.set_models(worker, dict.fromkeys(server.models, Model()))
+        if self.has_lists and not settings.places_models:
+            ids = tuple(sorted(server.models))
+            dispatcher.listings.set_listing(worker, Listing(ids, frozenset(ids)))
         dispatcher.set_llm_server(worker, LlmServer("vLLM") if server.llm else None)
         worker.slowness = worker.latency_weight = server.slowness
         dispatcher.mark_ready(worker)
@@ -235,13 +239,18 @@ class World:
         facts = Facts(Kind.INFER, 0)
         facts.call = Inference(call.model, b"", call.sequence, call.starts, call.ends)
         facts.model = call.model
+        facts.is_routed_by_name = self.has_lists and not call.sequence
         facts.need = Need(batching=BATCH if call.is_batched else None)
         if dispatcher.affinity == "prefix" and not call.hints.keys:
             facts.keys = call.prompt
         if call.is_job:
             usual = Need(((CALLS, 1), (JOBS, 1)), batching=facts.need.batching, background=True)
             hints = Hints(keys=facts.keys or call.hints.keys)
-            ticket = Ticket(None, dispatcher.catalog.need_of(call.model, usual), hints=hints)
+            catalog = dispatcher.catalog
+            need_of = (
+                catalog.listed_need if self.has_lists and catalog.goes_by_lists else catalog.need_of
+            )
+            ticket = Ticket(None, need_of(call.model, usual), hints=hints)
         else:
             only_on, deadline = call.only_on and call.only_on.name, self.clock() + call.timeout
             ticket = tickets.make(call.destination, Request(b"/"), facts, record, deadline, only_on)

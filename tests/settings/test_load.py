@@ -92,7 +92,7 @@ POOL = '[pools.a]\nproxy = "h:1"\n'
         (POOL + "workers = 2", "pools.a.workers is for workers that snakeline starts"),
         (POOL + 'run = "x"', "exactly one of serve, run and proxy"),
         (POOL + '[pools.b]\nproxy = "h:2"', "nothing leads to pool a"),
-        ('[pools.a]\nrun="x"\nroute="/"\n[pools.b]\nrun="x"\nroute="/"', "a and b both take /"),
+        ('[pools.a]\nserve="x"\nroute="/"\n[pools.b]\nserve="x"\nroute="/"', "a and b both take /"),
         ('[pools."a b"]\nrun = "x"', "'a b' cannot be a pool"),
         ('[pools.a]\nrun = "x \'y"', "unclosed quote"),
         ('[pools.a]\nrun = "x"\ndirectory = "absent"', "has no directory"),

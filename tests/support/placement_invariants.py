@@ -27,8 +27,9 @@ def violations(placement: Placement, now: float) -> Iterator[str]:
 def _shelf_violations(placement: Placement, device: Device, now: float) -> Iterator[str]:
     worker, copies = device.worker, device.copies.values()
     loads = [lease.ticket for lease in worker.leases if isinstance(lease.ticket, Load)]
-    count = len(copies) - sum(load.shared[0] for load in loads)
-    memory = sum(copy.size for copy in copies) - sum(load.shared[1] for load in loads)
+    shared = [load.shared.get(device, (0, 0)) for load in loads]
+    count = len(copies) - sum(count for count, _ in shared)
+    memory = sum(copy.size for copy in copies) - sum(memory for _, memory in shared)
     if (device.count, device.memory) != (count, memory):
         yield f"{worker.name} miscounts its room"
     moving = {copy for load in loads for copy in (load.copy, *load.victims) if copy}

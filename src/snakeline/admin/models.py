@@ -7,13 +7,13 @@ from typing import Any
 
 from starlette.exceptions import HTTPException
 
-from snakeline.core.placement.records import Load, PlacedModel
-from snakeline.core.placement.story import why
+from snakeline.core.placement.records import Device, Load, PlacedModel
+from snakeline.core.placement.story import where, why
 from snakeline.core.reasons import Ending
 from snakeline.dispatch.model_manager import MOST_ALIASES, ModelManager, ModelRefused
 from snakeline.settings.values import is_model_name
 
-ACTIONS = ("load", "unload", "pin", "unpin", "alias", "unalias")
+ACTIONS = ("load", "reload", "unload", "pin", "unpin", "alias", "unalias")
 _STATUSES = {Ending.UNKNOWN_MODEL: 404, Ending.MODEL_TOO_LARGE: 507, Ending.LOAD_FAILED: 502}
 
 
@@ -21,22 +21,30 @@ def summary(manager: ModelManager) -> dict[str, Any]:
     placement, rules = manager.placement, manager.placement.rules
     return {
         "known_models": len(placement.names.known),
-        "copies": sum(len(device.copies) for device in placement.inventory.of.values()),
+        "copies": len(
+            {c for device in placement.inventory.of.values() for c in device.copies.values()}
+        ),
         "waiting_loads": len(placement.binder.wanted),
         "models_per_worker": None if rules.models_per_worker == inf else rules.models_per_worker,
         "model_memory": None if rules.memory == inf else rules.memory,
         **asdict(placement.counts),
+        "cards": [_card(device) for device in placement.inventory.of.values() if device.is_a_card],
     }
 
 
 def listing(manager: ModelManager) -> dict[str, Any]:
     placement, now = manager.placement, monotonic()
-    shown = (m for m in placement.models.values() if m.copies or m.waiting or m.pinned or m.failure)
+    shown = (
+        model
+        for model in placement.models.values()
+        if model.copies or model.waiting or model.pinned or model.failure or model.servers
+    )
     return {
         **summary(manager),
         "workers": [
             {"name": worker.name, "models": len(device.copies), "memory": device.memory}
             for worker, device in placement.inventory.of.items()
+            if not device.is_a_card
         ],
         "models": [_model(model, now) for model in sorted(shown, key=lambda each: each.name)],
         "aliases": [
@@ -56,21 +64,31 @@ def recent_loads(manager: ModelManager, now: float) -> list[dict[str, Any]]:
 
 
 async def act(manager: ModelManager, action: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """`lasts` says whether the pins and aliases that were made by command are on disk."""
     try:
-        if action in ("alias", "unalias"):
-            return await _change_alias(manager, action, arguments)
-        name = manager.catalog.resolve(_name(arguments, "model"))
-        if action in ("load", "pin"):
-            await manager.load(name, try_again=True)
-        elif name not in manager.placement.models and not await manager.exists(name):
-            raise HTTPException(404, manager.explain(Ending.UNKNOWN_MODEL, name))
+        change = _change_alias if action in ("alias", "unalias") else _change_model
+        found = await change(manager, action, arguments)
     except ModelRefused as refusal:
         raise HTTPException(_STATUSES.get(refusal.ending, 503), str(refusal)) from None
+    return found | {"lasts": await manager.overrides.save()}
+
+
+async def _change_model(
+    manager: ModelManager, action: str, arguments: dict[str, Any]
+) -> dict[str, Any]:
+    name = manager.catalog.resolve(_name(arguments, "model"))
+    if action in ("load", "pin"):
+        await manager.load(name, try_again=True)
+    elif action == "reload":
+        await manager.reload(name)
+    elif name not in manager.placement.models and not await manager.exists(name):
+        raise HTTPException(404, manager.explain(Ending.UNKNOWN_MODEL, name))
     if action in ("pin", "unpin"):
         manager.pin(name, action == "pin")
     elif action == "unload" and not manager.unload(name):
-        raise HTTPException(409, f"model {name!r} is pinned; unpin it first")
-    model = manager.placement.models.get(name) or PlacedModel(name, 0)
+        raise HTTPException(409, f"model {name!r} is pinned, or has min_workers; unpin it first")
+    placement = manager.placement
+    model = placement.models.get(name) or PlacedModel(name, 0, placement.control)
     return _model(model, monotonic())
 
 
@@ -99,19 +117,39 @@ def _name(arguments: dict[str, Any], key: str) -> str:
 
 
 def _model(model: PlacedModel, now: float) -> dict[str, Any]:
-    last_use = model.predictor.last_use
+    last_use, servers = model.predictor.last_use, model.servers
     return {
         "name": model.name,
-        "size": model.size,
-        "pinned": model.pinned,
+        "size": None
+        if servers and servers.share
+        else model.size * (servers.span if servers else 1),
+        "pinned": bool(model.copies_kept),
         "waiting": len(model.waiting),
         "waits_to_load": model.wanted is not None,
         "load_ms": round(model.load_time * 1000, 1) or None,
         "idle_ms": round((now - last_use) * 1000) if last_use > 0 else None,
         "failure": model.failure or None,
         "copies": [
-            {"worker": worker.name, "state": copy.state, "running": copy.running}
+            {
+                "worker": worker.name,
+                "state": copy.state,
+                "running": copy.running,
+                "cards": [device.worker.name for device in copy.devices if device.is_a_card],
+            }
             for worker, copy in model.copies.items()
+        ],
+    }
+
+
+def _card(device: Device) -> dict[str, Any]:
+    return {
+        "name": device.worker.name,
+        "memory": int(device.capacity),
+        "booked": device.memory,
+        "reserved_for": device.reserved_for.name if device.reserved_for else None,
+        "models": [
+            {"name": c.model.name, "worker": c.worker.name, "state": c.state, "size": c.size}
+            for c in sorted(device.copies.values(), key=lambda each: each.key)
         ],
     }
 
@@ -119,8 +157,8 @@ def _model(model: PlacedModel, now: float) -> dict[str, Any]:
 def _load(load: Load, now: float) -> dict[str, Any]:
     return {
         "id": f"load-{load.number}",
-        "model": load.copy.model.name if load.copy else None,
-        "worker": load.device.worker.name,
+        "model": load.subject.model.name if load.subject else None,
+        "worker": where(load),
         "reason": load.reason,
         "state": "running" if load.ending is None else "failed" if load.failure else "done",
         "age_ms": round((now - load.started) * 1000, 1),

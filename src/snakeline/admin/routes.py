@@ -23,6 +23,7 @@ from snakeline.admin.stories.finding import Found, find, meant_by
 from snakeline.admin.view import View
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.dispatch.model_manager import ModelManager
 from snakeline.log import log
 from snakeline.settings.errors import SetupError, suggestion
 from snakeline.settings.values import MOST_WORKERS
@@ -162,22 +163,20 @@ class AdminRoutes:
         return JSONResponse({"pool": pools[0].name, "workers": count})
 
     async def _models(self, _: Request) -> Response:
-        pools = [
-            {"name": pool.name, **models.listing(pool.model_manager)}
-            for pool in self._view.dispatchers()
-            if pool.model_manager
-        ]
+        managers = _managers_of(self._view.dispatchers())
+        pools = [{"name": each.driver.name, **models.listing(each)} for each in managers]
         return JSONResponse({"pools": pools})
 
     async def _act_on_model(self, request: Request) -> Response:
         arguments = await _arguments(request)
-        pools = [pool for pool in self._pools(arguments.get("pool")) if pool.model_manager]
-        _refuse_several(pools)
-        if not pools or pools[0].model_manager is None:
-            raise HTTPException(409, "placement is off; give --models-per-worker or --model-memory")
-        action = request.url.path.rpartition("/")[2]
-        found = await models.act(pools[0].model_manager, action, arguments)
-        return JSONResponse({"pool": pools[0].name, **found})
+        managers = _managers_of(self._pools(arguments.get("pool")))
+        _refuse_several(list(managers.values()))
+        if not managers:
+            cure = "give --models-per-worker or --model-memory, or a file with [models.NAME]"
+            raise HTTPException(409, f"placement is off; {cure}")
+        manager, action = next(iter(managers)), request.url.path.rpartition("/")[2]
+        found = await models.act(manager, action, arguments)
+        return JSONResponse({"pool": manager.driver.name, **found})
 
     def _place_meant(
         self, arguments: dict[str, Any], may_be_absent: bool
@@ -213,6 +212,11 @@ class AdminRoutes:
 
 def _names(pools: list[Dispatcher]) -> str:
     return ", ".join(pool.name for pool in pools)
+
+
+def _managers_of(pools: list[Dispatcher]) -> dict[ModelManager, Dispatcher]:
+    """Swapped models share one, which any of their pools stands for."""
+    return {pool.model_manager: pool for pool in pools if pool.model_manager}
 
 
 def _refuse_several(pools: list[Dispatcher]) -> None:

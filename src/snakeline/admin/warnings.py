@@ -21,7 +21,8 @@ def warnings(pool: Dispatcher, now: float) -> list[str]:
 def _of_the_queue(pool: Dispatcher, now: float) -> Iterator[str]:
     scheduler, broken_at = pool.scheduler, pool.history.promise_broken_at
     waiting, limit = scheduler.queue.requests, scheduler.policy.queue_limit
-    if scheduler.queue.length and not any(worker.in_service for worker in pool.workers):
+    is_unserved = not (pool.settings.is_swapped or any(w.in_service for w in pool.workers))
+    if scheduler.queue.length and is_unserved:
         yield "work waits, and no worker is in service"
     if waiting and waiting >= NEARLY_FULL * limit:
         yield f"the queue holds {waiting:,} of {limit:,}, and beyond that refuses (--queue-limit)"
@@ -54,7 +55,8 @@ def _of_the_rest(pool: Dispatcher) -> Iterator[str]:
     for part in (pool.backlog() if pool.backlog else None, pool.scaling):
         if part is not None and part.trouble:
             yield part.trouble
-    if (placement := pool.scheduler.placement) is not None:
-        failed = (model for model in placement.models.values() if model.failure)
+    if pool.model_manager is not None:
+        models, own = pool.model_manager.placement.models.values(), pool.catalog.own_model
+        failed = (model for model in models if model.failure and own in ("", model.name))
         for model in islice(failed, MOST_OF_A_KIND):
             yield f"model {model.name!r} failed to load: {model.failure}"

@@ -21,8 +21,10 @@ from snakeline.app.pools import Pools
 from snakeline.app.shared import Shared
 from snakeline.app.sockets import bound_address, listen_on
 from snakeline.app.watching import keep_history
+from snakeline.core.reasons import Ending
 from snakeline.core.record import Record
 from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.model_manager import ModelRefused
 from snakeline.log import log
 from snakeline.pauses import PAUSES
 from snakeline.proxy import reading
@@ -63,7 +65,7 @@ def run(
         log.warning("%s", warning)
     _check_files(settings)
     keep_freed_memory()
-    shared = Shared(settings.server, stdout, stderr)
+    shared = Shared(settings, stdout, stderr)
 
     async def serve() -> None:
         async with membership(shared):
@@ -95,7 +97,9 @@ class Application:
         self._reread = reread
         self._shared = shared
         shared.context.secret_variables.update(settings.secret_variables)
-        self._pools = Pools(settings.pools, shared)
+        self._settings = settings
+        self._changing = asyncio.Lock()  # One reload at a time, and none before the start is over.
+        self._pools = Pools(settings, shared, self._replace_servers)
         self.unrouted, self.dispatchers = shared.unrouted, self._pools.dispatchers
         self._listener = shared.listener(self._gateway())
         self._admin = AdminServer(self)
@@ -221,7 +225,8 @@ class Application:
 
     async def _manage_pools(self, on_ready: Callable[[str, str], None] | None) -> None:
         """Requests are taken from the start, and wait for the first ready worker."""
-        await self._pools.start()
+        async with self._changing:
+            await self._pools.start()
         self._listener.handler = self._gateway()
         self._announce("ready")
         if on_ready is not None:
@@ -236,7 +241,8 @@ class Application:
             await self._reload_asked.wait()
             self._reload_asked.clear()
             try:
-                await self._reload(self._reread())
+                async with self._changing:
+                    await self._reload(self._reread())
             except SetupError as error:
                 log.error("reload refused, and nothing has changed: %s", error)
             else:
@@ -250,9 +256,24 @@ class Application:
         _check_files(settings)
         log.info("reloading")
         self._shared.context.secret_variables.update(settings.secret_variables)
-        fresh = await self._pools.prepare(settings.pools, superseded=self._reload_asked)
+        await self._change_to(settings)
+
+    async def _replace_servers(self, model: str) -> None:
+        async with self._changing:
+            pools = self._pools.routed.items()
+            name = next((n for n, pool in pools if pool.dispatcher.catalog.own_model == model), "")
+            try:
+                await self._change_to(self._settings, afresh=name)
+            except SetupError as error:
+                cause = error.__cause__
+                ending = cause.ending if isinstance(cause, ModelRefused) else Ending.LOAD_FAILED
+                raise ModelRefused(ending, str(error)) from None
+
+    async def _change_to(self, settings: Settings, afresh: str = "") -> None:
+        fresh = await self._pools.prepare(settings, self._reload_asked, afresh)
+        self._settings = settings
         self._shared.configure(settings.server)
-        self._pools.commit(settings.pools, fresh)
+        self._pools.commit(settings, fresh)
         self._listener.settings = settings.server
         self._listener.handler = self._gateway()
 
@@ -264,7 +285,10 @@ class Application:
 
     def _announce(self, state: str) -> None:
         for dispatcher in self.dispatchers():
-            announce_pool(dispatcher)
+            if not dispatcher.settings.is_swapped:
+                announce_pool(dispatcher)
+        if self._shared.host is not None:
+            self._shared.host.announce()
         log.info("%s on %s", state, self.listening_on)
 
     # Stopping
@@ -295,6 +319,8 @@ class Application:
     async def _stop(self) -> None:
         self._listener.stop_accepting()
         self._pools.stop_scaling()
+        if self._shared.host is not None:
+            self._shared.host.shut_down()
         if self._pools.jobs is not None:
             self._pools.jobs.stop_feeding()
         for dispatcher in self.dispatchers():

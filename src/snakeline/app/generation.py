@@ -16,7 +16,7 @@ from snakeline.proxy.gateway import Gateway
 from snakeline.proxy.pool_calls import PoolCalls
 from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
-from snakeline.settings.schema import DEFAULT_POOL, PoolSettings
+from snakeline.settings.schema import DEFAULT_POOL, ModelSettings, PoolSettings
 from snakeline.tasks import all_or_first_error
 from snakeline.wire.listener import Listener
 from snakeline.workers import bentoml
@@ -79,8 +79,12 @@ class Generation:
             return False  # They are its workers' threads.
         return all(getattr(settings, key) == getattr(self.settings, key) for key in _SOURCE_KEYS)
 
-    async def start(self) -> None:
-        """Return once its workers are ready. Whatever happens, end it with `retire` or `stop`."""
+    async def start(self, must_overlap: bool = False) -> None:
+        """Return once its workers are ready. Whatever happens, end it with `retire` or `stop`.
+
+        A swapped model starts one only if it is loaded now. Without room for both the old copy
+        stops first, unless they `must_overlap`.
+        """
         settings = self.settings
         if not settings.starts_workers:
             kind = ListedFleet if settings.proxy else RemotePullFleet
@@ -92,12 +96,23 @@ class Generation:
             await self._launch(launch, bentoml.ServiceFleet)
         else:
             await self._start_python()
+        if self._standing_by and isinstance(settings, ModelSettings) and settings.is_swapped:
+            assert self._shared.host is not None and self.fleet is not None
+            await self._shared.host.load_successor(settings, self.fleet.workers[0], must_overlap)
+
+    def describe_model(self) -> None:
+        """Tell placement of its settings, if it is a swapped model."""
+        if isinstance(self.settings, ModelSettings) and self.settings.is_swapped:
+            assert self._shared.host is not None
+            self._shared.host.describe(self.settings)
 
     def configure(self, settings: PoolSettings) -> None:
         assert self.fleet is not None
         self.settings = settings
         self.fleet.configure(settings)
         self.fleet.enter_service()
+        self.describe_model()
+        self._dispatcher.listings.forget_absent()
         for inner in self.inner_pools:
             inner.dispatcher.configure(settings)
             inner.dispatcher.apply_drains(inner.dispatcher.workers)  # Any given during the reload.
@@ -156,6 +171,11 @@ class Generation:
         if plan is None:
             return None
         launch, dependencies = plan
+        if dependencies and self.settings.is_swapped:
+            raise SetupError(
+                f"{self.settings.serve} depends on other services, which would not be swapped with "
+                'it; write run = "bentoml serve MODULE:NAME --port {port}" in its table instead'
+            )
         for dependency in dependencies:
             name = re.sub(r"[^\w.-]", "_", dependency.name, flags=re.ASCII)
             settings, inner = self._inner_settings(), dependency.launch

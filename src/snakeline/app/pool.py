@@ -8,16 +8,18 @@ from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.models.executor import LoadExecutor
 from snakeline.proxy.routing import Destination
 from snakeline.settings.errors import SetupError
-from snakeline.settings.schema import PoolSettings
+from snakeline.settings.schema import ModelSettings, PoolSettings
 from snakeline.workers.scaling import Replicas, Scalable, Scaler
 from snakeline.workers.started_fleet import StartedFleet
 
 
 class Pool:
     def __init__(self, name: str, settings: PoolSettings, shared: Shared) -> None:
-        self.dispatcher = Dispatcher(name, settings, shared.slot_store)
+        self.dispatcher = Dispatcher(name, settings, shared.slot_store, shared.identity)
         if (model_manager := self.dispatcher.model_manager) is not None:
             model_manager.attach(LoadExecutor(self.dispatcher, model_manager))
+        if shared.host is not None and isinstance(settings, ModelSettings):
+            shared.host.add(self.dispatcher, settings)
         if shared.group is not None:
             from snakeline.group.pool import SharedPool  # It needs an extra.
 

@@ -1,6 +1,7 @@
 """The set of pools, and its change from one file's settings to the next."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from snakeline.app.generation import Generation
@@ -12,7 +13,7 @@ from snakeline.log import log
 from snakeline.proxy import reading
 from snakeline.proxy.routing import Destination
 from snakeline.settings.errors import SetupError
-from snakeline.settings.schema import PoolSettings
+from snakeline.settings.schema import ModelSettings, PoolSettings, Settings
 from snakeline.tasks import BackgroundTasks, all_or_first_error, first_of
 
 if TYPE_CHECKING:
@@ -20,11 +21,16 @@ if TYPE_CHECKING:
 
 
 class Pools:
-    def __init__(self, wanted: dict[str, PoolSettings], shared: Shared) -> None:
-        self.routed = {name: Pool(name, settings, shared) for name, settings in wanted.items()}
+    def __init__(
+        self, settings: Settings, shared: Shared, replace_servers: Callable[[str], Awaitable[None]]
+    ) -> None:
+        """`replace_servers` reloads one swapped model, which takes a new generation of its pool."""
+        self._shared = shared
+        self._replace_servers = replace_servers
+        self._open_host(settings)
+        self.routed = {name: Pool(name, each, shared) for name, each in settings.pools.items()}
         self._unrouted: dict[str, Pool] = {}  # These are on their way in or out.
         self.jobs: JobService | None = None  # It opens when a pool first takes jobs.
-        self._shared = shared
         self._endings = BackgroundTasks()
         self._switchboard = Switchboard(shared)
 
@@ -56,27 +62,29 @@ class Pools:
         self._connect(self.routed)
         for pool in self._all():
             pool.configure_scaling()
-            if pool.dispatcher.model_manager is not None:
-                pool.dispatcher.model_manager.begin()
+            _begin_placement(pool)
         await all_or_first_error([pool.current.start() for pool in self._all()])
         self._connect(self.routed)
 
     async def prepare(
-        self, wanted: dict[str, PoolSettings], superseded: asyncio.Event
+        self, whole: Settings, superseded: asyncio.Event, afresh: str = ""
     ) -> dict[Pool, Generation]:
         """Start the new workers that a change needs, without giving them work.
 
-        If any cannot start, they are all stopped and nothing has changed.
+        If any cannot start, they are all stopped and nothing has changed. The pool that is named
+        `afresh` gets new workers even if its settings are the same.
         """
+        wanted = whole.pools
         for name, settings in wanted.items():
             self._check_free(name, settings)
+        self._open_host(whole)
         await self._switchboard.open_for(wanted.values())
         fresh: dict[Pool, Generation] = {}
         for name, settings in wanted.items():
             if name not in self.routed:
                 pool = self._unrouted[name] = Pool(name, settings, self._shared)
                 fresh[pool] = pool.current
-            elif not (pool := self.routed[name]).current.suits(settings):
+            elif not (pool := self.routed[name]).current.suits(settings) or name == afresh:
                 fresh[pool] = pool.new_generation(settings)
                 if (fleet := pool.current.fleet) and settings.workers == fleet.settings.workers:
                     fresh[pool].scaled_to = fleet.scaled_to
@@ -84,35 +92,42 @@ class Pools:
         self._connect(self.routed | {pool.dispatcher.name: pool for pool in fresh})
         try:
             await self.open_jobs()
-            starts = [new.start() for new in fresh.values()]
+            starts = [new.start(must_overlap=bool(afresh)) for new in fresh.values()]
             await first_of(all_or_first_error(starts), superseded.wait())
             if superseded.is_set():
                 raise SetupError("a newer reload takes its place")
         except Exception:
             self._connect(self.routed)
             await asyncio.gather(*(self._end(pool, new) for pool, new in fresh.items()))
+            for pool in fresh.keys() & self.routed.values():
+                pool.current.describe_model()
             raise
         return fresh
 
-    def commit(self, wanted: dict[str, PoolSettings], fresh: dict[Pool, Generation]) -> None:
+    def commit(self, whole: Settings, fresh: dict[Pool, Generation]) -> None:
         """Make the prepared change, in one step."""
-        former = self.routed
+        wanted, former = whole.pools, self.routed
         self.routed = {name: former.get(name) or self._unrouted.pop(name) for name in wanted}
         for name, pool in self.routed.items():
             old, pool.current = pool.current, fresh.get(pool, pool.current)
+            loaded = _models_loaded_in(pool) if old is not pool.current else []
             if old is not pool.current:
                 if old.fleet is not None:
                     old.fleet.retire()
                 self._endings.spawn(self._end(pool, old))
             pool.dispatcher.configure(wanted[name])
-            if name not in former and pool.dispatcher.model_manager is not None:
-                pool.dispatcher.model_manager.begin()
+            if name not in former:
+                _begin_placement(pool)
             pool.current.configure(wanted[name])
+            if loaded and pool.dispatcher.model_manager is not None:
+                pool.dispatcher.model_manager.load_again(loaded)
             pool.configure_scaling()
         for name, pool in former.items():
             if name not in wanted:
                 self._unrouted[name] = pool
                 self._endings.spawn(self._end_after_queue(pool))
+        if self._shared.host is not None:
+            self._shared.host.configure(whole)
         self._connect(self.routed)
 
     def scale(self, dispatcher: Dispatcher, count: int) -> None:
@@ -131,11 +146,25 @@ class Pools:
         self._endings.cancel()
         await asyncio.gather(*(each.stop() for pool in self._all() for each in pool.generations))
         self._switchboard.close()
+        if self._shared.host is not None:
+            await self._shared.host.close()
 
     def kill(self) -> None:
         for generation in (each for pool in self._all() for each in pool.generations):
             for fleet in generation.fleets.values():
                 fleet.kill()
+
+    def _open_host(self, settings: Settings) -> None:
+        shared = self._shared
+        models = [each for each in settings.pools.values() if isinstance(each, ModelSettings)]
+        if models and shared.host is None:
+            from snakeline.swap.host import Host  # Only its users pay for it.
+
+            shared.host = Host(settings)
+            shared.host.manager.replace_servers = self._replace_servers
+            shared.context.on_demand = shared.host.run_on_demand
+        if shared.host is not None:
+            shared.host.check(models, settings.server.device_memory)
 
     def _all(self) -> list[Pool]:
         return [*self.routed.values(), *self._unrouted.values()]
@@ -155,7 +184,7 @@ class Pools:
         pool = self.routed.get(name)
         if pool and _job_mode(pool.current.settings) != _job_mode(settings):
             raise SetupError(f"jobs and pull cannot change for pool {name}; restart instead")
-        if pool and pool.current.settings.places_models != settings.places_models:
+        if pool and _placement_of(pool.current.settings) != _placement_of(settings):
             raise SetupError(
                 f"placement cannot be turned on or off for pool {name}; restart instead"
             )
@@ -192,7 +221,24 @@ class Pools:
             if (jobs := self.jobs) and pool.dispatcher.name in jobs.queues:
                 await jobs.job_queues.remove(pool.dispatcher.name)
             pool.dispatcher.shut_down()  # Other pools may have called one that never started.
+            if self._shared.host is not None:
+                self._shared.host.remove(pool.dispatcher)
             del self._unrouted[pool.dispatcher.name]
+
+
+def _begin_placement(pool: Pool) -> None:
+    if pool.dispatcher.model_manager is not None and pool.current.settings.places_models:
+        pool.dispatcher.model_manager.begin()
+
+
+def _models_loaded_in(pool: Pool) -> list[str]:
+    manager, own = pool.dispatcher.model_manager, pool.dispatcher.catalog.own_model
+    return [name for name in manager.loaded_names() if own in ("", name)] if manager else []
+
+
+def _placement_of(settings: PoolSettings) -> tuple[bool, bool, str]:
+    name = settings.name if isinstance(settings, ModelSettings) else ""
+    return settings.places_models, settings.is_swapped, name
 
 
 def _job_mode(settings: PoolSettings) -> tuple[bool, ...]:

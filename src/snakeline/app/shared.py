@@ -18,7 +18,7 @@ from snakeline.proxy.routing import Destination, Router
 from snakeline.proxy.traceparent import Sampler
 from snakeline.settings.directories import private_directory
 from snakeline.settings.errors import SetupError
-from snakeline.settings.schema import PoolSettings, ServerSettings
+from snakeline.settings.schema import PoolSettings, ServerSettings, Settings
 from snakeline.wire.descriptors import Descriptors
 from snakeline.wire.listener import Listener
 from snakeline.wire.spool import Room
@@ -27,11 +27,14 @@ from snakeline.workers.launch import Addresses
 
 if TYPE_CHECKING:
     from snakeline.group.group import Group
+    from snakeline.swap.host import Host
 
 
 class Shared:
-    def __init__(self, settings: ServerSettings, stdout: Output, stderr: Output) -> None:
-        self.settings = settings
+    def __init__(self, whole: Settings, stdout: Output, stderr: Output) -> None:
+        self.settings = settings = whole.server
+        self.identity = whole.identity
+        self.host: Host | None = None  # Once there is a [models.NAME].
         self.public_address = settings.listen  # As bound, once it is.
         self.group: Group | None = None  # With --state.
         self.sampler: Sampler | None = None  # If spans are exported.

@@ -12,10 +12,11 @@ from snakeline.settings.errors import SetupError
 # Each action's arguments, and what is said when it is done.
 _ACTIONS = {
     "load": (["model"], "model {name!r} is loaded"),
+    "reload": (["model"], "model {name!r} is loaded from its present files"),
     "unload": (["model"], "model {name!r} is unloaded once it is idle, until it is next asked for"),
-    "pin": (["model"], "model {name!r} is loaded and pinned; --pin keeps it so after a restart"),
+    "pin": (["model"], "model {name!r} is loaded and pinned"),
     "unpin": (["model"], "model {name!r} may be evicted"),
-    "alias": (["alias", "model"], "{name!r} leads to {model!r}; --alias keeps it after a restart"),
+    "alias": (["alias", "model"], "{name!r} leads to {model!r}"),
     "unalias": (["alias"], "alias {name!r} is removed"),
 }
 USAGE = {
@@ -31,7 +32,7 @@ def models(
     admin_token: AdminToken = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the copies of models and why each was loaded; or load, unload, pin or alias one."""
+    """List the copies of models and why each was loaded; or load, reload, pin or alias one."""
     admin = AdminClient(admin_url, admin_token)
     if not words:
         _list(admin.call("/models"), pool, as_json)
@@ -43,7 +44,8 @@ def models(
     keys, sentence = _ACTIONS[action]
     arguments = dict(zip(keys, names, strict=True)) | {"pool": pool}
     found = admin.call(f"/models/{action}", arguments, patient=True)
-    report(found, sentence.format(**found), as_json)
+    caveat = "" if found["lasts"] else "; pins and aliases cannot be stored, as the log says"
+    report(found, sentence.format(**found) + caveat, as_json)
 
 
 def _list(found: dict[str, Any], pool: str | None, as_json: bool) -> None:
@@ -52,7 +54,8 @@ def _list(found: dict[str, Any], pool: str | None, as_json: bool) -> None:
     pools = [each for each in found["pools"] if pool in (None, each["name"])]
     if not pools:
         which = f"no pool {pool!r}" if pool else "no pool"
-        raise SetupError(f"{which} places models; give --models-per-worker or --model-memory")
+        cure = "give --models-per-worker or --model-memory, or a file with [models.NAME]"
+        raise SetupError(f"{which} places models; {cure}")
     if as_json:
         print_json({"pools": pools})
     else:

@@ -4,9 +4,9 @@ from typing import Any
 
 from rich.text import Text
 
-from snakeline.cli.status_table import placement_line
+from snakeline.cli.status_table import card_line, placement_line
 from snakeline.cli.terminal import inert_document, plain_console, table_of
-from snakeline.settings.units import show_size
+from snakeline.settings.units import show_rounded_size
 
 MOST_LOADS_SHOWN = 10
 
@@ -14,10 +14,13 @@ MOST_LOADS_SHOWN = 10
 def print_models(pools: list[dict[str, Any]]) -> None:
     console = plain_console()
     for pool in inert_document(pools):
-        console.print(Text(f"pool {pool['name']}: {placement_line(pool)}", "bold"))
+        title = pool["name"] if pool["cards"] else f"pool {pool['name']}"
+        console.print(Text(f"{title}: {placement_line(pool)}", "bold"))
+        for card in pool["cards"]:
+            console.print(Text(card_line(card)))
         table = table_of("model", "copies", "size", "load", "idle", "notes")
         for model in pool["models"]:
-            size = show_size(model["size"]) if pool["model_memory"] else "-"
+            size = _size(model["size"]) if pool["model_memory"] or pool["cards"] else "-"
             times = (_seconds(model["load_ms"]), _seconds(model["idle_ms"]))
             table.add_row(*map(Text, (model["name"], _copies(model), size, *times, _notes(model))))
         console.print(table)
@@ -33,6 +36,10 @@ def print_models(pools: list[dict[str, Any]]) -> None:
                 f"{_seconds(load['age_ms'])} ago, {what} on {load['worker']}, "
                 f"{outcome}, {_seconds(load['work_ms'])}: {load['story']}"
             )
+
+
+def _size(size: int | None) -> str:
+    return "unknown" if size is None else show_rounded_size(size)
 
 
 def _copies(model: dict[str, Any]) -> str:

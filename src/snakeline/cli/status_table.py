@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from snakeline.cli.terminal import inert_document, plain_console, table_of
+from snakeline.settings.units import show_rounded_size
 from snakeline.settings.wording import first_few
 
 MOST_SHOWN = 10  # Of each list but the workers and the warnings.
@@ -28,6 +29,17 @@ class Lanes(NamedTuple):
 
     queue: str
     workers: dict[str, str]  # Only these are shown, and in this order.
+
+
+def card_line(card: dict[str, Any]) -> str:
+    held = [
+        f"{each['name']} ({show_rounded_size(each['size'])}, {each['state']})"
+        for each in card["models"]
+    ]
+    booked, memory = (show_rounded_size(card[key]) for key in ("booked", "memory"))
+    kept = f"; making way for {card['reserved_for']}" if card["reserved_for"] else ""
+    use = f"{booked} of {memory}: {', '.join(held)}" if held else f"empty, with {memory}"
+    return f"{card['name']}: {use}{kept}"
 
 
 def placement_line(placement: dict[str, Any]) -> str:
@@ -164,7 +176,7 @@ def _models(workers: list[dict[str, Any]]) -> list[str]:
 
 def _jobs_and_scaling(pool: dict[str, Any]) -> list[str]:
     lines = []
-    if pool["placement"]:
+    if pool["placement"] and not pool["placement"]["cards"]:
         lines.append(f"models: {placement_line(pool['placement'])}")
     if jobs := pool["jobs"]:
         kinds = ("queued", "running", "completed", "failed", "timed_out", "cancelled")

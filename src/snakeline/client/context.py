@@ -1,6 +1,7 @@
 """What a model may ask about its worker, and about the request that it is serving."""
 
 import os
+import threading
 from collections.abc import Sequence
 from contextvars import ContextVar
 from math import inf
@@ -16,6 +17,31 @@ _PRIORITIES = ("high", None, "normal", "low")  # A request that names none count
 
 class _Life:
     is_over = False
+
+
+class LoadedModels:
+    """What `load_model` has returned in this worker. A call keeps the one that it first got."""
+
+    def __init__(self) -> None:
+        self.by_name: dict[str, Any] = {}
+        self._held: dict[_Life, Any] = {}
+        self._changed = threading.Condition()
+
+    def take(self, name: str, life: _Life) -> Any:
+        with self._changed:
+            if life.is_over:
+                return self.by_name[name]
+            return self._held.setdefault(life, self.by_name[name])
+
+    def give_back(self, life: _Life) -> None:
+        if self._held:
+            with self._changed:
+                self._held.pop(life, None)
+                self._changed.notify_all()
+
+    def wait_until_unused(self, model: object) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: all(each is not model for each in self._held.values()))
 
 
 class Serving(NamedTuple):
@@ -65,11 +91,12 @@ class Serving(NamedTuple):
     def end(self) -> None:
         """The request has been served."""
         self.life.is_over = True
+        loaded_models.give_back(self.life)
 
 
 NOTHING = Serving()
 serving = ContextVar("serving", default=NOTHING)
-loaded_models: dict[str, Any] = {}  # What `load_model` has returned in this worker, by name.
+loaded_models = LoadedModels()
 
 
 def current() -> Serving:
@@ -131,8 +158,8 @@ class Context:
         if not os.environ.get(PLACING_VARIABLE):
             raise Error("no model is loaded without --models-per-worker or --model-memory")
         if (name := self.model_name) is None:
-            raise InvalidInput("the request names no model; send Snakeline-Model")
-        return loaded_models[name]
+            raise InvalidInput("the request names no model; give model, or send Snakeline-Model")
+        return loaded_models.take(name, current().life)
 
     def __reduce__(self) -> str:
         return "context"

@@ -19,6 +19,7 @@ from snakeline.core.learning.passing import Passing
 from snakeline.core.order.charges import Charges
 from snakeline.core.order.deadlines import Deadlines
 from snakeline.core.order.short_first import ShortFirst
+from snakeline.core.placement.demand import Demand
 from snakeline.core.placement.placement import Placement
 from snakeline.core.placement.rules import Rules
 from snakeline.core.scheduler import Scheduler
@@ -55,5 +56,5 @@ class FullScheduler(Scheduler):
         self.add_plugins(self.warmth, Speeds(self, costs, self.observer), costs)
         self.add_plugins(replacement, self.stalls, self.failures, ejection, self.retries)
         if self.placement is not None:
-            self.add_plugins(self.placement)
+            self.add_plugins(Demand(self, self.placement), self.placement, self.placement.lookahead)
         self.add_plugins(self.recorder, self.free_slot_waits)

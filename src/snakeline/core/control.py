@@ -26,6 +26,8 @@ class Policy:
     retries: int
     short_first: bool = False
     affinity_wait: float = 0.5
+    starts_on_demand: bool = False
+    """Whether to be without a worker is only to wait for a model."""
 
 
 class Control(ABC):

@@ -353,7 +353,9 @@ class Scheduler(Control):
             ending = Ending.DEADLINE
         elif (wait := self.queue.wait_of(ticket)) not in (Wait.NO_WORKER, Wait.MODEL):
             ending = Ending.QUEUE_TIMEOUT
-        elif wait is Wait.MODEL and self.index.anywhere.in_service:
+        elif wait is Wait.MODEL and (
+            self.policy.starts_on_demand or self.index.anywhere.in_service
+        ):
             ending = Ending.MODEL_NOT_LOADED
         else:
             ending = Ending.NO_WORKER

@@ -21,6 +21,7 @@ from snakeline.dispatch.driver import Driver
 from snakeline.dispatch.gauges import Backlog, Scaling
 from snakeline.dispatch.group import Order
 from snakeline.dispatch.history import History
+from snakeline.dispatch.listings import Listings
 from snakeline.dispatch.live_worker import LiveWorker, LlmServer, Slots
 from snakeline.dispatch.model_manager import ModelManager, rules_of
 from snakeline.dispatch.open_sequences import OpenSequences
@@ -31,13 +32,15 @@ from snakeline.dispatch.slots.store import SlotStore
 from snakeline.dispatch.slots.unstated import Unstated
 from snakeline.dispatch.slots.words import slots_source
 from snakeline.log import log
-from snakeline.settings.schema import PoolSettings
+from snakeline.settings.schema import ModelSettings, PoolSettings
 
 MOST_MODELS_NAMED: Final = 10  # In the log, at one time.
 
 
 class Dispatcher(Driver):
-    def __init__(self, name: str, settings: PoolSettings, store: SlotStore | None = None) -> None:
+    def __init__(
+        self, name: str, settings: PoolSettings, store: SlotStore | None = None, identity: str = ""
+    ) -> None:
         rules = rules_of(settings) if settings.places_models else None
         super().__init__(name, FullScheduler(_policy(settings), rules, monotonic()))
         self.settings = settings
@@ -47,13 +50,18 @@ class Dispatcher(Driver):
         self.handlers[Learned] = self._note_learned
         self._slot_memory = SlotMemory(self, store)
         self._slot_news = SlotNews(self)
-        self.catalog = Catalog(settings.places_models)
+        self.listings = Listings(self)
+        own_model = settings.name if isinstance(settings, ModelSettings) else ""
+        is_placed = settings.places_models or settings.is_swapped
+        self.catalog = Catalog(self.listings, is_placed, own_model)
         self._unstated = Unstated(self.scheduler, self.catalog, self._slot_memory)
-        self.scheduler.add_plugins(self._unstated)
+        self.scheduler.add_plugins(self._unstated, self.listings)
         self.sequences = OpenSequences(self, self.catalog)
         self.history = History(self)
         self.drains = Drains()
-        self.model_manager = ModelManager(self, self.catalog, settings) if rules else None
+        # A swapped model's pool is given the one that all such pools share.
+        self.model_manager = ModelManager(self, self.catalog, settings, identity) if rules else None
+        self._follow_aliases(settings)
         self.backlog: Callable[[], Backlog] | None = None  # If the pool takes jobs.
         self.scaling: Scaling | None = None  # If it has bounds to scale between.
         self._affinity = settings.affinity  # Each request asks, and a setting is slow to read.
@@ -68,8 +76,13 @@ class Dispatcher(Driver):
         self.settings, self._affinity = settings, settings.affinity
         self.scheduler.policy = _policy(settings)
         self.tally.archive.resize(settings.stories)
-        if self.model_manager is not None:
+        self._follow_aliases(settings)
+        if self.model_manager is not None and settings.places_models:
             self.model_manager.configure(settings)
+
+    def _follow_aliases(self, settings: PoolSettings) -> None:
+        if not (settings.places_models or self.catalog.own_model):  # Else a manager keeps them.
+            self.catalog.aliases = dict(settings.alias)
 
     def time_out(self, lease: Lease) -> None:
         worker = cast(LiveWorker, lease.worker)
@@ -86,7 +99,8 @@ class Dispatcher(Driver):
         self._slot_memory.flush()
         if self.group is not None:
             self.group.detach()  # The workers compute on, so their slots must stay counted.
-        if self.model_manager is not None:
+        self.listings.close()
+        if self.model_manager is not None and self.settings.places_models:
             self.model_manager.close()
         self.scheduler.shut_down(monotonic())
         self.settle()
@@ -164,9 +178,9 @@ class Dispatcher(Driver):
     def mark_ready(self, worker: LiveWorker) -> None:
         if worker.blocks & SILENT:
             self.set_block(worker, SILENT, False)
-        if worker.ready or worker.stuck.is_set():
+        if worker.ready or worker.stuck.is_set() or worker.rest:
             return
-        if worker.has_been_ready or worker.restarts:
+        if (worker.has_been_ready or worker.restarts) and not self.settings.is_swapped:
             log.info("%s is ready again", worker.name)
         worker.has_been_ready = True
         worker.trouble = ""
@@ -249,6 +263,7 @@ def _policy(settings: PoolSettings) -> Policy:
         retries=settings.retries,
         short_first=settings.order == "short-first",
         affinity_wait=settings.affinity_wait,
+        starts_on_demand=settings.is_swapped,
     )
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from time import monotonic
 from typing import Any, NamedTuple
 
 from snakeline.core.blocks import DRAINED, LEAVING
@@ -36,6 +37,20 @@ class LlmServer(NamedTuple):
     """If it says."""
 
 
+class Listing(NamedTuple):
+    """The models and adapters that a worker lists, as in OpenAI's API."""
+
+    ids: tuple[str, ...]
+    names: frozenset[str]
+    """With their other spellings. A newline in front marks one in lower case that any case fits."""
+    only_model: str = ""
+    """Set if all the others are its adapters."""
+    adapters: tuple[str, ...] = ()
+
+    def has(self, name: str) -> bool:
+        return name in self.names or f"\n{name.lower()}" in self.names
+
+
 def pull_slots(settings: PoolSettings) -> Slots:
     """What such a worker says that it can take is not believed: it may be blocking on one job."""
     return Slots(settings.slots or 1, "from --slots" if settings.slots else "one job at a time")
@@ -51,17 +66,23 @@ class LiveWorker(Worker):
         self.place = name  # What its successors share with it: worker-0, for worker-0-r2.
         self.pod = ""  # Its pod's identity, if Kubernetes lists it.
         self.origin = ""  # The program that it runs, or the name that found it. Empty if listed.
+        self.is_a_replica = False  # Whether all workers of its origin should have the same models.
+        self.joined = monotonic()
         self.address = address
         self.grpc_address: Address | None = None
         self.given_slots = slots
         self.llm_server: LlmServer | None = None
         self.may_be_llm_server = True  # Unless its routes have shown that it is none.
         self.models: dict[str, Model] = {}
+        self.listing: Listing | None = None
+        self.was_asked_to_list = False
         self.reread_models: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
         self.loader: Any = None  # Placement's means of loading models on it.
         self.connections: Any = None  # The proxy's. Cleared when the worker may be a new process.
 
         self.has_been_ready = False
+        self.rest = ""  # Stopped or asleep, while placement has no use for it.
+        self.probing = asyncio.Lock()  # Held for each probe, and for as long as it sleeps.
         self.stuck = asyncio.Event()  # Its process must be replaced.
         self.why_stuck = ""
         self.is_left_out = False  # It is alive, but does not ask for jobs as it should.
@@ -150,6 +171,8 @@ class LiveWorker(Worker):
     def state(self) -> str:
         if self.leaving:
             return "leaving"
+        if self.rest:
+            return "drained" if self.is_drained else self.rest
         if self.is_left_out:
             return "left_out"
         if not self.has_been_ready:

@@ -1,24 +1,27 @@
 """What callers and operators may ask of a pool's models: aliases, loads, unloads and pins."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from time import monotonic
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from snakeline.core.model import Model
 from snakeline.core.need import NO_SLOT, Need
-from snakeline.core.placement.placement import ReadIndex
+from snakeline.core.placement.names import ReadIndex
+from snakeline.core.placement.records import PlacedModel
+from snakeline.core.placement.reloads import Reload
 from snakeline.core.placement.rules import Rules
 from snakeline.core.reasons import Ending, Result
 from snakeline.core.record import AWAIT, Record
-from snakeline.core.state import Lease, Ticket
+from snakeline.core.state import Lease, Ticket, Worker
+from snakeline.dispatch import model_words
 from snakeline.dispatch.catalog import Catalog
 from snakeline.dispatch.driver import Driver, Owner
 from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.dispatch.overrides import Overrides, Value, as_set
 from snakeline.log import log
 from snakeline.settings.schema import PoolSettings
-from snakeline.settings.units import show_duration, show_size
 from snakeline.tasks import BackgroundTasks
 
 MOST_ALIASES = 100_000
@@ -47,45 +50,79 @@ class ModelRefused(Exception):
         self.ending = ending
 
 
+class NoRoomForBoth(ModelRefused):
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            Ending.MODEL_TOO_LARGE,
+            f"there is no room for a new copy of {name!r} beside the old one; "
+            "unload it, and the next request will load its new files",
+        )
+
+
 class ModelManager:
+    """One for each pool whose workers load models, and one for all swapped models together."""
+
     executor: Executor
 
-    def __init__(self, driver: Driver, catalog: Catalog, settings: PoolSettings) -> None:
+    def __init__(
+        self, driver: Driver, catalog: Catalog, settings: PoolSettings, identity: str
+    ) -> None:
+        """`driver` runs the placement. `identity` tells whose stored pins and aliases to use."""
         assert driver.scheduler.placement is not None
         self.placement = driver.scheduler.placement
         self.settings = settings
         self.catalog = catalog
-        self.aliases = catalog.aliases = dict(settings.alias)
+        self.aliases = catalog.aliases
         self.moving: dict[str, str] = {}  # Aliases, and the models that are being loaded for them.
-        self._driver = driver
+        self.pools: dict[str, Driver] = {}  # For swapped models, each of which has its own.
+        self.replace_servers: Callable[[str], Awaitable[None]] | None = None  # Likewise.
+        self.driver = driver
+        self.overrides = Overrides((identity, driver.name), settings)
         self._tasks = BackgroundTasks()
+        self.aliases.update(settings.alias)
+        for name in _pins_of(settings):
+            self.placement.pin(name, True)
+        for (order, name), value in self.overrides.standing.items():
+            self._apply(order, name, value)
 
     def attach(self, executor: Executor) -> None:
         """Call this before the first worker joins."""
         self.executor = self.placement.binder.executor = executor
-        self._driver.handlers[ReadIndex] = lambda _: executor.read_names()
+        self.driver.handlers[ReadIndex] = lambda _: executor.read_names()
 
     def begin(self) -> None:
-        self._follow(self.settings.model_copy(update={"pin": (), "preload": ()}), self.settings)
+        pinned = [model.name for model in self.placement.models.values() if model.pinned]
+        self.preload([*pinned, *self.settings.preload])
+        self._tasks.spawn(self.overrides.save())
 
     def configure(self, settings: PoolSettings) -> None:
         """What the operator has changed by hand stays, unless the file changes it too."""
         former, self.settings = self.settings, settings
         self.placement.configure(rules_of(settings), monotonic())
+        self.overrides.follow(settings)
+        self._tasks.spawn(self.overrides.save())
         self._follow(former, settings)
-        self._driver.settle()
+        self.driver.settle()
 
     def close(self) -> None:
         self.placement.is_closed = True
         self.executor.close()
         self._tasks.cancel()
 
+    async def read_names(self) -> None:
+        """Read the workers' index, as soon as that may be done."""
+        names = self.placement.names
+        await asyncio.sleep(max(names.next_reading - monotonic(), 0))
+        self.placement.look_up(monotonic())
+        self.driver.settle()
+        await self.driver.until(lambda: not names.is_reading, self.settings.health_timeout)
+
     async def exists(self, name: str) -> bool:
         placement = self.placement
         if name not in placement.names.known:
             placement.look_up(monotonic())
-            self._driver.settle()
-            await self._driver.until(
+            self.driver.settle()
+            await self.driver.until(
                 lambda: not placement.names.is_reading, self.settings.health_timeout
             )
         return name in placement.names.known
@@ -97,19 +134,52 @@ class ModelManager:
                 return
             if try_again and model.retry_at:
                 self.placement.reset_backoff(model)
-        waiter = _LoadWaiter(self._driver, name, self.catalog.need_of(name, NO_SLOT))
+        pool = self.pools.get(name, self.driver)
+        waiter = _LoadWaiter(pool, name, self.catalog.need_of(name, NO_SLOT))
         try:
-            self._driver.submit(waiter.ticket)
+            pool.submit(waiter.ticket)
             if ending := await waiter.done:
                 raise ModelRefused(ending, self.explain(ending, name))
         finally:
-            self._driver.leave(waiter.ticket)
+            pool.leave(waiter.ticket)
             waiter.ticket.owner = None
+
+    async def reload(self, name: str) -> None:
+        """Load its files afresh beside each copy, or raise ModelRefused and keep the copies."""
+        model = self.placement.models.get(name)
+        if model is not None and model.serving and self.replace_servers is not None:
+            await self.replace_servers(name)
+        elif model is not None and model.serving:
+            for copy in list(model.serving):
+                await self.executor.survey(cast(LiveWorker, copy.worker), afresh=True)
+                if copy in model.serving:
+                    await self.load_beside(model, copy.worker)
+        else:
+            self.unload(name)  # A copy that sleeps has the old files.
+        await self.load(name, try_again=True)
+
+    async def load_beside(self, model: PlacedModel, worker: Worker) -> None:
+        """Have that worker load the model, while its present copy serves on."""
+        reloads, reload = self.placement.reloads, Reload(model, worker)
+        if reloads.has_room_for_both(model, worker, monotonic()):
+            reloads.waiting.append(reload)
+            try:
+                self.driver.settle()
+                await self.driver.until(lambda: reload.load, self.settings.queue_timeout)
+            finally:
+                if reload.load is None:
+                    reloads.waiting.remove(reload)
+        if reload.load is None:
+            raise NoRoomForBoth(model.name)
+        await self.driver.until(lambda: reload.is_over)
+        if failure := reload.load.failure:
+            words = f"model {model.name!r} keeps its old copy, as the new one failed: {failure}"
+            raise ModelRefused(Ending.LOAD_FAILED, words)
 
     def unload(self, name: str, with_parts: bool = False) -> bool:
         """Return False if it is pinned, or is a part of an ensemble that is."""
         is_allowed = self.placement.unload(name, monotonic(), with_parts)
-        self._driver.settle()
+        self.driver.settle()
         return is_allowed
 
     def note_config(self, name: str, model: Model) -> None:
@@ -117,9 +187,8 @@ class ModelManager:
         self.placement.set_parts(name, model.parts)
 
     def pin(self, name: str, pinned: bool) -> None:
-        self.placement.pin(name, pinned)
-        self._driver.order(Order.PIN, name, pinned)
-        self._driver.settle()
+        self._command(Order.PIN, name, pinned)
+        self.driver.settle()
 
     async def move_alias(self, alias: str, name: str) -> bool:
         """The alias moves once the model has loaded. Return False if it was changed meanwhile."""
@@ -127,8 +196,7 @@ class ModelManager:
         try:
             await self.load(name, try_again=True)
             if self.moving.get(alias) == name:
-                self.aliases[alias] = name
-                self._driver.order(Order.ALIAS, alias, name)
+                self._command(Order.ALIAS, alias, name)
                 log.info("alias %r now leads to model %r", alias, name)
             return self.aliases.get(alias) == name
         finally:
@@ -137,60 +205,75 @@ class ModelManager:
 
     def remove_alias(self, alias: str) -> bool:
         self.moving.pop(alias, None)
-        if existed := self.aliases.pop(alias, None) is not None:
-            self._driver.order(Order.ALIAS, alias, False)
+        if existed := alias in self.aliases:
+            self._command(Order.ALIAS, alias, False)
         return existed
+
+    def follow_order(self, order: Order, name: str, value: Value) -> None:
+        """Do as the group does, unless that is a command which the settings have since undone."""
+        if self.overrides.lapsed.pop((order, name), None) == value:
+            self.driver.order(order, name, as_set(self.settings, (order, name)))
+        else:
+            self._apply(order, name, value)
+            self.overrides.note((order, name), value)
+            self._tasks.spawn(self.overrides.save())
 
     def explain(self, ending: Ending, name: str) -> str:
         """Why a request for the model was refused."""
-        shown, rules = repr(name), self.placement.rules
-        model = self.placement.models.get(name)
-        if ending is Ending.UNKNOWN_MODEL:
-            return f"there is no model {shown} in the workers' repository"
-        if ending is Ending.MODEL_TOO_LARGE:
-            parts = self.placement.ensembles.parts_of(name)
-            size = show_size(sum(map(rules.size_of, (name, *parts))))
-            return (
-                f"model {shown} takes {size}{' with its parts' * bool(parts)} (--model-size), "
-                f"but a worker has only {show_size(int(rules.memory))} (--model-memory)"
-            )
-        if ending is Ending.LOAD_FAILED and model is not None:
-            pause = max(model.retry_at - monotonic(), 0)
-            when = f"in {pause:.0f}s" if pause else "once that load has ended"
-            return f"model {shown} failed to load: {model.failure}; next try {when}"
-        if ending in (Ending.MODEL_NOT_LOADED, Ending.NO_WORKER):
-            cause = (
-                "a load slot or unpinned room"
-                if ending is Ending.MODEL_NOT_LOADED
-                else "a ready worker"
-            )
-            cause = "time" if model is not None and model.coming else cause
-            timeout = show_duration(self.settings.queue_timeout)
-            return (
-                f"model {shown} was not loaded in {timeout} (--queue-timeout), for lack of {cause}"
-            )
-        return f"model {shown} was not loaded: {ending.value.replace('_', ' ')}"
+        timeout = self.pools.get(name, self.driver).scheduler.policy.queue_timeout
+        return model_words.explain(self.placement, ending, name, timeout)
+
+    def loaded_names(self) -> list[str]:
+        """Those that serve, the most recently used first."""
+        models = [model for model in self.placement.models.values() if model.serving]
+        return [model.name for model in sorted(models, key=lambda m: -m.predictor.last_use)]
+
+    def load_again(self, names: list[str]) -> None:
+        """New workers have taken over. Their repository may lack some of the old ones' models."""
+
+        async def load_those_left() -> None:
+            await self.read_names()
+            await self._preload([name for name in names if name in self.placement.names.known])
+
+        self._tasks.spawn(load_those_left())
+
+    def preload(self, names: list[str]) -> None:
+        if names:
+            self._tasks.spawn(self._preload(list(dict.fromkeys(names))))
+
+    def _command(self, order: Order, name: str, value: Value) -> None:
+        self._apply(order, name, value)
+        self.overrides.note((order, name), value)
+        self.driver.order(order, name, value)
+
+    def _apply(self, order: Order, name: str, value: Value) -> None:
+        if order is Order.PIN:
+            self.placement.pin(name, bool(value))
+        elif value:
+            self.aliases[name] = str(value)
+        else:
+            self.aliases.pop(name, None)
 
     def _follow(self, former: PoolSettings, settings: PoolSettings) -> None:
-        pins_before, pins = ({s.alias.get(n, n) for n in s.pin} for s in (former, settings))
-        for name in sorted(pins_before ^ pins):
+        pins = _pins_of(settings)
+        for name in sorted(_pins_of(former) ^ pins):
             self.placement.pin(name, name in pins)
         for alias in former.alias.keys() - settings.alias.keys():
             self.remove_alias(alias)
         for alias, name in settings.alias.items() - former.alias.items():
-            if alias in self.aliases:
+            is_served = name in self.pools or not self.pools  # A model of [models] may be remote.
+            if alias in self.aliases and is_served:
                 self._tasks.spawn(_logged(self.move_alias(alias, name)))
             else:
                 self.aliases[alias] = name
         earlier = {*former.pin, *former.preload}
-        if names := [each for each in (*settings.pin, *settings.preload) if each not in earlier]:
-            self._tasks.spawn(self._preload(names))
+        self.preload([each for each in (*settings.pin, *settings.preload) if each not in earlier])
 
     async def _preload(self, names: list[str]) -> None:
         """Load a few at a time, so that a request's load is never far back in the queue."""
-        await self._driver.until(self._driver.least_busy)
+        await self.driver.until(self.driver.least_busy)
         while names:
-            count = max(len(self._driver.workers), 1)
+            count = max(len(self.driver.workers), 1)
             batch, names = names[:count], names[count:]
             await asyncio.gather(
                 *(_logged(self.load(self.catalog.resolve(name))) for name in batch)
@@ -221,6 +304,10 @@ async def _logged(work: Coroutine[Any, Any, object]) -> None:
         await work
     except ModelRefused as refusal:
         log.warning("%s", refusal)
+
+
+def _pins_of(settings: PoolSettings) -> set[str]:
+    return {settings.alias.get(name, name) for name in settings.pin}
 
 
 def rules_of(settings: PoolSettings) -> Rules:

@@ -31,14 +31,8 @@ class Orders:
             worker = cast("LiveWorker | None", dispatcher.scheduler.index.workers.get(name))
             if worker is not None:
                 self.follow_drains(worker)
-        elif model_manager is None or value is None:
-            return
-        elif order == Order.PIN:
-            model_manager.placement.pin(name, value)
-        elif order == Order.ALIAS and value:
-            model_manager.aliases[name] = value
-        elif order == Order.ALIAS:
-            model_manager.aliases.pop(name, None)
+        elif model_manager is not None and value is not None and order in (Order.PIN, Order.ALIAS):
+            model_manager.follow_order(Order(order), name, value)
 
     def follow_drains(self, worker: LiveWorker) -> None:
         if self._dispatcher.settings.starts_workers and not worker.is_shared:

@@ -1,6 +1,7 @@
 """The request that a job becomes. It is inspected and renamed as any other request is."""
 
 from snakeline.core.need import Need
+from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.jobs.memory import add_in_steps
 from snakeline.pacing import Steps, unpaced
 from snakeline.proxy import inspection, renaming
@@ -15,8 +16,8 @@ def read_model_and_keys(
     destination: Destination, submitted: Request, input_: bytes
 ) -> Steps[tuple[str, tuple[int, ...]] | Problem]:
     """The name is as the caller wrote it, so that an alias is resolved only when the job runs."""
-    settings = destination.settings
-    if settings.pull or not (settings.places_models or destination.dispatcher.affinity == "prefix"):
+    is_wanted = destination.has_models or destination.dispatcher.affinity == "prefix"
+    if destination.settings.pull or not (is_wanted or destination.dispatcher.catalog.aliases):
         return "", ()
     request = _request_for(destination, "")
     request.headers, request.noted = submitted.headers, submitted.noted
@@ -26,26 +27,36 @@ def read_model_and_keys(
         facts = yield from _inspect(destination, request)
     finally:
         request.drop_body()
-    return facts.problem or (facts.name, facts.keys)
+    return facts.problem or ("" if destination.is_a_model else facts.name, facts.keys)
 
 
 def need_of(destination: Destination, model: str) -> Need:
     request = _request_for(destination, model)
     facts = unpaced(_inspect(destination, request))
-    return destination.dispatcher.catalog.need_of(facts.model, facts.need)
+    catalog = destination.dispatcher.catalog
+    if not (facts.is_routed_by_name and catalog.goes_by_lists):
+        return catalog.need_of(facts.model, facts.need)
+    if facts.model:
+        catalog.listings.note_job(facts.model)
+    return catalog.listed_need(facts.model, facts.need)
 
 
-def to_send(destination: Destination, need: Need, model: str, input_: bytes) -> Steps[Request]:
+def to_send(
+    destination: Destination, worker: LiveWorker, need: Need, model: str, input_: bytes
+) -> Steps[Request]:
     request = _request_for(destination, model)
     body = request.body = Spool(destination.body_room)
     try:
         yield from add_in_steps(body, input_)
-        if need.model is not None:
+        if model or destination.is_a_model:
             facts = yield from _inspect(destination, request)
-            facts.model = need.model  # An alias may have moved since the worker was chosen.
-            renaming.rename_in_head(request, facts)
-            # This gives no problem that matters, as a spool keeps what overruns it.
-            yield from renaming.rename_in_content(destination, request, facts, body)
+            if destination.is_a_model:
+                name = facts.written or destination.dispatcher.catalog.own_model
+                facts.model = renaming.name_on(worker, name)
+            elif need.model is not None:
+                facts.model = need.model  # An alias may have moved since the worker was chosen.
+            if facts.model:
+                yield from renaming.rename(destination, request, request.path, facts, body)
     except BaseException:
         request.drop_body()
         raise

@@ -49,7 +49,11 @@ class LoadTurns:
 
     def _needs_no_load(self, name: str) -> bool:
         model = self._model(name)
-        return bool(model.serving or model.coming) if model else not self._dispatcher.model_manager
+        return (
+            bool(model.serving or model.coming)
+            if model
+            else not self._dispatcher.settings.places_models
+        )
 
     def _model(self, name: str) -> PlacedModel | None:
         placement = self._dispatcher.scheduler.placement

@@ -6,7 +6,7 @@ from contextlib import closing
 from functools import partial
 
 from snakeline.core.need import Need
-from snakeline.core.placement.placement import FIRST_BACKOFF, LONGEST_BACKOFF
+from snakeline.core.placement.wishes import FIRST_BACKOFF, LONGEST_BACKOFF
 from snakeline.core.reasons import Ending, Result
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.model_manager import ModelManager
@@ -69,7 +69,9 @@ class _Post(Attempt):
     def refuse(self, ending: Ending) -> None:
         queue, need, manager = self._queue, self.ticket.need, self._dispatcher.model_manager
         is_current = self.is_waiting and need == queue.need_of(self.job)
-        if not (is_current and manager and need.model):
+        if ending is Ending.UNKNOWN_MODEL and self.is_waiting and not manager:
+            self.reject(problems.for_ticket(self.ticket, ending, queue.destination).detail)
+        elif not (is_current and manager and need.model):
             super().refuse(ending)
         elif ending is Ending.LOAD_FAILED and self._may_yet_load(manager, need.model):
             self.record.remark = manager.explain(ending, need.model)
@@ -93,7 +95,9 @@ class _Post(Attempt):
     async def _hand_over(self, work: Work, worker: LiveWorker) -> None:
         destination, lease = self._queue.destination, self._lease
         assert lease is not None
-        steps = as_request.to_send(destination, self.ticket.need, self.job.model, work.input)
+        steps = as_request.to_send(
+            destination, worker, self.ticket.need, self.job.model, work.input
+        )
         request = await paced(steps, len(work.input))
         if self._lease is None or self.is_over or not worker.ready:
             request.drop_body()

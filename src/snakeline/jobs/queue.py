@@ -69,7 +69,7 @@ class JobQueue(ABC):
         self._tasks = BackgroundTasks()
         self.configure(destination, None)
         self.dispatcher.backlog = self._backlog
-        if self.settings.places_models:
+        if self.dispatcher.catalog.loads_on_demand:
             self._review()
 
     def configure(self, destination: Destination, access_log: AccessLog | None) -> None:

@@ -7,6 +7,10 @@ from snakeline.lab.early import Balancer, Server
 _connections = attrgetter("connections")
 
 
+def _models(server: Server) -> int:
+    return len(server.loaded) + len(server.awaited)
+
+
 class RoundRobin(Balancer):
     _turn = -1
 
@@ -23,6 +27,19 @@ class Random(Balancer):
 class TwoChoices(Random):
     def choose(self, now: float) -> Server:
         return min(self.chance.sample(self.servers, min(len(self.servers), 2)), key=_connections)
+
+
+class SpillOver(TwoChoices):
+    """When all of a model's copies are busy, a free worker loads another, as in Ray Serve."""
+
+    def spill(self, holders: list[Server], model: str, now: float) -> Server | None:
+        def is_free(server: Server) -> bool:
+            return server.connections < self.fleet.slots
+
+        if any(is_free(each) or model not in each.loaded for each in holders):
+            return None
+        free = [each for each in self.servers if is_free(each)]
+        return min(self.chance.sample(free, min(len(free), 2)), key=_models, default=None)
 
 
 class LeastConnections(RoundRobin):

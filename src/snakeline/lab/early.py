@@ -46,6 +46,10 @@ class Balancer(ABC):
     def choose_for_copy(self, holders: list[Server], now: float) -> Server | None:
         return None
 
+    def spill(self, holders: list[Server], model: str, now: float) -> Server | None:
+        """A server that is to load a further copy, and serve this request with it."""
+        return None
+
     def note_load(self, server: Server, now: float) -> None:
         """Called when the server is given a model to load."""
         return
@@ -97,7 +101,10 @@ class EarlyRun:
         holders = self._holders.setdefault(model, [])
         if not holders:
             self._order_load(self._balancer.choose(now), model, now)
-        server = min(holders, key=lambda each: (model not in each.loaded, each.connections))
+        if server := self._balancer.spill(holders, model, now):
+            self._order_load(server, model, now)
+        else:
+            server = min(holders, key=lambda each: (model not in each.loaded, each.connections))
         server.in_use[model] += 1
         if model in server.loaded:
             self._outcome.hits += 1

@@ -21,6 +21,7 @@ _ANYWHERE: dict[str, type[Balancer]] = {
     "least-connections": balancers.LeastConnections,
 }
 _BALANCERS = _ANYWHERE | {
+    "spill-over": balancers.SpillOver,
     "modelmesh": modelmesh.ModelMesh,
     "modelmesh-mended": modelmesh.MendedModelMesh,
 }

@@ -66,16 +66,22 @@ class RepositoryLoader:
             if not (afresh or in_doubt or monotonic() >= self._next_survey):
                 return
             placement.begin_survey(worker)
-            index = await self._repository.index(self._asker(), not (afresh or in_doubt))
+            index = await self._repository.index(self._asker(), only_ready=False)
             index = [each for each in index if is_model_name(each.name)]
             found: dict[str, int | None] = {e.name: None for e in index if e.state in _IN_FLUX}
             for name, versions in ready_versions(index).items():
                 found[name] = await self._slots_of(name, versions)
+            # A model that the worker serves, but no longer lists, has left the repository.
+            listed = {each.name for each in index}
+            unlisted = [c for c in device.copies.values() if c.slots and c.model.name not in listed]
+            gone = {c.model.name: c.slots for c in unlisted if await self.has(c.model.name)}
             self._next_survey = monotonic() + SURVEY_INTERVAL
             if worker in placement.inventory.of:
                 if afresh:
                     placement.add_names(each.name for each in index)
-                placement.surveyed(worker, found, monotonic())
+                placement.surveyed(worker, found | gone, monotonic())
+                for name in gone:
+                    placement.withdraw(name, monotonic())
                 self._dispatcher.settle()
 
     async def has(self, name: str) -> bool:

@@ -4,9 +4,11 @@ from functools import partial
 from math import inf
 from typing import Final, Protocol
 
-from snakeline.core.need import NO_HINTS, Hints
+from snakeline.core.need import ANY_SLOT, NO_HINTS, Hints
+from snakeline.dispatch.catalog import Catalog
 from snakeline.dispatch.tally import Tally
 from snakeline.inference import open_inference
+from snakeline.inference.model_routes import is_a_listing
 from snakeline.inference.open_inference import Kind
 from snakeline.pacing import is_done_at_once
 from snakeline.proxy import (
@@ -14,6 +16,7 @@ from snakeline.proxy import (
     capacity,
     headers,
     hints,
+    model_list,
     problems,
     reading,
     repository_call,
@@ -22,13 +25,14 @@ from snakeline.proxy import (
 )
 from snakeline.proxy.access_log import AccessLog
 from snakeline.proxy.inspection import OTHER, Facts, content_of, encoding_of, glance, size_to_read
+from snakeline.proxy.junction import Choosing
 from snakeline.proxy.model_socket import ModelSocket
 from snakeline.proxy.own_answer import OwnAnswer
 from snakeline.proxy.permissions import is_for_the_operator
 from snakeline.proxy.preparing import prepare
 from snakeline.proxy.queued import QueuedRequest
 from snakeline.proxy.reply import Reply
-from snakeline.proxy.routing import Destination, Router
+from snakeline.proxy.routing import Destination, Junction, Router
 from snakeline.proxy.slotless import SlotlessRequest
 from snakeline.proxy.streams.split import SplitStream
 from snakeline.proxy.streams.whole import WholeStream
@@ -40,6 +44,7 @@ from snakeline.wire.roles import Caller
 from snakeline.wire.spool import Room
 
 _Relay = QueuedRequest | SlotlessRequest | SplitStream | WholeStream | OwnAnswer
+_Place = Destination | Junction
 
 JOBS_PREFIX: Final = b"/jobs/"
 
@@ -97,21 +102,33 @@ class Gateway:
             request.drop_body()
             reply.fail(verdict)
             return
-        destination, deadline, told = verdict
-        reply.pool = destination.dispatcher.name
-        reply.tally = destination.dispatcher.tally
-
+        place, deadline, told = verdict
         if self._keys:
             self._remove_keys(request)
         if told is not NO_HINTS:
             reply.record.hints = told
             hints.pass_on(request, told)
+        if place.stripped:
+            path = _strip_route(request, place.stripped)
+        headers.add_forwarding(request, reply.id, caller.address)
+        if isinstance(place, Destination):
+            self._enter(reply, path, deadline, place)
+            return
+        relay: OwnAnswer | Choosing
+        if is_a_listing(request.method, path):
+            work = model_list.answer(request, path, place.members)
+            relay = OwnAnswer(reply, place.members[0], deadline, work)
+        else:
+            relay = Choosing(reply, place, deadline, partial(self._enter, reply, path, deadline))
+        caller.responder = relay
+        relay.begin()
+
+    def _enter(self, reply: Reply, path: bytes, deadline: float, destination: Destination) -> None:
+        request = reply.request
+        reply.pool = destination.dispatcher.name
+        reply.tally = destination.dispatcher.tally
         if destination.sampler is not None:
             reply.record.trace = traceparent.begin(request.headers, destination.sampler)
-        if destination.stripped:
-            path = _strip_route(request, destination.stripped)
-        headers.add_forwarding(request, reply.id, caller.address)
-
         is_bypassed = not request.websocket and destination.bypasses(request.method, path)
         facts = glance(destination, request, path, is_bypassed)
         is_plain = not (facts.has_a_call or facts.has_a_wanted_body)
@@ -179,9 +196,11 @@ class Gateway:
         if facts.verb:
             work = repository_call.answer(request, destination, facts)
             return OwnAnswer(reply, destination, deadline, work)
-        if (is_bypassed or request.websocket) and not self._needs_a_ticket(destination, facts):
-            stall = self._stall_timeout
-            return SlotlessRequest(reply, destination, deadline, repeatable, stall, facts.label)
+        if is_a_listing(request.method, path) and model_list.is_needed(destination, path):
+            work = model_list.answer(request, path, [destination])
+            return OwnAnswer(reply, destination, deadline, work)
+        if (is_bypassed or request.websocket) and not self._needs_a_ticket(reply, catalog, facts):
+            return self._slotless(reply, destination, deadline, repeatable, facts)
         if facts.is_method and request.method == b"OPTIONS" and not _is_a_preflight(request):
             return OwnAnswer(reply, destination, deadline, capacity.answer(destination, facts.need))
         if facts.kind is not OTHER:
@@ -205,31 +224,50 @@ class Gateway:
             return ticket
         if request.websocket:
             return ModelSocket(reply, destination, deadline, self._stall_timeout, ticket)
-        return QueuedRequest(reply, destination, ticket, repeatable)
+        name = facts.model if destination.is_a_model and facts.written else ""
+        return QueuedRequest(reply, destination, ticket, repeatable, name)
 
-    def _needs_a_ticket(self, destination: Destination, facts: Facts) -> bool:
-        """Even on a bypass route, a model must be loaded and a sequence kept private."""
+    def _slotless(
+        self,
+        reply: Reply,
+        destination: Destination,
+        deadline: float,
+        repeatable: bool,
+        facts: Facts,
+    ) -> SlotlessRequest | Problem:
         catalog = destination.dispatcher.catalog
+        name = facts.model if facts.is_routed_by_name else ""
+        if name and catalog.goes_by_lists and catalog.listings.is_unknown(name):
+            return problems.unknown_model(name, model_list.names_of(destination))
+        stall, need = self._stall_timeout, catalog.listed_need(name, ANY_SLOT)
+        return SlotlessRequest(reply, destination, deadline, repeatable, stall, facts.label, need)
+
+    def _needs_a_ticket(self, reply: Reply, catalog: Catalog, facts: Facts) -> bool:
+        """Even on a bypass route, a model must be loaded and a sequence kept private."""
         if catalog.loads_on_demand:
+            if reply.request.websocket and catalog.own_model:
+                return True
             return bool(facts.model or facts.problem) or facts.kind is Kind.INFER_STREAM
         return bool(self._keys) and tickets.may_be_in_a_sequence(catalog, facts)
 
-    def _check(self, request: Request, path: bytes) -> Problem | tuple[Destination, float, Hints]:
+    def _check(self, request: Request, path: bytes) -> Problem | tuple[_Place, float, Hints]:
         key = self._key_of(request) if self._keys else None
         if self._keys and key is None:
             return problems.UNAUTHORIZED
-        destination = self._router.find(request.noted.get(b"host", b""), path)
-        if destination is None:
+        place = self._router.find(request.noted.get(b"host", b""), path)
+        if place is None:
             return problems.NO_ROUTE_BUT_JOBS if self._jobs else problems.NO_ROUTE
         if key is not None and not key.is_operator:
             request.tenant = key.tenant
-            if is_for_the_operator(destination, request.method, path):
+            pools = [place] if isinstance(place, Destination) else place.members
+            rest = path[len(place.stripped) :]
+            if any(is_for_the_operator(each, request.method, rest) for each in pools):
                 return problems.OPERATOR_ONLY
         deadline = headers.deadline(request)
         if isinstance(deadline, Problem):
             return deadline
         told = hints.read(request, key)
-        return told if isinstance(told, Problem) else (destination, deadline, told)
+        return told if isinstance(told, Problem) else (place, deadline, told)
 
     def _key_of(self, request: Request) -> CallerKey | None:
         found = (headers.key_in(header, self._keys) for header in request.headers)

@@ -3,19 +3,26 @@
 `glance` gives those that cost nothing. If there are more, `read` adds them, in steps.
 """
 
-from collections.abc import Iterator
 from typing import Final
-from urllib.parse import parse_qs, unquote
+from urllib.parse import unquote
 
 from snakeline.core.model import UNKNOWN_MODEL, Model
 from snakeline.core.need import ANY_SLOT, NO_SLOT, OTHER_PATHS
-from snakeline.inference import open_inference
+from snakeline.inference import model_routes, open_inference
+from snakeline.inference.model_routes import fields_at
 from snakeline.inference.open_inference import Call, Kind
 from snakeline.inference.prompts import FIELDS, prompt_keys
-from snakeline.json_text import outline, values
-from snakeline.json_text.outline import Value
-from snakeline.pacing import STEP, Steps, holds_any, joined
+from snakeline.pacing import Steps, holds_any, joined
 from snakeline.proxy import naming, problems
+from snakeline.proxy.bodies import (
+    NO_JSON,
+    TooLarge,
+    header_of,
+    is_compressed,
+    model_in_form,
+    read_json,
+    start_of,
+)
 from snakeline.proxy.routing import Destination
 from snakeline.settings.values import is_model_name
 from snakeline.wire import grpc
@@ -40,11 +47,11 @@ class Facts:
         self.is_method = False  # Whether it calls a method of a Python model.
         self.call = _NO_CALL  # What its path or message says, in the Open Inference Protocol.
         self.verb = ""  # Load, unload or ready, if placement answers it in the workers' place.
-        self.name = ""  # The model or alias that its headers or body ask placement for.
+        self.name = ""  # The model or alias that its headers, body or query ask for.
         self.model = ""  # The one that its worker must have, after any alias.
         self.label = ""  # The model that it names, even if any worker will do.
-        self.written = ""  # The model that its JSON names.
-        self.document: Value | None = None  # That JSON, until it has been made to name `model`.
+        self.written = ""  # The model that its body or query names.
+        self.is_routed_by_name = False  # Whether that, or a header, decides who may serve it.
         self.keys: tuple[int, ...] = ()  # Of its prompt.
         self.problem: Problem | None = None  # Why it can have no ticket.
         self.has_a_call = False  # Whether `read` has that to find,
@@ -66,12 +73,17 @@ def glance(destination: Destination, request: Request, path: bytes, is_bypassed:
     elif not request.websocket and begins_with_any(path, _INFERENCE_PREFIXES):
         facts.kind = open_inference.kind_of(request.method, path, request.messages is not None)
         facts.has_a_call = True
-    if not is_bypassed and request.method != b"OPTIONS":
+    if request.method == b"OPTIONS":
+        return facts
+    is_routed = facts.kind is OTHER and _is_routed_by_name(destination, path)
+    if not is_bypassed:
+        facts.is_routed_by_name = is_routed
         facts.has_a_wanted_body = (
-            _must_load(facts, destination)
-            or _wants_keys(destination, request)
-            or destination.orders_by_cost
+            is_routed or _wants_keys(destination, request) or destination.orders_by_cost
         )
+    elif is_routed and b"model=" in request.target and not destination.settings.places_models:
+        facts.is_routed_by_name = facts.has_a_wanted_body = True
+        facts.need = NO_SLOT
     return facts
 
 
@@ -101,7 +113,7 @@ def encoding_of(request: Request, content: Spool) -> str:
     """Contents of one size cost about the same to read only if this is the same too."""
     if request.messages is not None:
         return "compressed protobuf" if grpc.is_compressed(content) else "protobuf"
-    return "compressed" if _is_compressed(request) else ""
+    return "compressed" if is_compressed(request) else ""
 
 
 def size_to_read(request: Request, content: Spool) -> Steps[int]:
@@ -110,19 +122,24 @@ def size_to_read(request: Request, content: Spool) -> Steps[int]:
         return content.size
     if request.messages is not None and grpc.is_compressed(content):
         pieces = grpc.payload(content, LARGEST_JSON_READ)[0]
-    elif request.messages is None and _is_compressed(request):
+    elif request.messages is None and is_compressed(request):
         pieces = grpc.inflate(content, LARGEST_JSON_READ)
     else:
         return content.size
     size = 0
-    for piece in _start_of(pieces, _MOST_MEASURED):
+    for piece in start_of(pieces, _MOST_MEASURED):
         size += len(piece)
         yield
     return max(size, content.size)
 
 
-def _must_load(facts: Facts, destination: Destination) -> bool:
-    return destination.dispatcher.catalog.loads_on_demand and facts.kind is OTHER
+def _is_routed_by_name(destination: Destination, path: bytes) -> bool:
+    catalog = destination.dispatcher.catalog
+    if catalog.loads_on_demand or catalog.own_model:
+        return True
+    if catalog.listings.has_lists or catalog.aliases:
+        return not model_routes.makes_a_model(path)
+    return catalog.listings.is_expecting and model_routes.is_known(path)
 
 
 def _wants_keys(destination: Destination, request: Request) -> bool:
@@ -155,6 +172,9 @@ def _read_call(
         name = facts.name or facts.model
         if name or facts.verb or facts.kind is Kind.INFER:  # The statistics of all need no name.
             _resolve(facts, destination, name)
+    elif facts.model in catalog.aliases:
+        facts.name = facts.model
+        _resolve(facts, destination, facts.name)
     if facts.kind is Kind.INFER and request.body is not None:
         model = catalog.models.get(facts.model, UNKNOWN_MODEL)
         if model.takes_sequences:
@@ -167,12 +187,12 @@ def _read_message(
     try:
         if message is None:
             raise ValueError("the call has no message")
-        content, is_compressed = grpc.payload(message, destination.body_limit)
+        content, is_packed = grpc.payload(message, destination.body_limit)
         if facts.verb in ("load", "unload"):
             facts.call = yield from open_inference.read_repository_request(content)
             return
-        head_only = is_compressed
-        if is_compressed and request.tenant:  # It may name another's sequence after its tensors.
+        head_only = is_packed
+        if is_packed and request.tenant:  # It may name another's sequence after its tensors.
             models = destination.dispatcher.catalog.models.values()
             head_only = not any(model.sequence_idle for model in models)
         facts.call = yield from open_inference.read_request(content, head_only)
@@ -183,11 +203,11 @@ def _read_message(
 def _read_sequence(facts: Facts, request: Request, body: Spool, model: Model) -> Steps[None]:
     """Over HTTP only the sequence is in the body, which is not parsed unless it may hold one."""
     pieces = iter(body)
-    if _is_compressed(request):
+    if is_compressed(request):
         pieces = grpc.inflate(pieces, 2 * LARGEST_JSON_READ)
-    stated = _header(request, b"inference-header-content-length")  # Binary tensors follow it.
+    stated = header_of(request, b"inference-header-content-length")  # Binary tensors follow it.
     length = int(stated) if stated.isdigit() and len(stated) < 16 else LARGEST_JSON_READ + 1
-    document = yield from joined(_start_of(pieces, min(length, LARGEST_JSON_READ + 1)))
+    document = yield from joined(start_of(pieces, min(length, LARGEST_JSON_READ + 1)))
     if len(document) > LARGEST_JSON_READ:
         if model.sequence_idle:
             facts.problem = problems.JSON_TOO_LARGE
@@ -195,63 +215,39 @@ def _read_sequence(facts: Facts, request: Request, body: Spool, model: Model) ->
         facts.call = yield from open_inference.with_json(facts.call, document)
 
 
-def _start_of(pieces: Iterator[bytes], length: int) -> Iterator[bytes]:
-    try:
-        for piece in pieces:
-            yield piece[:length]
-            length -= len(piece)
-            if length <= 0:
-                return
-    except ValueError:
-        return  # A worker may forgive a fault that follows the JSON.
-
-
-def _is_compressed(request: Request) -> bool:
-    return _header(request, b"content-encoding").lower() in (b"gzip", b"deflate")
-
-
-def _header(request: Request, wanted: bytes) -> bytes:
-    found = b""
-    for name, value in request.headers:
-        if len(name) == len(wanted) and name.lower() == wanted:
-            found = value
-    return found.strip()
-
-
 def _read_body(
     facts: Facts, destination: Destination, request: Request, path: bytes
 ) -> Steps[None]:
     """Find the model and the prompt, as OpenAI's requests give them, if the pool wants them."""
-    must_load = _must_load(facts, destination)
-    name = _named_in_headers(facts, request, must_load)
+    catalog, is_routed = destination.dispatcher.catalog, facts.is_routed_by_name
+    told = _named_in_headers(facts, request, is_routed and catalog.loads_on_demand)
     # A Python worker goes by the header, and all of the body is its input.
-    may_name = (must_load or not facts.label) and not (name and facts.is_method)
+    may_name = (is_routed or not facts.label) and not (told and facts.is_method)
     wants_keys = _wants_keys(destination, request) and facts.size <= LARGEST_PROMPT_READ
-    marks = (b'"model"',) * may_name + (b'"messages"', b'"prompt"') * wants_keys
-    largest = LARGEST_JSON_READ if must_load else LARGEST_PROMPT_READ
-    text = yield from naming.json_text(request, largest, marks)
-    document: Value = text
-    fields: dict[str, Value] = {}
+    marks = naming.marks_at(path) * may_name + (b'"messages"', b'"prompt"') * wants_keys
+    wanted = (*fields_at(path), *FIELDS) if wants_keys else fields_at(path)
+    largest = naming.LARGEST_NAMING_JSON if is_routed else LARGEST_PROMPT_READ
+    body = NO_JSON
     try:
-        if len(text) > STEP:
-            document = yield from outline.read(text)
-        if text:
-            fields = yield from values.members(document, FIELDS if wants_keys else ("model",))
-    except ValueError:
-        pass  # It is the worker's to complain of.
-    if wants_keys and fields:
-        facts.keys = yield from prompt_keys(path, fields)
-    if may_name and values.sign_of(written := fields.get("model", b"")) == b'"':
-        facts.written = values.start_of_string(written)
-        name = name or facts.written
-        facts.document = document if must_load and not facts.is_method else None
-    if request.websocket and must_load:  # A browser cannot give a WebSocket a header.
-        query = parse_qs(request.target.partition(b"?")[2].decode(errors="replace"))
-        name, facts.need = name or query.get("model", [""])[0], NO_SLOT
-    facts.label = facts.label or name
-    if must_load and name:
-        facts.name = name
-        _resolve(facts, destination, name)
+        body = yield from read_json(request, largest, marks, wanted)
+    except TooLarge:
+        if is_routed and not (told or catalog.listings.are_alike):
+            facts.problem = naming.NAME_OUT_OF_REACH
+    if wants_keys and body.fields:
+        facts.keys = yield from prompt_keys(path, body.fields)
+    if may_name:
+        facts.written = naming.in_json(body, path)[0]
+    if is_routed and may_name and not facts.written:
+        field = yield from model_in_form(request)
+        facts.written = naming.in_query(request) if field is None else field.value
+    facts.label = facts.label or told or facts.written
+    if is_routed:
+        if request.websocket and catalog.loads_on_demand:
+            facts.need = NO_SLOT
+        # Where nothing goes by that name, the header is only a label for what requests cost.
+        if name := told if catalog.heeds(told) else facts.written or told:
+            facts.name = name
+            _resolve(facts, destination, name)
 
 
 def _named_in_headers(facts: Facts, request: Request, must_be_valid: bool) -> str:
@@ -263,6 +259,7 @@ def _named_in_headers(facts: Facts, request: Request, must_be_valid: bool) -> st
 
 
 def _resolve(facts: Facts, destination: Destination, name: str) -> None:
-    facts.model = facts.label = destination.dispatcher.catalog.resolve(name)
-    if not is_model_name(facts.model):
+    catalog = destination.dispatcher.catalog
+    facts.model = facts.label = catalog.resolve(name)
+    if catalog.loads_on_demand and not is_model_name(facts.model):
         facts.problem = facts.problem or problems.NOT_A_MODELS_NAME

@@ -6,6 +6,8 @@ from snakeline.core.reasons import UNSENT, Ending, Result
 from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.proxy import problems, tickets
+from snakeline.proxy.naming import in_query
+from snakeline.proxy.renaming import name_on, rename_in_query
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.proxy.slotless import SlotlessRequest
@@ -25,6 +27,9 @@ class ModelSocket(SlotlessRequest):
         self._leased = lease, worker
         worker.websocket_leases += 1
         self.reply.note_start(lease)
+        request = self.reply.request
+        if self._destination.dispatcher.catalog.own_model and (name := in_query(request)):
+            rename_in_query(request, name_on(worker, name))
         self._send(worker)
 
     def refuse(self, ending: Ending) -> None:

@@ -1,11 +1,21 @@
-"""Find which model a request's headers or body name."""
+"""Find which model a request's headers, body or query name."""
 
 import base64
+from urllib.parse import parse_qs
 
-from snakeline.pacing import STEP, Steps, holds_any, joined
+from snakeline.inference.model_routes import fields_at
+from snakeline.json_text import values
+from snakeline.pacing import Steps
+from snakeline.proxy.bodies import Json, TooLarge, model_in_form, read_json
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 
+LARGEST_NAMING_JSON = 64 * 2**20
+NAME_OUT_OF_REACH = Problem(
+    413,
+    "body_too_large",
+    "the model is not looked for in over 64MiB of JSON; name it in the header Snakeline-Model",
+)
 # The first that is there wins. All but the first are ModelMesh's.
 MODEL_HEADERS = (
     b"snakeline-model",
@@ -31,15 +41,33 @@ def in_headers(request: Request) -> str | Problem:
     return ""
 
 
-def json_text(request: Request, largest: int, marks: tuple[bytes, ...]) -> Steps[bytes]:
-    """The body, if it may be a JSON object and holds one of the marks. Otherwise it is empty."""
-    body = request.body
-    if body is None or not marks or not 0 < body.size <= largest:
-        return b""
-    if next(iter(body)).lstrip()[:1] not in (b"{", b""):
-        return b""
-    text = body.read() if body.size <= STEP else (yield from joined(body, body.size))
-    return text if (yield from holds_any(text, marks)) else b""
+def in_query(request: Request) -> str:
+    """A browser cannot give a WebSocket a header, and llama.cpp's GET routes name it so too."""
+    query = request.target.partition(b"?")[2]
+    return parse_qs(query.decode(errors="replace")).get("model", [""])[0] if query else ""
+
+
+def in_json(body: Json, path: bytes) -> tuple[str, str]:
+    """The name, and its field."""
+    for field in fields_at(path):
+        if values.sign_of(written := body.fields.get(field, b"")) == b'"':
+            return values.start_of_string(written), field
+    return "", ""
+
+
+def marks_at(path: bytes) -> tuple[bytes, ...]:
+    return tuple(b'"%b"' % field.encode() for field in fields_at(path))
+
+
+def in_body(request: Request, path: bytes) -> Steps[str | Problem]:
+    try:
+        body = yield from read_json(request, LARGEST_NAMING_JSON, marks_at(path), fields_at(path))
+    except TooLarge:
+        return NAME_OUT_OF_REACH
+    if name := in_json(body, path)[0]:
+        return name
+    field = yield from model_in_form(request)
+    return field.value if field else ""
 
 
 def unreadable(cause: object) -> Problem:

@@ -6,8 +6,8 @@ from snakeline.proxy.routing import Destination
 
 
 def is_for_the_operator(destination: Destination, method: bytes, path: bytes) -> bool:
-    """`path` is the caller's, with the pool's route still on it."""
-    readings = operator_routes.readings_of(path[len(destination.stripped) :])
+    """`path` is as the pool's workers would get it."""
+    readings = operator_routes.readings_of(path)
     return any(_is_listed(destination, method, reading) for reading in readings)
 
 

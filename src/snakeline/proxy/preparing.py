@@ -11,12 +11,11 @@ from snakeline.wire.spool import Spool
 def prepare(
     facts: Facts, destination: Destination, request: Request, path: bytes, content: Spool | None
 ) -> Steps[None]:
-    """Complete the facts, and make the content name their model.
+    """Complete the facts, and make the request name their model.
 
     After one step it can be closed, and begun again later with fresh facts.
     """
     yield from inspection.read(facts, destination, request, path, content)
-    is_placed = destination.dispatcher.catalog.loads_on_demand and facts.model != ""
-    if is_placed and content is not None and facts.problem is None and not facts.verb:
-        facts.problem = yield from renaming.rename_in_content(destination, request, facts, content)
-    facts.document = None
+    is_named = facts.name != "" or destination.dispatcher.catalog.loads_on_demand
+    if is_named and facts.model and facts.problem is None and not facts.verb:
+        facts.problem = yield from renaming.rename(destination, request, path, facts, content)

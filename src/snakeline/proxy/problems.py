@@ -1,6 +1,7 @@
 """snakeline's own errors, and how they look on the wire."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import replace
 from email.utils import formatdate
 from http import HTTPStatus
@@ -8,14 +9,17 @@ from time import monotonic
 
 from snakeline.core.reasons import Ending
 from snakeline.core.state import Ticket
+from snakeline.dispatch.listings import name_in
 from snakeline.dispatch.model_manager import ModelManager
 from snakeline.proxy.routing import Destination
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
+from snakeline.settings.wording import first_few
 from snakeline.wire import grpc
 from snakeline.wire.message import Response
 from snakeline.wire.problem import Problem
 
+MOST_MODELS_NAMED = 50
 UNAUTHORIZED = Problem(
     401, "unauthorized", "send a valid API key, as Authorization: Bearer KEY or in X-API-Key"
 )
@@ -85,6 +89,21 @@ def wrong_protocol(cause: str) -> Problem:
     return Problem(501, "wrong_protocol", f"the worker cannot take this request: {cause}; {cure}")
 
 
+def unknown_model(name: str, known: Iterable[str]) -> Problem:
+    shown = repr(name[:256]) if name.isprintable() else "of that name"
+    return Problem(404, "unknown_model", f"there is no model {shown}; {_choices(known)}")
+
+
+def no_model_named(known: Iterable[str]) -> Problem:
+    how = "give it as model in the body, or in the header Snakeline-Model"
+    return Problem(400, "no_model", f"the request names no model; {how}; {_choices(known)}")
+
+
+def _choices(known: Iterable[str]) -> str:
+    names = [repr(name) for name in dict.fromkeys(known)]
+    return f"there are {first_few(names, MOST_MODELS_NAMED)}" if names else "there are none"
+
+
 def about_model(ending: Ending, model_manager: ModelManager, name: str) -> Problem | None:
     """None if the ending has nothing to do with placement."""
     status = _ABOUT_MODELS.get(ending)
@@ -98,6 +117,9 @@ def for_ticket(
     manager = dispatcher.model_manager
     if name and manager and (problem := about_model(ending, manager, name)):
         return problem
+    if ending is Ending.UNKNOWN_MODEL:
+        known = [*dispatcher.listings.ids, *dispatcher.catalog.aliases]
+        return unknown_model(name_in(ticket.need) or "", known)
     problem = for_ending(ending, destination.settings, cause)
     if ending is Ending.DEADLINE and monotonic() < ticket.deadline:
         problem = TOO_LATE

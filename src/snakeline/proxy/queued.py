@@ -8,8 +8,10 @@ from snakeline.core.reasons import FAILED, OK, REFUSED, UNSENT, Ending, Result
 from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference.stream_errors import first_event, status_of_error
+from snakeline.pacing import paced
 from snakeline.proxy import problems, tickets
 from snakeline.proxy.relay import Relay, batch_header, stop_stream
+from snakeline.proxy.renaming import name_on, rename_as_written
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.proxy.verdicts import (
@@ -37,8 +39,14 @@ class QueuedRequest(Relay):
     """The reply and the lease end separately: a model computes on after its caller has gone."""
 
     def __init__(
-        self, reply: Reply, destination: Destination, ticket: Ticket, repeatable: bool
+        self,
+        reply: Reply,
+        destination: Destination,
+        ticket: Ticket,
+        repeatable: bool,
+        name: str = "",
     ) -> None:
+        """`name` is the model in its body or query, if its worker may know that by another."""
         super().__init__(reply, destination)
         self._ticket, ticket.owner = ticket, self
         ticket.repeatable = repeatable and ticket.parent is None
@@ -49,6 +57,8 @@ class QueuedRequest(Relay):
         self._cause = "it was stopped"
         self._model_checks_left = 0 if ticket.need.model is None else MOST_MODEL_CHECKS
         self._model_check: asyncio.Task[None] | None = None
+        self._name = name
+        self._renaming: asyncio.Task[None] | None = None
         self._response: Response | None = None  # Of the present attempt.
         self._refusal = b""  # Its body, which is held back while the request may yet go elsewhere.
 
@@ -58,10 +68,32 @@ class QueuedRequest(Relay):
     # From the dispatcher
 
     def start(self, lease: Lease, worker: LiveWorker) -> None:
-        ticket, reply = self._ticket, self.reply
         self._lease, self._response = lease, None
-        reply.note_start(lease)
-        destination = self._destination
+        self.reply.note_start(lease)
+        if self._name and (name := name_on(worker, self._name)) != self._name:
+            self._renaming = asyncio.create_task(self._send_renamed(lease, worker, name))
+        else:
+            self._send(lease, worker)
+
+    async def _send_renamed(self, lease: Lease, worker: LiveWorker, name: str) -> None:
+        """Only a server that has started can say what it calls its model."""
+        request, room = self.reply.request, self._destination.body_room
+        steps = rename_as_written(request, request.path, name, room)
+        problem = await paced(steps, 0 if request.body is None else request.body.size)
+        self._renaming = None
+        if problem is None:
+            self._name = name
+            self._send(lease, worker)
+        else:
+            self.reply.fail(problem)
+            self._cancel(Result.INCONCLUSIVE)
+
+    def _stop_renaming(self) -> bool:
+        task, self._renaming = self._renaming, None
+        return task is not None and task.cancel()
+
+    def _send(self, lease: Lease, worker: LiveWorker) -> None:
+        ticket, reply, destination = self._ticket, self.reply, self._destination
         if destination.dispatcher.scheduler.failures.wants_input(lease):
             self._identify(lease, _READ_OF_ANY)
         if destination.pool_calls is not None:
@@ -85,6 +117,7 @@ class QueuedRequest(Relay):
         self._carry_on_without_caller(self._streaming and ending is not Ending.WORK_TIMEOUT)
 
     def abandon(self) -> None:
+        self._stop_renaming()
         self._hang_up()
         self._lease = None
         if self.reply.caller is None:
@@ -222,7 +255,9 @@ class QueuedRequest(Relay):
         messages = self.reply.request.messages
         # Ending a stream in the caller's name would tell the worker that it had had all of it.
         unfinished = messages is not None and not messages.ended
-        if lease is None or upstream is None:
+        if self._stop_renaming():
+            self._cancel(UNSENT)
+        elif lease is None or upstream is None:
             if lease is None or self._model_check is None:  # Otherwise the check will end it.
                 self._clean_up()
         elif not upstream.has_sent:

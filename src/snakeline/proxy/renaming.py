@@ -1,41 +1,105 @@
 """Make a request name the model that its header or an alias has chosen."""
 
 import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from urllib.parse import quote
 
+from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference import protobuf
+from snakeline.inference.model_routes import fields_at
 from snakeline.json_text import writing
-from snakeline.json_text.outline import Value
 from snakeline.pacing import STEP, Steps
+from snakeline.proxy.bodies import NO_JSON, FormField, TooLarge, model_in_form, read_json
 from snakeline.proxy.inspection import OTHER, Facts
-from snakeline.proxy.naming import MODEL_HEADERS, unreadable
+from snakeline.proxy.naming import LARGEST_NAMING_JSON, MODEL_HEADERS, in_json, marks_at, unreadable
 from snakeline.proxy.routing import Destination
 from snakeline.wire import grpc
 from snakeline.wire.message import Request, without
 from snakeline.wire.problem import Problem, no_room
 from snakeline.wire.spool import Room, Spool
 
+_MODEL_IN_QUERY = re.compile(rb"(?<=[?&]model=)[^&]*")
 
-def rename_in_head(request: Request, facts: Facts) -> None:
-    name = facts.model
+
+def rename(
+    destination: Destination, request: Request, path: bytes, facts: Facts, content: Spool | None
+) -> Steps[Problem | None]:
+    """The request is as it was until the last step."""
+    name, room, problem = facts.model, destination.body_room, None
     if facts.kind is OTHER:
-        request.headers = without(request.headers, set(MODEL_HEADERS))
-        if name.isascii() or request.messages is None:  # HTTP/2 takes only ASCII.
-            request.headers.append((b"Snakeline-Model", name.encode()))
+        if facts.written not in ("", name) and not facts.is_method:
+            problem = yield from rename_as_written(request, path, name, room)
+        if destination.dispatcher.catalog.loads_on_demand or name != facts.name:
+            _rename_in_headers(request, name)
     elif name != facts.call.model and request.messages is None:
         rename_in_path(request, name)
+    elif name != facts.call.model and content is not None:
+        problem = yield from rename_in_message(content, name, room, destination.body_limit)
+    return problem
 
 
-def rename_in_content(
-    destination: Destination, request: Request, facts: Facts, content: Spool
+def name_on(worker: LiveWorker, name: str) -> str:
+    """The server of a [models.NAME] table may know its model by another name than the table's."""
+    listing = worker.listing
+    return name if listing is None or listing.has(name) else listing.only_model or name
+
+
+def rename_as_written(
+    request: Request, path: bytes, name: str, room: Room
 ) -> Steps[Problem | None]:
-    """The content is as it was until the first step has ended."""
-    name, room = facts.model, destination.body_room
-    if facts.kind is OTHER:
-        if facts.document is not None and name != facts.written:
-            return (yield from rename_in_json(content, facts.document, name, room))
-    elif name != facts.call.model and request.messages is not None:
-        return (yield from rename_in_message(content, name, room, destination.body_limit))
+    """In its query, and in its JSON or form."""
+    pieces: Iterable[bytes] | None = None
+    body = NO_JSON
+    with suppress(TooLarge):
+        body = yield from read_json(request, LARGEST_NAMING_JSON, marks_at(path), fields_at(path))
+    if field := in_json(body, path)[1]:
+        pieces = writing.with_member(body.document, field, json.dumps(name).encode())
+    elif (part := (yield from model_in_form(request))) and request.body is not None:
+        pieces = _spliced(request.body, part, name.encode())
+    if pieces is not None and (problem := (yield from _replace_body(request, pieces, room))):
+        return problem
+    rename_in_query(request, name)
+    return None
+
+
+def rename_in_query(request: Request, name: str) -> None:
+    request.target = _MODEL_IN_QUERY.sub(quote(name, safe="").encode(), request.target)
+
+
+def _rename_in_headers(request: Request, name: str) -> None:
+    request.headers = without(request.headers, set(MODEL_HEADERS))
+    if name.isascii() or request.messages is None:  # HTTP/2 takes only ASCII.
+        request.headers.append((b"Snakeline-Model", name.encode()))
+
+
+def _spliced(body: Spool, part: FormField, value: bytes) -> Iterator[bytes]:
+    at = 0
+    for piece in body:
+        yield piece[: max(part.start - at, 0)]
+        if at <= part.start < at + len(piece):
+            yield value
+        yield piece[max(part.end - at, 0) :]
+        at += len(piece)
+
+
+def _replace_body(request: Request, pieces: Iterable[bytes], room: Room) -> Steps[Problem | None]:
+    body, fresh = request.body, Spool(room)
+    assert body is not None
+    try:
+        for piece in filter(None, pieces):
+            # The old body is about to give its room back.
+            if not fresh.append(piece) and fresh.size > body.size + STEP:
+                return no_room(room)
+            if fresh.size > STEP:
+                yield
+        body.take_over(fresh)
+    except ValueError as error:  # It is nested to the very limit, and the stack is now deeper.
+        return unreadable(error)
+    finally:
+        fresh.clear()
+    request.headers = without(request.headers, {b"content-encoding"})
     return None
 
 
@@ -44,23 +108,6 @@ def rename_in_path(request: Request, name: str) -> None:
     segments = path.split(b"/")
     segments[3] = quote(name, safe="").encode()
     request.target = b"/".join(segments) + mark + query
-
-
-def rename_in_json(body: Spool, document: Value, name: str, room: Room) -> Steps[Problem | None]:
-    pieces = writing.with_member(document, "model", json.dumps(name).encode())
-    is_large = body.size > STEP
-    if is_large:
-        yield
-    body.clear()
-    fits = True
-    try:
-        for piece in pieces if is_large else [b"".join(pieces)]:
-            fits = body.append(piece) and fits
-            if is_large:
-                yield
-    except ValueError as error:  # It is nested to the very limit, and the stack is now deeper.
-        return unreadable(error)
-    return None if fits else no_room(room)
 
 
 def rename_in_message(message: Spool, name: str, room: Room, limit: int) -> Steps[Problem | None]:

@@ -9,6 +9,7 @@ from typing import Final
 from snakeline.core.need import Need
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.inference.model_routes import API_PREFIXES
 from snakeline.inference.routes import LLM_BYPASS, USUAL_BYPASS, USUAL_POST_BYPASS
 from snakeline.proxy.pool_calls import PoolCalls
 from snakeline.proxy.refusal_pace import RefusalPace
@@ -69,6 +70,7 @@ class Destination:
         self.pool_calls: PoolCalls | None = None  # If its callers are other pools' workers.
         self.refusal_pace = RefusalPace()
         self.dispatcher = dispatcher
+        self.is_a_model = dispatcher.catalog.own_model != ""
         self.settings = settings
         self.descriptors = descriptors
         self.body_limit = body_limit
@@ -85,6 +87,13 @@ class Destination:
         self._llm_bypass = PathSet(LLM_BYPASS if usual else ())
         self._bypass = PathSet(given)
         self._idempotent = PathSet(settings.idempotent) if settings.idempotent else None
+
+    @property
+    def has_models(self) -> bool:
+        """Whether it serves models by name, or has yet to say."""
+        catalog = self.dispatcher.catalog
+        may_list = catalog.goes_by_lists and (catalog.listings.has_lists or not self.settings.serve)
+        return may_list or catalog.loads_on_demand or self.is_a_model
 
     def cancels(self, worker: LiveWorker | None) -> bool:
         """Whether hanging up on the worker stops its work."""
@@ -114,18 +123,51 @@ class Destination:
         return self._idempotent is not None and path in self._idempotent
 
 
+class Junction:
+    """Pools that are reached by one route, so that a request's model chooses among them."""
+
+    def __init__(self, owners: list[Destination], guests: list[Destination]) -> None:
+        """The `owners` have that route. At the root, the pools of other routes are its `guests`."""
+        self.owners = owners
+        self.guests = guests
+        self.stripped = owners[0].stripped if owners else b""
+
+    @property
+    def members(self) -> list[Destination]:
+        """An app at the root may take a model in requests of its own, and so admits no guest."""
+        is_open = not self.owners or any(each.has_models for each in self.owners)
+        guests = [each for each in self.guests if each.has_models] if is_open else []
+        return [*self.owners, *guests]
+
+
 class Router:
     def __init__(self, destinations: Iterable[Destination]) -> None:
         # A pool that names the host comes first, then the longest route.
         self._in_order = sorted(destinations, key=lambda d: (d.host is None, -len(d.prefix)))
         self._by_host = any(destination.host for destination in self._in_order)
+        self._junctions: dict[Destination, Junction] = {}
+        self._roots: dict[bytes | None, Junction] = {}  # For hosts whose root no pool takes.
+        by_route: dict[tuple[bytes | None, bytes], list[Destination]] = {}
+        for destination in self._in_order:
+            by_route.setdefault((destination.host, destination.prefix), []).append(destination)
+        for (host, prefix), owners in by_route.items():
+            guests = [each for each in self._in_order if each.host == host and each.prefix]
+            if prefix and (host, b"") not in by_route:
+                self._roots[host] = Junction([], guests)
+            is_shared = len(owners) > 1 or (not prefix and len(guests) > 0)
+            if is_shared or (not prefix and owners[0].is_a_model):
+                self._junctions[owners[0]] = Junction(owners, [] if prefix else guests)
 
-    def find(self, host: bytes, path: bytes) -> Destination | None:
+    def find(self, host: bytes, path: bytes) -> Destination | Junction | None:
         if self._by_host:
             host = host.lower().partition(b":")[0].rstrip(b".")
         for destination in self._in_order:
             if destination.host is None or destination.host == host:
                 prefix = destination.prefix
                 if not prefix or path == prefix or path.startswith(prefix + b"/"):
-                    return destination
-        return None
+                    junction = self._junctions.get(destination) if self._junctions else None
+                    is_alone = junction is None or junction.members == [destination]
+                    is_plain = is_alone and (bool(prefix) or not destination.is_a_model)
+                    return destination if is_plain else junction
+        root = self._roots.get(host) or self._roots.get(None)
+        return root if root and path.startswith(API_PREFIXES) and root.members else None

@@ -4,6 +4,7 @@ import asyncio
 from math import inf
 from time import monotonic
 
+from snakeline.core.need import ANY_SLOT, Need
 from snakeline.core.reasons import BROKE, Ending, Result
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.proxy import problems
@@ -32,13 +33,15 @@ class SlotlessRequest(Relay):
         repeatable: bool,
         stall_timeout: float,
         model: str,
+        need: Need = ANY_SLOT,
     ) -> None:
-        """It goes to a worker that has the `model`, if any does."""
+        """It goes to a worker that could serve the `need`, and has the `model` if any does."""
         super().__init__(reply, destination)
         self._deadline = deadline
         self._repeats_left = min(destination.settings.retries, 1) if repeatable else 0
         self._stall_timeout = stall_timeout
         self._model = model
+        self._need = need
         self._counted_on: LiveWorker | None = None
         self._alarm = Alarm(
             lambda: self._give_up(self._problem(Ending.DEADLINE)), is_a_deadline=True
@@ -105,8 +108,10 @@ class SlotlessRequest(Relay):
     def _choose(self) -> LiveWorker | None:
         dispatcher, request = self._destination.dispatcher, self.reply.request
         able: list[LiveWorker] = []
-        if request.websocket:
-            able = [worker for worker in dispatcher.workers if worker.in_service]
+        if request.websocket or self._need is not ANY_SLOT:
+            able = [w for w in dispatcher.workers if w.in_service and w.can_serve(self._need)]
+            if not request.websocket:
+                return min(able, key=lambda each: each.standing, default=None)
             return min(able, key=lambda each: (each.websockets, each.last_websocket), default=None)
         if self._model:
             able = [w for w in dispatcher.workers if w.in_service and self._model in w.models]

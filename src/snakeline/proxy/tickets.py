@@ -16,7 +16,7 @@ from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.sequences import Sequence, sequence_of
 from snakeline.inference import open_inference
 from snakeline.inference.open_inference import Kind
-from snakeline.proxy import problems, renaming
+from snakeline.proxy import problems
 from snakeline.proxy.inspection import OTHER, Facts
 from snakeline.proxy.routing import Destination
 from snakeline.wire.message import Request
@@ -38,9 +38,11 @@ def make(
         return facts.problem
     dispatcher, catalog = destination.dispatcher, destination.dispatcher.catalog
     need, hints, is_step = facts.need, record.hints, False
-    if facts.model or facts.kind is not OTHER:
-        if problem := _check_model(destination, request, facts):
-            return problem
+    if facts.is_routed_by_name and not catalog.loads_on_demand:
+        need = catalog.listed_need(facts.model, need if need.claims else ANY_SLOT)
+    elif facts.model or facts.kind is not OTHER or catalog.own_model:
+        if request.tenant and facts.kind is Kind.INFER and _hides_its_sequence(catalog, facts):
+            return problems.UNCLEAR_SEQUENCE
         model = catalog.models.get(facts.model, UNKNOWN_MODEL)
         is_step = bool(facts.call.sequence) and model.takes_sequences
         need = catalog.need_of(facts.model, need, _version_of(catalog, facts) if is_step else "")
@@ -102,15 +104,6 @@ def may_be_in_a_sequence(catalog: Catalog, facts: Facts) -> bool:
 def template_of(path: bytes | str) -> tuple[bytes | str, int]:
     """The path without its numbers and UUIDs, and a hash of it with them."""
     return (path, 0) if isinstance(path, str) else (_ID.sub(b"/*", path), crc32(path))
-
-
-def _check_model(destination: Destination, request: Request, facts: Facts) -> Problem | None:
-    catalog = destination.dispatcher.catalog
-    if request.tenant and facts.kind is Kind.INFER and _hides_its_sequence(catalog, facts):
-        return problems.UNCLEAR_SEQUENCE
-    if catalog.loads_on_demand and facts.model:
-        renaming.rename_in_head(request, facts)
-    return None
 
 
 def _hides_its_sequence(catalog: Catalog, facts: Facts) -> bool:

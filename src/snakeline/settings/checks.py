@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
 from snakeline.settings.gpus import check_even
-from snakeline.settings.schema import FLAGS, PoolSettings, ServerSettings, Settings
+from snakeline.settings.schema import FLAGS, ModelSettings, PoolSettings, ServerSettings, Settings
 
 _LOOPBACK_NAMES = {"localhost": ["127.0.0.1", "::1"], "0.0.0.0": ["127.0.0.1"], "::": ["::1"]}
 _JOB_KEYS = [key for key in PoolSettings.model_fields if key.startswith("job_")]
@@ -15,10 +15,11 @@ _CONDITIONS: list[tuple[list[str], str, Callable[[PoolSettings], bool]]] = [
     (_JOB_KEYS, "--jobs", lambda pool: pool.takes_jobs),
     (["pull_token"], "proxy --pull", lambda pool: pool.pull and not pool.starts_workers),
     (["share_directory"], "run --pull", lambda pool: pool.pull and pool.starts_workers),
+    (["work_per_worker", "scale_wait"], "--min-workers or --max-workers", lambda pool: pool.scales),
     (
-        ["work_per_worker", "scale_wait", "scale_down_after"],
+        ["scale_down_after"],
         "--min-workers or --max-workers",
-        lambda pool: pool.scales,
+        lambda pool: pool.scales or pool.is_swapped,
     ),
     (["model_size"], "--model-memory", lambda pool: bool(pool.model_memory)),
     (
@@ -29,10 +30,9 @@ _CONDITIONS: list[tuple[list[str], str, Callable[[PoolSettings], bool]]] = [
             "drop_copy_after",
             "pin",
             "preload",
-            "alias",
         ],
-        "--models-per-worker or --model-memory",
-        lambda pool: pool.places_models,
+        "--models-per-worker, --model-memory or [models.NAME]",
+        lambda pool: pool.places_models or pool.is_swapped,
     ),
 ]
 
@@ -49,7 +49,8 @@ def check(settings: Settings) -> None:
 def idle_settings(settings: Settings) -> list[str]:
     """Warnings of those that are given, but have no effect on any pool."""
     pools = settings.pools.values()
-    return [
+    has_idle_cards = settings.server.device_memory and not any(each.is_swapped for each in pools)
+    return ["--device-memory has no effect without [models.NAME]"] * bool(has_idle_cards) + [
         f"{FLAGS[key].name} has no effect without {needs}"
         for keys, needs, is_used in _CONDITIONS
         for key in keys
@@ -115,18 +116,19 @@ def _check_pool(name: str, pool: PoolSettings) -> None:
         raise SetupError("k8s+ addresses need lightkube; install snakeline[kubernetes]")
     if pool.directory and not pool.directory.is_dir():
         raise SetupError(f"pool {name} has no directory {pool.directory}; check the path")
-    if pool.gpus_per_worker > max(len(set(pool.gpus)), 1):
+    finds_its_gpus = pool.is_swapped and "gpus" not in pool.model_fields_set
+    if pool.gpus_per_worker > max(len(set(pool.gpus)), 1) and not finds_its_gpus:
         raise SetupError(
             f"--gpus-per-worker is {pool.gpus_per_worker}, but --gpus lists {len(set(pool.gpus))}; "
             "list more GPUs"
         )
-    if pool.starts_workers:
+    if pool.starts_workers and not pool.is_swapped:
         fewest, most = pool.bounds(1)
         check_even(pool, range(fewest, most + 1))
 
 
 def _check_scaling(name: str, pool: PoolSettings) -> None:
-    fewest, most = pool.bounds(1)
+    fewest, most = PoolSettings.bounds(pool, 1)
     if fewest > most:
         raise SetupError(f"--min-workers is {fewest}, which is above --max-workers; lower it")
     if pool.workers and not fewest <= pool.workers <= most:
@@ -152,11 +154,13 @@ def _check_routes(settings: Settings) -> None:
             raise SetupError(
                 f'nothing leads to pool {name}; give it route = "/PATH" or host = "NAME"'
             )
-        first = taken.setdefault((pool.host, pool.route), name)
+        # Pools may share a route if a request's model can tell them apart.
+        has_no_models = pool.serve and not (pool.places_models or isinstance(pool, ModelSettings))
+        first = taken.setdefault((pool.host, pool.route), name) if has_no_models else name
         if first != name:
             raise SetupError(
                 f"pools {first} and {name} both take {pool.host or ''}{pool.route}; "
-                "give one another route or host"
+                "give one another route or host, or make each a [models.NAME]"
             )
 
 

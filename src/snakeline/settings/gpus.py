@@ -16,15 +16,12 @@ Cards = tuple[str, ...]
 def within_allocation(
     pools: Mapping[str, PoolSettings], environ: Mapping[str, str]
 ) -> dict[str, PoolSettings]:
-    """The pools, with each one's `gpus` under the names that its allocation has for them.
-
-    The allocation is CUDA_VISIBLE_DEVICES, from the pool's `env` or else from snakeline's own.
-    """
+    """The pools, with each one's `gpus` under the names that its allocation has for them."""
     by_allocation: dict[Cards, list[str]] = {}
     for name, pool in pools.items():
-        visible = pool.env.get(VISIBLE_DEVICES, environ.get(VISIBLE_DEVICES))
-        if pool.gpus and pool.starts_workers and visible is not None:
-            by_allocation.setdefault(_cards_in(visible), []).append(name)
+        allocation = allocation_of(pool, environ)
+        if pool.gpus and pool.starts_workers and allocation is not None:
+            by_allocation.setdefault(allocation, []).append(name)
 
     resolved = dict(pools)
     for allocation, names in by_allocation.items():
@@ -39,10 +36,16 @@ def within_allocation(
     return resolved
 
 
+def allocation_of(pool: PoolSettings, environ: Mapping[str, str]) -> Cards | None:
+    """CUDA_VISIBLE_DEVICES, from the pool's `env` or else from snakeline's own."""
+    visible = pool.env.get(VISIBLE_DEVICES, environ.get(VISIBLE_DEVICES))
+    return None if visible is None else _cards_in(visible)
+
+
 def check_even(pool: PoolSettings, counts: Iterable[int]) -> None:
     """Refuse a number of workers at which only some of a worker's cards would be shared."""
     listed, each = len(pool.gpus), pool.gpus_per_worker
-    for count in counts if listed % each else ():
+    for count in counts if listed % each and not pool.is_swapped else ():
         if count * each > listed and count * each % listed:
             raise SetupError(
                 f"{listed} GPUs cannot be dealt evenly to {count} workers that take {each} each; "

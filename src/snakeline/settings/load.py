@@ -2,18 +2,27 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from pydantic import ValidationError
 
+from snakeline.settings import model_tables
 from snakeline.settings.checks import check, check_state
 from snakeline.settings.errors import SetupError, suggestion
 from snakeline.settings.file import read_toml
+from snakeline.settings.given import Given
 from snakeline.settings.gpus import within_allocation
-from snakeline.settings.schema import DEFAULT_POOL, FLAGS, PoolSettings, ServerSettings, Settings
+from snakeline.settings.schema import (
+    DEFAULT_POOL,
+    FLAGS,
+    ModelSettings,
+    PoolSettings,
+    ServerSettings,
+    Settings,
+)
 from snakeline.settings.secrets import (
     OTLP_HEADERS,
     SECRET_KEYS,
@@ -21,16 +30,12 @@ from snakeline.settings.secrets import (
     variables_named_in,
 )
 
-Model = TypeVar("Model", ServerSettings, PoolSettings)
+Model = TypeVar("Model", ServerSettings, PoolSettings, ModelSettings)
 
 # Variables that other commands read, or that snakeline itself gives to workers.
 _OTHER_VARIABLES = ("SNAKELINE_ADMIN_URL", "SNAKELINE_WORKER_")
+_MODEL_KEYS = ModelSettings.model_fields.keys() - {"name"}
 _PATH_KEYS = {key for key, flag in FLAGS.items() if flag.metavar in ("FILE", "DIR")} | {"directory"}
-
-
-class Given(NamedTuple):
-    value: object
-    origin: str
 
 
 def for_one_pool(
@@ -68,10 +73,12 @@ def for_the_store(flags: Mapping[str, object], environ: Mapping[str, str]) -> Se
 def from_file(path: Path, flags: Mapping[str, object], environ: Mapping[str, str]) -> Settings:
     """Flags beat variables, which beat the top of the file. A pool's own table beats them all."""
     document = read_toml(path)
-    tables = document.pop("pools", {})
-    shared = _keys(document, f"{path}: ", in_pool=False)
-    if not tables or not isinstance(tables, dict):
-        raise SetupError(f"{path} has no pools; add a table such as [pools.default]")
+    tables, models = document.pop("pools", {}), document.pop("models", {})
+    shared = _keys(document, f"{path}: ", FLAGS)
+    if not (isinstance(tables, dict) and isinstance(models, dict) and (tables or models)):
+        raise SetupError(
+            f"{path} has no pools; add a table such as [pools.default], or [models.NAME]"
+        )
     home = path.absolute().parent
     overrides = _overrides(flags, environ)
     if "state" not in shared | overrides:
@@ -80,23 +87,29 @@ def from_file(path: Path, flags: Mapping[str, object], environ: Mapping[str, str
     shared = _relative_to(home, shared) | overrides
     server = _build(ServerSettings, shared, environ)
 
-    pools = {}
+    pools: dict[str, PoolSettings] = {}
     for name, table in tables.items():
         if not isinstance(table, dict) or not re.fullmatch(r"\w[\w-]{0,62}", name, re.ASCII):
             raise SetupError(
                 f"{path}: {name!r} cannot be a pool; "
                 "write [pools.NAME], with letters, digits, - and _ in the name"
             )
-        own = _relative_to(home, _keys(table, f"{path}: pools.{name}.", in_pool=True))
-        if "proxy" in own or ("pull" in own and not own.keys() & {"run", "serve"}):
-            _refuse_process_keys(own)
+        own = _table(table, f"{path}: pools.{name}.", PoolSettings.model_fields, home)
         if len(tables) == 1 or "host" in own:
             own.setdefault("route", Given("/", "route"))
-        own.setdefault("directory", Given(str(home), "directory"))
         pools[name] = _build(PoolSettings, shared | own, environ)
         written.append(own)
+    inherited = {key: each for key, each in shared.items() if key not in model_tables.NOT_INHERITED}
+    for name, table in models.items():
+        model_tables.check_table(name, table, f"{path}: ")
+        own = _table(table, f"{path}: models.{name}.", _MODEL_KEYS, home)
+        given = inherited | model_tables.own_keys(name, own)
+        pools[model_tables.pool_name_for(name, pools)] = _build(ModelSettings, given, environ)
+        written.append(own)
+    top = _build(PoolSettings, shared, environ)
     try:
-        return _checked(server, pools, written, environ)
+        swapping = model_tables.for_all_models(top, pools)
+        return _checked(server, pools, written, environ, str(path.absolute()), swapping)
     except SetupError as error:
         raise SetupError(f"{path}: {error}") from None
 
@@ -116,7 +129,9 @@ def misspelt_variables(environ: Mapping[str, str]) -> list[str]:
 def _of_one_pool(given: dict[str, Given], environ: Mapping[str, str]) -> Settings:
     given["route"] = Given("/", "route")
     server, pool = _build(ServerSettings, given, environ), _build(PoolSettings, given, environ)
-    return _checked(server, {DEFAULT_POOL: pool}, [given], environ)
+    listed = sorted(each.address.name for each in pool.proxy or ())
+    identity = repr(listed or [pool.serve, pool.run, os.path.realpath(pool.directory or ".")])
+    return _checked(server, {DEFAULT_POOL: pool}, [given], environ, identity, PoolSettings())
 
 
 def _checked(
@@ -124,6 +139,8 @@ def _checked(
     pools: dict[str, PoolSettings],
     written: list[dict[str, Given]],
     environ: Mapping[str, str],
+    identity: str,
+    swapping: PoolSettings,
 ) -> Settings:
     """`written` has every source, since a secret that another source overrides is still one."""
     sources = [*written, _overrides({}, environ)]
@@ -132,7 +149,9 @@ def _checked(
     )
     named |= variables_holding(_secrets_of(server, pools), environ)
     secret_variables = frozenset(named | OTLP_HEADERS if server.otlp else named)
-    settings = Settings(server, within_allocation(pools, environ), secret_variables)
+    settings = Settings(
+        server, within_allocation(pools, environ), identity, swapping, secret_variables
+    )
     check(settings)
     return settings
 
@@ -154,8 +173,16 @@ def _overrides(flags: Mapping[str, object], environ: Mapping[str, str]) -> dict[
     return given
 
 
-def _keys(table: Mapping[str, object], prefix: str, in_pool: bool) -> dict[str, Given]:
-    allowed = PoolSettings.model_fields if in_pool else FLAGS
+def _table(
+    table: Mapping[str, object], prefix: str, allowed: Collection[str], home: Path
+) -> dict[str, Given]:
+    own = _relative_to(home, _keys(table, prefix, allowed))
+    if "proxy" in own or ("pull" in own and not own.keys() & {"run", "serve"}):
+        _refuse_process_keys(own)
+    return {"directory": Given(str(home), "directory")} | own
+
+
+def _keys(table: Mapping[str, object], prefix: str, allowed: Collection[str]) -> dict[str, Given]:
     given: dict[str, Given] = {}
     for written, value in table.items():
         key = written.strip().lower().replace("-", "_")
@@ -168,8 +195,12 @@ def _keys(table: Mapping[str, object], prefix: str, in_pool: bool) -> dict[str, 
             raise SetupError(f"{origin} is for all pools; move it above the first [pools.NAME]")
         elif key in PoolSettings.model_fields:
             raise SetupError(f"{origin} is for one pool; move it under [pools.NAME]")
+        elif key in _MODEL_KEYS:
+            raise SetupError(f"{origin} is for a model; move it under [models.NAME]")
         else:
-            cure = suggestion(key, [*allowed, "pools"], "see snakeline up --help for the list")
+            cure = suggestion(
+                key, [*allowed, "pools", "models"], "see snakeline up --help for the list"
+            )
             raise SetupError(f"{origin} is not a setting; {cure}")
     return given
 
@@ -185,7 +216,9 @@ def _relative_to(home: Path, given: dict[str, Given]) -> dict[str, Given]:
 
 def _refuse_process_keys(own: Mapping[str, Given]) -> None:
     for key, given in own.items():
-        if key in ("env", "directory") or (key in FLAGS and FLAGS[key].group == "Processes"):
+        if key in ("env", "directory", "memory") or (
+            key in FLAGS and FLAGS[key].group == "Processes"
+        ):
             raise SetupError(f"{given.origin} is for workers that snakeline starts; remove it")
 
 

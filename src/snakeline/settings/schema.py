@@ -110,6 +110,10 @@ class ServerSettings(_Frozen):
         None, "A PEM certificate with its key, for a store that asks for one."
     )
 
+    device_memory: v.Room | None = _models(
+        None, "Room on each card for the servers of [models]; else what is free."
+    )
+
     @property
     def caller_keys(self) -> tuple[v.CallerKey, ...]:
         """Each plain key is a tenant too, and may use any priority."""
@@ -253,6 +257,11 @@ class PoolSettings(_Frozen):
         return bool(self.models_per_worker or self.model_memory)
 
     @property
+    def is_swapped(self) -> bool:
+        """Whether placement starts and stops its workers."""
+        return False
+
+    @property
     def takes_jobs(self) -> bool:
         return self.jobs or self.pull
 
@@ -271,10 +280,34 @@ class PoolSettings(_Frozen):
         return (min(count, most) if self.min_workers is None else self.min_workers), most
 
 
+class ModelSettings(PoolSettings):
+    """A [models.NAME] table: a pool that callers reach by naming its model."""
+
+    name: v.ModelName
+    memory: v.Room | None = None
+
+    @property
+    def is_swapped(self) -> bool:
+        return self.starts_workers
+
+    @property
+    def scales(self) -> bool:
+        return super().scales and not self.is_swapped
+
+    def bounds(self, usual: int) -> tuple[int, int]:
+        """A swapped model always has all its workers, though few may have a process."""
+        fewest, most = super().bounds(1)
+        return most if self.is_swapped else fewest, most
+
+
 @dataclass(frozen=True, slots=True)
 class Settings:
     server: ServerSettings
     pools: dict[str, PoolSettings]
+    identity: str
+    """What tells this set-up from others of the same user, from one run to the next."""
+    swapping: PoolSettings
+    """Its keys about models are for all of [models] together."""
     secret_variables: frozenset[str] = frozenset()
     """Those that hold snakeline's secrets, besides the settings' own variables."""
 

@@ -41,6 +41,13 @@ def show_measured(seconds: float) -> str:
     return f"{seconds:.3g}s" if seconds >= 0.9995 else f"{round(seconds * 1000, 3):.3g}ms"
 
 
+def show_rounded_size(size: float) -> str:
+    """To three figures, for a size that was measured."""
+    unit = next((unit for unit, length in _BINARY.items() if size >= length), "KiB")
+    amount = size / _BINARY[unit]
+    return f"{amount:.0f}{unit}" if amount >= 100 else f"{amount:.3g}{unit}"
+
+
 def show_size(size: int) -> str:
     for unit, length in _BINARY.items():
         if size and size % length == 0:

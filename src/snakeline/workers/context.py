@@ -1,9 +1,9 @@
 """What all of snakeline's child processes share."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.workers.gpus import GpuHolders
@@ -40,4 +40,6 @@ class ProcessContext:
     secret_variables: set[str] = field(default_factory=set)
     """No child inherits these. A reload only adds to them, as a retired key may be used again."""
     gpu_holders: GpuHolders = field(default_factory=dict)
+    on_demand: Callable[[Any], Coroutine[Any, Any, None]] | None = None
+    """Once there are swapped models, this runs a worker's supervisor as placement wishes."""
     open_session: Callable[[str, LiveWorker], PullSession] | None = None  # Once jobs are taken.

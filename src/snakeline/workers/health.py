@@ -15,7 +15,8 @@ from snakeline.tasks import is_set_within
 from snakeline.wire.ask import Asker
 from snakeline.workers.llm_servers import Recogniser
 from snakeline.workers.model_listing import ModelListing
-from snakeline.workers.probe import Outcome, Probe
+from snakeline.workers.probe import TCP, Outcome, Probe
+from snakeline.workers.served_models import read_listing
 
 MISSES_TO_GO_DOWN = 2
 QUICKEST_RECHECK = 0.05
@@ -42,6 +43,7 @@ class HealthWatch:
         self._dispatcher = dispatcher
         self._settings = settings  # A reload changes them.
         self._listing: ModelListing | None = None
+        self._may_list = False  # Whether it may list its models as OpenAI's API does.
         self._reading = asyncio.Lock()  # An older reading must never overwrite a newer one.
         self._recogniser = Recogniser(worker, dispatcher, self._asker)
         self._recognised_on = ""  # The probe's route at that time.
@@ -66,11 +68,21 @@ class HealthWatch:
             )
             if probe is None or probe != due:
                 probe, self._listing = due, None
+            if worker.probing.locked():  # It sleeps, and a probe might make it compute.
+                async with worker.probing:
+                    last_well = last_sign_of_life = PAUSES.time_awake()
             worker.went_down.clear()
             offer_seq, was_busy = worker.offer_seq, self._is_busy()
             sent = monotonic()
-            outcome, trouble = await probe.run(self._asker(), worker.ready)
+            async with worker.probing:
+                outcome, trouble = await probe.run(self._asker(), worker.ready)
             worker.health = probe.route or ""
+            if worker.rest:  # It is being stopped, or put to sleep.
+                await asyncio.sleep(QUICKEST_RECHECK)
+                continue
+            if not worker.was_asked_to_list and outcome is not Outcome.READY:
+                is_on_its_way = outcome is Outcome.NOT_READY or worker.pid is not None
+                self._dispatcher.listings.set_is_starting(worker, is_on_its_way)
 
             # Many servers cannot answer a probe while their model runs.
             busy = was_busy or self._is_busy() or (worker.ready and worker.offer_seq != offer_seq)
@@ -115,6 +127,7 @@ class HealthWatch:
         if not worker.ready or worker.health != self._recognised_on:
             self._recognised_on = worker.health
             await self._recogniser.recognise()
+        settings = self._settings()
         if (model_manager := self._dispatcher.model_manager) is not None:
             trouble = await model_manager.executor.survey(worker, afresh=not worker.ready)
             if trouble and not worker.ready:
@@ -125,16 +138,23 @@ class HealthWatch:
             self._dispatcher.set_models(worker, {})
         elif self._listing is None:
             self._listing = ModelListing(Repository(worker))
+        has_no_list = settings.serve or settings.places_models or settings.health == TCP
+        self._may_list = not has_no_list and bool(worker.may_be_llm_server or worker.llm_server)
         await self._read_models(afresh=not worker.ready)
         if not worker.went_down.is_set():  # A request may have failed since the probe.
             self._dispatcher.mark_ready(worker)
             self.became_ready.set()
 
     async def _read_models(self, afresh: bool) -> None:
+        worker = self._worker
         async with self._reading:
             models = await self._listing.read(self._asker(), afresh) if self._listing else None
             if models is not None:
-                self._dispatcher.set_models(self._worker, models)
+                self._dispatcher.set_models(worker, models)
+            # A server that has no list is asked only when it comes into service.
+            if afresh or worker.listing is not None or worker.llm_server:
+                listing = await read_listing(worker, self._asker()) if self._may_list else None
+                self._dispatcher.listings.set_listing(worker, listing)
 
     def _asker(self) -> Asker:
         settings = self._settings()

@@ -90,6 +90,7 @@ class ListedFleet(Fleet):
             else:
                 lifecycle = known or self._add(each)
                 lifecycle.worker.origin = origins.get(each, "")
+                lifecycle.worker.is_a_replica = each in origins
                 self._update(lifecycle, each, found.get(each, ""))
 
     async def _reconcile_after(self, worker: LiveWorker) -> None:

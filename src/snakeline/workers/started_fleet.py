@@ -83,6 +83,8 @@ class StartedFleet(Fleet):
         self._scale_as_set()
 
     async def started(self) -> None:
+        if self.settings.is_swapped:
+            return
         await self._dispatcher.until(lambda: self._failure or self._start_up.has_succeeded)
         self._starting = False
         if self._failure is not None:
@@ -93,7 +95,7 @@ class StartedFleet(Fleet):
             log.warning(words, self._dispatcher.name, count - len(failed), count, why)
 
     def configure(self, settings: PoolSettings) -> None:
-        recount = settings.workers != self.settings.workers
+        recount = settings.workers != self.settings.workers or settings.is_swapped
         self.settings = _with_health(settings, self._launch)
         for lifecycle in self._lifecycles.values():
             self._dispatcher.set_slots(lifecycle.worker, self._slots())
@@ -102,6 +104,11 @@ class StartedFleet(Fleet):
             self._scale_as_set()
 
     def scale(self, count: int) -> None:
+        if self.settings.is_swapped:
+            raise SetupError(
+                f"pool {self._dispatcher.name} gains and loses copies by itself; "
+                "change its min_workers or max_workers"
+            )
         check_even(self.settings, [count])
         self.scaled_to = count
         self._reconcile(count)
@@ -166,7 +173,7 @@ class StartedFleet(Fleet):
         return GpuUse(self.settings, holders, self._dispatcher, set(self.workers))
 
     def _deal_gpus(self, worker: LiveWorker) -> None:
-        if cards := self.settings.gpus:
+        if (cards := self.settings.gpus) and not self.settings.is_swapped:
             kept = self._dispatcher.drains.by_place.get(worker.place, Drain()).gpus
             fits = len(kept) == self.settings.gpus_per_worker and set(kept) <= set(cards)
             worker.gpus = kept if fits else self._gpu_use(worker).least_used(worker.gpus)
@@ -176,12 +183,17 @@ class StartedFleet(Fleet):
         worker = LiveWorker(self._names.worker(index), Address(), self._slots())
         worker.place = self._names.place(index)
         worker.origin = origin_of(self._launch, self.settings)
+        worker.is_a_replica = not self._launch.names("{index}")
         self._deal_gpus(worker)
         spec = partial(self._process_spec, worker, index)
         supervisor = Supervisor(
             worker, spec, self._dispatcher, lambda: self.settings, self._context
         )
-        self._manage(worker, supervisor.run(partial(self._note_failed_start, worker)))
+        if self.settings.is_swapped:
+            assert self._context.on_demand is not None
+            self._manage(worker, self._context.on_demand(supervisor))
+        else:
+            self._manage(worker, supervisor.run(partial(self._note_failed_start, worker)))
         self._dispatcher.set_capacity(worker, self._resources())
 
     @asynccontextmanager
@@ -208,8 +220,10 @@ class StartedFleet(Fleet):
         env[INDEX_VARIABLE] = str(index)
         if worker.address.port:
             env["PORT"] = str(worker.address.port)
-        if worker.gpus:
+        if worker.gpus or (self.settings.is_swapped and "gpus" in self.settings.model_fields_set):
             env[VISIBLE_DEVICES] = ",".join(worker.gpus)
+        if worker.gpus and self.settings.is_swapped:  # Its number must mean the card that is read.
+            env.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
         return env
 
     def _remove(self, lifecycle: WorkerLifecycle) -> None:

@@ -31,7 +31,7 @@ STUCK_GRACE = 2.0
 FIRST_REMINDER = 15.0
 
 
-class _End(NamedTuple):
+class End(NamedTuple):
     cause: str
     last_output: list[str]
     status: int | None = None
@@ -40,7 +40,7 @@ class _End(NamedTuple):
 
 
 class DidNotStart(SetupError):
-    def __init__(self, name: str, end: _End) -> None:
+    def __init__(self, name: str, end: End) -> None:
         message = f"{name} did not start: it {end.cause}"
         if end.last_output:
             message += ". Its last output:" + "".join(f"\n    {line}" for line in end.last_output)
@@ -74,7 +74,7 @@ class Supervisor:
         back_off = FIRST_BACK_OFF
         while True:
             before = worker.succeeded
-            end = await self._run_process()
+            end = await self.run_process()
             served = worker.succeeded - before
             if not worker.has_been_ready:
                 on_failed_start(DidNotStart(worker.name, end))
@@ -98,7 +98,8 @@ class Supervisor:
             worker.stuck.clear()
             self.dispatcher.reset_health(worker)
 
-    async def _run_process(self) -> _End:
+    async def run_process(self) -> End:
+        """Run one process, until it ends or this is cancelled. It has exited either way."""
         worker = self.worker
         self._ready_since = inf
         async with AsyncExitStack() as stack:
@@ -114,7 +115,7 @@ class Supervisor:
             except (OSError, UnicodeError) as error:
                 cause = f"cannot run {program}: {getattr(error, 'strerror', None) or error}"
                 worker.trouble = cause
-                return _End(f"{cause} (check the command and PATH)", [])
+                return End(f"{cause} (check the command and PATH)", [])
             worker.pid = process.pid
             process.exited.add_done_callback(lambda _: self.dispatcher.note_change())
             grace = STOP_GRACE
@@ -131,7 +132,7 @@ class Supervisor:
                 await process.stop(grace)
                 worker.pid = None
         status = process.exited.result() if process.exited.done() else None
-        return _End(cause, process.last_output, status, watch.wants_a_restart, has_left_cleanly)
+        return End(cause, process.last_output, status, watch.wants_a_restart, has_left_cleanly)
 
     async def _watch(self, process: Process, watch: Watch) -> str:
         """Wait until the process has ended or must be ended, and say why."""

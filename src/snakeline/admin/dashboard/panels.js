@@ -61,10 +61,27 @@ function slotsPanel({ workers, scaling }) {
   );
 }
 
+function memorySize(bytes) {
+  const [unit, length] = bytes >= 2 ** 30 ? ["GiB", 2 ** 30] : ["MiB", 2 ** 20];
+  return `${Number((bytes / length).toPrecision(3))} ${unit}`;
+}
+
+function cardLines({ name, memory, booked, models, reserved_for: awaited }) {
+  const bar = element("meter", "card");
+  Object.assign(bar, { max: memory, value: booked, ariaLabel: name });
+  return [
+    line(`${name}: ${memorySize(booked)} of ${memorySize(memory)}`),
+    bar,
+    ...models.map((each) => remark(`${each.name}, ${memorySize(each.size)}, ${each.state}`)),
+    awaited && remark(`It is making way for ${awaited}.`),
+  ];
+}
+
 function modelsPanel({ placement, workers }, loads) {
   if (placement) {
     return panel(
       "Models and loads",
+      placement.cards.flatMap(cardLines),
       line(`${count(placement.known_models)} known, ${count(placement.copies)} loaded`),
       line(`Requests: ${count(placement.hits)} hit, ${count(placement.misses)} missed`),
       line(

@@ -62,7 +62,7 @@ class LoadsElsewhere:
         device = self._inventory.of.get(worker)
         if device is not None and (copy := device.copies.get(name)) is not None:
             copy.worth_lasts = -inf
-            copy.model.predictor.note_use(now)
+            self._placement.note_use(copy.model, now)
             copy.model.work += seconds
 
     def set_closed(self, worker: Worker, name: str, closed: bool, now: float) -> None:

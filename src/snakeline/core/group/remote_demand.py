@@ -88,9 +88,9 @@ class RemoteDemand(Plugin):
             if place is not None:
                 stand_in = self._stand_ins[key] = Ticket(None, need)
                 stand_in.arrived = place[1]
-                self._placement.on_wait(stand_in, None, now)
+                self._placement.add_waiter(need.model, stand_in)
             if former is not None:
-                self._placement.on_wait_end(former, None, now)
+                self._placement.remove_waiter(need.model, former)
 
     def note_heard(self, member: str) -> None:
         self._passed_over.discard(member)

@@ -1,7 +1,7 @@
-"""Bind wanted loads to workers, late: when one has a free load slot and can make room.
+"""Bind wanted loads to devices, late: when one has a free load slot and can make room.
 
 As with tickets there are two moves. `place` runs when a model wants a copy, and `fill` when a
-worker may have gained a load slot or room.
+device may have gained a load slot or room.
 """
 
 from collections import deque
@@ -9,20 +9,24 @@ from collections.abc import Iterable, Iterator
 
 from snakeline.core.control import Control
 from snakeline.core.need import CALLS
+from snakeline.core.placement import cards
 from snakeline.core.placement.ensembles import with_users
-from snakeline.core.placement.eviction import Evictor, Plan
+from snakeline.core.placement.eviction import Evictor
 from snakeline.core.placement.inventory import Inventory
 from snakeline.core.placement.load_queue import LoadQueue
 from snakeline.core.placement.records import (
+    ASLEEP,
     LOAD_NEED,
     LOADING,
     LOADS,
+    READY,
     Copy,
     Device,
     Eviction,
     Load,
     PlacedModel,
     Reason,
+    Site,
     State,
 )
 from snakeline.core.state import Worker
@@ -34,7 +38,7 @@ class Binder:
     def __init__(
         self, control: Control, inventory: Inventory, evictor: Evictor, freed: dict[Worker, None]
     ) -> None:
-        """Each worker that is no longer reserved for one load is added to `freed`."""
+        """Each device's worker is added to `freed` when the device may have gained room."""
         self._freed = freed
         self.executor: object = None  # It owns each load's ticket at first.
         self.wanted = LoadQueue()
@@ -57,18 +61,15 @@ class Binder:
             self.place(model, now)
 
     def place(self, model: PlacedModel, now: float) -> None:
-        """Free room is best, then a worker without a backlog, then the least loss."""
-        if not self._inventory.open_count:
+        among = self._inventory.open_count
+        if among and (site := self.best_site(model, now)) is not None:
+            self._begin_wanted(model, site, among, now)
             return
-        options = self._options(model, self._inventory.shortlist(), now, force=False)
-        best = min(options, key=self._rank, default=None)
-        best = best or next(self._options(model, self._inventory.all_open(), now, False), None)
-        if best is not None:
-            self._begin(model, *best, self._inventory.open_count, now)
-        elif self._is_overdue(model, now):
-            options = self._options(model, self._inventory.all_open(), now, force=True)
-            if (best := next(options, None)) is not None:
-                self._reserve(model, *best, now)
+        if model.servers is not None:
+            is_overdue = self._is_overdue(model, now)
+            for sleeper in cards.misplaced_sleepers(model, self._evictor, now, is_overdue):
+                self.discard(sleeper, now)
+        self._make_way(model, self._inventory.all_open(), now)
 
     def fill(self, device: Device, now: float) -> None:
         while self._inventory.relist(device, self._evictor.rules, self._latest_size):
@@ -78,30 +79,19 @@ class Binder:
             ):
                 return
 
-    def unreserve(self, model: PlacedModel, now: float) -> None:
-        device, model.reserved = model.reserved, None
-        if device is not None:
-            device.reserved_for = None
-            for copy in list(device.copies.values()):
-                if copy.closed and not copy.surplus:
-                    copy.closed = False
-                    self._inventory.update(copy, now)
-            self._freed[device.worker] = None
+    def best_site(self, model: PlacedModel, now: float) -> Site | None:
+        """Free room is best, then a worker without a backlog, then the least loss."""
+        sites = self.sites(model, self._inventory.shortlist(), now)
+        best = min(sites, key=self._rank, default=None)
+        return best or next(self.sites(model, self._inventory.all_open(), now), None)
 
-    def _load_oldest(self, device: Device, now: float) -> bool:
-        for model in [device.reserved_for] if device.reserved_for else self.wanted.front():
-            for _, plan in self._options(model, [device], now, force=False):
-                self._begin(model, device, plan, 0, now)
-                return True
-            if self._is_overdue(model, now):
-                for _, plan in self._options(model, [device], now, force=True):
-                    self._reserve(model, device, plan, now)
-                    return False
-        return False
-
-    def _options(
-        self, model: PlacedModel, devices: Iterable[Device], now: float, force: bool
-    ) -> Iterator[tuple[Device, Plan]]:
+    def sites(
+        self, model: PlacedModel, devices: Iterable[Device], now: float, force: bool = False
+    ) -> Iterator[Site]:
+        """A whole server has few cards, so all of them are compared, whichever are given."""
+        if model.servers is not None:
+            yield from filter(None, [cards.best_site(model, self._evictor, now, force)])
+            return
         for device in devices:
             worker = device.worker
             if model.name in device.copies or worker.name in model.failed_on or device.doubts:
@@ -111,18 +101,84 @@ class Binder:
             if model.wanted is Reason.CROWDED and worker.used[CALLS] >= worker.slots:
                 continue  # A further copy there would only wait as well.
             if (plan := self._evictor.plan(device, model, now, force)) is not None:
-                yield device, plan
+                yield Site((device,), worker, plan.victims, plan.loss)
+
+    def begin(self, model: PlacedModel, site: Site, reason: Reason, now: float) -> Load:
+        """Book the room, and have the load carried out."""
+        inventory, present, woken = self._inventory, model.copies.get(site.worker), 0
+        if present is not None and present.state is ASLEEP:
+            woken = present.size
+        sleepers = cards.sleepers_among(site, model.size - woken) if model.servers else {}
+        load = self._load_on(site.devices[0], reason, list(site.victims), sleepers, now)
+        load.woken = woken
+        if present is not None and present.state is READY:
+            load.reloads, present.is_reloading = present, True
+            inventory.resize(present, present.size + model.size)
+        else:
+            if present is not None:
+                inventory.remove(present, now)
+            load.copy = inventory.enter(Copy(model, site.devices, site.worker, LOADING, now), now)
+            inventory.share_room(load)
+        self._latest_size = model.size
+        self._start(load, now)
+        return load
+
+    def discard(self, copy: Copy, now: float) -> None:
+        """The copy finishes what it has, and goes."""
+        copy.surplus = True
+        if copy.state in (READY, ASLEEP):
+            copy.closed = True
+            copy.device.surplus[copy] = None
+            self._inventory.update(copy, now)
+            self._freed[copy.device.worker] = None
+
+    def unreserve(self, model: PlacedModel, now: float) -> None:
+        devices, model.reserved = model.reserved, ()
+        for device in devices:
+            device.reserved_for = None
+        for device in devices:
+            for copy in list(device.copies.values()):
+                is_in_the_way = any(each.reserved_for for each in copy.devices)
+                if copy.closed and not (copy.surplus or is_in_the_way):
+                    copy.closed = False
+                    self._inventory.update(copy, now)
+            self._freed[device.worker] = None
+
+    def _load_oldest(self, device: Device, now: float) -> bool:
+        for model in [device.reserved_for] if device.reserved_for else self.wanted.front():
+            for site in self.sites(model, [device], now):
+                self._begin_wanted(model, site, 0, now)
+                return True
+            self._make_way(model, [device], now)
+            if device.reserved_for is not None:
+                return False
+        return False
 
     def _is_overdue(self, model: PlacedModel, now: float) -> bool:
         waited_enough = now >= model.wanted_since + self._evictor.rules.swap_after
-        return waited_enough and model.reserved is None and model.wanted is not Reason.CROWDED
+        return waited_enough and model.wanted is not Reason.CROWDED
 
-    def _reserve(self, model: PlacedModel, device: Device, plan: Plan, now: float) -> None:
-        """Let the victims run dry. The load is not bound yet: room may come elsewhere first."""
-        model.reserved, device.reserved_for = device, model
-        for copy in plan.victims:
-            copy.closed = True
-            self._inventory.update(copy, now)
+    def _make_way(self, model: PlacedModel, devices: Iterable[Device], now: float) -> None:
+        """Let an overdue model's victims run dry. Its load is not bound: room may come elsewhere.
+
+        A whole server may reserve its cards before all its victims are known, and so asks again.
+        """
+        if not self._is_overdue(model, now) or (model.reserved and model.servers is None):
+            return
+        site = next(self.sites(model, devices, now, force=True), None)
+        if site is None:
+            self.unreserve(model, now)
+            return
+        for device in site.devices:
+            if (later := device.reserved_for) not in (None, model):
+                assert later is not None
+                self.unreserve(later, now)
+            device.reserved_for = model
+        model.reserved = site.devices
+        for copy in site.victims:
+            if not copy.closed and copy.state is not ASLEEP:
+                copy.closed = True
+                self._inventory.update(copy, now)
 
     def _unload_surplus(self, device: Device, now: float) -> bool:
         """Unload surplus copies, and any beyond the limits that a worker came with."""
@@ -130,42 +186,50 @@ class Binder:
             return False
         victims = self._idle_surplus(device) if device.surplus else []
         rules = self._evictor.rules
-        is_over = device.count > rules.models_per_worker or device.memory > rules.memory
-        if is_over and not victims and not device.worker.used[LOADS]:
+        is_over = device.count > rules.models_per_worker or device.memory > device.capacity
+        if is_over and not victims and not self._is_moving(device):
             plan = self._evictor.plan(device, None, now, force=False)
             victims = [each for each in plan.victims if not each.unload_failed] if plan else []
         if victims:
-            load = self._load_on(device, Reason.SURPLUS, victims, now)
-            load.arrived = now
-            self._start(load, now)
+            self._start(self._load_on(device, Reason.SURPLUS, victims, {}, now), now)
         return bool(victims)
+
+    def _is_moving(self, device: Device) -> bool:
+        """A move that spans cards has a load slot on only the first."""
+        leaving = (copy.state is State.UNLOADING for copy in device.copies.values())
+        return bool(device.worker.used[LOADS]) or any(leaving)
 
     def _idle_surplus(self, device: Device) -> list[Copy]:
         users = self._evictor.ensembles.users_on(device)
         victims: dict[Copy, None] = {}
         for copy in device.surplus:
             going = with_users(copy, users)
-            if not any(each.running or each.state in (LOADING, State.UNLOADING) for each in going):
+            is_moving = any(c.is_reloading or c.state in (LOADING, State.UNLOADING) for c in going)
+            if not (is_moving or any(each.running for each in going)):
                 victims.update(dict.fromkeys(going))
         return list(victims)
 
-    def _begin(
-        self, model: PlacedModel, device: Device, plan: Plan, among: int, now: float
-    ) -> None:
+    def _begin_wanted(self, model: PlacedModel, site: Site, among: int, now: float) -> None:
         assert model.wanted is not None
-        load = self._load_on(device, model.wanted, list(plan.victims), now)
-        load.arrived, load.waiters = model.wanted_since, len(model.waiting)
-        load.choices, load.forced = among, model.reserved is device
-        load.copy = self._inventory.add(model, device, LOADING, now)
-        self._inventory.share_room(load)
-        self._latest_size = model.size
-        self._start(load, now)
+        is_forced = site.devices == model.reserved
+        load = self.begin(model, site, model.wanted, now)
+        load.arrived = load.order_time = model.wanted_since
+        load.waiters, load.choices, load.forced = len(model.waiting), among, is_forced
         self.want(model, None, now)
 
-    def _load_on(self, device: Device, reason: Reason, victims: list[Copy], now: float) -> Load:
+    def _load_on(
+        self,
+        device: Device,
+        reason: Reason,
+        victims: list[Copy],
+        sleepers: dict[Copy, int],
+        now: float,
+    ) -> Load:
         load = Load(device, reason, victims, now)
+        load.arrived, load.sleepers = now, sleepers
         load.evictions = tuple(
-            Eviction(each.model.name, self._evictor.next_use(each, now)) for each in victims
+            Eviction(each.model.name, self._evictor.next_use(each, now), each in sleepers)
+            for each in victims
         )
         load.victims_were = [(copy.state, copy.since) for copy in victims]
         for copy in victims:
@@ -178,7 +242,6 @@ class Binder:
         self._inventory.unlist(load.device)  # It rejoins at the back if it has another load slot.
         self._control.start_on(load, load.device.worker, now)
 
-    def _rank(self, option: tuple[Device, Plan]) -> tuple[bool, bool, float]:
-        device, plan = option
-        has_backlog = any(each.tickets for each in self._control.index.subqueues_of[device.worker])
-        return bool(plan.victims), has_backlog, plan.loss
+    def _rank(self, site: Site) -> tuple[bool, bool, float]:
+        subqueues = self._control.index.subqueues_of[site.devices[0].worker]
+        return bool(site.victims), any(each.tickets for each in subqueues), site.loss

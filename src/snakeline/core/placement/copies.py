@@ -26,5 +26,6 @@ def spare_copies(model: PlacedModel, now: float) -> list[Copy]:
     running = sum(copy.running for copy in model.serving)
     slots_used = max(model.work / (now - model.review_from), running * EASY)
     needed = max(ceil(slots_used / EASY / (model.slots / len(model.serving))), 1)
-    by_use = sorted(model.serving, key=lambda c: (not c.running, len(c.device.worker.leases)))
+    needed = max(needed, model.copies_kept)
+    by_use = sorted(model.serving, key=lambda c: (not c.running, len(c.worker.leases)))
     return [] if model.waiting else by_use[needed:]

@@ -1,10 +1,18 @@
-"""Choose what a worker must unload to have room."""
+"""Choose what a device must unload to have room."""
 
 from math import inf
 from typing import NamedTuple
 
 from snakeline.core.placement.ensembles import Ensembles, parts_to_come, with_users
-from snakeline.core.placement.records import LOADING, READY, Copy, Device, PlacedModel, State
+from snakeline.core.placement.records import (
+    ASLEEP,
+    LOADING,
+    READY,
+    Copy,
+    Device,
+    PlacedModel,
+    State,
+)
 from snakeline.core.placement.rules import Rules
 from snakeline.core.placement.use_predictor import VISIT
 
@@ -14,7 +22,6 @@ LEAST_LOAD_TIME = 0.05  # Noise in quicker loads should decide nothing.
 class Plan(NamedTuple):
     victims: list[Copy]
     loss: float
-    """The seconds of loading that it is expected to cause, for each second that passes."""
 
 
 FITS = Plan([], 0.0)
@@ -34,9 +41,12 @@ class Evictor:
         return model.size + sum(map(self.rules.size_of, self.ensembles.parts_of(model.name)))
 
     def plan(
-        self, device: Device, model: PlacedModel | None, now: float, force: bool
+        self, device: Device, model: PlacedModel | None, now: float, force: bool, held: int = 0
     ) -> Plan | None:
-        """What to unload for the model, or to keep the limits. `force` allows busy victims."""
+        """What to unload for the model, or to keep the limits. `force` allows busy victims.
+
+        `held` is the part of the model's room that it has already.
+        """
         users = self.ensembles.users_on(device)
         parts = self.ensembles.parts_of(model.name) if model else []
         needed = [device.copies[name] for name in parts if name in device.copies]
@@ -48,6 +58,7 @@ class Evictor:
             return None
         coming.update(part for part in parts if part not in device.copies)
         extra_count, extra_memory = self._excess(device, model, coming)
+        extra_memory -= held
         if extra_count <= 0 and extra_memory <= 0:
             return FITS
 
@@ -59,7 +70,7 @@ class Evictor:
         for_request = any(not ticket.need.background for ticket in waiters)
         for name, copy in device.copies.items():
             worth = copy.worth if now < copy.worth_lasts else self._worth(copy, now)
-            if worth > least or copy in needed:
+            if worth > least or copy in needed or copy.model is model:
                 continue
             busy = self._is_busy(copy, now, for_request)
             for user in users.get(name, ()):  # They would have to go with it.
@@ -94,13 +105,20 @@ class Evictor:
 
     def could_hold(self, device: Device, size: int, now: float) -> bool:
         """Whether a model of that size would fit, once all had gone that can be made to."""
-        fixed = [
+        fixed = self._fixed_sizes(device, now)
+        return len(fixed) < self.rules.models_per_worker and sum(fixed) + size <= device.capacity
+
+    def most_room(self, device: Device, now: float) -> float:
+        return device.capacity - sum(self._fixed_sizes(device, now))
+
+    def _fixed_sizes(self, device: Device, now: float) -> list[int]:
+        return [
             copy.size
             for copy in device.copies.values()
-            if (copy.model.pinned and len(copy.model.serving) <= 1)
+            if (copy.model.is_kept and copy.state is not ASLEEP)
+            or copy.sockets
             or (copy.state is State.UNSETTLED and not self.has_given_up(copy, now))
         ]
-        return len(fixed) < self.rules.models_per_worker and sum(fixed) + size <= self.rules.memory
 
     def has_given_up(self, copy: Copy, now: float) -> bool:
         return copy.state is State.UNSETTLED and now - copy.since > self.rules.stuck_timeout
@@ -112,21 +130,23 @@ class Evictor:
         self, device: Device, model: PlacedModel | None, parts: set[str]
     ) -> tuple[float, float]:
         """By how many models, and how much memory, those would put the worker over its limits."""
-        count = device.count + len(parts) + (model is not None)
+        count = device.count + len(parts) + (model is not None and model.name not in device.copies)
         memory = device.memory + sum(map(self.rules.size_of, parts)) + (model.size if model else 0)
         # An ensemble with more parts than a worker may hold gets a worker to itself.
         largest = 1 + self.ensembles.most_parts([model.name] if model else device.copies)
-        return count - max(self.rules.models_per_worker, largest), memory - self.rules.memory
+        return count - max(self.rules.models_per_worker, largest), memory - device.capacity
 
     def _is_busy(self, copy: Copy, now: float, for_request: bool) -> bool | None:
         """None means that the copy may not be evicted even by force."""
         model = copy.model
         if copy.state is not READY:
-            return False if self.has_given_up(copy, now) else None
+            return False if copy.state is ASLEEP or self.has_given_up(copy, now) else None
+        if copy.is_reloading:
+            return None
         if copy.closed:
             return copy.running > 0
         # A WebSocket may last for hours. Closing its copy would stop the model and free no room.
-        if (model.pinned and len(model.serving) <= 1) or copy.sockets:
+        if model.is_kept or copy.sockets:
             return None
         if model.waiting:
             # A copy first serves those it was loaded for, or two models could swap for ever.
@@ -139,7 +159,7 @@ class Evictor:
 
     def _worth(self, copy: Copy, now: float) -> float:
         model = copy.model
-        if copy.closed or copy.state is not READY:
+        if copy.closed or copy.state not in (READY, ASLEEP):
             return 0.0
         if len(model.serving) > 1 and now - model.crowded_at > self.rules.drop_copy_after:
             return 0.0  # Another copy does its work.

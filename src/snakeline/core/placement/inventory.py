@@ -1,4 +1,4 @@
-"""Record what each worker holds, and keep the scheduler's capacities in step with them."""
+"""Record what each device holds, and keep the workers' capacities in step with that."""
 
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -25,11 +25,11 @@ WORKERS_COMPARED = 2
 
 
 class Inventory:
-    def __init__(self, control: Control, changed: dict[PlacedModel, None]) -> None:
+    def __init__(self, changed: dict[PlacedModel, None]) -> None:
         """Each model whose copies change is added to `changed`."""
         self.of: dict[Worker, Device] = {}
         self.dirty: dict[Copy, None] | None = None  # Changed copies, if anyone is to be told.
-        self._control = control
+        self.touched: dict[Control, None] = {}  # The schedulers that must settle after changes.
         self._changed = changed
         # The devices with a free load slot, the longest without a load first.
         self._roomy: OrderedDict[Device, None] = OrderedDict()
@@ -50,7 +50,7 @@ class Inventory:
         if not device.worker.has_room(LOAD_NEED):
             self.unlist(device)
             return False
-        roomy = device.count < rules.models_per_worker and device.memory + size <= rules.memory
+        roomy = device.count < rules.models_per_worker and device.memory + size <= device.capacity
         (self._roomy if roomy else self._full)[device] = None
         (self._full if roomy else self._roomy).pop(device, None)
         return True
@@ -60,21 +60,32 @@ class Inventory:
         self._full.pop(device, None)
 
     def add(self, model: PlacedModel, device: Device, state: State, now: float) -> Copy:
-        copy = device.copies[model.name] = Copy(model, device, state, now)
-        model.copies[device.worker] = copy
-        device.count += 1
-        device.memory += copy.size
+        """Add a copy that the device's own worker serves."""
+        return self.enter(Copy(model, (device,), device.worker, state, now), now)
+
+    def enter(self, copy: Copy, now: float) -> Copy:
+        copy.model.copies[copy.worker] = copy
+        for device in copy.devices:
+            device.copies[copy.key] = copy
+            device.count += 1
+            device.memory += copy.size
         self.update(copy, now)
         return copy
 
     def remove(self, copy: Copy, now: float) -> None:
-        device, model = copy.device, copy.model
         if copy.state is not State.UNLOADING:
             self.set_state(copy, State.UNLOADING, now)
-        del device.copies[model.name], model.copies[device.worker]
-        device.count -= 1
-        device.memory -= copy.size
+        del copy.model.copies[copy.worker]
+        for device in copy.devices:
+            del device.copies[copy.key]
+            device.count -= 1
+            device.memory -= copy.size
         self._note_change(copy)
+
+    def resize(self, copy: Copy, size: int) -> None:
+        for device in copy.devices:
+            device.memory += size - copy.size
+        copy.size = size
 
     def set_state(self, copy: Copy, state: State, now: float) -> None:
         copy.state, copy.since = state, now
@@ -84,7 +95,7 @@ class Inventory:
 
     def update(self, copy: Copy, now: float) -> None:
         """Take in a change of the copy, or of its worker's condition."""
-        model, worker = copy.model, copy.device.worker
+        model, worker = copy.model, copy.worker
         slots = copy.slots if copy.is_open else 0
         copy.worth_lasts = -inf
         was_serving = copy in model.serving
@@ -96,23 +107,28 @@ class Inventory:
             if not was_serving:
                 model.ready_at = model.review_from = now
                 model.work = 0.0
-        elif copy.state is LOADING and worker.ready and not worker.draining:
+        elif copy.state is LOADING and copy.device.worker.ready and not worker.draining:
             model.coming[copy] = None
         self._note_change(copy)
         if worker.capacity.get(model.resource, 0) != slots:
             sockets = {model.resource + KEPT_OPEN: UNLIMITED if slots else 0}
-            self._control.set_capacity(worker, {model.resource: slots} | sockets, now)
+            model.control.set_capacity(worker, {model.resource: slots} | sockets, now)
+            self.touched[model.control] = None
 
     def share_room(self, load: Load) -> None:
         """The load's copy takes its victims' room, so until they are gone the larger counts."""
-        device, copy = load.device, load.copy
-        device.count += load.shared[0]
-        device.memory += load.shared[1]
-        load.shared = (0, 0)
-        if copy is not None and load.victims:
-            load.shared = (1, min(copy.size, sum(victim.size for victim in load.victims)))
-            device.count -= load.shared[0]
-            device.memory -= load.shared[1]
+        for device, (count, memory) in load.shared.items():
+            device.count += count
+            device.memory += memory
+        load.shared.clear()
+        if (copy := load.copy) is None:
+            return
+        for device in copy.devices:
+            if victims := [each for each in load.victims if device in each.devices]:
+                freed = sum(each.size - load.sleepers.get(each, 0) for each in victims)
+                load.shared[device] = 1, min(copy.size - load.woken, freed)
+                device.count -= 1
+                device.memory -= load.shared[device][1]
 
     def _note_change(self, copy: Copy) -> None:
         self._changed[copy.model] = None

@@ -3,19 +3,22 @@
 from collections import OrderedDict
 from itertools import islice
 
-from snakeline.core.placement.records import PlacedModel, Reason
+from snakeline.core.placement.records import PlacedModel, Reason, Servers
 
 # A worker looks past the first few models, as it may still be unloading those.
 LOOK_AHEAD = 4
-_Kind = tuple[Reason | None, tuple[str, ...], int]
+_Kind = tuple[Reason | None, tuple[str, ...], int, Servers | None]
 
 
 def _kind(model: PlacedModel) -> _Kind:
-    return model.wanted, model.failed_on, model.size.bit_length()
+    return model.wanted, model.failed_on, model.size.bit_length(), model.servers
 
 
 class LoadQueue:
-    """Each size has a sub-queue, and so do retries, so that those without room hold up no other."""
+    """Each size has a sub-queue, and so have retries and each kind of server.
+
+    Those without room then hold up no other.
+    """
 
     def __init__(self) -> None:
         self._by_kind: dict[_Kind, OrderedDict[PlacedModel, None]] = {}

@@ -7,19 +7,18 @@ decision is made in the middle of another, and none looks at what has not change
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from math import inf
 from typing import cast
 
-from snakeline.core.backoff import next_backoff
 from snakeline.core.blocks import OUT_OF_SERVICE
 from snakeline.core.control import Control
-from snakeline.core.placement import copies
 from snakeline.core.placement.binding import Binder
 from snakeline.core.placement.ensembles import with_users
 from snakeline.core.placement.eviction import Evictor
 from snakeline.core.placement.inventory import Inventory
-from snakeline.core.placement.names import KnownModels
+from snakeline.core.placement.lookahead import Lookahead
+from snakeline.core.placement.names import KnownModels, ReadIndex
 from snakeline.core.placement.records import (
+    ASLEEP,
     LOADS,
     READY,
     Copy,
@@ -29,15 +28,14 @@ from snakeline.core.placement.records import (
     Reason,
     State,
 )
+from snakeline.core.placement.reloads import Reloads
 from snakeline.core.placement.rules import Rules
+from snakeline.core.placement.wishes import Wishes
 from snakeline.core.plugin import Plugin
-from snakeline.core.queue.subqueue import SubQueue
-from snakeline.core.reasons import OK, UNSENT, Ending, Result
+from snakeline.core.reasons import UNSENT, Ending, Result
 from snakeline.core.state import Lease, Ticket, Worker
 
-WORKERS_TRIED = 2
-FIRST_BACKOFF = 5.0
-LONGEST_BACKOFF = 300.0
+WORKER_LOST = "its worker was lost"
 
 
 @dataclass(slots=True)
@@ -49,8 +47,11 @@ class Counts:
     unloads: int = 0
 
 
-class ReadIndex:
-    """A command to ask a worker which models there are, and to tell placement with `set_names`."""
+@dataclass(slots=True)
+class Settle:
+    """A command to settle another scheduler, which this one's plug-ins have changed."""
+
+    control: Control
 
 
 class Placement(Plugin):
@@ -63,10 +64,13 @@ class Placement(Plugin):
         self.awaited: set[PlacedModel] = set()  # These have tickets, but no copy that serves.
         self.dirty_models: dict[PlacedModel, None] = {}
         self.dirty_workers: dict[Worker, None] = {}
-        self.inventory = Inventory(control, self.dirty_models)
+        self.inventory = Inventory(self.dirty_models)
         self.evictor = Evictor(rules, now)
         self.ensembles = self.evictor.ensembles
         self.binder = Binder(control, self.inventory, self.evictor, self.dirty_workers)
+        self.reloads = Reloads(self.binder, self.evictor)
+        self.lookahead = Lookahead(control, self.inventory, self.evictor, self.binder)
+        self._wishes = Wishes(self.inventory, self.evictor, self.binder, self.names)
 
     @property
     def rules(self) -> Rules:
@@ -74,8 +78,34 @@ class Placement(Plugin):
 
     def model(self, name: str) -> PlacedModel:
         if (model := self.models.get(name)) is None:
-            model = self.models[name] = PlacedModel(name, self.rules.size_of(name))
+            model = self.models[name] = self._new_model(name)
         return model
+
+    def _new_model(self, name: str) -> PlacedModel:
+        return PlacedModel(name, self.rules.size_of(name), self.control)
+
+    # From the pools' tickets
+
+    def note_use(self, model: PlacedModel, now: float) -> None:
+        self.lookahead.note_use(model, now)
+
+    def add_waiter(self, name: str, ticket: Ticket) -> None:
+        model = self.model(name)
+        model.waiting[ticket] = None
+        if ticket.arrived < next(iter(model.waiting)).arrived:
+            model.waiting.move_to_end(ticket, last=False)
+        self.dirty_models[model] = None
+
+    def remove_waiter(self, name: str, ticket: Ticket) -> None:
+        model = self.models[name]
+        del model.waiting[ticket]
+        self.dirty_models[model] = None
+        if not model.waiting and self.binder.wanted:
+            self._note_evictable(model)
+
+    def note_room(self, devices: Iterable[Device]) -> None:
+        for device in devices:
+            self.dirty_workers[device.worker] = None
 
     # From the scheduler
 
@@ -90,75 +120,27 @@ class Placement(Plugin):
             del self.dirty_workers[worker := next(iter(self.dirty_workers))]
             if (device := self.inventory.of.get(worker)) is not None:
                 self._review_device(device, now)
-        else:
+        elif not (self.reloads.begin_one(now) or self.lookahead.begin_one(now)):
+            touched = self.inventory.touched
+            self.control.commands += [Settle(each) for each in touched if each is not self.control]
+            touched.clear()
             return False
         return True
-
-    def check_arrival(self, ticket: Ticket, now: float) -> Ending | None:
-        if (name := ticket.need.model) is None:
-            return None
-        model, names = self.models.get(name), self.names
-        if model is None or not model.serving:
-            if name not in names.known and not (model and model.copies):
-                self.look_up(now)
-                if not names.is_reading:
-                    return Ending.UNKNOWN_MODEL
-                names.unconfirmed[name] = None
-            model = self.model(name)
-            self.dirty_models[model] = None
-            if name not in names.unconfirmed and (ending := self._refusal_for(model, now)):
-                return ending
-            self.counts.misses += 1
-        else:
-            self.counts.hits += 1
-        model.predictor.note_use(now)
-        return None
 
     def check_retry(self, ticket: Ticket, result: Result, now: float) -> Ending | None:
         """A load never waits in the queue. If it is still wanted, it is decided on afresh."""
         return Ending.LOAD_FAILED if isinstance(ticket, Load) else None
 
-    def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
-        if ticket.need.model is not None:
-            model = self.model(ticket.need.model)
-            model.waiting[ticket] = None
-            if ticket.arrived < next(iter(model.waiting)).arrived:
-                model.waiting.move_to_end(ticket, last=False)
-            self.dirty_models[model] = None
-
-    def on_wait_end(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
-        if ticket.need.model is not None:
-            model = self.models[ticket.need.model]
-            del model.waiting[ticket]
-            self.dirty_models[model] = None
-            if not model.waiting and self.binder.wanted:  # Its copies may now be evicted.
-                self.dirty_workers.update(dict.fromkeys(model.copies))
-
-    def on_start(self, lease: Lease, now: float) -> None:
-        ticket = lease.ticket
-        copy = self.inventory.of[lease.worker].copies.get(ticket.need.model or "")
-        if copy is not None and copy.since > ticket.arrived and ticket.record is not None:
-            ticket.record.load = copy.started, copy.since
-
     def on_finish(self, lease: Lease, result: Result, now: float) -> None:
-        ticket = lease.ticket
-        if isinstance(ticket, Load) and not ticket.is_accounted_for:
+        load = lease.ticket
+        if isinstance(load, Load) and not load.is_accounted_for:
             if result is UNSENT:
-                self._undo(ticket, now)
+                self._undo(load, now)
             else:
-                self._note_failure(ticket, None, now, unsure=False)
-        elif model := self.models.get((ticket.parent or ticket).need.model or ""):
-            if (copy := model.copies.get(lease.worker)) is not None:
-                copy.worth_lasts = -inf
-            if ticket.parent is not None:
-                model.predictor.note_use(now)
-            if result is OK:
-                took = (now - lease.started) / (lease.batch.size if lease.batch else 1)
-                model.work += took
-                model.work_time += (took - model.work_time) / (8 if model.work_time else 1)
+                self._note_failure(load, None, now, unsure=False)
 
     def on_add(self, worker: Worker, now: float) -> None:
-        self.inventory.of[worker] = Device(worker)
+        self.inventory.of[worker] = Device(worker, self.rules.memory)
         self.control.set_capacity(worker, {LOADS: self.rules.loads_per_worker}, now)
 
     def on_offer(self, worker: Worker, now: float) -> None:
@@ -176,28 +158,46 @@ class Placement(Plugin):
 
     # From whoever carries out the loads
 
-    def unloaded(self, load: Load, now: float) -> None:
-        """The load's victims are gone. If it has no copy to load, that is its end."""
+    def unloaded(self, load: Load, now: float, asleep: Mapping[Copy, int] = {}) -> None:
+        """The load's victims are gone, or are `asleep` at those sizes. That may be its end."""
         if load.ending is not None:
             return
         self.counts.unloads += len(load.victims)
         while load.victims:
-            self.inventory.remove(load.victims.pop(), now)
+            self.inventory.remove(victim := load.victims.pop(), now)
+            self.note_room(victim.devices)
+            if victim in asleep:
+                sleeper = Copy(victim.model, victim.devices, victim.worker, ASLEEP, now)
+                sleeper.size, sleeper.surplus = asleep[victim], victim.surplus
+                self.inventory.enter(sleeper, now)
         self.inventory.share_room(load)
-        self.dirty_workers[load.device.worker] = None
-        if load.copy is None:
+        if load.subject is None:
             self._end(load, now)
 
     def loaded(self, load: Load, slots: int, now: float) -> None:
         if load.ending is not None:
             return
-        copy = load.copy
+        copy = load.subject
         assert copy is not None and not load.victims
+        self._end_reload(load)
         self.note_loaded(copy.model, now - load.started)
         self.counts.loads += 1
         copy.slots = slots
         self._end(load, now)
         self.inventory.set_state(copy, READY, now)
+        self.note_room(copy.devices)
+
+    def resize(self, copy: Copy, size: int) -> None:
+        """A server has been measured. If its cards are then too full, idle models make way."""
+        self.inventory.resize(copy, size)
+        self.note_room(copy.devices)
+
+    def lose(self, copy: Copy, failure: str, now: float) -> None:
+        """A server that was not on the move has gone. A `failure` delays its next start."""
+        self.inventory.remove(copy, now)
+        self.note_room(copy.devices)
+        if failure:
+            copy.model.failure, copy.model.failed_on = failure, (copy.worker.name,)
 
     def note_loaded(self, model: PlacedModel, took: float) -> None:
         model.load_time += (took - model.load_time) / (3 if model.load_time else 1)
@@ -211,6 +211,12 @@ class Placement(Plugin):
             return
         self._note_failure(load, words, now, unsure)
         self._end(load, now)
+
+    def retry_load(self, load: Load, words: str, now: float) -> None:
+        """The load has failed, but its model is not to blame, and is to be tried again."""
+        if load.ending is None and load.copy is not None:
+            self._note_failure(load, None, now, False, words)
+            self._end(load, now)
 
     def look_up(self, now: float) -> None:
         if self.names.begin_reading(now):
@@ -249,7 +255,8 @@ class Placement(Plugin):
         device.doubts -= device.doubts_at_survey
         for name in [*device.copies, *(name for name in found if name not in device.copies)]:
             copy = device.copies.get(name)
-            if name in moved or (copy and copy.state in (State.LOADING, State.UNLOADING)):
+            is_moving = copy and copy.state in (State.LOADING, State.UNLOADING)
+            if name in moved or is_moving or (copy and copy.is_reloading):
                 continue
             if name in found:
                 copy = copy or self.inventory.add(self.model(name), device, State.UNSETTLED, now)
@@ -264,9 +271,13 @@ class Placement(Plugin):
         self.evictor.rules = rules
         for model in self.models.values():
             self.binder.want(model, None, now)
-            model.size = rules.size_of(model.name)  # Copies keep the size that they came with.
+            if model.servers is None:  # Copies keep the size that they came with.
+                model.size = rules.size_of(model.name)
             self.dirty_models[model] = None
         for worker, device in self.inventory.of.items():
+            if device.is_a_card:
+                continue
+            device.capacity = rules.memory
             self.control.set_capacity(worker, {LOADS: rules.loads_per_worker}, now)
             for copy in list(device.copies.values()):
                 self.inventory.update(copy, now)
@@ -275,7 +286,7 @@ class Placement(Plugin):
         model = self.model(name)
         model.pinned = pinned
         self.dirty_models[model] = None
-        self.dirty_workers.update(dict.fromkeys(model.copies))
+        self._note_evictable(model)
 
     def unload(self, name: str, now: float, with_parts: bool = False) -> bool:
         """Each copy finishes what it has, and goes, as do the ensembles that use it.
@@ -288,18 +299,28 @@ class Placement(Plugin):
         for copy in model.copies.values():
             going += with_users(copy, self.ensembles.users_on(copy.device))
             going += self.ensembles.parts_only_of(copy) if with_parts else ()
-        if model.pinned or any(copy.model.pinned for copy in going):
+        if model.copies_kept or any(copy.model.pinned for copy in going):
             return False
+        model.predictor.give_up()  # It stays away until it is asked for.
         for copy in going:
-            self._discard(copy, now)
+            self.binder.discard(copy, now)
         if not going:
             self.set_parts(name, ())  # Its files may have changed.
         return True
 
+    def withdraw(self, name: str, now: float) -> None:
+        """It is gone from the repository. Its copies finish their work and go, pinned or not."""
+        self.names.known -= {name}
+        if (model := self.models.get(name)) is not None:
+            model.predictor.give_up()
+            for copy in list(model.copies.values()):
+                for each in with_users(copy, self.ensembles.users_on(copy.device)):
+                    self.binder.discard(each, now)
+
     def refusal_for(self, name: str, now: float) -> Ending | None:
         """Why a request for a known model would be refused, if it would."""
-        model = self.models.get(name) or PlacedModel(name, self.rules.size_of(name))
-        return None if model.serving else self._refusal_for(model, now)
+        model = self.models.get(name) or self._new_model(name)
+        return None if model.serving else self._wishes.refusal_for(model, now)
 
     def reset_backoff(self, model: PlacedModel) -> None:
         model.failed_on, model.failure, model.backoff, model.retry_at = (), "", 0.0, 0.0
@@ -336,91 +357,21 @@ class Placement(Plugin):
             self.binder.unreserve(device.reserved_for, now)
 
     def _review_model(self, model: PlacedModel, now: float) -> None:
-        """Decide whether the model wants a copy, and when to think again."""
-        for copy in [each for each in model.copies.values() if each.surplus and not each.closed]:
-            self._discard(copy, now)  # It was loading, and has now taken the tickets that waited.
-        if model.failed_on and not self._has_another_chance(model, now):
-            model.backoff = next_backoff(model.backoff, FIRST_BACKOFF, LONGEST_BACKOFF)
-            model.failed_on, model.retry_at = (), now + model.backoff
+        if self._wishes.begin_backoff(model, now) and model.servers is None:
             self.look_up(now)  # The model may have been deleted.
         (self.awaited.add if model.waiting and not model.serving else self.awaited.discard)(model)
-        reason, again = None, inf
-        if model.serving:
-            reason, again = self._review_copies(model, now)
-        elif model.coming or model.name in self.names.unconfirmed:
-            pass
-        elif ending := self._refusal_for(model, now):
-            for ticket in list(model.waiting):
-                self.control.refuse(ticket, ending, now)
-            again = model.retry_at if model.pinned and model.retry_at > now else inf
-        elif model.waiting or model.pinned:
-            reason = Reason.REQUESTED if model.waiting else Reason.PINNED
-
-        if reason is not model.wanted or self.binder.wanted.has_changed(model):
-            self.binder.want(model, reason, now)
-        elif reason is not None and now >= model.wanted_since + self.rules.swap_after:
-            self.binder.place(model, now)
-        if model.wanted is not None and now < model.wanted_since + self.rules.swap_after:
-            again = min(again, model.wanted_since + self.rules.swap_after)
-        self.set_timer(model, again)
-
+        if model.copies_kept and not model.is_kept and self.binder.wanted:
+            self._note_evictable(model)
+        self.set_timer(model, self._wishes.review(model, now))
         if model.name not in self.names.known and not (model.waiting or model.copies):
             self.names.unconfirmed.pop(model.name, None)
             if not model.pinned and self.models.get(model.name) is model:
+                model.predictor.give_up()
                 del self.models[model.name]
 
-    def _review_copies(self, model: PlacedModel, now: float) -> tuple[Reason | None, float]:
-        again = inf
-        if len(model.serving) > 1:
-            if model.pinned and self.binder.wanted:  # Any one of its copies may now be evicted.
-                self.dirty_workers.update(dict.fromkeys(model.copies))
-            if now >= model.review_from + self.rules.drop_copy_after:
-                for copy in copies.spare_copies(model, now):
-                    if model.name not in self.ensembles.users_on(copy.device):
-                        self._discard(copy, now)
-                model.review_from, model.work = now, 0.0
-            again = model.review_from + self.rules.drop_copy_after
-        if not model.waiting:
-            return None, again
-        model.crowded_at = now
-        crowded_from = copies.crowded_from(model, self.evictor.cost_of_loading(model.load_time))
-        if (due := max(crowded_from, model.retry_at)) <= now:
-            return Reason.CROWDED, again
-        return None, min(again, due)
-
-    def _refusal_for(self, model: PlacedModel, now: float) -> Ending | None:
-        if model.name not in self.names.known and not model.coming:
-            return Ending.UNKNOWN_MODEL
-        if self.evictor.size_with_parts(model) > self.rules.memory:
-            return Ending.MODEL_TOO_LARGE
-        # While a load hangs, each further try would take the room of one more worker.
-        hangs = (
-            model.retry_at
-            and not model.failed_on
-            and any(
-                copy.state is State.UNSETTLED and not self.evictor.has_given_up(copy, now)
-                for copy in model.copies.values()
-            )
-        )
-        return Ending.LOAD_FAILED if hangs or now < model.retry_at else None
-
-    def _has_another_chance(self, model: PlacedModel, now: float) -> bool:
-        if model.coming:
-            return True
-        is_needed = model.waiting or model.pinned
-        return bool(is_needed and len(model.failed_on) < WORKERS_TRIED) and any(
-            worker.in_service and self.evictor.could_hold(device, model.size, now)
-            for worker, device in self.inventory.of.items()
-            if worker.name not in model.failed_on and model.copies.get(worker) not in model.serving
-        )
-
-    def _discard(self, copy: Copy, now: float) -> None:
-        copy.surplus = True
-        if copy.state is READY:
-            copy.closed = True
-            copy.device.surplus[copy] = None
-            self.inventory.update(copy, now)
-            self.dirty_workers[copy.device.worker] = None
+    def _note_evictable(self, model: PlacedModel) -> None:
+        for copy in model.copies.values():
+            self.note_room(copy.devices)
 
     def _correct(self, copy: Copy, slots: int | None, now: float) -> None:
         state = State.UNSETTLED if slots is None else READY
@@ -430,12 +381,15 @@ class Placement(Plugin):
             if slots:
                 self.reset_backoff(copy.model)
 
-    def _note_failure(self, load: Load, words: str | None, now: float, unsure: bool) -> None:
-        victims, load.victims, load.failure = load.victims, [], words or "its worker was lost"
+    def _note_failure(
+        self, load: Load, words: str | None, now: float, unsure: bool, excuse: str = WORKER_LOST
+    ) -> None:
+        victims, load.victims, load.failure = load.victims, [], words or excuse
         if load.record is not None:
             load.record.error = "load_failed"
             load.record.remark += f"; it failed: {load.failure}"
         self.inventory.share_room(load)
+        self._end_reload(load)
         # After a victim's first failure to unload, there may be room anyway, or another victim.
         is_excused = words is None or any(not victim.unload_failed for victim in victims)
         for victim in victims:
@@ -447,7 +401,8 @@ class Placement(Plugin):
                 self.inventory.set_state(copy, State.UNSETTLED, now)
             else:
                 self.inventory.remove(copy, now)
-            if words is not None and not is_excused:
+                self.note_room(copy.devices)
+            if words is not None and not is_excused and load.reason is not Reason.RELOAD:
                 self.counts.failed_loads += 1
                 copy.model.failure = words
                 copy.model.failed_on += (load.device.worker.name,)
@@ -456,6 +411,8 @@ class Placement(Plugin):
         """The ledger has denied the load, so all is as if it had never been decided on."""
         victims, load.victims = load.victims, []
         self.inventory.share_room(load)
+        self._end_reload(load)
+        load.failure = "another dispatcher began a load first"
         for victim, (state, since) in zip(victims, load.victims_were, strict=True):
             victim.state, victim.since = state, since
             if victim.surplus and state is READY:
@@ -465,6 +422,12 @@ class Placement(Plugin):
             self.inventory.remove(load.copy, now)
         if load in self.binder.recent:
             self.binder.recent.remove(load)
+
+    def _end_reload(self, load: Load) -> None:
+        if (copy := load.reloads) is not None and copy.is_reloading:
+            copy.is_reloading = False
+            if copy.model.copies.get(copy.worker) is copy:
+                self.resize(copy, copy.model.size)
 
     def _end(self, load: Load, now: float) -> None:
         assert load.lease is not None

@@ -8,6 +8,7 @@ from math import inf
 from typing import NamedTuple
 
 from snakeline.core.blocks import DOWN
+from snakeline.core.control import Control
 from snakeline.core.model import KEPT_OPEN, resource_of
 from snakeline.core.need import Need
 from snakeline.core.placement.use_predictor import UsePredictor
@@ -25,9 +26,11 @@ class State(StrEnum):
     UNLOADING = "unloading"
     UNSETTLED = "unsettled"
     """A load or unload that nobody awaits may be under way. It holds room until the worker says."""
+    ASLEEP = "asleep"
+    """Its server runs, but has given up most of its memory."""
 
 
-READY, LOADING = State.READY, State.LOADING
+READY, LOADING, ASLEEP = State.READY, State.LOADING, State.ASLEEP
 
 
 class Reason(StrEnum):
@@ -36,15 +39,32 @@ class Reason(StrEnum):
     REQUESTED = "requested"
     CROWDED = "crowded"
     PINNED = "pinned"
+    AHEAD = "ahead"
+    RELOAD = "reload"
     SURPLUS = "surplus"
     """The move only unloads."""
 
 
+class Servers:
+    """What placement knows of a model whose every copy is a whole server."""
+
+    def __init__(self) -> None:
+        self.workers: list[Worker] = []  # Each can run one copy.
+        self.cards: list[Device] = []  # Those that it may use.
+        self.span = 1  # How many of them a copy takes.
+        self.least = 0  # The copies to keep, even if it is not pinned.
+        self.idle_limit = inf
+        self.share = 0.0  # While its size is unknown, the part of a card that a start is given.
+        self.size_asleep: int | None = None  # None unless it is known to be able to sleep.
+
+
 class PlacedModel:
-    def __init__(self, name: str, size: int) -> None:
+    def __init__(self, name: str, size: int, control: Control) -> None:
         self.name = name
         self.resource = resource_of(name)
-        self.size = size
+        self.size = size  # On each device that a copy takes, like every size here.
+        self.control = control  # The scheduler that has its tickets and its workers.
+        self.servers: Servers | None = None
         self.pinned = False
         self.predictor = UsePredictor()
         self.waiting: OrderedDict[Ticket, None] = OrderedDict()
@@ -57,24 +77,44 @@ class PlacedModel:
 
         self.wanted: Reason | None = None  # Set while it waits for a load slot and room.
         self.wanted_since = 0.0
-        self.reserved: Device | None = None  # Where busy models are giving way to it.
+        self.reserved: tuple[Device, ...] = ()  # Where busy models are giving way to it.
 
         self.load_time = 0.0  # Zero until it is measured.
         self.work_time = 0.0  # The usual time of one request, or zero.
         self.work = 0.0  # Seconds of slots used since `review_from`.
         self.review_from = 0.0
         self.crowded_at = -inf  # When a request last waited for a slot of it.
+        self.answered_at = -inf
 
         self.failed_on: tuple[str, ...] = ()
         self.failure = ""  # The server's words.
         self.backoff = 0.0
         self.retry_at = 0.0
 
+    @property
+    def copies_kept(self) -> int:
+        return max(int(self.pinned), 0 if self.servers is None else self.servers.least)
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether it has no copy to spare."""
+        return self.copies_kept >= max(len(self.serving), 1)
+
 
 class Copy:
-    def __init__(self, model: PlacedModel, device: Device, state: State, now: float) -> None:
+    def __init__(
+        self,
+        model: PlacedModel,
+        devices: tuple[Device, ...],
+        worker: Worker,
+        state: State,
+        now: float,
+    ) -> None:
         self.model = model
-        self.device = device
+        self.devices = devices
+        self.device = devices[0]  # Its moves take this one's load slot.
+        self.worker = worker  # The one that serves its requests.
+        self.key = model.name if model.servers is None else worker.name
         self.size = model.size
         self.state = state
         self.started = self.since = now  # When its load began, and when it got its state.
@@ -83,6 +123,7 @@ class Copy:
         self.closed_elsewhere = False  # Another dispatcher has closed it.
         self.surplus = False  # It is to be unloaded once it is idle.
         self.unload_failed = False
+        self.is_reloading = False  # Its worker is loading a successor beside it.
         self.worth = 0.0  # The value of keeping it, cached until `worth_lasts`.
         self.worth_lasts = -inf
 
@@ -92,19 +133,21 @@ class Copy:
 
     @property
     def running(self) -> int:
-        return self.device.worker.used.get(self.model.resource, 0) + self.sockets
+        return self.worker.used.get(self.model.resource, 0) + self.sockets
 
     @property
     def sockets(self) -> int:
-        return self.device.worker.used.get(self.model.resource + KEPT_OPEN, 0)
+        return self.worker.used.get(self.model.resource + KEPT_OPEN, 0)
 
 
 class Device:
-    """The room that one worker has for models, and the copies in it."""
+    """Room for models, and the copies in it: a worker's memory, or a card that servers share."""
 
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: Worker, capacity: float) -> None:
         self.worker = worker
-        self.copies: dict[str, Copy] = {}
+        self.capacity = capacity
+        self.is_a_card = False  # Its worker then serves nothing, and only has its load slots.
+        self.copies: dict[str, Copy] = {}  # By their keys.
         # These include what loads have reserved. A new copy shares its victims' room.
         self.count = 0
         self.memory = 0
@@ -117,14 +160,25 @@ class Device:
         self.moved: set[str] | None = None  # Models that have moved since the survey began.
 
 
+class Site(NamedTuple):
+    """Where a new copy could go, and at what cost."""
+
+    devices: tuple[Device, ...]
+    worker: Worker
+    victims: list[Copy]
+    loss: float
+    """The seconds of loading that it is expected to cause, for each second that passes."""
+
+
 class Eviction(NamedTuple):
     model: str
     next_use: float
     """In how many seconds it was expected to be wanted."""
+    sleeps: bool = False
 
 
 class Load(Ticket):
-    """The ticket of one move on one worker: unload its victims, and then load its copy, if any."""
+    """The ticket of one move on one device: unload its victims, and then load its copy, if any."""
 
     def __init__(self, device: Device, reason: Reason, victims: list[Copy], now: float) -> None:
         super().__init__(None, LOAD_NEED)
@@ -133,7 +187,11 @@ class Load(Ticket):
         self.victims = victims  # The copies that it has yet to unload.
         self.victims_were: list[tuple[State, float]] = []  # Kept in case the ledger denies it.
         self.copy: Copy | None = None
-        self.shared = (0, 0)  # The count and memory in which its copy and its victims overlap.
+        self.reloads: Copy | None = None  # In place of a new copy.
+        self.sleepers: dict[Copy, int] = {}  # Victims that may sleep, with the room left to each.
+        self.woken = 0  # The room that its copy already has, if that is asleep.
+        # On each device, the count and memory in which its copy and its victims overlap.
+        self.shared: dict[Device, tuple[int, int]] = {}
         self.started = now
         self.is_accounted_for = False  # Whether the records already show how it ended.
         # The rest is kept for its story.
@@ -142,3 +200,8 @@ class Load(Ticket):
         self.choices = 0  # Workers that had a free load slot. Zero if it had to wait for one.
         self.forced = False
         self.failure = ""
+
+    @property
+    def subject(self) -> Copy | None:
+        """The copy that it loads, for the first time or again."""
+        return self.reloads if self.copy is None else self.copy

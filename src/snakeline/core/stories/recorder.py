@@ -4,6 +4,7 @@ from copy import copy
 from typing import Final
 
 from snakeline.core.control import Control
+from snakeline.core.counters import Outage
 from snakeline.core.plugin import Plugin
 from snakeline.core.queue.subqueue import SubQueue
 from snakeline.core.reasons import Result
@@ -12,6 +13,7 @@ from snakeline.core.state import Lease, Ticket
 from snakeline.core.stories.archive import Archive
 
 MOST_STEPS: Final = 16
+_NEVER: Final[Outage] = (0.0, None)
 # The status lists these even without stories.
 _RETRIED: Final = (Result.UNSENT, Result.BROKE, Result.REFUSED)
 
@@ -61,7 +63,9 @@ class Recorder(Plugin):
     def _read(self, subqueue: SubQueue | None) -> Reading | None:
         if subqueue is None:
             return None
-        return subqueue.outage, self.control.index.anywhere.outage, subqueue.starts
+        control = self.control
+        workerless = _NEVER if control.policy.starts_on_demand else control.index.anywhere.outage
+        return subqueue.outage, workerless, subqueue.starts
 
 
 def _note_times(record: Record, ticket: Ticket) -> None:

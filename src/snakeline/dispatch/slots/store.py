@@ -1,16 +1,11 @@
 """Keep learned counts in a file, from one run to the next. They are hints, so any may be lost."""
 
-import fcntl
-import hashlib
-import json
-import os
 import threading
 from collections import deque
-from contextlib import suppress
-from pathlib import Path
 
 from snakeline.core.need import GUESSED_SLOTS
 from snakeline.core.slot_count import Basis, Count
+from snakeline.dispatch.state_file import StateFile, hashed
 from snakeline.log import log
 
 MOST_ENTRIES = 4096
@@ -18,6 +13,7 @@ MOST_BYTES = 2**20
 WRITE_INTERVAL = 0.5
 LONGEST_CLOSE = 2.0
 FILE = "slots.json"
+_STORED = StateFile(FILE, MOST_BYTES)
 
 Entries = dict[str, tuple[int, bool]]  # By the hash of a key, with the oldest first.
 
@@ -32,11 +28,11 @@ class SlotStore:
         self._writer = threading.Thread(target=self._keep_writing, daemon=True)
 
     def recall(self, key: tuple[str, ...]) -> Count | None:
-        entry = self._entries.get(_hashed(key))
+        entry = self._entries.get(hashed(key))
         return Count(entry[0], Basis.REMEMBERED, entry[1]) if entry else None
 
     def remember(self, key: tuple[str, ...], count: Count) -> None:
-        name, entry = _hashed(key), (count.slots, count.is_ceiling)
+        name, entry = hashed(key), (count.slots, count.is_ceiling)
         self._entries[name] = entry
         self._unsaved.append((name, entry))
         if self._writer.ident is None:
@@ -53,62 +49,16 @@ class SlotStore:
             is_last = self._closing.wait(WRITE_INTERVAL)
             try:
                 if news := dict(self._unsaved.popleft() for _ in range(len(self._unsaved))):
-                    _write(news)
+                    _STORED.add(news, MOST_ENTRIES)
             except OSError as error:
                 if not has_failed:
                     log.info("learned slots will not outlast this run: %s", error)
                 has_failed = True
 
 
-def _hashed(key: tuple[str, ...]) -> str:
-    """A command or its variables may hold secrets."""
-    return hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]
-
-
-def _directory() -> Path:
-    base, home = (Path(os.environ.get(name, "")) for name in ("XDG_STATE_HOME", "HOME"))
-    if base.is_absolute():
-        return base / "snakeline"
-    if not home.is_absolute():
-        raise OSError("neither XDG_STATE_HOME nor HOME is an absolute path")
-    return _own(home) / ".local/state/snakeline"  # Under sudo, HOME may be another user's.
-
-
-def _own(directory: Path) -> Path:
-    if directory.stat().st_uid != os.geteuid():
-        raise OSError(f"{directory} belongs to another user")
-    return directory
-
-
 def _read() -> Entries:
-    with suppress(OSError, ValueError, TypeError, AttributeError, RecursionError):
-        # Opening a FIFO would otherwise wait for a writer.
-        descriptor = os.open(_own(_directory()) / FILE, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            stored = json.loads(os.read(descriptor, MOST_BYTES))
-        finally:
-            os.close(descriptor)
-        return {
-            name: (min(max(slots, 1), GUESSED_SLOTS), is_ceiling is True)
-            for name, (slots, is_ceiling) in stored.items()
-            if type(slots) is int
-        }
-    return {}
-
-
-def _write(news: Entries) -> None:
-    """Other snakelines may share the file, so it is read again under a lock."""
-    directory = _directory()
-    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-    lock = os.open(_own(directory), os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        with suppress(OSError):  # Not every file system can lock a directory.
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        entries = [each for each in _read().items() if each[0] not in news] + list(news.items())
-        draft = directory / f"{FILE}.new"
-        draft.unlink(missing_ok=True)
-        draft.touch(0o600)
-        draft.write_text(json.dumps(dict(entries[-MOST_ENTRIES:])))
-        draft.replace(directory / FILE)
-    finally:
-        os.close(lock)
+    return {
+        name: (min(max(entry[0], 1), GUESSED_SLOTS), entry[1] is True)
+        for name, entry in _STORED.read().items()
+        if isinstance(entry, list) and len(entry) == 2 and type(entry[0]) is int
+    }

@@ -25,6 +25,14 @@ _Fields = list[tuple[str, str | File]]
 
 def arguments_in(exchange: Exchange, parameters: Parameters, is_owner: bool) -> dict[str, Any]:
     """Raises InvalidInput."""
+    if b"snakeline-model" not in exchange.request.headers or parameters.with_model is parameters:
+        return _arguments_in(exchange, parameters, is_owner)
+    arguments = _arguments_in(exchange, parameters.with_model, is_owner)
+    arguments.pop("model", None)
+    return arguments
+
+
+def _arguments_in(exchange: Exchange, parameters: Parameters, is_owner: bool) -> dict[str, Any]:
     request = exchange.request
     kind, body = request.content_type, request.body
     request.body = bytearray()

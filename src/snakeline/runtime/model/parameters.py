@@ -4,6 +4,7 @@ import inspect
 import json
 import sys
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cached_property
 from types import GenericAlias, UnionType
 from typing import Annotated, Any, NotRequired, Union, get_args, get_origin
@@ -49,7 +50,18 @@ class Parameters:
             listed = GenericAlias(list, Any if isinstance(item, str) else item)
             fields[self.rest] = NotRequired[with_arrays(listed)]
         self.adapter = _adapter(name, fields, takes_any)
-        self._fields = fields
+        self._name, self._fields, self._takes_any = name, fields, takes_any
+
+    @cached_property
+    def with_model(self) -> "Parameters":
+        """The same, for a call that may name its model among the arguments, as in OpenAI's API."""
+        if self._takes_any or "model" in self._fields:
+            return self
+        wider = copy(self)
+        wider.adapter = _adapter(self._name, self._fields | {"model": NotRequired[str]}, False)
+        wider.hints = self.hints | {"model": str}
+        wider.__dict__.pop("_sparing", None)
+        return wider
 
     @cached_property
     def records(self) -> tuple[type, ...]:

@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+import threading
 from typing import Any
 from urllib.parse import unquote
 
@@ -13,6 +14,7 @@ from snakeline.runtime.model import answers, failures
 from snakeline.runtime.model.server import Exchange
 from snakeline.runtime.refusal import Refusal
 
+LONGEST_WAIT_FOR_CALLS = 10.0  # After this, a replaced copy is unloaded in the background.
 HOOKS = ("list_models", "load_model", "unload_model")
 _ROUTE = re.compile(
     rb"POST /v2/repository/(?:index|models/([^/]+)/(load|unload))|GET /v2/models/([^/]+)/(ready)"
@@ -48,7 +50,7 @@ class Repository:
             if verb is None:
                 body = self._index()
             elif verb == b"ready":
-                status = 200 if name in loaded_models else 404
+                status = 200 if name in loaded_models.by_name else 404
             else:
                 self._move(name, loading=verb == b"load")
         except BaseException as error:
@@ -64,23 +66,40 @@ class Repository:
         if not all(isinstance(name, str) for name in names):
             raise TypeError("list_models must return a list of names, as strings")
         in_flux = self._in_flux.copy()  # First, or a model that ends its load now would be missed.
-        states = dict.fromkeys(names, "UNAVAILABLE") | in_flux
-        states |= dict.fromkeys(loaded_models.copy(), "READY")
-        return [{"name": name, "state": state} for name, state in states.items()]
+        states = in_flux | dict.fromkeys(loaded_models.by_name.copy(), "READY")
+        return [{"name": name, "state": states.get(name, "UNAVAILABLE")} for name in names]
 
     def _move(self, name: str, loading: bool) -> None:
-        if loading == (name in loaded_models):
-            return
+        """A model that is loaded again serves on from the old copy until the new one is there."""
+        loaded = loaded_models.by_name
+        former = [loaded[name]] if name in loaded else []
         self._in_flux[name] = "LOADING" if loading else "UNLOADING"
         try:
             if loading:
-                loaded_models[name] = self._call("load_model", name)
-            elif hasattr(self._owner, "unload_model"):
-                self._call("unload_model", loaded_models.pop(name))
-            else:
-                del loaded_models[name]
+                loaded[name] = self._call("load_model", name)
+                if former and former[0] is not loaded[name]:
+                    self._retire(former.pop())
+            elif former:
+                del loaded[name]
+                self._unload(former.pop())
         finally:
             self._in_flux.pop(name, None)
+
+    def _retire(self, model: object) -> None:
+        def unload_when_unused() -> None:
+            loaded_models.wait_until_unused(model)
+            try:
+                self._unload(model)
+            except BaseException as error:
+                failures.log("unload_model failed on a copy that had been replaced:", error)
+
+        thread = threading.Thread(target=unload_when_unused, daemon=True)
+        thread.start()
+        thread.join(LONGEST_WAIT_FOR_CALLS)
+
+    def _unload(self, model: object) -> None:
+        if hasattr(self._owner, "unload_model"):
+            self._call("unload_model", model)
 
     def _call(self, hook: str, *arguments: Any) -> Any:
         result = getattr(self._owner, hook)(*arguments)

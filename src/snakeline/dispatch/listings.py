@@ -1,0 +1,219 @@
+"""Send a request only to the workers that list the model which it names.
+
+A worker holds one unlimited resource for each name in its list, and a request claims its name's.
+While a name may yet turn up, its requests wait. Each change of the lists looks at them again.
+"""
+
+import asyncio
+from collections.abc import Collection
+from math import inf
+from time import monotonic
+from typing import cast
+
+from snakeline.core.blocks import LEAVING, STANDBY
+from snakeline.core.need import UNLIMITED, Need
+from snakeline.core.placement.names import KnownModels
+from snakeline.core.plugin import Plugin
+from snakeline.core.queue.subqueue import SubQueue
+from snakeline.core.reasons import Ending
+from snakeline.core.state import Ticket, Worker
+from snakeline.dispatch.driver import Driver
+from snakeline.dispatch.live_worker import Listing, LiveWorker
+from snakeline.tasks import BackgroundTasks
+
+LISTED = "listed:"
+OTHER_NAMES = "\nother"  # The workers that are passed unknown names hold this one.
+LONGEST_WAIT_FOR_A_LIST = 120.0
+
+
+class Listings(Plugin):
+    def __init__(self, pool: Driver) -> None:
+        super().__init__(pool.scheduler)
+        self.ids: dict[str, None] = {}  # Each model once, under its own name.
+        self.names: frozenset[str] = frozenset()  # With their other spellings.
+        self.adapters: dict[str, None] = {}
+        self.has_lists = False
+        self.are_alike = True
+        self.is_expecting = True  # Whether a worker that may list other models is still starting.
+        self._pool = pool
+        self._has_unlisted = False
+        self._by_origin: dict[str, Listing] = {}  # It outlasts the workers that are scaled away.
+        self._is_asking = False  # Whether any worker has said what it has, or that it has no list.
+        self._expected: dict[LiveWorker, None] = {}
+        self._unfitted: dict[LiveWorker, None] = {}  # Their resources may not match their lists.
+        self._reading = KnownModels()
+        self._is_outdated = False
+        self._tasks = BackgroundTasks()
+
+    @property
+    def _workers(self) -> Collection[LiveWorker]:
+        return self._pool.workers
+
+    def spelling_of(self, name: str) -> str | None:
+        """The name as it is listed, if it is. Ollama ignores case."""
+        if name in self.names:
+            return name
+        folded = f"\n{name.lower()}"
+        return folded if folded in self.names else None
+
+    def claim_for(self, name: str) -> str | None:
+        """The resource that a request for it needs, or None if any worker will do."""
+        if (listed := self.spelling_of(name)) is not None or self.is_expecting:
+            return LISTED + (listed or name)
+        if not self.has_lists:
+            return None
+        return LISTED + (OTHER_NAMES if self.are_alike or self._has_unlisted else name)
+
+    def is_unknown(self, name: str) -> bool:
+        """Whether no worker lists it, none may yet, and none is passed such names."""
+        is_passed_on = self.are_alike or self._has_unlisted
+        return not (self.is_expecting or is_passed_on or self.spelling_of(name))
+
+    def patience(self) -> float:
+        """The seconds for which the workers that are starting may still be waited for."""
+        latest = max((each.joined for each in self._expected), default=-inf)
+        return max(latest + LONGEST_WAIT_FOR_A_LIST - monotonic(), 0.0)
+
+    def set_listing(self, worker: LiveWorker, listing: Listing | None) -> None:
+        """None if it has no list. Tell this before the worker is given work."""
+        if not self._pool.has(worker) or (worker.was_asked_to_list and listing == worker.listing):
+            return
+        worker.listing, worker.was_asked_to_list, self._is_asking = listing, True, True
+        self._expected.pop(worker, None)
+        self._unfitted[worker] = None
+        if listing is None and not (self.has_lists or self.is_expecting):
+            return  # A pool without lists pays nothing for them, however large it is.
+        if listing is not None and worker.is_a_replica and not worker.leaving:
+            self._by_origin[worker.origin] = listing
+        self._update()
+
+    def set_is_starting(self, worker: LiveWorker, is_starting: bool) -> None:
+        """A worker that is known to be on its way is waited for, but only so long."""
+        is_patient = monotonic() < worker.joined + LONGEST_WAIT_FOR_A_LIST
+        if worker in self._expected and not (is_starting and is_patient):
+            del self._expected[worker]
+            self._update()
+        elif is_starting and is_patient and worker not in self._expected and self._pool.has(worker):
+            self._expected[worker] = None
+            self._update()
+
+    def forget_absent(self) -> None:
+        """After a reload, the origins that have no workers may be gone for good."""
+        if staying := {worker.origin for worker in self._workers if not worker.leaving}:
+            self._by_origin = {o: each for o, each in self._by_origin.items() if o in staying}
+        self._update()
+
+    async def read_again(self) -> None:
+        """A model may have been added since the last probe. This asks at most once a second."""
+        self._begin_reading(monotonic())
+        await self._pool.until(lambda: not self._reading.is_reading)
+
+    def close(self) -> None:
+        self._tasks.cancel()
+
+    # From the scheduler
+
+    def on_add(self, worker: Worker, now: float) -> None:
+        self._expected[cast(LiveWorker, worker)] = None
+        self._is_outdated |= self.has_lists
+
+    def on_remove(self, worker: Worker, now: float) -> None:
+        self._expected.pop(cast(LiveWorker, worker), None)
+        self._unfitted.pop(cast(LiveWorker, worker), None)
+        self._is_outdated |= self.has_lists
+
+    def settle(self, now: float) -> bool:
+        if not self._is_outdated:
+            return False
+        self._is_outdated = False
+        if self._is_asking:
+            self._gather(now)
+            self._review_waiting(now)
+        return True
+
+    def note_job(self, name: str) -> None:
+        """A job's ticket is not checked as it begins to wait."""
+        if self.is_unknown(name):
+            self._begin_reading(monotonic())
+            self._is_outdated = True
+
+    def check_wait(self, ticket: Ticket, subqueue: SubQueue, now: float) -> Ending | None:
+        name = None if self.are_alike else name_in(ticket.need)
+        if name is None or not self.is_unknown(name):
+            return None
+        self._begin_reading(now)
+        return None if self._reading.is_reading else Ending.UNKNOWN_MODEL
+
+    def _update(self) -> None:
+        self._is_outdated = True
+        self._pool.settle()
+
+    def _gather(self, now: float) -> None:
+        former = self.has_lists, self.are_alike, self._has_unlisted
+        staying = [each for each in self._workers if not each.blocks & (LEAVING | STANDBY)]
+        present = {each.origin for each in staying if each.listing is not None}
+        lists = {each.listing: None for each in staying if each.listing is not None}
+        lists |= {each: None for origin, each in self._by_origin.items() if origin not in present}
+        self.ids = {id_: None for each in lists for id_ in each.ids}
+        self.names = frozenset().union(*(each.names for each in lists))
+        self.adapters = {name: None for each in lists for name in each.adapters}
+        self.has_lists = bool(self.ids)
+        self.are_alike = len({frozenset(each.ids) for each in lists}) <= 1
+        self._has_unlisted = any(w.was_asked_to_list and self._list_of(w) is None for w in staying)
+        self.is_expecting = self.has_lists and any(
+            self._list_of(each) is None for each in staying if each in self._expected
+        )
+        is_alike_as_before = former == (self.has_lists, self.are_alike, self._has_unlisted)
+        for worker in self._unfitted if is_alike_as_before else self._workers:
+            self._fit(worker, now)
+        self._unfitted.clear()
+
+    def _list_of(self, worker: LiveWorker) -> Listing | None:
+        """A replica that has yet to say is taken to be like the others of its origin."""
+        return worker.listing or (
+            self._by_origin.get(worker.origin) if worker.is_a_replica else None
+        )
+
+    def _fit(self, worker: LiveWorker, now: float) -> None:
+        listing = self._list_of(worker)
+        takes_others = listing is None or (self.are_alike and not self._has_unlisted)
+        names = [*(listing.names if listing else ()), *[OTHER_NAMES] * takes_others]
+        wanted = {LISTED + name for name in names} if self.has_lists else set()
+        held = {resource for resource in worker.capacity if resource.startswith(LISTED)}
+        if wanted != held:
+            changes = dict.fromkeys(held - wanted, 0) | dict.fromkeys(wanted - held, UNLIMITED)
+            self.control.set_capacity(worker, changes, now)
+
+    def _review_waiting(self, now: float) -> None:
+        for need, subqueue in list(self.control.index.subqueues.items()):
+            if (name := name_in(need)) is None or not subqueue.tickets:
+                continue
+            tickets, claim = list(subqueue.tickets), self.claim_for(name)
+            if self.is_unknown(name) and not self._reading.is_reading:
+                for ticket in tickets:
+                    if not self._can_wait(ticket):
+                        self.control.refuse(ticket, Ending.UNKNOWN_MODEL, now)
+            elif claim != LISTED + name:
+                rest = tuple(each for each in need.claims if each[0] != LISTED + name)
+                moved = need._replace(claims=rest if claim is None else (*rest, (claim, 1)))
+                for ticket in reversed(tickets):  # Each goes to the front of its new line.
+                    self.control.place_again(ticket, moved, now)
+
+    def _can_wait(self, ticket: Ticket) -> bool:
+        """A job is not failed while a worker that has never been ready may have its model."""
+        return ticket.need.background and not all(w.was_asked_to_list for w in self._workers)
+
+    def _begin_reading(self, now: float) -> None:
+        if self._reading.begin_reading(now):
+            self._tasks.spawn(self._read(now))
+
+    async def _read(self, began: float) -> None:
+        await asyncio.gather(*(each.reread_models() for each in self._workers if each.ready))
+        self._reading.end_reading(monotonic() - began, monotonic())
+        self._update()
+
+
+def name_in(need: Need) -> str | None:
+    """The listed name that it claims."""
+    claimed = (resource for resource, _ in need.claims if resource.startswith(LISTED))
+    return next((each.removeprefix(LISTED) for each in claimed), None)

@@ -1,0 +1,41 @@
+"""The routes of OpenAI's, Anthropic's and Ollama's APIs, and how they name a model."""
+
+import re
+
+OPENAI_LISTING = b"/v1/models"
+OLLAMA_STORED, OLLAMA_LOADED = b"/api/tags", b"/api/ps"
+API_PREFIXES = (b"/v1/", b"/api/")
+
+# llama.cpp, vLLM and SGLang also take a model on these.
+_UNPREFIXED = re.compile(
+    rb"/(?:v2/)?(?:(?:chat/)?completions?|embed\w*|rerank\w*|responses|infill|(?:de)?tokenize"
+    rb"|apply-template|generate|score|classify|pooling|invocations|props|slots)\Z"
+)
+# The model that these name need not be there yet.
+_MAKING = (b"/api/pull", b"/api/create", b"/models/load")
+_OLLAMA_FIELDS = {
+    b"/api/show": ("model", "name"),
+    b"/api/delete": ("model", "name"),
+    b"/api/push": ("model", "name"),
+    b"/api/copy": ("source",),
+}
+
+
+def is_known(path: bytes) -> bool:
+    return path.startswith(API_PREFIXES) or _UNPREFIXED.match(path) is not None
+
+
+def makes_a_model(path: bytes) -> bool:
+    return path in _MAKING
+
+
+def fields_at(path: bytes) -> tuple[str, ...]:
+    """The fields of a JSON body that may name its model. The first that is there counts."""
+    return _OLLAMA_FIELDS.get(path, ("model",))
+
+
+def is_a_listing(method: bytes, path: bytes) -> bool:
+    """Of all models, or of one."""
+    if method != b"GET":
+        return False
+    return path in (OPENAI_LISTING, OLLAMA_STORED, OLLAMA_LOADED) or path.startswith(b"/v1/models/")

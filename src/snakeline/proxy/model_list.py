@@ -1,0 +1,147 @@
+"""Answer /v1/models and Ollama's listings with the models of many workers and pools.
+
+The caller's own request goes to one worker of each kind, so that keys and CORS work as they do
+there. Models whose workers are stopped or silent are added from what is known, and none is started.
+"""
+
+import asyncio
+import json
+from copy import copy
+from typing import Any
+from urllib.parse import unquote
+
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.inference.model_routes import OLLAMA_LOADED, OLLAMA_STORED, OPENAI_LISTING
+from snakeline.proxy import problems
+from snakeline.proxy.own_answer import Answer
+from snakeline.proxy.routing import Destination
+from snakeline.proxy.worker_call import WorkerCall
+from snakeline.wire.message import Headers, Request, Response, without
+
+MOST_WORKERS_ASKED = 64
+Entries = dict[str, dict[str, Any]]  # By name.
+
+
+def is_needed(pool: Destination, path: bytes) -> bool:
+    """Whether a pool that is alone on its route has no worker that could answer for all."""
+    dispatcher, listings = pool.dispatcher, pool.dispatcher.listings
+    if pool.is_a_model or dispatcher.catalog.loads_on_demand:
+        return pool.is_a_model or path == OPENAI_LISTING
+    if not listings.has_lists:
+        return False
+    differs = not listings.are_alike or (path == OLLAMA_LOADED and len(dispatcher.workers) > 1)
+    return differs or bool(dispatcher.catalog.aliases) or dispatcher.least_busy() is None
+
+
+def names_of(pool: Destination) -> list[str]:
+    catalog, placement = pool.dispatcher.catalog, pool.dispatcher.scheduler.placement
+    if pool.is_a_model:
+        names = [catalog.own_model, *pool.dispatcher.listings.adapters]
+    else:
+        names = sorted(placement.names.known) if placement else list(pool.dispatcher.listings.ids)
+    known = set(names)
+    is_listed = pool.dispatcher.listings.spelling_of
+    aliases = (a for a, name in catalog.aliases.items() if name in known or is_listed(name))
+    return [*names, *aliases]
+
+
+async def answer(request: Request, path: bytes, pools: list[Destination]) -> Answer:
+    route = path if path in (OLLAMA_STORED, OLLAMA_LOADED) else OPENAI_LISTING
+    calls = await _ask(request, route, pools)
+    if calls and all(each.response.status == 401 for each in calls):
+        return calls[0].response, calls[0].body
+    documents = [each for call in calls if (each := _document_of(call))]
+    headers = next((_cors_of(call.response) for call in calls if call.succeeded), [])
+    is_loaded = route == OLLAMA_LOADED
+    names = [n for pool in pools for n in (_running(pool) if is_loaded else names_of(pool))]
+    for_ollama = _entries(documents, "models", "name")
+    if route != OPENAI_LISTING:
+        for name in names:
+            for_ollama.setdefault(name, _for_ollama(name))
+        return _as_json({"models": list(for_ollama.values())}, headers)
+    entries = _entries(documents, "data", "id")
+    for name in names:
+        entries.setdefault(name, _for_openai(name))
+    if path != route:
+        name = unquote(path[len(route) + 1 :].decode(errors="replace"))
+        found = entries.get(name) or entries.get(f"{name}:latest")
+        return _as_json(found, headers) if found else problems.unknown_model(name, entries)
+    # Anthropic's client reads the three fields about pages, and llama.cpp adds Ollama's list.
+    listing = {"object": "list", "data": list(entries.values()), "has_more": False}
+    listing |= {"first_id": next(iter(entries), None), "last_id": next(reversed(entries), None)}
+    if for_ollama:
+        listing["models"] = list(for_ollama.values())
+    return _as_json(listing, headers)
+
+
+async def _ask(request: Request, route: bytes, pools: list[Destination]) -> list[WorkerCall]:
+    """Return the calls that have ended. A worker that is slow to answer is left out."""
+    own = copy(request)
+    own.target, own.body = route, None
+    own.headers = without(request.headers, {b"accept-encoding", b"if-none-match"})
+    asked = [(worker, pool) for pool in pools for worker in _workers_to_ask(pool, route)]
+    calls = [WorkerCall(worker, own, pool) for worker, pool in asked[:MOST_WORKERS_ASKED]]
+    try:
+        if calls:
+            patience = max(pool.settings.health_timeout for pool in pools)
+            await asyncio.wait([call.done for call in calls], timeout=patience)
+        return [call for call in calls if call.done.done()]
+    finally:
+        for call in calls:
+            call.cancel()
+
+
+def _workers_to_ask(pool: Destination, route: bytes) -> list[LiveWorker]:
+    if pool.is_a_model:  # Its server's name for it is not the one that callers use.
+        return []
+    workers = [each for each in pool.dispatcher.workers if each.in_service]
+    if route != OPENAI_LISTING:
+        workers = [w for w in workers if w.llm_server and w.llm_server.name == "Ollama"]
+    if route == OLLAMA_LOADED:
+        return workers
+    return list({worker.listing: worker for worker in workers}.values())
+
+
+def _running(pool: Destination) -> list[str]:
+    """The models that are in memory, of the workers that have no /api/ps to say so."""
+    workers = [each for each in pool.dispatcher.workers if each.in_service]
+    if pool.is_a_model:
+        return [pool.dispatcher.catalog.own_model] if workers else []
+    others = (w for w in workers if not (w.llm_server and w.llm_server.name == "Ollama"))
+    return [id_ for worker in others if worker.listing for id_ in worker.listing.ids]
+
+
+def _document_of(call: WorkerCall) -> dict[str, Any] | None:
+    try:
+        document = json.loads(call.body) if call.succeeded else None
+    except (ValueError, RecursionError):
+        return None
+    return document if isinstance(document, dict) else None
+
+
+def _entries(documents: list[dict[str, Any]], field: str, key: str) -> Entries:
+    lists = (each[field] for each in documents if isinstance(each.get(field), list))
+    found = (each for entries in lists for each in entries if isinstance(each, dict))
+    return {each[key]: each for each in found if isinstance(each.get(key), str)}
+
+
+def _for_openai(name: str) -> dict[str, Any]:
+    for_anthropic = {"type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
+    return {"id": name, "object": "model", "created": 0, "owned_by": "snakeline"} | for_anthropic
+
+
+def _for_ollama(name: str) -> dict[str, Any]:
+    """Ollama's command shows the first twelve characters of the digest, and fails on fewer."""
+    unknown = {"modified_at": "1970-01-01T00:00:00Z", "size": 0, "digest": "0" * 64, "details": {}}
+    return {"name": name, "model": name} | unknown
+
+
+def _cors_of(response: Response) -> Headers:
+    return [h for h in response.headers if h[0].lower().startswith((b"access-control-", b"vary"))]
+
+
+def _as_json(document: object, headers: Headers) -> Answer:
+    response, body = Response(200, b"OK"), json.dumps(document).encode()
+    response.headers = [(b"Content-Type", b"application/json"), *headers]
+    response.length = b"%d" % len(body)
+    return response, body
