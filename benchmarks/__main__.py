@@ -23,6 +23,7 @@ from benchmarks import (
     sickness,
     spread,
     stories,
+    swapping,
     waits,
 )
 
@@ -47,6 +48,11 @@ BENCHMARKS = {
     "cold-burst": placement.cold_burst,
     "periodic": placement.periodic,
     "zipf": placement.zipf,
+    "hot": placement.hot,
+    "swap-crowd": swapping.crowd,
+    "swap-skewed": swapping.skewed,
+    "ahead": swapping.ahead,
+    "ahead-random": swapping.ahead_at_random,
     "decisions": placement.decisions,
     "simulator": placement.simulator,
     "simulator-live": placement.simulator_against_live,

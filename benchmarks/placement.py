@@ -20,7 +20,7 @@ WORK = 0.05
 
 
 @contextmanager
-def _live(fleet, names):
+def live(fleet, names):
     with ExitStack() as stack:
         workers = [
             stack.enter_context(closing(RepositoryStandIn(Gates(), names, fleet.load_time)))
@@ -31,7 +31,7 @@ def _live(fleet, names):
         yield stack.enter_context(servers.snakeline_before(ports, *flags)), workers
 
 
-async def _replay(port, calls):
+async def replay(port, calls):
     """Open loop. A wait is the whole time, less the work."""
     start = time.monotonic()
 
@@ -59,8 +59,8 @@ def _compare(recipe):
 
 def cold_burst():
     names = [f"model-{number}" for number in range(50)]
-    with _live(REPORTED, set(names)) as (server, workers):
-        waits = asyncio.run(_replay(server.port, [(0, WORK, name) for name in names]))
+    with live(REPORTED, set(names)) as (server, workers):
+        waits = asyncio.run(replay(server.port, [(0, WORK, name) for name in names]))
     print(f"Live, the longest wait was {max(waits):.2f} s.")
     report.target("most loads on a worker, live", max(len(w.loads) for w in workers), at_most=2)
     _, outcomes = _compare(Recipe(10_000, 50 / 30, WORK, models=3000, pattern="bursts"))
@@ -70,7 +70,7 @@ def cold_burst():
 def periodic():
     _, outcomes = _compare(Recipe(90_000, 25, WORK, models=3000, pattern="periodic"))
     report.target("p99 wait, s", outcomes["snakeline"].percentile(0.99), at_most=1.5)
-    report.target("hit rate", outcomes["snakeline"].hit_rate, at_least=0.15)
+    report.target("hit rate", outcomes["snakeline"].hit_rate, at_least=0.9)
 
 
 def zipf():
@@ -85,6 +85,11 @@ def zipf():
     report.target("hit rate, against one shared LRU", ours.hit_rate, at_least=shared_lru)
     ratio = ours.percentile(0.99) / outcomes["random"].percentile(0.99)
     report.target("p99 wait, against random placement", ratio, at_most=0.25)
+
+
+def hot():
+    """The most popular models need more than one worker each."""
+    _compare(Recipe(90_000, 200, WORK, models=1000))
 
 
 def _cpu_seconds(workload, fleet):
@@ -130,12 +135,15 @@ def simulator_against_live():
     fleet = Fleet(workers=4, models_per_worker=5, load_time=0.3)
     workload = make_up(Recipe(800, 20, 0.08, models=60), 1)
     calls = zip(workload.arrivals, workload.works, workload.models, strict=True)
-    with _live(fleet, set(workload.models)) as (server, _):
-        waits = asyncio.run(_replay(server.port, calls))
-        live = Outcome(waits, [], server.status()["pools"][0]["placement"]["hits"])
+    with live(fleet, set(workload.models)) as (server, _):
+        waits = asyncio.run(replay(server.port, calls))
+        measured = Outcome(waits, [], server.status()["pools"][0]["placement"]["hits"])
     rows = [
         (name, *(f"{s * 1000:.0f} ms" for s in seconds), f"{each.hit_rate:.3f}")
-        for name, each in (("Simulated", simulate("snakeline", workload, fleet, 1)), ("Live", live))
+        for name, each in (
+            ("Simulated", simulate("snakeline", workload, fleet, 1)),
+            ("Live", measured),
+        )
         if (seconds := (each.mean_wait, each.percentile(0.9), each.percentile(0.99)))
     ]
     report.table(("", "Mean wait", "p90", "p99", "Hit rate"), rows)

@@ -131,14 +131,15 @@ def test_a_commands_page_names_only_flags_that_exist(verb):
     "text", [pytest.param(text, id=name) for name in PAGES for text in blocks(name, "toml")]
 )
 def test_a_settings_file_loads(text, tmp_path):
-    if "pools" not in tomllib.loads(text):  # Only the top of a file is shown.
+    if not tomllib.loads(text).keys() & {"pools", "models"}:  # Only the top of a file is shown.
         text += ONE_POOL
-    pools = tomllib.loads(text)["pools"]
+    pools = tomllib.loads(text).get("pools", {})
     for pool in pools.values():
         (tmp_path / pool.get("directory", ".")).mkdir(exist_ok=True)
     (tmp_path / "snakeline.toml").write_text(text)
 
     variables = {name: f"value-of-{name}" for name in re.findall(r"\$\{(\w+)", text)}
     settings = load.from_file(tmp_path / "snakeline.toml", {}, variables)
-    assert list(settings.pools) == list(pools)
+    names = [getattr(pool, "name", name) for name, pool in settings.pools.items()]
+    assert names == [*pools, *tomllib.loads(text).get("models", ())]
     assert idle_settings(settings) == []

@@ -57,6 +57,15 @@ def test_the_fleet_that_is_found_is_the_smallest_that_will_do():
     assert waits[1] <= 0.05 < waits[0]
 
 
+def test_a_rival_that_spills_gives_a_hot_model_more_copies():
+    workload = make_up(Recipe(3000, 60, 0.05, models=2), 1)
+    one, spilling = (
+        simulate(each, workload, Fleet(8), 1) for each in ("two-choices", "spill-over")
+    )
+    assert one.loads.total() == 2 < spilling.loads.total()
+    assert spilling.mean_wait < one.mean_wait / 10
+
+
 def test_the_command_is_seeded_and_draws(tmp_path):
     flags = ("--models", 200, "--requests", 500)
     first, second = (command("simulate", *flags, "--json").stdout for _ in range(2))

@@ -31,11 +31,17 @@ def print_models(pools: list[dict[str, Any]]) -> None:
             console.print(Text("\nlatest loads", "bold"))
         for load in pool["recent_loads"][-MOST_LOADS_SHOWN:]:
             what = repr(load["model"]) if load["model"] else "an unload"
-            outcome = f"failed ({load['failure']})" if load["failure"] else load["state"]
+            outcome = f"failed ({_brief(load['failure'])})" if load["failure"] else load["state"]
             console.print(
                 f"{_seconds(load['age_ms'])} ago, {what} on {load['worker']}, "
                 f"{outcome}, {_seconds(load['work_ms'])}: {load['story']}"
             )
+
+
+def _brief(failure: str) -> str:
+    """A server's last output is in the log and in --json. Its newlines are spelt out by now."""
+    first, *rest = failure.split("\\n")
+    return " ".join([first, *rest[-1:]])
 
 
 def _size(size: int | None) -> str:
@@ -54,7 +60,7 @@ def _notes(model: dict[str, Any]) -> str:
         model["pinned"] and "pinned",
         model["waiting"] and f"{model['waiting']} waiting",
         model["waits_to_load"] and "needs a load slot and room",
-        model["failure"] and f"last load failed: {model['failure']}",
+        model["failure"] and f"last load failed: {_brief(model['failure'])}",
     )
     return "; ".join(filter(None, notes))
 

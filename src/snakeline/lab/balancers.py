@@ -30,15 +30,14 @@ class TwoChoices(Random):
 
 
 class SpillOver(TwoChoices):
-    """When all of a model's copies are busy, a free worker loads another, as in Ray Serve."""
+    """As in Ray Serve: once a model's copies have been busy for a while, a free worker loads it."""
 
-    def spill(self, holders: list[Server], model: str, now: float) -> Server | None:
-        def is_free(server: Server) -> bool:
-            return server.connections < self.fleet.slots
+    PATIENCE = 1.0
 
-        if any(is_free(each) or model not in each.loaded for each in holders):
+    def spill(self, waited: float) -> Server | None:
+        if waited < self.PATIENCE:
             return None
-        free = [each for each in self.servers if is_free(each)]
+        free = [each for each in self.servers if each.connections < self.fleet.slots]
         return min(self.chance.sample(free, min(len(free), 2)), key=_models, default=None)
 
 

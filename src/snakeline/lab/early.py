@@ -46,8 +46,11 @@ class Balancer(ABC):
     def choose_for_copy(self, holders: list[Server], now: float) -> Server | None:
         return None
 
-    def spill(self, holders: list[Server], model: str, now: float) -> Server | None:
-        """A server that is to load a further copy, and serve this request with it."""
+    def spill(self, waited: float) -> Server | None:
+        """A free server that is to load a further copy, and serve this request with it.
+
+        `waited` is how long the shortest queue at the model's copies has stood.
+        """
         return None
 
     def note_load(self, server: Server, now: float) -> None:
@@ -101,7 +104,9 @@ class EarlyRun:
         holders = self._holders.setdefault(model, [])
         if not holders:
             self._order_load(self._balancer.choose(now), model, now)
-        if server := self._balancer.spill(holders, model, now):
+        arrivals = self._workload.arrivals
+        waited = min(now - arrivals[each.queue[0]] if each.queue else 0.0 for each in holders)
+        if server := self._balancer.spill(waited):
             self._order_load(server, model, now)
         else:
             server = min(holders, key=lambda each: (model not in each.loaded, each.connections))

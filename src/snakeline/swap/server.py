@@ -132,5 +132,5 @@ class Server:
     def _hear(self, line: str) -> None:
         """The cause may be hundreds of lines above the end of the output."""
         if not (self.worker.has_been_ready or self.want_of_memory) and _OUT_OF_MEMORY.search(line):
-            self.want_of_memory = line
+            self.want_of_memory = line.removeprefix(f"[{self.worker.name}] ")
         self._show(line)
