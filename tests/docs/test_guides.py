@@ -4,6 +4,7 @@ Starting workers is most of their cost, so all but the README's first command ge
 """
 
 import json
+import os
 import re
 import socket
 import subprocess
@@ -17,6 +18,7 @@ from snakeline.core.state import Worker
 from snakeline.settings import load
 from tests.docs.pages import COMMAND_LINE, PAGES, ROOT, blocks, commands, page, programs
 from tests.support.bench import Bench
+from tests.support.rack import SUPPORT, Rack
 from tests.support.running import clean_env, client, until
 
 ONE_WORKER = ("-n", 1)
@@ -75,6 +77,7 @@ def test_no_program_or_curl_command_is_left_out():
     }
     curls = {name: len(found) for name in PAGES if (found := commands(name, "curl"))}
     assert curls == {
+        "swapping.md": 2,
         "README.md": 1,
         "bentoml.md": 1,
         "jobs.md": 2,
@@ -158,6 +161,21 @@ def test_the_guide_to_many_models_runs(tmp_path):
     assert pool.model_size["bert-*"] == 2 * 2**30
     save("models.md", tmp_path)
     assert python("translators.py", tmp_path) == ["un"]
+
+
+def test_the_guide_to_swapping_runs(snakeline, tmp_path):
+    """Its vLLM is a stand-in, which like the real one knows its model only by its own name."""
+    rack, vllm = Rack(tmp_path), tmp_path / "vllm"
+    rack.write(*blocks("swapping.md", "toml"))
+    (tmp_path / "app.py").write_text("class Embedder:\n    def __call__(self): ...\n")
+    vllm.write_text(
+        f"#!/bin/sh\nexec {sys.executable} {SUPPORT}/model_server.py $6 $2 22 kind=vllm"
+    )
+    vllm.chmod(0o755)
+    running = snakeline("up", rack.file, env=rack.env(PATH=f"{tmp_path}:{os.environ['PATH']}"))
+    listing, chat = (json.loads(curl(running, each)) for each in commands("swapping.md", "curl"))
+    assert [each["id"] for each in listing["data"]] == ["qwen", "llama3.1:8b", "gpt-4o", "embed"]
+    assert chat["model"] == "Qwen/Qwen3-8B"
 
 
 def test_the_policy_that_the_architecture_adds_works():

@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from snakeline import connect
+from tests.support.rack import ONE_CARD, Rack, answer, table
 from tests.support.raw import post
 from tests.support.repository import RepositoryStandIn
 from tests.support.running import until
@@ -184,3 +185,17 @@ def test_a_listed_request_opens_its_own_story_though_its_id_is_shared(
     page = open_page(running)
     page.locator("section", has_text="Failed").get_by_role("button", name="/bad").click()
     expect(page.locator("#story-body h2")).to_have_text(["POST /bad"])
+
+
+def test_it_shows_each_card_and_why_a_server_was_swapped(open_page, snakeline, tmp_path):
+    rack = Rack(tmp_path)
+    rack.write(ONE_CARD, table("a", 20), table(MARKUP, 18))
+    running = snakeline("up", rack.file, env=rack.env())
+    for name in ("a", MARKUP):
+        answer(running, name)
+    page = open_page(running)
+    expect(page.locator("#panels")).to_contain_text(
+        f"GPU 0: 18 GiB of 24 GiB{MARKUP}, 18 GiB, ready"
+    )
+    page.get_by_role("button", name=f"{MARKUP} on GPU 0").click()
+    expect(page.locator("#story")).to_contain_text("it evicted 'a'")
