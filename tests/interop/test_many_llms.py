@@ -77,7 +77,7 @@ def test_ollama_servers_are_sent_only_their_own_models(snakeline, ollamas):
             [OLLAMA, *words], env=env, check=True, capture_output=True, text=True
         )
         assert "first:latest" in shown.stdout and "second:latest" in shown.stdout
-    for name in [*hosts] * 2:
+    for name in sorted([*hosts] * 2):
         subprocess.run([OLLAMA, "show", name], env=env, check=True)
 
 

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from snakeline.workers.launch import free_port
 from tests.support.file_gate import FileGate
 from tests.support.running import until
 
@@ -54,6 +55,8 @@ def test_the_model_may_be_named_among_the_arguments(snakeline, home):
     assert call(running, "a").json() == 1
     assert running.http.post("/predict", files={"model": (None, "b")}).json() == 1
     assert running.http.post("/predict?model=c").json() == 1
+    assert running.http.post("/predict?model=c", json={"gate": ""}).json() == 1
+    assert running.http.get("/v1/models/a").json()["id"] == "a"
     assert call(running, "a", other=1).status_code == 422
     assert [each["id"] for each in running.http.get("/v1/models").json()["data"]] == list("abc")
 
@@ -109,6 +112,20 @@ def test_new_code_loads_again_what_was_loaded_and_is_still_there(snakeline, home
     running.process.send_signal(signal.SIGHUP)
     until(lambda: loaded(running) == {"a": "p-0-r2"})
     assert call(running, "b").status_code == 404
+
+
+def test_two_that_run_the_same_command_at_once_keep_their_own_aliases(snakeline, home):
+    def start(name, *more):
+        flags = ("--models-per-worker", 3, "--alias", f"prod={name}", *more)
+        return snakeline("serve", "app:Files", *flags, cwd=home)
+
+    (home / "b.model").write_text("2")
+    first = start("a")
+    assert first.command("models", "alias", "prod", "b").returncode == 0
+    assert call(start("c", "--listen", free_port()), "prod").json() == 1
+    first.process.terminate()
+    first.wait()
+    assert call(start("a"), "prod").json() == 2
 
 
 @pytest.mark.parametrize("is_in_a_group", [False, True])

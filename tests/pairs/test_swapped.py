@@ -45,13 +45,13 @@ def test_priorities_and_stated_slots(swapping, background):
     assert "priority" in {part["cause"] for part in running.story("low")["parts"]}
 
 
-def test_a_models_own_queue_limit_and_timeout_and_a_deadline(swapping, background):
-    running = swapping(queue_limit=1, queue_timeout="1s")
-    keep_busy(running, background)
+def test_a_models_own_queue_timeout_and_a_deadline(swapping, background):
+    running = swapping(queue_timeout="1s")
+    busy = keep_busy(running, background)
     assert chat(running, "a", {"Snakeline-Timeout": "20ms"}).json()["code"] == "deadline"
     assert chat(running, "a").json()["code"] == "model_not_loaded"
     running.gate.open()
-    assert running.rack.starts == ["b"] and running.pool("a")["queue_limit"] == 1
+    assert busy.result() and running.rack.starts == ["b"]
 
 
 def test_tenants_are_kept_off_a_servers_state_and_strangers_start_nothing(swapping):

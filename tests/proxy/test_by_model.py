@@ -3,12 +3,14 @@
 import gzip
 import json
 import signal
+import sys
 from contextlib import ExitStack, closing
 
 import pytest
 
+from snakeline.workers.launch import free_port
 from tests.support.listing import ListingStandIn
-from tests.support.rack import answer, chat
+from tests.support.rack import SUPPORT, Rack, answer, chat
 from tests.support.running import until
 
 LARGE = "x" * 5 * 2**20
@@ -16,7 +18,11 @@ WAYS = {
     "chat": lambda name: ("/v1/chat/completions", {"json": {"model": name, "messages": []}}),
     "Anthropic": lambda name: ("/v1/messages", {"json": {"max_tokens": 1, "model": name}}),
     "Ollama": lambda name: ("/api/generate", {"content": json.dumps({"model": name})}),
-    "Ollama's older field": lambda name: ("/api/show", {"json": {"name": name}}),
+    "Ollama's older field": lambda name: ("/api/show", {"json": {"model": "", "name": name}}),
+    "marked": lambda name: (
+        "/v1/completions",
+        {"content": json.dumps({"model": name}).encode("utf-8-sig")},
+    ),
     "header": lambda name: ("/completion", {"headers": {"Snakeline-Model": name}}),
     "query": lambda name: ("/tokenize", {"params": {"model": name}}),
     "large": lambda name: ("/v1/embeddings", {"json": {"input": LARGE, "model": name}}),
@@ -94,6 +100,41 @@ def test_adapters_and_other_spellings_are_followed(proxy, servers):
         name: worker.name for name, worker in homes.items()
     }
     assert running.http.post("/api/pull", json={"model": "new"}).status_code == 200
+    for _ in range(4):
+        made = running.http.post("/api/create", json={"model": "new", "from": "llama3"})
+        shown = running.http.get("/props", headers={"Snakeline-Model": "short"})
+        assert (made.json()["worker"], shown.json()["worker"]) == (ollama.name, short.name)
+
+
+def test_an_alias_is_not_deleted_in_place_of_its_model(proxy, servers):
+    running = proxy(worker := servers("real:1", owner="library"), "--alias", "other=real:1")
+    running.http.request("DELETE", "/api/delete", json={"model": "other"})
+    assert json.loads(worker.calls[-1].body) == {"model": "other"}
+
+
+def test_a_worker_that_does_not_listen_yet_is_waited_for(snakeline, servers, background):
+    a, port = servers("A"), free_port()
+    running = snakeline("proxy", a.url, f"http://127.0.0.1:{port}")
+    early = background(answer, running, "B")
+    running.until_pool(waiting=1)
+    running.until_state(a.name, "ready")
+    b = servers("B", address=("127.0.0.1", port))
+    assert early.result()["worker"] == b.name
+
+
+def test_a_model_that_was_scaled_away_is_still_listed_and_waited_for(
+    snakeline, tmp_path, background
+):
+    server = (sys.executable, SUPPORT / "model_server.py", "{port}", "m{index}", 0)
+    running = snakeline("run", "-n", 2, "--", *server, env=Rack(tmp_path).env())
+    running.command("scale", 1)
+    until(lambda: len(running.workers()) == 1)
+    (gone,) = {"m0", "m1"} - {f"m{name[-1]}" for name in running.workers()}
+    later = background(answer, running, gone)
+    running.until_pool(waiting=1)
+    assert ids(running) == ["m0", "m1"]
+    running.command("scale", 2)
+    assert later.result()["model"] == gone
 
 
 def test_ollamas_listings_are_the_union(proxy, servers):
@@ -169,22 +210,32 @@ def test_pools_are_chosen_by_model_and_listed_together(snakeline, servers, tmp_p
     assert [answer(running, name)["worker"] for name in "AB"] == [each.name for each in workers]
     assert ids(running) == ["A", "B"]
     assert chat(running, "C").status_code == (200 if routes == ("/", "/b") else 404)
+    assert answer(running, "B", headers={"Snakeline-Model": "label"})["worker"] == workers[1].name
+    if routes == ("/", "/b"):
+        assert running.http.post("/other", json={"model": "B"}).json()["worker"] == workers[0].name
     if routes[1] == "/b":
         assert ids(running, "/b/v1/models") == ["B"]
 
 
-def test_an_app_at_the_root_keeps_requests_that_name_another_pools_model(
-    snakeline, servers, worker, tmp_path
+@pytest.mark.parametrize("root", ["app", "llm"])
+def test_an_app_that_is_starting_neither_loses_requests_to_an_llm_nor_holds_them_up(
+    snakeline, servers, worker, tmp_path, root
 ):
     llm, file = servers("A"), tmp_path / "snakeline.toml"
+    worker.health = {"/health": 503}
     file.write_text(
-        f'[pools.app]\nproxy = ["{worker.url}"]\nroute = "/"\n'
-        f'[pools.llm]\nproxy = ["{llm.url}"]\nroute = "/llm"\n'
+        "".join(
+            f'[pools.{name}]\nproxy = ["{each.url}"]\nroute = "/{"other" * (name != root)}"\n'
+            for name, each in (("app", worker), ("llm", llm))
+        )
     )
     running = snakeline("up", file)
-    until(
-        lambda: all(w["state"] == "ready" for p in running.status()["pools"] for w in p["workers"])
-    )
+    until(lambda: running.workers("llm")[llm.name]["state"] == "ready")
+    if root == "llm":
+        assert answer(running, "made-up")["worker"] == llm.name
+        return
+    assert chat(running, "A", {"Snakeline-Timeout": "100ms"}).status_code == 504
+    worker.health = {"/health": 200}
     assert answer(running, "A")["worker"] == worker.name
 
 

@@ -70,7 +70,11 @@ class SwapRig:
             FullScheduler(replace(PATIENT, starts_on_demand=True)),
             self.placement.model(name),
         )
-        model.control, model.size, model.servers = pool, spec.size, Servers()
+        model.control, model.size, model.servers = (
+            pool,
+            spec.size,
+            Servers(self.placement.models.values()),
+        )
         model.servers.cards, model.servers.span = self.cards, spec.span
         model.servers.size_asleep = spec.asleep
         pool.add_plugins(ServerDemand(model, self.placement))

@@ -37,6 +37,16 @@ def test_a_server_that_runs_out_of_memory_is_tried_once_more_with_more_room(up, 
     assert rack.history().count("out of memory endless") == 2
 
 
+def test_a_stated_size_stands_after_a_start_has_failed_for_good(up):
+    running = up(table("a", 30, memory="4GiB"), cards=1)
+    assert chat(running, "a").status_code == 502 and model(running, "a")["size"] == 4 * GIB
+
+
+def test_a_size_of_about_one_card_is_not_spread_over_two(up):
+    running = up(table("a", 1, memory="25GiB"), cards=2)
+    assert chat(running, "a").status_code == 507
+
+
 def test_a_first_start_is_held_to_a_budget_that_the_machine_does_not_enforce(up, rack):
     tables = table("a", 0, memory="90MiB"), unstated("b", 0, "real=120", "start=0.5")
     running = up('device_memory = "200MiB"\n', *tables)

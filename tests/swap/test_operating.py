@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from tests.support.file_gate import FileGate
-from tests.support.rack import ONE_CARD, TWO_CARDS, answer, chat, model, table
+from tests.support.rack import ONE_CARD, TWO_CARDS, answer, chat, model, placement, table
 from tests.support.running import command, until
 
 
@@ -63,6 +63,38 @@ def test_a_changed_file_whose_server_cannot_start_is_refused(up, rack):
     assert answer(running, "a")["pid"] == old and model(running, "a")["size"] == 20 * 2**30
 
 
+def test_a_raised_size_applies_to_the_copy_that_runs(up, rack):
+    running = up(ONE_CARD, table("a", 16, memory="6GiB"), table("b", 14))
+    answer(running, "a")
+    reload(running, rack, ONE_CARD, table("a", 16), table("b", 14))
+    assert answer(running, "b") and rack.history() == ["start a", "start b"]
+
+
+@pytest.mark.parametrize("size", [3, 16])
+def test_a_changed_server_is_measured_afresh_whether_or_not_it_fits_beside_the_old(up, rack, size):
+    running = up(table("a", 10, is_stated=False), cards=1)
+    old = answer(running, "a")["pid"]
+    reload(running, rack, table("a", size, f"start={2.1 * (size == 3)}", is_stated=False))
+    assert answer(running, "a")["pid"] != old
+    until(lambda: model(running, "a")["size"] == size * 2**30)
+
+
+def test_successors_that_compete_for_spare_room_do_not_stall_a_reload(up, rack):
+    top = ONE_CARD, 'swap_after = "50ms"\n'
+    running = up(*top, *(table(name, 7, pin=True) for name in "ab"))
+    assert answer(running, "a") and answer(running, "b")
+    reload(running, rack, *top, *(table(n, 7, pin=True, served=f"{n}2") for n in "ab"))
+    assert [answer(running, name)["model"] for name in "ab"] == ["a2", "b2"]
+
+
+def test_an_alias_by_command_gives_way_to_a_new_table_and_goes_with_its_model(up, rack):
+    running = up(ONE_CARD, table("a", 2), table("b", 2))
+    for alias, name in (("new", "a"), ("other", "b")):
+        assert running.command("models", "alias", alias, name).returncode == 0
+    reload(running, rack, ONE_CARD, table("a", 2), table("new", 2))
+    assert answer(running, "new")["model"] == "new" and not placement(running)["aliases"]
+
+
 def test_aliases_and_pins_outlast_a_restart_unless_the_file_has_changed_them(up, rack):
     def restart(former, alias):
         if former:
@@ -93,6 +125,7 @@ def test_aliases_and_pins_outlast_a_restart_unless_the_file_has_changed_them(up,
         ('[models.a]\nrun = "x"\ngpus_per_worker = 2', "takes 2 GPUs"),
         ('pin = ["b"]\n[models.a]\nrun = "x"', "names 'b', which is no model"),
         ('[pools.a]\nrun = "x"\nmemory = "1GiB"', "move it under [models.NAME]"),
+        ('[models.a]\nrun = "x"\nalias = "b"\n[models.b]\nrun = "x"', "also a model's own name"),
         ("[models.a]", "exactly one of serve, run and proxy"),
     ],
 )

@@ -138,6 +138,30 @@ def test_a_server_that_cannot_start_fails_only_its_own_requests(up, rack, backgr
     assert slow.result() and rack.starts == ["hangs", "good"]
 
 
+@pytest.mark.parametrize("cause", ["another model", "unload"])
+def test_a_start_that_hangs_is_given_up_once_nobody_waits_for_it(up, rack, cause):
+    never = FileGate(rack.directory / "never")
+    running = up(
+        ONE_CARD, 'swap_after = "50ms"\n', table("a", 14, f"hold={never.name}"), table("b", 14)
+    )
+    assert chat(running, "a", {"Snakeline-Timeout": "50ms"}).status_code == 504
+    never.reached()
+    if cause == "unload":
+        running.command("models", "unload", "a")
+        until(lambda: not model(running, "a")["copies"])
+    assert answer(running, "b") and rack.history() == ["start a", "start b"]
+    assert running.metric("model_loads_total", pool="b", result="loaded") == 1
+
+
+def test_pinned_models_leave_room_for_the_others_or_those_are_refused_at_once(up, rack):
+    pins = (table(name, 3, pin=True) for name in ("embed", "rerank"))
+    running = up(TWO_CARDS, *pins, table("large", 22), table("wide", 44))
+    assert answer(running, "embed")["cards"] == answer(running, "rerank")["cards"]
+    assert answer(running, "large")
+    refusal = chat(running, "wide")
+    assert refusal.status_code == 507 and "18GiB beside the pinned" in refusal.json()["error"]
+
+
 def test_a_server_that_dies_frees_its_room_and_starts_again_when_asked(up, rack):
     running = up(ONE_CARD, table("a", 20))
     assert chat(running, "a", exit=3).status_code == 502

@@ -180,7 +180,7 @@ def test_ollama_is_probed_and_read_without_a_slot_and_tenants_cannot_pull(proxy,
 
 @pytest.mark.parametrize(
     ("route", "asked"),
-    [("/readyz", []), ("/health", [MODELS, "/info"]), ("/ping", [MODELS, "/info"])],
+    [("/readyz", [MODELS]), ("/health", [MODELS, "/info"]), ("/ping", [MODELS, "/info"])],
 )
 def test_an_ordinary_worker_is_asked_no_more_than_is_needed(proxy, worker, route, asked):
     worker.health = {route: 200}

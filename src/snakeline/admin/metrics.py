@@ -18,6 +18,7 @@ from prometheus_client.registry import Collector
 from snakeline import __version__
 from snakeline.admin.view import View
 from snakeline.core.need import CALLS
+from snakeline.core.placement.placement import Placement
 from snakeline.core.reasons import Wait
 from snakeline.dispatch.demand import demand_on
 from snakeline.dispatch.dispatcher import Dispatcher
@@ -182,15 +183,26 @@ def _jobs_and_models(pool: Dispatcher) -> _Samples:
         for status in ("completed", "failed", "cancelled", "timed_out"):
             yield "ended_jobs", status, getattr(jobs, status)
         yield "job_retries", jobs.retried
-    if (placement := pool.scheduler.placement) is not None:
-        yield "model_requests", "hit", placement.counts.hits
-        yield "model_requests", "miss", placement.counts.misses
-        yield "model_loads", "loaded", placement.counts.loads
-        yield "model_loads", "failed", placement.counts.failed_loads
-        yield "model_unloads", placement.counts.unloads
-        yield "waiting_loads", len(placement.binder.wanted)
-        for worker, device in placement.inventory.of.items():
-            yield "worker_models", worker.name, device.count
+    if pool.model_manager is not None:
+        yield from _of_placement(pool, pool.model_manager.placement)
+
+
+def _of_placement(pool: Dispatcher, placement: Placement) -> Iterator[tuple[Any, ...]]:
+    own = placement.models.get(pool.catalog.own_model)
+    counts = own.servers.counts if own and own.servers else placement.counts
+    yield "model_requests", "hit", counts.hits
+    yield "model_requests", "miss", counts.misses
+    yield "model_loads", "loaded", counts.loads
+    yield "model_loads", "failed", counts.failed_loads
+    yield "model_unloads", counts.unloads
+    yield "waiting_loads", int(own.wanted is not None) if own else len(placement.binder.wanted)
+    for worker in pool.workers:
+        device = placement.inventory.of.get(worker)
+        yield (
+            "worker_models",
+            worker.name,
+            device.count if device else int(bool(own and worker in own.copies)),
+        )
 
 
 def _buckets(durations: Durations) -> list[Any]:

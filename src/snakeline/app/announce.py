@@ -5,6 +5,7 @@ from collections import Counter
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.inference.routes import GRPC_READINESS
 from snakeline.log import log
+from snakeline.proxy.routing import Destination
 from snakeline.settings.wording import counted
 from snakeline.workers.probe import TCP
 
@@ -29,6 +30,19 @@ def announce_pool(dispatcher: Dispatcher) -> None:
     for worker in workers:
         if not worker.ready and worker.trouble:
             log.warning("%s is not ready: %s", worker.name, worker.trouble)
+
+
+def warn_of_hidden_pools(public: list[Destination]) -> None:
+    """Only a model can choose among the pools of one route."""
+    firsts: dict[object, str] = {}
+    for pool in public:
+        name = pool.dispatcher.name
+        if (
+            not pool.has_models
+            and (first := firsts.setdefault((pool.host, pool.prefix), name)) != name
+        ):
+            words = "pools %s and %s share a route and list no models, so only the first is reached"
+            log.warning(words + "; give one another route or host", first, name)
 
 
 def _way_of(probe: str) -> str:

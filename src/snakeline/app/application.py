@@ -14,7 +14,7 @@ import uvloop
 
 from snakeline import __version__
 from snakeline.admin.server import AdminServer
-from snakeline.app.announce import announce_pool
+from snakeline.app.announce import announce_pool, warn_of_hidden_pools
 from snakeline.app.membership import announce_group, membership
 from snakeline.app.output import LogHandler, Output
 from snakeline.app.pools import Pools
@@ -289,6 +289,7 @@ class Application:
                 announce_pool(dispatcher)
         if self._shared.host is not None:
             self._shared.host.announce()
+        warn_of_hidden_pools(self._pools.public_destinations())
         log.info("%s on %s", state, self.listening_on)
 
     # Stopping

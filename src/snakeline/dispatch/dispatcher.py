@@ -32,14 +32,18 @@ from snakeline.dispatch.slots.store import SlotStore
 from snakeline.dispatch.slots.unstated import Unstated
 from snakeline.dispatch.slots.words import slots_source
 from snakeline.log import log
-from snakeline.settings.schema import ModelSettings, PoolSettings
+from snakeline.settings.schema import Identity, ModelSettings, PoolSettings
 
 MOST_MODELS_NAMED: Final = 10  # In the log, at one time.
 
 
 class Dispatcher(Driver):
     def __init__(
-        self, name: str, settings: PoolSettings, store: SlotStore | None = None, identity: str = ""
+        self,
+        name: str,
+        settings: PoolSettings,
+        store: SlotStore | None = None,
+        identity: Identity | None = None,
     ) -> None:
         rules = rules_of(settings) if settings.places_models else None
         super().__init__(name, FullScheduler(_policy(settings), rules, monotonic()))

@@ -5,7 +5,7 @@ While a name may yet turn up, its requests wait. Each change of the lists looks 
 """
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from math import inf
 from time import monotonic
 from typing import cast
@@ -24,6 +24,7 @@ from snakeline.tasks import BackgroundTasks
 LISTED = "listed:"
 OTHER_NAMES = "\nother"  # The workers that are passed unknown names hold this one.
 LONGEST_WAIT_FOR_A_LIST = 120.0
+_Kind = tuple[str, str]
 
 
 class Listings(Plugin):
@@ -37,7 +38,7 @@ class Listings(Plugin):
         self.is_expecting = True  # Whether a worker that may list other models is still starting.
         self._pool = pool
         self._has_unlisted = False
-        self._by_origin: dict[str, Listing] = {}  # It outlasts the workers that are scaled away.
+        self._by_kind: dict[_Kind, Listing] = {}  # It outlasts the workers that are scaled away.
         self._is_asking = False  # Whether any worker has said what it has, or that it has no list.
         self._expected: dict[LiveWorker, None] = {}
         self._unfitted: dict[LiveWorker, None] = {}  # Their resources may not match their lists.
@@ -80,27 +81,18 @@ class Listings(Plugin):
             return
         worker.listing, worker.was_asked_to_list, self._is_asking = listing, True, True
         self._expected.pop(worker, None)
+        self.set_timer(worker, inf)
         self._unfitted[worker] = None
         if listing is None and not (self.has_lists or self.is_expecting):
             return  # A pool without lists pays nothing for them, however large it is.
-        if listing is not None and worker.is_a_replica and not worker.leaving:
-            self._by_origin[worker.origin] = listing
+        if listing is not None and (kind := _kind_of(worker)) and not worker.leaving:
+            self._by_kind[kind] = listing
         self._update()
-
-    def set_is_starting(self, worker: LiveWorker, is_starting: bool) -> None:
-        """A worker that is known to be on its way is waited for, but only so long."""
-        is_patient = monotonic() < worker.joined + LONGEST_WAIT_FOR_A_LIST
-        if worker in self._expected and not (is_starting and is_patient):
-            del self._expected[worker]
-            self._update()
-        elif is_starting and is_patient and worker not in self._expected and self._pool.has(worker):
-            self._expected[worker] = None
-            self._update()
 
     def forget_absent(self) -> None:
         """After a reload, the origins that have no workers may be gone for good."""
         if staying := {worker.origin for worker in self._workers if not worker.leaving}:
-            self._by_origin = {o: each for o, each in self._by_origin.items() if o in staying}
+            self._by_kind = {k: each for k, each in self._by_kind.items() if k[0] in staying}
         self._update()
 
     async def read_again(self) -> None:
@@ -116,9 +108,15 @@ class Listings(Plugin):
     def on_add(self, worker: Worker, now: float) -> None:
         self._expected[cast(LiveWorker, worker)] = None
         self._is_outdated |= self.has_lists
+        self.set_timer(worker, now + LONGEST_WAIT_FOR_A_LIST)
+
+    def on_timer(self, key: Hashable, now: float) -> None:
+        self._expected.pop(cast(LiveWorker, key), None)
+        self._is_outdated |= self.has_lists
 
     def on_remove(self, worker: Worker, now: float) -> None:
         self._expected.pop(cast(LiveWorker, worker), None)
+        self.set_timer(worker, inf)
         self._unfitted.pop(cast(LiveWorker, worker), None)
         self._is_outdated |= self.has_lists
 
@@ -151,9 +149,9 @@ class Listings(Plugin):
     def _gather(self, now: float) -> None:
         former = self.has_lists, self.are_alike, self._has_unlisted
         staying = [each for each in self._workers if not each.blocks & (LEAVING | STANDBY)]
-        present = {each.origin for each in staying if each.listing is not None}
+        present = {_kind_of(each) for each in staying if each.listing is not None}
         lists = {each.listing: None for each in staying if each.listing is not None}
-        lists |= {each: None for origin, each in self._by_origin.items() if origin not in present}
+        lists |= {each: None for kind, each in self._by_kind.items() if kind not in present}
         self.ids = {id_: None for each in lists for id_ in each.ids}
         self.names = frozenset().union(*(each.names for each in lists))
         self.adapters = {name: None for each in lists for name in each.adapters}
@@ -169,10 +167,9 @@ class Listings(Plugin):
         self._unfitted.clear()
 
     def _list_of(self, worker: LiveWorker) -> Listing | None:
-        """A replica that has yet to say is taken to be like the others of its origin."""
-        return worker.listing or (
-            self._by_origin.get(worker.origin) if worker.is_a_replica else None
-        )
+        """A worker that has yet to say is taken to be like the others of its kind."""
+        kind = _kind_of(worker)
+        return worker.listing or (self._by_kind.get(kind) if kind else None)
 
     def _fit(self, worker: LiveWorker, now: float) -> None:
         listing = self._list_of(worker)
@@ -211,6 +208,11 @@ class Listings(Plugin):
         await asyncio.gather(*(each.reread_models() for each in self._workers if each.ready))
         self._reading.end_reading(monotonic() - began, monotonic())
         self._update()
+
+
+def _kind_of(worker: LiveWorker) -> _Kind | None:
+    """Workers of one kind should have the same models. One that is listed by address has none."""
+    return (worker.origin, "" if worker.is_a_replica else worker.place) if worker.origin else None
 
 
 def name_in(need: Need) -> str | None:

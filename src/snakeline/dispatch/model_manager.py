@@ -8,7 +8,7 @@ from typing import Any, Protocol, cast
 from snakeline.core.model import Model
 from snakeline.core.need import NO_SLOT, Need
 from snakeline.core.placement.names import ReadIndex
-from snakeline.core.placement.records import PlacedModel
+from snakeline.core.placement.records import LOADS, PlacedModel
 from snakeline.core.placement.reloads import Reload
 from snakeline.core.placement.rules import Rules
 from snakeline.core.reasons import Ending, Result
@@ -21,7 +21,7 @@ from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.overrides import Overrides, Value, as_set
 from snakeline.log import log
-from snakeline.settings.schema import PoolSettings
+from snakeline.settings.schema import Identity, PoolSettings
 from snakeline.tasks import BackgroundTasks
 
 MOST_ALIASES = 100_000
@@ -34,6 +34,8 @@ class Executor(Owner, Protocol):
 
     def survey_again(self, worker: LiveWorker) -> None:
         """The worker is given no load until it has said what it holds."""
+
+    def expect_new_files(self, name: str) -> None: ...
 
     def close(self) -> None: ...
 
@@ -65,7 +67,7 @@ class ModelManager:
     executor: Executor
 
     def __init__(
-        self, driver: Driver, catalog: Catalog, settings: PoolSettings, identity: str
+        self, driver: Driver, catalog: Catalog, settings: PoolSettings, identity: Identity | None
     ) -> None:
         """`driver` runs the placement. `identity` tells whose stored pins and aliases to use."""
         assert driver.scheduler.placement is not None
@@ -77,7 +79,7 @@ class ModelManager:
         self.pools: dict[str, Driver] = {}  # For swapped models, each of which has its own.
         self.replace_servers: Callable[[str], Awaitable[None]] | None = None  # Likewise.
         self.driver = driver
-        self.overrides = Overrides((identity, driver.name), settings)
+        self.overrides = Overrides(identity, driver.name, settings)
         self._tasks = BackgroundTasks()
         self.aliases.update(settings.alias)
         for name in _pins_of(settings):
@@ -99,7 +101,9 @@ class ModelManager:
         """What the operator has changed by hand stays, unless the file changes it too."""
         former, self.settings = self.settings, settings
         self.placement.configure(rules_of(settings), monotonic())
-        self.overrides.follow(settings)
+        for order, name in self.overrides.follow(settings):
+            if order is Order.ALIAS and former.alias.get(name) == settings.alias.get(name):
+                self._apply(order, name, settings.alias.get(name, False))  # A table came or went.
         self._tasks.spawn(self.overrides.save())
         self._follow(former, settings)
         self.driver.settle()
@@ -107,6 +111,7 @@ class ModelManager:
     def close(self) -> None:
         self.placement.is_closed = True
         self.executor.close()
+        self.overrides.close()
         self._tasks.cancel()
 
     async def read_names(self) -> None:
@@ -146,7 +151,8 @@ class ModelManager:
 
     async def reload(self, name: str) -> None:
         """Load its files afresh beside each copy, or raise ModelRefused and keep the copies."""
-        model = self.placement.models.get(name)
+        if (model := self.placement.models.get(name)) is not None:
+            self.executor.expect_new_files(name)
         if model is not None and model.serving and self.replace_servers is not None:
             await self.replace_servers(name)
         elif model is not None and model.serving:
@@ -165,7 +171,12 @@ class ModelManager:
             reloads.waiting.append(reload)
             try:
                 self.driver.settle()
-                await self.driver.until(lambda: reload.load, self.settings.queue_timeout)
+                await self.driver.until(lambda: reload.load, self.settings.swap_after)
+                if reload.load is None:  # It may lack only a load slot.
+                    await self.driver.until(
+                        lambda: reload.load or not any(w.used[LOADS] for w in self.driver.workers),
+                        self.settings.queue_timeout,
+                    )
             finally:
                 if reload.load is None:
                     reloads.waiting.remove(reload)

@@ -2,7 +2,7 @@
 
 from time import monotonic
 
-from snakeline.core.placement.cards import largest_copy
+from snakeline.core.placement.cards import largest_copy, room_beside_pins
 from snakeline.core.placement.placement import Placement
 from snakeline.core.reasons import Ending
 from snakeline.settings.units import show_duration, show_rounded_size, show_size
@@ -31,9 +31,11 @@ def explain(placement: Placement, ending: Ending, name: str, queue_timeout: floa
 def _excess(placement: Placement, name: str) -> str:
     model, rules = placement.models.get(name), placement.rules
     if model is not None and (servers := model.servers) is not None:
-        size, room = map(show_rounded_size, (model.size, largest_copy(servers)))
+        most = room_beside_pins(model)
+        size, room = map(show_rounded_size, (model.size, max(most, 0)))
+        limit = "beside the pinned models" if most < largest_copy(servers) else "(--device-memory)"
         each = f" on each of {servers.span} cards" * (servers.span > 1)
-        return f"{size}{each} (memory), but there is room for only {room} (--device-memory)"
+        return f"{size}{each} (memory), but there is room for only {room} {limit}"
     parts = placement.ensembles.parts_of(name)
     size = show_size(sum(map(rules.size_of, (name, *parts))))
     return (

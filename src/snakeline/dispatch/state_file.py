@@ -51,6 +51,22 @@ class StateFile:
         finally:
             os.close(lock)
 
+    def claim(self) -> int | None:
+        """A descriptor that keeps the file for this process, or None if another has it.
+
+        Raises OSError.
+        """
+        directory = _directory()
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        flags = os.O_RDWR | os.O_CREAT | os.O_NONBLOCK
+        lock = os.open(_own(directory) / f"{self.name}.lock", flags, 0o600)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(lock)
+            return None
+        return lock
+
     def add(self, news: Document, most: int) -> None:
         """Beyond `most` entries, the oldest go."""
 

@@ -13,11 +13,14 @@ _UNPREFIXED = re.compile(
 )
 # The model that these name need not be there yet.
 _MAKING = (b"/api/pull", b"/api/create", b"/models/load")
+_OF_OLLAMA = ("model", "Model")  # It ignores case, and clients in Go or C# may send the second.
 _OLLAMA_FIELDS = {
     b"/api/show": ("model", "name"),
     b"/api/delete": ("model", "name"),
     b"/api/push": ("model", "name"),
+    b"/api/pull": ("model", "name"),
     b"/api/copy": ("source",),
+    b"/api/create": ("from",),
 }
 
 
@@ -29,9 +32,14 @@ def makes_a_model(path: bytes) -> bool:
     return path in _MAKING
 
 
+def takes_an_alias(path: bytes) -> bool:
+    """Deleting or fetching an alias must not do so to the model behind it."""
+    return path not in (b"/api/delete", b"/api/pull")
+
+
 def fields_at(path: bytes) -> tuple[str, ...]:
     """The fields of a JSON body that may name its model. The first that is there counts."""
-    return _OLLAMA_FIELDS.get(path, ("model",))
+    return _OLLAMA_FIELDS.get(path, _OF_OLLAMA if path.startswith(b"/api/") else ("model",))
 
 
 def is_a_listing(method: bytes, path: bytes) -> bool:

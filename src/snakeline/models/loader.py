@@ -77,8 +77,9 @@ class RepositoryLoader:
             gone = {c.model.name: c.slots for c in unlisted if await self.has(c.model.name)}
             self._next_survey = monotonic() + SURVEY_INTERVAL
             if worker in placement.inventory.of:
-                if afresh:
-                    placement.add_names(each.name for each in index)
+                placement.add_names(listed)
+                if not placement.names.known <= listed:
+                    placement.look_up(monotonic())  # Some may have been deleted.
                 placement.surveyed(worker, found | gone, monotonic())
                 for name in gone:
                     placement.withdraw(name, monotonic())

@@ -39,6 +39,9 @@ class Mover(ABC):
     def abandon(self) -> None:
         return
 
+    def expect_new_files(self, name: str) -> None:
+        return  # Only sizes that are measured depend on them.
+
     def close(self) -> None:
         self._tasks.cancel()
 

@@ -1,6 +1,7 @@
 """Read the few fields that snakeline wants from a body of JSON, or from a form."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Collection, Iterator
 from itertools import chain
 from typing import NamedTuple
@@ -68,7 +69,7 @@ def read_json(
     body = request.body
     if body is None or not (marks and body.size):
         return NO_JSON
-    if next(iter(body)).lstrip()[:1] in (b"{", b""):
+    if next(iter(body)).removeprefix(BOM_UTF8).lstrip()[:1] in (b"{", b""):
         if body.size > largest:
             raise TooLarge
         text = body.read() if body.size <= STEP else (yield from joined(body, body.size))
@@ -80,6 +81,7 @@ def read_json(
         return NO_JSON
     if not (yield from holds_any(text, marks)):
         return NO_JSON
+    text = text.removeprefix(BOM_UTF8)
     try:
         document = text if len(text) <= STEP else (yield from outline.read(text))
         return Json(document, (yield from values.members(document, wanted)))

@@ -81,7 +81,7 @@ def glance(destination: Destination, request: Request, path: bytes, is_bypassed:
         facts.has_a_wanted_body = (
             is_routed or _wants_keys(destination, request) or destination.orders_by_cost
         )
-    elif is_routed and b"model=" in request.target and not destination.settings.places_models:
+    elif is_routed and not destination.settings.places_models and _names_a_model(request):
         facts.is_routed_by_name = facts.has_a_wanted_body = True
         facts.need = NO_SLOT
     return facts
@@ -135,11 +135,19 @@ def size_to_read(request: Request, content: Spool) -> Steps[int]:
 
 def _is_routed_by_name(destination: Destination, path: bytes) -> bool:
     catalog = destination.dispatcher.catalog
-    if catalog.loads_on_demand or catalog.own_model:
+    if (
+        catalog.loads_on_demand
+        or catalog.own_model
+        or catalog.listings.has_lists
+        or catalog.aliases
+    ):
         return True
-    if catalog.listings.has_lists or catalog.aliases:
-        return not model_routes.makes_a_model(path)
     return catalog.listings.is_expecting and model_routes.is_known(path)
+
+
+def _names_a_model(request: Request) -> bool:
+    """In its query or its headers."""
+    return b"model=" in request.target or naming.in_headers(request) != ""
 
 
 def _wants_keys(destination: Destination, request: Request) -> bool:
@@ -245,9 +253,11 @@ def _read_body(
         if request.websocket and catalog.loads_on_demand:
             facts.need = NO_SLOT
         # Where nothing goes by that name, the header is only a label for what requests cost.
-        if name := told if catalog.heeds(told) else facts.written or told:
-            facts.name = name
-            _resolve(facts, destination, name)
+        name = told if catalog.heeds(told) else facts.written or told
+        if name and (catalog.heeds(name) or not model_routes.makes_a_model(path)):
+            facts.name = facts.model = name
+            if model_routes.takes_an_alias(path):
+                _resolve(facts, destination, name)
 
 
 def _named_in_headers(facts: Facts, request: Request, must_be_valid: bool) -> str:

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from snakeline.core.need import ANY_SLOT
 from snakeline.core.reasons import Ending
 from snakeline.inference import open_inference
+from snakeline.inference.model_routes import makes_a_model
 from snakeline.inference.open_inference import Kind
 from snakeline.inference.routes import READINESS
 from snakeline.pacing import Steps, paced
@@ -58,7 +59,9 @@ class Choosing:
     def caller_sent_more(self) -> None: ...
 
     async def _choose(self) -> None:
-        reply, members = self._reply, self._junction.members
+        reply = self._reply
+        await self._know_the_root()
+        members = self._junction.members
         content = content_of(reply.request)
         steps = _name_in(reply.request, self._path, members)
         name = await paced(steps, content.size if content else 0)
@@ -73,40 +76,66 @@ class Choosing:
         else:
             reply.fail(chosen)
 
+    async def _know_the_root(self) -> None:
+        """Until the root's only pool has started, it may be an app, which admits no guest."""
+        if len(self._junction.owners) == 1:
+            pool = self._junction.owners[0].dispatcher
+            catalog, patience = pool.catalog, pool.settings.queue_timeout
+            await pool.until(lambda: pool.listings.has_lists or not catalog.goes_by_lists, patience)
+
     async def _pool_for(
         self, name: str, members: list[Destination]
     ) -> Destination | Problem | None:
         """None is for a probe that no one pool can answer."""
-        plain = [each for each in self._junction.owners if not each.is_a_model]
+        owners = self._junction.owners
+        plain = [each for each in owners if not each.is_a_model]
         if not name or (plain and self._path in plain[0].methods):
             return plain[0] if plain else self._without_a_name(members)
+        if makes_a_model(self._path) and not _holders(name, members):
+            makers = [each for each in members if each.is_ollama] or plain
+            return makers[0] if makers else problems.unknown_model(name, _all_names(members))
         if not _holders(name, members):
-            await asyncio.gather(*(_catch_up(each, name) for each in members))
+            # Another route's pool that is still starting holds up no request that the root takes.
+            awaited = owners if self._taker_of(name) else members
+            await asyncio.gather(*(_catch_up(each, name, each in awaited) for each in members))
         if holders := _holders(name, members):
             free = (each for each in holders if each.dispatcher.scheduler.index.has_room(ANY_SLOT))
             return next(free, holders[0])
-        # A pool that lists nothing may have it. So may the one whose route this is, as if alone.
-        takers = [each for each in plain if not each.has_models]
-        if len(self._junction.owners) == 1 and not takers:
-            takers = [each for each in plain if not each.dispatcher.listings.is_unknown(name)]
-        return takers[0] if takers else problems.unknown_model(name, _all_names(members))
+        return self._taker_of(name) or problems.unknown_model(name, _all_names(members))
+
+    def _taker_of(self, name: str) -> Destination | None:
+        """A pool that lists nothing may have it. So may the route's only pool, as if alone."""
+        owners = self._junction.owners
+        for each in owners:
+            passes_on = len(owners) == 1 and not each.dispatcher.listings.is_unknown(name)
+            if not each.is_a_model and (passes_on or not each.has_models):
+                return each
+        return None
 
     def _without_a_name(self, members: list[Destination]) -> Destination | Problem | None:
-        method = self._reply.request.method
+        method, running = (
+            self._reply.request.method,
+            [m for m in members if m.dispatcher.least_busy()],
+        )
         if method in (b"GET", b"HEAD") and self._path in _PROBES:
-            return None
+            is_for_ollama = self._path.startswith(b"/api/")
+            return next((each for each in running if is_for_ollama and each.is_ollama), None)
         if len(members) == 1:
             return members[0]
-        if method == b"OPTIONS":  # Any server that runs can say which origins may call.
-            for each in members:
-                if each.dispatcher.least_busy():
-                    return each
+        if method == b"OPTIONS" and running:  # Any server can say which origins may call.
+            return running[0]
         return problems.no_model_named(_all_names(members))
 
 
 def _name_in(request: Request, path: bytes, members: list[Destination]) -> Steps[str | Problem]:
-    if name := naming.in_headers(request):
-        return name
+    """A header that names nothing known may be only a label, as it is within one pool."""
+    told = naming.in_headers(request)
+    if isinstance(told, Problem) or (told and _holders(told, members)):
+        return told
+    return (yield from _name_as_written(request, path, members[0].body_limit)) or told
+
+
+def _name_as_written(request: Request, path: bytes, body_limit: int) -> Steps[str | Problem]:
     kind = open_inference.kind_of(request.method, path, request.messages is not None)
     if request.messages is None:
         if asked := open_inference.repository_call(request.method, path):
@@ -117,7 +146,7 @@ def _name_in(request: Request, path: bytes, members: list[Destination]) -> Steps
     if kind not in (Kind.INFER, Kind.ABOUT_MODEL) or (message := content_of(request)) is None:
         return ""
     try:
-        content, _ = grpc.payload(message, members[0].body_limit)
+        content, _ = grpc.payload(message, body_limit)
         return (yield from open_inference.read_request(content, True)).model
     except ValueError as error:
         return naming.unreadable(error)
@@ -142,7 +171,7 @@ def _lists(pool: Destination, name: str) -> bool:
     return name in dispatcher.catalog.models or dispatcher.listings.spelling_of(name) is not None
 
 
-async def _catch_up(pool: Destination, name: str) -> None:
+async def _catch_up(pool: Destination, name: str, is_awaited: bool) -> None:
     """The name may be new, or belong to a worker that is still starting."""
     dispatcher, listings = pool.dispatcher, pool.dispatcher.listings
     if dispatcher.model_manager is not None and not pool.is_a_model:
@@ -150,7 +179,8 @@ async def _catch_up(pool: Destination, name: str) -> None:
     elif dispatcher.catalog.goes_by_lists:
         await listings.read_again()
         await dispatcher.until(
-            lambda: not listings.is_expecting or _lists(pool, name), listings.patience()
+            lambda: not listings.is_expecting or _lists(pool, name),
+            listings.patience() * is_awaited,
         )
 
 
@@ -160,6 +190,8 @@ def _all_names(members: list[Destination]) -> list[str]:
 
 def _all_is_well(request: Request) -> tuple[Response, bytes]:
     response, body = Response(200, b"OK"), b'{"status": "ok"}\n'
+    if request.path.endswith(b"/api/version"):  # This is what an unreleased Ollama says.
+        body = b'{"version": "0.0.0"}\n'
     response.headers, response.length = [(b"Content-Type", b"application/json")], b"%d" % len(body)
     response.has_body = request.method != b"HEAD"
     return response, body * response.has_body

@@ -26,7 +26,7 @@ def is_needed(pool: Destination, path: bytes) -> bool:
     """Whether a pool that is alone on its route has no worker that could answer for all."""
     dispatcher, listings = pool.dispatcher, pool.dispatcher.listings
     if pool.is_a_model or dispatcher.catalog.loads_on_demand:
-        return pool.is_a_model or path == OPENAI_LISTING
+        return pool.is_a_model or path == OPENAI_LISTING or _name_at(path) in names_of(pool)
     if not listings.has_lists:
         return False
     differs = not listings.are_alike or (path == OLLAMA_LOADED and len(dispatcher.workers) > 1)
@@ -63,7 +63,7 @@ async def answer(request: Request, path: bytes, pools: list[Destination]) -> Ans
     for name in names:
         entries.setdefault(name, _for_openai(name))
     if path != route:
-        name = unquote(path[len(route) + 1 :].decode(errors="replace"))
+        name = _name_at(path)
         found = entries.get(name) or entries.get(f"{name}:latest")
         return _as_json(found, headers) if found else problems.unknown_model(name, entries)
     # Anthropic's client reads the three fields about pages, and llama.cpp adds Ollama's list.
@@ -72,6 +72,10 @@ async def answer(request: Request, path: bytes, pools: list[Destination]) -> Ans
     if for_ollama:
         listing["models"] = list(for_ollama.values())
     return _as_json(listing, headers)
+
+
+def _name_at(path: bytes) -> str:
+    return unquote(path[len(OPENAI_LISTING) + 1 :].decode(errors="replace"))
 
 
 async def _ask(request: Request, route: bytes, pools: list[Destination]) -> list[WorkerCall]:

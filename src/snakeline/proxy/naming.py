@@ -50,8 +50,9 @@ def in_query(request: Request) -> str:
 def in_json(body: Json, path: bytes) -> tuple[str, str]:
     """The name, and its field."""
     for field in fields_at(path):
-        if values.sign_of(written := body.fields.get(field, b"")) == b'"':
-            return values.start_of_string(written), field
+        written = body.fields.get(field, b"")
+        if values.sign_of(written) == b'"' and (name := values.start_of_string(written)):
+            return name, field
     return "", ""
 
 

@@ -95,6 +95,10 @@ class Destination:
         may_list = catalog.goes_by_lists and (catalog.listings.has_lists or not self.settings.serve)
         return may_list or catalog.loads_on_demand or self.is_a_model
 
+    @property
+    def is_ollama(self) -> bool:
+        return "Ollama" in (self.dispatcher.catalog.llm_server or "")
+
     def cancels(self, worker: LiveWorker | None) -> bool:
         """Whether hanging up on the worker stops its work."""
         mode = self.settings.on_disconnect
@@ -139,35 +143,44 @@ class Junction:
         guests = [each for each in self.guests if each.has_models] if is_open else []
         return [*self.owners, *guests]
 
+    def takes(self, path: bytes) -> bool:
+        """Whether a guest may be meant. Ollama's command asks for / before each of its calls."""
+        if path.startswith(API_PREFIXES):
+            return len(self.members) > len(self.owners)
+        return path == b"/" and not self.owners and any(each.is_ollama for each in self.members)
+
 
 class Router:
     def __init__(self, destinations: Iterable[Destination]) -> None:
         # A pool that names the host comes first, then the longest route.
         self._in_order = sorted(destinations, key=lambda d: (d.host is None, -len(d.prefix)))
         self._by_host = any(destination.host for destination in self._in_order)
-        self._junctions: dict[Destination, Junction] = {}
-        self._roots: dict[bytes | None, Junction] = {}  # For hosts whose root no pool takes.
+        self._junctions: dict[Destination, Junction] = {}  # By the first of their owners.
+        self._at_the_root: dict[bytes | None, Junction] = {}  # By host, for the routes of LLM APIs.
         by_route: dict[tuple[bytes | None, bytes], list[Destination]] = {}
         for destination in self._in_order:
             by_route.setdefault((destination.host, destination.prefix), []).append(destination)
         for (host, prefix), owners in by_route.items():
-            guests = [each for each in self._in_order if each.host == host and each.prefix]
-            if prefix and (host, b"") not in by_route:
-                self._roots[host] = Junction([], guests)
-            is_shared = len(owners) > 1 or (not prefix and len(guests) > 0)
-            if is_shared or (not prefix and owners[0].is_a_model):
-                self._junctions[owners[0]] = Junction(owners, [] if prefix else guests)
+            if len(owners) > 1 or (owners[0].is_a_model and not prefix):
+                self._junctions[owners[0]] = Junction(owners, [])
+            if guests := [each for each in self._in_order if each.host == host and each.prefix]:
+                self._at_the_root[host] = Junction(by_route.get((host, b""), []), guests)
 
     def find(self, host: bytes, path: bytes) -> Destination | Junction | None:
         if self._by_host:
             host = host.lower().partition(b":")[0].rstrip(b".")
+        found = self._first_to_take(host, path)
+        if self._at_the_root and (found is None or not found.prefix):
+            hosts = [host, None] if found is None else [found.host]
+            for root in [self._at_the_root[each] for each in hosts if each in self._at_the_root]:
+                if root.takes(path):
+                    return root
+        return self._junctions.get(found, found) if self._junctions and found else found
+
+    def _first_to_take(self, host: bytes, path: bytes) -> Destination | None:
         for destination in self._in_order:
             if destination.host is None or destination.host == host:
                 prefix = destination.prefix
                 if not prefix or path == prefix or path.startswith(prefix + b"/"):
-                    junction = self._junctions.get(destination) if self._junctions else None
-                    is_alone = junction is None or junction.members == [destination]
-                    is_plain = is_alone and (bool(prefix) or not destination.is_a_model)
-                    return destination if is_plain else junction
-        root = self._roots.get(host) or self._roots.get(None)
-        return root if root and path.startswith(API_PREFIXES) and root.members else None
+                    return destination
+        return None

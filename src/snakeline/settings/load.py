@@ -18,10 +18,12 @@ from snakeline.settings.gpus import within_allocation
 from snakeline.settings.schema import (
     DEFAULT_POOL,
     FLAGS,
+    Identity,
     ModelSettings,
     PoolSettings,
     ServerSettings,
     Settings,
+    SwapSettings,
 )
 from snakeline.settings.secrets import (
     OTLP_HEADERS,
@@ -30,7 +32,7 @@ from snakeline.settings.secrets import (
     variables_named_in,
 )
 
-Model = TypeVar("Model", ServerSettings, PoolSettings, ModelSettings)
+Model = TypeVar("Model", ServerSettings, PoolSettings, ModelSettings, SwapSettings)
 
 # Variables that other commands read, or that snakeline itself gives to workers.
 _OTHER_VARIABLES = ("SNAKELINE_ADMIN_URL", "SNAKELINE_WORKER_")
@@ -106,7 +108,7 @@ def from_file(path: Path, flags: Mapping[str, object], environ: Mapping[str, str
         given = inherited | model_tables.own_keys(name, own)
         pools[model_tables.pool_name_for(name, pools)] = _build(ModelSettings, given, environ)
         written.append(own)
-    top = _build(PoolSettings, shared, environ)
+    top = _build(SwapSettings, shared, environ)
     try:
         swapping = model_tables.for_all_models(top, pools)
         return _checked(server, pools, written, environ, str(path.absolute()), swapping)
@@ -130,8 +132,8 @@ def _of_one_pool(given: dict[str, Given], environ: Mapping[str, str]) -> Setting
     given["route"] = Given("/", "route")
     server, pool = _build(ServerSettings, given, environ), _build(PoolSettings, given, environ)
     listed = sorted(each.address.name for each in pool.proxy or ())
-    identity = repr(listed or [pool.serve, pool.run, os.path.realpath(pool.directory or ".")])
-    return _checked(server, {DEFAULT_POOL: pool}, [given], environ, identity, PoolSettings())
+    source = repr(listed or [pool.serve, pool.run, os.path.realpath(pool.directory or ".")])
+    return _checked(server, {DEFAULT_POOL: pool}, [given], environ, source, SwapSettings())
 
 
 def _checked(
@@ -139,8 +141,8 @@ def _checked(
     pools: dict[str, PoolSettings],
     written: list[dict[str, Given]],
     environ: Mapping[str, str],
-    identity: str,
-    swapping: PoolSettings,
+    source: str,
+    swapping: SwapSettings,
 ) -> Settings:
     """`written` has every source, since a secret that another source overrides is still one."""
     sources = [*written, _overrides({}, environ)]
@@ -148,6 +150,7 @@ def _checked(
         given[key].value for given in sources for key in SECRET_KEYS if key in given
     )
     named |= variables_holding(_secrets_of(server, pools), environ)
+    identity = Identity(source, server.listen.name)
     secret_variables = frozenset(named | OTLP_HEADERS if server.otlp else named)
     settings = Settings(
         server, within_allocation(pools, environ), identity, swapping, secret_variables

@@ -6,7 +6,7 @@ from itertools import count
 
 from snakeline.settings.errors import SetupError, suggestion
 from snakeline.settings.given import Given
-from snakeline.settings.schema import ModelSettings, PoolSettings
+from snakeline.settings.schema import ModelSettings, PoolSettings, SwapSettings
 from snakeline.settings.values import is_model_name
 
 _FOR_ALL = ("loads_per_worker", "load_timeout", "swap_after", "drop_copy_after")
@@ -48,7 +48,7 @@ def own_keys(name: str, own: dict[str, Given]) -> dict[str, Given]:
     return {"route": Given("/", "route")} | own | {"name": Given(name, "the model's name")}
 
 
-def for_all_models(top: PoolSettings, pools: Mapping[str, PoolSettings]) -> PoolSettings:
+def for_all_models(top: SwapSettings, pools: Mapping[str, PoolSettings]) -> SwapSettings:
     """The top of the file, with the pins and aliases of every model's table."""
     models = {each.name: each for each in pools.values() if isinstance(each, ModelSettings)}
     aliases = {alias: name for alias, name in top.alias.items() if name in models}
@@ -56,13 +56,16 @@ def for_all_models(top: PoolSettings, pools: Mapping[str, PoolSettings]) -> Pool
         for alias, name in model.alias.items():
             if aliases.setdefault(alias, name) != name:
                 raise SetupError(f"alias {alias!r} is given to two models; keep one")
+    for alias in aliases.keys() & models.keys():
+        if aliases[alias] != alias:
+            raise SetupError(f"alias {alias!r} is also a model's own name; change one")
 
     def swapped(names: Iterable[str]) -> tuple[str, ...]:
         found = (aliases.get(name, name) for name in names)
         return tuple(name for name in found if name in models and models[name].is_swapped)
 
     # A name at the top of the file may be meant for a pool's models.
-    tables = [*models.values(), *[top] * (len(models) == len(pools))]
+    tables: list[PoolSettings] = [*models.values(), *[top] * (len(models) == len(pools))]
     for name in (n for each in tables for n in (*each.pin, *each.preload, *each.alias.values())):
         if aliases.get(name, name) not in models:
             cure = suggestion(name, models, f"add [models.{name}]")
@@ -70,4 +73,6 @@ def for_all_models(top: PoolSettings, pools: Mapping[str, PoolSettings]) -> Pool
     tables = [top, *models.values()]
     pins = swapped(name for each in tables for name in each.pin)
     preloads = swapped(name for each in tables for name in each.preload)
-    return top.model_copy(update={"alias": aliases, "pin": pins, "preload": preloads})
+    return top.model_copy(
+        update={"alias": aliases, "pin": pins, "preload": preloads, "names": tuple(models)}
+    )

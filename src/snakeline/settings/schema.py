@@ -6,7 +6,7 @@ to one pool, and are keys in its table only. Defaults are written as a user woul
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, NamedTuple, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.fields import FieldInfo
@@ -300,14 +300,26 @@ class ModelSettings(PoolSettings):
         return most if self.is_swapped else fewest, most
 
 
+class SwapSettings(PoolSettings):
+    """The top of a file, whose keys about models are for all of [models] together."""
+
+    names: tuple[str, ...] = ()
+
+
+class Identity(NamedTuple):
+    """What tells a set-up from others of the same user, from one run to the next."""
+
+    source: str
+    listen: str
+    """It tells apart those of one source that run at the same time."""
+
+
 @dataclass(frozen=True, slots=True)
 class Settings:
     server: ServerSettings
     pools: dict[str, PoolSettings]
-    identity: str
-    """What tells this set-up from others of the same user, from one run to the next."""
-    swapping: PoolSettings
-    """Its keys about models are for all of [models] together."""
+    identity: Identity
+    swapping: SwapSettings
     secret_variables: frozenset[str] = frozenset()
     """Those that hold snakeline's secrets, besides the settings' own variables."""
 

@@ -18,6 +18,7 @@ from snakeline.swap.meters import Gpu, MainMemory, Meter, gpus_present
 
 # On a GPU there is one, since a server that sizes its cache is misled by another's start.
 STARTS_IN_MAIN_MEMORY = 4
+ABOUT_ONE_CARD = 1.1
 
 
 class Card:
@@ -56,9 +57,12 @@ class Cards:
         self.refit()
         span = model.gpus_per_worker
         if model.memory and "gpus_per_worker" not in model.model_fields_set:
-            rooms = sorted((card.device.capacity for card in cards), reverse=True)
+            rooms = sorted(
+                (self.given_room or each.meter.total() or 0 for each in cards), reverse=True
+            )
             spans = (n for n, room in enumerate(rooms, 1) if ceil(model.memory / n) <= room)
-            span = next(spans, len(cards))
+            # A size that is about one card's means one card, and is refused if it is too much.
+            span = 1 if model.memory <= rooms[0] * ABOUT_ONE_CARD else next(spans, len(cards))
         return cards, span
 
     def refit(self) -> None:

@@ -88,7 +88,7 @@ class Host:
         if not settings.is_swapped:
             return
         model = self._placement.model(settings.name)
-        model.control, model.servers = pool.scheduler, Servers()
+        model.control, model.servers = pool.scheduler, Servers(self._placement.models.values())
         self.manager.pools[settings.name] = self._drivers[pool.scheduler] = pool
         self._placement.add_names([settings.name])
         pool.model_manager, pool.handlers[Settle] = self.manager, self._settle
@@ -116,12 +116,12 @@ class Host:
         """
         model = self._placement.models[settings.name]
         self.describe(settings)
-        self._sizes.forget(model)
         try:
             if model.serving:
                 await self.manager.load_beside(model, worker)
         except ModelRefused as refusal:
-            if must or not isinstance(refusal, NoRoomForBoth):
+            lacked_room = isinstance(refusal, NoRoomForBoth) or worker.loader.ran_out_of_memory
+            if must or not lacked_room:
                 raise SetupError(str(refusal)) from refusal
 
     def remove(self, pool: Dispatcher) -> None:

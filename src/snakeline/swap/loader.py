@@ -28,7 +28,8 @@ class ServerLoader(Mover):
         super().__init__(manager)
         self._cards = cards
         self._sizes = sizes
-        self._given_more_room: set[PlacedModel] = set()
+        # The models that are being tried with more room, and their share and size before.
+        self._given_more_room: dict[PlacedModel, tuple[float, int]] = {}
 
     # These have a meaning only where workers hold a repository.
 
@@ -43,6 +44,9 @@ class ServerLoader(Mover):
 
     async def has_lost(self, worker: LiveWorker, name: str) -> bool:
         return False
+
+    def expect_new_files(self, name: str) -> None:
+        self._sizes.forget(self._placement.models[name])
 
     def note_end(self, server: Server) -> None:
         """A process has gone. If a load is moving it, that load accounts for it."""
@@ -120,14 +124,17 @@ class ServerLoader(Mover):
         if not is_up:
             await server.stop()
         if not (is_up or server.worker.leaving):
-            watching = self._tasks.spawn(self._hold_to_its_room(copy))
+            load.woken = 0
+            watches = [self._hold_to_its_room(copy), self._give_up_if_unwanted(load, copy)]
+            watching = [self._tasks.spawn(each) for each in watches]
             is_up = await server.start([self._cards.of[device] for device in copy.devices])
-            watching.cancel()
+            for task in watching:
+                task.cancel()
         await server.find_processes()
         if not (is_up and server.is_alive):
             self._fail(load, copy)
             return
-        self._given_more_room.discard(model)
+        self._given_more_room.pop(model, None)
         if server.sleep_routes is not None:
             self._sizes.note_sleeps(model, server.usage.read() or copy.size)
         self._placement.loaded(load, UNLIMITED, monotonic())
@@ -151,6 +158,20 @@ class ServerLoader(Mover):
                 self._tasks.spawn(server.stop())
                 return
 
+    async def _give_up_if_unwanted(self, load: Load, copy: Copy) -> None:
+        """A start may hang. Once nobody waits for it, it is not let stand in anyone's way."""
+        server, model = server_of(copy), copy.model
+
+        def is_unwanted() -> bool:
+            is_in_the_way = any(card.reserved_for not in (None, model) for card in copy.devices)
+            is_to_go = copy.surplus or server.worker.is_drained
+            return not model.waiting and (is_to_go or (is_in_the_way and not model.copies_kept))
+
+        if load.reason is not Reason.RELOAD:
+            await self._manager.driver.until(is_unwanted)
+            log.info("nobody waits for %s, so its start is given up", server.worker.name)
+            self._tasks.spawn(server.stop())
+
     async def _measure_after_first_answer(self, copy: Copy) -> None:
         await server_of(copy).pool.until(lambda: _has_worked(copy) or copy.state is not READY)
         self.measure(copy)
@@ -160,18 +181,18 @@ class ServerLoader(Mover):
         server, model, servers, now = server_of(copy), copy.model, copy.model.servers, monotonic()
         assert servers is not None
         if server.worker.leaving or not (server.end or server.want_of_memory):
-            self._placement.load_failed(load, None, now)  # It was told to stop.
+            self._placement.retry_load(load, "its start was given up", now)
             return
         share, servers.share = servers.share, 1.0
         has_more = size_to_try(servers, self._placement.evictor, now) > copy.size
         is_first = model not in self._given_more_room and load.reason is not Reason.RELOAD
         if server.ran_out_of_memory and has_more and is_first:
-            self._given_more_room.add(model)
+            self._given_more_room[model] = share, model.size
             log.warning("%s: it ran out of memory, and gets more", title(load, "could not load"))
             self._placement.retry_load(load, "it ran out of memory, and was given more", now)
             return
-        self._given_more_room.discard(model)
-        servers.share, words = share, _last_words(server)
+        servers.share, model.size = self._given_more_room.pop(model, (share, model.size))
+        words = _last_words(server)
         log.warning("%s: %s", title(load, "could not load"), words)
         self._placement.load_failed(load, words, now)
 

@@ -23,6 +23,9 @@ class Meter(ABC):
     """Each reading is None if it cannot be had."""
 
     @abstractmethod
+    def total(self) -> int | None: ...
+
+    @abstractmethod
     def free(self) -> int | None: ...
 
     @abstractmethod
@@ -30,6 +33,9 @@ class Meter(ABC):
 
 
 class MainMemory(Meter):
+    def total(self) -> int:
+        return int(psutil.virtual_memory().total)
+
     def free(self) -> int:
         available: int = psutil.virtual_memory().available
         for name in _LIMIT_FILES:
@@ -65,6 +71,10 @@ class Gpu(Meter):
                 f"the driver has no GPU {name} ({error}); "
                 "give its number or whole UUID, as nvidia-smi -L shows them"
             ) from None
+
+    def total(self) -> int | None:
+        memory = self._ask("nvmlDeviceGetMemoryInfo")
+        return None if memory is None else int(memory.total)
 
     def free(self) -> int | None:
         memory = self._ask("nvmlDeviceGetMemoryInfo")

@@ -5,7 +5,7 @@ from math import ceil
 
 from snakeline.core.placement.cards import largest_copy
 from snakeline.core.placement.placement import Placement
-from snakeline.core.placement.records import Copy, PlacedModel
+from snakeline.core.placement.records import READY, Copy, PlacedModel
 from snakeline.dispatch.state_file import StateFile, hashed
 from snakeline.log import log
 from snakeline.settings.schema import ModelSettings
@@ -27,6 +27,7 @@ class Sizes:
         self._stored = _FILE.read()
         self._keys: dict[PlacedModel, str] = {}
         self._stated: dict[PlacedModel, int] = {}
+        self._outdated: dict[PlacedModel, set[Copy]] = {}  # These say nothing of its next copy.
         self._warned: set[PlacedModel] = set()
         self._writing = BackgroundTasks()
 
@@ -39,6 +40,11 @@ class Sizes:
         stated = ceil((settings.memory or 0) / servers.span)
         if (self._keys.get(model), self._stated.get(model)) == (key, stated):
             return
+        if self._keys.get(model) != key:
+            self._outdated[model] = set(model.copies.values())
+        elif stated:
+            for copy in [each for each in model.copies.values() if each.state is READY]:
+                self._placement.resize(copy, stated)
         self._keys[model], self._stated[model], servers.size_asleep = key, stated, None
         size = stated or self._stored.get(key)
         if type(size) is int and size > 0 and (stated or size <= largest_copy(servers)):
@@ -50,12 +56,16 @@ class Sizes:
     def forget(self, model: PlacedModel) -> None:
         """Its files may have changed, so its next copy is measured afresh."""
         self._stored.pop(self._keys[model], None)
+        self._outdated[model] = set(model.copies.values())
 
     def note_running(self, copy: Copy, used: int, has_worked: bool) -> None:
         """A server may load more at its first request, so until then its room only grows."""
         model, servers, used = copy.model, copy.model.servers, max(used, 1)
         assert servers is not None
         stated = self._stated[model]
+        if copy in self._outdated[model]:
+            self._placement.resize(copy, copy.size if stated else max(copy.size, used))
+            return
         if stated and used > stated * WORTH_A_WARNING and model not in self._warned:
             self._warned.add(model)
             words = "model %r uses %s, but its memory says %s; raise that, or leave it out"

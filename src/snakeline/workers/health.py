@@ -8,6 +8,7 @@ from snakeline.core.blocks import SILENT
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference.open_inference import SERVICE
+from snakeline.inference.routes import LLM_READINESS
 from snakeline.models.repository import Repository
 from snakeline.pauses import PAUSES
 from snakeline.settings.schema import TIMEOUTS_TO_GIVE_UP, PoolSettings
@@ -80,9 +81,6 @@ class HealthWatch:
             if worker.rest:  # It is being stopped, or put to sleep.
                 await asyncio.sleep(QUICKEST_RECHECK)
                 continue
-            if not worker.was_asked_to_list and outcome is not Outcome.READY:
-                is_on_its_way = outcome is Outcome.NOT_READY or worker.pid is not None
-                self._dispatcher.listings.set_is_starting(worker, is_on_its_way)
 
             # Many servers cannot answer a probe while their model runs.
             busy = was_busy or self._is_busy() or (worker.ready and worker.offer_seq != offer_seq)
@@ -139,7 +137,10 @@ class HealthWatch:
         elif self._listing is None:
             self._listing = ModelListing(Repository(worker))
         has_no_list = settings.serve or settings.places_models or settings.health == TCP
-        self._may_list = not has_no_list and bool(worker.may_be_llm_server or worker.llm_server)
+        # Recognition has asked some workers already, and Triton's protocol has its own index.
+        has_refused = worker.health in LLM_READINESS and not worker.may_be_llm_server
+        has_no_list = has_no_list or worker.health.startswith(("/v2/", SERVICE))
+        self._may_list = not has_no_list and (worker.llm_server is not None or not has_refused)
         await self._read_models(afresh=not worker.ready)
         if not worker.went_down.is_set():  # A request may have failed since the probe.
             self._dispatcher.mark_ready(worker)

@@ -220,6 +220,8 @@ class StartedFleet(Fleet):
         env[INDEX_VARIABLE] = str(index)
         if worker.address.port:
             env["PORT"] = str(worker.address.port)
+            for name in self.settings.env if self.settings.is_swapped else ():
+                env[name] = env[name].replace("{port}", str(worker.address.port))
         if worker.gpus or (self.settings.is_swapped and "gpus" in self.settings.model_fields_set):
             env[VISIBLE_DEVICES] = ",".join(worker.gpus)
         if worker.gpus and self.settings.is_swapped:  # Its number must mean the card that is read.

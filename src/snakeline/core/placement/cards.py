@@ -26,6 +26,12 @@ def largest_copy(servers: Servers) -> float:
     return sorted(card.capacity for card in servers.cards)[-servers.span]
 
 
+def room_beside_pins(model: PlacedModel) -> float:
+    """The room on each of its cards that a copy could have once all others went that may."""
+    assert model.servers is not None
+    return sorted(_unpinned(card, model) for card in model.servers.cards)[-model.servers.span]
+
+
 def size_to_try(servers: Servers, evictor: Evictor, now: float) -> int:
     """The room to book on each card while the size is unknown. Pinned models keep theirs."""
     whole = largest_copy(servers)
@@ -73,7 +79,7 @@ def site_for(
     assert servers is not None
     held = sleeper.size if sleeper else 0
     plans: dict[Device, Plan] = {}
-    for card in sleeper.devices if sleeper else servers.cards:
+    for card in sleeper.devices if sleeper else _cards_for(model, servers):
         if _is_open_to(card, model, force):
             plan = evictor.plan(card, model, now, force, held)
             if plan is None and force and evictor.could_hold(card, model.size, now):
@@ -110,6 +116,31 @@ def sleepers_among(site: Site, size: int) -> dict[Copy, int]:
             sleepers[victim] = kept = min(kept, victim.size)
             left |= {card: left[card] - kept for card in shared}
     return sleepers
+
+
+def _unpinned(card: Device, model: PlacedModel) -> float:
+    others = [each for each in card.copies.values() if each.model is not model]
+    staying = (c for c in others if c in c.model.serving or c in c.model.coming)
+    return card.capacity - sum(each.size for each in staying if each.model.is_kept)
+
+
+def _cards_for(model: PlacedModel, servers: Servers) -> list[Device]:
+    """A pinned copy stays for good, so if it can, it goes where it shuts no other model out."""
+    if not model.copies_kept or servers.span > 1:
+        return servers.cards
+    able = [card for card in servers.cards if _unpinned(card, model) >= model.size]
+    others = [each for each in servers.neighbours if each is not model and not each.is_kept]
+    harmless = [c for c in able if not any(_is_shut_out(each, c, model.size) for each in others)]
+    return harmless or servers.cards
+
+
+def _is_shut_out(model: PlacedModel, card: Device, taken: int) -> bool:
+    """Whether it would lose its last site. One of unknown size may need the most that there is."""
+    if (servers := model.servers) is None or not servers.cards:
+        return False
+    size = room_beside_pins(model) if servers.share else model.size
+    rooms = sorted(_unpinned(each, model) - taken * (each is card) for each in servers.cards)
+    return rooms[-servers.span] < size <= room_beside_pins(model)
 
 
 def _sleepers_of(model: PlacedModel) -> list[Copy]:

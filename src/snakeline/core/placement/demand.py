@@ -31,9 +31,9 @@ class Demand(Plugin):
             placement.dirty_models[model] = None
             if name not in names.unconfirmed and (ending := placement.refusal_for(name, now)):
                 return ending
-            placement.counts.misses += 1
+            placement.count(model, "misses")
         else:
-            placement.counts.hits += 1
+            placement.count(model, "hits")
         placement.note_use(model, now)
         return None
 

@@ -22,6 +22,7 @@ from snakeline.core.placement.records import (
     LOADS,
     READY,
     Copy,
+    Counts,
     Device,
     Load,
     PlacedModel,
@@ -36,15 +37,6 @@ from snakeline.core.reasons import UNSENT, Ending, Result
 from snakeline.core.state import Lease, Ticket, Worker
 
 WORKER_LOST = "its worker was lost"
-
-
-@dataclass(slots=True)
-class Counts:
-    hits: int = 0
-    misses: int = 0
-    loads: int = 0
-    failed_loads: int = 0
-    unloads: int = 0
 
 
 @dataclass(slots=True)
@@ -80,6 +72,11 @@ class Placement(Plugin):
         if (model := self.models.get(name)) is None:
             model = self.models[name] = self._new_model(name)
         return model
+
+    def count(self, model: PlacedModel, what: str) -> None:
+        """A swapped model has a pool of its own, and so its own counts too."""
+        for counts in (self.counts, model.servers.counts) if model.servers else (self.counts,):
+            setattr(counts, what, getattr(counts, what) + 1)
 
     def _new_model(self, name: str) -> PlacedModel:
         return PlacedModel(name, self.rules.size_of(name), self.control)
@@ -162,10 +159,10 @@ class Placement(Plugin):
         """The load's victims are gone, or are `asleep` at those sizes. That may be its end."""
         if load.ending is not None:
             return
-        self.counts.unloads += len(load.victims)
         while load.victims:
             self.inventory.remove(victim := load.victims.pop(), now)
             self.note_room(victim.devices)
+            self.count(victim.model, "unloads")
             if victim in asleep:
                 sleeper = Copy(victim.model, victim.devices, victim.worker, ASLEEP, now)
                 sleeper.size, sleeper.surplus = asleep[victim], victim.surplus
@@ -181,7 +178,7 @@ class Placement(Plugin):
         assert copy is not None and not load.victims
         self._end_reload(load)
         self.note_loaded(copy.model, now - load.started)
-        self.counts.loads += 1
+        self.count(copy.model, "loads")
         copy.slots = slots
         self._end(load, now)
         self.inventory.set_state(copy, READY, now)
@@ -285,7 +282,9 @@ class Placement(Plugin):
     def pin(self, name: str, pinned: bool) -> None:
         model = self.model(name)
         model.pinned = pinned
-        self.dirty_models[model] = None
+        self.dirty_models.update(
+            dict.fromkeys(model.servers.neighbours if model.servers else [model])
+        )
         self._note_evictable(model)
 
     def unload(self, name: str, now: float, with_parts: bool = False) -> bool:
@@ -403,7 +402,7 @@ class Placement(Plugin):
                 self.inventory.remove(copy, now)
                 self.note_room(copy.devices)
             if words is not None and not is_excused and load.reason is not Reason.RELOAD:
-                self.counts.failed_loads += 1
+                self.count(copy.model, "failed_loads")
                 copy.model.failure = words
                 copy.model.failed_on += (load.device.worker.name,)
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Collection
+from dataclasses import dataclass
 from enum import StrEnum
 from math import inf
 from typing import NamedTuple
@@ -45,10 +47,21 @@ class Reason(StrEnum):
     """The move only unloads."""
 
 
+@dataclass(slots=True)
+class Counts:
+    hits: int = 0
+    misses: int = 0
+    loads: int = 0
+    failed_loads: int = 0
+    unloads: int = 0
+
+
 class Servers:
     """What placement knows of a model whose every copy is a whole server."""
 
-    def __init__(self) -> None:
+    def __init__(self, neighbours: Collection[PlacedModel]) -> None:
+        self.neighbours = neighbours  # All the models that take turns, with this one.
+        self.counts = Counts()
         self.workers: list[Worker] = []  # Each can run one copy.
         self.cards: list[Device] = []  # Those that it may use.
         self.span = 1  # How many of them a copy takes.

@@ -54,7 +54,7 @@ class Wishes:
         evictor = self._evictor
         if model.name not in self._names.known and not model.coming:
             return Ending.UNKNOWN_MODEL
-        room = cards.largest_copy(model.servers) if model.servers else evictor.rules.memory
+        room = cards.room_beside_pins(model) if model.servers else evictor.rules.memory
         if evictor.size_with_parts(model) > room:
             return Ending.MODEL_TOO_LARGE
         # While a load hangs, each further try would take the room of one more worker.

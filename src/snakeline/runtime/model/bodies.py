@@ -26,13 +26,20 @@ _Fields = list[tuple[str, str | File]]
 def arguments_in(exchange: Exchange, parameters: Parameters, is_owner: bool) -> dict[str, Any]:
     """Raises InvalidInput."""
     if b"snakeline-model" not in exchange.request.headers or parameters.with_model is parameters:
-        return _arguments_in(exchange, parameters, is_owner)
-    arguments = _arguments_in(exchange, parameters.with_model, is_owner)
+        return _arguments_in(exchange, parameters, is_owner, _query_of(exchange))
+    query = [each for each in _query_of(exchange) if each[0] != "model"]
+    arguments = _arguments_in(exchange, parameters.with_model, is_owner, query)
     arguments.pop("model", None)
     return arguments
 
 
-def _arguments_in(exchange: Exchange, parameters: Parameters, is_owner: bool) -> dict[str, Any]:
+def _query_of(exchange: Exchange) -> _Fields:
+    return _parse_query(exchange.query) if exchange.query else []
+
+
+def _arguments_in(
+    exchange: Exchange, parameters: Parameters, is_owner: bool, fields: _Fields
+) -> dict[str, Any]:
     request = exchange.request
     kind, body = request.content_type, request.body
     request.body = bytearray()
@@ -40,7 +47,6 @@ def _arguments_in(exchange: Exchange, parameters: Parameters, is_owner: bool) ->
         raise InvalidInput(f"the body must not be compressed, and is {encoding.decode('latin-1')}")
     if kind == VALUE:
         return arguments_from_a_peer(body, parameters, is_owner)
-    fields = _parse_query(exchange.query) if exchange.query else []
     if kind.endswith((b"/json", b"+json")) or (kind in _UNSAID and _is_json(body, parameters)):
         if twice := [name for name, _ in fields if body and name in parameters.hints]:
             raise invalid(dict.fromkeys(twice, "With a JSON body it goes there, not in the query"))
