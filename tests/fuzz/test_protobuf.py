@@ -177,6 +177,7 @@ def test_renaming_a_message_changes_only_its_model(infer, name, compress, places
 @fuzz
 @given(any_bytes(chats), names, cuts, st.sampled_from([1, 2**20]))
 @example(b' {"model": "a"}', "b", [1], 1)
+@example(b'{"model": ""}', "b", [], 1)
 @example(b'{"model": "a", "n": [1e999, -1e999], "text": "Infinity"}', "b", [], 2**20)
 def test_renaming_json_changes_only_its_model(body, name, places, memory):
     request = Request(b"/")
@@ -191,7 +192,7 @@ def test_renaming_json_changes_only_its_model(body, name, places, memory):
     except (ValueError, AssertionError):
         return
     if isinstance(expected, dict) and isinstance(expected.get("model"), str):
-        expected["model"] = name
+        expected["model"] = expected["model"] and name  # An empty one names no model.
     assert strict_json(renamed) == expected
 
 
