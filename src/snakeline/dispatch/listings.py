@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Collection, Hashable
 from math import inf
 from time import monotonic
-from typing import cast
+from typing import Final, cast
 
 from snakeline.core.blocks import LEAVING, STANDBY
 from snakeline.core.need import UNLIMITED, Need
@@ -21,9 +21,9 @@ from snakeline.dispatch.driver import Driver
 from snakeline.dispatch.live_worker import Listing, LiveWorker
 from snakeline.tasks import BackgroundTasks
 
-LISTED = "listed:"
-OTHER_NAMES = "\nother"  # The workers that are passed unknown names hold this one.
-LONGEST_WAIT_FOR_A_LIST = 120.0
+LISTED: Final = "listed:"
+OTHER_NAMES: Final = "\nother"  # The workers that are passed unknown names hold this one.
+LONGEST_WAIT_FOR_A_LIST: Final = 120.0
 _Kind = tuple[str, str]
 
 

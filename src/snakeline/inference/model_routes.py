@@ -1,20 +1,22 @@
 """The routes of OpenAI's, Anthropic's and Ollama's APIs, and how they name a model."""
 
 import re
+from typing import Final
 
-OPENAI_LISTING = b"/v1/models"
-OLLAMA_STORED, OLLAMA_LOADED = b"/api/tags", b"/api/ps"
-API_PREFIXES = (b"/v1/", b"/api/")
+OPENAI_LISTING: Final = b"/v1/models"
+OLLAMA_STORED: Final = b"/api/tags"
+OLLAMA_LOADED: Final = b"/api/ps"
+API_PREFIXES: Final = (b"/v1/", b"/api/")
 
 # llama.cpp, vLLM and SGLang also take a model on these.
-_UNPREFIXED = re.compile(
+_UNPREFIXED: Final = re.compile(
     rb"/(?:v2/)?(?:(?:chat/)?completions?|embed\w*|rerank\w*|responses|infill|(?:de)?tokenize"
     rb"|apply-template|generate|score|classify|pooling|invocations|props|slots)\Z"
 )
 # The model that these name need not be there yet.
-_MAKING = (b"/api/pull", b"/api/create", b"/models/load")
-_OF_OLLAMA = ("model", "Model")  # It ignores case, and clients in Go or C# may send the second.
-_OLLAMA_FIELDS = {
+_MAKING: Final = (b"/api/pull", b"/api/create", b"/models/load")
+_OF_OLLAMA: Final = ("model", "Model")  # It ignores case, and C# clients may send the second.
+_OLLAMA_FIELDS: Final = {
     b"/api/show": ("model", "name"),
     b"/api/delete": ("model", "name"),
     b"/api/push": ("model", "name"),
