@@ -1,6 +1,7 @@
 """Taking up changed files and code, where a Python class loads models by name."""
 
 import signal
+import sys
 
 import pytest
 
@@ -100,6 +101,15 @@ def test_a_model_that_has_left_the_repository_stops_being_served(snakeline, home
     assert "there is no model 'a'" in running.command("models", "reload", "a").stderr
     assert call(running, "a").status_code == 404
     until((home / "unloaded-a-1").exists)
+
+
+def test_the_known_names_follow_the_repository_unasked(snakeline, home):
+    quick = "from snakeline.models import loader; loader.SURVEY_INTERVAL = 0\n"
+    program = (sys.executable, "-c", quick + "from snakeline.cli import main; main()")
+    flags = ("--models-per-worker", 1, "--health-interval", "20ms")
+    running = snakeline("serve", "app:Files", *flags, cwd=home, program=program)
+    (home / "a.model").rename(home / "d.model")
+    until(lambda: [m["id"] for m in running.http.get("/v1/models").json()["data"]] == list("bcd"))
 
 
 def test_new_code_loads_again_what_was_loaded_and_is_still_there(snakeline, home):

@@ -91,7 +91,7 @@ def test_a_caller_that_leaves_before_its_turn_causes_no_swap(swapping, backgroun
 
 
 def test_a_hung_server_is_replaced(swapping):
-    running = swapping(work_timeout="200ms")
+    running = swapping(work_timeout="2s")
     assert chat(running, "a", gate=running.gate.name).json()["code"] == "work_timeout"
     assert answer(running, "a") and running.rack.starts == ["a", "a"]
 

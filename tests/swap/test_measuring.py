@@ -2,8 +2,9 @@
 
 import pytest
 
+from tests.support.file_gate import FileGate
 from tests.support.rack import ONE_CARD, answer, chat, model, placement, table
-from tests.support.running import command
+from tests.support.running import command, until
 
 GIB = 2**30
 
@@ -47,11 +48,15 @@ def test_a_size_of_about_one_card_is_not_spread_over_two(up):
     assert chat(running, "a").status_code == 507
 
 
-def test_a_first_start_is_held_to_a_budget_that_the_machine_does_not_enforce(up, rack):
-    tables = table("a", 0, memory="90MiB"), unstated("b", 0, "real=120", "start=0.5")
+def test_a_first_start_is_held_to_a_budget_that_the_machine_does_not_enforce(up, rack, background):
+    gate = FileGate(rack.directory / "loaded")
+    tables = table("a", 0, memory="90MiB"), unstated("b", 0, "real=120", f"hold={gate.name}")
     running = up('device_memory = "200MiB"\n', *tables)
-    assert [answer(running, name)["model"] for name in "ab"] == list("ab")
-    assert rack.starts == list("abb") and not model(running, "a")["copies"]
+    answer(running, "a")
+    large = background(answer, running, "b")
+    until(lambda: rack.starts == list("abb"))
+    gate.open()
+    assert large.result()["model"] == "b" and not model(running, "a")["copies"]
 
 
 def test_without_the_driver_a_server_of_unknown_size_has_a_card_to_itself(up, rack):
