@@ -84,6 +84,17 @@ class Dispatcher(Driver):
         if self.model_manager is not None and settings.places_models:
             self.model_manager.configure(settings)
 
+    def model_names(self) -> list[str]:
+        """Those that callers may ask for, with their aliases."""
+        catalog, listings, placement = self.catalog, self.listings, self.scheduler.placement
+        if catalog.own_model:
+            names = [catalog.own_model, *listings.adapters]
+        else:
+            names = sorted(placement.names.known) if placement else list(listings.ids)
+        known = set(names)
+        aliases = catalog.aliases.items()
+        return names + [a for a, name in aliases if name in known or listings.spelling_of(name)]
+
     def _follow_aliases(self, settings: PoolSettings) -> None:
         if not (settings.places_models or self.catalog.own_model):  # Else a manager keeps them.
             self.catalog.aliases = dict(settings.alias)

@@ -18,7 +18,7 @@ from snakeline.core.queue.subqueue import SubQueue
 from snakeline.core.reasons import Ending
 from snakeline.core.state import Ticket, Worker
 from snakeline.dispatch.driver import Driver
-from snakeline.dispatch.live_worker import Listing, LiveWorker
+from snakeline.dispatch.live_worker import Listing, LiveWorker, spelling_among
 from snakeline.tasks import BackgroundTasks
 
 LISTED: Final = "listed:"
@@ -51,11 +51,7 @@ class Listings(Plugin):
         return self._pool.workers
 
     def spelling_of(self, name: str) -> str | None:
-        """The name as it is listed, if it is. Ollama ignores case."""
-        if name in self.names:
-            return name
-        folded = f"\n{name.lower()}"
-        return folded if folded in self.names else None
+        return spelling_among(self.names, name)
 
     def claim_for(self, name: str) -> str | None:
         """The resource that a request for it needs, or None if any worker will do."""

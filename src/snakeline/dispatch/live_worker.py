@@ -47,8 +47,13 @@ class Listing(NamedTuple):
     """Set if all the others are its adapters."""
     adapters: tuple[str, ...] = ()
 
-    def has(self, name: str) -> bool:
-        return name in self.names or f"\n{name.lower()}" in self.names
+
+def spelling_among(names: frozenset[str], name: str) -> str | None:
+    """The name as a listing has it, if it does. Ollama ignores case."""
+    if name in names:
+        return name
+    folded = f"\n{name.lower()}"
+    return folded if folded in names else None
 
 
 def pull_slots(settings: PoolSettings) -> Slots:

@@ -82,7 +82,7 @@ class ModelManager:
         self.overrides = Overrides(identity, driver.name, settings)
         self._tasks = BackgroundTasks()
         self.aliases.update(settings.alias)
-        for name in _pins_of(settings):
+        for name in settings.pinned:
             self.placement.pin(name, True)
         for (order, name), value in self.overrides.standing.items():
             self._apply(order, name, value)
@@ -114,23 +114,10 @@ class ModelManager:
         self.overrides.close()
         self._tasks.cancel()
 
-    async def read_names(self) -> None:
-        """Read the workers' index, as soon as that may be done."""
-        names = self.placement.names
-        await asyncio.sleep(max(names.next_reading - monotonic(), 0))
-        self.placement.look_up(monotonic())
-        self.driver.settle()
-        await self.driver.until(lambda: not names.is_reading, self.settings.health_timeout)
-
     async def exists(self, name: str) -> bool:
-        placement = self.placement
-        if name not in placement.names.known:
-            placement.look_up(monotonic())
-            self.driver.settle()
-            await self.driver.until(
-                lambda: not placement.names.is_reading, self.settings.health_timeout
-            )
-        return name in placement.names.known
+        if name not in self.placement.names.known:
+            await self._read_names()
+        return name in self.placement.names.known
 
     async def load(self, name: str, try_again: bool = False) -> None:
         """Return once a copy serves, or raise ModelRefused. `try_again` ends a back-off."""
@@ -243,7 +230,8 @@ class ModelManager:
         """New workers have taken over. Their repository may lack some of the old ones' models."""
 
         async def load_those_left() -> None:
-            await self.read_names()
+            await asyncio.sleep(max(self.placement.names.next_reading - monotonic(), 0))
+            await self._read_names()
             await self._preload([name for name in names if name in self.placement.names.known])
 
         self._tasks.spawn(load_those_left())
@@ -251,6 +239,13 @@ class ModelManager:
     def preload(self, names: list[str]) -> None:
         if names:
             self._tasks.spawn(self._preload(list(dict.fromkeys(names))))
+
+    async def _read_names(self) -> None:
+        """Read the workers' index, unless that was done only just now."""
+        names = self.placement.names
+        self.placement.look_up(monotonic())
+        self.driver.settle()
+        await self.driver.until(lambda: not names.is_reading, self.settings.health_timeout)
 
     def _command(self, order: Order, name: str, value: Value) -> None:
         self._apply(order, name, value)
@@ -266,8 +261,8 @@ class ModelManager:
             self.aliases.pop(name, None)
 
     def _follow(self, former: PoolSettings, settings: PoolSettings) -> None:
-        pins = _pins_of(settings)
-        for name in sorted(_pins_of(former) ^ pins):
+        pins = settings.pinned
+        for name in sorted(former.pinned ^ pins):
             self.placement.pin(name, name in pins)
         for alias in former.alias.keys() - settings.alias.keys():
             self.remove_alias(alias)
@@ -315,10 +310,6 @@ async def _logged(work: Coroutine[Any, Any, object]) -> None:
         await work
     except ModelRefused as refusal:
         log.warning("%s", refusal)
-
-
-def _pins_of(settings: PoolSettings) -> set[str]:
-    return {settings.alias.get(name, name) for name in settings.pin}
 
 
 def rules_of(settings: PoolSettings) -> Rules:

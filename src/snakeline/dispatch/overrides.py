@@ -25,7 +25,7 @@ def as_set(settings: PoolSettings, subject: Subject) -> Value:
     order, name = subject
     if order is Order.ALIAS:
         return settings.alias.get(name, name if name in _tables_of(settings) else False)
-    return any(settings.alias.get(each, each) == name for each in settings.pin)
+    return name in settings.pinned
 
 
 def _tables_of(settings: PoolSettings) -> tuple[str, ...]:

@@ -1,8 +1,9 @@
 """The front door: check a request, find its pool, and send it on its way."""
 
+from collections.abc import Coroutine
 from functools import partial
 from math import inf
-from typing import Final, Protocol
+from typing import Any, Final, Protocol
 
 from snakeline.core.need import ANY_SLOT, NO_HINTS, Hints
 from snakeline.dispatch.catalog import Catalog
@@ -25,9 +26,9 @@ from snakeline.proxy import (
 )
 from snakeline.proxy.access_log import AccessLog
 from snakeline.proxy.inspection import OTHER, Facts, content_of, encoding_of, glance, size_to_read
-from snakeline.proxy.junction import Choosing
+from snakeline.proxy.junction import choose
 from snakeline.proxy.model_socket import ModelSocket
-from snakeline.proxy.own_answer import OwnAnswer
+from snakeline.proxy.own_answer import Answer, HandOver, OwnAnswer
 from snakeline.proxy.permissions import is_for_the_operator
 from snakeline.proxy.preparing import prepare
 from snakeline.proxy.queued import QueuedRequest
@@ -114,12 +115,12 @@ class Gateway:
         if isinstance(place, Destination):
             self._enter(reply, path, deadline, place)
             return
-        relay: OwnAnswer | Choosing
+        work: Coroutine[Any, Any, Answer | HandOver]
         if is_a_listing(request.method, path):
             work = model_list.answer(request, path, place.members)
-            relay = OwnAnswer(reply, place.members[0], deadline, work)
         else:
-            relay = Choosing(reply, place, deadline, partial(self._enter, reply, path, deadline))
+            work = choose(request, path, place, partial(self._enter, reply, path, deadline))
+        relay = OwnAnswer(reply, place.members[0], deadline, work)
         caller.responder = relay
         relay.begin()
 
@@ -238,7 +239,7 @@ class Gateway:
         catalog = destination.dispatcher.catalog
         name = facts.model if facts.is_routed_by_name else ""
         if name and catalog.goes_by_lists and catalog.listings.is_unknown(name):
-            return problems.unknown_model(name, model_list.names_of(destination))
+            return problems.unknown_model(name, destination.dispatcher.model_names())
         stall, need = self._stall_timeout, catalog.listed_need(name, ANY_SLOT)
         return SlotlessRequest(reply, destination, deadline, repeatable, stall, facts.label, need)
 

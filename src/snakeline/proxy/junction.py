@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from urllib.parse import unquote
 
 from snakeline.core.need import ANY_SLOT
-from snakeline.core.reasons import Ending
 from snakeline.inference import open_inference
 from snakeline.inference.model_routes import makes_a_model
 from snakeline.inference.open_inference import Kind
@@ -13,118 +13,76 @@ from snakeline.inference.routes import READINESS
 from snakeline.pacing import Steps, paced
 from snakeline.proxy import naming, problems
 from snakeline.proxy.inspection import content_of
-from snakeline.proxy.model_list import names_of
-from snakeline.proxy.reply import Reply
+from snakeline.proxy.own_answer import Answer, HandOver, as_json
 from snakeline.proxy.routing import Destination, Junction
-from snakeline.tasks import BackgroundTasks
 from snakeline.wire import grpc
-from snakeline.wire.alarm import Alarm
-from snakeline.wire.message import Request, Response
+from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 
 _PROBES = {route.encode() for route in ("/", *READINESS)}
-_tasks = BackgroundTasks()
 
 
-class Choosing:
-    """Stands in for a request until its pool is known."""
+async def choose(
+    request: Request, path: bytes, junction: Junction, enter: Callable[[Destination], None]
+) -> Answer | HandOver:
+    await _know_the_root(junction.owners)
+    members, content = junction.members, content_of(request)
+    name = await paced(_name_in(request, path, members), content.size if content else 0)
+    if isinstance(name, Problem):
+        return name
+    plain = [each for each in junction.owners if not each.is_a_model]
+    chosen: Destination | Answer
+    if not name or (plain and path in plain[0].methods):
+        chosen = plain[0] if plain else _without_a_name(request.method, path, members)
+    elif makes_a_model(path) and not _holders(name, members):
+        makers = [each for each in members if each.is_ollama] or plain
+        chosen = makers[0] if makers else problems.unknown_model(name, _all_names(members))
+    else:
+        chosen = await _pool_for(name, junction.owners, members)
+    return partial(enter, chosen) if isinstance(chosen, Destination) else chosen
 
-    def __init__(
-        self,
-        reply: Reply,
-        junction: Junction,
-        deadline: float,
-        enter: Callable[[Destination], None],
-    ) -> None:
-        self._reply = reply
-        self._junction = junction
-        self._path = reply.path[len(junction.stripped) :] or b"/"
-        self._enter = enter
-        self._deadline = deadline
-        too_late = problems.for_ending(Ending.DEADLINE, junction.members[0].settings)
-        self._alarm = Alarm(lambda: self.caller_left(too_late), is_a_deadline=True)
 
-    def begin(self) -> None:
-        self._alarm.set(self._deadline)
-        self._task = _tasks.spawn(self._choose())
+async def _know_the_root(owners: list[Destination]) -> None:
+    """Until the root's only pool has started, it may be an app, which admits no guest."""
+    if len(owners) == 1:
+        pool = owners[0].dispatcher
+        catalog, patience = pool.catalog, pool.settings.queue_timeout
+        await pool.until(lambda: pool.listings.has_lists or not catalog.goes_by_lists, patience)
 
-    def caller_left(self, problem: Problem | None = None) -> None:
-        self._task.cancel()
-        self._alarm.discard()
-        self._reply.request.drop_body()
-        self._reply.lose(problem)
 
-    def caller_caught_up(self) -> None: ...
+async def _pool_for(
+    name: str, owners: list[Destination], members: list[Destination]
+) -> Destination | Problem:
+    if not (holders := _holders(name, members)):
+        # Another route's pool that is still starting holds up no request that the root takes.
+        awaited = owners if _taker_of(name, owners) else members
+        await asyncio.gather(*(_catch_up(each, name, each in awaited) for each in members))
+        holders = _holders(name, members)
+    if holders:
+        free = (each for each in holders if each.dispatcher.scheduler.index.has_room(ANY_SLOT))
+        return next(free, holders[0])
+    return _taker_of(name, owners) or problems.unknown_model(name, _all_names(members))
 
-    def caller_sent_more(self) -> None: ...
 
-    async def _choose(self) -> None:
-        reply = self._reply
-        await self._know_the_root()
-        members = self._junction.members
-        content = content_of(reply.request)
-        steps = _name_in(reply.request, self._path, members)
-        name = await paced(steps, content.size if content else 0)
-        chosen = name if isinstance(name, Problem) else await self._pool_for(name, members)
-        self._alarm.discard()
-        if isinstance(chosen, Destination):
-            self._enter(chosen)
-            return
-        reply.request.drop_body()
-        if chosen is None:
-            reply.send(*_all_is_well(reply.request), True)
-        else:
-            reply.fail(chosen)
+def _taker_of(name: str, owners: list[Destination]) -> Destination | None:
+    """A pool that lists nothing may have it. So may the route's only pool, as if alone."""
+    for each in owners:
+        passes_on = len(owners) == 1 and not each.dispatcher.listings.is_unknown(name)
+        if not each.is_a_model and (passes_on or not each.has_models):
+            return each
+    return None
 
-    async def _know_the_root(self) -> None:
-        """Until the root's only pool has started, it may be an app, which admits no guest."""
-        if len(self._junction.owners) == 1:
-            pool = self._junction.owners[0].dispatcher
-            catalog, patience = pool.catalog, pool.settings.queue_timeout
-            await pool.until(lambda: pool.listings.has_lists or not catalog.goes_by_lists, patience)
 
-    async def _pool_for(
-        self, name: str, members: list[Destination]
-    ) -> Destination | Problem | None:
-        """None is for a probe that no one pool can answer."""
-        owners = self._junction.owners
-        plain = [each for each in owners if not each.is_a_model]
-        if not name or (plain and self._path in plain[0].methods):
-            return plain[0] if plain else self._without_a_name(members)
-        if makes_a_model(self._path) and not _holders(name, members):
-            makers = [each for each in members if each.is_ollama] or plain
-            return makers[0] if makers else problems.unknown_model(name, _all_names(members))
-        if not _holders(name, members):
-            # Another route's pool that is still starting holds up no request that the root takes.
-            awaited = owners if self._taker_of(name) else members
-            await asyncio.gather(*(_catch_up(each, name, each in awaited) for each in members))
-        if holders := _holders(name, members):
-            free = (each for each in holders if each.dispatcher.scheduler.index.has_room(ANY_SLOT))
-            return next(free, holders[0])
-        return self._taker_of(name) or problems.unknown_model(name, _all_names(members))
-
-    def _taker_of(self, name: str) -> Destination | None:
-        """A pool that lists nothing may have it. So may the route's only pool, as if alone."""
-        owners = self._junction.owners
-        for each in owners:
-            passes_on = len(owners) == 1 and not each.dispatcher.listings.is_unknown(name)
-            if not each.is_a_model and (passes_on or not each.has_models):
-                return each
-        return None
-
-    def _without_a_name(self, members: list[Destination]) -> Destination | Problem | None:
-        method, running = (
-            self._reply.request.method,
-            [m for m in members if m.dispatcher.least_busy()],
-        )
-        if method in (b"GET", b"HEAD") and self._path in _PROBES:
-            is_for_ollama = self._path.startswith(b"/api/")
-            return next((each for each in running if is_for_ollama and each.is_ollama), None)
-        if len(members) == 1:
-            return members[0]
-        if method == b"OPTIONS" and running:  # Any server can say which origins may call.
-            return running[0]
-        return problems.no_model_named(_all_names(members))
+def _without_a_name(method: bytes, path: bytes, members: list[Destination]) -> Destination | Answer:
+    running = [each for each in members if each.dispatcher.least_busy()]
+    if method in (b"GET", b"HEAD") and path in _PROBES:
+        ollamas = [each for each in running if each.is_ollama and path.startswith(b"/api/")]
+        return ollamas[0] if ollamas else _all_is_well(method, path)
+    if len(members) == 1:
+        return members[0]
+    if method == b"OPTIONS" and running:  # Any server can say which origins may call.
+        return running[0]
+    return problems.no_model_named(_all_names(members))
 
 
 def _name_in(request: Request, path: bytes, members: list[Destination]) -> Steps[str | Problem]:
@@ -185,13 +143,12 @@ async def _catch_up(pool: Destination, name: str, is_awaited: bool) -> None:
 
 
 def _all_names(members: list[Destination]) -> list[str]:
-    return [name for each in members for name in names_of(each)]
+    return [name for each in members for name in each.dispatcher.model_names()]
 
 
-def _all_is_well(request: Request) -> tuple[Response, bytes]:
-    response, body = Response(200, b"OK"), b'{"status": "ok"}\n'
-    if request.path.endswith(b"/api/version"):  # This is what an unreleased Ollama says.
-        body = b'{"version": "0.0.0"}\n'
-    response.headers, response.length = [(b"Content-Type", b"application/json")], b"%d" % len(body)
-    response.has_body = request.method != b"HEAD"
+def _all_is_well(method: bytes, path: bytes) -> Answer:
+    """The version is that of an unreleased Ollama."""
+    document = {"version": "0.0.0"} if path == b"/api/version" else {"status": "ok"}
+    response, body = as_json(document, [])
+    response.has_body = method != b"HEAD"
     return response, body * response.has_body

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference.model_routes import OLLAMA_LOADED, OLLAMA_STORED, OPENAI_LISTING
 from snakeline.proxy import problems
-from snakeline.proxy.own_answer import Answer
+from snakeline.proxy.own_answer import Answer, as_json
 from snakeline.proxy.routing import Destination
 from snakeline.proxy.worker_call import WorkerCall
 from snakeline.wire.message import Headers, Request, Response, without
@@ -26,23 +26,15 @@ def is_needed(pool: Destination, path: bytes) -> bool:
     """Whether a pool that is alone on its route has no worker that could answer for all."""
     dispatcher, listings = pool.dispatcher, pool.dispatcher.listings
     if pool.is_a_model or dispatcher.catalog.loads_on_demand:
-        return pool.is_a_model or path == OPENAI_LISTING or _name_at(path) in names_of(pool)
+        return (
+            pool.is_a_model
+            or path == OPENAI_LISTING
+            or _name_at(path) in pool.dispatcher.model_names()
+        )
     if not listings.has_lists:
         return False
     differs = not listings.are_alike or (path == OLLAMA_LOADED and len(dispatcher.workers) > 1)
     return differs or bool(dispatcher.catalog.aliases) or dispatcher.least_busy() is None
-
-
-def names_of(pool: Destination) -> list[str]:
-    catalog, placement = pool.dispatcher.catalog, pool.dispatcher.scheduler.placement
-    if pool.is_a_model:
-        names = [catalog.own_model, *pool.dispatcher.listings.adapters]
-    else:
-        names = sorted(placement.names.known) if placement else list(pool.dispatcher.listings.ids)
-    known = set(names)
-    is_listed = pool.dispatcher.listings.spelling_of
-    aliases = (a for a, name in catalog.aliases.items() if name in known or is_listed(name))
-    return [*names, *aliases]
 
 
 async def answer(request: Request, path: bytes, pools: list[Destination]) -> Answer:
@@ -53,25 +45,29 @@ async def answer(request: Request, path: bytes, pools: list[Destination]) -> Ans
     documents = [each for call in calls if (each := _document_of(call))]
     headers = next((_cors_of(call.response) for call in calls if call.succeeded), [])
     is_loaded = route == OLLAMA_LOADED
-    names = [n for pool in pools for n in (_running(pool) if is_loaded else names_of(pool))]
+    names = [
+        n
+        for pool in pools
+        for n in (_running(pool) if is_loaded else pool.dispatcher.model_names())
+    ]
     for_ollama = _entries(documents, "models", "name")
     if route != OPENAI_LISTING:
         for name in names:
             for_ollama.setdefault(name, _for_ollama(name))
-        return _as_json({"models": list(for_ollama.values())}, headers)
+        return as_json({"models": list(for_ollama.values())}, headers)
     entries = _entries(documents, "data", "id")
     for name in names:
         entries.setdefault(name, _for_openai(name))
     if path != route:
         name = _name_at(path)
         found = entries.get(name) or entries.get(f"{name}:latest")
-        return _as_json(found, headers) if found else problems.unknown_model(name, entries)
+        return as_json(found, headers) if found else problems.unknown_model(name, entries)
     # Anthropic's client reads the three fields about pages, and llama.cpp adds Ollama's list.
     listing = {"object": "list", "data": list(entries.values()), "has_more": False}
     listing |= {"first_id": next(iter(entries), None), "last_id": next(reversed(entries), None)}
     if for_ollama:
         listing["models"] = list(for_ollama.values())
-    return _as_json(listing, headers)
+    return as_json(listing, headers)
 
 
 def _name_at(path: bytes) -> str:
@@ -100,7 +96,7 @@ def _workers_to_ask(pool: Destination, route: bytes) -> list[LiveWorker]:
         return []
     workers = [each for each in pool.dispatcher.workers if each.in_service]
     if route != OPENAI_LISTING:
-        workers = [w for w in workers if w.llm_server and w.llm_server.name == "Ollama"]
+        workers = [w for w in workers if _is_ollama(w)]
     if route == OLLAMA_LOADED:
         return workers
     return list({worker.listing: worker for worker in workers}.values())
@@ -111,8 +107,12 @@ def _running(pool: Destination) -> list[str]:
     workers = [each for each in pool.dispatcher.workers if each.in_service]
     if pool.is_a_model:
         return [pool.dispatcher.catalog.own_model] if workers else []
-    others = (w for w in workers if not (w.llm_server and w.llm_server.name == "Ollama"))
+    others = (w for w in workers if not _is_ollama(w))
     return [id_ for worker in others if worker.listing for id_ in worker.listing.ids]
+
+
+def _is_ollama(worker: LiveWorker) -> bool:
+    return worker.llm_server is not None and worker.llm_server.name == "Ollama"
 
 
 def _document_of(call: WorkerCall) -> dict[str, Any] | None:
@@ -142,10 +142,3 @@ def _for_ollama(name: str) -> dict[str, Any]:
 
 def _cors_of(response: Response) -> Headers:
     return [h for h in response.headers if h[0].lower().startswith((b"access-control-", b"vary"))]
-
-
-def _as_json(document: object, headers: Headers) -> Answer:
-    response, body = Response(200, b"OK"), json.dumps(document).encode()
-    response.headers = [(b"Content-Type", b"application/json"), *headers]
-    response.length = b"%d" % len(body)
-    return response, body

@@ -1,7 +1,8 @@
 """A call that snakeline answers itself, and that no one worker's response is relayed to."""
 
 import asyncio
-from collections.abc import Coroutine
+import json
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from snakeline.core.reasons import Ending
@@ -10,10 +11,12 @@ from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.tasks import BackgroundTasks
 from snakeline.wire.alarm import Alarm
-from snakeline.wire.message import Response
+from snakeline.wire.message import Headers, Response
 from snakeline.wire.problem import Problem
 
 Answer = tuple[Response, bytes] | Problem
+HandOver = Callable[[], None]
+"""In place of an answer, it sends the request on."""
 
 _tasks = BackgroundTasks()
 
@@ -24,7 +27,7 @@ class OwnAnswer:
         reply: Reply,
         destination: Destination,
         deadline: float,
-        work: Coroutine[Any, Any, Answer],
+        work: Coroutine[Any, Any, Answer | HandOver],
         must_finish: bool = False,
     ) -> None:
         """Unless the work `must_finish`, it stops when the caller leaves or the deadline passes."""
@@ -49,12 +52,23 @@ class OwnAnswer:
 
     def caller_sent_more(self) -> None: ...
 
-    def _send(self, task: asyncio.Task[Answer]) -> None:
+    def _send(self, task: asyncio.Task[Answer | HandOver]) -> None:
         self._alarm.discard()
+        has_result = not (task.cancelled() or task.exception())
+        if has_result and callable(hand_over := task.result()) and self._reply.caller is not None:
+            hand_over()
+            return
         self._reply.request.drop_body()
         if task.cancelled():
             return
         if isinstance(answer := task.result(), Problem):
             self._reply.fail(answer)
-        elif self._reply.caller is not None:
+        elif isinstance(answer, tuple) and self._reply.caller is not None:
             self._reply.send(*answer, True)
+
+
+def as_json(document: object, headers: Headers) -> tuple[Response, bytes]:
+    response, body = Response(200, b"OK"), json.dumps(document).encode()
+    response.headers = [(b"Content-Type", b"application/json"), *headers]
+    response.length = b"%d" % len(body)
+    return response, body

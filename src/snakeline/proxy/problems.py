@@ -118,9 +118,7 @@ def for_ticket(
     if name and manager and (problem := about_model(ending, manager, name)):
         return problem
     if ending is Ending.UNKNOWN_MODEL:
-        listings, aliases = dispatcher.listings, dispatcher.catalog.aliases
-        known = [*listings.ids, *(each for each in aliases if listings.spelling_of(aliases[each]))]
-        return unknown_model(name_in(ticket.need) or "", known)
+        return unknown_model(name_in(ticket.need) or "", dispatcher.model_names())
     problem = for_ending(ending, destination.settings, cause)
     if ending is Ending.DEADLINE and monotonic() < ticket.deadline:
         problem = TOO_LATE

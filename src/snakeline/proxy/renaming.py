@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from urllib.parse import quote
 
-from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.dispatch.live_worker import LiveWorker, spelling_among
 from snakeline.inference import protobuf
 from snakeline.inference.model_routes import fields_at
 from snakeline.json_text import writing
@@ -43,7 +43,9 @@ def rename(
 def name_on(worker: LiveWorker, name: str) -> str:
     """The server of a [models.NAME] table may know its model by another name than the table's."""
     listing = worker.listing
-    return name if listing is None or listing.has(name) else listing.only_model or name
+    if listing is None or spelling_among(listing.names, name):
+        return name
+    return listing.only_model or name
 
 
 def rename_as_written(

@@ -262,6 +262,11 @@ class PoolSettings(_Frozen):
         return False
 
     @property
+    def pinned(self) -> set[str]:
+        """The models that `pin` names, through any alias."""
+        return {self.alias.get(name, name) for name in self.pin}
+
+    @property
     def takes_jobs(self) -> bool:
         return self.jobs or self.pull
 

@@ -12,7 +12,7 @@ from snakeline.dispatch.live_worker import LiveWorker, Slots
 from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
 from snakeline.settings.gpus import allocation_of
-from snakeline.settings.schema import ModelSettings, PoolSettings
+from snakeline.settings.schema import ModelSettings, Settings
 from snakeline.settings.units import show_rounded_size
 from snakeline.swap.meters import Gpu, MainMemory, Meter, gpus_present
 
@@ -31,13 +31,16 @@ class Card:
 
 
 class Cards:
-    def __init__(self, driver: Driver, placement: Placement) -> None:
+    def __init__(self, driver: Driver, placement: Placement, settings: Settings) -> None:
         self.of: dict[Device, Card] = {}
-        self.given_room: int | None = None
-        self.settings = PoolSettings()
+        self.settings = settings
         self._driver = driver
         self._placement = placement
         self._by_gpu: dict[str, Card] = {}
+
+    @property
+    def _given_room(self) -> int | None:
+        return self.settings.server.device_memory
 
     def check(self, model: ModelSettings, given_room: int | None) -> None:
         gpus = _gpus_of(model)
@@ -58,7 +61,7 @@ class Cards:
         span = model.gpus_per_worker
         if model.memory and "gpus_per_worker" not in model.model_fields_set:
             rooms = sorted(
-                (self.given_room or each.meter.total() or 0 for each in cards), reverse=True
+                (self._given_room or each.meter.total() or 0 for each in cards), reverse=True
             )
             spans = (n for n, room in enumerate(rooms, 1) if ceil(model.memory / n) <= room)
             # A size that is about one card's means one card, and is refused if it is too much.
@@ -69,15 +72,17 @@ class Cards:
         """Take in the settings, and what other programs leave of each card that is empty."""
         has_gpus = any(self._by_gpu)
         for card in self.of.values():
-            device, room = card.device, self.given_room if card.gpu or not has_gpus else None
+            device, room = card.device, self._given_room if card.gpu or not has_gpus else None
             if room is None and not device.copies:
                 room = card.meter.free()
             if room is not None and room != device.capacity:
                 device.capacity = room
                 self._placement.note_room([device])
-            is_given = "loads_per_worker" in self.settings.model_fields_set
+            is_given = "loads_per_worker" in self.settings.swapping.model_fields_set
             loads = (
-                self.settings.loads_per_worker if is_given or card.gpu else STARTS_IN_MAIN_MEMORY
+                self.settings.swapping.loads_per_worker
+                if is_given or card.gpu
+                else STARTS_IN_MAIN_MEMORY
             )
             if device.worker.capacity[LOADS] != loads + card.slow_moves:
                 changes = {LOADS: loads + card.slow_moves}

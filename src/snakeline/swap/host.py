@@ -45,9 +45,7 @@ class Host:
         catalog = Catalog(Listings(driver), loads_on_demand=True)
         self.manager = ModelManager(driver, catalog, settings.swapping, settings.identity)
         self._placement = self.manager.placement
-        self._cards = Cards(driver, self._placement)
-        self._cards.given_room = settings.server.device_memory
-        self._cards.settings = settings.swapping
+        self._cards = Cards(driver, self._placement, settings)
         self._sizes = Sizes(self._placement)
         self._loader = ServerLoader(self.manager, self._cards, self._sizes)
         self._drivers: dict[Control, Driver] = {scheduler: driver}
@@ -58,8 +56,7 @@ class Host:
         self._tasks.spawn(self._keep_measuring())
 
     def configure(self, settings: Settings) -> None:
-        self._cards.given_room = settings.server.device_memory
-        self._cards.settings = settings.swapping
+        self._cards.settings = settings
         self._cards.refit()
         self.manager.configure(settings.swapping)
 
@@ -152,9 +149,8 @@ class Host:
         finally:
             servers.workers.remove(worker)
             await server.stop()
-            if (
-                not self._placement.is_closed
-            ):  # A load that was moving it must first account for it.
+            # A load that was moving it must first account for it.
+            if not self._placement.is_closed:
                 await self._driver.until(lambda: worker not in model.copies)
 
     def _settle(self, command: Settle) -> None:
