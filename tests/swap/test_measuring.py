@@ -1,9 +1,11 @@
 """Sizes that nobody has stated, and servers that sleep, before a stand-in for the driver."""
 
+import sys
+
 import pytest
 
 from tests.support.file_gate import FileGate
-from tests.support.rack import ONE_CARD, answer, chat, model, placement, table
+from tests.support.rack import ONE_CARD, SUPPORT, answer, chat, model, placement, table
 from tests.support.running import command, until
 
 GIB = 2**30
@@ -57,6 +59,15 @@ def test_a_first_start_is_held_to_a_budget_that_the_machine_does_not_enforce(up,
     until(lambda: rack.starts == list("abb"))
     gate.open()
     assert large.result()["model"] == "b" and not model(running, "a")["copies"]
+
+
+def test_a_server_in_a_container_is_not_taken_to_be_as_small_as_its_command(up, rack):
+    docker = rack.directory / "docker"
+    docker.write_text(f'#!/bin/sh\nexec {sys.executable} {SUPPORT}/model_server.py "$2" "$3" 0')
+    docker.chmod(0o755)
+    running = up(*(f'[models.{name}]\nrun = "{docker} run {{port}} {name}"\n' for name in "ab"))
+    assert [answer(running, name)["model"] for name in "aba"] == list("aba")
+    assert rack.starts == list("aba") and model(running, "a")["size"] is None
 
 
 def test_without_the_driver_a_server_of_unknown_size_has_a_card_to_itself(up, rack):

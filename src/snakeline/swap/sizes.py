@@ -1,6 +1,7 @@
 """How much room each swapped model is given: what its table says, or else what it has used."""
 
 import asyncio
+import re
 from math import ceil
 
 from snakeline.core.placement.cards import largest_copy
@@ -18,6 +19,8 @@ MOST_ENTRIES = 4096
 WORTH_STORING = 1.02
 WORTH_A_WARNING = 1.1
 LEAST_ASLEEP = 2**30 + 2**29  # About what CUDA's context and kernels keep.
+# A daemon runs such a server, so its main memory is not that of the command's own processes.
+_IN_A_CONTAINER = re.compile(r"(?:^|[\s/;&])(?:docker|podman|nerdctl)\s")
 _FILE = StateFile("sizes.json")
 
 
@@ -28,6 +31,7 @@ class Sizes:
         self._keys: dict[PlacedModel, str] = {}
         self._stated: dict[PlacedModel, int] = {}
         self._outdated: dict[PlacedModel, set[Copy]] = {}  # These say nothing of its next copy.
+        self._out_of_sight: set[PlacedModel] = set()  # What is measured of these is not theirs.
         self._warned: set[PlacedModel] = set()
         self._writing = BackgroundTasks()
 
@@ -46,11 +50,13 @@ class Sizes:
             for copy in [each for each in model.copies.values() if each.state is READY]:
                 self._placement.resize(copy, stated)
         self._keys[model], self._stated[model], servers.size_asleep = key, stated, None
+        is_hidden = not cards[0].gpu and _IN_A_CONTAINER.search(" ".join(settings.run or ()))
+        (self._out_of_sight.add if is_hidden else self._out_of_sight.discard)(model)
         size = stated or self._stored.get(key)
         if type(size) is int and size > 0 and (stated or size <= largest_copy(servers)):
             model.size, servers.share = size, 0.0
         else:
-            can_measure = all(card.meter.free() is not None for card in cards)
+            can_measure = not is_hidden and all(card.meter.free() is not None for card in cards)
             servers.share = FIRST_SHARE if can_measure else 1.0
 
     def forget(self, model: PlacedModel) -> None:
@@ -63,7 +69,7 @@ class Sizes:
         model, servers, used = copy.model, copy.model.servers, max(used, 1)
         assert servers is not None
         stated = self._stated[model]
-        if copy in self._outdated[model]:
+        if copy in self._outdated[model] or model in self._out_of_sight:
             self._placement.resize(copy, copy.size if stated else max(copy.size, used))
             return
         if stated and used > stated * WORTH_A_WARNING and model not in self._warned:
