@@ -179,11 +179,12 @@ class Deadlines(Feature):
         call.timeout = 600
 
     async def prove(self, run):
-        if await run.fill() and not (call := run.plain_call(model=0)).is_job:
-            call.timeout = 0.001
-            await run.world.send(call)
-            await run.until(lambda: call.result)
-            assert (call.result, call.server) == (Ending.DEADLINE, None)
+        async with run.without_trials():
+            if await run.fill() and not (call := run.plain_call(model=0)).is_job:
+                call.timeout = 0.001
+                await run.world.send(call)
+                await run.until(lambda: call.result)
+                assert (call.result, call.server) == (Ending.DEADLINE, None)
 
 
 class SlowWorker(Feature):
@@ -265,17 +266,22 @@ class Placement(Feature):
 class LoadingAhead(Placement):
     async def prove(self, run):
         """A model that is called by the clock, and evicted in between, comes to be there."""
+        async with run.without_trials():
+            await self._call_by_the_clock(run)
+
+    async def _call_by_the_clock(self, run):
         world, manager = run.world, run.world.dispatchers[0].model_manager
         model = manager.placement.model(world.names[20])
         for _ in range(6):
-            was_there = bool(model.serving)
+            was_there, next_call = bool(model.serving), world.clock() + 100
             await world.send(run.plain_call(model=20), member=0)
+            await world.skip(1)  # A load ahead is early by twice this, which a slow host needs.
             await run.finish_all()
             for copy in list(model.copies.values()):
                 manager.placement.binder.discard(copy, world.clock())
             manager.driver.settle()
-            for _ in range(20):
-                await world.skip(5)
+            while (left := next_call - world.clock()) > 0:  # The host's own time must not add up.
+                await world.skip(min(left, 5))
                 await run.finish_all()
         assert was_there
 

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import random
-from contextlib import closing
+from contextlib import asynccontextmanager, closing
 from itertools import combinations
 from time import monotonic
 
@@ -122,15 +122,21 @@ class Run:
         calls = [self.plain_call(model=0) for _ in range(2)]
         if calls[0].is_job:  # Jobs wait in their store, in order of arrival.
             calls[0].is_job = calls[1].is_job = False
+        async with self.without_trials():
+            if await self.fill(**filler or {}):
+                for call, hints in zip(calls, (early, urgent), strict=True):
+                    call.hints = call.hints._replace(**hints)
+                    await self.world.send(call, member=0)
+                await self.finish_all()
+                assert self.world.started.index(calls[1]) < self.world.started.index(calls[0])
+
+    @asynccontextmanager
+    async def without_trials(self):
+        """A sick server's trials would take calls at moments that the clock decides."""
         sick = [server for server in self.world.servers if server.is_sick]
-        for server in sick:  # Its trials would take these calls at moments that the clock decides.
+        for server in sick:
             await self.world.drain(server)
-        if await self.fill(**filler or {}):
-            for call, hints in zip(calls, (early, urgent), strict=True):
-                call.hints = call.hints._replace(**hints)
-                await self.world.send(call, member=0)
-            await self.finish_all()
-            assert self.world.started.index(calls[1]) < self.world.started.index(calls[0])
+        yield
         for server in sick:
             await self.world.drain(server, False)
 
