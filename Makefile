@@ -104,7 +104,8 @@ $(UV):
 .venv-peers/.dev: $(INPUTS) | $(UV)
 	$(VENV)
 	$(PINNED) --editable ".[dev]" $(EMBEDDER) \
-		bentoml flask gguf gunicorn openai playwright safetensors "tritonclient[http,grpc]"
+		anthropic bentoml flask gguf gunicorn openai playwright safetensors \
+		"tritonclient[http,grpc]"
 	touch $@
 
 .models/.done: .venv-peers/.dev

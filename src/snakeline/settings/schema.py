@@ -165,6 +165,9 @@ class PoolSettings(_Frozen):
     affinity_wait: v.Duration = _queue(
         "500ms", "Longest wait for a warm worker while another is free."
     )
+    stream_ping: v.Duration | None = _queue(
+        None, "Time between comments to a caller whose stream waits for its slot; else none."
+    )
     stories: v.Stories = _queue(
         "10000", "How many of the latest requests can be explained; 0 keeps none."
     )
