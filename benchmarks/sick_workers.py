@@ -16,13 +16,13 @@ STREAM = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encodi
 ERROR = {"error": {"message": "the engine failed", "type": "InternalServerError", "code": 500}}
 
 
-def _whole(status, document):
+def whole(status, document):
     body = json.dumps(document).encode()
     head = b"HTTP/1.1 %d Said\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
     return head % (status, len(body)) + body
 
 
-def _event(document):
+def event(document):
     data = b"data: %b\n\n" % json.dumps(document).encode()
     return b"%x\r\n%b\r\n" % (len(data), data)
 
@@ -53,23 +53,23 @@ class Worker:
                     await self.work(body, writer)
                 else:
                     page = self.pages.get(head.split()[1].partition(b"?")[0])
-                    writer.write(_whole(404 if page is None else 200, page))
+                    writer.write(whole(404 if page is None else 200, page))
         writer.close()
 
     async def work(self, body, writer):
         asked, answer = json.loads(body), {"choices": [], "pid": os.getpid()}
         if b"poison" in body:
-            writer.write(_whole(500, ERROR))
+            writer.write(whole(500, ERROR))
         elif self.sickness.isdecimal():
-            writer.write(_whole(int(self.sickness), {"error": {"message": "not now"}}))
+            writer.write(whole(int(self.sickness), {"error": {"message": "not now"}}))
         elif self.sickness == "error-event":
-            writer.write(STREAM + _event(ERROR) + LAST_EVENT)
+            writer.write(STREAM + event(ERROR) + LAST_EVENT)
         else:
             is_stream = asked.get("stream")
             writer.write(STREAM if is_stream else b"")
             async with self.turns:
                 await asyncio.sleep(asked["seconds"])
-            writer.write(_event(answer) + LAST_EVENT if is_stream else _whole(200, answer))
+            writer.write(event(answer) + LAST_EVENT if is_stream else whole(200, answer))
 
 
 async def serve(kind, *words):

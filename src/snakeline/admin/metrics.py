@@ -162,8 +162,8 @@ def _queue(pool: Dispatcher) -> _Samples:
     yield "longest_wait_seconds", demand.longest_wait
     if pool.scaling is not None:
         yield "wanted_workers", pool.scaling.wanted_workers
-    yield "affinity_requests", "hit", scheduler.warmth.hits
-    yield "affinity_requests", "miss", scheduler.warmth.misses
+    yield "affinity_requests", "hit", scheduler.warmth.hits + scheduler.prefill.hits
+    yield "affinity_requests", "miss", scheduler.warmth.misses + scheduler.prefill.misses
     counts = dict.fromkeys(Wait, 0)
     for ticket, hold in scheduler.queue.held.items():
         counts[hold.wait] += not ticket.need.background

@@ -18,9 +18,10 @@ def summary(dispatcher: Dispatcher) -> dict[str, Any]:
         "learned_costs": scheduler.costs.kinds_known,
         "affinity": {
             "mode": dispatcher.affinity,
-            "keys": warmth.keys_known,
-            "hits": warmth.hits,
-            "misses": warmth.misses,
+            "keys": warmth.keys_known
+            + sum(len(e.cache.blocks) for e in scheduler.caches.engines.values()),
+            "hits": warmth.hits + scheduler.prefill.hits,
+            "misses": warmth.misses + scheduler.prefill.misses,
         },
         "tenants": [
             {

@@ -1,7 +1,11 @@
 """Put a scheduler together with its plug-ins."""
 
+from snakeline.core.caches.account import Caches
+from snakeline.core.caches.admission import Admission
+from snakeline.core.caches.sessions import Sessions
 from snakeline.core.capacity.asks import Asks
 from snakeline.core.capacity.shed import ShedLimit
+from snakeline.core.choice.prefill import Prefill
 from snakeline.core.choice.speed import Speeds
 from snakeline.core.choice.warmth import Warmth
 from snakeline.core.control import Policy
@@ -40,6 +44,10 @@ class FullScheduler(Scheduler):
         self.asks = Asks(self)
         self.deadlines = Deadlines(self, costs, self.learned)
         self.warmth = Warmth(self)
+        sessions = Sessions(self)
+        self.caches = caches = Caches(self, sessions)
+        self.prefill = Prefill(self, caches)
+        self.admission = Admission(self, caches, sessions)
         self.ejection = ejection = Ejection(self, costs)
         inputs = Inputs()
         self.replacement = replacement = Replacement(self, ejection, inputs)
@@ -52,7 +60,8 @@ class FullScheduler(Scheduler):
         self.free_slot_waits = FreeSlotWaits(self, awaited)
         self.add_plugins(self.learned, self.observer, self.impatience, Passing(self, self.learned))
         self.add_plugins(ShedLimit(self), self.asks)
-        self.add_plugins(ShortFirst(self, costs), Charges(self, costs), self.deadlines)
+        self.add_plugins(ShortFirst(self, costs), Charges(self, costs, caches), self.deadlines)
+        self.add_plugins(self.prefill, caches, sessions, self.admission)
         self.add_plugins(self.warmth, Speeds(self, costs, self.observer), costs)
         self.add_plugins(replacement, self.stalls, self.failures, ejection, self.retries)
         if self.placement is not None:

@@ -10,6 +10,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from snakeline.core.blocks import OUT_OF_SERVICE, RESERVED_ELSEWHERE
+from snakeline.core.ledger import Ledger
 from snakeline.core.need import UNLIMITED, Need
 from snakeline.core.queue.index import WorkerIndex
 from snakeline.core.queue.queue import Queue
@@ -37,6 +38,7 @@ class Control(ABC):
         self.timers: Timers[Hashable] = Timers()
         self.index = WorkerIndex()
         self.queue = Queue(self.index)
+        self.ledger = Ledger()
         self.tickets_seen = 0
         self._dirty: list[Worker] = []
         self._changed: dict[Worker, None] = {}  # Plug-ins have yet to hear of these.

@@ -2,6 +2,7 @@
 
 from mypy_extensions import mypyc_attr
 
+from snakeline.core.reasons import Wait
 from snakeline.core.state import Lease, Ticket, Worker
 
 
@@ -25,5 +26,12 @@ class Ledger:
 
         `ticket` is the one that would get the room here. After True, the worker takes nothing until
         somebody calls `refill`.
+        """
+        return False
+
+    def is_awaited(self, worker: Worker, ticket: Ticket, line: Wait) -> bool:
+        """Whether another dispatcher has parked an older ticket in that line, for a shared worker.
+
+        Somebody calls `refill` when that may no longer be so.
         """
         return False

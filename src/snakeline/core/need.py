@@ -2,6 +2,8 @@
 
 from typing import Final, NamedTuple
 
+from snakeline.core.reasons import Wait
+
 CALLS: Final = "calls"
 """The resource whose capacity is a worker's slots."""
 THREADS: Final = "threads"
@@ -12,6 +14,8 @@ JOBS: Final = "jobs"
 """Each job claims this, so that a limit on it holds back jobs and not requests."""
 LAST_TRIES: Final = "last_tries"
 """Work that may kill its worker claims this, so that a worker runs one such ticket at a time."""
+TOKENS: Final = "tokens"
+"""No need claims this, since each ticket has its own amount. A group's ledger counts it."""
 
 UNLIMITED: Final = 2**30
 GUESSED_SLOTS: Final = 256
@@ -43,6 +47,8 @@ class Need(NamedTuple):
     """The worker may have to run a batch in parts, so it takes no more than its share of them."""
     avoids: str | None = None
     """The name of a worker that has refused the ticket."""
+    awaits: Wait | None = None
+    """Set while the ticket is parked: it has had a free slot, but the gate keeps it waiting."""
 
     def alone(self) -> "Need":
         """The same need, for a ticket that must not take others with it if it kills its worker."""
@@ -60,14 +66,14 @@ HIGH, NORMAL, LOW = range(len(PRIORITIES))
 
 
 class Hints(NamedTuple):
-    """What a caller says of a ticket, or its prompt does."""
+    """What a caller says of a ticket."""
 
     priority: int = NORMAL
     tenant: str = ""
     cost: float = 0.0
     """In a unit of the callers' own; zero if not given."""
-    keys: tuple[int, ...] = ()
-    """Affinity keys, from the least to the most particular. They are the same in any process."""
+    key: int = 0
+    """A hash of its affinity key, which is the same in any process; zero if it has none."""
 
 
 NO_HINTS: Final = Hints()

@@ -5,24 +5,34 @@ come, and for no longer than it stands to gain.
 """
 
 from collections.abc import Iterator
+from math import inf
 
-from snakeline.core.plugin import Scorer
+from snakeline.core.plugin import Gate, Scorer
+from snakeline.core.queue.fair_order import rank
+from snakeline.core.queue.index import WorkerIndex
 from snakeline.core.queue.queue import Hold, Queue
 from snakeline.core.state import Ticket, Worker
 
 
 class Picker:
-    def __init__(self, queue: Queue) -> None:
+    def __init__(self, queue: Queue, index: WorkerIndex, gate: Gate) -> None:
+        self.gate = gate
+        self._index = index
         self.scorers: list[Scorer] = []
         self._queue = queue
 
-    def choose(self, ticket: Ticket, free: Worker, may_wait: bool) -> Worker | Hold:
-        choice: Worker | Hold = free
+    def choose(self, ticket: Ticket, free: Worker, may_wait: bool, now: float) -> Worker | Hold:
         need, best_gain = ticket.need, 0.0
-        if need.worker is not None or need.follow_up:
-            return free
         if ticket.was_held and ticket in self._queue.held:
             return free  # It is offered only what it has been waiting for.
+        if ticket.prompt is not None:
+            cheapest = self._cheapest(ticket, free, now)
+            if cheapest is None:
+                return self.gate.wait_for(ticket, free, now)
+            free = cheapest
+        if need.worker is not None or need.follow_up:
+            return free
+        choice: Worker | Hold = free
         for number, scorer in enumerate(self.scorers):
             nominee = scorer.nominate(ticket, free)
             if nominee is None or nominee.worker is free:
@@ -33,12 +43,28 @@ class Picker:
                 continue
             target = need if nominee.accepts_equals else worker
             has_place = len(self._queue.held_for.get(target, ())) < nominee.most_held
-            if worker.has_room(need):
+            if self.takes(worker, ticket, now):
                 choice, best_gain = worker, gain
             elif gain > 0 and has_place and may_wait and not ticket.was_held:
-                choice = Hold(nominee.wait, worker, target, gain * nominee.patience, number)
-                best_gain = gain
+                seconds = min(gain * nominee.patience, nominee.longest)
+                choice, best_gain = Hold(nominee.wait, worker, target, seconds, number), gain
         return choice
+
+    def takes(self, worker: Worker, ticket: Ticket, now: float) -> bool:
+        """Whether a ticket that the worker can serve could start on it now."""
+        if not worker.has_room(ticket.need):
+            return False
+        return ticket.prompt is None or self.gate.admits(ticket, worker, now)
+
+    def awaiting(self, worker: Worker, now: float) -> Ticket | None:
+        """The first of the held and parked tickets that can start on this worker now."""
+        first = None
+        if self._queue.held:
+            first = next((t for t in self.satisfied_by(worker) if self.takes(worker, t, now)), None)
+        parked = self.gate.first_for(worker, now) if self._queue.parked else None
+        if parked is not None and (first is None or rank(parked) < rank(first)):
+            return parked
+        return first
 
     def satisfied_by(self, worker: Worker) -> Iterator[Ticket]:
         """The held tickets that would take this worker if it had room for them."""
@@ -52,6 +78,16 @@ class Picker:
                 scorer, awaited = self.scorers[queue.held[first].scorer], queue.held[first].worker
                 if scorer.delay(first, worker) <= scorer.delay(first, awaited):
                     yield first
+
+    def _cheapest(self, ticket: Ticket, free: Worker, now: float) -> Worker | None:
+        """A prompt costs each worker something else, so all of them are compared."""
+        best, least = None, (inf, (inf, 0))
+        for worker in [free, *self._index.serving(ticket.need)]:
+            if self.takes(worker, ticket, now):
+                cost = self._delay(ticket, worker), worker.standing
+                if cost < least:
+                    best, least = worker, cost
+        return best
 
     def _delay(self, ticket: Ticket, worker: Worker) -> float:
         return sum([scorer.delay(ticket, worker) for scorer in self.scorers])

@@ -1,11 +1,13 @@
 """How a feature meets the scheduler: it overrides the hooks that it needs, and hears only those."""
 
 from collections.abc import Hashable
+from math import inf
 from typing import NamedTuple
 
 from mypy_extensions import mypyc_attr
 
 from snakeline.core.control import Control
+from snakeline.core.queue.queue import Hold
 from snakeline.core.queue.subqueue import SubQueue
 from snakeline.core.reasons import Ending, Result, Wait
 from snakeline.core.state import Lease, Ticket, Worker
@@ -86,6 +88,8 @@ class Nominee(NamedTuple):
     """The reason to give if the ticket has to wait for that worker."""
     most_held: int
     """How many tickets may wait for it at once. Any others spill over to the free workers."""
+    longest: float = inf
+    """The most seconds for which a ticket may wait."""
     patience: float = 1.0
     """The share of the gain for which a ticket may wait."""
     accepts_equals: bool = False
@@ -103,6 +107,21 @@ class Scorer(Plugin):
     def delay(self, ticket: Ticket, worker: Worker) -> float:
         """The seconds that the ticket would lose there. The scorers' delays are simply added."""
         return 0.0
+
+
+class Gate(Plugin):
+    """A plug-in that says where a ticket with a prompt fits. A free slot is not enough for one."""
+
+    def admits(self, ticket: Ticket, worker: Worker, now: float) -> bool:
+        return True
+
+    def wait_for(self, ticket: Ticket, free: Worker, now: float) -> Hold:
+        """No worker with a free slot admits the ticket. A hold without an end parks it."""
+        raise NotImplementedError
+
+    def first_for(self, worker: Worker, now: float) -> Ticket | None:
+        """The first in order of the parked tickets that the worker can take now."""
+        return None
 
 
 class Hooks:

@@ -17,6 +17,10 @@ class Wait(StrEnum):
     """For the worker that last served its key, though another is free."""
     FASTER_WORKER = "faster_worker"
     """For a worker that is much faster than the free ones."""
+    CACHE_FULL = "cache_full"
+    """For its tokens to fit in a worker's KV cache, beside those of the running requests."""
+    CONVERSATIONS = "conversations"
+    """For room in a KV cache that is not kept for conversations between their turns."""
 
 
 class Ending(StrEnum):

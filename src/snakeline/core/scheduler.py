@@ -15,10 +15,9 @@ from typing import cast
 from snakeline.core.blocks import DOWN, RESERVED_ELSEWHERE
 from snakeline.core.commands import Abandon, Refuse, Start
 from snakeline.core.control import Control, Policy
-from snakeline.core.ledger import Ledger
 from snakeline.core.need import ANY_SLOT, CALLS, NO_HINTS, Need
 from snakeline.core.picker import Picker
-from snakeline.core.plugin import Hooks, Plugin, Scorer
+from snakeline.core.plugin import Gate, Hooks, Plugin, Scorer
 from snakeline.core.queue.queue import Hold
 from snakeline.core.queue.subqueue import SubQueue
 from snakeline.core.reasons import (
@@ -39,10 +38,9 @@ from snakeline.core.state import Batch, Lease, Ticket, Worker
 class Scheduler(Control):
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy)
-        self.ledger = Ledger()
         self._plugins: list[Plugin] = []
         self._hooks = Hooks([])
-        self._picker = Picker(self.queue)
+        self._picker = Picker(self.queue, self.index, Gate(self))
         self._offers = 0
 
     def add_plugins(self, *plugins: Plugin) -> None:
@@ -50,6 +48,9 @@ class Scheduler(Control):
         self._plugins += plugins
         self._hooks = Hooks(self._plugins)
         self._picker.scorers = [each for each in self._plugins if isinstance(each, Scorer)]
+        for plugin in plugins:
+            if isinstance(plugin, Gate):
+                self._picker.gate = plugin
 
     def settle(self, now: float) -> None:
         is_unsettled = True
@@ -103,7 +104,7 @@ class Scheduler(Control):
 
     def place_again(self, ticket: Ticket, need: Need, now: float) -> None:
         self._dequeue(ticket, now)
-        ticket.need = need
+        ticket.need = need if need.awaits is None else need._replace(awaits=None)
         self._place(ticket, now, returning=True)
 
     def leave(self, ticket: Ticket, now: float) -> None:
@@ -204,11 +205,11 @@ class Scheduler(Control):
         subqueue = index.subqueues.get(need)
         if subqueue is None:
             if need.model is not None and (worker := index.free_among_few(need)):
-                self._assign(ticket, worker, now)
+                self._assign(ticket, worker, returning, now)
                 return
             subqueue = index.open(need)
         if (worker := subqueue.best() or self._find_room(ticket, subqueue, now)) is not None:
-            self._assign(ticket, worker, now)
+            self._assign(ticket, worker, returning, now)
         elif returning or need.background:
             self._enqueue(ticket, subqueue, returning, now)
         else:
@@ -240,11 +241,11 @@ class Scheduler(Control):
 
     # From the queue to a worker
 
-    def _assign(self, ticket: Ticket, free: Worker, now: float) -> None:
+    def _assign(self, ticket: Ticket, free: Worker, returning: bool, now: float) -> None:
         may_wait = self.queue.requests < self.policy.queue_limit
-        choice = self._picker.choose(ticket, free, may_wait)
+        choice = self._picker.choose(ticket, free, may_wait, now)
         if isinstance(choice, Hold):
-            self._hold(ticket, choice, now)
+            self._hold(ticket, choice, not returning, now)
         else:
             self._grant(ticket, choice, FREE, now)
             self._offer(choice)
@@ -256,10 +257,10 @@ class Scheduler(Control):
             return False
         if not self._may_start(ticket, now):
             return True
-        choice = self._picker.choose(ticket, worker, True)
+        choice = self._picker.choose(ticket, worker, True, now)
         if isinstance(choice, Hold):
             self._dequeue(ticket, now)
-            self._hold(ticket, choice, now)
+            self._hold(ticket, choice, False, now)
             return True
         if choice is not worker:
             # The same event has freed a better worker, which may first have older tickets to take.
@@ -271,12 +272,9 @@ class Scheduler(Control):
         return True
 
     def _next_for(self, worker: Worker, now: float) -> Ticket | None:
-        queue, held, ticket = self.queue, None, None
-        if queue.held:
-            satisfied = self._picker.satisfied_by(worker)
-            held = next((each for each in satisfied if worker.has_room(each.need)), None)
+        queue, ticket = self.queue, None
         if queue.length:
-            ticket = queue.next_for(worker, held)
+            ticket = queue.next_for(worker, self._picker.awaiting(worker, now))
         if worker.is_shared and self.ledger.is_spoken_for(worker, ticket, now):
             worker.blocks |= RESERVED_ELSEWHERE
             return None
@@ -328,7 +326,22 @@ class Scheduler(Control):
         self._begin_wait(ticket, subqueue, now)
         self.timers.set(ticket, ticket.expires)
 
-    def _hold(self, ticket: Ticket, hold: Hold, now: float) -> None:
+    def _park(self, ticket: Ticket, wait: Wait, is_new: bool, now: float) -> None:
+        need = ticket.need = ticket.need._replace(awaits=wait)
+        subqueue = self.index.subqueues.get(need) or self.index.open(need)
+        if is_new and not need.background:
+            self._admit(ticket, subqueue, now)
+            if need in self.index.subqueues:
+                self.index.drop_if_unused(subqueue)
+        else:
+            waiting = subqueue.tickets
+            is_oldest = waiting.length > 0 and ticket.order_time < waiting.first().order_time
+            self._enqueue(ticket, subqueue, is_oldest, now)
+
+    def _hold(self, ticket: Ticket, hold: Hold, is_new: bool, now: float) -> None:
+        if hold.seconds == inf:
+            self._park(ticket, hold.wait, is_new, now)
+            return
         self.queue.hold(ticket, hold)
         self._begin_wait(ticket, None, now)
         self.timers.set(ticket, now + min(hold.seconds, (ticket.expires - now) / 2))
@@ -405,10 +418,10 @@ class Scheduler(Control):
                 ticket = subqueue.order.first()
             if not self._may_start(ticket, now):
                 continue
-            choice = self._picker.choose(ticket, worker, True)
+            choice = self._picker.choose(ticket, worker, True, now)
             self._dequeue(ticket, now)
             if isinstance(choice, Hold):
-                self._hold(ticket, choice, now)
+                self._hold(ticket, choice, False, now)
                 continue
             lease = Lease(ticket, worker, Choice.BATCH, now)
             lease.confirmed, lease.counted = True, False

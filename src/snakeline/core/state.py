@@ -16,6 +16,7 @@ from snakeline.core.blocks import (
 )
 from snakeline.core.fifo import Fifo, Node
 from snakeline.core.need import ANY_SLOT, CALLS, GUESSED_SLOTS, NO_HINTS, Hints, Need
+from snakeline.core.prompt import Prompt, Usage
 from snakeline.core.reasons import Choice, Ending, Result, Wait
 from snakeline.core.record import Record
 from snakeline.core.slot_count import Count, Stated
@@ -58,6 +59,7 @@ class Ticket:
         self.record = record  # Without one it has no story.
         if record is not None:
             record.need = need
+        self.prompt: Prompt | None = None  # Its owner sets this before it is submitted.
         self.parent: Ticket | None = None  # For a step of a sequence, the holder of its slot.
         self.number = 0  # Its place in the order of arrival.
         self.order_time = 0.0  # Among one tenant's tickets, the earliest starts first.
@@ -75,6 +77,11 @@ class Ticket:
         self.worked = 0.0  # Seconds spent on workers in earlier attempts.
         self.ending: Ending | None = None
         self.ended = inf
+
+    @property
+    def conversation(self) -> int:
+        """Its affinity key, or else the key of its whole prompt; zero if it has neither."""
+        return self.hints.key or (0 if self.prompt is None else self.prompt.key)
 
     def waited(self, until: float) -> float:
         """Seconds spent without a worker, up to the start of the present attempt at most."""
@@ -118,7 +125,9 @@ class Lease:
         # caller has seen some of the answer.
         self.is_rerun_if_broken = False
         self.takes_no_turn = False  # Its route runs beside the calls that a learned count is for.
+        self.tokens = 0  # Its claim on a KV cache that must not overflow.
         # Its owner sets these before it finishes.
+        self.usage: Usage | None = None
         self.was_shed = False  # The worker answered that it is too busy.
         self.symptom = ""  # What was wrong with the answer, such as "status 429".
         self.fingerprint = 0  # Equal for requests that are the same; zero if not known.
@@ -128,7 +137,7 @@ class Lease:
     def input(self) -> int:
         """Equal for one request that is sent again, as far as that can be told."""
         whole = self.ticket.parent or self.ticket
-        return whole.hints.keys[-1] if whole.hints.keys else self.fingerprint or whole.number
+        return whole.conversation or self.fingerprint or whole.number
 
 
 class Batch:

@@ -68,16 +68,13 @@ class Dispatcher(Driver):
         self._follow_aliases(settings)
         self.backlog: Callable[[], Backlog] | None = None  # If the pool takes jobs.
         self.scaling: Scaling | None = None  # If it has bounds to scale between.
-        self._affinity = settings.affinity  # Each request asks, and a setting is slow to read.
-
-    @property
-    def affinity(self) -> str:
-        if self._affinity != "auto":
-            return self._affinity
-        return "key" if self.catalog.llm_server in (None, "TEI") else "prefix"  # TEI caches none.
+        self.affinity = ""  # What its setting comes to for these workers.
+        self.reads_prompts = False
+        self._follow_servers()
 
     def configure(self, settings: PoolSettings) -> None:
-        self.settings, self._affinity = settings, settings.affinity
+        self.settings = settings
+        self._follow_servers()
         self.scheduler.policy = _policy(settings)
         self.tally.archive.resize(settings.stories)
         self._follow_aliases(settings)
@@ -94,6 +91,15 @@ class Dispatcher(Driver):
         known = set(names)
         aliases = catalog.aliases.items()
         return names + [a for a, name in aliases if name in known or listings.spelling_of(name)]
+
+    def _follow_servers(self) -> None:
+        self.catalog.gather_servers(self.workers)
+        has_caches = self.catalog.llm_server not in (None, "TEI")
+        self.affinity = self.settings.affinity
+        if self.affinity == "auto":
+            self.affinity = "prefix" if has_caches else "key"
+        self.scheduler.caches.follows_prompts = self.affinity == "prefix"
+        self.reads_prompts = has_caches or self.affinity == "prefix"
 
     def _follow_aliases(self, settings: PoolSettings) -> None:
         if not (settings.places_models or self.catalog.own_model):  # Else a manager keeps them.
@@ -134,7 +140,7 @@ class Dispatcher(Driver):
         if worker.models:
             self.catalog.gather_models(self.workers)
         if worker.llm_server:
-            self.catalog.gather_servers(self.workers)
+            self._follow_servers()
         self.settle()
 
     def set_block(self, worker: LiveWorker, block: int, is_set: bool) -> None:
@@ -172,7 +178,8 @@ class Dispatcher(Driver):
     def set_llm_server(self, worker: LiveWorker, server: LlmServer | None) -> None:
         if server != worker.llm_server:
             worker.llm_server = server
-            self.catalog.gather_servers(self.workers)
+            self._follow_servers()
+            self.scheduler.caches.set_size(worker, server.cache if server else None)
             self._fit_capacity(worker, gone=())
 
     def set_models(self, worker: LiveWorker, models: dict[str, Model]) -> None:
@@ -201,7 +208,7 @@ class Dispatcher(Driver):
         worker.trouble = ""
         worker.connections = None
         if worker.llm_server or self.catalog.llm_server:
-            self.catalog.gather_servers(self.workers)
+            self._follow_servers()
         self.set_block(worker, DOWN, False)
 
     def mark_down(self, worker: LiveWorker, trouble: str, quietly: bool = False) -> None:

@@ -6,6 +6,7 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from snakeline.core.blocks import DRAINED, LEAVING
+from snakeline.core.caches.cache import CacheSize
 from snakeline.core.model import VERSION_MARK, Model, resource_of, with_version
 from snakeline.core.need import (
     ASYNC_CALLS,
@@ -35,6 +36,7 @@ class LlmServer(NamedTuple):
     name: str
     slots: int | None = None
     """If it says."""
+    cache: CacheSize | None = None
 
 
 class Listing(NamedTuple):

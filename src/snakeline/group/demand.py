@@ -8,6 +8,7 @@ from typing import Any
 from snakeline.core.group.remote_demand import RemoteDemand, place_of
 from snakeline.core.model import resource_of
 from snakeline.core.need import Batching, Need
+from snakeline.core.reasons import Wait
 from snakeline.core.state import Worker
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.group.group import Group
@@ -49,12 +50,12 @@ class DemandExchange:
         if key.startswith(LISTS):
             self._demand.set_reach(member, key.removeprefix(LISTS), value or None)
         elif key.startswith(WAITS):
-            claims, worker, follow_up, batching, model, *avoids = json.loads(
+            claims, worker, follow_up, batching, model, avoids, awaits = json.loads(
                 key.removeprefix(WAITS)
             )
             batching = batching and Batching(*batching)
             need = Need(tuple(map(tuple, claims)), worker, follow_up, batching, model=model)
-            need = need._replace(avoids=avoids[0]) if avoids else need
+            need = need._replace(avoids=avoids, awaits=awaits and Wait(awaits))
             place = None if value is None else (value[0], value[1] - self._group.clock_lead)
             self._demand.set_waiter(member, need, place, monotonic())
 
@@ -83,4 +84,4 @@ class DemandExchange:
 @lru_cache(maxsize=4096)
 def _key_of(need: Need) -> str:
     fields = [need.claims, need.worker, need.follow_up, need.batching, need.model]
-    return WAITS + as_text([*fields, need.avoids] if need.avoids else fields)
+    return WAITS + as_text([*fields, need.avoids, need.awaits])

@@ -10,8 +10,9 @@ from typing import Any
 from snakeline.core.group.remote_demand import RemoteDemand
 from snakeline.core.ledger import Ledger
 from snakeline.core.model import SequenceKey
+from snakeline.core.need import TOKENS
 from snakeline.core.placement.records import Load
-from snakeline.core.reasons import OK
+from snakeline.core.reasons import OK, Wait
 from snakeline.core.state import ONE_SLOT, Lease, Ticket, Worker
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.sequences import Sequence
@@ -59,6 +60,8 @@ class SharedLedger(Ledger):
         ]
         if not claims:
             return True
+        if lease.tokens:
+            claims.append([TOKENS, lease.tokens, int(self._scheduler.caches.room_on(worker))])
         id_, terms = f"{self._group.me}:{next(_numbers)}", self._terms(lease, claims)
         if isinstance(sequence := lease.ticket.owner, Sequence):
             id_ = lease_id_of(self._pool, sequence.key)
@@ -83,6 +86,9 @@ class SharedLedger(Ledger):
 
     def is_spoken_for(self, worker: Worker, ticket: Ticket | None, now: float) -> bool:
         return self._demand.is_spoken_for(worker, ticket, now)
+
+    def is_awaited(self, worker: Worker, ticket: Ticket, line: Wait) -> bool:
+        return self._demand.is_awaited(worker, ticket, line)
 
     # From the group
 
@@ -158,8 +164,10 @@ class SharedLedger(Ledger):
     def _terms(self, lease: Lease, claims: list[list[Any]]) -> dict[str, Any]:
         ticket = lease.ticket
         terms: dict[str, Any] = {}
-        if ticket.hints.keys:  # As text, since the store's numbers would round them.
-            terms["keys"] = " ".join(f"{key:x}" for key in ticket.hints.keys)
+        if ticket.hints.key:  # As text, since the store's numbers would round it.
+            terms["key"] = f"{ticket.hints.key:x}"
+        if ticket.prompt is not None:
+            terms["prompt"] = ticket.prompt.as_text()
         if isinstance(sequence := ticket.owner, Sequence):
             return terms | {
                 "kind": "sequence",
@@ -177,10 +185,6 @@ class SharedLedger(Ledger):
             claims += self._models.claims_on_victims(ticket)
             return terms | self._models.terms(ticket)
         return terms
-
-
-def keys_of(entry: LeaseEntry) -> tuple[int, ...]:
-    return tuple(int(key, 16) for key in entry.terms.get("keys", "").split())
 
 
 def _kind_of(ticket: Ticket) -> str:

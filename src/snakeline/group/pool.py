@@ -12,6 +12,7 @@ from snakeline.core.group.remote_demand import RemoteDemand
 from snakeline.core.ledger import Ledger
 from snakeline.core.model import SequenceKey
 from snakeline.core.placement.records import LOAD_NEED, Load
+from snakeline.core.prompt import prompt_from
 from snakeline.core.state import Worker
 from snakeline.dispatch.demand import activity_of
 from snakeline.dispatch.dispatcher import Dispatcher
@@ -20,7 +21,7 @@ from snakeline.dispatch.group import OpenSequence, Order
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.group.demand import DemandExchange
 from snakeline.group.group import LEADS, UNKNOWN_MEMBERS, Group, Mode
-from snakeline.group.ledger import SharedLedger, keys_of, lease_id_of, tenant_of
+from snakeline.group.ledger import SharedLedger, lease_id_of, tenant_of
 from snakeline.group.models import CLOSED, SharedModels
 from snakeline.group.orders import Orders
 from snakeline.group.overview import ACTIVITY, activities
@@ -107,8 +108,11 @@ class SharedPool:
     def on_take(self, entry: LeaseEntry) -> None:
         self._usage.add(entry)
         worker = self._recount(entry.worker)
-        if worker is not None and worker.ready and (keys := keys_of(entry)):
-            self._scheduler.warmth.note(keys, worker, entry.claims[0][0])
+        if worker is not None and worker.ready and "key" in entry.terms:
+            self._scheduler.warmth.note(int(entry.terms["key"], 16), worker, entry.claims[0][0])
+        if worker is not None and "prompt" in entry.terms:
+            prompt = prompt_from(entry.terms["prompt"])
+            self._scheduler.caches.begin_elsewhere(entry.id, prompt, worker, monotonic())
         if worker is not None:
             self._observe(entry, worker)
         if "idle" in entry.terms:
@@ -121,8 +125,9 @@ class SharedPool:
     def on_give(self, entry: LeaseEntry, outcome: Any, seconds: float) -> None:
         self._usage.remove(entry)
         worker = self._recount(entry.worker)
+        is_answer = outcome is None and seconds > 0
+        self._scheduler.caches.end_elsewhere(entry.id, is_answer, monotonic())
         if worker is not None:
-            is_answer = outcome is None and seconds > 0
             self._scheduler.observer.end_elsewhere(worker, entry.id, is_answer, monotonic())
         if self._models:
             self._models.on_give(entry, worker, outcome, seconds)

@@ -1,21 +1,60 @@
-"""The beginnings of an OpenAI-style request's prompt, as a server's cache would see them."""
+"""Read an LLM request's prompt as the server's cache would see it, and hash its beginnings."""
 
-import json
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Mapping
 from hashlib import blake2b
 from typing import Any
 
+from snakeline.core.prompt import BLOCK_ENDS, Prompt
+from snakeline.inference.prompt_text import TooIntricate, Walk, items_of
 from snakeline.json_text import values, writing
 from snakeline.json_text.outline import Large, Value
 from snakeline.pacing import STEP, Steps, joined
 
-SHORTEST_STEP = 256  # Characters. Further on the steps grow, to an eighth of what came before.
-MOST_KEYS = 64
-MOST_MESSAGES = 2000
-_BEFORE_THE_PROMPT = ("model", "cache_salt", "tools", "system", "instructions")
-FIELDS = frozenset((*_BEFORE_THE_PROMPT, "messages", "prompt", "input"))
-_SORTED = json.JSONEncoder(sort_keys=True)
-_MESSAGES_IN_A_STEP = 200
+MOST_ENDS = 12
+_MOST_OUTPUT = 2**31
+# With other values of these, the same text has another cache.
+_SALTS = ("model", "cache_salt", "extra_key", "lora_path", "lora")
+_BEFORE_THE_PROMPT = ("tools", "system", "instructions")
+_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens", "n_predict")
+# SGLang, TGI and Ollama keep theirs in an object.
+_INNER_LIMITS = {
+    "sampling_params": "max_new_tokens",
+    "parameters": "max_new_tokens",
+    "options": "num_predict",
+}
+_USUAL = ("messages", "prompt")
+# Elsewhere these names hold what is embedded, and not cached.
+_BY_ROUTE = {
+    b"responses": ("input",),
+    b"generate": ("prompt", "text", "input_ids", "inputs"),
+    b"generate_stream": ("inputs",),
+}
+FIELDS = frozenset(
+    (
+        *_SALTS,
+        *_BEFORE_THE_PROMPT,
+        *_LIMITS,
+        *_INNER_LIMITS,
+        *_USUAL,
+        "n",
+        *sum(_BY_ROUTE.values(), ()),
+    )
+)
+# Agents name their conversations in these: Claude Code, Codex, OpenCode, and others.
+SESSION_HEADERS = frozenset(
+    (
+        b"x-claude-code-session-id",
+        b"x-claude-code-agent-id",
+        b"session-id",
+        b"session_id",
+        b"thread-id",
+        b"x-session-affinity",
+        b"x-opencode-session",
+        b"x-session-id",
+        b"x-conversation-id",
+    )
+)
 
 
 def key_of(text: bytes) -> int:
@@ -23,89 +62,95 @@ def key_of(text: bytes) -> int:
     return int.from_bytes(blake2b(text, digest_size=7).digest())
 
 
-def prompt_keys(path: bytes, fields: Mapping[str, Value]) -> Steps[tuple[int, ...]]:
-    """A key for each message's end and for points between, each standing for all up to there."""
-    keys: list[int] = []
+def marks_at(path: bytes) -> tuple[bytes, ...]:
+    """A body without any of these has no prompt."""
+    return tuple(b'"%b"' % name.encode() for name in _names_at(path))
+
+
+def read_prompt(path: bytes, fields: Mapping[str, Value]) -> Steps[Prompt | None]:
     try:
-        messages = yield from _parts_of(_prompt_in(path, fields))
-        if not messages:
-            return ()
-        key, passed = key_of((yield from _before_the_prompt(fields))), 0
-        for number, part in enumerate(messages, 1):
-            text = (yield from _large_as_text(part)) if isinstance(part, Large) else _as_text(part)
-            for piece in _pieces(text, passed):
-                keys.append(key := key_of(b"%d:%b" % (key, piece.encode(errors="surrogatepass"))))
-                if len(piece) > STEP // 8:
-                    yield
-            passed += len(text)
-            if passed > STEP or not number % _MESSAGES_IN_A_STEP:
-                yield
-    except (ValueError, RecursionError):
-        return ()
-    if len(keys) > MOST_KEYS:
-        del keys[MOST_KEYS // 2 : -MOST_KEYS // 2]
-    return tuple(keys)
-
-
-def _prompt_in(path: bytes, fields: Mapping[str, Value]) -> Any:
-    # Elsewhere an input is embedded, not cached.
-    names = ("messages", "prompt", "input")[: 3 if path.endswith(b"/responses") else 2]
-    for name in names:
-        prompt = values.shallow(fields[name]) if name in fields else None
-        if prompt.parts if isinstance(prompt, Large) else prompt:
-            return prompt
+        for name in _names_at(path):
+            content = values.shallow(fields[name]) if name in fields else None
+            if content.parts if isinstance(content, Large) else content:
+                return (yield from _read(fields, content))
+    except (ValueError, RecursionError, TooIntricate):
+        pass
     return None
 
 
-def _parts_of(prompt: Any) -> Steps[list[Any]]:
-    """A chat's messages, or else the whole prompt."""
-    if isinstance(prompt, list) and isinstance(prompt[0], dict):
-        return prompt[:MOST_MESSAGES]
-    if not isinstance(prompt, Large):
-        return [prompt] if isinstance(prompt, str | list) else []
-    if prompt.sign != b"[":
-        return [prompt] if prompt.sign == b'"' else []
-    messages: list[Any] = []
-    for items in values.items(prompt):
-        messages += items
-        first = messages[0]
-        if not (first.sign == b"{" if isinstance(first, Large) else isinstance(first, dict)):
-            return [prompt]
-        if len(messages) >= MOST_MESSAGES:
-            break
-        yield
-    return messages[:MOST_MESSAGES]
+def _names_at(path: bytes) -> tuple[str, ...]:
+    return _BY_ROUTE.get(path.rpartition(b"/")[2], _USUAL)
 
 
-def _before_the_prompt(fields: Mapping[str, Value]) -> Steps[bytes]:
-    texts = []
+def _read(fields: Mapping[str, Value], content: Any) -> Steps[Prompt | None]:
+    salts = []
+    for name in _SALTS:
+        salts.append((yield from joined(writing.canonical(fields.get(name, b"null")))))
+    text = _Hashed(b" ".join(salts))
     for name in _BEFORE_THE_PROMPT:
-        texts.append(
-            (yield from joined(writing.canonical(fields[name]))) if name in fields else b"null"
-        )
-    return b"[%b]" % b", ".join(texts)
+        if name in fields:
+            yield from text.add(values.shallow(fields[name]), is_json=name == "tools")
+    first = next(iter(items_of(content)), None)
+    is_a_chat = first.sign == b"{" if isinstance(first, Large) else isinstance(first, dict)
+    ends: deque[tuple[int, int]] = deque(maxlen=MOST_ENDS)
+    opening = messages = 0
+    for message in items_of(content) if is_a_chat else [content]:
+        yield from text.add(message)
+        messages += 1
+        ends.append((text.key(), text.size))
+        if is_a_chat and not opening and text.walk.has_met_a_user:
+            opening = ends[-1][0]
+    if not text.size:
+        return None
+    prompt = Prompt(key_of(salts[0]), text.blocks, list(ends))
+    prompt.opening, prompt.length = opening, messages if opening else text.size
+    prompt.is_tokenized = isinstance(first[0] if isinstance(first, list) and first else first, int)
+    prompt.most_output = _most_output(fields)
+    return prompt
 
 
-def _pieces(text: str, passed: int) -> Iterator[str]:
-    start = 0
-    while start < len(text):
-        step = max(SHORTEST_STEP, (passed + start) // 8)
-        yield text[start : start + step]
-        start += step
+def _most_output(fields: Mapping[str, Value]) -> int:
+    found = [_small(fields, name) for name in _LIMITS]
+    for name, inner in _INNER_LIMITS.items():
+        if isinstance(options := _small(fields, name), dict):
+            found.append(options.get(inner))
+    most, choices = next(filter(_is_a_count, found), 0), _small(fields, "n")
+    return int(min(most * (choices if _is_a_count(choices) else 1), _MOST_OUTPUT))
 
 
-def _as_text(value: object) -> str:
-    if isinstance(value, dict) and isinstance(content := value.get("content"), str):
-        return f"{value.get('role')}:{content}"  # Clients echo an answer with fields of their own.
-    return value if isinstance(value, str) else _SORTED.encode(value)
+def _small(fields: Mapping[str, Value], name: str) -> Any:
+    return values.shallow(fields[name]) if name in fields else None
 
 
-def _large_as_text(value: Large) -> Steps[str]:
-    if value.sign == b'"':
-        return (yield from values.string(value))
-    if value.sign == b"{":
-        message = yield from values.members(value, ("role", "content"))
-        role, content = message.get("role", b"null"), message.get("content", b"null")
-        if isinstance(role, bytes) and values.sign_of(content) == b'"':
-            return f"{values.shallow(role)}:{(yield from values.string(content))}"
-    return (yield from joined(writing.canonical(value))).decode()
+def _is_a_count(value: object) -> bool:
+    return type(value) is int and value > 0
+
+
+class _Hashed:
+    """A prompt's text so far. A key depends only on the bytes before it."""
+
+    def __init__(self, salt: bytes) -> None:
+        self.size = 0
+        self.blocks: list[int] = []
+        self.walk = Walk()
+        self._hash = blake2b(salt, digest_size=7)
+        self._work = 0
+
+    def key(self) -> int:
+        return int.from_bytes(self._hash.digest())
+
+    def add(self, value: Any, is_json: bool = False) -> Steps[None]:
+        for piece in self.walk.text_of(value, is_json):
+            if piece is None:
+                yield
+                continue
+            self._work += len(piece) + 128
+            while len(piece) > (left := BLOCK_ENDS[len(self.blocks)] - self.size):
+                self._hash.update(piece[:left])
+                self.size, piece = self.size + left, piece[left:]
+                self.blocks.append(self.key())
+            self._hash.update(piece)
+            self.size += len(piece)
+            if self._work > 4 * STEP:
+                self._work = 0
+                yield

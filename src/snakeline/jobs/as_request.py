@@ -1,6 +1,7 @@
 """The request that a job becomes. It is inspected and renamed as any other request is."""
 
 from snakeline.core.need import Need
+from snakeline.core.prompt import Prompt
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.jobs.memory import add_in_steps
 from snakeline.pacing import Steps, unpaced
@@ -12,13 +13,13 @@ from snakeline.wire.problem import Problem
 from snakeline.wire.spool import Spool
 
 
-def read_model_and_keys(
+def read_model_and_prompt(
     destination: Destination, submitted: Request, input_: bytes
-) -> Steps[tuple[str, tuple[int, ...]] | Problem]:
+) -> Steps[tuple[str, Prompt | None] | Problem]:
     """The name is as the caller wrote it, so that an alias is resolved only when the job runs."""
-    is_wanted = destination.has_models or destination.dispatcher.affinity == "prefix"
+    is_wanted = destination.has_models or destination.dispatcher.reads_prompts
     if destination.settings.pull or not (is_wanted or destination.dispatcher.catalog.aliases):
-        return "", ()
+        return "", None
     request = _request_for(destination, "")
     request.headers, request.noted = submitted.headers, submitted.noted
     request.body = Spool(destination.body_room)
@@ -27,7 +28,7 @@ def read_model_and_keys(
         facts = yield from _inspect(destination, request)
     finally:
         request.drop_body()
-    return facts.problem or ("" if destination.is_a_model else facts.name, facts.keys)
+    return facts.problem or ("" if destination.is_a_model else facts.name, facts.prompt)
 
 
 def need_of(destination: Destination, model: str) -> Need:

@@ -20,7 +20,7 @@ from snakeline.core.record import JOB, Record
 from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.jobs.encoding import encode
-from snakeline.jobs.job import Outcome, Queued, Status, Work
+from snakeline.jobs.job import Outcome, Queued, Status, Work, key_and_prompt
 from snakeline.jobs.memory import SMALL
 from snakeline.jobs.store import ANY_SIZE, ReadTooLarge, StoreError, StoreUnavailable
 from snakeline.log import log
@@ -51,8 +51,9 @@ class Attempt(ABC):
         submitted = time.monotonic() - max(time.time() - job.submitted, 0)
         self.record = Record(job.id.encode(), JOB, queue.path, submitted)
         self.ticket = Ticket(self, need, kind=hash(need), record=self.record)
-        if job.affinity and queue.dispatcher.affinity != "off":
-            self.ticket.hints = Hints(keys=tuple(map(int, job.affinity.split())))
+        key, self.ticket.prompt = key_and_prompt(job.affinity)
+        if key and queue.dispatcher.affinity != "off":
+            self.ticket.hints = Hints(key=key)
         self.is_the_last = (LAST_TRIES, 1) in need.claims  # It then gets a worker to itself.
         self.is_over = False  # Nothing that the worker says now changes the job.
         self._queue = queue

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
+from snakeline.core.prompt import Prompt, prompt_from
 from snakeline.jobs.encoding import encode, with_members
 
 
@@ -75,7 +76,7 @@ class Submission(NamedTuple):
     tenant: str = ""  # The worker is told this and the priority, for its calls to other pools.
     priority: str = "normal"
     model: str = ""  # The model or alias that the job names, if its pool loads models on demand.
-    affinity: str = ""  # Its affinity keys, with spaces between them.
+    affinity: str = ""  # See `affinity_of`.
 
     def as_queued(self) -> Queued:
         return Queued(self.id, self.submitted, self.low_priority, 0, self.model, self.affinity)
@@ -156,3 +157,13 @@ def host_of(webhook: str) -> str:
 
 def _milliseconds(seconds: float) -> int:
     return max(round(seconds * 1000), 0)
+
+
+def affinity_of(key: int, prompt: Prompt | None) -> str:
+    """Affinity keys with spaces between them, of which the last counts; then a bar and a prompt."""
+    return (str(key) if key else "") + ("" if prompt is None else f"|{prompt.as_text()}")
+
+
+def key_and_prompt(affinity: str) -> tuple[int, Prompt | None]:
+    keys, _, prompt = affinity.partition("|")
+    return int(keys.rpartition(" ")[2] or 0), prompt_from(prompt) if prompt else None

@@ -54,7 +54,7 @@ def _parse(name: bytes, value: bytes) -> dict[str, Any] | None:
     if name == _COST and _NUMBER.fullmatch(value) and 1e-99 <= float(value) <= 1e99:
         return {"cost": float(value)}
     if name == _KEY and 0 < len(value) <= 1024:
-        return {"keys": (key_of(value),)}
+        return {"key": key_of(value)}
     if name == _TENANT and _NAME.fullmatch(value):
         tenant = value.decode(errors="surrogateescape")
         return {"tenant": tenant} if tenant.isprintable() else None

@@ -8,10 +8,11 @@ from urllib.parse import unquote
 
 from snakeline.core.model import UNKNOWN_MODEL, Model
 from snakeline.core.need import ANY_SLOT, NO_SLOT, OTHER_PATHS
+from snakeline.core.prompt import Prompt
 from snakeline.inference import model_routes, open_inference
 from snakeline.inference.model_routes import fields_at
 from snakeline.inference.open_inference import Call, Kind
-from snakeline.inference.prompts import FIELDS, prompt_keys
+from snakeline.inference.prompts import FIELDS, SESSION_HEADERS, key_of, marks_at, read_prompt
 from snakeline.pacing import Steps, holds_any, joined
 from snakeline.proxy import naming, problems
 from snakeline.proxy.bodies import (
@@ -52,7 +53,7 @@ class Facts:
         self.label = ""  # The model that it names, even if any worker will do.
         self.written = ""  # The model that its body or query names.
         self.is_routed_by_name = False  # Whether that, or a header, decides who may serve it.
-        self.keys: tuple[int, ...] = ()  # Of its prompt.
+        self.prompt: Prompt | None = None
         self.problem: Problem | None = None  # Why it can have no ticket.
         self.has_a_call = False  # Whether `read` has that to find,
         self.has_a_wanted_body = False  # or a model or a prompt in its body.
@@ -79,7 +80,7 @@ def glance(destination: Destination, request: Request, path: bytes, is_bypassed:
     if not is_bypassed:
         facts.is_routed_by_name = is_routed
         facts.has_a_wanted_body = (
-            is_routed or _wants_keys(destination, request) or destination.orders_by_cost
+            is_routed or destination.dispatcher.reads_prompts or destination.orders_by_cost
         )
     elif is_routed and not destination.settings.places_models and _names_a_model(request):
         facts.is_routed_by_name = facts.has_a_wanted_body = True
@@ -150,8 +151,12 @@ def _names_a_model(request: Request) -> bool:
     return b"model=" in request.target or naming.in_headers(request) != ""
 
 
-def _wants_keys(destination: Destination, request: Request) -> bool:
-    return destination.dispatcher.affinity == "prefix" and b"snakeline-key" not in request.noted
+def _session_of(request: Request, prompt: Prompt) -> int:
+    """Two tenants' conversations are never one, whatever they are called."""
+    names = sorted([value for name, value in request.headers if name.lower() in SESSION_HEADERS])
+    if b"snakeline-key" in request.noted:
+        names = [request.noted[b"snakeline-key"]]
+    return key_of(ascii([request.tenant, prompt.model, names]).encode()) if names else 0
 
 
 def _read_call(
@@ -231,9 +236,10 @@ def _read_body(
     told = _named_in_headers(facts, request, is_routed and catalog.loads_on_demand)
     # A Python worker goes by the header, and all of the body is its input.
     may_name = (is_routed or not facts.label) and not (told and facts.is_method)
-    wants_keys = _wants_keys(destination, request) and facts.size <= LARGEST_PROMPT_READ
-    marks = naming.marks_at(path) * may_name + (b'"messages"', b'"prompt"') * wants_keys
-    wanted = (*fields_at(path), *FIELDS) if wants_keys else fields_at(path)
+    is_work = destination.dispatcher.reads_prompts and facts.need is not NO_SLOT
+    wants_prompt = is_work and facts.size <= LARGEST_PROMPT_READ
+    marks = naming.marks_at(path) * may_name + (marks_at(path) if wants_prompt else ())
+    wanted = (*fields_at(path), *FIELDS) if wants_prompt else fields_at(path)
     largest = naming.LARGEST_NAMING_JSON if is_routed else LARGEST_PROMPT_READ
     body = NO_JSON
     try:
@@ -241,8 +247,10 @@ def _read_body(
     except TooLarge:
         if is_routed and not (told or catalog.listings.are_alike):
             facts.problem = naming.NAME_OUT_OF_REACH
-    if wants_keys and body.fields:
-        facts.keys = yield from prompt_keys(path, body.fields)
+    if wants_prompt and body.fields:
+        facts.prompt = yield from read_prompt(path, body.fields)
+    if facts.prompt is not None:
+        facts.prompt.session = _session_of(request, facts.prompt)
     if may_name:
         facts.written = naming.in_json(body, path)[0]
     if is_routed and may_name and not facts.written:

@@ -48,8 +48,8 @@ def make(
         need = catalog.need_of(facts.model, need, _version_of(catalog, facts) if is_step else "")
     if only_on is not None:
         need = Need(need.claims, only_on, follow_up=True)
-    if facts.keys or (hints.keys and dispatcher.affinity == "off"):
-        hints = hints._replace(keys=facts.keys)
+    if hints.key and dispatcher.affinity == "off":
+        hints = hints._replace(key=0)
 
     calls = destination.pool_calls
     needs_a_slot = not is_step or facts.call.starts
@@ -64,6 +64,7 @@ def make(
         sequence.add_step(ticket, facts.call.ends)
     else:
         ticket = Ticket(None, need, deadline, False, hints, None, record)
+        ticket.prompt = facts.prompt
         if need is ANY_SLOT or ONE_SLOT in need.claims:  # A question about a model is no work.
             template, ids = template_of(record.path)
             route: Hashable = request.method, template, need.claims, facts.label

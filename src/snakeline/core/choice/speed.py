@@ -72,7 +72,7 @@ class Speeds(Scorer):
             return None  # It may be queueing inside, and its standing has allowed for that.
         # As many may wait as the fast workers would start within the wait.
         most = PATIENCE * (free.latency_weight / fast.slowness - 1) * slots
-        return Nominee(fast, Wait.FASTER_WORKER, int(most), PATIENCE, accepts_equals=True)
+        return Nominee(fast, Wait.FASTER_WORKER, int(most), inf, PATIENCE, accepts_equals=True)
 
     def delay(self, ticket: Ticket, worker: Worker) -> float:
         return (worker.latency_weight - 1) * self._costs.expected(ticket)

@@ -15,6 +15,7 @@ from snakeline.core.placement.placement import Placement
 from snakeline.core.plugin import Plugin
 from snakeline.core.queue.queue import MOST_PASSES
 from snakeline.core.queue.subqueue import SubQueue
+from snakeline.core.reasons import Wait
 from snakeline.core.state import Ticket, Worker
 
 # A dispatcher that takes longer than this to take its turn is passed over until it is next heard.
@@ -46,6 +47,7 @@ class RemoteDemand(Plugin):
         self.times_passed_over = 0
         self._placement = placement
         self._waiters: dict[str, dict[tuple[str, Need], Waiter]] = {}  # By their first claim.
+        self._parked: dict[tuple[str, Need], Waiter] = {}  # These wait for room in a KV cache.
         self._stand_ins: dict[tuple[str, Need], Ticket] = {}  # Placement sees waiters as these.
         self._reach: dict[tuple[str, str], Mapping[str, int]] = {}
         self._passed_over: set[str] = set()
@@ -76,10 +78,13 @@ class RemoteDemand(Plugin):
 
     def set_waiter(self, member: str, need: Need, place: Place | None, now: float) -> None:
         key, resource = (member, need), need.claims[0][0]
-        waiters = self._waiters.setdefault(resource, {})
+        waiters = self._waiters.setdefault(resource, {}) if need.awaits is None else self._parked
         waiters.pop(key, None)
         if place is not None:
             waiters[key] = Waiter(place, member, need)
+        if need.awaits is not None:
+            for worker in self.control.index.able_to_serve(need):
+                self.control.refill(worker)
         elif not waiters:
             del self._waiters[resource]
         if need.model is not None and self._placement is not None:
@@ -115,6 +120,14 @@ class RemoteDemand(Plugin):
             self._timer_due = until
             self.set_timer(None, until)
         return True
+
+    def is_awaited(self, worker: Worker, ticket: Ticket, line: Wait) -> bool:
+        """The group's ledger passes this question on too."""
+        for place, member, need in self._parked.values():
+            is_ahead = need.awaits is line and place < place_of(ticket)
+            if is_ahead and (member, worker.name) in self._reach and worker.can_serve(need):
+                return True
+        return False
 
     def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
         self.dirty_needs[ticket.need] = None

@@ -70,8 +70,8 @@ def _names_of(lease: Lease) -> list[Hashable]:
     names: list[Hashable] = [whole.number]
     if lease.fingerprint:
         names.append(("request", lease.fingerprint))
-    if whole.hints.keys:
-        names.append(("conversation", whole.hints.keys[-1]))
+    if whole.conversation:
+        names.append(("conversation", whole.conversation))
     if whole.need.model is not None:
         names.append(("model", whole.need.model))
     if caller := whole.hints.tenant or lease.caller:

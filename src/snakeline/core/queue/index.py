@@ -78,7 +78,7 @@ class WorkerIndex:
     def drop_if_unused(self, subqueue: SubQueue) -> None:
         """Drop an empty sub-queue that is cheap to make again, so that odd needs leave nothing."""
         need = subqueue.need
-        is_odd = need.worker is not None or need.avoids is not None
+        is_odd = need.worker is not None or need.avoids is not None or need.awaits is not None
         cheap = is_odd or len(subqueue.workers) <= (0 if need.model is None else FEW)
         if subqueue.tickets or need == ANY_SLOT or not cheap:
             return
@@ -111,6 +111,12 @@ class WorkerIndex:
         if worker is not None and worker.in_service:
             return worker
         return next(iter(self.anywhere.in_service), None)
+
+    def serving(self, need: Need) -> list[Worker]:
+        """The workers in service that can serve it."""
+        if (subqueue := self.subqueues.get(need)) is not None:
+            return list(subqueue.in_service)
+        return [worker for worker in self.able_to_serve(need) if worker.in_service]
 
     def holders(self, resource: str) -> Collection[Worker]:
         return self._holders.get(resource, ())

@@ -21,6 +21,7 @@ class Hold(NamedTuple):
     target: Worker | Need
     """That worker, or the ticket's need if any worker that is as good will do."""
     seconds: float
+    """If infinite, the ticket is parked: it waits in a sub-queue until the gate opens."""
     scorer: int
     """The number of the scorer that nominated the worker, and that judges what is as good."""
 
@@ -36,6 +37,7 @@ class Queue:
         self.held: dict[Ticket, Hold] = {}
         self.held_for: dict[Worker | Need, dict[Ticket, None]] = {}  # The same, by target.
         self.needs_held: dict[Need, None] = {}  # The targets that are needs.
+        self.parked: dict[SubQueue, None] = {}  # Those whose tickets wait for the gate.
         self._index = index
 
     def __iter__(self) -> Iterator[Ticket]:
@@ -50,6 +52,8 @@ class Queue:
     def add(self, ticket: Ticket, subqueue: SubQueue, at_front: bool) -> None:
         ticket.in_subqueue = subqueue.tickets.add(ticket, at_front)
         subqueue.order.add(ticket, at_front)
+        if subqueue.is_parked:
+            self.parked[subqueue] = None
         self._count(ticket, subqueue.wait)
 
     def hold(self, ticket: Ticket, hold: Hold) -> None:
@@ -71,6 +75,10 @@ class Queue:
             ticket.in_subqueue.leave()
             ticket.in_subqueue = None
             subqueue.order.remove(ticket)
+            if subqueue.is_parked:
+                ticket.need = ticket.need._replace(awaits=None)
+                if not subqueue.tickets.length:
+                    del self.parked[subqueue]
             self._index.drop_if_unused(subqueue)
         else:
             target = self.held.pop(ticket).target
@@ -92,7 +100,11 @@ class Queue:
         """The first in order of the tickets that the worker has room for, `held` among them."""
         best = held
         for subqueue in self._index.subqueues_of[worker]:
-            if subqueue.tickets.length and worker.has_room(subqueue.need):
+            if (
+                subqueue.tickets.length
+                and not subqueue.is_parked
+                and worker.has_room(subqueue.need)
+            ):
                 first = subqueue.order.first()
                 if best is None or rank(first) < rank(best):
                     best = first
@@ -108,7 +120,8 @@ class Queue:
         firsts = (
             subqueue.order.first()
             for subqueue in self._index.subqueues_of[worker]
-            if subqueue.need.background and subqueue.tickets and worker.has_room(subqueue.need)
+            if subqueue.need.background and subqueue.tickets and not subqueue.is_parked
+            if worker.has_room(subqueue.need)
         )
         return min(firsts, key=rank, default=None)
 

@@ -16,6 +16,7 @@ class SubQueue:
 
     def __init__(self, need: Need) -> None:
         self.need = need
+        self.is_parked = need.awaits is not None  # Then no worker is free until the gate says so.
         self.tickets: Fifo[Ticket] = Fifo()  # The oldest first.
         self.order = FairOrder()  # The same tickets, in the order in which they start.
         self.workers: dict[Worker, None] = {}
@@ -29,6 +30,8 @@ class SubQueue:
 
     @property
     def wait(self) -> Wait:
+        if self.in_service and self.need.awaits is not None:
+            return self.need.awaits
         if self.need.follow_up:
             return Wait.SEQUENCE if self.need.worker is None else Wait.SLOTS_FULL
         if self.in_service:
@@ -71,7 +74,7 @@ class SubQueue:
 
     def offer(self, worker: Worker) -> None:
         """List the worker as free, if it is. Call this once for each of its offers."""
-        if worker.has_room(self.need):
+        if not self.is_parked and worker.has_room(self.need):
             free = self._free
             load, seq = worker.standing
             if free and free[0][2] is worker:  # That entry has just lapsed.

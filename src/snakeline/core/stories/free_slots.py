@@ -8,7 +8,13 @@ from snakeline.core.plugin import Plugin
 from snakeline.core.reasons import Wait
 
 UNEXPLAINED: Final = "unexplained"
-DELIBERATE: Final = (Wait.WARM_WORKER, Wait.FASTER_WORKER, Wait.MODEL)
+DELIBERATE: Final = (
+    Wait.WARM_WORKER,
+    Wait.FASTER_WORKER,
+    Wait.MODEL,
+    Wait.CACHE_FULL,
+    Wait.CONVERSATIONS,
+)
 
 
 class FreeSlotWaits(Plugin):
@@ -21,15 +27,20 @@ class FreeSlotWaits(Plugin):
 
     def settle(self, now: float) -> bool:
         queue, awaited = self.control.queue, self._awaited_models
-        if not (queue.held or self._reasons or awaited is not None):
+        if not (queue.held or queue.parked or self._reasons or awaited is not None):
             return False
         for reason in self._reasons:
             self._seconds[reason] += max(now - self._since, 0.0)
         self._since = now
         self._reasons.clear()
-        if (queue.held or awaited) and self.control.index.anywhere.best() is not None:
+        if (
+            queue.held or queue.parked or awaited
+        ) and self.control.index.anywhere.best() is not None:
             for tickets in queue.held_for.values():
                 self._reasons.add(queue.held[next(iter(tickets))].wait)
+            self._reasons.update(
+                [subqueue.wait for subqueue in queue.parked if subqueue.in_service]
+            )
             if awaited:
                 self._reasons.add(Wait.MODEL)
         return False
@@ -37,6 +48,8 @@ class FreeSlotWaits(Plugin):
     def audit(self, seconds: float) -> bool:
         """Check the promise on the workers themselves. If it is broken, that time is charged."""
         for subqueue in self.control.index.subqueues.values():
+            if subqueue.is_parked:
+                continue
             if subqueue.tickets and any(each.has_room(subqueue.need) for each in subqueue.workers):
                 self._seconds[UNEXPLAINED] += seconds
                 return False

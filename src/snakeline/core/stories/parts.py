@@ -23,12 +23,15 @@ class Cause(StrEnum):
     ORDER = "order"
     WARM_WORKER = "warm_worker"
     FASTER_WORKER = "faster_worker"
+    CACHE_FULL = "cache_full"
+    CONVERSATIONS = "conversations"
     WORK = "work"
     JOB = "job"
     """A request stores a job, and perhaps awaits its result."""
     OTHER = "other"
 
 
+_FOR_ROOM = (Wait.CACHE_FULL, Wait.CONVERSATIONS)
 NOT_WAITS = (Cause.RECEIVING, Cause.WORK, Cause.JOB, Cause.OTHER)
 
 
@@ -91,6 +94,7 @@ def _divide_wait(record: Record, wait: WaitStep, seconds: float) -> Iterator[Par
     higher, later = sum(starts[:own]), max(starts[own] - wait.ahead, 0)
     for_higher = min(sum(times[:own]), rest) if higher else 0.0
     for_later = min(times[own] * later / starts[own], rest - for_higher) if later else 0.0
-    yield Part(Cause.SLOTS_FULL, rest - for_higher - for_later, wait, wait.ahead)
+    cause = Cause(wait.wait) if wait.wait in _FOR_ROOM else Cause.SLOTS_FULL
+    yield Part(cause, rest - for_higher - for_later, wait, wait.ahead)
     yield Part(Cause.PRIORITY, for_higher, wait, higher)
     yield Part(Cause.ORDER, for_later, wait, later)

@@ -9,12 +9,13 @@ from time import monotonic
 from typing import NamedTuple, TypeVar
 
 from snakeline.core.need import PRIORITIES
+from snakeline.core.prompt import Prompt
 from snakeline.dispatch.demand import activity_of
 from snakeline.jobs import as_request
 from snakeline.jobs.api.call import Call, Refusal, Serving
 from snakeline.jobs.api.submission import read_submission
 from snakeline.jobs.encoding import encode, with_members
-from snakeline.jobs.job import Report, Status, Submission
+from snakeline.jobs.job import Report, Status, Submission, affinity_of
 from snakeline.jobs.queue import JobQueue
 from snakeline.jobs.store import KeyReused, NoRoom
 from snakeline.pacing import Steps, joined, paced, pieces_of
@@ -79,13 +80,13 @@ async def _submit(call: Call, queue: JobQueue) -> tuple[str, Status]:
     key = call.header(b"idempotency-key")
     try:
         async with queue.memory.moving(call.size):
-            job, model, keys = await paced(_read(call, queue, key), call.size)
+            job, model, prompt = await paced(_read(call, queue, key), call.size)
             job = job._replace(
                 owner=call.owner,
                 tenant=hinted.tenant,
                 priority=PRIORITIES[hinted.priority],
                 model=model,
-                affinity=" ".join(map(str, keys or hinted.keys)),
+                affinity=affinity_of(hinted.key, prompt),
             )
             call.reply.record.job = "" if key else job.id  # A key may stand for an earlier job.
             return await queue.add(job)
@@ -99,12 +100,12 @@ async def _submit(call: Call, queue: JobQueue) -> tuple[str, Status]:
 
 def _read(
     call: Call, queue: JobQueue, key: bytes | None
-) -> Steps[tuple[Submission, str, tuple[int, ...]]]:
-    """The job, its model and its affinity keys."""
+) -> Steps[tuple[Submission, str, Prompt | None]]:
+    """The job, its model and its prompt."""
     body, hosts = (yield from call.take_body()), queue.webhooks.allowed_hosts()
     job = yield from read_submission(body, key, queue.name, queue.settings, hosts)
     del body  # It may be large.
-    found = yield from as_request.read_model_and_keys(queue.destination, call.request, job.input)
+    found = yield from as_request.read_model_and_prompt(queue.destination, call.request, job.input)
     if isinstance(found, Problem):
         raise Refusal.of(found)
     return job, *found

@@ -1,0 +1,202 @@
+"""A model of one worker's KV cache, built from the prompts that were sent there.
+
+Like the real one, it keeps what is running, and drops the rest least recently used first, a
+prompt's end before its beginning. So what it has of a prompt is always a beginning.
+"""
+
+from collections import OrderedDict
+from math import inf
+from typing import Final, NamedTuple
+
+from snakeline.core.prompt import BLOCK_ENDS, Prompt
+
+UNSTATED_MEMORY: Final = 2.0**20
+MOST_BLOCKS = 2**14
+MOST_DROPPED: Final = 2**12
+# In multiples of what was stated. llama.cpp also keeps prompts in main memory.
+LEAST_MEMORY, MOST_MEMORY = 1 / 256, 64.0
+
+
+class CacheSize(NamedTuple):
+    """What a server says of its cache."""
+
+    tokens: int
+    is_strict: bool = False
+    """Requests share no tokens, and all of them fail if together they have too many."""
+    is_divided: bool = False
+    """Each slot has its own part, so no request can lack room."""
+
+
+class Block:
+    def __init__(self, key: int) -> None:
+        self.key = key
+        self.tokens = 0.0
+        self.running = 0  # How many running requests have it.
+        self.holders = 0  # Those, and the conversations that keep it between their turns.
+        self.used = 0  # Rises with each use of the cache.
+
+
+class Match:
+    """How many bytes of a prompt's beginning a cache has."""
+
+    def __init__(self) -> None:
+        self.cached = 0
+        self.held = 0
+        self.running = 0
+        self.last: Block | None = None
+
+
+class Cache:
+    def __init__(self) -> None:
+        self.size: CacheSize | None = None
+        self.room = inf  # The most tokens that can run at once.
+        self.memory = UNSTATED_MEMORY  # The most that it remembers. Answers correct this.
+        self.running = 0.0  # Tokens, like the next two. Each count includes the one before.
+        self.held = 0.0
+        self.stored = 0.0
+        self.blocks: dict[int, Block] = {}
+        self._unheld: OrderedDict[int, Block] = OrderedDict()
+        self._dropped: OrderedDict[int, None] = OrderedDict()
+        self._uses = 0
+
+    @property
+    def is_strict(self) -> bool:
+        return self.size is not None and self.size.is_strict
+
+    def resize(self, size: CacheSize | None) -> None:
+        self.size = size
+        self.room = inf if size is None or size.is_divided else size.tokens
+        self.memory = self._stated_memory
+        self._evict()
+
+    def match(self, prompt: Prompt) -> Match:
+        match, blocks, depth = Match(), self.blocks, 0
+        for key in prompt.blocks:
+            block = blocks.get(key)
+            if block is None:
+                break
+            _extend(match, block, BLOCK_ENDS[depth])
+            depth += 1
+        # An earlier turn's last block is a short one, which ends where one of these messages does.
+        for key, offset in prompt.ends:
+            if match.cached < offset <= BLOCK_ENDS[depth] and key in blocks:
+                _extend(match, blocks[key], offset)
+        return match
+
+    def once_had(self, prompt: Prompt, cached: int) -> int:
+        """How far the prompt would match if nothing had been dropped of late."""
+        for depth in range(len(prompt.blocks) - 1, -1, -1):
+            if BLOCK_ENDS[depth] > cached and prompt.blocks[depth] in self._dropped:
+                return BLOCK_ENDS[depth]
+        return cached
+
+    def begin(self, prompt: Prompt, tokens: float, output: float) -> list[Block]:
+        """The request runs. Give its blocks to `end`, and then to `release`."""
+        blocks = []
+        for key in [*prompt.blocks, prompt.key]:
+            block = self.blocks.get(key)
+            if block is None:
+                block = self.blocks[key] = Block(key)
+                self._dropped.pop(key, None)
+            if not block.holders:
+                self._unheld.pop(key, None)
+                self.held += block.tokens
+            if not block.running:
+                self.running += block.tokens
+            block.running += 1
+            block.holders += 1
+            blocks.append(block)
+        self._weigh(blocks, prompt.size, tokens)
+        self._add(output)
+        return blocks
+
+    def drop_earlier_ends(self, prompt: Prompt) -> None:
+        """The running prompt's blocks have replaced its earlier turns' short last ones."""
+        for key, _ in prompt.ends:
+            if key in self._unheld:
+                self._remove(key)
+        self._evict()
+
+    def end(self, blocks: list[Block], size: int, tokens: float, output: float) -> None:
+        """It is still held. `output` is as given to `begin`, and `tokens` is its final length."""
+        self._add(-output)
+        self._weigh(blocks, size, tokens)
+        self._uses += 1
+        for block in blocks:
+            block.used = self._uses
+            block.running -= 1
+            if not block.running:
+                self.running -= block.tokens
+
+    def release(self, blocks: list[Block], is_next_out: bool = False) -> None:
+        for block in blocks if is_next_out else blocks[::-1]:
+            block.holders -= 1
+            if not block.holders:
+                self.held -= block.tokens
+                self._unheld[block.key] = block
+                if is_next_out:
+                    self._unheld.move_to_end(block.key, last=False)
+        self._evict()
+
+    def forget(self, blocks: list[Block], cached: int) -> None:
+        """The worker never ran the request, and has only the bytes of it that it had before."""
+        for depth, block in enumerate(blocks):
+            if BLOCK_ENDS[depth] > cached and block.key in self._unheld:
+                self._remove(block.key)
+
+    def depth_of(self, block: Block) -> float:
+        """About how many tokens the cache must remember to have the block still."""
+        if block.holders:
+            return self.held
+        span = self._uses - next(iter(self._unheld.values())).used
+        newer = min((self._uses - block.used + 1) / (span + 1), 1.0)
+        return self.held + newer * (self.stored - self.held)
+
+    def note_memory(self, tokens: float) -> None:
+        """An answer has shown that it remembers this much."""
+        stated = self._stated_memory
+        self.memory = min(max(tokens, LEAST_MEMORY * stated), MOST_MEMORY * stated)
+        self._evict()
+
+    def clear(self) -> None:
+        for key in list(self._unheld):
+            self._remove(key)
+        self._dropped.clear()
+
+    @property
+    def _stated_memory(self) -> float:
+        return UNSTATED_MEMORY if self.size is None else self.size.tokens
+
+    def _weigh(self, blocks: list[Block], size: int, tokens: float) -> None:
+        """Deal the tokens out over running blocks."""
+        for_a_byte, start = tokens / size, 0
+        for depth, block in enumerate(blocks):
+            end = min(BLOCK_ENDS[depth], size)
+            share, start = (end - start) * for_a_byte, end
+            self._add(share - block.tokens)
+            block.tokens = share
+
+    def _add(self, tokens: float) -> None:
+        self.running += tokens
+        self.held += tokens
+        self.stored += tokens
+
+    def _evict(self) -> None:
+        while self._unheld and (self.stored > self.memory or len(self.blocks) > MOST_BLOCKS):
+            key = next(iter(self._unheld))
+            self._remove(key)
+            self._dropped[key] = None
+            if len(self._dropped) > MOST_DROPPED:
+                self._dropped.popitem(last=False)
+
+    def _remove(self, key: int) -> None:
+        del self._unheld[key]
+        self.stored -= self.blocks.pop(key).tokens
+
+
+def _extend(match: Match, block: Block, offset: int) -> None:
+    match.cached, match.last = offset, block
+    if block.holders:
+        match.held = offset
+    if block.running:
+        match.running = offset
