@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 import httptools
 
-from snakeline.client import errors, values
+from snakeline.client import errors, events, values
 from snakeline.client.connections import Connection
 from snakeline.client.context import current
 from snakeline.client.endpoint import Endpoint, header_line
@@ -24,6 +24,7 @@ from snakeline.client.waiting import BLOCKING, Waiter, iterate_now
 # The dispatcher keeps the deadline, and can say where the time went. This is for when it is gone.
 _DEADLINE_GRACE = 2.0
 _LONGEST_STEP = 1.0  # A program that takes longer over an item has paused in its stream.
+_LONGEST_WAIT_AFTER_DONE = 1.0
 _ACCEPT = b"Accept: %b, application/json, */*\r\n" % VALUE
 _HINTS = ("model", "priority", "tenant", "key", "cost")
 _JSON = b"application/json"
@@ -79,11 +80,9 @@ class Call:
         with self._guarded():
             await self._ask(b"POST", b"Content-Type: %b\r\n" % content_type, body)
             if self._answer.content_type == VALUE_STREAM:
-                self._endpoint.streams.add(self._connection)
-                self._connection.expect_reading(within=0)
-                value: Any = (
-                    iterate_now(self._items()) if self._waiter is BLOCKING else self._items()
-                )
+                value: Any = self._as_an_iterator(self._items())
+            elif await self._has_events():
+                value = self._as_an_iterator(self._events())
             else:
                 await self._read_to_the_end()
                 value = self._result()
@@ -129,7 +128,7 @@ class Call:
         if self._deadline != inf:
             lines += b"Snakeline-Timeout: %dms\r\n" % max((self._deadline - monotonic()) * 1000, 0)
         head = b"%b %b HTTP/1.1\r\n%b%b%bContent-Length: %d\r\n\r\n" % (
-            *(verb, f"{endpoint.prefix}/{quote(self._method)}".encode()),
+            *(verb, f"{endpoint.prefix}/{quote(self._method, safe='/:')}".encode()),
             *(endpoint.header_lines, _ACCEPT, lines, sum(map(len, body))),
         )
         with suppress(ConnectionError):  # A refusal may have come before the whole body had gone.
@@ -168,6 +167,42 @@ class Call:
         if kind == _JSON:
             return json.loads(answer.body)
         return answer.body.decode(errors="replace") if kind[:5] == b"text/" else bytes(answer.body)
+
+    def _as_an_iterator(self, items: AsyncGenerator[Any, None]) -> Any:
+        self._endpoint.streams.add(self._connection)
+        self._connection.expect_reading(within=0)
+        return iterate_now(items) if self._waiter is BLOCKING else items
+
+    async def _has_events(self) -> bool:
+        answer = self._answer
+        if answer.content_type not in events.STREAM_TYPES or not 200 <= self._status < 300:
+            return False
+        # A body of known length may be read into place, and so cannot be taken as it comes.
+        while b"content-length" in answer.headers and not answer.complete:
+            await self._read_more()
+        if answer.content_type != events.SERVER_SENT:
+            return True
+        while (found := events.begins_with_a_field(answer.body)) is None and not answer.complete:
+            await self._read_more()
+        return not answer.body.strip() if found is None else found
+
+    async def _events(self) -> AsyncGenerator[Any, None]:
+        answer = self._answer
+        reader = events.EventReader(answer.content_type, answer.headers)
+        with self._guarded():
+            while True:
+                data, answer.body = bytes(answer.body), bytearray()
+                for event in reader.feed(data, answer.complete):
+                    self._connection.expect_reading(within=_LONGEST_STEP)
+                    yield event
+                if reader.is_done or answer.complete:
+                    break
+                self._connection.expect_reading(within=inf)
+                await self._read_more()
+        # To hang up before the last byte would count as leaving, but nothing is lost if it fails.
+        self._connection.give_up_in(_LONGEST_WAIT_AFTER_DONE)
+        with suppress(errors.Error), self._guarded():
+            await self._read_to_the_end()
 
     async def _items(self) -> AsyncGenerator[Any, None]:
         answer = self._answer

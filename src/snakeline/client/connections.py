@@ -83,6 +83,9 @@ class Connection:
         if self._use is not None:
             self._use.busy_until = monotonic() + within
 
+    def give_up_in(self, seconds: float) -> None:
+        self._until = min(self._until, monotonic() + seconds)
+
     async def send(self, buffers: list[Buffer]) -> None:
         for buffer in coalesce(buffers):
             rest = memoryview(buffer)

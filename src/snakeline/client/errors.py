@@ -54,7 +54,10 @@ def from_answer(status: int, headers: dict[bytes, bytes], body: bytes | bytearra
         problem = None
     if not isinstance(problem, dict):
         problem = {}
-    text = str(problem.get("detail") or problem.get("error") or body[:500].decode(errors="replace"))
+    said = problem.get("detail") or problem.get("error") or problem.get("message")
+    if isinstance(said, dict):  # OpenAI's and Anthropic's APIs have an object there.
+        said = said.get("message") or said
+    text = str(said or body[:500].decode(errors="replace"))
     error: Error
     if "exception" in problem:
         error = ModelError(text)
