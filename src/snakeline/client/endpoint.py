@@ -43,9 +43,9 @@ class Endpoint:
 class NamedPool(Endpoint):
     """A pool of the same dispatcher. It may be named on import, before it is known to be there."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, path: str = "") -> None:
         self.url = f"pool {name}"
-        self.prefix = f"/{quote(name, safe='')}"
+        self.prefix = f"/{quote(name, safe='')}{path}"
 
     @property
     def header_lines(self) -> bytes:  # type: ignore[override]
@@ -53,13 +53,18 @@ class NamedPool(Endpoint):
         return header_line("Host", "localhost") + header_line("Snakeline-From", own)
 
     def origin(self) -> Origin:
-        if SWITCHBOARD_VARIABLE not in os.environ:
-            raise failure(
-                "unreachable",
-                f"{self.url} can be called by name only from a worker that snakeline started; "
-                "from anywhere else, give connect a URL",
-            )
-        return Origin(path=os.environ[SWITCHBOARD_VARIABLE])
+        return Origin(path=switchboard(self.url))
+
+
+def switchboard(called: str) -> str:
+    """The path of the socket through which a worker calls pools."""
+    if SWITCHBOARD_VARIABLE not in os.environ:
+        raise failure(
+            "unreachable",
+            f"{called} can be called by name only from a worker that snakeline started; "
+            "from anywhere else, give connect a URL",
+        )
+    return os.environ[SWITCHBOARD_VARIABLE]
 
 
 def header_line(name: str, value: str) -> bytes:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any, Self
 
-from snakeline.client import allowance
+from snakeline.client import allowance, pool_urls
 from snakeline.client.arguments import as_near_json, encode
 from snakeline.client.calling import Call, Options
 from snakeline.client.endpoint import Endpoint, NamedPool
@@ -132,8 +132,13 @@ class Remote(Method):
 
     @property
     def url(self) -> str:
-        """Where `connect` finds it."""
-        return self._endpoint.url
+        """Where `connect` finds it. That of a named pool is also for this worker's HTTP clients."""
+        if not isinstance(self._endpoint, NamedPool):
+            return self._endpoint.url
+        from snakeline.client import http_clients
+
+        http_clients.teach()
+        return f"http://{pool_urls.HOST}{self._endpoint.prefix}"
 
     def __getitem__(self, name: str) -> Method:
         return Method(self._endpoint, name.lstrip("/"), self._options)
@@ -165,7 +170,8 @@ def connect(
     Nothing is sent before the first call, and there is nothing to close.
     """
     if url is not None and pool is None:
-        return Remote(Endpoint(url, api_key))
+        named = pool_urls.pool_at(url)
+        return Remote(NamedPool(*named) if named else Endpoint(url, api_key))
     if pool is not None and url is None:
         return Remote(NamedPool(pool))
     raise TypeError("give connect either a URL or pool=NAME")

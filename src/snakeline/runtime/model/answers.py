@@ -12,6 +12,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from snakeline.client import records, values
 from snakeline.client.arrays import as_array
 from snakeline.client.file import File
+from snakeline.client.pool_urls import without_the_host
 from snakeline.client.protocol import VALUE, VALUE_STREAM
 from snakeline.client.values import Buffer, Disclosure
 
@@ -38,7 +39,7 @@ def problem(status: int, detail: str, **more: object) -> bytes:
     detail = detail[:LONGEST_MESSAGE]
     title = HTTPStatus(status).phrase
     fields = {"title": title, "status": status, "detail": detail, "error": detail, **more}
-    return json.dumps(fields).encode()
+    return without_the_host(json.dumps(fields)).encode()
 
 
 class StreamForm(NamedTuple):
