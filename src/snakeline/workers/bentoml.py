@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from snakeline.client.protocol import PICKLE_VARIABLE
-from snakeline.core.need import ANY_SLOT
+from snakeline.core.need import ANY_SLOT, OTHER_PATHS
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
@@ -51,6 +51,8 @@ class ServiceFleet(StartedFleet):
             if need is not ANY_SLOT:
                 # One call may bring as many inputs as a batch holds.
                 self._launch.methods[path] = need._replace(is_spread=need.batching is not None)
+        if self._launch.methods:  # Those are not all that it serves.
+            self._launch.methods.setdefault(OTHER_PATHS, ANY_SLOT)
 
 
 def looks_like_a_service(settings: PoolSettings) -> bool:
