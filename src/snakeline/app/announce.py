@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from snakeline.core.need import OTHER_PATHS
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.inference.routes import GRPC_READINESS
 from snakeline.log import log
@@ -33,16 +34,18 @@ def announce_pool(dispatcher: Dispatcher) -> None:
 
 
 def warn_of_hidden_pools(public: list[Destination]) -> None:
-    """Only a model can choose among the pools of one route."""
+    """Only a model, or the path of a method, can choose among the pools of one route."""
     firsts: dict[object, str] = {}
-    for pool in public:
+    for pool in (each for each in public if not each.has_models):
         name = pool.dispatcher.name
-        if (
-            not pool.has_models
-            and (first := firsts.setdefault((pool.host, pool.prefix), name)) != name
-        ):
-            words = "pools %s and %s share a route and list no models, so only the first is reached"
-            log.warning(words + "; give one another route or host", first, name)
+        for path in pool.methods or [OTHER_PATHS]:
+            if (first := firsts.setdefault((pool.host, pool.prefix, path), name)) != name:
+                where = f" at {path.decode()}" if path else ""
+                log.warning(
+                    "pools %s and %s share a route and list no models, so only the first is "
+                    "reached%s; give one another route or host",
+                    *(first, name, where),
+                )
 
 
 def _way_of(probe: str) -> str:

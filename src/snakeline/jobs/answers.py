@@ -115,7 +115,8 @@ class Answer:
         text = unpaced(self._text(bytes(start))) or bytes(start)
         said = text.decode(errors="backslashreplace")
         with suppress(ValueError, LookupError, TypeError, RecursionError):
-            said = str(small.load(said.encode().removeprefix(codecs.BOM_UTF8))["error"])
+            error = small.load(said.encode().removeprefix(codecs.BOM_UTF8))["error"]
+            said = str(error.get("message", error) if isinstance(error, dict) else error)
         return f"the worker answered {self.status}: {said[:_LONGEST_ERROR]}".strip(": \n")
 
     def close(self) -> None:

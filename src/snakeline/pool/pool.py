@@ -87,6 +87,11 @@ class _Hosted(Endpoint):
             name: restorer(hints[name].get("return", Any), bool(method.batch))
             for name, method in declared.items()
         }
+        self._restorers |= {
+            method.path[1:]: self._restorers[name]
+            for name, method in declared.items()
+            if method.path
+        }
         self._target = Target(model, args, kwargs, hints)
         self._settings = settings
         self._host = Host()

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from functools import partial
 from urllib.parse import unquote
 
-from snakeline.core.need import ANY_SLOT
+from snakeline.core.need import ANY_SLOT, OTHER_PATHS
 from snakeline.inference import open_inference
-from snakeline.inference.model_routes import makes_a_model
+from snakeline.inference.model_routes import API_PREFIXES, makes_a_model
 from snakeline.inference.open_inference import Kind
-from snakeline.inference.routes import READINESS
+from snakeline.inference.routes import READINESS, USUAL_BYPASS
 from snakeline.pacing import Steps, paced
 from snakeline.proxy import naming, problems
 from snakeline.proxy.inspection import content_of
@@ -20,6 +20,7 @@ from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 
 _PROBES = {route.encode() for route in ("/", *READINESS)}
+_ANSWERED_BY_ANY = {route.encode() for route in ("/", *USUAL_BYPASS)}
 
 
 async def choose(
@@ -30,24 +31,53 @@ async def choose(
     name = await paced(_name_in(request, path, members), content.size if content else 0)
     if isinstance(name, Problem):
         return name
-    plain = [each for each in junction.owners if not each.is_a_model]
+    # On an LLM API's path the model comes first. Elsewhere it may be only a method's argument.
+    goes_by_model = path.startswith(API_PREFIXES)
+    if not (path in _ANSWERED_BY_ANY or (goes_by_model and name and _holders(name, members))):
+        await _know_the_methods(junction.owners, path)
+    suited = _suited_to(path, junction.owners)
+    plain = [each for each in (*suited, *junction.owners) if not each.is_a_model]
     chosen: Destination | Answer
-    if not name or (plain and path in plain[0].methods):
+    if not name or (plain and path in plain[0].methods and not goes_by_model):
         chosen = plain[0] if plain else _without_a_name(request.method, path, members)
     elif makes_a_model(path) and not _holders(name, members):
         makers = [each for each in members if each.is_ollama] or plain
         chosen = makers[0] if makers else problems.unknown_model(name, _all_names(members))
     else:
-        chosen = await _pool_for(name, junction.owners, members)
+        chosen = await _pool_for(name, suited, members)
     return partial(enter, chosen) if isinstance(chosen, Destination) else chosen
 
 
 async def _know_the_root(owners: list[Destination]) -> None:
     """Until the root's only pool has started, it may be an app, which admits no guest."""
     if len(owners) == 1:
-        pool = owners[0].dispatcher
-        catalog, patience = pool.catalog, pool.settings.queue_timeout
-        await pool.until(lambda: pool.listings.has_lists or not catalog.goes_by_lists, patience)
+        await _until_started(owners[0], owners[0].dispatcher.settings.queue_timeout)
+
+
+async def _know_the_methods(owners: list[Destination], path: bytes) -> None:
+    """A Python pool says which paths it has only once a worker has loaded."""
+    for each in owners:
+        if each.settings.serve and not any(path in other.methods for other in owners):
+            await _until_started(each, each.dispatcher.listings.patience())
+
+
+async def _until_started(pool: Destination, patience: float) -> None:
+    """Wait until a worker has listed its models, or has shown that it lists none."""
+    catalog, listings = pool.dispatcher.catalog, pool.dispatcher.listings
+    await pool.dispatcher.until(lambda: listings.has_lists or not catalog.goes_by_lists, patience)
+
+
+def _suited_to(path: bytes, owners: list[Destination]) -> list[Destination]:
+    """The pools that have a method at the path come first, and those that cannot are left out."""
+    having = [each for each in owners if path in each.methods]
+    others = [each for each in owners if each not in having and _may_serve(each, path)]
+    return [*having, *others] or owners
+
+
+def _may_serve(pool: Destination, path: bytes) -> bool:
+    """Besides its methods, a Python model answers only such routes as /docs and /health."""
+    has_only_methods = bool(pool.methods) and OTHER_PATHS not in pool.methods
+    return pool.is_a_model or not has_only_methods or path in _ANSWERED_BY_ANY
 
 
 async def _pool_for(

@@ -14,6 +14,8 @@ class Method(NamedTuple):
     takes_a_thread: bool
     batch: int = 0
     """The most calls that it runs as one batch, or 0 if it does not batch."""
+    other_paths: tuple[str, ...] = ()
+    """Calls on these share its slots and its batches."""
 
     @property
     def is_stated(self) -> bool:
@@ -58,7 +60,8 @@ def capacity_of(
             resources[BATCH_OF + path] = 1
         batching = Batching(path, method.batch) if method.batch else None
         need = Need(tuple((resource, 1) for resource in claims), batching=batching)
-        needs[path.encode()] = ANY_SLOT if need == ANY_SLOT else need
+        for each in (path, *method.other_paths):
+            needs[each.encode()] = ANY_SLOT if need == ANY_SLOT else need
     if slots.threads and has_an_app:
         needs[OTHER_PATHS] = Need(((CALLS, 1), (ASYNC_CALLS, 1)))
     return Capacity(slots, needs, resources)

@@ -57,7 +57,9 @@ def _capacity_of(served: dict[str, Any]) -> Capacity:
     name = served["name"]
     # With slots to spare, each call to an async method that batches would be a batch of its own.
     methods = {
-        path: Method(bool(each["batch"]) or not each["is_async"], each["batch"] or 0)
+        path: Method(
+            bool(each["batch"]) or not each["is_async"], each["batch"] or 0, tuple(each["also"])
+        )
         for path, each in served["methods"].items()
     }
     blocking = [each for each in methods.values() if each.takes_a_thread]

@@ -113,7 +113,7 @@ class Call:
         if not was_stopped:
             failures.log(f"{self.method.title} failed on request {request_id}:", error)
             gpu.check_after(error)
-        return failures.failure(error, request_id)
+        return failures.failure(error, request_id, self.exchange.path)
 
 
 def _write_aside(exchange: Exchange, buffers: list[Buffer], then: Callable[[], object]) -> None:

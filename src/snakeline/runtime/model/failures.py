@@ -9,16 +9,23 @@ from snakeline.runtime.model.answers import LONGEST_MESSAGE, problem
 from snakeline.runtime.tracebacks import show_error
 
 
-def failure(error: BaseException, request_id: str) -> tuple[int, bytes]:
+def failure(error: BaseException, request_id: str, path: bytes) -> tuple[int, bytes]:
     """Its status and its body."""
     name, message = type(error).__name__, text_of(error)
     if issubclass(type(error), InvalidInput):
-        return 422, problem(422, message, fields=_fields_of(error), request_id=request_id)
+        more = _for_the_client_of(path, message, "invalid_request_error")
+        return 422, problem(422, message, fields=_fields_of(error), request_id=request_id, **more)
     with suppress(BaseException):
         if isinstance(error, ModelError) and error.type_name:  # From a pool that this one called.
             name, message = text_of(error.type_name), text_of(error.message)
     detail = f"{name}: {message}" if message else name
-    return 500, problem(500, detail, exception=name, message=message, request_id=request_id)
+    more = _for_the_client_of(path, detail, "server_error")
+    return 500, problem(500, detail, exception=name, message=message, request_id=request_id, **more)
+
+
+def _for_the_client_of(path: bytes, detail: str, kind: str) -> dict[str, Any]:
+    """OpenAI's client shows an error's message only if it is in such an object."""
+    return {"error": {"message": detail, "type": kind}} if path.startswith(b"/v1/") else {}
 
 
 def log(heading: str, error: BaseException) -> None:

@@ -2,6 +2,7 @@
 
 import inspect
 from typing import Any
+from urllib.parse import quote
 
 from snakeline.client.values import Disclosure
 from snakeline.runtime.methods import Declared, Hints
@@ -15,6 +16,9 @@ class Method:
         """`shared` are the hints that a Pool sent. Bad hints fail here, before a slow load."""
         hints = shared or declared.hints()
         self.name = name
+        self.path = declared.path or f"/{name}"
+        # A Python caller knows only the name, so the method is always served there too.
+        self.routes = tuple(dict.fromkeys((f"/{quote(name)}", quote(self.path, safe="/:"))))
         self.title = f"{model_name}.{declared.attribute}" if declared.attribute else model_name
         self.batch = declared.batch
         self.is_async = declared.is_async

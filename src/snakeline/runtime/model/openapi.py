@@ -59,7 +59,7 @@ def describe(name: str, about: str | None, methods: list[Method]) -> bytes:
         "openapi": "3.1.0",
         "info": {"title": name, "version": "1", "description": about or ""},
         "servers": [{"url": "."}],  # Beside this document, under whatever route.
-        "paths": {f"/{m.name}": {"post": _operation(m, schemas, components)} for m in methods},
+        "paths": {m.path: {"post": _operation(m, schemas, components)} for m in methods},
         "components": {"schemas": components | {"snakeline.Problem": _PROBLEM}},
     }
     # A default may be infinite, which JSON cannot say.

@@ -4,7 +4,6 @@ import json
 from functools import cached_property, partial
 from hmac import compare_digest
 from pathlib import Path
-from urllib.parse import quote
 
 from snakeline.client.context import Serving
 from snakeline.client.protocol import NEAR_JSON, OWNER_HEADER, READY_ROUTE, VALUE
@@ -17,9 +16,10 @@ from snakeline.runtime.model.method import Method
 from snakeline.runtime.model.repository import Repository
 from snakeline.runtime.model.runners import LoneThread, Threads
 from snakeline.runtime.model.server import Exchange, Loan
+from snakeline.runtime.paths import HEALTH_ROUTES
 
 _OWNER = OWNER_HEADER.lower().encode()
-_HEALTH_ROUTES = (b"/readyz", b"/livez", b"/health", b"/healthz")
+_HEALTH_ROUTES = [route.encode() for route in HEALTH_ROUTES]
 
 
 class Routes:
@@ -36,7 +36,7 @@ class Routes:
         self._name = name
         self._about = about
         self._runners = runners
-        self._methods = {f"/{quote(method.name)}".encode(): method for method in runners}
+        self._methods = {route.encode(): method for method in runners for route in method.routes}
         self._batches = Batches()
         self._lone_threads = {
             path: runner
@@ -105,7 +105,7 @@ class Routes:
         except BaseException as error:  # The user's own validators may raise anything.
             request_id = serving.request_ids[0]
             failures.log(f"the arguments of request {request_id} could not be checked:", error)
-            status, problem = failures.failure(error, request_id)
+            status, problem = failures.failure(error, request_id, exchange.path)
             exchange.answer(status, answers.PROBLEM, [problem])
             return None
 
@@ -121,10 +121,10 @@ class Routes:
             page = Path(__file__).with_name("docs.html").read_bytes()
             exchange.answer(200, b"Content-Type: text/html; charset=utf-8\r\n", [page])
         elif method is not None:
-            problem = answers.problem(405, f"call /{method.name} with POST")
+            problem = answers.problem(405, f"call {method.path} with POST")
             exchange.answer(405, answers.PROBLEM + b"Allow: OPTIONS, POST\r\n", [problem])
         else:
-            served = ", ".join(f"POST /{each.name}" for each in self._runners)
+            served = ", ".join(f"POST {each.path}" for each in self._runners)
             advice = f"{self._name} serves only {served}"
             if exchange.path.endswith(tuple(self._methods)):
                 advice += "; if the pool has a route, give it strip_route = true"
@@ -133,8 +133,12 @@ class Routes:
     @cached_property
     def _description(self) -> bytes:
         methods = {
-            path.decode(): {"batch": method.batch, "is_async": method.is_async}
-            for path, method in self._methods.items()
+            each.routes[0]: {
+                "batch": each.batch,
+                "is_async": each.is_async,
+                "also": each.routes[1:],
+            }
+            for each in self._runners
         }
         return json.dumps({"name": self._name, "methods": methods}).encode()
 
