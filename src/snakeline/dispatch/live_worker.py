@@ -95,6 +95,7 @@ class LiveWorker(Worker):
         self.is_left_out = False  # It is alive, but does not ask for jobs as it should.
         self.job_ended_it = False  # Its process broke under a job, or hung on one.
         self.trouble = ""  # Why it is not ready.
+        self.has_refused_key = False  # Whether the log has said that it refuses --worker-key.
         self.ejected_for = ""  # The evidence when it was last ejected.
         self.health = ""  # How it is probed, once that is known.
         self.went_down = asyncio.Event()  # Wakes its prober when a request has found it unwell.
@@ -151,6 +152,9 @@ class LiveWorker(Worker):
         calls = given or max(sum(capacity.values()), GUESSED_SLOTS)
         threads = self.given_slots.threads or calls
         return capacity | {CALLS: calls, THREADS: threads, ASYNC_CALLS: calls}
+
+    def is_a(self, server: str) -> bool:
+        return self.llm_server is not None and self.llm_server.name == server
 
     @property
     def leaving(self) -> bool:

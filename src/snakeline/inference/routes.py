@@ -61,8 +61,44 @@ LLM_BYPASS = (
     "/",  # Ollama's command asks for this before each of its calls.
     "/api/tags",
     "/api/ps",
+    "/get_model_info",
+    "/get_server_info",
+    "/tokenizer_info",
+    "/lora-adapters",
+    "/v1/responses/*",
+    "/v1/stream",  # It only repeats a reply, whose own request has the slot.
+    "/v1/stream/*",
+    "/v1/streams",
 )
-# Nor does POST on these, which is how gRPC calls come.
+# These are posted, and run no model. Their bodies may name one.
+ABOUT_A_MODEL = (
+    "/tokenize",
+    "/detokenize",
+    "/v1/tokenize",
+    "/v1/detokenize",
+    "/v1/messages/count_tokens",
+    "/v1/responses/input_tokens",
+    "/v1/chat/completions/input_tokens",
+    "/apply-template",  # llama.cpp
+    "/api/show",  # Ollama
+    "/chat_tokenize",  # TGI
+    "/decode",  # TEI
+)
+# These end or steer work, so they must not wait for it.
+_LLM_CONTROLS = (
+    "/v1/responses/*/cancel",
+    "/v1/chat/completions/control",
+    "/v1/streams/lookup",
+    "/open_session",
+    "/close_session",
+)
+LLM_BYPASS_BY_METHOD: dict[bytes, tuple[str, ...]] = {
+    b"GET": LLM_BYPASS,
+    b"HEAD": LLM_BYPASS,
+    b"POST": (*ABOUT_A_MODEL, *_LLM_CONTROLS),
+    b"DELETE": ("/v1/responses/*", "/v1/stream", "/v1/stream/*"),
+}
+# On any server, POST on these takes no slot. That is how gRPC calls come.
 USUAL_POST_BYPASS = (
     "/v2/repository/index",
     "/grpc.health.*",

@@ -111,4 +111,4 @@ class RepositoryLoader:
 
     def _asker(self, timeout: float | None = INDEX_TIMEOUT) -> Asker:
         settings = self._manager.settings
-        return Asker(timeout or 2 * settings.load_timeout, settings.worker_ca)
+        return Asker(timeout or 2 * settings.load_timeout, settings)

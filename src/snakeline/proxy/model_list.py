@@ -96,7 +96,7 @@ def _workers_to_ask(pool: Destination, route: bytes) -> list[LiveWorker]:
         return []
     workers = [each for each in pool.dispatcher.workers if each.in_service]
     if route != OPENAI_LISTING:
-        workers = [w for w in workers if _is_ollama(w)]
+        workers = [w for w in workers if w.is_a("Ollama")]
     if route == OLLAMA_LOADED:
         return workers
     return list({worker.listing: worker for worker in workers}.values())
@@ -107,12 +107,8 @@ def _running(pool: Destination) -> list[str]:
     workers = [each for each in pool.dispatcher.workers if each.in_service]
     if pool.is_a_model:
         return [pool.dispatcher.catalog.own_model] if workers else []
-    others = (w for w in workers if not _is_ollama(w))
+    others = (w for w in workers if not w.is_a("Ollama"))
     return [id_ for worker in others if worker.listing for id_ in worker.listing.ids]
-
-
-def _is_ollama(worker: LiveWorker) -> bool:
-    return worker.llm_server is not None and worker.llm_server.name == "Ollama"
 
 
 def _document_of(call: WorkerCall) -> dict[str, Any] | None:

@@ -1,8 +1,33 @@
-"""Keep tenants off the routes that are the operator's."""
+"""Keep tenants off the routes that are the operator's, and web pages off the workers' key."""
+
+from urllib.parse import urlsplit
 
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.inference import operator_routes
-from snakeline.proxy.routing import Destination
+from snakeline.proxy.bodies import header_of
+from snakeline.proxy.routing import Destination, Junction
+from snakeline.settings.address import is_loopback
+from snakeline.wire.message import Request
+from snakeline.wire.problem import Problem
+
+FOREIGN_PAGE = Problem(
+    403,
+    "forbidden",
+    "a web page of another site may not use --worker-key unless it shows a key of its own; "
+    "set --api-key or --tenant-key",
+)
+
+
+def would_lend_a_key_to_a_page(place: Destination | Junction, request: Request) -> bool:
+    """Any page in the user's browser can post to loopback, but cannot hide that it did."""
+    origin = header_of(request, b"origin")
+    pools = [place] if isinstance(place, Destination) else place.members
+    if not (origin and any(each.authorization for each in pools)):
+        return False
+    try:
+        return not is_loopback(urlsplit(origin.decode()).hostname or "")
+    except ValueError:
+        return True
 
 
 def is_for_the_operator(destination: Destination, method: bytes, path: bytes) -> bool:

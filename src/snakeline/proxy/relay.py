@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 from snakeline.core.state import Batch
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.proxy import worker_head
+from snakeline.proxy.bodies import header_of
 from snakeline.proxy.early_answer import early_answer
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
@@ -70,6 +72,14 @@ class Relay(ABC):
             self._paused = True
             self._upstream.pause()
 
+    def _outlasts_a_hang_up(self) -> bool:
+        """Newer builds of llama.cpp finish a named conversation's reply, to be fetched later."""
+        worker = self._worker
+        if worker is None or not worker.is_a("llama.cpp"):
+            return False
+        is_named = header_of(self.reply.request, b"x-conversation-id") != b""
+        return is_named and self._destination.settings.on_disconnect != "cancel"
+
     def _hang_up(self) -> None:
         if self._upstream is not None:
             self._upstream.close()
@@ -109,6 +119,11 @@ def open_upstream(
     """Send the request to the worker, on whichever of its ports takes such a request."""
     if b"host" not in request.noted:
         extra = [*extra, (b"Host", worker.address.authority.encode())]
+    if destination.authorization is not None:
+        request = worker_head.with_key(request, destination.authorization)
+        sender = worker_head.KeyWatch(sender, worker)
+    if worker.is_a("Ollama"):
+        request = worker_head.for_ollama(request, worker)
     connections: WorkerConnections | None = worker.connections
     if connections is None:
         connections = worker.connections = WorkerConnections(

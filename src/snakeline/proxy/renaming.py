@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from urllib.parse import quote
 
+from snakeline.core.need import NO_SLOT
 from snakeline.dispatch.live_worker import LiveWorker, spelling_among
 from snakeline.inference import protobuf
 from snakeline.inference.model_routes import fields_at
@@ -29,9 +30,14 @@ def rename(
     """The request is as it was until the last step."""
     name, room, problem = facts.model, destination.body_room, None
     if facts.kind is OTHER:
+        dispatcher = destination.dispatcher
+        # Without a ticket, it will not be renamed once its worker is known.
+        is_slotless = facts.need is NO_SLOT and not dispatcher.catalog.loads_on_demand
+        if is_slotless and destination.is_a_model and (worker := dispatcher.least_busy()):
+            name = name_on(worker, name)
         if facts.written not in ("", name) and not facts.is_method:
             problem = yield from rename_as_written(request, path, name, room)
-        if destination.dispatcher.catalog.loads_on_demand or name != facts.name:
+        if dispatcher.catalog.loads_on_demand or name != facts.name:
             _rename_in_headers(request, name)
     elif name != facts.call.model and request.messages is None:
         rename_in_path(request, name)

@@ -6,21 +6,28 @@ from fnmatch import translate
 from math import inf
 from typing import Final
 
-from snakeline.core.need import Need
+from snakeline.core.need import ANY_SLOT, Need
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference.model_routes import API_PREFIXES
-from snakeline.inference.routes import LLM_BYPASS, USUAL_BYPASS, USUAL_POST_BYPASS
+from snakeline.inference.routes import (
+    ABOUT_A_MODEL,
+    LLM_BYPASS_BY_METHOD,
+    USUAL_BYPASS,
+    USUAL_POST_BYPASS,
+)
 from snakeline.proxy.pool_calls import PoolCalls
 from snakeline.proxy.refusal_pace import RefusalPace
 from snakeline.proxy.traceparent import Sampler
 from snakeline.settings.schema import PoolSettings
 from snakeline.wire import grpc
+from snakeline.wire.ask import authorization_of
 from snakeline.wire.descriptors import Descriptors
 from snakeline.wire.message import Headers, Request
 from snakeline.wire.spool import Room
 
 _IDEMPOTENT_METHODS: Final = frozenset((b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE", b"TRACE"))
+_ABOUT_A_MODEL: Final = frozenset(path.encode() for path in ABOUT_A_MODEL)
 # A worker may resolve these to another route than the one that they seem to be under.
 _DOT_SEGMENT: Final = re.compile(rb"(?:\.|%2e){2}", re.IGNORECASE)
 
@@ -79,12 +86,15 @@ class Destination:
         self.prefix = (settings.route or "").rstrip("/").encode()
         self.stripped = self.prefix if settings.strip_route else b""
         self.orders_by_cost = settings.order == "short-first"
+        self.authorization = authorization_of(settings)
         self.work_timeout = settings.work_timeout
         given = [path for path in settings.bypass if path != "none"]
         usual = () if "none" in settings.bypass else (*USUAL_BYPASS, *own_bypass)
         self._bypass_reads = PathSet([*given, *usual])
         self._bypass_posts = PathSet([*given, *(USUAL_POST_BYPASS if usual else ())])
-        self._llm_bypass = PathSet(LLM_BYPASS if usual else ())
+        llm_bypass = LLM_BYPASS_BY_METHOD if usual else {}
+        self._llm_bypass = {method: PathSet(paths) for method, paths in llm_bypass.items()}
+        self._any_llm_bypass = PathSet(path for paths in llm_bypass.values() for path in paths)
         self._bypass = PathSet(given)
         self._idempotent = PathSet(settings.idempotent) if settings.idempotent else None
 
@@ -105,12 +115,28 @@ class Destination:
         return mode == "cancel" or (mode == "auto" and bool(worker and worker.llm_server))
 
     def asks_an_llm_server(self, path: bytes) -> bool:
-        return self.dispatcher.catalog.llm_server is not None and path in self._llm_bypass
+        return self.dispatcher.catalog.llm_server is not None and path in self._any_llm_bypass
 
     def bypasses(self, method: bytes, path: bytes) -> bool:
+        if self.dispatcher.catalog.llm_server is not None:
+            light = self._llm_bypass.get(method)
+            if light is not None and path in light:
+                return True
         if method in (b"GET", b"HEAD"):
-            return path in self._bypass_reads or self.asks_an_llm_server(path)
+            return path in self._bypass_reads
         return path in (self._bypass_posts if method == b"POST" else self._bypass)
+
+    def asks_about_a_model(self, method: bytes, path: bytes) -> bool:
+        """Whether a bypassed request is one whose body says which workers can answer it."""
+        return method == b"POST" and path in _ABOUT_A_MODEL and self.asks_an_llm_server(path)
+
+    def has_a_worker_for(self, model: str) -> bool:
+        """Whether one can answer about the model at once, without a ticket to bring it there."""
+        catalog = self.dispatcher.catalog
+        if catalog.loads_on_demand:
+            return False
+        need = catalog.listed_need(model, ANY_SLOT)
+        return any(each.in_service and each.can_serve(need) for each in self.dispatcher.workers)
 
     def deadline_header(self, request: Request, worker: LiveWorker, time_left: float) -> Headers:
         """Only a worker that stops at a deadline, or hands it on, is told of it."""
@@ -154,6 +180,7 @@ class Router:
     def __init__(self, destinations: Iterable[Destination]) -> None:
         # A pool that names the host comes first, then the longest route.
         self._in_order = sorted(destinations, key=lambda d: (d.host is None, -len(d.prefix)))
+        self.has_worker_keys = any(each.authorization for each in self._in_order)
         self._by_host = any(destination.host for destination in self._in_order)
         self._junctions: dict[Destination, Junction] = {}  # By the first of their owners.
         self._at_the_root: dict[bytes | None, Junction] = {}  # By host, for the routes of LLM APIs.

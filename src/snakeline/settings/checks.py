@@ -14,6 +14,7 @@ _JOB_KEYS = [key for key in PoolSettings.model_fields if key.startswith("job_")]
 _CONDITIONS: list[tuple[list[str], str, Callable[[PoolSettings], bool]]] = [
     (_JOB_KEYS, "--jobs", lambda pool: pool.takes_jobs),
     (["pull_token"], "proxy --pull", lambda pool: pool.pull and not pool.starts_workers),
+    (["worker_key"], "workers that have an address", lambda pool: not pool.pull),
     (["share_directory"], "run --pull", lambda pool: pool.pull and pool.starts_workers),
     (["work_per_worker", "scale_wait"], "--min-workers or --max-workers", lambda pool: pool.scales),
     (
@@ -42,6 +43,7 @@ def check(settings: Settings) -> None:
     check_state(settings.server)
     for name, pool in settings.pools.items():
         _check_pool(name, pool)
+    _check_worker_keys(settings)
     _check_routes(settings)
     _check_addresses(settings)
 
@@ -139,6 +141,16 @@ def _check_scaling(name: str, pool: PoolSettings) -> None:
         raise SetupError(f"pool {name} has no -n to scale up to; give --max-workers")
     if pool.scale_target and not _is_installed("lightkube"):
         raise SetupError("--scale-target needs lightkube; install snakeline[kubernetes]")
+
+
+def _check_worker_keys(settings: Settings) -> None:
+    server = settings.server
+    has_one = any(pool.worker_key and not pool.pull for pool in settings.pools.values())
+    if has_one and not (server.caller_keys or server.listen.is_local):
+        raise SetupError(
+            f"--worker-key would open the workers to anyone who can reach {server.listen.name}; "
+            "give callers an --api-key or a --tenant-key, or keep --listen on 127.0.0.1"
+        )
 
 
 def _check_routes(settings: Settings) -> None:

@@ -162,6 +162,7 @@ def _checked(
 def _secrets_of(server: ServerSettings, pools: dict[str, PoolSettings]) -> list[str]:
     keys = [key.secret for key in server.caller_keys]
     tokens = [server.admin_token, *(pool.pull_token for pool in pools.values())]
+    tokens += [pool.worker_key for pool in pools.values()]
     password = server.state.password if server.state else ""
     return [password, *(each.get_secret_value() for each in (*keys, *tokens) if each)]
 

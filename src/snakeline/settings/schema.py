@@ -179,6 +179,9 @@ class PoolSettings(_Frozen):
         "false", "Give each request on a gRPC inference stream to the next free worker."
     )
 
+    worker_key: v.WorkerKey | None = _reaching_workers(
+        None, "The workers' own API key, which is sent in place of the caller's."
+    )
     worker_ca: v.FilePath | None = _reaching_workers(
         None, "PEM certificates to verify TLS workers with; else the system's."
     )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from urllib.parse import quote, unquote
 
-SECRET_KEYS = ("api_key", "tenant_key", "admin_token", "pull_token", "state")
+SECRET_KEYS = ("api_key", "tenant_key", "admin_token", "pull_token", "worker_key", "state")
 OTLP_HEADERS = frozenset({"OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"})
 REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
 

@@ -355,6 +355,7 @@ DnsServer = Annotated[Address, PlainValidator(_dns_server), "ADDRESS"]
 FilePath = Annotated[Path, PlainValidator(_path), "FILE"]
 Directory = Annotated[Path, PlainValidator(_path), "DIR"]
 Secret = Annotated[SecretStr, _reading_variables(_secret), "TOKEN"]
+WorkerKey = Annotated[SecretStr, _reading_variables(_secret), "KEY"]
 Secrets = Annotated[tuple[SecretStr, ...], _reading_variables(_api_keys), "KEY"]
 TenantKeys = Annotated[
     tuple[CallerKey, ...], _reading_variables(_tenant_keys), "TENANT[:PRIORITY]=KEY"

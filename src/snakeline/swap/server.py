@@ -64,7 +64,7 @@ class Server:
         self._life = asyncio.create_task(self._live(self._process))
         await self.pool.until(lambda: worker.ready or not self.is_alive)
         if worker.ready and worker.gpus:
-            asker = Asker(self.settings().health_timeout, None)
+            asker = Asker(self.settings().health_timeout, self.settings())
             self.sleep_routes = await sleep.routes_of(worker, self.settings().run or (), asker)
         return self.is_alive
 
@@ -98,13 +98,13 @@ class Server:
         self.pool.mark_down(worker, "", quietly=True)
         self.usage.read()
         self.usage.note_change()
-        return await sleep.post(worker, self.sleep_routes.sleep, Asker(patience, None))
+        return await sleep.post(worker, self.sleep_routes.sleep, Asker(patience, self.settings()))
 
     async def wake(self, patience: float) -> bool:
         """Return False if it would not, and must be stopped."""
-        worker, routes = self.worker, self.sleep_routes
+        worker, routes, asker = self.worker, self.sleep_routes, Asker(patience, self.settings())
         self.usage.note_change()
-        if routes is None or not await sleep.post(worker, routes.wake, Asker(patience, None)):
+        if routes is None or not await sleep.post(worker, routes.wake, asker):
             return False
         if worker.rest == ASLEEP:
             worker.rest = ""

@@ -3,27 +3,37 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
-from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
 from snakeline.settings.address import Address
+from snakeline.settings.schema import PoolSettings
 from snakeline.wire import grpc
 from snakeline.wire.dial import dial
 from snakeline.wire.http1.response_reader import BadResponse, ResponseReader
 from snakeline.wire.http2.engine import STREAM_WINDOW, Http2Error, Limits, new_engine
-from snakeline.wire.message import Headers, header_lines
+from snakeline.wire.message import Headers, Response, header_lines
 from snakeline.wire.time_limit import time_limit
 
 USER_AGENT = b"snakeline-probe"
 MOST_READ = 16 * 2**20
 
 
+def authorization_of(settings: PoolSettings) -> bytes | None:
+    """vLLM, SGLang, llama.cpp, TEI and TGI all take their key as a bearer token."""
+    key = settings.worker_key
+    return None if key is None else b"Bearer " + key.get_secret_value().encode()
+
+
 class Asker:
     """Its methods raise OSError, which TimeoutError is one of, if no connection can be had."""
 
-    def __init__(self, timeout: float, authority: Path | None) -> None:
+    def __init__(self, timeout: float, settings: PoolSettings | None) -> None:
+        """The settings are those of the workers' pool, which has their key and their authority."""
         self.timeout = timeout
-        self._authority = authority
+        self._authority = settings.worker_ca if settings else None
+        authorization = authorization_of(settings) if settings else None
+        self.has_key = authorization is not None
+        self._credentials = [(b"authorization", authorization)] if authorization else []
 
     async def connect(self, address: Address) -> None:
         async with self._open(address, address.grpc):
@@ -31,11 +41,19 @@ class Asker:
 
     async def http(self, address: Address, route: str, json: bytes = b"") -> tuple[int, bytes]:
         """GET, or POST the JSON. The status is 0 if the connection ended without one."""
+        response, body = await self.exchange(address, route, json)
+        return response.status, body
+
+    async def exchange(
+        self, address: Address, route: str, json: bytes = b""
+    ) -> tuple[Response, bytes]:
+        """The same, with the answer's headers."""
         method = b"POST" if json else b"GET"
         headers = [
             (b"Host", address.authority.encode()),
             (b"User-Agent", USER_AGENT),
             (b"Connection", b"close"),
+            *self._credentials,
         ]
         if json:
             headers.append((b"Content-Type", b"application/json"))
@@ -51,7 +69,7 @@ class Asker:
                         break
                     size += len(data)
                     answer.feed(data)
-        return answer.response.status if answer.response else 0, b"".join(answer.pieces)
+        return answer.response or Response(), b"".join(answer.pieces)
 
     async def call(
         self, address: Address, method: str, message: bytes = b""
@@ -71,6 +89,7 @@ class Asker:
                 (b"content-type", grpc.CONTENT_TYPE),
                 (b"te", b"trailers"),
                 (b"user-agent", USER_AGENT),
+                *self._credentials,
             ]
         )
         engine.send_data(stream, grpc.prefix(len(message)) + message)

@@ -9,11 +9,13 @@ from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference.open_inference import SERVICE
 from snakeline.inference.routes import LLM_READINESS
+from snakeline.log import log
 from snakeline.models.repository import Repository
 from snakeline.pauses import PAUSES
 from snakeline.settings.schema import TIMEOUTS_TO_GIVE_UP, PoolSettings
 from snakeline.tasks import is_set_within
 from snakeline.wire.ask import Asker
+from snakeline.workers.key_check import complaint_about_key
 from snakeline.workers.llm_servers import Recogniser
 from snakeline.workers.model_listing import ModelListing
 from snakeline.workers.probe import TCP, Outcome, Probe
@@ -126,6 +128,11 @@ class HealthWatch:
             self._recognised_on = worker.health
             await self._recogniser.recognise()
         settings = self._settings()
+        if complaint := await complaint_about_key(worker, self._asker(), settings.health):
+            if not worker.has_been_ready and worker.pid and complaint != worker.trouble:
+                log.warning("%s is not ready: %s", worker.name, complaint)
+            self._dispatcher.mark_down(worker, complaint)
+            return
         if (model_manager := self._dispatcher.model_manager) is not None:
             trouble = await model_manager.executor.survey(worker, afresh=not worker.ready)
             if trouble and not worker.ready:
@@ -159,7 +166,7 @@ class HealthWatch:
 
     def _asker(self) -> Asker:
         settings = self._settings()
-        return Asker(settings.health_timeout, settings.worker_ca)
+        return Asker(settings.health_timeout, settings)
 
     def _is_busy(self) -> bool:
         worker = self._worker

@@ -59,6 +59,15 @@ def base_env(extra: dict[str, str], secret_variables: Container[str] = ()) -> di
     return {"PYTHONUNBUFFERED": "1"} | inherited | given
 
 
+def variables_with(worker_key: str) -> dict[str, str]:
+    """A server that is not left its key, as in VLLM_API_KEY, would run without one."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if value.strip() == worker_key and not is_a_secret_setting(name)
+    }
+
+
 class Addresses:
     """Deals each worker process an address that no other has."""
 

@@ -13,12 +13,14 @@ from snakeline.inference.routes import LLM_READINESS, OLLAMA_READINESS, OTHER_RE
 from snakeline.log import log
 from snakeline.tasks import BackgroundTasks
 from snakeline.wire.ask import Asker
+from snakeline.wire.message import Response
 from snakeline.workers.probe import FIRST_RETRY, LONGEST_RETRY, settles_nothing
 
 # vLLM's first answer takes seconds, as it surveys its machine. Its work does not wait for that.
 VLLM_PATIENCE = 0.25
 
 _BY_OWNER = {"vllm": "vLLM", "sglang": "SGLang", "llamacpp": "llama.cpp"}
+_REFUSAL_OF_SGLANG = b'{"error":"Unauthorized"}'
 
 
 class _Unsettled(Exception):
@@ -76,26 +78,58 @@ class Recogniser:
             worker.may_be_llm_server = True
             return LlmServer("Ollama") if "models" in (await self._get("/api/ps"))[1] else None
         status, listing = await self._get("/v1/models")
-        worker.may_be_llm_server = status != 404  # TEI has no route to keep tenants off.
+        worker.may_be_llm_server = status != 404  # TEI and TGI have no route to keep tenants off.
         if status == 404:
-            _, info = await self._get("/info")
-            slots = _as_slots(info.get("max_concurrent_requests"))
-            return LlmServer("TEI", slots) if slots and "model_type" in info else None
-        # With a key, vLLM leaves /load open. SGLang and TEI leave no route open that would tell.
-        if status == 401 and "server_load" in (await self._get("/load"))[1]:
-            return LlmServer("vLLM")
+            return await self._ask_for_info()
+        if status == 401:
+            return None if self._asker().has_key else await self._ask_without_its_key()
         if listing.get("data") == []:
             raise _Unsettled("GET /v1/models lists no model")
-        with suppress(LookupError, TypeError):
-            return LlmServer(_BY_OWNER[listing["data"][0]["owned_by"]])
+        match listing:
+            case {"data": [{"owned_by": str(owner)}, *_]} if owner in _BY_OWNER:
+                return LlmServer(_BY_OWNER[owner])
+            case {"data": [{"owned_by": owner, "id": name}]} if owner == name:  # As TGI has it.
+                return await self._ask_for_info()
         return None
 
-    async def _get(self, route: str) -> tuple[int, dict[str, Any]]:
-        status, body = 0, b""
+    async def _ask_for_info(self) -> LlmServer | None:
+        """Hugging Face's two servers describe themselves at one route."""
+        status, info = await self._get("/info")
+        slots = _as_slots(info.get("max_concurrent_requests"))
+        if info.get("router") == "text-generation-router":
+            return LlmServer("TGI", slots)
+        if slots and "model_type" in info:
+            return LlmServer("TEI", slots)
+        return LlmServer("TEI") if status == 401 and await self._has_the_manual_of_tei() else None
+
+    async def _ask_without_its_key(self) -> LlmServer | None:
+        """Each server leaves something open, or refuses in a way of its own."""
+        response, body = await self._exchange("/load")
+        if response.status == 200 and b'"server_load"' in body:
+            return LlmServer("vLLM")
+        if (b"server", b"llama.cpp") in [(name.lower(), text) for name, text in response.headers]:
+            return LlmServer("llama.cpp")
+        if body == _REFUSAL_OF_SGLANG and (await self._get("/health_generate"))[0] == 200:
+            return LlmServer("SGLang")
+        return LlmServer("TEI") if await self._has_the_manual_of_tei() else None
+
+    async def _has_the_manual_of_tei(self) -> bool:
+        match (await self._get("/api-doc/openapi.json"))[1]:
+            case {"info": {"title": "Text Embeddings Inference"}}:
+                return True
+        return False
+
+    async def _exchange(self, route: str) -> tuple[Response, bytes]:
+        response, body = Response(), b""
         with suppress(OSError):
-            status, body = await self._asker().http(self._worker.address, route)
-        if settles_nothing(status):
-            raise _Unsettled(f"GET {route} answers {status or 'nothing'}")
+            response, body = await self._asker().exchange(self._worker.address, route)
+        if settles_nothing(response.status):
+            raise _Unsettled(f"GET {route} answers {response.status or 'nothing'}")
+        return response, body
+
+    async def _get(self, route: str) -> tuple[int, dict[str, Any]]:
+        response, body = await self._exchange(route)
+        status = response.status
         if status != 200 or not body.lstrip().startswith(b"{"):
             return status, {}
         try:

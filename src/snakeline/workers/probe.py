@@ -14,6 +14,7 @@ from snakeline.wire.dial import cause_of
 from snakeline.wire.grpc import Status
 
 TCP = "tcp"
+WRONG_KEY = ", so --worker-key is not its key"
 FIRST_RETRY, LONGEST_RETRY = 0.25, 30.0  # For a question whose answer settled nothing.
 _NO_SUCH_ROUTE = "/snakeline-asks-for-a-route-that-is-not-there"
 _LOADING = (0, 503)  # What some servers answer on every route until they have loaded; 0 is nothing.
@@ -86,11 +87,13 @@ class Probe:
             code, answer = await asker.call(self.grpc_address or self.address, route)
             well, absent = answer == _ALL_IS_WELL, code is Status.UNIMPLEMENTED
             said = "nothing" if code is None else code.name if code else "no"
-            trouble = f"{route} answers {said}"
+            trouble, is_refused = f"{route} answers {said}", code is Status.UNAUTHENTICATED
         else:
             status, _ = await asker.http(self.address, route)
             well, absent = 200 <= status < 400, status == 404
-            trouble = f"GET {route} answers {status or 'nothing'}"
+            trouble, is_refused = f"GET {route} answers {status or 'nothing'}", status == 401
+        if is_refused:
+            trouble += WRONG_KEY if asker.has_key else "; give its key with --worker-key"
         if absent and route != self.route:
             return await self._ask(asker, is_ready=False)  # It has no route for liveness.
         if absent and self._detects:

@@ -13,17 +13,16 @@ MOST_LISTED = 4096
 async def read_listing(worker: LiveWorker, asker: Asker) -> Listing | None:
     """None if it has no list. If it cannot say just now, what it last said stands."""
     server = worker.llm_server.name if worker.llm_server else ""
+    has_one_model = server in ("TEI", "TGI")  # Only newer versions of TGI have /v1/models.
     try:
-        status, body = await asker.http(
-            worker.address, "/info" if server == "TEI" else "/v1/models"
-        )
+        status, body = await asker.http(worker.address, "/info" if has_one_model else "/v1/models")
     except OSError:
         return worker.listing
     if settles_nothing(status):
         return worker.listing
     try:
         document = json.loads(body) if status == 200 else {}
-        entries = [{"id": document["model_id"]}] if server == "TEI" else document["data"] or []
+        entries = [{"id": document["model_id"]}] if has_one_model else document["data"] or []
         return _listing_of([each for each in entries[:MOST_LISTED] if each["id"]], server)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None

@@ -20,7 +20,7 @@ from snakeline.workers.context import ProcessContext
 from snakeline.workers.fleet import Fleet, busiest_first
 from snakeline.workers.gpus import GpuUse
 from snakeline.workers.health import HealthWatch
-from snakeline.workers.launch import Launch, base_env
+from snakeline.workers.launch import Launch, base_env, variables_with
 from snakeline.workers.lifecycle import WorkerLifecycle
 from snakeline.workers.methods import BATCH_OF
 from snakeline.workers.origin import origin_of
@@ -217,6 +217,8 @@ class StartedFleet(Fleet):
     def _env_for(self, worker: LiveWorker, index: int) -> dict[str, str]:
         self._deal_gpus(worker)  # Other workers may have come or gone since the last deal.
         env = base_env(self._launch.env | self.settings.env, self._context.secret_variables)
+        if (key := self.settings.worker_key) is not None:
+            env = variables_with(key.get_secret_value()) | env
         env[INDEX_VARIABLE] = str(index)
         if worker.address.port:
             env["PORT"] = str(worker.address.port)

@@ -1,0 +1,75 @@
+"""Change a request's head for its worker: the operator's key, and a Host that Ollama takes."""
+
+import asyncio
+from copy import copy
+from functools import lru_cache
+from ipaddress import ip_address
+from typing import cast
+from urllib.parse import urlsplit
+
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.log import log
+from snakeline.wire.grpc import Status
+from snakeline.wire.message import Request, Response, without
+from snakeline.wire.roles import Failure, Sender, WebSocketSender
+
+_CREDENTIALS = {b"authorization", b"x-api-key", b"api-key"}
+_LOCAL_DOMAINS = (".localhost", ".local", ".internal")
+
+
+def with_key(request: Request, authorization: bytes) -> Request:
+    """The result is a copy, as the request may yet go to a pool that has another key."""
+    own = copy(request)
+    own.headers = [*without(request.headers, _CREDENTIALS), (b"Authorization", authorization)]
+    return own
+
+
+def for_ollama(request: Request, worker: LiveWorker) -> Request:
+    """On loopback, Ollama refuses other hosts' names, against pages that rebind their own to it.
+
+    Such a page sends an Origin with all but GET and HEAD, and Ollama goes on refusing that.
+    """
+    host = request.noted.get(b"host")
+    if host is None or not worker.address.is_local or _ollama_takes(host):
+        return request
+    own = copy(request)
+    own.headers = [(b"Host", worker.address.authority.encode())]
+    own.headers += without(request.headers, {b"host"})
+    return own
+
+
+@lru_cache(maxsize=64)
+def _ollama_takes(host: bytes) -> bool:
+    """These must stay as they are, since it admits a page whose Origin matches the Host."""
+    try:
+        name = urlsplit(f"//{host.decode()}").hostname or ""
+        return f".{name}".endswith(_LOCAL_DOMAINS) or ip_address(name).is_private
+    except ValueError:
+        return False
+
+
+class KeyWatch:
+    """Stands before a sender, and tells the operator if the worker refuses the key."""
+
+    def __init__(self, sender: Sender, worker: LiveWorker) -> None:
+        self._sender, self._worker = sender, worker
+
+    def on_data(self, response: Response, data: bytes, last: bool) -> None:
+        worker = self._worker
+        is_refused = response.status == 401 or response.grpc_status is Status.UNAUTHENTICATED
+        if is_refused and not worker.has_refused_key:
+            worker.has_refused_key = True
+            log.warning("%s has refused a request as unauthorised; check --worker-key", worker.name)
+        self._sender.on_data(response, data, last)
+
+    def on_interim(self, response: Response) -> None:
+        self._sender.on_interim(response)
+
+    def on_failure(self, failure: Failure, cause: str) -> None:
+        self._sender.on_failure(failure, cause)
+
+    def on_silence(self) -> None:
+        self._sender.on_silence()
+
+    def on_upgrade(self, response: Response, transport: asyncio.Transport, rest: bytes) -> None:
+        cast(WebSocketSender, self._sender).on_upgrade(response, transport, rest)
