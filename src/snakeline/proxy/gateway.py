@@ -18,6 +18,7 @@ from snakeline.proxy import (
     headers,
     hints,
     model_list,
+    permissions,
     problems,
     reading,
     repository_call,
@@ -73,6 +74,7 @@ class Gateway:
         self._jobs = jobs
         self._router = router
         self._keys = settings.caller_keys
+        self._lends_keys_to_anyone = router.has_worker_keys and not self._keys
         self._stall_timeout = settings.stall_timeout
         self._unrouted = unrouted  # Counts what is refused before it has a pool.
         self._log = log
@@ -200,6 +202,8 @@ class Gateway:
         if is_a_listing(request.method, path) and model_list.is_needed(destination, path):
             work = model_list.answer(request, path, [destination])
             return OwnAnswer(reply, destination, deadline, work)
+        if facts.is_about_a_model and not destination.has_a_worker_for(facts.model):
+            is_bypassed = False
         if (is_bypassed or request.websocket) and not self._needs_a_ticket(reply, catalog, facts):
             return self._slotless(reply, destination, deadline, repeatable, facts)
         if facts.is_method and request.method == b"OPTIONS" and not _is_a_preflight(request):
@@ -264,6 +268,8 @@ class Gateway:
             rest = path[len(place.stripped) :]
             if any(is_for_the_operator(each, request.method, rest) for each in pools):
                 return problems.OPERATOR_ONLY
+        if self._lends_keys_to_anyone and permissions.would_lend_a_key_to_a_page(place, request):
+            return permissions.FOREIGN_PAGE
         deadline = headers.deadline(request)
         if isinstance(deadline, Problem):
             return deadline

@@ -54,6 +54,7 @@ class Facts:
         self.written = ""  # The model that its body or query names.
         self.is_routed_by_name = False  # Whether that, or a header, decides who may serve it.
         self.prompt: Prompt | None = None
+        self.is_about_a_model = False  # As in counting tokens. It takes no slot, unless it waits.
         self.problem: Problem | None = None  # Why it can have no ticket.
         self.has_a_call = False  # Whether `read` has that to find,
         self.has_a_wanted_body = False  # or a model or a prompt in its body.
@@ -82,7 +83,12 @@ def glance(destination: Destination, request: Request, path: bytes, is_bypassed:
         facts.has_a_wanted_body = (
             is_routed or destination.dispatcher.reads_prompts or destination.orders_by_cost
         )
-    elif is_routed and not destination.settings.places_models and _names_a_model(request):
+        return facts
+    facts.is_about_a_model = destination.asks_about_a_model(request.method, path)
+    if is_routed and (
+        facts.is_about_a_model
+        or (not destination.settings.places_models and _names_a_model(request))
+    ):
         facts.is_routed_by_name = facts.has_a_wanted_body = True
         facts.need = NO_SLOT
     return facts

@@ -270,6 +270,9 @@ class QueuedRequest(Relay):
         # A client hangs up as soon as it reads an error in its stream.
         has_failed = response is not None and judge(response, lease) is FAILED
         is_timed_out = lease is not None and lease.timed_out
+        if not is_timed_out and self._outlasts_a_hang_up():
+            self.caller_caught_up()  # The rest is read and dropped, and its end frees the slot.
+            return
         result = FAILED if has_failed or is_timed_out else Result.INCONCLUSIVE
         stop_stream(self._upstream, self._destination, self._worker, partial(self._cancel, result))
 

@@ -25,7 +25,8 @@ class SlotMemory:
         """None leaves it to what the worker's kin have shown."""
         key = _key(worker, resource)
         hint = self._store.recall(key) if self._store else None
-        if worker.llm_server and not (hint and hint.is_ceiling):
+        # Ollama runs one request at a time unless it is told otherwise.
+        if worker.llm_server and not worker.is_a("Ollama") and not (hint and hint.is_ceiling):
             return WIDE
         return None if worker.origin and key in self._stored else hint
 
