@@ -63,7 +63,7 @@ packaging: .venv/.dev .tuned/.done pythons
 chaos: .venv/.dev .valkey/.done $(BUILT)
 	$(UNDER_TEST) .venv/bin/python -m tests.chaos $(ARGS)
 
-bench: $(PEERS) .venv-litserve/.done .venv-mosec/.done $(BUILT)
+bench: $(PEERS) .venv-litserve/.done .venv-mosec/.done .venv-smg/.done $(BUILT)
 	scripts/need haproxy:haproxy nginx:nginx-light wrk:wrk h2load:nghttp2-client ip:iproute2 \
 		openssl:openssl chromium:chromium
 	$(UNDER_TEST) $(OFFLINE) .venv-peers/bin/python -m benchmarks $(ARGS)
@@ -128,6 +128,11 @@ $(UV):
 .venv-mosec/.done: $(INPUTS) | $(UV)
 	$(VENV)
 	$(PINNED) mosec
+	touch $@
+
+.venv-smg/.done: $(INPUTS) | $(UV)
+	$(VENV)
+	$(PINNED) smg
 	touch $@
 
 # The older SDKs share the current one's dependencies, and are chosen with PYTHONPATH.

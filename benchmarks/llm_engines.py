@@ -1,4 +1,4 @@
-"""Modelled engines that answer as vLLM does: python -m benchmarks.llm_engines BLOCKS PACE PORT..."""
+"""Modelled engines, answering as vLLM: python -m benchmarks.llm_engines BLOCKS PACE PORT..."""
 
 import asyncio
 import json

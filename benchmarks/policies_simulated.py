@@ -1,10 +1,8 @@
 """The learning policies on virtual time, with the scheduler that serves."""
 
 import csv
-import json
 import os
 import random
-from collections import Counter, OrderedDict
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from datetime import datetime
@@ -15,9 +13,7 @@ from statistics import fmean, median
 from benchmarks.report import table, target
 from snakeline.core.costs import kind_of
 from snakeline.core.need import GUESSED_SLOTS, Hints
-from snakeline.inference.prompts import prompt_keys
 from snakeline.lab.workload import lengths
-from snakeline.pacing import unpaced
 from tests.support.machines import KINDS, Sharer, Threads
 from tests.support.rig import (
     PATIENT,
@@ -188,70 +184,3 @@ def azure():
     }
     rows = [[name, f"{_mean(run):.1f}", f"{_p99(run):.1f}"] for name, run in runs.items()]
     table([f"Latency on {workers} slots, s", "Mean", "p99"], rows)
-
-
-class _Caches:
-    def __init__(self, count, blocks):
-        self._caches = [OrderedDict() for _ in range(count)]
-        self._blocks = blocks
-        self.hits = 0
-
-    def missing(self, worker, blocks):
-        """How many blocks must be computed. Only a whole beginning is of use."""
-        cache = self._caches[worker]
-        known = next((n for n, block in enumerate(blocks) if block not in cache), len(blocks))
-        for block in reversed(blocks):  # So that a prompt is evicted from its end.
-            cache[block] = None
-            cache.move_to_end(block)
-        while len(cache) > self._blocks:
-            cache.popitem(last=False)
-        self.hits += known
-        return len(blocks) - known
-
-
-def mooncake():
-    """Each block becomes 2,048 characters of a raw prompt, and takes 50 ms if it is not cached."""
-    if not (lines := _trace("MOONCAKE_TRACE")):
-        return
-    requests = list(map(json.loads, lines))
-    blocks = [request["hash_ids"] for request in requests]
-    calls = [
-        Call(
-            request["timestamp"] / 1000, 0.02 * request["output_length"], about=request["hash_ids"]
-        )
-        for request in requests
-    ]
-    prompts = ("".join(f"{block:<2048}" for block in each) for each in blocks)
-    keyed = [
-        call._replace(
-            hints=call.hints._replace(
-                keys=unpaced(prompt_keys(b"", {"prompt": json.dumps(prompt).encode()}))
-            )
-        )
-        for call, prompt in zip(calls, prompts, strict=True)
-    ]
-    total, shared = sum(map(len, blocks)), _Caches(1, 8 * 4000)
-    for each in blocks:
-        shared.missing(0, each)
-
-    def run(calls, slots):
-        caches = _Caches(8, 4000)
-
-        def work_of(record):
-            return record.call.work + 0.05 * caches.missing(record.worker, record.call.about)
-
-        records = Rig([KINDS["continuous"]() for _ in range(8)], slots, work_of=work_of).run(calls)
-        busiest = max(Counter(record.worker for record in records).values()) * 8 / len(records)
-        return caches.hits / total, busiest, _mean(records), _p99(records)
-
-    runs = {
-        "`--affinity prefix`": run(keyed, None),
-        "The same with `--slots 5`": run(keyed, 5),
-        "Least loaded": run(calls, None),
-    }
-    rows = [[name, *(f"{each:.2f}" for each in figures)] for name, figures in runs.items()]
-    rows.append(["One shared cache", f"{shared.hits / total:.2f}", "", "", ""])
-    table(["", "Hit rate", "Busiest / mean", "Mean latency, s", "p99"], rows)
-    hit_rate, busiest, *_ = runs["`--affinity prefix`"]
-    target("Hit rate against one shared cache", hit_rate * total / shared.hits, at_least=0.9)
-    target("Busiest worker", busiest, at_most=1.15)

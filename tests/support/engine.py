@@ -112,7 +112,7 @@ def agent_turns(seed):
 
 def chat_of(messages, tokens=None):
     """Each block becomes about 4.4 bytes for each token, and begins with its name."""
-    roles = ["system", *(["user", "assistant"] * len(messages))]
+    roles = [*["system"] * (len(messages) > 1), *["user", "assistant"] * len(messages)]
     texts = ["".join(f"<{block}>".ljust(2250, ".") for block in each) for each in messages]
     if tokens is not None and (unused := -tokens % BLOCK):
         texts[-1] = texts[-1][: -(unused * 2200 // BLOCK)]

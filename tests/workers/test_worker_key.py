@@ -78,7 +78,9 @@ def test_it_is_sent_on_grpc_calls_and_websockets(proxy, worker, grpc_worker, cha
     upgrade = b"Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
     worker.script = lambda call: call.sock.sendall(b"HTTP/1.1 101 OK\r\n" + upgrade + b"welcome")
     running = proxy(worker, "--worker-key", KEY)
-    head = b"GET /ws HTTP/1.1\r\nHost: test\r\nSec-WebSocket-Key: a\r\nSec-WebSocket-Version: 13\r\n"
+    head = (
+        b"GET /ws HTTP/1.1\r\nHost: test\r\nSec-WebSocket-Key: a\r\nSec-WebSocket-Version: 13\r\n"
+    )
     raw(running, head + upgrade).read_until(b"welcome")
     assert worker.calls[0].header("Authorization") == f"Bearer {KEY}"
 

@@ -7,6 +7,7 @@ from typing import Final, cast
 
 from snakeline.core.blocks import DOWN, DRAINED, OUT_OF_SERVICE, SILENT
 from snakeline.core.build import FullScheduler
+from snakeline.core.caches.cache import CacheSize
 from snakeline.core.control import Policy
 from snakeline.core.health.ejection import Announce
 from snakeline.core.health.replacement import Replace
@@ -179,8 +180,12 @@ class Dispatcher(Driver):
         if server != worker.llm_server:
             worker.llm_server = server
             self._follow_servers()
-            self.scheduler.caches.set_size(worker, server.cache if server else None)
             self._fit_capacity(worker, gone=())
+
+    def set_cache_size(self, worker: LiveWorker, size: CacheSize | None) -> None:
+        if self.has(worker):
+            self.scheduler.caches.set_size(worker, size)
+            self.settle()
 
     def set_models(self, worker: LiveWorker, models: dict[str, Model]) -> None:
         if models == worker.models or not self.has(worker):

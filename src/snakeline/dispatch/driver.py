@@ -118,6 +118,9 @@ class Driver:
         self.scheduler.finish(lease, result, now)
         self._settle(now)
 
+    def note_first_token(self, lease: Lease) -> None:
+        self.scheduler.caches.note_first_token(lease, monotonic())
+
     def note_piece(self, lease: Lease | None) -> None:
         """A piece of a stream has come. A server may send the first before the call has begun."""
         if lease is None:

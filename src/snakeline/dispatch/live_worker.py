@@ -6,7 +6,6 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from snakeline.core.blocks import DRAINED, LEAVING
-from snakeline.core.caches.cache import CacheSize
 from snakeline.core.model import VERSION_MARK, Model, resource_of, with_version
 from snakeline.core.need import (
     ASYNC_CALLS,
@@ -36,7 +35,6 @@ class LlmServer(NamedTuple):
     name: str
     slots: int | None = None
     """If it says."""
-    cache: CacheSize | None = None
 
 
 class Listing(NamedTuple):

@@ -8,6 +8,7 @@ from snakeline.core.reasons import FAILED, OK, REFUSED, UNSENT, Ending, Result
 from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference.stream_errors import first_event, status_of_error
+from snakeline.inference.usage import Meter
 from snakeline.pacing import paced
 from snakeline.proxy import problems, tickets
 from snakeline.proxy.relay import Relay, batch_header, stop_stream
@@ -58,6 +59,7 @@ class QueuedRequest(Relay):
         self._model_checks_left = 0 if ticket.need.model is None else MOST_MODEL_CHECKS
         self._model_check: asyncio.Task[None] | None = None
         self._name = name
+        self._meter: Meter | None = None  # Of the present attempt, if it has a prompt.
         self._renaming: asyncio.Task[None] | None = None
         self._response: Response | None = None  # Of the present attempt.
         self._refusal = b""  # Its body, which is held back while the request may yet go elsewhere.
@@ -69,6 +71,7 @@ class QueuedRequest(Relay):
 
     def start(self, lease: Lease, worker: LiveWorker) -> None:
         self._lease, self._response = lease, None
+        self._meter = None if self._ticket.prompt is None else Meter()
         self.reply.note_start(lease)
         if self._name and (name := name_on(worker, self._name)) != self._name:
             self._renaming = asyncio.create_task(self._send_renamed(lease, worker, name))
@@ -137,6 +140,8 @@ class QueuedRequest(Relay):
     def on_data(self, response: Response, data: bytes, last: bool) -> None:
         note_data(response, data)
         self._response = response
+        if self._meter is not None:
+            self._measure(self._meter, response, data, last)
         if self._model_checks_left and may_have_lost_model(response) and self._can_resend():
             self._hold_back(response, data, last)
         elif self._may_go_elsewhere(response):
@@ -144,6 +149,14 @@ class QueuedRequest(Relay):
         else:
             held, self._refusal = self._refusal, b""
             self._relay(response, held + data if held else data, last)
+
+    def _measure(self, meter: Meter, response: Response, data: bytes, last: bool) -> None:
+        lease, had_output = self._lease, meter.has_output
+        if lease is None or response.status != 200:
+            return
+        meter.add(data)
+        if meter.has_output and not (had_output or last) and is_a_stream(response):
+            self._destination.dispatcher.note_first_token(lease)
 
     def _relay(self, response: Response, data: bytes, last: bool) -> None:
         reply = self.reply
@@ -285,6 +298,8 @@ class QueuedRequest(Relay):
         lease, self._lease = self._lease, None
         if lease is not None:
             self._result, dispatcher = result, self._destination.dispatcher
+            if self._meter is not None and self._worker is not None:
+                lease.usage = self._meter.usage(tells_cached=not self._worker.is_a("Ollama"))
             if result is not OK:
                 self._identify(lease, _READ_OF_A_FAILURE)
             dispatcher.finish(lease, result)

@@ -14,6 +14,7 @@ from snakeline.log import log
 from snakeline.tasks import BackgroundTasks
 from snakeline.wire.ask import Asker
 from snakeline.wire.message import Response
+from snakeline.workers.cache_sizes import read_cache_size
 from snakeline.workers.probe import FIRST_RETRY, LONGEST_RETRY, settles_nothing
 
 # vLLM's first answer takes seconds, as it surveys its machine. Its work does not wait for that.
@@ -39,6 +40,7 @@ class Recogniser:
             self.retries.cancel()
             worker.may_be_llm_server = worker.health not in OTHER_READINESS
             self._pool.set_llm_server(worker, None)
+            self._pool.set_cache_size(worker, None)
             return
         try:
             await self._identify(VLLM_PATIENCE)
@@ -71,6 +73,8 @@ class Recogniser:
             with suppress(LookupError, TypeError, AttributeError):
                 server = LlmServer(server.name, _as_slots(read(document)))
         self._pool.set_llm_server(worker, server)
+        size = None if server is None else await read_cache_size(server.name, self._ask)
+        self._pool.set_cache_size(worker, size)
 
     async def _ask_what_it_is(self) -> LlmServer | None:
         worker = self._worker
@@ -119,12 +123,18 @@ class Recogniser:
                 return True
         return False
 
-    async def _exchange(self, route: str) -> tuple[Response, bytes]:
+    async def _ask(self, route: str, document: bytes) -> bytes:
+        response, body = await self._exchange(route, document)
+        return body if response.status == 200 else b""
+
+    async def _exchange(self, route: str, document: bytes = b"") -> tuple[Response, bytes]:
         response, body = Response(), b""
         with suppress(OSError):
-            response, body = await self._asker().exchange(self._worker.address, route)
+            response, body = await self._asker().exchange(self._worker.address, route, document)
         if settles_nothing(response.status):
-            raise _Unsettled(f"GET {route} answers {response.status or 'nothing'}")
+            raise _Unsettled(
+                f"{'POST' if document else 'GET'} {route} answers {response.status or 'nothing'}"
+            )
         return response, body
 
     async def _get(self, route: str) -> tuple[int, dict[str, Any]]:

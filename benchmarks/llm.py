@@ -1,0 +1,172 @@
+"""LLM work, live, on modelled engines: snakeline beside its first release and smg.
+
+The engines and the callers run at four times life's pace, and all times are given at life's.
+"""
+
+import asyncio
+import json
+import os
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from math import inf
+from pathlib import Path
+from statistics import mean
+
+import aiohttp
+import httpx
+import psutil
+
+from benchmarks import servers
+from benchmarks.report import table, target
+from tests.support import released
+from tests.support.engine import BLOCK, agent_turns, chat_of
+from tests.support.rig import percentile
+
+ROOT = Path(__file__).parents[1]
+PACE = 4
+AGENTS_RUN_FOR = 480
+RELEASE = "The first release"
+_BALANCED = "--balance-abs-threshold {} --balance-rel-threshold {} --cache-threshold {}"
+SMG = {
+    "smg": "",
+    "smg, quick to balance": _BALANCED.format(4, 1.2, 0.3),
+    "smg, quickest to balance": _BALANCED.format(2, 1.1, 0.1),
+    "smg, sticky": _BALANCED.format(64, 2, 0.5) + " --disable-worker-overload-protection",
+    "smg, least load": "--policy least_load",
+}
+
+
+@dataclass
+class Turn:
+    sent: float
+    first_token: float = inf
+    usage: dict | None = None
+
+    def wait(self, end):
+        """One that is still waiting at the end counts as far as it has got."""
+        return PACE * (min(self.first_token, end) - self.sent)
+
+
+def mooncake():
+    if "MOONCAKE_TRACE" not in os.environ:
+        print("Not run: set MOONCAKE_TRACE to the trace's path.")
+        return
+    lines = Path(os.environ["MOONCAKE_TRACE"]).read_text(encoding="utf-8").splitlines()[:1600]
+    figures = _compare(8, 2000, partial(_replay, [*map(json.loads, lines)], 1.4))
+    ratio = figures["snakeline"][2] / figures[RELEASE][2]
+    target("Mean time to first token against the release", ratio, at_most=0.7)
+
+
+def many_agents():
+    figures = _compare(4, 500, partial(_agents, 80))
+    own, release = figures["snakeline"], figures[RELEASE]
+    target("Turns against the release", own[0] / release[0], at_least=2)
+    target("p99 to first token against the release", own[3] / release[3], at_most=2)
+
+
+def few_agents():
+    figures = _compare(4, 500, partial(_agents, 30))
+    ratio = figures["snakeline"][0] / figures[RELEASE][0]
+    target("Turns against the release", ratio, at_least=0.97)
+
+
+def _compare(engines, blocks, work):
+    """The routers run side by side, each before engines of its own."""
+    names = ["snakeline", RELEASE, *SMG]
+    with ExitStack() as stack:
+        ports = [stack.enter_context(_fleet(name, engines, blocks)) for name in names]
+        psutil.cpu_percent()
+        with ProcessPoolExecutor(len(ports)) as pool:
+            figures = dict(zip(names, pool.map(partial(_measure, work), ports), strict=True))
+        busy = psutil.cpu_percent()
+    rows = [[name, row[0], *(f"{each:.2f}" for each in row[1:])] for name, row in figures.items()]
+    table(["", "Answered", "Hits", "Mean time to first token, s", "p99"], rows)
+    print(f"The machine's CPU was {busy:.0f}% busy.\n")
+    return figures
+
+
+@contextmanager
+def _fleet(name, engines, blocks):
+    ports = servers.free_ports(engines)
+    command = [sys.executable, "-m", "benchmarks.llm_engines", blocks, PACE, *ports]
+    with servers.process(command, directory=ROOT), tempfile.TemporaryDirectory() as scratch:
+        servers.wait_for(lambda: all(map(servers.accepts, ports)))
+        if name in SMG:
+            with _smg(ports, SMG[name].split()) as port:
+                yield port
+        else:
+            env = released.unpack(Path(scratch)) if name == RELEASE else {}
+            with servers.snakeline_before(ports, env=env) as server:
+                yield server.port
+
+
+@contextmanager
+def _smg(ports, flags):
+    port, metrics = servers.free_ports(2)
+    command = [ROOT / ".venv-smg/bin/smg", "launch", "--host", "127.0.0.1", "--port", port]
+    command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", metrics]
+    command += ["--backend", "vllm", "--disable-tokenizer-autoload", "--load-monitor-interval", 1]
+    command += [*flags, "--worker-urls", *(f"http://127.0.0.1:{each}" for each in ports)]
+
+    def has_its_workers():
+        workers = httpx.get(f"http://127.0.0.1:{port}/workers").json()["workers"]
+        return sum(worker["is_healthy"] for worker in workers) == len(ports)
+
+    with servers.process(command):
+        servers.wait_for(has_its_workers, every=0.2)
+        yield port
+
+
+def _measure(work, port):
+    """Those answered, the share of their prompts that was cached, and the mean and p99 waits."""
+
+    async def run():
+        unlimited = aiohttp.TCPConnector(limit=0)
+        async with aiohttp.ClientSession(f"http://127.0.0.1:{port}", connector=unlimited) as client:
+            await work(partial(_chat, client, turns))
+
+    turns = []
+    asyncio.run(run())
+    end = time.monotonic()
+    waits, usages = [turn.wait(end) for turn in turns], [turn.usage for turn in turns if turn.usage]
+    cached = sum(usage["prompt_tokens_details"]["cached_tokens"] for usage in usages)
+    hits = cached / sum(usage["prompt_tokens"] for usage in usages)
+    return len(usages), hits, mean(waits), percentile(waits, 0.99)
+
+
+async def _chat(client, turns, messages, tokens, output):
+    """The engine has no tokenizer, and is told the prompt's length in `user`."""
+    asked = {"model": "model", "messages": chat_of(messages, tokens), "user": str(tokens)}
+    asked |= {"max_tokens": output, "stream": True, "stream_options": {"include_usage": True}}
+    turns.append(turn := Turn(time.monotonic()))
+    async with client.post("/v1/chat/completions", json=asked, raise_for_status=True) as response:
+        async for line in response.content:
+            if line.startswith(b"data: {"):
+                turn.first_token = min(turn.first_token, time.monotonic())
+                turn.usage = json.loads(line.removeprefix(b"data: ")).get("usage")
+
+
+async def _replay(requests, speed, chat):
+    async def send(request):
+        await asyncio.sleep(request["timestamp"] / 1000 / speed / PACE)
+        await chat([request["hash_ids"]], request["input_length"], request["output_length"])
+
+    await asyncio.gather(*map(send, requests))
+
+
+async def _agents(number, chat):
+    async def agent(n):
+        await asyncio.sleep(n / 10 / PACE)
+        for messages, output, pause in agent_turns(n):
+            await chat(messages, BLOCK * sum(map(len, messages)), output)
+            await asyncio.sleep(pause / PACE)
+
+    with suppress(TimeoutError):
+        async with asyncio.timeout(AGENTS_RUN_FOR / PACE), asyncio.TaskGroup() as group:
+            for n in range(number):
+                group.create_task(agent(n))
