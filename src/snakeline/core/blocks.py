@@ -18,8 +18,9 @@ ON_TRIAL: Final = 1 << 8
 RESERVED_ELSEWHERE: Final = 1 << 9  # The ledger: another dispatcher has an older ticket for it.
 NOT_ASKING: Final = 1 << 10  # A worker that pulls its jobs.
 SILENT: Final = 1 << 11  # Stalls: it is busy, and answers neither its probes nor anything else.
+SUSPENDED: Final = 1 << 12  # Its server is well, but someone has put it to sleep or paused it.
 
 DRAINING: Final = DRAINED | LEAVING | STANDBY | SCALING_IN | SCALING_IN_ELSEWHERE
-OUT_OF_SERVICE: Final = DOWN | DRAINING | EJECTED
-STOPS_FOLLOW_UPS: Final = DOWN | RESERVED_ELSEWHERE | NOT_ASKING
+OUT_OF_SERVICE: Final = DOWN | DRAINING | EJECTED | SUSPENDED
+STOPS_FOLLOW_UPS: Final = DOWN | RESERVED_ELSEWHERE | NOT_ASKING | SUSPENDED
 STOPS_NEW_WORK: Final = STOPS_FOLLOW_UPS | DRAINING | RESTING | ON_TRIAL | SILENT

@@ -25,6 +25,9 @@ class Order(StrEnum):
     """The autoscaler gives this one, and it lapses with the dispatcher that gave it."""
     PIN = "pin"
     ALIAS = "alias"
+    ADAPTER = "adapter"
+    SERVERS_CHANGED = "servers"
+    """It is news of a call to every replica, which the dispatcher that gave it knows already."""
 
 
 class PoolInGroup(Protocol):

@@ -37,6 +37,7 @@ class Listings(Plugin):
         self.are_alike = True
         self.is_expecting = True  # Whether a worker that may list other models is still starting.
         self._pool = pool
+        self._promised: set[str] = set()  # Adapters that no worker may list yet, though one will.
         self._has_unlisted = False
         self._by_kind: dict[_Kind, Listing] = {}  # It outlasts the workers that are scaled away.
         self._is_asking = False  # Whether any worker has said what it has, or that it has no list.
@@ -51,7 +52,12 @@ class Listings(Plugin):
         return self._pool.workers
 
     def spelling_of(self, name: str) -> str | None:
-        return spelling_among(self.names, name)
+        return spelling_among(self.names, name) or (name if name in self._promised else None)
+
+    def set_promised(self, name: str, is_promised: bool) -> None:
+        if is_promised != (name in self._promised):
+            self._promised ^= {name}
+            self._update()
 
     def claim_for(self, name: str) -> str | None:
         """The resource that a request for it needs, or None if any worker will do."""

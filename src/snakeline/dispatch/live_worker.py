@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from snakeline.core.blocks import DRAINED, LEAVING
 from snakeline.core.model import VERSION_MARK, Model, resource_of, with_version
@@ -20,6 +20,9 @@ from snakeline.core.slot_count import Stated
 from snakeline.core.state import Worker
 from snakeline.settings.address import Address
 from snakeline.settings.schema import PoolSettings
+
+ASLEEP: Final = "asleep"
+PAUSED: Final = "paused"
 
 
 class Slots(NamedTuple):
@@ -82,6 +85,13 @@ class LiveWorker(Worker):
         self.listing: Listing | None = None
         self.was_asked_to_list = False
         self.reread_models: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
+        self.look_again: Callable[[], Awaitable[None]] = self.reread_models  # At its sleep too.
+        # For each adapter that its pool remembers, the load or unload that it is known to have had.
+        self.adapter_stamps: dict[str, str] = {}
+        # ASLEEP, PAUSED, or the parts of its memory that SGLang has given up.
+        self.suspensions: frozenset[str] = frozenset()
+        self.suspension_changes = 0
+        self.suspending = 0  # The calls that are putting it to sleep or pausing it now.
         self.loader: Any = None  # Placement's means of loading models on it.
         self.connections: Any = None  # The proxy's. Cleared when the worker may be a new process.
 
@@ -155,6 +165,16 @@ class LiveWorker(Worker):
         return self.llm_server is not None and self.llm_server.name == server
 
     @property
+    def is_asleep(self) -> bool:
+        return any(each != PAUSED for each in self.suspensions)
+
+    @property
+    def why_suspended(self) -> str:
+        if self.is_asleep:
+            return "it has been put to sleep, and waits to be woken"
+        return "it has been paused, and waits to be resumed" if self.suspensions else ""
+
+    @property
     def leaving(self) -> bool:
         return bool(self.blocks & LEAVING)
 
@@ -190,4 +210,6 @@ class LiveWorker(Worker):
             return "drained" if self.is_quiet and not self.has_work else "draining"
         if not self.ready:
             return "down"
+        if self.suspensions:
+            return ASLEEP if self.is_asleep else PAUSED
         return "contained" if self.is_ejected else "ready"

@@ -1,0 +1,63 @@
+"""What has been done to an LLM server: it is asleep or paused, or its caches were emptied."""
+
+import asyncio
+import json
+from collections.abc import Collection
+from secrets import token_hex
+
+from snakeline.core.blocks import SUSPENDED
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.group import Order
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.log import log
+from snakeline.tasks import BackgroundTasks
+
+_tasks = BackgroundTasks()
+
+
+def note_caches_emptied(pool: Dispatcher, worker: LiveWorker) -> None:
+    """Each way of learning this ends here: a call through any dispatcher, or a probe."""
+    log.info("%s in pool %s has emptied its caches", worker.name, pool.name)
+
+
+def set_suspensions(pool: Dispatcher, worker: LiveWorker, suspensions: frozenset[str]) -> None:
+    """A worker that has any gets no request, since one would hang on it."""
+    former, was_shown = worker.suspensions, worker.ready and not worker.rest
+    if suspensions == former:
+        return
+    worker.suspensions = suspensions
+    worker.suspension_changes += 1
+    if suspensions and not former and was_shown:
+        log.info("%s gets no requests: %s", worker.name, worker.why_suspended)
+    elif not suspensions:
+        if was_shown:
+            log.info("%s takes requests again", worker.name)
+        if pool.has(worker):
+            pool.reset_health(worker)  # What hung on it meanwhile is no sign of sickness.
+    if worker.ready:
+        worker.trouble = worker.why_suspended
+    pool.set_block(worker, SUSPENDED, bool(suspensions))
+
+
+async def look_again(pool: Dispatcher) -> None:
+    """Learn now what each worker's next probe would show."""
+    await asyncio.gather(*(each.look_again() for each in pool.workers if each.ready))
+
+
+def tell_the_group(
+    pool: Dispatcher, changed: Collection[LiveWorker], has_emptied_caches: bool
+) -> None:
+    """The other dispatchers then need not wait for their probes, which cannot show everything."""
+    if workers := {each.name: sorted(each.suspensions) for each in changed if each.is_shared}:
+        news = {"workers": workers, "emptied": has_emptied_caches, "stamp": token_hex(4)}
+        pool.order(Order.SERVERS_CHANGED, "", json.dumps(news))
+
+
+def hear_from_the_group(pool: Dispatcher, text: str) -> None:
+    news = json.loads(text)
+    for worker in list(pool.workers):
+        if worker.is_shared and worker.ready and worker.name in news["workers"]:
+            set_suspensions(pool, worker, frozenset(news["workers"][worker.name]))
+            if news["emptied"]:
+                note_caches_emptied(pool, worker)
+    _tasks.spawn(look_again(pool))
