@@ -16,6 +16,7 @@ from snakeline.core.model import Model, resource_of
 from snakeline.core.need import CALLS, UNLIMITED
 from snakeline.core.reasons import Ending
 from snakeline.core.state import Lease
+from snakeline.dispatch.adapters import Adapters
 from snakeline.dispatch.catalog import Catalog
 from snakeline.dispatch.drains import MOST_ABSENT, Drain, Drains
 from snakeline.dispatch.driver import Driver
@@ -59,6 +60,7 @@ class Dispatcher(Driver):
         own_model = settings.name if isinstance(settings, ModelSettings) else ""
         is_placed = settings.places_models or settings.is_swapped
         self.catalog = Catalog(self.listings, is_placed, own_model)
+        self.adapters = Adapters(self, self.catalog)
         self._unstated = Unstated(self.scheduler, self.catalog, self._slot_memory)
         self.scheduler.add_plugins(self._unstated, self.listings)
         self.sequences = OpenSequences(self, self.catalog)
@@ -110,7 +112,7 @@ class Dispatcher(Driver):
         worker = cast(LiveWorker, lease.worker)
         if not lease.ticket.need.background:
             log.warning("%s has been silent for longer than --work-timeout", worker.name)
-        if worker.pid is not None:
+        if worker.pid is not None and not worker.suspensions:
             limit = "a job's timeout" if lease.ticket.need.background else "the work timeout"
             worker.job_ended_it = lease.ticket.need.background
             self._end_process(worker, f"passed {limit}")
@@ -272,7 +274,8 @@ class Dispatcher(Driver):
 
     def _replace(self, order: Replace) -> None:
         worker = cast(LiveWorker, order.worker)
-        if worker.pid is not None and not (worker.stuck.is_set() or worker.draining):
+        is_spared = worker.stuck.is_set() or worker.draining or bool(worker.suspensions)
+        if worker.pid is not None and not is_spared:
             worker.replacements += 1
             self._end_process(worker, f"stays sick: {order.evidence}")
 
