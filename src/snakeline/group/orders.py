@@ -3,6 +3,7 @@
 from typing import Any, cast
 
 from snakeline.core.blocks import SCALING_IN_ELSEWHERE
+from snakeline.dispatch import server_state
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.drains import Drain
 from snakeline.dispatch.group import Order
@@ -19,6 +20,10 @@ class Orders:
         topic = self._pool, f"{order} {name}"
         if order is Order.DRAIN_TO_REMOVE:
             self._group.note(topic, value or None)
+        elif order is Order.SERVERS_CHANGED:
+            self._group.declare(topic, [self._group.me, value])
+        elif order is Order.ADAPTER:
+            self._group.declare(topic, value or None)
         else:  # That a pin or an alias has gone must be remembered, as a file may still have it.
             self._group.declare(topic, value or None if order is Order.DRAIN else value)
 
@@ -31,6 +36,11 @@ class Orders:
             worker = cast("LiveWorker | None", dispatcher.scheduler.index.workers.get(name))
             if worker is not None:
                 self.follow_drains(worker)
+        elif order == Order.ADAPTER:
+            dispatcher.adapters.follow_order(name, value)
+        elif order == Order.SERVERS_CHANGED:
+            if value is not None and value[0] != self._group.me:
+                server_state.hear_from_the_group(dispatcher, value[1])
         elif model_manager is not None and value is not None and order in (Order.PIN, Order.ALIAS):
             model_manager.follow_order(Order(order), name, value)
 

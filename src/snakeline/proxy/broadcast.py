@@ -1,4 +1,7 @@
-"""A call that sets state on one server, such as loading a model: every worker gets it."""
+"""A call that sets state on one server, such as loading a model: every worker gets it.
+
+These are the Open Inference Protocol's. `replicas` has those of LLM servers.
+"""
 
 import asyncio
 from copy import copy

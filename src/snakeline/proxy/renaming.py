@@ -51,6 +51,8 @@ def name_on(worker: LiveWorker, name: str) -> str:
     listing = worker.listing
     if listing is None or spelling_among(listing.names, name):
         return name
+    if name in worker.adapter_stamps:  # The base model must not answer for a missing adapter.
+        return name
     return listing.only_model or name
 
 

@@ -16,7 +16,14 @@ LARGEST_ANSWER = 2**20
 
 
 class WorkerCall:
-    def __init__(self, worker: LiveWorker, request: Request, destination: Destination) -> None:
+    def __init__(
+        self,
+        worker: LiveWorker,
+        request: Request,
+        destination: Destination,
+        silence: float | None = None,
+    ) -> None:
+        """`silence` is the longest that is waited for, if that is not the pool's work timeout."""
         self.worker = worker
         self.response = Response()
         self.body = b""
@@ -24,7 +31,7 @@ class WorkerCall:
         self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._dispatcher, self._settings = destination.dispatcher, destination.settings
         self._upstream = open_upstream(
-            self, worker, request, [], destination, destination.work_timeout
+            self, worker, request, [], destination, silence or destination.work_timeout
         )
 
     @property

@@ -22,11 +22,15 @@ _CONDITIONS: list[tuple[list[str], str, Callable[[PoolSettings], bool]]] = [
         "--min-workers or --max-workers",
         lambda pool: pool.scales or pool.is_swapped,
     ),
+    (
+        ["load_timeout"],
+        "models or adapters to load",
+        lambda pool: pool.places_models or bool(pool.run or pool.proxy) or pool.is_swapped,
+    ),
     (["model_size"], "--model-memory", lambda pool: bool(pool.model_memory)),
     (
         [
             "loads_per_worker",
-            "load_timeout",
             "swap_after",
             "drop_copy_after",
             "pin",

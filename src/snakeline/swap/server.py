@@ -6,6 +6,7 @@ import signal
 from collections.abc import Callable
 from dataclasses import replace
 
+from snakeline.dispatch.server_state import set_suspensions
 from snakeline.swap import sleep
 from snakeline.swap.cards import Card
 from snakeline.swap.usage import Usage
@@ -88,7 +89,8 @@ class Server:
     async def fall_asleep(self, patience: float) -> bool:
         """Return False if it would not, and must be stopped."""
         worker = self.worker
-        if self.sleep_routes is None or not worker.ready:
+        # Someone else's sleep may have dropped its weights, and it would wake without them.
+        if self.sleep_routes is None or not worker.ready or worker.suspensions:
             return False
         await worker.probing.acquire()
         if not (self.is_alive and worker.ready):
@@ -121,6 +123,7 @@ class Server:
         self.end = None if process.cancelled() else process.result()
         worker.rest, worker.probing = STOPPED, asyncio.Lock()
         self.pool.mark_down(worker, "", quietly=True)
+        set_suspensions(self.pool, worker, frozenset())
         await self.usage.until_gone()
         worker.gpus, self._process, self._life = (), None, None
         worker.stuck.clear()

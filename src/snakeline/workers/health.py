@@ -6,7 +6,8 @@ from time import monotonic
 
 from snakeline.core.blocks import SILENT
 from snakeline.dispatch.dispatcher import Dispatcher
-from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.dispatch.live_worker import Listing, LiveWorker
+from snakeline.dispatch.server_state import set_suspensions
 from snakeline.inference.open_inference import SERVICE
 from snakeline.inference.routes import LLM_READINESS
 from snakeline.log import log
@@ -15,11 +16,13 @@ from snakeline.pauses import PAUSES
 from snakeline.settings.schema import TIMEOUTS_TO_GIVE_UP, PoolSettings
 from snakeline.tasks import is_set_within
 from snakeline.wire.ask import Asker
+from snakeline.workers.adapter_sync import AdapterSync
 from snakeline.workers.key_check import complaint_about_key
 from snakeline.workers.llm_servers import Recogniser
 from snakeline.workers.model_listing import ModelListing
 from snakeline.workers.probe import TCP, Outcome, Probe
 from snakeline.workers.served_models import read_listing
+from snakeline.workers.suspension_check import SuspensionCheck
 
 MISSES_TO_GO_DOWN = 2
 QUICKEST_RECHECK = 0.05
@@ -50,9 +53,13 @@ class HealthWatch:
         self._reading = asyncio.Lock()  # An older reading must never overwrite a newer one.
         self._recogniser = Recogniser(worker, dispatcher, self._asker)
         self._recognised_on = ""  # The probe's route at that time.
+        self._suspension = SuspensionCheck(worker, dispatcher, self._asker)
+        self._adapters = AdapterSync(worker, dispatcher, settings)
         worker.reread_models = lambda: self._read_models(afresh=True)
+        worker.look_again = self._look_again
 
     async def run(self) -> None:
+        set_suspensions(self._dispatcher, self._worker, frozenset())  # It is a new process.
         try:
             await self._keep_probing()
         finally:
@@ -78,7 +85,7 @@ class HealthWatch:
             offer_seq, was_busy = worker.offer_seq, self._is_busy()
             sent = monotonic()
             async with worker.probing:
-                outcome, trouble = await probe.run(self._asker(), worker.ready)
+                outcome, trouble = await self._suspension.run_probe(probe)
             worker.health = probe.route or ""
             if worker.rest:  # It is being stopped, or put to sleep.
                 await asyncio.sleep(QUICKEST_RECHECK)
@@ -127,6 +134,9 @@ class HealthWatch:
         if not worker.ready or worker.health != self._recognised_on:
             self._recognised_on = worker.health
             await self._recogniser.recognise()
+            self._adapters.begin_afresh()
+            self._suspension.begin_afresh()
+            await self._suspension.check()
         settings = self._settings()
         if complaint := await complaint_about_key(worker, self._asker(), settings.health):
             if not worker.has_been_ready and worker.pid and complaint != worker.trouble:
@@ -151,7 +161,13 @@ class HealthWatch:
         await self._read_models(afresh=not worker.ready)
         if not worker.went_down.is_set():  # A request may have failed since the probe.
             self._dispatcher.mark_ready(worker)
+            if worker.ready:
+                worker.trouble = worker.why_suspended
             self.became_ready.set()
+
+    async def _look_again(self) -> None:
+        await self._suspension.check()
+        await self._read_models(afresh=True)
 
     async def _read_models(self, afresh: bool) -> None:
         worker = self._worker
@@ -161,8 +177,24 @@ class HealthWatch:
                 self._dispatcher.set_models(worker, models)
             # A server that has no list is asked only when it comes into service.
             if afresh or worker.listing is not None or worker.llm_server:
-                listing = await read_listing(worker, self._asker()) if self._may_list else None
+                listing = await self._list_with_adapters() if self._may_list else None
                 self._dispatcher.listings.set_listing(worker, listing)
+
+    async def _list_with_adapters(self) -> Listing | None:
+        """A worker that is not yet ready takes no work until it has been given its adapters."""
+        worker = self._worker
+        listing = await read_listing(worker, self._asker())
+        for _ in range(2):  # More may have been loaded during the first round.
+            if listing is None or not (changes := self._adapters.changes_due(listing)):
+                break
+            if worker.ready:
+                self._dispatcher.listings.set_listing(worker, listing)
+            else:
+                worker.trouble = "it is loading its adapters"
+            for change in changes:
+                await self._adapters.make(change)
+            listing = await read_listing(worker, self._asker())
+        return listing
 
     def _asker(self) -> Asker:
         settings = self._settings()

@@ -1,0 +1,1 @@
+"""The calls that every replica of an LLM server must get."""

@@ -1,0 +1,94 @@
+"""Give one worker the adapters that it has missed, and take away those that were unloaded."""
+
+import json
+from collections.abc import Callable
+from time import monotonic
+from typing import NamedTuple
+
+from snakeline.core.backoff import next_backoff
+from snakeline.dispatch.adapters import Adapter
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.live_worker import Listing, LiveWorker
+from snakeline.inference.replica_routes import ADAPTER_ROUTES
+from snakeline.log import log
+from snakeline.settings.schema import PoolSettings
+from snakeline.wire.ask import Asker
+
+FIRST_RETRY, LONGEST_RETRY = 1.0, 300.0
+_LONGEST_COMPLAINT = 200
+
+
+class Change(NamedTuple):
+    name: str
+    adapter: Adapter
+    must_unload: bool
+
+
+class _Try(NamedTuple):
+    pause: float
+    next_at: float
+
+
+class AdapterSync:
+    def __init__(
+        self, worker: LiveWorker, pool: Dispatcher, settings: Callable[[], PoolSettings]
+    ) -> None:
+        self._worker, self._adapters, self._settings = worker, pool.adapters, settings
+        self._tries: dict[str, _Try] = {}  # By stamp, of the changes that are still wanted.
+
+    def begin_afresh(self) -> None:
+        """It may be a new process."""
+        self._tries.clear()
+
+    def changes_due(self, listing: Listing) -> list[Change]:
+        worker, wanted, listed = self._worker, [], set(listing.adapters)
+        for name, adapter in self._adapters.by_name.items():
+            has = worker.adapter_stamps.setdefault(name, "")
+            is_for_it = worker.is_a(adapter.server) and listing.only_model in adapter.bases
+            if not is_for_it or name in self._adapters.changing or worker.is_asleep:
+                continue
+            if not adapter.body:
+                # It is unloaded only once, as the operator may then load it on the server itself.
+                is_behind = name in listed and has != adapter.stamp
+            else:
+                was_sent = worker.is_shared and worker.name in adapter.taken_by
+                is_behind = name not in listed or not (has in ("", adapter.stamp) or was_sent)
+            if is_behind:
+                wanted.append(Change(name, adapter, name in listed))
+            else:
+                worker.adapter_stamps[name] = adapter.stamp
+        stamps, now = {each.adapter.stamp for each in wanted}, monotonic()
+        self._tries = {stamp: last for stamp, last in self._tries.items() if stamp in stamps}
+        resting = {stamp for stamp, last in self._tries.items() if last.next_at > now}
+        return [each for each in wanted if each.adapter.stamp not in resting]
+
+    async def make(self, change: Change) -> None:
+        worker, (name, adapter, must_unload) = self._worker, change
+        if self._adapters.by_name.get(name) != adapter or name in self._adapters.changing:
+            return  # It has changed again while the others were loaded.
+        load, unload = ADAPTER_ROUTES[adapter.server]
+        trouble = await self._post(unload, json.dumps({"lora_name": name})) if must_unload else ""
+        if adapter.body and not trouble:
+            trouble = await self._post(load, adapter.body)
+        last = self._tries.get(adapter.stamp)
+        pause = next_backoff(last.pause if last else 0.0, FIRST_RETRY, LONGEST_RETRY)
+        self._tries[adapter.stamp] = _Try(pause, monotonic() + pause)
+        verb = "load" if adapter.body else "unload"
+        if not trouble:
+            worker.adapter_stamps[name] = adapter.stamp
+            log.info("%s has %sed adapter %r", worker.name, verb, name)
+        elif last is None:
+            log.warning("%s cannot %s adapter %r: %s; trying on", worker.name, verb, name, trouble)
+
+    async def _post(self, route: str, body: str) -> str:
+        """Return what went wrong."""
+        settings = self._settings()
+        asker = Asker(settings.load_timeout, settings)
+        try:
+            status, answer = await asker.http(self._worker.address, route, body.encode())
+        except TimeoutError:
+            return f"POST {route} takes longer than --load-timeout"
+        except OSError:
+            return "it cannot be reached"
+        words = " ".join(answer[:_LONGEST_COMPLAINT].decode(errors="replace").split())
+        return "" if status == 200 else f"POST {route} answers {status or 'nothing'} {words}"
