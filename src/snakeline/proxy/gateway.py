@@ -33,6 +33,7 @@ from snakeline.proxy.own_answer import Answer, HandOver, OwnAnswer
 from snakeline.proxy.permissions import is_for_the_operator
 from snakeline.proxy.preparing import prepare
 from snakeline.proxy.queued import QueuedRequest
+from snakeline.proxy.replicas import answer as replicas
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination, Junction, Router
 from snakeline.proxy.slotless import SlotlessRequest
@@ -199,6 +200,10 @@ class Gateway:
         if facts.verb:
             work = repository_call.answer(request, destination, facts)
             return OwnAnswer(reply, destination, deadline, work)
+        if catalog.llm_server is not None or catalog.listings.is_expecting:
+            to_all = replicas.relay_for(reply, destination, path, deadline, facts)
+            if to_all is not None:
+                return to_all
         if is_a_listing(request.method, path) and model_list.is_needed(destination, path):
             work = model_list.answer(request, path, [destination])
             return OwnAnswer(reply, destination, deadline, work)
