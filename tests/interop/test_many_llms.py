@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from snakeline.workers.launch import free_port
-from tests.support.running import until
+from tests.support.running import client, until
 
 ROOT = Path(__file__).parents[2]
 OLLAMA, WEIGHTS = ROOT / ".ollama/bin/ollama", ROOT / ".models/gpt2.gguf"
@@ -63,7 +63,9 @@ def test_llama_cpp_servers_are_sent_only_their_own_model(snakeline):
     assert "'A'" in refusal.value.response.text and "'B'" in refusal.value.response.text
 
 
-def test_ollama_servers_are_sent_only_their_own_models(snakeline, ollamas):
+def test_ollama_servers_are_sent_their_own_models_and_all_get_new_ones(
+    snakeline, ollamas, tmp_path
+):
     hosts = {name: ollamas(name) for name in ("first", "second")}
     running = snakeline(
         "proxy", "--alias", "gpt-4=second", *(f"http://{h}" for h in hosts.values())
@@ -79,6 +81,28 @@ def test_ollama_servers_are_sent_only_their_own_models(snakeline, ollamas):
         assert "first:latest" in shown.stdout and "second:latest" in shown.stdout
     for name in sorted([*hosts] * 2):
         subprocess.run([OLLAMA, "show", name], env=env, check=True)
+
+    # A page that has rebound its name to this machine sends an Origin, and is still refused.
+    foreign = {"Host": "llm.example.test"}
+    page = foreign | {"Origin": "http://llm.example.test"}
+    shown = [
+        running.http.post("/api/show", json={"model": "first"}, headers=each)
+        for each in (foreign, page)
+    ]
+    assert [each.status_code for each in shown] == [200, 403]
+
+    def homes_of(name):
+        with client() as http:
+            return sum(name in http.get(f"http://{host}/api/tags").text for host in hosts.values())
+
+    (tmp_path / "Modelfile").write_text(f"FROM {WEIGHTS}\n")
+    steps = {"create third": ("third", 2), "cp first copy": ("copy", 1), "rm third": ("third", 0)}
+    for words, (name, count) in steps.items():
+        subprocess.run([OLLAMA, *words.split()], env=env, cwd=tmp_path, check=True)
+        assert homes_of(f'"{name}:latest"') == count
+    absent = {"model": f"127.0.0.1:{free_port()}/no/registry", "insecure": True}
+    last = json.loads(running.http.post("/api/pull", json=absent).text.splitlines()[-1])
+    assert all(host in last["error"] for host in hosts.values())
 
 
 def test_llama_cpp_servers_take_turns_in_the_memory_that_they_are_measured_to_need(
@@ -97,3 +121,21 @@ def test_llama_cpp_servers_take_turns_in_the_memory_that_they_are_measured_to_ne
         assert [each["name"] for each in card["models"]] == [name]
         assert card["booked"] == pytest.approx(used, rel=0.1)
     assert running.http.get("/props", params={"model": "a"}).json()["total_slots"] == 1
+
+
+def test_a_llama_cpp_with_its_own_key_serves_tenants(snakeline):
+    flags = "-n", 2, "--tenant-key", "web=k", "--api-key", "operator", "--worker-key", "${KEY}"
+    env = {"KEY": "its-own-key", "LLAMA_API_KEY": "its-own-key"}
+    running = snakeline("run", *flags, "--", "sh", "-c", f"exec {LLAMA_CPP}", env=env)
+    running.said("2 workers with 1 slot each, as llama.cpp reports")
+    assert ask(running, "gpt2.gguf")[1] == "gpt2.gguf"
+    body = {"model": "gpt2.gguf", "messages": [{"role": "user", "content": "Hello"}]}
+    counted = running.http.post("/v1/messages/count_tokens", json=body, headers={"X-API-Key": "k"})
+    assert counted.json()["input_tokens"] > 0
+    scaled = running.http.post("/lora-adapters", json=[], headers={"X-API-Key": "operator"})
+    assert scaled.json() == {"success": True}
+    assert sum(each["requests"] for each in running.workers().values()) == 1
+
+    address = running.workers()["worker-0"]["address"]
+    mistaken = snakeline("proxy", "--worker-key", "another", address)
+    until(lambda: "--worker-key is not its key" in str(mistaken.pool()["warnings"]))

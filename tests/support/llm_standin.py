@@ -72,6 +72,8 @@ class LlmStandIn(StandIn):
             documents |= {"/is_paused": {"is_paused": self.is_paused}}
         elif kind == "sglang":
             documents |= {"/v1/loads": {"loads": [{"max_running_requests": 7}]}}
+            saver = {"enable_memory_saver": True, "enable_weights_cpu_backup": True}
+            documents |= {"/server_info": saver}
             if path == "/ready":
                 return 503 if self.is_paused else 200, {}
             if path in ("/health", "/health_generate"):  # These generate a token.

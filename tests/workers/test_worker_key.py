@@ -3,7 +3,7 @@
 import json
 
 from tests.support.llm_standin import COMMAND, ROOT
-from tests.support.rack import chat
+from tests.support.rack import ONE_CARD, chat
 from tests.support.running import command, until
 
 KEY = "the-servers-own-key"
@@ -100,6 +100,15 @@ def test_each_pool_has_its_own_and_only_its_workers_inherit_it(snakeline, tmp_pa
         for host in ("keyed.test", "open.test")
     ]
     assert [each.get("LLM_KEY") for each in seen] == [KEY, None]
+
+
+def test_a_swapped_server_is_put_to_sleep_and_woken_with_it(snakeline, tmp_path):
+    run = json.dumps([*COMMAND, "sglang"])
+    table = f'run = {run}\ndirectory = {json.dumps(ROOT)}\nmemory = "20GiB"\n'
+    (tmp_path / "s.toml").write_text(f"{ONE_CARD}[models.a]\n{table}[models.b]\n{table}")
+    running = snakeline("up", "--worker-key", KEY, tmp_path / "s.toml", env={"LLM_KEY": KEY})
+    first, _, again = (chat(running, name).raise_for_status().json()["pid"] for name in "aba")
+    assert first == again and running.workers("b")["b-0"]["state"] == "asleep"
 
 
 def test_it_is_not_lent_to_the_network_or_to_web_pages(proxy, llm):
