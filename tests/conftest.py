@@ -15,6 +15,7 @@ from tests.support.file_gate import FileGate
 from tests.support.forking import Templates
 from tests.support.grpc_standin import GrpcStandIn, open_channel
 from tests.support.jobs import Jobs
+from tests.support.keeping import KeepingStandIn
 from tests.support.raw import RawCaller
 from tests.support.raw_http2 import RawHttp2
 from tests.support.running import IS_TUNED, SETTINGS, Running, clean_env
@@ -94,6 +95,15 @@ def stand_ins(gates):
     yield make
     for worker in made:
         worker.close()
+
+
+@pytest.fixture
+def keepers(gates):
+    """Makes stand-in LLM servers that keep state."""
+    with ExitStack() as stack:
+        yield lambda count=1, **options: [
+            stack.enter_context(closing(KeepingStandIn(gates, **options))) for _ in range(count)
+        ]
 
 
 @pytest.fixture

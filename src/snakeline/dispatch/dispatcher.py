@@ -23,6 +23,7 @@ from snakeline.dispatch.driver import Driver
 from snakeline.dispatch.gauges import Backlog, Scaling
 from snakeline.dispatch.group import Order
 from snakeline.dispatch.history import History
+from snakeline.dispatch.holders import Holders
 from snakeline.dispatch.listings import Listings
 from snakeline.dispatch.live_worker import LiveWorker, LlmServer, Slots
 from snakeline.dispatch.model_manager import ModelManager, rules_of
@@ -66,6 +67,7 @@ class Dispatcher(Driver):
         self.sequences = OpenSequences(self, self.catalog)
         self.history = History(self)
         self.drains = Drains()
+        self.holders = Holders(name)
         # A swapped model's pool is given the one that all such pools share.
         self.model_manager = ModelManager(self, self.catalog, settings, identity) if rules else None
         self._follow_aliases(settings)

@@ -88,6 +88,7 @@ class Destination:
         self.orders_by_cost = settings.order == "short-first"
         self.authorization = authorization_of(settings)
         self.work_timeout = settings.work_timeout
+        self.stream_ping = settings.stream_ping or 0.0
         given = [path for path in settings.bypass if path != "none"]
         usual = () if "none" in settings.bypass else (*USUAL_BYPASS, *own_bypass)
         self._bypass_reads = PathSet([*given, *usual])

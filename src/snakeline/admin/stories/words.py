@@ -90,7 +90,7 @@ def for_choice(record: Record, attempt: Attempt) -> str | None:
     if attempt.choice is None or need is None or record.kind in (LOAD, UNLOAD):
         return None
     if need.worker is not None or need.follow_up:
-        why = "its sequence or stream is kept there"
+        why = "its sequence, stream or state is kept there"
     elif isinstance(before, WaitStep) and before.wait is Wait.FASTER_WORKER:
         why = "it is fast" if attempt.slowness == 1 else "no faster worker came free in time"
     elif attempt.choice is not Choice.FREE:
