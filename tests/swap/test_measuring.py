@@ -36,7 +36,7 @@ def test_a_server_that_runs_out_of_memory_is_tried_once_more_with_more_room(up, 
     assert rack.history() == ["start small", "out of memory big", "start big"]
     assert answer(running, "small") and model(running, "big")["size"] == 20 * GIB
     refusal = chat(running, "endless")
-    assert refusal.status_code == 502 and "CUDA out of memory" in refusal.json()["error"]
+    assert refusal.status_code == 502 and "CUDA out of memory" in refusal.json()["detail"]
     assert rack.history().count("out of memory endless") == 2
 
 

@@ -26,7 +26,7 @@ def test_nothing_starts_until_it_is_asked_for_and_all_are_listed(up, rack):
     assert running.http.get("/health").status_code == 200
     unknown, unnamed = chat(running, "z"), running.http.post("/v1/completions", json={})
     assert (unknown.status_code, unnamed.status_code) == (404, 400)
-    assert all(repr(name) in each.json()["error"] for name in names for each in (unknown, unnamed))
+    assert all(repr(name) in each.json()["detail"] for name in names for each in (unknown, unnamed))
     assert rack.starts == ["c"] and running.workers("a")["a-0"]["state"] == "stopped"
     assert answer(running, "gpt-4")["model"] == "a"
     assert [each["name"] for each in running.http.get("/api/ps").json()["models"]] == ["a", "c"]
@@ -80,7 +80,7 @@ def test_a_model_spans_cards_if_it_needs_them(up, rack):
     assert answer(running, "one")["cards"] == ["1"]
     answer(running, "a")
     refusal = chat(running, "huge")
-    assert refusal.status_code == 507 and "25GiB on each of 2 cards" in refusal.json()["error"]
+    assert refusal.status_code == 507 and "25GiB on each of 2 cards" in refusal.json()["detail"]
     assert not rack.events("out of memory")
 
 
@@ -132,7 +132,7 @@ def test_a_server_that_cannot_start_fails_only_its_own_requests(up, rack, backgr
     never.reached()
     for name, cause in (("broken", "the weights are corrupt"), ("missing", "cannot run no-such")):
         refusal = chat(running, name)
-        assert refusal.status_code == 502 and cause in refusal.json()["error"]
+        assert refusal.status_code == 502 and cause in refusal.json()["detail"]
         assert answer(running, "good")["model"] == "good"
     never.open()
     assert slow.result() and rack.starts == ["hangs", "good"]
@@ -159,7 +159,7 @@ def test_pinned_models_leave_room_for_the_others_or_those_are_refused_at_once(up
     assert answer(running, "embed")["cards"] == answer(running, "rerank")["cards"]
     assert answer(running, "large")
     refusal = chat(running, "wide")
-    assert refusal.status_code == 507 and "18GiB beside the pinned" in refusal.json()["error"]
+    assert refusal.status_code == 507 and "18GiB beside the pinned" in refusal.json()["detail"]
 
 
 def test_a_server_that_dies_frees_its_room_and_starts_again_when_asked(up, rack):
