@@ -94,3 +94,26 @@ def test_a_chat_that_every_server_fails_is_held_against_none(running, client):
         if number % 3:
             ask(client, [{"role": "user", "content": f"Count to {number}."}], max_tokens=1)
     assert not any("contained" in line or "stays sick" in line for line in running.stderr)
+
+
+def test_it_stores_no_responses_and_says_so_itself(client):
+    made = client.responses.create(model="gpt2", input="Hello", max_output_tokens=2)
+    with pytest.raises(openai.BadRequestError, match="previous_response_id"):
+        client.responses.create(model="gpt2", input="Again", previous_response_id=made.id)
+    with pytest.raises(openai.NotFoundError) as raised:
+        client.responses.retrieve("resp_never")
+    assert "Snakeline-Worker" in raised.value.response.headers
+
+
+def test_a_stream_that_waits_is_pinged_and_then_served(snakeline):
+    running = snakeline("run", "--slots", 1, "--stream-ping", "20ms", "--", *SERVER)
+    chat = {"model": "gpt2", "messages": [{"role": "user", "content": "Go on."}], "stream": True}
+    with openai.OpenAI(base_url=f"{running.url}/v1", api_key="k") as client:
+        create = client.chat.completions.create
+        with create(**chat, max_tokens=900, extra_body={"ignore_eos": True}):
+            good = create(**chat, max_tokens=4)
+            bad = create(**chat | {"messages": [{"role": "user", "content": "word " * 3000}]})
+            assert running.pool()["waiting"] == 2
+        assert "".join(chunk.choices[0].delta.content or "" for chunk in good)
+        with pytest.raises(openai.APIError, match="context size"):
+            list(bad)

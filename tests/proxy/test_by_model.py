@@ -61,7 +61,7 @@ def test_a_request_goes_to_its_model_however_it_names_it(proxy, servers):
             assert running.http.post(path, **request).json()["worker"] == b.name, way
             assert b"made-up" not in b.calls[-1].body + b.calls[-1].target.encode(), way
         refusal = running.http.post(make("C")[0], **make("C")[1])
-        assert refusal.status_code == 404 and "'A', 'B', 'made-up'" in refusal.json()["error"], way
+        assert refusal.status_code == 404 and "'A', 'B', 'made-up'" in refusal.json()["detail"], way
     assert {answer(running, "A")["worker"] for _ in range(2)} <= {w.name for w in workers[:2]}
     assert ids(running) == ["A", "B", "made-up"]
     assert running.http.get("/v1/models/B").json()["owned_by"] == "llamacpp"

@@ -47,6 +47,21 @@ def test_http_callers_that_finish_or_leave(watched, worker, raw):
         running.until_pool(waiting=0)
 
 
+def test_follow_ups_and_streams_that_are_pinged(watched, keepers, raw):
+    (worker,) = keepers()
+    worker.kept.add("resp_1")
+    running = watched(worker, "--slots", 1, "--stream-ping", "10ms")
+    body = b'{"stream": true, "previous_response_id": "resp_1"}'
+    for query in ("", "status=400"):
+        with raw(running, post(f"/v1/responses?{query}", body)) as caller:
+            assert caller.answer().body
+    with raw(running, post("/v1/responses?gate=never", body)) as served:
+        served.read_until(b": ping")
+        with raw(running, post("/v1/responses", body)) as waiting:
+            waiting.read_until(b": ping")
+    running.until_pool(running=0, waiting=0)
+
+
 @pytest.mark.skipif(not IS_TUNED, reason="h2 makes a cycle of each connection")
 def test_grpc_callers_that_finish_or_leave(watched, grpc_worker, raw2):
     running = watched(grpc_worker, "--slots", 1)

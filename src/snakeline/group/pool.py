@@ -21,6 +21,7 @@ from snakeline.dispatch.group import OpenSequence, Order
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.group.demand import DemandExchange
 from snakeline.group.group import LEADS, UNKNOWN_MEMBERS, Group, Mode
+from snakeline.group.holders import StoredHolders
 from snakeline.group.ledger import SharedLedger, lease_id_of, tenant_of
 from snakeline.group.models import CLOSED, SharedModels
 from snakeline.group.orders import Orders
@@ -46,6 +47,7 @@ class SharedPool:
         self._ledger = scheduler.ledger = SharedLedger(
             group, dispatcher, self._usage, self.demand, self._models
         )
+        dispatcher.holders.shared = StoredHolders(group, self._name)
         self._known: dict[str, Worker] = {}
         self._next_expiry: asyncio.TimerHandle | None = None
         if group.unreachable - {UNKNOWN_MEMBERS}:  # A reload added it while the store is away.

@@ -9,12 +9,14 @@ from snakeline.core.need import ANY_SLOT, NO_HINTS, Hints
 from snakeline.dispatch.catalog import Catalog
 from snakeline.dispatch.tally import Tally
 from snakeline.inference import open_inference
+from snakeline.inference.kept_state import ROUTES, STORED_PREFIX
 from snakeline.inference.model_routes import is_a_listing
 from snakeline.inference.open_inference import Kind
 from snakeline.pacing import is_done_at_once
 from snakeline.proxy import (
     broadcast,
     capacity,
+    follow_ups,
     headers,
     hints,
     model_list,
@@ -31,6 +33,7 @@ from snakeline.proxy.junction import choose
 from snakeline.proxy.model_socket import ModelSocket
 from snakeline.proxy.own_answer import Answer, HandOver, OwnAnswer
 from snakeline.proxy.permissions import is_for_the_operator
+from snakeline.proxy.pings import Pings
 from snakeline.proxy.preparing import prepare
 from snakeline.proxy.queued import QueuedRequest
 from snakeline.proxy.replicas import answer as replicas
@@ -115,15 +118,23 @@ class Gateway:
         if place.stripped:
             path = _strip_route(request, place.stripped)
         headers.add_forwarding(request, reply.id, caller.address)
-        if isinstance(place, Destination):
+        has_state = path in ROUTES or path.startswith(STORED_PREFIX)
+        work: Coroutine[Any, Any, Answer | HandOver]
+        if has_state and follow_ups.may_follow(reply, path, place):
+            work = follow_ups.choose(
+                reply, path, place, partial(self._enter, reply, path, deadline)
+            )
+        elif isinstance(place, Destination):
             self._enter(reply, path, deadline, place)
             return
-        work: Coroutine[Any, Any, Answer | HandOver]
-        if is_a_listing(request.method, path):
+        elif is_a_listing(request.method, path):
             work = model_list.answer(request, path, place.members)
         else:
             work = choose(request, path, place, partial(self._enter, reply, path, deadline))
-        relay = OwnAnswer(reply, place.members[0], deadline, work)
+        pools = [place] if isinstance(place, Destination) else place.members
+        if pools[0].stream_ping:
+            _begin_pings(reply, pools)
+        relay = OwnAnswer(reply, pools[0], deadline, work)
         caller.responder = relay
         relay.begin()
 
@@ -134,6 +145,12 @@ class Gateway:
         if destination.sampler is not None:
             reply.record.trace = traceparent.begin(request.headers, destination.sampler)
         is_bypassed = not request.websocket and destination.bypasses(request.method, path)
+        if reply.state is not None:
+            is_bypassed = follow_ups.enter(reply.state, destination) or is_bypassed
+        if is_bypassed and reply.pings is not None:
+            reply.pings.stop()
+        elif reply.pings is not None or (destination.stream_ping and not is_bypassed):
+            _begin_pings(reply, [destination])
         facts = glance(destination, request, path, is_bypassed)
         is_plain = not (facts.has_a_call or facts.has_a_wanted_body)
         if is_plain or self._read(reply, destination, path, deadline, is_bypassed, facts):
@@ -232,6 +249,8 @@ class Gateway:
         )
         if isinstance(ticket, Problem):
             return ticket
+        if reply.state is not None:
+            follow_ups.pin(reply, destination, ticket)
         if request.websocket:
             return ModelSocket(reply, destination, deadline, self._stall_timeout, ticket)
         name = facts.model if destination.is_a_model and facts.written else ""
@@ -293,6 +312,12 @@ class Gateway:
 def _lose(reply: Reply, problem: Problem | None) -> None:
     reply.request.drop_body()
     reply.lose(problem)
+
+
+def _begin_pings(reply: Reply, pools: list[Destination]) -> None:
+    assert reply.caller is not None
+    reply.pings = reply.pings or Pings(reply.request, reply.caller, reply.path, reply.id)
+    reply.pings.begin(pools)
 
 
 def _is_a_preflight(request: Request) -> bool:

@@ -11,6 +11,7 @@ from snakeline.core.reasons import Ending
 from snakeline.core.state import Ticket
 from snakeline.dispatch.listings import name_in
 from snakeline.dispatch.model_manager import ModelManager
+from snakeline.inference.error_forms import Api, fields_for
 from snakeline.proxy.routing import Destination
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
@@ -20,6 +21,8 @@ from snakeline.wire.message import Response
 from snakeline.wire.problem import Problem
 
 MOST_MODELS_NAMED = 50
+# Past this, OpenAI's client may not retry at all, and Anthropic's sleeps for as long as it is told.
+LONGEST_RETRY_AFTER = 60
 UNAUTHORIZED = Problem(
     401, "unauthorized", "send a valid API key, as Authorization: Bearer KEY or in X-API-Key"
 )
@@ -94,6 +97,15 @@ def unknown_model(name: str, known: Iterable[str]) -> Problem:
     return Problem(404, "unknown_model", f"there is no model {shown}; {_choices(known)}")
 
 
+def state_lost(kind: str, why: str) -> Problem:
+    return Problem(404, "state_lost", f"the {kind} that the request names is lost: {why}")
+
+
+def state_out_of_reach(kind: str, worker: str, why: str) -> Problem:
+    detail = f"the {kind} that the request names is kept by {worker}, which is {why}"
+    return Problem(503, "state_out_of_reach", detail)
+
+
 def no_model_named(known: Iterable[str]) -> Problem:
     how = "give it as model in the body, or in the header Snakeline-Model"
     return Problem(400, "no_model", f"the request names no model; {how}; {_choices(known)}")
@@ -164,26 +176,40 @@ def render_for_grpc(problem: Problem) -> Response:
     return response
 
 
-def render(problem: Problem, request_id: bytes) -> tuple[Response, bytes]:
-    title = HTTPStatus(problem.status).phrase
-    fields = {
-        "title": title,
-        "status": problem.status,
-        "detail": problem.detail,
-        "error": problem.detail,  # The field that Triton's and OpenAI's clients show.
-        "code": problem.code,
-        "request_id": request_id.decode(),
-    }
-    body = json.dumps(fields).encode() + b"\n"
-    response = Response(problem.status, title.encode())
+def render(
+    problem: Problem, request_id: bytes, api: Api | None = None, was_sent: bool = False
+) -> tuple[Response, bytes]:
+    """`api` is that of the request's route, and `was_sent` whether any worker has had it."""
+    body = body_of(problem, request_id, api)
+    response = Response(problem.status, HTTPStatus(problem.status).phrase.encode())
     response.length = b"%d" % len(body)
-    response.headers = [
+    headers = response.headers = [
         (b"Date", formatdate(usegmt=True).encode()),
         (b"Content-Type", b"application/problem+json"),
         (b"Snakeline-Error", problem.code.encode()),
     ]
     if problem.status == 503 or problem.retry_after:
-        response.headers.append((b"Retry-After", b"%d" % (problem.retry_after or 1)))
+        seconds = min(problem.retry_after, LONGEST_RETRY_AFTER) if api else problem.retry_after
+        headers.append((b"Retry-After", b"%d" % (seconds or 1)))
     elif problem.status == 401:
-        response.headers.append((b"WWW-Authenticate", b"Bearer"))
+        headers.append((b"WWW-Authenticate", b"Bearer"))
+    if api is not None:
+        # Unless they are told, these clients send a request twice more after any 5xx or 409.
+        may_have_run = was_sent and problem.code == Ending.SHUTTING_DOWN
+        should_retry = problem.status in (408, 503) and not may_have_run
+        headers.append((b"X-Should-Retry", b"true" if should_retry else b"false"))
+    if api is Api.ANTHROPIC:
+        headers.append((b"Request-Id", request_id))
     return response, body
+
+
+def body_of(problem: Problem, request_id: bytes, api: Api | None) -> bytes:
+    fields = {
+        "title": HTTPStatus(problem.status).phrase,
+        "status": problem.status,
+        "detail": problem.detail,
+        **fields_for(api, problem.status, problem.code, problem.detail),
+        "code": problem.code,
+        "request_id": request_id.decode(),
+    }
+    return json.dumps(fields).encode() + b"\n"

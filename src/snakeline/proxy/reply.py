@@ -7,9 +7,12 @@ from snakeline.core.record import Record
 from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.tally import Tally
-from snakeline.proxy import problems, traceparent
+from snakeline.inference.error_forms import api_at
+from snakeline.proxy import events, problems, traceparent
 from snakeline.proxy.access_log import AccessLog, Entry
 from snakeline.proxy.headers import request_id
+from snakeline.proxy.pings import PING, Pings
+from snakeline.proxy.state_ids import StateOfRequest
 from snakeline.wire import grpc
 from snakeline.wire.message import Request, Response, without
 from snakeline.wire.problem import Problem
@@ -41,8 +44,12 @@ class Reply:
         self.load_time = 0.0  # The part of `queue_time` in which that was being loaded.
         self.waited_for: str | None = None
         self.work_started = 0.0
+        self.pings: Pings | None = None  # Under --stream-ping.
+        self.state: StateOfRequest | None = None  # If its route gives or names a worker's state.
         self._log = log
         self._sent = 0
+        self._head: Response | None = None  # These two are kept while more of a response is due.
+        self._latest = b""
 
     @property
     def is_waiting(self) -> bool:
@@ -81,6 +88,8 @@ class Reply:
         self.work_started = now
         record = self.record
         record.sends += 1
+        if self.state is not None:
+            self.state.note_attempt(worker)
         if record.trace is not None:
             self.request.headers = traceparent.naming(
                 record.trace, record.sends, self.request.headers
@@ -93,9 +102,17 @@ class Reply:
         first = not self.status
         if first:
             self.stamp(response)
+        if self.state is not None:
+            self.state.hear(response, data, last)
+        if (pings := self.pings) is not None:
+            data, error = pings.convert(response, data, last), error or pings.error
+            if pings.head is not None:
+                response, first = pings.head, False
         self._sent += len(data)
         if last:
             self._end(caller, error, response.grpc_status)
+        else:
+            self._head, self._latest = response, data or self._latest
         return caller.respond(response, data, last) if first else caller.send(response, data, last)
 
     def stamp(self, response: Response) -> None:
@@ -123,12 +140,14 @@ class Reply:
         if caller is None:
             return
         if self.status:
+            self._send_last_event(caller, problem)
             self._end(caller, problem.code, grpc.status_for(problem))
             caller.cut_off(problem)
         elif self.request.messages is not None:
             self.send(problems.render_for_grpc(problem), b"", True, problem.code)
         else:
-            response, body = problems.render(problem, self.id)
+            api = api_at(self.path, self.request.headers)
+            response, body = problems.render(problem, self.id, api, self.record.sends > 0)
             self.send(response, b"" if self.request.method == b"HEAD" else body, True, problem.code)
 
     def lose(self, problem: Problem | None = None) -> None:
@@ -140,8 +159,30 @@ class Reply:
             self.status = self.status or CALLER_LEFT
             self._end(self.caller, error, grpc.Status.CANCELLED)
 
+    def _send_last_event(self, caller: Caller, problem: Problem) -> None:
+        """OpenAI's and Anthropic's clients raise it. A cut alone would not tell them why."""
+        head, request = self._head, self.request
+        if (
+            head
+            and api_at(self.path, request.headers)
+            and events.takes_more_events(head, self._latest)
+        ):
+            event = events.for_problem(problem, request, self.path, self.id)
+            self._sent += len(event)
+            caller.send(head, event, False)
+
+    def _end_pings(self, pings: Pings) -> None:
+        pings.stop()
+        self._sent += pings.count * len(PING)
+        if pings.head is not None:
+            self.record.remark = "its stream was begun with status 200 as it waited (--stream-ping)"
+
     def _end(self, caller: Caller, error: str | None, grpc_status: grpc.Status | None) -> None:
         self.caller = None
+        if self.pings is not None:
+            self._end_pings(self.pings)
+        if self.state is not None:
+            self.state.end()
         is_grpc = self.request.messages is not None
         grpc_name = _GRPC_NAMES[grpc_status] if is_grpc and grpc_status is not None else None
         self.tally.statuses[grpc_name or self.status] += 1

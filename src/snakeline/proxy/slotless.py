@@ -7,7 +7,8 @@ from time import monotonic
 from snakeline.core.need import ANY_SLOT, Need
 from snakeline.core.reasons import BROKE, Ending, Result
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.proxy import problems
+from snakeline.proxy import follow_ups, problems
+from snakeline.proxy.holder_search import answering
 from snakeline.proxy.relay import Relay
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
@@ -95,7 +96,9 @@ class SlotlessRequest(Relay):
         worker = self._choose() if self.reply.record.sends < MOST_ATTEMPTS else None
         if worker is None:
             self.reply.worker = None
-            self._give_up(problems.NO_WORKER_NOW)
+            self._give_up(
+                follow_ups.trouble(self.reply, self._destination) or problems.NO_WORKER_NOW
+            )
         else:
             self._send(worker)
 
@@ -107,6 +110,9 @@ class SlotlessRequest(Relay):
 
     def _choose(self) -> LiveWorker | None:
         dispatcher, request = self._destination.dispatcher, self.reply.request
+        state = self.reply.state
+        if state is not None and state.holder is not None:
+            return answering(dispatcher, state.holder)
         able: list[LiveWorker] = []
         if request.websocket or self._need is not ANY_SLOT:
             able = [w for w in dispatcher.workers if w.in_service and w.can_serve(self._need)]

@@ -37,7 +37,7 @@ class Caller(Protocol):
         """Send more of the body. After False, wait for `caller_caught_up`: the room is used up."""
 
     def inform(self, response: Response) -> None:
-        """Pass on an interim response."""
+        """Pass on an interim response, unless the final head has been sent."""
 
     def cut_off(self, problem: Problem) -> None:
         """End a response that cannot be finished, so that the caller can tell."""

@@ -50,6 +50,7 @@ class Http1Caller(asyncio.Protocol):
         self._read_without_a_rest = 0
         self._head_due = inf
         self._advancing = False
+        self._has_responded = False
         self._chunked = False
         self._ends_by_closing = False
         self._blocked = False  # The socket takes no more for now.
@@ -65,6 +66,7 @@ class Http1Caller(asyncio.Protocol):
         assert request is not None
         if self._listener.draining and not (self._reader.requests or self._reader.current):
             request.keep_alive = False
+        self._has_responded = True
         framing, self._chunked = response_writer.choose_framing(request, response)
         self._ends_by_closing = response.length is None and not self._chunked
         return self.send(response, data, last, response_writer.head(response, framing))
@@ -79,7 +81,10 @@ class Http1Caller(asyncio.Protocol):
 
     def inform(self, response: Response) -> None:
         """Pass on an interim response. It is only a hint, so it is not held for a slow caller."""
-        if self._request is not None and not (self._request.is_http_1_0 or self._blocked):
+        request = self._request
+        if request is not None and not (
+            request.is_http_1_0 or self._blocked or self._has_responded
+        ):
             self._write(response_writer.head(response))
 
     def cut_off(self, problem: Problem) -> None:
@@ -295,6 +300,7 @@ class Http1Caller(asyncio.Protocol):
         request = self._request
         assert request is not None
         self._request = self._screened = self.responder = None
+        self._has_responded = False
         if not request.keep_alive:
             self._closing = True
         self._advance()

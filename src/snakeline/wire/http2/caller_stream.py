@@ -37,6 +37,7 @@ class CallerStream(Stream):
         self._alarm: Alarm | None = None
         self._screened = False
         self._served = False
+        self._has_responded = False
         self._done = False
         self._held = Spool(listener.response_room)
         self._ending: Response | None = None  # Set once the last of it has been handed over.
@@ -54,6 +55,7 @@ class CallerStream(Stream):
     # For the responder
 
     def respond(self, response: Response, data: bytes, last: bool) -> bool:
+        self._has_responded = True
         head_only = last and not data and not response.trailers
         self._send_headers(heads.write_response(response), head_only)
         if head_only:
@@ -76,10 +78,12 @@ class CallerStream(Stream):
         return self._held.append_to_stream(data, most)
 
     def inform(self, response: Response) -> None:
-        self._send_headers(heads.write_response(response), end=False)
+        if not self._has_responded:
+            self._send_headers(heads.write_response(response), end=False)
 
     def cut_off(self, problem: Problem) -> None:
         if self._deframer is None:
+            self._connection.flush_now()  # A reset would overtake the data that says why.
             self._close(Code.INTERNAL_ERROR)
         else:
             ending = Response()

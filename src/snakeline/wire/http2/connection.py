@@ -79,6 +79,10 @@ class Connection(asyncio.Protocol, ABC):
         """Have the engine's output sent soon, or at once if that may be much."""
         self._outlet.expect(size)
 
+    def flush_now(self) -> None:
+        if not self.closed:
+            self._outlet.flush()
+
     def send_some(self, stream: Stream, data: bytes | memoryview) -> int:
         """If nothing can be sent now, the stream is pumped again when that may have changed."""
         sent = 0 if self._blocked or self.closed else self.engine.send_data(stream.id, data)

@@ -1,0 +1,42 @@
+"""Keep in the store which worker holds the state that an id names, for any member to find."""
+
+import asyncio
+from pathlib import Path
+
+from snakeline.dispatch.holders import MOST_IDS
+from snakeline.group.connection import Script
+from snakeline.group.group import Group
+from snakeline.tasks import resolve
+
+KEPT_SECONDS = 7 * 24 * 3600  # After a pool's last note.
+_NOTE = Script(Path(__file__).with_name("holders.lua"))
+
+
+class StoredHolders:
+    """While the store is away, nothing is noted and nothing is found."""
+
+    def __init__(self, group: Group, pool: str) -> None:
+        self._group, self._pool = group, pool
+
+    def note(self, kind: str, key: bytes, worker: str) -> None:
+        if (store := self._group.bulk) is not None:
+            store.run(lambda _: None, _NOTE, self._hash(kind), key, worker, MOST_IDS, KEPT_SECONDS)
+
+    def find(self, kind: str, key: bytes) -> asyncio.Future[str | None]:
+        found: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        names: list[object] = []
+
+        def hear(reply: object) -> None:
+            names.append(reply)
+            if len(names) == 2:
+                resolve(found, next((n.decode() for n in names if isinstance(n, bytes)), None))
+
+        if (store := self._group.bulk) is None:
+            found.set_result(None)
+        else:
+            store.send(hear, "HGET", self._hash(kind), key)
+            store.send(hear, "HGET", f"{self._hash(kind)}:older", key)
+        return found
+
+    def _hash(self, kind: str) -> str:
+        return f"{self._group.server.keys}holders:{self._pool}:{kind}"

@@ -1,0 +1,33 @@
+"""Add an event of snakeline's own to a worker's stream."""
+
+from snakeline.inference.error_forms import api_at, as_event
+from snakeline.inference.event_streams import EVENT_ENDS, EVENT_STREAM
+from snakeline.proxy import problems
+from snakeline.wire.message import Request, Response
+from snakeline.wire.problem import Problem
+
+
+def is_of_events(response: Response) -> bool:
+    return response.status == 200 and _header(response, b"content-type").startswith(EVENT_STREAM)
+
+
+def coding_of(response: Response) -> bytes:
+    """It is empty if the body is not compressed."""
+    coding = _header(response, b"content-encoding")
+    return b"" if coding == b"identity" else coding
+
+
+def takes_more_events(response: Response, latest: bytes) -> bool:
+    """Whether an event may follow the `latest` data that was sent, and spoil nothing."""
+    is_open = response.has_body and response.length is None and not coding_of(response)
+    return is_open and is_of_events(response) and (not latest or latest.endswith(EVENT_ENDS))
+
+
+def for_problem(problem: Problem, request: Request, path: bytes, request_id: bytes) -> bytes:
+    api = api_at(path, request.headers)
+    return as_event(api, problem.status, problems.body_of(problem, request_id, api))
+
+
+def _header(response: Response, wanted: bytes) -> bytes:
+    values = (value for name, value in response.headers if name.lower() == wanted)
+    return next(values, b"").strip().lower()

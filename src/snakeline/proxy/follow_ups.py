@@ -1,0 +1,149 @@
+"""Send a request that names state on one worker to that worker, or say at once why it cannot go."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+
+from snakeline.core.reasons import Ending
+from snakeline.core.state import Ticket
+from snakeline.inference.kept_state import SESSION, Route, route_at
+from snakeline.pacing import unpaced
+from snakeline.proxy import holder_search, in_turn, junction, problems
+from snakeline.proxy.holder_search import ASLEEP, answering
+from snakeline.proxy.own_answer import Answer, HandOver
+from snakeline.proxy.reply import Reply
+from snakeline.proxy.routing import Destination, Junction
+from snakeline.proxy.state_ids import StateOfRequest, named_by
+from snakeline.wire.problem import Problem
+
+# A waiting follow-up looks at its worker this often, so the scheduler's events cost no more.
+CHECK_INTERVAL = 0.25
+
+
+def may_follow(reply: Reply, path: bytes, place: Destination | Junction) -> bool:
+    """For a request on a route of kept state. If it may name some, `choose` must be awaited."""
+    request, route = reply.request, route_at(path)
+    if isinstance(place, Destination) and not _concerns(route, place):
+        return False
+    if request.websocket or request.messages is not None or request.method == b"OPTIONS":
+        return False
+    reply.state = StateOfRequest(request, route)
+    if route.names is None:
+        return False
+    return in_turn.may_take_steps(request) or unpaced(named_by(request, path, route)).id != ""
+
+
+def _concerns(route: Route, pool: Destination) -> bool:
+    if route.names is not None:  # A Python class may well have a method called generate.
+        return not (route.names is SESSION and pool.settings.serve)
+    servers = pool.dispatcher.catalog.llm_server
+    if servers is None and pool.is_a_model:  # Its server has yet to be started.
+        return True
+    return any(kind.only_of in (servers or "") for kind in route.gives)
+
+
+async def choose(
+    reply: Reply, path: bytes, place: Destination | Junction, enter: Callable[[Destination], None]
+) -> Answer | HandOver:
+    request, state = reply.request, reply.state
+    assert state is not None and state.route.names is not None
+    kind = state.route.names
+    pools = [place] if isinstance(place, Destination) else place.members
+    if isinstance(place, Destination):
+        _count_for(reply, place)
+    named = await in_turn.read(named_by(request, path, state.route), request)
+    holder = await holder_search.find(request, kind, named.id, pools) if named.id else None
+    if holder is not None and not _is_for_another_pool(named.model, holder.pool, pools):
+        state.holder = holder.name
+        _count_for(reply, holder.pool)
+        return trouble(reply, holder.pool) or partial(enter, holder.pool)
+
+    # It goes on as any other request, and so gets a server's own word that there is no such id.
+    unknown = problems.state_lost(kind.name, "no worker has it")
+    if isinstance(place, Destination):
+        is_stopped = place.settings.is_swapped and place.dispatcher.least_busy() is None
+        return unknown if named.id and is_stopped else partial(enter, place)
+    chosen = await junction.choose(request, path, place, enter)
+    has_no_pool = isinstance(chosen, Problem) and chosen.code == "no_model"
+    return unknown if named.id and has_no_pool else chosen
+
+
+def _count_for(reply: Reply, pool: Destination) -> None:
+    reply.pool, reply.tally = pool.dispatcher.name, pool.dispatcher.tally
+
+
+def _is_for_another_pool(model: str, pool: Destination, pools: list[Destination]) -> bool:
+    """A request is never served by another model than the one that it names."""
+    if not model or len(pools) == 1 or _has_model(pool, model):
+        return False
+    return pool.is_a_model or any(_has_model(each, model) for each in pools)
+
+
+def _has_model(pool: Destination, model: str) -> bool:
+    dispatcher = pool.dispatcher
+    return model in dispatcher.model_names() or bool(dispatcher.listings.spelling_of(model))
+
+
+def enter(state: StateOfRequest, pool: Destination) -> bool:
+    """The request's pool is now known. Return whether it takes no slot there."""
+    state.pool = pool.dispatcher
+    if state.route.takes_a_slot or "none" in pool.settings.bypass:
+        return False
+    return state.holder is not None or pool.dispatcher.catalog.llm_server is not None
+
+
+def pin(reply: Reply, pool: Destination, ticket: Ticket) -> None:
+    """Have a new ticket wait for the holder, unless that lacks the model which it needs."""
+    state = reply.state
+    if state is None or state.holder is None:
+        return
+    worker = pool.dispatcher.scheduler.index.workers.get(state.holder)
+    if worker is None or pool.settings.is_swapped or worker.can_serve(ticket.need):
+        ticket.need = reply.record.need = ticket.need._replace(worker=state.holder, follow_up=True)
+        _check_later(reply, pool, ticket)
+
+
+def trouble(reply: Reply, pool: Destination) -> Problem | None:
+    """Why the request's holder cannot serve it, if it has one."""
+    state, dispatcher = reply.state, pool.dispatcher
+    if state is None or state.holder is None or state.route.names is None:
+        return None
+    kind, name = state.route.names.name, state.holder
+    worker = holder_search.worker_called(dispatcher, name)
+    if worker is None:
+        return problems.state_lost(kind, f"{name} kept it, and is no longer in the pool")
+    if worker.ready or (answering(dispatcher, name) and not state.route.takes_a_slot):
+        return None
+    if pool.settings.is_swapped:
+        if worker.rest not in ("", ASLEEP):
+            return problems.state_lost(kind, f"{name} kept it, and has been stopped")
+        # A waiting request has a sleeping server woken, but only if no other serves the model.
+        if not worker.trouble and (not worker.rest or dispatcher.least_busy() is None):
+            return None
+    return problems.state_out_of_reach(kind, name, worker.rest or "down")
+
+
+def _check_later(reply: Reply, pool: Destination, ticket: Ticket) -> None:
+    assert reply.state is not None
+    loop = asyncio.get_running_loop()
+    reply.state.timer = loop.call_later(CHECK_INTERVAL, _check, reply, pool, ticket)
+
+
+def _check(reply: Reply, pool: Destination, ticket: Ticket) -> None:
+    if reply.status or ticket.ending is not None:
+        return
+    problem = None if ticket.lease else trouble(reply, pool) or _lost_model(reply, pool, ticket)
+    if problem is None:
+        _check_later(reply, pool, ticket)
+    else:
+        reply.note_wait_in_vain(ticket)
+        reply.fail(problem)
+        pool.dispatcher.refuse(ticket, Ending.NO_WORKER)
+
+
+def _lost_model(reply: Reply, pool: Destination, ticket: Ticket) -> Problem | None:
+    assert reply.state is not None and reply.state.route.names is not None
+    if pool.settings.is_swapped or pool.dispatcher.scheduler.index.able_to_serve(ticket.need):
+        return None
+    kind, name = reply.state.route.names.name, ticket.need.worker or ""
+    return problems.state_out_of_reach(kind, name, "now without the request's model")
