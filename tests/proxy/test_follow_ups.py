@@ -10,6 +10,7 @@ import pytest
 
 from snakeline.dispatch import holders
 from snakeline.dispatch.live_worker import LiveWorker, Slots
+from snakeline.inference.kept_state import route_at
 from tests.support.keeping import events_in, respond
 from tests.support.running import until
 
@@ -180,3 +181,8 @@ def test_the_ids_used_longest_ago_are_forgotten(monkeypatch):
         known.note("response", id_, worker)
     assert [known.find("response", id_) for id_ in "abc"] == ["w", None, "w"]
     assert known.find("session", "rare") == "w"
+
+
+@pytest.mark.parametrize("rest", ["render", "../chat/completions", "%2e%2e%2fcompletions/cancel"])
+def test_no_other_route_passes_for_one_that_takes_no_slot(rest):
+    assert route_at(b"POST", f"/v1/responses/{rest}".encode()) is None

@@ -86,13 +86,19 @@ ROUTES: Final = {
     b"/v1/chat/completions/control": Route(names=COMPLETION, in_body=("id",), takes_a_slot=False),
 }
 STORED_PREFIX: Final = b"/v1/responses/"
-_STORED = Route(
-    names=RESPONSE,
-    in_path=re.compile(rb"/v1/responses/([^/]+)(?:/cancel|/input_items)?\Z"),
-    takes_a_slot=False,
-)
+# A server may resolve a path with two dots to another route, which does work.
+_ID = rb"/v1/responses/(?!.*(?:\.|%2[eE]){2})([^/]+)"
+_READ = Route(names=RESPONSE, in_path=re.compile(_ID + rb"(?:/input_items)?"), takes_a_slot=False)
+_STORED = {
+    b"GET": _READ,
+    b"HEAD": _READ,
+    b"DELETE": _READ,
+    b"POST": _READ._replace(in_path=re.compile(_ID + rb"/cancel")),
+}
 
 
-def route_at(path: bytes) -> Route:
-    """The path is one of the `ROUTES`, or begins with `STORED_PREFIX`."""
-    return ROUTES.get(path, _STORED)
+def route_at(method: bytes, path: bytes) -> Route | None:
+    if (route := ROUTES.get(path)) is not None:
+        return route
+    route = _STORED.get(method)
+    return route if route and route.in_path and route.in_path.fullmatch(path) else None

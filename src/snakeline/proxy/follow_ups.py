@@ -22,8 +22,8 @@ CHECK_INTERVAL = 0.25
 
 def may_follow(reply: Reply, path: bytes, place: Destination | Junction) -> bool:
     """For a request on a route of kept state. If it may name some, `choose` must be awaited."""
-    request, route = reply.request, route_at(path)
-    if isinstance(place, Destination) and not _concerns(route, place):
+    request, route = reply.request, route_at(reply.request.method, path)
+    if route is None or (isinstance(place, Destination) and not _concerns(route, place)):
         return False
     if request.websocket or request.messages is not None or request.method == b"OPTIONS":
         return False

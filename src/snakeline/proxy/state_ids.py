@@ -29,7 +29,7 @@ class Named(NamedTuple):
 def named_by(request: Request, path: bytes, route: Route) -> Steps[Named]:
     assert route.names is not None
     id_, body = "", NO_JSON
-    if route.in_path is not None and (found := route.in_path.match(path)):
+    if route.in_path is not None and (found := route.in_path.fullmatch(path)):
         id_ = unquote(found[1].decode(errors="replace"))
     elif route.in_query:
         query = parse_qs(request.target.partition(b"?")[2].decode(errors="replace"))
