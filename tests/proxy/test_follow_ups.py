@@ -60,6 +60,7 @@ def test_sessions_stay_on_their_worker_across_a_restart(proxy, keepers):
     asked = [{}, {"session_id": 'café "1"'}, {}, {}]
     opened = [running.http.post("/open_session", json=each) for each in asked]
     homes = {each.json(): each.headers["Snakeline-Worker"] for each in opened}
+    assert len(set(homes.values())) == len(workers)
     response, home = respond(running)
     for id_ in homes:
         answer = running.http.post("/generate", json={"session_params": {"id": id_}})
@@ -86,7 +87,7 @@ def test_a_running_stream_of_llama_cpp_is_reached_without_a_slot(proxy, keepers,
             follow_ups = [
                 running.http.post("/v1/chat/completions/control", json={"id": first["id"]}),
                 running.http.get("/v1/stream", params={"conv_id": "c::m 1", "from": 0}),
-                running.http.delete("/v1/stream", params={"conv_id": "c::m 1"}),
+                running.http.delete("/v1/stream/c%3A%3Am%201"),
             ]
             assert {each.json()["worker"] for each in follow_ups} == {first["worker"]}
             gates.open(str(number))

@@ -14,7 +14,7 @@ A request's query chooses what else it does:
 import gzip
 import json
 import uuid
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from tests.support.listing import ListingStandIn
 from tests.support.standin import chunk
@@ -54,8 +54,8 @@ class KeepingStandIn(ListingStandIn):
 
     def _outcome(self, call, path, asked):
         named = asked.get("previous_response_id") or asked.get("session_params", {}).get("id")
-        if path.startswith("/v1/responses/"):
-            named = path.split("/")[3]
+        if path.startswith(("/v1/responses/", "/v1/stream/")):
+            named = unquote(path.split("/")[3])
         elif path in ("/close_session", "/v1/chat/completions/control", "/v1/stream"):
             named = asked.get("session_id") or asked.get("id") or call.query["conv_id"]
         if named and named not in self.kept:

@@ -29,10 +29,16 @@ class Holders:
     def __init__(self, pool: str) -> None:
         self.shared: SharedHolders | None = None
         self._pool = pool
+        self._turns = 0
         self._by_kind: defaultdict[str, OrderedDict[bytes, str]] = defaultdict(OrderedDict)
         self._unsaved: dict[str, str] = {}
         self._saving = BackgroundTasks()
         self._is_saving = False
+
+    def next_among(self, workers: list[LiveWorker]) -> LiveWorker:
+        """For new state that takes no slot. The least busy worker would get all of a burst."""
+        self._turns += 1
+        return workers[self._turns % len(workers)]
 
     def note(self, kind: str, id_: str, worker: LiveWorker) -> None:
         key, known = self._key(kind, id_), self._by_kind[kind]

@@ -85,20 +85,24 @@ ROUTES: Final = {
     b"/v1/stream": Route(names=STREAM, in_query="conv_id", takes_a_slot=False),
     b"/v1/chat/completions/control": Route(names=COMPLETION, in_body=("id",), takes_a_slot=False),
 }
-STORED_PREFIX: Final = b"/v1/responses/"
+PREFIXES: Final = [b"/v1/responses/", b"/v1/stream/"]  # Of the paths that hold an id.
 # A server may resolve a path with two dots to another route, which does work.
-_ID = rb"/v1/responses/(?!.*(?:\.|%2[eE]){2})([^/]+)"
-_READ = Route(names=RESPONSE, in_path=re.compile(_ID + rb"(?:/input_items)?"), takes_a_slot=False)
-_STORED = {
-    b"GET": _READ,
-    b"HEAD": _READ,
-    b"DELETE": _READ,
-    b"POST": _READ._replace(in_path=re.compile(_ID + rb"/cancel")),
-}
+_ID = rb"(?!.*(?:\.|%2[eE]){2})([^/]+)"
+_READS = (b"GET", b"HEAD", b"DELETE")
+_WITH_AN_ID = [
+    (methods, Route(names=kind, in_path=re.compile(path % _ID), takes_a_slot=False))
+    for methods, path, kind in (
+        (_READS, rb"/v1/responses/%b(?:/input_items)?", RESPONSE),
+        ((b"POST",), rb"/v1/responses/%b/cancel", RESPONSE),
+        (_READS, rb"/v1/stream/%b", STREAM),
+    )
+]
 
 
 def route_at(method: bytes, path: bytes) -> Route | None:
-    if (route := ROUTES.get(path)) is not None:
-        return route
-    route = _STORED.get(method)
-    return route if route and route.in_path and route.in_path.fullmatch(path) else None
+    if path in ROUTES:
+        return ROUTES[path]
+    for methods, route in _WITH_AN_ID:
+        if method in methods and route.in_path and route.in_path.fullmatch(path):
+            return route
+    return None

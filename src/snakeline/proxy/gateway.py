@@ -9,7 +9,7 @@ from snakeline.core.need import ANY_SLOT, NO_HINTS, Hints
 from snakeline.dispatch.catalog import Catalog
 from snakeline.dispatch.tally import Tally
 from snakeline.inference import open_inference
-from snakeline.inference.kept_state import ROUTES, STORED_PREFIX
+from snakeline.inference.kept_state import PREFIXES, ROUTES
 from snakeline.inference.model_routes import is_a_listing
 from snakeline.inference.open_inference import Kind
 from snakeline.pacing import is_done_at_once
@@ -44,6 +44,7 @@ from snakeline.proxy.streams.split import SplitStream
 from snakeline.proxy.streams.whole import WholeStream
 from snakeline.settings.schema import ServerSettings
 from snakeline.settings.values import CallerKey
+from snakeline.wire.bytes_ops import begins_with_any
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Caller
@@ -118,7 +119,7 @@ class Gateway:
         if place.stripped:
             path = _strip_route(request, place.stripped)
         headers.add_forwarding(request, reply.id, caller.address)
-        has_state = path in ROUTES or path.startswith(STORED_PREFIX)
+        has_state = path in ROUTES or begins_with_any(path, PREFIXES)
         work: Coroutine[Any, Any, Answer | HandOver]
         if has_state and follow_ups.may_follow(reply, path, place):
             work = follow_ups.choose(

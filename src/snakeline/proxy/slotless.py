@@ -114,6 +114,9 @@ class SlotlessRequest(Relay):
         if state is not None and state.holder is not None:
             return answering(dispatcher, state.holder)
         able: list[LiveWorker] = []
+        if state is not None and state.route.gives:
+            able = [w for w in dispatcher.workers if w.in_service and w.can_serve(self._need)]
+            return dispatcher.holders.next_among(able) if able else None
         if request.websocket or self._need is not ANY_SLOT:
             able = [w for w in dispatcher.workers if w.in_service and w.can_serve(self._need)]
             if not request.websocket:
