@@ -147,7 +147,7 @@ def test_no_worker_is_held_back_when_all_fail():
     "source",
     [
         {"fingerprint": 7},
-        {"hints": Hints(keys=(1, 2))},
+        {"hints": Hints(key=1)},
         {"hints": Hints(tenant="a")},
         {"caller": b"a"},
     ],

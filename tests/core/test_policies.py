@@ -226,8 +226,8 @@ def test_a_quick_model_is_not_refused_for_the_slowness_of_another():
 # Affinity
 
 
-def keyed(*keys):
-    return {"hints": Hints(keys=keys), "kind": 0}
+def keyed(key):
+    return {"hints": Hints(key=key), "kind": 0}
 
 
 def test_a_key_returns_to_its_worker_and_waits_for_it_a_bounded_time():
@@ -265,23 +265,13 @@ def test_a_key_does_not_pile_up_on_a_worker_whose_slots_are_unknown():
     assert max(Counter(record.worker for record in records).values()) < 16
 
 
-def test_conversations_stay_put_and_the_system_prompt_that_they_share_does_not_gather_them():
-    bench = Bench(4, 4, 4, 4)
-    homes = [bench.finish(bench.submit(**keyed(-1, -2, n))) for n in range(40)]
-    assert max(Counter(homes).values()) <= 12
-    for turns in range(1, 6):
-        for n, home in enumerate(homes):
-            keys = (-1, -2, *(n + 100 * turn for turn in range(turns + 1)))
-            assert bench.finish(bench.submit(**keyed(*keys))) == home
-
-
 def test_endless_tenants_keys_and_routes_leave_a_bounded_record(monkeypatch):
     for module, name in ((costs, "MOST_KINDS"), (shares, "MOST_SHARES"), (warmth, "MOST_KEYS")):
         monkeypatch.setattr(module, name, 50)
     rig = Rig(serial(1, 1), 1, SHORT_FIRST)
     calls = poisson([WORK] * 3000, 18, 1)
     records = rig.run(
-        call._replace(kind=n, hints=Hints(tenant=str(n), keys=(n,))) for n, call in enumerate(calls)
+        call._replace(kind=n, hints=Hints(tenant=str(n), key=n + 1)) for n, call in enumerate(calls)
     )
     scheduler = rig.scheduler
     assert percentile(waits(records), 1) < inf
@@ -375,8 +365,8 @@ def test_a_ticket_waits_only_for_a_faster_worker_that_has_its_model():
 
 def test_a_batch_leaves_out_the_items_that_are_warm_elsewhere():
     bench, need = Bench(1, 1), Need(batching=Batching("embed", 4))
-    running = [bench.submit(need=need, **keyed(key)) for key in (0, 1)]
-    items = [bench.submit(need=need, **keyed(number % 2)) for number in range(6)]
+    running = [bench.submit(need=need, **keyed(key)) for key in (1, 2)]
+    items = [bench.submit(need=need, **keyed(1 + number % 2)) for number in range(6)]
     for ticket in running:
         bench.finish(ticket)
     assert [item.lease.worker.name for item in items] == ["w0", "w1"] * 3

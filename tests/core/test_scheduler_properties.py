@@ -68,7 +68,7 @@ hints = st.one_of(
         priority=st.integers(0, 2),
         tenant=st.sampled_from(["", "t", "u"]),
         cost=st.sampled_from([0, 1, 50]),
-        keys=st.sampled_from([(), (1,), (1,), (1, 2), (3,)]),
+        key=st.sampled_from([0, 1, 1, 2, 3]),
     ),
 )
 picks = st.integers(0, 1000)

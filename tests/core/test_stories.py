@@ -115,7 +115,7 @@ def test_slots_that_went_to_later_tickets_of_another_tenant_are_put_down_to_the_
 def test_a_wait_for_a_warm_worker_is_named_and_counted(busy_for, waited, choice):
     bench = Bench(2)
     beside_free = bench.scheduler.free_slot_waits
-    first, second = bench.submit(keys=(1,)), bench.submit(keys=(1,))
+    first, second = bench.submit(key=1), bench.submit(key=1)
     bench.after(waited)
     if busy_for == waited:
         bench.finish(first)

@@ -107,7 +107,8 @@ def test_members_are_found_and_replaced_wherever_they_are_repeated(document, ste
 @given(written(chats), steps)
 def test_a_prompt_has_the_same_keys_whether_or_not_it_is_large(document, step):
     def keys(value):
-        return unpaced(prompts.prompt_keys(b"", unpaced(values.members(value, prompts.FIELDS))))
+        prompt = unpaced(prompts.read_prompt(b"", unpaced(values.members(value, prompts.FIELDS))))
+        return prompt and prompt.as_text()
 
     assert keys(read(document, step)) == keys(document)
 

@@ -7,9 +7,10 @@ from collections import Counter
 from itertools import count, pairwise
 from math import inf
 
+from snakeline.core.caches.cache import CacheSize
 from snakeline.core.need import CALLS, HIGH, LOW
 from snakeline.core.reasons import Ending, Result
-from tests.pairs.world import CAPACITY
+from tests.pairs.world import CAPACITY, tokens_for
 
 # Of the calls from which slots are learned.
 CALL_TIME, CALLERS, BURST, MOST_BURSTS = 0.1, 20, 60, 10
@@ -122,13 +123,13 @@ class Keys(Feature):
         self._give(call, run.chance.choice([1, 1, 1, 2, 3]))
 
     def _give(self, call, key):
-        call.hints = call.hints._replace(keys=(key,))
+        call.hints = call.hints._replace(key=key)
 
     async def prove(self, run):
         homes, key = [], next(_fresh)
         for _ in range(4):
             call = run.plain_call(model=0)
-            call.hints = call.hints._replace(keys=())
+            call.hints = call.hints._replace(key=0)
             self._give(call, key)
             homes.append((await run.serve(call)).server)
         # A home that is sick or slow is rightly given up, and its trial takes the key there.
@@ -144,7 +145,79 @@ class Prompts(Keys):
             server.llm = True
 
     def _give(self, call, key):
-        call.prompt = (-key, -key - 10**6)
+        call.prompt = (tokens_for(key, 60),)
+        call.sequence, call.ends = 0, False  # A sequence has no prompt.
+
+
+class CacheRoom(Feature):
+    """The servers fail if their requests have too many tokens together, as llama.cpp does."""
+
+    def set_up(self, world):
+        for server in world.servers:
+            server.llm, server.cache = True, CacheSize(1000, is_strict=True)
+
+    def shape(self, call, run):
+        call.prompt = (tokens_for(next(_fresh), run.chance.choice([10, 300, 600, 900])),)
+
+    async def prove(self, run):
+        calls = [run.plain_call(model=0) for _ in range(6)]
+        for call in calls:
+            call.sequence, call.ends, call.prompt = 0, False, (tokens_for(next(_fresh), 600),)
+            await run.world.send(call)
+            while run.world.loads:
+                await run.world.finish_load()
+        assert any(call.is_waiting for call in calls) or any(s.is_sick for s in run.world.servers)
+
+
+class Conversations(Feature):
+    """Prefill is slow, and conversations come back at once, so their room is worth keeping."""
+
+    def set_up(self, world):
+        for server in world.servers:
+            server.llm, server.cache = True, server.cache or CacheSize(1000)
+
+    def shape(self, call, run):
+        call.prompt = call.prompt or (tokens_for(next(_fresh), 10),)
+
+    async def prove(self, run):
+        world = run.world
+        slow = [server for server in world.servers if server.slowness > 1]
+        for server in slow:  # A newcomer would be held for a faster one, and not parked.
+            await world.drain(server)
+        async with run.without_trials():
+            world.clock.stop()
+            world.has_conversations = True
+            await self._converse(run)
+            await world.skip(200)
+            world.has_conversations = False
+        for server in slow:
+            await world.drain(server, False)
+
+    async def _converse(self, run):
+        async def turn(messages):
+            call = run.plain_call(model=0)
+            call.sequence, call.ends, call.is_job, call.prompt = 0, False, False, tuple(messages)
+            call.hints = call.hints._replace(key=0)
+            await run.world.send(call)
+            while run.world.loads:
+                await run.world.finish_load()
+            if not call.is_waiting:
+                await run.world.finish(call)
+            return call
+
+        short = []
+        for _ in range(40):
+            short += [tokens_for(next(_fresh), 1)] * 2
+            await turn(short)
+        for dispatcher in run.world.dispatchers:
+            for rates in dispatcher.scheduler.caches.rates.values():
+                rates.prefill.seconds = rates.prefill.at_least = 0.1
+        kept = []
+        while not (first := await turn([tokens_for(next(_fresh), 600)])).is_waiting:
+            kept.append(await turn([*first.prompt, [1], [2]]))
+            assert len(kept) <= len(run.world.servers)
+        assert first.ticket.need.awaits == "conversations"
+        assert (await turn([*kept[0].prompt, [3], [4]])).server is kept[0].server
 
 
 class Priorities(Feature):

@@ -10,8 +10,8 @@ from time import monotonic
 import pytest
 
 from snakeline.core.reasons import Ending, Result
-from tests.pairs.features import FEATURES, Group, Keys, Prompts, Sequences
-from tests.pairs.world import CAPACITY, PATIENCE, Call, World
+from tests.pairs.features import FEATURES, CacheRoom, Group, Jobs, Keys, Sequences
+from tests.pairs.world import CAPACITY, PATIENCE, Call, World, tokens_for
 from tests.support.valkey import Valkey
 
 SEEDS = range(int(os.environ.get("PAIRS_SEEDS", 1)))  # More make a longer search.
@@ -81,10 +81,10 @@ class Run:
         """It uses every feature, but has no warm worker and no better place than another."""
         call = self._call(self.features, model)
         key = self.chance.randrange(10**9, 10**10)
-        keys = (key,) * bool(call.hints.keys)
-        call.hints = call.hints._replace(priority=1, cost=min(call.hints.cost, 1.0), keys=keys)
+        call.hints = call.hints._replace(priority=1, cost=min(call.hints.cost, 1.0))
+        call.hints = call.hints._replace(key=call.hints.key and key)
         call.hints = call.hints._replace(tenant=call.hints.tenant and "one")
-        call.prompt = (key,) * bool(call.prompt)
+        call.prompt = call.prompt and (tokens_for(key, 8),)
         return call
 
     def holders(self):
@@ -182,7 +182,7 @@ def named(kinds):
 WITH_KNOWN_SLOTS = [each for each in FEATURES if each.__name__ not in ("LearnedSlots", "Shedding")]
 # A sequence tells the store of its slot in its own way. With all the features, its model is seldom
 # on two healthy workers, so a key would stay at home even if the other member never heard of it.
-TRIPLES = [(Keys, Sequences, Group), (Prompts, Sequences, Group)]
+TRIPLES = [(Keys, Sequences, Group), (CacheRoom, Jobs, Group)]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

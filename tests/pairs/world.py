@@ -8,11 +8,12 @@ being learned, the test moves the dispatchers' clock as well.
 import asyncio
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, cycle
 from math import inf
 from time import monotonic
 
 from snakeline.core.blocks import DRAINED
+from snakeline.core.caches.cache import CacheSize
 from snakeline.core.costs import Estimate
 from snakeline.core.model import Model
 from snakeline.core.need import CALLS, JOBS, NO_HINTS, Batching, Hints, Need
@@ -36,6 +37,7 @@ from snakeline.wire.message import Request
 from snakeline.wire.spool import Room
 from tests.pairs.clock import Clock
 from tests.support import placement_invariants
+from tests.support.engine_rig import prompt_of
 from tests.support.invariants import violations
 
 CAPACITY = 2
@@ -51,6 +53,7 @@ class Server:
     models: set = field(default_factory=set)
     slowness: float = 1.0
     llm: bool = False
+    cache: CacheSize | None = None
     pulls: bool = False
     is_up: bool = True
     is_sick: bool = False
@@ -65,6 +68,14 @@ class Server:
     def used(self):
         return len({call.slot for call in self.inside if not call.sequence} | self.sequences)
 
+    def would_hold(self, *calls, spare=0):
+        tokens = sum(each.tokens + spare for each in [*self.inside, *calls])
+        return self.cache is None or tokens <= self.cache.tokens
+
+
+def tokens_for(name, length):
+    return [name % 2**32] * length
+
 
 @dataclass(eq=False)
 class Call:
@@ -72,7 +83,7 @@ class Call:
 
     model: str = ""
     hints: Hints = NO_HINTS
-    prompt: tuple = ()
+    prompt: tuple = field(default=(), repr=False)  # The token ids of each message.
     timeout: float = inf
     is_job: bool = False
     is_batched: bool = False
@@ -101,6 +112,10 @@ class Call:
     @property
     def is_waiting(self):
         return self.result is None and (self.server is None or self not in self.server.inside)
+
+    @property
+    def tokens(self):
+        return sum(map(len, self.prompt)) if self.ticket.prompt else 0
 
     @property
     def is_follow_up(self):
@@ -135,6 +150,7 @@ class World:
         self.settings = {"slots": CAPACITY, "affinity_wait": "60s"}
         self.names = []  # Of the models that calls may name.
         self.has_lists = False  # Whether the servers also list their models as LLM servers do.
+        self.has_conversations = False  # Whether any may be keeping their room.
         self.members = 1
         self.clock = Clock()
         self.is_learning = False  # Until that is over, a worker may be sent too much or too little.
@@ -184,6 +200,7 @@ class World:
             ids = tuple(sorted(server.models))
             dispatcher.listings.set_listing(worker, Listing(ids, frozenset(ids)))
         dispatcher.set_llm_server(worker, LlmServer("vLLM") if server.llm else None)
+        dispatcher.set_cache_size(worker, server.cache)
         worker.slowness = worker.latency_weight = server.slowness
         dispatcher.mark_ready(worker)
         self._ask(server, [dispatcher])
@@ -241,16 +258,20 @@ class World:
         facts.model = call.model
         facts.is_routed_by_name = self.has_lists and not call.sequence
         facts.need = Need(batching=BATCH if call.is_batched else None)
-        if dispatcher.affinity == "prefix" and not call.hints.keys:
-            facts.keys = call.prompt
+        if dispatcher.reads_prompts and call.prompt and not call.sequence:
+            roles = cycle(["user", "assistant"])
+            messages = [{"role": next(roles), "content": ids} for ids in call.prompt]
+            facts.prompt = prompt_of(messages=messages, max_tokens=1)
+            facts.prompt.is_tokenized = True
         if call.is_job:
             usual = Need(((CALLS, 1), (JOBS, 1)), batching=facts.need.batching, background=True)
-            hints = Hints(keys=facts.keys or call.hints.keys)
+            hints = Hints(key=call.hints.key)
             catalog = dispatcher.catalog
             need_of = (
                 catalog.listed_need if self.has_lists and catalog.goes_by_lists else catalog.need_of
             )
             ticket = Ticket(None, need_of(call.model, usual), hints=hints)
+            ticket.prompt = facts.prompt
         else:
             only_on, deadline = call.only_on and call.only_on.name, self.clock() + call.timeout
             ticket = tickets.make(call.destination, Request(b"/"), facts, record, deadline, only_on)
@@ -274,6 +295,8 @@ class World:
         expect(server is not call.refused_by or not call.ticket.need.avoids, "it was sent back")
         if call.sequence and not call.starts:
             expect(call.sequence in server.sequences, "a step went to another worker")
+        is_strict = server.cache and server.cache.is_strict
+        expect(not is_strict or server.would_hold(call), f"{server.name} has too many tokens")
         before, call.server = server.used, server
         server.inside.append(call)
         self.started.append(call)
@@ -422,6 +445,12 @@ class World:
                 elif not call.model or call.model in server.models:
                     yield server
 
+    def _is_reason_to_park(self, server):
+        """Some call that waits for it does not fit, and none may pass that one."""
+        calls = [c for c in self.waiting if c.ticket.need.awaits and server in self._able(c)]
+        is_full = not all(server.would_hold(call, spare=4) for call in calls)
+        return is_full or self.has_conversations
+
     def _broken_promises(self):
         broken, held = [], Counter()
         for call in () if self.is_learning else self.waiting:
@@ -433,8 +462,12 @@ class World:
             if hold is not None:
                 held[scheduler, hold.target] += 1
                 better = self.servers[int(hold.worker.name)]
-                has_reason = call.hints.keys or call.prompt or hold.wait == "faster_worker"
-                free = [better] if better in free or not has_reason else []
+                has_reason = call.hints.key or call.prompt or hold.wait == "faster_worker"
+                is_open = better in free and better.would_hold(call, spare=4)
+                is_open = is_open and not self._is_reason_to_park(better)
+                free = [better] if is_open or not has_reason else []
+            if call.ticket.need.awaits:
+                free = [server for server in free if not self._is_reason_to_park(server)]
             if free:
                 broken.append(f"{call} waits while {free[0].name} could serve it")
         if max(held.values(), default=0) > 2 * len(self.servers) * CAPACITY * BATCH.most:

@@ -1,5 +1,6 @@
 """Check a scheduler's records against a slow recount."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from snakeline.core.blocks import EJECTED, ON_TRIAL, RESTING
@@ -18,6 +19,7 @@ def violations(scheduler: FullScheduler) -> Iterator[str]:
     for subqueue in subqueues:
         yield from _subqueue_violations(scheduler, subqueue, workers)
     yield from _policy_violations(scheduler, workers)
+    yield from _cache_violations(scheduler)
     queue = scheduler.queue
     if queue.length != len(list(queue)):
         yield "the count of waiting tickets is wrong"
@@ -39,7 +41,8 @@ def _policy_violations(scheduler: FullScheduler, workers: list[Worker]) -> Itera
         if hold.target is hold.worker and hold.worker not in workers:
             yield f"ticket {ticket.number} is held for a worker that has gone"
     listed = {ticket for share in scheduler.queue.shares.waiting() for ticket in share.waiting}
-    if listed != {t for t in scheduler.queue if not (t.need.background or t.need.follow_up)}:
+    requests = [each for each in scheduler.queue if not each.need.background]
+    if listed != {each for each in requests if each.prompt or not each.need.follow_up}:
         yield "the tenants' waiting tickets are wrong"
     leases = (lease for worker in workers for lease in worker.leases)
     if scheduler.costs.running != sum(lease.ticket.kind is not None for lease in leases):
@@ -55,6 +58,29 @@ def _policy_violations(scheduler: FullScheduler, workers: list[Worker]) -> Itera
                 not lease.live for lease in learner.timeline.running if isinstance(lease, Lease)
             ):
                 yield f"{worker.name} is taken to run a call that has ended"
+
+
+def _cache_violations(scheduler: FullScheduler) -> Iterator[str]:
+    caches, subqueues = scheduler.caches, scheduler.index.subqueues.values()
+    leases = [lease for worker in scheduler.index.workers.values() for lease in worker.leases]
+    live = [*scheduler.queue, *(lease.ticket for lease in leases)]
+    if set(caches.turns) != {ticket for ticket in live if ticket.prompt}:
+        yield "the prompts that wait or run are miscounted"
+    if set(scheduler.queue.parked) != {each for each in subqueues if each.is_parked}:
+        yield "the parked sub-queues are wrong"
+    for worker, engine in caches.engines.items():
+        cache, runs = engine.cache, [run for run in caches.runs.values() if run.engine is engine]
+        running = Counter(block for run in runs for block in run.blocks)
+        holders = running + Counter(block for each in engine.resting for block in each.blocks)
+        output = sum(run.turn.output for run in runs)
+        counts = cache.running, cache.held, cache.stored
+        for blocks, count in zip((running, holders, cache.blocks.values()), counts, strict=True):
+            if abs(sum(block.tokens for block in blocks) + output - count) > 0.01:
+                yield f"the tokens on {worker.name} are miscounted"
+        if any((b.running, b.holders) != (running[b], holders[b]) for b in cache.blocks.values()):
+            yield f"the holders of a block on {worker.name} are miscounted"
+        if (engine.runs, engine.claimed) != (len(runs), sum(e.tokens for e in worker.leases)):
+            yield f"the claims on {worker.name} are miscounted"
 
 
 def _worker_violations(scheduler: FullScheduler, worker: Worker) -> Iterator[str]:
@@ -100,6 +126,12 @@ def _subqueue_violations(
         yield f"the workers in service for {need} are wrong"
     if bool(subqueue.in_service) != (subqueue.outage[1] is None):
         yield f"the outages of {need} are miscounted"
+    if subqueue.is_parked:
+        first = subqueue.order.first()
+        for worker in free:
+            if scheduler.admission.admits(first, worker, first.arrived):
+                yield f"a ticket is parked for {need} while {worker.name} admits it"
+        free = []
     if subqueue.tickets and free:
         yield f"a ticket for {need} waits while {free[0].name} has room"
     if subqueue.best() is not min(free, key=lambda w: w.standing, default=None):

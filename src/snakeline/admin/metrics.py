@@ -16,6 +16,7 @@ from prometheus_client.process_collector import ProcessCollector
 from prometheus_client.registry import Collector
 
 from snakeline import __version__
+from snakeline.admin.policies import cache_of
 from snakeline.admin.view import View
 from snakeline.core.need import CALLS
 from snakeline.core.placement.placement import Placement
@@ -57,6 +58,8 @@ _FAMILIES: dict[str, tuple[Any, str, str]] = {
         "pool result",
         "Requests that had a warm worker, by whether they ran on it.",
     ),
+    "prompt_tokens": (_COUNTER, "pool cached", "Tokens of answered prompts."),
+    "worker_cache_tokens": (_GAUGE, "pool worker part", "Its KV cache, and the use of it."),
     "worker_up": (_GAUGE, "pool worker", "1 if the worker is being given work."),
     "worker_slots": (_GAUGE, "pool worker", "Requests that the worker may run at once."),
     "worker_running_requests": (_GAUGE, "pool worker", "Slots in use."),
@@ -140,6 +143,9 @@ def _samples(pool: Dispatcher) -> _Samples:
         yield "worker_up", worker.name, worker.in_service
         yield "worker_slots", worker.name, worker.slots
         yield "worker_running_requests", worker.name, worker.used_here(CALLS)
+        if cache := cache_of(pool.scheduler.caches, worker):
+            for part in ("size", "running", "kept"):
+                yield "worker_cache_tokens", worker.name, part, cache[part]
         yield "worker_slowness", worker.name, worker.slowness
         yield "worker_websockets", worker.name, worker.websockets
         yield "worker_requests", worker.name, worker.requests
@@ -164,6 +170,10 @@ def _queue(pool: Dispatcher) -> _Samples:
         yield "wanted_workers", pool.scaling.wanted_workers
     yield "affinity_requests", "hit", scheduler.warmth.hits + scheduler.prefill.hits
     yield "affinity_requests", "miss", scheduler.warmth.misses + scheduler.prefill.misses
+    if pool.reads_prompts:
+        caches = scheduler.caches
+        yield "prompt_tokens", "true", round(caches.cached_tokens)
+        yield "prompt_tokens", "false", round(caches.prompt_tokens - caches.cached_tokens)
     counts = dict.fromkeys(Wait, 0)
     for ticket, hold in scheduler.queue.held.items():
         counts[hold.wait] += not ticket.need.background

@@ -3,7 +3,9 @@
 from itertools import islice
 from typing import Any
 
+from snakeline.core.caches.account import Caches
 from snakeline.core.need import PRIORITIES
+from snakeline.core.state import Worker
 from snakeline.dispatch.dispatcher import Dispatcher
 
 MOST_TENANTS_LISTED = 100
@@ -23,6 +25,7 @@ def summary(dispatcher: Dispatcher) -> dict[str, Any]:
             "hits": warmth.hits + scheduler.prefill.hits,
             "misses": warmth.misses + scheduler.prefill.misses,
         },
+        "caches": _caches(scheduler.caches) if dispatcher.reads_prompts else None,
         "tenants": [
             {
                 "tenant": share.tenant or None,
@@ -31,4 +34,27 @@ def summary(dispatcher: Dispatcher) -> dict[str, Any]:
             }
             for share in islice(scheduler.queue.shares.waiting(), MOST_TENANTS_LISTED)
         ],
+    }
+
+
+def cache_of(caches: Caches, worker: Worker) -> dict[str, Any] | None:
+    """In tokens. None unless the worker has stated its size."""
+    engine = caches.engines.get(worker)
+    if engine is None or (size := engine.cache.size) is None:
+        return None
+    cache = engine.cache
+    return {
+        "size": size.tokens,
+        "remembers": round(cache.memory),
+        "running": round(cache.running),
+        "kept": round(cache.held - cache.running),
+        "fails_on_overflow": size.is_strict,
+    }
+
+
+def _caches(caches: Caches) -> dict[str, int]:
+    return {
+        "prompt_tokens": round(caches.prompt_tokens),
+        "cached_tokens": round(caches.cached_tokens),
+        "conversations": sum(len(each.resting) + each.staying for each in caches.engines.values()),
     }

@@ -44,6 +44,7 @@ def worker_status(dispatcher: Dispatcher, worker: LiveWorker) -> dict[str, Any]:
         "slot_counts": slot_counts(worker),
         "slowness": round(worker.slowness, 2),
         "llm_server": worker.llm_server.name if worker.llm_server else None,
+        "cache": policies.cache_of(dispatcher.scheduler.caches, worker),
         "running": worker.used_here(CALLS),
         "running_elsewhere": worker.leases_elsewhere,
         "models": {

@@ -21,6 +21,8 @@ _REASONS = {
     "model": "its model is not loaded yet",
     "warm_worker": "the worker that is warm for it is busy",
     "faster_worker": "the free workers are much slower",
+    "cache_full": "no KV cache has room for it yet",
+    "conversations": "the KV caches are kept for conversations that are in",
 }
 
 
@@ -155,6 +157,11 @@ def _policies(pool: dict[str, Any]) -> list[str]:
             "affinity by {mode}: {hits} went to their warm worker, {misses} did not".format(
                 **affinity
             )
+        )
+    if (caches := policies["caches"]) and caches["prompt_tokens"]:
+        lines.append(
+            f"KV caches: {caches['cached_tokens'] / caches['prompt_tokens']:.0%} of prompt tokens"
+            f" were cached; {caches['conversations']} conversations keep their room"
         )
     if any(each["tenant"] or each["priority"] != "normal" for each in policies["tenants"]):
         lines += [

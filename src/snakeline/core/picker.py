@@ -5,7 +5,6 @@ come, and for no longer than it stands to gain.
 """
 
 from collections.abc import Iterator
-from math import inf
 
 from snakeline.core.plugin import Gate, Scorer
 from snakeline.core.queue.fair_order import rank
@@ -29,7 +28,7 @@ class Picker:
             cheapest = self._cheapest(ticket, free, now)
             if cheapest is None:
                 return self.gate.wait_for(ticket, free, now)
-            free = cheapest
+            free, need = cheapest, need._replace(awaits=None)
         if need.worker is not None or need.follow_up:
             return free
         choice: Worker | Hold = free
@@ -52,8 +51,9 @@ class Picker:
 
     def takes(self, worker: Worker, ticket: Ticket, now: float) -> bool:
         """Whether a ticket that the worker can serve could start on it now."""
-        if not worker.has_room(ticket.need):
-            return False
+        return worker.has_room(ticket.need) and self.fits(ticket, worker, now)
+
+    def fits(self, ticket: Ticket, worker: Worker, now: float) -> bool:
         return ticket.prompt is None or self.gate.admits(ticket, worker, now)
 
     def awaiting(self, worker: Worker, now: float) -> Ticket | None:
@@ -81,13 +81,13 @@ class Picker:
 
     def _cheapest(self, ticket: Ticket, free: Worker, now: float) -> Worker | None:
         """A prompt costs each worker something else, so all of them are compared."""
-        best, least = None, (inf, (inf, 0))
-        for worker in [free, *self._index.serving(ticket.need)]:
-            if self.takes(worker, ticket, now):
-                cost = self._delay(ticket, worker), worker.standing
-                if cost < least:
-                    best, least = worker, cost
-        return best
+        able = [free] if self.gate.admits(ticket, free, now) else []
+        for worker in self._index.serving(ticket.need):
+            if worker is not free and self.takes(worker, ticket, now):
+                able.append(worker)
+        if len(able) < 2:
+            return able[0] if able else None
+        return min(able, key=lambda each: (self._delay(ticket, each), each.standing))
 
     def _delay(self, ticket: Ticket, worker: Worker) -> float:
         return sum([scorer.delay(ticket, worker) for scorer in self.scorers])

@@ -67,6 +67,8 @@ class Choice(StrEnum):
     FREED = "freed"
     """The worker was the first to have room."""
     BATCH = "batch"
+    CHEAPEST = "cheapest"
+    """No worker had its prompt, and this one should answer soonest."""
     WARM = "warm"
     NOT_WARM = "not_warm"
     """Another worker was warm for the ticket, but too busy or too slow."""

@@ -18,6 +18,8 @@ _tasks = BackgroundTasks()
 def note_caches_emptied(pool: Dispatcher, worker: LiveWorker) -> None:
     """Each way of learning this ends here: a call through any dispatcher, or a probe."""
     log.info("%s in pool %s has emptied its caches", worker.name, pool.name)
+    pool.scheduler.caches.note_emptied(worker)
+    pool.settle()
 
 
 def set_suspensions(pool: Dispatcher, worker: LiveWorker, suspensions: frozenset[str]) -> None:

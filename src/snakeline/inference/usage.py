@@ -50,10 +50,9 @@ class Meter:
             output = self._events
         return Usage(prompt or None, cached if tells_cached else None, output)
 
-
-def is_an_overflow(error: bytes) -> bool:
-    """llama.cpp fails all its running requests so, when together they outgrow its context."""
-    return _OVERFLOW in error
+    def has_overflowed(self) -> bool:
+        """llama.cpp fails all its running requests so, when together they outgrow its context."""
+        return _OVERFLOW in self._tail
 
 
 def _first(counts: dict[bytes, int], names: list[bytes]) -> int | None:

@@ -144,6 +144,8 @@ class QueuedRequest(Relay):
             self._measure(self._meter, response, data, last)
         if self._model_checks_left and may_have_lost_model(response) and self._can_resend():
             self._hold_back(response, data, last)
+        elif response.status == 500 and self._may_run_alone():
+            self._screen_for_overflow(response, data, last)
         elif self._may_go_elsewhere(response):
             self._screen(response, data, last)
         else:
@@ -152,10 +154,13 @@ class QueuedRequest(Relay):
 
     def _measure(self, meter: Meter, response: Response, data: bytes, last: bool) -> None:
         lease, had_output = self._lease, meter.has_output
-        if lease is None or response.status != 200:
-            return
         meter.add(data)
-        if meter.has_output and not (had_output or last) and is_a_stream(response):
+        if (
+            lease is not None
+            and meter.has_output
+            and not (had_output or last)
+            and is_a_stream(response)
+        ):
             self._destination.dispatcher.note_first_token(lease)
 
     def _relay(self, response: Response, data: bytes, last: bool) -> None:
@@ -223,6 +228,24 @@ class QueuedRequest(Relay):
                 self._hang_up()
             self._upstream = None
             self._finish(REFUSED)
+        else:
+            self._relay(response, held, last)
+
+    # A llama.cpp whose requests have outgrown its context
+
+    def _may_run_alone(self) -> bool:
+        lease, worker = self._lease, self._worker
+        if lease is None or worker is None or not (worker.is_a("llama.cpp") and self._can_resend()):
+            return False
+        return self._destination.dispatcher.scheduler.caches.may_run_again(lease)
+
+    def _screen_for_overflow(self, response: Response, data: bytes, last: bool) -> None:
+        held, self._refusal = self._refusal + data, b""
+        if not last and len(held) < _LARGEST_REFUSAL:
+            self._refusal = held
+        elif last and self._meter is not None and self._meter.has_overflowed():
+            self._upstream = None
+            self._finish(UNSENT)
         else:
             self._relay(response, held, last)
 
@@ -300,6 +323,9 @@ class QueuedRequest(Relay):
             self._result, dispatcher = result, self._destination.dispatcher
             if self._meter is not None and self._worker is not None:
                 lease.usage = self._meter.usage(tells_cached=not self._worker.is_a("Ollama"))
+                if (result is FAILED or result is UNSENT) and self._meter.has_overflowed():
+                    dispatcher.scheduler.caches.note_overflow(lease)
+                    result = UNSENT if result is UNSENT else Result.INCONCLUSIVE  # It is not sick.
             if result is not OK:
                 self._identify(lease, _READ_OF_A_FAILURE)
             dispatcher.finish(lease, result)

@@ -16,13 +16,24 @@ _LABEL = re.compile(rb'(\w+)="(\d+)"')
 _SHORT_PROMPT = [100] * 8  # Token ids that every vocabulary has.
 
 
-async def read_cache_size(server: str, ask: Ask) -> CacheSize | None:
-    """None if it does not say."""
-    if server in _READERS:
-        with suppress(ValueError, LookupError, TypeError, RecursionError):
+class TooBusy(Exception):
+    """The server cannot be examined now."""
+
+
+async def read_cache_size(server: str, ask: Ask, tell: Callable[[CacheSize | None], None]) -> None:
+    """`tell` gets None if the server does not say. It may first get a size that is merely safe."""
+    size, slots = None, 0
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        if server == "llama.cpp":
+            size, slots = await _of_llama_cpp(ask)
+        elif server in _READERS:
             size = await _READERS[server](ask)
-            return size if type(size.tokens) is int and 0 < size.tokens < 2**40 else None
-    return None
+    if size is None or type(size.tokens) is not int or not 0 < size.tokens < 2**40:
+        tell(None)
+        return
+    tell(size)
+    if slots == 1 or (slots and await _keeps_slots_apart(ask)):
+        tell(CacheSize(size.tokens * slots, parts=slots))
 
 
 async def _of_vllm(ask: Ask) -> CacheSize:
@@ -42,12 +53,11 @@ async def _of_tgi(ask: Ask) -> CacheSize:
     return CacheSize(json.loads(await ask("/info", b""))["max_batch_total_tokens"])
 
 
-async def _of_llama_cpp(ask: Ask) -> CacheSize:
+async def _of_llama_cpp(ask: Ask) -> tuple[CacheSize, int]:
+    """One slot's context, which all may share, and the number of slots."""
     props = json.loads(await ask("/props", b""))
-    tokens, slots = props["default_generation_settings"]["n_ctx"], props["total_slots"]
-    if slots > 1 and not await _keeps_slots_apart(ask):
-        return CacheSize(tokens, is_strict=True)
-    return CacheSize(tokens * slots, is_divided=True)
+    tokens = props["default_generation_settings"]["n_ctx"]
+    return CacheSize(tokens, is_strict=True), int(props["total_slots"])
 
 
 async def _keeps_slots_apart(ask: Ask) -> bool:
@@ -58,11 +68,18 @@ async def _keeps_slots_apart(ask: Ask) -> bool:
         answer = await ask("/completion", json.dumps(task).encode())
         return json.loads(answer)["timings"]["cache_n"]
 
+    async def check_that_it_is_idle() -> None:
+        if b'"is_processing":true' in await ask("/slots", b""):
+            raise TooBusy("it is too busy to show whether its slots share one context")
+
+    await check_that_it_is_idle()
     with suppress(ValueError, LookupError, TypeError):
         await cached_in(0, _SHORT_PROMPT)
         await cached_in(1, _SHORT_PROMPT)
-        return bool(await cached_in(0, _SHORT_PROMPT * 2) >= len(_SHORT_PROMPT))
+        if await cached_in(0, _SHORT_PROMPT * 2) >= len(_SHORT_PROMPT):
+            return True
+    await check_that_it_is_idle()
     return False
 
 
-_READERS = {"vLLM": _of_vllm, "SGLang": _of_sglang, "TGI": _of_tgi, "llama.cpp": _of_llama_cpp}
+_READERS = {"vLLM": _of_vllm, "SGLang": _of_sglang, "TGI": _of_tgi}

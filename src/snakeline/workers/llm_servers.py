@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from snakeline.core.backoff import next_backoff
@@ -14,7 +15,7 @@ from snakeline.log import log
 from snakeline.tasks import BackgroundTasks
 from snakeline.wire.ask import Asker
 from snakeline.wire.message import Response
-from snakeline.workers.cache_sizes import read_cache_size
+from snakeline.workers.cache_sizes import TooBusy, read_cache_size
 from snakeline.workers.probe import FIRST_RETRY, LONGEST_RETRY, settles_nothing
 
 # vLLM's first answer takes seconds, as it surveys its machine. Its work does not wait for that.
@@ -44,7 +45,7 @@ class Recogniser:
             return
         try:
             await self._identify(VLLM_PATIENCE)
-        except (_Unsettled, TimeoutError) as cause:
+        except (_Unsettled, TooBusy, TimeoutError) as cause:
             if self.retries.running:
                 return
             if isinstance(cause, _Unsettled):
@@ -55,7 +56,7 @@ class Recogniser:
         worker, pause = self._worker, 0.0
         while True:
             await asyncio.sleep(pause := next_backoff(pause, FIRST_RETRY, LONGEST_RETRY))
-            with suppress(_Unsettled):
+            with suppress(_Unsettled, TooBusy):
                 await self._identify()
                 break
         name = worker.llm_server.name if worker.llm_server else "no known LLM server"
@@ -73,8 +74,8 @@ class Recogniser:
             with suppress(LookupError, TypeError, AttributeError):
                 server = LlmServer(server.name, _as_slots(read(document)))
         self._pool.set_llm_server(worker, server)
-        size = None if server is None else await read_cache_size(server.name, self._ask)
-        self._pool.set_cache_size(worker, size)
+        tell = partial(self._pool.set_cache_size, worker)
+        await read_cache_size(server.name if server else "", self._ask, tell)
 
     async def _ask_what_it_is(self) -> LlmServer | None:
         worker = self._worker

@@ -8,6 +8,8 @@ const REASONS = {
   model: "its model",
   warm_worker: "warm worker",
   faster_worker: "faster worker",
+  cache_full: "KV cache full",
+  conversations: "other conversations",
 };
 
 function panel(title, ...children) {

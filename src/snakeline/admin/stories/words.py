@@ -6,7 +6,7 @@ from snakeline.core.need import GUESSED_SLOTS
 from snakeline.core.reasons import Choice, Ending, Result, Wait
 from snakeline.core.record import JOB, LOAD, UNLOAD, Attempt, Record, WaitStep
 from snakeline.core.slot_count import Count
-from snakeline.core.stories.parts import Cause, Part
+from snakeline.core.stories.parts import FOR_ROOM, Cause, Part
 from snakeline.dispatch.slots.words import grounds
 
 _CAUSES = {
@@ -16,11 +16,14 @@ _CAUSES = {
     Cause.SEQUENCE: "waited for its sequence's slot, or for an earlier request of it",
     Cause.WARM_WORKER: "waited for the worker with its warm cache, and passed up a free one",
     Cause.FASTER_WORKER: "waited for a faster worker, and passed up a much slower one",
+    Cause.CACHE_FULL: "waited its turn for room in a KV cache, beside the running requests",
+    Cause.CONVERSATIONS: "waited, as the KV caches were kept for conversations that were in",
     Cause.OTHER: "was in snakeline itself",
 }
 _CHOICES = {
     Choice.FREED: "it was the first to have a free slot",
     Choice.BATCH: "a batch of its kind was starting there",
+    Choice.CHEAPEST: "it had the least to prefill, for the size of its batch",
     Choice.WARM: "it had the warm cache",
     Choice.NOT_WARM: "the worker with the warm cache was too busy",
     Choice.NEW_TRY: "it had been slow, and was due a new try",
@@ -67,6 +70,8 @@ def for_part(record: Record, part: Part) -> str:
             ahead = f", with {part.others:,} waiting when it came" if part.others else ""
             rule = "; requests go before jobs" if record.need and record.need.background else ""
             return f"waited, as every slot{whose} was in use{ahead}{rule}{_doubt(record, part)}"
+        case Cause.CACHE_FULL | Cause.CONVERSATIONS if part.others:
+            return f"{_CAUSES[part.cause]}, with {part.others:,} waiting when it came"
         case Cause.PRIORITY:
             return f"waited, as {part.others:,} of higher priority went first"
         case Cause.ORDER:
@@ -93,6 +98,10 @@ def for_choice(record: Record, attempt: Attempt) -> str | None:
         why = "its sequence, stream or state is kept there"
     elif isinstance(before, WaitStep) and before.wait is Wait.FASTER_WORKER:
         why = "it is fast" if attempt.slowness == 1 else "no faster worker came free in time"
+    elif (
+        attempt.choice is Choice.FREED and isinstance(before, WaitStep) and before.wait in FOR_ROOM
+    ):
+        why = "its KV cache had room"
     elif attempt.choice is not Choice.FREE:
         why = _CHOICES[attempt.choice]
     elif attempt.beside:

@@ -18,8 +18,8 @@ from snakeline.core.reasons import OK, REFUSED, UNSENT, Ending, Result
 from snakeline.core.state import Lease, Ticket, Worker
 
 MOST_MODELS: Final = 256
-# Of a worker's time, newcomers that take conversations' room may have this share for their prefill.
-TIME_FOR_NEWCOMERS = 0.4
+# Newcomers' share of a worker's time rises by the last for each refill of its cache that they wait.
+LEAST_SHARE, MOST_SHARE, SHARE_FOR_A_REFILL = 0.15, 0.65, 0.18
 LEAST_EVIDENCE: Final = 256  # Tokens. Servers cache whole blocks, and sizes are only estimates.
 UNLIMITED_OUTPUT: Final = 1 / 8  # Of a strict cache, for a request that sets no limit.
 # A tenant's charge for a token, against one that must be prefilled. Prices are much like this.
@@ -39,7 +39,7 @@ class Caches(Plugin):
         self.cached_tokens = 0.0
         self._sessions = sessions
         self._common = CommonBeginnings()
-        self._rates: OrderedDict[int, Rates] = OrderedDict()
+        self.rates: OrderedDict[int, Rates] = OrderedDict()
 
     def engine_of(self, worker: Worker) -> Engine:
         engine = self.engines.get(worker)
@@ -80,13 +80,20 @@ class Caches(Plugin):
             run.prefill_seconds = now - max(run.started, backlog.answered)
             backlog.note_first_token(lease, now)
 
-    def note_overflow(self, lease: Lease) -> bool:
-        """Return whether other requests were to blame, so that it may fit if it runs alone."""
-        run = self.runs.get(lease)
-        if run is None or run.turn.runs_alone:
-            return False
-        run.turn.runs_alone = True
-        return True
+    def may_run_again(self, lease: Lease) -> bool:
+        """Whether it might fit by itself, if its worker's cache should overflow now."""
+        return lease in self.runs and not self.runs[lease].turn.runs_alone
+
+    def note_overflow(self, lease: Lease) -> None:
+        """A server that seemed to keep its slots apart has shown that it does not."""
+        if (run := self.runs.get(lease)) is None:
+            return
+        run.turn.runs_alone, engine = True, run.engine
+        if (size := engine.cache.size) is not None and size.parts:
+            engine.cache.resize(CacheSize(size.tokens // size.parts, is_strict=True))
+            for other in engine.worker.leases:
+                if other in self.runs:
+                    self._claim(other, engine)
 
     # Other dispatchers' requests
 
@@ -113,8 +120,7 @@ class Caches(Plugin):
             engine.resources.add(ticket.need.claims[0][0])
             self._begin(lease, turn, engine, now)
             if engine.cache.is_strict:
-                lease.tokens = self.claim_of(turn, engine)
-                engine.claimed += lease.tokens
+                self._claim(lease, engine)
 
     def on_finish(self, lease: Lease, result: Result, now: float) -> None:
         if lease.ticket.prompt is None:
@@ -147,6 +153,11 @@ class Caches(Plugin):
         self.note_emptied(worker)
         self.engines.pop(worker, None)
 
+    def _claim(self, lease: Lease, engine: Engine) -> None:
+        engine.claimed -= lease.tokens
+        lease.tokens = self.claim_of(self.turns[lease.ticket], engine)
+        engine.claimed += lease.tokens
+
     def _charge_of(self, lease: Lease) -> float:
         """In tokens, as far as they are known yet."""
         turn, usage = self.turns[lease.ticket], _NO_USAGE if lease.usage is None else lease.usage
@@ -159,13 +170,13 @@ class Caches(Plugin):
         return tokens - cached + CACHED_CHARGE * cached + OUTPUT_CHARGE * output
 
     def _turn_for(self, prompt: Prompt, may_go_on: bool, now: float) -> Turn:
-        rates = self._rates.pop(prompt.model, None)
-        rates = self._rates[prompt.model] = Rates() if rates is None else rates
-        if len(self._rates) > MOST_MODELS:
-            self._rates.popitem(last=False)
+        rates = self.rates.pop(prompt.model, None)
+        rates = self.rates[prompt.model] = Rates() if rates is None else rates
+        if len(self.rates) > MOST_MODELS:
+            self.rates.popitem(last=False)
         if not self.follows_prompts:
-            return Turn(prompt, rates, None)
-        turn = Turn(prompt, rates, self._sessions.take(prompt, now) if may_go_on else None)
+            return Turn(prompt, rates, None, now)
+        turn = Turn(prompt, rates, self._sessions.take(prompt, now) if may_go_on else None, now)
         self._common.note(prompt, turn.session is not None)
         turn.common = self._common.length_in(prompt, len(self.control.index.workers))
         return turn
@@ -183,7 +194,7 @@ class Caches(Plugin):
         seconds = uncached * turn.rates.prefill.seconds * engine.worker.slowness
         engine.backlog.add(key, uncached, seconds, now)
         if not run.is_staying:
-            pause = seconds / TIME_FOR_NEWCOMERS
+            pause = seconds / _share_for_newcomers(turn, engine, now)
             earliest = max(engine.next_entry, now)
             engine.next_entry = max(earliest, min(earliest, now + pause) + pause)
         run.blocks = cache.begin(turn.prompt, turn.tokens, turn.output)
@@ -225,6 +236,15 @@ class Caches(Plugin):
             rates.prefill.add(tokens - cached, usage.output + 1, seconds)
         if usage.cached is not None:
             _check_the_cache(run, tokens / turn.prompt.size, cached)
+
+
+def _share_for_newcomers(turn: Turn, engine: Engine, now: float) -> float:
+    """Of a worker's time, for the prefill of those that take conversations' room.
+
+    More shortens their waits, and leaves less time for turns. So it rises with the wait.
+    """
+    refill = engine.cache.memory * turn.rates.prefill.seconds * engine.worker.slowness
+    return min(LEAST_SHARE + SHARE_FOR_A_REFILL * (now - turn.arrived) / refill, MOST_SHARE)
 
 
 def _prompt_and_cached(run: Run, usage: Usage) -> tuple[float, float]:

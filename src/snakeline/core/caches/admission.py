@@ -171,7 +171,7 @@ class Admission(Gate):
     def _is_behind(self, ticket: Ticket, engine: Engine, line: Wait) -> bool:
         worker = engine.worker
         for subqueue in self.control.queue.parked:
-            if subqueue.need.awaits is line and worker in subqueue.workers:
+            if subqueue.need.awaits is line and worker in subqueue.in_service:
                 first = subqueue.order.first()
                 is_ahead = first is not ticket and self._rank(first) < self._rank(ticket)
                 is_too_large = self._caches.turns[first].tokens > engine.cache.room

@@ -23,8 +23,8 @@ class CacheSize(NamedTuple):
     tokens: int
     is_strict: bool = False
     """Requests share no tokens, and all of them fail if together they have too many."""
-    is_divided: bool = False
-    """Each slot has its own part, so no request can lack room."""
+    parts: int = 0
+    """Set if each of this many slots has a part of its own, so that no request can lack room."""
 
 
 class Block:
@@ -65,7 +65,7 @@ class Cache:
 
     def resize(self, size: CacheSize | None) -> None:
         self.size = size
-        self.room = inf if size is None or size.is_divided else size.tokens
+        self.room = inf if size is None or size.parts else size.tokens
         self.memory = self._stated_memory
         self._evict()
 

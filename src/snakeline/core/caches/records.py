@@ -44,7 +44,8 @@ class Session:
 class Turn:
     """A request with a prompt."""
 
-    def __init__(self, prompt: Prompt, rates: Rates, session: Session | None) -> None:
+    def __init__(self, prompt: Prompt, rates: Rates, session: Session | None, now: float) -> None:
+        self.arrived = now
         self.prompt = prompt
         self.rates = rates
         self.session = session  # None if it is no later turn of a known conversation.

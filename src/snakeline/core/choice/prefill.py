@@ -52,6 +52,8 @@ class Prefill(Scorer):
             self.hits += warm is lease.worker
             self.misses += warm is not lease.worker
             lease.choice = Choice.WARM if warm is lease.worker else Choice.NOT_WARM
+        elif lease.choice is Choice.FREE and lease.beside and self._caches.follows_prompts:
+            lease.choice = Choice.CHEAPEST
 
     def _warmest(self, ticket: Ticket, favourite: Worker) -> Worker | None:
         """The worker that has most of the prompt, beyond what they should all have."""

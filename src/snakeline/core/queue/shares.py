@@ -58,7 +58,7 @@ class Shares:
 
     def note_waiting(self, ticket: Ticket) -> None:
         share, need = ticket.share, ticket.need
-        if not (need.background or need.follow_up):
+        if not need.background and (not need.follow_up or ticket.prompt is not None):
             ticket.in_share = share.waiting.add(ticket)
             if share is not self.usual:
                 self._backlogs[share.priority].move(share, len(share.waiting) - 1)
