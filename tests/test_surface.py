@@ -19,6 +19,7 @@ from snakeline.core.reasons import Ending
 from snakeline.jobs.api import for_clients, for_workers
 from snakeline.proxy.problems import for_ending
 from snakeline.settings.schema import FLAGS, PoolSettings
+from tests.support.llm_standin import LlmStandIn
 from tests.support.running import until
 
 PIN = Path(__file__).with_name("surface.txt")
@@ -154,12 +155,14 @@ def test_job_routes():
     )
 
 
-def test_metrics(snakeline, stand_ins, valkey, tmp_path):
+def test_metrics(snakeline, stand_ins, valkey, tmp_path, gates, request):
     """Labels show only on samples, so everything that has a metric is turned on."""
     plain, placing = stand_ins(2)
+    request.addfinalizer((llm := LlmStandIn(gates)).close)
     (tmp_path / "all.toml").write_text(f"""
         state = "{valkey.url}"
         pools.plain = {{ proxy = "{plain.url}", route = "/", jobs = true, max_workers = 2 }}
+        pools.llm = {{ proxy = "{llm.url}", route = "/llm" }}
         pools.placing = {{ proxy = "{placing.url}", route = "/models", models_per_worker = 1 }}
     """)
     running = snakeline("up", tmp_path / "all.toml")

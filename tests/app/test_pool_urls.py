@@ -1,6 +1,6 @@
 """A worker's own HTTP clients reach another pool at its URL, for the request that they serve."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 
 import httpx
 import psutil
@@ -89,8 +89,9 @@ def test_a_calls_own_headers_decide_but_cannot_add_time(running, llm, b):
     b.with_httpx(headers={"snakeline-tenant": "house", "Snakeline-Priority": "high"})
     assert whose(llm.calls[-1]) == ["house", "high"]
     assert b.with_httpx("gate=late", {"Snakeline-Timeout": "50ms"})["code"] == "deadline"
-    with pytest.raises(snakeline.Error):
-        b.options(timeout=0.3).with_httpx("gate=late", {"Snakeline-Timeout": "1h"})
+    with suppress(snakeline.Error):  # Either call may be the first to be refused.
+        answer = b.options(timeout=0.3).with_httpx("gate=late", {"Snakeline-Timeout": "1h"})
+        assert answer["code"] == "deadline"
     running.until_pool("app", running=0)  # Its call to the other pool gave up too.
     llm.gates.open("late")
     running.until_pool("llm", running=0)

@@ -9,6 +9,7 @@ import re
 import socket
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -18,6 +19,7 @@ from snakeline.core.state import Worker
 from snakeline.settings import load
 from tests.docs.pages import COMMAND_LINE, PAGES, ROOT, blocks, commands, page, programs
 from tests.support.bench import Bench
+from tests.support.llm_standin import LlmStandIn
 from tests.support.rack import SUPPORT, Rack
 from tests.support.running import clean_env, client, until
 
@@ -81,6 +83,7 @@ def test_no_program_or_curl_command_is_left_out():
         "README.md": 1,
         "bentoml.md": 1,
         "jobs.md": 2,
+        "llm.md": 1,
         "operating.md": 1,
         "python.md": 1,
     }
@@ -193,3 +196,9 @@ def test_the_policy_that_the_architecture_adds_works():
         bench.tell("set_capacity", worker, {"model:m": 1})  # Other changes do not put it off.
     bench.tell("remove_worker", worker)
     assert not policy.down
+
+
+def test_the_llm_guide_loads_an_adapter(proxy, gates):
+    with closing(LlmStandIn(gates)) as worker:
+        curl(proxy(worker), *commands("llm.md", "curl"))
+        assert worker.adapters == {"sql": "/adapters/sql"}

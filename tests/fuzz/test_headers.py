@@ -74,7 +74,7 @@ def test_valid_hints_are_taken(given):
         PRIORITIES.index(given[b"priority"].decode().lower()),
         given[b"tenant"].decode(),
         float(given[b"cost"]),
-        (key_of(given[b"key"].strip()),),
+        key_of(given[b"key"].strip()),
     )
 
 

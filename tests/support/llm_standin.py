@@ -12,6 +12,11 @@ from pathlib import Path
 from tests.support.standin import StandIn
 
 BASE = "base"
+CACHE = 8000  # Tokens.
+METRICS = b"".join(
+    b'vllm:cache_config_info{block_size="16",engine="%d",kv_cache_size_tokens="4000"} 1.0\n' % rank
+    for rank in range(2)
+)
 ROOT = str(Path(__file__).parents[2])  # A process needs this as its working directory.
 COMMAND = (sys.executable, "-m", "tests.support.llm_standin", "{port}")
 _OPEN_DESPITE_A_KEY = {
@@ -70,8 +75,11 @@ class LlmStandIn(StandIn):
             documents |= {"/load": {"server_load": 0}, "/health": {}}
             documents |= {"/is_sleeping": {"is_sleeping": self.is_asleep}}
             documents |= {"/is_paused": {"is_paused": self.is_paused}}
+            if path == "/metrics":
+                return 200, METRICS
         elif kind == "sglang":
-            documents |= {"/v1/loads": {"loads": [{"max_running_requests": 7}]}}
+            rank = {"max_running_requests": 7, "max_total_num_tokens": CACHE}
+            documents |= {"/v1/loads": {"loads": [rank]}}
             saver = {"enable_memory_saver": True, "enable_weights_cpu_backup": True}
             documents |= {"/server_info": saver}
             if path == "/ready":
@@ -82,6 +90,7 @@ class LlmStandIn(StandIn):
             documents |= {"/props": {"total_slots": 7}}
         elif kind == "tgi":
             documents |= {"/info": info | {"router": "text-generation-router"}}
+            documents["/info"]["max_batch_total_tokens"] = CACHE
         else:
             documents = {"/info": info | {"model_type": {"embedding": {}}}}
             documents |= {"/api-doc/openapi.json": {"info": {"title": "Text Embeddings Inference"}}}
@@ -109,7 +118,8 @@ class LlmStandIn(StandIn):
         return 200, {"success": True}
 
     def _reply(self, call, status, document):
-        body = json.dumps(document, separators=(",", ":")).encode()
+        is_text = isinstance(document, bytes)
+        body = document if is_text else json.dumps(document, separators=(",", ":")).encode()
         server = b"llama.cpp" if self.kind == "llamacpp" else b"stand-in"
         head = b"HTTP/1.1 %d X\r\nServer: %b\r\nContent-Length: %d\r\n\r\n"
         call.sock.sendall(head % (status, server, len(body)) + body)

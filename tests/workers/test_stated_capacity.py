@@ -54,6 +54,7 @@ def test_a_service(options, slots, threads, needs):
 
 
 def test_a_python_model_with_blocking_and_async_methods():
-    capacity = capacity_of_a_model({"name": "M", "methods": APIS})
+    methods = {name: api | {"also": []} for name, api in APIS.items()}
+    capacity = capacity_of_a_model({"name": "M", "methods": methods})
     batched = dict.fromkeys(("b", "c", "ab"), "threads 8")
     assert summary(capacity) == (None, 1, {"s": "threads", "a": "async_calls"} | batched)

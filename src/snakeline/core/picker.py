@@ -37,7 +37,7 @@ class Picker:
             if nominee is None or nominee.worker is free:
                 continue
             worker = nominee.worker
-            gain = self._delay(ticket, free) - self._delay(ticket, worker)
+            gain = self._delay(ticket, free, now) - self._delay(ticket, worker, now)
             if gain < best_gain or (gain == best_gain and choice is not free):
                 continue
             target = need if nominee.accepts_equals else worker
@@ -60,13 +60,15 @@ class Picker:
         """The first of the held and parked tickets that can start on this worker now."""
         first = None
         if self._queue.held:
-            first = next((t for t in self.satisfied_by(worker) if self.takes(worker, t, now)), None)
+            first = next(
+                (t for t in self.satisfied_by(worker, now) if self.takes(worker, t, now)), None
+            )
         parked = self.gate.first_for(worker, now) if self._queue.parked else None
         if parked is not None and (first is None or rank(parked) < rank(first)):
             return parked
         return first
 
-    def satisfied_by(self, worker: Worker) -> Iterator[Ticket]:
+    def satisfied_by(self, worker: Worker, now: float) -> Iterator[Ticket]:
         """The held tickets that would take this worker if it had room for them."""
         queue = self._queue
         for ticket in queue.held_for.get(worker, ()):
@@ -74,10 +76,13 @@ class Picker:
                 yield ticket
         for need in queue.needs_held:
             if worker.can_serve(need):
-                first = next(iter(queue.held_for[need]))
-                scorer, awaited = self.scorers[queue.held[first].scorer], queue.held[first].worker
-                if scorer.delay(first, worker) <= scorer.delay(first, awaited):
-                    yield first
+                for ticket in queue.held_for[need]:
+                    hold = queue.held[ticket]
+                    scorer = self.scorers[hold.scorer]
+                    if scorer.delay(ticket, worker, now) <= scorer.delay(ticket, hold.worker, now):
+                        yield ticket
+                    if ticket.prompt is None:  # Else a later one may fit where this does not.
+                        break
 
     def _cheapest(self, ticket: Ticket, free: Worker, now: float) -> Worker | None:
         """A prompt costs each worker something else, so all of them are compared."""
@@ -87,7 +92,7 @@ class Picker:
                 able.append(worker)
         if len(able) < 2:
             return able[0] if able else None
-        return min(able, key=lambda each: (self._delay(ticket, each), each.standing))
+        return min(able, key=lambda each: (self._delay(ticket, each, now), each.standing))
 
-    def _delay(self, ticket: Ticket, worker: Worker) -> float:
-        return sum([scorer.delay(ticket, worker) for scorer in self.scorers])
+    def _delay(self, ticket: Ticket, worker: Worker, now: float) -> float:
+        return sum([scorer.delay(ticket, worker, now) for scorer in self.scorers])

@@ -104,7 +104,7 @@ class Scorer(Plugin):
         """A worker that can serve the ticket and may be better than `free`, even if it is full."""
         return None
 
-    def delay(self, ticket: Ticket, worker: Worker) -> float:
+    def delay(self, ticket: Ticket, worker: Worker, now: float) -> float:
         """The seconds that the ticket would lose there. The scorers' delays are simply added."""
         return 0.0
 

@@ -410,7 +410,7 @@ class Scheduler(Control):
         if need.is_spread and need in self.index.subqueues:
             most = min(most, self.index.subqueues[need].even_share())
         while batch.size < most:
-            held = [each for each in self._picker.satisfied_by(worker) if each.need == need]
+            held = [each for each in self._picker.satisfied_by(worker, now) if each.need == need]
             ticket = next((each for each in held if self._picker.fits(each, worker, now)), None)
             if ticket is None:
                 subqueue = self.index.subqueues.get(need)

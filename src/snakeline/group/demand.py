@@ -15,7 +15,7 @@ from snakeline.group.group import Group
 from snakeline.group.replica import as_text
 from snakeline.group.usage import is_shared
 
-WAITS, LISTS = "waits ", "lists "
+WAITS, PARKS, LISTS = "waits ", "parks ", "lists "
 
 
 class DemandExchange:
@@ -49,13 +49,8 @@ class DemandExchange:
     def on_note(self, member: str, key: str, value: Any) -> None:
         if key.startswith(LISTS):
             self._demand.set_reach(member, key.removeprefix(LISTS), value or None)
-        elif key.startswith(WAITS):
-            claims, worker, follow_up, batching, model, avoids, awaits = json.loads(
-                key.removeprefix(WAITS)
-            )
-            batching = batching and Batching(*batching)
-            need = Need(tuple(map(tuple, claims)), worker, follow_up, batching, model=model)
-            need = need._replace(avoids=avoids, awaits=awaits and Wait(awaits))
+        elif key.startswith((WAITS, PARKS)):
+            need = _need_in(key)
             place = None if value is None else (value[0], value[1] - self._group.clock_lead)
             self._demand.set_waiter(member, need, place, monotonic())
 
@@ -65,7 +60,7 @@ class DemandExchange:
         self._demand.dirty_needs.update(dict.fromkeys(self._scheduler.index.subqueues))
         for member, notes in list(replica.notes.items()):
             for (pool, key), value in list(notes.items()):
-                if pool == self._pool and key.startswith(WAITS) and member != replica.me:
+                if pool == self._pool and key.startswith((WAITS, PARKS)) and member != replica.me:
                     if are_stale:
                         replica.set_note(member, (pool, key), None)
                     else:
@@ -84,4 +79,13 @@ class DemandExchange:
 @lru_cache(maxsize=4096)
 def _key_of(need: Need) -> str:
     fields = [need.claims, need.worker, need.follow_up, need.batching, need.model]
-    return WAITS + as_text([*fields, need.avoids, need.awaits])
+    if need.awaits is not None:
+        return PARKS + as_text([*fields, need.avoids, need.awaits])
+    return WAITS + as_text([*fields, need.avoids] if need.avoids else fields)
+
+
+def _need_in(key: str) -> Need:
+    fields: list[Any] = [*json.loads(key.partition(" ")[2]), None, None]
+    claims, worker, follow_up, batching, model, avoids, awaits = fields[:7]
+    need = Need(tuple(map(tuple, claims)), worker, follow_up, batching and Batching(*batching))
+    return need._replace(model=model, avoids=avoids, awaits=awaits and Wait(awaits))

@@ -13,7 +13,8 @@ Ask = Callable[[str, bytes], Awaitable[bytes]]
 
 _CONFIG = re.compile(rb"^vllm:cache_config_info\{(.*)\}", re.MULTILINE)
 _LABEL = re.compile(rb'(\w+)="(\d+)"')
-_SHORT_PROMPT = [100] * 8  # Token ids that every vocabulary has.
+# Any other token might be half a character, which llama.cpp fails to put in an answer.
+_ONE_LETTER = {"n_predict": 1, "grammar": 'root ::= "a"', "cache_prompt": True}
 
 
 class TooBusy(Exception):
@@ -63,8 +64,8 @@ async def _of_llama_cpp(ask: Ask) -> tuple[CacheSize, int]:
 async def _keeps_slots_apart(ask: Ask) -> bool:
     """No route says whether its slots share one context. If they do, each task empties the idle."""
 
-    async def cached_in(slot: int, prompt: list[int]) -> Any:
-        task = {"prompt": prompt, "id_slot": slot, "n_predict": 1, "cache_prompt": True}
+    async def cached_in(slot: int, prompt: str) -> Any:
+        task = {"prompt": prompt, "id_slot": slot} | _ONE_LETTER
         answer = await ask("/completion", json.dumps(task).encode())
         return json.loads(answer)["timings"]["cache_n"]
 
@@ -74,9 +75,9 @@ async def _keeps_slots_apart(ask: Ask) -> bool:
 
     await check_that_it_is_idle()
     with suppress(ValueError, LookupError, TypeError):
-        await cached_in(0, _SHORT_PROMPT)
-        await cached_in(1, _SHORT_PROMPT)
-        if await cached_in(0, _SHORT_PROMPT * 2) >= len(_SHORT_PROMPT):
+        await cached_in(0, "one two three four")
+        await cached_in(1, "one")
+        if await cached_in(0, "one two three four five") > 2:
             return True
     await check_that_it_is_idle()
     return False

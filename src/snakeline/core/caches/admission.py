@@ -37,7 +37,6 @@ class Admission(Gate):
 
     def admits(self, ticket: Ticket, worker: Worker, now: float) -> bool:
         turn, engine = self._caches.turns[ticket], self._caches.engine_of(worker)
-        engine.backlog.advance(now)
         if engine.cache.size is None:
             return True
         if not self._fits(ticket, turn, engine) or self._is_behind(ticket, engine, _IN_TURN):

@@ -30,14 +30,14 @@ class Prefill(Scorer):
         most_held = max(warm.slots_for(ticket.need), LEAST_HELD)
         return Nominee(warm, Wait.WARM_WORKER, most_held, self.control.policy.affinity_wait)
 
-    def delay(self, ticket: Ticket, worker: Worker) -> float:
+    def delay(self, ticket: Ticket, worker: Worker, now: float) -> float:
         if ticket.prompt is None or not self._caches.follows_prompts:
             return 0.0
         turn, engine = self._caches.turns[ticket], self._caches.engine_of(worker)
         uncached = turn.tokens_after(max(engine.cache.match(turn.prompt).cached, turn.common))
-        tokens = engine.backlog.tokens + uncached + turn.output
+        tokens = engine.backlog.tokens_at(now) + uncached + turn.output
         # A conversation that rests there will be back, so new ones are spread over idle workers.
-        batch = worker.load + 1 + (0.0 if turn.home is engine else len(engine.resting) / 2)
+        batch = worker.load + 1 + (0 if turn.home is engine else len(engine.resting))
         if turn.session is not None and turn.session.engine is engine:
             tokens *= OWN_WORKER
         return tokens * batch * turn.rates.prefill.seconds * worker.latency_weight

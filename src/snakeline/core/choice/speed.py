@@ -74,7 +74,7 @@ class Speeds(Scorer):
         most = PATIENCE * (free.latency_weight / fast.slowness - 1) * slots
         return Nominee(fast, Wait.FASTER_WORKER, int(most), inf, PATIENCE, accepts_equals=True)
 
-    def delay(self, ticket: Ticket, worker: Worker) -> float:
+    def delay(self, ticket: Ticket, worker: Worker, now: float) -> float:
         return (worker.latency_weight - 1) * self._costs.expected(ticket)
 
     def on_start(self, lease: Lease, now: float) -> None:

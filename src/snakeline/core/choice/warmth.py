@@ -46,7 +46,7 @@ class Warmth(Scorer):
         most_held = max(warm.slots_for(need), LEAST_HELD)
         return Nominee(warm, Wait.WARM_WORKER, most_held, self.control.policy.affinity_wait)
 
-    def delay(self, ticket: Ticket, worker: Worker) -> float:
+    def delay(self, ticket: Ticket, worker: Worker, now: float) -> float:
         """The operator says what a warm worker is worth, by how long a ticket may wait for one."""
         home = self._home(ticket.hints.key)
         return 0.0 if home is None or home is worker else self.control.policy.affinity_wait
