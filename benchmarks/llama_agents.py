@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 
 import aiohttp
@@ -23,7 +24,7 @@ SET_UPS = {
     "Two slots each": ("-np", 2, "-c", 2048),
     "No flags": (),
 }
-AGENTS, SECONDS, PAUSE = 12, 60, 0.05
+AGENTS, SECONDS, PAUSE = 8, 60, 0.05
 WORDS = ["red", "green", "blue", "north", "south", "east", "west", "one", "two", "three"]
 
 
@@ -46,7 +47,7 @@ async def _measure(port):
                 for seed in range(AGENTS):
                     group.create_task(_agent(client, random.Random(seed), counts, times))
     hits = counts["cached"] / max(counts["tokens"], 1)
-    return counts[200], counts[500], f"{hits:.2f}", f"{percentile(times, 0.99):.1f}"
+    return counts[200], counts[500], f"{hits:.2f}", f"{percentile(times or [inf], 0.99):.1f}"
 
 
 async def _agent(client, chance, counts, times):
@@ -58,7 +59,7 @@ async def _agent(client, chance, counts, times):
     while True:
         messages = [said(600)]
         for _ in range(16):
-            asked = {"messages": messages, "max_tokens": 4, "grammar": "root ::= [a-z ]+"}
+            asked = {"messages": messages, "max_tokens": 4, "temperature": 0}
             began = time.monotonic()
             async with client.post("/v1/chat/completions", json=asked) as response:
                 answer = await response.json()

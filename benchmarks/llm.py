@@ -37,6 +37,7 @@ SMG = {
     "smg, quick to balance": _BALANCED.format(4, 1.2, 0.3),
     "smg, quickest to balance": _BALANCED.format(2, 1.1, 0.1),
     "smg, sticky": _BALANCED.format(64, 2, 0.5) + " --disable-worker-overload-protection",
+    "smg, by key": "--policy manual --assignment-mode min_load",
     "smg, least load": "--policy least_load",
 }
 
@@ -143,8 +144,11 @@ async def _chat(client, turns, messages, tokens, output):
     """The engine has no tokenizer, and is told the prompt's length in `user`."""
     asked = {"model": "model", "messages": chat_of(messages, tokens), "user": str(tokens)}
     asked |= {"max_tokens": output, "stream": True, "stream_options": {"include_usage": True}}
+    # Only smg reads this. A conversation is known by the first block that is not shared.
+    key = {"X-SMG-Routing-Key": str(messages[1][0] if len(messages) > 1 else messages[0][:2])}
     turns.append(turn := Turn(time.monotonic()))
-    async with client.post("/v1/chat/completions", json=asked, raise_for_status=True) as response:
+    async with client.post("/v1/chat/completions", json=asked, headers=key) as response:
+        response.raise_for_status()
         async for line in response.content:
             if line.startswith(b"data: {"):
                 turn.first_token = min(turn.first_token, time.monotonic())

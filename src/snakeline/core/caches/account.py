@@ -24,7 +24,7 @@ LEAST_EVIDENCE: Final = 256  # Tokens. Servers cache whole blocks, and sizes are
 UNLIMITED_OUTPUT: Final = 1 / 8  # Of a strict cache, for a request that sets no limit.
 # A tenant's charge for a token, against one that must be prefilled. Prices are much like this.
 CACHED_CHARGE, OUTPUT_CHARGE = 0.1, 4.0
-GROWTH, SHRINKAGE = 1.1, 0.8  # The most by which the answers of one round change a cache's memory.
+GROWTH, SHRINKAGE = 4.0, 0.8  # The most by which the answers of one round change a cache's memory.
 _NO_USAGE: Final = Usage()
 
 
@@ -184,7 +184,8 @@ class Caches(Plugin):
     def _begin(self, key: Hashable, turn: Turn, engine: Engine, now: float) -> None:
         run = self.runs[key] = Run(turn, engine, now)
         cache, match = engine.cache, engine.cache.match(turn.prompt)
-        run.cached, run.once_cached = match.cached, cache.once_had(turn.prompt, match.cached)
+        run.cached = match.cached
+        run.once_cached, run.depth_once = cache.once_had(turn.prompt, match.cached)
         if match.last is not None and not match.last.running:
             run.depth = cache.depth_of(match.last)
         run.is_staying = turn.home is engine
@@ -261,7 +262,7 @@ def _check_the_cache(run: Run, density: float, cached: float) -> None:
     more = run.once_cached * density - expected
     cache = run.engine.cache
     if more > LEAST_EVIDENCE and cached > expected + more / 2:
-        cache.note_memory(max(cache.memory, GROWTH * run.memory))
+        cache.note_memory(max(cache.memory, min(run.depth_once, GROWTH * run.memory)))
     elif run.depth and expected - max(cached, common) > max(LEAST_EVIDENCE, expected / 4):
         shown = max(run.depth - (expected - cached), SHRINKAGE * min(run.memory, run.depth))
         cache.note_memory(min(cache.memory, shown))

@@ -56,7 +56,8 @@ class Cache:
         self.stored = 0.0
         self.blocks: dict[int, Block] = {}
         self._unheld: OrderedDict[int, Block] = OrderedDict()
-        self._dropped: OrderedDict[int, None] = OrderedDict()
+        self._dropped: OrderedDict[int, float] = OrderedDict()  # With `_evicted` at that time.
+        self._evicted = 0.0
         self._uses = 0
 
     @property
@@ -83,12 +84,13 @@ class Cache:
                 _extend(match, blocks[key], offset)
         return match
 
-    def once_had(self, prompt: Prompt, cached: int) -> int:
-        """How far the prompt would match if nothing had been dropped of late."""
+    def once_had(self, prompt: Prompt, cached: int) -> tuple[int, float]:
+        """How far the prompt would match if nothing had been dropped, and the memory for that."""
         for depth in range(len(prompt.blocks) - 1, -1, -1):
             if BLOCK_ENDS[depth] > cached and prompt.blocks[depth] in self._dropped:
-                return BLOCK_ENDS[depth]
-        return cached
+                since = self._evicted - self._dropped[prompt.blocks[depth]]
+                return BLOCK_ENDS[depth], self.memory + since
+        return cached, 0.0
 
     def begin(self, prompt: Prompt, tokens: float, output: float) -> list[Block]:
         """The request runs. Give its blocks to `end`, and then to `release`."""
@@ -184,8 +186,9 @@ class Cache:
     def _evict(self) -> None:
         while self._unheld and (self.stored > self.memory or len(self.blocks) > MOST_BLOCKS):
             key = next(iter(self._unheld))
+            self._dropped[key] = self._evicted
+            self._evicted += self._unheld[key].tokens
             self._remove(key)
-            self._dropped[key] = None
             if len(self._dropped) > MOST_DROPPED:
                 self._dropped.popitem(last=False)
 

@@ -13,6 +13,7 @@ TEMPLATE: Final = 16  # The tokens that a template may add.
 USUAL_OUTPUT: Final = 256.0
 USUAL_PREFILL: Final = 1e-4  # Seconds for a token.
 USUAL_SECONDS_FOR_A_CHARGE: Final = 1e-4
+DEAREST_STEP: Final = 200.0  # A step of decoding seldom takes longer than this much prefill.
 LEAST_SAMPLES: Final = 6
 
 
@@ -68,6 +69,7 @@ class Pace:
     def __init__(self) -> None:
         self.seconds = USUAL_PREFILL  # For a token.
         self.at_least = 0.0  # The same, less its doubt. Zero until the answers have shown it.
+        self._is_fitted = False
         self._count = 0.0
         self._uu = self._us = self._ss = self._ut = self._st = self._tt = 0.0
 
@@ -80,10 +82,16 @@ class Pace:
         st = self._st = FADING * self._st + steps * seconds
         tt = self._tt = FADING * self._tt + seconds * seconds
         determinant = uu * ss - us * us
-        if self._count < LEAST_SAMPLES or determinant <= 1e-6 * uu * ss:
+        if self._count < LEAST_SAMPLES:
+            return
+        if not self._is_fitted:  # Requests that are all alike cannot tell the two apart.
+            self.at_least = ut / (uu + DEAREST_STEP * us + 1)
+            self.seconds = max(self.at_least, USUAL_PREFILL)
+        if determinant <= 1e-6 * uu * ss:
             return
         prefill, decode = (ut * ss - st * us) / determinant, (st * uu - ut * us) / determinant
         variance = max(tt - prefill * ut - decode * st, 0.0) / (self._count - 2)
         doubt = 2 * sqrt(variance * ss / determinant)
         if prefill > 2 * doubt:  # Otherwise what was last known stands.
             self.seconds, self.at_least = prefill, prefill - doubt
+            self._is_fitted = True

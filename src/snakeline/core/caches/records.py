@@ -79,5 +79,6 @@ class Run:
         # What the cache's model expected, to be checked against the answer.
         self.cached = 0
         self.once_cached = 0
+        self.depth_once = 0.0  # The memory with which it would still have been.
         self.memory = engine.cache.memory
         self.depth = 0.0  # Of the last block that it found; zero if that was running.
