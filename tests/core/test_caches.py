@@ -131,9 +131,33 @@ def test_when_the_first_in_line_leaves_the_next_starts_if_it_fits():
 def test_what_seems_too_large_goes_alone_to_the_largest_cache():
     pool = Servers(4, 4, size=STRICT)
     pool.caches.set_size(pool.workers[1], CacheSize(2000, is_strict=True))
-    first, second = pool.send((1, 5000)), pool.send((2, 5000))
+    first, second = pool.send((1, 2500)), pool.send((2, 2500))
     assert (first.lease.worker.name, second.lease) == ("w1", None)
-    assert pool.send((3, 900)).lease.worker.name == "w0"
+    third, fourth = pool.send((3, 900)), pool.send((4, 900))
+    assert pool.finish(third) == fourth.lease.worker.name == "w0"
+
+
+def test_a_prompt_that_the_server_is_sure_to_refuse_neither_waits_nor_holds_others_up():
+    pool = Servers(4, size=STRICT)
+    assert all(pool.send(part).lease for part in ((1, 600), (2, 5000), (3, 10)))
+
+
+def test_a_large_prompt_has_one_worker_drained_for_it_while_the_others_serve_on():
+    pool = Servers(8, 8, size=STRICT)
+    less, more = pool.send((1, 200)), pool.send((2, 300))
+    large, small = pool.send((3, 900)), [pool.send((n, 10)) for n in range(4, 8)]
+    assert not large.lease and {each.lease.worker for each in small} == {more.lease.worker}
+    assert pool.finish(less) == large.lease.worker.name
+
+
+def test_a_prompt_that_was_turned_down_is_not_cached_and_has_evicted_nothing():
+    pool = Servers(4, size=CacheSize(1000))
+    pool.finish(warm := pool.send((1, 600)))
+    bad = pool.send((2, 900))
+    bad.lease.symptom = "status 400"
+    pool.finish(bad, Result.INCONCLUSIVE)
+    reach = pool.caches.engines[pool.workers[0]].cache.reach
+    assert (reach(warm.prompt, cache.CACHED), reach(bad.prompt, cache.CACHED)) == (2400, 0)
 
 
 def test_running_requests_share_the_room_of_their_beginning_unless_the_cache_is_strict():
@@ -272,6 +296,32 @@ def test_among_agents_what_is_small_urgent_or_due_soon_does_not_wait_behind_newc
     assert wait_of("urgent", 30, **rest, hints=Hints(HIGH)) < 10
     assert wait_of("due", 30, **rest, hints=Hints(), timeout=30) < 25
     assert wait_of("usual", 30) > 25
+
+
+def test_one_caller_with_two_large_conversations_is_not_kept_from_an_idle_worker_for_long():
+    def turns(stated):
+        rig, chance = EngineRig(1, 200, stated=stated), random.Random(1)
+        chats = [[["system"], [f"{name}{n}" for n in range(110)]] for name in "ab"]
+
+        def take_turn():
+            chat = chance.choice(chats)
+            chat += [[f"{len(rig.calls)}-{n}"] for n in range(2)]
+            rig.send(list(chat), 20, lambda: rig.at(rig.now, take_turn))
+
+        rig.at(0, take_turn)
+        return len(rig.run(250))
+
+    assert turns(True) > 0.85 * turns(False)
+
+
+def test_prompts_that_have_no_second_turn_come_not_to_give_way_to_agents():
+    rig, questions = EngineRig(2, 500), []
+    rig.add_agents(40)
+    for n in range(60):
+        messages = [["search"], [f"page{n}-{each}" for each in range(20)]]
+        rig.at(n * 5, lambda each: questions.append(rig.send(each, 50)), messages)
+    rig.run(400)
+    assert max(each.wait for each in questions[-15:]) < 10
 
 
 @pytest.mark.parametrize("stated", [350, 700])

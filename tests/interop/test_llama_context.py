@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.interop.test_llama_cpp import ROOT
+from tests.support.running import until
 
 SERVER = (
     *(ROOT / ".llama/bin/llama-server", "--model", ROOT / ".models/gpt2.gguf", "--offline"),
@@ -41,6 +42,15 @@ def test_slots_with_contexts_of_their_own_are_not_held_back(snakeline):
     assert cache_of(running) == (2048, False)
     four_at_once(running, " word" * 400)
     assert not any("waited_for" in line for line in running.stdout)
+
+
+def test_a_server_that_is_busy_when_first_seen_is_examined_all_the_same(snakeline):
+    first = snakeline("run", "--", *SERVER, "--parallel", 4, "--ctx-size", 4096)
+    endless = {"prompt": "Go on.", "max_tokens": 900, "ignore_eos": True, "stream": True}
+    with first.http.stream("POST", "/v1/completions", json=endless):
+        (worker,) = first.workers().values()
+        second = snakeline("proxy", worker["address"])
+        until(lambda: cache_of(second) == (4096, False))
 
 
 def test_a_shared_context_that_seemed_divided_is_found_out_and_nothing_is_lost(snakeline):

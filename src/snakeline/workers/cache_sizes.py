@@ -69,17 +69,22 @@ async def _keeps_slots_apart(ask: Ask) -> bool:
         answer = await ask("/completion", json.dumps(task).encode())
         return json.loads(answer)["timings"]["cache_n"]
 
-    async def check_that_it_is_idle() -> None:
-        if b'"is_processing":true' in await ask("/slots", b""):
-            raise TooBusy("it is too busy to show whether its slots share one context")
+    async def idle_slots() -> dict[int, object]:
+        """With each one's last task. A server that hides them is taken to be idle."""
+        listed = json.loads(await ask("/slots", b"") or b'[{"id": 0}, {"id": 1}]')
+        return {each["id"]: each.get("id_task") for each in listed if not each.get("is_processing")}
 
-    await check_that_it_is_idle()
-    with suppress(ValueError, LookupError, TypeError):
-        await cached_in(0, "one two three four")
-        await cached_in(1, "one")
-        if await cached_in(0, "one two three four five") > 2:
-            return True
-    await check_that_it_is_idle()
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        if len(idle := list(await idle_slots())) >= 2:
+            await cached_in(idle[0], "one two three four")
+            task = (await idle_slots()).get(idle[0], "taken")
+            await cached_in(idle[1], "one")
+            is_undisturbed = (await idle_slots()).get(idle[0], "taken") == task != "taken"
+            if await cached_in(idle[0], "one two three four five") > 2:
+                return True
+            if is_undisturbed:
+                return False
+        raise TooBusy("it is too busy to show whether its slots share one context")
     return False
 
 

@@ -48,7 +48,9 @@ class Recogniser:
         except (_Unsettled, TooBusy, TimeoutError) as cause:
             if self.retries.running:
                 return
-            if isinstance(cause, _Unsettled):
+            if isinstance(cause, TooBusy):
+                log.warning("%s: %s; taking it that they do, and asking again", worker.name, cause)
+            elif isinstance(cause, _Unsettled):
                 log.warning("cannot tell what server %s is: %s; asking again", worker.name, cause)
             self.retries.spawn(self._retry())
 

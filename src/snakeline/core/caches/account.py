@@ -2,16 +2,16 @@
 
 from collections import OrderedDict
 from collections.abc import Hashable
-from math import ceil
+from math import ceil, inf
 from typing import Final
 
-from snakeline.core.caches.cache import CacheSize
+from snakeline.core.caches.cache import CACHED, CacheSize
 from snakeline.core.caches.common import CommonBeginnings
 from snakeline.core.caches.rates import Rates
 from snakeline.core.caches.records import Engine, Run, Turn
 from snakeline.core.caches.sessions import Sessions
 from snakeline.core.control import Control
-from snakeline.core.need import NORMAL
+from snakeline.core.need import NORMAL, Need
 from snakeline.core.plugin import Plugin
 from snakeline.core.prompt import Prompt, Usage
 from snakeline.core.reasons import OK, REFUSED, UNSENT, Ending, Result
@@ -25,6 +25,7 @@ UNLIMITED_OUTPUT: Final = 1 / 8  # Of a strict cache, for a request that sets no
 # A tenant's charge for a token, against one that must be prefilled. Prices are much like this.
 CACHED_CHARGE, OUTPUT_CHARGE = 0.1, 4.0
 GROWTH, SHRINKAGE = 4.0, 0.8  # The most by which the answers of one round change a cache's memory.
+HOPELESS: Final = 2.0  # Times the largest cache. An estimate is seldom that far out.
 _NO_USAGE: Final = Usage()
 
 
@@ -50,12 +51,16 @@ class Caches(Plugin):
     def room_on(self, worker: Worker) -> float:
         return self.engine_of(worker).cache.room
 
+    def most_room(self, need: Need) -> float:
+        """In any cache that is in service. It is infinite while there is none."""
+        return max([self.room_on(each) for each in self.control.index.serving(need)], default=inf)
+
     def set_size(self, worker: Worker, size: CacheSize | None) -> None:
         if size is not None or worker in self.engines:
             cache = self.engine_of(worker).cache
             if size != cache.size:
                 cache.resize(size)
-                self.control.refill(worker)
+                self._sessions.has_changed = True
 
     def note_emptied(self, worker: Worker) -> None:
         if (engine := self.engines.get(worker)) is not None:
@@ -79,6 +84,7 @@ class Caches(Plugin):
             run.has_first_token, backlog = True, run.engine.backlog
             run.prefill_seconds = now - max(run.started, backlog.answered)
             backlog.note_first_token(lease, now)
+            run.engine.cache.evict()
 
     def may_run_again(self, lease: Lease) -> bool:
         """Whether it might fit by itself, if its worker's cache should overflow now."""
@@ -104,13 +110,18 @@ class Caches(Plugin):
     def end_elsewhere(self, key: str, is_answer: bool, now: float) -> None:
         if (run := self.runs.get(key)) is not None:
             self._end(key, _NO_USAGE, NORMAL if is_answer else None, now)
-            self.control.refill(run.engine.worker)
+            run.engine.cache.evict()
+            self._sessions.has_changed = True
 
     # From the scheduler
 
     def check_arrival(self, ticket: Ticket, now: float) -> Ending | None:
-        if ticket.prompt is not None:
-            self.turns[ticket] = self._turn_for(ticket.prompt, not ticket.need.background, now)
+        if (prompt := ticket.prompt) is None:
+            return None
+        if self._rates_of(prompt).tokens_in(prompt, 0.0) > HOPELESS * self.most_room(ticket.need):
+            ticket.prompt = None  # The server will refuse it at once, so it needs no room.
+        else:
+            self.turns[ticket] = self._turn_for(prompt, not ticket.need.background, now)
         return None
 
     def on_start(self, lease: Lease, now: float) -> None:
@@ -133,8 +144,9 @@ class Caches(Plugin):
             self._learn(run, usage, seconds)
         is_a_turn = result is OK and not lease.ticket.need.background
         self._end(lease, usage, lease.ticket.hints.priority if is_a_turn else None, now)
-        if result is UNSENT or result is REFUSED:
+        if result is UNSENT or result is REFUSED or (lease.symptom and not run.has_first_token):
             run.engine.cache.forget(run.blocks, run.cached)
+        run.engine.cache.evict()
 
     def on_close(self, ticket: Ticket, now: float) -> None:
         if ticket.prompt is not None and ticket in self.turns:
@@ -164,40 +176,43 @@ class Caches(Plugin):
         if lease in self.runs:
             tokens, cached = _prompt_and_cached(self.runs[lease], usage)
         else:
-            match = self.engine_of(lease.worker).cache.match(turn.prompt)
-            tokens, cached = turn.tokens, turn.tokens - turn.tokens_after(match.cached)
+            reach = self.engine_of(lease.worker).cache.reach(turn.prompt, CACHED)
+            tokens, cached = turn.tokens, turn.tokens - turn.tokens_after(reach)
         output = turn.output if usage.output is None else usage.output
         return tokens - cached + CACHED_CHARGE * cached + OUTPUT_CHARGE * output
 
-    def _turn_for(self, prompt: Prompt, may_go_on: bool, now: float) -> Turn:
+    def _rates_of(self, prompt: Prompt) -> Rates:
         rates = self.rates.pop(prompt.model, None)
         rates = self.rates[prompt.model] = Rates() if rates is None else rates
         if len(self.rates) > MOST_MODELS:
             self.rates.popitem(last=False)
+        return rates
+
+    def _turn_for(self, prompt: Prompt, may_go_on: bool, now: float) -> Turn:
+        rates = self._rates_of(prompt)
         if not self.follows_prompts:
             return Turn(prompt, rates, None, now)
         turn = Turn(prompt, rates, self._sessions.take(prompt, now) if may_go_on else None, now)
+        turn.is_a_one_off = turn.session is None and self._sessions.is_a_one_off(prompt)
         self._common.note(prompt, turn.session is not None)
         turn.common = self._common.length_in(prompt, len(self.control.index.workers))
         return turn
 
     def _begin(self, key: Hashable, turn: Turn, engine: Engine, now: float) -> None:
         run = self.runs[key] = Run(turn, engine, now)
-        cache, match = engine.cache, engine.cache.match(turn.prompt)
-        run.cached = match.cached
-        run.once_cached, run.depth_once = cache.once_had(turn.prompt, match.cached)
-        if match.last is not None and not match.last.running:
-            run.depth = cache.depth_of(match.last)
+        cache = engine.cache
+        run.cached, last = cache.find(turn.prompt, CACHED)
+        run.once_cached, run.depth_once = cache.once_had(turn.prompt, run.cached)
+        if last is not None and not last.running:
+            run.depth = cache.depth_of(last)
         run.is_staying = turn.home is engine
         engine.runs += 1
         engine.staying += run.is_staying
-        uncached = turn.tokens_after(match.cached)
+        uncached = turn.tokens_after(run.cached)
         seconds = uncached * turn.rates.prefill.seconds * engine.worker.slowness
         engine.backlog.add(key, uncached, seconds, now)
-        if not run.is_staying:
-            pause = seconds / _share_for_newcomers(turn, engine, now)
-            earliest = max(engine.next_entry, now)
-            engine.next_entry = max(earliest, min(earliest, now + pause) + pause)
+        if not (run.is_staying or turn.is_a_one_off):
+            _ration(engine, turn, seconds, now)
         run.blocks = cache.begin(turn.prompt, turn.tokens, turn.output)
         if turn.session is not None:
             self._sessions.release(turn.session)
@@ -208,7 +223,7 @@ class Caches(Plugin):
         """With a priority, it was a whole turn of a conversation that may come back."""
         run = self.runs.pop(key)
         turn, engine = run.turn, run.engine
-        engine.runs -= 1
+        engine.runs, engine.idle_since = engine.runs - 1, now
         engine.staying -= run.is_staying
         engine.backlog.discard(key)
         tokens = _prompt_and_cached(run, usage)[0]
@@ -239,13 +254,16 @@ class Caches(Plugin):
             _check_the_cache(run, tokens / turn.prompt.size, cached)
 
 
-def _share_for_newcomers(turn: Turn, engine: Engine, now: float) -> float:
-    """Of a worker's time, for the prefill of those that take conversations' room.
+def _ration(engine: Engine, turn: Turn, prefill: float, now: float) -> None:
+    """Newcomers that take conversations' room get a share of the worker's time for their prefill.
 
-    More shortens their waits, and leaves less time for turns. So it rises with the wait.
+    More shortens their waits, and leaves less time for turns. So the share rises with the wait.
+    A quiet worker saves up for one refill of its cache, and a busy one owes for two newcomers.
     """
     refill = engine.cache.memory * turn.rates.prefill.seconds * engine.worker.slowness
-    return min(LEAST_SHARE + SHARE_FOR_A_REFILL * (now - turn.arrived) / refill, MOST_SHARE)
+    share = min(LEAST_SHARE + SHARE_FOR_A_REFILL * (now - turn.arrived) / refill, MOST_SHARE)
+    pause, earliest = prefill / share, max(engine.next_entry, now - refill)
+    engine.next_entry = max(earliest, min(earliest, now + pause) + pause)
 
 
 def _prompt_and_cached(run: Run, usage: Usage) -> tuple[float, float]:

@@ -10,6 +10,10 @@ from typing import Final, NamedTuple
 
 from snakeline.core.prompt import BLOCK_ENDS, Prompt
 
+CACHED: Final = 0
+HELD: Final = 1
+RUNNING: Final = 2
+
 UNSTATED_MEMORY: Final = 2.0**20
 MOST_BLOCKS = 2**14
 MOST_DROPPED: Final = 2**12
@@ -36,16 +40,6 @@ class Block:
         self.used = 0  # Rises with each use of the cache.
 
 
-class Match:
-    """How many bytes of a prompt's beginning a cache has."""
-
-    def __init__(self) -> None:
-        self.cached = 0
-        self.held = 0
-        self.running = 0
-        self.last: Block | None = None
-
-
 class Cache:
     def __init__(self) -> None:
         self.size: CacheSize | None = None
@@ -68,21 +62,27 @@ class Cache:
         self.size = size
         self.room = inf if size is None or size.parts else size.tokens
         self.memory = self._stated_memory
-        self._evict()
+        self.evict()
 
-    def match(self, prompt: Prompt) -> Match:
-        match, blocks, depth = Match(), self.blocks, 0
-        for key in prompt.blocks:
-            block = blocks.get(key)
-            if block is None:
-                break
-            _extend(match, block, BLOCK_ENDS[depth])
-            depth += 1
+    def reach(self, prompt: Prompt, state: int) -> int:
+        """How many bytes of the prompt's beginning are `CACHED`, `HELD` or `RUNNING`."""
+        return self.find(prompt, state)[0]
+
+    def find(self, prompt: Prompt, state: int) -> tuple[int, Block | None]:
+        """The same, with the last of those blocks."""
+        depth, beyond, last = 0, len(prompt.blocks), None
+        while depth < beyond:
+            middle = (depth + beyond) // 2
+            if (block := self._block(prompt.blocks[middle], state)) is None:
+                beyond = middle
+            else:
+                depth, last = middle + 1, block
+        reach = BLOCK_ENDS[depth - 1] if depth else 0
         # An earlier turn's last block is a short one, which ends where one of these messages does.
         for key, offset in prompt.ends:
-            if match.cached < offset <= BLOCK_ENDS[depth] and key in blocks:
-                _extend(match, blocks[key], offset)
-        return match
+            if reach < offset <= BLOCK_ENDS[depth] and (end := self._block(key, state)) is not None:
+                reach, last = offset, end
+        return reach, last
 
     def once_had(self, prompt: Prompt, cached: int) -> tuple[int, float]:
         """How far the prompt would match if nothing had been dropped, and the memory for that."""
@@ -117,7 +117,6 @@ class Cache:
         for key, _ in prompt.ends:
             if key in self._unheld:
                 self._remove(key)
-        self._evict()
 
     def end(self, blocks: list[Block], size: int, tokens: float, output: float) -> None:
         """It is still held. `output` is as given to `begin`, and `tokens` is its final length."""
@@ -138,7 +137,6 @@ class Cache:
                 self._unheld[block.key] = block
                 if is_next_out:
                     self._unheld.move_to_end(block.key, last=False)
-        self._evict()
 
     def forget(self, blocks: list[Block], cached: int) -> None:
         """The worker never ran the request, and has only the bytes of it that it had before."""
@@ -158,7 +156,7 @@ class Cache:
         """An answer has shown that it remembers this much."""
         stated = self._stated_memory
         self.memory = min(max(tokens, LEAST_MEMORY * stated), MOST_MEMORY * stated)
-        self._evict()
+        self.evict()
 
     def clear(self) -> None:
         for key in list(self._unheld):
@@ -168,6 +166,12 @@ class Cache:
     @property
     def _stated_memory(self) -> float:
         return UNSTATED_MEMORY if self.size is None else self.size.tokens
+
+    def _block(self, key: int, state: int) -> Block | None:
+        block = self.blocks.get(key)
+        if block is None or state == CACHED:
+            return block
+        return block if (block.running if state == RUNNING else block.holders) else None
 
     def _weigh(self, blocks: list[Block], size: int, tokens: float) -> None:
         """Deal the tokens out over running blocks."""
@@ -183,7 +187,8 @@ class Cache:
         self.held += tokens
         self.stored += tokens
 
-    def _evict(self) -> None:
+    def evict(self) -> None:
+        """Call this once the worker has shown that it runs a request, which it may yet refuse."""
         while self._unheld and (self.stored > self.memory or len(self.blocks) > MOST_BLOCKS):
             key = next(iter(self._unheld))
             self._dropped[key] = self._evicted
@@ -195,11 +200,3 @@ class Cache:
     def _remove(self, key: int) -> None:
         del self._unheld[key]
         self.stored -= self.blocks.pop(key).tokens
-
-
-def _extend(match: Match, block: Block, offset: int) -> None:
-    match.cached, match.last = offset, block
-    if block.holders:
-        match.held = offset
-    if block.running:
-        match.running = offset

@@ -22,9 +22,10 @@ class Engine:
         self.resources: set[str] = set()  # Those of the models whose prompts it has had.
         self.claimed = 0  # By this dispatcher's requests, if the cache is strict.
         self.runs = 0
+        self.idle_since = 0.0  # When a run last ended.
         self.resting: dict[Session, None] = {}  # Those that keep room here, the longest idle first.
         self.staying = 0  # The running turns whose conversations had kept room.
-        self.next_entry = 0.0  # When a newcomer may next take a resting conversation's room.
+        self.next_entry = -inf  # When a newcomer may next take a resting conversation's room.
 
 
 class Session:
@@ -53,6 +54,7 @@ class Turn:
         self.output = rates.output_of(prompt)
         self.common = 0  # The bytes of its beginning that every worker should have.
         self.overdue_at = inf  # From then on, it no longer gives way to conversations.
+        self.is_a_one_off = False  # Such prompts seldom have a second turn, and so keep no room.
         self.runs_alone = False  # It was running when a strict cache overflowed.
 
     @property

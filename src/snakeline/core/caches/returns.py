@@ -15,7 +15,7 @@ PAUSES: Final = [2 ** (step / 2 - 5) for step in range(25)]  # From 31 ms to 128
 MEMORY: Final = 512
 LEAST_TURNS: Final = 16
 LEAST_SHARE: Final = 0.5  # Room is kept only if this many come back in that time.
-DOUBT = 1.5  # The gain must be this many times the cost.
+DOUBT: Final = 2.5  # The gain must be this many times the cost.
 MOST_KINDS: Final = 512
 
 
@@ -36,6 +36,10 @@ class Pauses:
         if seconds <= PAUSES[-1]:
             self._returns[bisect_left(PAUSES, seconds)] += 1
 
+    @property
+    def share_back(self) -> float:
+        return sum(self._returns) / self.turns
+
     def worth_keeping(self, refill: float) -> float:
         """Seconds, given those in which a worker prefills its whole cache."""
         best = best_gain = back = cost = start = 0.0
@@ -54,6 +58,14 @@ class Returns:
 
     def __init__(self) -> None:
         self._kinds: OrderedDict[tuple[int, bool], Pauses] = OrderedDict()
+
+    def is_a_one_off(self, first_turn: Prompt) -> bool:
+        """Whether such prompts are seldom followed by a second turn."""
+        for kind in [*first_turn.blocks[:1], first_turn.model]:
+            pauses = self._kinds.get((kind, False))
+            if pauses is not None and pauses.turns >= LEAST_TURNS:
+                return pauses.share_back < LEAST_SHARE / 2
+        return False
 
     def note_turn(self, prompt: Prompt, is_later: bool) -> list[Pauses]:
         """Those of all conversations, and of its kind. Tell each if it comes back."""

@@ -18,7 +18,7 @@ LONGEST_REMEMBERED: Final = 30 * PAUSES[-1]
 class Sessions(Plugin):
     def __init__(self, control: Control) -> None:
         super().__init__(control)
-        self.has_freed_room = False  # Admission clears this.
+        self.has_changed = False  # Whether room may have come free. Admission clears this.
         self._returns = Returns()
         self._idle: OrderedDict[Session, None] = OrderedDict()
         self._named: dict[int, Session] = {}
@@ -33,6 +33,9 @@ class Sessions(Plugin):
                 pauses.note_return(now - session.since)
         return session
 
+    def is_a_one_off(self, prompt: Prompt) -> bool:
+        return self._returns.is_a_one_off(prompt)
+
     def note_turn(self, run: Run, density: float, priority: int, now: float) -> None:
         """The turn has been answered. This takes over its hold on its blocks."""
         turn, cache = run.turn, run.engine.cache
@@ -40,6 +43,7 @@ class Sessions(Plugin):
         session = Session(turn.prompt, run.engine, pauses, now)
         session.density, session.priority = density, priority
         self._remember(session, now)
+        self.has_changed = True
         refill = 0.0 if cache.size is None else cache.memory * turn.rates.prefill.at_least
         if seconds := worth_keeping(pauses, refill * run.engine.worker.slowness):
             session.blocks = run.blocks
@@ -54,7 +58,7 @@ class Sessions(Plugin):
             del session.engine.resting[session]
             session.engine.cache.release(blocks, is_next_out)
             self.set_timer(session, inf)
-            self.has_freed_room = True
+            self.has_changed = True
 
     def make_room(self, engine: Engine) -> None:
         """The worker itself drops the longest idle, so that is the one which loses its room."""

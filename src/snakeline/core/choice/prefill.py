@@ -7,6 +7,7 @@ cached, and the output. Every request in the batch waits for each step, so their
 from typing import Final
 
 from snakeline.core.caches.account import Caches
+from snakeline.core.caches.cache import CACHED
 from snakeline.core.control import Control
 from snakeline.core.plugin import Nominee, Scorer
 from snakeline.core.reasons import Choice, Wait
@@ -34,7 +35,7 @@ class Prefill(Scorer):
         if ticket.prompt is None or not self._caches.follows_prompts:
             return 0.0
         turn, engine = self._caches.turns[ticket], self._caches.engine_of(worker)
-        uncached = turn.tokens_after(max(engine.cache.match(turn.prompt).cached, turn.common))
+        uncached = turn.tokens_after(max(engine.cache.reach(turn.prompt, CACHED), turn.common))
         tokens = engine.backlog.tokens_at(now) + uncached + turn.output
         # A conversation that rests there will be back, so new ones are spread over idle workers.
         batch = worker.load + 1 + (0 if turn.home is engine else len(engine.resting))
@@ -62,7 +63,7 @@ class Prefill(Scorer):
         turn = self._caches.turns[ticket]
         warmest, most = None, turn.common
         for worker in [favourite, *self.control.index.serving(ticket.need)]:
-            cached = self._caches.engine_of(worker).cache.match(turn.prompt).cached
+            cached = self._caches.engine_of(worker).cache.reach(turn.prompt, CACHED)
             if cached > most:
                 warmest, most = worker, cached
         return warmest

@@ -65,6 +65,11 @@ class FairOrder:
             else:
                 return min((tickets.first() for tickets in lane.values()), key=rank)
 
+    def front(self, most: int) -> list[Ticket]:
+        """The first few in order, as the shares stand now."""
+        lanes = [merge(*lane.values(), key=rank) for lane in self._lanes.values()]
+        return list(islice(merge(*lanes, key=rank), most))
+
     def surely_ahead_of(self, ticket: Ticket) -> int:
         """How many a newcomer has before it, at the least."""
         return len(self._lanes.get(ticket.share, {}).get(ticket.grade, ()))
