@@ -89,7 +89,8 @@ def nodes(kind, *patterns):
 
 
 def headers_written_as(form):
-    values = (node.value for node in nodes(ast.Constant, "proxy/*.py", "jobs/**/*.py"))
+    files = "proxy/*.py", "jobs/**/*.py", "error_forms.py"
+    values = (node.value for node in nodes(ast.Constant, *files))
     names = (each for each in values if isinstance(each, bytes) and re.fullmatch(form, each))
     return {name.decode().lower() for name in names} - {PRIVATE_HEADER}
 
@@ -134,6 +135,8 @@ def test_error_codes():
                 found.append(f"{code} {status}")
             case "failure", [ast.Constant(code), _] if code.isidentifier():  # Not a job's failure.
                 found.append(f"{code}, from the Python client")
+            case "problem", [_, ast.Constant(status), ast.Constant(code), *_]:
+                found.append(f"{code} {status}")
     compare("error codes", found)
 
 

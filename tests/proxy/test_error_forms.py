@@ -6,7 +6,7 @@ import httpx
 import pytest
 from hyperframe import frame as frames
 
-from snakeline.inference.error_forms import Api, api_at, as_event
+from snakeline.error_forms import Api, api_at, as_event
 from snakeline.proxy import problems
 from snakeline.wire.problem import Problem
 from tests.support.keeping import events_in

@@ -68,6 +68,7 @@ def test_what_may_not_be_pinged_is_left_alone(proxy, keepers, gates, background)
         ("/api/generate", STREAM, {}),
         ("/v1/audio/speech", STREAM, {}),
         ("/mcp", {}, {"Accept": "application/json, text/event-stream"}),
+        (CHAT, STREAM, {"Accept": "application/vnd.snakeline.value, */*"}),
         (CHAT, STREAM, {"Origin": "https://elsewhere.test"}),
         (CHAT, STREAM, {"X-Conversation-Id": "resumed by its bytes"}),
     ]

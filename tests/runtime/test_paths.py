@@ -38,8 +38,9 @@ def test_calls_by_path_and_by_name_share_a_slot_and_a_batch(running, gate, backg
     by_name = background(remote.embed, "b")
     running.until_pool(waiting=2)
     held.open()
-    assert by_path.result().json() == {"input": "a", "batch": ["a", "b"]}
-    assert by_name.result()["batch"] == ["a", "b"] and first.result() is None
+    answer = by_path.result().json()  # A batch's calls may reach the worker in any order.
+    assert answer["input"] == "a" and sorted(answer["batch"]) == ["a", "b"]
+    assert by_name.result()["batch"] == answer["batch"] and first.result() is None
 
 
 def test_jobs_reach_it(running):

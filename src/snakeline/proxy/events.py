@@ -1,6 +1,6 @@
 """Add an event of snakeline's own to a worker's stream."""
 
-from snakeline.inference.error_forms import api_at, as_event
+from snakeline.error_forms import api_at, as_event
 from snakeline.inference.event_streams import EVENT_ENDS, EVENT_STREAM
 from snakeline.proxy import problems
 from snakeline.wire.message import Request, Response

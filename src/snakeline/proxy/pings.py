@@ -9,8 +9,9 @@ import zlib
 from email.utils import formatdate
 from time import monotonic
 
+from snakeline.client.protocol import VALUE
+from snakeline.error_forms import api_at, as_event
 from snakeline.inference import event_streams
-from snakeline.inference.error_forms import api_at, as_event
 from snakeline.inference.event_streams import EVENT_STREAM
 from snakeline.proxy import events, in_turn
 from snakeline.proxy.bodies import TooLarge, header_of, read_json
@@ -83,11 +84,14 @@ class Pings:
         request, path = self._request, self._path
         if request.websocket or request.messages is not None or event_streams.is_never_events(path):
             return False
+        accept = header_of(request, b"accept")
+        if VALUE in accept:  # A Python model answers such a caller in a form of its own.
+            return False
         if request.method == b"POST" and event_streams.is_chosen_by_the_body(
             path, is_an_llm_server
         ):
             return True
-        is_only_events = tokens(header_of(request, b"accept")) == {EVENT_STREAM}
+        is_only_events = tokens(accept) == {EVENT_STREAM}
         self._is_asked_for = is_only_events or event_streams.is_always_events(path)
         return self._is_asked_for and request.method in (b"GET", b"POST")
 

@@ -11,7 +11,7 @@ from snakeline.core.reasons import Ending
 from snakeline.core.state import Ticket
 from snakeline.dispatch.listings import name_in
 from snakeline.dispatch.model_manager import ModelManager
-from snakeline.inference.error_forms import Api, fields_for
+from snakeline.error_forms import Api, fields_for, headers_for
 from snakeline.proxy.routing import Destination
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
@@ -29,8 +29,8 @@ UNAUTHORIZED = Problem(
 OPERATOR_ONLY = Problem(
     403,
     "forbidden",
-    "this route changes a server's state or shows other callers' requests, so a tenant's key may "
-    "not use it; it needs the operator's (--api-key)",
+    "this route changes a server's state or shows its key or other callers' requests, so a "
+    "tenant's key may not use it; it needs the operator's (--api-key)",
 )
 NO_ROUTE = Problem(404, "no_route", "no pool takes this host and path")
 NO_ROUTE_BUT_JOBS = Problem(
@@ -193,13 +193,8 @@ def render(
         headers.append((b"Retry-After", b"%d" % (seconds or 1)))
     elif problem.status == 401:
         headers.append((b"WWW-Authenticate", b"Bearer"))
-    if api is not None:
-        # Unless they are told, these clients send a request twice more after any 5xx or 409.
-        may_have_run = was_sent and problem.code == Ending.SHUTTING_DOWN
-        should_retry = problem.status in (408, 503) and not may_have_run
-        headers.append((b"X-Should-Retry", b"true" if should_retry else b"false"))
-    if api is Api.ANTHROPIC:
-        headers.append((b"Request-Id", request_id))
+    may_have_run = was_sent and problem.code == Ending.SHUTTING_DOWN
+    headers += headers_for(api, request_id, problem.status in (408, 503) and not may_have_run)
     return response, body
 
 

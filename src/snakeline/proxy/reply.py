@@ -7,7 +7,7 @@ from snakeline.core.record import Record
 from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.tally import Tally
-from snakeline.inference.error_forms import api_at
+from snakeline.error_forms import api_at
 from snakeline.proxy import events, problems, traceparent
 from snakeline.proxy.access_log import AccessLog, Entry
 from snakeline.proxy.headers import request_id

@@ -31,3 +31,25 @@ class Embedder(Base):
     @snakeline.api(path="/v1/embeddings", batch=4)
     def embed(self, input: list[str], model: list[str] = ("",)):
         return [{"input": each, "batch": input} for each in input]
+
+
+class Talker:
+    @snakeline.api(path="/v1/completions")
+    def complete(self, prompt: str):
+        for text in prompt:
+            if text == "!":
+                raise RuntimeError("boom")
+            yield {"text": text}
+
+    @snakeline.api(path="/v1/messages")
+    def message(self, prompt: str):
+        for item in self.complete(prompt):
+            yield {"type": "content_block_delta"} | item
+
+    @snakeline.api(path="/v1/audio/speech")
+    def speak(self, prompt: str):
+        yield prompt.encode()
+
+    @snakeline.api(path="/v1/models/m:predict")
+    def infer(self, prompt: str):
+        return self.complete(prompt)

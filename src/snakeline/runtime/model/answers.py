@@ -15,12 +15,15 @@ from snakeline.client.file import File
 from snakeline.client.pool_urls import without_the_host
 from snakeline.client.protocol import VALUE, VALUE_STREAM
 from snakeline.client.values import Buffer, Disclosure
+from snakeline.error_forms import Api, api_at, fields_for, headers_for
+from snakeline.runtime.model.server import Exchange
 
 JSON = b"Content-Type: application/json\r\n"
-PROBLEM = b"Content-Type: application/problem+json\r\n"
+_PROBLEM = b"Content-Type: application/problem+json\r\n"
 _BYTES = b"Content-Type: application/octet-stream\r\n"
 _VALUE = b"Content-Type: %b\r\n" % VALUE
 LONGEST_MESSAGE = 8192
+_EVENT_NAME = re.compile(r"[\w.-]+")
 _TEXT = frozenset([str])
 
 
@@ -35,11 +38,27 @@ def result(value: object, accept: bytes, disclosure: Disclosure) -> tuple[bytes,
     return JSON, [as_json(value)]
 
 
-def problem(status: int, detail: str, **more: object) -> bytes:
-    detail = detail[:LONGEST_MESSAGE]
-    title = HTTPStatus(status).phrase
-    fields = {"title": title, "status": status, "detail": detail, "error": detail, **more}
-    return without_the_host(json.dumps(fields)).encode()
+class Problem(NamedTuple):
+    status: int
+    header_lines: bytes
+    text: bytes
+
+    @property
+    def answer(self) -> tuple[int, bytes, list[Buffer]]:
+        return self.status, self.header_lines, [self.text]
+
+
+def problem(exchange: Exchange, status: int, code: str, detail: str, **more: object) -> Problem:
+    detail, api = detail[:LONGEST_MESSAGE], _api_of(exchange)
+    fields = {"title": HTTPStatus(status).phrase, "status": status, "detail": detail}
+    fields |= fields_for(api, status, code, detail) | more
+    headers = headers_for(api, exchange.request.headers.get(b"x-request-id", b""))
+    lines = _PROBLEM + b"".join(b"%b: %b\r\n" % header for header in headers)
+    return Problem(status, lines, without_the_host(json.dumps(fields)).encode())
+
+
+def _api_of(exchange: Exchange) -> Api | None:
+    return api_at(exchange.path, exchange.request.headers.items())
 
 
 class StreamForm(NamedTuple):
@@ -48,6 +67,8 @@ class StreamForm(NamedTuple):
     error: Callable[[bytes], list[Buffer]]
     cut_off_after_error: bool
     """Where an error could be taken for an item, only a broken response tells the two apart."""
+    end: bytes = b""
+    """It follows the last item, unless there was an error."""
 
     @property
     def header_lines(self) -> bytes:
@@ -75,12 +96,31 @@ _LINES = StreamForm(
 _RAW = StreamForm(b"application/octet-stream", lambda item, _: [b"" + item], lambda _: [], True)
 
 
-def stream_form(first_item: object, accept: bytes) -> StreamForm:
+def _named_event(item: object, disclosure: Disclosure) -> list[Buffer]:
+    """Anthropic's clients skip an event that is not named after its item's type."""
+    name = item.get("type") if isinstance(item, dict) else getattr(item, "type", None)
+    data = _EVENTS.item(item, disclosure)
+    if isinstance(name, str) and _EVENT_NAME.fullmatch(name):
+        return [b"event: %b\n" % name.encode(), *data]
+    return data
+
+
+def stream_form(first_item: object, exchange: Exchange) -> StreamForm:
+    accept = exchange.request.headers.get(b"accept", b"")
     if VALUE in accept:
         return _FOR_A_PEER
-    if _EVENTS.content_type in accept:
-        return _EVENTS
-    return _RAW if isinstance(first_item, Buffer) and b"ndjson" not in accept else _LINES
+    api = _api_of(exchange)
+    if _EVENTS.content_type not in accept:
+        if b"ndjson" in accept:
+            return _LINES
+        if isinstance(first_item, Buffer):
+            return _RAW
+        if api is None:  # The clients of those APIs read only events, but do not ask for them.
+            return _LINES
+    if api is Api.ANTHROPIC:
+        return _EVENTS._replace(item=_named_event)
+    has_an_end = api is Api.OPENAI and exchange.path.endswith(b"/completions")
+    return _EVENTS._replace(end=b"data: [DONE]\n\n") if has_an_end else _EVENTS
 
 
 def as_json(value: object) -> bytes:

@@ -67,8 +67,7 @@ class Call:
         return self.exchange.whole(200, *answers.result(result, self._accept, self._disclosure))
 
     def failure(self, error: BaseException) -> list[Buffer]:
-        status, problem = self._report(error)
-        return self.exchange.whole(status, answers.PROBLEM, [problem])
+        return self.exchange.whole(*self._report(error).answer)
 
     def finish(self, answer: list[Buffer], wait: bool) -> None:
         """Without `wait`, a slow reader holds up nobody."""
@@ -84,15 +83,17 @@ class Call:
         exchange.watch_caller()
         try:
             item = await _next_of(items)
-            form = answers.stream_form(item, self._accept)
+            form = answers.stream_form(item, exchange)
             first = chunk(form.item(item, disclosure)) if item is not _END else []
             try:
                 await self._write([exchange.start_of_stream(form.header_lines), *first])
                 while item is not _END and not exchange.left:
                     if (item := await _next_of(items)) is not _END:
                         await self._write(chunk(form.item(item, disclosure)))
+                if form.end:
+                    await self._write(chunk([form.end]))
             except BaseException as error:
-                await self._write(chunk(form.error(self._report(error)[1])))
+                await self._write(chunk(form.error(self._report(error).text)))
                 if form.cut_off_after_error:
                     exchange.finish(cut_off=True)
             await self._write([END_OF_STREAM])
@@ -107,13 +108,13 @@ class Call:
             _write_aside(self.exchange, rest, lambda: loop.call_soon_threadsafe(written.set))
             await written.wait()
 
-    def _report(self, error: BaseException) -> tuple[int, bytes]:
+    def _report(self, error: BaseException) -> answers.Problem:
         request_id = self.serving.request_ids[0]
         was_stopped = self.exchange.left and not issubclass(type(error), Exception)
         if not was_stopped:
             failures.log(f"{self.method.title} failed on request {request_id}:", error)
             gpu.check_after(error)
-        return failures.failure(error, request_id, self.exchange.path)
+        return failures.failure(error, request_id, self.exchange)
 
 
 def _write_aside(exchange: Exchange, buffers: list[Buffer], then: Callable[[], object]) -> None:

@@ -5,27 +5,22 @@ from contextlib import suppress
 from typing import Any
 
 from snakeline.client.errors import InvalidInput, ModelError
-from snakeline.runtime.model.answers import LONGEST_MESSAGE, problem
+from snakeline.runtime.model.answers import LONGEST_MESSAGE, Problem, problem
+from snakeline.runtime.model.server import Exchange
 from snakeline.runtime.tracebacks import show_error
 
 
-def failure(error: BaseException, request_id: str, path: bytes) -> tuple[int, bytes]:
-    """Its status and its body."""
+def failure(error: BaseException, request_id: str, exchange: Exchange) -> Problem:
     name, message = type(error).__name__, text_of(error)
     if issubclass(type(error), InvalidInput):
-        more = _for_the_client_of(path, message, "invalid_request_error")
-        return 422, problem(422, message, fields=_fields_of(error), request_id=request_id, **more)
+        more = {"fields": _fields_of(error), "request_id": request_id}
+        return problem(exchange, 422, "invalid_input", message, **more)
     with suppress(BaseException):
         if isinstance(error, ModelError) and error.type_name:  # From a pool that this one called.
             name, message = text_of(error.type_name), text_of(error.message)
     detail = f"{name}: {message}" if message else name
-    more = _for_the_client_of(path, detail, "server_error")
-    return 500, problem(500, detail, exception=name, message=message, request_id=request_id, **more)
-
-
-def _for_the_client_of(path: bytes, detail: str, kind: str) -> dict[str, Any]:
-    """OpenAI's client shows an error's message only if it is in such an object."""
-    return {"error": {"message": detail, "type": kind}} if path.startswith(b"/v1/") else {}
+    more = {"exception": name, "message": message, "request_id": request_id}
+    return problem(exchange, 500, "model_error", detail, **more)
 
 
 def log(heading: str, error: BaseException) -> None:

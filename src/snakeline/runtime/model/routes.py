@@ -92,8 +92,8 @@ class Routes:
         """None if it has been refused."""
         headers = exchange.request.headers
         if headers.get(b"content-type") == NEAR_JSON:
-            problem = answers.problem(415, f"send these arguments as {VALUE.decode()}")
-            exchange.answer(415, answers.PROBLEM, [problem])
+            advice = f"send these arguments as {VALUE.decode()}"
+            exchange.answer(*answers.problem(exchange, 415, "wrong_type", advice).answer)
             return None
         serving = Serving.request_with(headers)
         is_owner = _OWNER in headers and compare_digest(headers[_OWNER], self._owner_key)
@@ -105,8 +105,7 @@ class Routes:
         except BaseException as error:  # The user's own validators may raise anything.
             request_id = serving.request_ids[0]
             failures.log(f"the arguments of request {request_id} could not be checked:", error)
-            status, problem = failures.failure(error, request_id, exchange.path)
-            exchange.answer(status, answers.PROBLEM, [problem])
+            exchange.answer(*failures.failure(error, request_id, exchange).answer)
             return None
 
     def _answer_without_the_model(self, exchange: Exchange, method: Method | None) -> None:
@@ -121,14 +120,16 @@ class Routes:
             page = Path(__file__).with_name("docs.html").read_bytes()
             exchange.answer(200, b"Content-Type: text/html; charset=utf-8\r\n", [page])
         elif method is not None:
-            problem = answers.problem(405, f"call {method.path} with POST")
-            exchange.answer(405, answers.PROBLEM + b"Allow: OPTIONS, POST\r\n", [problem])
+            problem = answers.problem(
+                exchange, 405, "wrong_method", f"call {method.path} with POST"
+            )
+            exchange.answer(405, problem.header_lines + b"Allow: OPTIONS, POST\r\n", [problem.text])
         else:
             served = ", ".join(f"POST {each.path}" for each in self._runners)
             advice = f"{self._name} serves only {served}"
             if exchange.path.endswith(tuple(self._methods)):
                 advice += "; if the pool has a route, give it strip_route = true"
-            exchange.answer(404, answers.PROBLEM, [answers.problem(404, advice)])
+            exchange.answer(*answers.problem(exchange, 404, "no_route", advice).answer)
 
     @cached_property
     def _description(self) -> bytes:

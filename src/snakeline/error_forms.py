@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from enum import Enum, auto
 from typing import Any
 
@@ -32,7 +33,7 @@ _TYPES = {
 _ANTHROPIC_TYPES = _TYPES | {503: "overloaded_error", 504: "timeout_error"}
 
 
-def api_at(path: bytes, headers: list[tuple[bytes, bytes]]) -> Api | None:
+def api_at(path: bytes, headers: Iterable[tuple[bytes, bytes]]) -> Api | None:
     if _OF_ANTHROPIC.search(path):
         return Api.ANTHROPIC
     if not _OF_OPENAI.search(path):
@@ -52,6 +53,16 @@ def fields_for(api: Api | None, status: int, code: str | None, message: str) -> 
     kind = _ANTHROPIC_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
     error = {"type": kind, "message": message, "code": code, "details": {"error_code": code}}
     return {"type": "error", "error": error}
+
+
+def headers_for(
+    api: Api | None, request_id: bytes, should_retry: bool = False
+) -> list[tuple[bytes, bytes]]:
+    """Unless they are told, these clients send a request twice more after any 5xx or 409."""
+    if api is None:
+        return []
+    headers = [(b"X-Should-Retry", b"true" if should_retry else b"false")]
+    return [*headers, (b"Request-Id", request_id)] if api is Api.ANTHROPIC else headers
 
 
 def as_event(api: Api | None, status: int, body: bytes) -> bytes:
