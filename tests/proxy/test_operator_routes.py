@@ -114,7 +114,7 @@ THE_OPERATORS = lines("""
     GET /flush_cache /release_memory_occupation /slow_down /configure_logging /close_session
     PUT /set_internal_state /hicache/storage-backend
     POST /props /lora-adapters /slots/0?action=erase /models/unload /v1/chat/completions/control
-    GET /slots /v1/stream?conv_id=1
+    GET /slots /v1/stream?conv_id=1 /server_info /get_server_info /get_server_args
     POST /api/pull /api/create /api/copy /api/push /api/blobs/sha256:00
     DELETE /api/delete /v1/stream /models
 """)

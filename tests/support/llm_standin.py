@@ -74,6 +74,7 @@ class LlmStandIn(StandIn):
         if kind == "vllm":
             documents |= {"/load": {"server_load": 0}, "/health": {}}
             documents |= {"/is_sleeping": {"is_sleeping": self.is_asleep}}
+            documents |= {"/version": {}, "/get_world_size": {"world_size": 1}}
             documents |= {"/is_paused": {"is_paused": self.is_paused}}
             if path == "/metrics":
                 return 200, METRICS
@@ -98,6 +99,8 @@ class LlmStandIn(StandIn):
 
     def _change(self, call, path, body):
         name = body.get("lora_name")
+        if path == "/tokenize" and (self.is_asleep or self.is_paused):
+            return 200, {"tokens": []}
         if path.endswith("/load_lora_adapter"):
             if name in self.gated:
                 self._pass(f"load:{name}")
@@ -113,7 +116,7 @@ class LlmStandIn(StandIn):
             self.is_asleep = _SLEEP[path] or "tags" in call.query or body.get("tags") == ["weights"]
         elif path in _PAUSE:
             self.is_paused = _PAUSE[path]
-        elif not path.startswith(("/reset_", "/update_", "/abort_")):
+        elif not path.startswith(("/reset_", "/update_", "/abort_", "/collective_", "/init_")):
             return None
         return 200, {"success": True}
 

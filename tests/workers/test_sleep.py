@@ -132,3 +132,39 @@ def test_the_rest_of_a_group_hears_at_once(group, llm):
     second.said("has emptied its caches")
     second.http.post("/resume_memory_occupation", json={}).raise_for_status()
     until(lambda: states(first) == ["ready"])
+
+
+def test_vllms_weights_are_reloaded_on_all_during_a_deep_sleep(proxy, llm):
+    workers = [llm() for _ in range(3)]
+    running = proxy(workers, *NEVER)
+    for target in ("/sleep?level=2", "/wake_up?tags=weights", "/collective_rpc", "/wake_up"):
+        running.http.post(target, json={"method": "reload_weights"}).raise_for_status()
+    assert [each.count("/collective_rpc") for each in workers] == [1] * 3
+    assert states(running) == ["ready"] * 3
+
+
+@pytest.mark.parametrize("away", ["/sleep", "/pause"])
+def test_what_runs_no_model_is_answered_while_all_are_away(proxy, llm, away):
+    workers = [llm(), llm()]
+    running = proxy(workers, *NEVER)
+    running.http.post(away).raise_for_status()
+    for path in ("/health", "/metrics", "/version", "/load", "/get_world_size"):
+        assert running.http.get(path).status_code == 200
+    for path in ("/tokenize", "/init_weight_transfer_engine"):
+        assert running.http.post(path, json={"model": "base"}).status_code == 200
+        assert sum(each.count(path) for each in workers) == 1
+
+
+def test_a_sleeping_model_counts_tokens_while_another_serves(proxy, llm):
+    sleeper = llm(model="sleepy")
+    running = proxy([sleeper, llm()], *OFTEN)
+    sleeper.is_asleep = True
+    running.until_state(sleeper.name, "asleep")
+    assert running.http.post("/tokenize", json={"model": "sleepy"}).json() == {"tokens": []}
+
+
+def test_sglang_without_its_memory_is_managed_but_spared_a_callers_probe(proxy, llm):
+    running = proxy(llm("sglang"), *NEVER)
+    running.http.post("/release_memory_occupation", json={}).raise_for_status()
+    assert running.http.post("/init_weights_update_group", json={}).status_code == 200
+    assert running.http.get("/health").headers["Snakeline-Error"] == "no_worker"

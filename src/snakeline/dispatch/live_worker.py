@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import Any, Final, NamedTuple
 
-from snakeline.core.blocks import DRAINED, LEAVING
+from snakeline.core.blocks import DRAINED, LEAVING, OUT_OF_SERVICE, SUSPENDED
 from snakeline.core.model import VERSION_MARK, Model, resource_of, with_version
 from snakeline.core.need import (
     ASYNC_CALLS,
@@ -86,6 +86,7 @@ class LiveWorker(Worker):
         self.was_asked_to_list = False
         self.reread_models: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
         self.look_again: Callable[[], Awaitable[None]] = self.reread_models  # At its sleep too.
+        self.catch_up: Callable[[], Awaitable[None]] = self.reread_models  # With the adapters.
         # For each adapter that its pool remembers, the load or unload that it is known to have had.
         self.adapter_stamps: dict[str, str] = {}
         # ASLEEP, PAUSED, or the parts of its memory that SGLang has given up.
@@ -167,6 +168,11 @@ class LiveWorker(Worker):
     @property
     def is_asleep(self) -> bool:
         return any(each != PAUSED for each in self.suspensions)
+
+    @property
+    def is_only_suspended(self) -> bool:
+        """Whether it would be in service if it were woken or resumed."""
+        return self.blocks & OUT_OF_SERVICE == SUSPENDED
 
     @property
     def why_suspended(self) -> str:

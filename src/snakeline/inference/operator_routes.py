@@ -1,4 +1,4 @@
-"""The routes that change a server's state, or show other callers' prompts.
+"""The routes that change a server's state, or show its key or other callers' prompts.
 
 They are matched under any prefix, since a server may be told to put one before all its routes.
 """
@@ -54,6 +54,7 @@ _DISTINCTIVE = _Routes(
         (?:add|remove)_external_corpus unified-cache/external-linker
         (?:vllm|sglang)\.[\w.]+/(?:Abort|Flush|Reset|Pause|Continue|Resume|Release|Sleep|Wake)\w*
         (?:vllm|sglang)\.[\w.]+/(?:Load|Unload|Init|Start|Stop|Update|Finish|Shutdown|Subscribe)\w*
+        (?:vllm|sglang)\.[\w.]+/GetServerInfo
     """,
     unless_read="hicache/storage-backend",
 )
@@ -63,12 +64,15 @@ _DISTINCTIVE = _Routes(
 _EVERYDAY = _Routes(
     always=rf"""
         sleep wake_up pause resume checkpoint/(?:prepare|restore)
-        slow_down (?:open|close)_session dumper/{_NAME}
+        slow_down (?:open|close)_session dumper/{_NAME} (?:get_)?server_info get_server_args
         slots(?:/{_NAME})? models/(?:un)?load v1/streams?(?:/{_NAME})? completions/control
         api/(?:pull|push|create|copy|delete|me|signout|blobs/{_NAME}|user/keys/{_NAME})
     """,
     unless_read=f"adapters(?:/{_NAME})? props lora-adapters models tools",
 )
+
+# Anyone may ask these, but a trainer does so while the server is paused.
+_ABOUT_WEIGHTS = _Routes(always="get_world_size get_weight_version weight_info", unless_read="")
 
 _MODELS_OWN = re.compile(rb"/v[12]/models/")  # What follows is a name, which may be any word.
 _UNUSUAL = re.compile(rb"[%#]|/[/.]")
@@ -96,6 +100,12 @@ def is_of_an_llm_server(method: bytes, path: bytes) -> bool:
 
 def may_be_of_an_llm_server(method: bytes, path: bytes) -> bool:
     return _EVERYDAY.include(method, _before_a_models_name(path))
+
+
+def manages_an_llm_server(method: bytes, path: bytes) -> bool:
+    """For a worker that is known to be one. It answers these without running its model."""
+    path = _before_a_models_name(path)
+    return any(each.include(method, path) for each in (_DISTINCTIVE, _EVERYDAY, _ABOUT_WEIGHTS))
 
 
 def _before_a_models_name(path: bytes) -> bytes:

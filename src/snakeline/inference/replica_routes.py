@@ -59,6 +59,7 @@ _ROUTES = {
     b"/start_weight_update": ReplicaRoute("vLLM", Effect.CHANGE_SETTINGS),
     b"/update_weights": ReplicaRoute("vLLM", Effect.CHANGE_WEIGHTS),
     b"/finish_weight_update": ReplicaRoute("vLLM", Effect.CHANGE_WEIGHTS),
+    b"/collective_rpc": ReplicaRoute("vLLM", Effect.CHANGE_WEIGHTS),  # As in reload_weights.
     b"/abort_requests": ReplicaRoute("vLLM", Effect.ABORT),
     b"/release_memory_occupation": ReplicaRoute("SGLang", Effect.SLEEP, _GET_OR_POST),
     b"/resume_memory_occupation": ReplicaRoute("SGLang", Effect.WAKE, _GET_OR_POST),

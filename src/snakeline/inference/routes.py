@@ -18,6 +18,8 @@ LLM_READINESS = (
     *("/health", "/ready", "/ping", "/v1/health", "/v1/models", "/health_generate"),
     OLLAMA_READINESS,
 )
+# SGLang generates a token to answer these, which it must not try without its memory.
+SGLANG_GENERATING_PROBES = (b"/health", b"/health_generate")
 # One that is probed on one of these is none.
 OTHER_READINESS = ("/readyz", "/healthz", "/v2/health/ready", f"{SERVICE}ServerReady")
 # Each takes an empty message, and answers 1 in its first field if all is well.

@@ -12,6 +12,7 @@ from snakeline.inference import open_inference
 from snakeline.inference.kept_state import PREFIXES, ROUTES
 from snakeline.inference.model_routes import is_a_listing
 from snakeline.inference.open_inference import Kind
+from snakeline.inference.operator_routes import manages_an_llm_server
 from snakeline.pacing import is_done_at_once
 from snakeline.proxy import (
     broadcast,
@@ -225,6 +226,11 @@ class Gateway:
         if is_a_listing(request.method, path) and model_list.is_needed(destination, path):
             work = model_list.answer(request, path, [destination])
             return OwnAnswer(reply, destination, deadline, work)
+        if catalog.llm_server is not None and destination.is_suspended() and not facts.problem:
+            # The call that wakes the workers may be waiting for this one to end.
+            is_light = is_bypassed or manages_an_llm_server(request.method, path)
+            if is_light and not request.websocket:
+                return self._slotless(reply, destination, deadline, repeatable, facts)
         if facts.is_about_a_model and not destination.has_a_worker_for(facts.model):
             is_bypassed = False
         if (is_bypassed or request.websocket) and not self._needs_a_ticket(reply, catalog, facts):

@@ -137,7 +137,17 @@ class Destination:
         if catalog.loads_on_demand:
             return False
         need = catalog.listed_need(model, ANY_SLOT)
-        return any(each.in_service and each.can_serve(need) for each in self.dispatcher.workers)
+        workers = self.dispatcher.workers
+        return any((w.in_service or w.is_only_suspended) and w.can_serve(need) for w in workers)
+
+    def is_suspended(self) -> bool:
+        """Whether only workers that are asleep or paused are left to answer."""
+        is_any_suspended = False
+        for worker in self.dispatcher.workers:
+            if worker.in_service:
+                return False
+            is_any_suspended = is_any_suspended or worker.is_only_suspended
+        return is_any_suspended
 
     def deadline_header(self, request: Request, worker: LiveWorker, time_left: float) -> Headers:
         """Only a worker that stops at a deadline, or hands it on, is told of it."""

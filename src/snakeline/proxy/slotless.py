@@ -7,6 +7,7 @@ from time import monotonic
 from snakeline.core.need import ANY_SLOT, Need
 from snakeline.core.reasons import BROKE, Ending, Result
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.inference.routes import SGLANG_GENERATING_PROBES
 from snakeline.proxy import follow_ups, problems
 from snakeline.proxy.holder_search import answering
 from snakeline.proxy.relay import Relay
@@ -109,10 +110,24 @@ class SlotlessRequest(Relay):
         self._send_to(worker, [], monotonic(), silence)
 
     def _choose(self) -> LiveWorker | None:
-        dispatcher, request = self._destination.dispatcher, self.reply.request
         state = self.reply.state
         if state is not None and state.holder is not None:
-            return answering(dispatcher, state.holder)
+            return answering(self._destination.dispatcher, state.holder)
+        return self._choose_in_service() or self._choose_suspended()
+
+    def _choose_suspended(self) -> LiveWorker | None:
+        """A server that is asleep or paused still answers what does not run its model."""
+        request, workers = self.reply.request, self._destination.dispatcher.workers
+        if request.websocket:
+            return None
+        able = [w for w in workers if w.is_only_suspended and w.can_serve(self._need)]
+        if request.path in SGLANG_GENERATING_PROBES:
+            able = [each for each in able if not each.is_a("SGLang")]
+        return min(able, key=lambda each: each.bypassing, default=None)
+
+    def _choose_in_service(self) -> LiveWorker | None:
+        dispatcher, request = self._destination.dispatcher, self.reply.request
+        state = self.reply.state
         able: list[LiveWorker] = []
         if state is not None and state.route.gives:
             able = [w for w in dispatcher.workers if w.in_service and w.can_serve(self._need)]
