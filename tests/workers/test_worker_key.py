@@ -111,10 +111,25 @@ def test_a_swapped_server_is_put_to_sleep_and_woken_with_it(snakeline, tmp_path)
     assert first == again and running.workers("b")["b-0"]["state"] == "asleep"
 
 
-def test_it_is_not_lent_to_the_network_or_to_web_pages(proxy, llm):
+def test_a_tenant_cannot_have_it_echoed(proxy, llm):
+    running = proxy(llm("sglang", key=KEY), "--worker-key", KEY, "--tenant-key", "web=tenant")
+    for method, path in (
+        ("GET", "/server_info"),
+        ("POST", "/sglang.grpc.scheduler.SglangScheduler/GetServerInfo"),
+        ("TRACE", "/"),
+    ):
+        assert running.http.request(method, path, headers=TENANT).status_code == 403
+
+
+def test_it_is_not_lent_to_the_network_or_to_web_pages(proxy, llm, job_store):
     worker = llm(key=KEY)
     refused = command("proxy", "--listen", "0.0.0.0:0", "--worker-key", KEY, worker.url)
     assert refused.returncode == 1 and "would open the workers to anyone" in refused.stderr
-    running = proxy(worker, env={"SNAKELINE_WORKER_KEY": KEY})
+    running = proxy(worker, "--jobs", *job_store, env={"SNAKELINE_WORKER_KEY": KEY})
     origins = "https://pages.example.test", "null", "http://localhost:3000"
     assert [chat(running, "base", {"Origin": o}).status_code for o in origins] == [403, 403, 200]
+    jobs = [
+        running.http.post("/jobs/default/runsync", json={"input": {}}, headers={"Origin": each})
+        for each in origins
+    ]
+    assert [each.status_code for each in jobs] == [403, 403, 200]

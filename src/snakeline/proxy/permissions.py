@@ -19,10 +19,13 @@ FOREIGN_PAGE = Problem(
 
 
 def would_lend_a_key_to_a_page(place: Destination | Junction, request: Request) -> bool:
-    """Any page in the user's browser can post to loopback, but cannot hide that it did."""
-    origin = header_of(request, b"origin")
     pools = [place] if isinstance(place, Destination) else place.members
-    if not (origin and any(each.authorization for each in pools)):
+    return is_from_a_foreign_page(request) and any(each.authorization for each in pools)
+
+
+def is_from_a_foreign_page(request: Request) -> bool:
+    """Any page in the user's browser can post to loopback, but cannot hide that it did."""
+    if not (origin := header_of(request, b"origin")):
         return False
     try:
         return not is_loopback(urlsplit(origin.decode()).hostname or "")
@@ -32,6 +35,8 @@ def would_lend_a_key_to_a_page(place: Destination | Junction, request: Request) 
 
 def is_for_the_operator(destination: Destination, method: bytes, path: bytes) -> bool:
     """`path` is as the pool's workers would get it."""
+    if method == b"TRACE" and destination.authorization:  # Its answer repeats the workers' key.
+        return True
     readings = operator_routes.readings_of(path)
     return any(_is_listed(destination, method, reading) for reading in readings)
 

@@ -8,10 +8,11 @@ from snakeline.jobs.api.call import Call, Head, Refusal, Serving, serve_in_backg
 from snakeline.jobs.api.for_clients import ROUTES, Route, too_large
 from snakeline.jobs.pull.queue import PulledQueue
 from snakeline.jobs.queue import JobQueue
-from snakeline.proxy import problems
+from snakeline.proxy import permissions, problems
 from snakeline.proxy.reply import Reply
 from snakeline.settings.schema import ServerSettings
 from snakeline.settings.values import CallerKey
+from snakeline.wire.ask import authorization_of
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 
@@ -80,6 +81,9 @@ class JobRouter:
         if (queue := self._queues.get(pool)) is None:
             detail = f"no such pool takes jobs; these do: {', '.join(self._queues) or 'none'}"
             raise Refusal(404, "unknown_pool", detail)
+        lends_a_key = not keys and authorization_of(queue.settings)
+        if lends_a_key and permissions.is_from_a_foreign_page(call.request):
+            raise Refusal.of(permissions.FOREIGN_PAGE)
         route = self._routes.get(name)
         if route is None or len(ids) != route.takes_an_id:
             names = [each + "/ID" * route.takes_an_id for each, route in self._routes.items()]
