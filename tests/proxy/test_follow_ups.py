@@ -76,6 +76,12 @@ def test_sessions_stay_on_their_worker_across_a_restart(proxy, keepers):
     assert sum(call.method == "GET" for each in workers for call in each.calls) <= len(workers)
 
 
+def test_sessions_are_followed_only_on_sglang(proxy, keepers):
+    running = proxy(keepers(2, owner="unheard of"), *ONE_SLOT)
+    body = {"session_params": {"id": running.http.post("/open_session", json={}).json()}}
+    assert {running.http.post("/generate", json=body).status_code for _ in range(4)} == {200, 404}
+
+
 def test_a_running_stream_of_llama_cpp_is_reached_without_a_slot(proxy, keepers, gates):
     workers = keepers(3, owner="llamacpp")
     running = proxy(workers, *ONE_SLOT)
@@ -172,6 +178,42 @@ def test_state_is_followed_among_models(snakeline, keepers, tmp_path, pools):
         assert mixed.status_code == 404
         assert named(workers, mixed.headers["Snakeline-Worker"]).models == [other]
     assert running.http.get("/v1/responses/resp_never").status_code == 404
+
+
+def test_a_search_keeps_to_its_model_and_shows_no_other_pool_a_key(
+    snakeline, keepers, worker, tmp_path
+):
+    (a,), (b,), file = keepers(model="a"), keepers(model="b"), tmp_path / "snakeline.toml"
+    pools = {"a": (a, "/"), "b": (b, "/b"), "app": (worker, "/")}
+    file.write_text(
+        "".join(
+            f'[pools.{name}]\nroute = "{route}"\nproxy = ["{each.url}"]\n'
+            for name, (each, route) in pools.items()
+        )
+    )
+    running = snakeline("up", file)
+    for name, (each, _) in pools.items():
+        until(lambda: running.workers(name)[each.name]["state"] == "ready")  # noqa: B023
+    b.kept.add("resp_old")
+    keys = {"Authorization": "Bearer of-a", "Cookie": "of=a"}
+    body = {"model": "a", "previous_response_id": "resp_old"}
+    assert running.http.post("/v1/responses", json=body, headers=keys).status_code == 404
+    assert not b.calls
+    assert running.http.get("/v1/responses/resp_none", headers=keys).status_code == 404
+    assert [(each.header("Authorization"), each.header("Cookie")) for each in b.calls] == [
+        (None, None)
+    ]
+    assert {each.header("Authorization") for each in a.calls} == {"Bearer of-a"}
+    assert running.http.get("/v1/responses/resp_old").json()["worker"] == b.name
+    assert not worker.calls
+
+
+def test_a_page_for_any_path_is_no_stored_response(proxy, keepers, worker):
+    page = b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nContent-Length: 0\r\n\r\n"
+    worker.script = lambda call: call.sock.sendall(page)
+    running = proxy([worker, *keepers()])
+    answer = running.http.get("/v1/responses/resp_none")
+    assert answer.status_code == 404 and len(worker.calls) == 1
 
 
 def test_the_ids_used_longest_ago_are_forgotten(monkeypatch):

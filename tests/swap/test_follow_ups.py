@@ -38,3 +38,9 @@ def test_a_stream_is_pinged_while_its_server_starts(up, rack):
     with running.http.stream("POST", "/v1/chat/completions", json=body) as answer:
         assert next(answer.iter_lines()) == ": ping"
     loading.open()
+
+
+def test_another_server_is_started_for_a_route_like_that_of_llama_cpp(up, rack):
+    running = up(ONE_CARD, table("tts", 20, route="/tts", strip_route=True))
+    assert "Snakeline-Worker" in running.http.get("/tts/v1/stream/alice").headers
+    assert rack.starts == ["tts"]

@@ -14,6 +14,8 @@ class Kind(NamedTuple):
     """Whether a caller may later give the same id to state on another worker."""
     question: bytes = b""
     """A target that a worker answers with 200 only if it has the id. It changes nothing."""
+    answer_type: bytes = b""
+    """That answer's content type, which tells it from the page that an app gives for any path."""
     usual_prefix: str = ""
     """A server that is not recognised is asked only about ids that begin so."""
     is_lasting: bool = True
@@ -35,9 +37,12 @@ RESPONSE: Final = Kind(
     "response",
     re.compile(rb'"id":\s*' + _string(b"resp")),
     question=b"/v1/responses/%b",
+    answer_type=b"application/json",
     usual_prefix="resp",
 )
-SESSION: Final = Kind("session", re.compile(rb"\A\s*" + _string()), is_reused=True)
+SESSION: Final = Kind(
+    "session", re.compile(rb"\A\s*" + _string()), is_reused=True, only_of="SGLang"
+)
 STREAM: Final = Kind(
     "stream",
     in_header=b"x-conversation-id",

@@ -6,14 +6,17 @@ from functools import partial
 
 from snakeline.core.reasons import Ending
 from snakeline.core.state import Ticket
-from snakeline.inference.kept_state import SESSION, Route, route_at
+from snakeline.dispatch.live_worker import ASLEEP
+from snakeline.inference.kept_state import Route, route_at
 from snakeline.pacing import unpaced
 from snakeline.proxy import holder_search, in_turn, junction, problems
-from snakeline.proxy.holder_search import ASLEEP, answering
+from snakeline.proxy.holder_search import answering, may_keep
+from snakeline.proxy.junction import Reach
 from snakeline.proxy.own_answer import Answer, HandOver
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination, Junction
 from snakeline.proxy.state_ids import StateOfRequest, named_by
+from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 
 # A waiting follow-up looks at its worker this often, so the scheduler's events cost no more.
@@ -23,7 +26,7 @@ CHECK_INTERVAL = 0.25
 def may_follow(reply: Reply, path: bytes, place: Destination | Junction) -> bool:
     """For a request on a route of kept state. If it may name some, `choose` must be awaited."""
     request, route = reply.request, route_at(reply.request.method, path)
-    if route is None or (isinstance(place, Destination) and not _concerns(route, place)):
+    if route is None or not _concerns(route, place):
         return False
     if request.websocket or request.messages is not None or request.method == b"OPTIONS":
         return False
@@ -33,11 +36,14 @@ def may_follow(reply: Reply, path: bytes, place: Destination | Junction) -> bool
     return in_turn.may_take_steps(request) or unpaced(named_by(request, path, route)).id != ""
 
 
-def _concerns(route: Route, pool: Destination) -> bool:
-    if route.names is not None:  # A Python class may well have a method called generate.
-        return not (route.names is SESSION and pool.settings.serve)
-    servers = pool.dispatcher.catalog.llm_server
-    if servers is None and pool.is_a_model:  # Its server has yet to be started.
+def _concerns(route: Route, place: Destination | Junction) -> bool:
+    """Other servers may well have routes of the same names, such as /generate."""
+    if isinstance(place, Junction):
+        return route.names is None or any(may_keep(each, route.names) for each in place.members)
+    if route.names is not None:
+        return may_keep(place, route.names)
+    servers = place.dispatcher.catalog.llm_server
+    if servers is None and place.is_a_model:  # Its server has yet to be started.
         return True
     return any(kind.only_of in (servers or "") for kind in route.gives)
 
@@ -52,7 +58,8 @@ async def choose(
     if isinstance(place, Destination):
         _count_for(reply, place)
     named = await in_turn.read(named_by(request, path, state.route), request)
-    holder = await holder_search.find(request, kind, named.id, pools) if named.id else None
+    reach = partial(_reach_of, request, path, place, named.model)
+    holder = await holder_search.find(request, kind, named.id, pools, reach) if named.id else None
     if holder is not None and not _is_for_another_pool(named.model, holder.pool, pools):
         state.holder = holder.name
         _count_for(reply, holder.pool)
@@ -62,10 +69,17 @@ async def choose(
     unknown = problems.state_lost(kind.name, "no worker has it")
     if isinstance(place, Destination):
         is_stopped = place.settings.is_swapped and place.dispatcher.least_busy() is None
-        return unknown if named.id and is_stopped else partial(enter, place)
+        is_for_llms = any(each.may_be_llm_server for each in place.dispatcher.workers)
+        return unknown if named.id and is_stopped and is_for_llms else partial(enter, place)
     chosen = await junction.choose(request, path, place, enter)
     has_no_pool = isinstance(chosen, Problem) and chosen.code == "no_model"
     return unknown if named.id and has_no_pool else chosen
+
+
+def _reach_of(request: Request, path: bytes, place: Destination | Junction, model: str) -> Reach:
+    if isinstance(place, Destination):
+        return Reach([place], [])
+    return junction.reach_of(request, path, place, model)
 
 
 def _count_for(reply: Reply, pool: Destination) -> None:

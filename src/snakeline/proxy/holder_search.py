@@ -1,29 +1,37 @@
 """Find the worker that holds the state which an id names."""
 
 import asyncio
+from collections.abc import Callable
 from copy import copy
 from typing import NamedTuple, cast
 from urllib.parse import quote
 
 from snakeline.dispatch.dispatcher import Dispatcher
-from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.dispatch.live_worker import ASLEEP, LiveWorker
 from snakeline.inference.kept_state import Kind
+from snakeline.proxy.junction import Reach
 from snakeline.proxy.relay import open_upstream
 from snakeline.proxy.routing import Destination
 from snakeline.wire.message import Request, Response, without
 from snakeline.wire.roles import Failure
 
-ASLEEP = "asleep"
 MOST_ASKED_AT_ONCE = 64
 LONGEST_QUESTION = 1024
 # Another member's note may still be on its way to the store, which is asked again after these.
 PAUSES_FOR_A_NOTE = (0.01, 0.09, 0.4, 0.5, 1.0)
 _NOT_FOR_A_QUESTION = {b"content-type", b"content-encoding", b"if-none-match", b"range"}
+_FOR_OTHER_POOLS = {b"host", b"x-request-id"}  # Any other header may hold a credential.
 
 
 class Holder(NamedTuple):
     pool: Destination
     name: str
+
+
+class _Question(NamedTuple):
+    request: Request
+    pool: Destination
+    worker: LiveWorker
 
 
 def worker_called(pool: Dispatcher, name: str) -> LiveWorker | None:
@@ -36,8 +44,19 @@ def answering(pool: Dispatcher, name: str) -> LiveWorker | None:
     return found if found is not None and (found.ready or found.rest == ASLEEP) else None
 
 
-async def find(request: Request, kind: Kind, id_: str, pools: list[Destination]) -> Holder | None:
-    """The holder may be down or gone."""
+def may_keep(pool: Destination, kind: Kind) -> bool:
+    """A pool remembers its stopped servers. Those that snakeline has yet to start keep nothing."""
+    dispatcher = pool.dispatcher
+    if kind.only_of in (dispatcher.catalog.llm_server or ""):
+        return True
+    return not (pool.settings.starts_workers or any(w.has_been_ready for w in dispatcher.workers))
+
+
+async def find(
+    request: Request, kind: Kind, id_: str, pools: list[Destination], reach: Callable[[], Reach]
+) -> Holder | None:
+    """The holder may be down or gone. `reach` is called once the workers have been probed."""
+    pools = [each for each in pools if may_keep(each, kind)]
     holder = None if kind.is_reused else _noted_here(kind, id_, pools)
     holder = holder or await _in_store(kind, id_, pools) or _noted_here(kind, id_, pools)
     if holder is None or not answering(holder.pool.dispatcher, holder.name):
@@ -45,8 +64,9 @@ async def find(request: Request, kind: Kind, id_: str, pools: list[Destination])
             await _until_probed(pool)
     if holder is None or not answering(holder.pool.dispatcher, holder.name):
         # Servers may share a store of their own, so another may have it too.
-        holder = await _ask_the_workers(request, kind, id_, pools) or holder
+        holder = await _ask_the_workers(request, kind, id_, reach()) or holder
     if holder is None and not kind.question:
+        pools = [each for each in pools if may_keep(each, kind)]  # The probes may have told more.
         holder = await _noted_late(kind, id_, pools) or await _saved(kind, id_, pools)
     if holder is not None and (worker := answering(holder.pool.dispatcher, holder.name)):
         holders = holder.pool.dispatcher.holders
@@ -104,40 +124,40 @@ async def _until_probed(pool: Destination) -> None:
         )
 
 
-async def _ask_the_workers(
-    request: Request, kind: Kind, id_: str, pools: list[Destination]
-) -> Holder | None:
+async def _ask_the_workers(request: Request, kind: Kind, id_: str, reach: Reach) -> Holder | None:
     if not kind.question or len(id_) > LONGEST_QUESTION or id_ in (".", ".."):
         return None
     question = copy(request)  # It has the caller's key for the servers, if they want one.
     question.method, question.body = b"GET", None
     question.target = kind.question % quote(id_, safe="", errors="replace").encode()
     question.headers = without(request.headers, _NOT_FOR_A_QUESTION)
+    bare = copy(question)
+    bare.headers = [each for each in question.headers if each[0].lower() in _FOR_OTHER_POOLS]
     asked = [
-        (pool, worker)
-        for pool in pools
+        _Question(question if pool in reach.own else bare, pool, worker)
+        for pool in (*reach.own, *reach.others)
         for worker in pool.dispatcher.workers
-        if (worker.ready or worker.rest == ASLEEP) and _may_keep(worker, kind, id_)
+        if (worker.ready or worker.rest == ASLEEP)
+        and (worker.may_be_llm_server or pool in reach.own)
+        and _may_have(worker, kind, id_)
     ]
     for at in range(0, len(asked), MOST_ASKED_AT_ONCE):
-        if holder := await _first_to_say_yes(question, asked[at : at + MOST_ASKED_AT_ONCE]):
+        if holder := await _first_to_say_yes(kind, asked[at : at + MOST_ASKED_AT_ONCE]):
             return holder
     return None
 
 
-def _may_keep(worker: LiveWorker, kind: Kind, id_: str) -> bool:
+def _may_have(worker: LiveWorker, kind: Kind, id_: str) -> bool:
     if worker.llm_server is None:
         return not kind.only_of and id_.startswith(kind.usual_prefix)
     return kind.only_of in ("", worker.llm_server.name)
 
 
-async def _first_to_say_yes(
-    question: Request, asked: list[tuple[Destination, LiveWorker]]
-) -> Holder | None:
+async def _first_to_say_yes(kind: Kind, asked: list[_Question]) -> Holder | None:
     answers: asyncio.Queue[Holder | None] = asyncio.Queue()
-    calls = [_Call(question, pool, worker, answers) for pool, worker in asked]
+    calls = [_Call(each, kind, answers) for each in asked]
     try:
-        async with asyncio.timeout(max(pool.settings.health_timeout for pool, _ in asked)):
+        async with asyncio.timeout(max(each.pool.settings.health_timeout for each in asked)):
             for _ in calls:
                 if holder := await answers.get():
                     return holder
@@ -150,17 +170,15 @@ async def _first_to_say_yes(
 
 
 class _Call:
-    """Only the status is awaited, as the body may be a stream that lasts."""
+    """Only the head is awaited, as the body may be a stream that lasts."""
 
     def __init__(
-        self,
-        question: Request,
-        pool: Destination,
-        worker: LiveWorker,
-        answers: asyncio.Queue[Holder | None],
+        self, question: _Question, kind: Kind, answers: asyncio.Queue[Holder | None]
     ) -> None:
+        request, pool, worker = question
+        self._type = kind.answer_type
         self._holder, self._answers, self._is_open = Holder(pool, worker.name), answers, True
-        self._upstream = open_upstream(self, worker, question, [], pool, pool.work_timeout)
+        self._upstream = open_upstream(self, worker, request, [], pool, pool.work_timeout)
 
     def hang_up(self) -> None:
         if self._is_open:
@@ -172,7 +190,8 @@ class _Call:
 
     def on_data(self, response: Response, data: bytes, last: bool) -> None:
         self._is_open = not last  # After a whole answer, the connection is for others to use.
-        self._end(response.status == 200)
+        types = (text for name, text in response.headers if name.lower() == b"content-type")
+        self._end(response.status == 200 and next(types, b"").lower().startswith(self._type))
 
     def on_failure(self, failure: Failure, cause: str) -> None:
         self._is_open = False

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from snakeline.core.need import ANY_SLOT, OTHER_PATHS
@@ -23,6 +24,13 @@ _PROBES = {route.encode() for route in ("/", *READINESS)}
 _ANSWERED_BY_ANY = {route.encode() for route in ("/", *USUAL_BYPASS)}
 
 
+class Reach(NamedTuple):
+    own: list[Destination]
+    """The pools to which a request would go if it named no worker's state."""
+    others: list[Destination]
+    """Those that it may also be meant for, as it names no model."""
+
+
 async def choose(
     request: Request, path: bytes, junction: Junction, enter: Callable[[Destination], None]
 ) -> Answer | HandOver:
@@ -36,7 +44,7 @@ async def choose(
     if not (path in _ANSWERED_BY_ANY or (goes_by_model and name and _holders(name, members))):
         await _know_the_methods(junction.owners, path)
     suited = _suited_to(path, junction.owners)
-    plain = [each for each in (*suited, *junction.owners) if not each.is_a_model]
+    plain = _plain_among(suited, junction)
     chosen: Destination | Answer
     if not name or (plain and path in plain[0].methods and not goes_by_model):
         chosen = plain[0] if plain else _without_a_name(request.method, path, members)
@@ -46,6 +54,24 @@ async def choose(
     else:
         chosen = await _pool_for(name, suited, members)
     return partial(enter, chosen) if isinstance(chosen, Destination) else chosen
+
+
+def reach_of(request: Request, path: bytes, junction: Junction, written: str) -> Reach:
+    """`written` is the model in the request's body. Nothing is waited for."""
+    members, told = junction.members, naming.in_headers(request)
+    label = "" if isinstance(told, Problem) else told
+    name = label if _holders(label, members) else written or naming.in_query(request) or label
+    suited = _suited_to(path, junction.owners)
+    if name:
+        taker = _taker_of(name, suited)
+        pools = _holders(name, members) or ([taker] if taker else [])
+        return Reach(pools, [])
+    own = _plain_among(suited, junction)[:1] or (members if len(members) == 1 else [])
+    return Reach(own, [each for each in members if each not in own])
+
+
+def _plain_among(suited: list[Destination], junction: Junction) -> list[Destination]:
+    return [each for each in (*suited, *junction.owners) if not each.is_a_model]
 
 
 async def _know_the_root(owners: list[Destination]) -> None:

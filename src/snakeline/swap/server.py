@@ -6,6 +6,7 @@ import signal
 from collections.abc import Callable
 from dataclasses import replace
 
+from snakeline.dispatch.live_worker import ASLEEP
 from snakeline.dispatch.server_state import set_suspensions
 from snakeline.swap import sleep
 from snakeline.swap.cards import Card
@@ -14,7 +15,7 @@ from snakeline.wire.ask import Asker
 from snakeline.workers.process import describe_exit
 from snakeline.workers.supervisor import End, Supervisor
 
-STOPPED, ASLEEP = "stopped", "asleep"
+STOPPED = "stopped"
 LONGEST_WAIT_FOR_QUIET = 1.0  # Calls that take no slot are brief.
 # In the words of PyTorch, CUDA, vLLM, SGLang, llama.cpp, ONNX Runtime, C++ and Python.
 _OUT_OF_MEMORY = re.compile(
