@@ -107,6 +107,22 @@ def test_a_worker_that_was_away_catches_up_before_it_takes_work(proxy, llm, gate
     until(lambda: len(away.adapters) == 4)
 
 
+def test_a_slow_load_on_a_ready_worker_holds_up_nothing(proxy, llm, gates):
+    slow, other = llm(), llm(model="other")
+    running = proxy([slow, other], *OFTEN, "--health-timeout", "10m")
+    load(running, "sql").raise_for_status()
+    slow.gated.add("sql")
+    slow.adapters = {}  # As after a restart that no probe has seen.
+    until(lambda: slow.count("/v1/load_lora_adapter") == 2)
+    probes = slow.count("/health")
+    assert running.http.post("/reset_prefix_cache").status_code == 200
+    assert chat(running, "absent").status_code == 404
+    until(lambda: slow.count("/health") > probes + 2)
+    gates.open("load:sql")
+    until(lambda: slow.adapters)
+    assert slow.count("/v1/load_lora_adapter") == 2
+
+
 def test_an_adapter_is_only_for_workers_of_its_model(proxy, llm):
     mine, other = llm(model="a"), llm(model="b")
     running = proxy([mine, other], *OFTEN)

@@ -65,7 +65,7 @@ class Adapters:
                 self._tasks.spawn(self._bring_workers_up_to_date(name))
 
     async def _bring_workers_up_to_date(self, name: str) -> None:
-        await asyncio.gather(*(each.reread_models() for each in self._pool.workers if each.ready))
+        await asyncio.gather(*(each.catch_up() for each in self._pool.workers if each.ready))
         self._arriving -= {name: 1}
         self._promise(name)
 

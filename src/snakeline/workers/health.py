@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from time import monotonic
 
 from snakeline.core.blocks import SILENT
@@ -14,9 +15,9 @@ from snakeline.log import log
 from snakeline.models.repository import Repository
 from snakeline.pauses import PAUSES
 from snakeline.settings.schema import TIMEOUTS_TO_GIVE_UP, PoolSettings
-from snakeline.tasks import is_set_within
+from snakeline.tasks import BackgroundTasks, is_set_within
 from snakeline.wire.ask import Asker
-from snakeline.workers.adapter_sync import AdapterSync
+from snakeline.workers.adapter_sync import AdapterSync, Change
 from snakeline.workers.key_check import complaint_about_key
 from snakeline.workers.llm_servers import Recogniser
 from snakeline.workers.model_listing import ModelListing
@@ -55,8 +56,10 @@ class HealthWatch:
         self._recognised_on = ""  # The probe's route at that time.
         self._suspension = SuspensionCheck(worker, dispatcher, self._asker)
         self._adapters = AdapterSync(worker, dispatcher, settings)
+        self._syncs = BackgroundTasks()  # At most one, which gives a ready worker its adapters.
         worker.reread_models = lambda: self._read_models(afresh=True)
         worker.look_again = self._look_again
+        worker.catch_up = self._catch_up
 
     async def run(self) -> None:
         set_suspensions(self._dispatcher, self._worker, frozenset())  # It is a new process.
@@ -64,6 +67,7 @@ class HealthWatch:
             await self._keep_probing()
         finally:
             self._recogniser.retries.cancel()
+            self._syncs.cancel()
 
     async def _keep_probing(self) -> None:
         worker = self._worker
@@ -166,8 +170,23 @@ class HealthWatch:
             self.became_ready.set()
 
     async def _look_again(self) -> None:
-        await self._suspension.check()
+        """A caller waits for this, so it is brief, and waits for no load that had begun before."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._settings().health_timeout):
+                await self._suspension.check()
+                was_syncing = bool(self._syncs.running)
+                await self._read_models(afresh=True)
+                if not was_syncing:
+                    await self._until_synced()
+
+    async def _catch_up(self) -> None:
+        await self._until_synced()
         await self._read_models(afresh=True)
+        await self._until_synced()
+
+    async def _until_synced(self) -> None:
+        if self._syncs.running:
+            await asyncio.wait(self._syncs.running)
 
     async def _read_models(self, afresh: bool) -> None:
         worker = self._worker
@@ -177,20 +196,32 @@ class HealthWatch:
                 self._dispatcher.set_models(worker, models)
             # A server that has no list is asked only when it comes into service.
             if afresh or worker.listing is not None or worker.llm_server:
-                listing = await self._list_with_adapters() if self._may_list else None
+                listing = await read_listing(worker, self._asker()) if self._may_list else None
+                if not worker.ready:
+                    listing = await self._give_first_adapters(listing)
+                elif (changes := self._changes_due(listing)) and not self._syncs.running:
+                    self._syncs.spawn(self._sync(changes))
                 self._dispatcher.listings.set_listing(worker, listing)
 
-    async def _list_with_adapters(self) -> Listing | None:
+    async def _sync(self, changes: list[Change]) -> None:
+        """A load may take minutes, so neither the probes nor any reading waits for this."""
+        for change in changes:
+            await self._adapters.make(change)
+        async with self._reading:
+            listing = await read_listing(self._worker, self._asker())
+            self._dispatcher.listings.set_listing(self._worker, listing)
+
+    def _changes_due(self, listing: Listing | None) -> list[Change]:
+        return [] if listing is None else self._adapters.changes_due(listing)
+
+    async def _give_first_adapters(self, listing: Listing | None) -> Listing | None:
         """A worker that is not yet ready takes no work until it has been given its adapters."""
         worker = self._worker
-        listing = await read_listing(worker, self._asker())
+        self._syncs.cancel()
         for _ in range(2):  # More may have been loaded during the first round.
-            if listing is None or not (changes := self._adapters.changes_due(listing)):
+            if not (changes := self._changes_due(listing)):
                 break
-            if worker.ready:
-                self._dispatcher.listings.set_listing(worker, listing)
-            else:
-                worker.trouble = "it is loading its adapters"
+            worker.trouble = "it is loading its adapters"
             for change in changes:
                 await self._adapters.make(change)
             listing = await read_listing(worker, self._asker())
