@@ -3,7 +3,7 @@
 import asyncio
 from copy import copy
 from functools import lru_cache
-from ipaddress import ip_address
+from ipaddress import ip_address, ip_network
 from typing import cast
 from urllib.parse import urlsplit
 
@@ -15,6 +15,11 @@ from snakeline.wire.roles import Failure, Sender, WebSocketSender
 
 _CREDENTIALS = {b"authorization", b"x-api-key", b"api-key"}
 _LOCAL_DOMAINS = (".localhost", ".local", ".internal")
+# Python's `is_private` would also take link-local and reserved addresses, which Ollama refuses.
+_LOCAL_NETWORKS = [
+    *map(ip_network, ("127.0.0.0/8", "::1", "0.0.0.0", "::")),
+    *map(ip_network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7")),
+]
 
 
 def with_key(request: Request, authorization: bytes) -> Request:
@@ -43,7 +48,8 @@ def _ollama_takes(host: bytes) -> bool:
     """These must stay as they are, since it admits a page whose Origin matches the Host."""
     try:
         name = urlsplit(f"//{host.decode()}").hostname or ""
-        return f".{name}".endswith(_LOCAL_DOMAINS) or ip_address(name).is_private
+        is_local = f".{name}".endswith(_LOCAL_DOMAINS)
+        return is_local or any(ip_address(name) in network for network in _LOCAL_NETWORKS)
     except ValueError:
         return False
 
