@@ -71,19 +71,24 @@ def slots(running):
 def test_a_count_outlasts_a_kill_and_a_stale_one_is_corrected_either_way(
     proxy, worker, call_until, first_burst
 ):
-    running = proxy(worker)
-    call_until(running, 12, lambda: stored() and stored()[0][0] >= 12)
-    running.process.kill()
+    def is_wide():
+        return stored() and stored()[0][0] >= 12
+
+    while not is_wide():  # On a busy machine, the last answers may move a count again.
+        call_until(running := proxy(worker), 12, is_wide)
+        running.process.kill()
+        running.wait()
     assert first_burst(proxy(worker), [worker], 12) == [12]
 
     make_serial(worker)
-    while stored() != [[1, True]]:  # On a busy machine, the last answers may move it again.
+    while stored() != [[1, True]]:
         call_until(running := proxy(worker), 4, lambda: stored() == [[1, True]])
         stop(running)
     assert first_burst(proxy(worker), [worker], 12) == [1]
 
-    call_until(running := proxy(worker), 12, lambda: stored()[0][0] >= 12)
-    stop(running)
+    while not is_wide():
+        call_until(running := proxy(worker), 12, is_wide)
+        stop(running)
     assert first_burst(proxy(worker), [worker], 12) == [12]
 
 

@@ -205,15 +205,17 @@ class Conversations(Feature):
                 await run.world.finish(call)
             return call
 
-        short = []
-        for _ in range(40):
-            short += [tokens_for(next(_fresh), 1)] * 2
-            await turn(short)
+        program = tokens_for(next(_fresh), 70)
+        for _ in range(17):
+            short = [program + tokens_for(next(_fresh), 1)]
+            for _ in range(4):
+                await turn(short)
+                short += [[1], [2]]
         for dispatcher in run.world.dispatchers:
             for rates in dispatcher.scheduler.caches.rates.values():
                 rates.prefill.seconds = rates.prefill.at_least = 0.1
         kept = []
-        while not (first := await turn([tokens_for(next(_fresh), 600)])).is_waiting:
+        while not (first := await turn([program + tokens_for(next(_fresh), 550)])).is_waiting:
             kept.append(await turn([*first.prompt, [1], [2]]))
             assert len(kept) <= len(run.world.servers)
         assert first.ticket.need.awaits == "conversations"
