@@ -141,12 +141,14 @@ class Prompts(Keys):
     """One of the LLM servers has not been recognised."""
 
     def set_up(self, world):
+        self._servers = world.servers
         for server in world.servers[1:]:
             server.llm = True
 
     def _give(self, call, key):
         call.prompt = (tokens_for(key, 60),)
         call.sequence, call.ends = 0, False  # A sequence has no prompt.
+        call.is_batched &= not self._servers[0].cache
 
 
 class CacheRoom(Feature):
@@ -162,7 +164,8 @@ class CacheRoom(Feature):
     async def prove(self, run):
         calls = [run.plain_call(model=0) for _ in range(6)]
         for call in calls:
-            call.sequence, call.ends, call.prompt = 0, False, (tokens_for(next(_fresh), 600),)
+            call.sequence, call.ends, call.is_batched = 0, False, False
+            call.prompt = (tokens_for(next(_fresh), 600),)
             await run.world.send(call)
             while run.world.loads:
                 await run.world.finish_load()
@@ -197,7 +200,7 @@ class Conversations(Feature):
         async def turn(messages):
             call = run.plain_call(model=0)
             call.sequence, call.ends, call.is_job, call.prompt = 0, False, False, tuple(messages)
-            call.hints = call.hints._replace(key=0)
+            call.hints, call.is_batched = call.hints._replace(key=0), False
             await run.world.send(call)
             while run.world.loads:
                 await run.world.finish_load()

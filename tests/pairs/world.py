@@ -215,8 +215,7 @@ class World:
         timers = [dispatcher.scheduler.timers.next_due for dispatcher in self.dispatchers]
         self.clock.stopped_at = max(min(until, *timers), self.clock())
         for dispatcher in self.dispatchers:
-            dispatcher.scheduler.tick(self.clock())
-            dispatcher.settle()
+            dispatcher._tick()  # This also sets its loop's timer afresh, by the new time.
         await self.settle()
 
     async def skip(self, seconds):
@@ -258,7 +257,9 @@ class World:
         facts.model = call.model
         facts.is_routed_by_name = self.has_lists and not call.sequence
         facts.need = Need(batching=BATCH if call.is_batched else None)
-        if dispatcher.reads_prompts and call.prompt and not call.sequence:
+        is_strict = any(each.cache and each.cache.is_strict for each in self.servers)
+        has_none = call.sequence or (call.is_batched and is_strict)  # llama.cpp takes no batches.
+        if dispatcher.reads_prompts and call.prompt and not has_none:
             roles = cycle(["user", "assistant"])
             messages = [{"role": next(roles), "content": ids} for ids in call.prompt]
             facts.prompt = prompt_of(messages=messages, max_tokens=1)
