@@ -1,5 +1,7 @@
 """What an answer says about its worker, which decides containment and all that is learned."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from snakeline.client import values
@@ -10,6 +12,9 @@ from snakeline.proxy.verdicts import judge, note_data
 from snakeline.runtime.model.answers import problem
 from snakeline.wire.grpc import Status
 from snakeline.wire.message import Response
+
+_CALL = SimpleNamespace(path=b"/predict", request=SimpleNamespace(headers={}))
+RAISED = problem(_CALL, 500, "model_error", "it raised").text
 
 
 @pytest.mark.parametrize(
@@ -46,7 +51,7 @@ TOKEN = b'data: {"choices": [{"delta": {"content": "an \\"error\\": failed"}}]}\
         (EVENTS, TOKEN + b"event: response.failed\ndata: {}\n\n", 500),
         (EVENTS, b'error: {"code":500,"message":"Context size has been exceeded."}\n\n', 500),
         (LINES, b'{"response": "a"}\n{"error": "out of memory"}\n', 500),
-        (VALUE_STREAM, b"".join(values.frame(values.ERROR, [problem(500, "it raised")])), 500),
+        (VALUE_STREAM, b"".join(values.frame(values.ERROR, [RAISED])), 500),
         (EVENTS, TOKEN + b"data: [DONE]\n\n", None),
         (EVENTS, b'data: {"error": null, "text": "a"}\n\n', None),
         (LINES, b'{"error": "of one item"}\n{"response": "a"}\n', None),
