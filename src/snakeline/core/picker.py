@@ -6,6 +6,7 @@ come, and for no longer than it stands to gain.
 
 from collections.abc import Iterator
 
+from snakeline.core.need import Need
 from snakeline.core.plugin import Gate, Scorer
 from snakeline.core.queue.fair_order import rank
 from snakeline.core.queue.index import WorkerIndex
@@ -67,6 +68,13 @@ class Picker:
         if parked is not None and (first is None or rank(parked) < rank(first)):
             return parked
         return first
+
+    def held_for_batch(self, need: Need, worker: Worker, now: float) -> Ticket | None:
+        """The first held ticket that can join a batch there, for which it needs no free slot."""
+        for ticket in self.satisfied_by(worker, now):
+            if ticket.need == need and self.fits(ticket, worker, now):
+                return ticket
+        return None
 
     def satisfied_by(self, worker: Worker, now: float) -> Iterator[Ticket]:
         """The held tickets that would take this worker if it had room for them."""

@@ -117,7 +117,7 @@ class Gate(Plugin):
 
     def wait_for(self, ticket: Ticket, free: Worker, now: float) -> Hold:
         """No worker with a free slot admits the ticket. A hold without an end parks it."""
-        raise NotImplementedError
+        return Hold(Wait.CACHE_FULL, free, free, inf, 0)
 
     def first_for(self, worker: Worker, now: float) -> Ticket | None:
         """The first in order of the parked tickets that the worker can take now."""

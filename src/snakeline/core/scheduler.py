@@ -410,8 +410,7 @@ class Scheduler(Control):
         if need.is_spread and need in self.index.subqueues:
             most = min(most, self.index.subqueues[need].even_share())
         while batch.size < most:
-            held = [each for each in self._picker.satisfied_by(worker, now) if each.need == need]
-            ticket = next((each for each in held if self._picker.fits(each, worker, now)), None)
+            ticket = self._picker.held_for_batch(need, worker, now)
             if ticket is None:
                 subqueue = self.index.subqueues.get(need)
                 if subqueue is None or not subqueue.tickets.length:

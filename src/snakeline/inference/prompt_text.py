@@ -14,9 +14,8 @@ from snakeline.pacing import STEP
 
 MOST_VALUES = 100_000
 MOST_MEMBERS = 64
-DEEPEST = (
-    5  # A message, its parts, a tool's result and its parts. Below them is a caller's own JSON.
-)
+# A message, its parts, a tool's result and its parts. Below them is a caller's own JSON.
+DEEPEST = 5
 MEDIUM_SIZE = 4096  # A picture or a sound takes about as many tokens as this much text.
 _SHORTEST_MEDIUM = 2048
 _MEDIA = frozenset(("url", "data", "images", "image_url", "image_data", "audio_data", "file_data"))

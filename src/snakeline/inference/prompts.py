@@ -70,7 +70,7 @@ def marks_at(path: bytes) -> tuple[bytes, ...]:
 def read_prompt(path: bytes, fields: Mapping[str, Value]) -> Steps[Prompt | None]:
     try:
         for name in _names_at(path):
-            content = values.shallow(fields[name]) if name in fields else None
+            content = _field(fields, name)
             if content.parts if isinstance(content, Large) else content:
                 return (yield from _read(fields, content))
     except (ValueError, RecursionError, TooIntricate):
@@ -110,15 +110,15 @@ def _read(fields: Mapping[str, Value], content: Any) -> Steps[Prompt | None]:
 
 
 def _most_output(fields: Mapping[str, Value]) -> int:
-    found = [_small(fields, name) for name in _LIMITS]
+    found = [_field(fields, name) for name in _LIMITS]
     for name, inner in _INNER_LIMITS.items():
-        if isinstance(options := _small(fields, name), dict):
+        if isinstance(options := _field(fields, name), dict):
             found.append(options.get(inner))
-    most, choices = next(filter(_is_a_count, found), 0), _small(fields, "n")
+    most, choices = next(filter(_is_a_count, found), 0), _field(fields, "n")
     return int(min(most * (choices if _is_a_count(choices) else 1), _MOST_OUTPUT))
 
 
-def _small(fields: Mapping[str, Value], name: str) -> Any:
+def _field(fields: Mapping[str, Value], name: str) -> Any:
     return values.shallow(fields[name]) if name in fields else None
 
 

@@ -21,14 +21,15 @@ class Meter:
     def __init__(self) -> None:
         self.has_output = False
         self._head = b""
-        self._tail = b""
+        self._tail = bytearray()
         self._events = 0
 
     def add(self, data: bytes) -> None:
         if len(self._head) < _HEAD:
             self._head += data[:_HEAD]
-        tail = self._tail
-        self._tail = (tail if len(tail) < 2 * KEPT else tail[-KEPT:]) + data[-KEPT:]
+        if len(self._tail) >= 2 * KEPT:
+            del self._tail[:-KEPT]
+        self._tail.extend(data[-KEPT:])
         self._events += data.count(b"data:")
         if data and not self.has_output:
             # Comments, and named events without a delta, may come before any work is done.
@@ -36,11 +37,10 @@ class Meter:
 
     def usage(self, tells_cached: bool) -> Usage:
         """Unless the server `tells_cached`, it gives zero for whatever it had."""
-        counts = {name: int(n) for name, n in _COUNT.findall(self._head + b" " + self._tail)}
+        counts = {name: int(n) for name, n in _COUNT.findall(self._head + b" " + bytes(self._tail))}
         prompt, cached = _first(counts, _PROMPT), _first(counts, _CACHED)
-        if (
-            b"prompt_n" in counts
-        ):  # llama.cpp's timings, like Anthropic's form, leave out the cached.
+        # llama.cpp's timings, like Anthropic's form, leave out the cached.
+        if b"prompt_n" in counts:
             prompt = counts[b"prompt_n"] + counts.get(b"cache_n", 0)
         elif prompt is not None and b"prompt_tokens" not in counts:
             prompt += counts.get(b"cache_read_input_tokens", 0)

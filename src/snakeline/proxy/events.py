@@ -8,12 +8,12 @@ from snakeline.wire.problem import Problem
 
 
 def is_of_events(response: Response) -> bool:
-    return response.status == 200 and _header(response, b"content-type").startswith(EVENT_STREAM)
+    return response.status == 200 and response.header(b"content-type").startswith(EVENT_STREAM)
 
 
 def coding_of(response: Response) -> bytes:
     """It is empty if the body is not compressed."""
-    coding = _header(response, b"content-encoding")
+    coding = response.header(b"content-encoding")
     return b"" if coding == b"identity" else coding
 
 
@@ -26,8 +26,3 @@ def takes_more_events(response: Response, latest: bytes) -> bool:
 def for_problem(problem: Problem, request: Request, path: bytes, request_id: bytes) -> bytes:
     api = api_at(path, request.headers)
     return as_event(api, problem.status, problems.body_of(problem, request_id, api))
-
-
-def _header(response: Response, wanted: bytes) -> bytes:
-    values = (value for name, value in response.headers if name.lower() == wanted)
-    return next(values, b"").strip().lower()

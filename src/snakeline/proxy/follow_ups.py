@@ -14,7 +14,7 @@ from snakeline.proxy.holder_search import answering, may_keep
 from snakeline.proxy.junction import Reach
 from snakeline.proxy.own_answer import Answer, HandOver
 from snakeline.proxy.reply import Reply
-from snakeline.proxy.routing import Destination, Junction
+from snakeline.proxy.routing import Destination, Junction, pools_at
 from snakeline.proxy.state_ids import StateOfRequest, named_by
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
@@ -54,7 +54,7 @@ async def choose(
     request, state = reply.request, reply.state
     assert state is not None and state.route.names is not None
     kind = state.route.names
-    pools = [place] if isinstance(place, Destination) else place.members
+    pools = pools_at(place)
     if isinstance(place, Destination):
         _count_for(reply, place)
     named = await in_turn.read(named_by(request, path, state.route), request)

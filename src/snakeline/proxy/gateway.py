@@ -39,7 +39,7 @@ from snakeline.proxy.preparing import prepare
 from snakeline.proxy.queued import QueuedRequest
 from snakeline.proxy.replicas import answer as replicas
 from snakeline.proxy.reply import Reply
-from snakeline.proxy.routing import Destination, Junction, Router
+from snakeline.proxy.routing import Destination, Junction, Router, pools_at
 from snakeline.proxy.slotless import SlotlessRequest
 from snakeline.proxy.streams.split import SplitStream
 from snakeline.proxy.streams.whole import WholeStream
@@ -133,7 +133,7 @@ class Gateway:
             work = model_list.answer(request, path, place.members)
         else:
             work = choose(request, path, place, partial(self._enter, reply, path, deadline))
-        pools = [place] if isinstance(place, Destination) else place.members
+        pools = pools_at(place)
         if pools[0].stream_ping:
             _begin_pings(reply, pools)
         relay = OwnAnswer(reply, pools[0], deadline, work)
@@ -295,7 +295,7 @@ class Gateway:
             return problems.NO_ROUTE_BUT_JOBS if self._jobs else problems.NO_ROUTE
         if key is not None and not key.is_operator:
             request.tenant = key.tenant
-            pools = [place] if isinstance(place, Destination) else place.members
+            pools = pools_at(place)
             rest = path[len(place.stripped) :]
             if any(is_for_the_operator(each, request.method, rest) for each in pools):
                 return problems.OPERATOR_ONLY

@@ -190,8 +190,9 @@ class _Call:
 
     def on_data(self, response: Response, data: bytes, last: bool) -> None:
         self._is_open = not last  # After a whole answer, the connection is for others to use.
-        types = (text for name, text in response.headers if name.lower() == b"content-type")
-        self._end(response.status == 200 and next(types, b"").lower().startswith(self._type))
+        self._end(
+            response.status == 200 and response.header(b"content-type").startswith(self._type)
+        )
 
     def on_failure(self, failure: Failure, cause: str) -> None:
         self._is_open = False

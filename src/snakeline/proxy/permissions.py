@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.inference import operator_routes
 from snakeline.proxy.bodies import header_of
-from snakeline.proxy.routing import Destination, Junction
+from snakeline.proxy.routing import Destination, Junction, pools_at
 from snakeline.settings.address import is_loopback
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
@@ -19,7 +19,7 @@ FOREIGN_PAGE = Problem(
 
 
 def would_lend_a_key_to_a_page(place: Destination | Junction, request: Request) -> bool:
-    pools = [place] if isinstance(place, Destination) else place.members
+    pools = pools_at(place)
     return is_from_a_foreign_page(request) and any(each.authorization for each in pools)
 
 

@@ -187,6 +187,10 @@ class Junction:
         return path == b"/" and not self.owners and any(each.is_ollama for each in self.members)
 
 
+def pools_at(place: Destination | Junction) -> list[Destination]:
+    return [place] if isinstance(place, Destination) else place.members
+
+
 class Router:
     def __init__(self, destinations: Iterable[Destination]) -> None:
         # A pool that names the host comes first, then the longest route.

@@ -35,10 +35,7 @@ def status_meant(response: Response) -> int:
 
 
 def is_a_stream(response: Response) -> bool:
-    for name, value in response.headers:
-        if name.lower() == b"content-type":
-            return value.lower().startswith(stream_errors.STREAM_TYPES)
-    return False
+    return response.header(b"content-type").startswith(stream_errors.STREAM_TYPES)
 
 
 def fingerprint_of(request: Request, largest: int) -> int:

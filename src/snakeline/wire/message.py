@@ -66,6 +66,13 @@ class Response:
         self.problem: Problem | None = None  # Set if it is snakeline's own.
         self.latest_events = b""  # Of a stream. They are kept for whoever judges how it ended.
 
+    def header(self, wanted: bytes) -> bytes:
+        """The first value of that header, in lower case like its name. It is empty if absent."""
+        for name, value in self.headers:
+            if name.lower() == wanted:
+                return value.strip().lower()
+        return b""
+
 
 HOP_BY_HOP: Final = frozenset(
     (

@@ -114,7 +114,7 @@ class Recogniser:
         response, body = await self._exchange("/load")
         if response.status == 200 and b'"server_load"' in body:
             return LlmServer("vLLM")
-        if (b"server", b"llama.cpp") in [(name.lower(), text) for name, text in response.headers]:
+        if response.header(b"server") == b"llama.cpp":
             return LlmServer("llama.cpp")
         if body == _REFUSAL_OF_SGLANG and (await self._get("/health_generate"))[0] == 200:
             return LlmServer("SGLang")

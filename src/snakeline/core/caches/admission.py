@@ -187,8 +187,8 @@ class Admission(Gate):
     def _next_entry(self, now: float) -> float:
         soonest = inf
         for ticket in self._front:
-            for worker in self.control.index.serving(ticket.need):
-                if ticket.need.awaits is _NEW:
+            if ticket.need.awaits is _NEW:
+                for worker in self.control.index.serving(ticket.need):
                     entry = self._room.entry_of(ticket, self._caches.engine_of(worker))
                     soonest = min(soonest, entry) if entry > now else soonest
         return soonest

@@ -54,7 +54,7 @@ class Turn:
         self.output = rates.output_of(prompt)
         self.common = 0  # The bytes of its beginning that every worker should have.
         self.overdue_at = inf  # From then on, it no longer gives way to conversations.
-        self.is_a_one_off = False  # Such prompts seldom have a second turn, and so keep no room.
+        self.is_a_one_off = False  # Such prompts seldom have a second turn, and do not give way.
         self.runs_alone = False  # It was running when a strict cache overflowed.
 
     @property

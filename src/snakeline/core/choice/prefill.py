@@ -8,12 +8,12 @@ from typing import Final
 
 from snakeline.core.caches.account import Caches
 from snakeline.core.caches.cache import CACHED
+from snakeline.core.choice.warmth import warm_nominee
 from snakeline.core.control import Control
 from snakeline.core.plugin import Nominee, Scorer
-from snakeline.core.reasons import Choice, Wait
+from snakeline.core.reasons import Choice
 from snakeline.core.state import Lease, Ticket, Worker
 
-LEAST_HELD: Final = 2
 OWN_WORKER: Final = 0.9  # A conversation's last worker may have more of it than its text shows.
 
 
@@ -28,8 +28,7 @@ class Prefill(Scorer):
         """Only a worker's cache is a reason to wait for it."""
         if ticket.prompt is None or (warm := self._warmest(ticket, free)) is None:
             return None
-        most_held = max(warm.slots_for(ticket.need), LEAST_HELD)
-        return Nominee(warm, Wait.WARM_WORKER, most_held, self.control.policy.affinity_wait)
+        return warm_nominee(warm, ticket.need, self.control.policy)
 
     def delay(self, ticket: Ticket, worker: Worker, now: float) -> float:
         if ticket.prompt is None or not self._caches.follows_prompts:

@@ -4,7 +4,8 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Final
 
-from snakeline.core.control import Control
+from snakeline.core.control import Control, Policy
+from snakeline.core.need import Need
 from snakeline.core.plugin import Nominee, Scorer
 from snakeline.core.reasons import Choice, Wait
 from snakeline.core.state import Lease, Ticket, Worker
@@ -22,6 +23,11 @@ class _Cache:
 
     worker: Worker | None
     """None once the process or the model has gone."""
+
+
+def warm_nominee(warm: Worker, need: Need, policy: Policy) -> Nominee:
+    most_held = max(warm.slots_for(need), LEAST_HELD)
+    return Nominee(warm, Wait.WARM_WORKER, most_held, policy.affinity_wait)
 
 
 class Warmth(Scorer):
@@ -43,8 +49,7 @@ class Warmth(Scorer):
         is_crowded = warm.load >= LOAD_FACTOR * free.load + LOAD_EXTRA
         if is_crowded and warm.has_room(need) and not warm.room_is_known(need):
             return None
-        most_held = max(warm.slots_for(need), LEAST_HELD)
-        return Nominee(warm, Wait.WARM_WORKER, most_held, self.control.policy.affinity_wait)
+        return warm_nominee(warm, need, self.control.policy)
 
     def delay(self, ticket: Ticket, worker: Worker, now: float) -> float:
         """The operator says what a warm worker is worth, by how long a ticket may wait for one."""

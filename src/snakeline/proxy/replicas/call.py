@@ -63,8 +63,7 @@ class ReplicaCall(WorkerCall):
         super().on_data(response, data, last)
 
     def _is_a_stream(self) -> bool:
-        kinds = (text for name, text in self.response.headers if name.lower() == b"content-type")
-        return self.response.status == 200 and b"ndjson" in next(kinds, b"")
+        return self.response.status == 200 and b"ndjson" in self.response.header(b"content-type")
 
     def _document(self) -> dict[str, Any]:
         try:
