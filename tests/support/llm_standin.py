@@ -38,11 +38,24 @@ class LlmStandIn(StandIn):
     def __init__(self, gates, kind="vllm", key=None, model=BASE, **options):
         self.kind, self.key, self.model = kind, key, model
         self.adapters = {}  # Their paths, by name.
+        self._resumed = threading.Event()
         self.is_asleep = self.is_paused = False
         self.gated = set()
         self.failures = {}  # By path, the status and document that stand in for its answer.
         self.heard = []  # Every call, with the probes.
         super().__init__(gates, **options)
+
+    @property
+    def is_paused(self):
+        return not self._resumed.is_set()
+
+    @is_paused.setter
+    def is_paused(self, is_paused):
+        self._resumed.clear() if is_paused else self._resumed.set()
+
+    def close(self):
+        self._resumed.set()
+        super().close()
 
     def count(self, path):
         return sum(call.target.partition("?")[0] == path for call in self.heard)
@@ -86,7 +99,8 @@ class LlmStandIn(StandIn):
             if path == "/ready":
                 return 503 if self.is_paused else 200, {}
             if path in ("/health", "/health_generate"):  # These generate a token.
-                return 503 if self.is_paused or self.is_asleep else 200, {}
+                self._resumed.wait()  # So a pause holds them up, and does not fail them.
+                return 503 if self.is_asleep else 200, {}
         elif kind == "llamacpp":
             documents |= {"/props": {"total_slots": 7}}
         elif kind == "tgi":
