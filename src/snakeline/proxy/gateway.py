@@ -146,7 +146,7 @@ class Gateway:
         reply.tally = destination.dispatcher.tally
         if destination.sampler is not None:
             reply.record.trace = traceparent.begin(request.headers, destination.sampler)
-        is_bypassed = not request.websocket and destination.bypasses(request.method, path)
+        is_bypassed = not request.websocket and destination.bypasses(request, path)
         if reply.state is not None:
             is_bypassed = follow_ups.enter(reply.state, destination) or is_bypassed
         if is_bypassed and reply.pings is not None:

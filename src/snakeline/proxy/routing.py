@@ -118,7 +118,8 @@ class Destination:
     def asks_an_llm_server(self, path: bytes) -> bool:
         return self.dispatcher.catalog.llm_server is not None and path in self._any_llm_bypass
 
-    def bypasses(self, method: bytes, path: bytes) -> bool:
+    def bypasses(self, request: Request, path: bytes) -> bool:
+        method = request.method
         if self.dispatcher.catalog.llm_server is not None:
             light = self._llm_bypass.get(method)
             if light is not None and path in light:
