@@ -276,7 +276,7 @@ def test_endless_tenants_keys_and_routes_leave_a_bounded_record(monkeypatch):
     scheduler = rig.scheduler
     assert percentile(waits(records), 1) < inf
     assert (
-        scheduler.costs.kinds_known
+        len(scheduler.costs.kinds)
         == len(scheduler.queue.shares)
         == scheduler.warmth.keys_known
         == 50

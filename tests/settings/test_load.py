@@ -52,7 +52,7 @@ def test_a_file_reads_as_written(read, tmp_path):
     embed, chat = settings.pools.values()
     assert settings.server.listen == Address("127.0.0.1", 9000)
     assert embed.run == ("server", "--name", "a  b\u00a0c", "--port", "{port}")
-    assert (embed.workers, embed.gpus, embed.route) == (2, ("0", "1"), "/embed")
+    assert (embed.workers, embed.gpus, embed.route) == (2, ("0", "1"), ("/embed",))
     assert (embed.queue_timeout, chat.queue_timeout, embed.directory) == (30, 120, tmp_path)
     assert (chat.host, chat.route) == ("chat.example.com", "/")
     assert chat.proxy == (

@@ -8,7 +8,7 @@ import snakeline as library
 from tests.support.running import STAND_IN
 
 SERVER = (
-    "if test -e broken-{index}; then echo out of memory; exit 3; fi; "
+    "if test -e broken-{index}; then echo bad card; exit 3; fi; "
     f"exec {shlex.join(STAND_IN)} {{port}}"
 )
 

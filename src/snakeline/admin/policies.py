@@ -17,7 +17,7 @@ def summary(dispatcher: Dispatcher) -> dict[str, Any]:
     return {
         "order": "short-first" if scheduler.policy.short_first else "arrival",
         "llm_server": dispatcher.catalog.llm_server,
-        "learned_costs": scheduler.costs.kinds_known,
+        "learned_costs": len(scheduler.costs.kinds),
         "affinity": {
             "mode": dispatcher.affinity,
             "keys": warmth.keys_known

@@ -17,7 +17,8 @@ from starlette.routing import Route
 from snakeline.admin import guard, models
 from snakeline.admin.dashboard.page import page
 from snakeline.admin.dashboard.timeline import timeline
-from snakeline.admin.status import pool_status, status, worker_status
+from snakeline.admin.deploy import Kind, Order
+from snakeline.admin.status import deploys_of_note, pool_status, status, worker_status
 from snakeline.admin.stories.document import stories
 from snakeline.admin.stories.finding import Found, find, meant_by
 from snakeline.admin.view import View
@@ -50,6 +51,9 @@ class AdminRoutes:
             self._guarded("/drain", self._drain, "POST"),
             self._guarded("/resume", self._resume, "POST"),
             self._guarded("/scale", self._scale, "POST"),
+            self._guarded("/restart", self._restart, "POST"),
+            self._guarded("/reload", self._reload, "POST"),
+            self._guarded("/deploys/{id}", self._deploy_status),
             self._guarded("/models", self._models),
             *(
                 self._guarded(f"/models/{action}", self._act_on_model, "POST")
@@ -101,6 +105,7 @@ class AdminRoutes:
                 "listen": self._view.listening_on,
                 "pools": [each.name for each in pools],
                 "group": self._view.group_status(),
+                "deploys": deploys_of_note(self._view),
                 "pool": pool_status(pool),
                 "loads": models.recent_loads(pool.model_manager, now) if pool.model_manager else [],
                 "timeline": timeline(pool, seen, since, now),
@@ -161,6 +166,47 @@ class AdminRoutes:
             raise HTTPException(409, str(error)) from None
         log.info("scaling pool %s to %d", pools[0].name, count)
         return JSONResponse({"pool": pools[0].name, "workers": count})
+
+    async def _restart(self, request: Request) -> Response:
+        arguments = await _arguments(request)
+        named = self._pools(arguments.get("pool"))
+        pools = [pool for pool in named if pool.settings.starts_workers and "." not in pool.name]
+        _refuse_several(pools)
+        if not pools:
+            owner, is_a_dependency, _ = named[0].name.partition(".")
+            words = (
+                f"snakeline does not start the workers of pool {owner}, so it cannot restart them"
+            )
+            if is_a_dependency:
+                words = f"a dependency is restarted with its service; give --pool {owner}"
+            raise HTTPException(409, words)
+        order = Order(Kind.RESTART, pools[0].name, _surge(arguments) or 0)
+        return await self._deploy(order, arguments)
+
+    async def _reload(self, request: Request) -> Response:
+        arguments = await _arguments(request)
+        if arguments.get("pool") is not None:
+            raise HTTPException(400, "a reload is of the whole file, so leave out pool")
+        return await self._deploy(Order(Kind.RELOAD, surge=_surge(arguments)), arguments)
+
+    async def _deploy(self, order: Order, arguments: dict[str, Any]) -> Response:
+        force, wait = arguments.get("force", False), arguments.get("wait", True)
+        if not (isinstance(force, bool) and isinstance(wait, bool)):
+            raise HTTPException(400, "force and wait must be true or false")
+        try:
+            deploy = self._view.deploy(order._replace(force=force))
+        except SetupError as error:
+            raise HTTPException(409, str(error)) from None
+        if not wait:
+            return JSONResponse(deploy.document(), 202)
+        await deploy.ended.wait()
+        return JSONResponse(deploy.document(), 409 if deploy.error else 200)
+
+    async def _deploy_status(self, request: Request) -> Response:
+        for deploy in self._view.deploys(only_of_note=False):
+            if deploy.id == request.path_params["id"]:
+                return JSONResponse(deploy.document())
+        raise HTTPException(404, "there is no such restart or reload; only the latest are kept")
 
     async def _models(self, _: Request) -> Response:
         managers = _managers_of(self._view.dispatchers())
@@ -227,6 +273,13 @@ def _refuse_several(pools: list[Dispatcher]) -> None:
 def _spellings(name: str) -> tuple[str, str]:
     """A worker's place is its name, without an address's scheme or a reload's suffix."""
     return name, re.sub(r"^\w+://|(?<=\d)-r\d+$", "", name)
+
+
+def _surge(arguments: dict[str, Any]) -> int | None:
+    count = arguments.get("surge")
+    if count is not None and (type(count) is not int or not 0 <= count <= MOST_WORKERS):
+        raise HTTPException(400, f"surge must be a whole number from 0 to {MOST_WORKERS}")
+    return count
 
 
 def _number(text: str | None) -> float:

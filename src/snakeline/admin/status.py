@@ -27,8 +27,13 @@ def status(view: View) -> dict[str, Any]:
         "listen": view.listening_on,
         "usage": view.usage(),
         "group": view.group_status(),
+        "deploys": deploys_of_note(view),
         "pools": [pool_status(dispatcher) for dispatcher in view.dispatchers()],
     }
+
+
+def deploys_of_note(view: View) -> list[dict[str, Any]]:
+    return [deploy.document() for deploy in view.deploys(only_of_note=True)]
 
 
 def worker_status(dispatcher: Dispatcher, worker: LiveWorker) -> dict[str, Any]:
@@ -37,6 +42,9 @@ def worker_status(dispatcher: Dispatcher, worker: LiveWorker) -> dict[str, Any]:
         "address": str(worker.address) if worker.address.port or worker.address.path else None,
         "grpc_address": str(worker.grpc_address) if worker.grpc_address else None,
         "state": worker.state,
+        "revision": worker.revision or None,
+        "directory": worker.directory or None,
+        "is_canary": dispatcher.scheduler.canaries.is_watching(worker),
         "trouble": worker.trouble or None,
         "evidence": dispatcher.evidence(worker) or None,
         "slots": worker.slots,

@@ -2,6 +2,7 @@
 
 from typing import Any, Protocol
 
+from snakeline.admin.deploy import Deploy, Order
 from snakeline.core.record import Record
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.tally import Tally
@@ -31,3 +32,9 @@ class View(Protocol):
 
     def scale(self, dispatcher: Dispatcher, workers: int) -> None:
         """Raises SetupError if the pool cannot be scaled."""
+
+    def deploy(self, order: Order) -> Deploy:
+        """Raises SetupError if it cannot even be begun."""
+
+    def deploys(self, only_of_note: bool) -> list[Deploy]:
+        """Those of note are under way, or have failed with no success since."""

@@ -6,7 +6,7 @@ from itertools import islice
 from snakeline.core.stories import live
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
-from snakeline.settings.wording import first_few
+from snakeline.settings.wording import counted, first_few
 
 MOST_OF_A_KIND = 10
 NEARLY_FULL = 0.8
@@ -15,7 +15,12 @@ _MOST_NAMED = 3
 
 
 def warnings(pool: Dispatcher, now: float) -> list[str]:
-    return [*_of_the_queue(pool, now), *_of_workers(pool), *_of_the_rest(pool)]
+    return [
+        *_of_the_queue(pool, now),
+        *_of_workers(pool),
+        *_of_revisions(pool),
+        *_of_the_rest(pool),
+    ]
 
 
 def _of_the_queue(pool: Dispatcher, now: float) -> Iterator[str]:
@@ -49,6 +54,18 @@ def _of_workers(pool: Dispatcher) -> Iterator[str]:
 def _held_back(pool: Dispatcher, worker: LiveWorker) -> str:
     evidence = pool.evidence(worker)
     return evidence and f"{'contained' if worker.is_ejected else 'passed over'}, as {evidence}"
+
+
+def _of_revisions(pool: Dispatcher) -> Iterator[str]:
+    if pool.is_rolling_out:
+        return
+    if count := pool.empty_places:
+        yield (
+            f"a roll-out that failed has left {counted(count, 'place')} empty, and the autoscaler "
+            "waits; mend the version, and restart or reload"
+        )
+    if len({worker.revision for worker in pool.workers if not worker.leaving}) > 1:
+        yield "a roll-out that failed has left workers of several revisions; restart or reload"
 
 
 def _of_the_rest(pool: Dispatcher) -> Iterator[str]:

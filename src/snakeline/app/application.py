@@ -13,8 +13,10 @@ from typing import Any
 import uvloop
 
 from snakeline import __version__
+from snakeline.admin.deploy import Deploy, Kind, Order
 from snakeline.admin.server import AdminServer
 from snakeline.app.announce import announce_pool, warn_of_hidden_pools
+from snakeline.app.deploys import Deploys
 from snakeline.app.membership import announce_group, membership
 from snakeline.app.output import LogHandler, Output
 from snakeline.app.pools import Pools
@@ -63,7 +65,7 @@ def run(
     log.setLevel(logging.WARNING if on_ready else logging.INFO)
     for warning in warnings:
         log.warning("%s", warning)
-    _check_files(settings)
+    check_files(settings)
     keep_freed_memory()
     shared = Shared(settings, stdout, stderr)
 
@@ -79,8 +81,10 @@ def run(
         stderr.flush()
 
 
-def _check_files(settings: Settings) -> None:
+def check_files(settings: Settings) -> None:
     """Read the files that the settings name, afresh, before anything depends on them."""
+    if settings.server.tls_cert:
+        tls.for_callers(settings.server.tls_cert, settings.server.tls_key)
     tls.for_workers.cache_clear()
     for pool in settings.pools.values():
         check_cluster(pool)
@@ -98,12 +102,11 @@ class Application:
         self._shared = shared
         shared.context.secret_variables.update(settings.secret_variables)
         self._settings = settings
-        self._changing = asyncio.Lock()  # One reload at a time, and none before the start is over.
+        self._deploys = Deploys(self._deploy)
         self._pools = Pools(settings, shared, self._replace_servers)
         self.unrouted, self.dispatchers = shared.unrouted, self._pools.dispatchers
         self._listener = shared.listener(self._gateway())
         self._admin = AdminServer(self)
-        self._reload_asked = asyncio.Event()
         self._stop_asked = asyncio.Event()
         self._hurry = asyncio.Event()
 
@@ -147,6 +150,7 @@ class Application:
         finally:
             managing.cancel()
             await asyncio.wait([managing])
+            self._deploys.close()
             await self._stop()
 
     # What the admin port sees
@@ -188,6 +192,18 @@ class Application:
             raise SetupError("snakeline is shutting down")
         self._pools.scale(dispatcher, workers)
 
+    def deploy(self, order: Order) -> Deploy:
+        if not self.accepting:
+            raise SetupError("snakeline is shutting down")
+        if order.kind is Kind.RELOAD and self._reread is None:
+            raise SetupError(
+                "only snakeline up has a file to reload; to replace the workers, use restart"
+            )
+        return self._deploys.ask(order)
+
+    def deploys(self, only_of_note: bool) -> list[Deploy]:
+        return self._deploys.of_note() if only_of_note else list(self._deploys.kept)
+
     # Starting and reloading
 
     def _handle_signals(self) -> None:
@@ -195,8 +211,8 @@ class Application:
             (self._hurry if self._stop_asked.is_set() else self._stop_asked).set()
 
         def ask_to_reload() -> None:
-            if not self._stop_asked.is_set():
-                self._reload_asked.set()
+            with suppress(SetupError):
+                self.deploy(Order(Kind.RELOAD))
 
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, ask_to_stop)
@@ -225,8 +241,7 @@ class Application:
 
     async def _manage_pools(self, on_ready: Callable[[str, str], None] | None) -> None:
         """Requests are taken from the start, and wait for the first ready worker."""
-        async with self._changing:
-            await self._pools.start()
+        await self._pools.start()
         self._listener.handler = self._gateway()
         self._announce("ready")
         if on_ready is not None:
@@ -237,43 +252,49 @@ class Application:
         gc.collect()
         gc.freeze()
         gc.set_threshold(10_000)  # Requests make many objects, and hardly any cycles.
-        while self._reread is not None:
-            await self._reload_asked.wait()
-            self._reload_asked.clear()
-            try:
-                async with self._changing:
-                    await self._reload(self._reread())
-            except SetupError as error:
-                log.error("reload refused, and nothing has changed: %s", error)
-            else:
-                self._announce("reloaded")
-        await asyncio.Future()
+        await self._deploys.keep_deploying()
 
-    async def _reload(self, settings: Settings) -> None:
+    async def _deploy(self, deploy: Deploy) -> None:
+        kind, pool = deploy.order[:2]
+        if kind is Kind.RELOAD:
+            await self._change_to(self._read_again(), deploy)
+            self._announce("reloaded")
+        elif pool in self._pools.routed and self._settings.pools[pool].starts_workers:
+            await self._change_to(self._settings, deploy)
+            log.info("restarted pool %s", pool)
+        else:
+            raise SetupError(f"snakeline no longer starts the workers of pool {pool}")
+
+    def _read_again(self) -> Settings:
+        assert self._reread is not None
+        settings = self._reread()
         for key in _FIXED_AT_START:
             if getattr(settings.server, key) != getattr(self.server_settings, key):
-                raise SetupError(f"{key} cannot change while running; restart instead")
-        _check_files(settings)
+                raise SetupError(f"{key} cannot change while running; start snakeline again")
+        check_files(settings)
         log.info("reloading")
         self._shared.context.secret_variables.update(settings.secret_variables)
-        await self._change_to(settings)
+        return settings
 
     async def _replace_servers(self, model: str) -> None:
-        async with self._changing:
-            pools = self._pools.routed.items()
-            name = next((n for n, pool in pools if pool.dispatcher.catalog.own_model == model), "")
-            try:
-                await self._change_to(self._settings, afresh=name)
-            except SetupError as error:
-                cause = error.__cause__
-                ending = cause.ending if isinstance(cause, ModelRefused) else Ending.LOAD_FAILED
-                raise ModelRefused(ending, str(error)) from None
+        pools = self._pools.routed.items()
+        name = next((n for n, pool in pools if pool.dispatcher.catalog.own_model == model), model)
+        try:
+            deploy = self.deploy(Order(Kind.MODEL_RELOAD, name))
+            await deploy.ended.wait()
+        except SetupError as error:
+            raise ModelRefused(Ending.LOAD_FAILED, str(error)) from None
+        if deploy.error is not None:
+            cause = deploy.error.__cause__
+            ending = cause.ending if isinstance(cause, ModelRefused) else Ending.LOAD_FAILED
+            words = deploy.complaint if deploy.has_touched_workers else str(deploy.error)
+            raise ModelRefused(ending, words)
 
-    async def _change_to(self, settings: Settings, afresh: str = "") -> None:
-        fresh = await self._pools.prepare(settings, self._reload_asked, afresh)
+    async def _change_to(self, settings: Settings, deploy: Deploy) -> None:
+        change = await self._pools.prepare(settings, deploy)
         self._settings = settings
         self._shared.configure(settings.server)
-        self._pools.commit(settings, fresh)
+        self._pools.commit(settings, change)
         self._listener.settings = settings.server
         self._listener.handler = self._gateway()
 
@@ -295,6 +316,7 @@ class Application:
     # Stopping
 
     async def _drain(self, managing: asyncio.Task[None]) -> None:
+        self._deploys.halt()
         timeout = self.server_settings.drain_timeout
         log.info("draining for up to %s; signal again to stop now", show_duration(timeout))
         # Workers that are still starting may yet serve what waits, unless they fail.

@@ -2,7 +2,7 @@
 
 import itertools
 
-from snakeline.app.generation import Generation
+from snakeline.app.revision import Revision
 from snakeline.app.shared import Shared
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.models.executor import LoadExecutor
@@ -24,18 +24,28 @@ class Pool:
             from snakeline.group.pool import SharedPool  # It needs an extra.
 
             SharedPool(shared.group, self.dispatcher)
-        self.generations: list[Generation] = []  # Starting, current and retiring.
+        self.revisions: list[Revision] = []  # Starting, current and retiring.
         self._numbers = itertools.count(1)
         self._shared = shared
         self._scaler: Scaler | None = None
         self._replicas = Replicas(None)
         self._scaled_as: object = None
-        self.current = self.new_generation(settings)
+        self.current = self.new_revision(settings)
 
-    def new_generation(self, settings: PoolSettings) -> Generation:
-        generation = Generation(self.dispatcher, settings, next(self._numbers), self._shared)
-        self.generations.append(generation)
-        return generation
+    def new_revision(self, settings: PoolSettings) -> Revision:
+        revision = Revision(self.dispatcher, settings, next(self._numbers), self._shared)
+        self.revisions.append(revision)
+        return revision
+
+    def needs_new_workers(self, settings: PoolSettings) -> bool:
+        """It also does after a roll-out that could not be undone."""
+        current = self.current
+        others = [each for each in self.revisions if each is not current and not each.is_ending]
+        return bool(others or self.dispatcher.empty_places) or not current.suits(settings)
+
+    def loaded_models(self) -> list[str]:
+        manager, own = self.dispatcher.model_manager, self.dispatcher.catalog.own_model
+        return [name for name in manager.loaded_names() if own in ("", name)] if manager else []
 
     def destination(self, **changes: object) -> Destination:
         current = self.current
@@ -74,4 +84,4 @@ class Pool:
 
     def _target(self) -> Scalable:
         fleet = self.current.fleet
-        return fleet if isinstance(fleet, StartedFleet) else self._replicas
+        return fleet.places if isinstance(fleet, StartedFleet) else self._replicas

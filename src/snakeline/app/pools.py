@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
-from snakeline.app.generation import Generation
+from snakeline.admin.deploy import Deploy
+from snakeline.app.change import Change
 from snakeline.app.pool import Pool
+from snakeline.app.revision import Revision
 from snakeline.app.shared import Shared
 from snakeline.app.switchboard import Switchboard
 from snakeline.dispatch.dispatcher import Dispatcher
@@ -14,7 +16,8 @@ from snakeline.proxy import reading
 from snakeline.proxy.routing import Destination
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import ModelSettings, PoolSettings, Settings
-from snakeline.tasks import BackgroundTasks, all_or_first_error, first_of
+from snakeline.tasks import BackgroundTasks, all_or_first_error
+from snakeline.workers.started_fleet import StartedFleet
 
 if TYPE_CHECKING:
     from snakeline.app.job_service import JobService
@@ -24,7 +27,7 @@ class Pools:
     def __init__(
         self, settings: Settings, shared: Shared, replace_servers: Callable[[str], Awaitable[None]]
     ) -> None:
-        """`replace_servers` reloads one swapped model, which takes a new generation of its pool."""
+        """`replace_servers` reloads one swapped model, which takes a new revision of its pool."""
         self._shared = shared
         self._replace_servers = replace_servers
         self._open_host(settings)
@@ -35,14 +38,18 @@ class Pools:
         self._switchboard = Switchboard(shared)
 
     def public_destinations(self) -> list[Destination]:
-        destinations = (pool.destination() for pool in self.routed.values())
-        return [each for each in destinations if each.settings.route and not each.settings.pull]
+        return [
+            pool.destination(route=(route,))
+            for pool in self.routed.values()
+            if not pool.current.settings.pull
+            for route in pool.current.settings.route
+        ]
 
     def dispatchers(self) -> list[Dispatcher]:
         found = []
         for pool in self._all():
             found.append(pool.dispatcher)
-            found += [inner.dispatcher for each in pool.generations for inner in each.inner_pools]
+            found += [inner.dispatcher for each in pool.revisions for inner in each.inner_pools]
         return found
 
     async def open_jobs(self) -> None:
@@ -66,62 +73,53 @@ class Pools:
         await all_or_first_error([pool.current.start() for pool in self._all()])
         self._connect(self.routed)
 
-    async def prepare(
-        self, whole: Settings, superseded: asyncio.Event, afresh: str = ""
-    ) -> dict[Pool, Generation]:
-        """Start the new workers that a change needs, without giving them work.
+    async def prepare(self, whole: Settings, deploy: Deploy) -> Change:
+        """Roll out the new workers that the settings need, or those of the pool to be restarted.
 
-        If any cannot start, they are all stopped and nothing has changed. The pool that is named
-        `afresh` gets new workers even if its settings are the same.
+        If any cannot start, or is worse than the old, every pool goes back as far as it can.
         """
-        wanted = whole.pools
+        wanted, restarted = whole.pools, deploy.order.pool
         for name, settings in wanted.items():
             self._check_free(name, settings)
         self._open_host(whole)
         await self._switchboard.open_for(wanted.values())
-        fresh: dict[Pool, Generation] = {}
+        fresh: dict[Pool, Revision] = {}
         for name, settings in wanted.items():
-            if name not in self.routed:
+            if (pool := self.routed.get(name)) is None:
                 pool = self._unrouted[name] = Pool(name, settings, self._shared)
                 fresh[pool] = pool.current
-            elif not (pool := self.routed[name]).current.suits(settings) or name == afresh:
-                fresh[pool] = pool.new_generation(settings)
-                if (fleet := pool.current.fleet) and settings.workers == fleet.settings.workers:
-                    fresh[pool].scaled_to = fleet.scaled_to
+            elif name == restarted if restarted else pool.needs_new_workers(settings):
+                fresh[pool] = pool.new_revision(settings)
+        change = Change(fresh, deploy, self._shared)
         # New workers may call a new pool as they warm up, and nobody else can reach it yet.
         self._connect(self.routed | {pool.dispatcher.name: pool for pool in fresh})
         try:
             await self.open_jobs()
-            starts = [new.start(must_overlap=bool(afresh)) for new in fresh.values()]
-            await first_of(all_or_first_error(starts), superseded.wait())
-            if superseded.is_set():
-                raise SetupError("a newer reload takes its place")
+            await change.bring_in()
         except Exception:
+            await change.undo()
             self._connect(self.routed)
-            await asyncio.gather(*(self._end(pool, new) for pool, new in fresh.items()))
-            for pool in fresh.keys() & self.routed.values():
-                pool.current.describe_model()
+            await asyncio.gather(*(self._give_up(pool, new) for pool, new in fresh.items()))
+            if deploy.has_touched_workers:
+                change.load_models_again()
             raise
-        return fresh
+        return change
 
-    def commit(self, whole: Settings, fresh: dict[Pool, Generation]) -> None:
+    def commit(self, whole: Settings, change: Change) -> None:
         """Make the prepared change, in one step."""
         wanted, former = whole.pools, self.routed
         self.routed = {name: former.get(name) or self._unrouted.pop(name) for name in wanted}
         for name, pool in self.routed.items():
-            old, pool.current = pool.current, fresh.get(pool, pool.current)
-            loaded = _models_loaded_in(pool) if old is not pool.current else []
-            if old is not pool.current:
-                if old.fleet is not None:
-                    old.fleet.retire()
-                self._endings.spawn(self._end(pool, old))
+            if pool in change.fresh:
+                pool.current = change.fresh[pool]
+                self._retire(pool, [each for each in pool.revisions if each is not pool.current])
+                change.finish(pool)
             pool.dispatcher.configure(wanted[name])
             if name not in former:
                 _begin_placement(pool)
             pool.current.configure(wanted[name])
-            if loaded and pool.dispatcher.model_manager is not None:
-                pool.dispatcher.model_manager.load_again(loaded)
             pool.configure_scaling()
+        change.load_models_again()
         for name, pool in former.items():
             if name not in wanted:
                 self._unrouted[name] = pool
@@ -144,14 +142,14 @@ class Pools:
 
     async def stop(self) -> None:
         self._endings.cancel()
-        await asyncio.gather(*(each.stop() for pool in self._all() for each in pool.generations))
+        await asyncio.gather(*(each.stop() for pool in self._all() for each in pool.revisions))
         self._switchboard.close()
         if self._shared.host is not None:
             await self._shared.host.close()
 
     def kill(self) -> None:
-        for generation in (each for pool in self._all() for each in pool.generations):
-            for fleet in generation.fleets.values():
+        for revision in (each for pool in self._all() for each in pool.revisions):
+            for fleet in revision.fleets.values():
                 fleet.kill()
 
     def _open_host(self, settings: Settings) -> None:
@@ -171,7 +169,7 @@ class Pools:
 
     def _connect(self, pools: dict[str, Pool]) -> None:
         self._switchboard.connect(
-            pool.destination(route=f"/{name}", strip_route=True, host=None)
+            pool.destination(route=(f"/{name}",), strip_route=True, host=None)
             for name, pool in pools.items()
             if not pool.current.settings.pull
         )
@@ -183,14 +181,14 @@ class Pools:
         """Refuse a change that would count a worker's slots twice while its work goes on."""
         pool = self.routed.get(name)
         if pool and _job_mode(pool.current.settings) != _job_mode(settings):
-            raise SetupError(f"jobs and pull cannot change for pool {name}; restart instead")
+            raise SetupError(f"jobs and pull cannot change for pool {name}; start snakeline again")
         if pool and _placement_of(pool.current.settings) != _placement_of(settings):
             raise SetupError(
-                f"placement cannot be turned on or off for pool {name}; restart instead"
+                f"placement cannot be turned on or off for pool {name}; start snakeline again"
             )
         relisted = pool and settings.proxy and not pool.current.suits(settings)
         if name in self._unrouted or (
-            pool and relisted and any(each.settings.proxy for each in pool.generations)
+            pool and relisted and any(each.settings.proxy for each in pool.revisions)
         ):
             raise SetupError(f"pool {name} is still finishing earlier work; reload again later")
         listed = {each.address.name for each in settings.proxy or ()}
@@ -211,13 +209,33 @@ class Pools:
         queue, workers = dispatcher.scheduler.queue, dispatcher.workers
         await dispatcher.until(lambda: not (queue.length or any(w.has_work_here for w in workers)))
         pool.stop_scaling()
-        await self._end(pool, pool.current)
+        await asyncio.gather(*(self._end(pool, e) for e in pool.revisions if not e.is_ending))
         log.info("pool %s has finished its work and is gone", dispatcher.name)
 
-    async def _end(self, pool: Pool, generation: Generation) -> None:
-        await generation.retire()
-        pool.generations.remove(generation)
-        if not pool.generations:
+    def _retire(self, pool: Pool, revisions: list[Revision]) -> None:
+        for revision in (each for each in revisions if not each.is_ending):
+            revision.is_ending = True
+            if revision.fleet is not None:
+                revision.fleet.retire()
+            self._endings.spawn(self._end(pool, revision))
+
+    async def _give_up(self, pool: Pool, revision: Revision) -> None:
+        """Workers that have taken the places of old ones that cannot be restored serve on."""
+        fleet = revision.fleet
+        if isinstance(fleet, StartedFleet) and fleet.places.fleet is not fleet and fleet.workers:
+            self._endings.spawn(self._end_when_empty(pool, revision, fleet))
+        else:
+            await self._end(pool, revision)
+
+    async def _end_when_empty(self, pool: Pool, revision: Revision, fleet: StartedFleet) -> None:
+        await fleet.stopped()
+        self._retire(pool, [revision])
+
+    async def _end(self, pool: Pool, revision: Revision) -> None:
+        revision.is_ending = True
+        await revision.retire()
+        pool.revisions.remove(revision)
+        if not pool.revisions:
             if (jobs := self.jobs) and pool.dispatcher.name in jobs.queues:
                 await jobs.job_queues.remove(pool.dispatcher.name)
             pool.dispatcher.shut_down()  # Other pools may have called one that never started.
@@ -229,11 +247,6 @@ class Pools:
 def _begin_placement(pool: Pool) -> None:
     if pool.dispatcher.model_manager is not None and pool.current.settings.places_models:
         pool.dispatcher.model_manager.begin()
-
-
-def _models_loaded_in(pool: Pool) -> list[str]:
-    manager, own = pool.dispatcher.model_manager, pool.dispatcher.catalog.own_model
-    return [name for name in manager.loaded_names() if own in ("", name)] if manager else []
 
 
 def _placement_of(settings: PoolSettings) -> tuple[bool, bool, str]:

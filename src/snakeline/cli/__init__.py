@@ -10,7 +10,7 @@ from snakeline.tuning import collector_paused
 with collector_paused():
     import typer
 
-    from snakeline.cli import analyze, control, models, move_jobs, probe, serving, simulate
+    from snakeline.cli import analyze, control, deploy, models, move_jobs, probe, serving, simulate
     from snakeline.cli.options import AsJson, switch
     from snakeline.core.text import inert
     from snakeline.settings.errors import SetupError
@@ -50,6 +50,7 @@ def demo(as_json: AsJson = False) -> None:
 
 serving.register(app)
 control.register(app)
+deploy.register(app)
 app.command()(models.models)
 app.command()(move_jobs.move_jobs)
 app.command()(analyze.analyze)

@@ -1,16 +1,19 @@
 """The commands that start a dispatcher."""
 
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from snakeline.cli.options import argument, with_settings
+from snakeline.cli.options import argument, switch, with_settings
+from snakeline.core.text import inert
 from snakeline.settings import load
 from snakeline.settings.checks import idle_settings
 from snakeline.settings.schema import FLAGS, Settings
+from snakeline.settings.wording import counted
 from snakeline.tuning import collector_paused
 
 _VARIABLES = "Each option is also a variable: --queue-limit is SNAKELINE_QUEUE_LIMIT."
@@ -70,18 +73,35 @@ def proxy(
 @with_settings(starts_workers=True)
 def up(
     file: Annotated[str, argument("FILE", "The settings, in TOML.")] = "snakeline.toml",
+    check: Annotated[bool, switch("Only check the file, and start nothing.", "--check")] = False,
     **flags: object,
 ) -> None:
-    """Run the pools of a settings file. SIGHUP reloads it."""
+    """Run the pools of a settings file. snakeline reload or SIGHUP reads it again."""
 
     def read() -> Settings:
         return load.from_file(Path(file), flags, os.environ)
 
-    _start(read(), reread=read)
+    if check:
+        _check(read(), file)
+    else:
+        _start(read(), reread=read)
+
+
+def _check(settings: Settings, file: str) -> None:
+    from snakeline.app.application import check_files
+
+    check_files(settings)
+    for warning in _warnings(settings):
+        print(inert(f"snakeline: warning: {warning}"), file=sys.stderr)
+    print(inert(f"{file} is valid, with {counted(len(settings.pools), 'pool')}"))
+
+
+def _warnings(settings: Settings) -> list[str]:
+    return load.misspelt_variables(os.environ) + idle_settings(settings)
 
 
 def _start(settings: Settings, reread: Callable[[], Settings] | None = None) -> None:
     with collector_paused():
         from snakeline.app import application  # Late, so that --help and mistakes are quick.
 
-    application.run(settings, reread, load.misspelt_variables(os.environ) + idle_settings(settings))
+    application.run(settings, reread, _warnings(settings))

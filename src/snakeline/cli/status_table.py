@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from snakeline.cli.terminal import inert_document, plain_console, table_of
+from snakeline.core.text import inert
 from snakeline.settings.units import show_rounded_size
 from snakeline.settings.wording import first_few
 
@@ -59,6 +60,7 @@ def print_status(status: dict[str, Any]) -> None:
 
 def status_blocks(status: dict[str, Any], lanes: Mapping[str, Lanes]) -> Iterator[Text | Table]:
     yield Text(f"snakeline {status['version']}, {status['state']} on {status['listen']}")
+    yield from map(_deploy_line, status.get("deploys", ()))
     if group := status.get("group"):
         yield Text(f"\ngroup {group['name']} at {group['store']}", "bold")
         yield from (Text(warning, "yellow") for warning in group["warnings"])
@@ -76,7 +78,12 @@ def status_blocks(status: dict[str, Any], lanes: Mapping[str, Lanes]) -> Iterato
             yield Text(f"and {len(pool['workers']) - len(drawn.workers)} more workers")
         if absent := pool.get("drained_and_absent"):
             yield Text(f"drained and absent: {first_few(absent[::-1], MOST_SHOWN)}", "yellow")
-        lines = (*_policies(pool), *_models(pool["workers"]), *_jobs_and_scaling(pool))
+        lines = (
+            *_revisions(pool["workers"]),
+            *_policies(pool),
+            *_models(pool["workers"]),
+            *_jobs_and_scaling(pool),
+        )
         yield from (
             Text(line) for line in (*_slots(pool["workers"]), *lines, *_recent(pool["recent"]))
         )
@@ -85,6 +92,19 @@ def status_blocks(status: dict[str, Any], lanes: Mapping[str, Lanes]) -> Iterato
             yield _waiting(pool["waiting_requests"][:MOST_SHOWN])
         if 0 < (shown := min(len(pool["waiting_requests"]), MOST_SHOWN)) < pool["waiting"]:
             yield Text(f"and {pool['waiting'] - shown} more")
+
+
+def _deploy_line(deploy: dict[str, Any]) -> Text:
+    if deploy["error"]:
+        lines = deploy["error"].replace(inert("\n    "), "\n    ")  # A worker's last output.
+        return Text(f"{deploy['age_ms'] / 1000:,.0f}s ago: {lines}", "red")
+    step = f": {deploy['steps'][-1]['text']}" if deploy["steps"] else ""
+    return Text(f"a {deploy['kind']} is {deploy['state']}{step}", "yellow")
+
+
+def _revisions(workers: list[dict[str, Any]]) -> list[str]:
+    directories = {each["revision"]: each["directory"] for each in workers if each.get("directory")}
+    return [f"revision {number}: in {path}" for number, path in sorted(directories.items())]
 
 
 def _members(members: list[dict[str, Any]]) -> Table:
@@ -102,7 +122,7 @@ def _members(members: list[dict[str, Any]]) -> Table:
 
 
 def _workers(workers: list[dict[str, Any]], lanes: Lanes | None) -> Table:
-    counts = ["requests", "failures"]
+    counts = ["revision"] * any(each.get("revision") for each in workers) + ["requests", "failures"]
     counts += [
         key for key in ("restarts", "websockets", "sequences") if any(each[key] for each in workers)
     ]
@@ -113,9 +133,10 @@ def _workers(workers: list[dict[str, Any]], lanes: Lanes | None) -> Table:
     for worker in [by_name[name] for name in lanes.workers] if lanes else workers:
         table.add_row(
             Text(worker["name"]),
-            Text(worker["state"], _COLOURS.get(worker["state"], "yellow")),
+            Text(worker["state"], _COLOURS.get(worker["state"], "yellow"))
+            + " (canary)" * bool(worker.get("is_canary")),
             "{}/{}".format(_running(worker), worker["slots"]),
-            *(str(worker[key]) for key in counts),
+            *("" if worker[key] is None else str(worker[key]) for key in counts),
             Text(lanes.workers[worker["name"]], "cyan") if lanes else Text(worker["address"] or ""),
         )
     return table

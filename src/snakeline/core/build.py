@@ -3,6 +3,7 @@
 from snakeline.core.caches.account import Caches
 from snakeline.core.caches.admission import Admission
 from snakeline.core.caches.sessions import Sessions
+from snakeline.core.canary.canaries import Canaries
 from snakeline.core.capacity.asks import Asks
 from snakeline.core.capacity.shed import ShedLimit
 from snakeline.core.choice.prefill import Prefill
@@ -53,6 +54,7 @@ class FullScheduler(Scheduler):
         self.replacement = replacement = Replacement(self, ejection, inputs)
         self.stalls = Stalls(self, costs, inputs, ejection, replacement)
         self.failures = Failures(self, costs, self.stalls.lateness, ejection, inputs)
+        self.canaries = Canaries(self, costs, inputs, ejection)
         self.retries = Retries(self)
         self.placement = None if rules is None else Placement(self, rules, now)
         self.recorder = Recorder(self)
@@ -64,6 +66,7 @@ class FullScheduler(Scheduler):
         self.add_plugins(self.prefill, caches, sessions, self.admission)
         self.add_plugins(self.warmth, Speeds(self, costs, self.observer), costs)
         self.add_plugins(replacement, self.stalls, self.failures, ejection, self.retries)
+        self.add_plugins(self.canaries)
         if self.placement is not None:
             self.add_plugins(Demand(self, self.placement), self.placement, self.placement.lookahead)
         self.add_plugins(self.recorder, self.free_slot_waits)

@@ -68,6 +68,12 @@ class Estimate:
         self.log_mean = 0.0
         self.log_variance = 0.0
 
+    def copy(self) -> "Estimate":
+        other = Estimate()
+        other.count, other.mean = self.count, self.mean
+        other.log_mean, other.log_variance = self.log_mean, self.log_variance
+        return other
+
     def add(self, seconds: float, log_seconds: float) -> None:
         if self.count < MEMORY:
             self.count += 1
@@ -93,24 +99,20 @@ class Costs(Plugin):
         self.is_sampling = False
         self._skips = 0
         self.overall = Estimate()
-        self._kinds: OrderedDict[int | None, Estimate] = OrderedDict()
+        self.kinds: OrderedDict[int | None, Estimate] = OrderedDict()
         self._unit = Estimate()  # Seconds for each unit of the cost that callers state.
         self._first_unit = 0.0
-
-    @property
-    def kinds_known(self) -> int:
-        return len(self._kinds)
 
     def is_in_sample(self, ticket: Ticket) -> bool:
         """Whether other plug-ins should look at it."""
         return not self.is_sampling or not ticket.number % (SKIPPED_WHILE_QUICK + 1)
 
     def of_kind(self, ticket: Ticket) -> Estimate:
-        return self._kinds.get(ticket.kind, _UNKNOWN)
+        return self.kinds.get(ticket.kind, _UNKNOWN)
 
     def expected(self, ticket: Ticket) -> float:
         """The seconds that such requests have taken."""
-        return self._kinds.get(ticket.kind, self.overall).mean
+        return self.kinds.get(ticket.kind, self.overall).mean
 
     def claimed(self, ticket: Ticket) -> float:
         """The seconds that the caller's stated cost stands for, or else those expected."""
@@ -123,7 +125,7 @@ class Costs(Plugin):
 
     def surprise(self, ticket: Ticket, seconds: float) -> float | None:
         """The log of how much longer than usual it took, if there is a usual time."""
-        usual = self._kinds.get(ticket.kind, self.overall)
+        usual = self.kinds.get(ticket.kind, self.overall)
         return log(seconds) - usual.log_mean if usual.count > 1 else None
 
     def on_start(self, lease: Lease, now: float) -> None:
@@ -147,11 +149,11 @@ class Costs(Plugin):
         self.overall.add(seconds, log_seconds)
         if cost := ticket.hints.cost:
             self._unit.add(seconds / cost, log_seconds - log(cost))
-        estimate = self._kinds.get(ticket.kind)
+        estimate = self.kinds.get(ticket.kind)
         if estimate is None:
-            estimate = self._kinds[ticket.kind] = Estimate()
-            if len(self._kinds) > MOST_KINDS:
-                self._kinds.popitem(last=False)
+            estimate = self.kinds[ticket.kind] = Estimate()
+            if len(self.kinds) > MOST_KINDS:
+                self.kinds.popitem(last=False)
         else:
-            self._kinds.move_to_end(ticket.kind)
+            self.kinds.move_to_end(ticket.kind)
         estimate.add(seconds, log_seconds)

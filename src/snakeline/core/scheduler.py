@@ -402,7 +402,7 @@ class Scheduler(Control):
         self.commands.append(Start(lease))
         batching, worker = lease.ticket.need.batching, lease.worker
         if batching is not None and worker.in_service and not worker.blocks & RESERVED_ELSEWHERE:
-            self._fill_batch(lease, batching.most, now)
+            self._fill_batch(lease, min(batching.most, worker.largest_batch), now)
 
     def _fill_batch(self, first: Lease, most: int, now: float) -> None:
         """Start the tickets of its kind that already wait. No slot is ever kept idle for more."""

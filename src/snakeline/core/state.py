@@ -15,7 +15,7 @@ from snakeline.core.blocks import (
     STOPS_NEW_WORK,
 )
 from snakeline.core.fifo import Fifo, Node
-from snakeline.core.need import ANY_SLOT, CALLS, GUESSED_SLOTS, NO_HINTS, Hints, Need
+from snakeline.core.need import ANY_SLOT, CALLS, GUESSED_SLOTS, NO_HINTS, UNLIMITED, Hints, Need
 from snakeline.core.prompt import Prompt, Usage
 from snakeline.core.reasons import Choice, Ending, Result, Wait
 from snakeline.core.record import Record
@@ -165,6 +165,7 @@ class Worker:
         self.allowed = dict(self.capacity)  # The least of each capacity and its limits.
         self.learned: dict[str, Count] = {}  # For the resources whose capacity is only a guess.
         self.stated: dict[str, Stated] = {}  # For the others. Only stories and the status read it.
+        self.largest_batch = UNLIMITED  # A limit on slots alone would let whole batches through.
         self.used = dict.fromkeys(capacity, 0)
         self.blocks = DOWN
         self.leases: dict[Lease, None] = {}  # A set that iterates in a repeatable order.

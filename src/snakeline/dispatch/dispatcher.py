@@ -73,6 +73,8 @@ class Dispatcher(Driver):
         self._follow_aliases(settings)
         self.backlog: Callable[[], Backlog] | None = None  # If the pool takes jobs.
         self.scaling: Scaling | None = None  # If it has bounds to scale between.
+        self.is_rolling_out = False
+        self.empty_places = 0  # A failed roll-out has left these without a worker.
         self.affinity = ""  # What its setting comes to for these workers.
         self.reads_prompts = False
         self._follow_servers()

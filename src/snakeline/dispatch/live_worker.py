@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import Any, Final, NamedTuple
 
-from snakeline.core.blocks import DRAINED, LEAVING, OUT_OF_SERVICE, SUSPENDED
+from snakeline.core.blocks import DRAINED, LEAVING, OUT_OF_SERVICE, STANDBY, SUSPENDED
 from snakeline.core.model import VERSION_MARK, Model, resource_of, with_version
 from snakeline.core.need import (
     ASYNC_CALLS,
@@ -72,6 +72,9 @@ class LiveWorker(Worker):
         capacity = dict.fromkeys((CALLS, THREADS, ASYNC_CALLS), calls)
         super().__init__(name, capacity | {JOBS: UNLIMITED, LAST_TRIES: 1})
         self.place = name  # What its successors share with it: worker-0, for worker-0-r2.
+        self.index = 0  # These three are for a worker that snakeline starts.
+        self.revision = 0
+        self.directory = ""
         self.pod = ""  # Its pod's identity, if Kubernetes lists it.
         self.origin = ""  # The program that it runs, or the name that found it. Empty if listed.
         self.is_a_replica = False  # Whether all workers of its origin should have the same models.
@@ -118,6 +121,7 @@ class LiveWorker(Worker):
         self.ejections = 0
         self.replacements = 0  # For sickness.
         self.restarts = 0
+        self.last_crash = ""  # How its process last ended, if that was against its will.
         self.websockets = 0
         self.websocket_leases = 0  # Those of its leases that only keep a WebSocket's model loaded.
         self.last_websocket = 0.0  # When one last opened or closed; breaks ties.
@@ -185,6 +189,10 @@ class LiveWorker(Worker):
         return bool(self.blocks & LEAVING)
 
     @property
+    def stands_by(self) -> bool:
+        return bool(self.blocks & STANDBY)
+
+    @property
     def is_drained(self) -> bool:
         """Whether the operator has drained it."""
         return bool(self.blocks & DRAINED)
@@ -197,6 +205,12 @@ class LiveWorker(Worker):
     @property
     def has_work_here(self) -> bool:
         return len(self.leases) > self.websocket_leases
+
+    @property
+    def has_awaited_work(self) -> bool:
+        """A WebSocket is not waited for, since it need never end."""
+        awaited = [not each.timed_out and each.ticket.ending is None for each in self.leases]
+        return sum(awaited) > self.websocket_leases
 
     @property
     def is_quiet(self) -> bool:
@@ -212,6 +226,8 @@ class LiveWorker(Worker):
             return "left_out"
         if not self.has_been_ready:
             return "starting"
+        if self.stands_by and not self.is_drained:
+            return "standby"
         if self.draining:
             return "drained" if self.is_quiet and not self.has_work else "draining"
         if not self.ready:

@@ -83,7 +83,7 @@ class Destination:
         self.body_limit = body_limit
         self.body_room = body_room
         self.host = settings.host.encode() if settings.host else None
-        self.prefix = (settings.route or "").rstrip("/").encode()
+        self.prefix = "".join(settings.route[:1]).rstrip("/").encode()  # Each route has its own.
         self.stripped = self.prefix if settings.strip_route else b""
         self.orders_by_cost = settings.order == "short-first"
         self.authorization = authorization_of(settings)

@@ -9,6 +9,7 @@ import os
 import socket
 import sys
 
+from snakeline.runtime import sources
 from snakeline.runtime.bentoml_batches import run_batches_as_sent
 from snakeline.runtime.bentoml_calls import follow_into_dependencies
 from snakeline.runtime.bentoml_timeouts import hold_timed_out_calls
@@ -25,6 +26,7 @@ def main(target: str, service: str, address: str, index: str) -> None:
 
         gc.freeze()  # Only BentoML's modules so far. The service's objects are collected as usual.
 
+    sources.note_from_now_on(target)
     if address.isdecimal():
         sock = socket.socket()
         sock.bind(("127.0.0.1", int(address)))

@@ -2,17 +2,20 @@
 
 import importlib
 import inspect
+import json
 import linecache
 import os
 import pickle
 import re
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from snakeline.client.protocol import PICKLE_VARIABLE
+from snakeline.client.protocol import ARGUMENTS_VARIABLE, PICKLE_VARIABLE
+from snakeline.runtime import sources
 from snakeline.runtime.methods import Hints
 from snakeline.runtime.refusal import Refusal
 from snakeline.settings.errors import suggestion
@@ -41,7 +44,8 @@ def load(name: str) -> Target:
     pickled = os.environ.pop(PICKLE_VARIABLE, None)
     sys.path.insert(0, str(Path.cwd()))
     if pickled is None:
-        return Target(_import(name))
+        sources.note_from_now_on(name)
+        return _with_arguments(_import(name), name)
     importing_for_a_pool = True
     try:
         with Path(pickled).open("rb") as file:  # The Pool wrote it, where only this user can.
@@ -53,6 +57,20 @@ def load(name: str) -> Target:
         return target
     finally:
         importing_for_a_pool = False
+
+
+def _with_arguments(thing: Any, name: str) -> Target:
+    given = json.loads(os.environ.pop(ARGUMENTS_VARIABLE, "[]"))
+    target = Target(thing, (), given) if isinstance(given, dict) else Target(thing, tuple(given))
+    if given and not inspect.isclass(thing):
+        raise Refusal(f"args are for a class's __init__, and {name} is no plain class; use env")
+    try:
+        if given:
+            with suppress(ValueError):  # A class that is built in may have no signature.
+                inspect.signature(thing).bind(*target.arguments, **target.keywords)
+    except TypeError as error:
+        raise Refusal(f"args do not fit {name}: {error}") from None
+    return target
 
 
 def with_cache(function: Any, parameters: dict[str, Any]) -> Any:

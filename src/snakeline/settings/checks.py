@@ -1,6 +1,7 @@
 """Refuse settings that are each valid, but not together."""
 
 import os
+import shutil
 from collections.abc import Callable
 from importlib.util import find_spec
 
@@ -122,6 +123,8 @@ def _check_pool(name: str, pool: PoolSettings) -> None:
         raise SetupError("k8s+ addresses need lightkube; install snakeline[kubernetes]")
     if pool.directory and not pool.directory.is_dir():
         raise SetupError(f"pool {name} has no directory {pool.directory}; check the path")
+    if pool.python and not shutil.which(pool.python, path=pool.env.get("PATH")):
+        raise SetupError(f"pool {name}'s python, {pool.python}, is no program; check the path")
     finds_its_gpus = pool.is_swapped and "gpus" not in pool.model_fields_set
     if pool.gpus_per_worker > max(len(set(pool.gpus)), 1) and not finds_its_gpus:
         raise SetupError(
@@ -158,13 +161,13 @@ def _check_worker_keys(settings: Settings) -> None:
 
 
 def _check_routes(settings: Settings) -> None:
-    taken: dict[tuple[str | None, str | None], str] = {}
+    taken: dict[tuple[str | None, str], str] = {}
     # Workers that snakeline starts can call any pool by its name.
     has_callers = any(
         (pool.route or pool.takes_jobs) and pool.starts_workers for pool in settings.pools.values()
     )
     for name, pool in settings.pools.items():
-        if pool.route is None or pool.pull:
+        if not pool.route or pool.pull:
             if has_callers or pool.takes_jobs:
                 continue
             raise SetupError(
@@ -172,12 +175,12 @@ def _check_routes(settings: Settings) -> None:
             )
         # Pools may share a route if a request's model can tell them apart.
         has_no_models = pool.serve and not (pool.places_models or isinstance(pool, ModelSettings))
-        first = taken.setdefault((pool.host, pool.route), name) if has_no_models else name
-        if first != name:
-            raise SetupError(
-                f"pools {first} and {name} both take {pool.host or ''}{pool.route}; "
-                "give one another route or host, or make each a [models.NAME]"
-            )
+        for route in pool.route if has_no_models else ():
+            if (first := taken.setdefault((pool.host, route), name)) != name:
+                raise SetupError(
+                    f"pools {first} and {name} both take {pool.host or ''}{route}; "
+                    "give one another route or host, or make each a [models.NAME]"
+                )
 
 
 def _check_addresses(settings: Settings) -> None:

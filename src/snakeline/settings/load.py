@@ -183,6 +183,9 @@ def _table(
     own = _relative_to(home, _keys(table, prefix, allowed))
     if "proxy" in own or ("pull" in own and not own.keys() & {"run", "serve"}):
         _refuse_process_keys(own)
+    for key in ("python", "args") if "serve" not in own else ():
+        if key in own:
+            raise SetupError(f"{own[key].origin} is for serve; with run, write it in the command")
     return {"directory": Given(str(home), "directory")} | own
 
 
@@ -211,7 +214,9 @@ def _keys(table: Mapping[str, object], prefix: str, allowed: Collection[str]) ->
 
 def _relative_to(home: Path, given: dict[str, Given]) -> dict[str, Given]:
     """Paths in a file start from the file's own directory."""
-    for key in _PATH_KEYS & given.keys():
+    # A bare name of an interpreter is looked for in PATH.
+    interpreter = {"python"} if "python" in given and "/" in str(given["python"].value) else set()
+    for key in _PATH_KEYS & given.keys() | interpreter:
         value, origin = given[key]
         if isinstance(value, str) and value.strip():
             given[key] = Given(str(home / os.path.expanduser(value.strip())), origin)

@@ -22,7 +22,8 @@ NOT_INHERITED = (*_OF_OTHER_POOLS, "pin", "preload", "alias")
 def check_table(name: str, table: object, origin: str) -> None:
     if not isinstance(table, dict) or not is_model_name(name):
         raise SetupError(f"{origin}{name!r} cannot be a model; write [models.NAME], and its keys")
-    if table and all(isinstance(each, dict) for each in table.values()) and "env" not in table:
+    has_only_tables = table and all(isinstance(each, dict) for each in table.values())
+    if has_only_tables and not table.keys() & {"env", "args"}:
         whole = f"{name}.{next(iter(table))}"
         raise SetupError(f'{origin}a name with a dot in it needs quotes: [models."{whole}"]')
 

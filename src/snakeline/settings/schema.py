@@ -128,10 +128,12 @@ class PoolSettings(_Frozen):
     serve: v.Text | None = None
     run: v.CommandLine | None = None
     proxy: v.WorkerAddresses | None = None
-    route: v.Route | None = None
+    route: v.Routes = ()
     host: v.Host | None = None
     strip_route: v.Switch = False
     directory: v.Directory | None = None
+    python: v.Program | None = None
+    args: v.Arguments | None = Field(default=None, repr=False)
     env: v.Environment = Field(default_factory=dict, repr=False)
 
     workers: v.WorkerCount | None = _processes(

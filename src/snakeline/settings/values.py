@@ -6,6 +6,7 @@ else in words that name the cure. A kind that flags take ends with its metavar, 
 
 import hmac
 import ipaddress
+import json
 import os
 import re
 import shlex
@@ -188,6 +189,20 @@ def _route(value: object) -> str:
     if set(path) & set("*?#"):
         raise ValueError(f"{path!r} must be a plain prefix such as /embed, which covers all below")
     return path.rstrip("/") or "/"
+
+
+def _routes(value: object) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(_route, value if isinstance(value, list | tuple) else [value])))
+
+
+def _arguments(value: object) -> str:
+    """They are kept as JSON, in which 1 and true are not the same."""
+    if not isinstance(value, dict | list):
+        raise ValueError('must be a table, as in { size = "small" }, or a list')
+    try:
+        return json.dumps(value)
+    except TypeError:
+        raise ValueError("holds a date or a time; put that in quotes") from None
 
 
 def _host(value: object) -> str:
@@ -377,7 +392,9 @@ ModelName = Annotated[str, PlainValidator(_model_name)]
 ModelNames = Annotated[tuple[str, ...], PlainValidator(_several(_model_name)), "MODEL"]
 ModelSizes = Annotated[dict[str, int], PlainValidator(_model_sizes), "[MODEL=]SIZE"]
 Aliases = Annotated[dict[str, str], PlainValidator(_aliases), "ALIAS=MODEL"]
-Route = Annotated[str, PlainValidator(_route)]
+Routes = Annotated[tuple[str, ...], PlainValidator(_routes)]
+Program = Annotated[str, PlainValidator(lambda value: os.path.expanduser(_text(value)))]
+Arguments = Annotated[str, PlainValidator(_arguments)]
 Host = Annotated[str, PlainValidator(_host)]
 Gpus = Annotated[tuple[str, ...], PlainValidator(_several(gpu_name)), "GPUS"]
 CommandLine = Annotated[tuple[str, ...], PlainValidator(_command)]

@@ -37,11 +37,13 @@ class MainMemory(Meter):
         return int(psutil.virtual_memory().total)
 
     def free(self) -> int:
-        available: int = psutil.virtual_memory().available
+        return min(int(psutil.virtual_memory().available), self.allowed())
+
+    def allowed(self) -> int:
         for name in _LIMIT_FILES:
             with suppress(OSError, ValueError):  # Without a limit, it is "max".
-                return min(available, int(Path(name).read_text()))
-        return available
+                return int(Path(name).read_text())
+        return self.total()
 
     def used_by(self, processes: Collection[psutil.Process]) -> int | None:
         sizes = []

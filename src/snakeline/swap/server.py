@@ -1,7 +1,6 @@
 """One worker of a swapped model. It has a process only while placement wants one."""
 
 import asyncio
-import re
 import signal
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,17 +12,11 @@ from snakeline.swap.cards import Card
 from snakeline.swap.usage import Usage
 from snakeline.wire.ask import Asker
 from snakeline.workers.process import describe_exit
+from snakeline.workers.shortage import OUT_OF_MEMORY
 from snakeline.workers.supervisor import End, Supervisor
 
 STOPPED = "stopped"
 LONGEST_WAIT_FOR_QUIET = 1.0  # Calls that take no slot are brief.
-# In the words of PyTorch, CUDA, vLLM, SGLang, llama.cpp, ONNX Runtime, C++ and Python.
-_OUT_OF_MEMORY = re.compile(
-    r"out.?of.?memory|CUBLAS_STATUS_ALLOC_FAILED|free memory on device|no available memory"
-    r"|available KV cache memory \(|not enough memory|(failed|unable) to allocate"
-    r"|cannot allocate memory|bad_alloc|MemoryError",
-    re.IGNORECASE,
-)
 
 
 class Server:
@@ -135,6 +128,6 @@ class Server:
 
     def _hear(self, line: str) -> None:
         """The cause may be hundreds of lines above the end of the output."""
-        if not (self.worker.has_been_ready or self.want_of_memory) and _OUT_OF_MEMORY.search(line):
+        if not (self.worker.has_been_ready or self.want_of_memory) and OUT_OF_MEMORY.search(line):
             self.want_of_memory = line.removeprefix(f"[{self.worker.name}] ")
         self._show(line)

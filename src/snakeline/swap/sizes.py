@@ -38,7 +38,7 @@ class Sizes:
     def describe(self, model: PlacedModel, settings: ModelSettings, cards: list[Card]) -> None:
         servers = model.servers
         assert servers is not None
-        source = settings.run, settings.serve, str(settings.directory), settings.env
+        source = settings.run, settings.serve, str(settings.directory), settings.env, settings.args
         # A server such as vLLM takes a share of whatever card it is given.
         key = hashed([source, settings.slots, servers.span, [each.gpu for each in cards]])
         stated = ceil((settings.memory or 0) / servers.span)

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import math
-import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -18,7 +17,9 @@ from snakeline.settings.units import show_duration
 from snakeline.workers.context import ProcessContext
 from snakeline.workers.launch import Launch, base_env
 from snakeline.workers.methods import Capacity, Method, capacity_of
+from snakeline.workers.places import Places
 from snakeline.workers.process import Process, describe_exit
+from snakeline.workers.release import Release
 from snakeline.workers.started_fleet import StartedFleet
 
 _READ_ONLY_ROUTES = (
@@ -36,9 +37,9 @@ class Dependency:
 
 
 class ServiceFleet(StartedFleet):
-    def start(self, standing_by: bool) -> None:
+    def join(self, places: Places) -> None:
         self._list_needs()
-        super().start(standing_by)
+        super().join(places)
 
     def configure(self, settings: PoolSettings) -> None:
         super().configure(settings)
@@ -57,7 +58,7 @@ class ServiceFleet(StartedFleet):
 
 def looks_like_a_service(settings: PoolSettings) -> bool:
     """A guess that runs no code. A wrong one costs an extra import of the target, and no more."""
-    if PICKLE_VARIABLE in settings.env or find_spec("bentoml") is None:
+    if PICKLE_VARIABLE in settings.env or not (settings.python or find_spec("bentoml")):
         return False
     module, colon, _ = str(settings.serve).rpartition(":")
     stem = module.removesuffix(".py") if module.endswith(".py") else module.replace(".", "/")
@@ -68,7 +69,7 @@ def looks_like_a_service(settings: PoolSettings) -> bool:
 
 
 async def plan(
-    settings: PoolSettings, scratch: Path, context: ProcessContext
+    settings: PoolSettings, release: Release, scratch: Path, context: ProcessContext
 ) -> tuple[Launch, list[Dependency]] | None:
     """Run the services' deployment hooks, and plan them. Return None if the target is no service.
 
@@ -78,7 +79,7 @@ async def plan(
     metrics = scratch / "metrics"  # All workers share it, so any one's /metrics covers all.
     metrics.mkdir()
     env = {"PROMETHEUS_MULTIPROC_DIR": str(metrics)}
-    services = await _inspect(settings, env, scratch / "services.json", context)
+    services = await _inspect(settings, release, env, scratch / "services.json", context)
     if not services:
         return None
     entry, *others = services
@@ -88,10 +89,10 @@ async def plan(
     # Code that picks its GPU by the worker's index would look past the one GPU that it can see.
     index = "0" if settings.gpus else "{index}"
     # Dependencies take pickles, so only this user may reach them: hence Unix sockets.
-    return _launch(settings.serve, entry, "{port}", index, env), [
+    return _launch(settings.serve, release, entry, "{port}", index, env), [
         Dependency(
             service["name"],
-            _launch(settings.serve, service, "{socket}", "{index}", env),
+            _launch(settings.serve, release, service, "{socket}", "{index}", env),
             sockets[service["name"]],
         )
         for service in others
@@ -99,13 +100,17 @@ async def plan(
 
 
 async def _inspect(
-    settings: PoolSettings, env: dict[str, str], report: Path, context: ProcessContext
+    settings: PoolSettings,
+    release: Release,
+    env: dict[str, str],
+    report: Path,
+    context: ProcessContext,
 ) -> Any:
     """The user's code runs in a process of its own, never in the dispatcher."""
-    target = str(settings.serve)
-    command = [sys.executable, "-P", "-m", "snakeline.runtime.bentoml_inspect", target, str(report)]
+    target = release.pinned(str(settings.serve))
+    command = [release.python, "-P", "-m", "snakeline.runtime.bentoml_inspect", target, str(report)]
     env = base_env(env | settings.env, context.secret_variables)
-    process = await Process.start("setup", command, env, settings.directory, context.show)
+    process = await Process.start("setup", command, env, release.directory, context.show)
     try:
         finished, _ = await asyncio.wait([process.exited], timeout=settings.start_timeout)
     finally:
@@ -124,12 +129,18 @@ async def _inspect(
 
 
 def _launch(
-    target: str, service: dict[str, Any], address: str, index: str, env: dict[str, str]
+    target: str,
+    release: Release,
+    service: dict[str, Any],
+    address: str,
+    index: str,
+    env: dict[str, str],
 ) -> Launch:
-    worker = (sys.executable, "-P", "-m", "snakeline.runtime.bentoml_worker")
+    worker = (release.python, "-P", "-m", "snakeline.runtime.bentoml_worker")
     prefix = service["path_prefix"].rstrip("/")
     return Launch(
         command=(*worker, target, service["name"], address, index),
+        release=release,
         env=service["env"] | env,
         workers=service["workers"],
         capacity=_capacity_of(service),

@@ -18,7 +18,6 @@ class Fleet(ABC):
         self, dispatcher: Dispatcher, settings: PoolSettings, context: ProcessContext
     ) -> None:
         self.settings = settings
-        self.scaled_to: int | None = None  # It outlasts a reload that leaves `workers` alone.
         self._dispatcher = dispatcher
         self._context = context
         self._lifecycles: dict[str, WorkerLifecycle] = {}
@@ -77,9 +76,11 @@ class Fleet(ABC):
     def _stop_adding(self) -> None:
         self._is_ending = True
 
-    def _manage(self, worker: LiveWorker, task: Coroutine[Any, Any, None]) -> WorkerLifecycle:
+    def _manage(
+        self, worker: LiveWorker, task: Coroutine[Any, Any, None], stands_by: bool = False
+    ) -> WorkerLifecycle:
         lifecycle = self._lifecycles[worker.name] = WorkerLifecycle(worker, self._dispatcher, task)
-        self._dispatcher.set_block(worker, STANDBY, self._standing_by)
+        self._dispatcher.set_block(worker, STANDBY, stands_by or self._standing_by)
         lifecycle.task.add_done_callback(lambda _: self._remove(lifecycle))
         return lifecycle
 

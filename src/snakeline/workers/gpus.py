@@ -45,7 +45,7 @@ class GpuUse:
         return sorted(map(self._steady_use, cards), reverse=True)
 
     def _steady_use(self, card: str) -> tuple[float, int]:
-        return self._by_fleet[card] / self._shares[card], self._by_other_pools[card]
+        return self._by_fleet[card] / max(self._shares[card], 1), self._by_other_pools[card]
 
 
 def _count(holders: Iterable[LiveWorker | Drain]) -> Counter[str]:

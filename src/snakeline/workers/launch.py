@@ -11,6 +11,7 @@ from snakeline.core.need import Need
 from snakeline.settings.address import Address
 from snakeline.settings.secrets import REFERENCE, is_a_secret_setting
 from snakeline.workers.methods import Capacity
+from snakeline.workers.release import Release
 
 # The system gives outgoing connections higher ports, so none takes a loading worker's port.
 _PORTS = range(20000, 32768)
@@ -21,6 +22,7 @@ class Launch:
     """A command, and whatever its server is known to need."""
 
     command: tuple[str, ...]
+    release: Release
     env: dict[str, str] = field(default_factory=dict)
     workers: int = 1
     capacity: Capacity = field(default_factory=Capacity)
@@ -36,7 +38,8 @@ class Launch:
     def command_for(self, index: int, address: Address, grpc_address: Address | None) -> list[str]:
         # Only these are replaced, so that JSON and shell braces in a command stay as they are.
         return [
-            word.replace("{port}", str(address.port))
+            self.release.pinned(word)
+            .replace("{port}", str(address.port))
             .replace("{grpc_port}", str((grpc_address or address).port))
             .replace("{index}", str(index))
             .replace("{socket}", address.path)

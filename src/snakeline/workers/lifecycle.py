@@ -26,11 +26,15 @@ class WorkerLifecycle:
     def can_stay(self) -> bool:
         return self.worker.leaving and not self._stopping
 
-    def leave(self, drain_timeout: Callable[[], float]) -> None:
-        """Take no more work, and stop once the present work is done."""
+    def leave(self, drain_timeout: Callable[[], float], makes_room: bool = False) -> None:
+        """Take no more work, and stop once the present work is done.
+
+        If it `makes_room` for a successor, its WebSockets and the calls that nobody awaits have
+        only the drain timeout, and not even that while requests wait for the successor.
+        """
         if not self.worker.leaving:
             self._dispatcher.set_block(self.worker, LEAVING, True)
-            self._leaving = asyncio.create_task(self._stop_when_done(drain_timeout))
+            self._leaving = asyncio.create_task(self._stop_when_done(drain_timeout, makes_room))
 
     def stay(self) -> None:
         """Undo `leave`."""
@@ -47,11 +51,21 @@ class WorkerLifecycle:
             self._leaving.cancel()
         self.task.cancel()
 
-    async def _stop_when_done(self, drain_timeout: Callable[[], float]) -> None:
+    async def _stop_when_done(self, drain_timeout: Callable[[], float], makes_room: bool) -> None:
         worker, until = self.worker, self._dispatcher.until
-        await until(lambda: not worker.has_work_here)
-        await until(lambda: worker.is_quiet, drain_timeout())  # WebSockets need never end.
-        await until(lambda: not worker.has_work_here)  # An open stream may have sent more.
+
+        def is_done() -> bool:
+            return not (worker.has_awaited_work if makes_room else worker.has_work_here)
+
+        await until(is_done)
+        await until(  # WebSockets need never end.
+            lambda: worker.is_quiet or (makes_room and self._is_in_the_way()), drain_timeout()
+        )
+        await until(is_done)  # An open stream may have sent more.
         self._leaving = None
         self.stop()
         log.info("%s has finished its work and is leaving", worker.name)
+
+    def _is_in_the_way(self) -> bool:
+        is_awaited = self._dispatcher.scheduler.queue.length and not self._dispatcher.least_busy()
+        return bool(is_awaited) and not (self.worker.bypassing or self.worker.streams)

@@ -17,4 +17,6 @@ def origin_of(launch: Launch, settings: PoolSettings) -> str:
     with suppress(OSError):  # The working directory may have been deleted.
         directory = directory.absolute()
     gpus = settings.gpus_per_worker if settings.gpus else 0
-    return json.dumps([launch.command, str(directory), env, gpus], sort_keys=True)
+    # Each release has its own path to a pool's interpreter.
+    command = [settings.python, *launch.command[1:]] if settings.python else launch.command
+    return json.dumps([command, str(directory), env, gpus, settings.args], sort_keys=True)

@@ -21,7 +21,7 @@ class StartedPullFleet(StartedFleet):
     @asynccontextmanager
     async def _process_spec(self, worker: LiveWorker, index: int) -> AsyncIterator[ProcessSpec]:
         settings = self.settings
-        real = settings.directory or Path.cwd()
+        real = self._launch.release.directory or Path.cwd()
         place = nullcontext(real) if settings.share_directory else self._private(real, worker.name)
         async with place as directory:
             assert self._context.open_session is not None

@@ -1,10 +1,15 @@
 """Workers that serve a Python model or an ASGI app, and say which once they have loaded it."""
 
 import json
-import sys
 from typing import Any
 
-from snakeline.client.protocol import IS_BENTOML, PLACING_VARIABLE, READY_ROUTE, REFUSED
+from snakeline.client.protocol import (
+    ARGUMENTS_VARIABLE,
+    IS_BENTOML,
+    PLACING_VARIABLE,
+    READY_ROUTE,
+    REFUSED,
+)
 from snakeline.dispatch.live_worker import LiveWorker, Slots
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
@@ -12,17 +17,20 @@ from snakeline.wire.ask import Asker
 from snakeline.workers.cores import thread_limits
 from snakeline.workers.launch import Launch
 from snakeline.workers.methods import Capacity, Method, capacity_of
+from snakeline.workers.release import Release
 from snakeline.workers.started_fleet import StartedFleet
 from snakeline.workers.supervisor import DidNotStart
 
 
-def python_launch(settings: PoolSettings) -> Launch:
-    worker = (sys.executable, "-P", "-m", "snakeline.runtime.python_worker")
+def python_launch(settings: PoolSettings, release: Release) -> Launch:
+    worker = (release.python, "-P", "-m", "snakeline.runtime.python_worker")
     one_for_each_gpu = max(len(settings.gpus) // settings.gpus_per_worker, 1)
     placing = {PLACING_VARIABLE: "1"} if settings.places_models else {}
+    arguments = {ARGUMENTS_VARIABLE: settings.args} if settings.args else {}
     return Launch(
         command=(*worker, str(settings.serve), "{socket}", str(settings.slots or 1)),
-        env=thread_limits(settings.bounds(one_for_each_gpu)[1], settings.env) | placing,
+        release=release,
+        env=thread_limits(settings.bounds(one_for_each_gpu)[1], settings.env) | placing | arguments,
         workers=one_for_each_gpu,
         capacity=Capacity(Slots(1, "until it has loaded")),
         health=READY_ROUTE,
@@ -30,15 +38,12 @@ def python_launch(settings: PoolSettings) -> Launch:
 
 
 class PythonFleet(StartedFleet):
-    _fatal_statuses = (REFUSED, IS_BENTOML)
+    fatal_statuses = (REFUSED, IS_BENTOML)
 
-    async def started(self) -> None:
-        try:
-            await super().started()
-        except DidNotStart as failure:
-            if failure.status == REFUSED and failure.last_output:
-                raise SetupError(failure.last_output[-1]) from None
-            raise
+    def explain(self, failure: BaseException) -> BaseException:
+        if isinstance(failure, DidNotStart) and failure.status == REFUSED and failure.last_output:
+            return SetupError(failure.last_output[-1])
+        return failure
 
     async def _inspect(self, worker: LiveWorker, asker: Asker) -> bool:
         try:

@@ -15,7 +15,7 @@ from snakeline.log import log
 from snakeline.settings.errors import SetupError
 from snakeline.settings.units import show_duration
 from snakeline.settings.values import MOST_WORKERS
-from snakeline.workers.started_fleet import StartedFleet
+from snakeline.workers.places import Places
 
 INTERVAL = 0.1
 WORK_IF_SLOTS_ARE_UNKNOWN = 4
@@ -35,7 +35,7 @@ class Replicas:
     def close(self) -> None: ...
 
 
-Scalable = Replicas | StartedFleet
+Scalable = Replicas | Places
 
 
 class Scaler:

@@ -1,14 +1,14 @@
-"""Workers that snakeline starts and keeps running."""
+"""One revision's workers, which snakeline starts and keeps running."""
 
-from collections.abc import AsyncIterator
+import asyncio
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import NamedTuple
 
-from snakeline.client.protocol import INDEX_VARIABLE
+from snakeline.client.protocol import INDEX_VARIABLE, SOURCES_VARIABLE
 from snakeline.core.need import UNLIMITED
 from snakeline.dispatch.dispatcher import Dispatcher
-from snakeline.dispatch.drains import Drain
 from snakeline.dispatch.live_worker import LiveWorker, Slots
 from snakeline.log import log
 from snakeline.settings.address import Address
@@ -17,21 +17,25 @@ from snakeline.settings.gpus import VISIBLE_DEVICES, check_even
 from snakeline.settings.schema import PoolSettings
 from snakeline.wire.ask import Asker
 from snakeline.workers.context import ProcessContext
-from snakeline.workers.fleet import Fleet, busiest_first
-from snakeline.workers.gpus import GpuUse
+from snakeline.workers.fleet import Fleet
 from snakeline.workers.health import HealthWatch
 from snakeline.workers.launch import Launch, base_env, variables_with
 from snakeline.workers.lifecycle import WorkerLifecycle
 from snakeline.workers.methods import BATCH_OF
 from snakeline.workers.origin import origin_of
+from snakeline.workers.places import Places
 from snakeline.workers.start_up import StartUp
 from snakeline.workers.supervisor import DidNotStart, ProcessSpec, Supervisor
 
 
 class Names(NamedTuple):
     stem: str
-    suffix: str
-    """It tells a reload's workers from those whose places they take."""
+    revision: int
+
+    @property
+    def suffix(self) -> str:
+        """It tells a revision's workers from those whose places they take."""
+        return f"-r{self.revision}" if self.revision > 1 else ""
 
     def place(self, index: int) -> str:
         return f"{self.stem}-{index}"
@@ -41,8 +45,8 @@ class Names(NamedTuple):
 
 
 class StartedFleet(Fleet):
-    trouble = ""
-    _fatal_statuses: tuple[int, ...] = ()
+    fatal_statuses: tuple[int, ...] = ()
+    """If one worker exits with such a status, all of them would."""
 
     def __init__(
         self,
@@ -53,46 +57,58 @@ class StartedFleet(Fleet):
         names: Names,
     ) -> None:
         super().__init__(dispatcher, _with_health(settings, launch), context)
+        self.names = names
+        self.usual_size = launch.workers
+        self.places = Places(dispatcher, self, context.gpu_holders)
+        self.start_up = StartUp(lambda: self.workers, self.fatal_statuses)
+        self.failure: BaseException | None = None
         self._launch = launch
         self._capacity = launch.capacity
-        self._names = names
-        self.usual_size = launch.workers
-        self._wanted = 0
-        self._starting = True
-        self._start_up = StartUp(lambda: self.workers, self._replaced, self._fatal_statuses)
-        self._failure: BaseException | None = None
+        self._is_starting = False
 
     @property
-    def size(self) -> int | None:
-        """It is None while the autoscaler must leave it alone."""
-        return None if self._exiting() or (self._failure and self._starting) else len(self.workers)
+    def lifecycles(self) -> Collection[WorkerLifecycle]:
+        return self._lifecycles.values()
 
     @property
-    def room(self) -> int:
-        """How many workers it can have without starting one in a drained place."""
-        absent, places = self._dispatcher.drains.absent(self.workers), range(self._places())
-        return sum(self._names.place(index) not in absent for index in places)
+    def drain_timeout(self) -> float:
+        return self._context.drain_timeout()
+
+    @property
+    def may_grow(self) -> bool:
+        return not (self._is_ending or (self.failure and self._is_starting))
 
     def start(self, standing_by: bool) -> None:
-        self._standing_by = standing_by
+        """Start all the workers. A roll-out calls `join` instead, and adds them itself."""
+        self._standing_by, self._is_starting = standing_by, True
+        self.join(self.places)
+        self.places.scale_as_set()
+
+    def join(self, places: Places) -> None:
         has_an_address = any(map(self._launch.names, ("{port}", "{grpc_port}", "{socket}")))
         if not (has_an_address or self.settings.pull):
             log.info("the command has no {port} or {socket}, so it must listen on $PORT")
         fewest, most = self.settings.bounds(self.usual_size)  # A service states its size late.
-        check_even(self.settings, [*range(fewest, most + 1), self.scaled_to or 0])
-        self._scale_as_set()
+        check_even(self.settings, [*range(fewest, most + 1), places.size_for(self)])
+        self.places = places
+        places.fleets[self] = None
 
     async def started(self) -> None:
-        if self.settings.is_swapped:
-            return
-        await self._dispatcher.until(lambda: self._failure or self._start_up.has_succeeded)
-        self._starting = False
-        if self._failure is not None:
-            raise self._failure
-        if failed := self._start_up.failing:
-            count, why = len(self.workers), self._start_up.failures[failed[0]]
+        if not self.settings.is_swapped:
+            await self._dispatcher.until(lambda: self.failure or self.start_up.has_succeeded)
+        if self.failure is not None:
+            raise self.explain(self.failure)
+        self._is_starting = False
+        self.warn_of_failing()
+
+    def warn_of_failing(self) -> None:
+        if failed := self.start_up.failing:
+            count, why = len(self.workers), self.start_up.failures[failed[0]]
             words = "pool %s has %d of its %d workers, and keeps trying the rest. %s"
             log.warning(words, self._dispatcher.name, count - len(failed), count, why)
+
+    def explain(self, failure: BaseException) -> BaseException:
+        return failure
 
     def configure(self, settings: PoolSettings) -> None:
         recount = settings.workers != self.settings.workers or settings.is_swapped
@@ -100,8 +116,8 @@ class StartedFleet(Fleet):
         for lifecycle in self._lifecycles.values():
             self._dispatcher.set_slots(lifecycle.worker, self._slots())
         if recount:
-            self.scaled_to = None
-            self._scale_as_set()
+            self.places.scaled_to = None
+            self.places.scale_as_set()
 
     def scale(self, count: int) -> None:
         if self.settings.is_swapped:
@@ -110,102 +126,52 @@ class StartedFleet(Fleet):
                 "change its min_workers or max_workers"
             )
         check_even(self.settings, [count])
-        self.scaled_to = count
-        self._reconcile(count)
+        self.places.scale(count)
 
-    def resize(self, count: int) -> None:
-        self.scaled_to = max(count, 1)  # A reload must try its new command.
-        self._reconcile(count)
-
-    def _scale_as_set(self) -> None:
-        """Even a pool that may have none starts with a worker, so that a bad command shows."""
-        fewest, most = self.settings.bounds(self.usual_size)
-        count = self.scaled_to
-        if count is None:
-            count = max(fewest, min(self.settings.workers or self.usual_size, most))
-        self._reconcile(count)
-
-    def _reconcile(self, count: int) -> None:
-        self._wanted = count
-        while len(self.workers) < count and (lifecycle := self._reusable()):
-            lifecycle.stay()
-        # A worker that is exiting still has its GPU and its index, so its successor waits for it.
-        for index in self._vacancies()[: max(count - len(self.workers) - self._exiting(), 0)]:
-            if lifecycle := self._lifecycles.get(self._names.worker(index)):
-                lifecycle.stay()
-            else:
-                self._add(index)
-        while len(self.workers) > count:
-            self._lifecycles[self._least_needed().name].leave(self._context.drain_timeout)
-
-    def _places(self) -> int:
-        drains = self._dispatcher.drains
-        drains.places = max(drains.places, self._wanted, self.settings.bounds(self.usual_size)[1])
-        return drains.places
-
-    def _vacancies(self) -> list[int]:
-        """Free indexes, best first. A drained place is filled before the pool gets a new one."""
-        names, places, drained = self._names, self._places(), self._dispatcher.drains.by_place
-        taken = {n for n, e in self._lifecycles.items() if not (e.can_stay and e.worker.is_drained)}
-        free = (i for i in range(places + len(taken)) if names.worker(i) not in taken)
-        return sorted(free, key=lambda index: (index >= places, names.place(index) in drained))
-
-    def _exiting(self) -> int:
-        return sum(each.worker.leaving and not each.can_stay for each in self._lifecycles.values())
-
-    def _reusable(self) -> WorkerLifecycle | None:
-        """A worker that is finishing its work, unless a new one would get less used cards."""
-        leaving = [e for e in self._lifecycles.values() if e.can_stay and not e.worker.is_drained]
-        use = self._gpu_use()
-        best = use.crowding(use.least_used())
-        return next((each for each in leaving if use.crowding(each.worker.gpus) <= best), None)
-
-    def _least_needed(self) -> LiveWorker:
-        """A worker that is drained or cannot start, or else the least busy on the fullest cards."""
-        use, failing = self._gpu_use(), self._start_up.failing
-        return max(
-            reversed(busiest_first(self.workers)),
-            key=lambda worker: (worker.is_drained or worker in failing, use.crowding(worker.gpus)),
-        )
-
-    def _gpu_use(self, leaving_out: LiveWorker | None = None) -> GpuUse:
-        holders = {w: pool for w, pool in self._context.gpu_holders.items() if w is not leaving_out}
-        return GpuUse(self.settings, holders, self._dispatcher, set(self.workers))
-
-    def _deal_gpus(self, worker: LiveWorker) -> None:
-        if (cards := self.settings.gpus) and not self.settings.is_swapped:
-            kept = self._dispatcher.drains.by_place.get(worker.place, Drain()).gpus
-            fits = len(kept) == self.settings.gpus_per_worker and set(kept) <= set(cards)
-            worker.gpus = kept if fits else self._gpu_use(worker).least_used(worker.gpus)
-            self._context.gpu_holders[worker] = self._dispatcher
-
-    def _add(self, index: int) -> None:
-        worker = LiveWorker(self._names.worker(index), Address(), self._slots())
-        worker.place = self._names.place(index)
+    def add(self, index: int, stands_by: bool = False) -> LiveWorker:
+        worker = LiveWorker(self.names.worker(index), Address(), self._slots())
+        worker.place, worker.index = self.names.place(index), index
+        worker.revision = self.names.revision
+        worker.directory = str(self._launch.release.directory or "")
         worker.origin = origin_of(self._launch, self.settings)
         worker.is_a_replica = not self._launch.names("{index}")
-        self._deal_gpus(worker)
+        self.places.deal_gpus(worker, self)
         spec = partial(self._process_spec, worker, index)
         supervisor = Supervisor(
             worker, spec, self._dispatcher, lambda: self.settings, self._context
         )
         if self.settings.is_swapped:
             assert self._context.on_demand is not None
-            self._manage(worker, self._context.on_demand(supervisor))
+            work = self._context.on_demand(supervisor)
         else:
-            self._manage(worker, supervisor.run(partial(self._note_failed_start, worker)))
+            work = supervisor.run(partial(self._note_failed_start, worker))
+        self._manage(worker, work, stands_by)
         self._dispatcher.set_capacity(worker, self._resources())
+        return worker
+
+    def dismiss(self, worker: LiveWorker, makes_room: bool = False) -> None:
+        self._lifecycles[worker.name].leave(self._context.drain_timeout, makes_room)
+
+    def stop_worker(self, worker: LiveWorker) -> None:
+        if lifecycle := self._lifecycles.get(worker.name):
+            lifecycle.stop()
 
     @asynccontextmanager
     async def _process_spec(self, worker: LiveWorker, index: int) -> AsyncIterator[ProcessSpec]:
         launch, addresses = self._launch, self._context.addresses
+        has_peers = any(each.ready and each is not worker for each in self.workers)
+        if has_peers and (edited := await asyncio.to_thread(launch.release.edited_file)):
+            words = (
+                "%s has been edited, so %s runs other code than its peers; use snakeline restart"
+            )
+            log.warning(words, edited, worker.name)
         # Each process has a new address, so that nothing meant for the old one reaches it.
         worker.address, worker.grpc_address = taken = addresses.take_for(launch)
         try:
             yield ProcessSpec(
                 launch.command_for(index, *taken),
                 self._env_for(worker, index),
-                self.settings.directory,
+                launch.release.directory,
                 HealthWatch(worker, self._dispatcher, lambda: self.settings, self._inspect),
             )
         finally:
@@ -215,8 +181,12 @@ class StartedFleet(Fleet):
         return True
 
     def _env_for(self, worker: LiveWorker, index: int) -> dict[str, str]:
-        self._deal_gpus(worker)  # Other workers may have come or gone since the last deal.
-        env = base_env(self._launch.env | self.settings.env, self._context.secret_variables)
+        self.places.deal_gpus(worker, self)  # Others may have come or gone since the last deal.
+        release = self._launch.release
+        given = {name: release.pinned(value) for name, value in self.settings.env.items()}
+        env = base_env(self._launch.env | given, self._context.secret_variables)
+        if release.source_list is not None:
+            env[SOURCES_VARIABLE] = str(release.source_list)
         if (key := self.settings.worker_key) is not None:
             env = variables_with(key.get_secret_value()) | env
         env[INDEX_VARIABLE] = str(index)
@@ -233,25 +203,20 @@ class StartedFleet(Fleet):
     def _remove(self, lifecycle: WorkerLifecycle) -> None:
         super()._remove(lifecycle)
         self._context.gpu_holders.pop(lifecycle.worker, None)
-        self._start_up.failures.pop(lifecycle.worker, None)
-        if not lifecycle.task.cancelled():
+        self.start_up.failures.pop(lifecycle.worker, None)
+        if lifecycle.task.cancelled():
+            self.places.refill()
+        else:
             error = lifecycle.task.exception()
-            self._failure = self._failure or error
+            self.failure = self.failure or error
             if not isinstance(error, SetupError):
                 log.error("internal error", exc_info=error)
-        elif len(self.workers) < self._wanted and not self._is_ending:
-            self._reconcile(self._wanted)
-
-    def _replaced(self) -> int:
-        own = set(self.workers)
-        others = (worker for worker in self._dispatcher.workers if worker not in own)
-        return sum(each.ready and not each.leaving for each in others) if self._standing_by else 0
 
     def _note_failed_start(self, worker: LiveWorker, failure: DidNotStart) -> None:
-        self._start_up.failures[worker] = failure
+        self.start_up.failures[worker] = failure
         self._dispatcher.note_change()
-        if self._starting and (self._failure or self._start_up.fails_with(failure)):
-            self._failure = self._failure or failure
+        if self._is_starting and (self.failure or self.start_up.fails_with(failure)):
+            self.failure = self.failure or failure
             raise failure
 
     def _slots(self) -> Slots:

@@ -1,6 +1,7 @@
 """Keep one worker's process running."""
 
 import asyncio
+import signal
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from snakeline.settings.units import show_duration
 from snakeline.tasks import BackgroundTasks, is_set_within
 from snakeline.workers.context import ProcessContext, Watch
 from snakeline.workers.process import Process, describe_exit
+from snakeline.workers.shortage import speaks_of_room
 
 FIRST_BACK_OFF = 0.25
 LONGEST_BACK_OFF = 30.0
@@ -37,16 +39,20 @@ class End(NamedTuple):
     status: int | None = None
     was_asked_for: bool = False
     has_left_cleanly: bool = False
+    has_lacked_room: bool = False
+    """Whether it might have started if other workers had not held what it needs."""
 
 
 class DidNotStart(SetupError):
-    def __init__(self, name: str, end: End) -> None:
+    def __init__(self, name: str, end: End, tries: int) -> None:
         message = f"{name} did not start: it {end.cause}"
         if end.last_output:
             message += ". Its last output:" + "".join(f"\n    {line}" for line in end.last_output)
         super().__init__(message)
+        self.tries = tries
         self.status = end.status
         self.last_output = end.last_output
+        self.has_lacked_room = end.has_lacked_room
 
 
 class ProcessSpec(NamedTuple):
@@ -64,6 +70,7 @@ class Supervisor:
     settings: Callable[[], PoolSettings]
     context: ProcessContext
     _ready_since: float = inf
+    _has_lacked_room: bool = False
 
     async def run(self, on_failed_start: Callable[[DidNotStart], None]) -> None:
         """Run until cancelled, or until `on_failed_start` raises.
@@ -77,7 +84,7 @@ class Supervisor:
             end = await self.run_process()
             served = worker.succeeded - before
             if not worker.has_been_ready:
-                on_failed_start(DidNotStart(worker.name, end))
+                on_failed_start(DidNotStart(worker.name, end, worker.restarts + 1))
             is_stable = monotonic() - self._ready_since > STABLE_AFTER
             if is_stable or served >= STABLE_AFTER_REQUESTS:
                 back_off = FIRST_BACK_OFF
@@ -91,6 +98,7 @@ class Supervisor:
             else:
                 pause = show_duration(back_off)
                 what = end.cause if worker.has_been_ready else f"did not start: it {end.cause}"
+                worker.last_crash = end.cause if worker.has_been_ready else ""
                 log.warning("%s %s; restarting it in %s", worker.name, what, pause)
                 await asyncio.sleep(back_off)
                 back_off = next_backoff(back_off, FIRST_BACK_OFF, LONGEST_BACK_OFF)
@@ -101,7 +109,7 @@ class Supervisor:
     async def run_process(self) -> End:
         """Run one process, until it ends or this is cancelled. It has exited either way."""
         worker = self.worker
-        self._ready_since = inf
+        self._ready_since, self._has_lacked_room = inf, False
         async with AsyncExitStack() as stack:
             program = "it"
             try:
@@ -109,9 +117,7 @@ class Supervisor:
                     self.process_spec()
                 )
                 program = command[0]
-                process = await Process.start(
-                    worker.name, command, env, directory, self.context.show
-                )
+                process = await Process.start(worker.name, command, env, directory, self._hear)
             except (OSError, UnicodeError) as error:
                 cause = f"cannot run {program}: {getattr(error, 'strerror', None) or error}"
                 worker.trouble = cause
@@ -125,14 +131,23 @@ class Supervisor:
                 self.dispatcher.mark_down(worker, f"it {cause}", quietly=True)
                 grace = STUCK_GRACE
                 await self.dispatcher.until(
-                    lambda: process.exited.done() or not _has_awaited_work(worker),
+                    lambda: process.exited.done() or not worker.has_awaited_work,
                     self.context.drain_timeout(),
                 )
             finally:
                 await process.stop(grace)
                 worker.pid = None
         status = process.exited.result() if process.exited.done() else None
-        return End(cause, process.last_output, status, watch.wants_a_restart, has_left_cleanly)
+        was_killed = cause == describe_exit(-signal.SIGKILL)  # As by the system, for its memory.
+        lacked = self._has_lacked_room or was_killed
+        return End(
+            cause, process.last_output, status, watch.wants_a_restart, has_left_cleanly, lacked
+        )
+
+    def _hear(self, line: str) -> None:
+        if self._ready_since == inf and not self._has_lacked_room:
+            self._has_lacked_room = speaks_of_room(line.partition("] ")[2])
+        self.context.show(line)
 
     async def _watch(self, process: Process, watch: Watch) -> str:
         """Wait until the process has ended or must be ended, and say why."""
@@ -163,9 +178,3 @@ class Supervisor:
         self._ready_since, worker.time_to_start = monotonic(), clock() - (end - timeout)
         await watch.hung.wait()
         return watch.complaint
-
-
-def _has_awaited_work(worker: LiveWorker) -> bool:
-    """A WebSocket is not waited for, since it need never end."""
-    awaited = (not each.timed_out and each.ticket.ending is None for each in worker.leases)
-    return sum(awaited) > worker.websocket_leases

@@ -59,7 +59,8 @@ function render() {
   byId("connection").textContent = `${latest.accepting ? "serving" : "draining"} on ${latest.listen}`;
   show(byId("pools"), pools.map((name) => new Option(name)));
   Object.assign(byId("pools"), { hidden: pools.length < 2, value: pool.name });
-  const warnings = [...(latest.group?.warnings ?? []), ...pool.warnings];
+  const failures = latest.deploys.map((deploy) => deploy.error).filter(Boolean);
+  const warnings = [...failures, ...(latest.group?.warnings ?? []), ...pool.warnings];
   show(byId("warnings"), warnings.map((warning) => element("li", "", warning)));
   byId("summary").textContent =
     `Pool ${pool.name}: ${count(pool.running)} running, ${count(pool.waiting)} waiting` +
@@ -93,7 +94,8 @@ function showTip(event) {
   tip.hidden = !lane;
   timeline.canvas.style.cursor = bar ? "pointer" : "";
   if (!lane) return;
-  tip.textContent = `${lane.name}, ${lane.state}: ${counted(lane.requests, "request")}`;
+  const revision = lane.revision ? `, revision ${lane.revision}` : "";
+  tip.textContent = `${lane.name}${revision}, ${lane.state}: ${counted(lane.requests, "request")}`;
   if (bar) {
     const work = `${duration((bar.ended - bar.began) * 1000)}${bar.isRunning ? " so far" : ""}`;
     tip.textContent += `\n${bar.id}\nwait ${duration(bar.wait * 1000)}, work ${work}`;

@@ -39,6 +39,23 @@ function percentilesPanel({ recent }) {
   return panel("Wait and work", element("table", "", rows));
 }
 
+function revisionsPanel(workers, deploys) {
+  const revisions = [...new Set(workers.map((each) => each.revision).filter(Boolean))];
+  const describe = (revision) => {
+    const own = workers.filter((each) => each.revision === revision);
+    const names = own.slice(0, MOST_LINES).map((each) => each.name + (each.is_canary ? " (canary)" : ""));
+    const rest = own.length > MOST_LINES ? ` and ${count(own.length - MOST_LINES)} more` : "";
+    return [line(`Revision ${revision}: ${names.join(", ")}${rest}`), own[0].directory && remark(own[0].directory)];
+  };
+  const progress = ({ kind, state, steps }) =>
+    remark(`A ${kind} is ${state}${steps.length ? `: ${steps.at(-1).text}` : ""}.`);
+  return panel(
+    "Revisions",
+    revisions.sort((a, b) => a - b).flatMap(describe),
+    deploys.filter((each) => !each.error).map(progress),
+  );
+}
+
 function slotsPanel({ workers, scaling }) {
   const groups = new Map();
   for (const { slots, slots_source: source } of workers) {
@@ -136,7 +153,7 @@ function requestPanels(pool, store, span) {
 }
 
 // Those that come and go are last, so that the others stay where they are.
-function allPanels({ pool, loads }, store, span) {
+function allPanels({ pool, loads, deploys }, store, span) {
   const steady = [percentilesPanel(pool), slotsPanel(pool), modelsPanel(pool, loads), jobsPanel(pool)];
-  return [...steady, ...requestPanels(pool, store, span)].filter(Boolean);
+  return [...steady, revisionsPanel(pool.workers, deploys), ...requestPanels(pool, store, span)].filter(Boolean);
 }

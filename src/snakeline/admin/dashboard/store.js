@@ -63,7 +63,7 @@ class Store {
       }
       return lanes.get(name);
     };
-    for (const worker of workers) laneOf(worker.name, worker.state);
+    for (const worker of workers) laneOf(worker.name, worker.state).revision = worker.revision;
     for (const bar of this.bars.concat(this.running)) {
       if (bar.ended > from) laneOf(bar.worker).bars.push(bar);
     }

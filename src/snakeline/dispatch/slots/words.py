@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+from snakeline.core.canary.canaries import CANARY_LIMIT
 from snakeline.core.capacity.shed import SHED
 from snakeline.core.learning.learned import LearnedLimit
 from snakeline.core.learning.learner import Learner
 from snakeline.core.model import resource_of
-from snakeline.core.need import ASYNC_CALLS, CALLS
+from snakeline.core.need import ASYNC_CALLS, CALLS, UNLIMITED
 from snakeline.core.slot_count import Basis, Count, Stated
 from snakeline.dispatch.live_worker import LiveWorker
 
@@ -52,6 +53,9 @@ def slots_source(worker: LiveWorker, learned: LearnedLimit) -> str:
     shed = worker.limits.get(CALLS, {}).get(SHED)
     if usual and shed is not None and shed.most == worker.slots < usual:
         return f"lowered from {usual}, as it answered 429 or 503 to more"
+    trial = worker.limits.get(CALLS, {}).get(CANARY_LIMIT)
+    if trial is not None and trial.most == worker.slots < (usual or UNLIMITED):
+        return "as it is a canary, and gains one with each success"
     if stated.number:
         return stated.source
     remark = f" ({stated.source})" if stated.source else ""

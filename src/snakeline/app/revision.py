@@ -1,4 +1,4 @@
-"""All that runs for one pool under one source: its workers, and the services that they call."""
+"""One version of a pool: its workers, the files that they run, and the services that they call."""
 
 import re
 import shutil
@@ -6,6 +6,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
+from uuid import uuid4
 
 from snakeline.app.shared import Shared
 from snakeline.app.sockets import listen_on
@@ -21,15 +22,20 @@ from snakeline.tasks import all_or_first_error
 from snakeline.wire.listener import Listener
 from snakeline.workers import bentoml
 from snakeline.workers.fleet import Fleet
+from snakeline.workers.interpreter import check_interpreter
 from snakeline.workers.launch import Launch
 from snakeline.workers.listed_fleet import ListedFleet
 from snakeline.workers.pull_fleet import RemotePullFleet, StartedPullFleet
 from snakeline.workers.python_fleet import PythonFleet, python_launch
+from snakeline.workers.release import Release
 from snakeline.workers.started_fleet import Names, StartedFleet
 from snakeline.workers.supervisor import DidNotStart
 
 # A change in any of these takes new processes. The list of a proxied pool changes in place.
-_SOURCE_KEYS = ("serve", "run", "directory", "share_directory", "env", "gpus", "gpus_per_worker")
+_SOURCE_KEYS = (
+    *("serve", "run", "python", "args", "env"),
+    *("directory", "share_directory", "gpus", "gpus_per_worker"),
+)
 # These describe the service that callers reach, not those that it depends on.
 _ENTRY_KEYS = (
     *("workers", "min_workers", "max_workers", "gpus", "slots"),
@@ -42,28 +48,30 @@ class InnerPool(NamedTuple):
     """A BentoML dependency: a pool of its own, which only the service's workers can reach."""
 
     dispatcher: Dispatcher
-    fleet: Fleet
+    fleet: StartedFleet
     listener: Listener
     launch: Launch
 
 
-class Generation:
-    """A reload that changes the source starts a new generation beside the old one."""
+class Revision:
+    """Each restart makes a new one, and so does a reload that changes the source."""
 
     def __init__(
         self, dispatcher: Dispatcher, settings: PoolSettings, number: int, shared: Shared
     ) -> None:
         self.settings = settings
         self.fleet: Fleet | None = None  # None until a service has been inspected.
-        self.scaled_to: int | None = None  # The size that it takes over from the last one.
+        self.number = number
+        sources = shared.scratch() / f"{uuid4().hex}.sources" if settings.serve else None
+        self.release = Release(settings, sources)
+        self.is_ending = False
         self.inner_pools: list[InnerPool] = []
         self.bypass: tuple[str, ...] = ()
         self.methods: dict[bytes, Need] = {}
         self._dispatcher = dispatcher
         stem = "worker" if dispatcher.name == DEFAULT_POOL else dispatcher.name
-        self._names = Names(stem, f"-r{number}" if number > 1 else "")
+        self._names = Names(stem, number)
         self._calls = PoolCalls()  # Those to its inner pools.
-        self._standing_by = number > 1
         self._shared = shared
         self._scratch: Path | None = None
 
@@ -72,33 +80,58 @@ class Generation:
         own = {self._dispatcher: self.fleet} if self.fleet else {}
         return own | {inner.dispatcher: inner.fleet for inner in self.inner_pools}
 
-    def suits(self, settings: PoolSettings) -> bool:
-        if not (settings.starts_workers or self.settings.starts_workers):
-            return True
+    def has_the_source_of(self, settings: PoolSettings) -> bool:
         if isinstance(self.fleet, PythonFleet) and settings.slots != self.settings.slots:
             return False  # They are its workers' threads.
         return all(getattr(settings, key) == getattr(self.settings, key) for key in _SOURCE_KEYS)
 
-    async def start(self, must_overlap: bool = False) -> None:
-        """Return once its workers are ready. Whatever happens, end it with `retire` or `stop`.
+    def suits(self, settings: PoolSettings) -> bool:
+        """Whether its workers are those that the settings would start now."""
+        if not (settings.starts_workers or self.settings.starts_workers):
+            return True
+        is_current = not self.release.has_moved and self.release.is_intact
+        return is_current and self.has_the_source_of(settings)
 
-        A swapped model starts one only if it is loaded now. Without room for both the old copy
-        stops first, unless they `must_overlap`.
-        """
+    async def start(self) -> None:
+        """Return once its workers are ready. Whatever happens, end it with `retire` or `stop`."""
+        await self.plan()
+        try:
+            await self._start_all()
+        except SetupError as failure:
+            if not await self.plan_again(failure):
+                raise
+            await self._start_all()
+
+    async def plan(self, is_likely_a_service: bool = False) -> None:
+        """Make its fleet, without any worker yet, and begin to start the services that it calls."""
         settings = self.settings
         if not settings.starts_workers:
             kind = ListedFleet if settings.proxy else RemotePullFleet
-            await self._run(kind(self._dispatcher, settings, self._shared.context))
+            self.fleet = kind(self._dispatcher, settings, self._shared.context)
         elif settings.run:
             started = StartedPullFleet if settings.pull else StartedFleet
-            await self._launch(Launch(settings.run), started)
-        elif bentoml.looks_like_a_service(settings) and (launch := await self._plan_service()):
-            await self._launch(launch, bentoml.ServiceFleet)
+            self._make_fleet(Launch(settings.run, self.release), started)
         else:
-            await self._start_python()
-        if self._standing_by and isinstance(settings, ModelSettings) and settings.is_swapped:
-            assert self._shared.host is not None and self.fleet is not None
-            await self._shared.host.load_successor(settings, self.fleet.workers[0], must_overlap)
+            if settings.python:
+                await check_interpreter(settings, self.release, self._shared.context)
+            may_be_a_service = is_likely_a_service or bentoml.looks_like_a_service(settings)
+            if not (may_be_a_service and await self._plan_service()):
+                self._make_fleet(python_launch(settings, self.release), PythonFleet)
+
+    async def plan_again(self, failure: BaseException) -> bool:
+        """Return whether the failure only showed that the target is a BentoML service."""
+        if not (isinstance(failure, DidNotStart) and failure.status == IS_BENTOML):
+            return False
+        if not isinstance(self.fleet, PythonFleet):
+            return False
+        await self.stop()
+        if not await self._plan_service():
+            fault = "is from BentoML, but is not a class marked @bentoml.service"
+            raise SetupError(f"{self.settings.serve} {fault}") from None
+        return True
+
+    async def until_dependencies_start(self) -> None:
+        await all_or_first_error([inner.fleet.started() for inner in self.inner_pools])
 
     def describe_model(self) -> None:
         """Tell placement of its settings, if it is a swapped model."""
@@ -140,37 +173,32 @@ class Generation:
         self.inner_pools = []
         if self._scratch is not None:
             shutil.rmtree(self._scratch, ignore_errors=True)
+        if self.release.source_list is not None:
+            self.release.source_list.unlink(missing_ok=True)
 
-    async def _run(self, fleet: Fleet) -> None:
-        self.fleet, fleet.scaled_to = fleet, self.scaled_to
-        fleet.start(self._standing_by)
+    async def _start_all(self) -> None:
+        assert self.fleet is not None
+        self.fleet.start(standing_by=self.number > 1)
         await all_or_first_error([each.started() for each in self.fleets.values()])
 
-    async def _start_python(self) -> None:
-        try:
-            await self._launch(python_launch(self.settings), PythonFleet)
-        except DidNotStart as failure:
-            if failure.status != IS_BENTOML:
-                raise
-            await self.stop()
-            if (service := await self._plan_service()) is None:
-                fault = "is from BentoML, but is not a class marked @bentoml.service"
-                raise SetupError(f"{self.settings.serve} {fault}") from None
-            await self._launch(service, bentoml.ServiceFleet)
-
-    async def _launch(self, launch: Launch, kind: type[StartedFleet]) -> None:
+    def _make_fleet(self, launch: Launch, kind: type[StartedFleet]) -> None:
         dispatcher, shared, self.bypass = self._dispatcher, self._shared, launch.bypass
         env = {POOL_VARIABLE: dispatcher.name, SWITCHBOARD_VARIABLE: str(shared.switchboard_path)}
         launch = replace(launch, env=launch.env | env, methods=self.methods)
-        await self._run(kind(dispatcher, self.settings, shared.context, launch, self._names))
+        self.fleet = kind(dispatcher, self.settings, shared.context, launch, self._names)
 
-    async def _plan_service(self) -> Launch | None:
+    async def _plan_service(self) -> bool:
+        """Return False if the target is no BentoML service."""
         shared = self._shared
         self._scratch = Path(tempfile.mkdtemp(dir=shared.scratch(), prefix=""))
-        plan = await bentoml.plan(self.settings, self._scratch, shared.context)
+        plan = await bentoml.plan(self.settings, self.release, self._scratch, shared.context)
         if plan is None:
-            return None
+            return False
         launch, dependencies = plan
+        if self.settings.args:
+            raise SetupError(
+                f"args are for a plain class, but {self.settings.serve} is a service; use env"
+            )
         if dependencies and self.settings.is_swapped:
             raise SetupError(
                 f"{self.settings.serve} depends on other services, which would not be swapped with "
@@ -190,7 +218,8 @@ class Generation:
             self.inner_pools.append(InnerPool(dispatcher, fleet, listener, inner))
             await listener.start(listen_on(Address(path=str(dependency.socket)), "TMPDIR"))
             fleet.start(standing_by=False)
-        return launch
+        self._make_fleet(launch, bentoml.ServiceFleet)
+        return True
 
     def _inner_settings(self) -> PoolSettings:
         defaults = PoolSettings()

@@ -1,0 +1,165 @@
+"""Remember what a roll-out has stopped, and restore it where the old version still exists."""
+
+from collections.abc import Callable
+from math import ceil, inf
+
+from snakeline.app.revision import Revision
+from snakeline.app.roll_out.judge import Judge, Worse, names_of
+from snakeline.core.blocks import STANDBY
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.settings.errors import SetupError
+from snakeline.settings.wording import counted
+from snakeline.workers.started_fleet import StartedFleet
+
+STEPS = 4  # After the first canary, the rest are replaced in this many steps.
+
+
+class WayBack:
+    def __init__(
+        self, dispatcher: Dispatcher, old: Revision, new: Revision, say: Callable[[str], None]
+    ) -> None:
+        assert isinstance(old.fleet, StartedFleet)
+        self._dispatcher, self._old, self._new, self._say = dispatcher, old, new, say
+        self._places = old.fleet.places
+        self._dismissed: list[LiveWorker] = []
+        self._dependency_sizes: dict[StartedFleet, int] = {}
+
+    def dismiss_old(self, workers: list[LiveWorker], refilled: set[int]) -> None:
+        """Their places are held, except those that new workers have `refilled`."""
+        self._places.held |= {worker.index for worker in workers} - refilled
+        self._dismissed += workers
+        for worker in workers:
+            self._places.dismiss(worker, makes_room=True)
+
+    async def until_dismissed_have_gone(self) -> None:
+        await self._until_gone(self._dismissed)
+
+    async def stop_old_dependencies(self) -> None:
+        for inner in self._old.inner_pools:
+            self._dependency_sizes[inner.fleet] = len(inner.fleet.workers)
+            inner.fleet.scale(0)
+        for fleet in self._dependency_sizes:
+            await fleet.stopped()
+
+    async def go(self, passed: set[LiveWorker], is_worse: bool, judge: Judge) -> str:
+        """Return what has become of the pool, unless it is simply as it was."""
+        pool, places = f"pool {self._dispatcher.name}", self._places
+        old = [each for each in places.workers if each.revision != self._new.number]
+        new = [each for each in places.workers if each not in old]
+        lost = {each.index for each in self._dismissed}
+        staying = [each for each in new if each in passed and each.index in lost]
+        if is_worse and not (self._can_restore() or old or staying):
+            judge.end()
+            for worker in new:
+                self._dispatcher.set_block(worker, STANDBY, False)
+            places.held.clear()
+            return f"{pool} runs the new version, as {self._why_not()} and it has no other worker"
+        for worker in old:
+            self._dispatcher.set_block(worker, STANDBY, False)
+        going = [each for each in new if each not in staying]
+        self._withdraw(going)
+        judge.end()
+        await self._until_withdrawn(going)
+        await self._restart_old_dependencies()
+        self._old.describe_model()
+        if lost and self._can_restore():
+            return await self._restore(staying, is_worse)
+        if lost and is_worse:
+            places.leave_empty()
+            return f"{pool} is left with {self._count()}, as {self._why_not()}"
+        places.held.clear()
+        places.refill()
+        if not lost:
+            return ""
+        return (
+            f"{pool} has {self._count()} and keeps trying to start the rest, as {self._why_not()}"
+        )
+
+    def _can_restore(self) -> bool:
+        """A restart from the same command and directory has only the new files to run."""
+        old, new = self._old, self._new
+        is_apart = (old.release.directory, old.release.python) != (
+            new.release.directory,
+            new.release.python,
+        )
+        return old.release.is_intact and (is_apart or not old.has_the_source_of(new.settings))
+
+    def _why_not(self) -> str:
+        release = self._old.release
+        if release.directory is not None and not release.directory.is_dir():
+            return f"the old version's directory, {release.directory}, is gone"
+        if edited := release.edited_file():
+            return f"the old version of {edited} is gone"
+        return "the old version has no command or directory of its own to go back to"
+
+    def _count(self) -> str:
+        return counted(sum(each.has_been_ready for each in self._places.workers), "worker")
+
+    async def _restore(self, staying: list[LiveWorker], is_worse: bool) -> str:
+        pool, step = f"pool {self._dispatcher.name}", ceil(len(staying) / STEPS)
+        # A command may have been changed while the program that it runs was overwritten too.
+        is_suspected = is_worse and self._old.release.directory == self._new.release.directory
+        try:
+            await self._refill(is_suspected)
+            while staying:
+                going, staying = staying[:step], staying[step:]
+                self._withdraw(going)
+                await self._until_withdrawn(going)
+                await self._refill(is_suspected=False)
+        except Worse:
+            return f"{pool} is left with {self._count()}, as the old command now fails too"
+        except SetupError:
+            return f"{pool} has {self._count()}, as the old version does not start any more"
+        return f"{pool} is back on the old version"
+
+    async def _refill(self, is_suspected: bool) -> None:
+        """Raise SetupError if the workers that are added do not serve."""
+        dispatcher, places, before = self._dispatcher, self._places, self._places.workers
+        places.held.clear()
+        places.refill()
+        await dispatcher.until(lambda: not places.exiting())
+        added = [each for each in places.workers if each not in before]
+        if not added or self._old.settings.is_swapped:
+            return
+        self._say(f"restoring {names_of(added)}")
+        judge, failures = Judge(dispatcher, before, self._say), places.fleet.start_up.failures
+        judge.begin(is_suspected=True)
+        try:
+            judge.admit(added if is_suspected and before else [])
+            await dispatcher.until(
+                lambda: all(w.has_been_ready or w.leaving or w in failures for w in added)
+            )
+            if failing := [each for each in added if each in places.fleet.start_up.failing]:
+                raise failures[failing[0]]
+            await judge.watching(judge.until_all_pass())
+        except Worse:
+            self._withdraw(added)
+            places.leave_empty()
+            raise
+        finally:
+            judge.end()
+
+    async def _restart_old_dependencies(self) -> None:
+        if self._dependency_sizes:
+            await self._new.stop()
+        for fleet, size in self._dependency_sizes.items():
+            fleet.scale(size)
+
+    def _withdraw(self, workers: list[LiveWorker]) -> None:
+        lost = {each.index for each in self._dismissed}
+        self._places.held |= {worker.index for worker in workers} & lost
+        for worker in workers:
+            self._places.dismiss(worker, makes_room=True)
+
+    async def _until_withdrawn(self, workers: list[LiveWorker]) -> None:
+        """A bad worker's calls may never end, so they have only the drain timeout."""
+        fleet = self._new.fleet
+        if workers and isinstance(fleet, StartedFleet):
+            await self._until_gone(workers, fleet.drain_timeout)
+            for worker in workers:
+                fleet.stop_worker(worker)
+            await self._until_gone(workers)
+
+    async def _until_gone(self, workers: list[LiveWorker], seconds: float = inf) -> None:
+        await self._dispatcher.until(lambda: not any(map(self._dispatcher.has, workers)), seconds)

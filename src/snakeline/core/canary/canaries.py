@@ -1,0 +1,222 @@
+"""Give canaries little to lose, and tell the comparison of every answer.
+
+A canary starts with two slots and gains one with each success. After two failures in a row it waits
+for an old worker to try a request, or it would fail the whole queue before any could.
+"""
+
+from collections.abc import Hashable
+from math import inf
+from typing import Final, cast
+
+from snakeline.core.blocks import CANARY
+from snakeline.core.canary.comparison import ALL_WORK, Canary, Comparison, Verdict
+from snakeline.core.canary.history import History
+from snakeline.core.canary.times import Times
+from snakeline.core.control import Control
+from snakeline.core.costs import Costs, route_of, shows_cost
+from snakeline.core.health.ejection import Ejection
+from snakeline.core.health.inputs import Inputs
+from snakeline.core.health.symptoms import symptom_of
+from snakeline.core.need import CALLS, GUESSED_SLOTS, UNLIMITED
+from snakeline.core.plugin import Plugin
+from snakeline.core.reasons import BROKE, FAILED, OK, Result
+from snakeline.core.state import Lease, Worker
+
+CANARY_LIMIT: Final = "canary"
+FIRST_SLOTS: Final = 2
+FAILURES_TO_REST: Final = 2
+LEAST_REST: Final = 5.0  # If no old worker answers.
+WIDENS_AFTER: Final = 1.0  # Where no old worker is left to take what waits.
+GIVEN_UP_AFTER: Final = 10.0  # Times the usual.
+
+
+class Canaries(Plugin):
+    def __init__(self, control: Control, costs: Costs, inputs: Inputs, ejection: Ejection) -> None:
+        super().__init__(control)
+        self._costs = costs
+        self._inputs = inputs
+        self._ejection = ejection
+        self._history = History()
+        self._comparison: Comparison | None = None
+        self._resting: dict[Worker, Canary] = {}
+
+    def begin(self, is_suspected: bool = False) -> None:
+        self._comparison = Comparison(self._history, Times(self._costs), is_suspected)
+
+    def add(self, worker: Worker, slowness: float, now: float) -> None:
+        """Call this before the worker enters service. `slowness` is its predecessor's."""
+        assert self._comparison is not None
+        canary = self._comparison.canaries[worker] = Canary(slowness, now)
+        self._set_limit(worker, canary, FIRST_SLOTS)
+        self.set_timer(worker, now + WIDENS_AFTER)
+
+    def is_watching(self, worker: Worker) -> bool:
+        canary = None if self._comparison is None else self._comparison.canaries.get(worker)
+        return canary is not None and not canary.has_passed
+
+    def decide(self, now: float) -> Verdict | None:
+        """Judge the canaries that have been added since the last verdict, if that can be done."""
+        comparison = self._comparison
+        assert comparison is not None
+        verdict = comparison.verdict(self.control.queue.length > 0, now)
+        for worker, canary in comparison.canaries.items():
+            if worker.is_ejected and comparison.failed is None:
+                return Verdict(False, self._ejection.evidence(worker), worker)
+            if verdict is not None and verdict.has_passed:
+                canary.has_passed = True
+                self._release(worker, canary, now)
+        return verdict
+
+    def end(self, now: float) -> None:
+        """Every worker is released, so first take out of service those that have failed."""
+        comparison, self._comparison = self._comparison, None
+        if comparison is not None:
+            for worker, canary in comparison.canaries.items():
+                self._release(worker, canary, now)
+
+    def note_slotless(
+        self, worker: Worker, work: int, status: int, started: float, now: float
+    ) -> None:
+        """The worker has answered a request that took no slot."""
+        self._history.slotless.note_request(False, now)
+        symptom = f"status {status}" if status >= 400 else ""
+        canary = self._note(worker, work, symptom, status >= 500, 0, started, now)
+        if canary is not None and not symptom:
+            canary.slotless_successes += 1
+
+    def on_start(self, lease: Lease, now: float) -> None:
+        self._history.work.note_request(self._costs.running > 1, now)
+
+    def on_finish(self, lease: Lease, result: Result, now: float) -> None:
+        ticket, worker, comparison = lease.ticket, lease.worker, self._comparison
+        if comparison is None and not self._costs.is_in_sample(ticket):
+            return
+        symptom = "" if result is OK else symptom_of(lease, result) or self._lateness(lease, now)
+        if result is not OK and not symptom:
+            return
+        work = hash(ticket.need.claims[:1]) if ticket.kind is None else route_of(ticket.kind)
+        doubtful = None if not symptom or self._inputs.is_known_good(lease) else lease.input
+        is_a_fault = result is FAILED or result is BROKE
+        canary = self._note(worker, work, symptom, is_a_fault, doubtful, lease.started, now)
+        if comparison is None or symptom:
+            return
+        if canary is not None and (ticket.kind is not None or ticket.need.model is None):
+            canary.successes += 1  # A model's load is not yet an answer from it.
+            self._set_limit(worker, canary, max(canary.limit + 1, FIRST_SLOTS))
+        if shows_cost(lease, result, now):
+            seconds = now - lease.started
+            if canary is None:
+                comparison.times.note_old(ticket.kind, seconds / worker.slowness)
+            else:
+                comparison.times.note_new(ticket.kind, seconds / canary.slowness)
+
+    def on_timer(self, key: Hashable, now: float) -> None:
+        worker = cast(Worker, key)
+        if self._comparison is None or (canary := self._comparison.canaries.get(worker)) is None:
+            return
+        if worker in self._resting:
+            self._wake(worker, now)
+        elif worker.ready and not (canary.run or self._has_old_workers()):
+            self._set_limit(worker, canary, 2 * canary.limit)
+        self.set_timer(worker, now + WIDENS_AFTER)
+
+    def on_change(self, worker: Worker, now: float) -> None:
+        if self._resting and not self._has_old_workers():
+            for each in list(self._resting):
+                self._wake(each, now)
+
+    def on_remove(self, worker: Worker, now: float) -> None:
+        if self._comparison is not None:
+            self._comparison.canaries.pop(worker, None)
+        self._resting.pop(worker, None)
+        self.set_timer(worker, inf)
+
+    def _note(
+        self,
+        worker: Worker,
+        work: int,
+        symptom: str,
+        is_a_fault: bool,
+        doubtful_input: int | None,
+        started: float,
+        now: float,
+    ) -> Canary | None:
+        comparison, has_failed = self._comparison, symptom != ""
+        canary = None if comparison is None else comparison.canaries.get(worker)
+        if canary is None:
+            self._history.add(work, has_failed)
+            self._history.add(ALL_WORK, has_failed)
+        if comparison is None:
+            return None
+        for tally in comparison.tallies_for(work):
+            if canary is None:
+                tally.note_old(started, has_failed)
+            elif has_failed:
+                tally.note_failure(symptom, is_a_fault, doubtful_input, started)
+            else:
+                tally.successes += 1
+        if canary is None:
+            if self._resting:
+                self._wake_witnessed(comparison, started, now)
+        elif has_failed:
+            comparison.weigh_failures(worker, work)
+            self._hold_back(comparison, worker, canary, started, now)
+        else:
+            canary.run = 0
+        return canary
+
+    def _lateness(self, lease: Lease, now: float) -> str:
+        """A call that is cancelled has no status, though its caller may have waited long."""
+        if self._comparison is None or lease.ticket.ending is None or lease.pieces >= 2:
+            return ""
+        usual = self._comparison.times.usual(lease.ticket.kind)
+        is_late = usual > 0 and now - lease.started > max(GIVEN_UP_AFTER * usual, 1.0)
+        return "no answer before its caller gave up" if is_late else ""
+
+    def _hold_back(
+        self, comparison: Comparison, worker: Worker, canary: Canary, started: float, now: float
+    ) -> None:
+        canary.run, canary.failed_at = canary.run + 1, started
+        if comparison.failed is not None:
+            self._condemn(comparison, now)
+        elif canary.run >= FAILURES_TO_REST and not canary.has_passed:
+            self._set_limit(worker, canary, 1)
+            if self._has_old_workers():
+                self._resting[worker] = canary
+                self.control.set_block(worker, CANARY, True, now)
+                self.set_timer(worker, now + max(LEAST_REST, 3 * self._costs.overall.mean))
+
+    def _wake_witnessed(self, comparison: Comparison, started: float, now: float) -> None:
+        comparison.weigh_again()
+        if comparison.failed is not None:
+            self._condemn(comparison, now)
+        for worker, canary in list(self._resting.items()):
+            if started >= canary.failed_at:
+                self._wake(worker, now)
+
+    def _condemn(self, comparison: Comparison, now: float) -> None:
+        """The roll-out will stop in a moment, and no request should be lost in that moment."""
+        assert comparison.failed is not None
+        self._resting.clear()
+        for worker, canary in comparison.canaries.items():
+            if worker is comparison.failed.worker or not canary.has_passed:
+                self.control.set_block(worker, CANARY, True, now)
+
+    def _wake(self, worker: Worker, now: float) -> None:
+        del self._resting[worker]
+        self.control.set_block(worker, CANARY, False, now)
+
+    def _release(self, worker: Worker, canary: Canary, now: float) -> None:
+        self._resting.pop(worker, None)
+        self._set_limit(worker, canary, UNLIMITED)
+        self.control.set_block(worker, CANARY, False, now)
+        self.set_timer(worker, inf)
+
+    def _set_limit(self, worker: Worker, canary: Canary, most: int) -> None:
+        canary.limit = worker.largest_batch = most if most < GUESSED_SLOTS else UNLIMITED
+        self.control.set_limit(worker, CANARY_LIMIT, CALLS, canary.limit, False)
+
+    def _has_old_workers(self) -> bool:
+        assert self._comparison is not None
+        new = self._comparison.canaries
+        return any(each not in new for each in self.control.index.anywhere.in_service)

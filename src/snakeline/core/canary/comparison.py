@@ -1,0 +1,140 @@
+"""One roll-out's evidence, and the decision on whether its latest canaries have passed.
+
+The evidence is the revision's and not one worker's. So those that have passed are still watched,
+and the canaries after them need to show less.
+"""
+
+from typing import Final, NamedTuple
+
+from snakeline.core.canary.failures import Tally
+from snakeline.core.canary.history import MOST_WORKS, History
+from snakeline.core.canary.times import Times
+from snakeline.core.state import Lease, Worker
+
+ALL_WORK: Final = 0
+# A revision's first canary passes with any of these pairs of successes and seconds.
+ENOUGH: Final = ((200, 0.0), (20, 3.0), (1, 15.0), (0, 60.0))
+LATER_SHARE: Final = 0.25  # Of those, for the canaries after it.
+SILENCE: Final = 1.0
+SILENCE_IN_DOUBT: Final = 5.0
+USUAL_DOUBT: Final = 30.0
+LONGEST_DOUBT: Final = 120.0
+# A slow canary is given both this many answers and this many seconds to warm up.
+WARM_AFTER_ANSWERS: Final = 20
+WARM_AFTER: Final = 10.0
+HANGS_AFTER: Final = 20.0  # Seconds, and also times the usual.
+
+
+class Verdict(NamedTuple):
+    has_passed: bool
+    evidence: str
+    worker: Worker | None = None
+    """The one that has failed."""
+
+
+class Canary:
+    def __init__(self, slowness: float, now: float) -> None:
+        self.slowness = slowness  # That of the worker whose place, and so whose cards, it has.
+        self.since = now
+        self.has_passed = False
+        self.successes = 0
+        self.slotless_successes = 0
+        self.run = 0  # Failures since its last success.
+        self.failed_at = 0.0  # When the latest of them began.
+        self.limit = 0
+
+
+class Comparison:
+    def __init__(self, history: History, times: Times, is_suspected: bool) -> None:
+        self.canaries: dict[Worker, Canary] = {}
+        self.times = times
+        self.failed: Verdict | None = None
+        self._history = history
+        self._is_suspected = is_suspected
+        self._tallies: dict[int, Tally] = {ALL_WORK: Tally()}
+        self._doubted: dict[int, Worker] = {}  # The works that have failed, and where last.
+
+    def tallies_for(self, work: int) -> list[Tally]:
+        if work not in self._tallies and len(self._tallies) < MOST_WORKS:
+            self._tallies[work] = Tally()
+        own = self._tallies.get(work)
+        return [self._tallies[ALL_WORK]] if own is None else [own, self._tallies[ALL_WORK]]
+
+    def weigh_failures(self, worker: Worker, work: int) -> None:
+        """The worker has just failed at that work."""
+        for each in (work, ALL_WORK) if work in self._tallies else (ALL_WORK,):
+            self._doubted[each] = worker
+        self.weigh_again()
+
+    def weigh_again(self) -> None:
+        for work, worker in self._doubted.items():
+            tally, past = self._tallies[work], self._history.of(work)
+            if self.failed is None and tally.proves_worse(past, self._is_suspected):
+                self.failed = Verdict(False, tally.in_words(past), worker)
+
+    def verdict(self, is_anything_waiting: bool, now: float) -> Verdict | None:
+        """It is None while the canaries must be watched further."""
+        self.weigh_again()
+        watched = {w: canary for w, canary in self.canaries.items() if not canary.has_passed}
+        self.failed = self.failed or self._of_hangs(now)
+        if self.failed is not None or not watched:
+            return self.failed or Verdict(True, "")
+        if any(_awaits_a_first_answer(worker, canary) for worker, canary in watched.items()):
+            return None
+        seconds = now - min([canary.since for canary in watched.values()])
+        successes = sum([canary.successes for canary in watched.values()])
+        is_in_doubt = self.times.are_in_doubt or bool(self._works_in_doubt())
+        silence = SILENCE_IN_DOUBT if is_in_doubt else SILENCE
+        is_silent = self._history.work.has_stopped(silence, now) and not is_anything_waiting
+        if is_silent:  # Answers that take no slot say less, and count only where there is no more.
+            successes += sum([canary.slotless_successes for canary in watched.values()])
+            is_silent = self._history.slotless.has_stopped(silence, now)
+        if is_in_doubt:
+            is_warm = successes >= WARM_AFTER_ANSWERS and seconds >= WARM_AFTER
+            is_over = is_silent or seconds >= (USUAL_DOUBT if is_warm else LONGEST_DOUBT)
+            if self.times.prove_worse and (is_warm or is_over):
+                return Verdict(False, self.times.in_words(), next(iter(watched)))
+            return self._with_no_more_to_come(successes) if is_over else None
+        share = LATER_SHARE if len(watched) < len(self.canaries) else 1.0
+        if is_silent or any(successes >= n * share and seconds >= s * share for n, s in ENOUGH):
+            return _passed(successes)
+        return None
+
+    def _works_in_doubt(self) -> list[int]:
+        history = self._history
+        return [work for work in self._doubted if self._tallies[work].is_in_doubt(history.of(work))]
+
+    def _with_no_more_to_come(self, successes: int) -> Verdict:
+        for work in self._works_in_doubt():
+            tally, past = self._tallies[work], self._history.of(work)
+            if tally.has_only_failed(past):
+                return Verdict(False, tally.in_words(past), self._doubted[work])
+        self._doubted.clear()  # The next canaries need not wait for these again.
+        return _passed(successes)
+
+    def _of_hangs(self, now: float) -> Verdict | None:
+        for worker, canary in self.canaries.items():
+            for lease in [] if canary.successes else list(worker.leases):
+                usual = self.times.usual(lease.ticket.kind) * canary.slowness
+                seconds, patience = now - lease.started, HANGS_AFTER * max(usual, 1.0)
+                is_late = usual > 0 and seconds > max(patience, worker.time_to_start)
+                if _is_unanswered(lease) and (is_late or lease.timed_out):
+                    words = f"it has answered nothing, and has had one call for {seconds:.0f} s"
+                    like = f", while the old workers take {usual * 1000:,.0f} ms" if usual else ""
+                    return Verdict(False, words + like, worker)
+        return None
+
+
+def _passed(successes: int) -> Verdict:
+    if not successes:
+        return Verdict(True, "ready, with no request to judge by")
+    return Verdict(True, f"no worse on {successes:,} request{'s' * (successes != 1)}")
+
+
+def _is_unanswered(lease: Lease) -> bool:
+    """An open sequence or WebSocket has a lease too, but is no call."""
+    return lease.pieces < 2 and (lease.ticket.kind is not None or lease.ticket.need.background)
+
+
+def _awaits_a_first_answer(worker: Worker, canary: Canary) -> bool:
+    return not (canary.successes or canary.run) and any(map(_is_unanswered, worker.leases))

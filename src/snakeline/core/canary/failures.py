@@ -1,0 +1,108 @@
+"""Weigh the new workers' failures at one kind of work against those of the old ones.
+
+Bad input comes in bursts, and a worker that fails fast takes a whole burst. So a failure is a
+strike only if an old worker has succeeded at a request that it began after the strike before.
+"""
+
+from collections import Counter
+from math import comb, inf
+from typing import Final
+
+from snakeline.core.canary.history import Counts
+
+FEWEST_STRIKES: Final = 4
+LARGEST_CHANCE: Final = 0.001  # Of such a difference between workers that are alike.
+# Without old workers to try the same requests, only the past is left to compare with.
+FEWEST_FAILURES_ALONE: Final = 8
+LARGEST_CHANCE_ALONE: Final = 0.0001
+FAULTS_WITHOUT_A_PAST: Final = 10
+MOST_INPUTS: Final = 256
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.old = Counts()
+        self.successes = 0
+        self.failures = 0  # A request that is sent again and again counts once, if it may be bad.
+        self.strikes = 0
+        self._faults = 0  # The failures for which the worker itself took the blame.
+        self._has_failed_good_input = False
+        self._old_answers_before = 0  # The first failure.
+        self._last_strike = -inf
+        self._is_witnessed = True
+        self._inputs: set[int] = set()
+        self._symptoms: Counter[str] = Counter()
+
+    def note_old(self, started: float, has_failed: bool) -> None:
+        self.old.add(has_failed)
+        if not has_failed and started >= self._last_strike:
+            self._is_witnessed = True
+
+    def note_failure(
+        self, symptom: str, is_a_fault: bool, doubtful_input: int | None, started: float
+    ) -> None:
+        """`doubtful_input` stands for the request, unless that is known to be good."""
+        if not self._symptoms:
+            self._old_answers_before = self.old.answers
+        self._symptoms[symptom] += 1
+        self._faults += is_a_fault
+        if doubtful_input is None:
+            self._has_failed_good_input = True
+        elif doubtful_input in self._inputs:
+            return
+        elif doubtful_input and len(self._inputs) < MOST_INPUTS:
+            self._inputs.add(doubtful_input)
+        self.failures += 1
+        if self._is_witnessed:
+            self.strikes += 1
+            self._is_witnessed, self._last_strike = False, started
+
+    def is_in_doubt(self, past: Counts) -> bool:
+        old = self._baseline(past)
+        may_be_a_scan = not self._faults and old.answers == old.failures
+        return not may_be_a_scan and _is_far_above(self._counting(self.failures), old)
+
+    def proves_worse(self, past: Counts, is_suspected: bool) -> bool:
+        """Less is needed against a worker that `is_suspected` of running a version known as bad."""
+        if self.old.answers > self._old_answers_before:
+            fewest, chance = (3, 0.05) if is_suspected else (FEWEST_STRIKES, LARGEST_CHANCE)
+            new = self._counting(self.strikes)
+            return self.strikes >= fewest and _is_beyond_chance(new, self.old, chance)
+        if self._faults >= FAULTS_WITHOUT_A_PAST and not (self.successes or past.failures):
+            return True
+        if self.failures < FEWEST_FAILURES_ALONE:
+            return False
+        return _is_beyond_chance(self._counting(self.failures), past, LARGEST_CHANCE_ALONE)
+
+    def has_only_failed(self, past: Counts) -> bool:
+        """Where no more evidence is to come, that is reason enough not to go on."""
+        is_telling = self._faults >= (1 if self._has_failed_good_input else 2)
+        return is_telling and not self.successes and self.is_in_doubt(past)
+
+    def in_words(self, past: Counts) -> str:
+        symptom, failed = self._symptoms.most_common(1)[0][0], self._symptoms.total()
+        own = f"it failed {failed} of {failed + self.successes} requests ({symptom})"
+        old = self._baseline(past)
+        if not old.answers:
+            return own
+        return f"{own}, while the old workers failed {old.failures} of {old.answers} like them"
+
+    def _baseline(self, past: Counts) -> Counts:
+        return self.old if self.old.answers > self._old_answers_before else past
+
+    def _counting(self, failures: int) -> Counts:
+        return Counts(self.successes + failures, failures)
+
+
+def _is_far_above(new: Counts, old: Counts) -> bool:
+    return new.rate > min(2 * old.rate + 0.01, (1 + old.rate) / 2)
+
+
+def _is_beyond_chance(new: Counts, old: Counts, chance: float) -> bool:
+    """Fisher's exact test: how often would so many of all the failures fall on the new side?"""
+    if not _is_far_above(new, old):
+        return False
+    failures = new.failures + old.failures
+    shares = range(new.failures, min(failures, new.answers) + 1)
+    ways = sum([comb(new.answers, n) * comb(old.answers, failures - n) for n in shares])
+    return ways * round(1 / chance) < comb(new.answers + old.answers, failures)
