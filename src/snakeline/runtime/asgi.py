@@ -12,6 +12,7 @@ import uvicorn
 from snakeline.client.context import Serving, serving
 from snakeline.client.protocol import READY_ROUTE
 from snakeline.runtime.loop import LOOP
+from snakeline.runtime.root_path import under_route
 from snakeline.runtime.target import Target
 
 _NEVER = 10**6  # The dispatcher closes idle connections, so that no request races with a close.
@@ -62,7 +63,7 @@ def serve_app(target: Target, name: str, socket_path: str) -> None:
     if inspect.isclass(app):
         app = LOOP.make(partial(app, *target.arguments, **target.keywords))
     config = uvicorn.Config(
-        _Wrapped(app, name),
+        _Wrapped(under_route(app), name),
         interface="asgi3",
         access_log=False,
         log_level="warning",
