@@ -43,8 +43,6 @@ def _arguments_in(
     request = exchange.request
     kind, body = request.content_type, request.body
     request.body = bytearray()
-    if (encoding := request.headers.get(b"content-encoding", b"identity")) != b"identity":
-        raise InvalidInput(f"the body must not be compressed, and is {encoding.decode('latin-1')}")
     if kind == VALUE:
         return arguments_from_a_peer(body, parameters, is_owner)
     if kind.endswith((b"/json", b"+json")) or (kind in _UNSAID and _is_json(body, parameters)):

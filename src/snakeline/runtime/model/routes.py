@@ -12,6 +12,7 @@ from snakeline.runtime.model import answers, failures
 from snakeline.runtime.model.batches import Batches
 from snakeline.runtime.model.bodies import arguments_in, spare_body
 from snakeline.runtime.model.calls import Call, run_batch
+from snakeline.runtime.model.compression import inflate_body
 from snakeline.runtime.model.method import Method
 from snakeline.runtime.model.repository import Repository
 from snakeline.runtime.model.runners import LoneThread, Threads
@@ -99,6 +100,9 @@ class Routes:
         is_owner = _OWNER in headers and compare_digest(headers[_OWNER], self._owner_key)
         has_company = method.batch and not headers.get(b"snakeline-batch", b"/1").endswith(b"/1")
         try:
+            if b"content-encoding" in headers and (refusal := inflate_body(exchange)):
+                exchange.answer(*refusal.answer)
+                return None
             spare = spare_body(exchange.request) if has_company else None
             arguments = arguments_in(exchange, method.parameters, is_owner)
             return Call(method, exchange, arguments, serving, is_owner, spare)
