@@ -1,5 +1,6 @@
 """`k8s+` addresses and the Helm chart, against a real API server."""
 
+import asyncio
 import base64
 import json
 import signal
@@ -7,9 +8,11 @@ from functools import partial
 
 import pytest
 import trustme
+from lightkube import AsyncClient, KubeConfig
 
+from snakeline.workers.deletion_costs import COST, LOWEST, OWN_COST, mark
 from snakeline.workers.launch import free_port
-from tests.support.cluster import CHART, PODS, SLICES
+from tests.support.cluster import CHART, IMPATIENT, PODS, SLICES
 from tests.support.jobs import Jobs
 from tests.support.raw import post
 from tests.support.running import ANY_PORTS, client, command, until
@@ -96,6 +99,93 @@ def test_a_deletion_that_was_missed_in_an_outage_is_found(snakeline, cluster, po
     finally:
         running.process.send_signal(signal.SIGCONT)
     until(lambda: states(running) == {a: "ready"})
+
+
+def test_a_silent_api_server_is_warned_of_until_it_answers(snakeline, cluster, pods):
+    cluster.run("kubectl", "create", "deployment", "silent", "--image=none", check=True)
+    cluster.set_pods("silent", ready=PODS[:1])
+    flags = ("--scale-target", "silent", "--min-workers", 1, "--max-workers", 2)
+    running = snakeline(
+        *("proxy", *flags, f"k8s+http://silent:{PORT}"),
+        env=cluster.env_for("admin"),
+        program=IMPATIENT,
+    )
+    running.until_state(f"{PODS[0]}:{PORT}", "ready")
+    with cluster.api_server_paused():
+        running.said("does not answer; keeping the last list of 1, which may be stale")
+        until(lambda: len(running.pool()["warnings"]) == 2)
+        assert all("the API server does not answer" in each for each in running.pool()["warnings"])
+        assert running.http.post("/work").status_code == 200
+    running.until_pool(warnings=[])
+    running.said("Deployment silent can be scaled again")
+
+
+def test_a_pods_own_deletion_cost_outlasts_scaling_down(snakeline, cluster, pods):
+    """No controller runs, so the test says which pods there are, and every one of them stays."""
+    route = "/api/v1/namespaces/default/pods"
+    deployment = "/apis/apps/v1/namespaces/default/deployments/costly"
+    merge = partial(cluster.api.patch, headers={"Content-Type": "application/merge-patch+json"})
+    cluster.run("kubectl", "create", "deployment", "costly", "--image=none", "--replicas=3")
+    merge(f"{deployment}/status", json={"status": {"replicas": 3}}).raise_for_status()
+    cluster.run("kubectl", "create", "serviceaccount", "costly", check=True)
+    own = {"a": {COST: "-5000"}, "b": {COST: "7"}, "c": {}}
+    for name, annotations in own.items():
+        about = {"name": name, "labels": {"app": "costly"}, "annotations": annotations}
+        spec = {"serviceAccountName": "costly", "containers": [{"name": "c", "image": "none"}]}
+        cluster.api.post(route, json={"metadata": about, "spec": spec}).raise_for_status()
+    start_pods(cluster, "costly")
+
+    def annotations():
+        found = cluster.api.get(route, params={"labelSelector": "app=costly"}).json()["items"]
+        return {each["metadata"]["name"]: each["metadata"].get("annotations", {}) for each in found}
+
+    def start():
+        flags = ("--scale-target", "costly", "--min-workers", 1, "--max-workers", 3)
+        address = f"k8s+http://costly:{PORT}"
+        return snakeline("proxy", *flags, address, env=cluster.env_for("admin"))
+
+    running = start()
+    until(lambda: list(states(running).values()) == ["ready"] * 3)
+    until(lambda: running.pool()["scaling"]["wanted_workers"] == 3)
+    running.admin.post("/scale", json={"workers": 1}).raise_for_status()
+    until(lambda: cluster.api.get(deployment).json()["spec"]["replicas"] == 1)
+    running.process.kill()
+    marked = {"b": {COST: LOWEST, OWN_COST: "7"}, "c": {COST: LOWEST, OWN_COST: ""}}
+    assert annotations() == own | marked
+
+    merge(f"{deployment}/status", json={"status": {"replicas": 1}}).raise_for_status()
+    start()
+    until(lambda: annotations() == own)
+
+
+def test_pods_that_go_or_change_while_they_are_marked(cluster):
+    route = "/api/v1/namespaces/default/pods"
+    cluster.run("kubectl", "create", "serviceaccount", "racing", check=True)
+    spec = {"serviceAccountName": "racing", "containers": [{"name": "c", "image": "none"}]}
+    for name in ("changed", "gone"):
+        about = {"name": name, "labels": {"app": "racing"}}
+        cluster.api.post(route, json={"metadata": about, "spec": spec}).raise_for_status()
+
+    def set_cost(cost):
+        cluster.api.patch(
+            f"{route}/changed",
+            json={"metadata": {"annotations": {COST: cost}}},
+            headers={"Content-Type": "application/merge-patch+json"},
+        ).raise_for_status()
+
+    def meddle(_):
+        if cluster.api.delete(f"{route}/gone").is_success:
+            set_cost("3")
+        return True
+
+    async def annotations_after(is_to_go):
+        async with AsyncClient(KubeConfig.from_file(cluster.env_for("admin")["KUBECONFIG"])) as api:
+            await mark(api, "app=racing", is_to_go)
+        return cluster.api.get(f"{route}/changed").json()["metadata"]["annotations"]
+
+    assert asyncio.run(annotations_after(meddle)) == {COST: LOWEST, OWN_COST: "3"}
+    set_cost("4")
+    assert asyncio.run(annotations_after(lambda _: False)) == {COST: "4"}
 
 
 def test_missing_access_is_named(snakeline, cluster, tmp_path):

@@ -2,8 +2,10 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,6 +21,14 @@ PODS = [f"10.244.0.{host}" for host in range(11, 17)]
 SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
 # Go's collector and its idle threads would else take a third of these programs' time.
 THRIFTY_GO = {"GOGC": "400", "GOMAXPROCS": "1"}
+# The command, with less patience for a quiet API server.
+IMPATIENT = (
+    *(sys.executable, "-c"),
+    "import runpy; from snakeline.workers import deployment; "
+    "from snakeline.workers.discovery import kubernetes as k; "
+    "k.LONGEST_QUIET = deployment.REREAD_INTERVAL = 0.1; k.TIME_TO_ANSWER = 2; "
+    "runpy.run_module('snakeline', run_name='__main__')",
+)
 
 
 class Cluster:
@@ -73,6 +83,14 @@ class Cluster:
                 yield
             finally:
                 manager.kill()
+
+    @contextmanager
+    def api_server_paused(self):
+        self._api_server.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._api_server.send_signal(signal.SIGCONT)
 
     def kill_api_server(self):
         self._api_server.kill()

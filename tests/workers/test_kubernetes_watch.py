@@ -8,6 +8,7 @@ from lightkube.resources.discovery_v1 import EndpointSlice
 
 from snakeline.workers.discovery.families import Families
 from snakeline.workers.discovery.kubernetes import serving_hosts
+from tests.support.cluster import IMPATIENT
 from tests.support.running import until
 from tests.support.standin import chunk
 
@@ -82,6 +83,28 @@ def test_an_expired_watch_leads_to_a_new_list(snakeline, stand_ins, gates, tmp_p
     slices.clear()  # Deleted, in the events that the watch has missed.
     gates.open("expire")
     running.until_pool(workers=[])
+    assert not [line for line in running.stderr if "warning" in line]
+
+
+def test_a_quiet_watch_leads_to_a_new_list_and_no_warning(snakeline, stand_ins, tmp_path):
+    api, worker = stand_ins(2)
+    slices = [endpoint_slice("a", "IPv4", "127.0.0.1", "pod")]
+
+    def answer(call):
+        call.sock.sendall(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+        if "watch" in call.query:
+            call.sock.recv(1)  # Until it hangs up.
+            return False
+        listed = {"metadata": {"resourceVersion": "7"}, "items": slices}
+        call.sock.sendall(chunk(json.dumps(listed).encode()) + chunk(b""))
+        return True
+
+    api.script = answer
+    address = f"k8s+http://models.ml:{worker.port}"
+    running = snakeline("proxy", address, env=env_for(api, tmp_path), program=IMPATIENT)
+    until(lambda: running.workers() and len(api.calls) >= 4)
+    slices.clear()
+    running.until_pool(workers=[], warnings=[])
     assert not [line for line in running.stderr if "warning" in line]
 
 

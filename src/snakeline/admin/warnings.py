@@ -69,6 +69,8 @@ def _of_revisions(pool: Dispatcher) -> Iterator[str]:
 
 
 def _of_the_rest(pool: Dispatcher) -> Iterator[str]:
+    for of_a_fleet in pool.list_warnings:
+        yield from of_a_fleet()
     for part in (pool.backlog() if pool.backlog else None, pool.scaling):
         if part is not None and part.trouble:
             yield part.trouble

@@ -1,10 +1,10 @@
 """Scale a Kubernetes Deployment, and see that the pods which it removes are drained ones."""
 
 import asyncio
+from time import monotonic
 
 from lightkube import AsyncClient
 from lightkube.resources import apps_v1
-from lightkube.resources.core_v1 import Pod
 from lightkube.types import PatchType
 
 from snakeline.core.blocks import SCALING_IN
@@ -13,14 +13,12 @@ from snakeline.dispatch.group import Order
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.log import log
 from snakeline.tasks import is_set_within
-from snakeline.workers.discovery.kubernetes import explain
+from snakeline.workers import deletion_costs
+from snakeline.workers.discovery.kubernetes import answer_in_time, explain
 from snakeline.workers.fleet import busiest_first
 from snakeline.workers.scaling import Replicas
 
 REREAD_INTERVAL = 5.0
-# Among its ready pods, a ReplicaSet removes the cheapest first.
-DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
-_CHEAP = "-1000"
 _TIME_FOR_THE_MARKS_TO_SPREAD = 0.5
 _TIME_TO_GO = 60.0
 _LONGEST_WAIT_FOR_STREAMS = 60.0
@@ -37,6 +35,8 @@ class Deployment(Replicas):
         self._name, _, self._namespace = target.partition(".")
         self._resized = asyncio.Event()
         self._drained: dict[LiveWorker, asyncio.TimerHandle | None] = {}
+        # When pods may last have been marked. An earlier run may have left marks.
+        self._marked_at: float | None = monotonic()
         self._task = asyncio.create_task(self._run())
 
     def resize(self, count: int) -> None:
@@ -58,6 +58,8 @@ class Deployment(Replicas):
                         namespace = self._namespace or None
                         client = await asyncio.to_thread(AsyncClient, namespace=namespace)
                     await self._reconcile(client)
+                    if self.trouble:
+                        log.info("Deployment %s can be scaled again", self._name)
                     self.trouble = ""
                 except Exception as error:  # The library may raise anything.
                     self._warn(error)
@@ -68,10 +70,14 @@ class Deployment(Replicas):
                 await client.close()
 
     async def _reconcile(self, client: AsyncClient) -> None:
-        scale = await client.get(apps_v1.Deployment.Scale, self._name)
+        async with answer_in_time():
+            scale = await client.get(apps_v1.Deployment.Scale, self._name)
         replicas = (scale.spec and scale.spec.replicas) or 0
+        selector = (scale.status and scale.status.selector) or ""
         if not self._resized.is_set():
             self.size = replicas  # Somebody else may have changed it.
+            pods = (scale.status and scale.status.replicas) or 0
+            await self._unmark_when_due(client, selector, has_shrunk=pods <= replicas)
             return
         self._resized.clear()
         count = self.size or 0
@@ -81,11 +87,12 @@ class Deployment(Replicas):
                 surplus = await self._drain_all_but(count)
                 if self._resized.is_set():
                     return
-                await self._mark(client, (scale.status and scale.status.selector) or "")
+                await self._mark(client, selector)
             patch = {"spec": {"replicas": count}}
-            await client.patch(
-                apps_v1.Deployment.Scale, self._name, patch, patch_type=PatchType.MERGE
-            )
+            async with answer_in_time():
+                await client.patch(
+                    apps_v1.Deployment.Scale, self._name, patch, patch_type=PatchType.MERGE
+                )
             # The cost is only a hint. If another pod goes instead, this one is needed again.
             for worker in surplus:
                 timer = asyncio.get_running_loop().call_later(_TIME_TO_GO, self._resume, worker)
@@ -119,15 +126,17 @@ class Deployment(Replicas):
         staying = [w for w in self._dispatcher.workers if not w.draining]
         # A worker that pulls jobs has its pod's name, and any other its pod's address.
         names = {name for worker in staying for name in (worker.name, worker.address.host)}
-        # lightkube takes no ready-made selector, but passes a key without a value on as it is.
-        for pod in [each async for each in client.list(Pod, labels={selector: None})]:
-            assert pod.metadata is not None and pod.metadata.name is not None
-            addresses = [each.ip for each in (pod.status and pod.status.podIPs) or ()]
-            cost = _CHEAP if names.isdisjoint([pod.metadata.name, *addresses]) else None
-            if ((pod.metadata.annotations or {}).get(DELETION_COST) == _CHEAP) != bool(cost):
-                patch = {"metadata": {"annotations": {DELETION_COST: cost}}}
-                await client.patch(Pod, pod.metadata.name, patch, patch_type=PatchType.MERGE)
+        self._marked_at = monotonic()
+        await deletion_costs.mark(client, selector, names.isdisjoint)
         await asyncio.sleep(_TIME_FOR_THE_MARKS_TO_SPREAD)
+
+    async def _unmark_when_due(self, client: AsyncClient, selector: str, has_shrunk: bool) -> None:
+        group, marked_at = self._dispatcher.group, self._marked_at
+        if group is not None and not group.leads:
+            self._marked_at = monotonic()  # The marks are the leader's, which may leave some.
+        elif marked_at is not None and (has_shrunk or monotonic() > marked_at + _TIME_TO_GO):
+            await deletion_costs.mark(client, selector, lambda _: False)
+            self._marked_at = None
 
     def _resume(self, worker: LiveWorker) -> None:
         if timer := self._drained.pop(worker):

@@ -41,6 +41,7 @@ class ListedFleet(Fleet):
         self._sources = {
             name: former.pop(name) if name in former else self._follow(name) for name in names
         }
+        self._dispatcher.list_warnings.add(self._warnings)
         for source in former.values():
             source.close()
         for source in self._sources.values():
@@ -59,8 +60,12 @@ class ListedFleet(Fleet):
 
         return KubernetesSource(name, self._reconcile)
 
+    def _warnings(self) -> list[str]:
+        return [source.warning for source in self._sources.values() if source.warning]
+
     def _stop_adding(self) -> None:
         super()._stop_adding()
+        self._dispatcher.list_warnings.discard(self._warnings)
         for source in self._sources.values():
             source.close()
 

@@ -12,8 +12,9 @@ from snakeline.settings.errors import SetupError
 from snakeline.workers.discovery.families import Groups
 from snakeline.workers.discovery.source import Source
 
-# A watch has no read timeout, so this bounds how long a dead connection can go unnoticed.
-LONGEST_WATCH = 60.0
+# A quiet cluster and a dead connection look the same to a watch, so a list is asked for then.
+LONGEST_QUIET = 10.0
+TIME_TO_ANSWER = 10.0
 FIRST_BACK_OFF = 0.1
 LONGEST_BACK_OFF = 1.0
 _CAUSES = {403: "access is forbidden; grant list and watch on endpointslices in that namespace"}
@@ -36,9 +37,7 @@ class KubernetesSource(Source):
         back_off = FIRST_BACK_OFF
         while True:
             try:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(LONGEST_WATCH):
-                        await self._list_and_watch()
+                await self._follow_until_an_error()
             except Exception as error:  # The library may raise anything.
                 if not self._trouble:
                     back_off = FIRST_BACK_OFF
@@ -47,24 +46,32 @@ class KubernetesSource(Source):
                 await asyncio.sleep(back_off)
                 back_off = next_backoff(back_off, FIRST_BACK_OFF, LONGEST_BACK_OFF)
 
-    async def _list_and_watch(self) -> None:
+    async def _follow_until_an_error(self) -> None:
         service, *rest = self._name.address.host.split(".")
         client = await asyncio.to_thread(AsyncClient, namespace=rest[0] if rest else None)
         try:
-            labels = {"kubernetes.io/service-name": service}
-            listing = client.list(EndpointSlice, labels=dict(labels))
-            slices = {_name(each): each async for each in listing}
-            self._report(serving_hosts(slices.values()))
-            async for change, each in client.watch(
-                EndpointSlice, labels=dict(labels), resource_version=listing.resourceVersion
-            ):
-                if change == "DELETED":
-                    slices.pop(_name(each), None)
-                else:
-                    slices[_name(each)] = each
-                self._report(serving_hosts(slices.values()))
+            while True:
+                await self._list_and_watch(client, {"kubernetes.io/service-name": service})
         finally:
             await client.close()
+
+    async def _list_and_watch(self, client: AsyncClient, labels: dict[str, str]) -> None:
+        """It returns when the watch has been quiet for a while."""
+        listing = client.list(EndpointSlice, labels=dict(labels))
+        async with answer_in_time():
+            slices = {_name(each): each async for each in listing}
+        self._report(serving_hosts(slices.values()))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LONGEST_QUIET) as quiet:
+                async for change, each in client.watch(
+                    EndpointSlice, labels=dict(labels), resource_version=listing.resourceVersion
+                ):
+                    quiet.reschedule(asyncio.get_running_loop().time() + LONGEST_QUIET)
+                    if change == "DELETED":
+                        slices.pop(_name(each), None)
+                    else:
+                        slices[_name(each)] = each
+                    self._report(serving_hosts(slices.values()))
 
 
 def serving_hosts(slices: Iterable[EndpointSlice]) -> Groups:
@@ -92,7 +99,14 @@ def _name(each: EndpointSlice) -> str:
     return (each.metadata and each.metadata.name) or ""
 
 
+def answer_in_time() -> asyncio.Timeout:
+    """The library limits each read, but not a whole call."""
+    return asyncio.timeout(TIME_TO_ANSWER)
+
+
 def explain(error: Exception, causes: dict[int, str]) -> str:
+    if isinstance(error, TimeoutError):
+        return "the API server does not answer"
     if not isinstance(error, ApiError):
         return f"cannot reach the API server ({type(error).__name__})"
     return causes.get(code := error.status.code or 0, f"the API server answers {code}")

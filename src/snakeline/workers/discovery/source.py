@@ -37,6 +37,12 @@ class Source(ABC):
     async def _follow(self) -> None:
         """Run until cancelled."""
 
+    @property
+    def warning(self) -> str:
+        """It is empty while the list is up to date."""
+        kept = f"keeping the last list of {len(self.found)}, which may be stale"
+        return self._trouble and f"{self.label}: {self._trouble}; {kept}"
+
     def close(self) -> None:
         self._tasks.cancel()
 
@@ -48,9 +54,10 @@ class Source(ABC):
         self._reported.set()
 
     def _warn(self, trouble: str) -> None:
-        if trouble != self._trouble:
-            log.warning("%s: %s; keeping the last list of %d", self.label, trouble, len(self.found))
+        is_news = trouble != self._trouble
         self.has_tried, self._trouble = True, trouble
+        if is_news:
+            log.warning("%s", self.warning)
         self._on_change()
 
     def _publish(self, even_unchanged: bool = False) -> None:
