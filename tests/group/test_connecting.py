@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import trustme
 
+from snakeline.group import rights
 from snakeline.workers.launch import free_port
 from tests.support.running import ANY_PORTS, command
 
@@ -43,9 +44,52 @@ def test_a_user_with_few_rights(proxy, worker, valkey):
     running = proxy(worker, "--state", url, "--jobs", "--job-route", "/work")
     assert is_joined(running)
     assert running.http.post("/jobs/default/runsync", json={"input": 1}).json()["output"]
-    for lack in ("-evalsha", "resetchannels"):
-        valkey.ask("ACL", "SETUSER", "snake", lack)
-        assert "NOPERM" in refusal("--state", url)
+    assert not [line for line in running.stderr if "NOPERM" in line]
+    assert f"{rights.KEYS} {rights.CHANNELS} {rights.COMMANDS}" == RIGHTS
+
+
+def user_without(valkey, lack=""):
+    valkey.ask("ACL", "SETUSER", "snake", "on", f">{PASSWORD}", *RIGHTS.split(), *lack.split())
+    return f"valkey://snake:{ESCAPED}@127.0.0.1:{valkey.port}/1"
+
+
+def cure_in(text):
+    return re.search(r"`(ACL SETUSER snake .*)`", text)[1].split()
+
+
+def test_each_lacking_right_is_named_with_the_rule_that_grants_it(proxy, worker, valkey):
+    for lack, rules in {
+        "resetchannels": "&snakeline:*",
+        "resetkeys": "~snakeline:*",
+        "resetkeys %R~snakeline:* resetchannels": "~snakeline:* &snakeline:*",
+        "-@scripting": "+script|load +evalsha",
+        "-getdel -zadd -publish": "+getdel +zadd +publish",
+        "-subscribe": "+subscribe",
+        "-select": "+select",
+    }.items():
+        url = user_without(valkey, lack)
+        cure = cure_in(refusal("--state", url))
+        assert cure[3:] == rules.split()
+    valkey.ask(*cure)
+    assert is_joined(proxy(worker, "--state", user_without(valkey, "-info -config"), "--jobs"))
+
+
+def test_every_command_of_the_scripts_is_checked():
+    scripts = Path(rights.__file__).parents[1].rglob("*.lua")
+    used = {name for each in scripts for name in re.findall(r"call\('(\w+)'", each.read_text())}
+    assert {name.lower() for name in used} - rights.CHECKED.keys() == {"info", "publish"}
+
+
+def test_a_right_that_is_taken_away_later_is_named(proxy, worker, valkey):
+    running = proxy(worker, "--state", user_without(valkey), "--jobs", "--job-route", "/work")
+    valkey.ask("ACL", "SETUSER", "snake", "-incr")
+    failed = running.http.post("/jobs/default/run", json={"input": 1})
+    assert failed.status_code == 503
+    running.said(r"ACL SETUSER snake \+incr`")
+    valkey.ask("ACL", "SETUSER", "snake", "+incr", "resetchannels")
+    running.said("is away.*ACL SETUSER snake &snakeline:")
+    valkey.ask(*cure_in(running.status()["group"]["trouble"]))
+    running.until_group("joined")
 
 
 def test_tls_with_a_certificate_of_each_side(proxy, worker, stores, tmp_path):

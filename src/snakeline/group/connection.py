@@ -41,6 +41,7 @@ class Script:
 class Connection(asyncio.Protocol):
     def __init__(self) -> None:
         self.lost: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self.on_error: Callable[[ErrorReply], None] = lambda _: None  # Even if nobody reads it.
         self._reader = hiredis.Reader(replyError=ErrorReply, notEnoughData=_NOTHING_YET)
         self._transport: asyncio.Transport | None = None
         self._awaiting: deque[OnReply] = deque()
@@ -96,6 +97,8 @@ class Connection(asyncio.Protocol):
                 if isinstance(reply, hiredis.PushNotification) and reply[0] == b"message":
                     self._listeners[reply[1]](reply[2])
                 elif self._awaiting:
+                    if isinstance(reply, ErrorReply):
+                        self.on_error(reply)
                     self._awaiting.popleft()(reply)
         except hiredis.ProtocolError:
             self.close(NOT_A_STORE)

@@ -9,9 +9,10 @@ from functools import partial
 from time import monotonic
 from typing import Any, Protocol
 
+from snakeline.group import rights
 from snakeline.group.connection import Connection, ErrorReply, Unavailable
 from snakeline.group.replica import LedgerReplica, ReplicaListener, Step, Topic, set_step
-from snakeline.group.server import TIME_TO_CONNECT, Misconfigured, Server, explain
+from snakeline.group.server import TIME_TO_CONNECT, Misconfigured, Server
 from snakeline.group.session import MEMBERSHIP, SILENT, Batch, OnVerdict, Session
 from snakeline.log import log
 from snakeline.wire.outlet import flush_all
@@ -79,6 +80,7 @@ class Group:
         self._is_flush_due = False
         self._notes: dict[Topic, Any] = {}
         self._unconfirmed: dict[Topic, Any] = {}  # Facts that the log has yet to show.
+        self._warned_of: set[str] = set()  # Since it last joined.
         self._waits_until = 0.0  # For the unreachable members to rejoin.
         self._task: asyncio.Task[None] | None = None
 
@@ -255,6 +257,9 @@ class Group:
             try:
                 await self._join()
             except Unavailable as error:
+                is_a_new_cause = self.trouble and not self.trouble.endswith(str(error))
+                if is_a_new_cause and isinstance(error, Misconfigured):
+                    self._warn_once(error)
                 self._go_on_alone(str(error))
 
     async def _join(self) -> None:
@@ -275,13 +280,15 @@ class Group:
         if self.trouble:
             log.info("the store is back, and the count is shared again")
         self.trouble = ""
+        self._warned_of.clear()
 
     async def _connect(self) -> Session:
         ledger = self._ledger = await self.server.connect()
-        self.bulk = await self.server.connect()
+        bulk = self.bulk = await self.server.connect()
         session = self._session = Session(self.server, self.me, ledger, self)
         try:
             async with asyncio.timeout(TIME_TO_CONNECT):
+                await self.server.check_rights(bulk)
                 await session.listen()
                 for kind in ("jobs-3", "mail"):
                     channel = f"{self.server.channels}{kind}:{self.me}"
@@ -289,8 +296,19 @@ class Group:
         except TimeoutError:
             raise Unavailable(SILENT) from None
         except ErrorReply as error:
-            raise explain(error) from None
+            raise self.server.explain(error) from None
+        bulk.on_error = self._warn_if_denied
         return session
+
+    def _warn_if_denied(self, error: ErrorReply) -> None:
+        """A right may be taken away at any time, and some commands' replies are not awaited."""
+        if (rule := rights.rule_for(error)) and rule not in rights.OPTIONAL:
+            self._warn_once(self.server.denial(rule))
+
+    def _warn_once(self, fault: Misconfigured) -> None:
+        if str(fault) not in self._warned_of:
+            self._warned_of.add(str(fault))
+            log.warning("the store at %s needs a change: %s", self.server.url, fault)
 
     def _deliver(self, channel: str, text: bytes) -> None:
         if listener := self.channel_handlers.get(channel):

@@ -5,6 +5,7 @@ import re
 import ssl
 from contextlib import suppress
 
+from snakeline.group import rights
 from snakeline.group.connection import NOT_A_STORE, Connection, ErrorReply, Unavailable
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import ServerSettings
@@ -43,9 +44,30 @@ class Server:
         except BaseException as error:
             connection.close()
             if isinstance(error, OSError | Unavailable):
-                raise self._explain(error) from None
+                raise self._explain_connecting(error) from None
             raise
         return connection
+
+    async def check_rights(self, connection: Connection) -> None:
+        """Raises Unavailable."""
+        if rules := await rights.lacking_rules(connection, self.keys, self.channels):
+            raise self.denial(" ".join(rules))
+
+    def denial(self, rules: str) -> Misconfigured:
+        command = f"ACL SETUSER {self.url.user or 'default'} {rules}"
+        return Misconfigured(f"its user lacks rights (NOPERM), which `{command}` grants")
+
+    def explain(self, error: ErrorReply) -> Unavailable:
+        if rule := rights.rule_for(error):
+            return self.denial(rule)
+        if error.code == "NOAUTH":
+            return Misconfigured("it wants a password; write redis://:PASSWORD@HOST")
+        if error.code == "WRONGPASS":
+            return Misconfigured("it does not accept the user and password")
+        if "unknown command" in str(error):  # The rest would repeat the password.
+            return Misconfigured(f"it is too old; version {OLDEST_VERSION} or later is needed")
+        is_passing = error.code in _FOR_A_WHILE or "max number of clients" in str(error)
+        return (Unavailable if is_passing else Misconfigured)(f"it answers {str(error)[:200]}")
 
     async def _dial(self, connection: Connection) -> None:
         loop, address = asyncio.get_running_loop(), self.url.address
@@ -77,7 +99,7 @@ class Server:
         if url.database:
             await connection.call("SELECT", url.database)
 
-    def _explain(self, error: OSError | Unavailable) -> Unavailable:
+    def _explain_connecting(self, error: OSError | Unavailable) -> Unavailable:
         if isinstance(error, ssl.SSLCertVerificationError):
             return Misconfigured(
                 f"its certificate is not trusted: {error.verify_message}; see --state-ca"
@@ -91,22 +113,11 @@ class Server:
         if isinstance(error, OSError):
             return Unavailable(f"cannot connect: {cause_of(error)}")
         if isinstance(error, ErrorReply):
-            return explain(error)
+            return self.explain(error)
         if str(error) == "it hung up":
             wish = "a certificate (--state-cert)" if self._tls else "TLS (rediss://)"
             return Unavailable(f"it hung up; if that goes on, it may want {wish}")
         return Misconfigured(error) if str(error) == NOT_A_STORE else error
-
-
-def explain(error: ErrorReply) -> Unavailable:
-    if error.code == "NOAUTH":
-        return Misconfigured("it wants a password; write redis://:PASSWORD@HOST")
-    if error.code == "WRONGPASS":
-        return Misconfigured("it does not accept the user and password")
-    if "unknown command" in str(error):  # The rest would repeat the password.
-        return Misconfigured(f"it is too old; version {OLDEST_VERSION} or later is needed")
-    is_passing = error.code in _FOR_A_WHILE or "max number of clients" in str(error)
-    return (Unavailable if is_passing else Misconfigured)(f"it answers {str(error)[:200]}")
 
 
 async def audit(connection: Connection) -> tuple[list[str], bool]:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from snakeline.group.connection import Connection, ErrorReply, OnReply, Script, Unavailable
 from snakeline.group.replica import Step, as_text
-from snakeline.group.server import Server, explain
+from snakeline.group.server import Server
 from snakeline.tasks import resolve
 
 BEAT = 0.5
@@ -103,7 +103,7 @@ class Session:
         self, joined: asyncio.Future[None], sent: float, reply: bytes | Unavailable
     ) -> None:
         if isinstance(reply, Unavailable):
-            resolve(joined, explain(reply) if isinstance(reply, ErrorReply) else reply)
+            resolve(joined, self._explain(reply))
         elif not joined.cancelled():
             snapshot = json.loads(reply)
             self.fence, self._answered_for = int(snapshot["now"]), sent
@@ -120,7 +120,7 @@ class Session:
 
     def _read_answer(self, batch: Batch, sent: float, reply: bytes | Unavailable) -> None:
         if isinstance(reply, Unavailable):
-            self._ledger.close(str(explain(reply) if isinstance(reply, ErrorReply) else reply))
+            self._ledger.close(str(self._explain(reply)))
             return
         stamp, _, denied, stores_steps, next_expiry = json.loads(reply)
         self._unanswered -= 1
@@ -131,6 +131,9 @@ class Session:
         self._listener.on_batch_end(self._me)
         if 0 < next_expiry < BEAT * 1e6:
             self._beat_in(next_expiry / 1e6 + 0.002)
+
+    def _explain(self, error: Unavailable) -> Unavailable:
+        return self._server.explain(error) if isinstance(error, ErrorReply) else error
 
     def _apply(
         self, stamp: int, member: str, steps: list[Step], denied: list[int], stores: list[Step]

@@ -36,6 +36,7 @@ async def move_jobs(path: Path, server: Server, on_progress: Callable[[int, int]
         try:
             connection = await server.connect()
             stack.callback(connection.close)
+            await server.check_rights(connection)
             return await _copy(database, server, connection, on_progress)
         except Unavailable as error:
             raise server.refusal(error) from None

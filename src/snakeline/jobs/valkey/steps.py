@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from snakeline.dispatch.gauges import JobCounts
+from snakeline.group import rights
 from snakeline.group.connection import Argument, Connection, ErrorReply, Script, Unavailable
 from snakeline.group.server import Server
 from snakeline.jobs.store import (
@@ -80,5 +81,8 @@ class Steps:
         must_join_again = error.code in ("NOSCRIPT", "READONLY", "FENCED")
         if must_join_again:
             connection.close(str(error))
-        self.failure = f"the job store fails: {str(error).removeprefix('FORMAT ')[:200]}"
+        cause = str(error).removeprefix("FORMAT ")[:200]
+        if rule := rights.rule_for(error):
+            cause = str(self._server.denial(rule))
+        self.failure = f"the job store fails: {cause}"
         return StoreUnavailable(self.failure) if must_join_again else StoreError(self.failure)
