@@ -85,7 +85,8 @@ def test_a_right_that_is_taken_away_later_is_named(proxy, worker, valkey):
     valkey.ask("ACL", "SETUSER", "snake", "-incr")
     failed = running.http.post("/jobs/default/run", json={"input": 1})
     assert failed.status_code == 503
-    running.said(r"ACL SETUSER snake \+incr`")
+    # Redis 7.0 does not say which command a script was denied.
+    running.said(r"ACL SETUSER snake (\+incr`|\+@connection)")
     valkey.ask("ACL", "SETUSER", "snake", "+incr", "resetchannels")
     running.said("is away.*ACL SETUSER snake &snakeline:")
     valkey.ask(*cure_in(running.status()["group"]["trouble"]))

@@ -11,6 +11,7 @@ from snakeline.runtime.root_path import under_route
 from tests.support.running import Running
 
 APPS = """
+import httpx, snakeline
 from fastapi import FastAPI, Request, WebSocket
 from starlette.applications import Starlette
 from starlette.middleware.gzip import GZipMiddleware
@@ -25,6 +26,10 @@ def make(inner_root="", **options):
     app.get("/items/", name="items")(here)
     inner.get("/here")(here)
     app.mount("/inner", inner)
+
+    @app.get("/ask")
+    def ask():
+        return httpx.get(f"{snakeline.connect(pool='star').url}/inner/here").json()
 
     @app.websocket("/ws")
     async def socket(socket: WebSocket):
@@ -74,6 +79,10 @@ def test_the_docs_page_and_websockets(running):
     assert running.http.get("/fast/openapi.json").json()["servers"] == [{"url": "/fast"}]
     with connect(f"ws://127.0.0.1:{running.port}/fast/ws") as socket:
         assert json.loads(socket.recv()) == "/fast/ws"
+
+
+def test_a_call_by_name_is_under_the_pools_name(running):
+    assert running.http.get("/ask").json() == ["/star/inner/here", "/star/items/"]
 
 
 @pytest.mark.filterwarnings("ignore:The `root_path` parameter")
