@@ -54,7 +54,7 @@ def test_a_file_reads_as_written(read, tmp_path):
     assert embed.run == ("server", "--name", "a  b\u00a0c", "--port", "{port}")
     assert (embed.workers, embed.gpus, embed.route) == (2, ("0", "1"), ("/embed",))
     assert (embed.queue_timeout, chat.queue_timeout, embed.directory) == (30, 120, tmp_path)
-    assert (chat.host, chat.route) == ("chat.example.com", "/")
+    assert (chat.host, chat.route) == ("chat.example.com", ("/",))
     assert chat.proxy == (
         WorkerAddress(Address("10.0.0.5", 8000), 8),
         WorkerAddress(Address(path="/run/w.sock")),

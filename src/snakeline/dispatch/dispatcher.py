@@ -75,6 +75,7 @@ class Dispatcher(Driver):
         self.scaling: Scaling | None = None  # If it has bounds to scale between.
         self.is_rolling_out = False
         self.empty_places = 0  # A failed roll-out has left these without a worker.
+        self.list_warnings: set[Callable[[], list[str]]] = set()  # Of workers that are found.
         self.affinity = ""  # What its setting comes to for these workers.
         self.reads_prompts = False
         self._follow_servers()

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from python_multipart.multipart import parse_options_header
 
+from snakeline.inflating import inflate
 from snakeline.json_text import outline, values
 from snakeline.json_text.outline import Value
 from snakeline.pacing import STEP, Steps, holds_any, joined, pieces_of
-from snakeline.wire import grpc
 from snakeline.wire.message import Request
 
 _LONGEST_FIELD = 4096  # With its headers.
@@ -74,7 +74,7 @@ def read_json(
             raise TooLarge
         text = body.read() if body.size <= STEP else (yield from joined(body, body.size))
     elif is_compressed(request):
-        text = yield from joined(start_of(grpc.inflate(body, 2 * largest), largest + 1))
+        text = yield from joined(start_of(inflate(body, 2 * largest), largest + 1))
         if len(text) > largest:
             raise TooLarge
     else:

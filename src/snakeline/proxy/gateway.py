@@ -146,6 +146,8 @@ class Gateway:
         reply.tally = destination.dispatcher.tally
         if destination.sampler is not None:
             reply.record.trace = traceparent.begin(request.headers, destination.sampler)
+        if destination.serves_python and _has_an_encoding(request):
+            request.headers.append((b"Snakeline-Body-Limit", b"%d" % destination.body_limit))
         is_bypassed = not request.websocket and destination.bypasses(request, path)
         if reply.state is not None:
             is_bypassed = follow_ups.enter(reply.state, destination) or is_bypassed
@@ -332,8 +334,12 @@ def _is_a_preflight(request: Request) -> bool:
     return any(name.lower() == b"access-control-request-method" for name, _ in request.headers)
 
 
+def _has_an_encoding(request: Request) -> bool:
+    return any(len(n) == 16 and n.lower() == b"content-encoding" for n, _ in request.headers)
+
+
 def _strip_route(request: Request, prefix: bytes) -> bytes:
     """Take the pool's route off the target, and return the path that is left."""
     request.target = b"/" + request.target[len(prefix) :].removeprefix(b"/")
-    request.headers.append((b"X-Forwarded-Prefix", prefix))
+    request.headers += ((b"X-Forwarded-Prefix", prefix), (b"Snakeline-Route", prefix))
     return request.path

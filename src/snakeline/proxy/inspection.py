@@ -13,6 +13,7 @@ from snakeline.inference import model_routes, open_inference
 from snakeline.inference.model_routes import fields_at
 from snakeline.inference.open_inference import Call, Kind
 from snakeline.inference.prompts import FIELDS, SESSION_HEADERS, key_of, marks_at, read_prompt
+from snakeline.inflating import inflate
 from snakeline.pacing import Steps, holds_any, joined
 from snakeline.proxy import naming, problems
 from snakeline.proxy.bodies import (
@@ -130,7 +131,7 @@ def size_to_read(request: Request, content: Spool) -> Steps[int]:
     if request.messages is not None and grpc.is_compressed(content):
         pieces = grpc.payload(content, LARGEST_JSON_READ)[0]
     elif request.messages is None and is_compressed(request):
-        pieces = grpc.inflate(content, LARGEST_JSON_READ)
+        pieces = inflate(content, LARGEST_JSON_READ)
     else:
         return content.size
     size = 0
@@ -223,7 +224,7 @@ def _read_sequence(facts: Facts, request: Request, body: Spool, model: Model) ->
     """Over HTTP only the sequence is in the body, which is not parsed unless it may hold one."""
     pieces = iter(body)
     if is_compressed(request):
-        pieces = grpc.inflate(pieces, 2 * LARGEST_JSON_READ)
+        pieces = inflate(pieces, 2 * LARGEST_JSON_READ)
     stated = header_of(request, b"inference-header-content-length")  # Binary tensors follow it.
     length = int(stated) if stated.isdigit() and len(stated) < 16 else LARGEST_JSON_READ + 1
     document = yield from joined(start_of(pieces, min(length, LARGEST_JSON_READ + 1)))

@@ -81,6 +81,7 @@ class Destination:
         self.settings = settings
         self.descriptors = descriptors
         self.body_limit = body_limit
+        self.serves_python = settings.serve is not None
         self.body_room = body_room
         self.host = settings.host.encode() if settings.host else None
         self.prefix = "".join(settings.route[:1]).rstrip("/").encode()  # Each route has its own.

@@ -12,6 +12,7 @@ import sys
 from snakeline.runtime import sources
 from snakeline.runtime.bentoml_batches import run_batches_as_sent
 from snakeline.runtime.bentoml_calls import follow_into_dependencies
+from snakeline.runtime.bentoml_routes import stay_under_the_route
 from snakeline.runtime.bentoml_timeouts import hold_timed_out_calls
 from snakeline.tuning import collector_paused
 
@@ -22,6 +23,7 @@ def main(target: str, service: str, address: str, index: str) -> None:
         follow_into_dependencies()
         run_batches_as_sent()
         hold_timed_out_calls()
+        stay_under_the_route()
         from _bentoml_impl.worker.service import main as bentoml_worker
 
         gc.freeze()  # Only BentoML's modules so far. The service's objects are collected as usual.

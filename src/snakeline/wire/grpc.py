@@ -1,7 +1,6 @@
 """gRPC's own conventions on top of HTTP/2: statuses, timeouts and the framing of messages."""
 
 import re
-import zlib
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from itertools import chain
@@ -9,6 +8,7 @@ from math import ceil
 from typing import Final
 from urllib.parse import quote
 
+from snakeline.inflating import inflate
 from snakeline.wire.problem import Problem
 
 CONTENT_TYPE: Final = b"application/grpc"
@@ -50,7 +50,6 @@ _BY_HTTP_STATUS: Final = {
     504: Status.DEADLINE_EXCEEDED,
     507: Status.RESOURCE_EXHAUSTED,
 }
-_MOST_INFLATED_AT_ONCE: Final = 64 * 1024
 _TIMEOUT: Final = re.compile(rb"([0-9]{1,10})([HMSmun])")
 _SECONDS: Final = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 
@@ -116,25 +115,3 @@ def payload(message: Iterable[bytes], limit: int) -> tuple[Iterator[bytes], bool
         start += next(pieces)
     content: Iterator[bytes] = chain([start[PREFIX_SIZE:]], pieces)
     return (inflate(content, limit), True) if start[0] else (content, False)
-
-
-def inflate(pieces: Iterable[bytes], limit: int) -> Iterator[bytes]:
-    """Undo gzip or deflate, only as far as is read. Raises ValueError."""
-    inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)
-    for piece in pieces:
-        while not inflater.eof:
-            try:
-                data = inflater.decompress(piece, _MOST_INFLATED_AT_ONCE)
-            except zlib.error:
-                raise ValueError("it is not valid gzip or deflate") from None
-            limit -= len(data)
-            if limit < 0:
-                raise ValueError("it inflates to more than --body-limit")
-            piece = inflater.unconsumed_tail
-            yield data
-            if not piece and len(data) < _MOST_INFLATED_AT_ONCE:
-                break
-        if piece or inflater.unused_data:
-            raise ValueError("it goes on after the end of its gzip or deflate")
-    if not inflater.eof:
-        raise ValueError("its gzip or deflate is cut short")
