@@ -48,6 +48,7 @@ def test_headers_pass_as_written_and_hop_by_hop_ones_do_not(proxy, worker, raw):
     ).answer()
     (call,) = worker.calls
     assert (call.method, call.target) == ("PATCH", "/a%2Fb//c?x=%20&x=2")
+    assert call.headers.pop()[0] == "Via"
     assert call.headers == [
         ("Host", "example.test:80"),
         ("X-Tag", "1"),
@@ -59,6 +60,7 @@ def test_headers_pass_as_written_and_hop_by_hop_ones_do_not(proxy, worker, raw):
         ("X-Request-Id", "mine"),
     ]
     assert (answer.status, answer.reason, answer.body) == (201, "Made It", b"hi")
+    assert answer.headers.pop(3)[0] == "Date"
     timing = answer.headers.pop(5)
     assert re.fullmatch(r"queue;dur=[\d.]+, work;dur=[\d.]+", timing[1])
     assert answer.headers == [

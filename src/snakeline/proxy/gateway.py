@@ -20,6 +20,9 @@ from snakeline.proxy import (
     follow_ups,
     headers,
     hints,
+    keyless,
+    loops,
+    max_forwards,
     model_list,
     permissions,
     problems,
@@ -40,6 +43,7 @@ from snakeline.proxy.queued import QueuedRequest
 from snakeline.proxy.replicas import answer as replicas
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination, Junction, Router, pools_at
+from snakeline.proxy.scrapes import answer as scrapes
 from snakeline.proxy.slotless import SlotlessRequest
 from snakeline.proxy.streams.split import SplitStream
 from snakeline.proxy.streams.whole import WholeStream
@@ -81,6 +85,7 @@ class Gateway:
         self._router = router
         self._keys = settings.caller_keys
         self._lends_keys_to_anyone = router.has_worker_keys and not self._keys
+        self._signature = loops.own_signature()
         self._stall_timeout = settings.stall_timeout
         self._unrouted = unrouted  # Counts what is refused before it has a pool.
         self._log = log
@@ -108,10 +113,12 @@ class Gateway:
             return
         verdict = request.problem or self._check(request, path)
         if isinstance(verdict, Problem):
-            request.drop_body()
-            reply.fail(verdict)
+            _lose(reply, verdict)
             return
         place, deadline, told = verdict
+        if b"max-forwards" in request.noted and (answer := max_forwards.count_down(request)):
+            _answer_now(reply, answer)
+            return
         if self._keys:
             self._remove_keys(request)
         if told is not NO_HINTS:
@@ -120,6 +127,18 @@ class Gateway:
         if place.stripped:
             path = _strip_route(request, place.stripped)
         headers.add_forwarding(request, reply.id, caller.address)
+        if (loop := self._signature.sign(reply, place)) is not None:
+            _lose(reply, loop)
+        elif request.is_anonymous:
+            _answer_for(reply, place, deadline, keyless.answer(request, path, place))
+        elif _may_be_a_scrape(request, path) and scrapes.is_a_scrape(request, path, place):
+            as_any_request = partial(self._choose_a_pool, reply, path, deadline, place)
+            _answer_for(reply, place, deadline, scrapes.answer(reply, place, as_any_request))
+        else:
+            self._choose_a_pool(reply, path, deadline, place)
+
+    def _choose_a_pool(self, reply: Reply, path: bytes, deadline: float, place: _Place) -> None:
+        request = reply.request
         has_state = path in ROUTES or begins_with_any(path, PREFIXES)
         work: Coroutine[Any, Any, Answer | HandOver]
         if has_state and follow_ups.may_follow(reply, path, place):
@@ -136,9 +155,7 @@ class Gateway:
         pools = pools_at(place)
         if pools[0].stream_ping:
             _begin_pings(reply, pools)
-        relay = OwnAnswer(reply, pools[0], deadline, work)
-        caller.responder = relay
-        relay.begin()
+        _begin(reply, OwnAnswer(reply, pools[0], deadline, work))
 
     def _enter(self, reply: Reply, path: bytes, deadline: float, destination: Destination) -> None:
         request = reply.request
@@ -203,9 +220,7 @@ class Gateway:
         if isinstance(relay, Problem):
             _lose(reply, relay)
         else:
-            assert reply.caller is not None
-            reply.caller.responder = relay
-            relay.begin()
+            _begin(reply, relay)
 
     def _relay_for(
         self,
@@ -290,9 +305,13 @@ class Gateway:
 
     def _check(self, request: Request, path: bytes) -> Problem | tuple[_Place, float, Hints]:
         key = self._key_of(request) if self._keys else None
-        if self._keys and key is None:
-            return problems.UNAUTHORIZED
         place = self._router.find(request.noted.get(b"host", b""), path)
+        if self._keys and key is None:
+            if place is None or not keyless.is_allowed(request, path[len(place.stripped) :], place):
+                return problems.UNAUTHORIZED
+            request.is_anonymous = True
+            return place, inf, NO_HINTS
+        request.showed_a_key = key is not None
         if place is None:
             return problems.NO_ROUTE_BUT_JOBS if self._jobs else problems.NO_ROUTE
         if key is not None and not key.is_operator:
@@ -323,10 +342,36 @@ def _lose(reply: Reply, problem: Problem | None) -> None:
     reply.lose(problem)
 
 
+def _begin(reply: Reply, relay: _Relay) -> None:
+    assert reply.caller is not None
+    reply.caller.responder = relay
+    relay.begin()
+
+
+def _answer_now(reply: Reply, answer: Answer) -> None:
+    reply.request.drop_body()
+    if isinstance(answer, Problem):
+        reply.fail(answer)
+    else:
+        reply.send(answer[0], answer[1], True)
+
+
+def _answer_for(
+    reply: Reply, place: _Place, deadline: float, work: Coroutine[Any, Any, Answer | HandOver]
+) -> None:
+    if isinstance(place, Destination):
+        reply.pool, reply.tally = place.dispatcher.name, place.dispatcher.tally
+    _begin(reply, OwnAnswer(reply, pools_at(place)[0], deadline, work))
+
+
 def _begin_pings(reply: Reply, pools: list[Destination]) -> None:
     assert reply.caller is not None
     reply.pings = reply.pings or Pings(reply.request, reply.caller, reply.path, reply.id)
     reply.pings.begin(pools)
+
+
+def _may_be_a_scrape(request: Request, path: bytes) -> bool:
+    return request.method == b"GET" and b"/metrics" in path
 
 
 def _is_a_preflight(request: Request) -> bool:

@@ -14,7 +14,8 @@ from snakeline.wire.problem import Problem
 
 _USABLE_ID: Final = re.compile(rb"[ -~]{1,200}")
 _LONGEST_TIMEOUT: Final = 64
-_FORWARDED: Final = [b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto"]
+_FORWARDED: Final = [b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"forwarded"]
+_WITH_CLOSED_QUOTES: Final = re.compile(rb'(?:[^"]++|"(?:[^"\\]++|\\.)*+")*+')
 _HEX: Final = [b"%02x" % n for n in range(256)]
 
 
@@ -80,6 +81,8 @@ def add_forwarding(request: Request, id_: bytes, caller_address: bytes) -> None:
 
     chain, scheme = caller_address, b"https" if request.is_secure else b"http"
     if any(name in noted for name in _FORWARDED):
+        if b"forwarded" in noted:
+            headers.append((b"Forwarded", _extend_forwarded(request, caller_address, scheme)))
         # What a proxy in front has said is kept, since only it knows the first scheme and host.
         chain = b", ".join(filter(None, (noted.get(b"x-forwarded-for"), chain)))
         first_host = noted.get(b"x-forwarded-host", first_host)
@@ -90,3 +93,14 @@ def add_forwarding(request: Request, id_: bytes, caller_address: bytes) -> None:
         headers.append((b"X-Forwarded-Host", first_host))
     headers.append((b"X-Forwarded-Proto", scheme))
     headers.append((b"X-Request-Id", id_))
+
+
+def _extend_forwarded(request: Request, address: bytes, scheme: bytes) -> bytes:
+    """None is begun here, as servers would believe it over a proxy's X-Forwarded-For."""
+    own = b'for="[%b]"' % address if b":" in address else b"for=" + (address or b"unknown")
+    if host := request.noted.get(b"host"):
+        own += b';host="%b"' % host.replace(b"\\", b"\\\\").replace(b'"', b'\\"')
+    earlier = request.noted[b"forwarded"]
+    if not (earlier and _WITH_CLOSED_QUOTES.fullmatch(earlier)):
+        earlier = b"for=unknown"  # An open quote would swallow what is added.
+    return b"%b, %b;proto=%b" % (earlier, own, scheme)

@@ -68,7 +68,11 @@ class OwnAnswer:
 
 
 def as_json(document: object, headers: Headers) -> tuple[Response, bytes]:
-    response, body = Response(200, b"OK"), json.dumps(document).encode()
-    response.headers = [(b"Content-Type", b"application/json"), *headers]
-    response.length = b"%d" % len(body)
+    body = json.dumps(document).encode()
+    return with_body(body, [(b"Content-Type", b"application/json"), *headers])
+
+
+def with_body(body: bytes, headers: Headers) -> tuple[Response, bytes]:
+    response = Response(200, b"OK")
+    response.headers, response.length = headers, b"%d" % len(body)
     return response, body

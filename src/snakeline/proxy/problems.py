@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable
 from dataclasses import replace
-from email.utils import formatdate
 from http import HTTPStatus
 from time import monotonic
 
@@ -184,7 +183,6 @@ def render(
     response = Response(problem.status, HTTPStatus(problem.status).phrase.encode())
     response.length = b"%d" % len(body)
     headers = response.headers = [
-        (b"Date", formatdate(usegmt=True).encode()),
         (b"Content-Type", b"application/problem+json"),
         (b"Snakeline-Error", problem.code.encode()),
     ]

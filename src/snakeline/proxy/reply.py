@@ -8,17 +8,18 @@ from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.tally import Tally
 from snakeline.error_forms import api_at
-from snakeline.proxy import events, problems, traceparent
+from snakeline.proxy import cors, events, problems, traceparent
 from snakeline.proxy.access_log import AccessLog, Entry
 from snakeline.proxy.headers import request_id
 from snakeline.proxy.pings import PING, Pings
 from snakeline.proxy.state_ids import StateOfRequest
-from snakeline.wire import grpc
+from snakeline.wire import date, grpc
 from snakeline.wire.message import Request, Response, without
 from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Caller
 
 CALLER_LEFT: Final = 499  # Never sent; the status that logs commonly give it.
+UNDER_WAY: Final[dict[bytes, "Reply"]] = {}  # The latest with each id, of those that are sent on.
 _UNREAD: Final = Tally()
 _HUNDREDTHS: Final = [b".%02d" % n for n in range(100)]
 _GRPC_NAMES: Final = [status.name for status in grpc.Status]
@@ -119,6 +120,8 @@ class Reply:
         """Add snakeline's own headers to a response that is about to be sent."""
         self.status = response.status
         headers = response.headers
+        if self.request.messages is None:  # A gRPC client would take it for the call's metadata.
+            date.add_if_missing(headers)
         headers.append((b"X-Request-Id", self.id))
         if self.worker is not None:
             headers.append((b"Snakeline-Worker", self.worker.encode()))
@@ -148,6 +151,8 @@ class Reply:
         else:
             api = api_at(self.path, self.request.headers)
             response, body = problems.render(problem, self.id, api, self.record.sends > 0)
+            if cors.follows_a_preflight(self.request):
+                response.headers += cors.READABLE_BY_ANY_PAGE
             self.send(response, b"" if self.request.method == b"HEAD" else body, True, problem.code)
 
     def lose(self, problem: Problem | None = None) -> None:
@@ -179,6 +184,8 @@ class Reply:
 
     def _end(self, caller: Caller, error: str | None, grpc_status: grpc.Status | None) -> None:
         self.caller = None
+        if UNDER_WAY.get(self.id) is self:
+            del UNDER_WAY[self.id]
         if self.pings is not None:
             self._end_pings(self.pings)
         if self.state is not None:

@@ -38,6 +38,13 @@ class WorkerCall:
     def succeeded(self) -> bool:
         return not self.problem and self.response.status < 400 and not self.response.grpc_status
 
+    async def until_done(self) -> None:
+        """It hangs up if the task is cancelled."""
+        try:
+            await asyncio.wait([self.done])
+        finally:
+            self.cancel()
+
     def cancel(self) -> None:
         if self.done.cancel():
             self._upstream.close()

@@ -21,9 +21,12 @@ class Request:
         self.body: Spool | None = None
         self.messages: Messages | None = None  # In place of a body, if it is a gRPC call.
         self.tenant = ""  # Whose key it showed. Empty for the operator's, or if there are no keys.
+        self.showed_a_key = False  # One of snakeline's, which has been taken out of `headers`.
+        self.is_anonymous = False  # It is let in without a key, and so is lent none.
         self.is_secure = False
         self.received = 0.0  # When its head had arrived.
         self.is_http_1_0 = False
+        self.is_http_2 = False
         self.keep_alive = False
         self.websocket = False
         self.complete = False
@@ -61,6 +64,7 @@ class Response:
         self.headers: Headers = []  # End-to-end only.
         self.length: bytes | None = None  # Its Content-Length; a HEAD's answer has one too.
         self.has_body = True
+        self.upgrade = b""  # The protocols that a 426 asks for.
         self.trailers: Headers | None = None
         self.grpc_status: Status | None = None  # Known once a gRPC response has ended.
         self.problem: Problem | None = None  # Set if it is snakeline's own.
@@ -90,8 +94,10 @@ HOP_BY_HOP: Final = frozenset(
 NOTED_IN_REQUESTS: Final = HOP_BY_HOP | {
     b"content-length",
     b"expect",
+    b"forwarded",
     b"grpc-timeout",
     b"host",
+    b"max-forwards",
     b"snakeline-batch",
     b"snakeline-body-limit",
     b"snakeline-cost",
@@ -102,6 +108,7 @@ NOTED_IN_REQUESTS: Final = HOP_BY_HOP | {
     b"snakeline-tenant",
     b"snakeline-timeout",
     b"trailer",
+    b"via",
     b"x-forwarded-for",
     b"x-forwarded-host",
     b"x-forwarded-proto",

@@ -3,8 +3,8 @@
 import json
 from functools import cached_property, partial
 from hmac import compare_digest
-from pathlib import Path
 
+from snakeline import docs_page
 from snakeline.client.context import Serving
 from snakeline.client.protocol import NEAR_JSON, OWNER_HEADER, READY_ROUTE, VALUE
 from snakeline.runtime.loop import WorkerLoop
@@ -121,8 +121,8 @@ class Routes:
         elif path == b"/openapi.json":
             exchange.answer(200, answers.JSON, [self._openapi])
         elif path in (b"/", b"/docs"):
-            page = Path(__file__).with_name("docs.html").read_bytes()
-            exchange.answer(200, b"Content-Type: text/html; charset=utf-8\r\n", [page])
+            content_type = b"Content-Type: %b\r\n" % docs_page.CONTENT_TYPE
+            exchange.answer(200, content_type, [docs_page.page()])
         elif method is not None:
             problem = answers.problem(
                 exchange, 405, "wrong_method", f"call {method.path} with POST"

@@ -84,6 +84,8 @@ class ResponseReader:
             self._draft.length = value
         elif key == b"connection" and value != b"keep-alive":
             self._connection += b"," + value
+        elif key == b"upgrade" and self._parser.get_status_code() == 426:
+            self._draft.upgrade += b", " + value if self._draft.upgrade else value
         elif key == b"transfer-encoding":
             if value.strip().lower() != b"chunked" or self._is_chunked:
                 raise BadResponse("its Transfer-Encoding is not plain chunked")

@@ -28,6 +28,8 @@ def choose_framing(request: Request, response: Response) -> tuple[bytes, bool]:
         framing += b"Connection: close\r\n"
     elif request.is_http_1_0:
         framing += b"Connection: keep-alive\r\n"
+    if response.upgrade:
+        framing += b"Connection: Upgrade\r\nUpgrade: %b\r\n" % response.upgrade
     return framing, chunked
 
 

@@ -27,6 +27,7 @@ def read_request(headers: Headers, settings: ServerSettings) -> Request:
     request = Request(target if valid else b"")
     request.method = method if valid else b""
     request.received = monotonic()
+    request.is_http_2 = True
     noted, crumbs = request.noted, []
     for name, value in headers[len(pseudo) :]:
         if not (_is_name(name) and _VALUE.spells(value)) or name == b"transfer-encoding":

@@ -1,0 +1,54 @@
+"""snakeline's small part in CORS. Which pages may read a worker's answers is for the worker."""
+
+from snakeline.wire.message import Headers, Request, Response
+
+READABLE_BY_ANY_PAGE = [
+    (b"Access-Control-Allow-Origin", b"*"),
+    (b"Access-Control-Expose-Headers", b"*"),
+]
+
+
+def is_a_preflight(request: Request) -> bool:
+    told = _by_name(request)
+    is_asking = told.get(b"origin") and told.get(b"access-control-request-method")
+    return request.method == b"OPTIONS" and bool(is_asking)
+
+
+def follows_a_preflight(request: Request) -> bool:
+    """Whether no browser would have sent it to another origin, unless a preflight allowed that."""
+    told = _by_name(request)
+    return b"origin" in told and (
+        request.showed_a_key
+        or b"x-api-key" in told
+        or told.get(b"authorization", b"").lower().startswith(b"bearer ")
+        or told.get(b"content-type", b"").lower().startswith(b"application/json")
+    )
+
+
+def headers_in(response: Response) -> Headers:
+    return [h for h in response.headers if h[0].lower().startswith((b"access-control-", b"vary"))]
+
+
+def verdict_in(answer: Response) -> tuple[Response, bytes]:
+    """All that a browser needs. A server that ignores the method may have said much more."""
+    verdict = Response(answer.status, answer.reason)
+    verdict.headers = headers_in(answer)
+    verdict.has_body = answer.status not in (204, 304)
+    verdict.length = b"0" if verdict.has_body else None
+    return verdict, b""
+
+
+def consent(preflight: Request) -> tuple[Response, bytes]:
+    """Let one call be sent, without cookies. It needs a key, and a worker must let it be read."""
+    told, answer = _by_name(preflight), Response(204, b"No Content")
+    answer.headers = [
+        (b"Access-Control-Allow-Origin", b"*"),
+        (b"Access-Control-Allow-Methods", told[b"access-control-request-method"]),
+        (b"Access-Control-Allow-Headers", told.get(b"access-control-request-headers", b"")),
+        (b"Access-Control-Max-Age", b"0"),
+    ]
+    return verdict_in(answer)
+
+
+def _by_name(request: Request) -> dict[bytes, bytes]:
+    return {name.lower(): value.strip() for name, value in request.headers}

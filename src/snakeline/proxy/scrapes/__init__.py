@@ -1,0 +1,1 @@
+"""Answer /metrics with the series of all the workers behind a route."""
