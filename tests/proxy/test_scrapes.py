@@ -51,7 +51,7 @@ def test_a_real_apps_calls_are_each_counted_once(snakeline, tmp_path, shares):
 def test_every_worker_that_can_answer_is_in_and_the_rest_spoil_nothing(proxy, stand_ins, raw):
     busy, drained, opener, slow, page, broken, huge, down = workers = stand_ins(8)
     for number, each in enumerate((busy, drained)):
-        each.script = giving(b"# TYPE n counter\nn %d\n" % (number + 1))
+        each.script = giving(b"# TYPE n gauge\nn %d\n" % (number + 1))
     running = proxy(workers[:1], "--slots", 1, *(each.url for each in workers[1:]))
     for each in workers:
         running.until_state(each.name, "ready")
