@@ -12,11 +12,11 @@ from urllib.parse import unquote
 
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference.model_routes import OLLAMA_LOADED, OLLAMA_STORED, OPENAI_LISTING
-from snakeline.proxy import problems
+from snakeline.proxy import cors, problems
 from snakeline.proxy.own_answer import Answer, as_json
 from snakeline.proxy.routing import Destination
 from snakeline.proxy.worker_call import WorkerCall
-from snakeline.wire.message import Headers, Request, Response, without
+from snakeline.wire.message import Request, without
 
 MOST_WORKERS_ASKED = 64
 Entries = dict[str, dict[str, Any]]  # By name.
@@ -43,7 +43,7 @@ async def answer(request: Request, path: bytes, pools: list[Destination]) -> Ans
     if calls and all(each.response.status == 401 for each in calls):
         return calls[0].response, calls[0].body
     documents = [each for call in calls if (each := _document_of(call))]
-    headers = next((_cors_of(call.response) for call in calls if call.succeeded), [])
+    headers = next((cors.headers_in(call.response) for call in calls if call.succeeded), [])
     is_loaded = route == OLLAMA_LOADED
     names = [
         n
@@ -134,7 +134,3 @@ def _for_ollama(name: str) -> dict[str, Any]:
     """Ollama's command shows the first twelve characters of the digest, and fails on fewer."""
     unknown = {"modified_at": "1970-01-01T00:00:00Z", "size": 0, "digest": "0" * 64, "details": {}}
     return {"name": name, "model": name} | unknown
-
-
-def _cors_of(response: Response) -> Headers:
-    return [h for h in response.headers if h[0].lower().startswith((b"access-control-", b"vary"))]

@@ -119,7 +119,7 @@ def open_upstream(
     """Send the request to the worker, on whichever of its ports takes such a request."""
     if b"host" not in request.noted:
         extra = [*extra, (b"Host", worker.address.authority.encode())]
-    if destination.authorization is not None:
+    if destination.authorization is not None and not request.is_anonymous:
         request = worker_head.with_key(request, destination.authorization)
         sender = worker_head.KeyWatch(sender, worker)
     if worker.is_a("Ollama"):
