@@ -103,7 +103,6 @@ def test_a_plain_function_is_served_from_a_module_that_mentions_bentoml(
 @pytest.mark.parametrize(
     ("target", "words"),
     [
-        ("kinds:Tasks", "Tasks.later is a task"),
         ("kinds:Plain", "Plain has nothing to serve"),
         ("kinds:Absent", "has no attribute 'Absent'"),
         ("absent:Model", "No module named 'absent'"),

@@ -338,6 +338,7 @@ class Application:
         await self._listener.drain()
         if jobs is not None:
             await jobs.until_idle()
+        await self._shared.context.task_queues.until_done_on(self.dispatchers())
 
     async def _stop(self) -> None:
         self._listener.stop_accepting()

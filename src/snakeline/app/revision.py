@@ -158,6 +158,8 @@ class Revision:
         if self.fleet is not None:
             self.fleet.retire()
             await self.fleet.stopped()
+        inner = [each.dispatcher for each in self.inner_pools]
+        await self._shared.context.task_queues.until_done_on(inner)
         await self.stop()
 
     async def stop(self) -> None:
@@ -191,7 +193,9 @@ class Revision:
         """Return False if the target is no BentoML service."""
         shared = self._shared
         self._scratch = Path(tempfile.mkdtemp(dir=shared.scratch(), prefix=""))
-        plan = await bentoml.plan(self.settings, self.release, self._scratch, shared.context)
+        plan = await bentoml.plan(
+            self._dispatcher.name, self.settings, self.release, self._scratch, shared.context
+        )
         if plan is None:
             return False
         launch, dependencies = plan

@@ -47,9 +47,11 @@ def demand_on(dispatcher: Dispatcher) -> Demand:
         parts += dispatcher.group.activity_elsewhere().values()
     work = sum(part.waiting + part.running for part in parts)
     wait, worked = max(part.longest_wait for part in parts), sum(part.worked for part in parts)
+    in_background = dispatcher.scheduler.queue.in_background  # BentoML's tasks, and some jobs.
     if dispatcher.backlog is None:
-        return Demand(work, 0, wait, worked)
+        return Demand(work + in_background, 0, wait, worked)
     backlog = dispatcher.backlog()
+    work += max(in_background - backlog.counts.queued, 0)
     patient = backlog.counts.low_priority
     urgent = backlog.counts.queued - patient
     if dispatcher.group is not None and dispatcher.settings.starts_workers:

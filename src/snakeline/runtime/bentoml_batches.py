@@ -53,12 +53,13 @@ def run_batches_as_sent() -> None:
 
     def load_and_wrap(config: uvicorn.Config) -> None:
         load(config)
-        config.loaded_app = _noting_items(config.loaded_app)
+        config.loaded_app = noting_items(config.loaded_app)
 
     async def enqueue_together(cork: Any, data: Any) -> Any:
         # All the items wake in one turn of the loop, so all are queued before the batch is taken.
         if batch := _count_this_item():
-            await batch.whole.wait()
+            # The last item must not be queued a turn before those that it has woken.
+            await (asyncio.sleep(0) if batch.whole.is_set() else batch.whole.wait())
         return await enqueue(cork, data)
 
     uvicorn.Config.load = load_and_wrap  # type: ignore[method-assign,assignment]
@@ -66,7 +67,7 @@ def run_batches_as_sent() -> None:
     CorkDispatcher.controller = _run_what_waits
 
 
-def _noting_items(app: App) -> App:
+def noting_items(app: App) -> App:
     async def serve(scope: Message, receive: Any, send: Send) -> None:
         header = dict(scope.get("headers", ())).get(b"snakeline-batch")
         if header and header not in _gathering:

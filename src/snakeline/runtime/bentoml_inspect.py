@@ -54,6 +54,8 @@ def describe_services(target: str) -> list[dict[str, Any]]:
                 "env": _declared_env(service) | entry_env | gpu_env,
             }
         )
+    # Otherwise BentoML would empty its store of tasks, which another server may be using.
+    type(entry).needs_task_db = lambda _: False
     for service in services:
         server_on_deployment(service)
     return described
@@ -98,12 +100,6 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _check(service: Any) -> None:
-    tasks = [name for name, api in service.apis.items() if api.is_task]
-    if tasks:
-        raise Refusal(
-            f"{service.name}.{tasks[0]} is a task: it runs on after its request has been answered, "
-            "so snakeline could not tell when the worker is free; mark it @bentoml.api instead"
-        )
     if service.has_custom_command():
         raise Refusal(
             f"{service.name} starts a server of its own with a custom command; "
@@ -139,6 +135,7 @@ def _describe_api(service: Any, api: Any) -> dict[str, Any]:
         "path": quote(join_paths(service.path_prefix, api.route)),
         "is_async": inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function),
         "batch": api.max_batch_size if api.batchable else 0,
+        "is_task": api.is_task,
     }
 
 

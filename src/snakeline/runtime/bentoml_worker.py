@@ -13,7 +13,9 @@ from snakeline.runtime import sources
 from snakeline.runtime.bentoml_batches import run_batches_as_sent
 from snakeline.runtime.bentoml_calls import follow_into_dependencies
 from snakeline.runtime.bentoml_routes import stay_under_the_route
+from snakeline.runtime.bentoml_tasks import queue_tasks_in_the_dispatcher
 from snakeline.runtime.bentoml_timeouts import hold_timed_out_calls
+from snakeline.task_store import TASKS_VARIABLE
 from snakeline.tuning import collector_paused
 
 
@@ -24,6 +26,8 @@ def main(target: str, service: str, address: str, index: str) -> None:
         run_batches_as_sent()
         hold_timed_out_calls()
         stay_under_the_route()
+        if TASKS_VARIABLE in os.environ:
+            queue_tasks_in_the_dispatcher()
         from _bentoml_impl.worker.service import main as bentoml_worker
 
         gc.freeze()  # Only BentoML's modules so far. The service's objects are collected as usual.

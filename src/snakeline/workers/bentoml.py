@@ -3,17 +3,19 @@
 import asyncio
 import json
 import math
+import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from snakeline.client.protocol import PICKLE_VARIABLE
-from snakeline.core.need import ANY_SLOT, OTHER_PATHS
+from snakeline.core.need import ANY_SLOT, OTHER_PATHS, UNLIMITED, Need
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
 from snakeline.settings.units import show_duration
+from snakeline.task_store import TASKS_VARIABLE
 from snakeline.workers.context import ProcessContext
 from snakeline.workers.launch import Launch, base_env
 from snakeline.workers.methods import Capacity, Method, capacity_of
@@ -21,11 +23,24 @@ from snakeline.workers.places import Places
 from snakeline.workers.process import Process, describe_exit
 from snakeline.workers.release import Release
 from snakeline.workers.started_fleet import StartedFleet
+from snakeline.workers.task_queue import Runners, TaskQueue
+from snakeline.workers.task_queues import STORE_VARIABLE
 
 _READ_ONLY_ROUTES = (
     *("/", "/livez", "/healthz", "/readyz", "/metrics", "/docs.json"),
     *("/assets/*", "/static_content/*"),
 )
+_TASK_READS, _TASK_WRITES = ("/status", "/get"), ("/submit", "/retry", "/cancel")
+_TASK_RECORDS = "task_records"
+_TO_RECORD_A_TASK = Need(((_TASK_RECORDS, 1),))
+"""Such a call waits for a worker that is ready, but for none of its slots."""
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceLaunch(Launch):
+    tasks: dict[str, str] = field(default_factory=dict)
+    """Their paths, by name."""
+    task_queue: TaskQueue | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,13 +52,28 @@ class Dependency:
 
 
 class ServiceFleet(StartedFleet):
+    _launch: ServiceLaunch
+
     def join(self, places: Places) -> None:
         self._list_needs()
         super().join(places)
+        self._take_tasks(is_preferred=False)
 
     def configure(self, settings: PoolSettings) -> None:
         super().configure(settings)
         self._list_needs()
+        self._take_tasks(is_preferred=True)
+
+    def stop(self) -> None:
+        if self._launch.task_queue is not None:
+            self._launch.task_queue.detach(self)
+        super().stop()
+
+    def _take_tasks(self, is_preferred: bool) -> None:
+        if (queue := self._launch.task_queue) is not None:
+            methods, tasks = self._launch.methods, self._launch.tasks
+            needs = {name: methods.get(path.encode(), ANY_SLOT) for name, path in tasks.items()}
+            queue.attach(Runners(self, self._dispatcher, needs), is_preferred)
 
     def _list_needs(self) -> None:
         """Under --slots every call takes one slot, and a worker batches those that it has."""
@@ -52,6 +82,8 @@ class ServiceFleet(StartedFleet):
             if need is not ANY_SLOT:
                 # One call may bring as many inputs as a batch holds.
                 self._launch.methods[path] = need._replace(is_spread=need.batching is not None)
+        for route in _routes_under(self._launch.tasks, _TASK_READS + _TASK_WRITES):
+            self._launch.methods.setdefault(route.encode(), _TO_RECORD_A_TASK)
         if self._launch.methods:  # Those are not all that it serves.
             self._launch.methods.setdefault(OTHER_PATHS, ANY_SLOT)
 
@@ -69,7 +101,7 @@ def looks_like_a_service(settings: PoolSettings) -> bool:
 
 
 async def plan(
-    settings: PoolSettings, release: Release, scratch: Path, context: ProcessContext
+    pool: str, settings: PoolSettings, release: Release, scratch: Path, context: ProcessContext
 ) -> tuple[Launch, list[Dependency]] | None:
     """Run the services' deployment hooks, and plan them. Return None if the target is no service.
 
@@ -88,14 +120,15 @@ async def plan(
     env["BENTOML_RUNNER_MAP"] = json.dumps({name: path.as_uri() for name, path in sockets.items()})
     # Code that picks its GPU by the worker's index would look past the one GPU that it can see.
     index = "0" if settings.gpus else "{index}"
+
+    async def launch(service: dict[str, Any], address: str, index: str) -> Launch:
+        plain = _launch(str(settings.serve), release, service, address, index, env)
+        return await _with_task_queue(plain, f"{pool}.{service['name']}", settings, context)
+
     # Dependencies take pickles, so only this user may reach them: hence Unix sockets.
-    return _launch(settings.serve, release, entry, "{port}", index, env), [
-        Dependency(
-            service["name"],
-            _launch(settings.serve, release, service, "{socket}", "{index}", env),
-            sockets[service["name"]],
-        )
-        for service in others
+    return await launch(entry, "{port}", index), [
+        Dependency(each["name"], await launch(each, "{socket}", "{index}"), sockets[each["name"]])
+        for each in others
     ]
 
 
@@ -135,10 +168,10 @@ def _launch(
     address: str,
     index: str,
     env: dict[str, str],
-) -> Launch:
+) -> ServiceLaunch:
     worker = (release.python, "-P", "-m", "snakeline.runtime.bentoml_worker")
     prefix = service["path_prefix"].rstrip("/")
-    return Launch(
+    return ServiceLaunch(
         command=(*worker, target, service["name"], address, index),
         release=release,
         env=service["env"] | env,
@@ -146,7 +179,31 @@ def _launch(
         capacity=_capacity_of(service),
         health=f"{prefix}/readyz",
         bypass=tuple(prefix + route for route in _READ_ONLY_ROUTES),
+        tasks={api["name"]: api["path"] for api in service["apis"] if api["is_task"]},
     )
+
+
+async def _with_task_queue(
+    launch: ServiceLaunch, service: str, settings: PoolSettings, context: ProcessContext
+) -> ServiceLaunch:
+    if not launch.tasks:
+        return launch
+    file = {**os.environ, **launch.env, **settings.env}.get(STORE_VARIABLE, "")
+    directory, scratch = Path(settings.directory or ""), context.addresses.scratch()
+    queue = await context.task_queues.open(service, file, directory, scratch)
+    resources = {**launch.capacity.resources, _TASK_RECORDS: UNLIMITED}
+    return replace(
+        launch,
+        task_queue=queue,
+        env=launch.env | {TASKS_VARIABLE: json.dumps(queue.link)},
+        capacity=launch.capacity._replace(resources=resources),
+        # A failed task's result is a 500, which says nothing against the worker that hands it out.
+        bypass=(*launch.bypass, *_routes_under(launch.tasks, _TASK_READS)),
+    )
+
+
+def _routes_under(tasks: dict[str, str], verbs: tuple[str, ...]) -> list[str]:
+    return [path + verb for path in tasks.values() for verb in verbs]
 
 
 def _capacity_of(service: dict[str, Any]) -> Capacity:

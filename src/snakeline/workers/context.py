@@ -9,6 +9,7 @@ from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.workers.gpus import GpuHolders
 from snakeline.workers.launch import Addresses
 from snakeline.workers.process import Show
+from snakeline.workers.task_queues import TaskQueues
 
 
 class Watch(Protocol):
@@ -40,6 +41,7 @@ class ProcessContext:
     secret_variables: set[str] = field(default_factory=set)
     """No child inherits these. A reload only adds to them, as a retired key may be used again."""
     gpu_holders: GpuHolders = field(default_factory=dict)
+    task_queues: TaskQueues = field(default_factory=TaskQueues)
     on_demand: Callable[[Any], Coroutine[Any, Any, None]] | None = None
     """Once there are swapped models, this runs a worker's supervisor as placement wishes."""
     open_session: Callable[[str, LiveWorker], PullSession] | None = None  # Once jobs are taken.

@@ -88,13 +88,6 @@ class Outer:
 
 
 @bentoml.service
-class Tasks:
-    @bentoml.task
-    def later(self) -> int:
-        return 1
-
-
-@bentoml.service
 class Unloadable:
     def __init__(self):
         raise RuntimeError("the weights are missing")

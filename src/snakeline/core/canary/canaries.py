@@ -9,7 +9,7 @@ from math import inf
 from typing import Final, cast
 
 from snakeline.core.blocks import CANARY
-from snakeline.core.canary.comparison import ALL_WORK, Canary, Comparison, Verdict
+from snakeline.core.canary.comparison import ALL_WORK, Canary, Comparison, Verdict, is_a_call
 from snakeline.core.canary.history import History
 from snakeline.core.canary.times import Times
 from snakeline.core.control import Control
@@ -100,8 +100,8 @@ class Canaries(Plugin):
         canary = self._note(worker, work, symptom, is_a_fault, doubtful, lease.started, now)
         if comparison is None or symptom:
             return
-        if canary is not None and (ticket.kind is not None or ticket.need.model is None):
-            canary.successes += 1  # A model's load is not yet an answer from it.
+        if canary is not None and is_a_call(ticket):
+            canary.successes += 1
             self._set_limit(worker, canary, max(canary.limit + 1, FIRST_SLOTS))
         if shows_cost(lease, result, now):
             seconds = now - lease.started

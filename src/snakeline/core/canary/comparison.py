@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 from snakeline.core.canary.failures import Tally
 from snakeline.core.canary.history import MOST_WORKS, History
 from snakeline.core.canary.times import Times
-from snakeline.core.state import Lease, Worker
+from snakeline.core.state import Lease, Ticket, Worker
 
 ALL_WORK: Final = 0
 # A revision's first canary passes with any of these pairs of successes and seconds.
@@ -131,9 +131,13 @@ def _passed(successes: int) -> Verdict:
     return Verdict(True, f"no worse on {successes:,} request{'s' * (successes != 1)}")
 
 
+def is_a_call(ticket: Ticket) -> bool:
+    """A load, an open sequence and a WebSocket have tickets too, but do not run the model."""
+    return ticket.kind is not None or ticket.need.background or ticket.parent is not None
+
+
 def _is_unanswered(lease: Lease) -> bool:
-    """An open sequence or WebSocket has a lease too, but is no call."""
-    return lease.pieces < 2 and (lease.ticket.kind is not None or lease.ticket.need.background)
+    return lease.pieces < 2 and is_a_call(lease.ticket)
 
 
 def _awaits_a_first_answer(worker: Worker, canary: Canary) -> bool:
