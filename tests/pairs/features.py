@@ -465,6 +465,48 @@ class Group(Feature):
         world.members = 2
 
 
+class Canary(Feature):
+    """A roll-out watches one worker throughout. Then a bad version takes that worker's place."""
+
+    async def begin(self, run):
+        self._watch(run, run.world.servers[0])
+
+    async def prove(self, run):
+        world, dispatcher = run.world, run.world.dispatchers[0]
+        canaries = dispatcher.scheduler.canaries
+        verdict = canaries.decide(world.clock())
+        assert verdict is None or verdict.has_passed, verdict
+        canaries.end(world.clock())
+        homes = [await self._call(run, model) for model in range(20)]
+        bad = Counter(each for each in homes if not each.is_sick).most_common(1)[0][0]
+        bad.is_sick, cost = True, 0
+        self._watch(run, bad)
+        for model in range(400):
+            cost += await self._call(run, model) is bad
+            if (verdict := canaries.decide(world.clock())) is not None:
+                break
+        assert verdict and not verdict.has_passed and cost <= 15, (verdict, cost)
+        bad.is_sick = False
+        canaries.end(world.clock())
+        for each, worker in world.workers_for(bad):
+            each.reset_health(worker)
+
+    def _watch(self, run, server):
+        dispatcher, worker = run.world.workers_for(server)[0]
+        dispatcher.scheduler.canaries.begin()
+        dispatcher.scheduler.canaries.add(worker, server.slowness, run.world.clock())
+        dispatcher.settle()
+
+    async def _call(self, run, model):
+        call = run.plain_call(model % 5)
+        await run.world.send(call, member=0)
+        while call.is_waiting and not run.world.loads:
+            await run.world.skip(0.1)
+        await run.finish_all()
+        await run.world.skip(0.05)
+        return call.server
+
+
 class HungWorker(Feature):
     """It takes calls whose callers give up, and answers none.
 

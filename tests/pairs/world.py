@@ -438,13 +438,19 @@ class World:
     def _able(self, call):
         for server in self.servers:
             is_willing = server.is_up and not (server.is_sick or server.is_hung)
-            is_willing &= server is not call.refused_by
+            is_willing &= server is not call.refused_by and not self._is_a_doubted_canary(server)
             is_willing &= call.is_follow_up or not server.is_drained
             if is_willing and call.only_on in (None, server):
                 if call.sequence and not call.starts:
                     yield from [server] * (call.sequence in server.sequences)
                 elif not call.model or call.model in server.models:
                     yield server
+
+    def _is_a_doubted_canary(self, server):
+        """It has failed calls that had bad input, and waits for the others to try the next."""
+        ended = [c for c in self.calls if c.server is server and c.result is not None]
+        is_limited = any("canary" in w.limits.get(CALLS, {}) for _, w in self.workers_for(server))
+        return is_limited and sum(call.is_bad for call in ended) >= 2
 
     def _is_reason_to_park(self, server):
         """Some call that waits for it does not fit, and none may pass that one."""

@@ -17,10 +17,11 @@ from snakeline.core.costs import Costs, route_of, shows_cost
 from snakeline.core.health.ejection import Ejection
 from snakeline.core.health.inputs import Inputs
 from snakeline.core.health.symptoms import symptom_of
-from snakeline.core.need import CALLS, GUESSED_SLOTS, UNLIMITED
+from snakeline.core.need import ANY_SLOT, CALLS, GUESSED_SLOTS, UNLIMITED, Need
 from snakeline.core.plugin import Plugin
+from snakeline.core.queue.subqueue import SubQueue
 from snakeline.core.reasons import BROKE, FAILED, OK, Result
-from snakeline.core.state import Lease, Worker
+from snakeline.core.state import Lease, Ticket, Worker
 
 CANARY_LIMIT: Final = "canary"
 FIRST_SLOTS: Final = 2
@@ -81,7 +82,9 @@ class Canaries(Plugin):
         self._history.slotless.note_request(False, now)
         symptom = f"status {status}" if status >= 400 else ""
         canary = self._note(worker, work, symptom, status >= 500, 0, started, now)
-        if canary is not None and not symptom:
+        if canary is not None and symptom:
+            self._hold_back(worker, canary, ANY_SLOT, started, now)
+        elif canary is not None:
             canary.slotless_successes += 1
 
     def on_start(self, lease: Lease, now: float) -> None:
@@ -98,6 +101,8 @@ class Canaries(Plugin):
         doubtful = None if not symptom or self._inputs.is_known_good(lease) else lease.input
         is_a_fault = result is FAILED or result is BROKE
         canary = self._note(worker, work, symptom, is_a_fault, doubtful, lease.started, now)
+        if canary is not None and symptom:
+            self._hold_back(worker, canary, ticket.need, lease.started, now)
         if comparison is None or symptom:
             return
         if canary is not None and is_a_call(ticket):
@@ -120,10 +125,13 @@ class Canaries(Plugin):
             self._set_limit(worker, canary, 2 * canary.limit)
         self.set_timer(worker, now + WIDENS_AFTER)
 
+    def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
+        if self._resting:
+            self._wake_the_needed(now)
+
     def on_change(self, worker: Worker, now: float) -> None:
-        if self._resting and not self._has_old_workers():
-            for each in list(self._resting):
-                self._wake(each, now)
+        if self._resting:
+            self._wake_the_needed(now)
 
     def on_remove(self, worker: Worker, now: float) -> None:
         if self._comparison is not None:
@@ -160,7 +168,6 @@ class Canaries(Plugin):
                 self._wake_witnessed(comparison, started, now)
         elif has_failed:
             comparison.weigh_failures(worker, work)
-            self._hold_back(comparison, worker, canary, started, now)
         else:
             canary.run = 0
         return canary
@@ -174,14 +181,18 @@ class Canaries(Plugin):
         return "no answer before its caller gave up" if is_late else ""
 
     def _hold_back(
-        self, comparison: Comparison, worker: Worker, canary: Canary, started: float, now: float
+        self, worker: Worker, canary: Canary, need: Need, started: float, now: float
     ) -> None:
+        comparison = self._comparison
+        assert comparison is not None
         canary.run, canary.failed_at = canary.run + 1, started
         if comparison.failed is not None:
             self._condemn(comparison, now)
-        elif canary.run >= FAILURES_TO_REST and not canary.has_passed:
+        elif (
+            canary.run >= FAILURES_TO_REST and not canary.has_passed and comparison.works_in_doubt()
+        ):
             self._set_limit(worker, canary, 1)
-            if self._has_old_workers():
+            if self._has_old_workers(need):
                 self._resting[worker] = canary
                 self.control.set_block(worker, CANARY, True, now)
                 self.set_timer(worker, now + max(LEAST_REST, 3 * self._costs.overall.mean))
@@ -192,6 +203,14 @@ class Canaries(Plugin):
             self._condemn(comparison, now)
         for worker, canary in list(self._resting.items()):
             if started >= canary.failed_at:
+                self._wake(worker, now)
+
+    def _wake_the_needed(self, now: float) -> None:
+        """The last worker that can serve a request is not held back from it."""
+        index = self.control.index
+        for worker in list(self._resting):
+            wanted = [each for each in index.subqueues_of[worker] if each.tickets.length]
+            if any(not each.in_service for each in [index.anywhere, *wanted]):
                 self._wake(worker, now)
 
     def _condemn(self, comparison: Comparison, now: float) -> None:
@@ -216,7 +235,7 @@ class Canaries(Plugin):
         canary.limit = worker.largest_batch = most if most < GUESSED_SLOTS else UNLIMITED
         self.control.set_limit(worker, CANARY_LIMIT, CALLS, canary.limit, False)
 
-    def _has_old_workers(self) -> bool:
+    def _has_old_workers(self, need: Need = ANY_SLOT) -> bool:
         assert self._comparison is not None
         new = self._comparison.canaries
-        return any(each not in new for each in self.control.index.anywhere.in_service)
+        return any(each not in new for each in self.control.index.serving(need))

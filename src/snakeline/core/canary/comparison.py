@@ -83,7 +83,7 @@ class Comparison:
             return None
         seconds = now - min([canary.since for canary in watched.values()])
         successes = sum([canary.successes for canary in watched.values()])
-        is_in_doubt = self.times.are_in_doubt or bool(self._works_in_doubt())
+        is_in_doubt = self.times.are_in_doubt or bool(self.works_in_doubt())
         silence = SILENCE_IN_DOUBT if is_in_doubt else SILENCE
         is_silent = self._history.work.has_stopped(silence, now) and not is_anything_waiting
         if is_silent:  # Answers that take no slot say less, and count only where there is no more.
@@ -100,12 +100,12 @@ class Comparison:
             return _passed(successes)
         return None
 
-    def _works_in_doubt(self) -> list[int]:
+    def works_in_doubt(self) -> list[int]:
         history = self._history
         return [work for work in self._doubted if self._tallies[work].is_in_doubt(history.of(work))]
 
     def _with_no_more_to_come(self, successes: int) -> Verdict:
-        for work in self._works_in_doubt():
+        for work in self.works_in_doubt():
             tally, past = self._tallies[work], self._history.of(work)
             if tally.has_only_failed(past):
                 return Verdict(False, tally.in_words(past), self._doubted[work])

@@ -14,7 +14,6 @@ FEWEST_STRIKES: Final = 4
 LARGEST_CHANCE: Final = 0.001  # Of such a difference between workers that are alike.
 # Without old workers to try the same requests, only the past is left to compare with.
 FEWEST_FAILURES_ALONE: Final = 8
-LARGEST_CHANCE_ALONE: Final = 0.0001
 FAULTS_WITHOUT_A_PAST: Final = 10
 MOST_INPUTS: Final = 256
 
@@ -27,7 +26,9 @@ class Tally:
         self.strikes = 0
         self._faults = 0  # The failures for which the worker itself took the blame.
         self._has_failed_good_input = False
-        self._old_answers_before = 0  # The first failure.
+        self._has_witnesses = False  # Whether an old worker has answered since the first failure.
+        self._failures_alone = 0  # Since an old worker last answered a later request.
+        self._faults_alone = 0
         self._last_strike = -inf
         self._is_witnessed = True
         self._inputs: set[int] = set()
@@ -35,17 +36,18 @@ class Tally:
 
     def note_old(self, started: float, has_failed: bool) -> None:
         self.old.add(has_failed)
-        if not has_failed and started >= self._last_strike:
-            self._is_witnessed = True
+        if started >= self._last_strike:
+            self._has_witnesses = bool(self._symptoms)
+            self._is_witnessed = self._is_witnessed or not has_failed
+            self._failures_alone = self._faults_alone = 0
 
     def note_failure(
         self, symptom: str, is_a_fault: bool, doubtful_input: int | None, started: float
     ) -> None:
         """`doubtful_input` stands for the request, unless that is known to be good."""
-        if not self._symptoms:
-            self._old_answers_before = self.old.answers
         self._symptoms[symptom] += 1
         self._faults += is_a_fault
+        self._faults_alone += is_a_fault
         if doubtful_input is None:
             self._has_failed_good_input = True
         elif doubtful_input in self._inputs:
@@ -53,6 +55,7 @@ class Tally:
         elif doubtful_input and len(self._inputs) < MOST_INPUTS:
             self._inputs.add(doubtful_input)
         self.failures += 1
+        self._failures_alone += 1
         if self._is_witnessed:
             self.strikes += 1
             self._is_witnessed, self._last_strike = False, started
@@ -64,15 +67,15 @@ class Tally:
 
     def proves_worse(self, past: Counts, is_suspected: bool) -> bool:
         """Less is needed against a worker that `is_suspected` of running a version known as bad."""
-        if self.old.answers > self._old_answers_before:
-            fewest, chance = (3, 0.05) if is_suspected else (FEWEST_STRIKES, LARGEST_CHANCE)
-            new = self._counting(self.strikes)
-            return self.strikes >= fewest and _is_beyond_chance(new, self.old, chance)
-        if self._faults >= FAULTS_WITHOUT_A_PAST and not (self.successes or past.failures):
+        fewest, chance = (3, 0.05) if is_suspected else (FEWEST_STRIKES, LARGEST_CHANCE)
+        new = self._counting(self.strikes)
+        if self.strikes >= fewest and _is_beyond_chance(new, self.old, chance):
             return True
-        if self.failures < FEWEST_FAILURES_ALONE:
+        if self._faults_alone >= FAULTS_WITHOUT_A_PAST and not (self.successes or past.failures):
+            return True
+        if self._failures_alone < FEWEST_FAILURES_ALONE:
             return False
-        return _is_beyond_chance(self._counting(self.failures), past, LARGEST_CHANCE_ALONE)
+        return _is_beyond_chance(self._counting(self.failures), past, LARGEST_CHANCE)
 
     def has_only_failed(self, past: Counts) -> bool:
         """Where no more evidence is to come, that is reason enough not to go on."""
@@ -88,14 +91,15 @@ class Tally:
         return f"{own}, while the old workers failed {old.failures} of {old.answers} like them"
 
     def _baseline(self, past: Counts) -> Counts:
-        return self.old if self.old.answers > self._old_answers_before else past
+        is_witnessed = self._has_witnesses and self._faults_alone < FEWEST_FAILURES_ALONE
+        return self.old if is_witnessed else past
 
     def _counting(self, failures: int) -> Counts:
         return Counts(self.successes + failures, failures)
 
 
 def _is_far_above(new: Counts, old: Counts) -> bool:
-    return new.rate > min(2 * old.rate + 0.01, (1 + old.rate) / 2)
+    return new.rate > min(2 * old.rate + 0.01, old.rate + 0.4)
 
 
 def _is_beyond_chance(new: Counts, old: Counts, chance: float) -> bool:

@@ -10,7 +10,9 @@ MUCH_SLOWER: Final = 3.0
 LEAST_LOSS: Final = 0.05  # Seconds. Less than this may be the machine's noise.
 FEWEST_OLD_ANSWERS: Final = 3
 LATEST: Final = 10
-SHARE: Final = 0.8  # Of the latest answers.
+# The shares of the latest answers that must be slow.
+SHARE_FOR_DOUBT: Final = 0.5
+SHARE_FOR_PROOF: Final = 0.8
 FEWEST_ANSWERS: Final = 5
 
 
@@ -42,12 +44,14 @@ class Times:
     @property
     def are_in_doubt(self) -> bool:
         """Only the latest answers count, since a new process may first have to warm up."""
-        slow = sum([is_slow for _, _, is_slow in self._latest])
-        return slow > 0 and slow >= SHARE * len(self._latest)
+        return self._slow_share() >= SHARE_FOR_DOUBT
 
     @property
     def prove_worse(self) -> bool:
-        return self.are_in_doubt and len(self._latest) >= FEWEST_ANSWERS
+        return self._slow_share() >= SHARE_FOR_PROOF and len(self._latest) >= FEWEST_ANSWERS
+
+    def _slow_share(self) -> float:
+        return sum([is_slow for _, _, is_slow in self._latest]) / max(len(self._latest), 1)
 
     def in_words(self) -> str:
         count = len(self._latest)

@@ -1,0 +1,122 @@
+"""A canary before simulated workers: a bad one costs little, and bad input condemns no good one."""
+
+import random
+from itertools import count
+
+import pytest
+
+from snakeline.core.blocks import LEAVING, STANDBY
+from snakeline.core.reasons import FAILED, OK
+from tests.support.machines import Threads
+from tests.support.rig import Call, Rig
+
+SEEDS = range(5)
+
+
+class Trial:
+    """After some traffic, worker 0 takes the place of worker 1. It `fails` that share of calls."""
+
+    def __init__(self, seed, workers=3, slots=1, fails=0.0, slowness=1.0, is_bad_input=None):
+        self.chance, self.cost, self.verdict = random.Random(seed), 0, None
+        self._fails, self._slowness = fails, slowness
+        self._is_bad_input, self._numbers = is_bad_input or (lambda number: False), count()
+        self._broken = set()
+        machines = [Threads(slots) for _ in range(workers + 1)]
+        self.rig = Rig(machines, slots, work_of=self._work_of, result_of=self._result_of)
+
+    def run(self, rate, seconds=0.1, calls=3000):
+        canaries, rig = self.rig.scheduler.canaries, self.rig
+        rig.scheduler.set_block(rig.workers[0], STANDBY, True, 0)
+        for _ in range(100):
+            self._send(rate, seconds)
+        canaries.begin()
+        canaries.add(rig.workers[0], 1.0, rig.now)
+        rig.scheduler.set_block(rig.workers[0], STANDBY, False, rig.now)
+        rig.scheduler.set_block(rig.workers[1], LEAVING, True, rig.now)
+        rig.obey()
+        for _ in range(calls):
+            self._send(rate, seconds)
+            if (verdict := canaries.decide(rig.now)) is not None:
+                return verdict
+        raise AssertionError("there is no verdict")
+
+    def _send(self, rate, seconds):
+        work, number = seconds * self.chance.lognormvariate(0, 0.5), next(self._numbers)
+        self.rig.run([Call(self.chance.expovariate(rate), work, about=number)], to_the_end=False)
+
+    def _work_of(self, record):
+        is_new = record.worker == 0
+        if self._is_bad_input(record.call.about):
+            self._broken.add(record.call.about)
+        elif is_new and self.chance.random() < self._fails:
+            self._broken.add(record.call.about)
+            self.cost += 1
+        if record.call.about in self._broken:
+            return 0.001
+        return record.call.work * (self._slowness if is_new else 1)
+
+    def _result_of(self, lease):
+        return FAILED if lease.ticket.owner.call.about in self._broken else OK
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize(
+    ("slots", "rate", "seconds"),
+    [(1, 0.5, 0.1), (1, 15, 0.1), (1, 200, 0.1), (64, 3000, 0.1), (1, 0.1, 30), (4, 500, 0.002)],
+)
+def test_one_that_fails_every_call_costs_at_most_15(workers, slots, rate, seconds):
+    for seed in SEEDS:
+        trial = Trial(seed, workers, slots, fails=1.0)
+        verdict = trial.run(rate, seconds)
+        assert not verdict.has_passed and "it failed" in verdict.evidence
+        assert trial.cost <= 15
+
+
+@pytest.mark.parametrize(("fails", "rate"), [(0.5, 5), (0.3, 20), (0.1, 200)])
+def test_one_that_fails_some_calls_is_found(fails, rate):
+    assert not any(Trial(seed, slots=16, fails=fails).run(rate).has_passed for seed in SEEDS)
+
+
+def test_one_that_is_much_slower_is_found_but_not_one_that_is_somewhat():
+    for seed in SEEDS:
+        verdict = Trial(seed, slots=2, slowness=8).run(30)
+        assert not verdict.has_passed and "ms each, while the old workers take" in verdict.evidence
+        assert Trial(seed, slots=2, slowness=1.5).run(30).has_passed
+
+
+@pytest.mark.parametrize("rate", [3, 25, 100])
+@pytest.mark.parametrize(
+    "is_bad_input",
+    [
+        None,
+        lambda number: 100 <= number < 106,
+        lambda number: 100 <= number < 160,
+        lambda number: number >= 100,
+        lambda number: number % 40 < 10,
+        lambda number: random.Random(number).random() < 0.3,
+    ],
+    ids=["none", "a few", "a burst", "an outage", "bursts", "a third"],
+)
+def test_bad_input_condemns_no_good_one(is_bad_input, rate):
+    for seed in SEEDS:
+        verdict = Trial(seed, is_bad_input=is_bad_input).run(rate, calls=15000)
+        assert verdict.has_passed, (seed, verdict.evidence)
+
+
+def test_with_no_traffic_readiness_decides():
+    rig = Rig([Threads(1)], 1)
+    rig.run([Call(0.01 * number, 0.005) for number in range(50)])
+    rig.scheduler.canaries.begin()
+    rig.scheduler.canaries.add(rig.workers[0], 1.0, rig.now + 2)
+    assert rig.scheduler.canaries.decide(rig.now + 2).has_passed
+
+
+def test_one_whose_first_call_hangs_is_found():
+    rig = Rig([Threads(1)], 1)
+    rig.run([Call(0.1 * number, 0.05) for number in range(20)])
+    canaries = rig.scheduler.canaries
+    canaries.begin()
+    canaries.add(rig.workers[0], 1.0, rig.now)
+    rig.run([Call(0, 1000)], to_the_end=False)
+    assert canaries.decide(rig.now + 10) is None
+    assert "it has answered nothing" in canaries.decide(rig.now + 30).evidence
