@@ -107,15 +107,15 @@ def test_hopeless_work_is_refused_at_once_with_the_measured_time_to_retry(
 ):
     running = proxy(worker, "--slots", 1, "--queue-limit", 61)
     for _ in range(8):
-        running.http.get("/?seconds=0.1")
-    calls = [background(running.http.get, "/?gate=go") for _ in range(61)]
+        running.http.get("/work?seconds=0.1")
+    calls = [background(running.http.get, "/work?gate=go") for _ in range(61)]
     running.until_pool(waiting=60)
-    late = running.http.get("/", headers={"Snakeline-Timeout": "2900ms"})
+    late = running.http.get("/work", headers={"Snakeline-Timeout": "2900ms"})
     assert (late.status_code, late.headers["Snakeline-Error"]) == (504, "deadline")
     assert "was not sent" in late.json()["error"]
-    calls.append(background(running.http.get, "/"))
+    calls.append(background(running.http.get, "/work"))
     running.until_pool(waiting=61)
-    full = running.http.get("/")
+    full = running.http.get("/work")
     assert min(int(answer.headers["Retry-After"]) for answer in (late, full)) >= 6
     gates.open("go")
     assert {call.result().status_code for call in calls} == {200}
@@ -126,13 +126,13 @@ def test_a_key_returns_to_its_worker_and_the_log_says_when_it_waited(
 ):
     running = proxy(stand_ins(3), "--slots", 1, "--affinity-wait", "1m")
 
-    def worker_for(key, path="/"):
+    def worker_for(key, path="/work"):
         return running.http.get(path, headers={"Snakeline-Key": key}).headers["Snakeline-Worker"]
 
     homes = {key: worker_for(key) for key in "abc"}
     assert len(set(homes.values())) == 3
     assert all(worker_for(key) == homes[key] for key in "ccbabb")
-    first = background(worker_for, "a", "/?gate=go")
+    first = background(worker_for, "a", "/work?gate=go")
     running.until_pool(running=1)
     second = background(worker_for, "a")
     running.until_pool(waiting=1)
@@ -147,7 +147,7 @@ def test_a_key_returns_to_its_worker_and_the_log_says_when_it_waited(
 
 def test_affinity_can_be_turned_off(proxy, stand_ins):
     running = proxy(stand_ins(3), "--affinity", "off")
-    answers = [running.http.get("/", headers={"Snakeline-Key": "a"}) for _ in range(3)]
+    answers = [running.http.get("/work", headers={"Snakeline-Key": "a"}) for _ in range(3)]
     assert len({answer.headers["Snakeline-Worker"] for answer in answers}) == 3
 
 
@@ -156,7 +156,7 @@ def until_learned(running, background, callers, is_learned):
 
     def call():
         while not stop.is_set():
-            running.http.get("/")
+            running.http.get("/work")
 
     calls = [background(call) for _ in range(callers)]
     try:
@@ -169,7 +169,9 @@ def until_learned(running, background, callers, is_learned):
 
 def test_auto_learns_that_a_worker_gains_nothing_from_a_second_call(proxy, stand_ins, background):
     running = proxy([make_serial(each) for each in stand_ins(4)])
-    call_until(background, partial(running.http.get, "/"), lambda: slots_of(running) == [1] * 4, 16)
+    call_until(
+        background, partial(running.http.get, "/work"), lambda: slots_of(running) == [1] * 4, 16
+    )
     assert "1, learned from answers" in running.command("status").stdout
 
 
@@ -186,12 +188,12 @@ def test_a_worker_that_sheds_load_is_sent_no_more_than_it_takes(
     running = proxy(worker)
     widen(running, [worker], raw, gates)
     worker.script = two_at_most
-    calls = [background(running.http.get, "/") for _ in range(2)]
+    calls = [background(running.http.get, "/work") for _ in range(2)]
     running.until_pool(running=2)
-    assert [running.http.get("/?shed=1").status_code for _ in range(3)] == [429] * 3
+    assert [running.http.get("/work?shed=1").status_code for _ in range(3)] == [429] * 3
     assert running.workers()[worker.name]["slots"] == 2
     assert "answered 429 or 503" in running.command("status").stdout
-    calls.append(background(running.http.get, "/"))
+    calls.append(background(running.http.get, "/work"))
     running.until_pool(running=3)  # The bound is soon put to the test.
     gates.open("go")
     assert {call.result().status_code for call in calls} == {200}
@@ -202,7 +204,7 @@ def test_a_slow_worker_is_noticed_and_passed_over(proxy, stand_ins, background):
     slow.script = lambda call: time.sleep(0.2) or _send(call, 200, b"") or True
     running = proxy(workers)
     until_learned(running, background, 1, lambda: running.workers()[slow.name]["slowness"] > 1)
-    counts = Counter(running.http.get("/").headers["Snakeline-Worker"] for _ in range(40))
+    counts = Counter(running.http.get("/work").headers["Snakeline-Worker"] for _ in range(40))
     assert counts[fast.name] >= 30  # The slow one gets a few chances to show that it was unlucky.
     assert "times as long as the fastest" in running.command("status").stdout
 

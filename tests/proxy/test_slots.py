@@ -271,7 +271,7 @@ def test_no_cap_is_passed_under_a_crowd(proxy, stand_ins, background):
     assert [worker.peak for worker in workers] == [2, 2, 2]
 
 
-@pytest.mark.parametrize("start", ["POST / HTTP/1.1\r\nSec-WebSocket-Key: a", "GET / HTTP/1.1"])
+@pytest.mark.parametrize("start", ["POST / HTTP/1.1\r\nSec-WebSocket-Key: a", "GET /work HTTP/1.1"])
 def test_half_a_websocket_handshake_does_not_pass_the_queue(proxy, worker, raw, gates, start):
     running = proxy(worker, "--slots", 1)
     raw(running, post("/work?gate=go"))

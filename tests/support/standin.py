@@ -9,6 +9,7 @@ What it does is chosen by the request's query:
   status=N       answer with that status
   size=N         answer with that many patterned bytes
   events=A,B     stream an event, and after each of those gates, another
+  opening=TEXT   begin that stream with this in place of the first event; - is for nothing
   drop=1         close without answering
   exit=N         end the process
 """
@@ -194,9 +195,10 @@ class StandIn:
         return True
 
     def _stream(self, call, gates):
+        opening = call.query.get("opening", "data: first").encode()
         call.sock.sendall(
             b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n"
-            b"Transfer-Encoding: chunked\r\n\r\n" + chunk(b"data: first\n\n")
+            b"Transfer-Encoding: chunked\r\n\r\n" + chunk(opening + b"\n\n") * (opening != b"-")
         )
         for gate in gates:
             if not self._pass(gate, unless=call.hung_up_on):

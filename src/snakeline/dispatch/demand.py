@@ -14,7 +14,7 @@ class Demand(NamedTuple):
     patient_work: int
     longest_wait: float
     worked: float
-    """It changes whenever work ends."""
+    """It changes whenever work ends, and while the pool is used without slots."""
 
 
 def activity_of(dispatcher: Dispatcher) -> Activity:
@@ -25,11 +25,13 @@ def activity_of(dispatcher: Dispatcher) -> Activity:
         if subqueue.tickets and not need.background and need.worker is None
     )
     states = [worker.state for worker in workers]
+    is_used = any(worker.is_used_without_a_slot for worker in workers)
     return Activity(
-        waiting=scheduler.queue.requests,
+        # However many requests wait without needing a slot, one worker will do for them.
+        waiting=scheduler.queue.requests or min(dispatcher.awaiting_a_worker, 1),
         running=sum(len(worker.leases) - worker.websocket_leases for worker in workers),
         longest_wait=max(waits, default=0.0),
-        worked=dispatcher.tally.works.total,
+        worked=dispatcher.tally.works.total + dispatcher.slotless_requests + now * is_used,
         workers={
             "idle": sum(worker.in_service and not worker.has_work for worker in workers),
             "running": sum(bool(w.used_here(CALLS) or w.leases_elsewhere) for w in workers),

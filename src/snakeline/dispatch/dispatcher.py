@@ -21,6 +21,7 @@ from snakeline.dispatch.catalog import Catalog
 from snakeline.dispatch.drains import MOST_ABSENT, Drain, Drains
 from snakeline.dispatch.driver import Driver
 from snakeline.dispatch.gauges import Backlog, Scaling
+from snakeline.dispatch.get_routes import GetRoutes
 from snakeline.dispatch.group import Order
 from snakeline.dispatch.history import History
 from snakeline.dispatch.holders import Holders
@@ -73,9 +74,13 @@ class Dispatcher(Driver):
         self._follow_aliases(settings)
         self.backlog: Callable[[], Backlog] | None = None  # If the pool takes jobs.
         self.scaling: Scaling | None = None  # If it has bounds to scale between.
-        self.is_rolling_out = False
         self.empty_places = 0  # A failed roll-out has left these without a worker.
         self.list_warnings: set[Callable[[], list[str]]] = set()  # Of workers that are found.
+        self.is_rolling_out = False  # If so, a worker that has left will be replaced.
+        self.has_shut_down = False
+        self.awaiting_a_worker = 0  # Requests that take no slot, and so are not in the queue.
+        self.slotless_requests = 0  # All so far, except probes.
+        self.get_routes = GetRoutes()
         self.affinity = ""  # What its setting comes to for these workers.
         self.reads_prompts = False
         self._follow_servers()
@@ -99,6 +104,20 @@ class Dispatcher(Driver):
         known = set(names)
         aliases = catalog.aliases.items()
         return names + [a for a, name in aliases if name in known or listings.spelling_of(name)]
+
+    def expects_a_worker(self) -> bool:
+        """Whether one is on its way, or would be started for a request that waited."""
+        settings = self.settings
+        staying = [each for each in self.workers if not each.leaving]
+        if settings.pull or self.has_shut_down:
+            return False
+        if self.is_rolling_out or any(each.state == "starting" for each in staying):
+            return True
+        if settings.is_swapped or any(w.in_service or w.is_only_suspended for w in staying):
+            return False
+        is_restarting = settings.starts_workers and any(w.state == "down" for w in staying)
+        may_grow = self.scaling is not None and all(each.draining for each in staying)
+        return is_restarting or may_grow or not staying
 
     def _follow_servers(self) -> None:
         self.catalog.gather_servers(self.workers)
@@ -133,6 +152,8 @@ class Dispatcher(Driver):
             self.model_manager.close()
         self.scheduler.shut_down(monotonic())
         self.settle()
+        self.has_shut_down = True
+        self.waiters.try_now()
 
     # Workers
 

@@ -9,11 +9,12 @@ from typing import Any, Protocol, cast
 
 from snakeline.core.build import FullScheduler
 from snakeline.core.commands import Abandon, Refuse, Start
-from snakeline.core.reasons import BROKE, FAILED, OK, REFUSED, UNSENT, Ending, Result
+from snakeline.core.reasons import ANSWERED, BROKE, FAILED, OK, REFUSED, UNSENT, Ending, Result
 from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.group import Order, PoolInGroup
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.tally import Tally
+from snakeline.dispatch.waiters import Waiters
 from snakeline.log import log
 from snakeline.pauses import PAUSES
 
@@ -37,6 +38,7 @@ class Driver:
         self.tally = Tally(scheduler.recorder.archive)
         self.group: PoolInGroup | None = None  # Set it before adding a worker.
         self.handlers: dict[type, Callable[[Any], None]] = {}  # For the plug-ins' own commands.
+        self.waiters = Waiters()
         self._is_obeying = False
         self._paused = PAUSES.total(monotonic())
         self._timer: asyncio.TimerHandle | None = None
@@ -77,6 +79,8 @@ class Driver:
         if self._changed is not None:
             self._changed.set()
             self._changed = None
+        if self.waiters.lines:
+            self.waiters.try_soon()
 
     def settle(self) -> None:
         """Call this after telling the scheduler, or one of its plug-ins, something directly."""
@@ -101,6 +105,17 @@ class Driver:
         """Finish a lease under which no request was sent."""
         self.scheduler.finish(lease, result, now := monotonic())
         self._settle(now)
+
+    def dismiss(self, ticket: Ticket) -> None:
+        """End a ticket that has turned out to be no work, so that no policy learns from it."""
+        if ticket.ending is None:
+            self.scheduler.leave(ticket, monotonic())
+        if (lease := ticket.lease) is not None:
+            ticket.ending = ANSWERED
+            self.scheduler.finish(lease, UNSENT, monotonic())
+            if ticket.record is not None and ticket.record.steps:
+                ticket.record.attempts[-1].result = OK  # Its story must not show a retry.
+        self.settle()
 
     def finish(self, lease: Lease, result: Result) -> None:
         now, ticket = monotonic(), lease.ticket

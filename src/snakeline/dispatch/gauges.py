@@ -43,7 +43,7 @@ class Activity:
     running: int
     longest_wait: float
     worked: float
-    """The seconds of work so far."""
+    """Only its changes mean anything: they show that the pool is in use."""
     workers: dict[str, int]
     """How many are idle, running, initializing and unhealthy."""
     scaling: Scaling | None = None

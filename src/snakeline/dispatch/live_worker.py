@@ -122,10 +122,11 @@ class LiveWorker(Worker):
         self.replacements = 0  # For sickness.
         self.restarts = 0
         self.last_crash = ""  # How its process last ended, if that was against its will.
-        self.websockets = 0
+        self.websockets = 0  # With the event streams that only listen.
         self.websocket_leases = 0  # Those of its leases that only keep a WebSocket's model loaded.
         self.last_websocket = 0.0  # When one last opened or closed; breaks ties.
         self.bypassing = 0
+        self.callers_probes = 0  # The part of `bypassing` that is probes and scrapes.
         self.streams: dict[Callable[[], None], None] = {}  # Each is called if it leaves service.
 
     @property
@@ -215,6 +216,10 @@ class LiveWorker(Worker):
     @property
     def is_quiet(self) -> bool:
         return not (self.leases or self.websockets or self.bypassing or self.streams)
+
+    @property
+    def is_used_without_a_slot(self) -> bool:
+        return bool(self.websockets or self.streams) or self.bypassing > self.callers_probes
 
     @property
     def state(self) -> str:

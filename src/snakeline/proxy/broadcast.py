@@ -7,12 +7,14 @@ import asyncio
 from copy import copy
 from time import monotonic
 
+from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.pacing import STEP, Steps, paced
 from snakeline.proxy import problems
 from snakeline.proxy.own_answer import Answer
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.proxy.worker_call import WorkerCall
+from snakeline.proxy.worker_wait import until_in_service
 from snakeline.wire.grpc_messages import Messages
 from snakeline.wire.message import Request
 from snakeline.wire.problem import no_room
@@ -24,9 +26,10 @@ async def answer(reply: Reply, destination: Destination) -> Answer:
 
     Let it run to its end even if the caller leaves, so that the workers do not come to differ.
     """
-    workers = [w for w in destination.dispatcher.workers if w.ready and not w.leaving]
-    if not workers:
-        return problems.NO_WORKER_NOW
+    if not (workers := _staying(destination)):
+        problem = await until_in_service(destination)
+        if problem or reply.caller is None or not (workers := _staying(destination)):
+            return problem or problems.NO_WORKER_NOW
     copies = [await paced(_copy(reply.request, destination.body_room), 0) for _ in workers]
     requests = [each for each in copies if each is not None]
     reply.work_started = monotonic()
@@ -43,6 +46,10 @@ async def answer(reply: Reply, destination: Destination) -> Answer:
     shown = next((call for call in calls if not call.succeeded), calls[-1])
     reply.worker, reply.record.sends = shown.worker.name, len(calls)
     return shown.problem or (shown.response, shown.body)
+
+
+def _staying(destination: Destination) -> list[LiveWorker]:
+    return [each for each in destination.dispatcher.workers if each.ready and not each.leaving]
 
 
 def _copy(request: Request, room: Room) -> Steps[Request | None]:

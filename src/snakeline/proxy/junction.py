@@ -12,10 +12,11 @@ from snakeline.inference.model_routes import API_PREFIXES, makes_a_model
 from snakeline.inference.open_inference import Kind
 from snakeline.inference.routes import READINESS, USUAL_BYPASS
 from snakeline.pacing import Steps, paced
-from snakeline.proxy import naming, problems
+from snakeline.proxy import guesses, naming, problems
 from snakeline.proxy.inspection import content_of
 from snakeline.proxy.own_answer import Answer, HandOver, as_json
 from snakeline.proxy.routing import Destination, Junction
+from snakeline.proxy.worker_wait import until_in_service
 from snakeline.wire import grpc
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
@@ -34,7 +35,8 @@ class Reach(NamedTuple):
 async def choose(
     request: Request, path: bytes, junction: Junction, enter: Callable[[Destination], None]
 ) -> Answer | HandOver:
-    await _know_the_root(junction.owners)
+    if junction.owners and not guesses.is_a_probe(junction.owners[0], request):
+        await _know_the_root(junction.owners)
     members, content = junction.members, content_of(request)
     name = await paced(_name_in(request, path, members), content.size if content else 0)
     if isinstance(name, Problem):
@@ -90,7 +92,14 @@ async def _know_the_methods(owners: list[Destination], path: bytes) -> None:
 async def _until_started(pool: Destination, patience: float) -> None:
     """Wait until a worker has listed its models, or has shown that it lists none."""
     catalog, listings = pool.dispatcher.catalog, pool.dispatcher.listings
-    await pool.dispatcher.until(lambda: listings.has_lists or not catalog.goes_by_lists, patience)
+
+    def has_started() -> bool:
+        return listings.has_lists or not catalog.goes_by_lists
+
+    if not has_started() and pool.is_at_zero:
+        await until_in_service(pool)  # At zero, only a request that waits for one starts a worker.
+    else:
+        await pool.dispatcher.until(has_started, patience)
 
 
 def _suited_to(path: bytes, owners: list[Destination]) -> list[Destination]:
@@ -191,6 +200,8 @@ async def _catch_up(pool: Destination, name: str, is_awaited: bool) -> None:
     if dispatcher.model_manager is not None and not pool.is_a_model:
         await dispatcher.model_manager.exists(dispatcher.catalog.resolve(name))
     elif dispatcher.catalog.goes_by_lists:
+        if is_awaited and pool.is_at_zero and not listings.has_lists:
+            await until_in_service(pool)
         await listings.read_again()
         await dispatcher.until(
             lambda: not listings.is_expecting or _lists(pool, name),

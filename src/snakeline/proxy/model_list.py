@@ -1,7 +1,7 @@
 """Answer /v1/models and Ollama's listings with the models of many workers and pools.
 
 The caller's own request goes to one worker of each kind, so that keys and CORS work as they do
-there. Models whose workers are stopped or silent are added from what is known, and none is started.
+there. Models whose workers are stopped or silent are added from what is known.
 """
 
 import asyncio
@@ -16,6 +16,7 @@ from snakeline.proxy import cors, problems
 from snakeline.proxy.own_answer import Answer, as_json
 from snakeline.proxy.routing import Destination
 from snakeline.proxy.worker_call import WorkerCall
+from snakeline.proxy.worker_wait import until_in_service
 from snakeline.wire.message import Request, without
 
 MOST_WORKERS_ASKED = 64
@@ -39,6 +40,8 @@ def is_needed(pool: Destination, path: bytes) -> bool:
 
 async def answer(request: Request, path: bytes, pools: list[Destination]) -> Answer:
     route = path if path in (OLLAMA_STORED, OLLAMA_LOADED) else OPENAI_LISTING
+    if route != OLLAMA_LOADED:  # What has no worker has nothing loaded.
+        await asyncio.gather(*map(until_in_service, _pools_to_wake(pools)))
     calls = await _ask(request, route, pools)
     if calls and all(each.response.status == 401 for each in calls):
         return calls[0].response, calls[0].body
@@ -68,6 +71,14 @@ async def answer(request: Request, path: bytes, pools: list[Destination]) -> Ans
     if for_ollama:
         listing["models"] = list(for_ollama.values())
     return as_json(listing, headers)
+
+
+def _pools_to_wake(pools: list[Destination]) -> list[Destination]:
+    """Where there are several, only those of whose models nothing is known."""
+    unnamed = [p for p in pools if not (p.is_a_model or p.dispatcher.catalog.loads_on_demand)]
+    if len(pools) == 1:
+        return unnamed
+    return [p for p in unnamed if p.is_at_zero and p.has_models and not p.dispatcher.model_names()]
 
 
 def _name_at(path: bytes) -> str:

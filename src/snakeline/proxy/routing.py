@@ -92,6 +92,8 @@ class Destination:
         self.stream_ping = settings.stream_ping or 0.0
         given = [path for path in settings.bypass if path != "none"]
         usual = () if "none" in settings.bypass else (*USUAL_BYPASS, *own_bypass)
+        self.guesses = bool(usual)  # Whether a GET may be taken for light, or for a listener.
+        self.health_route = settings.health.encode()
         self._bypass_reads = PathSet([*given, *usual])
         self._bypass_posts = PathSet([*given, *(USUAL_POST_BYPASS if usual else ())])
         llm_bypass = LLM_BYPASS_BY_METHOD if usual else {}
@@ -106,6 +108,10 @@ class Destination:
         catalog = self.dispatcher.catalog
         may_list = catalog.goes_by_lists and (catalog.listings.has_lists or not self.settings.serve)
         return may_list or catalog.loads_on_demand or self.is_a_model
+
+    @property
+    def is_at_zero(self) -> bool:
+        return self.dispatcher.scaling is not None and not self.dispatcher.workers
 
     @property
     def is_ollama(self) -> bool:

@@ -1,19 +1,21 @@
-"""A request that takes no slot and never waits: a bypass route, or a WebSocket."""
+"""A request that takes no slot, and waits only for a worker: a bypass route, or a WebSocket."""
 
 import asyncio
 from math import inf
 from time import monotonic
 
 from snakeline.core.need import ANY_SLOT, Need
-from snakeline.core.reasons import BROKE, Ending, Result
+from snakeline.core.reasons import BROKE, Ending, Result, Wait
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference.routes import SGLANG_GENERATING_PROBES
 from snakeline.proxy import follow_ups, problems
+from snakeline.proxy.guesses import is_a_probe
 from snakeline.proxy.holder_search import answering
 from snakeline.proxy.relay import Relay
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.proxy.verdicts import judge_failure
+from snakeline.proxy.worker_wait import WorkerWait
 from snakeline.wire import tunnel
 from snakeline.wire.alarm import Alarm
 from snakeline.wire.http1.caller import Http1Caller
@@ -45,6 +47,10 @@ class SlotlessRequest(Relay):
         self._model = model
         self._need = need
         self._counted_on: LiveWorker | None = None
+        self._is_lasting = reply.request.websocket
+        self._is_a_probe = not self._is_lasting and is_a_probe(destination, reply.request)
+        self._wait: WorkerWait | None = None
+        self._waiting_since = 0.0
         self._alarm = Alarm(
             lambda: self._give_up(self._problem(Ending.DEADLINE)), is_a_deadline=True
         )
@@ -94,17 +100,44 @@ class SlotlessRequest(Relay):
         self._give_up(self._problem(Ending.WORK_TIMEOUT))
 
     def _attempt(self) -> None:
-        worker = self._choose() if self.reply.record.sends < MOST_ATTEMPTS else None
-        if worker is None:
-            self.reply.worker = None
-            self._give_up(
-                follow_ups.trouble(self.reply, self._destination) or problems.NO_WORKER_NOW
-            )
-        else:
+        reply, destination = self.reply, self._destination
+        may_try = reply.record.sends < MOST_ATTEMPTS
+        if may_try and (worker := self._choose()) is not None:
             self._send(worker)
+            return
+        reply.worker = None
+        may_wait = (
+            may_try and not self._is_a_probe and (reply.state is None or not reply.state.holder)
+        )
+        if may_wait and destination.dispatcher.expects_a_worker():
+            line = self._need, reply.request.websocket
+            seconds = destination.settings.queue_timeout - reply.queue_time
+            self._waiting_since = monotonic()
+            self._wait = WorkerWait(destination, line, self._has_a_worker, self._go_on, seconds)
+        else:
+            self._give_up(follow_ups.trouble(reply, destination) or problems.NO_WORKER_NOW)
+
+    def _has_a_worker(self) -> bool:
+        workers = self._destination.dispatcher.workers
+        return any(each.in_service and each.can_serve(self._need) for each in workers)
+
+    def _go_on(self, problem: Problem | None) -> None:
+        self._stop_waiting()
+        if problem is None:
+            self._attempt()
+        else:
+            self._give_up(problem)
+
+    def _stop_waiting(self) -> None:
+        if self._wait is not None:
+            self._wait.cancel()
+            self._wait = None
+            self.reply.queue_time += monotonic() - self._waiting_since
+            self.reply.waited_for = Wait.NO_WORKER
 
     def _send(self, worker: LiveWorker) -> None:
         self._move_to(worker)
+        self._destination.dispatcher.slotless_requests += not self._is_a_probe
         # A gRPC health watch is rightly silent for as long as nothing changes.
         silence = inf if self.reply.request.messages else self._destination.work_timeout
         self._send_to(worker, [], monotonic(), silence)
@@ -145,11 +178,12 @@ class SlotlessRequest(Relay):
 
     def _move_to(self, worker: LiveWorker | None) -> None:
         for each, change in ((self._counted_on, -1), (worker, 1)):
-            if each is not None and self.reply.request.websocket:
+            if each is not None and self._is_lasting:
                 each.websockets += change
                 each.last_websocket = monotonic()
             elif each is not None:
                 each.bypassing += change
+                each.callers_probes += change * self._is_a_probe
         self._counted_on = worker
         self._destination.dispatcher.note_change()
 
@@ -162,6 +196,7 @@ class SlotlessRequest(Relay):
 
     def _close(self) -> None:
         self._alarm.discard()
+        self._stop_waiting()
         self._hang_up()
         self._move_to(None)
         self.reply.request.drop_body()

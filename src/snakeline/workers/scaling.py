@@ -115,7 +115,7 @@ class Scaler:
             demand.longest_wait,
             starting=max(size - len(present), 0),
             patient_work=demand.patient_work,
-            in_use=seen != self._works_seen or not all(w.is_quiet for w in present),
+            in_use=seen != self._works_seen or any(worker.leases for worker in present),
         )
 
 

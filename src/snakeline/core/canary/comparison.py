@@ -69,7 +69,8 @@ class Comparison:
     def weigh_again(self) -> None:
         for work, worker in self._doubted.items():
             tally, past = self._tallies[work], self._history.of(work)
-            if self.failed is None and tally.proves_worse(past, self._is_suspected):
+            is_broken = work == ALL_WORK and tally.keeps_failing(past)
+            if self.failed is None and (is_broken or tally.proves_worse(past, self._is_suspected)):
                 self.failed = Verdict(False, tally.in_words(past), worker)
 
     def verdict(self, is_anything_waiting: bool, now: float) -> Verdict | None:

@@ -71,11 +71,13 @@ class Tally:
         new = self._counting(self.strikes)
         if self.strikes >= fewest and _is_beyond_chance(new, self.old, chance):
             return True
-        if self._faults_alone >= FAULTS_WITHOUT_A_PAST and not (self.successes or past.failures):
-            return True
         if self._failures_alone < FEWEST_FAILURES_ALONE:
             return False
         return _is_beyond_chance(self._counting(self.failures), past, LARGEST_CHANCE)
+
+    def keeps_failing(self, past: Counts) -> bool:
+        """This needs no old worker to have answered anything."""
+        return self._faults_alone >= FAULTS_WITHOUT_A_PAST and not (self.successes or past.failures)
 
     def has_only_failed(self, past: Counts) -> bool:
         """Where no more evidence is to come, that is reason enough not to go on."""

@@ -1,0 +1,78 @@
+"""Tell from a request alone what is probably part of a web page, a probe or a listener."""
+
+import re
+
+from snakeline.inference.open_inference import SERVICE
+from snakeline.inference.routes import OLLAMA_READINESS
+
+# No model makes these, whatever the query says.
+_PAGE_PARTS = frozenset(b"css js mjs map wasm woff woff2 ttf otf eot ico webmanifest".split())
+_OTHER_FILES = frozenset(b"html htm json txt xml svg png jpg jpeg gif webp avif".split())
+_PROBE_NAMES = frozenset(b"health healthz livez readyz live ready ping metrics".split())
+# Web interfaces ask for these as they load.
+_FACTS = _PROBE_NAMES | frozenset(b"config host-config info version models tags ps redoc".split())
+# Parameters that defeat a cache, choose a look, or say where a visitor came from.
+_IDLE_PARAMETER = re.compile(
+    rb"(?:v|ver|version|rev|hash|t|ts|_|__theme|theme|view|embed|lang|utm_\w+)=.*|[0-9a-f.]*"
+)
+_PROBES = frozenset(
+    path.encode()
+    for path in (
+        *(OLLAMA_READINESS, "/health_generate", "/load", "/v1/loads"),
+        *(f"{SERVICE}ServerLive", f"{SERVICE}ServerReady"),
+    )
+)
+_PROBE_AGENTS = (
+    *(b"kube-probe/", b"ELB-HealthChecker/", b"GoogleHC/", b"Envoy/HC", b"Consul Health Check"),
+    *(b"Prometheus/", b"Blackbox Exporter/", b"Blackbox-Exporter/"),
+)
+# Gradio's. The work is asked for with a POST, and these only report on it.
+_LISTENERS = re.compile(rb"/(?:queue/data|heartbeat/[^/]+)\Z")
+_PROMPTS = frozenset(b"prompt text message messages question input inputs".split())
+_ID = re.compile(rb"/(?:[0-9]+|(?=[^/]{8})[^/0-9]*[0-9][^/]*)(?=/|\Z)")
+_MOST_PARAMETERS = 32
+
+
+def light_route_of(path: bytes, query: bytes, accept: bytes) -> int | None:
+    """The route of a GET that looks light. The files of one type under one folder share theirs."""
+    name = path.rpartition(b"/")[2]
+    _, dot, ending = name.rpartition(b".")
+    ending = ending.lower() if dot else b""
+    if ending not in _PAGE_PARTS:
+        is_named = ending in _OTHER_FILES or name in _FACTS or path == b"/"
+        if not (is_named or accept.startswith(b"text/html")):
+            return None
+        if not all(map(_IDLE_PARAMETER.fullmatch, query.split(b"&", _MOST_PARAMETERS))):
+            return None
+    depth = path.count(b"/")
+    if ending or (depth > 1 and name not in _FACTS):
+        return hash((path.split(b"/", 2)[1] if depth > 1 else b"", depth, ending))
+    return hash(_ID.sub(b"/*", path))
+
+
+def stream_route_of(path: bytes, query: bytes, asks_for_events: bool) -> tuple[int, int | None]:
+    """Its route, without ids and the values of parameters, and the folder that the route is in."""
+    template, form = _ID.sub(b"/*", path), (_names_in(query), asks_for_events)
+    folder = template.rpartition(b"/")[0]
+    return hash((template, form)), hash((form, folder)) if folder else None
+
+
+def is_a_listeners(path: bytes) -> bool:
+    return _LISTENERS.search(path) is not None
+
+
+def has_a_prompt(query: bytes) -> bool:
+    return not _PROMPTS.isdisjoint(_names_in(query))
+
+
+def is_a_probe(path: bytes, user_agent: bytes) -> bool:
+    """Or a scrape. A client that asks whether a model is ready is about to call it."""
+    if user_agent.startswith(_PROBE_AGENTS) or path.startswith(b"/grpc.health."):
+        return True
+    name = path.rstrip(b"/").rpartition(b"/")[2]
+    return path in _PROBES or (name in _PROBE_NAMES and b"/models/" not in path)
+
+
+def _names_in(query: bytes) -> frozenset[bytes]:
+    pairs = (each.partition(b"=") for each in query.split(b"&", _MOST_PARAMETERS))
+    return frozenset(name for name, equals, _ in pairs if equals)

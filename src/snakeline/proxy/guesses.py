@@ -1,0 +1,72 @@
+"""Which guess, if any, a request that would take a slot is worth."""
+
+from snakeline.core.state import Ticket
+from snakeline.dispatch.get_routes import Streams
+from snakeline.inference import web_routes
+from snakeline.inference.event_streams import EVENT_STREAM
+from snakeline.proxy.bodies import header_of
+from snakeline.proxy.light_guess import LightGuess
+from snakeline.proxy.listening import StreamGuess
+from snakeline.proxy.routing import Destination
+from snakeline.wire.message import Request
+
+_OPTIONS = 0  # The one route of all such requests.
+
+
+def guess_for(
+    destination: Destination, request: Request, ticket: Ticket
+) -> LightGuess | StreamGuess | None:
+    if not _may_be_no_work(destination, request, ticket):
+        return None
+    dispatcher, routes = destination.dispatcher, destination.dispatcher.get_routes
+    if request.method == b"OPTIONS":
+        route = routes.light(_OPTIONS)
+        route.note_quick()  # Only other work can have made one slow.
+        return LightGuess(dispatcher, route, is_eager=True)
+    path, _, query = request.target.partition(b"?")
+    accept = header_of(request, b"accept")
+    if request.method == b"GET" and (
+        EVENT_STREAM in accept
+        or (routes.has_streams and _is_a_known_stream(destination, path, query))
+    ):
+        return stream_guess_for(destination, request, ticket)
+    key = web_routes.light_route_of(path, query, accept)
+    if key is None or ticket.hints.cost:
+        return None
+    return LightGuess(dispatcher, routes.light(key), is_a_probe(destination, request))
+
+
+def stream_guess_for(
+    destination: Destination, request: Request, ticket: Ticket
+) -> StreamGuess | None:
+    """Ask again when an answer turns out to be events that nobody expected."""
+    if request.method != b"GET" or not _may_be_no_work(destination, request, ticket):
+        return None
+    path, _, query = request.target.partition(b"?")
+    asks_for_events = EVENT_STREAM in header_of(request, b"accept")
+    is_mcp = header_of(request, b"mcp-session-id") or header_of(request, b"mcp-protocol-version")
+    is_sure = bool(is_mcp) or web_routes.is_a_listeners(path)
+    guess = Streams.LISTEN if is_sure else Streams.UNKNOWN
+    if not is_sure and (ticket.hints.cost or web_routes.has_a_prompt(query)):
+        guess = Streams.WORK
+    key, folder = web_routes.stream_route_of(path, query, asks_for_events)
+    route = destination.dispatcher.get_routes.stream(key, folder, guess)
+    # Only the scheduler knows which worker has a key's other requests.
+    return StreamGuess(destination.dispatcher, route, is_sure, is_eager=not ticket.hints.key)
+
+
+def is_a_probe(destination: Destination, request: Request) -> bool:
+    path = request.path
+    is_the_pools_own = path != b"/" and path == destination.health_route
+    return is_the_pools_own or web_routes.is_a_probe(path, header_of(request, b"user-agent"))
+
+
+def _may_be_no_work(destination: Destination, request: Request, ticket: Ticket) -> bool:
+    has_input = (request.body is not None and request.body.size > 0) or ticket.parent is not None
+    is_a_read = request.method in (b"GET", b"HEAD", b"OPTIONS")
+    return is_a_read and destination.guesses and not has_input and ticket.kind is not None
+
+
+def _is_a_known_stream(destination: Destination, path: bytes, query: bytes) -> bool:
+    key, _ = web_routes.stream_route_of(path, query, False)
+    return destination.dispatcher.get_routes.knows_stream(key)

@@ -1,0 +1,82 @@
+"""Time a GET that looks light, and tell its own slowness from a wait behind other work."""
+
+import asyncio
+from time import monotonic
+
+from snakeline.core.state import Lease
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.get_routes import LightRoute
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.pauses import PAUSES
+from snakeline.proxy.passing import ROOM_IF_PROVEN, ROOM_IF_UNPROVEN, Guess
+from snakeline.wire.message import Response
+
+QUICK = 0.1  # Seconds.
+CLEARLY_SLOW = 0.25
+# A blocked event loop answers what it has held up about when it ends the call that blocked it.
+TOGETHER = 0.05
+
+
+class LightGuess(Guess):
+    def __init__(self, dispatcher: Dispatcher, route: LightRoute, is_eager: bool) -> None:
+        super().__init__(dispatcher, route)
+        self.is_eager = is_eager
+        self._route = route
+        self._worker: LiveWorker | None = None  # Set while it is being timed.
+        self._lease: Lease | None = None
+        self._sent = self._paused = 0.0
+
+    def room(self) -> int:
+        route = self._route
+        if route.is_work or route.under_review:
+            return 0
+        return ROOM_IF_PROVEN if route.is_proven else ROOM_IF_UNPROVEN
+
+    def is_held_up_on(self, worker: LiveWorker) -> bool:
+        """Behind its own kind it has either a short wait or no right to pass."""
+        own = self._route.leases
+        is_foreign = worker.leases_elsewhere > 0 or any(each not in own for each in worker.leases)
+        return self.is_eager or is_foreign
+
+    def note_sent(self, worker: LiveWorker, lease: Lease | None) -> None:
+        self._forget_lease()
+        self._worker, self._lease, self._sent = worker, lease, monotonic()
+        self._paused = PAUSES.total(self._sent)
+        if lease is not None:
+            self._route.leases.add(lease)
+
+    def hear(self, response: Response, last: bool) -> None:
+        """An answer of known length has been made, however long it takes to send."""
+        if last or response.length is not None:
+            self.end(is_served=response.status < 400)
+
+    def end(self, is_served: bool = False) -> None:
+        """Call this before its lease is finished."""
+        worker, self._worker, now = self._worker, None, monotonic()
+        if worker is not None:
+            seconds = now - self._sent - (PAUSES.total(now) - self._paused)
+            if seconds >= QUICK:
+                self._judge_slow(worker, seconds, now)
+            elif is_served:
+                self._route.note_quick()
+        self._forget_lease()
+        self.give_back_room()
+
+    def _forget_lease(self) -> None:
+        if self._lease is not None:
+            self._route.leases.discard(self._lease)
+            self._lease = None
+
+    def _judge_slow(self, worker: LiveWorker, seconds: float, now: float) -> None:
+        if seconds < CLEARLY_SLOW or now - worker.answered_at < QUICK or worker.leases_elsewhere:
+            self._route.note_slow(self._sent, now, is_clear=False)
+        elif others := [each for each in worker.leases if each not in self._route.leases]:
+            self._route.under_review += 1
+            asyncio.get_running_loop().call_later(TOGETHER, self._review, others, now)
+        else:
+            self._route.note_slow(self._sent, now, is_clear=True)
+
+    def _review(self, others: list[Lease], answered: float) -> None:
+        self._route.under_review -= 1
+        self._route.note_slow(self._sent, answered, all(each.live for each in others))
+        self._dispatcher.note_change()

@@ -1,0 +1,72 @@
+"""Let a request that is probably no work pass a full queue. A wrong guess must do little harm."""
+
+from collections.abc import Hashable
+
+from snakeline.core.need import Need
+from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.get_routes import Route
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.dispatch.waiters import Attempt
+
+# How many may be past the queue at once, for each worker.
+ROOM_IF_UNPROVEN = 1
+ROOM_IF_PROVEN = 4
+ROOM_ON_ALL_ROUTES = 16
+MOST_LINES = 256  # Each is tried after every event of the pool.
+
+
+class Guess:
+    """One request's. It waits in the queue like any other until its route has room."""
+
+    is_eager = False
+    """Whether it passes even a free slot."""
+    is_lasting = False
+
+    def __init__(self, dispatcher: Dispatcher, route: Route) -> None:
+        self._dispatcher = dispatcher
+        self._counted_in = route
+        self._has_room = False
+        self._waiting: tuple[Hashable, Attempt] | None = None
+
+    def room(self) -> int:
+        """Its route's, on each worker. It is zero while the route is taken for work."""
+        return ROOM_IF_PROVEN
+
+    def is_held_up_on(self, worker: LiveWorker) -> bool:
+        return True
+
+    def take_room(self, need: Need) -> LiveWorker | None:
+        """Return the worker to which it may go at once."""
+        routes, route, room = self._dispatcher.get_routes, self._counted_in, self.room()
+        workers = self._dispatcher.workers
+        if route.passing >= room * len(workers):
+            return None
+        serving = [w for w in workers if w.in_service or (need.follow_up and w.ready)]
+        able = [each for each in serving if each.can_serve(need) and self.is_held_up_on(each)]
+        most = ROOM_ON_ALL_ROUTES * len(serving)
+        if not able or route.passing >= room * len(serving) or routes.passing >= most:
+            return None
+        self._has_room = True
+        route.passing += 1
+        routes.passing += 1
+        if self.is_lasting:
+            return min(able, key=lambda each: (each.websockets, each.last_websocket))
+        return min(able, key=lambda each: (each.bypassing, each.standing))
+
+    def give_back_room(self) -> None:
+        if self._has_room:
+            self._has_room = False
+            self._counted_in.passing -= 1
+            self._dispatcher.get_routes.passing -= 1
+            self._dispatcher.note_change()
+
+    def wait(self, need: Need, attempt: Attempt) -> None:
+        waiters, line = self._dispatcher.waiters, (self._counted_in, need)
+        if line in waiters.lines or len(waiters.lines) < MOST_LINES:
+            self._waiting = line, attempt
+            waiters.add(line, attempt)
+
+    def stop_waiting(self) -> None:
+        if self._waiting is not None:
+            self._dispatcher.waiters.discard(*self._waiting)
+            self._waiting = None

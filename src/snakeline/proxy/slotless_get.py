@@ -1,0 +1,108 @@
+"""A GET without a slot: it has passed the queue on a guess, or has turned out only to listen."""
+
+from snakeline.core.need import NO_SLOT
+from snakeline.core.state import Ticket
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.proxy.claim import Claim
+from snakeline.proxy.guesses import stream_guess_for
+from snakeline.proxy.light_guess import LightGuess
+from snakeline.proxy.listening import StreamGuess, is_events
+from snakeline.proxy.reply import Reply
+from snakeline.proxy.routing import Destination
+from snakeline.proxy.slotless import SlotlessRequest
+from snakeline.wire.message import Response
+from snakeline.wire.problem import Problem
+from snakeline.wire.roles import Upstream
+
+
+class SlotlessGet(SlotlessRequest):
+    def __init__(
+        self,
+        reply: Reply,
+        destination: Destination,
+        ticket: Ticket,
+        light: LightGuess | None,
+        stream: StreamGuess | None,
+    ) -> None:
+        """It takes the caller over from the owner of the `ticket`."""
+        super().__init__(reply, destination, ticket.deadline, True, 0.0, "", ticket.need)
+        self._ticket = ticket
+        self._light, self._stream = light, stream
+        self._is_lasting = stream is not None
+        self._model_claim: Claim | None = None
+        self._slot_claim: Claim | None = None
+        if stream is not None:
+            stream.on_change = self._fit_claims
+        assert reply.caller is not None
+        reply.caller.responder = self
+
+    def begin_on(self, worker: LiveWorker) -> None:
+        self._alarm.set(self._deadline)
+        self._send(worker)
+
+    def adopt(self, upstream: Upstream, worker: LiveWorker, is_paused: bool) -> None:
+        """Go on with an answer that has begun. Its first sender passes on what it hears."""
+        self._upstream, self._worker, self._paused = upstream, worker, is_paused
+        self._repeats_left = 0
+        self._alarm.set(self._deadline)
+        self._move_to(worker)
+        self._fit_claims()
+
+    def caller_left(self, problem: Problem | None = None) -> None:
+        if self._stream is not None:
+            self._stream.note_caller_left()
+        super().caller_left(problem)
+
+    def on_data(self, response: Response, data: bytes, last: bool) -> None:
+        if self._light is not None:
+            self._light.hear(response, last)
+            if not (last or self.reply.status) and is_events(response):
+                self._become_a_stream()
+        if self._stream is not None:
+            self._stream.hear(response, data, last)
+        super().on_data(response, data, last)
+        if self._upstream is not None:
+            self._fit_claims()
+
+    def on_silence(self) -> None:
+        if self._stream is None or not self._stream.may_be_silent:
+            super().on_silence()
+
+    def _send(self, worker: LiveWorker) -> None:
+        if self._light is not None:
+            self._light.note_sent(worker, None)
+        super()._send(worker)
+
+    def _become_a_stream(self) -> None:
+        stream = stream_guess_for(self._destination, self.reply.request, self._ticket)
+        if stream is not None and self._light is not None:
+            self._light.end()
+            self._light, self._stream, stream.on_change = None, stream, self._fit_claims
+            self._move_to(None)
+            self._is_lasting = True
+            self._move_to(self._worker)
+
+    def _fit_claims(self) -> None:
+        """Like a WebSocket it keeps its model loaded, and it takes a slot whenever it works."""
+        stream, worker, dispatcher = self._stream, self._worker, self._destination.dispatcher
+        if stream is None or worker is None:
+            return
+        need, record = self._need, self.reply.record
+        if need.model is not None and self._model_claim is None:
+            kept = dispatcher.catalog.need_of(need.model, NO_SLOT)
+            self._model_claim = Claim(dispatcher, worker, kept, record)
+        if stream.is_idle and self._slot_claim is not None:
+            self._slot_claim.close()
+            self._slot_claim = None
+        elif not stream.is_idle and self._slot_claim is None:
+            self._slot_claim = Claim(dispatcher, worker, need, record)
+
+    def _close(self) -> None:
+        if self._light is not None:
+            self._light.end()
+        if self._stream is not None:
+            self._stream.close()
+        super()._close()
+        for claim in (self._slot_claim, self._model_claim):
+            if claim is not None:
+                claim.close()
