@@ -133,6 +133,11 @@ class Driver:
         self.scheduler.finish(lease, result, now)
         self._settle(now)
 
+    def note_slotless(self, worker: LiveWorker, work: int, status: int, sent: float) -> None:
+        now = monotonic()
+        if self.scheduler.canaries.note_slotless(worker, work, status, sent, now):
+            self._settle(now)
+
     def note_first_token(self, lease: Lease) -> None:
         self.scheduler.caches.note_first_token(lease, monotonic())
 

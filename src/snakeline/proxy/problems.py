@@ -83,7 +83,7 @@ TOO_LATE = Problem(
     "the request could no longer finish by its deadline (Snakeline-Timeout or grpc-timeout), "
     "so it was not sent",
 )
-NO_WORKER_NOW = Problem(503, "no_worker", "no worker is ready, and this route never waits for one")
+NO_WORKER_NOW = Problem(503, "no_worker", "no worker is ready, and this request waits for none")
 
 
 def wrong_protocol(cause: str) -> Problem:

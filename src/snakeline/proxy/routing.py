@@ -214,7 +214,11 @@ class Router:
             if len(owners) > 1 or (owners[0].is_a_model and not prefix):
                 self._junctions[owners[0]] = Junction(owners, [])
             if guests := [each for each in self._in_order if each.host == host and each.prefix]:
-                self._at_the_root[host] = Junction(by_route.get((host, b""), []), guests)
+                hosts = by_route.get((host, b""), [])
+                by_pool = {each.dispatcher: each for each in guests}  # One may have several routes.
+                for each in hosts:
+                    by_pool.pop(each.dispatcher, None)
+                self._at_the_root[host] = Junction(hosts, list(by_pool.values()))
 
     def find(self, host: bytes, path: bytes) -> Destination | Junction | None:
         if self._by_host:

@@ -14,6 +14,7 @@ from snakeline.proxy.holder_search import answering
 from snakeline.proxy.relay import Relay
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
+from snakeline.proxy.tickets import template_of
 from snakeline.proxy.verdicts import judge_failure
 from snakeline.proxy.worker_wait import WorkerWait
 from snakeline.wire import tunnel
@@ -27,7 +28,7 @@ MOST_ATTEMPTS = 3
 
 
 class SlotlessRequest(Relay):
-    """The scheduler never hears of it, so it teaches nothing about a worker's capacity."""
+    """It has no ticket, so it teaches nothing about a worker's capacity."""
 
     def __init__(
         self,
@@ -51,6 +52,7 @@ class SlotlessRequest(Relay):
         self._is_a_probe = not self._is_lasting and is_a_probe(destination, reply.request)
         self._wait: WorkerWait | None = None
         self._waiting_since = 0.0
+        self._sent_at = 0.0
         self._alarm = Alarm(
             lambda: self._give_up(self._problem(Ending.DEADLINE)), is_a_deadline=True
         )
@@ -64,6 +66,8 @@ class SlotlessRequest(Relay):
         self.reply.lose(problem)
 
     def on_data(self, response: Response, data: bytes, last: bool) -> None:
+        if not self.reply.status:
+            self._note_answer(response)
         if last:
             self._upstream = None
             self._close()
@@ -77,6 +81,7 @@ class SlotlessRequest(Relay):
         assert isinstance(caller, Http1Caller)
         self._upstream = None
         self._alarm.discard()
+        self._note_answer(response)
         self.reply.stamp(response)
         tunnel.join(caller.switch(response), (transport, rest), self._stall_timeout)
 
@@ -98,6 +103,13 @@ class SlotlessRequest(Relay):
 
     def on_silence(self) -> None:
         self._give_up(self._problem(Ending.WORK_TIMEOUT))
+
+    def _note_answer(self, response: Response) -> None:
+        """A roll-out judges by these too, since some apps are sent nothing else."""
+        worker, request = self._worker, self.reply.request
+        if worker is not None and not self._is_a_probe:
+            work = hash((request.method, template_of(request.path)[0]))
+            self._destination.dispatcher.note_slotless(worker, work, response.status, self._sent_at)
 
     def _attempt(self) -> None:
         reply, destination = self.reply, self._destination
@@ -140,7 +152,8 @@ class SlotlessRequest(Relay):
         self._destination.dispatcher.slotless_requests += not self._is_a_probe
         # A gRPC health watch is rightly silent for as long as nothing changes.
         silence = inf if self.reply.request.messages else self._destination.work_timeout
-        self._send_to(worker, [], monotonic(), silence)
+        self._sent_at = monotonic()
+        self._send_to(worker, [], self._sent_at, silence)
 
     def _choose(self) -> LiveWorker | None:
         state = self.reply.state

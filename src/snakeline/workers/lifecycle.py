@@ -67,5 +67,8 @@ class WorkerLifecycle:
         log.info("%s has finished its work and is leaving", worker.name)
 
     def _is_in_the_way(self) -> bool:
-        is_awaited = self._dispatcher.scheduler.queue.length and not self._dispatcher.least_busy()
+        pool = self._dispatcher
+        is_awaited = (
+            pool.scheduler.queue.length or pool.awaiting_a_worker
+        ) and not pool.least_busy()
         return bool(is_awaited) and not (self.worker.bypassing or self.worker.streams)

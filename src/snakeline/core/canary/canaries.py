@@ -77,8 +77,8 @@ class Canaries(Plugin):
 
     def note_slotless(
         self, worker: Worker, work: int, status: int, started: float, now: float
-    ) -> None:
-        """The worker has answered a request that took no slot."""
+    ) -> bool:
+        """The worker has answered a request that took no slot. Return whether to settle."""
         self._history.slotless.note_request(False, now)
         symptom = f"status {status}" if status >= 400 else ""
         canary = self._note(worker, work, symptom, status >= 500, 0, started, now)
@@ -86,6 +86,7 @@ class Canaries(Plugin):
             self._hold_back(worker, canary, ANY_SLOT, started, now)
         elif canary is not None:
             canary.slotless_successes += 1
+        return self._comparison is not None
 
     def on_start(self, lease: Lease, now: float) -> None:
         self._history.work.note_request(self._costs.running > 1, now)

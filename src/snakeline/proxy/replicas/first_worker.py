@@ -1,9 +1,11 @@
 """Wait for a pool to have a worker. A ticket does that, since only demand may start one."""
 
 import asyncio
+from time import monotonic
 
 from snakeline.core.need import NO_SLOT
 from snakeline.core.reasons import UNSENT, Ending
+from snakeline.core.record import AWAIT, Record
 from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.proxy import problems
@@ -17,7 +19,11 @@ class FirstWorker:
     def __init__(self, destination: Destination, deadline: float) -> None:
         self.found: asyncio.Future[LiveWorker | Problem] = asyncio.Future()
         self._destination, self._pool = destination, destination.dispatcher
-        self._ticket = Ticket(self, self._pool.catalog.need_of("", NO_SLOT), deadline)
+        need, record = (
+            self._pool.catalog.need_of("", NO_SLOT),
+            Record(b"", AWAIT, "a worker", monotonic()),
+        )
+        self._ticket = Ticket(self, need, deadline, record=record)
         self._lease: Lease | None = None
 
     def __enter__(self) -> "FirstWorker":
