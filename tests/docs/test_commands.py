@@ -95,11 +95,12 @@ def test_a_command_runs(words, readers_files, capsys):
 @pytest.mark.parametrize("words", in_the_docs(lambda verb: verb not in RUN))
 def test_a_command_is_accepted(words, readers_files, monkeypatch):
     work = Mock(side_effect=Accepted)
-    monkeypatch.setattr(f"snakeline.{STOPPED[words[0]]}", work)
+    stop = "app.application.check_files" if "--check" in words else STOPPED[words[0]]
+    monkeypatch.setattr(f"snakeline.{stop}", work)
 
     with pytest.raises(Accepted):
         COMMAND_LINE.main(words, standalone_mode=False)
-    if STOPPED[words[0]] == "app.application.run":
+    if stop == "app.application.run":
         assert idle_settings(work.call_args.args[0]) == []
 
 

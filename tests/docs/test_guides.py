@@ -76,6 +76,7 @@ def test_no_program_or_curl_command_is_left_out():
         "models.md": ["translators.py"],
         "python.md": ["app.py", "script.py", "web.py"],
         "ray-serve.md": ["app.py"],
+        "shipping.md": ["model.py"],
     }
     curls = {name: len(found) for name in PAGES if (found := commands(name, "curl"))}
     assert curls == {

@@ -24,7 +24,7 @@ def test_a_pools_settings_are_listed_as_such():
 
 
 def test_what_a_reload_refuses_is_listed():
-    (row,) = re.findall(r".*these need a restart.*", page("running.md"))
+    (row,) = re.findall(r".*stop snakeline and start it again.*", page("running.md"))
     assert [key for key in _FIXED_AT_START if f"`{key}`" not in row] == []
 
 

@@ -13,6 +13,7 @@ The servers that share $RACK keep their own record there, of what they hold and 
   grow=GIB      it takes that much more at its first request
   hold=FILE     it loads only once that file exists
   unless=FILE   it fails to load if that file exists
+  status=N      it answers each request so
   real=MIB      it really takes that much main memory
 
 A request's body may have gate=FILE, for which it waits, or exit=N.
@@ -147,7 +148,7 @@ class Handler(BaseHTTPRequestHandler):
         wait_for(asked.get("gate"))
         time.sleep(float(server.options.get("work", 0)))
         said = {"model": server.name, "asked": asked.get("model"), "cards": server.cards}
-        return self._answer(200, said | {"pid": os.getpid()})
+        return self._answer(int(server.options.get("status", 200)), said | {"pid": os.getpid()})
 
     def _answer(self, status, document):
         body = json.dumps(document).encode()

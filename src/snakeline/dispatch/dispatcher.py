@@ -94,6 +94,13 @@ class Dispatcher(Driver):
         if self.model_manager is not None and settings.places_models:
             self.model_manager.configure(settings)
 
+    def least_busy(self) -> LiveWorker | None:
+        """During a roll-out they take turns, or a canary might get none of what takes no slot."""
+        if not self.is_rolling_out:
+            return super().least_busy()
+        in_service = [worker for worker in self.workers if worker.in_service]
+        return min(in_service, key=lambda worker: worker.last_slotless, default=None)
+
     def model_names(self) -> list[str]:
         """Those that callers may ask for, with their aliases."""
         catalog, listings, placement = self.catalog, self.listings, self.scheduler.placement

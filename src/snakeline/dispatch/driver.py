@@ -134,7 +134,7 @@ class Driver:
         self._settle(now)
 
     def note_slotless(self, worker: LiveWorker, work: int, status: int, sent: float) -> None:
-        now = monotonic()
+        now = worker.last_slotless = monotonic()
         if self.scheduler.canaries.note_slotless(worker, work, status, sent, now):
             self._settle(now)
 

@@ -126,6 +126,7 @@ class LiveWorker(Worker):
         self.websocket_leases = 0  # Those of its leases that only keep a WebSocket's model loaded.
         self.last_websocket = 0.0  # When one last opened or closed; breaks ties.
         self.bypassing = 0
+        self.last_slotless = 0.0  # When it last answered such a request.
         self.callers_probes = 0  # The part of `bypassing` that is probes and scrapes.
         self.streams: dict[Callable[[], None], None] = {}  # Each is called if it leaves service.
 

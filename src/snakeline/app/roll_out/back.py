@@ -100,6 +100,7 @@ class WayBack:
         pool, step = f"pool {self._dispatcher.name}", ceil(len(staying) / STEPS)
         # A command may have been changed while the program that it runs was overwritten too.
         is_suspected = is_worse and self._old.release.directory == self._new.release.directory
+        is_suspected &= not self._old.settings.places_models  # It would have no model to show it.
         try:
             await self._refill(is_suspected)
             while staying:

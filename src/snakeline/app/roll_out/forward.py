@@ -138,15 +138,23 @@ class RollOut:
         self._deploy.has_touched_workers = self._deploy.has_tried_a_canary = True
         old = self._replaced_by([worker.index for worker in workers])
         self._admit(workers)
-        if self._new.settings.places_models:  # Else no model would move to the canaries.
-            self._set_standby(old, True)
+        lenders = self._lenders_of_models(old)
+        self._set_standby(lenders, True)
         await self._judge.until_all_pass()
+        self._set_standby([each for each in lenders if each not in old], False)
         self._passed.update(workers)
         self._places.held -= {worker.index for worker in workers}
         if self._keeps_old:
             self._set_standby(old, True)
         else:
             self._way_back.dismiss_old(old, {worker.index for worker in workers})
+
+    def _lenders_of_models(self, replaced: list[LiveWorker]) -> list[LiveWorker]:
+        """Placed models stay where they are, so a canary gets none unless a worker stands by."""
+        if not self._new.settings.places_models or self._deploy.order.force:
+            return []
+        in_service = [each for each in self._old_workers if each.in_service]
+        return [*replaced, *sorted(in_service, key=lambda each: each.answered_at)[-1:]]
 
     async def _start_beside(self) -> None:
         indexes = self._unstarted()[: self._surge]

@@ -98,7 +98,7 @@ class Canaries(Plugin):
         symptom = "" if result is OK else symptom_of(lease, result) or self._lateness(lease, now)
         if result is not OK and not symptom:
             return
-        work = hash(ticket.need.claims[:1]) if ticket.kind is None else route_of(ticket.kind)
+        work = hash(ticket.need.claims) if ticket.kind is None else route_of(ticket.kind)
         doubtful = None if not symptom or self._inputs.is_known_good(lease) else lease.input
         is_a_fault = result is FAILED or result is BROKE
         canary = self._note(worker, work, symptom, is_a_fault, doubtful, lease.started, now)

@@ -69,8 +69,9 @@ class Comparison:
     def weigh_again(self) -> None:
         for work, worker in self._doubted.items():
             tally, past = self._tallies[work], self._history.of(work)
-            is_broken = work == ALL_WORK and tally.keeps_failing(past)
-            if self.failed is None and (is_broken or tally.proves_worse(past, self._is_suspected)):
+            # Across all work, the past may have had other requests than those that now fail.
+            is_broken = tally.keeps_failing(past) if work == ALL_WORK else tally.is_worse_than(past)
+            if self.failed is None and (is_broken or tally.proves_worse(self._is_suspected)):
                 self.failed = Verdict(False, tally.in_words(past), worker)
 
     def verdict(self, is_anything_waiting: bool, now: float) -> Verdict | None:
@@ -96,7 +97,7 @@ class Comparison:
             if self.times.prove_worse and (is_warm or is_over):
                 return Verdict(False, self.times.in_words(), next(iter(watched)))
             return self._with_no_more_to_come(successes) if is_over else None
-        share = LATER_SHARE if len(watched) < len(self.canaries) else 1.0
+        share = LATER_SHARE if self._is_suspected or len(watched) < len(self.canaries) else 1.0
         if is_silent or any(successes >= n * share and seconds >= s * share for n, s in ENOUGH):
             return _passed(successes)
         return None

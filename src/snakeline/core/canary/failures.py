@@ -65,12 +65,13 @@ class Tally:
         may_be_a_scan = not self._faults and old.answers == old.failures
         return not may_be_a_scan and _is_far_above(self._counting(self.failures), old)
 
-    def proves_worse(self, past: Counts, is_suspected: bool) -> bool:
+    def proves_worse(self, is_suspected: bool) -> bool:
         """Less is needed against a worker that `is_suspected` of running a version known as bad."""
         fewest, chance = (3, 0.05) if is_suspected else (FEWEST_STRIKES, LARGEST_CHANCE)
         new = self._counting(self.strikes)
-        if self.strikes >= fewest and _is_beyond_chance(new, self.old, chance):
-            return True
+        return self.strikes >= fewest and _is_beyond_chance(new, self.old, chance)
+
+    def is_worse_than(self, past: Counts) -> bool:
         if self._failures_alone < FEWEST_FAILURES_ALONE:
             return False
         return _is_beyond_chance(self._counting(self.failures), past, LARGEST_CHANCE)
