@@ -3,8 +3,10 @@ import itertools
 import os
 import signal
 import tempfile
+import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
@@ -18,7 +20,7 @@ from tests.support.jobs import Jobs
 from tests.support.keeping import KeepingStandIn
 from tests.support.raw import RawCaller
 from tests.support.raw_http2 import RawHttp2
-from tests.support.running import IS_TUNED, SETTINGS, Running, clean_env
+from tests.support.running import IS_TUNED, SETTINGS, Running, clean_env, until
 from tests.support.standin import Gates, StandIn
 from tests.support.valkey import Link, Valkey
 
@@ -116,6 +118,33 @@ def background():
     """Runs calls on threads. It is torn down after snakeline, which ends any that hang."""
     with ThreadPoolExecutor(256) as threads:
         yield threads.submit
+
+
+@pytest.fixture
+def load(background):
+    """Keeps callers busy, and counts the statuses that they get."""
+
+    @contextmanager
+    def under_load(running, callers=5, method="POST", path="/work", **request):
+        seen, statuses, stop = [], Counter(), threading.Event()
+
+        def keep_calling():
+            while not stop.wait(0.002):
+                seen.append(running.http.request(method, path, **request).status_code)
+
+        calls = [background(keep_calling) for _ in range(callers)]
+        try:
+            until(lambda: len(seen) >= 20)
+            yield statuses
+            after = len(seen) + 30
+            until(lambda: len(seen) >= after)
+        finally:
+            stop.set()
+        for call in calls:
+            call.result()
+        statuses.update(seen)
+
+    return under_load
 
 
 @pytest.fixture

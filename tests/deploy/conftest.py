@@ -1,8 +1,5 @@
 import json
 import sys
-import threading
-from collections import Counter
-from contextlib import contextmanager
 
 import pytest
 
@@ -55,30 +52,3 @@ def up(snakeline, site):
         return running
 
     return start
-
-
-@pytest.fixture
-def load(background):
-    """Keeps callers busy, and counts the statuses that they get."""
-
-    @contextmanager
-    def under_load(running, callers=5, method="POST", path="/work", **request):
-        seen, statuses, stop = [], Counter(), threading.Event()
-
-        def keep_calling():
-            while not stop.wait(0.002):
-                seen.append(running.http.request(method, path, **request).status_code)
-
-        calls = [background(keep_calling) for _ in range(callers)]
-        try:
-            until(lambda: len(seen) >= 20)
-            yield statuses
-            after = len(seen) + 30
-            until(lambda: len(seen) >= after)
-        finally:
-            stop.set()
-        for call in calls:
-            call.result()
-        statuses.update(seen)
-
-    return under_load

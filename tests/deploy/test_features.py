@@ -75,6 +75,7 @@ def test_a_bad_version_is_not_handed_whole_batches(serve, load):
 def test_placed_models_move_to_the_canary_and_back(serve, load, surge):
     running = serve("Placed", "workers = 2\nmodels_per_worker = 1")
     request = {"path": "/predict", "headers": {"Snakeline-Model": "x"}}
+    running.http.post("/predict", headers={"Snakeline-Model": "y"})  # Neither old one is empty.
     running.write("bad")
     with load(running, callers=1, **request) as statuses:
         assert running.command("reload", "--surge", surge).returncode == 1

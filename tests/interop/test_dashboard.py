@@ -1,5 +1,6 @@
 """The dashboard, in Chromium."""
 
+import json
 import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ from snakeline import connect
 from tests.support.rack import ONE_CARD, Rack, answer, table
 from tests.support.raw import post
 from tests.support.repository import RepositoryStandIn
-from tests.support.running import until
+from tests.support.running import STAND_IN, until
 
 expect.set_options(timeout=30_000)
 MARKUP = "<img/src=x/onerror=alert(1)>"
@@ -199,3 +200,18 @@ def test_it_shows_each_card_and_why_a_server_was_swapped(open_page, snakeline, t
     )
     page.get_by_role("button", name=f"{MARKUP} on GPU 0").click()
     expect(page.locator("#story")).to_contain_text("it evicted 'a'")
+
+
+def test_it_shows_each_workers_revision_and_a_refused_reload(open_page, snakeline, tmp_path):
+    file = tmp_path / "snakeline.toml"
+    file.write_text(f"[pools.a]\nrun = {json.dumps([*STAND_IN, '{port}'])}")
+    running = snakeline("up", file)
+    page = open_page(running)
+    expect(page.locator("#panels")).to_contain_text(f"Revision 1: a-0{tmp_path}")
+    running.command("restart")
+    expect(page.locator("#panels")).to_contain_text("Revision 2: a-0-r2")
+    file.write_text(f'"{MARKUP}" = 1')
+    running.command("reload")
+    expect(page.locator("#warnings")).to_contain_text(
+        re.compile(f"reload refused.*{re.escape(MARKUP)}")
+    )
