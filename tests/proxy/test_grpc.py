@@ -257,7 +257,7 @@ def test_a_worker_that_fails_every_call_is_contained(proxy, grpc_stand_ins, chan
     echo = channel(running).unary_unary(ECHO)
     while running.workers()[bad.name]["state"] != "contained":
         echo.future(b"").exception()
-    assert len(bad.calls) == 5
+    assert 3 <= len(bad.calls) <= 5  # Fewer are needed if the other answers more in its rests.
 
 
 def test_stopping_snakeline_under_load_loses_no_accepted_call(
