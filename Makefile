@@ -9,7 +9,8 @@ export UV_BUILD_CONSTRAINT = constraints.txt
 export UV_SYSTEM_CERTS ?= true
 INPUTS = pyproject.toml constraints.txt
 PEERS = .venv-peers/.dev .venv-triton/.done .venv-mlserver/.done .venv-ray/.done \
-	.venv-runpod/.done .valkey/.done .kubernetes/.done .models/.done .llama/.done .ollama/.done
+	.venv-runpod/.done .venv-gradio/.done .valkey/.done .kubernetes/.done .models/.done \
+	.llama/.done .ollama/.done
 EMBEDDER = --requirement examples/embeddings/requirements.txt
 MODELS = HF_HOME="$(CURDIR)/.models" HF_HUB_DISABLE_TELEMETRY=1
 OFFLINE = $(MODELS) HF_HUB_OFFLINE=1 scripts/offline
@@ -156,6 +157,12 @@ $(UV):
 	$(VENV)
 	$(INSTALL) --constraint tests/interop/mlserver-constraints.txt mlserver mlserver-sklearn
 	.venv-mlserver/bin/python -c "import mlserver.cli, mlserver_sklearn, sklearn.linear_model"
+	touch $@
+
+.venv-gradio/.done: tests/interop/gradio-constraints.txt | $(UV)
+	$(VENV)
+	$(INSTALL) --constraint $< gradio
+	GRADIO_ANALYTICS_ENABLED=False .venv-gradio/bin/python -c "import gradio"
 	touch $@
 
 # Without micromamba, the store is the machine's own Valkey or Redis.

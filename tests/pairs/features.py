@@ -401,6 +401,42 @@ class WholeStreams(Feature):
             await run.world.send(call)
 
 
+class StickySessions(Feature):
+    """Each worker begins with one. Their calls go through every member of a group."""
+
+    def set_up(self, world):
+        world.settings["sticky"] = "cookie"
+        self._cookies = []
+
+    async def stir(self, run):
+        sessions, workers = run.world.destinations[0].sessions, run.world.dispatchers[0].workers
+        self._cookies = self._cookies or [sessions.new_cookie(each) for each in workers]
+        await self._send(run, run.chance.randrange(len(self._cookies)), run.plain_call())
+
+    async def prove(self, run):
+        """A session's calls wait for its worker, even while that is drained and others are free."""
+        world = run.world
+        for call in [each for each in world.calls if each.cookie and each.session.worker]:
+            if world.servers[int(call.session.worker.name)].is_sick:
+                call.destination.sessions._count(call.session, None)  # Its callers give up.
+        first = await run.serve(run.plain_call(model=0))
+        if (home := first.server).is_sick:
+            return
+        self._cookies.append(first.destination.sessions.new_cookie(first.lease.worker))
+        await world.drain(home)
+        calls = [await self._send(run, -1, run.plain_call(model=0)) for _ in range(2 * CAPACITY)]
+        await run.finish_all(end_sequences=False)
+        assert {call.server for call in calls} == {home}
+        await world.drain(home, False)
+
+    async def _send(self, run, number, call):
+        call.sequence, call.ends, call.is_job = 0, False, False
+        call.cookie = self._cookies[number]
+        await run.world.send(call)
+        self._cookies[number] = call.session.cookie
+        return call
+
+
 class SickWorker(Feature):
     """It fails everything at once."""
 

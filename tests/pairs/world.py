@@ -22,6 +22,7 @@ from snakeline.core.record import Record
 from snakeline.core.state import Ticket
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import Listing, LiveWorker, LlmServer, Slots
+from snakeline.dispatch.sessions import Cookie
 from snakeline.group.group import Group
 from snakeline.group.pool import SharedPool
 from snakeline.group.server import Server as Store
@@ -94,6 +95,7 @@ class Call:
     starts: bool = False
     ends: bool = False
     only_on: Server | None = None
+    cookie: Cookie | None = None  # Of a sticky session.
     server: Server | None = None  # Of its latest attempt.
     result: Result | Ending | None = None
     due: float = inf  # When it is done, once it has had its turn while slots are learned.
@@ -119,7 +121,8 @@ class Call:
 
     @property
     def is_follow_up(self):
-        return bool(self.only_on) or (bool(self.sequence) and not self.starts)
+        is_at_home = self.cookie and self.ticket.need.worker
+        return bool(self.only_on or is_at_home) or (bool(self.sequence) and not self.starts)
 
 
 class Loader:
@@ -278,6 +281,9 @@ class World:
             ticket = tickets.make(call.destination, Request(b"/"), facts, record, deadline, only_on)
         assert isinstance(ticket, Ticket), ticket
         call.ticket, ticket.owner = ticket, call
+        if call.cookie:
+            call.session = call.destination.sessions.enter(call.cookie)
+            call.destination.sessions.pin(call.session, ticket)
         # Once slots are known, answers come whenever the test likes, and their times teach nothing.
         ticket.kind = 0 if (self.is_learning or self.is_timed) and ticket.parent is None else None
         self.calls.append(call)
@@ -440,6 +446,10 @@ class World:
             is_willing = server.is_up and not (server.is_sick or server.is_hung)
             is_willing &= server is not call.refused_by and not self._is_a_doubted_canary(server)
             is_willing &= call.is_follow_up or not server.is_drained
+            is_willing &= (
+                not (call.cookie and call.ticket.need.worker)
+                or call.ticket.need.worker == server.name
+            )
             if is_willing and call.only_on in (None, server):
                 if call.sequence and not call.starts:
                     yield from [server] * (call.sequence in server.sequences)

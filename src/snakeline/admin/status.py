@@ -66,6 +66,7 @@ def worker_status(dispatcher: Dispatcher, worker: LiveWorker) -> dict[str, Any]:
         "sequences": len(sequences_on(worker)),
         "set_aside": sum(lease.timed_out for lease in worker.leases),
         "websockets": worker.websockets,
+        "sessions": worker.sessions,
         "requests": worker.requests,
         "busy_ms": round(worker.busy_until(monotonic()) * 1000, 1),
         "failures": worker.failed,
@@ -94,7 +95,12 @@ def pool_status(dispatcher: Dispatcher) -> dict[str, Any]:
         "workers": [worker_status(dispatcher, worker) for worker in dispatcher.workers],
         "drained_and_absent": dispatcher.drains.absent(dispatcher.workers),
         "waiting_requests": [
-            {"position": position, **_request(told), "waiting_for": told.wait}
+            {
+                "position": position,
+                **_request(told),
+                "waiting_for": told.wait,
+                "only_on": told.ticket.need.worker or None,
+            }
             for position, told in enumerate(waiting, 1)
         ],
         "running_requests": [

@@ -123,9 +123,8 @@ def _members(members: list[dict[str, Any]]) -> Table:
 
 def _workers(workers: list[dict[str, Any]], lanes: Lanes | None) -> Table:
     counts = ["revision"] * any(each.get("revision") for each in workers) + ["requests", "failures"]
-    counts += [
-        key for key in ("restarts", "websockets", "sequences") if any(each[key] for each in workers)
-    ]
+    optional = "restarts", "sessions", "websockets", "sequences"
+    counts += [key for key in optional if any(each.get(key) for each in workers)]
     table = table_of(
         "worker", "state", "slots", *counts, f"last {len(lanes.queue)}s" if lanes else "address"
     )
@@ -238,7 +237,14 @@ def _waiting(requests: list[dict[str, Any]]) -> Table:
             Text(f"{request['method']} {request['path'][:60]}"),
             *(Text(request[key] or "") for key in hints),
             f"{request['age_ms'] / 1000:.1f}s",
-            _REASONS.get(request["waiting_for"], request["waiting_for"]),
+            Text(_reason(request)),
             Text(request["id"]),
         )
     return table
+
+
+def _reason(request: dict[str, Any]) -> str:
+    wait: str = request["waiting_for"]
+    if wait == "slots_full" and request.get("only_on"):
+        return f"only {request['only_on']} can serve it, and is full"
+    return _REASONS.get(wait, wait)

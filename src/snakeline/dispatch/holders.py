@@ -1,4 +1,4 @@
-"""Which of a pool's workers holds the state that an id names."""
+"""Which of a pool's workers holds the state that an id or a cookie names."""
 
 import asyncio
 from collections import OrderedDict, defaultdict
@@ -7,6 +7,7 @@ from hashlib import blake2b
 from typing import Protocol
 
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.dispatch.sessions import Sessions
 from snakeline.dispatch.state_file import StateFile
 from snakeline.tasks import BackgroundTasks
 
@@ -28,6 +29,7 @@ class Holders:
 
     def __init__(self, pool: str) -> None:
         self.shared: SharedHolders | None = None
+        self.sessions: Sessions | None = None  # Only a pool that has been sticky pays for them.
         self._pool = pool
         self._turns = 0
         self._by_kind: defaultdict[str, OrderedDict[bytes, str]] = defaultdict(OrderedDict)

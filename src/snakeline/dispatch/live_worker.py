@@ -23,6 +23,8 @@ from snakeline.settings.schema import PoolSettings
 
 ASLEEP: Final = "asleep"
 PAUSED: Final = "paused"
+# A pod that is scaled in is among these, since Kubernetes stops it as soon as it is idle.
+_LOSES_SESSIONS: Final = OUT_OF_SERVICE & ~(DRAINED | LEAVING | STANDBY)
 
 
 class Slots(NamedTuple):
@@ -125,6 +127,9 @@ class LiveWorker(Worker):
         self.websockets = 0  # With the event streams that only listen.
         self.websocket_leases = 0  # Those of its leases that only keep a WebSocket's model loaded.
         self.last_websocket = 0.0  # When one last opened or closed; breaks ties.
+        self.sessions = 0  # The sticky sessions that are in use.
+        self.last_session = 0.0  # When it last gave out a new cookie; breaks ties.
+        self.has_given_up_sessions = False  # It is leaving, and their time is over.
         self.bypassing = 0
         self.last_slotless = 0.0  # When it last answered such a request.
         self.callers_probes = 0  # The part of `bypassing` that is probes and scrapes.
@@ -200,6 +205,20 @@ class LiveWorker(Worker):
         return bool(self.blocks & DRAINED)
 
     @property
+    def keeps_sessions(self) -> bool:
+        return not (self.blocks & _LOSES_SESSIONS or self.has_given_up_sessions)
+
+    @property
+    def serves_sessions(self) -> bool:
+        return self.sessions > 0 and self.keeps_sessions
+
+    @property
+    def standing_with_sessions(self) -> tuple[float, float, int]:
+        """The worker with the lowest should get the next session. Most sockets belong to one."""
+        load = self.load + self.bypassing + max(self.sessions, self.websockets)
+        return (load + 1) * self.latency_weight, self.last_session, self.offer_seq
+
+    @property
     def has_work(self) -> bool:
         """Whether it runs anything that will end by itself, from any dispatcher."""
         return self.load > self.websocket_leases
@@ -235,7 +254,8 @@ class LiveWorker(Worker):
         if self.stands_by and not self.is_drained:
             return "standby"
         if self.draining:
-            return "drained" if self.is_quiet and not self.has_work else "draining"
+            is_in_use = not self.is_quiet or self.has_work or self.serves_sessions
+            return "draining" if is_in_use else "drained"
         if not self.ready:
             return "down"
         if self.suspensions:

@@ -47,6 +47,7 @@ from snakeline.proxy.scrapes import answer as scrapes
 from snakeline.proxy.slotless import SlotlessRequest
 from snakeline.proxy.streams.split import SplitStream
 from snakeline.proxy.streams.whole import WholeStream
+from snakeline.proxy.visit import visit_to
 from snakeline.settings.schema import ServerSettings
 from snakeline.settings.values import CallerKey
 from snakeline.wire.bytes_ops import begins_with_any
@@ -163,6 +164,8 @@ class Gateway:
         reply.tally = destination.dispatcher.tally
         if destination.sampler is not None:
             reply.record.trace = traceparent.begin(request.headers, destination.sampler)
+        if destination.sessions is not None:
+            reply.visit = visit_to(destination, request)
         if destination.serves_python and _has_an_encoding(request):
             request.headers.append((b"Snakeline-Body-Limit", b"%d" % destination.body_limit))
         is_bypassed = not request.websocket and destination.bypasses(request, path)
@@ -275,6 +278,8 @@ class Gateway:
             return ticket
         if reply.state is not None:
             follow_ups.pin(reply, destination, ticket)
+        if reply.visit is not None:
+            reply.visit.pin(ticket)
         if request.websocket:
             return ModelSocket(reply, destination, deadline, self._stall_timeout, ticket)
         name = facts.model if destination.is_a_model and facts.written else ""

@@ -16,6 +16,7 @@ from snakeline.proxy import guesses, naming, problems
 from snakeline.proxy.inspection import content_of
 from snakeline.proxy.own_answer import Answer, HandOver, as_json
 from snakeline.proxy.routing import Destination, Junction
+from snakeline.proxy.visit import has_a_session_at
 from snakeline.proxy.worker_wait import until_in_service
 from snakeline.wire import grpc
 from snakeline.wire.message import Request
@@ -54,7 +55,7 @@ async def choose(
         makers = [each for each in members if each.is_ollama] or plain
         chosen = makers[0] if makers else problems.unknown_model(name, _all_names(members))
     else:
-        chosen = await _pool_for(name, suited, members)
+        chosen = await _pool_for(request, name, suited, members)
     return partial(enter, chosen) if isinstance(chosen, Destination) else chosen
 
 
@@ -116,7 +117,7 @@ def _may_serve(pool: Destination, path: bytes) -> bool:
 
 
 async def _pool_for(
-    name: str, owners: list[Destination], members: list[Destination]
+    request: Request, name: str, owners: list[Destination], members: list[Destination]
 ) -> Destination | Problem:
     if not (holders := _holders(name, members)):
         # Another route's pool that is still starting holds up no request that the root takes.
@@ -124,6 +125,7 @@ async def _pool_for(
         await asyncio.gather(*(_catch_up(each, name, each in awaited) for each in members))
         holders = _holders(name, members)
     if holders:
+        holders = [each for each in holders if has_a_session_at(each, request)][:1] or holders
         free = (each for each in holders if each.dispatcher.scheduler.index.has_room(ANY_SLOT))
         return next(free, holders[0])
     return _taker_of(name, owners) or problems.unknown_model(name, _all_names(members))

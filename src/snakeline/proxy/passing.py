@@ -49,6 +49,8 @@ class Guess:
         self._has_room = True
         route.passing += 1
         routes.passing += 1
+        if any(each.sessions for each in able):
+            return min(able, key=lambda each: each.standing_with_sessions)
         if self.is_lasting:
             return min(able, key=lambda each: (each.websockets, each.last_websocket))
         return min(able, key=lambda each: (each.bypassing, each.standing))

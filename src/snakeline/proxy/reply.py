@@ -13,6 +13,7 @@ from snakeline.proxy.access_log import AccessLog, Entry
 from snakeline.proxy.headers import request_id
 from snakeline.proxy.pings import PING, Pings
 from snakeline.proxy.state_ids import StateOfRequest
+from snakeline.proxy.visit import Visit
 from snakeline.wire import date, grpc
 from snakeline.wire.message import Request, Response, without
 from snakeline.wire.problem import Problem
@@ -47,6 +48,7 @@ class Reply:
         self.work_started = 0.0
         self.pings: Pings | None = None  # Under --stream-ping.
         self.state: StateOfRequest | None = None  # If its route gives or names a worker's state.
+        self.visit: Visit | None = None  # Under --sticky.
         self._log = log
         self._sent = 0
         self._head: Response | None = None  # These two are kept while more of a response is due.
@@ -91,6 +93,8 @@ class Reply:
         record.sends += 1
         if self.state is not None:
             self.state.note_attempt(worker)
+        if self.visit is not None:
+            self.visit.worker = worker
         if record.trace is not None:
             self.request.headers = traceparent.naming(
                 record.trace, record.sends, self.request.headers
@@ -119,6 +123,8 @@ class Reply:
     def stamp(self, response: Response) -> None:
         """Add snakeline's own headers to a response that is about to be sent."""
         self.status = response.status
+        if self.visit is not None:
+            self.visit.stamp(response, self.record)
         headers = response.headers
         if self.request.messages is None:  # A gRPC client would take it for the call's metadata.
             date.add_if_missing(headers)
@@ -190,6 +196,8 @@ class Reply:
             self._end_pings(self.pings)
         if self.state is not None:
             self.state.end()
+        if self.visit is not None:
+            self.visit.end()
         is_grpc = self.request.messages is not None
         grpc_name = _GRPC_NAMES[grpc_status] if is_grpc and grpc_status is not None else None
         self.tally.statuses[grpc_name or self.status] += 1

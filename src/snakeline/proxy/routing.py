@@ -9,6 +9,7 @@ from typing import Final
 from snakeline.core.need import ANY_SLOT, Need
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.dispatch.sessions import Sessions
 from snakeline.inference.model_routes import API_PREFIXES
 from snakeline.inference.routes import (
     ABOUT_A_MODEL,
@@ -16,6 +17,7 @@ from snakeline.inference.routes import (
     USUAL_BYPASS,
     USUAL_POST_BYPASS,
 )
+from snakeline.proxy import session_cookie
 from snakeline.proxy.pool_calls import PoolCalls
 from snakeline.proxy.refusal_pace import RefusalPace
 from snakeline.proxy.traceparent import Sampler
@@ -54,6 +56,13 @@ def _glob(path: bytes) -> re.Pattern[bytes]:
     return re.compile(translate(re.sub(r"[?[]", r"[\g<0>]", path.decode())).encode())
 
 
+def _sessions_of(dispatcher: Dispatcher) -> Sessions:
+    holders = dispatcher.holders
+    if holders.sessions is None:
+        holders.sessions = Sessions(dispatcher)
+    return holders.sessions
+
+
 class Destination:
     """A pool as the proxy sees it. A reload makes new ones round the same dispatchers."""
 
@@ -90,6 +99,8 @@ class Destination:
         self.authorization = authorization_of(settings)
         self.work_timeout = settings.work_timeout
         self.stream_ping = settings.stream_ping or 0.0
+        self.sessions = _sessions_of(dispatcher) if settings.sticky == "cookie" else None
+        self.cookie_stem = session_cookie.stem_of(dispatcher.name)
         given = [path for path in settings.bypass if path != "none"]
         usual = () if "none" in settings.bypass else (*USUAL_BYPASS, *own_bypass)
         self.guesses = bool(usual)  # Whether a GET may be taken for light, or for a listener.

@@ -10,7 +10,7 @@ from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference.routes import SGLANG_GENERATING_PROBES
 from snakeline.proxy import follow_ups, problems
 from snakeline.proxy.guesses import is_a_probe
-from snakeline.proxy.holder_search import answering
+from snakeline.proxy.holder_search import answering, worker_called
 from snakeline.proxy.relay import Relay
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
@@ -113,6 +113,8 @@ class SlotlessRequest(Relay):
 
     def _attempt(self) -> None:
         reply, destination = self.reply, self._destination
+        if reply.visit is not None:
+            self._need = reply.visit.need_for(self._need)
         may_try = reply.record.sends < MOST_ATTEMPTS
         if may_try and (worker := self._choose()) is not None:
             self._send(worker)
@@ -130,7 +132,9 @@ class SlotlessRequest(Relay):
             self._give_up(follow_ups.trouble(reply, destination) or problems.NO_WORKER_NOW)
 
     def _has_a_worker(self) -> bool:
-        workers = self._destination.dispatcher.workers
+        visit, workers = self.reply.visit, self._destination.dispatcher.workers
+        if visit is not None and visit.need_for(self._need) != self._need:
+            return True
         return any(each.in_service and each.can_serve(self._need) for each in workers)
 
     def _go_on(self, problem: Problem | None) -> None:
@@ -159,14 +163,27 @@ class SlotlessRequest(Relay):
         state = self.reply.state
         if state is not None and state.holder is not None:
             return answering(self._destination.dispatcher, state.holder)
+        if self._need.worker is not None:
+            return self._choose_sessions_worker(self._need.worker) or self._choose_suspended()
         return self._choose_in_service() or self._choose_suspended()
+
+    def _choose_sessions_worker(self, name: str) -> LiveWorker | None:
+        dispatcher = self._destination.dispatcher
+        worker = worker_called(dispatcher, name)
+        if worker is None or not worker.ready:
+            return None
+        if self._model and self._model not in worker.models:
+            having = [w for w in dispatcher.workers if w.in_service and self._model in w.models]
+            return min(having, key=lambda each: each.standing, default=worker)
+        return worker
 
     def _choose_suspended(self) -> LiveWorker | None:
         """A server that is asleep or paused still answers what does not run its model."""
         request, workers = self.reply.request, self._destination.dispatcher.workers
         if request.websocket:
             return None
-        able = [w for w in workers if w.is_only_suspended and w.can_serve(self._need)]
+        need = self._need._replace(worker=None)
+        able = [w for w in workers if w.is_only_suspended and w.can_serve(need)]
         if request.path in SGLANG_GENERATING_PROBES:
             able = [each for each in able if not each.is_a("SGLang")]
         return min(able, key=lambda each: each.bypassing, default=None)
@@ -180,6 +197,8 @@ class SlotlessRequest(Relay):
             return dispatcher.holders.next_among(able) if able else None
         if request.websocket or self._need is not ANY_SLOT:
             able = [w for w in dispatcher.workers if w.in_service and w.can_serve(self._need)]
+            if self.reply.visit is not None:
+                return min(able, key=lambda each: each.standing_with_sessions, default=None)
             if not request.websocket:
                 return min(able, key=lambda each: each.standing, default=None)
             return min(able, key=lambda each: (each.websockets, each.last_websocket), default=None)
@@ -187,6 +206,9 @@ class SlotlessRequest(Relay):
             able = [w for w in dispatcher.workers if w.in_service and self._model in w.models]
         elif self._destination.asks_an_llm_server(request.path):
             able = [w for w in dispatcher.workers if w.in_service and w.llm_server]
+        if self.reply.visit is not None:
+            able = able or [each for each in dispatcher.workers if each.in_service]
+            return min(able, key=lambda each: each.standing_with_sessions, default=None)
         return min(able, key=lambda each: each.standing) if able else dispatcher.least_busy()
 
     def _move_to(self, worker: LiveWorker | None) -> None:

@@ -15,7 +15,7 @@ _JOB_KEYS = [key for key in PoolSettings.model_fields if key.startswith("job_")]
 _CONDITIONS: list[tuple[list[str], str, Callable[[PoolSettings], bool]]] = [
     (_JOB_KEYS, "--jobs", lambda pool: pool.takes_jobs),
     (["pull_token"], "proxy --pull", lambda pool: pool.pull and not pool.starts_workers),
-    (["worker_key"], "workers that have an address", lambda pool: not pool.pull),
+    (["worker_key", "sticky"], "workers that have an address", lambda pool: not pool.pull),
     (["share_directory"], "run --pull", lambda pool: pool.pull and pool.starts_workers),
     (["work_per_worker", "scale_wait"], "--min-workers or --max-workers", lambda pool: pool.scales),
     (

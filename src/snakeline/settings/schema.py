@@ -167,6 +167,9 @@ class PoolSettings(_Frozen):
     affinity_wait: v.Duration = _queue(
         "500ms", "Longest wait for a warm worker while another is free."
     )
+    sticky: Annotated[str, v.one_of("off", "cookie"), "MODE"] = _queue(
+        "off", "Keep each browser on one worker: cookie, or off."
+    )
     stream_ping: v.Duration | None = _queue(
         None, "Time between comments to a caller whose stream waits for its slot; else none."
     )

@@ -91,4 +91,4 @@ class Fleet(ABC):
 
 def busiest_first(workers: list[LiveWorker]) -> list[LiveWorker]:
     """Workers that are out of service come last, and among equals the newest does."""
-    return sorted(workers, key=lambda w: (not w.in_service, -w.load, -w.websockets))
+    return sorted(workers, key=lambda w: (not w.in_service, -w.sessions, -w.load, -w.websockets))

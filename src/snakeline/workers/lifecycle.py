@@ -2,12 +2,16 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from time import monotonic
 from typing import Any
 
-from snakeline.core.blocks import LEAVING
+from snakeline.core.blocks import CANARY, LEAVING
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.log import log
+
+# Of the drain timeout. The rest is for the streams that the sessions have opened by then.
+SHARE_FOR_SESSIONS = 0.75
 
 
 class WorkerLifecycle:
@@ -27,12 +31,14 @@ class WorkerLifecycle:
         return self.worker.leaving and not self._stopping
 
     def leave(self, drain_timeout: Callable[[], float], makes_room: bool = False) -> None:
-        """Take no more work, and stop once the present work is done.
+        """Take no more work, except for a time that of its sessions, and stop once it is done.
 
         If it `makes_room` for a successor, its WebSockets and the calls that nobody awaits have
         only the drain timeout, and not even that while requests wait for the successor.
         """
         if not self.worker.leaving:
+            if makes_room and self._is_withdrawn():
+                self._give_up_sessions()
             self._dispatcher.set_block(self.worker, LEAVING, True)
             self._leaving = asyncio.create_task(self._stop_when_done(drain_timeout, makes_room))
 
@@ -40,6 +46,7 @@ class WorkerLifecycle:
         """Undo `leave`."""
         assert self._leaving is not None
         self._leaving.cancel()
+        self.worker.has_given_up_sessions = False
         self._dispatcher.set_block(self.worker, LEAVING, False)
 
     def stop(self) -> None:
@@ -47,6 +54,7 @@ class WorkerLifecycle:
             return
         self._stopping = True
         self._dispatcher.set_block(self.worker, LEAVING, True)
+        self._give_up_sessions()
         if self._leaving is not None:
             self._leaving.cancel()
         self.task.cancel()
@@ -57,14 +65,48 @@ class WorkerLifecycle:
         def is_done() -> bool:
             return not (worker.has_awaited_work if makes_room else worker.has_work_here)
 
+        spent = await self._serve_sessions(drain_timeout(), makes_room)
         await until(is_done)
         await until(  # WebSockets need never end.
-            lambda: worker.is_quiet or (makes_room and self._is_in_the_way()), drain_timeout()
+            lambda: worker.is_quiet or (makes_room and self._is_in_the_way()),
+            drain_timeout() - spent,
         )
+        if spent:  # A request without a slot has the whole timeout, however late it began.
+            await until(lambda: not worker.bypassing, spent)
         await until(is_done)  # An open stream may have sent more.
         self._leaving = None
         self.stop()
         log.info("%s has finished its work and is leaving", worker.name)
+
+    async def _serve_sessions(self, drain_timeout: float, makes_room: bool) -> float:
+        """Return the seconds that this took."""
+        worker, began, had_any = self.worker, monotonic(), self.worker.serves_sessions
+        await self._dispatcher.until(
+            lambda: not worker.serves_sessions or (makes_room and self._keeps_others_waiting()),
+            SHARE_FOR_SESSIONS * drain_timeout,
+        )
+        self._give_up_sessions()
+        return monotonic() - began if had_any else 0.0
+
+    def _give_up_sessions(self) -> None:
+        self.worker.has_given_up_sessions = True
+        if (sessions := self._dispatcher.holders.sessions) is not None:
+            sessions.review()
+
+    def _is_withdrawn(self) -> bool:
+        """A roll-out that goes back removes its canaries, and workers newer than some that stay."""
+        worker, pool = self.worker, self._dispatcher
+        if worker.blocks & CANARY or pool.scheduler.canaries.is_watching(worker):
+            return True
+        return any(each.revision < worker.revision and not each.leaving for each in pool.workers)
+
+    def _keeps_others_waiting(self) -> bool:
+        """Whether no worker is in service for a request that is not of its sessions."""
+        pool = self._dispatcher
+        if pool.least_busy() is not None:
+            return False
+        waiting = [need for need, each in pool.scheduler.index.subqueues.items() if each.tickets]
+        return pool.awaiting_a_worker > 0 or any(not need.worker for need in waiting)
 
     def _is_in_the_way(self) -> bool:
         pool = self._dispatcher

@@ -67,6 +67,8 @@ def for_part(record: Record, part: Part) -> str:
             return f"{verb} {job}, which has a story of its own"
         case Cause.SLOTS_FULL:
             whose = f" for model {model!r}" if model else ""
+            if record.need and record.need.worker:
+                whose += " of the worker that keeps its session or state"
             ahead = f", with {part.others:,} waiting when it came" if part.others else ""
             rule = "; requests go before jobs" if record.need and record.need.background else ""
             return f"waited, as every slot{whose} was in use{ahead}{rule}{_doubt(record, part)}"
@@ -95,7 +97,7 @@ def for_choice(record: Record, attempt: Attempt) -> str | None:
     if attempt.choice is None or need is None or record.kind in (LOAD, UNLOAD):
         return None
     if need.worker is not None or need.follow_up:
-        why = "its sequence, stream or state is kept there"
+        why = "its session, sequence, stream or state is kept there"
     elif isinstance(before, WaitStep) and before.wait is Wait.FASTER_WORKER:
         why = "it is fast" if attempt.slowness == 1 else "no faster worker came free in time"
     elif (

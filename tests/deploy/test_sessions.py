@@ -1,0 +1,97 @@
+"""Sticky sessions while their workers are replaced or scaled away."""
+
+import threading
+from contextlib import contextmanager
+from itertools import groupby
+
+import pytest
+
+from tests.support.running import until
+from tests.support.visitor import Visitor
+
+
+@pytest.fixture
+def up(snakeline, site):
+    def start(drain_timeout, **options):
+        site.write(more='sticky = "cookie"\nbypass = "/light"', **options)
+        return snakeline("up", "--drain-timeout", drain_timeout, site.file)
+
+    return start
+
+
+@pytest.fixture
+def busy(background):
+    """Keeps browsers calling. Each notes the workers that it was on, and its failures."""
+
+    @contextmanager
+    def keep_busy(browsers, paths=("/work", "/work", "/light")):
+        stop = threading.Event()
+
+        def keep_calling(browser, path):
+            while not stop.is_set():
+                answer = browser.ask("POST", path)
+                browser.failures += [answer.status_code] * (answer.status_code != 200)
+                if path == paths[-1]:
+                    browser.workers.append(answer.headers.get("Snakeline-Worker"))
+
+        for each in browsers:
+            each.workers, each.failures = [], []
+        calls = [background(keep_calling, each, path) for each in browsers for path in paths]
+        try:
+            yield
+        finally:
+            stop.set()
+        for call in calls:
+            call.result()
+
+    return keep_busy
+
+
+def test_a_busy_session_neither_holds_up_a_restart_nor_fails(up, busy):
+    running = up("400ms", workers=2, seats=2)
+    browsers = [Visitor(running).settled() for _ in range(2)]
+    with busy(browsers):
+        assert running.command("restart", "--force").returncode == 0
+        until(lambda: all(each.workers[-1].endswith("-r2") for each in browsers))
+    for each in browsers:
+        visited = [name for name, _ in groupby(each.workers)]
+        assert not each.failures and len(visited) == len(set(visited)) <= 3
+
+
+def test_scaling_down_spares_sessions_and_a_leaving_worker_serves_its_own(up):
+    running = up("10m")
+    first, second = Visitor(running).settled(), Visitor(running).settled()
+    running.admin.post("/scale", json={"workers": 2}).raise_for_status()
+    until(lambda: running.workers().keys() == {first.home, second.home})
+    running.admin.post("/scale", json={"workers": 1}).raise_for_status()
+    states = {each["state"]: name for name, each in running.workers().items()}
+    assert states.keys() == {"ready", "leaving"}
+    for each in (first, second):
+        assert {each.worker_of("POST", path) for path in ("/work", "/light")} == {each.home}
+    assert {Visitor(running).worker_of("POST", "/work") for _ in range(3)} == {states["ready"]}
+
+
+def test_the_only_worker_gives_way_as_soon_as_a_newcomer_waits(up, background):
+    running = up("10m", workers=1, seats=1)
+    browser = Visitor(running).settled()
+    restart = background(running.command, "restart", "--force")
+    running.until_state("a-0", "leaving")
+    assert browser.worker_of("POST", "/work") == "a-0"
+    assert Visitor(running).worker_of("POST", "/work") == "a-0-r2"
+    assert browser.worker_of("POST", "/work") == "a-0-r2" and restart.result().returncode == 0
+
+
+def test_a_bad_canary_loses_its_sessions(up, site, busy, background):
+    running = up("10m")
+    old = [Visitor(running).settled() for _ in range(3)]
+    site.release("v2", status=500)
+    with busy(old, ["/work"]):
+        restart = background(running.command, "restart", "--surge", 1)
+        failures, newcomers = 0, []
+        while not restart.done():
+            newcomers.append(Visitor(running))
+            newcomers[-1].ask("GET", "/a.css")  # A 404 begins a session too.
+            failures += sum(each.ask("POST", "/work").is_error for each in newcomers[-3:])
+    assert restart.result().returncode == 1 and 0 < failures <= 15
+    assert not any(each.failures for each in old)
+    assert not any(each.worker_of("POST", "/work").endswith("-r2") for each in newcomers[:20])
