@@ -81,17 +81,21 @@ def test_the_only_worker_gives_way_as_soon_as_a_newcomer_waits(up, background):
     assert browser.worker_of("POST", "/work") == "a-0-r2" and restart.result().returncode == 0
 
 
-def test_a_bad_canary_loses_its_sessions(up, site, busy, background):
+def test_a_bad_canary_and_those_before_it_lose_their_sessions(up, site, busy, background):
     running = up("10m")
     old = [Visitor(running).settled() for _ in range(3)]
-    site.release("v2", status=500)
+    site.release("v2", status=500, bad_index=1, seconds=0)
+    running.admin.post("/drain", json={"worker": "a-1"})  # So it is not the first canary.
     with busy(old, ["/work"]):
-        restart = background(running.command, "restart", "--surge", 1)
-        failures, newcomers = 0, []
+        restart = background(running.command, "restart", "--surge", 3)
+        until(lambda: any(each["is_canary"] for each in running.workers().values()))
+        running.admin.post("/resume", json={"worker": "a-1"}).raise_for_status()
+        idle, failures = Visitor(running), 0
+        while not idle.worker_of("POST", "/work").endswith("-r2"):
+            idle = Visitor(running)
+        assert idle.worker_of("POST", "/work").endswith("-r2")
         while not restart.done():
-            newcomers.append(Visitor(running))
-            newcomers[-1].ask("GET", "/a.css")  # A 404 begins a session too.
-            failures += sum(each.ask("POST", "/work").is_error for each in newcomers[-3:])
+            failures += Visitor(running).ask("POST", "/work").is_error
     assert restart.result().returncode == 1 and 0 < failures <= 15
     assert not any(each.failures for each in old)
-    assert not any(each.worker_of("POST", "/work").endswith("-r2") for each in newcomers[:20])
+    assert not idle.worker_of("POST", "/work").endswith("-r2")
