@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 
 from snakeline.core.blocks import LEAVING, STANDBY
-from snakeline.core.reasons import FAILED, OK
+from snakeline.core.reasons import FAILED, OK, Result
 from tests.support.machines import Threads
 from tests.support.rig import Call, Rig
 
@@ -119,4 +119,56 @@ def test_one_whose_first_call_hangs_is_found():
     canaries.add(rig.workers[0], 1.0, rig.now)
     rig.run([Call(0, 1000)], to_the_end=False)
     assert canaries.decide(rig.now + 10) is None
-    assert "it has answered nothing" in canaries.decide(rig.now + 30).evidence
+    assert "a call has been silent" in canaries.decide(rig.now + 30).evidence
+
+
+@pytest.fixture
+def alone():
+    """The only worker has answered well, and is now a canary."""
+    rig = Rig([Threads(8)], 8)
+    rig.run([Call(0.1 * number, 0.05) for number in range(8)])
+    rig.scheduler.canaries.begin()
+    rig.scheduler.canaries.add(rig.workers[0], 1.0, rig.now)
+    return rig
+
+
+def verdict_of(rig):
+    verdicts = (rig.scheduler.canaries.decide(rig.now + step / 4) for step in range(600))
+    return next(filter(None, verdicts))
+
+
+def test_one_that_hangs_after_its_first_answer_is_found(alone):
+    alone.run([Call(0, 0.05), Call(0.1, 1000)], to_the_end=False)
+    assert verdict_of(alone).is_a_hang
+
+
+def test_one_whose_streams_stop_is_found_but_not_one_whose_stream_flows(alone):
+    alone.run([Call(0, 1000)], to_the_end=False)
+    (lease,) = alone.workers[0].leases
+    lease.pieces, lease.last_piece = 3, alone.now + 0.1
+    assert alone.scheduler.canaries.decide(alone.now + 0.5) is None
+    assert alone.scheduler.canaries.decide(alone.now + 25).is_a_hang
+
+    alone.scheduler.canaries.begin()
+    alone.scheduler.canaries.add(alone.workers[0], 1.0, alone.now)
+    lease.last_piece = alone.now + 25
+    assert alone.scheduler.canaries.decide(alone.now + 25.1).has_passed
+
+
+@pytest.mark.parametrize(
+    ("statuses", "has_passed"),
+    [([404] * 7, False), ([500, 200] * 6, False), ([422] * 12 + [200] * 30, True)],
+)
+def test_without_a_peer_it_is_judged_when_the_traffic_stops(alone, statuses, has_passed):
+    def result_of(lease):
+        status = lease.ticket.owner.call.about
+        lease.symptom = f"status {status}" * (status >= 400)
+        return OK if status == 200 else FAILED if status == 500 else Result.INCONCLUSIVE
+
+    alone.result_of = result_of
+    for status in statuses:
+        alone.run([Call(0.1, 0.05, about=status)], to_the_end=False)
+    alone.run([Call(0.1, 0.05, about=statuses[-1])], to_the_end=False)
+    alone._pass_time(alone.now + 1)
+    verdict = verdict_of(alone)
+    assert verdict.has_passed == has_passed and "failed" in verdict.evidence

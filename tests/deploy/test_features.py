@@ -115,6 +115,7 @@ def test_a_swapped_model_goes_back_whether_or_not_both_servers_fit(
     rack = Rack(tmp_path)
     rack.write(cards, table("a", 20))
     running = snakeline("up", rack.file, env=rack.env())
+    assert "is not loaded, so its new version is not tried" in running.command("restart").stdout
     first = answer(running, "a")["pid"]
     assert running.command("restart").returncode == 0
     assert answer(running, "a")["pid"] != first
@@ -127,5 +128,5 @@ def test_a_swapped_model_goes_back_whether_or_not_both_servers_fit(
     with load(running, path="/v1/chat/completions", json={"model": "a"}) as statuses:
         stopped = running.command("reload")
     assert "pool a is back on the old version" in stopped.stderr and statuses[500] <= 15
-    until(lambda: list(running.workers()) == ["a-0-r2"])
+    until(lambda: list(running.workers()) == ["a-0-r3"])
     assert answer(running, "a") and not rack.events("out of memory")

@@ -107,6 +107,15 @@ def test_files_that_were_overwritten_are_not_started_again(up, site, load):
     assert not running.pool()["warnings"] and not running.status()["deploys"]
 
 
+def test_an_only_worker_whose_program_was_overwritten_is_not_said_to_be_restored(up, site, load):
+    running = up(workers=1, seats=1)
+    site.overwrite("v2", status=500)
+    site.file.write_text(site.file.read_text().replace("env = {", "env = { VERSION = 2,"))
+    with load(running):
+        assert "as the old command now fails too" in running.command("reload").stderr
+    assert running.states() == {"a-0": "ready"}
+
+
 def test_an_old_command_whose_program_was_overwritten_is_a_canary_too(up, site, load):
     running = up(seats=3)
     site.overwrite("v2", status=500)
@@ -153,6 +162,16 @@ def test_a_hung_call_that_nobody_awaits_holds_up_neither_it_nor_a_request(up, ra
     assert restart.result().returncode == 0
 
 
+def test_a_feed_that_never_ends_has_only_the_drain_timeout(snakeline, site):
+    site.write(workers=1)
+    running = snakeline("up", site.file, "--drain-timeout", "100ms")
+    with running.http.stream("GET", "/feed") as feed:
+        lines = feed.iter_lines()
+        assert [next(lines) for _ in range(3)] == ["news"] * 3
+        done = running.command("restart")
+    assert done.returncode == 0 and "a-0 is still busy with GET /feed" in done.stdout
+
+
 def test_a_pool_can_be_scaled_meanwhile_and_a_newer_restart_ends_a_stuck_one(up, site, background):
     running = up(workers=2)
     site.release("v2", hangs=True)
@@ -181,7 +200,7 @@ def test_what_cannot_be_restarted_or_reloaded_is_refused_with_the_reason(proxy, 
     assert "does not start the workers" in listed.command("restart").stderr
     assert "only snakeline up has a file" in listed.command("reload").stderr
     assert "there is no pool 'b'" in running.command("restart", "--pool", "b").stderr
-    for arguments in ({"surge": -1}, {"surge": True}, {"force": "yes"}, {"wait": 0}):
+    for arguments in ({"surge": -1}, {"surge": True}, {"force": "yes"}, {"wait": 0}, {"sruge": 1}):
         assert running.admin.post("/restart", json=arguments).status_code == 400
     assert running.admin.get("/deploys/none").status_code == 404
     assert running.states() == {"a-0": "ready"}

@@ -25,6 +25,12 @@ class Handler(BaseHTTPRequestHandler):
     wbufsize = -1
 
     def do_GET(self):
+        if self.path.startswith("/feed"):
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n")
+            while True:
+                self.wfile.write(b"news\n")
+                self.wfile.flush()
+                time.sleep(0.05)
         self._answer(VERSION["status"] if self.path == "/" else 404)
 
     def do_POST(self):

@@ -1,6 +1,7 @@
 """One restart or reload: what was asked for, and how it is going."""
 
 import asyncio
+import re
 from collections import deque
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -72,7 +73,8 @@ class Deploy:
         outcome = self.outcome or "the old workers serve on"
         if self.state is State.REFUSED:
             outcome = "nothing has changed"
-        return f"{self.order.kind} {self.state}, and {outcome}: {self.error}"
+        cause = re.sub(r"\n(?!    )", "\n    ", str(self.error))
+        return f"{self.order.kind} {self.state}, and {outcome}: {cause}"
 
     def document(self) -> dict[str, Any]:
         return {

@@ -185,11 +185,13 @@ class AdminRoutes:
 
     async def _reload(self, request: Request) -> Response:
         arguments = await _arguments(request)
-        if arguments.get("pool") is not None:
-            raise HTTPException(400, "a reload is of the whole file, so leave out pool")
         return await self._deploy(Order(Kind.RELOAD, surge=_surge(arguments)), arguments)
 
     async def _deploy(self, order: Order, arguments: dict[str, Any]) -> Response:
+        keys = ["surge", "force", "wait", *["pool"] * bool(order.pool)]
+        for key in (each for each in arguments if each not in keys):
+            cure = suggestion(key, keys, f"a {order.kind} takes {', '.join(keys)}")
+            raise HTTPException(400, f"{key[:50]!r} is not a field; {cure}")
         force, wait = arguments.get("force", False), arguments.get("wait", True)
         if not (isinstance(force, bool) and isinstance(wait, bool)):
             raise HTTPException(400, "force and wait must be true or false")

@@ -74,6 +74,11 @@ def _follow(admin: AdminClient, route: str, order: dict[str, Any], as_json: bool
                 )
             for step in steps:
                 print(inert(step), file=sys.stderr if as_json else sys.stdout, flush=True)
+    except SetupError as error:
+        cause = str(error).partition(";")[0]
+        raise SetupError(
+            f"snakeline was lost before the {deploy['kind']} had ended: {cause}"
+        ) from None
     except KeyboardInterrupt:
         print(f"the {deploy['kind']} goes on; follow it with snakeline status", file=sys.stderr)
         raise

@@ -11,7 +11,7 @@ import typer
 from snakeline.cli.options import argument, switch, with_settings
 from snakeline.core.text import inert
 from snakeline.settings import load
-from snakeline.settings.checks import idle_settings
+from snakeline.settings.checks import idle_settings, missing_programs
 from snakeline.settings.schema import FLAGS, Settings
 from snakeline.settings.wording import counted
 from snakeline.tuning import collector_paused
@@ -91,7 +91,7 @@ def _check(settings: Settings, file: str) -> None:
     from snakeline.app.application import check_files
 
     check_files(settings)
-    for warning in _warnings(settings):
+    for warning in _warnings(settings) + missing_programs(settings):
         print(inert(f"snakeline: warning: {warning}"), file=sys.stderr)
     print(inert(f"{file} is valid, with {counted(len(settings.pools), 'pool')}"))
 

@@ -148,7 +148,7 @@ class Driver:
         lease.pieces += 1
         if lease.pieces >= 2:
             worker, now = lease.worker, monotonic()
-            blocks = worker.blocks
+            blocks, lease.last_piece = worker.blocks, now
             self.scheduler.stalls.note_piece(lease, now)
             if lease.pieces == 2:
                 self.scheduler.observer.note_sign_of_work(lease, now)

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Callable
 from importlib.util import find_spec
+from pathlib import Path
 
 from snakeline.settings.address import Address
 from snakeline.settings.errors import SetupError
@@ -63,6 +64,20 @@ def idle_settings(settings: Settings) -> list[str]:
         for key in keys
         if any(key in pool.model_fields_set for pool in pools) and not any(map(is_used, pools))
     ]
+
+
+def missing_programs(settings: Settings) -> list[str]:
+    """Only warnings, since a file may be checked on another machine than the one that runs it."""
+    missing = []
+    for name, pool in settings.pools.items():
+        home, file = Path(pool.directory or ""), (pool.serve or "").rpartition(":")[0]
+        program = pool.run[0] if pool.run else ""
+        if file.endswith(".py") and not (home / file).is_file():
+            missing.append(f"pool {name} serves {home / file}, which does not exist")
+        path = home / program if "/" in program else program
+        if program and not shutil.which(path, path=pool.env.get("PATH")):
+            missing.append(f"pool {name} runs {path}, which is no program here")
+    return missing
 
 
 def _check_server(server: ServerSettings) -> None:

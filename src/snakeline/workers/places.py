@@ -105,6 +105,10 @@ class Places:
             if worker in fleet.workers:
                 fleet.dismiss(worker, makes_room)
 
+    def stop(self, worker: LiveWorker) -> None:
+        for fleet in self.fleets:
+            fleet.stop_worker(worker)
+
     def deal_gpus(self, worker: LiveWorker, fleet: StartedFleet) -> None:
         settings = fleet.settings
         if (cards := settings.gpus) and not settings.is_swapped:

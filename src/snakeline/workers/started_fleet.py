@@ -153,7 +153,7 @@ class StartedFleet(Fleet):
         self._lifecycles[worker.name].leave(self._context.drain_timeout, makes_room)
 
     def stop_worker(self, worker: LiveWorker) -> None:
-        if lifecycle := self._lifecycles.get(worker.name):
+        if (lifecycle := self._lifecycles.get(worker.name)) and lifecycle.worker is worker:
             lifecycle.stop()
 
     @asynccontextmanager

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable
 from math import ceil, inf
+from time import monotonic
 
 from snakeline.app.revision import Revision
-from snakeline.app.roll_out.judge import Judge, Worse, names_of
+from snakeline.app.roll_out.judge import MOST_NAMED, Judge, Worse, names_of
 from snakeline.core.blocks import STANDBY
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.errors import SetupError
-from snakeline.settings.wording import counted
+from snakeline.settings.wording import counted, first_few
 from snakeline.workers.started_fleet import StartedFleet
 
 STEPS = 4  # After the first canary, the rest are replaced in this many steps.
+FIRST_REMINDER = 2.0
 
 
 class WayBack:
@@ -33,7 +35,16 @@ class WayBack:
             self._places.dismiss(worker, makes_room=True)
 
     async def until_dismissed_have_gone(self) -> None:
-        await self._until_gone(self._dismissed)
+        """A stream need never end, so it cannot be waited for without limit."""
+        await self._until_gone(self._dismissed, FIRST_REMINDER)
+        began, pool = monotonic() - FIRST_REMINDER, self._dispatcher
+        for worker in filter(pool.has, self._dismissed):
+            self._say(f"{worker.name} is still busy with {_work_of(worker)}")
+        while busy := [each for each in self._dismissed if pool.has(each)]:
+            for worker in busy:
+                if monotonic() - began > self._patience_with(worker):
+                    self._places.stop(worker)
+            await self._until_gone(busy, 1.0)
 
     async def stop_old_dependencies(self) -> None:
         for inner in self._old.inner_pools:
@@ -42,9 +53,9 @@ class WayBack:
         for fleet in self._dependency_sizes:
             await fleet.stopped()
 
-    async def go(self, passed: set[LiveWorker], is_worse: bool, judge: Judge) -> str:
+    async def go(self, passed: set[LiveWorker], worse: Worse | None, judge: Judge) -> str:
         """Return what has become of the pool, unless it is simply as it was."""
-        pool, places = f"pool {self._dispatcher.name}", self._places
+        pool, places, is_worse = f"pool {self._dispatcher.name}", self._places, worse is not None
         old = [each for each in places.workers if each.revision != self._new.number]
         new = [each for each in places.workers if each not in old]
         lost = {each.index for each in self._dismissed}
@@ -60,6 +71,8 @@ class WayBack:
         going = [each for each in new if each not in staying]
         self._withdraw(going)
         judge.end()
+        if worse is not None and worse.is_a_hang:
+            places.stop(worse.worker)
         await self._until_withdrawn(going)
         await self._restart_old_dependencies()
         self._old.describe_model()
@@ -127,7 +140,7 @@ class WayBack:
         judge, failures = Judge(dispatcher, before, self._say), places.fleet.start_up.failures
         judge.begin(is_suspected=True)
         try:
-            judge.admit(added if is_suspected and before else [])
+            judge.admit(added if is_suspected else [])
             await dispatcher.until(
                 lambda: all(w.has_been_ready or w.leaving or w in failures for w in added)
             )
@@ -135,8 +148,9 @@ class WayBack:
                 raise failures[failing[0]]
             await judge.watching(judge.until_all_pass())
         except Worse:
-            self._withdraw(added)
-            places.leave_empty()
+            if before:  # The last worker stays, whatever it runs.
+                self._withdraw(added)
+                places.leave_empty()
             raise
         finally:
             judge.end()
@@ -155,12 +169,25 @@ class WayBack:
 
     async def _until_withdrawn(self, workers: list[LiveWorker]) -> None:
         """A bad worker's calls may never end, so they have only the drain timeout."""
-        fleet = self._new.fleet
-        if workers and isinstance(fleet, StartedFleet):
-            await self._until_gone(workers, fleet.drain_timeout)
-            for worker in workers:
-                fleet.stop_worker(worker)
-            await self._until_gone(workers)
+        await self._until_gone(workers, self._places.fleet.drain_timeout)
+        for worker in workers:
+            self._places.stop(worker)
+        await self._until_gone(workers)
+
+    def _patience_with(self, worker: LiveWorker) -> float:
+        """Only a stream can outlast every timeout, and one that a GET opens may be a feed."""
+        awaited = [each for each in worker.leases if each.ticket.ending is None]
+        if not awaited or any(each.pieces < 2 for each in awaited):
+            return inf
+        records, least = [each.ticket.record for each in awaited], self._places.fleet.drain_timeout
+        are_feeds = all(each is not None and each.method == b"GET" for each in records)
+        return least if are_feeds else max(least, self._old.settings.work_timeout)
 
     async def _until_gone(self, workers: list[LiveWorker], seconds: float = inf) -> None:
         await self._dispatcher.until(lambda: not any(map(self._dispatcher.has, workers)), seconds)
+
+
+def _work_of(worker: LiveWorker) -> str:
+    captions = [each.ticket.record.caption for each in worker.leases if each.ticket.record]
+    calls = [f"{each['method']} {each['path']}" for each in captions]
+    return first_few(calls, MOST_NAMED) or "its connections, its sessions or its own stop"

@@ -79,7 +79,7 @@ class RollOut:
         """Return what has become of the pool, unless no old worker was lost."""
         passed = self._passed - {self._failure.worker} if self._failure else self._passed
         try:
-            return await self._way_back.go(passed, self._failure is not None, self._judge)
+            return await self._way_back.go(passed, self._failure, self._judge)
         finally:
             self._dispatcher.is_rolling_out = False
 
@@ -103,6 +103,7 @@ class RollOut:
             await self._judge.watching(work)
         except Worse as failure:
             self._failure = failure
+            self._deploy.say(f"going back, as {failure.worker.name} is worse")
             raise
         self._judge.end()
 
@@ -110,6 +111,7 @@ class RollOut:
         if self._deploy.order.force:
             self._set_standby(workers, False)
         else:
+            self._deploy.say(f"trying {names_of(workers)}")
             self._judge.admit(workers)
 
     async def _plan(self) -> None:

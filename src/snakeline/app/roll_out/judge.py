@@ -17,9 +17,10 @@ MOST_NAMED = 3
 
 
 class Worse(SetupError):
-    def __init__(self, worker: LiveWorker, evidence: str) -> None:
+    def __init__(self, worker: LiveWorker, evidence: str, is_a_hang: bool = False) -> None:
         super().__init__(f"{worker.name} is worse than the old version: {evidence}")
         self.worker = worker
+        self.is_a_hang = is_a_hang
 
 
 class Judge:
@@ -69,7 +70,7 @@ class Judge:
             verdict = self._canaries.decide(monotonic())
             self._dispatcher.settle()
             if verdict is not None and verdict.worker is not None:
-                raise Worse(cast(LiveWorker, verdict.worker), verdict.evidence)
+                raise Worse(cast(LiveWorker, verdict.worker), verdict.evidence, verdict.is_a_hang)
             if verdict is not None and watched:
                 self._say(f"{names_of(watched)} passed: {verdict.evidence}")
 

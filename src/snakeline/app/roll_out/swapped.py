@@ -37,11 +37,14 @@ class SwappedRollOut(RollOut):
             self._fleet.workers,
         )
         was_loaded = name in manager.loaded_names()
+        if not was_loaded:
+            self._deploy.say(f"model {name!r} is not loaded, so its new version is not tried")
+            return
         self._deploy.has_touched_workers = True
         self._judge.begin()
         self._admit(workers)
         self._way_back.dismiss_old(self._old_workers, set())
-        if was_loaded and not any(worker.ready for worker in workers):
+        if not any(worker.ready for worker in workers):
             self._deploy.say(f"starting model {name!r} once its old server has stopped")
             try:
                 await manager.load(name)

@@ -9,7 +9,8 @@ from math import inf
 from typing import Final, cast
 
 from snakeline.core.blocks import CANARY
-from snakeline.core.canary.comparison import ALL_WORK, Canary, Comparison, Verdict, is_a_call
+from snakeline.core.canary.comparison import ALL_WORK, Canary, Comparison, Verdict
+from snakeline.core.canary.hangs import is_a_call
 from snakeline.core.canary.history import History
 from snakeline.core.canary.times import Times
 from snakeline.core.control import Control
@@ -107,7 +108,7 @@ class Canaries(Plugin):
         if comparison is None or symptom:
             return
         if canary is not None and is_a_call(ticket):
-            canary.successes += 1
+            canary.successes, canary.succeeded_at = canary.successes + 1, now
             self._set_limit(worker, canary, max(canary.limit + 1, FIRST_SLOTS))
         if shows_cost(lease, result, now):
             seconds = now - lease.started
@@ -186,6 +187,7 @@ class Canaries(Plugin):
     ) -> None:
         comparison = self._comparison
         assert comparison is not None
+        canary.failures += 1
         canary.run, canary.failed_at = canary.run + 1, started
         if comparison.failed is not None:
             self._condemn(comparison, now)

@@ -4,12 +4,14 @@ The evidence is the revision's and not one worker's. So those that have passed a
 and the canaries after them need to show less.
 """
 
+from math import inf
 from typing import Final, NamedTuple
 
+from snakeline.core.canary import hangs
 from snakeline.core.canary.failures import Tally
 from snakeline.core.canary.history import MOST_WORKS, History
 from snakeline.core.canary.times import Times
-from snakeline.core.state import Lease, Ticket, Worker
+from snakeline.core.state import Worker
 
 ALL_WORK: Final = 0
 # A revision's first canary passes with any of these pairs of successes and seconds.
@@ -19,10 +21,7 @@ SILENCE: Final = 1.0
 SILENCE_IN_DOUBT: Final = 5.0
 USUAL_DOUBT: Final = 30.0
 LONGEST_DOUBT: Final = 120.0
-# A slow canary is given both this many answers and this many seconds to warm up.
-WARM_AFTER_ANSWERS: Final = 20
-WARM_AFTER: Final = 10.0
-HANGS_AFTER: Final = 20.0  # Seconds, and also times the usual.
+WARM_AFTER: Final = ((20, 10.0), (10, 30.0))  # A slow canary is given one of these to warm up.
 
 
 class Verdict(NamedTuple):
@@ -30,6 +29,7 @@ class Verdict(NamedTuple):
     evidence: str
     worker: Worker | None = None
     """The one that has failed."""
+    is_a_hang: bool = False
 
 
 class Canary:
@@ -38,7 +38,9 @@ class Canary:
         self.since = now
         self.has_passed = False
         self.successes = 0
+        self.succeeded_at = -inf
         self.slotless_successes = 0
+        self.failures = 0
         self.run = 0  # Failures since its last success.
         self.failed_at = 0.0  # When the latest of them began.
         self.limit = 0
@@ -81,66 +83,59 @@ class Comparison:
         self.failed = self.failed or self._of_hangs(now)
         if self.failed is not None or not watched:
             return self.failed or Verdict(True, "")
-        if any(_awaits_a_first_answer(worker, canary) for worker, canary in watched.items()):
+        if any(self._owes_an_answer(w, canary, now) for w, canary in self.canaries.items()):
             return None
         seconds = now - min([canary.since for canary in watched.values()])
         successes = sum([canary.successes for canary in watched.values()])
+        failures = sum([canary.failures for canary in watched.values()])
         is_in_doubt = self.times.are_in_doubt or bool(self.works_in_doubt())
         silence = SILENCE_IN_DOUBT if is_in_doubt else SILENCE
-        is_silent = self._history.work.has_stopped(silence, now) and not is_anything_waiting
+        # Callers that wait, in the queue or for a canary, send nothing more meanwhile.
+        is_awaited = is_anything_waiting or any(hangs.unanswered(each, now) for each in watched)
+        is_silent = self._history.work.has_stopped(silence, now) and not is_awaited
         if is_silent:  # Answers that take no slot say less, and count only where there is no more.
             successes += sum([canary.slotless_successes for canary in watched.values()])
             is_silent = self._history.slotless.has_stopped(silence, now)
         if is_in_doubt:
-            is_warm = successes >= WARM_AFTER_ANSWERS and seconds >= WARM_AFTER
+            is_warm = any(successes >= n and seconds >= s for n, s in WARM_AFTER)
             is_over = is_silent or seconds >= (USUAL_DOUBT if is_warm else LONGEST_DOUBT)
             if self.times.prove_worse and (is_warm or is_over):
                 return Verdict(False, self.times.in_words(), next(iter(watched)))
-            return self._with_no_more_to_come(successes) if is_over else None
+            return (self._last_word() or _passed(successes, failures)) if is_over else None
         share = LATER_SHARE if self._is_suspected or len(watched) < len(self.canaries) else 1.0
         if is_silent or any(successes >= n * share and seconds >= s * share for n, s in ENOUGH):
-            return _passed(successes)
+            return _passed(successes, failures)
         return None
 
     def works_in_doubt(self) -> list[int]:
         history = self._history
         return [work for work in self._doubted if self._tallies[work].is_in_doubt(history.of(work))]
 
-    def _with_no_more_to_come(self, successes: int) -> Verdict:
+    def _last_word(self) -> Verdict | None:
+        """No more evidence is to be had, so less of it must do."""
         for work in self.works_in_doubt():
             tally, past = self._tallies[work], self._history.of(work)
-            if tally.has_only_failed(past):
+            if tally.is_likely_worse(past):
                 return Verdict(False, tally.in_words(past), self._doubted[work])
         self._doubted.clear()  # The next canaries need not wait for these again.
-        return _passed(successes)
+        return None
+
+    def _owes_an_answer(self, worker: Worker, canary: Canary, now: float) -> bool:
+        if canary.has_passed or canary.successes or canary.failures:
+            return hangs.is_overdue(worker, canary.succeeded_at, self.times, now)
+        return bool(hangs.unanswered(worker, now))
 
     def _of_hangs(self, now: float) -> Verdict | None:
         for worker, canary in self.canaries.items():
-            for lease in [] if canary.successes else list(worker.leases):
-                usual = self.times.usual(lease.ticket.kind) * canary.slowness
-                seconds, patience = now - lease.started, HANGS_AFTER * max(usual, 1.0)
-                is_late = usual > 0 and seconds > max(patience, worker.time_to_start)
-                if _is_unanswered(lease) and (is_late or lease.timed_out):
-                    words = f"it has answered nothing, and has had one call for {seconds:.0f} s"
-                    like = f", while the old workers take {usual * 1000:,.0f} ms" if usual else ""
-                    return Verdict(False, words + like, worker)
+            if words := hangs.evidence_of_a_hang(worker, canary.succeeded_at, self.times, now):
+                return Verdict(False, words, worker, is_a_hang=True)
         return None
 
 
-def _passed(successes: int) -> Verdict:
-    if not successes:
+def _passed(successes: int, failures: int) -> Verdict:
+    if not (count := successes + failures):
         return Verdict(True, "ready, with no request to judge by")
-    return Verdict(True, f"no worse on {successes:,} request{'s' * (successes != 1)}")
-
-
-def is_a_call(ticket: Ticket) -> bool:
-    """A load, an open sequence and a WebSocket have tickets too, but do not run the model."""
-    return ticket.kind is not None or ticket.need.background or ticket.parent is not None
-
-
-def _is_unanswered(lease: Lease) -> bool:
-    return lease.pieces < 2 and is_a_call(lease.ticket)
-
-
-def _awaits_a_first_answer(worker: Worker, canary: Canary) -> bool:
-    return not (canary.successes or canary.run) and any(map(_is_unanswered, worker.leases))
+    requests = f"{count:,} request{'s' * (count != 1)}"
+    if failures:
+        return Verdict(True, f"not clearly worse on {requests}, of which {failures:,} failed")
+    return Verdict(True, f"no worse on {requests}")

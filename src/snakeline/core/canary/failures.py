@@ -14,7 +14,11 @@ FEWEST_STRIKES: Final = 4
 LARGEST_CHANCE: Final = 0.001  # Of such a difference between workers that are alike.
 # Without old workers to try the same requests, only the past is left to compare with.
 FEWEST_FAILURES_ALONE: Final = 8
+WEIGHT_OF_A_REFUSAL: Final = 0.25  # A 4xx to a request that has never succeeded is often right.
 FAULTS_WITHOUT_A_PAST: Final = 10
+# These do once no more evidence is to be had.
+LIKELY: Final = 0.05
+MANY_FAILURES: Final = 5
 MOST_INPUTS: Final = 256
 
 
@@ -27,7 +31,7 @@ class Tally:
         self._faults = 0  # The failures for which the worker itself took the blame.
         self._has_failed_good_input = False
         self._has_witnesses = False  # Whether an old worker has answered since the first failure.
-        self._failures_alone = 0  # Since an old worker last answered a later request.
+        self._failures_alone = 0.0  # Since an old worker last answered a later request.
         self._faults_alone = 0
         self._last_strike = -inf
         self._is_witnessed = True
@@ -39,7 +43,7 @@ class Tally:
         if started >= self._last_strike:
             self._has_witnesses = bool(self._symptoms)
             self._is_witnessed = self._is_witnessed or not has_failed
-            self._failures_alone = self._faults_alone = 0
+            self._failures_alone, self._faults_alone = 0.0, 0
 
     def note_failure(
         self, symptom: str, is_a_fault: bool, doubtful_input: int | None, started: float
@@ -55,7 +59,8 @@ class Tally:
         elif doubtful_input and len(self._inputs) < MOST_INPUTS:
             self._inputs.add(doubtful_input)
         self.failures += 1
-        self._failures_alone += 1
+        is_blamed = is_a_fault or doubtful_input is None
+        self._failures_alone += 1.0 if is_blamed else WEIGHT_OF_A_REFUSAL
         if self._is_witnessed:
             self.strikes += 1
             self._is_witnessed, self._last_strike = False, started
@@ -67,7 +72,7 @@ class Tally:
 
     def proves_worse(self, is_suspected: bool) -> bool:
         """Less is needed against a worker that `is_suspected` of running a version known as bad."""
-        fewest, chance = (3, 0.05) if is_suspected else (FEWEST_STRIKES, LARGEST_CHANCE)
+        fewest, chance = (3, LIKELY) if is_suspected else (FEWEST_STRIKES, LARGEST_CHANCE)
         new = self._counting(self.strikes)
         return self.strikes >= fewest and _is_beyond_chance(new, self.old, chance)
 
@@ -80,10 +85,13 @@ class Tally:
         """This needs no old worker to have answered anything."""
         return self._faults_alone >= FAULTS_WITHOUT_A_PAST and not (self.successes or past.failures)
 
-    def has_only_failed(self, past: Counts) -> bool:
-        """Where no more evidence is to come, that is reason enough not to go on."""
-        is_telling = self._faults >= (1 if self._has_failed_good_input else 2)
-        return is_telling and not self.successes and self.is_in_doubt(past)
+    def is_likely_worse(self, past: Counts) -> bool:
+        new, old = self._counting(self.failures), self._baseline(past)
+        if not self.successes:
+            return self._has_failed_good_input or self._faults > 1 or self.failures >= MANY_FAILURES
+        if min(self._faults, self.failures) < MANY_FAILURES:
+            return False
+        return (new.rate >= 0.25 and not old.failures) or _is_beyond_chance(new, old, LIKELY)
 
     def in_words(self, past: Counts) -> str:
         symptom, failed = self._symptoms.most_common(1)[0][0], self._symptoms.total()

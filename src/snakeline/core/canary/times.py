@@ -9,6 +9,7 @@ from snakeline.core.costs import MOST_KINDS, Costs, Estimate
 MUCH_SLOWER: Final = 3.0
 LEAST_LOSS: Final = 0.05  # Seconds. Less than this may be the machine's noise.
 FEWEST_OLD_ANSWERS: Final = 3
+RARE: Final = 4.0  # Standard deviations.
 LATEST: Final = 10
 # The shares of the latest answers that must be slow.
 SHARE_FOR_DOUBT: Final = 0.5
@@ -28,6 +29,11 @@ class Times:
         if estimate is None or estimate.count < FEWEST_OLD_ANSWERS:
             return 0.0
         return exp(estimate.log_mean)
+
+    def longest(self, kind: int | None) -> float:
+        """Hardly any such call takes longer. It is zero if too little is known."""
+        estimate = self._usual.get(kind)
+        return 0.0 if estimate is None else estimate.bound(RARE)
 
     def note_old(self, kind: int | None, seconds: float) -> None:
         if kind not in self._usual and len(self._usual) < MOST_KINDS:
