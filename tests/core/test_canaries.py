@@ -6,6 +6,7 @@ from itertools import count
 import pytest
 
 from snakeline.core.blocks import LEAVING, STANDBY
+from snakeline.core.need import CALLS
 from snakeline.core.reasons import FAILED, OK, Result
 from tests.support.machines import Threads
 from tests.support.rig import Call, Rig
@@ -139,6 +140,8 @@ def verdict_of(rig):
 
 def test_one_that_hangs_after_its_first_answer_is_found(alone):
     alone.run([Call(0, 0.05), Call(0.1, 1000)], to_the_end=False)
+    alone.run([Call(10, 1000)], to_the_end=False)
+    assert "canary" in alone.workers[0].limits[CALLS] and alone.workers[0].slots < 8
     assert verdict_of(alone).is_a_hang
 
 

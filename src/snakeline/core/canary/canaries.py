@@ -10,7 +10,7 @@ from typing import Final, cast
 
 from snakeline.core.blocks import CANARY
 from snakeline.core.canary.comparison import ALL_WORK, Canary, Comparison, Verdict
-from snakeline.core.canary.hangs import is_a_call
+from snakeline.core.canary.hangs import is_a_call, is_overdue
 from snakeline.core.canary.history import History
 from snakeline.core.canary.times import Times
 from snakeline.core.control import Control
@@ -124,7 +124,8 @@ class Canaries(Plugin):
         if worker in self._resting:
             self._wake(worker, now)
         elif worker.ready and not (canary.run or self._has_old_workers()):
-            self._set_limit(worker, canary, 2 * canary.limit)
+            if not is_overdue(worker, canary.succeeded_at, self._comparison.times, now):
+                self._set_limit(worker, canary, 2 * canary.limit)
         self.set_timer(worker, now + WIDENS_AFTER)
 
     def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
