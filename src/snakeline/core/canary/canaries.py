@@ -121,11 +121,12 @@ class Canaries(Plugin):
         worker = cast(Worker, key)
         if self._comparison is None or (canary := self._comparison.canaries.get(worker)) is None:
             return
+        times = self._comparison.times
+        is_failing = canary.run > 0 or is_overdue(worker, canary.succeeded_at, times, now)
         if worker in self._resting:
             self._wake(worker, now)
-        elif worker.ready and not (canary.run or self._has_old_workers()):
-            if not is_overdue(worker, canary.succeeded_at, self._comparison.times, now):
-                self._set_limit(worker, canary, 2 * canary.limit)
+        elif worker.ready and not (is_failing or self._has_old_workers()):
+            self._set_limit(worker, canary, 2 * canary.limit)
         self.set_timer(worker, now + WIDENS_AFTER)
 
     def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
