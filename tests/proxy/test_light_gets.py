@@ -66,6 +66,32 @@ def test_one_guess_passes_at_a_time_and_a_slow_route_then_takes_slots(proxy, wor
     assert running.pool()["waiting"] == 2 and len(worker.calls) == 3
 
 
+@pytest.mark.parametrize(("ids", "passing"), [("1 2 3 4", 1), ("ann bob eve joe", 2)])
+def test_ids_in_the_top_folder_make_no_more_room(proxy, worker, raw, ids, passing):
+    running = proxy(worker, "--slots", 1)
+    fill(running, raw)
+    until(lambda: worker.running)
+    worker.script = lambda call: (
+        worker._pass("never") if call.target.endswith(".png") else _send(call, 200, b"") or True
+    )
+    for each in ids.split():
+        raw(running, get(f"/{each}/image.png"))
+    running.until_pool(waiting=4 - passing)
+    assert running.http.get("/style.css").status_code == 200
+
+
+def test_slow_routes_of_one_type_have_new_ones_wait(proxy, worker, raw):
+    running = proxy(worker, "--slots", 1)
+    worker.script = lambda call: time.sleep(0.11) or _send(call, 200, b"") or True
+    for name in ("ann", "bob", "eve"):
+        running.http.get(f"/{name}/image.png").raise_for_status()
+    worker.script = None
+    fill(running, raw)
+    raw(running, get("/joe/image.png"))
+    running.until_pool(waiting=1)
+    assert running.http.get("/style.css").status_code == 200
+
+
 def test_a_page_that_is_the_work_passes_none_of_its_own(proxy, worker, raw):
     running = proxy(worker, "--slots", 1)
     worker.script = lambda call: worker._pass("never")

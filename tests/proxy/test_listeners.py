@@ -3,8 +3,11 @@
 import time
 
 import pytest
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
 
 from snakeline.inference.heartbeats import is_only_heartbeats
+from snakeline.inference.web_routes import is_a_probe
 from tests.support import models
 from tests.support.raw import post
 from tests.support.running import until
@@ -96,6 +99,57 @@ def test_a_listener_is_cut_by_its_deadline_or_its_worker(proxy, worker, raw):
     worker.close()
     assert not stream.read_to_end().endswith(b"0\r\n\r\n")
     until(lambda: listeners(running) == [0])
+
+
+def test_one_without_a_head_frees_its_slot_unless_it_is_likely_work(proxy, worker, raw):
+    running = proxy(worker, "--slots", 1, "--work-timeout", "1s")
+    raw(running, listen("/feed?gate=never")).close()
+    until(lambda: running.pool()["running"] == 0)
+    raw(running, listen("/feed?gate=never"))
+    until(lambda: listeners(running) == [1])
+    assert running.http.post("/work").status_code == 200
+    assert raw(running, listen("/feed?gate=never", "Snakeline-Cost: 5\r\n")).answer().status == 504
+    assert listeners(running) == [1]
+
+
+def test_results_outweigh_a_caller_that_left(proxy, worker, raw, gates):
+    running = proxy(worker, "--slots", 1)
+    with raw(running, listen("/steps?opening=-&events=never")):
+        until(lambda: listeners(running) == [1])
+    until(lambda: listeners(running) == [0])
+    gates.open("result")
+    for _ in range(2):
+        raw(running, listen("/steps?opening=-&events=result")).answer()
+    for _ in range(3):
+        raw(running, listen("/steps?opening=-&events=never"))
+    running.until_pool(running=1, waiting=2)
+
+
+def test_a_restart_ends_listeners_so_that_the_app_can_shut_down(snakeline, raw):
+    running = snakeline("serve", WEB_APP, "--drain-timeout", "100ms", env=models.ENV)
+    streams = [raw(running, listen(each)) for each in ("/mcp", "/headless")]
+    with connect(f"ws://127.0.0.1:{running.port}/ws", proxy=None) as socket:
+        until(lambda: listeners(running) == [3])
+        running.command("restart")
+        with pytest.raises(ConnectionClosed):
+            socket.recv(10)
+    assert [each.answer().status for each in streams] == [200, 200]
+    running.said("the app has shut down")
+
+
+@pytest.mark.parametrize(
+    ("path", "accept", "is_one"),
+    [
+        (b"/prices/live", b"*/*", False),
+        (b"/live", b"text/event-stream", False),
+        (b"/live", b"text/html", False),
+        (b"/live", b"*/*", True),
+        (b"/pool/ready", b"*/*", True),
+        (b"/v2/health/live", b"*/*", True),
+    ],
+)
+def test_probes(path, accept, is_one):
+    assert is_a_probe(path, b"/pool", b"", accept) == is_one
 
 
 @pytest.mark.parametrize(

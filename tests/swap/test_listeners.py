@@ -23,3 +23,14 @@ def test_a_listener_frees_its_slot_and_keeps_its_server(up, raw):
     listener.close()
     assert other.answer().status == 200
     until(lambda: running.workers("a")["a-0"]["state"] == "stopped")
+
+
+def test_a_model_that_is_loaded_answers_no_preflight_for_another(up):
+    run = json.dumps([*(str(each) for each in STAND_IN if each != "--"), "{port}"])
+    table = '[models.{0}]\nrun = {1}\nmemory = "20GiB"\n'
+    running = up('api_key = ["k"]\n' + ONE_CARD, table.format("a", run), table.format("b", run))
+    assert running.http.post("/work?model=a", headers={"X-API-Key": "k"}).status_code == 200
+    asks = {"Origin": "https://page.test", "Access-Control-Request-Method": "POST"}
+    for query, allowed in [("?model=a", None), ("?model=b", "*"), ("", "*")]:
+        answer = running.http.options(f"/work{query}", headers=asks)
+        assert answer.headers.get("Access-Control-Allow-Origin") == allowed

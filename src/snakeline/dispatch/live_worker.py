@@ -124,7 +124,7 @@ class LiveWorker(Worker):
         self.replacements = 0  # For sickness.
         self.restarts = 0
         self.last_crash = ""  # How its process last ended, if that was against its will.
-        self.websockets = 0  # With the event streams that only listen.
+        self.hang_ups: dict[object, Callable[[], None]] = {}  # For each WebSocket and listener.
         self.websocket_leases = 0  # Those of its leases that only keep a WebSocket's model loaded.
         self.last_websocket = 0.0  # When one last opened or closed; breaks ties.
         self.sessions = 0  # The sticky sessions that are in use.
@@ -172,6 +172,16 @@ class LiveWorker(Worker):
         calls = given or max(sum(capacity.values()), GUESSED_SLOTS)
         threads = self.given_slots.threads or calls
         return capacity | {CALLS: calls, THREADS: threads, ASYNC_CALLS: calls}
+
+    @property
+    def websockets(self) -> int:
+        """With the event streams that only listen."""
+        return len(self.hang_ups)
+
+    def hang_up_on_listeners(self) -> None:
+        """And on WebSockets. A server that is told to stop waits for its open connections."""
+        for hang_up in list(self.hang_ups.values()):
+            hang_up()
 
     def is_a(self, server: str) -> bool:
         return self.llm_server is not None and self.llm_server.name == server

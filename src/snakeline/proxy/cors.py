@@ -29,6 +29,13 @@ def headers_in(response: Response) -> Headers:
     return [h for h in response.headers if h[0].lower().startswith((b"access-control-", b"vary"))]
 
 
+def allows(answer: Response, preflight: Request) -> bool:
+    origin = _by_name(preflight)[b"origin"].lower()
+    allowed = {name.lower(): value for name, value in answer.headers}
+    is_named = allowed.get(b"access-control-allow-origin", b"").strip().lower() in (b"*", origin)
+    return is_named and 200 <= answer.status < 300
+
+
 def verdict_in(answer: Response) -> tuple[Response, bytes]:
     """All that a browser needs. A server that ignores the method may have said much more."""
     verdict = Response(answer.status, answer.reason)

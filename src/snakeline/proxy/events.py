@@ -3,6 +3,7 @@
 from snakeline.error_forms import api_at, as_event
 from snakeline.inference.event_streams import EVENT_ENDS, EVENT_STREAM
 from snakeline.proxy import problems
+from snakeline.proxy.bodies import header_of
 from snakeline.wire.message import Request, Response
 from snakeline.wire.problem import Problem
 
@@ -21,6 +22,16 @@ def takes_more_events(response: Response, latest: bytes) -> bool:
     """Whether an event may follow the `latest` data that was sent, and spoil nothing."""
     is_open = response.has_body and response.length is None and not coding_of(response)
     return is_open and is_of_events(response) and (not latest or latest.endswith(EVENT_ENDS))
+
+
+def head_of_no_events(request: Request) -> Response:
+    """Any page may read a stream that has nothing in it."""
+    head = Response(200, b"OK")
+    head.headers = [(b"Content-Type", EVENT_STREAM), (b"Cache-Control", b"no-store")]
+    if origin := header_of(request, b"origin"):
+        head.headers.append((b"Access-Control-Allow-Origin", origin))
+        head.headers.append((b"Access-Control-Allow-Credentials", b"true"))
+    return head
 
 
 def for_problem(problem: Problem, request: Request, path: bytes, request_id: bytes) -> bytes:

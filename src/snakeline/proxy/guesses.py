@@ -20,7 +20,7 @@ def guess_for(
         return None
     dispatcher, routes = destination.dispatcher, destination.dispatcher.get_routes
     if request.method == b"OPTIONS":
-        route = routes.light(_OPTIONS)
+        route = routes.light(_OPTIONS, b"OPTIONS")
         route.note_quick()  # Only other work can have made one slow.
         return LightGuess(dispatcher, route, is_eager=True)
     path, _, query = request.target.partition(b"?")
@@ -30,10 +30,10 @@ def guess_for(
         or (routes.has_streams and _is_a_known_stream(destination, path, query))
     ):
         return stream_guess_for(destination, request, ticket)
-    key = web_routes.light_route_of(path, query, accept)
-    if key is None or ticket.hints.cost:
+    light = web_routes.light_route_of(path, query, accept)
+    if light is None or ticket.hints.cost:
         return None
-    return LightGuess(dispatcher, routes.light(key), is_a_probe(destination, request))
+    return LightGuess(dispatcher, routes.light(*light), is_a_probe(destination, request))
 
 
 def stream_guess_for(
@@ -50,6 +50,8 @@ def stream_guess_for(
     if not is_sure and (ticket.hints.cost or web_routes.has_a_prompt(query)):
         guess = Streams.WORK
     key, folder = web_routes.stream_route_of(path, query, asks_for_events)
+    if ticket.hints.cost and not is_sure:  # What its route does without a cost says nothing of it.
+        key, folder = hash((key, "cost")), None
     route = destination.dispatcher.get_routes.stream(key, folder, guess)
     # Only the scheduler knows which worker has a key's other requests.
     return StreamGuess(destination.dispatcher, route, is_sure, is_eager=not ticket.hints.key)
@@ -58,7 +60,8 @@ def stream_guess_for(
 def is_a_probe(destination: Destination, request: Request) -> bool:
     path = request.path
     is_the_pools_own = path != b"/" and path == destination.health_route
-    return is_the_pools_own or web_routes.is_a_probe(path, header_of(request, b"user-agent"))
+    agent, accept = header_of(request, b"user-agent"), header_of(request, b"accept")
+    return is_the_pools_own or web_routes.is_a_probe(path, destination.prefix, agent, accept)
 
 
 def _may_be_no_work(destination: Destination, request: Request, ticket: Ticket) -> bool:

@@ -73,6 +73,14 @@ def reach_of(request: Request, path: bytes, junction: Junction, written: str) ->
     return Reach(own, [each for each in members if each not in own])
 
 
+def named_by_target(request: Request, path: bytes, members: list[Destination]) -> list[Destination]:
+    """The pools of the model in the path or query, which is all that a preflight shows."""
+    kinds = (open_inference.kind_of(method, path, False) for method in (b"POST", b"GET"))
+    is_in_path = any(kind in (Kind.INFER, Kind.ABOUT_MODEL) for kind in kinds)
+    name = open_inference.call_at(path).model if is_in_path else naming.in_query(request)
+    return _holders(name, members) if name else []
+
+
 def _plain_among(suited: list[Destination], junction: Junction) -> list[Destination]:
     return [each for each in (*suited, *junction.owners) if not each.is_a_model]
 

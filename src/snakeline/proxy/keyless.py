@@ -7,12 +7,13 @@ from typing import Any
 
 from snakeline import docs_page
 from snakeline.core.need import OTHER_PATHS
-from snakeline.proxy import cors
+from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.proxy import cors, junction
 from snakeline.proxy.own_answer import Answer, with_body
 from snakeline.proxy.permissions import is_for_the_operator
 from snakeline.proxy.routing import Destination, Junction, pools_at
 from snakeline.proxy.worker_call import WorkerCall
-from snakeline.wire.message import Request, tokens
+from snakeline.wire.message import Request, Response, tokens
 from snakeline.wire.problem import Problem
 
 MOST_PREFLIGHTS = 128  # At one pool's workers at once, since anyone may send them.
@@ -73,17 +74,35 @@ async def _preflight(request: Request, path: bytes, pools: list[Destination]) ->
     # A server may act on such a route whatever the method.
     if any(is_for_the_operator(each, b"GET", path) for each in pools):
         return cors.consent(request)
-    having = [each for each in pools if path in each.methods]
-    able = [
-        (pool, worker)
-        for pool in having or pools
-        for worker in pool.dispatcher.workers
-        if (worker.in_service or worker.is_only_suspended) and not pool.settings.pull
-    ]
-    able.sort(key=lambda each: (_is_a_python_model(each[0]), each[1].standing))
-    problem = None
-    for pool, worker in able[:MOST_ATTEMPTS]:
-        name = pool.dispatcher.name
+    meant = _may_be_meant(request, path, pools)
+    # Only the call that follows can wake a pool, and a browser sends none after a refusal.
+    if not (meant and all(map(_able_workers, meant))):
+        return cors.consent(request)
+    answers = []
+    for pool in sorted(meant, key=_is_a_python_model):
+        verdict = await _ask(pool, request)
+        if not isinstance(verdict, Problem) and cors.allows(verdict[0], request):
+            return verdict
+        answers.append(verdict)
+    return next((each for each in answers if isinstance(each, Problem)), answers[0])
+
+
+def _may_be_meant(request: Request, path: bytes, pools: list[Destination]) -> list[Destination]:
+    """The call may name its model in a header or body, which its preflight does not show."""
+    pools = [each for each in pools if not each.settings.pull]
+    if named := junction.named_by_target(request, path, pools):
+        takers = [each for each in pools if path in each.methods and not each.is_a_model]
+        return named + [each for each in takers if each not in named]
+    return [each for each in pools if path in each.methods or not _is_a_python_model(each)] or pools
+
+
+def _able_workers(pool: Destination) -> list[LiveWorker]:
+    return [each for each in pool.dispatcher.workers if each.in_service or each.is_only_suspended]
+
+
+async def _ask(pool: Destination, request: Request) -> tuple[Response, bytes] | Problem:
+    name = pool.dispatcher.name
+    for worker in sorted(_able_workers(pool), key=lambda each: each.standing)[:MOST_ATTEMPTS]:
         if _under_way[name] >= MOST_PREFLIGHTS:
             return TOO_MANY
         call = WorkerCall(worker, request, pool)
@@ -92,9 +111,7 @@ async def _preflight(request: Request, path: bytes, pools: list[Destination]) ->
             await call.until_done()
         finally:
             _under_way[name] -= 1
-        if (problem := call.problem) is None:
+        if call.problem is None:
             return cors.verdict_in(call.response)
-    if problem is not None:  # Its own words name a worker's address.
-        return Problem(502, "worker_broke", "no worker gave an answer to the preflight")
-    # Only the call that follows can wake a pool, and a browser sends none after a refusal.
-    return cors.consent(request)
+    # The call's own problem names a worker's address.
+    return Problem(502, "worker_broke", "no worker gave an answer to the preflight")

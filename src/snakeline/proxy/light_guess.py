@@ -3,9 +3,10 @@
 import asyncio
 from time import monotonic
 
+from snakeline.core.need import Need
 from snakeline.core.state import Lease
 from snakeline.dispatch.dispatcher import Dispatcher
-from snakeline.dispatch.get_routes import LightRoute
+from snakeline.dispatch.get_routes import FileType, LightRoute
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.pauses import PAUSES
 from snakeline.proxy.passing import ROOM_IF_PROVEN, ROOM_IF_UNPROVEN, Guess
@@ -15,6 +16,9 @@ QUICK = 0.1  # Seconds.
 CLEARLY_SLOW = 0.25
 # A blocked event loop answers what it has held up about when it ends the call that blocked it.
 TOGETHER = 0.05
+# How many may pass on one worker at once, on routes that have yet to answer quickly.
+MOST_UNPROVEN = 4
+MOST_UNPROVEN_OF_A_TYPE = 2
 
 
 class LightGuess(Guess):
@@ -25,15 +29,36 @@ class LightGuess(Guess):
         self._worker: LiveWorker | None = None  # Set while it is being timed.
         self._lease: Lease | None = None
         self._sent = self._paused = 0.0
+        self._as_unproven: tuple[str, FileType] | None = None
 
     def room(self) -> int:
         route = self._route
         if route.is_work or route.under_review:
             return 0
-        return ROOM_IF_PROVEN if route.is_proven else ROOM_IF_UNPROVEN
+        if route.is_proven:
+            return ROOM_IF_PROVEN
+        return 0 if route.file_type.is_work else ROOM_IF_UNPROVEN
 
-    def is_held_up_on(self, worker: LiveWorker) -> bool:
+    def take_room(self, need: Need) -> LiveWorker | None:
+        worker = super().take_room(need)
+        if worker is not None and not self._route.is_proven:
+            self._as_unproven = worker.name, self._route.file_type
+            self._dispatcher.get_routes.unproven.append(self._as_unproven)
+        return worker
+
+    def give_back_room(self) -> None:
+        if self._as_unproven is not None:
+            self._dispatcher.get_routes.unproven.remove(self._as_unproven)
+            self._as_unproven = None
+        super().give_back_room()
+
+    def may_pass_on(self, worker: LiveWorker) -> bool:
         """Behind its own kind it has either a short wait or no right to pass."""
+        if not self._route.is_proven:
+            types = [t for name, t in self._dispatcher.get_routes.unproven if name == worker.name]
+            is_full = len(types) >= MOST_UNPROVEN and not self.is_eager
+            if is_full or types.count(self._route.file_type) >= MOST_UNPROVEN_OF_A_TYPE:
+                return False
         own = self._route.leases
         is_foreign = worker.leases_elsewhere > 0 or any(each not in own for each in worker.leases)
         return self.is_eager or is_foreign

@@ -41,15 +41,15 @@ class StreamGuess(Guess):
         super().__init__(dispatcher, route)
         self.is_eager = is_eager
         self.is_idle = False
-        self.on_change: Callable[[], None] | None = None  # Of `is_idle`, as time passes.
+        self.on_change: Callable[[], None] | None = None  # Called when `is_idle` may have changed.
         self._route = route
         self._is_sure = is_sure
         self._alarm = Alarm(self._ring)
-        self._began = inf  # When its head came.
-        self._latest = 0.0  # When its last event did, or else its head.
+        self._began = inf  # When it was sent, or else when its head came.
+        self._latest = 0.0  # When its last event did, or else when it began.
         self._longest_pause = 0.0
         self._events = self._in_a_row = self._heartbeats = 0
-        self._has_flowed = self._is_over = False
+        self._has_head = self._has_flowed = self._is_over = False
         self._is_work = route.streams is Streams.WORK
 
     def room(self) -> int:
@@ -58,25 +58,38 @@ class StreamGuess(Guess):
     @property
     def may_be_silent(self) -> bool:
         """If not, its silence may be a worker's hang."""
-        if self._began == inf or self._is_over:
+        if self._is_over or not (self._has_head or self._may_listen_without_a_head()):
             return False
         if self._is_sure or (self._route.streams is Streams.LISTEN and not self._is_work):
             return True
         return not (self._is_work or self._has_flowed)
+
+    def note_sent(self) -> None:
+        """A WSGI server sends no head until it has an event, so patience begins here."""
+        now = self._began = self._latest = monotonic()
+        self._is_work = self._route.streams is Streams.WORK
+        self.is_idle = self._is_sure or self._route.streams is Streams.LISTEN
+        if self._may_listen_without_a_head():
+            self._set_alarm(now)
 
     def hear(self, response: Response, data: bytes, last: bool) -> bool:
         """Return whether the data is a sign of work."""
         if self._is_over:
             return True
         now, route = monotonic(), self._route
-        if self._began == inf:
+        if not self._has_head:
+            if response.status == 200:
+                route.gives_no_events = not is_events(response)
             if not is_events(response):
-                if response.status == 200:
+                if response.status == 200 and route.streams is not Streams.WORK:
                     route.note(Streams.UNKNOWN)
+                self.is_idle = False
                 self.close()
                 return True
-            self._began = self._latest = now
-            self.is_idle = route.streams is Streams.LISTEN
+            if self._began == inf:
+                self._began = self._latest = now
+            self._has_head = True
+            self.is_idle = self.is_idle or route.streams is Streams.LISTEN
         if not (self._is_sure or self._events) and greets_a_listener(data):
             self._is_sure = True
         is_work = not (self._is_sure or is_only_heartbeats(data))
@@ -98,13 +111,18 @@ class StreamGuess(Guess):
     def note_caller_left(self) -> None:
         route = self._route
         is_unknown = route.streams is Streams.UNKNOWN and not route.has_flowed
-        if self.is_idle and is_unknown and not self._is_over:
-            route.note(Streams.LISTEN)
+        if self.is_idle and not self._is_over:
+            route.note_left_after(monotonic() - self._began)
+            if is_unknown:
+                route.note(Streams.LISTEN)
 
     def close(self) -> None:
         self._is_over, self.on_change = True, None
         self._alarm.discard()
         self.give_back_room()
+
+    def _may_listen_without_a_head(self) -> bool:
+        return self._is_sure or not (self._is_work or self._route.gives_no_events)
 
     def _note_event(self, now: float) -> None:
         pause = now - self._latest
@@ -134,9 +152,8 @@ class StreamGuess(Guess):
         if self._is_sure or not self._events or now - self._latest > PATIENCE:
             return
         is_doubtful = route.streams is Streams.LISTEN and not PATIENCE < seconds < IDLE_AS_PROOF
-        if self._in_a_row >= EVENTS_IN_A_FLOW or not is_doubtful:
-            route.note(Streams.WORK)
-            route.longest_pause = max(route.longest_pause, self._longest_pause)
+        is_clear = self._in_a_row >= EVENTS_IN_A_FLOW or not is_doubtful
+        route.note_result(self._began, now, self._longest_pause, is_clear)
 
     def _patience(self) -> float:
         route = self._route
@@ -155,8 +172,8 @@ class StreamGuess(Guess):
             self._alarm.set(self._latest + IDLE_AS_PROOF if is_open else inf)
 
     def _ring(self) -> None:
-        now, route, was_idle = monotonic(), self._route, self.is_idle
-        if not was_idle and now >= self._latest + self._patience():
+        now, route = monotonic(), self._route
+        if not self.is_idle and now >= self._latest + self._patience():
             self.is_idle = True
             if route.streams is Streams.WORK and not self._has_flowed:
                 route.note(Streams.UNKNOWN)
@@ -165,5 +182,5 @@ class StreamGuess(Guess):
             route.note(Streams.LISTEN)
             self._dispatcher.note_change()
         self._set_alarm(now)
-        if self.is_idle != was_idle and self.on_change is not None:
+        if self.on_change is not None:
             self.on_change()

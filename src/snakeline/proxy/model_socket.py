@@ -1,7 +1,5 @@
 """A WebSocket that names a model. Its lease takes no slot, but keeps the model loaded."""
 
-import asyncio
-
 from snakeline.core.reasons import UNSENT, Ending, Result
 from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
@@ -11,7 +9,6 @@ from snakeline.proxy.renaming import name_on, rename_in_query
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.proxy.slotless import SlotlessRequest
-from snakeline.wire.message import Response
 
 
 class ModelSocket(SlotlessRequest):
@@ -21,7 +18,6 @@ class ModelSocket(SlotlessRequest):
         super().__init__(reply, destination, deadline, False, stall, "")
         self._ticket, ticket.owner = ticket, self
         self._leased: tuple[Lease, LiveWorker] | None = None
-        self._tunnel: asyncio.Transport | None = None
 
     def start(self, lease: Lease, worker: LiveWorker) -> None:
         self._leased = lease, worker
@@ -42,10 +38,6 @@ class ModelSocket(SlotlessRequest):
 
     def abandon(self) -> None:
         self.refuse(Ending.WORKER_BROKE)
-
-    def on_upgrade(self, response: Response, transport: asyncio.Transport, rest: bytes) -> None:
-        self._tunnel = transport
-        super().on_upgrade(response, transport, rest)
 
     def _attempt(self) -> None:
         if self._leased is None:

@@ -32,7 +32,7 @@ class Guess:
         """Its route's, on each worker. It is zero while the route is taken for work."""
         return ROOM_IF_PROVEN
 
-    def is_held_up_on(self, worker: LiveWorker) -> bool:
+    def may_pass_on(self, worker: LiveWorker) -> bool:
         return True
 
     def take_room(self, need: Need) -> LiveWorker | None:
@@ -42,7 +42,7 @@ class Guess:
         if route.passing >= room * len(workers):
             return None
         serving = [w for w in workers if w.in_service or (need.follow_up and w.ready)]
-        able = [each for each in serving if each.can_serve(need) and self.is_held_up_on(each)]
+        able = [each for each in serving if each.can_serve(need) and self.may_pass_on(each)]
         most = ROOM_ON_ALL_ROUTES * len(serving)
         if not able or route.passing >= room * len(serving) or routes.passing >= most:
             return None

@@ -90,6 +90,8 @@ class QueuedRequest(Relay):
             self._light.note_sent(worker, lease)
         elif self._stream is not None:
             self._stream.stop_waiting()
+            self._stream.on_change = self._listen
+            self._stream.note_sent()
         self._meter = None if self._ticket.prompt is None else Meter()
         self.reply.note_start(lease)
         if self._name and (name := name_on(worker, self._name)) != self._name:
@@ -212,7 +214,7 @@ class QueuedRequest(Relay):
             self._pass_on(response, data)
             if data and response.length is None and is_work:
                 self._destination.dispatcher.note_piece(self._lease)
-            if stream is not None and stream.is_idle:
+            if stream is not None:
                 self._listen()
         elif self._streaming:
             self._stop()
@@ -239,7 +241,8 @@ class QueuedRequest(Relay):
         if self._listener is not None:
             self._listener.on_silence()
             return
-        assert self._lease is not None
+        if self._lease is None:
+            return
         messages = self.reply.request.messages
         if messages is None or messages.ended:
             self._destination.dispatcher.time_out(self._lease)
@@ -255,7 +258,8 @@ class QueuedRequest(Relay):
             self._light = guess
         else:
             self._stream = guess
-        if destination.dispatcher.least_busy() is None and guesses.is_a_probe(destination, request):
+        is_unserved = self._light is not None and destination.dispatcher.least_busy() is None
+        if is_unserved and guesses.is_a_probe(destination, request):
             self._leave_the_queue().begin()
             return
         if not self._name:  # Otherwise it may have to be renamed, which only `start` does.
@@ -296,7 +300,12 @@ class QueuedRequest(Relay):
         """Free the slot of a stream that is idle, and let the stream go on."""
         reply, ticket, destination = self.reply, self._ticket, self._destination
         upstream, worker = self._upstream, self._worker
-        if upstream is None or worker is None or reply.caller is None or self._lease is None:
+        is_idle = self._stream is not None and self._stream.is_idle
+        if not is_idle or upstream is None or worker is None or self._lease is None:
+            return
+        if reply.caller is None:
+            if not self._streaming:  # Its head may never come.
+                self._cancel(Result.INCONCLUSIVE)
             return
         self._upstream = self._lease = None
         self._listener = SlotlessGet(reply, destination, ticket, None, self._stream)

@@ -170,6 +170,14 @@ class Reply:
             self.status = self.status or CALLER_LEFT
             self._end(self.caller, error, grpc.Status.CANCELLED)
 
+    def end_events(self, problem: Problem) -> None:
+        """End a listener's stream so that EventSource reconnects. After a 503 it never would."""
+        head = self._head if self.status else events.head_of_no_events(self.request)
+        if self.caller is not None and head and events.takes_more_events(head, self._latest):
+            self.send(head, b"", True)
+        else:
+            self.fail(problem)
+
     def _send_last_event(self, caller: Caller, problem: Problem) -> None:
         """OpenAI's and Anthropic's clients raise it. A cut alone would not tell them why."""
         head, request = self._head, self.request

@@ -25,6 +25,7 @@ from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Failure
 
 MOST_ATTEMPTS = 3
+WAS_STOPPED = "it was stopped"
 
 
 class SlotlessRequest(Relay):
@@ -50,6 +51,7 @@ class SlotlessRequest(Relay):
         self._counted_on: LiveWorker | None = None
         self._is_lasting = reply.request.websocket
         self._is_a_probe = not self._is_lasting and is_a_probe(destination, reply.request)
+        self._tunnel: asyncio.Transport | None = None  # A WebSocket's connection to its worker.
         self._wait: WorkerWait | None = None
         self._waiting_since = 0.0
         self._sent_at = 0.0
@@ -79,7 +81,7 @@ class SlotlessRequest(Relay):
     def on_upgrade(self, response: Response, transport: asyncio.Transport, rest: bytes) -> None:
         caller = self.reply.caller
         assert isinstance(caller, Http1Caller)
-        self._upstream = None
+        self._upstream, self._tunnel = None, transport
         self._alarm.discard()
         self._note_answer(response)
         self.reply.stamp(response)
@@ -103,6 +105,12 @@ class SlotlessRequest(Relay):
 
     def on_silence(self) -> None:
         self._give_up(self._problem(Ending.WORK_TIMEOUT))
+
+    def on_worker_stopping(self) -> None:
+        if self._tunnel is None:
+            self._give_up(self._problem(Ending.WORKER_BROKE, WAS_STOPPED))
+        else:
+            self._tunnel.close()
 
     def _note_answer(self, response: Response) -> None:
         """A roll-out judges by these too, since some apps are sent nothing else."""
@@ -214,7 +222,10 @@ class SlotlessRequest(Relay):
     def _move_to(self, worker: LiveWorker | None) -> None:
         for each, change in ((self._counted_on, -1), (worker, 1)):
             if each is not None and self._is_lasting:
-                each.websockets += change
+                if change > 0:
+                    each.hang_ups[self] = self.on_worker_stopping
+                else:
+                    del each.hang_ups[self]
                 each.last_websocket = monotonic()
             elif each is not None:
                 each.bypassing += change

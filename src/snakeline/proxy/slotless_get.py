@@ -1,6 +1,7 @@
 """A GET without a slot: it has passed the queue on a guess, or has turned out only to listen."""
 
 from snakeline.core.need import NO_SLOT
+from snakeline.core.reasons import Ending
 from snakeline.core.state import Ticket
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.proxy.claim import Claim
@@ -9,10 +10,10 @@ from snakeline.proxy.light_guess import LightGuess
 from snakeline.proxy.listening import StreamGuess, is_events
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
-from snakeline.proxy.slotless import SlotlessRequest
+from snakeline.proxy.slotless import WAS_STOPPED, SlotlessRequest
 from snakeline.wire.message import Response
 from snakeline.wire.problem import Problem
-from snakeline.wire.roles import Upstream
+from snakeline.wire.roles import Failure, Upstream
 
 
 class SlotlessGet(SlotlessRequest):
@@ -41,9 +42,10 @@ class SlotlessGet(SlotlessRequest):
         self._send(worker)
 
     def adopt(self, upstream: Upstream, worker: LiveWorker, is_paused: bool) -> None:
-        """Go on with an answer that has begun. Its first sender passes on what it hears."""
+        """Go on with a request that has been sent. Its first sender passes on what it hears."""
         self._upstream, self._worker, self._paused = upstream, worker, is_paused
-        self._repeats_left = 0
+        if self.reply.status:
+            self._repeats_left = 0
         self._alarm.set(self._deadline)
         self._move_to(worker)
         self._fit_claims()
@@ -64,13 +66,26 @@ class SlotlessGet(SlotlessRequest):
         if self._upstream is not None:
             self._fit_claims()
 
+    def on_failure(self, failure: Failure, cause: str) -> None:
+        self._close_claims()  # Another attempt may go to another worker.
+        super().on_failure(failure, cause)
+
     def on_silence(self) -> None:
         if self._stream is None or not self._stream.may_be_silent:
             super().on_silence()
 
+    def on_worker_stopping(self) -> None:
+        if self._stream is None or not self._stream.is_idle:
+            super().on_worker_stopping()
+        else:
+            self._close()
+            self.reply.end_events(self._problem(Ending.WORKER_BROKE, WAS_STOPPED))
+
     def _send(self, worker: LiveWorker) -> None:
         if self._light is not None:
             self._light.note_sent(worker, None)
+        if self._stream is not None:
+            self._stream.note_sent()
         super()._send(worker)
 
     def _become_a_stream(self) -> None:
@@ -85,7 +100,7 @@ class SlotlessGet(SlotlessRequest):
     def _fit_claims(self) -> None:
         """Like a WebSocket it keeps its model loaded, and it takes a slot whenever it works."""
         stream, worker, dispatcher = self._stream, self._worker, self._destination.dispatcher
-        if stream is None or worker is None:
+        if stream is None or worker is None or self._upstream is None:
             return
         need, record = self._need, self.reply.record
         if need.model is not None and self._model_claim is None:
@@ -103,6 +118,10 @@ class SlotlessGet(SlotlessRequest):
         if self._stream is not None:
             self._stream.close()
         super()._close()
+        self._close_claims()
+
+    def _close_claims(self) -> None:
         for claim in (self._slot_claim, self._model_claim):
             if claim is not None:
                 claim.close()
+        self._slot_claim = self._model_claim = None

@@ -135,6 +135,8 @@ class Supervisor:
                     self.context.drain_timeout(),
                 )
             finally:
+                if not process.exited.done():
+                    worker.hang_up_on_listeners()
                 await process.stop(grace)
                 worker.pid = None
         status = process.exited.result() if process.exited.done() else None

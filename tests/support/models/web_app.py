@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from starlette.applications import Starlette
@@ -39,18 +40,33 @@ async def mcp(request):
     return StreamingResponse(pings(), media_type="text/event-stream")
 
 
+async def headless(request):
+    """It sends no head until it has an event, as a WSGI app does."""
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+    return PlainTextResponse("")
+
+
 async def socket(websocket):
     await websocket.accept()
     async for text in websocket.iter_text():
         await websocket.send_text(text)
 
 
+@asynccontextmanager
+async def lifespan(app):
+    yield
+    print("the app has shut down", flush=True)
+
+
 app = Starlette(
+    lifespan=lifespan,
     routes=[
         Route("/generate", generate, methods=["POST"]),
         Route("/block", block, methods=["POST"]),
         Route("/mcp", mcp, methods=["GET", "POST"]),
+        Route("/headless", headless),
         WebSocketRoute("/ws", socket),
         Route("/{rest:path}", page, methods=["GET", "OPTIONS"]),
-    ]
+    ],
 )
