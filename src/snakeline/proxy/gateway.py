@@ -40,6 +40,7 @@ from snakeline.proxy.permissions import is_for_the_operator
 from snakeline.proxy.pings import Pings
 from snakeline.proxy.preparing import prepare
 from snakeline.proxy.queued import QueuedRequest
+from snakeline.proxy.queued_get import QueuedGet
 from snakeline.proxy.replicas import answer as replicas
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination, Junction, Router, pools_at
@@ -283,6 +284,8 @@ class Gateway:
         if request.websocket:
             return ModelSocket(reply, destination, deadline, self._stall_timeout, ticket)
         name = facts.model if destination.is_a_model and facts.written else ""
+        if request.method != b"POST":
+            return QueuedGet(reply, destination, ticket, repeatable, name)
         return QueuedRequest(reply, destination, ticket, repeatable, name)
 
     def _slotless(

@@ -10,15 +10,11 @@ from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference.stream_errors import first_event, status_of_error
 from snakeline.inference.usage import Meter
 from snakeline.pacing import paced
-from snakeline.proxy import guesses, problems, tickets
-from snakeline.proxy.light_guess import LightGuess
-from snakeline.proxy.listening import StreamGuess, is_events
-from snakeline.proxy.passing import Guess
+from snakeline.proxy import problems, tickets
 from snakeline.proxy.relay import Relay, batch_header, stop_stream
 from snakeline.proxy.renaming import name_on, rename_as_written
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
-from snakeline.proxy.slotless_get import SlotlessGet
 from snakeline.proxy.verdicts import (
     REFUSALS,
     fingerprint_of,
@@ -38,7 +34,6 @@ _LARGEST_REFUSAL: Final = 64 * 1024
 _READ_OF_ANY: Final = 64 * 1024
 _READ_OF_A_FAILURE: Final = 8 * 2**20
 _KEEP_ALIVE: Final = b":"  # Such an event is a comment, and no sign of work.
-_ONLY_LISTENS: Final = "it only listened for events, so its slot was freed and its stream went on"
 
 
 class QueuedRequest(Relay):
@@ -68,30 +63,14 @@ class QueuedRequest(Relay):
         self._renaming: asyncio.Task[None] | None = None
         self._response: Response | None = None  # Of the present attempt.
         self._refusal = b""  # Its body, which is held back while the request may yet go elsewhere.
-        self._light: LightGuess | None = None
-        self._stream: StreamGuess | None = None
-        self._listener: SlotlessGet | None = None  # It has taken the answer over.
 
     def begin(self) -> None:
-        destination, request, ticket = self._destination, self.reply.request, self._ticket
-        is_a_post = request.method == b"POST"
-        guess = None if is_a_post else guesses.guess_for(destination, request, ticket)
-        if guess is None:
-            tickets.submit(destination, ticket)
-        else:
-            self._begin_on_a_guess(guess)
+        tickets.submit(self._destination, self._ticket)
 
     # From the dispatcher
 
     def start(self, lease: Lease, worker: LiveWorker) -> None:
         self._lease, self._response = lease, None
-        if self._light is not None:
-            self._light.stop_waiting()
-            self._light.note_sent(worker, lease)
-        elif self._stream is not None:
-            self._stream.stop_waiting()
-            self._stream.on_change = self._listen
-            self._stream.note_sent()
         self._meter = None if self._ticket.prompt is None else Meter()
         self.reply.note_start(lease)
         if self._name and (name := name_on(worker, self._name)) != self._name:
@@ -143,8 +122,6 @@ class QueuedRequest(Relay):
     def abandon(self) -> None:
         self._stop_renaming()
         self._hang_up()
-        if self._light is not None:
-            self._light.end()
         self._lease = None
         if self.reply.caller is None:
             self._clean_up()
@@ -161,13 +138,8 @@ class QueuedRequest(Relay):
     # From the worker
 
     def on_data(self, response: Response, data: bytes, last: bool) -> None:
-        if self._listener is not None:
-            self._listener.on_data(response, data, last)
-            return
         note_data(response, data)
         self._response = response
-        if self._light is not None:
-            self._light.hear(response, last)
         if self._meter is not None:
             self._measure(self._meter, response, data, last)
         if self._model_checks_left and may_have_lost_model(response) and self._can_resend():
@@ -193,10 +165,7 @@ class QueuedRequest(Relay):
 
     def _relay(self, response: Response, data: bytes, last: bool) -> None:
         reply = self.reply
-        if not (last or reply.status) and reply.request.method == b"GET" and is_events(response):
-            self._watch_stream()
-        stream = self._stream
-        is_work = stream.hear(response, data, last) if stream else not data.startswith(_KEEP_ALIVE)
+        is_work = self._hear(response, data, last)
         if last:
             self._upstream = None
             # The slot is handed on first, so that the worker does not idle while this is sent.
@@ -214,15 +183,14 @@ class QueuedRequest(Relay):
             self._pass_on(response, data)
             if data and response.length is None and is_work:
                 self._destination.dispatcher.note_piece(self._lease)
-            if stream is not None:
-                self._listen()
         elif self._streaming:
             self._stop()
 
+    def _hear(self, response: Response, data: bytes, last: bool) -> bool:
+        """Return whether the data is a sign of work."""
+        return not data.startswith(_KEEP_ALIVE)
+
     def on_failure(self, failure: Failure, cause: str) -> None:
-        if self._listener is not None:
-            self._listener.on_failure(failure, cause)
-            return
         assert self._worker is not None
         self._upstream, self._cause, self._refusal = None, cause, b""
         result = judge_failure(self._destination.dispatcher, self._worker, failure, cause)
@@ -235,84 +203,12 @@ class QueuedRequest(Relay):
             self._clean_up()
 
     def on_silence(self) -> None:
-        if self._stream is not None and self._stream.may_be_silent:
-            self._stream.is_idle = True
-            self._listen()
-        if self._listener is not None:
-            self._listener.on_silence()
-            return
-        if self._lease is None:
-            return
+        assert self._lease is not None
         messages = self.reply.request.messages
         if messages is None or messages.ended:
             self._destination.dispatcher.time_out(self._lease)
         else:  # The worker may only be waiting for the caller, and is not to blame.
             self.caller_left(problems.for_ending(Ending.WORK_TIMEOUT, self._destination.settings))
-
-    # A GET that may be no work
-
-    def _begin_on_a_guess(self, guess: LightGuess | StreamGuess) -> None:
-        """It takes a free slot as any request does, which is right whatever it turns out to be."""
-        destination, ticket, request = self._destination, self._ticket, self.reply.request
-        if isinstance(guess, LightGuess):
-            self._light = guess
-        else:
-            self._stream = guess
-        is_unserved = self._light is not None and destination.dispatcher.least_busy() is None
-        if is_unserved and guesses.is_a_probe(destination, request):
-            self._leave_the_queue().begin()
-            return
-        if not self._name:  # Otherwise it may have to be renamed, which only `start` does.
-            has_a_slot = destination.dispatcher.scheduler.index.has_room(ticket.need)
-            if (guess.is_eager or not has_a_slot) and self._pass(guess):
-                return
-            guess.wait(ticket.need, partial(self._pass, guess))
-        tickets.submit(destination, ticket)
-
-    def _pass(self, guess: Guess) -> bool:
-        worker = None if self._ticket.lease is not None else guess.take_room(self._ticket.need)
-        if worker is not None:
-            guess.stop_waiting()
-            self._leave_the_queue().begin_on(worker)
-        return worker is not None
-
-    def _leave_the_queue(self) -> SlotlessGet:
-        ticket, reply, destination = self._ticket, self.reply, self._destination
-        tickets.close(destination, ticket, None)
-        if ticket.number:
-            reply.note_wait_in_vain(ticket)
-            ticket.record = None
-            destination.dispatcher.dismiss(ticket)
-        reply.record.need, reply.record.steps = None, ()  # Its story is that of a bypass route.
-        return SlotlessGet(reply, destination, ticket, self._light, self._stream)
-
-    def _watch_stream(self) -> None:
-        if self._stream is None:
-            request = self.reply.request
-            self._stream = guesses.stream_guess_for(self._destination, request, self._ticket)
-        if self._stream is not None:
-            self._stream.on_change = self._listen
-            if self._light is not None:
-                self._light.end()
-                self._light = None
-
-    def _listen(self) -> None:
-        """Free the slot of a stream that is idle, and let the stream go on."""
-        reply, ticket, destination = self.reply, self._ticket, self._destination
-        upstream, worker = self._upstream, self._worker
-        is_idle = self._stream is not None and self._stream.is_idle
-        if not is_idle or upstream is None or worker is None or self._lease is None:
-            return
-        if reply.caller is None:
-            if not self._streaming:  # Its head may never come.
-                self._cancel(Result.INCONCLUSIVE)
-            return
-        self._upstream = self._lease = None
-        self._listener = SlotlessGet(reply, destination, ticket, None, self._stream)
-        self._listener.adopt(upstream, worker, self._paused)
-        reply.record.status, reply.record.remark = reply.status, _ONLY_LISTENS
-        tickets.close(destination, ticket, None)
-        destination.dispatcher.dismiss(ticket)
 
     # An LLM server that refuses
 
@@ -321,7 +217,7 @@ class QueuedRequest(Relay):
         worker, lease = self._worker, self._lease
         if worker is None or worker.llm_server is None or lease is None or not self._can_resend():
             return False
-        is_unsure = response.status == 200 and is_a_stream(response) and self._stream is None
+        is_unsure = response.status == 200 and is_a_stream(response)
         if not (is_unsure or response.status in REFUSALS) or self.reply.request.messages:
             return False
         return self._destination.dispatcher.scheduler.retries.has_another_worker(lease)
@@ -435,8 +331,6 @@ class QueuedRequest(Relay):
                 if (result is FAILED or result is UNSENT) and self._meter.has_overflowed():
                     dispatcher.scheduler.caches.note_overflow(lease)
                     result = UNSENT if result is UNSENT else Result.INCONCLUSIVE  # It is not sick.
-            if self._light is not None:
-                self._light.end()
             if result is not OK:
                 self._identify(lease, _READ_OF_A_FAILURE)
             dispatcher.finish(lease, result)
@@ -448,10 +342,5 @@ class QueuedRequest(Relay):
     def _clean_up(self) -> None:
         """Both the reply and the lease are over."""
         self.reply.request.drop_body()
-        if self._light is not None:
-            self._light.stop_waiting()
-        if self._stream is not None:
-            self._stream.stop_waiting()
-            self._stream.close()
         if self._ticket.owner is not None:
             tickets.close(self._destination, self._ticket, self._result)
