@@ -21,6 +21,7 @@ PATIENCE = 0.5
 PATIENCE_AFTER_A_FLOW = 5.0
 PATIENCE_WITH_WORK = 60.0
 IDLE_AS_PROOF = 10.0
+LONGEST_TIDYING = 5.0  # Between a result and the end of its stream.
 HEARTBEATS_AS_PROOF = 2
 EVENTS_IN_A_FLOW = 3
 ONE_BURST = 0.03  # Events that come closer together count as one.
@@ -149,10 +150,11 @@ class StreamGuess(Guess):
     def _note_own_end(self, now: float) -> None:
         """A server that stops, or turns a listener away, may also send one last event."""
         route, seconds = self._route, now - self._began
-        if self._is_sure or not self._events or now - self._latest > PATIENCE:
+        if self._is_sure or not self._events or now - self._latest > LONGEST_TIDYING:
             return
         is_doubtful = route.streams is Streams.LISTEN and not PATIENCE < seconds < IDLE_AS_PROOF
-        is_clear = self._in_a_row >= EVENTS_IN_A_FLOW or not is_doubtful
+        is_prompt = now - self._latest <= PATIENCE
+        is_clear = is_prompt and (self._in_a_row >= EVENTS_IN_A_FLOW or not is_doubtful)
         route.note_result(self._began, now, self._longest_pause, is_clear)
 
     def _patience(self) -> float:

@@ -3,6 +3,7 @@
 import asyncio
 from math import inf
 from time import monotonic
+from typing import Final
 
 from snakeline.core.need import ANY_SLOT, Need
 from snakeline.core.reasons import BROKE, Ending, Result, Wait
@@ -25,7 +26,7 @@ from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Failure
 
 MOST_ATTEMPTS = 3
-WAS_STOPPED = "it was stopped"
+WAS_STOPPED: Final = "it was stopped"
 
 
 class SlotlessRequest(Relay):
