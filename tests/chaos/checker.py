@@ -29,7 +29,7 @@ def check(directory):
     counts = Counter(f"faults: {f['way']} {kind_of(f)}" for each in rounds for f in each["faults"])
     counts.update(f"{e['event']} {e.get('kind', 'job')}" for e in told if e["event"] != "report")
     found = {
-        "caps": _caps(work, [window for each in rounds for window in windows(each)], counts),
+        "caps": _caps(work, [w for each in rounds for w in windows(each, rounds)], counts),
         "once": _once(arrivals, rounds, counts),
         "jobs": _jobs(work, latest, told),
         "failures": _failures(work, latest, told, rounds),

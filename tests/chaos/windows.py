@@ -7,6 +7,7 @@ from tests.chaos import rules
 
 SILENCE = 1.0  # Less than this goes unnoticed, and more than twice this by nobody.
 TIME_TO_JOIN = 2.5
+FIRST_TRIAL = 10.0  # A worker that was contained in an earlier round is out of service this long.
 SHARE = ceil(rules.SLOTS / (rules.DISPATCHERS - 1))
 
 
@@ -20,7 +21,7 @@ class Window(NamedTuple):
     extra: dict
 
 
-def windows(round_):
+def windows(round_, all_rounds):
     """`at` is when all were together again."""
     faults = {kind_of(fault): fault for fault in round_["faults"]}
     store, dispatcher = faults.get("store"), faults.get("dispatcher")
@@ -45,7 +46,13 @@ def windows(round_):
             some = {name: 2 * amount for name, amount in apart.items()}
             yield Window("cut off alone", ended, ended + TIME_TO_JOIN, "", some)
         # With one of these out of service, some dispatchers have no share of the rest.
-        if any(worker["target"].startswith("models") for worker in workers):
+        contained = [
+            fault
+            for each in all_rounds
+            for fault in each["faults"]
+            if fault["way"] in rules.FAST_FAILURES and 0 < began - fault["ended"] < FIRST_TRIAL
+        ]
+        if any(worker["target"].startswith("models") for worker in (*workers, *contained)):
             yield Window("a borrowed slot", began, whole, "models", {"loads": 2, "holds": 2})
 
     for worker in workers:

@@ -195,12 +195,14 @@ def test_stopping_snakeline_ends_it_with_an_answer(up, site, background):
     assert "shutting down" in stuck.result().json()["error"] and running.wait() == 0
 
 
-def test_what_cannot_be_restarted_or_reloaded_is_refused_with_the_reason(proxy, worker, up):
+def test_what_cannot_be_restarted_or_reloaded_is_refused_with_the_reason(proxy, worker, up, site):
     listed, running = proxy(worker), up(workers=1)
     assert "does not start the workers" in listed.command("restart").stderr
     assert "only snakeline up has a file" in listed.command("reload").stderr
     assert "there is no pool 'b'" in running.command("restart", "--pool", "b").stderr
     for arguments in ({"surge": -1}, {"surge": True}, {"force": "yes"}, {"wait": 0}, {"sruge": 1}):
         assert running.admin.post("/restart", json=arguments).status_code == 400
+    (site.directory / "v1").rename(site.directory / "moved")
+    assert "refused, and nothing has changed" in running.command("restart").stderr
     assert running.admin.get("/deploys/none").status_code == 404
     assert running.states() == {"a-0": "ready"}

@@ -104,7 +104,9 @@ class Revision:
 
     async def plan(self, is_likely_a_service: bool = False) -> None:
         """Make its fleet, without any worker yet, and begin to start the services that it calls."""
-        settings = self.settings
+        settings, directory = self.settings, self.release.directory
+        if directory is not None and not directory.is_dir():
+            raise SetupError(f"{settings.directory} leads to no directory; check the link")
         if not settings.starts_workers:
             kind = ListedFleet if settings.proxy else RemotePullFleet
             self.fleet = kind(self._dispatcher, settings, self._shared.context)

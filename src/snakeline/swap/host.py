@@ -107,7 +107,7 @@ class Host:
         self._driver.settle()
 
     async def load_successor(self, settings: ModelSettings, worker: LiveWorker, must: bool) -> None:
-        """Start a new generation's worker beside the copy that serves, or raise SetupError.
+        """Start a new revision's worker beside the copy that serves, or raise SetupError.
 
         Without room for both, the old one is left to stop first, unless it `must` not be.
         """

@@ -35,16 +35,7 @@ class WayBack:
             self._places.dismiss(worker, makes_room=True)
 
     async def until_dismissed_have_gone(self) -> None:
-        """A stream need never end, so it cannot be waited for without limit."""
-        await self._until_gone(self._dismissed, FIRST_REMINDER)
-        began, pool = monotonic() - FIRST_REMINDER, self._dispatcher
-        for worker in filter(pool.has, self._dismissed):
-            self._say(f"{worker.name} is still busy with {_work_of(worker)}")
-        while busy := [each for each in self._dismissed if pool.has(each)]:
-            for worker in busy:
-                if monotonic() - began > self._patience_with(worker):
-                    self._places.stop(worker)
-            await self._until_gone(busy, 1.0)
+        await self._until_finished(self._dismissed)
 
     async def stop_old_dependencies(self) -> None:
         for inner in self._old.inner_pools:
@@ -73,7 +64,7 @@ class WayBack:
         judge.end()
         if worse is not None and worse.is_a_hang:
             places.stop(worse.worker)
-        await self._until_withdrawn(going)
+        await self._until_withdrawn(going, is_worse)
         await self._restart_old_dependencies()
         self._old.describe_model()
         if lost and self._can_restore():
@@ -119,7 +110,7 @@ class WayBack:
             while staying:
                 going, staying = staying[:step], staying[step:]
                 self._withdraw(going)
-                await self._until_withdrawn(going)
+                await self._until_withdrawn(going, is_worse)
                 await self._refill(is_suspected=False)
         except Worse:
             return f"{pool} is left with {self._count()}, as the old command now fails too"
@@ -167,12 +158,25 @@ class WayBack:
         for worker in workers:
             self._places.dismiss(worker, makes_room=True)
 
-    async def _until_withdrawn(self, workers: list[LiveWorker]) -> None:
+    async def _until_withdrawn(self, workers: list[LiveWorker], is_worse: bool) -> None:
         """A bad worker's calls may never end, so they have only the drain timeout."""
-        await self._until_gone(workers, self._places.fleet.drain_timeout)
-        for worker in workers:
-            self._places.stop(worker)
-        await self._until_gone(workers)
+        if is_worse:
+            await self._until_gone(workers, self._places.fleet.drain_timeout)
+            for worker in workers:
+                self._places.stop(worker)
+        await self._until_finished(workers)
+
+    async def _until_finished(self, workers: list[LiveWorker]) -> None:
+        """A stream need never end, so it cannot be waited for without limit."""
+        await self._until_gone(workers, FIRST_REMINDER)
+        began, pool = monotonic() - FIRST_REMINDER, self._dispatcher
+        for worker in filter(pool.has, workers):
+            self._say(f"{worker.name} is still busy with {_work_of(worker)}")
+        while busy := [each for each in workers if pool.has(each)]:
+            for worker in busy:
+                if monotonic() - began > self._patience_with(worker):
+                    self._places.stop(worker)
+            await self._until_gone(busy, 1.0)
 
     def _patience_with(self, worker: LiveWorker) -> float:
         """Only a stream can outlast every timeout, and one that a GET opens may be a feed."""
