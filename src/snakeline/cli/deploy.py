@@ -52,9 +52,8 @@ def reload(
 ) -> None:
     """Read the settings file again, and wait until it has taken effect."""
     order = {"surge": surge, "force": force}
-    report(
-        _follow(AdminClient(admin_url, admin_token), "/reload", order, as_json), "reloaded", as_json
-    )
+    deploy = _follow(AdminClient(admin_url, admin_token), "/reload", order, as_json)
+    report(deploy, "reloaded", as_json)
 
 
 def _follow(admin: AdminClient, route: str, order: dict[str, Any], as_json: bool) -> dict[str, Any]:
@@ -68,10 +67,8 @@ def _follow(admin: AdminClient, route: str, order: dict[str, Any], as_json: bool
             steps = [step["text"] for step in deploy["steps"] if step["number"] > shown]
             shown = deploy["steps"][-1]["number"] if steps else shown
             if deploy["state"] == "waiting" and not has_said_that_it_waits:
-                steps, has_said_that_it_waits = (
-                    ["waiting for an earlier start, restart or reload"],
-                    True,
-                )
+                steps = ["waiting for an earlier start, restart or reload"]
+                has_said_that_it_waits = True
             for step in steps:
                 print(inert(step), file=sys.stderr if as_json else sys.stdout, flush=True)
     except SetupError as error:

@@ -7,9 +7,7 @@ POOL_VARIABLE = "SNAKELINE_WORKER_POOL"
 SWITCHBOARD_VARIABLE = "SNAKELINE_WORKER_SWITCHBOARD"
 PLACING_VARIABLE = "SNAKELINE_WORKER_PLACING"  # Set if it serves many models by name.
 ARGUMENTS_VARIABLE = "SNAKELINE_WORKER_ARGUMENTS"  # For its class, as a JSON array or object.
-SOURCES_VARIABLE = (
-    "SNAKELINE_WORKER_SOURCES"  # The file in which it lists the source that it loads.
-)
+SOURCES_VARIABLE = "SNAKELINE_WORKER_SOURCES"  # The file in which it lists its source files.
 PICKLE_VARIABLE = "SNAKELINE_WORKER_PICKLE"  # The private file in which a Pool left its model.
 
 # Answers, once the target has loaded, with its name and methods.

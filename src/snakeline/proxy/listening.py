@@ -10,8 +10,8 @@ from time import monotonic
 
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.get_routes import StreamRoute, Streams
-from snakeline.inference.event_streams import EVENT_STREAM
 from snakeline.inference.heartbeats import greets_a_listener, is_only_heartbeats
+from snakeline.proxy.events import is_of_events
 from snakeline.proxy.passing import Guess
 from snakeline.wire.alarm import Alarm
 from snakeline.wire.message import Response
@@ -26,10 +26,6 @@ HEARTBEATS_AS_PROOF = 2
 EVENTS_IN_A_FLOW = 3
 ONE_BURST = 0.03  # Events that come closer together count as one.
 ROOM = 8
-
-
-def is_events(response: Response) -> bool:
-    return response.status == 200 and response.header(b"content-type").startswith(EVENT_STREAM)
 
 
 class StreamGuess(Guess):
@@ -80,8 +76,8 @@ class StreamGuess(Guess):
         now, route = monotonic(), self._route
         if not self._has_head:
             if response.status == 200:
-                route.gives_no_events = not is_events(response)
-            if not is_events(response):
+                route.gives_no_events = not is_of_events(response)
+            if not is_of_events(response):
                 if response.status == 200 and route.streams is not Streams.WORK:
                     route.note(Streams.UNKNOWN)
                 self.is_idle = False

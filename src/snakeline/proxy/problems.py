@@ -22,6 +22,7 @@ from snakeline.wire.problem import Problem
 MOST_MODELS_NAMED = 50
 # Past this, OpenAI's client may not retry at all, and Anthropic's sleeps for as long as it is told.
 LONGEST_RETRY_AFTER = 60
+WAS_STOPPED = "it was stopped"
 UNAUTHORIZED = Problem(
     401, "unauthorized", "send a valid API key, as Authorization: Bearer KEY or in X-API-Key"
 )
@@ -122,7 +123,7 @@ def about_model(ending: Ending, model_manager: ModelManager, name: str) -> Probl
 
 
 def for_ticket(
-    ticket: Ticket, ending: Ending, destination: Destination, cause: str = "it was stopped"
+    ticket: Ticket, ending: Ending, destination: Destination, cause: str = WAS_STOPPED
 ) -> Problem:
     dispatcher, name = destination.dispatcher, ticket.need.model
     manager = dispatcher.model_manager

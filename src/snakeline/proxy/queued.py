@@ -55,7 +55,7 @@ class QueuedRequest(Relay):
         self._streaming = False
         self._result: Result | None = None
         self._lease: Lease | None = None
-        self._cause = "it was stopped"
+        self._cause = problems.WAS_STOPPED
         self._model_checks_left = 0 if ticket.need.model is None else MOST_MODEL_CHECKS
         self._model_check: asyncio.Task[None] | None = None
         self._name = name

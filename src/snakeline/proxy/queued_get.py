@@ -7,8 +7,9 @@ from snakeline.core.reasons import Result
 from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.proxy import guesses, tickets
+from snakeline.proxy.events import is_of_events
 from snakeline.proxy.light_guess import LightGuess
-from snakeline.proxy.listening import StreamGuess, is_events
+from snakeline.proxy.listening import StreamGuess
 from snakeline.proxy.passing import Guess
 from snakeline.proxy.queued import QueuedRequest
 from snakeline.proxy.reply import Reply
@@ -76,7 +77,7 @@ class QueuedGet(QueuedRequest):
 
     def _relay(self, response: Response, data: bytes, last: bool) -> None:
         reply = self.reply
-        if not (last or reply.status) and reply.request.method == b"GET" and is_events(response):
+        if not (last or reply.status) and reply.request.method == b"GET" and is_of_events(response):
             self._watch_stream()
         super()._relay(response, data, last)
         self._listen()

@@ -3,7 +3,6 @@
 import asyncio
 from math import inf
 from time import monotonic
-from typing import Final
 
 from snakeline.core.need import ANY_SLOT, Need
 from snakeline.core.reasons import BROKE, Ending, Result, Wait
@@ -26,7 +25,6 @@ from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Failure
 
 MOST_ATTEMPTS = 3
-WAS_STOPPED: Final = "it was stopped"
 
 
 class SlotlessRequest(Relay):
@@ -109,7 +107,7 @@ class SlotlessRequest(Relay):
 
     def on_worker_stopping(self) -> None:
         if self._tunnel is None:
-            self._give_up(self._problem(Ending.WORKER_BROKE, WAS_STOPPED))
+            self._give_up(self._problem(Ending.WORKER_BROKE, problems.WAS_STOPPED))
         else:
             self._tunnel.close()
 

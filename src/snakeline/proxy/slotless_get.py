@@ -5,12 +5,14 @@ from snakeline.core.reasons import Ending
 from snakeline.core.state import Ticket
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.proxy.claim import Claim
+from snakeline.proxy.events import is_of_events
 from snakeline.proxy.guesses import stream_guess_for
 from snakeline.proxy.light_guess import LightGuess
-from snakeline.proxy.listening import StreamGuess, is_events
+from snakeline.proxy.listening import StreamGuess
+from snakeline.proxy.problems import WAS_STOPPED
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
-from snakeline.proxy.slotless import WAS_STOPPED, SlotlessRequest
+from snakeline.proxy.slotless import SlotlessRequest
 from snakeline.wire.message import Response
 from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Failure, Upstream
@@ -58,7 +60,7 @@ class SlotlessGet(SlotlessRequest):
     def on_data(self, response: Response, data: bytes, last: bool) -> None:
         if self._light is not None:
             self._light.hear(response, last)
-            if not (last or self.reply.status) and is_events(response):
+            if not (last or self.reply.status) and is_of_events(response):
                 self._become_a_stream()
         if self._stream is not None:
             self._stream.hear(response, data, last)

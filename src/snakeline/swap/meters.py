@@ -95,6 +95,15 @@ class Gpu(Meter):
         return None
 
 
+def family_of(pid: int | None) -> list[psutil.Process]:
+    """A process and its descendants. This reads every process of the machine."""
+    with suppress(psutil.Error):
+        if pid is not None:
+            root = psutil.Process(pid)
+            return [root, *root.children(recursive=True)]
+    return []
+
+
 def gpus_present() -> tuple[str, ...]:
     nvml = _driver()
     return tuple(map(str, range(nvml.nvmlDeviceGetCount()))) if nvml else ()

@@ -1,11 +1,11 @@
 """Follow one server's processes, and the memory that they use."""
 
 import asyncio
-from contextlib import suppress
 
 import psutil
 
 from snakeline.swap.cards import Card
+from snakeline.swap.meters import family_of
 
 
 class Usage:
@@ -33,12 +33,8 @@ class Usage:
 
     def find_processes(self, pid: int | None) -> None:
         """This reads every process of the machine, so call it on a thread."""
-        found = [each for each in self._processes if each.is_running()]
-        with suppress(psutil.Error):
-            if pid is not None:
-                root = psutil.Process(pid)
-                found += [root, *root.children(recursive=True)]
-        self._processes = dict.fromkeys(found)
+        running = [each for each in self._processes if each.is_running()]
+        self._processes = dict.fromkeys(running + family_of(pid))
 
     def read(self) -> int | None:
         """The most that it uses on any one of its cards, if that can be told."""

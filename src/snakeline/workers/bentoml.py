@@ -1,6 +1,5 @@
 """Work out how to run a BentoML service, and those it depends on, one worker to an address."""
 
-import asyncio
 import json
 import math
 import os
@@ -144,11 +143,7 @@ async def _inspect(
     command = [release.python, "-P", "-m", "snakeline.runtime.bentoml_inspect", target, str(report)]
     env = base_env(env | settings.env, context.secret_variables)
     process = await Process.start("setup", command, env, release.directory, context.show)
-    try:
-        finished, _ = await asyncio.wait([process.exited], timeout=settings.start_timeout)
-    finally:
-        await process.stop(grace=2)
-    if not finished:
+    if not await process.finish(settings.start_timeout):
         timeout = show_duration(settings.start_timeout)
         raise SetupError(f"{target} did not load in {timeout}; raise --start-timeout")
     if not report.exists():

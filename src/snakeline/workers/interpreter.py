@@ -1,7 +1,5 @@
 """Check that a pool's own interpreter can run snakeline's workers."""
 
-import asyncio
-
 from snakeline import __version__
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import PoolSettings
@@ -25,10 +23,7 @@ async def check_interpreter(
         raise SetupError(
             f"cannot run {python}: {error.strerror}; check the pool's python"
         ) from None
-    try:
-        await asyncio.wait([process.exited], timeout=settings.start_timeout)
-    finally:
-        await process.stop(grace=2)
+    await process.finish(settings.start_timeout)
     if f"snakeline {__version__}" not in process.last_output:
         said = "".join(process.last_output[-1:]) or "nothing"
         raise SetupError(

@@ -103,6 +103,14 @@ class Process:
     def last_output(self) -> list[str]:
         return list(self._output.last_lines)
 
+    async def finish(self, seconds: float) -> bool:
+        """Wait for it to exit and then `stop` it. Return whether it exited by itself in time."""
+        try:
+            await asyncio.wait([self.exited], timeout=seconds)
+            return self.exited.done()
+        finally:
+            await self.stop(grace=2)
+
     async def stop(self, grace: float) -> None:
         """Ask it to end, and after `grace` seconds, or at once if cancelled, kill all it left."""
         try:

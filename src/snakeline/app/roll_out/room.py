@@ -12,16 +12,16 @@ import psutil
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.errors import SetupError
 from snakeline.settings.values import MOST_WORKERS
-from snakeline.swap.meters import Gpu, MainMemory, gpus_present
+from snakeline.swap.meters import Gpu, MainMemory, family_of, gpus_present
 
 
 def workers_that_fit(old: list[LiveWorker], cards: tuple[str, ...]) -> int:
     """`cards` are those that the new workers may be dealt. This blocks, so call it on a thread."""
-    families = [family for worker in old if (family := _processes_of(worker.pid))]
+    families = [family for worker in old if (family := family_of(worker.pid))]
     if not families:
         return MOST_WORKERS
     # In a container, what is free may be all that it is allowed, of which some is in use.
-    memory, own = MainMemory(), _own_memory(_processes_of(os.getpid()))
+    memory, own = MainMemory(), _own_memory(family_of(os.getpid()))
     free = max(min(memory.free(), memory.allowed() - own), 0)
     in_memory = free // max(*map(_own_memory, families), 1)
     with suppress(SetupError):  # A card that the driver does not know is the worker's to refuse.
@@ -31,14 +31,6 @@ def workers_that_fit(old: list[LiveWorker], cards: tuple[str, ...]) -> int:
             on_cards = sum((Gpu(name).free() or 0) // need for name in set(cards or used))
             return min(in_memory, on_cards // max(len(old[0].gpus), 1))
     return in_memory
-
-
-def _processes_of(pid: int | None) -> list[psutil.Process]:
-    with suppress(psutil.Error):
-        if pid is not None:
-            root = psutil.Process(pid)
-            return [root, *root.children(recursive=True)]
-    return []
 
 
 def _own_memory(processes: list[psutil.Process]) -> int:

@@ -31,13 +31,9 @@ class SwappedRollOut(RollOut):
     async def run(self) -> None:
         if self._is_whole:
             return
-        name, manager, workers = (
-            self._dispatcher.catalog.own_model,
-            self._host.manager,
-            self._fleet.workers,
-        )
-        was_loaded = name in manager.loaded_names()
-        if not was_loaded:
+        name = self._dispatcher.catalog.own_model
+        manager, workers = self._host.manager, self._fleet.workers
+        if name not in manager.loaded_names():
             self._deploy.say(f"model {name!r} is not loaded, so its new version is not tried")
             return
         self._deploy.has_touched_workers = True

@@ -1,5 +1,6 @@
 """Judge a canary by the calls that it has yet to answer, and by the streams that have stopped."""
 
+from math import inf
 from typing import Final
 
 from snakeline.core.canary.times import Times
@@ -32,10 +33,7 @@ def unanswered(worker: Worker, now: float) -> list[Lease]:
 def is_overdue(worker: Worker, succeeded_at: float, times: Times, now: float) -> bool:
     """Whether it has answered nothing since it took a call that should have ended by now."""
     for lease in unanswered(worker, now):
-        patience = max(
-            OVERDUE_TIMES * times.usual(lease.ticket.kind), times.longest(lease.ticket.kind)
-        )
-        is_late = patience > 0 and _silence(lease, now) > max(patience, OVERDUE_AFTER)
+        is_late = _silence(lease, now) > _patience(lease, times, OVERDUE_TIMES, OVERDUE_AFTER)
         if is_late and lease.started >= succeeded_at:
             return True
     return False
@@ -43,11 +41,9 @@ def is_overdue(worker: Worker, succeeded_at: float, times: Times, now: float) ->
 
 def evidence_of_a_hang(worker: Worker, succeeded_at: float, times: Times, now: float) -> str:
     hung: list[Lease] = []
+    least = max(HUNG_AFTER, worker.time_to_start)  # A first call may have to warm it up.
     for lease in unanswered(worker, now):
-        kind = lease.ticket.kind
-        patience = max(HUNG_TIMES * times.usual(kind), times.longest(kind))
-        least = max(HUNG_AFTER, worker.time_to_start)  # A first call may have to warm it up.
-        if lease.timed_out or (patience > 0 and _silence(lease, now) > max(patience, least)):
+        if lease.timed_out or _silence(lease, now) > _patience(lease, times, HUNG_TIMES, least):
             hung.append(lease)
     if len(hung) < HUNG_BESIDE_ANSWERS and all(each.started < succeeded_at for each in hung):
         return ""
@@ -55,6 +51,13 @@ def evidence_of_a_hang(worker: Worker, succeeded_at: float, times: Times, now: f
     calls = "a call has" if len(hung) == 1 else f"{len(hung)} calls have"
     like = f", while the old workers take {usual * 1000:,.0f} ms" if usual else ""
     return f"{calls} been silent for up to {seconds:.0f} s{like}"
+
+
+def _patience(lease: Lease, times: Times, factor: float, least: float) -> float:
+    """It is endless if there are no times to compare with."""
+    kind = lease.ticket.kind
+    seconds = max(factor * times.usual(kind), times.longest(kind))
+    return max(seconds, least) if seconds > 0 else inf
 
 
 def _silence(lease: Lease, now: float) -> float:

@@ -19,10 +19,8 @@ class FirstWorker:
     def __init__(self, destination: Destination, deadline: float) -> None:
         self.found: asyncio.Future[LiveWorker | Problem] = asyncio.Future()
         self._destination, self._pool = destination, destination.dispatcher
-        need, record = (
-            self._pool.catalog.need_of("", NO_SLOT),
-            Record(b"", AWAIT, "a worker", monotonic()),
-        )
+        need = self._pool.catalog.need_of("", NO_SLOT)
+        record = Record(b"", AWAIT, "a worker", monotonic())
         self._ticket = Ticket(self, need, deadline, record=record)
         self._lease: Lease | None = None
 

@@ -53,7 +53,7 @@ class WholeStream(InferenceStream):
         self._sequences: set[Sequence] = set()
         self._finder = ReplyFinder()
         self._notices: deque[bytes] = deque()
-        self._cause = "it was stopped"
+        self._cause = problems.WAS_STOPPED
         self._first_reply_timer: asyncio.TimerHandle | None = None
         self._may_be_collected = False  # The worker may want more requests before it replies.
 
