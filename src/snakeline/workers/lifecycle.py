@@ -2,16 +2,28 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from enum import Enum, auto
 from time import monotonic
 from typing import Any
 
-from snakeline.core.blocks import CANARY, LEAVING
+from snakeline.core.blocks import LEAVING
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.log import log
 
 # Of the drain timeout. The rest is for the streams that the sessions have opened by then.
 SHARE_FOR_SESSIONS = 0.75
+
+
+class Departure(Enum):
+    """Why a worker leaves."""
+
+    SURPLUS = auto()
+    REPLACED = auto()
+    """It makes room for a successor, so its WebSockets and the calls that nobody awaits have only
+    the drain timeout, and not even that while requests wait for the successor."""
+    WITHDRAWN = auto()
+    """It is replaced because its version has failed, so its sessions move at once."""
 
 
 class WorkerLifecycle:
@@ -30,15 +42,12 @@ class WorkerLifecycle:
     def can_stay(self) -> bool:
         return self.worker.leaving and not self._stopping
 
-    def leave(self, drain_timeout: Callable[[], float], makes_room: bool = False) -> None:
-        """Take no more work, except for a time that of its sessions, and stop once it is done.
-
-        If it `makes_room` for a successor, its WebSockets and the calls that nobody awaits have
-        only the drain timeout, and not even that while requests wait for the successor.
-        """
+    def leave(self, drain_timeout: Callable[[], float], why: Departure = Departure.SURPLUS) -> None:
+        """Take no more work, except for a time that of its sessions, and stop once it is done."""
         if not self.worker.leaving:
-            if makes_room and self._is_withdrawn():
+            if why is Departure.WITHDRAWN:
                 self._give_up_sessions()
+            makes_room = why is not Departure.SURPLUS
             self._dispatcher.set_block(self.worker, LEAVING, True)
             self._leaving = asyncio.create_task(self._stop_when_done(drain_timeout, makes_room))
 
@@ -92,13 +101,6 @@ class WorkerLifecycle:
         self.worker.has_given_up_sessions = True
         if (sessions := self._dispatcher.holders.sessions) is not None:
             sessions.review()
-
-    def _is_withdrawn(self) -> bool:
-        """A roll-out that goes back removes its canaries, and workers newer than some that stay."""
-        worker, pool = self.worker, self._dispatcher
-        if worker.blocks & CANARY or pool.scheduler.canaries.is_watching(worker):
-            return True
-        return any(each.revision < worker.revision and not each.leaving for each in pool.workers)
 
     def _keeps_others_waiting(self) -> bool:
         """Whether no worker is in service for a request that is not of its sessions."""

@@ -14,7 +14,7 @@ from snakeline.dispatch.drains import Drain
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.workers.fleet import busiest_first
 from snakeline.workers.gpus import GpuHolders, GpuUse
-from snakeline.workers.lifecycle import WorkerLifecycle
+from snakeline.workers.lifecycle import Departure, WorkerLifecycle
 
 if TYPE_CHECKING:
     from snakeline.workers.started_fleet import StartedFleet
@@ -100,10 +100,10 @@ class Places:
         free = set(range(places + len(taken | self.held))) - taken - self.held
         return sorted(free, key=lambda i: (i >= places, self.fleet.names.place(i) in drained, i))
 
-    def dismiss(self, worker: LiveWorker, makes_room: bool = False) -> None:
+    def dismiss(self, worker: LiveWorker, why: Departure = Departure.SURPLUS) -> None:
         for fleet in self.fleets:
             if worker in fleet.workers:
-                fleet.dismiss(worker, makes_room)
+                fleet.dismiss(worker, why)
 
     def stop(self, worker: LiveWorker) -> None:
         for fleet in self.fleets:

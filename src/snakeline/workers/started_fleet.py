@@ -20,7 +20,7 @@ from snakeline.workers.context import ProcessContext
 from snakeline.workers.fleet import Fleet
 from snakeline.workers.health import HealthWatch
 from snakeline.workers.launch import Launch, base_env, variables_with
-from snakeline.workers.lifecycle import WorkerLifecycle
+from snakeline.workers.lifecycle import Departure, WorkerLifecycle
 from snakeline.workers.methods import BATCH_OF
 from snakeline.workers.origin import origin_of
 from snakeline.workers.places import Places
@@ -149,8 +149,8 @@ class StartedFleet(Fleet):
         self._dispatcher.set_capacity(worker, self._resources())
         return worker
 
-    def dismiss(self, worker: LiveWorker, makes_room: bool = False) -> None:
-        self._lifecycles[worker.name].leave(self._context.drain_timeout, makes_room)
+    def dismiss(self, worker: LiveWorker, why: Departure) -> None:
+        self._lifecycles[worker.name].leave(self._context.drain_timeout, why)
 
     def stop_worker(self, worker: LiveWorker) -> None:
         if (lifecycle := self._lifecycles.get(worker.name)) and lifecycle.worker is worker:

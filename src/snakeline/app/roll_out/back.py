@@ -11,6 +11,7 @@ from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.errors import SetupError
 from snakeline.settings.wording import counted, first_few
+from snakeline.workers.lifecycle import Departure
 from snakeline.workers.started_fleet import StartedFleet
 
 STEPS = 4  # After the first canary, the rest are replaced in this many steps.
@@ -32,7 +33,7 @@ class WayBack:
         self._places.held |= {worker.index for worker in workers} - refilled
         self._dismissed += workers
         for worker in workers:
-            self._places.dismiss(worker, makes_room=True)
+            self._places.dismiss(worker, Departure.REPLACED)
 
     async def until_dismissed_have_gone(self) -> None:
         await self._until_finished(self._dismissed)
@@ -156,7 +157,7 @@ class WayBack:
         lost = {each.index for each in self._dismissed}
         self._places.held |= {worker.index for worker in workers} & lost
         for worker in workers:
-            self._places.dismiss(worker, makes_room=True)
+            self._places.dismiss(worker, Departure.WITHDRAWN)
 
     async def _until_withdrawn(self, workers: list[LiveWorker], is_worse: bool) -> None:
         """A bad worker's calls may never end, so they have only the drain timeout."""
