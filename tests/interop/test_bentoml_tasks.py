@@ -160,7 +160,7 @@ def test_each_kind_of_task_with_keys_and_limits(snakeline, services, bentoml_env
 
 
 def test_an_overdue_task_fails_and_those_that_wait_outlast_their_worker(
-    snakeline, services, bentoml_env
+    snakeline, services, bentoml_env, background
 ):
     running = snakeline("serve", "tasks:One", "--work-timeout", "1s", cwd=services, env=bentoml_env)
     service = Service(running, services)
@@ -171,6 +171,14 @@ def test_an_overdue_task_fails_and_those_that_wait_outlast_their_worker(
     status, result = service.outcome(overdue)
     assert status == "failed" and "--work-timeout" in result
     assert service.begun() == ["overdue", "quick"]
+
+    # The old version's failure is not held against the new one that hands it out.
+    restart = background(running.command, "restart")
+    running.said("draining and stopping worker-0")
+    until(lambda: "worker-0" not in running.workers())
+    while not restart.done():
+        assert "--work-timeout" in service.ask("get", overdue).text
+    assert restart.result().returncode == 0, restart.result().stderr
 
 
 def test_tasks_outlast_a_reload_and_are_drained_at_shutdown(snakeline, services, bentoml_env):

@@ -1,5 +1,6 @@
 """An event stream that only listens holds no slot, and one that works keeps its own."""
 
+import sys
 import time
 
 import pytest
@@ -131,9 +132,37 @@ def test_a_restart_ends_listeners_so_that_the_app_can_shut_down(snakeline, raw):
     with connect(f"ws://127.0.0.1:{running.port}/ws", proxy=None) as socket:
         until(lambda: listeners(running) == [3])
         running.command("restart")
-        with pytest.raises(ConnectionClosed):
+        with pytest.raises(ConnectionClosed, match="received 1012"):
             socket.recv(10)
     assert [each.answer().status for each in streams] == [200, 200]
+    running.said("the app has shut down")
+
+
+WAITS_FOR_ITS_SOCKETS = """
+import asyncio, signal, sys
+from websockets.asyncio.server import serve
+
+def answer(connection, request):
+    return None if request.path == "/ws" else connection.respond(200, "")
+
+async def main():
+    port = int(sys.argv[1])
+    server = await serve(lambda ws: ws.wait_closed(), "127.0.0.1", port, process_request=answer)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, server.close, False)
+    await server.wait_closed()
+    print("the app has shut down", flush=True)
+
+asyncio.run(main())
+"""
+
+
+def test_a_websocket_that_a_stopping_server_leaves_open_is_cut(snakeline, tmp_path):
+    (app := tmp_path / "app.py").write_text(WAITS_FOR_ITS_SOCKETS)
+    running = snakeline("run", "--drain-timeout", "100ms", "--", sys.executable, app, "{port}")
+    with connect(f"ws://127.0.0.1:{running.port}/ws", proxy=None) as socket:
+        running.command("restart")
+        with pytest.raises(ConnectionClosed, match="no close frame received"):
+            socket.recv(10)
     running.said("the app has shut down")
 
 

@@ -73,7 +73,7 @@ class Destination:
         descriptors: Descriptors,
         body_limit: int,
         body_room: Room,
-        own_bypass: Iterable[str],
+        own_bypass: tuple[str, ...],
         methods: dict[bytes, Need],
         sampler: Sampler | None = None,
     ) -> None:
@@ -105,6 +105,7 @@ class Destination:
         usual = () if "none" in settings.bypass else (*USUAL_BYPASS, *own_bypass)
         self.guesses = bool(usual)  # Whether a GET may be taken for light, or for a listener.
         self.health_route = settings.health.encode()
+        self.own_routes = PathSet(own_bypass)
         self._bypass_reads = PathSet([*given, *usual])
         self._bypass_posts = PathSet([*given, *(USUAL_POST_BYPASS if usual else ())])
         llm_bypass = LLM_BYPASS_BY_METHOD if usual else {}

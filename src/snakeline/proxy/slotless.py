@@ -25,6 +25,8 @@ from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Failure
 
 MOST_ATTEMPTS = 3
+# A server that stops usually closes its WebSockets itself, with a frame that tells callers why.
+TIME_TO_SAY_GOODBYE = 1.0
 
 
 class SlotlessRequest(Relay):
@@ -109,12 +111,16 @@ class SlotlessRequest(Relay):
         if self._tunnel is None:
             self._give_up(self._problem(Ending.WORKER_BROKE, problems.WAS_STOPPED))
         else:
-            self._tunnel.close()
+            asyncio.get_running_loop().call_later(TIME_TO_SAY_GOODBYE, self._tunnel.close)
 
     def _note_answer(self, response: Response) -> None:
-        """A roll-out judges by these too, since some apps are sent nothing else."""
+        """A roll-out judges by these too, since some apps are sent nothing else.
+
+        BentoML's own routes run none of a version's code, and hand out older versions' failures.
+        """
         worker, request = self._worker, self.reply.request
-        if worker is not None and not self._is_a_probe:
+        is_evidence = not self._is_a_probe and request.path not in self._destination.own_routes
+        if worker is not None and is_evidence:
             work = hash((request.method, template_of(request.path)[0]))
             self._destination.dispatcher.note_slotless(worker, work, response.status, self._sent_at)
 
