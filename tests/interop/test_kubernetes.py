@@ -16,6 +16,7 @@ from tests.support.cluster import CHART, IMPATIENT, PODS, SLICES
 from tests.support.jobs import Jobs
 from tests.support.raw import post
 from tests.support.running import ANY_PORTS, client, command, until
+from tests.support.visitor import Visitor
 
 pytestmark = pytest.mark.timeout(300)
 
@@ -156,6 +157,37 @@ def test_a_pods_own_deletion_cost_outlasts_scaling_down(snakeline, cluster, pods
     merge(f"{deployment}/status", json={"status": {"replicas": 1}}).raise_for_status()
     start()
     until(lambda: annotations() == own)
+
+
+def test_a_bypass_route_wakes_a_deployment_and_a_session_leaves_a_pod_that_goes(
+    snakeline, cluster, pods, background
+):
+    """No controller runs, so the test says which pods there are."""
+    deployment = "/apis/apps/v1/namespaces/default/deployments/sleepy"
+    cluster.run("kubectl", "create", "deployment", "sleepy", "--image=none", "--replicas=0")
+    cluster.set_pods("sleepy", ready=[])
+
+    def until_replicas(count):
+        until(lambda: cluster.api.get(deployment).json()["spec"]["replicas"] == count)
+
+    flags = ("--scale-target", "sleepy", "--min-workers", 0, "--max-workers", 2)
+    flags += ("--sticky", "cookie", f"k8s+http://sleepy:{PORT}")
+    running = snakeline("proxy", *flags, env=cluster.env_for("admin"), ready=False)
+    listing = background(running.http.get, "/v1/models")
+    until_replicas(1)
+    cluster.set_pods("sleepy", ready=PODS[:1])
+    assert listing.result().status_code == 200
+
+    running.admin.post("/scale", json={"workers": 2}).raise_for_status()
+    until_replicas(2)
+    cluster.set_pods("sleepy", ready=PODS[:2])
+    until(lambda: list(states(running).values()) == ["ready"] * 2)
+    visitors = [Visitor(running).settled() for _ in range(2)]
+    assert len({each.home for each in visitors}) == 2
+    running.admin.post("/scale", json={"workers": 1}).raise_for_status()
+    until_replicas(1)
+    (staying,) = [name for name, each in running.workers().items() if each["state"] == "ready"]
+    assert {each.worker_of("POST", "/work") for each in visitors} == {staying}
 
 
 def test_pods_that_go_or_change_while_they_are_marked(cluster):

@@ -10,6 +10,8 @@ from math import inf
 from snakeline.core.caches.cache import CacheSize
 from snakeline.core.need import CALLS, HIGH, LOW
 from snakeline.core.reasons import Ending, Result
+from snakeline.proxy.claim import Claim
+from snakeline.proxy.light_guess import LightGuess
 from tests.pairs.world import CAPACITY, tokens_for
 
 # Of the calls from which slots are learned.
@@ -299,6 +301,12 @@ class Jobs(Feature):
         call.is_job = not (call.sequence or call.only_on)
 
 
+class Tasks(Jobs):
+    def shape(self, call, run):
+        super().shape(call, run)
+        call.is_task = call.is_job and run.chance.random() < 0.5
+
+
 class PullWorker(Feature):
     def set_up(self, world):
         world.servers[1].pulls = True
@@ -437,6 +445,55 @@ class StickySessions(Feature):
         return call
 
 
+class LightGets(Feature):
+    async def stir(self, run):
+        if gets := [call for call in run.world.waiting if call.could_be_a_get]:
+            await self._pass(run, run.chance.choice(gets))
+
+    async def prove(self, run):
+        async with run.without_trials():
+            if await run.fill() and (call := await run.world.send(run.plain_request())).is_waiting:
+                assert await self._pass(run, call)
+
+    async def _pass(self, run, call):
+        dispatcher = call.destination.dispatcher
+        guess = LightGuess(dispatcher, dispatcher.get_routes.light(1, b"css"), is_eager=False)
+        if call.ticket.lease or (worker := guess.take_room(call.ticket.need)) is None:
+            return False
+        server = run.world.servers[int(worker.name)]
+        assert server.is_up and (call.is_follow_up or not server.is_drained)
+        assert not call.model or call.model in server.models
+        await run.world.dismiss(call)
+        guess.end()
+        return True
+
+
+class Listeners(Feature):
+    async def stir(self, run):
+        if gets := [call for call in run.world.running if call.could_be_a_get]:
+            await run.world.dismiss(run.chance.choice(gets))
+
+    async def prove(self, run):
+        """Another call gets its slot. When it begins to work, it takes the next one back."""
+        world = run.world
+        async with run.without_trials():
+            await run.serve(run.plain_call(model=0))
+            call = await world.send(run.plain_request())
+            if call in world.running and await run.fill():
+                server, worker, need = call.server, call.lease.worker, call.ticket.need
+                await world.dismiss(call)
+                await run.fill()
+                server.working_listeners = 1
+                claim = Claim(call.destination.dispatcher, worker, need, call.ticket.record)
+                for _ in range(2 * CAPACITY):
+                    await world.send(run.plain_request())
+                while server.used > CAPACITY:  # The server objects if it is sent another call.
+                    await world.finish(server.inside[0])
+                server.working_listeners = 0
+                claim.close()
+                await world.settle()
+
+
 class SickWorker(Feature):
     """It fails everything at once."""
 
@@ -563,8 +620,7 @@ class HungWorker(Feature):
         raise AssertionError("the hung worker is not ejected")
 
     async def _call(self, run, model):
-        world, call = run.world, run.plain_call(model)
-        call.sequence, call.ends, call.is_job, call.is_batched = 0, False, False, False
+        world, call = run.world, run.plain_request(model)
         await world.send(call, member=0)
         while call.is_waiting:
             await (world.finish_load() if world.loads else world.skip(0.1))

@@ -87,6 +87,11 @@ class Run:
         call.prompt = call.prompt and (tokens_for(key, 8),)
         return call
 
+    def plain_request(self, model=0):
+        call = self.plain_call(model)
+        call.sequence, call.ends, call.is_job, call.is_batched = 0, False, False, False
+        return call
+
     def holders(self):
         names = self.world.names
         return [each for each in self.world.servers if not names or names[0] in each.models]

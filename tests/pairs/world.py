@@ -64,10 +64,12 @@ class Server:
     inside: list = field(default_factory=list)  # The calls that it runs, or has queued itself.
     sequences: set = field(default_factory=set)
     refused: int = 0
+    working_listeners: int = 0
 
     @property
     def used(self):
-        return len({call.slot for call in self.inside if not call.sequence} | self.sequences)
+        slots = {call.slot for call in self.inside if not call.sequence} | self.sequences
+        return len(slots) + self.working_listeners
 
     def would_hold(self, *calls, spare=0):
         tokens = sum(each.tokens + spare for each in [*self.inside, *calls])
@@ -87,6 +89,7 @@ class Call:
     prompt: tuple = field(default=(), repr=False)  # The token ids of each message.
     timeout: float = inf
     is_job: bool = False
+    is_task: bool = False  # Of BentoML. It is a job too, but one that no limit on jobs counts.
     is_batched: bool = False
     is_bad: bool = False
     is_refused: bool = False  # Its first worker turns it down, if there is another.
@@ -118,6 +121,10 @@ class Call:
     @property
     def tokens(self):
         return sum(map(len, self.prompt)) if self.ticket.prompt else 0
+
+    @property
+    def could_be_a_get(self):
+        return not (self.is_job or self.is_batched or self.sequence or self.only_on)
 
     @property
     def is_follow_up(self):
@@ -268,7 +275,8 @@ class World:
             facts.prompt = prompt_of(messages=messages, max_tokens=1)
             facts.prompt.is_tokenized = True
         if call.is_job:
-            usual = Need(((CALLS, 1), (JOBS, 1)), batching=facts.need.batching, background=True)
+            claims = ((CALLS, 1),) if call.is_task else ((CALLS, 1), (JOBS, 1))
+            usual = Need(claims, batching=facts.need.batching, background=True)
             hints = Hints(key=call.hints.key)
             catalog = dispatcher.catalog
             need_of = (
@@ -347,6 +355,18 @@ class World:
         """Its caller leaves, and its server stops the work."""
         call.destination.dispatcher.leave(call.ticket)
         self._answer(call, is_cancelled=True)
+        await self.settle()
+
+    async def dismiss(self, call):
+        """It has turned out to be no work, and goes on without its place or its slot."""
+        server = None if call.is_waiting else call.server
+        if server is not None:
+            server.inside.remove(call)
+        call.result = Result.OK
+        tickets.close(call.destination, call.ticket, None)
+        call.destination.dispatcher.dismiss(call.ticket)
+        if server is not None:
+            self._ask(server, self.dispatchers)
         await self.settle()
 
     async def restart(self, server):
