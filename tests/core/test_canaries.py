@@ -6,6 +6,7 @@ from itertools import count
 import pytest
 
 from snakeline.core.blocks import LEAVING, STANDBY
+from snakeline.core.costs import kind_of
 from snakeline.core.need import CALLS
 from snakeline.core.reasons import FAILED, OK, Result
 from tests.support.machines import Threads
@@ -156,6 +157,93 @@ def test_one_whose_streams_stop_is_found_but_not_one_whose_stream_flows(alone):
     alone.scheduler.canaries.add(alone.workers[0], 1.0, alone.now)
     lease.last_piece = alone.now + 25
     assert alone.scheduler.canaries.decide(alone.now + 25.1).has_passed
+
+
+USUAL, OTHER = (kind_of(route, 10, 0) for route in ("usual", "other"))
+
+
+def on_two_routes(new_work, past=()):
+    """Every tenth call is on the other route. Return the verdict, and how long it took."""
+    rig = Rig([Threads(64)], 64)
+    rig.run([*past, *(Call(0.1 * n, 0.02, [USUAL, OTHER][n % 2]) for n in range(40))])
+    began, canaries = rig.now, rig.scheduler.canaries
+    canaries.begin()
+    canaries.add(rig.workers[0], 1.0, began)
+    for number in range(2000):
+        is_other = number % 10 == 5 and (work := new_work(number // 10)) is not None
+        rig.run([Call(0.1, work, OTHER) if is_other else Call(0.1, 0.02, USUAL)], to_the_end=False)
+        if (verdict := canaries.decide(rig.now)) is not None:
+            return verdict, rig.now - began
+    raise AssertionError("there is no verdict")
+
+
+@pytest.mark.parametrize(
+    ("new_work", "evidence"),
+    [
+        (lambda _: 1000, "calls have been silent"),
+        (lambda second: {0: 1000}.get(second), "a call has been silent for up to 60 s"),
+        (lambda second: {2: 1000}.get(second), "a call has been silent for up to 60 s"),
+        (lambda _: 0.7, "calls on one route took about 700 ms each"),
+    ],
+    ids=["hangs", "hangs its one caller", "hangs just before it would pass", "is slow"],
+)
+def test_one_route_is_not_hidden_by_the_successes_of_another(new_work, evidence):
+    verdict, _ = on_two_routes(new_work)
+    assert not verdict.has_passed and evidence in verdict.evidence
+
+
+def test_a_route_that_warms_up_or_has_one_long_call_is_waited_for():
+    for new_work in (lambda second: 0.7 if second < 4 else 0.02, {0: 45}.get):
+        assert on_two_routes(new_work)[0].has_passed
+
+
+def test_calls_as_long_as_one_of_the_old_versions_are_no_hang():
+    """As when each process loads its model at its first call."""
+    verdict, seconds = on_two_routes(
+        {0: 90, 1: 90, 2: 90}.get,
+        past=[Call(0, 90, OTHER)] + [Call(100 + n, 0.02, OTHER) for n in range(200)],
+    )
+    assert verdict.has_passed and seconds > 90
+
+
+def test_calls_that_the_old_workers_are_as_slow_with_are_no_hang():
+    rig = Rig([Threads(2), Threads(2)], 2)
+    rig.run([Call(0.1 * number, 0.05) for number in range(20)])
+    rig.scheduler.canaries.begin()
+    rig.scheduler.canaries.add(rig.workers[0], 1.0, rig.now)
+    rig.run([Call(0, 200)] * 4, to_the_end=False)
+    assert rig.scheduler.canaries.decide(rig.now + 150) is None
+
+
+def test_with_few_answers_to_go_by_a_hang_shows_when_callers_give_up():
+    rig = Rig([Threads(2)], 2)
+    rig.run([Call(0, 0.02), Call(1, 0.02)])
+    rig.scheduler.canaries.begin()
+    rig.scheduler.canaries.add(rig.workers[0], 1.0, rig.now)
+    rig.run([Call(0, 1000)], to_the_end=False)
+    assert rig.scheduler.canaries.decide(rig.now + 100) is None
+    rig.scheduler.leave(next(iter(rig.workers[0].leases)).ticket, rig.now + 100)
+    assert rig.scheduler.canaries.decide(rig.now + 100).is_a_hang
+
+
+@pytest.mark.parametrize("did_so_before", [False, True])
+def test_streams_that_fall_silent_until_their_callers_leave_are_failures(did_so_before):
+    def stall(lease):
+        lease.pieces, lease.last_piece = 3, lease.started + 0.1
+        rig.scheduler.leave(lease.ticket, rig.now)
+        return Result.INCONCLUSIVE
+
+    rig = Rig([Threads(8)], 8, result_of=stall if did_so_before else lambda _: OK)
+    rig.run([Call(0.1 * number, 5) for number in range(20)])
+    rig.result_of, canaries = stall, rig.scheduler.canaries
+    canaries.begin()
+    canaries.add(rig.workers[0], 1.0, rig.now)
+    verdict = None
+    while verdict is None:
+        rig.run([Call(1, 5)], to_the_end=False)
+        verdict = canaries.decide(rig.now)
+    assert verdict.has_passed == did_so_before
+    assert did_so_before or "a stream fell silent" in verdict.evidence
 
 
 @pytest.mark.parametrize(

@@ -169,7 +169,19 @@ def test_a_feed_that_never_ends_has_only_the_drain_timeout(snakeline, site):
         lines = feed.iter_lines()
         assert [next(lines) for _ in range(3)] == ["news"] * 3
         done = running.command("restart")
-    assert done.returncode == 0 and "a-0 is still busy with GET /feed" in done.stdout
+    assert done.returncode == 0 and "stopping a-0, which cuts GET /feed" in done.stdout
+
+
+def test_a_stream_with_a_prompt_is_work_and_is_not_cut(snakeline, site, background):
+    site.write(workers=1)
+    running = snakeline("up", site.file, "--drain-timeout", "100ms")
+    with running.http.stream("GET", "/feed?prompt=hello") as stream:
+        lines = stream.iter_lines()
+        assert next(lines) == "news"
+        restart = background(running.command, "restart")
+        running.said("a-0 is still busy with GET /feed")
+        assert [next(lines) for _ in range(80)] == ["news"] * 80  # Twice as long as a feed gets.
+    assert restart.result().returncode == 0 and "cuts" not in restart.result().stdout
 
 
 def test_a_pool_can_be_scaled_meanwhile_and_a_newer_restart_ends_a_stuck_one(up, site, background):

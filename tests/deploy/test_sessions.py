@@ -81,6 +81,18 @@ def test_the_only_worker_gives_way_as_soon_as_a_newcomer_waits(up, background):
     assert browser.worker_of("POST", "/work") == "a-0-r2" and restart.result().returncode == 0
 
 
+@pytest.mark.parametrize("command", ["restart", "reload"])
+def test_a_session_tries_a_canary_that_no_new_visitor_comes_to(up, site, busy, command):
+    running = up("10m" if command == "reload" else "400ms", workers=2)
+    browsers = [Visitor(running).settled() for _ in range(4)]
+    site.release("v2", status=500)
+    with busy(browsers, ["/work"]):
+        stopped = running.command(command)
+    assert stopped.returncode == 1 and "(status 500)" in stopped.stderr
+    assert 0 < sum(len(each.failures) for each in browsers) <= 15
+    assert {each.ask("POST", "/work").json()["name"] for each in browsers} == {"v1"}
+
+
 def test_a_bad_canary_and_those_before_it_lose_their_sessions(up, site, busy, background):
     running = up("10m")
     old = [Visitor(running).settled() for _ in range(3)]

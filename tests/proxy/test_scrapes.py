@@ -48,6 +48,15 @@ def test_a_real_apps_calls_are_each_counted_once(snakeline, tmp_path, shares):
         assert answer.headers["Content-Encoding"] == "gzip"
 
 
+def test_members_of_a_group_that_start_their_own_workers_give_other_series(snakeline, valkey):
+    members = [snakeline("serve", APP, "--state", valkey.url, env=models.ENV) for _ in range(2)]
+    for each in (*members, members[0]):
+        each.http.post("/work")
+    answers = [each.http.get("/metrics", follow_redirects=True) for each in members]
+    first, second = (values(each, "calls_total", by="dispatcher") for each in answers)
+    assert sorted((first | second).values()) == [1, 2]
+
+
 def test_every_worker_that_can_answer_is_in_and_the_rest_spoil_nothing(proxy, stand_ins, raw):
     busy, drained, opener, slow, page, broken, huge, down = workers = stand_ins(8)
     for number, each in enumerate((busy, drained)):

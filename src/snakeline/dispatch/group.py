@@ -34,6 +34,10 @@ class PoolInGroup(Protocol):
     demand: RemoteDemand
 
     @property
+    def member(self) -> str:
+        """This dispatcher's name in the group."""
+
+    @property
     def leads(self) -> bool:
         """Whether this is the one dispatcher that acts for the pool now."""
 

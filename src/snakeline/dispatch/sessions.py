@@ -50,6 +50,8 @@ class Session:
 class Sessions(Scorer):
     def __init__(self, pool: Driver) -> None:
         super().__init__(pool.scheduler)
+        self.canary: LiveWorker | None = None
+        """It lacks requests to be judged by, so the next older session that sends work joins it."""
         self._pool = pool
         self._live: OrderedDict[bytes, Session] = OrderedDict()  # The longest unused comes first.
         self._tickets: dict[Ticket, Session] = {}
@@ -95,6 +97,9 @@ class Sessions(Scorer):
     def pin(self, session: Session, ticket: Ticket) -> None:
         """Have a new ticket wait for the session's worker, wherever the session goes."""
         self._tickets[ticket] = session
+        if (canary := self.canary) is not None and _may_try(canary, session, ticket):
+            self.canary = None
+            self._move_to(session, canary)
         ticket.need = self.need_for(session, ticket.need)
         _show(ticket, ticket.need)
 
@@ -144,6 +149,8 @@ class Sessions(Scorer):
 
     def on_remove(self, worker: Worker, now: float) -> None:
         del self._by_token[self._tokens.pop(worker)]
+        if worker is self.canary:
+            self.canary = None
         self._is_outdated = True
 
     def on_change(self, worker: Worker, now: float) -> None:
@@ -191,15 +198,18 @@ class Sessions(Scorer):
         able = cast("list[LiveWorker]", self.control.index.serving(need))
         if not able:
             return None
-        id_, moves, _ = session.cookie
         if able[0].is_shared:  # The session's other requests may be at other members of the group.
-            worker = min(able, key=lambda each: _hash(id_ + self._tokens[each]))
+            worker = min(able, key=lambda each: _hash(session.cookie.id + self._tokens[each]))
         else:
             worker = min(able, key=lambda each: each.standing_with_sessions)
+        self._move_to(session, worker)
+        return worker
+
+    def _move_to(self, session: Session, worker: LiveWorker) -> None:
+        id_, moves, _ = session.cookie
         session.cookie = Cookie(id_, min(moves + 1, MOST_MOVES), self._tokens[worker])
         if self._live.get(id_) is session:
             self._count(session, worker)
-        return worker
 
     def _awaits_a_first_probe(self, worker: LiveWorker) -> bool:
         """When snakeline has just started, it has yet to hear from a worker that was there."""
@@ -242,6 +252,13 @@ class Sessions(Scorer):
                 self._count(self._live.pop(session.cookie.id), None)
         self._pool.note_change()
         self._sweep_later()
+
+
+def _may_try(canary: LiveWorker, session: Session, ticket: Ticket) -> bool:
+    """A GET may be fetching what its session has just asked the old worker for."""
+    is_older = session.worker is not None and session.worker.revision < canary.revision
+    is_work = ticket.record is not None and ticket.record.method != b"GET"
+    return is_older and is_work and canary.in_service and canary.can_serve(ticket.need)
 
 
 def _show(ticket: Ticket, need: Need) -> None:

@@ -59,6 +59,10 @@ class SharedPool:
     # For the pool
 
     @property
+    def member(self) -> str:
+        return self._group.me
+
+    @property
     def leads(self) -> bool:
         return self._group.leads(self._name)
 

@@ -23,6 +23,7 @@ class Claim:
             self.close()  # The model is giving way, and must not be loaded again for this.
 
     def start(self, lease: Lease, worker: LiveWorker) -> None:
+        lease.may_never_end = True
         self._count(self._only_keeps_a_model)
 
     def refuse(self, ending: Ending) -> None: ...

@@ -57,6 +57,13 @@ def stream_guess_for(
     return StreamGuess(destination.dispatcher, route, is_sure, is_eager=not ticket.hints.key)
 
 
+def may_be_a_feed(request: Request, ticket: Ticket, stream: StreamGuess | None) -> bool:
+    """Whether its answer, if that is a stream, may go on for ever."""
+    has_input = _has_input(request, ticket) or bool(ticket.hints.cost)
+    has_input = has_input or web_routes.has_a_prompt(request.target.partition(b"?")[2])
+    return request.method == b"GET" and not (has_input or (stream is not None and stream.is_work))
+
+
 def is_a_probe(destination: Destination, request: Request) -> bool:
     path = request.path
     is_the_pools_own = path != b"/" and path == destination.health_route
@@ -65,9 +72,13 @@ def is_a_probe(destination: Destination, request: Request) -> bool:
 
 
 def _may_be_no_work(destination: Destination, request: Request, ticket: Ticket) -> bool:
-    has_input = (request.body is not None and request.body.size > 0) or ticket.parent is not None
+    has_input = _has_input(request, ticket)
     is_a_read = request.method in (b"GET", b"HEAD", b"OPTIONS")
     return is_a_read and destination.guesses and not has_input and ticket.kind is not None
+
+
+def _has_input(request: Request, ticket: Ticket) -> bool:
+    return (request.body is not None and request.body.size > 0) or ticket.parent is not None
 
 
 def _is_a_known_stream(destination: Destination, path: bytes, query: bytes) -> bool:

@@ -53,6 +53,10 @@ class StreamGuess(Guess):
         return ROOM if self._route.streams is Streams.LISTEN else 0
 
     @property
+    def is_work(self) -> bool:
+        return self._is_work
+
+    @property
     def may_be_silent(self) -> bool:
         """If not, its silence may be a worker's hang."""
         if self._is_over or not (self._has_head or self._may_listen_without_a_head()):

@@ -21,6 +21,7 @@ class ModelSocket(SlotlessRequest):
 
     def start(self, lease: Lease, worker: LiveWorker) -> None:
         self._leased = lease, worker
+        lease.may_never_end = True
         worker.websocket_leases += 1
         self.reply.note_start(lease)
         request = self.reply.request

@@ -45,6 +45,7 @@ class QueuedGet(QueuedRequest):
             self._stream.stop_waiting()
             self._stream.on_change = self._listen
             self._stream.note_sent()
+        lease.may_never_end = guesses.may_be_a_feed(self.reply.request, self._ticket, self._stream)
         super().start(lease, worker)
 
     def abandon(self) -> None:

@@ -23,7 +23,7 @@ class Departure(Enum):
     """It makes room for a successor, so its WebSockets and the calls that nobody awaits have only
     the drain timeout, and not even that while requests wait for the successor."""
     WITHDRAWN = auto()
-    """It is replaced because its version has failed, so its sessions move at once."""
+    """It is replaced because its version has failed, so it keeps no session and no socket."""
 
 
 class WorkerLifecycle:
@@ -47,9 +47,8 @@ class WorkerLifecycle:
         if not self.worker.leaving:
             if why is Departure.WITHDRAWN:
                 self._give_up_sessions()
-            makes_room = why is not Departure.SURPLUS
             self._dispatcher.set_block(self.worker, LEAVING, True)
-            self._leaving = asyncio.create_task(self._stop_when_done(drain_timeout, makes_room))
+            self._leaving = asyncio.create_task(self._stop_when_done(drain_timeout, why))
 
     def stay(self) -> None:
         """Undo `leave`."""
@@ -68,8 +67,9 @@ class WorkerLifecycle:
             self._leaving.cancel()
         self.task.cancel()
 
-    async def _stop_when_done(self, drain_timeout: Callable[[], float], makes_room: bool) -> None:
+    async def _stop_when_done(self, drain_timeout: Callable[[], float], why: Departure) -> None:
         worker, until = self.worker, self._dispatcher.until
+        makes_room = why is not Departure.SURPLUS
 
         def is_done() -> bool:
             return not (worker.has_awaited_work if makes_room else worker.has_work_here)
@@ -77,7 +77,7 @@ class WorkerLifecycle:
         spent = await self._serve_sessions(drain_timeout(), makes_room)
         await until(is_done)
         await until(  # WebSockets need never end.
-            lambda: worker.is_quiet or (makes_room and self._is_in_the_way()),
+            lambda: worker.is_quiet or (makes_room and self._is_in_the_way(why)),
             drain_timeout() - spent,
         )
         if spent:  # A request without a slot has the whole timeout, however late it began.
@@ -110,9 +110,10 @@ class WorkerLifecycle:
         waiting = [need for need, each in pool.scheduler.index.subqueues.items() if each.tickets]
         return pool.awaiting_a_worker > 0 or any(not need.worker for need in waiting)
 
-    def _is_in_the_way(self) -> bool:
+    def _is_in_the_way(self, why: Departure) -> bool:
         pool = self._dispatcher
         is_awaited = (
             pool.scheduler.queue.length or pool.awaiting_a_worker
         ) and not pool.least_busy()
-        return bool(is_awaited) and not (self.worker.bypassing or self.worker.streams)
+        is_unwanted = bool(is_awaited) or why is Departure.WITHDRAWN
+        return is_unwanted and not (self.worker.bypassing or self.worker.streams)

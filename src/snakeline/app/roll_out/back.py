@@ -7,6 +7,8 @@ from time import monotonic
 from snakeline.app.revision import Revision
 from snakeline.app.roll_out.judge import MOST_NAMED, Judge, Worse, names_of
 from snakeline.core.blocks import STANDBY
+from snakeline.core.canary.hangs import is_a_call
+from snakeline.core.state import Lease
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.settings.errors import SetupError
@@ -63,7 +65,8 @@ class WayBack:
         going = [each for each in new if each not in staying]
         self._withdraw(going)
         judge.end()
-        if worse is not None and worse.is_a_hang:
+        # Its calls may yet end, so they are cut at once only where requests have no other worker.
+        if worse is not None and worse.is_a_hang and self._dispatcher.least_busy() is None:
             places.stop(worse.worker)
         await self._until_withdrawn(going, is_worse)
         await self._restart_old_dependencies()
@@ -173,20 +176,25 @@ class WayBack:
         began, pool = monotonic() - FIRST_REMINDER, self._dispatcher
         for worker in filter(pool.has, workers):
             self._say(f"{worker.name} is still busy with {_work_of(worker)}")
+        cut: set[LiveWorker] = set()
         while busy := [each for each in workers if pool.has(each)]:
             for worker in busy:
-                if monotonic() - began > self._patience_with(worker):
+                if worker not in cut and monotonic() - began > self._patience_with(worker):
+                    self._say(f"stopping {worker.name}, which cuts {_work_of(worker)}")
                     self._places.stop(worker)
+                    cut.add(worker)
             await self._until_gone(busy, 1.0)
 
     def _patience_with(self, worker: LiveWorker) -> float:
-        """Only a stream can outlast every timeout, and one that a GET opens may be a feed."""
         awaited = [each for each in worker.leases if each.ticket.ending is None]
-        if not awaited or any(each.pieces < 2 for each in awaited):
-            return inf
-        records, least = [each.ticket.record for each in awaited], self._places.fleet.drain_timeout
-        are_feeds = all(each is not None and each.method == b"GET" for each in records)
-        return least if are_feeds else max(least, self._old.settings.work_timeout)
+        return max(map(self._patience_with_one, awaited), default=inf)
+
+    def _patience_with_one(self, lease: Lease) -> float:
+        """Only a stream or a socket can outlast every timeout."""
+        least, has_flowed = self._places.fleet.drain_timeout, lease.pieces >= 2
+        if lease.may_never_end and (has_flowed or not is_a_call(lease.ticket)):
+            return least
+        return max(least, self._old.settings.work_timeout) if has_flowed else inf
 
     async def _until_gone(self, workers: list[LiveWorker], seconds: float = inf) -> None:
         await self._dispatcher.until(lambda: not any(map(self._dispatcher.has, workers)), seconds)

@@ -13,6 +13,7 @@ from snakeline.settings.wording import first_few
 from snakeline.tasks import first_of
 
 INTERVAL = 0.05  # A verdict may follow from time alone. A worker that has failed is held at once.
+IDLE_BEFORE_A_SESSION_MOVES = 2.0
 MOST_NAMED = 3
 
 
@@ -32,7 +33,7 @@ class Judge:
         self._old_restarts = {worker: worker.restarts for worker in old}
         self._slowness = {worker.index: worker.slowness for worker in old}
         self._say = say
-        self._admitted: list[LiveWorker] = []
+        self._admitted: dict[LiveWorker, float] = {}  # With the time.
 
     def begin(self, is_suspected: bool = False) -> None:
         self._canaries.begin(is_suspected)
@@ -41,7 +42,7 @@ class Judge:
         for worker in workers:
             if not worker.is_drained:  # It would never be given a request.
                 self._canaries.add(worker, self._slowness.get(worker.index, 1.0), monotonic())
-                self._admitted.append(worker)
+                self._admitted[worker] = monotonic()
             self._dispatcher.set_block(worker, STANDBY, False)
 
     async def watching(self, work: Awaitable[object]) -> None:
@@ -53,6 +54,7 @@ class Judge:
 
     def end(self) -> None:
         self._canaries.end(monotonic())
+        self._ask_for_a_session([])
         self._dispatcher.settle()
 
     def _watched(self) -> list[LiveWorker]:
@@ -62,6 +64,7 @@ class Judge:
         while True:
             await asyncio.sleep(INTERVAL)
             watched = self._watched()
+            self._ask_for_a_session(watched)
             if not self._do_old_workers_crash():
                 for worker in (each for each in self._admitted if each.last_crash):
                     raise Worse(worker, f"it {worker.last_crash}")
@@ -73,6 +76,14 @@ class Judge:
                 raise Worse(cast(LiveWorker, verdict.worker), verdict.evidence, verdict.is_a_hang)
             if verdict is not None and watched:
                 self._say(f"{names_of(watched)} passed: {verdict.evidence}")
+
+    def _ask_for_a_session(self, watched: list[LiveWorker]) -> None:
+        """Where all callers are in sessions, a canary would otherwise pass untried."""
+        if (sessions := self._dispatcher.holders.sessions) is not None:
+            since = monotonic() - IDLE_BEFORE_A_SESSION_MOVES
+            free = [each for each in watched if each.in_service and not each.load]
+            idle = (each for each in free if max(each.answered_at, self._admitted[each]) < since)
+            sessions.canary = next(idle, None)
 
     def _do_old_workers_crash(self) -> bool:
         restarts = self._old_restarts.items()

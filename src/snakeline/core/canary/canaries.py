@@ -9,12 +9,12 @@ from math import inf
 from typing import Final, cast
 
 from snakeline.core.blocks import CANARY
-from snakeline.core.canary.comparison import ALL_WORK, Canary, Comparison, Verdict
-from snakeline.core.canary.hangs import is_a_call, is_overdue
-from snakeline.core.canary.history import History
+from snakeline.core.canary.comparison import Canary, Comparison, Verdict
+from snakeline.core.canary.hangs import OVERDUE_AFTER, had_stalled, is_a_call
+from snakeline.core.canary.history import ALL_WORK, History, work_of
 from snakeline.core.canary.times import Times
 from snakeline.core.control import Control
-from snakeline.core.costs import Costs, route_of, shows_cost
+from snakeline.core.costs import Costs, shows_cost
 from snakeline.core.health.ejection import Ejection
 from snakeline.core.health.inputs import Inputs
 from snakeline.core.health.symptoms import symptom_of
@@ -29,7 +29,6 @@ FIRST_SLOTS: Final = 2
 FAILURES_TO_REST: Final = 2
 LEAST_REST: Final = 5.0  # If no old worker answers.
 WIDENS_AFTER: Final = 1.0  # Where no old worker is left to take what waits.
-GIVEN_UP_AFTER: Final = 10.0  # Times the usual.
 
 
 class Canaries(Plugin):
@@ -43,7 +42,8 @@ class Canaries(Plugin):
         self._resting: dict[Worker, Canary] = {}
 
     def begin(self, is_suspected: bool = False) -> None:
-        self._comparison = Comparison(self._history, Times(self._costs), is_suspected)
+        workers, times = self.control.index.workers, Times(self._costs)
+        self._comparison = Comparison(workers, self._history, times, is_suspected)
 
     def add(self, worker: Worker, slowness: float, now: float) -> None:
         """Call this before the worker enters service. `slowness` is its predecessor's."""
@@ -94,35 +94,37 @@ class Canaries(Plugin):
 
     def on_finish(self, lease: Lease, result: Result, now: float) -> None:
         ticket, worker, comparison = lease.ticket, lease.worker, self._comparison
-        if comparison is None and not self._costs.is_in_sample(ticket):
+        seconds = now - lease.started
+        if comparison is None and seconds < OVERDUE_AFTER and not self._costs.is_in_sample(ticket):
             return
         symptom = "" if result is OK else symptom_of(lease, result) or self._lateness(lease, now)
         if result is not OK and not symptom:
             return
-        work = hash(ticket.need.claims) if ticket.kind is None else route_of(ticket.kind)
+        work = work_of(ticket)
         doubtful = None if not symptom or self._inputs.is_known_good(lease) else lease.input
         is_a_fault = result is FAILED or result is BROKE
         canary = self._note(worker, work, symptom, is_a_fault, doubtful, lease.started, now)
         if canary is not None and symptom:
             self._hold_back(worker, canary, ticket.need, lease.started, now)
+        if canary is None and not symptom:
+            self._history.note_time(work, seconds)
         if comparison is None or symptom:
             return
         if canary is not None and is_a_call(ticket):
-            canary.successes, canary.succeeded_at = canary.successes + 1, now
+            canary.note_success(work, now)
             self._set_limit(worker, canary, max(canary.limit + 1, FIRST_SLOTS))
         if shows_cost(lease, result, now):
-            seconds = now - lease.started
             if canary is None:
                 comparison.times.note_old(ticket.kind, seconds / worker.slowness)
             else:
-                comparison.times.note_new(ticket.kind, seconds / canary.slowness)
+                comparison.times.note_new(work, ticket.kind, seconds / canary.slowness)
 
     def on_timer(self, key: Hashable, now: float) -> None:
         worker = cast(Worker, key)
         if self._comparison is None or (canary := self._comparison.canaries.get(worker)) is None:
             return
-        times = self._comparison.times
-        is_failing = canary.run > 0 or is_overdue(worker, canary.succeeded_at, times, now)
+        hangs = self._comparison.hangs
+        is_failing = canary.run > 0 or hangs.is_overdue(worker, canary.succeeded_at, now)
         if worker in self._resting:
             self._wake(worker, now)
         elif worker.ready and not (is_failing or self._has_old_workers()):
@@ -177,12 +179,13 @@ class Canaries(Plugin):
         return canary
 
     def _lateness(self, lease: Lease, now: float) -> str:
-        """A call that is cancelled has no status, though its caller may have waited long."""
-        if self._comparison is None or lease.ticket.ending is None or lease.pieces >= 2:
-            return ""
-        usual = self._comparison.times.usual(lease.ticket.kind)
-        is_late = usual > 0 and now - lease.started > max(GIVEN_UP_AFTER * usual, 1.0)
-        return "no answer before its caller gave up" if is_late else ""
+        """The past has stalled streams too, since a feed's callers always leave in a silence."""
+        if lease.pieces >= 2:
+            return "a stream fell silent until its caller gave up" * had_stalled(lease, now)
+        is_late = self._comparison is not None and self._comparison.hangs.was_given_up_on(
+            lease, now
+        )
+        return "no answer before its caller gave up" * is_late
 
     def _hold_back(
         self, worker: Worker, canary: Canary, need: Need, started: float, now: float

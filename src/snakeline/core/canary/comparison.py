@@ -4,16 +4,14 @@ The evidence is the revision's and not one worker's. So those that have passed a
 and the canaries after them need to show less.
 """
 
-from math import inf
 from typing import Final, NamedTuple
 
-from snakeline.core.canary import hangs
 from snakeline.core.canary.failures import Tally
-from snakeline.core.canary.history import MOST_WORKS, History
+from snakeline.core.canary.hangs import Hangs, unanswered
+from snakeline.core.canary.history import ALL_WORK, MOST_WORKS, History, work_of
 from snakeline.core.canary.times import Times
-from snakeline.core.state import Worker
+from snakeline.core.state import Ticket, Worker
 
-ALL_WORK: Final = 0
 # A revision's first canary passes with any of these pairs of successes and seconds.
 ENOUGH: Final = ((200, 0.0), (20, 3.0), (1, 15.0), (0, 60.0))
 LATER_SHARE: Final = 0.25  # Of those, for the canaries after it.
@@ -38,18 +36,31 @@ class Canary:
         self.since = now
         self.has_passed = False
         self.successes = 0
-        self.succeeded_at = -inf
+        self.succeeded_at: dict[int, float] = {}  # By work.
         self.slotless_successes = 0
         self.failures = 0
         self.run = 0  # Failures since its last success.
         self.failed_at = 0.0  # When the latest of them began.
         self.limit = 0
 
+    def note_success(self, work: int, now: float) -> None:
+        self.successes += 1
+        self.succeeded_at[ALL_WORK] = now
+        if work in self.succeeded_at or len(self.succeeded_at) < MOST_WORKS:
+            self.succeeded_at[work] = now
+
 
 class Comparison:
-    def __init__(self, history: History, times: Times, is_suspected: bool) -> None:
-        self.canaries: dict[Worker, Canary] = {}
+    def __init__(
+        self, workers: dict[str, Worker], history: History, times: Times, is_suspected: bool
+    ) -> None:
+        """The `workers` are the pool's own, which change."""
+        canaries: dict[Worker, Canary] = {}
+        self.canaries = canaries
         self.times = times
+        self.hangs = Hangs(
+            history, times, lambda: [w for w in workers.values() if w not in canaries]
+        )
         self.failed: Verdict | None = None
         self._history = history
         self._is_suspected = is_suspected
@@ -91,7 +102,7 @@ class Comparison:
         is_in_doubt = self.times.are_in_doubt or bool(self.works_in_doubt())
         silence = SILENCE_IN_DOUBT if is_in_doubt else SILENCE
         # Callers that wait, in the queue or for a canary, send nothing more meanwhile.
-        is_awaited = is_anything_waiting or any(hangs.unanswered(each, now) for each in watched)
+        is_awaited = is_anything_waiting or any(unanswered(each, now) for each in watched)
         is_silent = self._history.work.has_stopped(silence, now) and not is_awaited
         if is_silent:  # Answers that take no slot say less, and count only where there is no more.
             successes += sum([canary.slotless_successes for canary in watched.values()])
@@ -99,8 +110,8 @@ class Comparison:
         if is_in_doubt:
             is_warm = any(successes >= n and seconds >= s for n, s in WARM_AFTER)
             is_over = is_silent or seconds >= (USUAL_DOUBT if is_warm else LONGEST_DOUBT)
-            if self.times.prove_worse and (is_warm or is_over):
-                return Verdict(False, self.times.in_words(), next(iter(watched)))
+            if (is_warm or is_over) and (words := self.times.evidence()):
+                return Verdict(False, words, next(iter(watched)))
             return (self._last_word() or _passed(successes, failures)) if is_over else None
         share = LATER_SHARE if self._is_suspected or len(watched) < len(self.canaries) else 1.0
         if is_silent or any(successes >= n * share and seconds >= s * share for n, s in ENOUGH):
@@ -118,16 +129,26 @@ class Comparison:
             if tally.is_likely_worse(past):
                 return Verdict(False, tally.in_words(past), self._doubted[work])
         self._doubted.clear()  # The next canaries need not wait for these again.
+        self.times.forget_the_routes()
         return None
 
     def _owes_an_answer(self, worker: Worker, canary: Canary, now: float) -> bool:
-        if canary.has_passed or canary.successes or canary.failures:
-            return hangs.is_overdue(worker, canary.succeeded_at, self.times, now)
-        return bool(hangs.unanswered(worker, now))
+        calls = unanswered(worker, now)
+        if not (canary.has_passed or canary.successes or canary.failures):
+            return bool(calls)
+        is_trying_a_route = any(self._is_untried(each.ticket) for each in calls)
+        return is_trying_a_route or self.hangs.is_overdue(worker, canary.succeeded_at, now)
+
+    def _is_untried(self, ticket: Ticket) -> bool:
+        """Whether the old version has often answered on its route, and the new one never."""
+        tally = self._tallies.get(work_of(ticket))
+        is_answered = tally is not None and tally.successes + tally.failures > 0
+        has_room = tally is not None or len(self._tallies) < MOST_WORKS
+        return has_room and not is_answered and self.times.usual(ticket.kind) > 0
 
     def _of_hangs(self, now: float) -> Verdict | None:
         for worker, canary in self.canaries.items():
-            if words := hangs.evidence_of_a_hang(worker, canary.succeeded_at, self.times, now):
+            if words := self.hangs.evidence(worker, canary.succeeded_at, now):
                 return Verdict(False, words, worker, is_a_hang=True)
         return None
 

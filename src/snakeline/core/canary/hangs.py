@@ -1,8 +1,10 @@
 """Judge a canary by the calls that it has yet to answer, and by the streams that have stopped."""
 
+from collections.abc import Callable
 from math import inf
 from typing import Final
 
+from snakeline.core.canary.history import ALL_WORK, History, work_of
 from snakeline.core.canary.times import Times
 from snakeline.core.state import Lease, Ticket, Worker
 
@@ -11,7 +13,10 @@ OVERDUE_AFTER: Final = 1.0
 OVERDUE_TIMES: Final = 4.0
 HUNG_AFTER: Final = 20.0
 HUNG_TIMES: Final = 20.0
-HUNG_BESIDE_ANSWERS: Final = 3  # Fewer may simply be long, on a worker that answers others.
+HUNG_IN_DOUBT_AFTER: Final = 60.0
+BEYOND_THE_LONGEST: Final = 1.5  # Times the longest call that the old version has answered.
+SEVERAL: Final = 3
+GIVEN_UP_TIMES: Final = 10.0
 FLOWS_AFTER: Final = 2.0
 
 
@@ -30,34 +35,82 @@ def unanswered(worker: Worker, now: float) -> list[Lease]:
     ]
 
 
-def is_overdue(worker: Worker, succeeded_at: float, times: Times, now: float) -> bool:
-    """Whether it has answered nothing since it took a call that should have ended by now."""
-    for lease in unanswered(worker, now):
-        is_late = _silence(lease, now) > _patience(lease, times, OVERDUE_TIMES, OVERDUE_AFTER)
-        if is_late and lease.started >= succeeded_at:
+class Hangs:
+    """`succeeded_at` has the time of a canary's latest success, for each work."""
+
+    def __init__(self, history: History, times: Times, old: Callable[[], list[Worker]]) -> None:
+        self._history = history
+        self._times = times
+        self._old = old
+
+    def is_overdue(self, worker: Worker, succeeded_at: dict[int, float], now: float) -> bool:
+        """Whether a call should have ended by now, and none like it has succeeded meanwhile."""
+        for lease in unanswered(worker, now):
+            patience = self._usual_limit(lease, OVERDUE_TIMES)
+            is_late = patience > 0 and _silence(lease, now) > max(patience, OVERDUE_AFTER)
+            is_late = is_late and _began_since(lease, succeeded_at, work_of(lease.ticket))
+            if is_late and not self._is_an_old_worker_as_silent(lease, now):
+                return True
+        return False
+
+    def evidence(self, worker: Worker, succeeded_at: dict[int, float], now: float) -> str:
+        """It is empty unless the worker has hung."""
+        least = max(HUNG_AFTER, worker.time_to_start)  # A first call may have to warm it up.
+        hung = [each for each in unanswered(worker, now) if self._is_hung(each, least, now)]
+        if len(hung) < SEVERAL and not any(
+            self._is_proof(each, succeeded_at, now) for each in hung
+        ):
+            return ""
+        seconds, usual = _silence(hung[0], now), self._times.usual(hung[0].ticket.kind)
+        calls = "a call has" if len(hung) == 1 else f"{len(hung)} calls have"
+        like = f", while the old workers take {usual * 1000:,.0f} ms" if usual else ""
+        return f"{calls} been silent for up to {seconds:.0f} s{like}"
+
+    def was_given_up_on(self, lease: Lease, now: float) -> bool:
+        """A call that is cancelled has no status, though its caller may have waited long."""
+        if lease.ticket.ending is None:
+            return False
+        usual = self._times.usual(lease.ticket.kind) or self._longest(lease)
+        return usual > 0 and now - lease.started > max(GIVEN_UP_TIMES * usual, OVERDUE_AFTER)
+
+    def _is_proof(self, hung: Lease, succeeded_at: dict[int, float], now: float) -> bool:
+        """One call may simply be long, so it has more time unless nothing else is being served."""
+        is_alone = not any(each.in_service for each in self._old())
+        if is_alone and _began_since(hung, succeeded_at, ALL_WORK):
             return True
-    return False
+        is_beyond_doubt = self._is_hung(hung, HUNG_IN_DOUBT_AFTER, now)
+        return is_beyond_doubt and _began_since(hung, succeeded_at, work_of(hung.ticket))
+
+    def _is_hung(self, lease: Lease, least: float, now: float) -> bool:
+        patience, longest = self._usual_limit(lease, HUNG_TIMES), self._longest(lease)
+        if not patience:  # So little is known that only a caller's giving up shows it to be late.
+            is_known = longest > 0 and lease.ticket.ending is not None
+            patience = HUNG_IN_DOUBT_AFTER if is_known else inf
+        is_late = _silence(lease, now) > max(patience, BEYOND_THE_LONGEST * longest, least)
+        return (is_late or lease.timed_out) and not self._is_an_old_worker_as_silent(lease, now)
+
+    def _usual_limit(self, lease: Lease, factor: float) -> float:
+        """It is zero if there are too few times to compare with."""
+        kind = lease.ticket.kind
+        return max(factor * self._times.usual(kind), self._times.longest(kind))
+
+    def _longest(self, lease: Lease) -> float:
+        return self._history.of(work_of(lease.ticket)).longest
+
+    def _is_an_old_worker_as_silent(self, lease: Lease, now: float) -> bool:
+        work, seconds = work_of(lease.ticket), _silence(lease, now) / 2
+        calls = [each for worker in self._old() for each in unanswered(worker, now)]
+        return any(work_of(c.ticket) == work and _silence(c, now) >= seconds for c in calls)
 
 
-def evidence_of_a_hang(worker: Worker, succeeded_at: float, times: Times, now: float) -> str:
-    hung: list[Lease] = []
-    least = max(HUNG_AFTER, worker.time_to_start)  # A first call may have to warm it up.
-    for lease in unanswered(worker, now):
-        if lease.timed_out or _silence(lease, now) > _patience(lease, times, HUNG_TIMES, least):
-            hung.append(lease)
-    if len(hung) < HUNG_BESIDE_ANSWERS and all(each.started < succeeded_at for each in hung):
-        return ""
-    seconds, usual = _silence(hung[0], now), times.usual(hung[0].ticket.kind)
-    calls = "a call has" if len(hung) == 1 else f"{len(hung)} calls have"
-    like = f", while the old workers take {usual * 1000:,.0f} ms" if usual else ""
-    return f"{calls} been silent for up to {seconds:.0f} s{like}"
+def had_stalled(lease: Lease, now: float) -> bool:
+    """Whether it is a stream whose caller has left because nothing more came."""
+    is_left = lease.pieces >= 2 and lease.ticket.ending is not None
+    return is_left and _silence(lease, now) > OVERDUE_AFTER
 
 
-def _patience(lease: Lease, times: Times, factor: float, least: float) -> float:
-    """It is endless if there are no times to compare with."""
-    kind = lease.ticket.kind
-    seconds = max(factor * times.usual(kind), times.longest(kind))
-    return max(seconds, least) if seconds > 0 else inf
+def _began_since(lease: Lease, succeeded_at: dict[int, float], work: int) -> bool:
+    return lease.started >= succeeded_at.get(work, -inf)
 
 
 def _silence(lease: Lease, now: float) -> float:

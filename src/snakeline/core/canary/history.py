@@ -4,6 +4,10 @@ from collections import OrderedDict
 from math import inf
 from typing import Final
 
+from snakeline.core.costs import route_of
+from snakeline.core.state import Ticket
+
+ALL_WORK: Final = 0
 MOST_WORKS: Final = 1024
 MEMORY: Final = 256  # Roughly the number of latest answers that count.
 LONGEST_IDLE_GAP: Final = 10.0  # An idle pool whose requests are rarer than this has no traffic.
@@ -11,10 +15,16 @@ GAPS_OF_SILENCE: Final = 5.0
 LONGEST_SILENCE: Final = 120.0
 
 
+def work_of(ticket: Ticket) -> int:
+    """Equal for the requests of one route."""
+    return hash(ticket.need.claims) if ticket.kind is None else route_of(ticket.kind)
+
+
 class Counts:
     def __init__(self, answers: int = 0, failures: int = 0) -> None:
         self.answers = answers  # These include the failures.
         self.failures = failures
+        self.longest = 0.0  # The seconds that a success has taken, however long ago.
 
     def add(self, has_failed: bool) -> None:
         self.answers += 1
@@ -51,6 +61,10 @@ class History:
     def of(self, work: int) -> Counts:
         counts = self._by_work.get(work)
         return Counts() if counts is None else counts
+
+    def note_time(self, work: int, seconds: float) -> None:
+        counts = self.of(work)
+        counts.longest = max(counts.longest, seconds)
 
     def add(self, work: int, has_failed: bool) -> None:
         counts = self._by_work.get(work)

@@ -4,6 +4,7 @@ from collections import deque
 from math import exp, log, sqrt
 from typing import Final
 
+from snakeline.core.canary.history import ALL_WORK, MOST_WORKS
 from snakeline.core.costs import MOST_KINDS, Costs, Estimate
 
 MUCH_SLOWER: Final = 3.0
@@ -15,13 +16,45 @@ LATEST: Final = 10
 SHARE_FOR_DOUBT: Final = 0.5
 SHARE_FOR_PROOF: Final = 0.8
 FEWEST_ANSWERS: Final = 5
+# A pool may have many routes, and one of them would seem slow by chance.
+SLOW_TO_DOUBT_A_ROUTE: Final = 2
+
+
+class _Latest:
+    """Only the latest answers count, since a new process may first have to warm up."""
+
+    def __init__(self, slow_for_doubt: int, answers_for_proof: int) -> None:
+        self.answers: deque[tuple[float, float, bool]] = deque(maxlen=LATEST)
+        self._slow_for_doubt = slow_for_doubt
+        self._answers_for_proof = answers_for_proof
+
+    @property
+    def are_in_doubt(self) -> bool:
+        return self._slow() >= max(SHARE_FOR_DOUBT * len(self.answers), self._slow_for_doubt)
+
+    @property
+    def prove_worse(self) -> bool:
+        count = len(self.answers)
+        return count >= self._answers_for_proof and self._slow() >= SHARE_FOR_PROOF * count
+
+    def in_words(self, what: str) -> str:
+        count = len(self.answers)
+        new = sorted([seconds for seconds, _, _ in self.answers])[count // 2]
+        old = sorted([usual for _, usual, _ in self.answers])[count // 2]
+        return (
+            f"its last {count} {what} took about {new * 1000:,.0f} ms each, "
+            f"while the old workers take {old * 1000:,.0f} ms for calls like them"
+        )
+
+    def _slow(self) -> int:
+        return sum([is_slow for _, _, is_slow in self.answers])
 
 
 class Times:
     def __init__(self, costs: Costs) -> None:
         """The estimates are copied, as the pool's own will come to follow the new workers."""
         self._usual = {kind: estimate.copy() for kind, estimate in costs.kinds.items()}
-        self._latest: deque[tuple[float, float, bool]] = deque(maxlen=LATEST)
+        self._latest: dict[int, _Latest] = {ALL_WORK: _Latest(1, FEWEST_ANSWERS)}
 
     def usual(self, kind: int | None) -> float:
         """It is zero if too little is known."""
@@ -41,29 +74,25 @@ class Times:
         if (estimate := self._usual.get(kind)) is not None:
             estimate.add(seconds, log(seconds))
 
-    def note_new(self, kind: int | None, seconds: float) -> None:
+    def note_new(self, work: int, kind: int | None, seconds: float) -> None:
         if usual := self.usual(kind):
             spread = exp(sqrt(self._usual[kind].log_variance))
             is_slow = seconds > max(usual * max(MUCH_SLOWER, spread), usual + LEAST_LOSS)
-            self._latest.append((seconds, usual, is_slow))
+            if work not in self._latest and len(self._latest) < MOST_WORKS:
+                self._latest[work] = _Latest(SLOW_TO_DOUBT_A_ROUTE, LATEST)
+            for each in {ALL_WORK, work} & self._latest.keys():
+                self._latest[each].answers.append((seconds, usual, is_slow))
 
     @property
     def are_in_doubt(self) -> bool:
-        """Only the latest answers count, since a new process may first have to warm up."""
-        return self._slow_share() >= SHARE_FOR_DOUBT
+        return any(each.are_in_doubt for each in self._latest.values())
 
-    @property
-    def prove_worse(self) -> bool:
-        return self._slow_share() >= SHARE_FOR_PROOF and len(self._latest) >= FEWEST_ANSWERS
+    def evidence(self) -> str:
+        """It is empty unless the new workers are proved slower."""
+        for work, latest in self._latest.items():
+            if latest.prove_worse:
+                return latest.in_words("calls" if work == ALL_WORK else "calls on one route")
+        return ""
 
-    def _slow_share(self) -> float:
-        return sum([is_slow for _, _, is_slow in self._latest]) / max(len(self._latest), 1)
-
-    def in_words(self) -> str:
-        count = len(self._latest)
-        new = sorted([seconds for seconds, _, _ in self._latest])[count // 2]
-        old = sorted([usual for _, usual, _ in self._latest])[count // 2]
-        return (
-            f"its last {count} calls took about {new * 1000:,.0f} ms each, "
-            f"while the old workers take {old * 1000:,.0f} ms for calls like them"
-        )
+    def forget_the_routes(self) -> None:
+        self._latest = {ALL_WORK: self._latest[ALL_WORK]}

@@ -159,8 +159,10 @@ def _merge(
 
 
 def _labels_of(pool: Destination, worker: LiveWorker, names_pools: bool) -> Labels:
-    of_pool = {b"pool": quoted(pool.dispatcher.name)} if names_pools else {}
-    return of_pool | {b"worker": quoted(worker.name)}
+    labels = {b"pool": quoted(pool.dispatcher.name)} if names_pools else {}
+    if (group := pool.dispatcher.group) is not None and not worker.is_shared:
+        labels[b"dispatcher"] = quoted(group.member)  # The others' workers have the same names.
+    return labels | {b"worker": quoted(worker.name)}
 
 
 def _relabel_as_shared(labels: Labels, home: str, of_the_pool: list[str | None]) -> None:
