@@ -137,6 +137,7 @@ def test_a_worker_that_is_down_or_gone_is_not_waited_for(snakeline, keepers, bac
     for number in range(2):
         calls.append(background(running.http.post, "/v1/responses?gate=never", json=body))
         running.until_pool(running=1, waiting=number)
+    until(lambda: named(workers, home).running)
     named(workers, home).close()
     assert [each.result().status_code for each in calls] == [502, 503]
     for answer in (calls[1].result(), running.http.get(f"/v1/responses/{id_}")):

@@ -85,7 +85,7 @@ class LlmStandIn(StandIn):
         info = {"model_id": model, "max_concurrent_requests": 7}
         documents = {"/v1/models": {"data": [each | {"owned_by": owner} for each in entries]}}
         if kind == "vllm":
-            documents |= {"/load": {"server_load": 0}, "/health": {}}
+            documents |= {"/load": {"server_load": self.running}, "/health": {}}
             documents |= {"/is_sleeping": {"is_sleeping": self.is_asleep}}
             documents |= {"/version": {}, "/get_world_size": {"world_size": 1}}
             documents |= {"/is_paused": {"is_paused": self.is_paused}}

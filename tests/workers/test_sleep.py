@@ -117,7 +117,7 @@ def test_it_is_not_restarted_for_what_hangs_on_it(snakeline, background):
     (before,) = running.workers().values()
     with client(before["address"]) as directly:
         hanging = background(running.http.post, "/v1/completions?gate=never")
-        running.until_pool(running=1)
+        until(lambda: directly.get("/load").json()["server_load"])
         until(lambda: running.http.post("/sleep").is_success)
         assert hanging.result().status_code == 504
         directly.post("/wake_up").raise_for_status()
