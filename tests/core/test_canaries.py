@@ -6,6 +6,7 @@ from itertools import count
 import pytest
 
 from snakeline.core.blocks import LEAVING, STANDBY
+from snakeline.core.canary.times import Times
 from snakeline.core.costs import kind_of
 from snakeline.core.need import CALLS
 from snakeline.core.reasons import FAILED, OK, Result
@@ -13,6 +14,7 @@ from tests.support.machines import Threads
 from tests.support.rig import Call, Rig
 
 SEEDS = range(5)
+USUAL, OTHER = (kind_of(route, 10, 0) for route in ("usual", "other"))
 
 
 class Trial:
@@ -113,6 +115,96 @@ def test_with_no_traffic_readiness_decides():
     assert rig.scheduler.canaries.decide(rig.now + 2).has_passed
 
 
+def begin_a_trial(rig):
+    rig.scheduler.canaries.begin()
+    rig.scheduler.canaries.add(rig.workers[0], 1.0, rig.now)
+
+
+def verdict_under(rig, calls):
+    """Each call's time counts from the one before. The verdict is sought between them too."""
+    for call in calls:
+        arrival = rig.now + call.arrival
+        while rig.now < arrival:
+            step = min(rig.now + 0.25, arrival)
+            rig._pass_time(step)
+            rig.now = step
+            if (verdict := rig.scheduler.canaries.decide(rig.now)) is not None:
+                return verdict
+        rig.run([call._replace(arrival=0)], to_the_end=False)
+    raise AssertionError("there is no verdict")
+
+
+@pytest.mark.parametrize("burst", [1, 4, 30])
+def test_a_lull_between_bursts_is_not_the_end_of_the_traffic(burst):
+    for seed in SEEDS:
+        chance, rig = random.Random(seed), Rig([Threads(4) for _ in range(3)], 4)
+        gaps = [0.06 if number % burst else chance.uniform(2, 4) for number in range(100 * burst)]
+        for gap in gaps[: 5 * burst]:
+            rig.run([Call(gap, 0.05)], to_the_end=False)
+        rig._pass_time(rig.now + 0.1)
+        rig.result_of = lambda lease: FAILED if lease.worker.name == "0" else OK
+        begin_a_trial(rig)
+        assert not verdict_under(rig, [Call(gap, 0.05) for gap in gaps[5 * burst :]]).has_passed
+
+
+def test_one_whose_only_answer_is_a_fault_that_was_unheard_of_does_not_pass():
+    rig = Rig([Threads(1)], 1)
+    rig.run([Call(0.1 * number, 0.05) for number in range(50)])
+    begin_a_trial(rig)
+    rig.result_of = lambda _: FAILED
+    assert not verdict_under(rig, [Call(0.1, 0.05), Call(100, 0.05)]).has_passed
+
+
+def impatient(workers, work_of):
+    """A call is cancelled when its caller has waited for 2 s."""
+
+    def result_of(lease):
+        if rig.now - lease.started < 1.9:
+            return OK
+        rig.scheduler.leave(lease.ticket, rig.now)
+        return Result.INCONCLUSIVE
+
+    rig = Rig([Threads(16) for _ in range(workers)], 16, result_of=result_of)
+    rig.work_of = lambda record: min(work_of(record), 2)
+    return rig
+
+
+def test_callers_that_gave_up_on_the_old_version_as_often_condemn_no_good_one():
+    for seed in SEEDS:
+        chance, rig = random.Random(seed), impatient(1, lambda record: record.call.work)
+        calls = [Call(0.125, 3 if chance.random() < 0.3 else 0.03, USUAL) for _ in range(2000)]
+        for call in calls[:300]:
+            rig.run([call], to_the_end=False)
+        begin_a_trial(rig)
+        verdict = verdict_under(rig, calls[300:])
+        assert verdict.has_passed, verdict.evidence
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize(("loads_for", "has_passed"), [(8, True), (25, True), (1000, False)])
+def test_it_may_load_its_model_while_its_first_callers_give_up(workers, loads_for, has_passed):
+    warm_at = 0
+    rig = impatient(workers, lambda r: 0.05 + (r.worker == 0) * max(warm_at - r.started, 0))
+    rig.run([Call(0.2 * number, 0, USUAL) for number in range(100)])
+    began, warm_at = rig.now, rig.now + loads_for
+    begin_a_trial(rig)
+    verdict = verdict_under(rig, [Call(0.2, 0, USUAL)] * 1000)
+    assert verdict.has_passed == has_passed and rig.now - began < 70, verdict.evidence
+
+
+def test_work_that_has_grown_longer_on_the_old_workers_too_is_no_slowness():
+    rig = Rig([Threads(8)], 8)
+    rig.run([Call(0.1 * number, 0.5, USUAL) for number in range(100)])
+    times = Times(rig.scheduler.costs)
+    for _ in range(8):
+        times.note_new(1, USUAL, 30)
+    times.note_old(USUAL, 0.5)
+    assert "30,000 ms each" in times.evidence()
+    for _ in range(2):
+        times.note_old(USUAL, 30)
+    assert not times.evidence() and not times.are_in_doubt
+
+
 def test_one_whose_first_call_hangs_is_found():
     rig = Rig([Threads(1)], 1)
     rig.run([Call(0.1 * number, 0.05) for number in range(20)])
@@ -120,8 +212,8 @@ def test_one_whose_first_call_hangs_is_found():
     canaries.begin()
     canaries.add(rig.workers[0], 1.0, rig.now)
     rig.run([Call(0, 1000)], to_the_end=False)
-    assert canaries.decide(rig.now + 10) is None
-    assert "a call has been silent" in canaries.decide(rig.now + 30).evidence
+    assert canaries.decide(rig.now + 55) is None
+    assert "a call has been silent" in canaries.decide(rig.now + 65).evidence
 
 
 @pytest.fixture
@@ -129,8 +221,7 @@ def alone():
     """The only worker has answered well, and is now a canary."""
     rig = Rig([Threads(8)], 8)
     rig.run([Call(0.1 * number, 0.05) for number in range(8)])
-    rig.scheduler.canaries.begin()
-    rig.scheduler.canaries.add(rig.workers[0], 1.0, rig.now)
+    begin_a_trial(rig)
     return rig
 
 
@@ -151,7 +242,7 @@ def test_one_whose_streams_stop_is_found_but_not_one_whose_stream_flows(alone):
     (lease,) = alone.workers[0].leases
     lease.pieces, lease.last_piece = 3, alone.now + 0.1
     assert alone.scheduler.canaries.decide(alone.now + 0.5) is None
-    assert alone.scheduler.canaries.decide(alone.now + 25).is_a_hang
+    assert alone.scheduler.canaries.decide(alone.now + 65).is_a_hang
 
     alone.scheduler.canaries.begin()
     alone.scheduler.canaries.add(alone.workers[0], 1.0, alone.now)
@@ -159,7 +250,11 @@ def test_one_whose_streams_stop_is_found_but_not_one_whose_stream_flows(alone):
     assert alone.scheduler.canaries.decide(alone.now + 25.1).has_passed
 
 
-USUAL, OTHER = (kind_of(route, 10, 0) for route in ("usual", "other"))
+def test_a_slow_feed_does_not_keep_it_on_trial_for_ever(alone):
+    alone.run([Call(0, 1000, kind=1)], to_the_end=False)
+    (lease,) = alone.workers[0].leases
+    lease.pieces, lease.last_piece = 12, alone.now + 58
+    assert alone.scheduler.canaries.decide(alone.now + 62).has_passed
 
 
 def on_two_routes(new_work, past=()):
@@ -209,8 +304,7 @@ def test_calls_as_long_as_one_of_the_old_versions_are_no_hang():
 def test_calls_that_the_old_workers_are_as_slow_with_are_no_hang():
     rig = Rig([Threads(2), Threads(2)], 2)
     rig.run([Call(0.1 * number, 0.05) for number in range(20)])
-    rig.scheduler.canaries.begin()
-    rig.scheduler.canaries.add(rig.workers[0], 1.0, rig.now)
+    begin_a_trial(rig)
     rig.run([Call(0, 200)] * 4, to_the_end=False)
     assert rig.scheduler.canaries.decide(rig.now + 150) is None
 
@@ -218,8 +312,7 @@ def test_calls_that_the_old_workers_are_as_slow_with_are_no_hang():
 def test_with_few_answers_to_go_by_a_hang_shows_when_callers_give_up():
     rig = Rig([Threads(2)], 2)
     rig.run([Call(0, 0.02), Call(1, 0.02)])
-    rig.scheduler.canaries.begin()
-    rig.scheduler.canaries.add(rig.workers[0], 1.0, rig.now)
+    begin_a_trial(rig)
     rig.run([Call(0, 1000)], to_the_end=False)
     assert rig.scheduler.canaries.decide(rig.now + 100) is None
     rig.scheduler.leave(next(iter(rig.workers[0].leases)).ticket, rig.now + 100)

@@ -24,11 +24,11 @@ class Site:
     def overwrite(self, name, **version):
         (self.directory / "current/version.json").write_text(json.dumps({"name": name} | version))
 
-    def write(self, workers=3, seats=None, more=""):
+    def write(self, workers=3, seats=None, slots=1, more=""):
         room = f'env = {{ SEATS = {seats}, ROOM = "{self.directory}" }}' if seats else ""
         self.file.write_text(
             f'[pools.a]\nrun = {json.dumps(SERVER)}\ndirectory = "current"\nroute = "/"\n'
-            f"workers = {workers}\nslots = 1\n{room}\n{more}"
+            f"workers = {workers}\nslots = {slots}\n{room}\n{more}"
         )
 
 

@@ -93,6 +93,43 @@ def test_a_session_tries_a_canary_that_no_new_visitor_comes_to(up, site, busy, c
     assert {each.ask("POST", "/work").json()["name"] for each in browsers} == {"v1"}
 
 
+@pytest.mark.parametrize("status", [404, 500])
+def test_a_session_that_has_lost_its_state_condemns_no_good_version(up, background, status):
+    def keep_calling(browser, user):
+        headers = {"User": user, "Stranger": str(status)}
+        while not stop.is_set():
+            browser.ask("POST", "/login", headers).raise_for_status()
+            failures = 0
+            while failures < 3 and not stop.is_set():
+                failures += browser.ask("POST", "/work", headers).is_error
+            refused.append(failures)
+
+    running, stop, refused = up("400ms", workers=2), threading.Event(), []
+    calls = [background(keep_calling, Visitor(running).settled(), str(n)) for n in range(8)]
+    restart = background(running.command, "restart")
+    until(lambda: restart.done() or "a-1-r2" in running.workers())
+    while not restart.done():  # The last canary has no older session left to take.
+        Visitor(running).worker_of("POST", "/work")
+    stop.set()
+    for call in calls:
+        call.result()
+    assert restart.result().returncode == 0, restart.result().stderr
+    assert refused.count(3) >= 8 and "contained" not in "".join(running.stderr)
+
+
+def test_a_canary_takes_no_session_that_has_a_request_open(up, site, busy, background):
+    running = up("10m", workers=1, slots=4)
+    engaged, free = Visitor(running).settled(), Visitor(running).settled()
+    site.release("v2")
+    with engaged.listening("/feed"), busy([engaged], ["/work"]):
+        background(running.command, "reload")
+        until(lambda: running.workers().get("a-0-r2", {}).get("is_canary"))
+        until(
+            lambda: engaged.worker_of("POST", "/work") and free.worker_of("POST", "/work") != "a-0"
+        )
+        assert set(engaged.workers) == {"a-0"}
+
+
 def test_a_bad_canary_and_those_before_it_lose_their_sessions(up, site, busy, background):
     running = up("10m")
     old = [Visitor(running).settled() for _ in range(3)]

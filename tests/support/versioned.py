@@ -4,6 +4,7 @@
 
 The file's keys are name, status, seconds, `fails` (it prints that and exits), `hangs` (at its
 start), `exits` (at its first call) and `bad_index` (only that worker has the status).
+A call with `User` gets the status in `Stranger` unless that user has called /login on this process.
 With $SEATS, each process needs one of that many locks in $ROOM, as it would a card's memory.
 """
 
@@ -18,6 +19,7 @@ from pathlib import Path
 
 VERSION = {"status": 200, "seconds": 0.01} | json.loads(Path("version.json").read_text())
 INDEX = int(os.environ["SNAKELINE_WORKER_INDEX"])
+USERS = {None}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -38,6 +40,10 @@ class Handler(BaseHTTPRequestHandler):
         if VERSION.get("exits"):
             os._exit(7)
         status = VERSION["status"] if VERSION.get("bad_index", INDEX) == INDEX else 200
+        if self.path == "/login":
+            USERS.add(self.headers["User"])
+        if self.headers["User"] not in USERS:
+            status = int(self.headers["Stranger"])
         time.sleep(3600 if self.path == "/hang" else VERSION["seconds"] * (status == 200))
         self._answer(status)
 

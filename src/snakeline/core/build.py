@@ -54,7 +54,7 @@ class FullScheduler(Scheduler):
         self.replacement = replacement = Replacement(self, ejection, inputs)
         self.stalls = Stalls(self, costs, inputs, ejection, replacement)
         self.failures = Failures(self, costs, self.stalls.lateness, ejection, inputs)
-        self.canaries = Canaries(self, costs, inputs, ejection)
+        self.canaries = Canaries(self, costs, inputs, ejection, self.stalls)
         self.retries = Retries(self)
         self.placement = None if rules is None else Placement(self, rules, now)
         self.recorder = Recorder(self)

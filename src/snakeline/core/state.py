@@ -119,6 +119,7 @@ class Lease:
         self.pieces = 0  # Of its answer so far, if that is a stream.
         self.last_piece = 0.0  # When it came, from the second on.
         self.may_never_end = False  # It is a socket's, or a GET's that may turn out to be a feed.
+        self.excused: tuple[Result, ...] = ()  # Results that would say nothing against its worker.
         self.confirmed = False  # Until the ledger agrees, no work is sent.
         self.counted = True  # Whether the ledger expects to hear of its end.
         self.timed_out = False  # Its worker fell silent and may still be computing.

@@ -8,6 +8,7 @@ import asyncio
 import os
 from collections import OrderedDict
 from hashlib import blake2b
+from math import inf
 from time import monotonic
 from typing import NamedTuple, cast
 
@@ -15,7 +16,7 @@ from snakeline.core.need import Need
 from snakeline.core.plugin import Nominee, Scorer
 from snakeline.core.queue.fair_order import rank
 from snakeline.core.queue.subqueue import SubQueue
-from snakeline.core.reasons import Wait
+from snakeline.core.reasons import FAILED, OK, Result, Wait
 from snakeline.core.state import Lease, Ticket, Worker
 from snakeline.dispatch.driver import Driver
 from snakeline.dispatch.live_worker import LiveWorker
@@ -38,13 +39,15 @@ class Cookie(NamedTuple):
 
 
 class Session:
-    __slots__ = ("cookie", "open_requests", "seen", "worker")
+    __slots__ = ("cookie", "has_failed", "is_astray", "open_requests", "seen", "worker")
 
     def __init__(self, cookie: Cookie) -> None:
         self.cookie = cookie
         self.worker: LiveWorker | None = None  # The one that counts it.
         self.open_requests = 0
         self.seen = 0.0
+        self.is_astray = False  # It has moved, so lost its state, and has not succeeded since.
+        self.has_failed = False  # Since it last moved.
 
 
 class Sessions(Scorer):
@@ -55,6 +58,7 @@ class Sessions(Scorer):
         self._pool = pool
         self._live: OrderedDict[bytes, Session] = OrderedDict()  # The longest unused comes first.
         self._tickets: dict[Ticket, Session] = {}
+        self._astray: dict[Lease, Session] = {}
         self._tokens: dict[Worker, bytes] = {}
         self._by_token: dict[bytes, LiveWorker] = {}
         self._last_start: tuple[Worker | None, float] = None, 0.0  # Of a ticket in no session.
@@ -140,6 +144,20 @@ class Sessions(Scorer):
     def on_start(self, lease: Lease, now: float) -> None:
         if lease.ticket.need.worker is None:
             self._last_start = lease.worker, now
+        elif (session := self._tickets.get(lease.ticket)) is not None and session.is_astray:
+            # An app may refuse a session that it does not know, or fail on it. But a worker that
+            # fails it again, and has never succeeded at anything, may be broken.
+            self._astray[lease] = session
+            may_be_broken = session.has_failed and lease.worker.succeeded_at == -inf
+            lease.excused = (
+                (Result.INCONCLUSIVE,) if may_be_broken else (Result.INCONCLUSIVE, FAILED)
+            )
+
+    def on_finish(self, lease: Lease, result: Result, now: float) -> None:
+        session = self._astray.pop(lease, None)
+        if session is not None and session.worker is lease.worker:
+            session.is_astray &= result is not OK
+            session.has_failed |= result is FAILED
 
     def on_add(self, worker: Worker, now: float) -> None:
         """Other dispatchers know a listed worker by the same name. A started one is this run's."""
@@ -208,6 +226,7 @@ class Sessions(Scorer):
     def _move_to(self, session: Session, worker: LiveWorker) -> None:
         id_, moves, _ = session.cookie
         session.cookie = Cookie(id_, min(moves + 1, MOST_MOVES), self._tokens[worker])
+        session.is_astray, session.has_failed = True, False
         if self._live.get(id_) is session:
             self._count(session, worker)
 
@@ -255,10 +274,11 @@ class Sessions(Scorer):
 
 
 def _may_try(canary: LiveWorker, session: Session, ticket: Ticket) -> bool:
-    """A GET may be fetching what its session has just asked the old worker for."""
+    """A GET, or a request that is still open, may be fetching what the old worker has for it."""
     is_older = session.worker is not None and session.worker.revision < canary.revision
     is_work = ticket.record is not None and ticket.record.method != b"GET"
-    return is_older and is_work and canary.in_service and canary.can_serve(ticket.need)
+    is_free_to_go = is_older and is_work and session.open_requests == 1
+    return is_free_to_go and canary.in_service and canary.can_serve(ticket.need)
 
 
 def _show(ticket: Ticket, need: Need) -> None:

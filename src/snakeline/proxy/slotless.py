@@ -120,7 +120,8 @@ class SlotlessRequest(Relay):
         """
         worker, request = self._worker, self.reply.request
         is_evidence = not self._is_a_probe and request.path not in self._destination.own_routes
-        if worker is not None and is_evidence:
+        is_excused = self.reply.visit is not None and self.reply.visit.excuses(response.status)
+        if worker is not None and is_evidence and not is_excused:
             work = hash((request.method, template_of(request.path)[0]))
             self._destination.dispatcher.note_slotless(worker, work, response.status, self._sent_at)
 

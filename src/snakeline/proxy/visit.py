@@ -28,6 +28,10 @@ class Visit:
     def is_new(self) -> bool:
         return self._session is None
 
+    def excuses(self, status: int) -> bool:
+        """An app may refuse a session that has moved, as it does not know it."""
+        return self._session is not None and self._session.is_astray and 400 <= status < 500
+
     def pin(self, ticket: Ticket) -> None:
         """A sequence's step, or a request that names stored state, already has its worker."""
         if self._session is not None and not ticket.need.follow_up:

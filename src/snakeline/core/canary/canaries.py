@@ -10,13 +10,14 @@ from typing import Final, cast
 
 from snakeline.core.blocks import CANARY
 from snakeline.core.canary.comparison import Canary, Comparison, Verdict
-from snakeline.core.canary.hangs import OVERDUE_AFTER, had_stalled, is_a_call
+from snakeline.core.canary.hangs import OVERDUE_AFTER, had_stalled, is_a_call, was_given_up_on
 from snakeline.core.canary.history import ALL_WORK, History, work_of
-from snakeline.core.canary.times import Times
+from snakeline.core.canary.times import Times, usual_of
 from snakeline.core.control import Control
 from snakeline.core.costs import Costs, shows_cost
 from snakeline.core.health.ejection import Ejection
 from snakeline.core.health.inputs import Inputs
+from snakeline.core.health.stalls import Stalls
 from snakeline.core.health.symptoms import symptom_of
 from snakeline.core.need import ANY_SLOT, CALLS, GUESSED_SLOTS, UNLIMITED, Need
 from snakeline.core.plugin import Plugin
@@ -29,14 +30,18 @@ FIRST_SLOTS: Final = 2
 FAILURES_TO_REST: Final = 2
 LEAST_REST: Final = 5.0  # If no old worker answers.
 WIDENS_AFTER: Final = 1.0  # Where no old worker is left to take what waits.
+LONGEST_CONTAINED: Final = 60.0  # For a silence, which a trial may yet show to have been harmless.
 
 
 class Canaries(Plugin):
-    def __init__(self, control: Control, costs: Costs, inputs: Inputs, ejection: Ejection) -> None:
+    def __init__(
+        self, control: Control, costs: Costs, inputs: Inputs, ejection: Ejection, stalls: Stalls
+    ) -> None:
         super().__init__(control)
         self._costs = costs
         self._inputs = inputs
         self._ejection = ejection
+        self._stalls = stalls
         self._history = History()
         self._comparison: Comparison | None = None
         self._resting: dict[Worker, Canary] = {}
@@ -62,7 +67,9 @@ class Canaries(Plugin):
         assert comparison is not None
         verdict = comparison.verdict(self.control.queue.length > 0, now)
         for worker, canary in comparison.canaries.items():
-            if worker.is_ejected and comparison.failed is None:
+            canary.contained_since = min(canary.contained_since, now) if worker.is_ejected else inf
+            patience = LONGEST_CONTAINED if self._stalls.holds_back(worker) else 0.0
+            if now >= canary.contained_since + patience and comparison.failed is None:
                 return Verdict(False, self._ejection.evidence(worker), worker)
             if verdict is not None and verdict.has_passed:
                 canary.has_passed = True
@@ -179,13 +186,18 @@ class Canaries(Plugin):
         return canary
 
     def _lateness(self, lease: Lease, now: float) -> str:
-        """The past has stalled streams too, since a feed's callers always leave in a silence."""
+        """The past has these failures too, as a feed's callers always leave in a silence."""
+        ticket, comparison = lease.ticket, self._comparison
         if lease.pieces >= 2:
             return "a stream fell silent until its caller gave up" * had_stalled(lease, now)
-        is_late = self._comparison is not None and self._comparison.hangs.was_given_up_on(
-            lease, now
-        )
-        return "no answer before its caller gave up" * is_late
+        if comparison is None:
+            usual = usual_of(self._costs.of_kind(ticket))
+        else:
+            usual = comparison.times.usual(ticket.kind)
+        if not was_given_up_on(lease, usual or self._history.of(work_of(ticket)).longest, now):
+            return ""
+        is_forgiven = comparison is not None and comparison.forgives_lateness(lease, now)
+        return "" if is_forgiven else "no answer before its caller gave up"
 
     def _hold_back(
         self, worker: Worker, canary: Canary, need: Need, started: float, now: float

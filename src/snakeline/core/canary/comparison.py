@@ -4,13 +4,14 @@ The evidence is the revision's and not one worker's. So those that have passed a
 and the canaries after them need to show less.
 """
 
+from math import inf
 from typing import Final, NamedTuple
 
 from snakeline.core.canary.failures import Tally
-from snakeline.core.canary.hangs import Hangs, unanswered
+from snakeline.core.canary.hangs import SEVERAL, Hangs, goes_on_and_on, unanswered
 from snakeline.core.canary.history import ALL_WORK, MOST_WORKS, History, work_of
 from snakeline.core.canary.times import Times
-from snakeline.core.state import Ticket, Worker
+from snakeline.core.state import Lease, Ticket, Worker
 
 # A revision's first canary passes with any of these pairs of successes and seconds.
 ENOUGH: Final = ((200, 0.0), (20, 3.0), (1, 15.0), (0, 60.0))
@@ -42,9 +43,13 @@ class Canary:
         self.run = 0  # Failures since its last success.
         self.failed_at = 0.0  # When the latest of them began.
         self.limit = 0
+        self.given_up = 0  # The calls whose callers have left while it may be warming up.
+        self.warm_by = inf  # It is set when the first of them leaves.
+        self.contained_since = inf
 
     def note_success(self, work: int, now: float) -> None:
         self.successes += 1
+        self.given_up = 0
         self.succeeded_at[ALL_WORK] = now
         if work in self.succeeded_at or len(self.succeeded_at) < MOST_WORKS:
             self.succeeded_at[work] = now
@@ -78,6 +83,15 @@ class Comparison:
         for each in (work, ALL_WORK) if work in self._tallies else (ALL_WORK,):
             self._doubted[each] = worker
         self.weigh_again()
+
+    def forgives_lateness(self, lease: Lease, now: float) -> bool:
+        """Until a canary's first success, the callers that give up on it are only counted."""
+        canary = self.canaries.get(lease.worker)
+        if canary is None or canary.successes:
+            return False
+        warm_by = lease.started + self.hangs.time_to_warm_up(lease.worker)
+        canary.given_up, canary.warm_by = canary.given_up + 1, min(canary.warm_by, warm_by)
+        return now < canary.warm_by
 
     def weigh_again(self) -> None:
         for work, worker in self._doubted.items():
@@ -133,7 +147,9 @@ class Comparison:
         return None
 
     def _owes_an_answer(self, worker: Worker, canary: Canary, now: float) -> bool:
-        calls = unanswered(worker, now)
+        if worker.is_ejected or (canary.given_up and now < canary.warm_by):
+            return True
+        calls = [each for each in unanswered(worker, now) if not goes_on_and_on(each, now)]
         if not (canary.has_passed or canary.successes or canary.failures):
             return bool(calls)
         is_trying_a_route = any(self._is_untried(each.ticket) for each in calls)
@@ -149,6 +165,9 @@ class Comparison:
     def _of_hangs(self, now: float) -> Verdict | None:
         for worker, canary in self.canaries.items():
             if words := self.hangs.evidence(worker, canary.succeeded_at, now):
+                return Verdict(False, words, worker, is_a_hang=True)
+            if canary.given_up >= SEVERAL and now >= canary.warm_by:
+                words = f"it answered nothing, and {canary.given_up} callers gave up on it"
                 return Verdict(False, words, worker, is_a_hang=True)
         return None
 

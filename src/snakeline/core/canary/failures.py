@@ -88,7 +88,9 @@ class Tally:
     def is_likely_worse(self, past: Counts) -> bool:
         new, old = self._counting(self.failures), self._baseline(past)
         if not self.successes:
-            return self._has_failed_good_input or self._faults > 1 or self.failures >= MANY_FAILURES
+            is_rare = self._faults > 0 and _is_beyond_chance(new, past, LIKELY)
+            is_repeated = self._faults > 1 or self.failures >= MANY_FAILURES
+            return self._has_failed_good_input or is_rare or is_repeated
         if min(self._faults, self.failures) < MANY_FAILURES:
             return False
         return (new.rate >= 0.25 and not old.failures) or _is_beyond_chance(new, old, LIKELY)

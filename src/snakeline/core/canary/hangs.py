@@ -13,7 +13,7 @@ OVERDUE_AFTER: Final = 1.0
 OVERDUE_TIMES: Final = 4.0
 HUNG_AFTER: Final = 20.0
 HUNG_TIMES: Final = 20.0
-HUNG_IN_DOUBT_AFTER: Final = 60.0
+HUNG_IN_DOUBT_AFTER: Final = 60.0  # One call may simply be long, and a first may load the model.
 BEYOND_THE_LONGEST: Final = 1.5  # Times the longest call that the old version has answered.
 SEVERAL: Final = 3
 GIVEN_UP_TIMES: Final = 10.0
@@ -33,6 +33,11 @@ def unanswered(worker: Worker, now: float) -> list[Lease]:
         for lease in calls
         if lease.last_piece < lease.started + FLOWS_AFTER or _silence(lease, now) > OVERDUE_AFTER
     ]
+
+
+def goes_on_and_on(lease: Lease, now: float) -> bool:
+    """Such a stream may be a feed, whose end is not to be waited for."""
+    return lease.pieces > 0 and now - lease.started > HUNG_IN_DOUBT_AFTER
 
 
 class Hangs:
@@ -55,29 +60,28 @@ class Hangs:
 
     def evidence(self, worker: Worker, succeeded_at: dict[int, float], now: float) -> str:
         """It is empty unless the worker has hung."""
-        least = max(HUNG_AFTER, worker.time_to_start)  # A first call may have to warm it up.
-        hung = [each for each in unanswered(worker, now) if self._is_hung(each, least, now)]
+        least = max(HUNG_AFTER, worker.time_to_start)
+        at_first = least if succeeded_at else self.time_to_warm_up(worker)
+        hung = [
+            each
+            for each in unanswered(worker, now)
+            if self._is_hung(each, least if each.pieces >= 2 else at_first, now)
+        ]
         if len(hung) < SEVERAL and not any(
             self._is_proof(each, succeeded_at, now) for each in hung
         ):
             return ""
         seconds, usual = _silence(hung[0], now), self._times.usual(hung[0].ticket.kind)
-        calls = "a call has" if len(hung) == 1 else f"{len(hung)} calls have"
+        which = "a call has" if len(hung) == 1 else f"{len(hung)} calls have"
         like = f", while the old workers take {usual * 1000:,.0f} ms" if usual else ""
-        return f"{calls} been silent for up to {seconds:.0f} s{like}"
+        return f"{which} been silent for up to {seconds:.0f} s{like}"
 
-    def was_given_up_on(self, lease: Lease, now: float) -> bool:
-        """A call that is cancelled has no status, though its caller may have waited long."""
-        if lease.ticket.ending is None:
-            return False
-        usual = self._times.usual(lease.ticket.kind) or self._longest(lease)
-        return usual > 0 and now - lease.started > max(GIVEN_UP_TIMES * usual, OVERDUE_AFTER)
+    def time_to_warm_up(self, worker: Worker) -> float:
+        """A process may load its model at its first call, on whichever route that comes."""
+        longest = self._history.of(ALL_WORK).longest
+        return max(HUNG_IN_DOUBT_AFTER, BEYOND_THE_LONGEST * longest, worker.time_to_start)
 
     def _is_proof(self, hung: Lease, succeeded_at: dict[int, float], now: float) -> bool:
-        """One call may simply be long, so it has more time unless nothing else is being served."""
-        is_alone = not any(each.in_service for each in self._old())
-        if is_alone and _began_since(hung, succeeded_at, ALL_WORK):
-            return True
         is_beyond_doubt = self._is_hung(hung, HUNG_IN_DOUBT_AFTER, now)
         return is_beyond_doubt and _began_since(hung, succeeded_at, work_of(hung.ticket))
 
@@ -101,6 +105,12 @@ class Hangs:
         work, seconds = work_of(lease.ticket), _silence(lease, now) / 2
         calls = [each for worker in self._old() for each in unanswered(worker, now)]
         return any(work_of(c.ticket) == work and _silence(c, now) >= seconds for c in calls)
+
+
+def was_given_up_on(lease: Lease, usual: float, now: float) -> bool:
+    """A call that is cancelled has no status, though its caller may have waited long."""
+    is_late = usual > 0 and now - lease.started > max(GIVEN_UP_TIMES * usual, OVERDUE_AFTER)
+    return is_late and lease.ticket.ending is not None
 
 
 def had_stalled(lease: Lease, now: float) -> bool:

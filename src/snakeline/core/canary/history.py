@@ -12,6 +12,8 @@ MOST_WORKS: Final = 1024
 MEMORY: Final = 256  # Roughly the number of latest answers that count.
 LONGEST_IDLE_GAP: Final = 10.0  # An idle pool whose requests are rarer than this has no traffic.
 GAPS_OF_SILENCE: Final = 5.0
+LULLS_OF_SILENCE: Final = 2.0
+LULL_FADES_IN: Final = 60.0
 LONGEST_SILENCE: Final = 120.0
 
 
@@ -41,15 +43,19 @@ class Traffic:
 
     def __init__(self) -> None:
         self.gap = 0.0
+        self._lull = 0.0  # The longest of the recent gaps, such as those between bursts.
         self._last = -inf
 
     def note_request(self, was_busy: bool, now: float) -> None:
         gap, self._last = now - self._last, now
+        self._lull *= max(1 - gap / LULL_FADES_IN, 0.0)
         if gap < LONGEST_IDLE_GAP or (was_busy and gap < LONGEST_SILENCE):
             self.gap += (gap - self.gap) / 5
+            self._lull = max(self._lull, gap)
 
     def has_stopped(self, least: float, now: float) -> bool:
-        return now - self._last > min(max(GAPS_OF_SILENCE * self.gap, least), LONGEST_SILENCE)
+        silence = max(GAPS_OF_SILENCE * self.gap, LULLS_OF_SILENCE * self._lull, least)
+        return now - self._last > min(silence, LONGEST_SILENCE)
 
 
 class History:
@@ -63,8 +69,8 @@ class History:
         return Counts() if counts is None else counts
 
     def note_time(self, work: int, seconds: float) -> None:
-        counts = self.of(work)
-        counts.longest = max(counts.longest, seconds)
+        for counts in (self.of(work), self.of(ALL_WORK)):
+            counts.longest = max(counts.longest, seconds)
 
     def add(self, work: int, has_failed: bool) -> None:
         counts = self._by_work.get(work)

@@ -78,6 +78,10 @@ class Stalls(Plugin):
         lease.worker.succeeded_at = now
         self._note_progress(lease.worker, now)
 
+    def holds_back(self, worker: Worker) -> bool:
+        """Whether the worker rests, or is ejected, for its silence."""
+        return worker in self._silences and self._silences[worker].in_words != ""
+
     def note_unanswered_probe(self, worker: Worker, sent: float, now: float) -> None:
         """A busy worker may be frozen, or blocked in its model. Either way it can begin nothing."""
         others = self.control.index.anywhere.in_service

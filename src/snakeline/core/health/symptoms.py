@@ -10,7 +10,7 @@ def symptom_of(lease: Lease, result: Result) -> str:
         # One break takes a whole batch with it, and counts once.
         is_first = lease.batch is None or lease.batch.live == lease.batch.size
         return "a broken connection" if is_first else ""
-    if lease.was_shed and _is_only_full(lease):
+    if result in lease.excused or (lease.was_shed and _is_only_full(lease)):
         return ""
     return lease.symptom or ("an error" if result is FAILED else "")
 
