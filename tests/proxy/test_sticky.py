@@ -115,6 +115,25 @@ def test_the_cookie_is_private_and_the_apps_own_pass_unchanged(proxy, worker, tm
         assert answer.status_code == 200 and name in answer.headers["Set-Cookie"]
 
 
+def test_a_moved_session_is_excused_some_failures_but_not_kept_on_a_sick_worker(proxy, stand_ins):
+    workers = {each.name: each for each in stand_ins(3)}
+    running = proxy(list(workers.values()), *FLAGS)
+    visitors = [Visitor(running).settled() for _ in workers]
+    for each in visitors:
+        each.worker_of("POST", "/work")
+    moved, *others = visitors
+    workers[moved.home].close()
+    running.until_state(moved.home, "down")
+    sick = moved.worker_of("GET", "/docs")
+    workers[sick].status = 500
+    (witness,) = [each for each in others if each.home != sick]
+    failures = 0
+    while moved.ask("POST", f"/work?n={failures}").is_error and failures < 40:
+        witness.worker_of("POST", "/work")
+        failures += 1
+    assert 8 <= failures < 40 and running.workers()[sick]["state"] == "contained"
+
+
 def test_a_session_moves_once_with_all_its_requests(proxy, stand_ins, gates, background):
     workers = stand_ins(4)
     running = proxy(workers, *FLAGS)

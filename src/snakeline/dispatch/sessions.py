@@ -27,6 +27,7 @@ SWEEP_INTERVAL = 5.0
 PROBE_CHECK_INTERVAL = 0.1
 ID_SIZE = TOKEN_SIZE = 8
 MOST_MOVES = 0xFFFF
+FAULTS_EXCUSED = 5  # Of a session that has moved.
 NO_WORKER_YET = ""  # No worker has this name, so a need that names it waits for a move.
 
 
@@ -39,7 +40,7 @@ class Cookie(NamedTuple):
 
 
 class Session:
-    __slots__ = ("cookie", "has_failed", "is_astray", "open_requests", "seen", "worker")
+    __slots__ = ("cookie", "faults", "is_astray", "open_requests", "seen", "worker")
 
     def __init__(self, cookie: Cookie) -> None:
         self.cookie = cookie
@@ -47,7 +48,7 @@ class Session:
         self.open_requests = 0
         self.seen = 0.0
         self.is_astray = False  # It has moved, so lost its state, and has not succeeded since.
-        self.has_failed = False  # Since it last moved.
+        self.faults = 0  # Since it last moved.
 
 
 class Sessions(Scorer):
@@ -145,19 +146,14 @@ class Sessions(Scorer):
         if lease.ticket.need.worker is None:
             self._last_start = lease.worker, now
         elif (session := self._tickets.get(lease.ticket)) is not None and session.is_astray:
-            # An app may refuse a session that it does not know, or fail on it. But a worker that
-            # fails it again, and has never succeeded at anything, may be broken.
             self._astray[lease] = session
-            may_be_broken = session.has_failed and lease.worker.succeeded_at == -inf
-            lease.excused = (
-                (Result.INCONCLUSIVE,) if may_be_broken else (Result.INCONCLUSIVE, FAILED)
-            )
+            lease.excused = _excused(session, lease.worker)
 
     def on_finish(self, lease: Lease, result: Result, now: float) -> None:
         session = self._astray.pop(lease, None)
         if session is not None and session.worker is lease.worker:
             session.is_astray &= result is not OK
-            session.has_failed |= result is FAILED
+            session.faults += result is FAILED
 
     def on_add(self, worker: Worker, now: float) -> None:
         """Other dispatchers know a listed worker by the same name. A started one is this run's."""
@@ -226,7 +222,7 @@ class Sessions(Scorer):
     def _move_to(self, session: Session, worker: LiveWorker) -> None:
         id_, moves, _ = session.cookie
         session.cookie = Cookie(id_, min(moves + 1, MOST_MOVES), self._tokens[worker])
-        session.is_astray, session.has_failed = True, False
+        session.is_astray, session.faults = True, 0
         if self._live.get(id_) is session:
             self._count(session, worker)
 
@@ -271,6 +267,12 @@ class Sessions(Scorer):
                 self._count(self._live.pop(session.cookie.id), None)
         self._pool.note_change()
         self._sweep_later()
+
+
+def _excused(astray: Session, worker: Worker) -> tuple[Result, ...]:
+    """An app may refuse a session that it does not know, or fail on it. But it may be broken."""
+    most = 1 if worker.succeeded_at == -inf else FAULTS_EXCUSED
+    return (Result.INCONCLUSIVE, FAILED) if astray.faults < most else (Result.INCONCLUSIVE,)
 
 
 def _may_try(canary: LiveWorker, session: Session, ticket: Ticket) -> bool:
