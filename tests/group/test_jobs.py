@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.jobs import HandDrivenWorker, Jobs
+from tests.support.jobs import HandDrivenWorker, Jobs, answering
 from tests.support.running import ANY_PORTS, command, until
 
 FORMAT_1 = Path(__file__).parents[1] / "jobs" / "format-1.sql"
@@ -213,6 +213,58 @@ def test_dispatchers_that_start_workers_share_out_the_queued_jobs(serve_model, v
     until(lambda: all(each.counts()["inProgress"] == 2 for each in members))
     until(lambda: sorted(each.running.metric("work") for each in members) == [2, 3])
     held.open()
+
+
+@pytest.mark.parametrize("ends", ["begun", "cancelled"])
+@pytest.mark.parametrize("reply", ["to its reading", "to its adding"])
+def test_a_job_that_left_the_queue_waits_nowhere_though_the_news_overtook_a_reply(
+    pushing, proxy, stand_ins, gates, background, links, valkey, reply, ends
+):
+    near, far = stand_ins(2)
+    link, flags = links(valkey.port), ("--jobs", "--slots", 1, "--job-route", "/work?gate=last")
+    (quick,) = pushing(1, near, "/work?gate=last")
+    late = Jobs(proxy(far, "--state", f"redis://127.0.0.1:{link.port}", *flags))
+    late.running.until_members(2)
+    background(quick.running.http.post, "/live?gate=first")
+    background(late.running.http.post, "/live?gate=last")
+    until(lambda: near.running and far.running)
+
+    link.hold_replies()
+    submitted = background((late if reply == "to its adding" else quick).run)
+    until(lambda: link.held and quick.counts()["inQueue"])
+    if ends == "begun":
+        gates.open("first")
+    else:
+        quick.post("purge-queue")
+    counts = "running" if ends == "begun" else "cancelled"
+    until(lambda: late.running.pool()["jobs"][counts])
+    link.mend()
+
+    late.status(submitted.result())  # Its reply comes after those that were held.
+    assert late.running.pool()["jobs"]["longest_wait_ms"] == 0
+    gates.open("first", "last")
+
+
+def test_a_refused_job_that_another_dispatcher_began_waits_no_more(
+    pushing, stand_ins, gates, background
+):
+    refusing, willing = stand_ins(2)
+    (first,), (second,) = (pushing(1, each, "/work?gate=last") for each in (refusing, willing))
+    refusing.script = answering(b"text/plain", b"not now", 429)
+    background(second.running.http.post, "/live?gate=first")
+    until(lambda: willing.running)
+    for number in range(2):
+        first.run(number)
+    until(lambda: len({call.body for call in refusing.calls}) == 2)
+    assert first.running.command("drain", refusing.name).returncode == 0
+    gates.open("first")
+    until(lambda: len(willing.calls) == 2 and first.running.pool()["jobs"]["running"] == 1)
+
+    # The job that is left was refused later, so both have stepped aside for their whole time.
+    until(lambda: first.running.pool()["jobs"]["longest_wait_ms"])
+    first.post("purge-queue")
+    assert first.running.pool()["jobs"]["longest_wait_ms"] == 0
+    gates.open("last")
 
 
 def test_a_result_waits_for_the_store(pulling, valkey, background):

@@ -8,6 +8,7 @@ from collections import Counter
 
 import pytest
 
+from snakeline.jobs.queue import WINDOW
 from tests.support.running import ANY_PORTS, client, command, until
 
 
@@ -228,6 +229,21 @@ def test_a_store_of_the_users_outlasts_snakeline_and_tasks_scale_the_pool(
     outcomes = [service.outcome(each)[0] for each in (done, cut, *waiting)]
     assert outcomes == ["completed", "failed", "completed", "completed"]
     assert service.begun().count("cut") == 1
+
+
+def test_waiting_tasks_count_as_work_beside_any_number_of_jobs(with_jobs, services, bentoml_env):
+    jobs = with_jobs("serve", "tasks:One", "--jobs", cwd=services, env=bentoml_env)
+    service = Service(jobs.running, services)
+    *_, last = map(service.submit, ("held", "quick1", "quick2", "quick3"))
+    service.pid_of("held")
+    assert jobs.running.metric("work") == 4
+    for _ in range(WINDOW + 10):  # Only a window of them have tickets.
+        jobs.run()
+    assert jobs.running.metric("work") == 4 + WINDOW + 10
+    jobs.post("purge-queue").raise_for_status()
+    service.ask("cancel", last, "PUT").raise_for_status()
+    assert jobs.running.metric("work") == 3
+    service.open("held")
 
 
 def test_a_file_that_is_no_store_is_refused_and_left_alone(services, bentoml_env):

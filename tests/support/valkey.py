@@ -81,13 +81,19 @@ class Link:
         self.port = self._listener.getsockname()[1]
         self._sockets = set()
         self._passes = threading.Event()
-        self._refuses = False
-        self._passes.set()
+        self._replies_pass = threading.Event()
+        self._subscribers = set()
+        self.held = b""
+        self.mend()
         threading.Thread(target=self._accept, daemon=True).start()
 
     def stall(self):
         """Nothing passes, and nobody is told. What was sent arrives once it is mended."""
         self._passes.clear()
+
+    def hold_replies(self):
+        """Only connections that have subscribed hear from the store, so news overtakes replies."""
+        self._replies_pass.clear()
 
     def cut(self):
         self._refuses = True
@@ -97,10 +103,12 @@ class Link:
     def mend(self):
         self._refuses = False
         self._passes.set()
+        self._replies_pass.set()
 
     def close(self):
         self.cut()
         self._passes.set()
+        self._replies_pass.set()
         _shut(self._listener)
         self._listener.close()
 
@@ -114,16 +122,21 @@ class Link:
         with near, suppress(OSError), socket.create_connection(("127.0.0.1", self._target)) as far:
             self._sockets |= {near, far}
             if not self._refuses:
-                back = threading.Thread(target=self._carry, args=(far, near), daemon=True)
+                back = threading.Thread(target=self._carry, args=(far, near, True), daemon=True)
                 back.start()
-                self._carry(near, far)
+                self._carry(near, far, False)
                 back.join()
             self._sockets -= {near, far}
 
-    def _carry(self, source, sink):
+    def _carry(self, source, sink, is_back):
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(2**16):
+                if not is_back and b"SUBSCRIBE" in data:
+                    self._subscribers.add(source)
+                if is_back and sink not in self._subscribers and not self._replies_pass.is_set():
+                    self.held += data
+                    self._replies_pass.wait()
                 self._passes.wait()
                 sink.sendall(data)
         self._passes.wait()

@@ -10,7 +10,7 @@ from snakeline.dispatch.gauges import Activity
 
 class Demand(NamedTuple):
     work: int
-    """Requests and jobs, waiting or running, without the waiting jobs of low priority."""
+    """Requests, tasks and jobs, waiting or running, without the waiting jobs of low priority."""
     patient_work: int
     longest_wait: float
     worked: float
@@ -49,11 +49,10 @@ def demand_on(dispatcher: Dispatcher) -> Demand:
         parts += dispatcher.group.activity_elsewhere().values()
     work = sum(part.waiting + part.running for part in parts)
     wait, worked = max(part.longest_wait for part in parts), sum(part.worked for part in parts)
-    in_background = dispatcher.scheduler.queue.in_background  # BentoML's tasks, and some jobs.
+    work += sum(count() for count in dispatcher.waiting_tasks)
     if dispatcher.backlog is None:
-        return Demand(work + in_background, 0, wait, worked)
+        return Demand(work, 0, wait, worked)
     backlog = dispatcher.backlog()
-    work += max(in_background - backlog.counts.queued, 0)
     patient = backlog.counts.low_priority
     urgent = backlog.counts.queued - patient
     if dispatcher.group is not None and dispatcher.settings.starts_workers:

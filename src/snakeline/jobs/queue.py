@@ -14,6 +14,7 @@ from snakeline.core.record import JOB, Record
 from snakeline.core.record import Attempt as AttemptStep
 from snakeline.dispatch.gauges import Backlog
 from snakeline.jobs.attempt import LOGGED_AS, PAUSE_AFTER_STORE_ERROR, Attempt
+from snakeline.jobs.departures import Departures
 from snakeline.jobs.job import Queued, Status, Submission, Viewer, Work
 from snakeline.jobs.load_turns import LoadTurns
 from snakeline.jobs.memory import JobMemory
@@ -65,6 +66,7 @@ class JobQueue(ABC):
         self._lanes: defaultdict[str, _Lane] = defaultdict(_Lane)  # By the name that jobs give.
         self._turns = LoadTurns(self.dispatcher, self._note_more)
         self._deferred: dict[str, asyncio.TimerHandle] = {}  # Refused jobs, until their next try.
+        self._departures = Departures()
         self._watchers: dict[str, set[asyncio.Future[None]]] = {}
         self._tasks = BackgroundTasks()
         self.configure(destination, None)
@@ -116,7 +118,7 @@ class JobQueue(ABC):
     # For callers
 
     async def add(self, job: Submission) -> tuple[str, Status]:
-        added = self.store.add(job, self.settings.job_limit)
+        added, asked = self.store.add(job, self.settings.job_limit), self._departures.count
         model, need = job.model, self._usual_need(job.model)
         begins = self._is_caught_up(model) and self.dispatcher.scheduler.index.has_room(need)
         if begins:
@@ -128,7 +130,8 @@ class JobQueue(ABC):
             del added  # Else a refusal's traceback makes a cycle, which keeps the input in memory.
         if id_ == job.id and not begins:
             fits = len(self._lanes[model].waiting) < _window_for(need)
-            if fits and self._is_caught_up(model) and self._is_open(model):
+            is_queued = not self._departures.has_left(id_, asked)
+            if fits and is_queued and self._is_caught_up(model) and self._is_open(model):
                 self._give_ticket(job.as_queued())
             else:
                 self._note_more(model)
@@ -197,10 +200,12 @@ class JobQueue(ABC):
 
     def note_change(self, change: Change, subject: str) -> None:
         """Another dispatcher has changed a job."""
+        if change is Change.QUEUED:
+            self._note_more(subject)
+            return
+        self._departures.note(subject)
         if change is Change.ENDED:
             self.note_ended(subject)
-        elif change is Change.QUEUED:
-            self._note_more(subject)
         elif (attempt := self._attempts.get(subject)) and attempt.is_waiting:
             attempt.ticket.record = None  # The store has its story.
             self._withdraw(attempt)
@@ -243,10 +248,13 @@ class JobQueue(ABC):
 
     def defer(self, job: Queued, seconds: float) -> None:
         """The job gets no ticket for that long, and then one behind those that wait."""
+        refused = self._departures.count
 
         def call_back() -> None:
             del self._deferred[job.id]
-            if self._gives_tickets:
+            if self._departures.has_left(job.id, refused):
+                self._note_more(job.model)
+            elif self._gives_tickets:
                 self._give_ticket(job, was_refused=True)
 
         self._deferred[job.id] = asyncio.get_running_loop().call_later(seconds, call_back)
@@ -352,12 +360,14 @@ class JobQueue(ABC):
     async def _read_front(self, model: str, lane: _Lane) -> None:
         lane.window, lane.has_more = _window_for(self._usual_need(model)), False
         most = lane.window + sum(lane.waiting.values()) + len(self._deferred)
+        asked = self._departures.count
         try:
             jobs = await self.store.front(self.name, most, model)
         except StoreError:
             jobs, lane.has_more = [], True
             await asyncio.sleep(PAUSE_AFTER_STORE_ERROR)
-        given = [self._give_ticket(job) for job in jobs if self._is_open(model)]
+        queued = [job for job in jobs if not self._departures.has_left(job.id, asked)]
+        given = [self._give_ticket(job) for job in queued if self._is_open(model)]
         lane.has_more |= len(jobs) == most or len(given) < len(jobs)
         if len(given) == most and not any(given):  # They are all held up, as by a store that fails.
             await asyncio.sleep(0.1)

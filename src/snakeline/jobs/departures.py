@@ -1,0 +1,27 @@
+"""The jobs that other dispatchers have lately taken out of the queue.
+
+News and the store's replies come on different connections, so a reply may show a job as queued
+after the news that it is not. A ticket for it would make the pool seem to have a long wait.
+"""
+
+from collections import OrderedDict
+
+# A forgotten job cannot run twice: its ticket ends when its turn comes and the store denies it.
+REMEMBERED = 4096
+
+
+class Departures:
+    def __init__(self) -> None:
+        self.count = 0
+        self._numbers = OrderedDict[str, int]()  # By job, the count after it last left.
+
+    def note(self, id_: str) -> None:
+        self.count += 1
+        self._numbers[id_] = self.count
+        self._numbers.move_to_end(id_)
+        if len(self._numbers) > REMEMBERED:
+            self._numbers.popitem(last=False)
+
+    def has_left(self, id_: str, since: int) -> bool:
+        """`since` is an earlier `count`. The job may be queued again by now, so ask the store."""
+        return self._numbers.get(id_, 0) > since
