@@ -29,6 +29,19 @@ def pulling(group):
     return lambda count, *flags: [Jobs(each) for each in group(count, [], "--pull", *flags)]
 
 
+@pytest.fixture
+def linked(proxy, links, valkey):
+    """Starts a second member, which reaches the store by a link."""
+
+    def start(worker, route):
+        link, flags = links(valkey.port), ("--jobs", "--slots", 1, "--job-route", route)
+        running = proxy(worker, "--state", f"redis://127.0.0.1:{link.port}", *flags)
+        running.until_members(2)
+        return Jobs(running), link
+
+    return start
+
+
 def through(jobs, worker):
     worker.jobs = jobs
     return worker
@@ -218,13 +231,11 @@ def test_dispatchers_that_start_workers_share_out_the_queued_jobs(serve_model, v
 @pytest.mark.parametrize("ends", ["begun", "cancelled"])
 @pytest.mark.parametrize("reply", ["to its reading", "to its adding"])
 def test_a_job_that_left_the_queue_waits_nowhere_though_the_news_overtook_a_reply(
-    pushing, proxy, stand_ins, gates, background, links, valkey, reply, ends
+    pushing, linked, stand_ins, gates, background, reply, ends
 ):
     near, far = stand_ins(2)
-    link, flags = links(valkey.port), ("--jobs", "--slots", 1, "--job-route", "/work?gate=last")
     (quick,) = pushing(1, near, "/work?gate=last")
-    late = Jobs(proxy(far, "--state", f"redis://127.0.0.1:{link.port}", *flags))
-    late.running.until_members(2)
+    late, link = linked(far, "/work?gate=last")
     background(quick.running.http.post, "/live?gate=first")
     background(late.running.http.post, "/live?gate=last")
     until(lambda: near.running and far.running)
@@ -245,11 +256,45 @@ def test_a_job_that_left_the_queue_waits_nowhere_though_the_news_overtook_a_repl
     gates.open("first", "last")
 
 
+@pytest.mark.parametrize("retried_job", ["waits", "runs"])
+def test_late_news_of_a_failure_does_not_touch_the_jobs_retry(
+    pushing, linked, stand_ins, gates, background, retried_job
+):
+    failing, good = stand_ins(2)
+    (quick,) = pushing(1, failing, "/work?gate=fail")
+    late, link = linked(good, "/work?gate=last")
+    failing.status = 500
+    background(late.running.http.post, "/live?gate=first")
+    until(lambda: good.running)
+    job = quick.run()
+    until(lambda: failing.running and late.running.pool()["jobs"]["running"])
+
+    link.hold_news()
+    gates.open("fail")
+    quick.until(job, "FAILED")
+    assert quick.running.command("drain", failing.name).returncode == 0
+    late.post(f"retry/{job}").raise_for_status()
+    until(lambda: late.running.pool()["jobs"]["longest_wait_ms"] and b"ended" in link.late_news)
+    if retried_job == "runs":
+        gates.open("first")
+        until(lambda: len(good.calls) == 2)
+    link.mend()
+    until(lambda: not link.late_news)
+
+    for _ in range(2):  # It has read the news by the first, and any reply that follows by the next.
+        late.status(job)
+    assert bool(late.running.pool()["jobs"]["longest_wait_ms"]) == (retried_job == "waits")
+    gates.open("first", "last")
+    assert (late.until(job)["attempts"], len(good.calls)) == (1, 2)
+
+
+@pytest.mark.parametrize("news", ["heard", "missed"])
 def test_a_refused_job_that_another_dispatcher_began_waits_no_more(
-    pushing, stand_ins, gates, background
+    pushing, linked, stand_ins, gates, background, news
 ):
     refusing, willing = stand_ins(2)
-    (first,), (second,) = (pushing(1, each, "/work?gate=last") for each in (refusing, willing))
+    (second,) = pushing(1, willing, "/work?gate=last")
+    first, link = linked(refusing, "/work")
     refusing.script = answering(b"text/plain", b"not now", 429)
     background(second.running.http.post, "/live?gate=first")
     until(lambda: willing.running)
@@ -257,13 +302,19 @@ def test_a_refused_job_that_another_dispatcher_began_waits_no_more(
         first.run(number)
     until(lambda: len({call.body for call in refusing.calls}) == 2)
     assert first.running.command("drain", refusing.name).returncode == 0
+    if news == "missed":
+        link.cut()
+        first.running.until_group("alone")
     gates.open("first")
-    until(lambda: len(willing.calls) == 2 and first.running.pool()["jobs"]["running"] == 1)
+    until(lambda: len(willing.calls) == 2)
+    link.mend()
+    first.running.until_group("joined")
+    until(lambda: first.running.pool()["jobs"]["running"] == 1)
 
     # The job that is left was refused later, so both have stepped aside for their whole time.
     until(lambda: first.running.pool()["jobs"]["longest_wait_ms"])
-    first.post("purge-queue")
-    assert first.running.pool()["jobs"]["longest_wait_ms"] == 0
+    first.post("purge-queue").raise_for_status()
+    until(lambda: first.running.pool()["jobs"]["longest_wait_ms"] == 0)
     gates.open("last")
 
 

@@ -236,7 +236,7 @@ def test_waiting_tasks_count_as_work_beside_any_number_of_jobs(with_jobs, servic
     service = Service(jobs.running, services)
     *_, last = map(service.submit, ("held", "quick1", "quick2", "quick3"))
     service.pid_of("held")
-    assert jobs.running.metric("work") == 4
+    assert jobs.running.metric("work") == 4 and jobs.running.metric("longest_wait_seconds") > 0
     for _ in range(WINDOW + 10):  # Only a window of them have tickets.
         jobs.run()
     assert jobs.running.metric("work") == 4 + WINDOW + 10

@@ -4,6 +4,7 @@ STORE_PROGRAM names another server to use, such as redis-server.
 """
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -19,6 +20,7 @@ from tests.support.running import until
 PROGRAM = os.environ.get("STORE_PROGRAM") or Path(__file__).parents[2] / ".valkey/bin/valkey-server"
 # It outlasts a kill. Syncs would add only that a slow disk looks like an outage.
 PERSISTENCE = ("--appendonly", "yes", "--appendfsync", "no")
+JOB_NEWS = re.compile(rb"[*>]3\r\n\$7\r\nmessage\r\n.*\n.*jobs-\d+:.*\n.*\n.*\n")
 
 
 class Valkey:
@@ -83,7 +85,7 @@ class Link:
         self._passes = threading.Event()
         self._replies_pass = threading.Event()
         self._subscribers = set()
-        self.held = b""
+        self.held = self.late_news = b""
         self.mend()
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -95,13 +97,17 @@ class Link:
         """Only connections that have subscribed hear from the store, so news overtakes replies."""
         self._replies_pass.clear()
 
+    def hold_news(self):
+        """News of jobs is kept until the link is mended, so replies overtake it."""
+        self._holds_news = True
+
     def cut(self):
         self._refuses = True
         for sock in list(self._sockets):
             _shut(sock)
 
     def mend(self):
-        self._refuses = False
+        self._refuses = self._holds_news = False
         self._passes.set()
         self._replies_pass.set()
 
@@ -137,6 +143,12 @@ class Link:
                 if is_back and sink not in self._subscribers and not self._replies_pass.is_set():
                     self.held += data
                     self._replies_pass.wait()
+                elif is_back and sink in self._subscribers and self._holds_news:
+                    self.late_news += b"".join(JOB_NEWS.findall(data))
+                    data = JOB_NEWS.sub(b"", data)
+                elif is_back and sink in self._subscribers and self.late_news:
+                    sink.sendall(self.late_news)
+                    self.late_news = b""
                 self._passes.wait()
                 sink.sendall(data)
         self._passes.wait()

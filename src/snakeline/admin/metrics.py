@@ -42,7 +42,7 @@ _FAMILIES: dict[str, tuple[Any, str, str]] = {
         "pool reason",
         "Time during which work waited while a slot was free.",
     ),
-    "work": (_GAUGE, "pool", "Requests and jobs that wait or run."),
+    "work": (_GAUGE, "pool", "Requests, jobs and tasks that wait or run."),
     "longest_wait_seconds": (_GAUGE, "pool", "How long the oldest of them has waited."),
     "wanted_workers": (_GAUGE, "pool", "The autoscaler's decision."),
     "unfinished_jobs": (_GAUGE, "pool status", "Jobs not ended."),

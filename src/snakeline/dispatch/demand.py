@@ -3,7 +3,7 @@
 from time import monotonic
 from typing import NamedTuple
 
-from snakeline.core.need import CALLS
+from snakeline.core.need import CALLS, JOBS
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.gauges import Activity
 
@@ -22,7 +22,7 @@ def activity_of(dispatcher: Dispatcher) -> Activity:
     waits = (
         subqueue.tickets.first().waited(now)
         for need, subqueue in scheduler.index.subqueues.items()
-        if subqueue.tickets and not need.background and need.worker is None
+        if subqueue.tickets and (JOBS, 1) not in need.claims and need.worker is None
     )
     states = [worker.state for worker in workers]
     is_used = any(worker.is_used_without_a_slot for worker in workers)

@@ -208,6 +208,11 @@ class Attempt(ABC):
         return not self._worker_name
 
     @property
+    def fence(self) -> int:
+        """That of its claim, or 0 until it has begun."""
+        return self._work.claim.fence if self._work else 0
+
+    @property
     def _is_in_a_batch(self) -> bool:
         return self._lease is not None and self._lease.is_rerun_if_broken
 

@@ -12,7 +12,7 @@ REMEMBERED = 4096
 
 class Departures:
     def __init__(self) -> None:
-        self.count = 0
+        self.count = self._last_missed = 0
         self._numbers = OrderedDict[str, int]()  # By job, the count after it last left.
 
     def note(self, id_: str) -> None:
@@ -22,6 +22,10 @@ class Departures:
         if len(self._numbers) > REMEMBERED:
             self._numbers.popitem(last=False)
 
+    def note_missed(self) -> None:
+        """Some news was lost, so any job may have left."""
+        self.count = self._last_missed = self.count + 1
+
     def has_left(self, id_: str, since: int) -> bool:
         """`since` is an earlier `count`. The job may be queued again by now, so ask the store."""
-        return self._numbers.get(id_, 0) > since
+        return max(self._numbers.get(id_, 0), self._last_missed) > since

@@ -18,7 +18,7 @@ from snakeline.jobs.departures import Departures
 from snakeline.jobs.job import Queued, Status, Submission, Viewer, Work
 from snakeline.jobs.load_turns import LoadTurns
 from snakeline.jobs.memory import JobMemory
-from snakeline.jobs.store import Change, Store, StoreError
+from snakeline.jobs.store import Change, News, Store, StoreError
 from snakeline.jobs.webhooks import Webhooks
 from snakeline.log import log
 from snakeline.proxy.access_log import AccessLog
@@ -81,6 +81,7 @@ class JobQueue(ABC):
     async def catch_up(self, has_missed_changes: bool) -> None:
         """Find the jobs that are in the store without this dispatcher's knowledge."""
         if has_missed_changes:
+            self._departures.note_missed()
             for id_ in list(self._watchers):
                 self._wake_watchers(id_)
             self._withdraw_tickets(*self._lanes)
@@ -198,15 +199,19 @@ class JobQueue(ABC):
         self._wake_watchers(id_)
         self.webhooks.note_job_ended()
 
-    def note_change(self, change: Change, subject: str) -> None:
+    def note_news(self, news: News) -> None:
         """Another dispatcher has changed a job."""
+        change, subject, fence = news
         if change is Change.QUEUED:
             self._note_more(subject)
             return
         self._departures.note(subject)
+        attempt = self._attempts.get(subject)
         if change is Change.ENDED:
-            self.note_ended(subject)
-        elif (attempt := self._attempts.get(subject)) and attempt.is_waiting:
+            is_retried = attempt is not None and attempt.fence > fence
+            if not is_retried:
+                self.note_ended(subject)
+        elif attempt is not None and attempt.is_waiting:
             attempt.ticket.record = None  # The store has its story.
             self._withdraw(attempt)
             self._refill(attempt.job.model)

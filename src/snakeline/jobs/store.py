@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable
 from enum import StrEnum
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from snakeline.dispatch.gauges import JobCounts
 from snakeline.jobs.job import (
@@ -54,9 +54,17 @@ class ReadTooLarge(Refused):
 class Change(StrEnum):
     """What another dispatcher has done with a job."""
 
-    QUEUED = "queued"  # It comes with the job's model, and the others with its id.
+    QUEUED = "queued"
     BEGUN = "begun"
     ENDED = "ended"
+
+
+class News(NamedTuple):
+    """It may come before or after the replies to steps that were made at about the same time."""
+
+    change: Change
+    subject: str  # The model of a job that is queued, or else the job's id.
+    fence: int = 0  # Of the last attempt at a job that has ended.
 
 
 class Store(Protocol):

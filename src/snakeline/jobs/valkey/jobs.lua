@@ -34,7 +34,7 @@ local function set(id, ...) redis.call('HSET', prefix .. 'job:' .. id, ...) end
 local function unset(id, ...) redis.call('HDEL', prefix .. 'job:' .. id, ...) end
 local function increase(id, ...) return redis.call('HINCRBY', prefix .. 'job:' .. id, ...) end
 local function is_final(status) return status ~= 'IN_QUEUE' and status ~= 'IN_PROGRESS' end
-local function tell(kind, pool, id) news[#news + 1] = { kind, pool, id } end
+local function tell(kind, pool, ...) news[#news + 1] = { kind, pool, ... } end
 
 local function key_of(kind, pool, owner)
   return prefix .. kind .. ':' .. pool .. (owner and '/' .. owner or '')
@@ -156,7 +156,7 @@ local function finish(id, status, output, error, now)
   if status == 'COMPLETED' or status == 'CANCELLED' then unset(id, 'input', 's3_config') end
   if webhook then list_webhook(id, now) end
   count(id, status:lower(), 1)
-  tell('ended', pool, id)
+  tell('ended', pool, id, tonumber((get(id, 'fence'))) or 0)
 end
 
 local function create(pool, id, ...)
@@ -451,7 +451,8 @@ local time = redis.call('TIME') -- Replies and news travel apart, so counts may 
 local stamp = ('%d.%06d'):format(time[1], time[2])
 for pool in pairs(changed) do counts[#counts + 1] = { pool, stamp, counts_of(pool) } end
 for _, member in ipairs(#news > 0 and redis.call('HKEYS', MEMBERS) or {}) do
-  if member ~= me then
+  -- Late news of the job's failure may yet take its new ticket, so a retry is news to its sender too.
+  if member ~= me or name == 'retry' then
     redis.call('PUBLISH', channels .. 'jobs-3:' .. member, cjson.encode({ news, counts }))
   end
 end

@@ -10,7 +10,7 @@ from snakeline.group.server import audit
 from snakeline.jobs.pull.leader import LeaderQueue
 from snakeline.jobs.queue import JobQueue
 from snakeline.jobs.queues import JobQueues
-from snakeline.jobs.store import Change, StoreError
+from snakeline.jobs.store import News, StoreError
 from snakeline.jobs.valkey.store import ValkeyStore
 from snakeline.log import log
 from snakeline.proxy.routing import Destination
@@ -56,9 +56,9 @@ class GroupJobQueues(JobQueues):
             return LeaderQueue(destination, self._resources, self._group)
         return super()._queue_for(destination)
 
-    def _on_news(self, change: Change, pool: str, subject: str) -> None:
+    def _on_news(self, pool: str, news: News) -> None:
         if queue := self.queues.get(pool):
-            queue.note_change(change, subject)
+            queue.note_news(news)
 
     async def _follow_the_group(self) -> None:
         while True:

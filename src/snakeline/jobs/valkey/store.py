@@ -20,7 +20,7 @@ from snakeline.jobs.job import (
     Submission,
     Work,
 )
-from snakeline.jobs.store import ANY_SIZE, Change, Store, StoreUnavailable
+from snakeline.jobs.store import ANY_SIZE, Change, News, Store, StoreUnavailable
 from snakeline.jobs.valkey.steps import Steps, as_fields
 
 P = ParamSpec("P")
@@ -101,7 +101,7 @@ class ValkeyStore:
     setting = "--state"
 
     def __init__(self, group: Group) -> None:
-        self.on_change: Callable[[Change, str, str], None] = lambda *_: None
+        self.on_change: Callable[[str, News], None] = lambda *_: None
         self.has_a_memory_limit = False  # If so, each new job is checked against it.
         self._group = group
         self._steps = Steps(group.server, group.me)
@@ -175,8 +175,8 @@ class ValkeyStore:
         changes, counts = json.loads(text)
         for pool, stamp, numbers in counts:
             self._steps.note_counts(pool, float(stamp), numbers)
-        for change, pool, id_ in changes:
-            self.on_change(Change(change), pool, id_)
+        for change, pool, *details in changes:
+            self.on_change(pool, News(Change(change), *details))
 
     def _work(self, id_: str, row: Any) -> Any:
         if not row:
