@@ -42,6 +42,17 @@ def linked(proxy, links, valkey):
     return start
 
 
+@pytest.fixture
+def occupy(background):
+    """Takes the worker's one slot with a request, until the gate opens."""
+
+    def send(jobs, worker, gate):
+        background(jobs.running.http.post, f"/live?gate={gate}")
+        until(lambda: worker.running)
+
+    return send
+
+
 def through(jobs, worker):
     worker.jobs = jobs
     return worker
@@ -231,14 +242,13 @@ def test_dispatchers_that_start_workers_share_out_the_queued_jobs(serve_model, v
 @pytest.mark.parametrize("ends", ["begun", "cancelled"])
 @pytest.mark.parametrize("reply", ["to its reading", "to its adding"])
 def test_a_job_that_left_the_queue_waits_nowhere_though_the_news_overtook_a_reply(
-    pushing, linked, stand_ins, gates, background, reply, ends
+    pushing, linked, stand_ins, gates, background, occupy, reply, ends
 ):
     near, far = stand_ins(2)
     (quick,) = pushing(1, near, "/work?gate=last")
     late, link = linked(far, "/work?gate=last")
-    background(quick.running.http.post, "/live?gate=first")
-    background(late.running.http.post, "/live?gate=last")
-    until(lambda: near.running and far.running)
+    occupy(quick, near, "first")
+    occupy(late, far, "last")
 
     link.hold_replies()
     submitted = background((late if reply == "to its adding" else quick).run)
@@ -258,14 +268,13 @@ def test_a_job_that_left_the_queue_waits_nowhere_though_the_news_overtook_a_repl
 
 @pytest.mark.parametrize("retried_job", ["waits", "runs"])
 def test_late_news_of_a_failure_does_not_touch_the_jobs_retry(
-    pushing, linked, stand_ins, gates, background, retried_job
+    pushing, linked, stand_ins, gates, occupy, retried_job
 ):
     failing, good = stand_ins(2)
     (quick,) = pushing(1, failing, "/work?gate=fail")
     late, link = linked(good, "/work?gate=last")
     failing.status = 500
-    background(late.running.http.post, "/live?gate=first")
-    until(lambda: good.running)
+    occupy(late, good, "first")
     job = quick.run()
     until(lambda: failing.running and late.running.pool()["jobs"]["running"])
 
@@ -290,14 +299,13 @@ def test_late_news_of_a_failure_does_not_touch_the_jobs_retry(
 
 @pytest.mark.parametrize("news", ["heard", "missed"])
 def test_a_refused_job_that_another_dispatcher_began_waits_no_more(
-    pushing, linked, stand_ins, gates, background, news
+    pushing, linked, stand_ins, gates, occupy, news
 ):
     refusing, willing = stand_ins(2)
     (second,) = pushing(1, willing, "/work?gate=last")
     first, link = linked(refusing, "/work")
     refusing.script = answering(b"text/plain", b"not now", 429)
-    background(second.running.http.post, "/live?gate=first")
-    until(lambda: willing.running)
+    occupy(second, willing, "first")
     for number in range(2):
         first.run(number)
     until(lambda: len({call.body for call in refusing.calls}) == 2)

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import threading
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import hiredis
@@ -128,27 +129,36 @@ class Link:
         with near, suppress(OSError), socket.create_connection(("127.0.0.1", self._target)) as far:
             self._sockets |= {near, far}
             if not self._refuses:
-                back = threading.Thread(target=self._carry, args=(far, near, True), daemon=True)
+                answers = far, near, partial(self._sift_answers, near)
+                back = threading.Thread(target=self._carry, args=answers, daemon=True)
                 back.start()
-                self._carry(near, far, False)
+                self._carry(near, far, partial(self._note_commands, near))
                 back.join()
             self._sockets -= {near, far}
 
-    def _carry(self, source, sink, is_back):
+    def _note_commands(self, near, data):
+        if b"SUBSCRIBE" in data:
+            self._subscribers.add(near)
+        return data
+
+    def _sift_answers(self, near, data):
+        if near not in self._subscribers:
+            if not self._replies_pass.is_set():
+                self.held += data
+                self._replies_pass.wait()
+        elif self._holds_news:
+            self.late_news += b"".join(JOB_NEWS.findall(data))
+            return JOB_NEWS.sub(b"", data)
+        elif self.late_news:
+            near.sendall(self.late_news)
+            self.late_news = b""
+        return data
+
+    def _carry(self, source, sink, sift):
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(2**16):
-                if not is_back and b"SUBSCRIBE" in data:
-                    self._subscribers.add(source)
-                if is_back and sink not in self._subscribers and not self._replies_pass.is_set():
-                    self.held += data
-                    self._replies_pass.wait()
-                elif is_back and sink in self._subscribers and self._holds_news:
-                    self.late_news += b"".join(JOB_NEWS.findall(data))
-                    data = JOB_NEWS.sub(b"", data)
-                elif is_back and sink in self._subscribers and self.late_news:
-                    sink.sendall(self.late_news)
-                    self.late_news = b""
+                data = sift(data)
                 self._passes.wait()
                 sink.sendall(data)
         self._passes.wait()

@@ -3,7 +3,7 @@
 from time import monotonic
 from typing import NamedTuple
 
-from snakeline.core.need import CALLS, JOBS
+from snakeline.core.need import CALLS, JOBS, Need
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.gauges import Activity
 
@@ -22,7 +22,7 @@ def activity_of(dispatcher: Dispatcher) -> Activity:
     waits = (
         subqueue.tickets.first().waited(now)
         for need, subqueue in scheduler.index.subqueues.items()
-        if subqueue.tickets and (JOBS, 1) not in need.claims and need.worker is None
+        if subqueue.tickets and not _is_for_a_job(need) and need.worker is None
     )
     states = [worker.state for worker in workers]
     is_used = any(worker.is_used_without_a_slot for worker in workers)
@@ -49,7 +49,7 @@ def demand_on(dispatcher: Dispatcher) -> Demand:
         parts += dispatcher.group.activity_elsewhere().values()
     work = sum(part.waiting + part.running for part in parts)
     wait, worked = max(part.longest_wait for part in parts), sum(part.worked for part in parts)
-    work += sum(count() for count in dispatcher.waiting_tasks)
+    work += _waiting_tasks(dispatcher)
     if dispatcher.backlog is None:
         return Demand(work, 0, wait, worked)
     backlog = dispatcher.backlog()
@@ -58,3 +58,18 @@ def demand_on(dispatcher: Dispatcher) -> Demand:
     if dispatcher.group is not None and dispatcher.settings.starts_workers:
         urgent, patient = map(dispatcher.group.share_of, (urgent, patient))
     return Demand(work + urgent, patient, max(wait, backlog.longest_wait), worked)
+
+
+def _is_for_a_job(need: Need) -> bool:
+    """Only some jobs have tickets, so their figures come from the backlog."""
+    return (JOBS, 1) in need.claims
+
+
+def _waiting_tasks(dispatcher: Dispatcher) -> int:
+    """BentoML's tasks are the tickets in the background that are not jobs."""
+    scheduler = dispatcher.scheduler
+    if not scheduler.queue.in_background:
+        return 0
+    counts = [(need, len(each.tickets)) for need, each in scheduler.index.subqueues.items()]
+    counts += [(ticket.need, 1) for ticket in scheduler.queue.held]
+    return sum(count for need, count in counts if need.background and not _is_for_a_job(need))

@@ -73,7 +73,6 @@ class Dispatcher(Driver):
         self.model_manager = ModelManager(self, self.catalog, settings, identity) if rules else None
         self._follow_aliases(settings)
         self.backlog: Callable[[], Backlog] | None = None  # If the pool takes jobs.
-        self.waiting_tasks: set[Callable[[], int]] = set()  # Each counts a BentoML service's.
         self.scaling: Scaling | None = None  # If it has bounds to scale between.
         self.empty_places = 0  # A failed roll-out has left these without a worker.
         self.list_warnings: set[Callable[[], list[str]]] = set()  # Of workers that are found.

@@ -142,10 +142,6 @@ class TaskQueue:
         if target == self._target:
             return
         former, self._target = self._target, target
-        if former is not None:
-            former.dispatcher.waiting_tasks.discard(self._count_waiting)
-        if target is not None:
-            target.dispatcher.waiting_tasks.add(self._count_waiting)
         lines, self._lines = self._lines, defaultdict(_Line)
         waiting, self._waiting = self._waiting, {}
         for ticket in [ticket for line in lines.values() for ticket in line.tickets.values()]:
@@ -153,9 +149,6 @@ class TaskQueue:
             _withdraw(ticket, former.dispatcher)
         for task, _ in waiting.values():
             self.add(task)
-
-    def _count_waiting(self) -> int:
-        return len(self._waiting)
 
     def _take(self, line: _Line, ticket: Ticket) -> Task:
         assert ticket.record is not None
