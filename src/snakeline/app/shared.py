@@ -82,9 +82,11 @@ class Shared:
         methods: dict[bytes, Need],
     ) -> Destination:
         limit, room = self.settings.body_limit, self.body_room
-        return Destination(
+        destination = Destination(
             dispatcher, settings, self.descriptors, limit, room, bypass, methods, self.sampler
         )
+        destination.rights = self.settings.rights
+        return destination
 
     def access_log(self) -> AccessLog | None:
         return access_log(self.settings.access_log, self._stdout.write)
@@ -92,8 +94,7 @@ class Shared:
     def gateway(
         self, destinations: Iterable[Destination], public: bool, jobs: JobRouter | None = None
     ) -> Gateway:
-        keyless = {"api_key": (), "tenant_key": ()}
-        settings = self.settings if public else self.settings.model_copy(update=keyless)
+        settings = self.settings if public else self.settings.without_keys()
         log, rooms = self.access_log(), (self.body_room, self.response_room)
         return Gateway(Router(destinations), settings, self.unrouted, log, rooms, jobs)
 

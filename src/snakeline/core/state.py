@@ -61,6 +61,7 @@ class Ticket:
             record.need = need
         self.prompt: Prompt | None = None  # Its owner sets this before it is submitted.
         self.parent: Ticket | None = None  # For a step of a sequence, the holder of its slot.
+        self.is_spare = False  # A job that runs only on what requests and other jobs leave free.
         self.number = 0  # Its place in the order of arrival.
         self.order_time = 0.0  # Among one tenant's tickets, the earliest starts first.
         self.grade = 0  # Tickets of one grade must have their order times in order of arrival.

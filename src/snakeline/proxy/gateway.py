@@ -50,7 +50,7 @@ from snakeline.proxy.streams.split import SplitStream
 from snakeline.proxy.streams.whole import WholeStream
 from snakeline.proxy.visit import visit_to
 from snakeline.settings.schema import ServerSettings
-from snakeline.settings.values import CallerKey
+from snakeline.settings.tenants import CallerKey
 from snakeline.wire.bytes_ops import begins_with_any
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem

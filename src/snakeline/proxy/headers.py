@@ -6,8 +6,8 @@ from math import inf
 from typing import Final
 
 from snakeline.proxy import problems
+from snakeline.settings.tenants import CallerKey
 from snakeline.settings.units import parse_duration
-from snakeline.settings.values import CallerKey
 from snakeline.wire import grpc
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem

@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from snakeline.core.need import NO_HINTS, PRIORITIES, Hints
 from snakeline.inference.prompts import key_of
-from snakeline.settings.values import CallerKey
+from snakeline.settings.tenants import CallerKey
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 
@@ -32,7 +32,8 @@ def read(request: Request, key: CallerKey | None) -> Hints | Problem:
                     return Problem(400, "bad_header", rule)
                 hints = hints._replace(**field)
     if key is not None:
-        priority = max(hints.priority, PRIORITIES.index(key.highest_priority))
+        asked = hints.priority if _PRIORITY in noted else PRIORITIES.index(key.usual_priority)
+        priority = max(asked, PRIORITIES.index(key.highest_priority))
         hints = hints._replace(tenant=key.tenant, priority=priority)
     return hints
 

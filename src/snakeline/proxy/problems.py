@@ -92,6 +92,10 @@ def wrong_protocol(cause: str) -> Problem:
     return Problem(501, "wrong_protocol", f"the worker cannot take this request: {cause}; {cure}")
 
 
+def other_pool(name: str) -> Problem:
+    return Problem(403, "forbidden", f"this tenant may not use pool {name} (its table's pools)")
+
+
 def unknown_model(name: str, known: Iterable[str]) -> Problem:
     shown = repr(name[:256]) if name.isprintable() else "of that name"
     return Problem(404, "unknown_model", f"there is no model {shown}; {_choices(known)}")

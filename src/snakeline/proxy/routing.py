@@ -22,6 +22,7 @@ from snakeline.proxy.pool_calls import PoolCalls
 from snakeline.proxy.refusal_pace import RefusalPace
 from snakeline.proxy.traceparent import Sampler
 from snakeline.settings.schema import PoolSettings
+from snakeline.settings.tenants import Rights
 from snakeline.wire import grpc
 from snakeline.wire.ask import authorization_of
 from snakeline.wire.descriptors import Descriptors
@@ -84,6 +85,7 @@ class Destination:
         self.methods = methods
         self.sampler = sampler  # If spans are exported.
         self.pool_calls: PoolCalls | None = None  # If its callers are other pools' workers.
+        self.rights: dict[str, Rights] = {}  # By tenant.
         self.refusal_pace = RefusalPace()
         self.dispatcher = dispatcher
         self.is_a_model = dispatcher.catalog.own_model != ""
@@ -128,6 +130,17 @@ class Destination:
     @property
     def is_ollama(self) -> bool:
         return "Ollama" in (self.dispatcher.catalog.llm_server or "")
+
+    def allows_model(self, rights: Rights, name: str) -> bool:
+        """By that name or by its alias's model. To Ollama, NAME and NAME:latest are the same."""
+        names = {name, self.dispatcher.catalog.resolve(name)}
+        if self.is_ollama:
+            names = {each.lower().removesuffix(":latest") for each in names}
+            names |= {f"{each}:latest" for each in names if ":" not in each} | {name}
+        return any(rights.may_use_model(each) for each in names)
+
+    def models_for(self, rights: Rights) -> list[str]:
+        return [name for name in self.dispatcher.model_names() if self.allows_model(rights, name)]
 
     def cancels(self, worker: LiveWorker | None) -> bool:
         """Whether hanging up on the worker stops its work."""

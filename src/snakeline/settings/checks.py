@@ -86,14 +86,29 @@ def _check_server(server: ServerSettings) -> None:
             f"the admin port {server.admin.name} is open to the network; "
             "set --admin-token, or keep --admin on 127.0.0.1"
         )
-    if len({key.secret for key in server.caller_keys}) < len({*server.api_key, *server.tenant_key}):
-        raise SetupError("--tenant-key: one key is given to two tenants, or as an --api-key too")
+    _check_tenants(server)
     if server.otlp and not _is_installed("opentelemetry.exporter.otlp.proto.http"):
         raise SetupError("--otlp needs OpenTelemetry's exporter; install snakeline[otel]")
     if server.tls_key and not server.tls_cert:
         raise SetupError("--tls-key is given without its certificate; add --tls-cert")
     if server.admin == server.listen and (server.listen.port or server.listen.path):
         raise SetupError(f"--listen and --admin are both {server.listen.name}; change one")
+
+
+def _check_tenants(server: ServerSettings) -> None:
+    keys = {*server.api_key, *(key for key in server.caller_keys if not key.is_operator)}
+    if len({key.secret for key in server.caller_keys}) < len(keys):
+        raise SetupError(
+            "one key is given to two tenants, or as an --api-key too; "
+            "give each --tenant-key and [tenants.NAME] keys of its own"
+        )
+    for name, table in server.tenants.items():
+        own = [key for key in server.caller_keys if key.tenant == name]
+        if any(key.is_operator for key in own):
+            raise SetupError(f"{name} is the name of an --api-key; give the tenant another")
+        # With keys = [], a tenant is shut out. With no key at all, anyone would be let in.
+        if not (own or (server.caller_keys and "keys" in table.model_fields_set)):
+            raise SetupError(f'tenants.{name} has no key; give it keys = ["${{ITS_KEY}}"]')
 
 
 def check_state(server: ServerSettings) -> None:

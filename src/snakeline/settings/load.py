@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from snakeline.settings import model_tables
+from snakeline.settings import model_tables, tenant_tables
 from snakeline.settings.checks import check, check_state
 from snakeline.settings.errors import SetupError, suggestion
 from snakeline.settings.file import read_toml
@@ -24,6 +24,7 @@ from snakeline.settings.schema import (
     ServerSettings,
     Settings,
     SwapSettings,
+    TenantSettings,
 )
 from snakeline.settings.secrets import (
     OTLP_HEADERS,
@@ -32,7 +33,7 @@ from snakeline.settings.secrets import (
     variables_named_in,
 )
 
-Model = TypeVar("Model", ServerSettings, PoolSettings, ModelSettings, SwapSettings)
+Model = TypeVar("Model", ServerSettings, PoolSettings, ModelSettings, SwapSettings, TenantSettings)
 
 # Variables that other commands read, or that snakeline itself gives to workers.
 _OTHER_VARIABLES = ("SNAKELINE_ADMIN_URL", "SNAKELINE_WORKER_")
@@ -76,6 +77,7 @@ def from_file(path: Path, flags: Mapping[str, object], environ: Mapping[str, str
     """Flags beat variables, which beat the top of the file. A pool's own table beats them all."""
     document = read_toml(path)
     tables, models = document.pop("pools", {}), document.pop("models", {})
+    tenant_keys = tenant_tables.read(document.pop("tenants", {}), f"{path}: ")
     shared = _keys(document, f"{path}: ", FLAGS)
     if not (isinstance(tables, dict) and isinstance(models, dict) and (tables or models)):
         raise SetupError(
@@ -85,9 +87,8 @@ def from_file(path: Path, flags: Mapping[str, object], environ: Mapping[str, str
     overrides = _overrides(flags, environ)
     if "state" not in shared | overrides:
         shared.setdefault("job_store", Given(FLAGS["job_store"].default, "job_store"))
-    written = [shared, overrides]
+    written = [shared, overrides, *tenant_keys.values()]
     shared = _relative_to(home, shared) | overrides
-    server = _build(ServerSettings, shared, environ)
 
     pools: dict[str, PoolSettings] = {}
     for name, table in tables.items():
@@ -108,6 +109,11 @@ def from_file(path: Path, flags: Mapping[str, object], environ: Mapping[str, str
         given = inherited | model_tables.own_keys(name, own)
         pools[model_tables.pool_name_for(name, pools)] = _build(ModelSettings, given, environ)
         written.append(own)
+    tenants = {
+        name: _build(TenantSettings, tenant_tables.with_pools_named(given, pools), environ)
+        for name, given in tenant_keys.items()
+    }
+    server = _build(ServerSettings, shared | {"tenants": Given(tenants, "tenants")}, environ)
     top = _build(SwapSettings, shared, environ)
     try:
         swapping = model_tables.for_all_models(top, pools)
@@ -147,7 +153,7 @@ def _checked(
     """`written` has every source, since a secret that another source overrides is still one."""
     sources = [*written, _overrides({}, environ)]
     named = variables_named_in(
-        given[key].value for given in sources for key in SECRET_KEYS if key in given
+        given[key].value for given in sources for key in (*SECRET_KEYS, "keys") if key in given
     )
     named |= variables_holding(_secrets_of(server, pools), environ)
     identity = Identity(source, server.listen.name)
@@ -198,6 +204,8 @@ def _keys(table: Mapping[str, object], prefix: str, allowed: Collection[str]) ->
             raise SetupError(f"{origin} is given twice; keep one")
         if key in allowed:
             given[key] = Given(value, origin)
+        elif key in TenantSettings.model_fields:
+            raise SetupError(f"{origin} is for a tenant; move it under [tenants.NAME]")
         elif key in ServerSettings.model_fields:
             raise SetupError(f"{origin} is for all pools; move it above the first [pools.NAME]")
         elif key in PoolSettings.model_fields:
@@ -206,7 +214,9 @@ def _keys(table: Mapping[str, object], prefix: str, allowed: Collection[str]) ->
             raise SetupError(f"{origin} is for a model; move it under [models.NAME]")
         else:
             cure = suggestion(
-                key, [*allowed, "pools", "models"], "see snakeline up --help for the list"
+                key,
+                [*allowed, "pools", "models", "tenants"],
+                "see snakeline up --help for the list",
             )
             raise SetupError(f"{origin} is not a setting; {cure}")
     return given

@@ -4,14 +4,15 @@ A field with a help text is a flag, a SNAKELINE_* variable and a key in the file
 to one pool, and are keys in its table only. Defaults are written as a user would write them.
 """
 
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Annotated, Any, NamedTuple, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.fields import FieldInfo
 
 from snakeline.settings import values as v
+from snakeline.settings.tenants import CallerKey, Rights
 
 DEFAULT_POOL = "default"
 # After this many times --health-timeout without a sign of life, a worker is taken for hung.
@@ -38,6 +39,30 @@ _models = partial(_setting, "Models")
 
 class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
+
+
+class TenantSettings(_Frozen):
+    """A [tenants.NAME] table."""
+
+    keys: v.Secrets = ()
+    priority: Annotated[str, v.one_of("high", "normal", "low")] | None = None
+    pools: v.Names | None = None
+    models: v.ModelNames | None = None
+    max_running: v.PositiveCount | None = None
+    max_waiting: v.Count | None = None
+
+    @property
+    def rights(self) -> Rights:
+        return Rights(self.pools, self.models, self.max_running, self.max_waiting)
+
+    def applied_to(self, key: CallerKey) -> CallerKey:
+        """A key's own priority is only its highest, and the table's is its usual one too."""
+        return replace(
+            key,
+            highest_priority=key.highest_priority or self.priority or "normal",
+            usual_priority=self.priority or "normal",
+            rights=self.rights,
+        )
 
 
 class ServerSettings(_Frozen):
@@ -114,14 +139,31 @@ class ServerSettings(_Frozen):
         None, "Room on each card for the servers of [models]; else what is free."
     )
 
-    @property
-    def caller_keys(self) -> tuple[v.CallerKey, ...]:
+    tenants: dict[str, TenantSettings] = Field(default_factory=dict)
+
+    @cached_property
+    def caller_keys(self) -> tuple[CallerKey, ...]:
         """Each plain key is a tenant too, and may use any priority."""
         plain = (
-            v.CallerKey(key, f"key-{number}", "high", is_operator=True)
+            CallerKey(key, f"key-{number}", "high", is_operator=True)
             for number, key in enumerate(self.api_key, 1)
         )
-        return (*plain, *self.tenant_key)
+        tables, no_table = self.tenants, TenantSettings()
+        listed = (CallerKey(key, name, "") for name, table in tables.items() for key in table.keys)
+        keys = (*self.tenant_key, *listed)
+        return (*plain, *(tables.get(key.tenant, no_table).applied_to(key) for key in keys))
+
+    @cached_property
+    def rights(self) -> dict[str, Rights]:
+        """Of each tenant that has a key or a table."""
+        of_keys = {key.tenant: key.rights for key in self.caller_keys}
+        return of_keys | {name: table.rights for name, table in self.tenants.items()}
+
+    def without_keys(self) -> "ServerSettings":
+        """For the listeners that only snakeline's own workers can reach."""
+        keyless: dict[str, Any] = {"api_key": (), "tenant_key": (), "tenants": {}}
+        given = {name: getattr(self, name) for name in ServerSettings.model_fields}
+        return ServerSettings.model_construct(**given | keyless)
 
 
 class PoolSettings(_Frozen):
@@ -158,6 +200,7 @@ class PoolSettings(_Frozen):
     on_disconnect: Annotated[str, v.one_of("auto", "hold", "cancel"), "MODE"] = _queue(
         "auto", "When a caller leaves: hold its slot, cancel its work, or auto."
     )
+    reserve: v.Count = _queue("0", "How many of the pool's slots only priority high may use.")
     order: Annotated[str, v.one_of("arrival", "short-first"), "ORDER"] = _queue(
         "arrival", "Within a tenant and priority: arrival, or short-first."
     )

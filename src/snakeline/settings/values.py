@@ -4,7 +4,6 @@ Each reads the text of a flag or variable as well as the matching TOML value, an
 else in words that name the cure. A kind that flags take ends with its metavar, which --help shows.
 """
 
-import hmac
 import ipaddress
 import json
 import os
@@ -12,8 +11,6 @@ import re
 import shlex
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Annotated, TypeVar
 from urllib.parse import urlsplit
@@ -28,6 +25,7 @@ from snakeline.settings.address import (
 )
 from snakeline.settings.secrets import expand, expand_url
 from snakeline.settings.state import StateUrl, parse_state_url
+from snakeline.settings.tenants import TENANT_NAME, CallerKey
 from snakeline.settings.units import parse_duration, parse_size
 
 T = TypeVar("T")
@@ -35,22 +33,6 @@ Environ = Mapping[str, str]
 
 SWITCH = ""  # In place of a metavar: the flag takes no value.
 MOST_WORKERS = 1024  # Local processes; a slip of the finger must not swamp the machine.
-
-
-@dataclass(frozen=True)
-class CallerKey:
-    secret: SecretStr
-    tenant: str
-    highest_priority: str
-    is_operator: bool = False
-    """A plain API key sees every tenant's jobs, and may change the workers' state."""
-
-    def matches(self, offered: bytes) -> bool:
-        return hmac.compare_digest(offered, self._encoded)
-
-    @cached_property
-    def _encoded(self) -> bytes:
-        return self.secret.get_secret_value().encode()
 
 
 def whole_number(least: int, most: int = 10**9) -> Callable[[object], int]:
@@ -150,14 +132,14 @@ def _tenant_key(text: str, environ: Environ) -> CallerKey:
     else:  # One variable may hold the whole entry.
         owner, _, written = expand(text, environ).partition("=")
         key = written
-    parts = re.fullmatch(r"([\w.@-]{1,200})(?::(high|normal|low))?", owner, re.ASCII)
+    parts = re.fullmatch(rf"({TENANT_NAME.pattern})(?::(high|normal|low))?", owner, re.ASCII)
     # The message must not show the value, which may be a bare key that ends in = or ==.
     if parts is None or written[:1] in ("", "="):
         raise ValueError(
             "must be TENANT=KEY or TENANT:PRIORITY=KEY, where a tenant's name has letters, "
             "digits and ._@-, and the priority is high, normal or low"
         )
-    return CallerKey(_checked_secret(key), parts[1], parts[2] or "normal")
+    return CallerKey(_checked_secret(key), parts[1], parts[2] or "")
 
 
 def _tenant_keys(value: object, environ: Environ) -> tuple[CallerKey, ...]:
@@ -390,6 +372,7 @@ BypassPaths = Annotated[tuple[str, ...], PlainValidator(_several(_url_path_or("n
 Room = Annotated[int, PlainValidator(_room), "SIZE"]
 ModelName = Annotated[str, PlainValidator(_model_name)]
 ModelNames = Annotated[tuple[str, ...], PlainValidator(_several(_model_name)), "MODEL"]
+Names = Annotated[tuple[str, ...], PlainValidator(_several(str))]
 ModelSizes = Annotated[dict[str, int], PlainValidator(_model_sizes), "[MODEL=]SIZE"]
 Aliases = Annotated[dict[str, str], PlainValidator(_aliases), "ALIAS=MODEL"]
 Routes = Annotated[tuple[str, ...], PlainValidator(_routes)]

@@ -13,7 +13,7 @@ from snakeline.jobs.store import StoreError, TooManyJobs
 from snakeline.log import log
 from snakeline.pacing import Steps, joined, paced
 from snakeline.proxy.reply import Reply
-from snakeline.settings.values import CallerKey
+from snakeline.settings.tenants import CallerKey
 from snakeline.tasks import BackgroundTasks
 from snakeline.wire.message import Request, Response
 from snakeline.wire.problem import Problem

@@ -11,7 +11,7 @@ from snakeline.jobs.queue import JobQueue
 from snakeline.proxy import permissions, problems
 from snakeline.proxy.reply import Reply
 from snakeline.settings.schema import ServerSettings
-from snakeline.settings.values import CallerKey
+from snakeline.settings.tenants import CallerKey
 from snakeline.wire.ask import authorization_of
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem

@@ -1,0 +1,56 @@
+"""Keep a tenant to the pools and models that its table gives it.
+
+A server may answer any name, or none, with whatever model it has. So in a pool that has a model
+which the tenant may not use, a request must name one that is known to be allowed.
+"""
+
+from collections.abc import Iterable
+
+from snakeline.proxy import problems
+from snakeline.proxy.routing import Destination
+from snakeline.settings.tenants import CallerKey, Rights
+from snakeline.wire.problem import Problem
+
+
+def refusal_for(key: CallerKey | None, pool: Destination, model: str) -> Problem | None:
+    """`model` is empty if the work names none."""
+    return None if key is None else refusal_of(key.rights, pool, model)
+
+
+def refusal_of(rights: Rights, pool: Destination, model: str) -> Problem | None:
+    if not rights.may_use_pool(pool.dispatcher.name):
+        return problems.other_pool(pool.dispatcher.name)
+    if rights.models is None:
+        return None
+    if not model:
+        hides = hides_models(rights, pool)
+        return problems.no_model_named(visible(rights, [pool])) if hides else None
+    is_safe = _is_served_by_name(pool, model) or not hides_models(rights, pool)
+    if is_safe and pool.allows_model(rights, model):
+        return None
+    return problems.unknown_model(model, visible(rights, [pool]))
+
+
+def visible(rights: Rights, pools: Iterable[Destination]) -> list[str]:
+    return [name for pool in pools for name in pool.models_for(rights)]
+
+
+def hides_models(rights: Rights, pool: Destination) -> bool:
+    if rights.models is None:
+        return False
+    dispatcher = pool.dispatcher
+    if dispatcher.scheduler.placement is not None:  # Its repository may gain one at any time.
+        return True
+    names = [*dispatcher.model_names(), *dispatcher.catalog.models]
+    return not all(pool.allows_model(rights, name) for name in names)
+
+
+def _is_served_by_name(pool: Destination, name: str) -> bool:
+    """Whether a request that names it cannot be answered by another model."""
+    dispatcher, catalog = pool.dispatcher, pool.dispatcher.catalog
+    name = catalog.resolve(name)
+    if pool.is_a_model:
+        return name == catalog.own_model or name in dispatcher.listings.adapters
+    if catalog.loads_on_demand or (catalog.models and not dispatcher.listings.has_lists):
+        return True
+    return dispatcher.listings.spelling_of(name) is not None
