@@ -18,7 +18,7 @@ from snakeline.client.protocol import INDEX_VARIABLE
 from snakeline.core.reasons import Ending
 from snakeline.jobs.api import for_clients, for_workers
 from snakeline.proxy.problems import for_ending
-from snakeline.settings.schema import FLAGS, PoolSettings
+from snakeline.settings.schema import FLAGS, PoolSettings, TenantSettings
 from tests.support.llm_standin import LlmStandIn
 from tests.support.running import until
 
@@ -72,7 +72,9 @@ def test_commands():
 
 
 def test_settings_keys():
-    compare("settings keys", [*FLAGS, *(f"pools.NAME.{key}" for key in PoolSettings.model_fields)])
+    tables = {"pools": PoolSettings, "tenants": TenantSettings}
+    keys = [f"{name}.NAME.{key}" for name, table in tables.items() for key in table.model_fields]
+    compare("settings keys", [*FLAGS, *keys])
 
 
 def test_variables():

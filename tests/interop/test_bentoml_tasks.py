@@ -10,6 +10,7 @@ import pytest
 
 from snakeline.jobs.queue import WINDOW
 from tests.support.running import ANY_PORTS, client, command, until
+from tests.support.tenants import key, tenant
 
 
 class Service:
@@ -252,3 +253,16 @@ def test_a_file_that_is_no_store_is_refused_and_left_alone(services, bentoml_env
     result = command("serve", *ANY_PORTS, "tasks:One", cwd=services, env=env)
     assert result.returncode == 1 and "not a SQLite file; set BENTOML_RESULT_STORE" in result.stderr
     assert (services / "settings.json").stat().st_ctime_ns == before.st_ctime_ns
+
+
+def test_a_tenants_limits_hold_for_its_tasks(snakeline, services, bentoml_env):
+    text = tenant("a", max_running=1, max_waiting=1) + tenant("b")
+    (file := services / "limits.toml").write_text(f'{text}[pools.p]\nserve = "tasks:Three"\n')
+    service = Service(snakeline("up", file, env=bentoml_env), services)
+    ids = [service.submit(f"limited{n}", **key(name)) for n, name in enumerate("aab")]
+    service.pid_of("limited2")
+    refused = service.running.http.post("/work/submit", json={"gate": "x"}, headers=key("a"))
+    assert refused.status_code == 429 and "limited1" not in service.begun()
+    service.open("limited0", "limited1", "limited2")
+    service.running.http.headers.update(key("a"))
+    assert service.outcome(ids[1])[0] == "completed"

@@ -1,5 +1,7 @@
 """A tenant and priority follow a real BentoML service's calls to its dependencies."""
 
+from tests.support.tenants import key, tenant
+
 SERVICE = """
 import bentoml
 
@@ -33,6 +35,15 @@ def test_they_follow_from_each_kind_of_api(snakeline, tmp_path, bentoml_env):
     keys = ("--tenant-key", "a=key-a", "--tenant-key", "b:low=key-b")
     running = snakeline("serve", "tenants:Outer", *keys, cwd=tmp_path, env=bentoml_env)
     for route in ("/blocking", "/awaited", "/batched"):
-        for key, seen in (("key-b", "b/low"), ("key-a", "a/None")) * 2:
-            answer = running.http.post(route, json={"items": [1, 2, 3]}, headers={"X-API-Key": key})
+        for secret, seen in (("key-b", "b/low"), ("key-a", "a/None")) * 2:
+            answer = running.http.post(route, json={"items": [1, 2, 3]}, headers=key(secret))
             assert set(answer.json()) == {seen}, route
+
+
+def test_a_tenant_at_its_limit_reaches_the_dependencies(snakeline, tmp_path, bentoml_env):
+    (tmp_path / "tenants.py").write_text(SERVICE)
+    text = tenant("a", max_running=1, pools=["p"]) + '[pools.p]\nserve = "tenants:Outer"\n'
+    (file := tmp_path / "snakeline.toml").write_text(text)
+    running = snakeline("up", file, env=bentoml_env)
+    for route in ("/blocking", "/awaited", "/batched"):
+        assert running.http.post(route, json={"items": [1]}, headers=key("a")).json() == ["a/None"]

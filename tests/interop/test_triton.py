@@ -1,6 +1,7 @@
 """Real Triton servers, called by Triton's own clients."""
 
 import contextlib
+import json
 import os
 import queue
 import tempfile
@@ -15,6 +16,7 @@ from tritonclient.utils import InferenceServerException
 
 from tests.support import triton
 from tests.support.running import until
+from tests.support.tenants import key, tenant
 from tests.support.triton import Triton, inputs, replica_of
 
 LOADED = ["double", "batched", "several", "total"]
@@ -492,3 +494,30 @@ def test_a_worker_that_dies_between_replies_fails_one_request(
         client.reply()
     client.async_stream_infer("double", inputs(over_grpc, [4]))
     assert y(client.reply()) == [8]
+
+
+@whole_and_split
+def test_a_tenant_sees_and_calls_only_its_models(
+    snakeline, tritons, connect, stream, tmp_path, flags
+):
+    text = tenant("a", models=["dou*"], max_running=1)
+    text += f"[pools.p]\nproxy = {json.dumps([each.url for each in tritons])}\n"
+    (file := tmp_path / "snakeline.toml").write_text(text)
+    running = snakeline("up", file, *flags)
+    for module in (over_http, over_grpc):
+        client = connect(running, module)
+        assert y(client.infer("double", inputs(module, [1]), headers=key("a"))) == [2]
+        with pytest.raises(InferenceServerException, match="no model 'batched'"):
+            client.infer("batched", inputs(module, [1]), headers=key("a"))
+        index = client.get_model_repository_index(headers=key("a"))
+        names = (
+            [e["name"] for e in index] if module is over_http else [e.name for e in index.models]
+        )
+        assert names == ["double"] and client.is_server_ready(headers=key("a"))
+    client = stream(running, headers=key("a"))
+    for _ in range(2):
+        client.async_stream_infer("double", inputs(over_grpc, [1]))
+    assert [y(client.reply()) for _ in range(2)] == [[2], [2]]
+    client.async_stream_infer("batched", inputs(over_grpc, [1]))
+    with pytest.raises(InferenceServerException, match="no model 'batched'; there are 'double'"):
+        client.reply()

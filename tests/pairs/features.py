@@ -9,6 +9,7 @@ from math import inf
 
 from snakeline.core.caches.cache import CacheSize
 from snakeline.core.need import CALLS, HIGH, LOW
+from snakeline.core.queue.queue import MOST_PASSES
 from snakeline.core.reasons import Ending, Result
 from snakeline.proxy.claim import Claim
 from snakeline.proxy.light_guess import LightGuess
@@ -243,6 +244,50 @@ class Tenants(Feature):
         await run.prove_order({"tenant": "heavy"}, {"tenant": "light"}, filler={"tenant": "heavy"})
 
 
+class TenantLimit(Feature):
+    """The servers object if they run more of that tenant's calls than it may have."""
+
+    def set_up(self, world):
+        world.max_running["capped"] = 2
+
+    def shape(self, call, run):
+        if run.chance.random() < 0.6:
+            call.hints = call.hints._replace(tenant="capped")
+
+    async def prove(self, run):
+        async with run.without_trials():
+            await run.serve(run.plain_call(model=0))
+            calls = [run.plain_call(model=0) for _ in range(3)]
+            for call in calls:
+                call.hints = call.hints._replace(tenant="capped")
+                await run.world.send(call)
+            assert any(call.is_waiting or call.result for call in calls)
+
+
+class Reserve(Feature):
+    def set_up(self, world):
+        world.settings["reserve"] = 1
+
+    def shape(self, call, run):
+        if run.chance.random() < 0.2:
+            call.hints = call.hints._replace(priority=HIGH)
+
+    async def prove(self, run):
+        """However much else waits, an urgent call starts at once."""
+        world = run.world
+        if not run.has_known_slots:
+            return
+        async with run.without_trials():
+            for _ in range(CAPACITY * len(world.servers) + 1):
+                await run.send()
+            assert sum(server.used for server in run.holders()) < CAPACITY * len(run.holders())
+            urgent = run.plain_request()
+            urgent.hints = urgent.hints._replace(priority=HIGH)
+            await world.send(urgent)
+            scheduler = urgent.destination.dispatcher.scheduler
+            assert not urgent.is_waiting or urgent.ticket in scheduler.queue.held
+
+
 class ShortFirst(Feature):
     def set_up(self, world):
         world.settings["order"] = "short-first"
@@ -305,6 +350,27 @@ class Tasks(Jobs):
     def shape(self, call, run):
         super().shape(call, run)
         call.is_task = call.is_job and run.chance.random() < 0.5
+
+
+class BatchLines(Jobs):
+    def shape(self, call, run):
+        super().shape(call, run)
+        call.is_spare = call.is_job
+
+    async def prove(self, run):
+        """Unlike a job, a line lets any number of requests pass."""
+        world = run.world
+        async with run.without_trials():
+            if not await run.fill(tenant=""):
+                return
+            line = run.plain_request()
+            line.is_job = line.is_spare = True
+            requests = [run.plain_request() for _ in range(2 * MOST_PASSES)]
+            for call in (line, *requests):
+                await world.send(call, member=0)
+            await run.finish_all()
+            passed = [c for c in requests if world.started.index(c) < world.started.index(line)]
+            assert len(passed) > MOST_PASSES + 1
 
 
 class PullWorker(Feature):

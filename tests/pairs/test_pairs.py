@@ -9,8 +9,18 @@ from time import monotonic
 
 import pytest
 
+from snakeline.core.need import HIGH
 from snakeline.core.reasons import Ending, Result
-from tests.pairs.features import FEATURES, CacheRoom, Group, Jobs, Keys, Sequences
+from tests.pairs.features import (
+    FEATURES,
+    CacheRoom,
+    Group,
+    Jobs,
+    Keys,
+    Reserve,
+    Sequences,
+    TenantLimit,
+)
 from tests.pairs.world import CAPACITY, PATIENCE, Call, World, tokens_for
 from tests.support.valkey import Valkey
 
@@ -83,7 +93,9 @@ class Run:
         key = self.chance.randrange(10**9, 10**10)
         call.hints = call.hints._replace(priority=1, cost=min(call.hints.cost, 1.0))
         call.hints = call.hints._replace(key=call.hints.key and key)
-        call.hints = call.hints._replace(tenant=call.hints.tenant and "one")
+        call.hints = call.hints._replace(
+            tenant="one" * bool(call.hints.tenant or self.world.max_running)
+        )
         call.prompt = call.prompt and (tokens_for(key, 8),)
         return call
 
@@ -110,17 +122,20 @@ class Run:
         """Return False if the workers take whatever comes, so that nothing waits in snakeline."""
         if not self.has_known_slots:
             return False
-        while (
-            any(s.used < CAPACITY and not (s.is_sick or s.is_drained) for s in self.holders())
-            or not self.holders()
-        ):
+        while self._free_slots() or not self.holders():
             call = self.plain_call(model=0)
             call.hints = call.hints._replace(**hints)
-            call.is_job &= not hints  # A job is charged to no tenant.
+            call.is_job &= not hints  # Jobs have shares of their own.
+            if "reserve" in self.world.settings and self._free_slots() <= 1:
+                call.hints, call.is_job = call.hints._replace(priority=HIGH), False
             await self.world.send(call)
             while self.world.loads:
                 await self.world.finish_load()
         return True
+
+    def _free_slots(self):
+        willing = [s for s in self.holders() if not (s.is_sick or s.is_drained)]
+        return sum(max(CAPACITY - server.used, 0) for server in willing)
 
     async def prove_order(self, early, urgent, filler=None):
         """A later call with the `urgent` hints starts before an earlier one."""
@@ -187,7 +202,12 @@ def named(kinds):
 WITH_KNOWN_SLOTS = [each for each in FEATURES if each.__name__ not in ("LearnedSlots", "Shedding")]
 # A sequence tells the store of its slot in its own way. With all the features, its model is seldom
 # on two healthy workers, so a key would stay at home even if the other member never heard of it.
-TRIPLES = [(Keys, Sequences, Group), (CacheRoom, Jobs, Group)]
+TRIPLES = [
+    (Keys, Sequences, Group),
+    (CacheRoom, Jobs, Group),
+    (TenantLimit, Jobs, Group),
+    (Reserve, Jobs, Group),
+]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

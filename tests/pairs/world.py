@@ -16,13 +16,14 @@ from snakeline.core.blocks import DRAINED
 from snakeline.core.caches.cache import CacheSize
 from snakeline.core.costs import Estimate
 from snakeline.core.model import Model
-from snakeline.core.need import CALLS, JOBS, NO_HINTS, Batching, Hints, Need
+from snakeline.core.need import CALLS, HIGH, JOBS, NO_HINTS, Batching, Hints, Need
 from snakeline.core.reasons import Ending, Result
 from snakeline.core.record import Record
 from snakeline.core.state import Ticket
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import Listing, LiveWorker, LlmServer, Slots
 from snakeline.dispatch.sessions import Cookie
+from snakeline.group.allowances import SharedAllowances
 from snakeline.group.group import Group
 from snakeline.group.pool import SharedPool
 from snakeline.group.server import Server as Store
@@ -90,6 +91,7 @@ class Call:
     timeout: float = inf
     is_job: bool = False
     is_task: bool = False  # Of BentoML. It is a job too, but one that no limit on jobs counts.
+    is_spare: bool = False  # A line of a batch.
     is_batched: bool = False
     is_bad: bool = False
     is_refused: bool = False  # Its first worker turns it down, if there is another.
@@ -162,6 +164,7 @@ class World:
         self.has_lists = False  # Whether the servers also list their models as LLM servers do.
         self.has_conversations = False  # Whether any may be keeping their room.
         self.members = 1
+        self.max_running = {}  # By tenant.
         self.clock = Clock()
         self.is_learning = False  # Until that is over, a worker may be sent too much or too little.
         self.is_timed = False  # Whether the times of its calls are learned from.
@@ -183,8 +186,10 @@ class World:
             if manager := dispatcher.model_manager:
                 manager.attach(Loader(self, dispatcher))
                 manager.placement.add_names(self.names)
+            tenants = dispatcher.scheduler.quotas.tenants
+            tenants.configure({name: (most, None) for name, most in self.max_running.items()})
             if self.groups:
-                SharedPool(self.groups[-1], dispatcher)
+                SharedPool(self.groups[-1], dispatcher, SharedAllowances(self.groups[-1], tenants))
             for server in self.servers:
                 self._add(dispatcher, server, settings)
             room = Room(2**20, 0, None)
@@ -277,13 +282,13 @@ class World:
         if call.is_job:
             claims = ((CALLS, 1),) if call.is_task else ((CALLS, 1), (JOBS, 1))
             usual = Need(claims, batching=facts.need.batching, background=True)
-            hints = Hints(key=call.hints.key)
+            hints = Hints(key=call.hints.key, tenant=call.hints.tenant)
             catalog = dispatcher.catalog
             need_of = (
                 catalog.listed_need if self.has_lists and catalog.goes_by_lists else catalog.need_of
             )
             ticket = Ticket(None, need_of(call.model, usual), hints=hints)
-            ticket.prompt = facts.prompt
+            ticket.prompt, ticket.is_spare = facts.prompt, call.is_spare
         else:
             only_on, deadline = call.only_on and call.only_on.name, self.clock() + call.timeout
             ticket = tickets.make(call.destination, Request(b"/"), facts, record, deadline, only_on)
@@ -316,6 +321,8 @@ class World:
         server.inside.append(call)
         self.started.append(call)
         server.sequences |= {call.sequence} - {0}
+        tenant = call.hints.tenant
+        expect(self.run_for(tenant) <= self.max_running.get(tenant, inf), f"{tenant} runs too much")
         retries = call.destination.dispatcher.scheduler.retries
         if call.is_refused and not call.refused_by and retries.has_another_worker(call.lease):
             call.refused_by = server
@@ -426,6 +433,26 @@ class World:
     def waiting(self):
         return [call for call in self.calls if call.is_waiting]
 
+    def run_for(self, tenant):
+        """An open sequence counts once, whether or not a step of it runs."""
+        if tenant not in self.max_running:
+            return 0
+        own = [call for call in self.calls if call.hints.tenant == tenant]
+        sequences = {
+            c.sequence for c in own if any(c.sequence in s.sequences for s in self.servers)
+        }
+        return len(sequences) + sum(not c.sequence and c in self.running for c in own)
+
+    def _is_kept_back(self, call, free):
+        """By its tenant's limit, or because the slots that it could have are the reserve."""
+        if call.sequence and not call.starts:
+            return False
+        if self.run_for(call.hints.tenant) >= self.max_running.get(call.hints.tenant, inf):
+            return True
+        is_urgent = call.hints.priority == HIGH and not call.is_job
+        slots = sum(CAPACITY - each.used for each in free if not each.is_drained)
+        return not is_urgent and 0 < self.settings.get("reserve", 0) >= slots
+
     async def settle(self):
         """Alone, the promise must hold at once. A group first has to hear from its store."""
         give_up = monotonic() + PATIENCE
@@ -494,6 +521,8 @@ class World:
             free = [
                 s for s in self._able(call) if s.used < CAPACITY or call.sequence in s.sequences
             ]
+            if self._is_kept_back(call, free):
+                continue
             scheduler = call.destination.dispatcher.scheduler
             hold = scheduler.queue.held.get(call.ticket.parent or call.ticket)
             if hold is not None:
@@ -503,7 +532,8 @@ class World:
                 is_open = better in free and better.would_hold(call, spare=4)
                 is_open = is_open and not self._is_reason_to_park(better)
                 free = [better] if is_open or not has_reason else []
-            if call.ticket.need.awaits:
+            is_behind = call.ticket in scheduler.queue.aside and scheduler.queue.parked
+            if call.ticket.need.awaits or is_behind:
                 free = [server for server in free if not self._is_reason_to_park(server)]
             if free:
                 broken.append(f"{call} waits while {free[0].name} could serve it")

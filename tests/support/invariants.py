@@ -20,11 +20,12 @@ def violations(scheduler: FullScheduler) -> Iterator[str]:
         yield from _subqueue_violations(scheduler, subqueue, workers)
     yield from _policy_violations(scheduler, workers)
     yield from _cache_violations(scheduler)
+    yield from _quota_violations(scheduler, workers)
     queue = scheduler.queue
-    if queue.length != len(list(queue)):
+    if queue.length + len(queue.aside) != len(list(queue)):
         yield "the count of waiting tickets is wrong"
     in_background = (
-        sum(ticket.need.background for ticket in queue),
+        sum(ticket.need.background for ticket in queue if ticket not in queue.aside),
         sum(lease.ticket.need.background for worker in workers for lease in worker.leases),
     )
     if (queue.in_background, queue.running_in_background) != in_background:
@@ -41,7 +42,8 @@ def _policy_violations(scheduler: FullScheduler, workers: list[Worker]) -> Itera
         if hold.target is hold.worker and hold.worker not in workers:
             yield f"ticket {ticket.number} is held for a worker that has gone"
     listed = {ticket for share in scheduler.queue.shares.waiting() for ticket in share.waiting}
-    requests = [each for each in scheduler.queue if not each.need.background]
+    queued = [each for each in scheduler.queue if each not in scheduler.queue.aside]
+    requests = [each for each in queued if not each.need.background]
     if listed != {each for each in requests if each.prompt or not each.need.follow_up}:
         yield "the tenants' waiting tickets are wrong"
     leases = (lease for worker in workers for lease in worker.leases)
@@ -58,6 +60,27 @@ def _policy_violations(scheduler: FullScheduler, workers: list[Worker]) -> Itera
                 not lease.live for lease in learner.timeline.running if isinstance(lease, Lease)
             ):
                 yield f"{worker.name} is taken to run a call that has ended"
+
+
+def _quota_violations(scheduler: FullScheduler, workers: list[Worker]) -> Iterator[str]:
+    queue, leases = scheduler.queue, [lease for worker in workers for lease in worker.leases]
+    for ticket in queue.aside:
+        if (
+            ticket.ending
+            or ticket.lease
+            or not (ticket in scheduler.timers or ticket.need.background)
+        ):
+            yield f"ticket {ticket.number} is set aside, but is not waiting for a bounded time"
+    for name, quota in scheduler.quotas.tenants.quotas.items():
+        running = {lease for lease in leases if scheduler.quotas.quota_of(lease.ticket) is quota}
+        counted = {*quota.leases, *quota.borrowers}
+        if running - counted or not all(lease.live for lease in counted):
+            yield f"the running work of {name} is miscounted"
+        waiting = {
+            t for t in queue if scheduler.quotas.quota_of(t) is quota and not t.need.background
+        }
+        if waiting - quota.waiting.keys() or any(t.ending or t.lease for t in quota.waiting):
+            yield f"the waiting requests of {name} are miscounted"
 
 
 def _cache_violations(scheduler: FullScheduler) -> Iterator[str]:
@@ -126,13 +149,14 @@ def _subqueue_violations(
         yield f"the workers in service for {need} are wrong"
     if bool(subqueue.in_service) != (subqueue.outage[1] is None):
         yield f"the outages of {need} are miscounted"
+    is_barred = bool(subqueue.tickets) and scheduler.queue.bars(subqueue.order.first())
     if subqueue.is_parked:
         first = subqueue.order.first()
-        for worker in free:
+        for worker in [] if is_barred else free:
             if scheduler.admission.admits(first, worker, first.arrived):
                 yield f"a ticket is parked for {need} while {worker.name} admits it"
         free = []
-    if subqueue.tickets and free:
+    if subqueue.tickets and free and not is_barred:
         yield f"a ticket for {need} waits while {free[0].name} has room"
     if subqueue.best() is not min(free, key=lambda w: w.standing, default=None):
         yield f"the next worker for {need} is not the one with the best standing"

@@ -8,11 +8,10 @@ from math import inf
 
 from snakeline.core.blocks import DOWN
 from snakeline.core.build import FullScheduler
-from snakeline.core.commands import Refuse, Start
+from snakeline.core.commands import Refuse, Settle, Start
 from snakeline.core.model import need_of
 from snakeline.core.need import CALLS, UNLIMITED
 from snakeline.core.placement.demand import ServerDemand
-from snakeline.core.placement.placement import Settle
 from snakeline.core.placement.records import ASLEEP, READY, Load, Servers
 from snakeline.core.placement.rules import Rules
 from snakeline.core.reasons import BROKE, OK

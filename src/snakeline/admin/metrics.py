@@ -177,6 +177,8 @@ def _queue(pool: Dispatcher) -> _Samples:
     counts = dict.fromkeys(Wait, 0)
     for ticket, hold in scheduler.queue.held.items():
         counts[hold.wait] += not ticket.need.background
+    for ticket, wait in scheduler.queue.aside.items():
+        counts[wait] += not ticket.need.background
     for need, subqueue in scheduler.index.subqueues.items():
         counts[subqueue.wait] += 0 if need.background else len(subqueue.tickets)
     for wait, count in counts.items():

@@ -15,10 +15,12 @@ async def membership(shared: Shared) -> AsyncIterator[None]:
     if shared.settings.state is None:
         yield
         return
+    from snakeline.group.allowances import SharedAllowances
     from snakeline.group.group import Group
     from snakeline.group.server import Server
 
     group = shared.group = Group(Server(shared.settings))
+    shared.allowances = SharedAllowances(group, shared.tenants)
     await group.start()
     try:
         yield

@@ -16,14 +16,15 @@ from snakeline.workers.started_fleet import StartedFleet
 class Pool:
     def __init__(self, name: str, settings: PoolSettings, shared: Shared) -> None:
         self.dispatcher = Dispatcher(name, settings, shared.slot_store, shared.identity)
+        self.dispatcher.scheduler.quotas.share(shared.tenants, name)
         if (model_manager := self.dispatcher.model_manager) is not None:
             model_manager.attach(LoadExecutor(self.dispatcher, model_manager))
         if shared.host is not None and isinstance(settings, ModelSettings):
             shared.host.add(self.dispatcher, settings)
-        if shared.group is not None:
+        if shared.group is not None and shared.allowances is not None:
             from snakeline.group.pool import SharedPool  # It needs an extra.
 
-            SharedPool(shared.group, self.dispatcher)
+            SharedPool(shared.group, self.dispatcher, shared.allowances)
         self.revisions: list[Revision] = []  # Starting, current and retiring.
         self._numbers = itertools.count(1)
         self._shared = shared

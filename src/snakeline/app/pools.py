@@ -119,6 +119,7 @@ class Pools:
                 _begin_placement(pool)
             pool.current.configure(wanted[name])
             pool.configure_scaling()
+            pool.dispatcher.settle()  # A tenant's limit or the reserve may have changed.
         change.load_models_again()
         for name, pool in former.items():
             if name not in wanted:
@@ -207,7 +208,9 @@ class Pools:
             jobs.queues[dispatcher.name].stop_feeding()
         await dispatcher.until(lambda: not reading.is_under_way(dispatcher))
         queue, workers = dispatcher.scheduler.queue, dispatcher.workers
-        await dispatcher.until(lambda: not (queue.length or any(w.has_work_here for w in workers)))
+        await dispatcher.until(
+            lambda: not (queue.length or queue.aside or any(w.has_work_here for w in workers))
+        )
         pool.stop_scaling()
         await asyncio.gather(*(self._end(pool, e) for e in pool.revisions if not e.is_ending))
         log.info("pool %s has finished its work and is gone", dispatcher.name)

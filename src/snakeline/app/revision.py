@@ -217,6 +217,8 @@ class Revision:
             dispatcher = Dispatcher(
                 f"{self._dispatcher.name}.{name}{names.suffix}", settings, shared.slot_store
             )
+            dispatcher.scheduler.quotas.share(shared.tenants, dispatcher.name)
+            inner = replace(inner, env=inner.env | {POOL_VARIABLE: dispatcher.name})
             dispatcher.drains = self._dispatcher.drains.of_dependency[name]
             self._calls.pools |= {each.name: each for each in (self._dispatcher, dispatcher)}
             fleet = bentoml.ServiceFleet(dispatcher, settings, shared.context, inner, names)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from snakeline.app.output import Output
 from snakeline.core.need import Need
+from snakeline.core.order.quota import Tenants
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.slots.store import SlotStore
 from snakeline.dispatch.tally import Tally
@@ -26,6 +27,7 @@ from snakeline.workers.context import ProcessContext
 from snakeline.workers.launch import Addresses
 
 if TYPE_CHECKING:
+    from snakeline.group.allowances import SharedAllowances
     from snakeline.group.group import Group
     from snakeline.swap.host import Host
 
@@ -37,6 +39,9 @@ class Shared:
         self.host: Host | None = None  # Once there is a [models.NAME].
         self.public_address = settings.listen  # As bound, once it is.
         self.group: Group | None = None  # With --state.
+        self.allowances: SharedAllowances | None = None  # The same.
+        self.tenants = Tenants()
+        self._limit_tenants()
         self.sampler: Sampler | None = None  # If spans are exported.
         self.unrouted = Tally()
         self.slot_store = SlotStore()
@@ -68,11 +73,16 @@ class Shared:
 
     def configure(self, settings: ServerSettings) -> None:
         self.settings = settings
+        self._limit_tenants()
         self.descriptors.allow_for(settings.connection_limit)
         self.body_room.memory_limit = settings.body_memory
         self.body_room.disk_limit = settings.body_disk
         self.response_room.memory_limit = settings.response_memory
         self.response_room.disk_limit = settings.response_disk
+
+    def _limit_tenants(self) -> None:
+        rights = self.settings.rights.items()
+        self.tenants.configure({name: (r.max_running, r.max_waiting) for name, r in rights})
 
     def destination(
         self,

@@ -24,6 +24,8 @@ _REASONS = {
     "faster_worker": "the free workers are much slower",
     "cache_full": "no KV cache has room for it yet",
     "conversations": "the KV caches are kept for conversations that are in",
+    "tenant_limit": "its tenant runs all that it may",
+    "reserve": "the free slots are kept for priority high",
 }
 
 

@@ -23,6 +23,8 @@ from snakeline.core.learning.observer import Observer
 from snakeline.core.learning.passing import Passing
 from snakeline.core.order.charges import Charges
 from snakeline.core.order.deadlines import Deadlines
+from snakeline.core.order.quotas import Quotas
+from snakeline.core.order.reserve import Reserve
 from snakeline.core.order.short_first import ShortFirst
 from snakeline.core.placement.demand import Demand
 from snakeline.core.placement.placement import Placement
@@ -44,6 +46,7 @@ class FullScheduler(Scheduler):
         self.impatience = Impatience(self, costs, self.learned)
         self.asks = Asks(self)
         self.deadlines = Deadlines(self, costs, self.learned)
+        self.quotas, self.reserve = Quotas(self), Reserve(self)
         self.warmth = Warmth(self)
         sessions = Sessions(self)
         self.caches = caches = Caches(self, sessions)
@@ -61,7 +64,7 @@ class FullScheduler(Scheduler):
         awaited = None if self.placement is None else self.placement.awaited
         self.free_slot_waits = FreeSlotWaits(self, awaited)
         self.add_plugins(self.learned, self.observer, self.impatience, Passing(self, self.learned))
-        self.add_plugins(ShedLimit(self), self.asks)
+        self.add_plugins(ShedLimit(self), self.asks, self.quotas, self.reserve)
         self.add_plugins(ShortFirst(self, costs), Charges(self, costs, caches), self.deadlines)
         self.add_plugins(self.prefill, caches, sessions, self.admission)
         self.add_plugins(self.warmth, Speeds(self, costs, self.observer), costs)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from snakeline.core.control import Control
 from snakeline.core.reasons import Ending
 from snakeline.core.state import Lease, Ticket
 
@@ -29,3 +30,10 @@ class Abandon:
     """Stop listening for the worker's answer: the lease has been written off."""
 
     lease: Lease
+
+
+@dataclass(slots=True)
+class Settle:
+    """A command to settle another scheduler, which this one's plug-ins have changed."""
+
+    control: Control

@@ -8,13 +8,14 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Any
 
 from snakeline.core.blocks import OUT_OF_SERVICE, RESERVED_ELSEWHERE
 from snakeline.core.ledger import Ledger
 from snakeline.core.need import UNLIMITED, Need
 from snakeline.core.queue.index import WorkerIndex
 from snakeline.core.queue.queue import Queue
-from snakeline.core.reasons import Ending, Result
+from snakeline.core.reasons import Ending, Result, Wait
 from snakeline.core.state import Lease, Limit, Ticket, Worker
 from snakeline.core.timers import Timers
 
@@ -39,6 +40,7 @@ class Control(ABC):
         self.index = WorkerIndex()
         self.queue = Queue(self.index)
         self.ledger = Ledger()
+        self.driver: Any = None  # Whoever carries out its commands; opaque to the core.
         self.tickets_seen = 0
         self._dirty: list[Worker] = []
         self._changed: dict[Worker, None] = {}  # Plug-ins have yet to hear of these.
@@ -85,7 +87,7 @@ class Control(ABC):
             worker.is_dirty = True
             self._dirty.append(worker)
 
-    # A plug-in may call these four only from `settle` or `on_timer`.
+    # A plug-in may call these only from `before_fill`, `settle`, `on_timer` or `divert`.
 
     @abstractmethod
     def start_on(self, ticket: Ticket, worker: Worker, now: float) -> None:
@@ -94,6 +96,10 @@ class Control(ABC):
     @abstractmethod
     def place_again(self, ticket: Ticket, need: Need, now: float) -> None:
         """End the ticket's present wait, and give it a worker or the front of that need's line."""
+
+    @abstractmethod
+    def set_aside(self, ticket: Ticket, wait: Wait, now: float) -> None:
+        """Have the ticket wait outside the queue until `place_again`, or until its time is up."""
 
     @abstractmethod
     def refuse(self, ticket: Ticket, ending: Ending, now: float) -> None:

@@ -2,6 +2,7 @@
 
 from mypy_extensions import mypyc_attr
 
+from snakeline.core.allowance import Allowance
 from snakeline.core.reasons import Wait
 from snakeline.core.state import Lease, Ticket, Worker
 
@@ -20,6 +21,16 @@ class Ledger:
 
     def release(self, lease: Lease) -> None:
         """Called once for each lease, answered yet or not, that was not denied or revoked."""
+
+    def room_in(self, allowance: Allowance) -> int:
+        return allowance.most - len(allowance.leases)
+
+    def enter(self, lease: Lease, allowance: Allowance) -> None:
+        """This comes before `reserve`, whose answer is no if the allowance was used up."""
+        allowance.leases[lease] = None
+
+    def strike(self, lease: Lease, allowance: Allowance) -> None:
+        del allowance.leases[lease]
 
     def is_spoken_for(self, worker: Worker, ticket: Ticket | None, now: float) -> bool:
         """Whether a shared worker's room is for a ticket that waits on another dispatcher.

@@ -14,6 +14,8 @@ JOBS: Final = "jobs"
 """Each job claims this, so that a limit on it holds back jobs and not requests."""
 LAST_TRIES: Final = "last_tries"
 """Work that may kill its worker claims this, so that a worker runs one such ticket at a time."""
+SOCKETS: Final = "sockets"
+"""It is unlimited. A WebSocket claims it, so as to have a lease that counts against its tenant."""
 TOKENS: Final = "tokens"
 """No need claims this, since each ticket has its own amount. A group's ledger counts it."""
 

@@ -52,7 +52,8 @@ class Picker:
 
     def takes(self, worker: Worker, ticket: Ticket, now: float) -> bool:
         """Whether a ticket that the worker can serve could start on it now."""
-        return worker.has_room(ticket.need) and self.fits(ticket, worker, now)
+        has_room = worker.has_room(ticket.need) and not self._queue.bars(ticket)
+        return has_room and self.fits(ticket, worker, now)
 
     def fits(self, ticket: Ticket, worker: Worker, now: float) -> bool:
         return ticket.prompt is None or self.gate.admits(ticket, worker, now)
@@ -65,9 +66,9 @@ class Picker:
                 (t for t in self.satisfied_by(worker, now) if self.takes(worker, t, now)), None
             )
         parked = self.gate.first_for(worker, now) if self._queue.parked else None
-        if parked is not None and (first is None or rank(parked) < rank(first)):
-            return parked
-        return first
+        if parked is None or self._queue.bars(parked):
+            return first
+        return parked if first is None or rank(parked) < rank(first) else first
 
     def held_for_batch(self, need: Need, worker: Worker, now: float) -> Ticket | None:
         """The first held ticket that can join a batch there, for which it needs no free slot."""

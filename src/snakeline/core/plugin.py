@@ -38,15 +38,19 @@ class Plugin:
         """The ticket's attempt was not sent, or broke, and the ticket may run again."""
         return None
 
+    def divert(self, ticket: Ticket, is_new: bool, now: float) -> bool:
+        """The ticket is about to queue or start. Return True if it was set aside or refused."""
+        return False
+
     def find_room(self, ticket: Ticket, subqueue: SubQueue, now: float) -> Worker | None:
         """No worker is free. Name one whose limit from this plug-in is not for such a ticket."""
         return None
 
     def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
-        """The ticket has joined that sub-queue, or is held. Its `expires` may be lowered here."""
+        """The ticket has joined that sub-queue, or waits outside. Lower its `expires` here."""
 
     def on_wait_end(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
-        """The ticket is about to leave that sub-queue, or its hold."""
+        """The ticket is about to leave that sub-queue, or its wait outside."""
 
     def on_start(self, lease: Lease, now: float) -> None:
         """The worker has just been given the lease."""
@@ -72,6 +76,9 @@ class Plugin:
         """Forget the worker. No `on_change` follows this."""
 
     def on_timer(self, key: Hashable, now: float) -> None: ...
+
+    def before_fill(self, now: float) -> None:
+        """An event has ended, and the workers that it has freed are about to be filled."""
 
     def settle(self, now: float) -> bool:
         """Every worker is filled. Make one decision and return True, or return False for none."""
@@ -131,6 +138,7 @@ class Hooks:
         self.check_arrival = _overriding("check_arrival", plugins)
         self.check_wait = _overriding("check_wait", plugins)
         self.check_start = _overriding("check_start", plugins)
+        self.divert = _overriding("divert", plugins)
         self.find_room = _overriding("find_room", plugins)
         self.on_wait = _overriding("on_wait", plugins)
         self.on_wait_end = _overriding("on_wait_end", plugins)
@@ -138,6 +146,7 @@ class Hooks:
         self.on_finish = _overriding("on_finish", plugins)
         self.on_close = _overriding("on_close", plugins)
         self.on_offer = _overriding("on_offer", plugins)
+        self.before_fill = _overriding("before_fill", plugins)
         self.settle = _overriding("settle", plugins)
 
 

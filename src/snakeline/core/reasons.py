@@ -21,6 +21,10 @@ class Wait(StrEnum):
     """For its tokens to fit in a worker's KV cache, beside those of the running requests."""
     CONVERSATIONS = "conversations"
     """For room in a KV cache that is not kept for conversations between their turns."""
+    TENANT_LIMIT = "tenant_limit"
+    """For its tenant to run less than its max_running."""
+    RESERVE = "reserve"
+    """For a slot other than the free ones, which are kept for priority high."""
 
 
 class Ending(StrEnum):
@@ -29,6 +33,7 @@ class Ending(StrEnum):
     ANSWERED = "answered"
     CALLER_LEFT = "caller_left"
     QUEUE_FULL = "queue_full"
+    TOO_MANY_WAITING = "too_many_waiting"
     QUEUE_TIMEOUT = "queue_timeout"
     NO_WORKER = "no_worker"
     DEADLINE = "deadline"

@@ -53,6 +53,8 @@ class Scheduler(Control):
                 self._picker.gate = plugin
 
     def settle(self, now: float) -> None:
+        for plugin in self._hooks.before_fill:
+            plugin.before_fill(now)
         is_unsettled = True
         while is_unsettled:
             while self._changed or self._dirty:
@@ -94,7 +96,7 @@ class Scheduler(Control):
             if (ending := plugin.check_arrival(ticket, now)) is not None:
                 self.refuse(ticket, ending, now)
                 return
-        self._place(ticket, now, returning=False)
+        self._place(ticket, now, returning=False, at_front=False)
 
     def start_on(self, ticket: Ticket, worker: Worker, now: float) -> None:
         self.tickets_seen = ticket.number = self.tickets_seen + 1
@@ -103,9 +105,16 @@ class Scheduler(Control):
         self.refill(worker)
 
     def place_again(self, ticket: Ticket, need: Need, now: float) -> None:
+        was_aside = ticket in self.queue.aside  # Such tickets return in order, so each goes last.
         self._dequeue(ticket, now)
         ticket.need = need if need.awaits is None else need._replace(awaits=None)
-        self._place(ticket, now, returning=True)
+        self._place(ticket, now, returning=True, at_front=not was_aside)
+
+    def set_aside(self, ticket: Ticket, wait: Wait, now: float) -> None:
+        self._dequeue(ticket, now)
+        self.queue.aside[ticket] = ticket.wait = wait
+        self._begin_wait(ticket, None, now)
+        self.timers.set(ticket, ticket.expires)
 
     def leave(self, ticket: Ticket, now: float) -> None:
         """The caller has gone. Work that was sent keeps its slot until `finish`."""
@@ -196,26 +205,34 @@ class Scheduler(Control):
 
     # The two moves
 
-    def _place(self, ticket: Ticket, now: float, returning: bool) -> None:
+    def _place(self, ticket: Ticket, now: float, returning: bool, at_front: bool) -> None:
         """Give the ticket the best free worker, or else a place in its sub-queue."""
         if ticket.deadline <= now:
             self.refuse(ticket, Ending.DEADLINE, now)
             return
-        need, index = ticket.need, self.index
+        if self._is_diverted(ticket, not returning, now):
+            return
+        need, index, is_barred = ticket.need, self.index, self.queue.bars(ticket)
         subqueue = index.subqueues.get(need)
         if subqueue is None:
-            if need.model is not None and (worker := index.free_among_few(need)):
+            if need.model is not None and not is_barred and (worker := index.free_among_few(need)):
                 self._assign(ticket, worker, returning, now)
                 return
             subqueue = index.open(need)
-        if (worker := subqueue.best() or self._find_room(ticket, subqueue, now)) is not None:
+        worker = None if is_barred else subqueue.best()
+        if worker is None and not (is_barred and need.background):
+            worker = self._find_room(ticket, subqueue, now)
+        if worker is not None:
             self._assign(ticket, worker, returning, now)
         elif returning or need.background:
-            self._enqueue(ticket, subqueue, returning, now)
+            self._enqueue(ticket, subqueue, at_front, now)
         else:
             self._admit(ticket, subqueue, now)
         if need is not ANY_SLOT and need in index.subqueues:
             index.drop_if_unused(index.subqueues[need])
+
+    def _is_diverted(self, ticket: Ticket, is_new: bool, now: float) -> bool:
+        return any(plugin.divert(ticket, is_new, now) for plugin in self._hooks.divert)
 
     def _find_room(self, ticket: Ticket, subqueue: SubQueue, now: float) -> Worker | None:
         for plugin in self._hooks.find_room:
@@ -281,7 +298,7 @@ class Scheduler(Control):
         return ticket
 
     def _may_start(self, ticket: Ticket, now: float) -> bool:
-        """If the ticket may not, it is refused."""
+        """If the ticket may not, it is refused or set aside."""
         if ticket.expires <= now:
             self._expire(ticket, now)
             return False
@@ -289,7 +306,7 @@ class Scheduler(Control):
             if (ending := plugin.check_start(ticket, now)) is not None:
                 self.refuse(ticket, ending, now)
                 return False
-        return True
+        return not self._is_diverted(ticket, False, now)
 
     def _offer(self, worker: Worker) -> None:
         self._offers = worker.offer_seq = self._offers + 1
@@ -355,7 +372,7 @@ class Scheduler(Control):
     def _dequeue(self, ticket: Ticket, now: float) -> None:
         self.timers.discard(ticket)
         subqueue = self.queue.subqueue_of(ticket)
-        if subqueue is not None or ticket in self.queue.held:
+        if subqueue is not None or ticket in self.queue.held or ticket in self.queue.aside:
             for plugin in self._hooks.on_wait_end:
                 plugin.on_wait_end(ticket, subqueue, now)
             self.queue.remove(ticket, subqueue, now)
@@ -475,7 +492,7 @@ class Scheduler(Control):
                 ending = ending or plugin.check_retry(ticket, result, now)
         if ending is None:
             ticket.repeats += result is BROKE
-            self._place(ticket, now, returning=True)
+            self._place(ticket, now, returning=True, at_front=True)
         else:
             self.refuse(ticket, ending, now)
 

@@ -15,13 +15,23 @@ from snakeline.core.blocks import (
     STOPS_NEW_WORK,
 )
 from snakeline.core.fifo import Fifo, Node
-from snakeline.core.need import ANY_SLOT, CALLS, GUESSED_SLOTS, NO_HINTS, UNLIMITED, Hints, Need
+from snakeline.core.need import (
+    ANY_SLOT,
+    CALLS,
+    GUESSED_SLOTS,
+    NO_HINTS,
+    SOCKETS,
+    UNLIMITED,
+    Hints,
+    Need,
+)
 from snakeline.core.prompt import Prompt, Usage
 from snakeline.core.reasons import Choice, Ending, Result, Wait
 from snakeline.core.record import Record
 from snakeline.core.slot_count import Count, Stated
 
 ONE_SLOT: Final = (CALLS, 1)
+ONE_SOCKET: Final = (SOCKETS, 1)
 
 
 class Share:

@@ -52,6 +52,7 @@ class Dispatcher(Driver):
         rules = rules_of(settings) if settings.places_models else None
         super().__init__(name, FullScheduler(_policy(settings), rules, monotonic()))
         self.settings = settings
+        self.scheduler.reserve.set_slots(settings.reserve)
         self.tally.archive.resize(settings.stories)
         self.handlers[Announce] = self._announce
         self.handlers[Replace] = self._replace
@@ -89,6 +90,7 @@ class Dispatcher(Driver):
         self.settings = settings
         self._follow_servers()
         self.scheduler.policy = _policy(settings)
+        self.scheduler.reserve.set_slots(settings.reserve)
         self.tally.archive.resize(settings.stories)
         self._follow_aliases(settings)
         if self.model_manager is not None and settings.places_models:

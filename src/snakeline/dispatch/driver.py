@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any, Protocol, cast
 
 from snakeline.core.build import FullScheduler
-from snakeline.core.commands import Abandon, Refuse, Start
+from snakeline.core.commands import Abandon, Refuse, Settle, Start
 from snakeline.core.reasons import ANSWERED, BROKE, FAILED, OK, REFUSED, UNSENT, Ending, Result
 from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.group import Order, PoolInGroup
@@ -34,7 +34,7 @@ class Driver:
 
     def __init__(self, name: str, scheduler: FullScheduler) -> None:
         self.name = name
-        self.scheduler = scheduler
+        self.scheduler, scheduler.driver = scheduler, self
         self.tally = Tally(scheduler.recorder.archive)
         self.group: PoolInGroup | None = None  # Set it before adding a worker.
         self.handlers: dict[type, Callable[[Any], None]] = {}  # For the plug-ins' own commands.
@@ -55,10 +55,15 @@ class Driver:
     def least_busy(self) -> LiveWorker | None:
         return cast("LiveWorker | None", self.scheduler.index.least_busy())
 
-    def retry_after(self) -> int:
+    def retry_after(self, of_its_tenant: Ticket | None = None) -> int:
         """Whole seconds in which what now waits should have started, at the measured rate."""
         scheduler = self.scheduler
-        wait = scheduler.deadlines.time_to_start(scheduler.queue.requests)
+        quota = None if of_its_tenant is None else scheduler.quotas.quota_of(of_its_tenant)
+        if quota is None:
+            wait = scheduler.deadlines.time_to_start(scheduler.queue.requests)
+        else:
+            at_once = max(len(quota.leases), 1) / max(scheduler.costs.running, 1)
+            wait = scheduler.deadlines.time_to_start(len(quota.waiting)) / at_once
         return max(ceil(min(wait, scheduler.policy.queue_timeout)), 1)
 
     def order(self, order: Order, name: str, value: str | bool) -> None:
@@ -220,6 +225,8 @@ class Driver:
         elif isinstance(command, Abandon):
             if owner := command.lease.ticket.owner:
                 owner.abandon()
+        elif isinstance(command, Settle):
+            command.control.driver.settle()
         else:
             self.handlers[type(command)](command)
 

@@ -144,6 +144,11 @@ class Listings(Plugin):
         self._begin_reading(now)
         return None if self._reading.is_reading else Ending.UNKNOWN_MODEL
 
+    def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
+        """The lists may have changed while the ticket was set aside."""
+        if subqueue is not None and not subqueue.workers and (name := name_in(ticket.need)):
+            self._is_outdated |= self.claim_for(name) != LISTED + name
+
     def _update(self) -> None:
         self._is_outdated = True
         self._pool.settle()

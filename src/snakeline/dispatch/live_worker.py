@@ -13,6 +13,7 @@ from snakeline.core.need import (
     GUESSED_SLOTS,
     JOBS,
     LAST_TRIES,
+    SOCKETS,
     THREADS,
     UNLIMITED,
 )
@@ -72,7 +73,7 @@ class LiveWorker(Worker):
     def __init__(self, name: str, address: Address, slots: Slots) -> None:
         calls = slots.number or GUESSED_SLOTS
         capacity = dict.fromkeys((CALLS, THREADS, ASYNC_CALLS), calls)
-        super().__init__(name, capacity | {JOBS: UNLIMITED, LAST_TRIES: 1})
+        super().__init__(name, capacity | {JOBS: UNLIMITED, SOCKETS: UNLIMITED, LAST_TRIES: 1})
         self.place = name  # What its successors share with it: worker-0, for worker-0-r2.
         self.index = 0  # These three are for a worker that snakeline starts.
         self.revision = 0

@@ -5,9 +5,10 @@ from functools import lru_cache
 from time import monotonic
 from typing import Any
 
-from snakeline.core.group.remote_demand import RemoteDemand, place_of
+from snakeline.core.group.remote_demand import RemoteDemand
 from snakeline.core.model import resource_of
 from snakeline.core.need import Batching, Need
+from snakeline.core.order.quota import place_of
 from snakeline.core.reasons import Wait
 from snakeline.core.state import Worker
 from snakeline.dispatch.dispatcher import Dispatcher

@@ -7,6 +7,7 @@ from hashlib import sha256
 from time import monotonic
 from typing import Any
 
+from snakeline.core.allowance import Allowance
 from snakeline.core.group.remote_demand import RemoteDemand
 from snakeline.core.ledger import Ledger
 from snakeline.core.model import SequenceKey
@@ -16,6 +17,7 @@ from snakeline.core.reasons import OK, Wait
 from snakeline.core.state import ONE_SLOT, Lease, Ticket, Worker
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.sequences import Sequence
+from snakeline.group.allowances import SharedAllowances
 from snakeline.group.group import Group, Mode
 from snakeline.group.models import SharedModels
 from snakeline.group.replica import LeaseEntry, Step
@@ -41,9 +43,10 @@ class SharedLedger(Ledger):
         usage: Usage,
         demand: RemoteDemand,
         models: SharedModels | None,
+        allowances: SharedAllowances,
     ) -> None:
         self._group, self._usage, self._models = group, usage, models
-        self._demand = demand
+        self._demand, self._allowances, self._dispatcher = demand, allowances, dispatcher
         self._pool, self._scheduler = dispatcher.name, dispatcher.scheduler
         self._takes: dict[Lease, Step] = {}
         self._pending: dict[Lease, None] = {}  # The store has yet to answer for these.
@@ -58,12 +61,14 @@ class SharedLedger(Ledger):
             for resource, amount in lease.ticket.need.claims
             if worker.is_shared and is_shared(resource)
         ]
-        if not claims:
+        if not (claims or self._allowances.awaits(lease)):
             return True
-        if lease.tokens:
+        if lease.tokens and claims:
             claims.append([TOKENS, lease.tokens, int(self._scheduler.caches.room_on(worker))])
-        id_, terms = f"{self._group.me}:{next(_numbers)}", self._terms(lease, claims)
-        if isinstance(sequence := lease.ticket.owner, Sequence):
+        id_ = f"{self._group.me}:{next(_numbers)}"
+        # On a worker of this dispatcher's own, the step only brings the allowances' answer.
+        terms = self._terms(lease, claims) if claims else self._duration(lease.ticket)
+        if claims and isinstance(sequence := lease.ticket.owner, Sequence):
             id_ = lease_id_of(self._pool, sequence.key)
             self._sequences[id_] = lease
         take = self._takes[lease] = ["take", id_, self._pool, worker.name, claims, terms]
@@ -83,6 +88,20 @@ class SharedLedger(Ledger):
             self._group.enqueue(["give", take[1]])
         else:  # The others must not learn from its time.
             self._group.enqueue(["give", take[1], False])
+
+    def room_in(self, allowance: Allowance) -> int:
+        name = self._name_of(allowance)
+        return self._allowances.room_in(allowance, name) if name else super().room_in(allowance)
+
+    def enter(self, lease: Lease, allowance: Allowance) -> None:
+        super().enter(lease, allowance)
+        if name := self._name_of(allowance):
+            is_forced = lease.confirmed or _takes_over(lease)
+            self._allowances.take(lease, allowance, name, self._duration(lease.ticket), is_forced)
+
+    def strike(self, lease: Lease, allowance: Allowance) -> None:
+        super().strike(lease, allowance)
+        self._allowances.give(lease, allowance)
 
     def is_spoken_for(self, worker: Worker, ticket: Ticket | None, now: float) -> bool:
         return self._demand.is_spoken_for(worker, ticket, now)
@@ -128,6 +147,7 @@ class SharedLedger(Ledger):
             return
         ticket, worker, now = lease.ticket, lease.worker, monotonic()
         del self._pending[lease]
+        is_granted = is_granted and not self._allowances.awaits(lease)
         if is_granted and worker.ready and worker.can_serve(ticket.need):
             former = self._group.replica.leases.get(self._takes[lease][1])
             if former is not None and former.member != self._group.me:  # Taken over while alone.
@@ -161,6 +181,18 @@ class SharedLedger(Ledger):
         room = worker.capacity if lease.takes_no_turn else worker.allowed
         return room.get(resource, 0) - self._usage.reserved(worker, resource)
 
+    def _name_of(self, allowance: Allowance) -> str:
+        """Empty for the reserve of workers that are this dispatcher's own."""
+        if allowance.spans_pools:
+            return allowance.name
+        settings = self._dispatcher.settings
+        return "" if settings.starts_workers or settings.pull else f"{self._pool} {allowance.name}"
+
+    def _duration(self, ticket: Ticket) -> dict[str, Any]:
+        """From this the store works out when a lost dispatcher's lease must have ended."""
+        kind = _kind_of(ticket)
+        return {"kind": kind, "longest": self._group.replica.longest.of(self._pool, kind)}
+
     def _terms(self, lease: Lease, claims: list[list[Any]]) -> dict[str, Any]:
         ticket = lease.ticket
         terms: dict[str, Any] = {}
@@ -175,8 +207,7 @@ class SharedLedger(Ledger):
                 "takes_over": _takes_over(lease),
                 "tenant": sequence.tenant,
             }
-        kind = _kind_of(ticket)
-        terms |= {"kind": kind, "longest": self._group.replica.longest.of(self._pool, kind)}
+        terms |= self._duration(ticket)
         if lease.worker.learned and ticket.kind is not None:  # The others learn from its time.
             terms["like"] = f"{ticket.kind:x}"
         if lease.takes_no_turn:

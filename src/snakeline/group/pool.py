@@ -19,6 +19,7 @@ from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.gauges import Activity
 from snakeline.dispatch.group import OpenSequence, Order
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.group.allowances import SharedAllowances
 from snakeline.group.demand import DemandExchange
 from snakeline.group.group import LEADS, UNKNOWN_MEMBERS, Group, Mode
 from snakeline.group.holders import StoredHolders
@@ -34,7 +35,7 @@ SHORTEST_WORK, WORK_IF_UNKNOWN = 0.25, 4.5
 
 
 class SharedPool:
-    def __init__(self, group: Group, dispatcher: Dispatcher) -> None:
+    def __init__(self, group: Group, dispatcher: Dispatcher, allowances: SharedAllowances) -> None:
         self._group, self._dispatcher, self._name = group, dispatcher, dispatcher.name
         scheduler = self._scheduler = dispatcher.scheduler
         self.demand = RemoteDemand(scheduler, scheduler.placement)
@@ -45,7 +46,7 @@ class SharedPool:
         placement = scheduler.placement
         self._models = SharedModels(group, dispatcher, placement) if placement else None
         self._ledger = scheduler.ledger = SharedLedger(
-            group, dispatcher, self._usage, self.demand, self._models
+            group, dispatcher, self._usage, self.demand, self._models, allowances
         )
         dispatcher.holders.shared = StoredHolders(group, self._name)
         self._known: dict[str, Worker] = {}

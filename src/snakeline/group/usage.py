@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from snakeline.core.group.outage_shares import OutageShares
 from snakeline.core.model import KEPT_OPEN
-from snakeline.core.need import JOBS, LAST_TRIES, UNLIMITED, Need
+from snakeline.core.need import JOBS, LAST_TRIES, SOCKETS, UNLIMITED, Need
 from snakeline.core.slot_count import Count
 from snakeline.core.state import Worker
 from snakeline.dispatch.sequences import RESOURCE_PREFIX
@@ -80,7 +80,7 @@ class Usage:
         """What unreachable members may be using, beyond their known leases."""
         if not (self._group.unreachable and is_shared(resource)):
             return 0
-        if resource == JOBS or resource.endswith(KEPT_OPEN):
+        if resource in (JOBS, SOCKETS) or resource.endswith(KEPT_OPEN):
             return 0  # These have no capacity to share out.
         if not self._is_divided(worker, resource):
             return 0

@@ -1,6 +1,7 @@
 """The routes of OpenAI's, Anthropic's and Ollama's APIs, and how they name a model."""
 
 import re
+from itertools import product
 from typing import Final
 
 OPENAI_LISTING: Final = b"/v1/models"
@@ -16,6 +17,8 @@ _UNPREFIXED: Final = re.compile(
 # The model that these name need not be there yet.
 _MAKING: Final = (b"/api/pull", b"/api/create", b"/models/load")
 _OF_OLLAMA: Final = ("model", "Model")  # It ignores case, and C# clients may send the second.
+IN_ANY_CASE: Final = tuple(map("".join, product(*zip("model", "MODEL", strict=True))))
+"""Of these fields, Ollama goes by the last."""
 _OLLAMA_FIELDS: Final = {
     b"/api/show": ("model", "name"),
     b"/api/delete": ("model", "name"),

@@ -4,11 +4,9 @@ A server may answer any name, or none, with whatever model it has. So in a pool 
 which the tenant may not use, a request must name one that is known to be allowed.
 """
 
-from collections.abc import Iterable
-
 from snakeline.proxy import problems
-from snakeline.proxy.routing import Destination
-from snakeline.settings.tenants import CallerKey, Rights
+from snakeline.proxy.routing import Destination, Junction, pools_at
+from snakeline.settings.tenants import ALL_RIGHTS, CallerKey, Rights
 from snakeline.wire.problem import Problem
 
 
@@ -24,25 +22,41 @@ def refusal_of(rights: Rights, pool: Destination, model: str) -> Problem | None:
         return None
     if not model:
         hides = hides_models(rights, pool)
-        return problems.no_model_named(visible(rights, [pool])) if hides else None
+        return problems.no_model_named(pool.models_for(rights)) if hides else None
     is_safe = _is_served_by_name(pool, model) or not hides_models(rights, pool)
     if is_safe and pool.allows_model(rights, model):
         return None
-    return problems.unknown_model(model, visible(rights, [pool]))
+    return problems.unknown_model(model, pool.models_for(rights))
 
 
-def visible(rights: Rights, pools: Iterable[Destination]) -> list[str]:
-    return [name for pool in pools for name in pool.models_for(rights)]
+def narrowed(place: Destination | Junction, tenant: str) -> Destination | Junction | Problem:
+    """The place with only those of its pools that the tenant may use."""
+    first = pools_at(place)[0]
+    rights = first.rights_of(tenant)
+    if rights.pools is None:
+        return place
+    if isinstance(place, Junction):
+        place = place.narrowed_to(rights)
+        return place if place.members else problems.NO_POOL_OF_ITS_OWN
+    name = place.dispatcher.name
+    return place if rights.may_use_pool(name) else problems.other_pool(name)
+
+
+def refusal_of_a_scrape(place: Destination | Junction, tenant: str) -> Problem | None:
+    """The workers' metrics name their models."""
+    pools = pools_at(place)
+    rights = pools[0].rights_of(tenant)
+    if not any(hides_models(rights, each) for each in pools):
+        return None
+    return problems.about_other_models([name for each in pools for name in each.models_for(rights)])
 
 
 def hides_models(rights: Rights, pool: Destination) -> bool:
     if rights.models is None:
         return False
-    dispatcher = pool.dispatcher
-    if dispatcher.scheduler.placement is not None:  # Its repository may gain one at any time.
+    if pool.dispatcher.scheduler.placement is not None:  # Its repository may gain one at any time.
         return True
-    names = [*dispatcher.model_names(), *dispatcher.catalog.models]
-    return not all(pool.allows_model(rights, name) for name in names)
+    return pool.models_for(rights) != pool.models_for(ALL_RIGHTS)
 
 
 def _is_served_by_name(pool: Destination, name: str) -> bool:

@@ -15,6 +15,7 @@ from snakeline.inference.open_inference import Kind
 from snakeline.inference.operator_routes import manages_an_llm_server
 from snakeline.pacing import is_done_at_once
 from snakeline.proxy import (
+    access,
     broadcast,
     capacity,
     follow_ups,
@@ -24,10 +25,12 @@ from snakeline.proxy import (
     loops,
     max_forwards,
     model_list,
+    model_rights,
     permissions,
     problems,
     reading,
     repository_call,
+    repository_index,
     tickets,
     traceparent,
 )
@@ -50,7 +53,7 @@ from snakeline.proxy.streams.split import SplitStream
 from snakeline.proxy.streams.whole import WholeStream
 from snakeline.proxy.visit import visit_to
 from snakeline.settings.schema import ServerSettings
-from snakeline.settings.tenants import CallerKey
+from snakeline.settings.tenants import CallerKey, Rights
 from snakeline.wire.bytes_ops import begins_with_any
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
@@ -134,10 +137,16 @@ class Gateway:
         elif request.is_anonymous:
             _answer_for(reply, place, deadline, keyless.answer(request, path, place))
         elif _may_be_a_scrape(request, path) and scrapes.is_a_scrape(request, path, place):
-            as_any_request = partial(self._choose_a_pool, reply, path, deadline, place)
-            _answer_for(reply, place, deadline, scrapes.answer(reply, place, as_any_request))
+            self._scrape(reply, path, deadline, place)
         else:
             self._choose_a_pool(reply, path, deadline, place)
+
+    def _scrape(self, reply: Reply, path: bytes, deadline: float, place: _Place) -> None:
+        if (refusal := access.refusal_of_a_scrape(place, reply.record.hints.tenant)) is not None:
+            _lose(reply, refusal)
+        else:
+            as_any_request = partial(self._choose_a_pool, reply, path, deadline, place)
+            _answer_for(reply, place, deadline, scrapes.answer(reply, place, as_any_request))
 
     def _choose_a_pool(self, reply: Reply, path: bytes, deadline: float, place: _Place) -> None:
         request = reply.request
@@ -151,7 +160,7 @@ class Gateway:
             self._enter(reply, path, deadline, place)
             return
         elif is_a_listing(request.method, path):
-            work = model_list.answer(request, path, place.members)
+            work = model_list.answer(request, path, place.members, request.tenant)
         else:
             work = choose(request, path, place, partial(self._enter, reply, path, deadline))
         pools = pools_at(place)
@@ -163,6 +172,12 @@ class Gateway:
         request = reply.request
         reply.pool = destination.dispatcher.name
         reply.tally = destination.dispatcher.tally
+        has_few_models = _rights_of(reply, destination).models is not None
+        if has_few_models and model_rights.must_wait(destination, path):
+            again = partial(self._enter, reply, path, deadline, destination)
+            work = model_rights.after_the_list(destination, again)
+            _begin(reply, OwnAnswer(reply, destination, deadline, work))
+            return
         if destination.sampler is not None:
             reply.record.trace = traceparent.begin(request.headers, destination.sampler)
         if destination.sessions is not None:
@@ -237,6 +252,19 @@ class Gateway:
     ) -> _Relay | Problem:
         request, catalog = reply.request, destination.dispatcher.catalog
         repeatable = destination.is_idempotent(request.method, path)
+        rights = _rights_of(reply, destination)
+        if is_a_listing(request.method, path) and (
+            rights.models is not None or model_list.is_needed(destination, path)
+        ):
+            work = model_list.answer(request, path, [destination], reply.record.hints.tenant)
+            return OwnAnswer(reply, destination, deadline, work)
+        if rights.models is not None:
+            if repository_index.is_asked_for(request.method, path):
+                work = repository_index.answer(request, destination, rights)
+                return OwnAnswer(reply, destination, deadline, work)
+            refusal = model_rights.refusal(rights, reply, destination, path, facts, is_bypassed)
+            if refusal is not None:
+                return refusal
         if facts.verb:
             work = repository_call.answer(request, destination, facts)
             return OwnAnswer(reply, destination, deadline, work)
@@ -244,9 +272,6 @@ class Gateway:
             to_all = replicas.relay_for(reply, destination, path, deadline, facts)
             if to_all is not None:
                 return to_all
-        if is_a_listing(request.method, path) and model_list.is_needed(destination, path):
-            work = model_list.answer(request, path, [destination])
-            return OwnAnswer(reply, destination, deadline, work)
         if catalog.llm_server is not None and destination.is_suspended() and not facts.problem:
             # The call that wakes the workers may be waiting for this one to end.
             is_light = is_bypassed or manages_an_llm_server(request.method, path)
@@ -254,7 +279,9 @@ class Gateway:
                 return self._slotless(reply, destination, deadline, repeatable, facts)
         if facts.is_about_a_model and not destination.has_a_worker_for(facts.model):
             is_bypassed = False
-        if (is_bypassed or request.websocket) and not self._needs_a_ticket(reply, catalog, facts):
+        is_counted = request.websocket and rights.max_running is not None
+        is_light = (is_bypassed or request.websocket) and not is_counted
+        if is_light and not self._needs_a_ticket(reply, catalog, facts):
             return self._slotless(reply, destination, deadline, repeatable, facts)
         if facts.is_method and request.method == b"OPTIONS" and not _is_a_preflight(request):
             return OwnAnswer(reply, destination, deadline, capacity.answer(destination, facts.need))
@@ -334,7 +361,10 @@ class Gateway:
         if isinstance(deadline, Problem):
             return deadline
         told = hints.read(request, key)
-        return told if isinstance(told, Problem) else (place, deadline, told)
+        if isinstance(told, Problem):
+            return told
+        allowed = access.narrowed(place, told.tenant) if told.tenant else place
+        return allowed if isinstance(allowed, Problem) else (allowed, deadline, told)
 
     def _key_of(self, request: Request) -> CallerKey | None:
         found = (headers.key_in(header, self._keys) for header in request.headers)
@@ -343,6 +373,10 @@ class Gateway:
     def _remove_keys(self, request: Request) -> None:
         """The keys are snakeline's, and no business of the worker's."""
         request.headers = [h for h in request.headers if not headers.key_in(h, self._keys)]
+
+
+def _rights_of(reply: Reply, destination: Destination) -> Rights:
+    return destination.rights_of(reply.record.hints.tenant)
 
 
 def _lose(reply: Reply, problem: Problem | None) -> None:

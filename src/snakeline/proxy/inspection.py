@@ -53,6 +53,8 @@ class Facts:
         self.model = ""  # The one that its worker must have, after any alias.
         self.label = ""  # The model that it names, even if any worker will do.
         self.written = ""  # The model that its body or query names.
+        self.is_named_in_body = False
+        self.other_names: list[str] = []  # Those that a server might read from it instead.
         self.is_routed_by_name = False  # Whether that, or a header, decides who may serve it.
         self.prompt: Prompt | None = None
         self.is_about_a_model = False  # As in counting tokens. It takes no slot, unless it waits.
@@ -84,6 +86,8 @@ def glance(destination: Destination, request: Request, path: bytes, is_bypassed:
         facts.has_a_wanted_body = (
             is_routed or destination.dispatcher.reads_prompts or destination.orders_by_cost
         )
+        if request.tenant and destination.rights_of(request.tenant).models is not None:
+            facts.has_a_wanted_body = facts.has_a_wanted_body or model_routes.is_known(path)
         return facts
     facts.is_about_a_model = destination.asks_about_a_model(request.method, path)
     if is_routed and (
@@ -214,7 +218,8 @@ def _read_message(
         head_only = is_packed
         if is_packed and request.tenant:  # It may name another's sequence after its tensors.
             models = destination.dispatcher.catalog.models.values()
-            head_only = not any(model.sequence_idle for model in models)
+            is_limited = destination.rights_of(request.tenant).models is not None  # Or a model.
+            head_only = not (is_limited or any(model.sequence_idle for model in models))
         facts.call = yield from open_inference.read_request(content, head_only)
     except ValueError as error:
         facts.problem = naming.unreadable(error)
@@ -247,6 +252,9 @@ def _read_body(
     wants_prompt = is_work and facts.size <= LARGEST_PROMPT_READ
     marks = naming.marks_at(path) * may_name + (marks_at(path) if wants_prompt else ())
     wanted = (*fields_at(path), *FIELDS) if wants_prompt else fields_at(path)
+    is_limited = destination.rights_of(request.tenant).models is not None
+    spellings = model_routes.IN_ANY_CASE if is_limited and destination.is_ollama else ()
+    wanted += spellings
     largest = naming.LARGEST_NAMING_JSON if is_routed else LARGEST_PROMPT_READ
     body = NO_JSON
     try:
@@ -260,9 +268,13 @@ def _read_body(
         facts.prompt.session = _session_of(request, facts.prompt)
     if may_name:
         facts.written = naming.in_json(body, path)[0]
+        facts.is_named_in_body = facts.written != ""
+    if spellings:
+        facts.other_names = naming.all_in_json(body, spellings)
     if is_routed and may_name and not facts.written:
         field = yield from model_in_form(request)
         facts.written = naming.in_query(request) if field is None else field.value
+        facts.is_named_in_body = field is not None
     facts.label = facts.label or told or facts.written
     if is_routed:
         if request.websocket and catalog.loads_on_demand:

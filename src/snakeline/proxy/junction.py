@@ -50,10 +50,10 @@ async def choose(
     plain = _plain_among(suited, junction)
     chosen: Destination | Answer
     if not name or (plain and path in plain[0].methods and not goes_by_model):
-        chosen = plain[0] if plain else _without_a_name(request.method, path, members)
+        chosen = plain[0] if plain else _without_a_name(request, path, members)
     elif makes_a_model(path) and not _holders(name, members):
         makers = [each for each in members if each.is_ollama] or plain
-        chosen = makers[0] if makers else problems.unknown_model(name, _all_names(members))
+        chosen = makers[0] if makers else problems.unknown_model(name, _all_names(request, members))
     else:
         chosen = await _pool_for(request, name, suited, members)
     return partial(enter, chosen) if isinstance(chosen, Destination) else chosen
@@ -88,17 +88,17 @@ def _plain_among(suited: list[Destination], junction: Junction) -> list[Destinat
 async def _know_the_root(owners: list[Destination]) -> None:
     """Until the root's only pool has started, it may be an app, which admits no guest."""
     if len(owners) == 1:
-        await _until_started(owners[0], owners[0].dispatcher.settings.queue_timeout)
+        await until_started(owners[0], owners[0].dispatcher.settings.queue_timeout)
 
 
 async def _know_the_methods(owners: list[Destination], path: bytes) -> None:
     """A Python pool says which paths it has only once a worker has loaded."""
     for each in owners:
         if each.settings.serve and not any(path in other.methods for other in owners):
-            await _until_started(each, each.dispatcher.listings.patience())
+            await until_started(each, each.dispatcher.listings.patience())
 
 
-async def _until_started(pool: Destination, patience: float) -> None:
+async def until_started(pool: Destination, patience: float) -> None:
     """Wait until a worker has listed its models, or has shown that it lists none."""
     catalog, listings = pool.dispatcher.catalog, pool.dispatcher.listings
 
@@ -132,11 +132,11 @@ async def _pool_for(
         awaited = owners if _taker_of(name, owners) else members
         await asyncio.gather(*(_catch_up(each, name, each in awaited) for each in members))
         holders = _holders(name, members)
-    if holders:
+    if holders := [h for h in holders if h.allows_model(h.rights_of(request.tenant), name)]:
         holders = [each for each in holders if has_a_session_at(each, request)][:1] or holders
         free = (each for each in holders if each.dispatcher.scheduler.index.has_room(ANY_SLOT))
         return next(free, holders[0])
-    return _taker_of(name, owners) or problems.unknown_model(name, _all_names(members))
+    return _taker_of(name, owners) or problems.unknown_model(name, _all_names(request, members))
 
 
 def _taker_of(name: str, owners: list[Destination]) -> Destination | None:
@@ -148,7 +148,10 @@ def _taker_of(name: str, owners: list[Destination]) -> Destination | None:
     return None
 
 
-def _without_a_name(method: bytes, path: bytes, members: list[Destination]) -> Destination | Answer:
+def _without_a_name(
+    request: Request, path: bytes, members: list[Destination]
+) -> Destination | Answer:
+    method = request.method
     running = [each for each in members if each.dispatcher.least_busy()]
     if method in (b"GET", b"HEAD") and path in _PROBES:
         ollamas = [each for each in running if each.is_ollama and path.startswith(b"/api/")]
@@ -157,7 +160,7 @@ def _without_a_name(method: bytes, path: bytes, members: list[Destination]) -> D
         return members[0]
     if method == b"OPTIONS" and running:  # Any server can say which origins may call.
         return running[0]
-    return problems.no_model_named(_all_names(members))
+    return problems.no_model_named(_all_names(request, members))
 
 
 def _name_in(request: Request, path: bytes, members: list[Destination]) -> Steps[str | Problem]:
@@ -219,8 +222,8 @@ async def _catch_up(pool: Destination, name: str, is_awaited: bool) -> None:
         )
 
 
-def _all_names(members: list[Destination]) -> list[str]:
-    return [name for each in members for name in each.dispatcher.model_names()]
+def _all_names(request: Request, members: list[Destination]) -> list[str]:
+    return [name for each in members for name in each.models_for(each.rights_of(request.tenant))]
 
 
 def _all_is_well(method: bytes, path: bytes) -> Answer:

@@ -6,6 +6,7 @@ there. Models whose workers are stopped or silent are added from what is known.
 
 import asyncio
 import json
+from collections.abc import Callable
 from copy import copy
 from typing import Any
 from urllib.parse import unquote
@@ -38,7 +39,7 @@ def is_needed(pool: Destination, path: bytes) -> bool:
     return differs or bool(dispatcher.catalog.aliases) or dispatcher.least_busy() is None
 
 
-async def answer(request: Request, path: bytes, pools: list[Destination]) -> Answer:
+async def answer(request: Request, path: bytes, pools: list[Destination], tenant: str) -> Answer:
     route = path if path in (OLLAMA_STORED, OLLAMA_LOADED) else OPENAI_LISTING
     if route != OLLAMA_LOADED:  # What has no worker has nothing loaded.
         await asyncio.gather(*map(until_in_service, _pools_to_wake(pools)))
@@ -53,12 +54,18 @@ async def answer(request: Request, path: bytes, pools: list[Destination]) -> Ans
         for pool in pools
         for n in (_running(pool) if is_loaded else pool.dispatcher.model_names())
     ]
-    for_ollama = _entries(documents, "models", "name")
+    rights = pools[0].rights_of(tenant)
+
+    def is_shown(name: str) -> bool:
+        return any(pool.allows_model(rights, name) for pool in pools)
+
+    names = list(filter(is_shown, names))
+    for_ollama = _entries(documents, "models", "name", is_shown)
     if route != OPENAI_LISTING:
         for name in names:
             for_ollama.setdefault(name, _for_ollama(name))
         return as_json({"models": list(for_ollama.values())}, headers)
-    entries = _entries(documents, "data", "id")
+    entries = _entries(documents, "data", "id", is_shown)
     for name in names:
         entries.setdefault(name, _for_openai(name))
     if path != route:
@@ -130,10 +137,13 @@ def _document_of(call: WorkerCall) -> dict[str, Any] | None:
     return document if isinstance(document, dict) else None
 
 
-def _entries(documents: list[dict[str, Any]], field: str, key: str) -> Entries:
+def _entries(
+    documents: list[dict[str, Any]], field: str, key: str, is_shown: Callable[[str], bool]
+) -> Entries:
     lists = (each[field] for each in documents if isinstance(each.get(field), list))
     found = (each for entries in lists for each in entries if isinstance(each, dict))
-    return {each[key]: each for each in found if isinstance(each.get(key), str)}
+    named = (each for each in found if isinstance(each.get(key), str))
+    return {each[key]: each for each in named if is_shown(each[key])}
 
 
 def _for_openai(name: str) -> dict[str, Any]:

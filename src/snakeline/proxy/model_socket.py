@@ -1,4 +1,4 @@
-"""A WebSocket that names a model. Its lease takes no slot, but keeps the model loaded."""
+"""A WebSocket whose lease takes no slot, but keeps its model loaded and counts for its tenant."""
 
 from snakeline.core.reasons import UNSENT, Ending, Result
 from snakeline.core.state import Lease, Ticket

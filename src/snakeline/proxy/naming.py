@@ -56,6 +56,11 @@ def in_json(body: Json, path: bytes) -> tuple[str, str]:
     return "", ""
 
 
+def all_in_json(body: Json, fields: tuple[str, ...]) -> list[str]:
+    written = [body.fields[field] for field in fields if field in body.fields]
+    return [values.start_of_string(each) for each in written if values.sign_of(each) == b'"']
+
+
 def marks_at(path: bytes) -> tuple[bytes, ...]:
     return tuple(b'"%b"' % field.encode() for field in fields_at(path))
 

@@ -25,10 +25,15 @@ class PoolCalls:
         self._under_way: Counter[_Link] = Counter()
         self._links: dict[Ticket, _Link] = {}
 
-    def check(self, request: Request, called: Dispatcher, need: Need) -> Problem | None:
+    def check(
+        self, request: Request, called: Dispatcher, need: Need, priority: int
+    ) -> Problem | None:
         """Refuse a call that would wait for a slot, if it closes a cycle."""
         caller = _caller_of(request)
-        if not caller or called.scheduler.index.has_room(need):
+        scheduler = called.scheduler
+        if not caller or (
+            scheduler.index.has_room(need) and not scheduler.reserve.bars(priority, need)
+        ):
             return None
         if (back := self._way(called.name, caller)) is None:
             return None

@@ -32,6 +32,9 @@ OPERATOR_ONLY = Problem(
     "this route changes a server's state or shows its key or other callers' requests, so a "
     "tenant's key may not use it; it needs the operator's (--api-key)",
 )
+NO_POOL_OF_ITS_OWN = Problem(
+    403, "forbidden", "this tenant may use none of the pools on this route (its table's pools)"
+)
 NO_ROUTE = Problem(404, "no_route", "no pool takes this host and path")
 NO_ROUTE_BUT_JOBS = Problem(
     404, "no_route", f"{NO_ROUTE.detail}; jobs are submitted to /jobs/POOL/run"
@@ -96,6 +99,11 @@ def other_pool(name: str) -> Problem:
     return Problem(403, "forbidden", f"this tenant may not use pool {name} (its table's pools)")
 
 
+def about_other_models(known: Iterable[str]) -> Problem:
+    detail = "this route names no model, and so would show or use some that this tenant may not"
+    return Problem(403, "forbidden", f"{detail}; {_choices(known)}")
+
+
 def unknown_model(name: str, known: Iterable[str]) -> Problem:
     shown = repr(name[:256]) if name.isprintable() else "of that name"
     return Problem(404, "unknown_model", f"there is no model {shown}; {_choices(known)}")
@@ -134,8 +142,11 @@ def for_ticket(
     if name and manager and (problem := about_model(ending, manager, name)):
         return problem
     if ending is Ending.UNKNOWN_MODEL:
-        return unknown_model(name_in(ticket.need) or "", dispatcher.model_names())
+        known = destination.models_for(destination.rights_of(ticket.hints.tenant))
+        return unknown_model(name_in(ticket.need) or "", known)
     problem = for_ending(ending, destination.settings, cause)
+    if ending is Ending.TOO_MANY_WAITING:
+        return replace(problem, retry_after=dispatcher.retry_after(ticket))
     if ending is Ending.DEADLINE and monotonic() < ticket.deadline:
         problem = TOO_LATE
     elif ending not in (Ending.QUEUE_FULL, Ending.QUEUE_TIMEOUT):
@@ -148,6 +159,8 @@ def for_ending(ending: Ending, settings: PoolSettings, cause: str = "") -> Probl
     match ending:
         case Ending.QUEUE_FULL:
             status, detail = 503, f"{settings.queue_limit} requests already wait (--queue-limit)"
+        case Ending.TOO_MANY_WAITING:
+            status, detail = 429, "this tenant has as many requests waiting as it may (max_waiting)"
         case Ending.QUEUE_TIMEOUT:
             timeout = show_duration(settings.queue_timeout)
             status, detail = 503, f"no slot came free in {timeout} (--queue-timeout)"
@@ -197,7 +210,7 @@ def render(
     elif problem.status == 401:
         headers.append((b"WWW-Authenticate", b"Bearer"))
     may_have_run = was_sent and problem.code == Ending.SHUTTING_DOWN
-    headers += headers_for(api, request_id, problem.status in (408, 503) and not may_have_run)
+    headers += headers_for(api, request_id, problem.status in (408, 429, 503) and not may_have_run)
     return response, body
 
 

@@ -22,7 +22,7 @@ from snakeline.proxy.pool_calls import PoolCalls
 from snakeline.proxy.refusal_pace import RefusalPace
 from snakeline.proxy.traceparent import Sampler
 from snakeline.settings.schema import PoolSettings
-from snakeline.settings.tenants import Rights
+from snakeline.settings.tenants import ALL_RIGHTS, Rights
 from snakeline.wire import grpc
 from snakeline.wire.ask import authorization_of
 from snakeline.wire.descriptors import Descriptors
@@ -131,8 +131,13 @@ class Destination:
     def is_ollama(self) -> bool:
         return "Ollama" in (self.dispatcher.catalog.llm_server or "")
 
+    def rights_of(self, tenant: str) -> Rights:
+        return self.rights.get(tenant, ALL_RIGHTS)
+
     def allows_model(self, rights: Rights, name: str) -> bool:
         """By that name or by its alias's model. To Ollama, NAME and NAME:latest are the same."""
+        if rights.models is None:
+            return True
         names = {name, self.dispatcher.catalog.resolve(name)}
         if self.is_ollama:
             names = {each.lower().removesuffix(":latest") for each in names}
@@ -140,7 +145,8 @@ class Destination:
         return any(rights.may_use_model(each) for each in names)
 
     def models_for(self, rights: Rights) -> list[str]:
-        return [name for name in self.dispatcher.model_names() if self.allows_model(rights, name)]
+        names = dict.fromkeys([*self.dispatcher.model_names(), *self.dispatcher.catalog.models])
+        return [name for name in names if self.allows_model(rights, name)]
 
     def cancels(self, worker: LiveWorker | None) -> bool:
         """Whether hanging up on the worker stops its work."""
@@ -212,6 +218,14 @@ class Junction:
         is_open = not self.owners or any(each.has_models for each in self.owners)
         guests = [each for each in self.guests if each.has_models] if is_open else []
         return [*self.owners, *guests]
+
+    def narrowed_to(self, rights: Rights) -> "Junction":
+        """With only the members that the tenant may use."""
+        members = [each for each in self.members if rights.may_use_pool(each.dispatcher.name)]
+        owners = [each for each in members if each in self.owners]
+        junction = Junction(owners, [each for each in members if each not in owners])
+        junction.stripped = self.stripped
+        return junction
 
     def takes(self, path: bytes) -> bool:
         """Whether a guest may be meant. Ollama's command asks for / before each of its calls."""

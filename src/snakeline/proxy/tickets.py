@@ -10,19 +10,20 @@ from snakeline.core.model import UNKNOWN_MODEL, SequenceKey, stateful_models
 from snakeline.core.need import ANY_SLOT, Hints, Need
 from snakeline.core.reasons import Result
 from snakeline.core.record import Record
-from snakeline.core.state import ONE_SLOT, Ticket
+from snakeline.core.state import ONE_SLOT, ONE_SOCKET, Ticket
 from snakeline.dispatch.catalog import Catalog
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.sequences import Sequence, sequence_of
 from snakeline.inference import open_inference
 from snakeline.inference.open_inference import Kind
-from snakeline.proxy import problems
+from snakeline.proxy import access, problems
 from snakeline.proxy.inspection import OTHER, Facts
 from snakeline.proxy.routing import Destination
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 
 _ID = re.compile(rb"/(?:[0-9]+|[0-9a-fA-F-]{16,})(?=/|$)")
+_A_SOCKET = Need((ONE_SOCKET,))
 
 
 def make(
@@ -38,6 +39,10 @@ def make(
         return facts.problem
     dispatcher, catalog = destination.dispatcher, destination.dispatcher.catalog
     need, hints, is_step = facts.need, record.hints, False
+    if record.stream is not None:  # The gateway has judged any other.
+        rights = destination.rights_of(hints.tenant)
+        if refusal := access.refusal_of(rights, destination, facts.name or facts.model):
+            return refusal
     if facts.is_routed_by_name and not catalog.loads_on_demand:
         need = catalog.listed_need(facts.model, need if need.claims else ANY_SLOT)
     elif facts.model or facts.kind is not OTHER or catalog.own_model:
@@ -46,14 +51,18 @@ def make(
         model = catalog.models.get(facts.model, UNKNOWN_MODEL)
         is_step = bool(facts.call.sequence) and model.takes_sequences
         need = catalog.need_of(facts.model, need, _version_of(catalog, facts) if is_step else "")
+    if request.websocket and need.model is None:
+        need = catalog.listed_need(facts.model if facts.is_routed_by_name else "", _A_SOCKET)
+    elif request.websocket:
+        need = need._replace(claims=(*need.claims, ONE_SOCKET))
     if only_on is not None:
         need = Need(need.claims, only_on, follow_up=True)
     if hints.key and dispatcher.affinity == "off":
         hints = hints._replace(key=0)
 
     calls = destination.pool_calls
-    needs_a_slot = not is_step or facts.call.starts
-    if calls is not None and needs_a_slot and (cycle := calls.check(request, dispatcher, need)):
+    may_wait = not is_step or facts.call.starts
+    if calls and may_wait and (cycle := calls.check(request, dispatcher, need, hints.priority)):
         return cycle
     if is_step:
         sequence = _sequence_for(dispatcher, request.tenant, facts, need, hints)

@@ -3,10 +3,12 @@
 BentoML has no public hook on those calls or on its batches, so its own methods are wrapped.
 """
 
+import os
 import sys
 from typing import Any
 
 from snakeline.client.context import NOTHING, Serving, current, serving
+from snakeline.client.protocol import POOL_VARIABLE
 from snakeline.runtime.threads import follow_into_threads
 
 
@@ -70,6 +72,7 @@ def _tell_dependencies() -> None:
             hints = {
                 "Snakeline-Tenant": request.tenant,
                 "Snakeline-Priority": request.priority,
+                "Snakeline-From": os.environ.get(POOL_VARIABLE),
                 "X-Request-Id": next(iter(request.request_ids), None),
             }
             headers.update({name: value for name, value in hints.items() if value})

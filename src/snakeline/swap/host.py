@@ -11,9 +11,8 @@ from time import monotonic
 from typing import Any
 
 from snakeline.core.build import FullScheduler
-from snakeline.core.control import Control, Policy
+from snakeline.core.control import Policy
 from snakeline.core.placement.demand import ServerDemand
-from snakeline.core.placement.placement import Settle
 from snakeline.core.placement.records import ASLEEP, READY, PlacedModel, Servers
 from snakeline.dispatch.catalog import Catalog
 from snakeline.dispatch.dispatcher import Dispatcher
@@ -48,10 +47,8 @@ class Host:
         self._cards = Cards(driver, self._placement, settings)
         self._sizes = Sizes(self._placement)
         self._loader = ServerLoader(self.manager, self._cards, self._sizes)
-        self._drivers: dict[Control, Driver] = {scheduler: driver}
         self._tasks = BackgroundTasks()
         self.manager.attach(self._loader)
-        driver.handlers[Settle] = self._settle
         self.manager.begin()
         self._tasks.spawn(self._keep_measuring())
 
@@ -86,9 +83,9 @@ class Host:
             return
         model = self._placement.model(settings.name)
         model.control, model.servers = pool.scheduler, Servers(self._placement.models.values())
-        self.manager.pools[settings.name] = self._drivers[pool.scheduler] = pool
+        self.manager.pools[settings.name] = pool
         self._placement.add_names([settings.name])
-        pool.model_manager, pool.handlers[Settle] = self.manager, self._settle
+        pool.model_manager = self.manager
         pool.scheduler.add_plugins(ServerDemand(model, self._placement))
         self.describe(settings)
 
@@ -129,7 +126,6 @@ class Host:
             self._placement.pin(name, False)
             self._placement.withdraw(name, monotonic())
             self._driver.settle()
-            del self._drivers[pool.scheduler]
 
     # Workers
 
@@ -152,10 +148,6 @@ class Host:
             # A load that was moving it must first account for it.
             if not self._placement.is_closed:
                 await self._driver.until(lambda: worker not in model.copies)
-
-    def _settle(self, command: Settle) -> None:
-        if (driver := self._drivers.get(command.control)) is not None:
-            driver.settle()
 
     async def _keep_measuring(self) -> None:
         while True:

@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from time import monotonic
 from typing import NamedTuple
 
-from snakeline.core.need import ANY_SLOT, PRIORITIES, Hints, Need
+from snakeline.core.need import ANY_SLOT, PRIORITIES, UNLIMITED, Hints, Need
 from snakeline.core.reasons import Ending
 from snakeline.core.record import JOB, Record
 from snakeline.core.state import Lease, Ticket
@@ -76,7 +76,7 @@ class TaskQueue:
         self.store = TaskStore(link)
         self.runners: list[Runners] = []  # The first of them get the tasks.
         self._waiting: dict[str, tuple[Task, _Line | None]] = {}
-        self._lines: defaultdict[Need, _Line] = defaultdict(_Line)
+        self._lines: defaultdict[tuple[Need, str], _Line] = defaultdict(_Line)
         self._target: Runners | None = None
         self._running: dict[Lease, Dispatcher] = {}
         self._background = BackgroundTasks()
@@ -102,10 +102,14 @@ class TaskQueue:
         if (target := self._target) is None:
             self._waiting[task.id] = task, None
             return
-        line = self._lines[need := _need_of(task, target)]
+        # A tenant that may have to wait for its own limit trades tickets with no other.
+        is_limited = target.dispatcher.scheduler.quotas.tenants.limits_running(task.tenant)
+        need, tenant = _need_of(task, target), task.tenant if is_limited else ""
+        line = self._lines[need, tenant]
         line.add(task, is_first)
         self._waiting[task.id] = task, line
         ticket = Ticket(None, need, kind=hash(need), record=Record(b"", JOB, "", monotonic()))
+        ticket.hints = Hints(tenant=tenant)
         _label(ticket, task)
         ticket.owner = _Place(
             lambda lease, worker: self._start(line, target.dispatcher, lease, worker),
@@ -130,6 +134,11 @@ class TaskQueue:
         limit, index = target.dispatcher.settings.queue_limit, target.dispatcher.scheduler.index
         if len(self._waiting) >= limit and not index.has_room(_need_of(task, target)):
             return f"{limit} tasks already wait (--queue-limit)"
+        quota = target.dispatcher.scheduler.quotas.tenants.quotas.get(task.tenant)
+        most = UNLIMITED if quota is None else max(quota.max_waiting, 1)
+        tasks = self._waiting.values() if len(self._waiting) >= most else ()
+        if sum(each.tenant == task.tenant for each, _ in tasks) >= most:
+            return f"{most} of this tenant's tasks already wait (max_waiting)"
         return ""
 
     def _cancel(self, id_: str) -> None:

@@ -10,6 +10,8 @@ const REASONS = {
   faster_worker: "faster worker",
   cache_full: "KV cache full",
   conversations: "other conversations",
+  tenant_limit: "its tenant's limit",
+  reserve: "slots kept for high",
 };
 
 function panel(title, ...children) {

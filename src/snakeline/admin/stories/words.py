@@ -18,6 +18,8 @@ _CAUSES = {
     Cause.FASTER_WORKER: "waited for a faster worker, and passed up a much slower one",
     Cause.CACHE_FULL: "waited its turn for room in a KV cache, beside the running requests",
     Cause.CONVERSATIONS: "waited, as the KV caches were kept for conversations that were in",
+    Cause.TENANT_LIMIT: "waited, as its tenant was running all that it may (max_running)",
+    Cause.RESERVE: "waited, as the free slots were kept for priority high (--reserve)",
     Cause.OTHER: "was in snakeline itself",
 }
 _CHOICES = {
@@ -38,6 +40,7 @@ _RESULTS = {
 _ERRORS = {
     "caller_left": "its caller left",
     "queue_full": "it was refused, as the queue was full (--queue-limit)",
+    "too_many_waiting": "it was refused, as its tenant had too many waiting (max_waiting)",
     "queue_timeout": "it was refused, as no slot came free in time (--queue-timeout)",
     "no_worker": "it was refused, as no worker was in service",
     "deadline": "it was refused, as it could not meet its deadline",

@@ -196,6 +196,6 @@ class Admission(Gate):
     def _rank(self, ticket: Ticket) -> Rank:
         queue = self.control.queue
         is_starving = queue.passes > MOST_PASSES and not queue.running_in_background
-        if is_starving and ticket.need.background:
+        if is_starving and ticket.need.background and not ticket.is_spare:
             return -1, 0.0, 0.0, ticket.number
         return rank(ticket)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from snakeline.core.control import Control
 from snakeline.core.need import Need
+from snakeline.core.order.quota import Place, place_of
 from snakeline.core.placement.placement import Placement
 from snakeline.core.plugin import Plugin
 from snakeline.core.queue.queue import MOST_PASSES
@@ -20,13 +21,6 @@ from snakeline.core.state import Ticket, Worker
 
 # A dispatcher that takes longer than this to take its turn is passed over until it is next heard.
 TIME_TO_TAKE_A_TURN = 0.05
-
-Place = tuple[int, float]
-"""A ticket's priority and order time. The lowest goes first."""
-
-
-def place_of(ticket: Ticket) -> Place:
-    return ticket.share.priority, ticket.order_time
 
 
 class Waiter(NamedTuple):
@@ -148,7 +142,8 @@ class RemoteDemand(Plugin):
     def _may_pass(self, ticket: Ticket, waiter: Waiter) -> bool:
         if place_of(ticket) <= waiter.place:
             return True
-        is_starving = ticket.need.background and self.control.queue.passes > MOST_PASSES
+        is_a_job = ticket.need.background and not ticket.is_spare
+        is_starving = is_a_job and self.control.queue.passes > MOST_PASSES
         return is_starving or set(ticket.need.claims).isdisjoint(waiter.need.claims)
 
     def _first_for(self, worker: Worker) -> Waiter | None:
@@ -172,4 +167,5 @@ class RemoteDemand(Plugin):
             most = (worker.capacity if is_placed else capacity).get(resource, 0)
             if worker.used.get(resource, 0) + amount > most:
                 return False
-        return True
+        bar = self.control.queue.bar
+        return bar is None or not bar(waiter.place[0], need)

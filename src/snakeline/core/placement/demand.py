@@ -2,8 +2,9 @@
 
 from math import inf
 
+from snakeline.core.commands import Settle
 from snakeline.core.control import Control
-from snakeline.core.placement.placement import Placement, Settle
+from snakeline.core.placement.placement import Placement
 from snakeline.core.placement.records import PlacedModel
 from snakeline.core.plugin import Plugin
 from snakeline.core.queue.subqueue import SubQueue
@@ -38,11 +39,11 @@ class Demand(Plugin):
         return None
 
     def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
-        if ticket.need.model is not None:
+        if ticket.need.model is not None and ticket not in self.control.queue.aside:
             self._placement.add_waiter(ticket.need.model, ticket)
 
     def on_wait_end(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
-        if ticket.need.model is not None:
+        if ticket.need.model is not None and ticket not in self.control.queue.aside:
             self._placement.remove_waiter(ticket.need.model, ticket)
 
     def on_start(self, lease: Lease, now: float) -> None:

@@ -6,10 +6,10 @@ decision is made in the middle of another, and none looks at what has not change
 """
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import cast
 
 from snakeline.core.blocks import OUT_OF_SERVICE
+from snakeline.core.commands import Settle
 from snakeline.core.control import Control
 from snakeline.core.placement.binding import Binder
 from snakeline.core.placement.ensembles import with_users
@@ -37,13 +37,6 @@ from snakeline.core.reasons import UNSENT, Ending, Result
 from snakeline.core.state import Lease, Ticket, Worker
 
 WORKER_LOST = "its worker was lost"
-
-
-@dataclass(slots=True)
-class Settle:
-    """A command to settle another scheduler, which this one's plug-ins have changed."""
-
-    control: Control
 
 
 class Placement(Plugin):

@@ -1,6 +1,6 @@
-"""A pool's waiting tickets: in their sub-queues, or held for a better worker."""
+"""A pool's waiting tickets: in their sub-queues, held for a better worker, or set aside."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Final, NamedTuple
 
 from snakeline.core.need import Need
@@ -38,9 +38,14 @@ class Queue:
         self.held_for: dict[Worker | Need, dict[Ticket, None]] = {}  # The same, by target.
         self.needs_held: dict[Need, None] = {}  # The targets that are needs.
         self.parked: dict[SubQueue, None] = {}  # Those whose tickets wait for the gate.
+        # No worker could help these, so they are not in `length`, and have no say in any policy.
+        self.aside: dict[Ticket, Wait] = {}
+        # Given a priority and a need, it says whether such a ticket must pass up the free slots.
+        self.bar: Callable[[int, Need], bool] | None = None
         self._index = index
 
     def __iter__(self) -> Iterator[Ticket]:
+        yield from self.aside
         yield from self.held
         for subqueue in self._index.subqueues.values():
             yield from subqueue.tickets
@@ -48,6 +53,9 @@ class Queue:
     @property
     def requests(self) -> int:
         return self.length - self.in_background
+
+    def bars(self, ticket: Ticket) -> bool:
+        return self.bar is not None and self.bar(ticket.share.priority, ticket.need)
 
     def add(self, ticket: Ticket, subqueue: SubQueue, at_front: bool) -> None:
         ticket.in_subqueue = subqueue.tickets.add(ticket, at_front)
@@ -80,6 +88,9 @@ class Queue:
                 if not subqueue.tickets.length:
                     del self.parked[subqueue]
             self._index.drop_if_unused(subqueue)
+        elif ticket in self.aside:
+            del self.aside[ticket]
+            return
         else:
             target = self.held.pop(ticket).target
             del self.held_for[target][ticket]
@@ -93,6 +104,8 @@ class Queue:
 
     def wait_of(self, ticket: Ticket) -> Wait:
         """Why the ticket waits now, which may differ from the first cause."""
+        if ticket in self.aside:
+            return self.aside[ticket]
         hold = self.held.get(ticket)
         return hold.wait if hold else self._index.subqueues[ticket.need].wait
 
@@ -106,7 +119,7 @@ class Queue:
                 and worker.has_room(subqueue.need)
             ):
                 first = subqueue.order.first()
-                if best is None or rank(first) < rank(best):
+                if (best is None or rank(first) < rank(best)) and not self.bars(first):
                     best = first
         if best is not None and self.in_background and not self.running_in_background:
             return self._starving_job(worker) or best
@@ -123,7 +136,8 @@ class Queue:
             if subqueue.need.background and subqueue.tickets and not subqueue.is_parked
             if worker.has_room(subqueue.need)
         )
-        return min(firsts, key=rank, default=None)
+        jobs = [first for first in firsts if not (first.is_spare or self.bars(first))]
+        return min(jobs, key=rank, default=None)
 
     def _count(self, ticket: Ticket, wait: Wait) -> None:
         ticket.wait = wait

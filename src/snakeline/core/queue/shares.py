@@ -13,6 +13,7 @@ from snakeline.core.state import Share, Ticket
 
 MOST_SHARES = 4096  # Beyond this, the share that has been silent longest is forgotten.
 BACKGROUND: Final = LOW + 1
+SPARE: Final = BACKGROUND + 1
 
 
 class Shares:
@@ -20,20 +21,24 @@ class Shares:
         self.are_contested = False  # No account is kept until a second share appears.
         self.usual = Share(NORMAL, "")
         self._background = Share(BACKGROUND, "")
+        self._spare = Share(SPARE, "")
         self._named: OrderedDict[tuple[int, str], Share] = OrderedDict()
         # By priority: how much the last share to start a ticket had been served.
-        self._levels = [0.0] * (BACKGROUND + 1)
+        self._levels = [0.0] * (SPARE + 1)
         self._backlogs = [_ByBacklog() for _ in range(LOW + 1)]
 
     def __len__(self) -> int:
         return len(self._named)
 
     def share_of(self, ticket: Ticket) -> Share:
+        priority, tenant = ticket.hints.priority, ticket.hints.tenant
         if ticket.need.background:
-            return self._background
-        priority, tenant = key = ticket.hints.priority, ticket.hints.tenant
+            priority = SPARE if ticket.is_spare else BACKGROUND
+        key = priority, tenant
         if priority == NORMAL and not tenant:
             share = self.usual
+        elif priority > LOW and not tenant:
+            share = self._spare if ticket.is_spare else self._background
         elif key in self._named:
             share = self._named[key]
             self._named.move_to_end(key)

@@ -12,7 +12,7 @@ from snakeline.core.state import Ticket, Worker
 
 
 class SubQueue:
-    """Once the scheduler has settled, it has waiting tickets or free workers, never both."""
+    """Once the scheduler has settled, it has tickets and free workers only under a reserve."""
 
     def __init__(self, need: Need) -> None:
         self.need = need
@@ -32,6 +32,8 @@ class SubQueue:
     def wait(self) -> Wait:
         if self.in_service and self.need.awaits is not None:
             return self.need.awaits
+        if self.in_service and self.best() is not None:
+            return Wait.RESERVE
         if self.need.follow_up:
             return Wait.SEQUENCE if self.need.worker is None else Wait.SLOTS_FULL
         if self.in_service:

@@ -14,6 +14,8 @@ DELIBERATE: Final = (
     Wait.MODEL,
     Wait.CACHE_FULL,
     Wait.CONVERSATIONS,
+    Wait.TENANT_LIMIT,
+    Wait.RESERVE,
 )
 
 
@@ -27,20 +29,25 @@ class FreeSlotWaits(Plugin):
 
     def settle(self, now: float) -> bool:
         queue, awaited = self.control.queue, self._awaited_models
-        if not (queue.held or queue.parked or self._reasons or awaited is not None):
+        may_be_barred = queue.bar is not None and queue.length > 0
+        is_deliberate = bool(queue.held or queue.parked or queue.aside) or may_be_barred
+        if not (is_deliberate or self._reasons or awaited is not None):
             return False
         for reason in self._reasons:
             self._seconds[reason] += max(now - self._since, 0.0)
         self._since = now
         self._reasons.clear()
-        if (
-            queue.held or queue.parked or awaited
-        ) and self.control.index.anywhere.best() is not None:
+        if (is_deliberate or awaited) and self.control.index.anywhere.best() is not None:
             for tickets in queue.held_for.values():
                 self._reasons.add(queue.held[next(iter(tickets))].wait)
             self._reasons.update(
                 [subqueue.wait for subqueue in queue.parked if subqueue.in_service]
             )
+            if queue.aside:
+                self._reasons.add(Wait.TENANT_LIMIT)
+            for subqueue in self.control.index.subqueues.values() if may_be_barred else ():
+                if subqueue.tickets.length and subqueue.wait is Wait.RESERVE:
+                    self._reasons.add(Wait.RESERVE)
             if awaited:
                 self._reasons.add(Wait.MODEL)
         return False
@@ -48,9 +55,11 @@ class FreeSlotWaits(Plugin):
     def audit(self, seconds: float) -> bool:
         """Check the promise on the workers themselves. If it is broken, that time is charged."""
         for subqueue in self.control.index.subqueues.values():
-            if subqueue.is_parked:
+            if subqueue.is_parked or not subqueue.tickets:
                 continue
-            if subqueue.tickets and any(each.has_room(subqueue.need) for each in subqueue.workers):
+            if self.control.queue.bars(subqueue.order.first()):
+                continue
+            if any(each.has_room(subqueue.need) for each in subqueue.workers):
                 self._seconds[UNEXPLAINED] += seconds
                 return False
         return True

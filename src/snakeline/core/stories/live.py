@@ -42,7 +42,7 @@ def progress(control: Control, costs: Costs, ticket: Ticket, now: float) -> Prog
 
 def waiting(control: Control, costs: Costs, most: int, now: float) -> list[Progress]:
     """The tickets at the front of the queue, in the order in which they should start."""
-    ranked = [(rank(ticket), ticket) for ticket in control.queue.held]
+    ranked = [(rank(ticket), ticket) for ticket in (*control.queue.held, *control.queue.aside)]
     for subqueue in control.index.subqueues.values():
         ranked += subqueue.order.forecast(most, costs.overall.mean)
     front = nsmallest(most, ranked, lambda pair: pair[0])

@@ -25,6 +25,8 @@ class Cause(StrEnum):
     FASTER_WORKER = "faster_worker"
     CACHE_FULL = "cache_full"
     CONVERSATIONS = "conversations"
+    TENANT_LIMIT = "tenant_limit"
+    RESERVE = "reserve"
     WORK = "work"
     JOB = "job"
     """A request stores a job, and perhaps awaits its result."""
@@ -94,7 +96,7 @@ def _divide_wait(record: Record, wait: WaitStep, seconds: float) -> Iterator[Par
     higher, later = sum(starts[:own]), max(starts[own] - wait.ahead, 0)
     for_higher = min(sum(times[:own]), rest) if higher else 0.0
     for_later = min(times[own] * later / starts[own], rest - for_higher) if later else 0.0
-    cause = Cause(wait.wait) if wait.wait in FOR_ROOM else Cause.SLOTS_FULL
+    cause = Cause(wait.wait) if wait.wait in (*FOR_ROOM, Wait.RESERVE) else Cause.SLOTS_FULL
     yield Part(cause, rest - for_higher - for_later, wait, wait.ahead)
     yield Part(Cause.PRIORITY, for_higher, wait, higher)
     yield Part(Cause.ORDER, for_later, wait, later)

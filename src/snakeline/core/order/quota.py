@@ -1,0 +1,106 @@
+"""One tenant's limits, and what it runs and has waiting, in all of a dispatcher's pools."""
+
+from collections import Counter
+from heapq import heapify, heappop, heappush
+
+from snakeline.core.allowance import Allowance
+from snakeline.core.control import Control
+from snakeline.core.need import UNLIMITED, Need
+from snakeline.core.state import Lease, Ticket
+
+Place = tuple[int, float]
+"""A ticket's priority and order time. The lowest goes first."""
+LineKey = tuple[Control, Need, int, str]
+
+
+def place_of(ticket: Ticket) -> Place:
+    return ticket.share.priority, ticket.order_time
+
+
+class Line:
+    """A tenant's waiting tickets that are alike in pool, need, priority and calling pool."""
+
+    def __init__(self, key: LineKey) -> None:
+        self.key = key
+        self.control, self.caller = key[0], key[3]
+        self.queued: dict[Ticket, None] = {}  # These wait for a worker.
+        self.aside: dict[Ticket, None] = {}  # These wait for the tenant to have room.
+        self._heap: list[tuple[float, int, Ticket]] = []  # It may list some that have left.
+
+    def set_aside(self, ticket: Ticket) -> None:
+        self.aside[ticket] = None
+        heappush(self._heap, (ticket.order_time, ticket.number, ticket))
+        if len(self._heap) > 2 * len(self.aside) + 8:
+            self._heap = [(each.order_time, each.number, each) for each in self.aside]
+            heapify(self._heap)
+
+    def first(self) -> Ticket:
+        """Of those that are set aside. There must be one."""
+        while self._heap[0][2] not in self.aside:
+            heappop(self._heap)
+        return self._heap[0][2]
+
+
+class Quota(Allowance):
+    """Its `most` is the tenant's max_running.
+
+    A request that awaits a call to another pool lends that call its turn. Otherwise requests that
+    had used up the limit would wait for their own calls for ever.
+    """
+
+    def __init__(self, tenant: str) -> None:
+        super().__init__(tenant, spans_pools=True)
+        self.max_waiting = UNLIMITED
+        self.waiting: dict[Ticket, None] = {}  # Requests only, as jobs are counted in their store.
+        self.lines: dict[LineKey, Line] = {}  # Kept only while there is a limit on what runs.
+        # With the pool whose turn each has, and its own pool's scheduler.
+        self.borrowers: dict[Lease, tuple[str, Control]] = {}
+        self.lendable = Counter[str]()  # By pool, its leases less the calls that they have lent to.
+        # The group keeps these up to date.
+        self.waiting_elsewhere = 0
+        self.first_elsewhere: Place | None = None
+
+    def room_for(self, ticket: Ticket, caller: str, control: Control) -> int:
+        """How many such tickets may start. `caller` is the pool that made the call, if any."""
+        room = max(control.ledger.room_in(self), 0)
+        if room and self.first_elsewhere is not None and self.first_elsewhere < place_of(ticket):
+            room -= 1
+        return room + max(self.lendable[caller], 0)
+
+    def first_place(self) -> Place | None:
+        """Of the tickets that are set aside."""
+        places = [place_of(line.first()) for line in self.lines.values() if line.aside]
+        return min(places, default=None)
+
+    def next_to_return(self) -> Line | None:
+        """A line needs only as many tickets in its queue as could start."""
+        best: Line | None = None
+        for line in self.lines.values():
+            if line.aside:
+                first = line.first()
+                is_short = len(line.queued) < self.room_for(first, line.caller, line.control)
+                if is_short and (best is None or place_of(first) < place_of(best.first())):
+                    best = line
+        return best
+
+
+class Tenants:
+    """The quotas of those that the operator has defined."""
+
+    def __init__(self) -> None:
+        self.quotas: dict[str, Quota] = {}
+        self.changed: dict[Quota, None] = {}  # Any pool that settles looks at these.
+
+    def configure(self, limits: dict[str, tuple[int | None, int | None]]) -> None:
+        """By tenant, max_running and max_waiting. One that is gone may still have work."""
+        for name in limits.keys() - self.quotas.keys():
+            self.quotas[name] = Quota(name)
+        for name, quota in self.quotas.items():
+            running, waiting = limits.get(name, (None, None))
+            quota.most = UNLIMITED if running is None else running
+            quota.max_waiting = UNLIMITED if waiting is None else waiting
+            self.changed[quota] = None
+
+    def limits_running(self, tenant: str) -> bool:
+        quota = self.quotas.get(tenant)
+        return quota is not None and quota.most < UNLIMITED

@@ -1,0 +1,167 @@
+"""Hold each tenant to its max_running and max_waiting.
+
+While a tenant runs all that it may, its tickets are set aside, outside the queue. There they hold
+up nobody, and are no reason to start a worker or load a model. They return in order as it has
+room again, and then take their chance for a slot like any other.
+"""
+
+from snakeline.core.commands import Settle
+from snakeline.core.control import Control
+from snakeline.core.need import UNLIMITED
+from snakeline.core.order.quota import Line, LineKey, Quota, Tenants
+from snakeline.core.plugin import Plugin
+from snakeline.core.queue.subqueue import SubQueue
+from snakeline.core.reasons import Ending, Result, Wait
+from snakeline.core.state import ONE_SLOT, ONE_SOCKET, Lease, Ticket
+
+
+class Quotas(Plugin):
+    def __init__(self, control: Control) -> None:
+        super().__init__(control)
+        self.tenants = Tenants()
+        self._pool = "unnamed"
+        self._lines: dict[Ticket, Line] = {}
+        self._running: dict[Lease, Quota] = {}
+
+    def share(self, tenants: Tenants, pool: str) -> None:
+        """`pool` is the name under which its workers call other pools."""
+        self.tenants, self._pool = tenants, pool
+
+    def quota_of(self, ticket: Ticket) -> Quota | None:
+        """None too for what is no work, such as a question about a model."""
+        tenant, claims = ticket.hints.tenant, ticket.need.claims
+        is_counted = tenant != "" and (ONE_SLOT in claims or ONE_SOCKET in claims)
+        return self.tenants.quotas.get(tenant) if is_counted else None
+
+    def divert(self, ticket: Ticket, is_new: bool, now: float) -> bool:
+        quota = self.quota_of(ticket)
+        if quota is None or not (quota.most < UNLIMITED and self._must_wait(quota, ticket, is_new)):
+            return False
+        is_a_request = is_new and not ticket.need.background
+        if is_a_request and _is_full(quota):
+            self.control.refuse(ticket, Ending.TOO_MANY_WAITING, now)
+        elif is_a_request and len(quota.waiting) >= self.control.policy.queue_limit:
+            self.control.refuse(ticket, Ending.QUEUE_FULL, now)
+        else:
+            self.control.set_aside(ticket, Wait.TENANT_LIMIT, now)
+        return True
+
+    def check_wait(self, ticket: Ticket, subqueue: SubQueue, now: float) -> Ending | None:
+        quota = self.quota_of(ticket)
+        return Ending.TOO_MANY_WAITING if quota is not None and _is_full(quota) else None
+
+    def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
+        if (quota := self.quota_of(ticket)) is None:
+            return
+        if not ticket.need.background:
+            quota.waiting[ticket] = None
+        # A ticket that has passed up a free worker must not keep the next from taking it.
+        if quota.most < UNLIMITED and ticket not in self.control.queue.held:
+            key = self._key_of(ticket)
+            line = quota.lines.get(key)
+            if line is None:
+                line = quota.lines[key] = Line(key)
+            self._lines[ticket] = line
+            if ticket.wait is Wait.TENANT_LIMIT:
+                line.set_aside(ticket)
+            else:
+                line.queued[ticket] = None
+
+    def on_wait_end(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
+        if (quota := self.quota_of(ticket)) is None:
+            return
+        quota.waiting.pop(ticket, None)
+        if (line := self._lines.pop(ticket, None)) is not None:
+            line.queued.pop(ticket, None)
+            line.aside.pop(ticket, None)
+            if not (line.queued or line.aside):
+                del quota.lines[line.key]
+            self._note_change(quota)
+
+    def on_start(self, lease: Lease, now: float) -> None:
+        if (quota := self.quota_of(lease.ticket)) is None:
+            return
+        self._running[lease] = quota
+        caller = _caller_of(lease.ticket)
+        if quota.lendable[caller] > 0:
+            quota.lendable[caller] -= 1
+            quota.borrowers[lease] = caller, self.control
+        else:
+            self.control.ledger.enter(lease, quota)
+        quota.lendable[self._pool] += 1
+        self._note_change(quota)
+
+    def on_finish(self, lease: Lease, result: Result, now: float) -> None:
+        if not self._running or (quota := self._running.pop(lease, None)) is None:
+            return
+        quota.lendable[self._pool] -= 1
+        if lease in quota.borrowers:
+            quota.lendable[quota.borrowers.pop(lease)[0]] += 1
+        else:
+            self.control.ledger.strike(lease, quota)
+        if quota.lendable[self._pool] < 0:  # A call has outlived its lender, and keeps the turn.
+            heir = next(each for each, lent in quota.borrowers.items() if lent[0] == self._pool)
+            quota.lendable[self._pool] += 1
+            quota.borrowers.pop(heir)[1].ledger.enter(heir, quota)
+        self._note_change(quota)
+
+    def before_fill(self, now: float) -> None:
+        """The tenant's next ticket must be in line for the slot that its last one has freed."""
+        if self.tenants.changed:
+            self.settle(now)
+
+    def settle(self, now: float) -> bool:
+        changed = self.tenants.changed
+        while changed:
+            quota = next(iter(changed))
+            if (line := quota.next_to_return()) is not None:
+                ticket = line.first()
+                line.control.place_again(ticket, ticket.need, now)
+                self._have_settled(line.control)
+                return True
+            has_moved = self._set_aside_the_rest(quota, now)
+            del changed[quota]
+            if has_moved:
+                return True
+        return False
+
+    def _set_aside_the_rest(self, quota: Quota, now: float) -> bool:
+        """Those that cannot start now leave the queue, whichever pool's it is."""
+        has_moved = False
+        for line in list(quota.lines.values()):
+            control = line.control
+            if line.queued and not quota.room_for(next(iter(line.queued)), line.caller, control):
+                for ticket in list(line.queued):
+                    control.set_aside(ticket, Wait.TENANT_LIMIT, now)
+                self._have_settled(control)
+                has_moved = True
+        return has_moved
+
+    def _must_wait(self, quota: Quota, ticket: Ticket, is_new: bool) -> bool:
+        if not quota.room_for(ticket, _caller_of(ticket), self.control):
+            return True
+        line = quota.lines.get(self._key_of(ticket)) if is_new and quota.lines else None
+        return line is not None and len(line.aside) > 0
+
+    def _key_of(self, ticket: Ticket) -> LineKey:
+        need = ticket.need if ticket.need.awaits is None else ticket.need._replace(awaits=None)
+        return self.control, need, ticket.share.priority, _caller_of(ticket)
+
+    def _note_change(self, quota: Quota) -> None:
+        if quota.lines:
+            self.tenants.changed[quota] = None
+
+    def _have_settled(self, control: Control) -> None:
+        if control is not self.control:
+            self.control.commands.append(Settle(control))
+
+
+def _is_full(quota: Quota) -> bool:
+    return len(quota.waiting) + quota.waiting_elsewhere >= quota.max_waiting
+
+
+def _caller_of(ticket: Ticket) -> str:
+    record = ticket.record
+    if record is None or record.calling_pool is None:
+        return ""
+    return record.calling_pool.decode("latin-1")

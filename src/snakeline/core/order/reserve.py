@@ -1,0 +1,102 @@
+"""Keep some of a pool's slots for priority high, since nothing that runs is interrupted.
+
+All other work together may hold the rest, wherever those slots are. Each resource is counted
+apart, so a model that only some workers have keeps its own reserve.
+"""
+
+from typing import Final
+
+from snakeline.core.allowance import Allowance
+from snakeline.core.control import Control
+from snakeline.core.need import CALLS, GUESSED_SLOTS, HIGH, JOBS, LAST_TRIES, UNLIMITED, Need
+from snakeline.core.plugin import Plugin
+from snakeline.core.reasons import Result
+from snakeline.core.state import ONE_SLOT, Lease, Worker
+
+_NO_SLOTS: Final = (JOBS, LAST_TRIES)
+
+
+class Reserve(Plugin):
+    def __init__(self, control: Control) -> None:
+        super().__init__(control)
+        self.slots = 0
+        self._rest: dict[str, Allowance] = {}  # By resource, while any of it is in use.
+
+    def set_slots(self, slots: int) -> None:
+        if slots != self.slots:
+            self.slots = slots
+            self.control.queue.bar = self.bars if slots else None
+            for worker in self.control.index.workers.values():
+                self.control.refill(worker)
+
+    def bars(self, priority: int, need: Need) -> bool:
+        """Whether such a ticket must leave the free slots alone."""
+        if priority == HIGH or not self.slots or ONE_SLOT not in need.claims:
+            return False
+        for resource, _ in need.claims:
+            if resource not in _NO_SLOTS and self.control.ledger.room_in(self._of(resource)) <= 0:
+                return True
+        return False
+
+    def on_start(self, lease: Lease, now: float) -> None:
+        if not self.slots or lease.ticket.share.priority == HIGH:
+            return
+        claims = lease.ticket.need.claims
+        if ONE_SLOT in claims and lease.batch is None and not lease.takes_no_turn:
+            for resource, _ in claims:
+                if resource not in _NO_SLOTS:
+                    self._rest[resource] = allowance = self._of(resource)
+                    self.control.ledger.enter(lease, allowance)
+
+    def on_finish(self, lease: Lease, result: Result, now: float) -> None:
+        if not self._rest or (lease.batch is not None and lease.batch.live > 1):
+            return
+        holder = lease if lease.batch is None else lease.batch.first
+        for resource, _ in lease.ticket.need.claims:
+            allowance = self._rest.get(resource)
+            if allowance is not None and holder in allowance.leases:
+                self.control.ledger.strike(holder, allowance)
+                if not allowance.leases:
+                    del self._rest[resource]
+        for ticket, hold in self.control.queue.held.items():
+            if hold.worker.can_serve(ticket.need) and hold.worker.has_room(ticket.need):
+                self.control.refill(hold.worker)  # It came free while the ticket was barred.
+
+    def settle(self, now: float) -> bool:
+        """A slot that comes free on one worker may let a ticket start on another."""
+        if not (self.slots and self.control.queue.length):
+            return False
+        for need, subqueue in self.control.index.subqueues.items():
+            worker = subqueue.best() if subqueue.tickets.length else None
+            if worker is not None and not self.bars(subqueue.order.first().share.priority, need):
+                self.control.refill(worker)
+                return True
+        return False
+
+    def _of(self, resource: str) -> Allowance:
+        """Other work always has one slot, or it would wait for ever in a pool that has shrunk."""
+        total = sure = leaving = 0
+        for worker in self.control.index.holders(resource):
+            if worker.in_service:
+                slots, is_sure = _slots_of(worker, resource)
+                total, sure = total + slots, sure + slots * is_sure
+            else:
+                leaving += worker.used[resource]
+        allowance = self._rest.get(resource)
+        if allowance is None:
+            allowance = Allowance(resource, spans_pools=False)
+        # A count that is still being learned grows only while it is full, so none of it is kept.
+        allowance.most = max(total - min(self.slots, sure), 1) + leaving if sure else UNLIMITED
+        return allowance
+
+
+def _slots_of(worker: Worker, resource: str) -> tuple[int, bool]:
+    """How many calls that claim the resource it runs at once, and whether that is known."""
+    least, is_sure = UNLIMITED, True
+    for each in (resource, CALLS):
+        slots, count = worker.allowed.get(each, UNLIMITED), worker.learned.get(each)
+        if count is not None and count.is_ceiling:
+            slots = min(slots, count.slots)
+        if slots < least:
+            least, is_sure = slots, count is None or count.is_ceiling or slots >= GUESSED_SLOTS
+    return least, is_sure

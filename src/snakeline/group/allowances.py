@@ -1,0 +1,161 @@
+"""Count tenants' running work, and the slots outside a reserve, across the whole group.
+
+Each is a lease of its own in the ledger, under no pool and no worker. It is asked for just before
+its ticket's slot, and the ticket starts only if it gets both.
+"""
+
+import asyncio
+import itertools
+from collections import Counter
+from functools import partial
+from typing import Any
+
+from snakeline.core.allowance import Allowance
+from snakeline.core.group.remote_demand import TIME_TO_TAKE_A_TURN
+from snakeline.core.need import UNLIMITED
+from snakeline.core.order.quota import Place, Quota, Tenants
+from snakeline.core.state import Lease
+from snakeline.group.group import Group, Mode
+from snakeline.group.replica import LeaseEntry, Step
+
+NO_POOL = ""
+_WAITS = "tenant waits "
+_numbers = itertools.count(1)
+
+
+class SharedAllowances:
+    def __init__(self, group: Group, tenants: Tenants) -> None:
+        self._group, self._tenants = group, tenants
+        self._elsewhere = Counter[str]()
+        self._takes: dict[tuple[Lease, Allowance], Step] = {}
+        self._unanswered = Counter[Lease]()
+        self._waiting: dict[str, dict[str, list[Any]]] = {}  # By tenant and member, as noted.
+        self._turns: dict[Quota, asyncio.TimerHandle] = {}  # Those left for another member.
+        self._passed_over: dict[str, set[str]] = {}  # By member, until it is next heard.
+        self._has_news = False
+        group.pools[NO_POOL] = self
+        group.replica.follow(NO_POOL, self)
+
+    # For the pools' ledgers
+
+    def room_in(self, allowance: Allowance, name: str) -> int:
+        """Without the store, each member has an even share, and at least one."""
+        most, group = allowance.most, self._group
+        if most < UNLIMITED and group.unreachable:
+            members = len({*group.replica.members, *group.unreachable, group.me})
+            return max(most // members, 1) - len(allowance.leases)
+        return most - len(allowance.leases) - self._elsewhere[name]
+
+    def take(
+        self, lease: Lease, allowance: Allowance, name: str, terms: dict[str, Any], is_forced: bool
+    ) -> None:
+        """What `is_forced` runs already, and is only counted."""
+        if allowance.most < UNLIMITED:
+            claim = [name, 1, UNLIMITED if is_forced else allowance.most]
+            take = ["take", f"{self._group.me}:a{next(_numbers)}", NO_POOL, "", [claim], terms]
+            self._takes[lease, allowance] = take
+            self._unanswered[lease] += not is_forced
+            self._group.enqueue(take, partial(self._answer, lease))
+
+    def give(self, lease: Lease, allowance: Allowance) -> None:
+        self._unanswered.pop(lease, None)
+        if (take := self._takes.pop((lease, allowance), None)) is not None:
+            self._group.enqueue(["give", take[1]])
+
+    def awaits(self, lease: Lease) -> bool:
+        """Whether the store has yet to grant it any of its allowances, or has denied it one."""
+        return self._unanswered[lease] > 0 and self._group.mode is not Mode.ALONE
+
+    def _answer(self, lease: Lease, is_granted: bool) -> None:
+        if is_granted and lease in self._unanswered:
+            self._unanswered[lease] -= 1
+
+    # From the replica
+
+    def on_take(self, entry: LeaseEntry) -> None:
+        self._elsewhere[entry.claims[0][0]] += 1
+        self._has_news = True
+
+    def on_give(self, entry: LeaseEntry, outcome: Any, seconds: float) -> None:
+        name = entry.claims[0][0]
+        self._elsewhere[name] -= 1
+        if not self._elsewhere[name]:
+            del self._elsewhere[name]
+        self._has_news = True
+
+    def on_note(self, member: str, key: str, value: Any) -> None:
+        if key.startswith(_WAITS):
+            by_member = self._waiting.setdefault(tenant := key.removeprefix(_WAITS), {})
+            by_member.pop(member, None)
+            if value is not None:
+                by_member[member] = value
+            self._follow_notes(tenant)
+
+    def on_fact(self, key: str, value: Any) -> None: ...
+
+    # From the group
+
+    def join_steps(self) -> list[Step]:
+        return list(self._takes.values())
+
+    def on_change(self) -> None:
+        for tenant in self._waiting:
+            self._follow_notes(tenant)
+        self._has_news = True
+        self._review()
+
+    def on_batch_end(self, member: str) -> None:
+        """It comes before the pools' own, each of which settles."""
+        for tenant in self._passed_over.pop(member, ()):
+            self._follow_notes(tenant)
+        self._review()
+
+    def flush(self) -> None:
+        for tenant, quota in self._tenants.quotas.items():
+            count = len(quota.waiting) if quota.max_waiting < UNLIMITED else 0
+            note: list[Any] = [count]
+            if (place := quota.first_place()) is not None:
+                note += [place[0], round(place[1] + self._group.clock_lead, 6)]
+            self._group.note((NO_POOL, _WAITS + tenant), note if count or place else None)
+        self._review()
+
+    def on_disconnect(self) -> None: ...
+
+    def on_rejoin(self) -> None: ...
+
+    def on_replies_lost(self) -> None: ...
+
+    def on_beat(self) -> None: ...
+
+    def _follow_notes(self, tenant: str) -> None:
+        if (quota := self._tenants.quotas.get(tenant)) is None:
+            return
+        notes = [] if self._group.mode is Mode.ALONE else self._waiting[tenant].values()
+        places = [(note[1], note[2] - self._group.clock_lead) for note in notes if len(note) > 2]
+        quota.waiting_elsewhere = sum(note[0] for note in notes)
+        self._set_first(quota, min(places, default=None))
+
+    def _set_first(self, quota: Quota, place: Place | None) -> None:
+        if place != quota.first_elsewhere:
+            quota.first_elsewhere, self._has_news = place, True
+            if timer := self._turns.pop(quota, None):
+                timer.cancel()
+
+    def _review(self) -> None:
+        """A member that does not take its tenant's turn in time is passed over."""
+        for quota in self._tenants.quotas.values():
+            if self._has_news and quota.lines:
+                self._tenants.changed[quota] = None
+            is_left = quota.first_elsewhere is not None and self.room_in(quota, quota.name) > 0
+            if is_left and quota not in self._turns:
+                loop = asyncio.get_running_loop()
+                self._turns[quota] = loop.call_later(TIME_TO_TAKE_A_TURN, self._pass_over, quota)
+            elif not is_left and (timer := self._turns.pop(quota, None)):
+                timer.cancel()
+        self._has_news = False
+
+    def _pass_over(self, quota: Quota) -> None:
+        for member in self._waiting[quota.name]:
+            self._passed_over.setdefault(member, set()).add(quota.name)
+        self._set_first(quota, None)
+        self._group.on_batch_end(self._group.me)
