@@ -260,6 +260,10 @@ def bulk_workers(core):
     return _workers_of("bulk_workers", WORKERS, core)
 
 
+def token_workers(core):
+    return _workers_of("token_workers", WORKERS, core)
+
+
 @contextmanager
 def bentoml_workers():
     """The example service's workers, each on its own port, with nothing in front."""

@@ -172,6 +172,7 @@ def test_metrics(snakeline, stand_ins, valkey, tmp_path, gates, request):
     """)
     running = snakeline("up", tmp_path / "all.toml")
     running.http.get("/", headers={"Snakeline-Timeout": "soon"})
+    running.http.post("/work")
     until(lambda: running.pool("plain")["scaling"])
     found = []
     for family in text_string_to_metric_families(running.admin.get("/metrics").text):

@@ -53,7 +53,7 @@ STOPPED = {
     "move-jobs": "jobs.valkey.move.move_jobs",
     **dict.fromkeys(("serve", "run", "proxy", "up"), "app.application.run"),
     **dict.fromkeys(
-        ("status", "explain", "drain", "resume", "scale", "models", "restart", "reload"),
+        ("status", "usage", "explain", "drain", "resume", "scale", "models", "restart", "reload"),
         "cli.admin_client.AdminClient.call",
     ),
 }

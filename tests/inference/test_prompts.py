@@ -1,11 +1,7 @@
 """A prompt is keyed on what the server caches, and its answer's counts are found in any form."""
 
-import json
-
 import pytest
 
-from snakeline.core.prompt import Usage
-from snakeline.inference.usage import Meter
 from tests.support.engine_rig import prompt_of
 
 TEXT = "Some words. " * 200
@@ -80,49 +76,3 @@ def test_a_picture_is_not_counted_as_text_but_tells_prompts_apart():
 
     first, second = with_picture("A" * 10**6), with_picture("A" * 10**6 + "B")
     assert first.size == second.size < 5000 and first.key != second.key
-
-
-def events(*documents):
-    return [b"data: %b\n\n" % json.dumps(each).encode() for each in documents]
-
-
-OPENAI = {
-    "prompt_tokens": 90,
-    "completion_tokens": 7,
-    "prompt_tokens_details": {"cached_tokens": 80},
-}
-ANTHROPIC = {"input_tokens": 10, "cache_read_input_tokens": 80, "output_tokens": 1}
-RESPONSES = {"input_tokens": 90, "input_tokens_details": {"cached_tokens": 80}, "output_tokens": 7}
-WORDS = [{"delta": 'It said "prompt_tokens": 5. ' * 20}] * 100
-
-
-@pytest.mark.parametrize(
-    "pieces",
-    [
-        [json.dumps({"choices": WORDS, "usage": OPENAI}).encode()],
-        events(*WORDS, {"usage": OPENAI}),
-        events({"message": {"usage": ANTHROPIC}}, *WORDS, {"usage": {"output_tokens": 7}}),
-        events(*WORDS, {"response": {"usage": RESPONSES}}),
-        events(*WORDS, {"timings": {"cache_n": 80, "prompt_n": 10, "predicted_n": 7}}),
-        events({"meta_info": {"prompt_tokens": 90, "completion_tokens": 7, "cached_tokens": 80}}),
-    ],
-    ids=["plain", "OpenAI", "Anthropic", "Responses", "llama.cpp", "SGLang"],
-)
-@pytest.mark.parametrize("cut", [7, 10**6])
-def test_the_counts_are_read_however_the_answer_is_cut(pieces, cut):
-    meter = Meter()
-    for piece in pieces:
-        for start in range(0, len(piece), cut):
-            meter.add(piece[start : start + cut])
-    assert meter.usage(tells_cached=True) == Usage(90, 80, 7)
-    assert meter.usage(tells_cached=False).cached is None
-
-
-def test_a_stream_without_counts_is_counted_by_its_events_and_a_greeting_is_no_output():
-    meter = Meter()
-    for piece in (b": ping\n\n", b"event: response.created\ndata: {}\n\n"):
-        meter.add(piece)
-    assert not meter.has_output
-    for piece in events(*WORDS):
-        meter.add(piece)
-    assert meter.has_output and meter.usage(True) == Usage(None, None, 101)

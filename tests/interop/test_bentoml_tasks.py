@@ -128,6 +128,8 @@ def test_each_kind_of_task_with_keys_and_limits(snakeline, services, bentoml_env
     assert service.outcome(low) == ("completed", "quick-c1")
     assert service.outcome(dropped)[0] == "canceled"
     assert service.begun() == ["first", "quick-a1", "quick-b1", "quick-a2", "quick-c1"]
+    # Its one task counts, and neither its submission nor the questions about it do.
+    assert until(lambda: running.admin.get("/usage").json()["tenants"]["b"]["requests"]) == 1
     for order in ({"secret": "guess", "id": low, "api": "work", "batch": ""}, [], {"secret": 1}):
         assert http.post("/.snakeline/task", json=order).status_code == 404
 

@@ -10,6 +10,8 @@ import pytest
 from playwright.sync_api import expect
 
 from snakeline import connect
+from tests.support.generating import Generating
+from tests.support.llm_standin import LlmStandIn
 from tests.support.rack import ONE_CARD, Rack, answer, table
 from tests.support.raw import post
 from tests.support.repository import RepositoryStandIn
@@ -215,3 +217,14 @@ def test_it_shows_each_workers_revision_and_a_refused_reload(open_page, snakelin
     expect(page.locator("#warnings")).to_contain_text(
         re.compile(f"reload refused.*{re.escape(MARKUP)}")
     )
+
+
+def test_usage_is_shown_by_tenant_and_a_models_name_stays_text(open_page, proxy, gates):
+    with closing(LlmStandIn(gates, model=MARKUP)) as worker:
+        worker.script = Generating(worker, "vllm")
+        running = proxy(worker, "--tenant-key", "web=k")
+        page, chat = open_page(running), {"messages": [{"role": "user", "content": "Hello"}]}
+        running.http.post("/v1/chat/completions", json=chat, headers={"X-API-Key": "k"})
+        cells = ["web", MARKUP, "1", "0", re.compile("s"), re.compile("s"), "11", "8", "3"]
+        expect(page.locator("#usage td")).to_have_text(cells)
+        assert page.locator("img").count() == 0

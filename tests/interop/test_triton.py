@@ -302,7 +302,7 @@ def test_several_replies_to_one_request(proxy, tritons, stream, flags, compressi
 
 @whole_and_split
 def test_an_error_fails_one_request_and_the_stream_lives_on(proxy, tritons, stream, flags):
-    client = stream(proxy(tritons, *flags))
+    client = stream(running := proxy(tritons, *flags))
     client.async_stream_infer("absent", inputs(over_grpc, [1]))
     with pytest.raises(InferenceServerException, match="unknown model"):
         client.reply()
@@ -311,6 +311,12 @@ def test_an_error_fails_one_request_and_the_stream_lives_on(proxy, tritons, stre
         client.reply()
     client.async_stream_infer("double", inputs(over_grpc, np.ones(500_000)))
     assert y(client.reply()) == [2] * 500_000
+
+    def used():
+        models = running.admin.get("/usage").json()["tenants"]["(none)"]["models"]
+        return {each["model"]: (each["requests"], each["errors"]) for each in models}
+
+    until(lambda: used() == {None: (1, 1), "total": (1, 1), "double": (1, 0)})
 
 
 @whole_and_split

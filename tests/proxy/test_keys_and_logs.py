@@ -78,6 +78,11 @@ def test_the_json_log_says_why_a_request_waited(proxy, worker, raw, gates):
         "waited_for": "slots_full",
         "attempts": 1,
         "error": None,
+        "tenant": None,
+        "input_tokens": None,
+        "cached_tokens": None,
+        "output_tokens": None,
+        "tokens_estimated": False,
     }
     assert entries["/work"]["waited_for"] is None
     left = entries["/leaver"]

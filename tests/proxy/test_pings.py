@@ -13,7 +13,8 @@ from tests.support.running import until
 PING = ": ping\n\n"
 FLAGS = ("--stream-ping", "20ms", "--slots", 1)
 CHAT = "/v1/chat/completions"
-STREAM = {"model": "m", "stream": True}
+# A stream that does not ask for its usage is never compressed.
+STREAM = {"model": "m", "stream": True, "stream_options": {"include_usage": True}}
 
 
 @contextmanager

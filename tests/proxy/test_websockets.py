@@ -65,6 +65,8 @@ def test_messages_and_the_close_code_pass_both_ways(running):
         socket.recv()
     assert (closed.value.rcvd.code, closed.value.rcvd.reason) == (4000, "asked to")
     until(lambda: running.status()["usage"]["connections"] == 0)
+    assert [running.metric(f"usage_{name}_total") for name in ("requests", "errors")] == [1, 0]
+    assert running.metric("usage_work_seconds_total") > 0
 
 
 def test_they_go_to_the_worker_with_the_fewest_and_hold_no_slot(running):

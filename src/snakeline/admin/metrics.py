@@ -21,6 +21,7 @@ from snakeline.admin.view import View
 from snakeline.core.need import CALLS
 from snakeline.core.placement.placement import Placement
 from snakeline.core.reasons import Wait
+from snakeline.dispatch.accounts import Row
 from snakeline.dispatch.demand import demand_on
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.tally import BOUNDS, Durations, Tally
@@ -73,6 +74,17 @@ _FAMILIES: dict[str, tuple[Any, str, str]] = {
     "worker_replacements": (_COUNTER, "pool worker", "Restarts because it stayed sick."),
     "worker_restarts": (_COUNTER, "pool worker", "Times that the process was started again."),
 }
+_USAGE = {
+    "requests": "Requests and jobs that wanted work done.",
+    "errors": "Those that were refused or failed.",
+    "wait_seconds": "Time that they waited.",
+    "work_seconds": "Time that they held slots.",
+    "input_tokens": "Tokens of their prompts.",
+    "cached_tokens": "The input tokens that the servers had cached.",
+    "output_tokens": "Tokens that were generated.",
+    "estimated_requests": "Those whose tokens are an estimate.",
+    "inner_requests": "Those that the workers of a pool made.",
+}
 _Samples = Iterator[tuple[Any, ...]]
 """Each is a family's name, its labels other than the pool, and a value."""
 
@@ -98,6 +110,7 @@ class Metrics(Collector):
                 values = _buckets(value) if isinstance(value, Durations) else [value]
                 families[name].add_metric([pool, *map(str, labels)], *values)
         yield from families.values()
+        yield from _usage(self._view.account_book.rows())
         if (group := self._view.group_status()) is not None:
             yield from _group(group, self._view.store_outages(), pools)
 
@@ -114,6 +127,15 @@ class Metrics(Collector):
             held.add_metric(["response", place], usage[f"response_{place}"])
         yield held
         yield from ProcessCollector(registry=None).collect()
+
+
+def _usage(rows: list[Row]) -> Iterator[Metric]:
+    for name, meaning in _USAGE.items():
+        labels = ["tenant", "pool", "model"]
+        family = CounterMetricFamily(f"snakeline_usage_{name}", meaning, labels=labels)
+        for row in rows:
+            family.add_metric([row.tenant, row.pool, row.model], row.counts[name])
+        yield family
 
 
 def _group(group: dict[str, Any], outages: int, pools: list[Dispatcher]) -> Iterator[Metric]:

@@ -21,6 +21,7 @@ from snakeline.admin.deploy import Kind, Order
 from snakeline.admin.status import deploys_of_note, pool_status, status, worker_status
 from snakeline.admin.stories.document import stories
 from snakeline.admin.stories.finding import Found, find, meant_by
+from snakeline.admin.usage import busiest_in, usage
 from snakeline.admin.view import View
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
@@ -47,6 +48,7 @@ class AdminRoutes:
             Route("/livez", self._livez),
             Route("/readyz", self._readyz),
             self._guarded("/status", self._status),
+            self._guarded("/usage", self._usage),
             self._guarded("/metrics", self._metrics_page),
             self._guarded("/drain", self._drain, "POST"),
             self._guarded("/resume", self._resume, "POST"),
@@ -81,6 +83,9 @@ class AdminRoutes:
     async def _status(self, _: Request) -> Response:
         return JSONResponse(status(self._view))
 
+    async def _usage(self, _: Request) -> Response:
+        return JSONResponse(usage(self._view))
+
     async def _dashboard(self, request: Request) -> Response:
         """A browser cannot send a token with its first request, so the refusal is the page too."""
         document, headers = page()
@@ -108,6 +113,7 @@ class AdminRoutes:
                 "deploys": deploys_of_note(self._view),
                 "pool": pool_status(pool),
                 "loads": models.recent_loads(pool.model_manager, now) if pool.model_manager else [],
+                "usage": busiest_in(self._view, pool.name),
                 "timeline": timeline(pool, seen, since, now),
             }
         )

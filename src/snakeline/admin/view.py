@@ -4,6 +4,7 @@ from typing import Any, Protocol
 
 from snakeline.admin.deploy import Deploy, Order
 from snakeline.core.record import Record
+from snakeline.dispatch.accounts import AccountBook, Report
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.tally import Tally
 from snakeline.settings.schema import ServerSettings
@@ -12,6 +13,7 @@ from snakeline.settings.schema import ServerSettings
 class View(Protocol):
     listening_on: str
     unrouted: Tally  # The requests that were refused before they had a pool.
+    account_book: AccountBook
 
     @property
     def server_settings(self) -> ServerSettings: ...
@@ -29,6 +31,9 @@ class View(Protocol):
     def store_outages(self) -> int: ...
 
     def usage(self) -> dict[str, int]: ...
+
+    def usage_elsewhere(self) -> list[Report]:
+        """What the other members of its group have counted."""
 
     def scale(self, dispatcher: Dispatcher, workers: int) -> None:
         """Raises SetupError if the pool cannot be scaled."""

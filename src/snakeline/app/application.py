@@ -25,6 +25,7 @@ from snakeline.app.sockets import bound_address, listen_on
 from snakeline.app.watching import keep_history
 from snakeline.core.reasons import Ending
 from snakeline.core.record import Record
+from snakeline.dispatch.accounts import Report
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.model_manager import ModelRefused
 from snakeline.log import log
@@ -105,6 +106,7 @@ class Application:
         self._deploys = Deploys(self._deploy)
         self._pools = Pools(settings, shared, self._replace_servers)
         self.unrouted, self.dispatchers = shared.unrouted, self._pools.dispatchers
+        self.account_book = shared.account_book
         self._listener = shared.listener(self._gateway())
         self._admin = AdminServer(self)
         self._stop_asked = asyncio.Event()
@@ -127,6 +129,10 @@ class Application:
         tasks, exporter = BackgroundTasks(), None
         tasks.spawn(PAUSES.watch())
         tasks.spawn(keep_history(self.dispatchers))
+        if self._shared.group is not None:
+            from snakeline.group.accounts import keep_reporting  # It needs an extra.
+
+            tasks.spawn(keep_reporting(self._shared.group, self.account_book))
         if self.server_settings.otlp:
             from snakeline.tracing.exporter import Exporter  # It needs an extra.
 
@@ -186,6 +192,13 @@ class Application:
             "response_memory": responses.memory_used,
             "response_disk": responses.disk_used,
         }
+
+    def usage_elsewhere(self) -> list[Report]:
+        if (group := self._shared.group) is None:
+            return []
+        from snakeline.group.accounts import reports_of_others  # It needs an extra.
+
+        return reports_of_others(group)
 
     def scale(self, dispatcher: Dispatcher, workers: int) -> None:
         if not self.accepting:

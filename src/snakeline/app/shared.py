@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING
 from snakeline.app.output import Output
 from snakeline.core.need import Need
 from snakeline.core.order.quota import Tenants
+from snakeline.dispatch.accounts import AccountBook
 from snakeline.dispatch.dispatcher import Dispatcher
+from snakeline.dispatch.model_labels import ModelLabels
 from snakeline.dispatch.slots.store import SlotStore
 from snakeline.dispatch.tally import Tally
 from snakeline.proxy.access_log import AccessLog, access_log
@@ -43,7 +45,10 @@ class Shared:
         self.tenants = Tenants()
         self._limit_tenants()
         self.sampler: Sampler | None = None  # If spans are exported.
+        self.account_book = AccountBook()
+        self.account_book.set_tenants(frozenset(settings.rights))
         self.unrouted = Tally()
+        self.unrouted.accounts = self.account_book.of_pool("")
         self.slot_store = SlotStore()
         self.descriptors = Descriptors(settings.connection_limit)
         self._stdout = stdout
@@ -74,6 +79,7 @@ class Shared:
     def configure(self, settings: ServerSettings) -> None:
         self.settings = settings
         self._limit_tenants()
+        self.account_book.set_tenants(frozenset(settings.rights))
         self.descriptors.allow_for(settings.connection_limit)
         self.body_room.memory_limit = settings.body_memory
         self.body_room.disk_limit = settings.body_disk
@@ -91,6 +97,8 @@ class Shared:
         bypass: tuple[str, ...],
         methods: dict[bytes, Need],
     ) -> Destination:
+        accounts = dispatcher.tally.accounts = self.account_book.of_pool(dispatcher.name)
+        accounts.label_of = ModelLabels(dispatcher).label_of
         limit, room = self.settings.body_limit, self.body_room
         destination = Destination(
             dispatcher, settings, self.descriptors, limit, room, bypass, methods, self.sampler

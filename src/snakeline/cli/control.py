@@ -30,7 +30,7 @@ PoolName = Annotated[
 
 
 def register(app: typer.Typer) -> None:
-    for command in (status, explain, drain, resume, scale):
+    for command in (status, usage, explain, drain, resume, scale):
         app.command()(command)
 
 
@@ -51,6 +51,19 @@ def status(
         print_json(admin.call("/status"))
     else:
         print_status(admin.call("/status"))
+
+
+def usage(
+    admin_url: AdminUrl = DEFAULT_URL, admin_token: AdminToken = None, as_json: AsJson = False
+) -> None:
+    """Show what each tenant has used of each model: requests, time and tokens."""
+    from snakeline.cli.usage_table import print_usage
+
+    found = AdminClient(admin_url, admin_token).call("/usage")
+    if as_json:
+        print_json(found)
+    else:
+        print_usage(found)
 
 
 def explain(

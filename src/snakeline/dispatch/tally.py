@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Final
 
 from snakeline.core.stories.archive import Archive
+from snakeline.dispatch.accounts import Accounts
 
 BOUNDS: Final = [
     0.001,
@@ -48,3 +49,4 @@ class Tally:
         self.errors: defaultdict[str, int] = defaultdict(int)
         self.waits = Durations()
         self.works = Durations()
+        self.accounts = Accounts()  # The application puts those of its `AccountBook` here.

@@ -1,62 +1,135 @@
-"""Find the counts of tokens in an LLM server's answer, from its two ends alone."""
+"""Keep the few parts of an LLM server's answer that may hold its counts of tokens.
 
-import re
+A piece is only put aside as it passes. Pieces are looked at many at a time, and parsed at the end.
+"""
+
 from typing import Final
 
 from snakeline.core.prompt import Usage
+from snakeline.inference.counts import UNKNOWN, Counts
 
-KEPT: Final = 8192
-_HEAD: Final = 1024  # Anthropic's streams give the prompt's counts in their first event.
-# Inside a string a quote is escaped, so no text that a model writes can match this.
-_COUNT: Final = re.compile(rb'"(\w{1,24}(?:_tokens|_count|_n))": ?(\d{1,9})\b')
-_PROMPT: Final = [b"prompt_tokens", b"input_tokens", b"prompt_eval_count"]
-_CACHED: Final = [b"cached_tokens", b"cache_read_input_tokens", b"cache_n"]
-_OUTPUT: Final = [b"completion_tokens", b"output_tokens", b"eval_count", b"predicted_n"]
+KEPT: Final = 8 * 1024  # Of the end of an answer.
+_MOST_HELD: Final = 24 * 1024  # Of pieces that have yet to be looked at.
+LARGEST_WHOLE: Final = 256 * 1024  # A document up to this size is kept whole.
+_START: Final = 2048
+_LAST_LINES: Final = 8  # Those of a stream that may come from its counts to its end.
+_USAGE_OF_VLLM: Final = b'"usage":{"prompt_tokens":'  # Long lists may both precede and follow it.
 _OVERFLOW: Final = b"Context size has been exceeded"
 
 
 class Meter:
     """Give it each piece of one answer."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_a_stream: bool, choice_end: bytes = b"") -> None:
+        """In a stream that counts each choice apart, `choice_end` is in the events that do so."""
         self.has_output = False
-        self._head = b""
-        self._tail = bytearray()
-        self._events = 0
+        self._is_a_stream = is_a_stream
+        self._choice_end = choice_end
+        self._most_held = _MOST_HELD if is_a_stream else LARGEST_WHOLE
+        self._pieces: list[bytes] = []
+        self._held = 0
+        self._start = b""
+        self._end = b""  # Of what has been looked at.
+        self._is_whole = True  # Whether that is all of it.
+        self._lines = 0
+        self._middle = b""
+        self._counts: Counts | None = None
 
     def add(self, data: bytes) -> None:
-        if len(self._head) < _HEAD:
-            self._head += data[:_HEAD]
-        if len(self._tail) >= 2 * KEPT:
-            del self._tail[:-KEPT]
-        self._tail.extend(data[-KEPT:])
-        self._events += data.count(b"data:")
-        if data and not self.has_output:
+        self._pieces.append(data)
+        self._held += len(data)
+        if self._held > self._most_held:
+            self._look(KEPT)
+        if not self.has_output and data:
             # Comments, and named events without a delta, may come before any work is done.
             self.has_output = b"delta" in data or not data.startswith((b":", b"event:"))
 
-    def usage(self, tells_cached: bool) -> Usage:
-        """Unless the server `tells_cached`, it gives zero for whatever it had."""
-        counts = {name: int(n) for name, n in _COUNT.findall(self._head + b" " + bytes(self._tail))}
-        prompt, cached = _first(counts, _PROMPT), _first(counts, _CACHED)
-        # llama.cpp's timings, like Anthropic's form, leave out the cached.
-        if b"prompt_n" in counts:
-            prompt = counts[b"prompt_n"] + counts.get(b"cache_n", 0)
-        elif prompt is not None and b"prompt_tokens" not in counts:
-            prompt += counts.get(b"cache_read_input_tokens", 0)
-            prompt += counts.get(b"cache_creation_input_tokens", 0)
-        output = _first(counts, _OUTPUT)
-        if output is None and self._events:
-            output = self._events
-        return Usage(prompt or None, cached if tells_cached else None, output)
+    def usage(self) -> Usage:
+        """What the server has said."""
+        self._look(LARGEST_WHOLE + KEPT)
+        counts = self._counts_so_far()
+        if self._is_a_stream:
+            self._read_stream(counts)
+        else:
+            self._read_document(counts)
+        return counts.usage()
+
+    def events(self) -> int:
+        """Those of a stream so far. Most have one token."""
+        self._look(KEPT)
+        return self._lines - self._end[-32:].count(b"data: [DONE]")
+
+    def uncounted_choices(self) -> int:
+        """Unless it streams, llama.cpp counts the output of only the first."""
+        if self._is_a_stream or self._counts is None or not self._counts.is_from_llama_cpp:
+            return 0
+        is_a_list = self._start.startswith(b"[")
+        return 0 if is_a_list else max(self._end.count(b'"finish_reason":') - 1, 0)
 
     def has_overflowed(self) -> bool:
         """llama.cpp fails all its running requests so, when together they outgrow its context."""
-        return _OVERFLOW in self._tail
+        self._look(KEPT)
+        return _OVERFLOW in self._end
+
+    def _counts_so_far(self) -> Counts:
+        if self._counts is None:
+            self._counts = Counts()
+        return self._counts
+
+    def _look(self, kept: int) -> None:
+        if not self._pieces:
+            return
+        seen = len(self._end)
+        text = b"".join([self._end, *self._pieces] if seen else self._pieces)
+        self._pieces.clear()
+        self._held = 0
+        if self._is_whole:
+            self._start = text[:_START].lstrip()
+        if self._is_a_stream:
+            mark = b"}\n" if self._start.startswith(b"{") else b"data:"
+            self._lines += text.count(mark, max(seen - len(mark) + 1, 0))
+            if self._choice_end:
+                self._read_ends_of_choices(text, text.rfind(b"\n", 0, seen) + 1)
+        elif len(text) > kept and (at := text.rfind(_USAGE_OF_VLLM)) >= 0:
+            self._middle = text[at : at + _START]
+        if len(text) > kept:
+            self._is_whole, self._most_held, text = False, _MOST_HELD, text[-kept:]
+        self._end = text
+
+    def _read_ends_of_choices(self, text: bytes, at: int) -> None:
+        while (at := text.find(self._choice_end, at)) >= 0 and (end := text.find(b"\n", at)) >= 0:
+            _read_line(self._counts_so_far(), text[text.rfind(b"\n", 0, at) + 1 : end])
+            at = end
+
+    def _read_stream(self, counts: Counts) -> None:
+        if (
+            self._start.find(b"message_start") >= 0
+        ):  # Anthropic's form has the prompt's counts here.
+            for line in self._start.split(b"\n", 4)[:4]:
+                _read_line(counts, line)
+        lines = self._end.rsplit(b"\n", _LAST_LINES)
+        if len(lines) > _LAST_LINES:
+            del lines[0]
+        elif not self._is_whole:
+            counts.read_end(lines.pop(0), True)
+        for line in lines:
+            if line.find(b'_tokens"') >= 0 or line.find(b'_count"') >= 0 or line.find(b'_n"') >= 0:
+                _read_line(counts, line)
+
+    def _read_document(self, counts: Counts) -> None:
+        text = self._end
+        if self._start.startswith(b"{"):
+            if counts.read_end(text[-KEPT:], False) and counts.usage() != UNKNOWN:
+                return
+            counts.read_start(self._start)
+        if counts.usage() == UNKNOWN:
+            if self._is_whole:
+                counts.read(text.lstrip())
+            elif self._middle and b'"choices"' in self._start:  # There, arguments are strings.
+                counts.read_usage(self._middle)
 
 
-def _first(counts: dict[bytes, int], names: list[bytes]) -> int | None:
-    for name in names:
-        if name in counts:
-            return counts[name]
-    return None
+def _read_line(counts: Counts, line: bytes) -> None:
+    text = line.removeprefix(b"data:").strip()
+    if text.startswith(b"{"):
+        counts.read(text)

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Final, NamedTuple
 
 from snakeline.core.text import printable
+from snakeline.dispatch.accounts import Tokens
 
 _MILLISECONDS: Final = [f".{n:03d}Z" for n in range(1000)]
 
@@ -28,6 +29,8 @@ class Entry(NamedTuple):
     error: str | None
     model: str | None = None
     load_seconds: float = 0.0
+    tenant: str = ""
+    tokens: Tokens | None = None
 
 
 AccessLog = Callable[[Entry], None]
@@ -57,12 +60,20 @@ def _as_text(entry: Entry) -> str:
         line += f" waited_for={entry.waited_for}"
     if entry.attempts > 1:
         line += f" attempts={entry.attempts}"
+    if entry.tenant:
+        line += f" tenant={printable(entry.tenant.encode())}"
+    if (tokens := entry.tokens) is not None:
+        line += f" input_tokens={tokens.input} cached_tokens={tokens.cached}"
+        line += f" output_tokens={tokens.output}"
+        if tokens.is_estimate:
+            line += " tokens_estimated=true"
     if entry.error:
         line += f" error={entry.error}"
     return f"{line} id={printable(entry.id)}"
 
 
 def _as_json(entry: Entry) -> str:
+    tokens = entry.tokens
     return json.dumps(
         {
             "time": _timestamp(),
@@ -82,6 +93,11 @@ def _as_json(entry: Entry) -> str:
             "work_ms": round(entry.work_seconds * 1000, 3),
             "attempts": entry.attempts,
             "error": entry.error,
+            "tenant": entry.tenant or None,
+            "input_tokens": None if tokens is None else tokens.input,
+            "cached_tokens": None if tokens is None else tokens.cached,
+            "output_tokens": None if tokens is None else tokens.output,
+            "tokens_estimated": tokens is not None and tokens.is_estimate,
         }
     )
 

@@ -9,13 +9,13 @@ from urllib.parse import unquote
 from snakeline.core.model import UNKNOWN_MODEL, Model
 from snakeline.core.need import ANY_SLOT, NO_SLOT, OTHER_PATHS
 from snakeline.core.prompt import Prompt
-from snakeline.inference import model_routes, open_inference
+from snakeline.inference import model_routes, open_inference, token_routes
 from snakeline.inference.model_routes import fields_at
 from snakeline.inference.open_inference import Call, Kind
 from snakeline.inference.prompts import FIELDS, SESSION_HEADERS, key_of, marks_at, read_prompt
 from snakeline.inflating import inflate
 from snakeline.pacing import Steps, holds_any, joined
-from snakeline.proxy import naming, problems
+from snakeline.proxy import findings, naming, problems, queued_usage
 from snakeline.proxy.bodies import (
     NO_JSON,
     TooLarge,
@@ -255,6 +255,9 @@ def _read_body(
     is_limited = destination.rights_of(request.tenant).models is not None
     spellings = model_routes.IN_ANY_CASE if is_limited and destination.is_ollama else ()
     wanted += spellings
+    may_stream = path.endswith(token_routes.ASKED_FOR_USAGE)
+    if may_stream:
+        wanted = (*wanted, *queued_usage.FIELDS)
     largest = naming.LARGEST_NAMING_JSON if is_routed else LARGEST_PROMPT_READ
     body = NO_JSON
     try:
@@ -262,6 +265,8 @@ def _read_body(
     except TooLarge:
         if is_routed and not (told or catalog.listings.are_alike):
             facts.problem = naming.NAME_OUT_OF_REACH
+    if may_stream and body.fields:
+        request.noted[findings.STREAM_OPTIONS] = queued_usage.unasked_options(body.fields)
     if wants_prompt and body.fields:
         facts.prompt = yield from read_prompt(path, body.fields)
     if facts.prompt is not None:

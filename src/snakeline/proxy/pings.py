@@ -30,7 +30,7 @@ NOT_A_STREAM = Problem(
     "the worker's answer is not the stream of events that was asked for, and that had been begun "
     "while the request waited (--stream-ping)",
 )
-_READABLE_CODINGS = (b"gzip", b"deflate")
+READABLE_CODINGS = (b"gzip", b"deflate")
 
 
 class Pings:
@@ -59,7 +59,7 @@ class Pings:
                 any(each.dispatcher.catalog.llm_server for each in pools)
             ):
                 return
-            _accept_only_readable_codings(request)
+            accept_only_readable_codings(request)
         self._interval = min(intervals) or self._interval
         self._wait(self._interval - (monotonic() - request.received) % self._interval)
 
@@ -143,7 +143,7 @@ class Pings:
         is_an_error = response.status >= 400
         if self._answer is None:
             coding = events.coding_of(response)
-            if coding in _READABLE_CODINGS:
+            if coding in READABLE_CODINGS:
                 self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # It takes either.
             elif coding and is_an_error:
                 return self._error_event(response.status)
@@ -186,10 +186,12 @@ def _is_from_another_origin(request: Request) -> bool:
     return not is_own and origin not in (b"", request.noted.get(b"host"))
 
 
-def _accept_only_readable_codings(request: Request) -> None:
-    """An early head names no coding, so snakeline must be able to undo the worker's."""
-    offers = tokens(header_of(request, b"accept-encoding")) - {b"", b"identity"}
-    kept = [each for each in offers if each.partition(b";")[0].strip() in _READABLE_CODINGS]
+def accept_only_readable_codings(request: Request) -> None:
+    """snakeline undoes the worker's coding to count tokens, and after an early head."""
+    if (offered := header_of(request, b"accept-encoding")) in (b"", b"gzip, deflate"):
+        return
+    offers = tokens(offered) - {b"", b"identity"}
+    kept = [each for each in offers if each.partition(b";")[0].strip() in READABLE_CODINGS]
     if len(kept) < len(offers):
         request.headers = without(request.headers, {b"accept-encoding"})
         request.headers.append((b"Accept-Encoding", b", ".join(sorted(kept)) or b"identity"))

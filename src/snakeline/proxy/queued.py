@@ -2,15 +2,19 @@
 
 import asyncio
 from functools import partial
+from time import monotonic
 from typing import Final
 
 from snakeline.core.reasons import FAILED, OK, REFUSED, UNSENT, Ending, Result
 from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference.stream_errors import first_event, status_of_error
-from snakeline.inference.usage import Meter
-from snakeline.pacing import paced
+from snakeline.pacing import STEP, Steps, paced, unpaced
 from snakeline.proxy import problems, tickets
+from snakeline.proxy.bodies import is_compressed
+from snakeline.proxy.events import coding_of, is_of_events
+from snakeline.proxy.queued_tokens import TokenCounter, counter_for
+from snakeline.proxy.queued_usage import UsageFilter, asking_for_usage, may_need_asking
 from snakeline.proxy.relay import Relay, batch_header, stop_stream
 from snakeline.proxy.renaming import name_on, rename_as_written
 from snakeline.proxy.reply import Reply
@@ -23,10 +27,12 @@ from snakeline.proxy.verdicts import (
     judge_failure,
     may_have_lost_model,
     note_data,
+    status_meant,
 )
 from snakeline.wire.message import Response
 from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Failure
+from snakeline.wire.spool import Spool
 
 MOST_MODEL_CHECKS: Final = 3  # Each copy of the model may have been lost.
 _LARGEST_REFUSAL: Final = 64 * 1024
@@ -49,6 +55,8 @@ class QueuedRequest(Relay):
     ) -> None:
         """`name` is the model in its body or query, if its worker may know that by another."""
         super().__init__(reply, destination)
+        # What only asks about a model has no kind, and neither has a step of a sequence.
+        reply.is_work = ticket.kind is not None or ticket.parent is not None
         self._ticket, ticket.owner = ticket, self
         ticket.repeatable = repeatable and ticket.parent is None
         self._caller = b"" if reply.caller is None else reply.caller.address
@@ -59,9 +67,12 @@ class QueuedRequest(Relay):
         self._model_checks_left = 0 if ticket.need.model is None else MOST_MODEL_CHECKS
         self._model_check: asyncio.Task[None] | None = None
         self._name = name
-        self._meter: Meter | None = None  # Of the present attempt, if it has a prompt.
-        self._renaming: asyncio.Task[None] | None = None
-        self._response: Response | None = None  # Of the present attempt.
+        self._rewriting: asyncio.Task[None] | None = None
+        # These four are of the present attempt.
+        self._response: Response | None = None
+        self._counter: TokenCounter | None = None
+        self._asking: Spool | None = None  # The body that is sent, if it asks for counts.
+        self._filter: UsageFilter | None = None
         self._refusal = b""  # Its body, which is held back while the request may yet go elsewhere.
 
     def begin(self) -> None:
@@ -70,29 +81,47 @@ class QueuedRequest(Relay):
     # From the dispatcher
 
     def start(self, lease: Lease, worker: LiveWorker) -> None:
-        self._lease, self._response = lease, None
-        self._meter = None if self._ticket.prompt is None else Meter()
+        self._lease, self._response, self._filter = lease, None, None
+        self._counter = counter_for(self.reply.request, worker, self._ticket.prompt)
         self.reply.note_start(lease)
         if self._name and (name := name_on(worker, self._name)) != self._name:
-            self._renaming = asyncio.create_task(self._send_renamed(lease, worker, name))
+            self._rewriting = asyncio.create_task(self._send_renamed(lease, worker, name))
         else:
-            self._send(lease, worker)
+            self._ask_and_send(lease, worker)
 
     async def _send_renamed(self, lease: Lease, worker: LiveWorker, name: str) -> None:
         """Only a server that has started can say what it calls its model."""
         request, room = self.reply.request, self._destination.body_room
         steps = rename_as_written(request, request.path, name, room)
         problem = await paced(steps, 0 if request.body is None else request.body.size)
-        self._renaming = None
+        self._rewriting = None
         if problem is None:
             self._name = name
-            self._send(lease, worker)
+            self._ask_and_send(lease, worker)
         else:
             self.reply.fail(problem)
             self._cancel(Result.INCONCLUSIVE)
 
-    def _stop_renaming(self) -> bool:
-        task, self._renaming = self._renaming, None
+    def _ask_and_send(self, lease: Lease, worker: LiveWorker) -> None:
+        request = self.reply.request
+        if request.body is not None and may_need_asking(request, worker):
+            steps = asking_for_usage(request, worker, self._destination.body_room)
+            if request.body.size > STEP or is_compressed(request):
+                asking = self._send_asking(lease, worker, steps, request.body.size)
+                self._rewriting = asyncio.create_task(asking)
+                return
+            self._asking = unpaced(steps)
+        self._send(lease, worker)
+
+    async def _send_asking(
+        self, lease: Lease, worker: LiveWorker, steps: Steps[Spool | None], size: int
+    ) -> None:
+        self._asking = await paced(steps, size, "asking")
+        self._rewriting = None
+        self._send(lease, worker)
+
+    def _stop_rewriting(self) -> bool:
+        task, self._rewriting = self._rewriting, None
         return task is not None and task.cancel()
 
     def _send(self, lease: Lease, worker: LiveWorker) -> None:
@@ -104,12 +133,15 @@ class QueuedRequest(Relay):
         extra = destination.deadline_header(reply.request, worker, ticket.deadline - lease.started)
         if lease.batch:
             extra.append(batch_header(lease.batch))
-        self._send_to(worker, extra, lease.started, destination.work_timeout)
+        if self._asking is not None:
+            self._filter = UsageFilter(reply.request, worker)
+        self._send_to(worker, extra, lease.started, destination.work_timeout, self._asking)
 
     def refuse(self, ending: Ending) -> None:
         if self._lease is None and ending is not Ending.WORKER_BROKE:
             self.reply.note_wait_in_vain(self._ticket)
         ticket, destination = self._ticket, self._destination
+        self._note_tokens_so_far()
         problem = problems.for_ticket(ticket, ending, destination, self._cause)
         is_paced = self._worker is None and ending is not Ending.SHUTTING_DOWN
         if is_paced and (delay := destination.refusal_pace.delay(ticket)):
@@ -120,8 +152,10 @@ class QueuedRequest(Relay):
         self._carry_on_without_caller(self._streaming and ending is not Ending.WORK_TIMEOUT)
 
     def abandon(self) -> None:
-        self._stop_renaming()
+        self._stop_rewriting()
         self._hang_up()
+        if self._lease is not None:
+            self._charge(self._lease, False)
         self._lease = None
         if self.reply.caller is None:
             self._clean_up()
@@ -132,16 +166,17 @@ class QueuedRequest(Relay):
         self._destination.dispatcher.leave(self._ticket)
         if self._lease is None:
             self.reply.note_wait_in_vain(self._ticket)
+        self._note_tokens_so_far()
         self.reply.lose(problem)
         self._carry_on_without_caller(self._streaming)
 
     # From the worker
 
     def on_data(self, response: Response, data: bytes, last: bool) -> None:
+        if self._counter is not None:
+            data = self._measure(self._counter, response, data, last)
         note_data(response, data)
         self._response = response
-        if self._meter is not None:
-            self._measure(self._meter, response, data, last)
         if self._model_checks_left and may_have_lost_model(response) and self._can_resend():
             self._hold_back(response, data, last)
         elif response.status == 500 and self._may_run_alone():
@@ -152,16 +187,20 @@ class QueuedRequest(Relay):
             held, self._refusal = self._refusal, b""
             self._relay(response, held + data if held else data, last)
 
-    def _measure(self, meter: Meter, response: Response, data: bytes, last: bool) -> None:
-        lease, had_output = self._lease, meter.has_output
-        meter.add(data)
-        if (
-            lease is not None
-            and meter.has_output
-            and not (had_output or last)
-            and is_a_stream(response)
-        ):
+    def _measure(self, counter: TokenCounter, response: Response, data: bytes, last: bool) -> bytes:
+        """Return the data as it would have come if only the caller had asked."""
+        lease, had_output = self._lease, counter.has_output
+        counter.hear(response, data, last)
+        is_first_token = not (had_output or last) and counter.has_output and counter.is_a_stream
+        if is_first_token and lease is not None and self._ticket.prompt is not None:
             self._destination.dispatcher.note_first_token(lease)
+        if self._filter is not None and self._response is None:
+            if is_of_events(response) and not coding_of(response):
+                response.length = None
+                self._drop_asking()  # The worker has read it.
+            else:
+                self._filter = None
+        return data if self._filter is None else self._filter.feed(data, last)
 
     def _relay(self, response: Response, data: bytes, last: bool) -> None:
         reply = self.reply
@@ -169,7 +208,9 @@ class QueuedRequest(Relay):
         if last:
             self._upstream = None
             # The slot is handed on first, so that the worker does not idle while this is sent.
-            self._finish(judge(response, self._lease))
+            result = judge(response, self._lease)
+            reply.has_failed = result is not OK
+            self._finish(result)
             self._clean_up()
             if reply.caller is not None:
                 reply.send(response, data, True)
@@ -248,7 +289,7 @@ class QueuedRequest(Relay):
         held, self._refusal = self._refusal + data, b""
         if not last and len(held) < _LARGEST_REFUSAL:
             self._refusal = held
-        elif last and self._meter is not None and self._meter.has_overflowed():
+        elif last and self._counter is not None and self._counter.has_overflowed():
             self._upstream = None
             self._finish(UNSENT)
         else:
@@ -296,7 +337,7 @@ class QueuedRequest(Relay):
         messages = self.reply.request.messages
         # Ending a stream in the caller's name would tell the worker that it had had all of it.
         unfinished = messages is not None and not messages.ended
-        if self._stop_renaming():
+        if self._stop_rewriting():
             self._cancel(UNSENT)
         elif lease is None or upstream is None:
             if lease is None or self._model_check is None:  # Otherwise the check will end it.
@@ -326,14 +367,34 @@ class QueuedRequest(Relay):
         lease, self._lease = self._lease, None
         if lease is not None:
             self._result, dispatcher = result, self._destination.dispatcher
-            if self._meter is not None and self._worker is not None:
-                lease.usage = self._meter.usage(tells_cached=not self._worker.is_a("Ollama"))
-                if (result is FAILED or result is UNSENT) and self._meter.has_overflowed():
+            self._charge(lease, result is UNSENT or result is REFUSED)
+            if (counter := self._counter) is not None and self._ticket.prompt is not None:
+                lease.usage = counter.usage()
+                if (result is FAILED or result is UNSENT) and counter.has_overflowed():
                     dispatcher.scheduler.caches.note_overflow(lease)
                     result = UNSENT if result is UNSENT else Result.INCONCLUSIVE  # It is not sick.
             if result is not OK:
                 self._identify(lease, _READ_OF_A_FAILURE)
             dispatcher.finish(lease, result)
+
+    def _charge(self, lease: Lease, did_nothing: bool) -> None:
+        reply, counter = self.reply, self._counter
+        self._drop_asking()
+        if not did_nothing and reply.is_work:
+            reply.tokens = None if counter is None else counter.tokens(reply.caller is None)
+            reply.account().add_attempt(lease, monotonic(), reply.tokens)
+
+    def _note_tokens_so_far(self) -> None:
+        """The reply is ending before the lease, and is logged now."""
+        reply, upstream, response = self.reply, self._upstream, self._response
+        if self._counter is not None and upstream is not None and upstream.has_sent:
+            reply.tokens = self._counter.tokens(True)
+        reply.has_failed = response is not None and status_meant(response) >= 400
+
+    def _drop_asking(self) -> None:
+        if self._asking is not None:
+            self._asking.clear()
+            self._asking = None
 
     def _identify(self, lease: Lease, largest: int) -> None:
         lease.fingerprint = lease.fingerprint or fingerprint_of(self.reply.request, largest)

@@ -111,6 +111,7 @@ class QueuedGet(QueuedRequest):
         destination, ticket, request = self._destination, self._ticket, self.reply.request
         if isinstance(guess, LightGuess):
             self._light = guess
+            self.reply.is_work = not (guess.is_eager or guess.room())
         else:
             self._stream = guess
         is_unserved = self._light is not None and destination.dispatcher.least_busy() is None

@@ -8,12 +8,14 @@ from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.proxy import worker_head
 from snakeline.proxy.bodies import header_of
 from snakeline.proxy.early_answer import early_answer
+from snakeline.proxy.queued_usage import with_body
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.wire.http1.worker_connection import WorkerConnection
 from snakeline.wire.message import Headers, Request, Response
 from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Failure, Sender, Upstream
+from snakeline.wire.spool import Spool
 from snakeline.wire.worker_connections import WorkerConnections
 
 
@@ -58,12 +60,19 @@ class Relay(ABC):
         if self._upstream is not None:
             self._upstream.send_more()
 
-    def _send_to(self, worker: LiveWorker, extra: Headers, now: float, silence: float) -> None:
+    def _send_to(
+        self,
+        worker: LiveWorker,
+        extra: Headers,
+        now: float,
+        silence: float,
+        body: Spool | None = None,
+    ) -> None:
+        """`body` stands in for the request's own, and asks for its stream's counts."""
         self._worker = worker
         self.reply.note_attempt(worker, now)
-        self._upstream = open_upstream(
-            self, worker, self.reply.request, extra, self._destination, silence
-        )
+        request = self.reply.request if body is None else with_body(self.reply.request, body)
+        self._upstream = open_upstream(self, worker, request, extra, self._destination, silence)
 
     def _pass_on(self, response: Response, data: bytes) -> None:
         """Pass on a part of the response that is not the last."""

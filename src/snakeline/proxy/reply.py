@@ -5,10 +5,11 @@ from typing import Final
 
 from snakeline.core.record import Record
 from snakeline.core.state import Lease, Ticket
+from snakeline.dispatch.accounts import Account, Tokens
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.tally import Tally
 from snakeline.error_forms import api_at
-from snakeline.proxy import cors, events, problems, traceparent
+from snakeline.proxy import cors, events, findings, problems, traceparent
 from snakeline.proxy.access_log import AccessLog, Entry
 from snakeline.proxy.headers import request_id
 from snakeline.proxy.pings import PING, Pings
@@ -49,6 +50,10 @@ class Reply:
         self.pings: Pings | None = None  # Under --stream-ping.
         self.state: StateOfRequest | None = None  # If its route gives or names a worker's state.
         self.visit: Visit | None = None  # Under --sticky.
+        self.is_work: bool | None = None  # Until that is known, it is counted only if refused.
+        self.has_failed = False  # Set if its worker's answer was an error, whatever its status.
+        self.tokens: Tokens | None = None
+        self._account: Account | None = None
         self._log = log
         self._sent = 0
         self._head: Response | None = None  # These two are kept while more of a response is due.
@@ -57,6 +62,18 @@ class Reply:
     @property
     def is_waiting(self) -> bool:
         return self.caller is not None and not self.record.sends
+
+    @property
+    def tenant(self) -> str:
+        return self.record.hints.tenant or self.request.tenant
+
+    def account(self) -> Account:
+        """The first call decides which, so it should come once the pool knows its models."""
+        if self._account is None:
+            found = self.request.noted.get(findings.MODEL)
+            name = self.model or ("" if found is None else found.decode())
+            self._account = self.tally.accounts.of(self.tenant, name)
+        return self._account
 
     def for_part(self, request: Request, caller: Caller, number: int) -> "Reply":
         """The reply to one request of a stream that is split."""
@@ -71,7 +88,7 @@ class Reply:
 
     def keep_quiet(self) -> None:
         """Neither log nor count it."""
-        self._log, self.tally = None, _UNREAD
+        self._log, self.tally, self.is_work = None, _UNREAD, False
 
     def note_start(self, lease: Lease) -> None:
         ticket = lease.ticket
@@ -196,6 +213,22 @@ class Reply:
         if pings.head is not None:
             self.record.remark = "its stream was begun with status 200 as it waited (--stream-ping)"
 
+    def _count(self, error: str | None, grpc_name: str | None) -> None:
+        if self.is_work is None:
+            # Where keys are asked for, one who showed none is nobody's cost.
+            is_open = self.request.method == b"POST" and not self.tally.accounts.tenants
+            if error is None or not (self.tenant or (is_open and self.pool is not None)):
+                return
+        if error == "caller_left":  # To stop reading an answer is no error.
+            has_failed = self.has_failed or self.status >= 400
+        else:
+            has_failed = self.has_failed or self.status >= 400 or error is not None
+            has_failed = has_failed or (grpc_name is not None and grpc_name != "OK")
+        account = self.account()
+        account.add_request(self.queue_time, has_failed, self.record.calling_pool is not None)
+        if self.status == 101:  # A WebSocket holds no slot, and may work for as long as it is open.
+            account.work_seconds += monotonic() - self.work_started
+
     def _end(self, caller: Caller, error: str | None, grpc_status: grpc.Status | None) -> None:
         self.caller = None
         if UNDER_WAY.get(self.id) is self:
@@ -221,6 +254,8 @@ class Reply:
         if record.need is None:  # The scheduler files the record of a ticket.
             record.worker, record.ended = self.worker, monotonic()
             self.tally.archive.add(record)
+        if self.is_work is not False:
+            self._count(error, grpc_name)
         if self._log is not None:
             self._log(
                 Entry(
@@ -238,8 +273,10 @@ class Reply:
                     work_seconds=monotonic() - self.work_started if self.worker else 0.0,
                     attempts=record.sends,
                     error=error,
-                    model=self.model,
+                    model=self.model or (self._account and self._account.model) or None,
                     load_seconds=self.load_time,
+                    tenant=self.tenant,
+                    tokens=self.tokens,
                 )
             )
 

@@ -44,6 +44,7 @@ class SlotlessRequest(Relay):
     ) -> None:
         """It goes to a worker that could serve the `need`, and has the `model` if any does."""
         super().__init__(reply, destination)
+        reply.is_work = reply.request.websocket
         self._deadline = deadline
         self._repeats_left = min(destination.settings.retries, 1) if repeatable else 0
         self._stall_timeout = stall_timeout

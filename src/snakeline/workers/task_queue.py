@@ -14,7 +14,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from snakeline.core.need import ANY_SLOT, PRIORITIES, UNLIMITED, Hints, Need
-from snakeline.core.reasons import Ending
+from snakeline.core.reasons import OK, Ending
 from snakeline.core.record import JOB, Record
 from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.dispatcher import Dispatcher
@@ -176,8 +176,13 @@ class TaskQueue:
         lease.is_rerun_if_broken = False  # Not even for an item of a batch.
 
         async def run_once() -> None:
+            waited = lease.ticket.waited(lease.started)
             try:
-                if not await run(task, self.link, self.store, dispatcher, lease, worker):
+                if await run(task, self.link, self.store, dispatcher, lease, worker):
+                    account = dispatcher.tally.accounts.of(task.tenant, "")
+                    account.add_request(waited, lease.result is not OK)
+                    account.add_attempt(lease, monotonic())
+                else:
                     self.add(task, is_first=True)
             finally:
                 del self._running[lease]
@@ -188,7 +193,11 @@ class TaskQueue:
     def _refuse(self, line: _Line, ticket: Ticket, ending: Ending) -> None:
         if ending is not Ending.SHUTTING_DOWN:
             error = f"no worker could take the task ({ending.value}); see the server's log"
-            self._background.spawn(fail(self._take(line, ticket), self.store, error))
+            task = self._take(line, ticket)
+            self._background.spawn(fail(task, self.store, error))
+            if self._target is not None:
+                account = self._target.dispatcher.tally.accounts.of(task.tenant, "")
+                account.add_request(ticket.waited(monotonic()), True)
 
 
 def _need_of(task: Task, runners: Runners) -> Need:

@@ -66,6 +66,7 @@ function render() {
     `Pool ${pool.name}: ${count(pool.running)} running, ${count(pool.waiting)} waiting` +
     (latest.group?.members.length > 1 ? `, on this one of ${latest.group.members.length} dispatchers` : "");
   show(byId("panels"), allPanels(latest, store, span));
+  show(byId("usage"), usageLines(latest.usage));
 
   const lanes = store.lanes(pool.workers, store.now - span);
   const filter = byId("filter").value.trim().toLowerCase();

@@ -5,7 +5,7 @@ from functools import cache
 from hashlib import sha256
 from importlib.resources import files
 
-_SCRIPTS = ("text.js", "store.js", "timeline.js", "panels.js", "story.js", "main.js")
+_SCRIPTS = ("text.js", "store.js", "timeline.js", "panels.js", "usage.js", "story.js", "main.js")
 
 
 @cache

@@ -8,8 +8,7 @@ from collections import deque
 from copy import copy
 
 from snakeline.dispatch.sequences import Sequence, sequence_of
-from snakeline.inference.open_inference import Call
-from snakeline.proxy import tickets
+from snakeline.proxy import findings, tickets
 from snakeline.proxy.inspection import Facts
 from snakeline.proxy.queued import QueuedRequest
 from snakeline.proxy.reply import Reply
@@ -68,8 +67,10 @@ class SplitStream(InferenceStream):
         request.messages = Messages()
         request.messages.put(message)
         request.complete = request.messages.ended = True
+        request.noted = dict(request.noted)
+        findings.note_model(request, facts.model)
         self._count += 1
-        self._parts.append(part := _Part(self, facts.call))
+        self._parts.append(part := _Part(self, facts))
         reply = self.reply.for_part(request, part, self._count)
 
         ticket = tickets.make(self.destination, request, facts, reply.record, self._deadline)
@@ -111,14 +112,15 @@ class SplitStream(InferenceStream):
 class _Part:
     """The caller, as one request of the stream sees it."""
 
-    def __init__(self, stream: SplitStream, call: Call) -> None:
+    def __init__(self, stream: SplitStream, facts: Facts) -> None:
         self.responder: Responder | None = None
         self.address = stream.reply.caller.address if stream.reply.caller else b""
-        self.call = call
+        self.call, self._model = facts.call, facts.model
         self.held = Spool(stream.response_room)
         self.response: Response | None = None
         self.problem: Problem | None = None
         self.sequence: Sequence | None = None
+        self._has_an_error_reply = False
         self.finder = ReplyFinder()
         self.done = False
         self._stream = stream
@@ -133,8 +135,12 @@ class _Part:
             has_room = self.held.append(piece)
             if reply.is_error and self.sequence is not None:
                 self.sequence.note_rejection()
+            self._has_an_error_reply |= reply.is_error
         if last:
             self.done, self.responder = True, None
+            if self._has_an_error_reply and not response.grpc_status:  # So it passed for a success.
+                whole = self._stream.reply
+                whole.tally.accounts.of(whole.tenant, self._model).errors += 1
         self._stream.pass_on()
         return has_room or not self.held.size
 

@@ -31,6 +31,7 @@ class InferenceStream(ABC):
     ) -> None:
         request = reply.request
         assert request.messages is not None
+        reply.is_work = False  # Each of its requests is counted.
         self.reply = reply
         self.destination = destination
         self.body_room, self.response_room = rooms

@@ -9,6 +9,7 @@ from snakeline.core.model import UNKNOWN_MODEL
 from snakeline.core.reasons import BROKE, OK, UNSENT, Ending, Result
 from snakeline.core.record import Record
 from snakeline.core.state import Lease, Ticket
+from snakeline.dispatch.accounts import Account
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.sequences import Sequence, sequence_of
 from snakeline.inference.open_inference import ASK_FOR_EMPTY_FINAL, Call, StreamReply
@@ -96,9 +97,10 @@ class WholeStream(InferenceStream):
         ticket = self._ticket_for(facts, record)
         if isinstance(ticket, Problem):
             message.clear()
+            self._account_for(facts.model).add_request(0.0, True)
             self._fail_one(facts.call, ticket)
             return
-        request = _Request(self, message, facts.call, ticket, record)
+        request = _Request(self, message, facts, ticket, record)
         self._waiting[request] = None
         if (sequence := sequence_of(ticket)) is not None:
             self._sequences = {each for each in self._sequences if not each.is_closed} | {sequence}
@@ -360,7 +362,20 @@ class WholeStream(InferenceStream):
         request.stop_inflating()
         if request.message is not None:
             request.message.clear()
+        if request.ticket.owner is not None:
+            self._count(request, result)
         tickets.close(self.destination, request.ticket, result)
+
+    def _count(self, request: "_Request", result: Result | None) -> None:
+        account, now = self._account_for(request.model), monotonic()
+        lease = None if result is None else request.lease
+        waited = request.ticket.waited(now if lease is None else lease.started)
+        account.add_request(waited, result is not OK, request.record.calling_pool is not None)
+        if lease is not None and result is not UNSENT:
+            account.add_attempt(lease, now)
+
+    def _account_for(self, model: str) -> Account:
+        return self._dispatcher.tally.accounts.of(self.reply.tenant, model)
 
     def _drop_requests(self) -> None:
         """Drop what waits. What the worker is computing keeps its slots, if it cannot stop."""
@@ -406,10 +421,10 @@ class _Request:
     """One request of the stream, and the owner of its ticket."""
 
     def __init__(
-        self, stream: WholeStream, message: Spool, call: Call, ticket: Ticket, record: Record
+        self, stream: WholeStream, message: Spool, facts: Facts, ticket: Ticket, record: Record
     ) -> None:
         self.message: Spool | None = message  # None once it has been sent.
-        self.call = call
+        self.call, self.model = facts.call, facts.model
         self.ticket, ticket.owner = ticket, self
         self.record = record
         self.lease: Lease | None = None

@@ -1,0 +1,81 @@
+"""Workers that pass for vLLM, and stream the same chat on any route.
+
+A query of `burst=N` sends N tokens at a time, each hundredth of a second.
+"""
+
+import asyncio
+import json
+import re
+import sys
+
+import uvloop
+
+from benchmarks.bulk_workers import TICK
+
+TOKENS = 200
+_CHUNK = {"id": "chatcmpl-" + "0" * 32, "object": "chat.completion.chunk", "created": 1_800_000_000}
+_CHOICE = {"index": 0, "delta": {"content": " word"}, "logprobs": None, "finish_reason": None}
+_USAGE = {"prompt_tokens": 250, "total_tokens": 250 + TOKENS, "completion_tokens": TOKENS}
+_DOCUMENTS = {b"/health": {}, b"/v1/models": {"data": [{"id": "m", "owned_by": "vllm"}]}}
+_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+
+streams = {}  # With the tokens that each has left, how many go at once, and its ending.
+
+
+def _event(**members):
+    return b"data: %b\n\n" % json.dumps(_CHUNK | members, separators=(",", ":")).encode()
+
+
+def _chunk(data):
+    return b"%x\r\n%b\r\n" % (len(data), data)
+
+
+TOKEN = _chunk(_event(model="m", choices=[_CHOICE]))
+_COUNTS = _chunk(_event(model="m", choices=[], usage=_USAGE))
+_END = _chunk(b"data: [DONE]\n\n") + _chunk(b"")
+
+
+class Conversation(asyncio.Protocol):
+    def connection_made(self, transport):
+        self.transport, self.unread = transport, b""
+
+    def connection_lost(self, error):
+        streams.pop(self.transport, None)
+
+    def data_received(self, data):
+        self.unread += data
+        head, found, body = self.unread.partition(b"\r\n\r\n")
+        length = re.search(rb"(?i)content-length: *(\d+)", head)
+        if found and len(body) >= (int(length[1]) if length else 0):
+            self.unread = b""
+            self.answer(head, body)
+
+    def answer(self, head, body):
+        if burst := re.search(rb"burst=(\d+)", head):
+            self.transport.write(_HEAD)
+            streams[self.transport] = TOKENS, int(burst[1]), _COUNTS * (b"include_usage" in body)
+        else:
+            document = _DOCUMENTS.get(head.split()[1])
+            status, text = 404 if document is None else 200, json.dumps(document).encode()
+            head = b"HTTP/1.1 %d X\r\nContent-Length: %d\r\n\r\n" % (status, len(text))
+            self.transport.write(head + text)
+
+
+async def serve(ports):
+    loop = asyncio.get_running_loop()
+    for port in ports:
+        await loop.create_server(Conversation, "127.0.0.1", port, backlog=4096)
+    while True:
+        due = loop.time() + TICK
+        for transport, (left, burst, counts) in list(streams.items()):
+            data, streams[transport] = TOKEN * min(left, burst), (left - burst, burst, counts)
+            if left <= burst:
+                data += counts + _END
+                del streams[transport]
+            if not transport.is_closing():
+                transport.write(data)
+        await asyncio.sleep(max(due - loop.time(), 0.001))
+
+
+if __name__ == "__main__":
+    uvloop.run(serve(map(int, sys.argv[1:])))

@@ -1,0 +1,64 @@
+"""Show the usage document in a terminal."""
+
+from typing import Any
+
+from rich.text import Text
+
+from snakeline.cli.terminal import inert_document, plain_console, table_of
+from snakeline.settings.wording import counted
+
+_NUMBERS = ("requests", "errors", "waited", "work", "input", "cached", "output")
+
+
+def print_usage(document: dict[str, Any]) -> None:
+    console, usage = plain_console(), inert_document(document)
+    tenants = usage["tenants"]
+    console.print(_coverage(usage))
+    if not tenants:
+        console.print("No request has been counted yet.")
+        return
+    table = table_of("tenant", "pool", "model", *_NUMBERS)
+    for column in table.columns[-len(_NUMBERS) :]:
+        column.justify = "right"
+    for name, tenant in tenants.items():
+        models = tenant["models"]
+        if len(models) != 1:
+            table.add_row(*map(Text, (name, "all", "all", *_numbers(tenant))))
+        for each in models:
+            names = name if len(models) == 1 else "", each["pool"] or "-", each["model"] or "-"
+            table.add_row(*map(Text, (*names, *_numbers(each))))
+    console.print()
+    console.print(table)
+    if notes := _notes(list(tenants.values())):
+        console.print("\n" + "\n".join(notes))
+
+
+def _coverage(usage: dict[str, Any]) -> str:
+    since, latest, count = usage["since"], usage["complete_since"], usage["dispatchers"]
+    if count == 1:
+        return f"usage since {since}, when this dispatcher started"
+    return (
+        f"usage of the {count} dispatchers now in the group, which started from {since} to {latest}"
+    )
+
+
+def _numbers(counts: dict[str, Any]) -> list[str]:
+    mark = "~" * bool(counts["estimated_requests"])
+    return [
+        f"{counts['requests']:,}",
+        f"{counts['errors']:,}",
+        f"{counts['wait_seconds']:,.1f}s",
+        f"{counts['work_seconds']:,.1f}s",
+        f"{mark}{counts['input_tokens']:,}",
+        f"{counts['cached_tokens']:,}",
+        f"{mark}{counts['output_tokens']:,}",
+    ]
+
+
+def _notes(tenants: list[dict[str, Any]]) -> list[str]:
+    notes = []
+    if estimated := sum(each["estimated_requests"] for each in tenants):
+        notes.append(f"~ includes estimated tokens, for {counted(estimated, 'request')}")
+    if inner := sum(each["inner_requests"] for each in tenants):
+        notes.append(f"{counted(inner, 'request')} came from workers, calling other pools")
+    return notes

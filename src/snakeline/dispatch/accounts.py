@@ -1,0 +1,133 @@
+"""What each tenant has used of each model. Only names that the operator gave have accounts."""
+
+import time
+from collections.abc import Callable
+from typing import Final, NamedTuple
+
+from snakeline.core.state import Lease
+
+# A tenant's name cannot hold a bracket.
+NO_TENANT: Final = "(none)"
+OTHER_TENANTS: Final = "(other)"
+MOST_MODELS: Final = 1000  # For one tenant in one pool. Workers may list new names for ever.
+FIELDS: Final = (
+    "requests",
+    "errors",
+    "wait_seconds",
+    "work_seconds",
+    "input_tokens",
+    "cached_tokens",
+    "output_tokens",
+    "estimated_requests",
+    "inner_requests",
+)
+
+
+class Tokens(NamedTuple):
+    input: int
+    cached: int
+    """The part of the input that the server had cached."""
+    output: int
+    is_estimate: bool = False
+
+
+class Account:
+    def __init__(self, model: str) -> None:
+        self.model = model  # Empty for work that names no model of its pool.
+        self.requests = 0
+        self.errors = 0
+        self.wait_seconds = 0.0
+        self.work_seconds = 0.0
+        self.input_tokens = 0
+        self.cached_tokens = 0
+        self.output_tokens = 0
+        self.estimated_requests = 0
+        self.inner_requests = 0  # Those that the workers of a pool made.
+
+    def add_request(self, waited: float, has_failed: bool, is_inner: bool = False) -> None:
+        """Call this once for a request or a job, however many attempts it took."""
+        self.requests += 1
+        self.wait_seconds += max(waited, 0.0)
+        if has_failed:
+            self.errors += 1
+        if is_inner:
+            self.inner_requests += 1
+
+    def add_attempt(self, lease: Lease, now: float, tokens: Tokens | None = None) -> None:
+        """Call this when the lease ends. The requests of a batch share the time of their slot."""
+        self.work_seconds += (now - lease.started) / (lease.batch.size if lease.batch else 1)
+        if tokens is not None:
+            self.input_tokens += tokens.input
+            self.cached_tokens += tokens.cached
+            self.output_tokens += tokens.output
+            self.estimated_requests += tokens.is_estimate
+
+
+class Accounts:
+    """Those of one pool."""
+
+    def __init__(self) -> None:
+        self.tenants: frozenset[str] = frozenset()  # Those that the operator has defined.
+        self.label_of: Callable[[str], str] | None = None  # Gives the model that a name means.
+        self.by_tenant: dict[str, dict[str, Account]] = {}
+
+    def of(self, tenant: str, model: str) -> Account:
+        """Both names may be any that a caller gave, or empty."""
+        if not tenant:
+            tenant = NO_TENANT
+        elif tenant not in self.tenants:
+            tenant = OTHER_TENANTS
+        by_model = self.by_tenant.get(tenant)
+        if by_model is None:
+            by_model = self.by_tenant[tenant] = {}
+        label = "" if self.label_of is None else self.label_of(model)
+        account = by_model.get(label)
+        if account is None:
+            label = label if len(by_model) < MOST_MODELS else ""
+            account = by_model.setdefault(label, Account(label))
+        return account
+
+
+class Row(NamedTuple):
+    tenant: str
+    pool: str
+    model: str
+    counts: dict[str, float]
+    """By the names in FIELDS."""
+
+
+class Report(NamedTuple):
+    """What one dispatcher has counted."""
+
+    since: float
+    rows: list[Row]
+
+
+class AccountBook:
+    """The accounts of all pools. They outlast a reload, and a pool or tenant that it removes."""
+
+    def __init__(self) -> None:
+        self.since = time.time()
+        self.tenants: frozenset[str] = frozenset()
+        self._pools: dict[str, Accounts] = {}
+
+    def of_pool(self, name: str) -> Accounts:
+        """The name is empty for what is refused before it has a pool."""
+        accounts = self._pools.setdefault(name, Accounts())
+        accounts.tenants = self.tenants
+        return accounts
+
+    def set_tenants(self, names: frozenset[str]) -> None:
+        self.tenants = names
+        for accounts in self._pools.values():
+            accounts.tenants = names
+
+    def rows(self) -> list[Row]:
+        return [row for pool in self._pools for row in self.rows_of(pool)]
+
+    def rows_of(self, pool: str) -> list[Row]:
+        return [
+            Row(tenant, pool, model, {name: getattr(account, name) for name in FIELDS})
+            for tenant, by_model in self.of_pool(pool).by_tenant.items()
+            for model, account in by_model.items()
+        ]

@@ -1,0 +1,47 @@
+"""Tell the other members what this one's tenants have used, in a note of bounded size."""
+
+import asyncio
+from collections import defaultdict
+
+from snakeline.dispatch.accounts import FIELDS, AccountBook, Report, Row
+from snakeline.group.group import Group
+
+INTERVAL = 2.0
+MOST_ROWS = 200
+_TOPIC = ("", "accounts")
+
+
+async def keep_reporting(group: Group, book: AccountBook) -> None:
+    """A note is sent only if it has changed."""
+    while True:
+        rows = [
+            [row.tenant, row.pool, row.model, *(round(row.counts[name], 3) for name in FIELDS)]
+            for row in shortened(book.rows(), MOST_ROWS)
+        ]
+        group.note(_TOPIC, {"since": book.since, "fields": FIELDS, "rows": rows})
+        await asyncio.sleep(INTERVAL)
+
+
+def reports_of_others(group: Group) -> list[Report]:
+    """Each names its fields, since another version may count other things."""
+    return [
+        Report(
+            note["since"],
+            [
+                Row(tenant, pool, model, dict(zip(note["fields"], counts, strict=True)))
+                for tenant, pool, model, *counts in note["rows"]
+            ],
+        )
+        for member, note in group.replica.noted(*_TOPIC).items()
+        if member != group.me
+    ]
+
+
+def shortened(rows: list[Row], most: int) -> list[Row]:
+    """The busiest stay as they are. The others are added up by tenant, so no total changes."""
+    rows = sorted(rows, key=lambda row: -row.counts["work_seconds"])
+    rest: defaultdict[str, dict[str, float]] = defaultdict(lambda: dict.fromkeys(FIELDS, 0))
+    for row in rows[most:]:
+        for name, count in row.counts.items():
+            rest[row.tenant][name] += count
+    return rows[:most] + [Row(tenant, "", "", counts) for tenant, counts in rest.items()]

@@ -1,0 +1,15 @@
+"""The routes whose answers may count tokens, on any server."""
+
+from typing import Final
+
+# On these a stream gives its counts only if `stream_options` asks for them.
+CHAT: Final = b"/chat/completions"
+ASKED_FOR_USAGE: Final = (CHAT, b"/v1/completions")
+# On these the work is surely tokens, so an answer without counts is worth an estimate.
+GENERATING: Final = (*ASKED_FOR_USAGE, b"/v1/responses", b"/v1/messages", b"/api/chat")
+HEADER_OF_TEI: Final = b"x-compute-tokens"  # On all of its routes.
+COUNTED: Final = (
+    *(b"/completions", b"/completion", b"/responses", b"/messages", b"/chat", b"/generate"),
+    *(b"/embeddings", b"/embed", b"/rerank", b"/reranking", b"/score", b"/classify", b"/pooling"),
+    *(b"/infill", b"/generate_stream", b"/audio/transcriptions"),
+)
