@@ -399,9 +399,9 @@ def test_jobs_of_the_first_format_open(snakeline, valkey):
 
 
 def test_jobs_of_a_newer_format_are_left_alone(valkey):
-    valkey.ask("SET", "snakeline:{default}:jobs:format", 4)
+    valkey.ask("SET", "snakeline:{default}:jobs:format", 5)
     refused = command("proxy", *ANY_PORTS, "--pull", "--state", valkey.url)
-    assert (refused.returncode, "have format 4" in refused.stderr) == (1, True)
+    assert (refused.returncode, "have format 5" in refused.stderr) == (1, True)
 
 
 def test_a_files_jobs_are_moved_whole_and_only_once(with_jobs, job_store, snakeline, valkey):

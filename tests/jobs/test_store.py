@@ -11,7 +11,7 @@ import pytest
 from snakeline.dispatch.gauges import JobCounts
 from snakeline.group.group import Group
 from snakeline.group.server import Server
-from snakeline.jobs.job import Outcome, Status, Submission, new_id
+from snakeline.jobs.job import Lane, Outcome, Status, Submission, new_id
 from snakeline.jobs.sqlite.store import SqliteStore
 from snakeline.jobs.store import KeyReused, ReadTooLarge, TooManyJobs
 from snakeline.jobs.valkey.store import ValkeyStore
@@ -73,7 +73,7 @@ async def test_only_the_latest_attempt_ends_a_job_and_only_once(store):
     await store.add_chunks(second.claim, [b"3"])
     await store.reject(id_, b'"late"', 6)
     assert await store.cancel("p", id_, 6) is Status.COMPLETED
-    assert await store.retry("p", id_, 9, 6) == (Status.COMPLETED, "")
+    assert await store.retry("p", id_, 9, 6) == (Status.COMPLETED, Lane())
     assert (await store.report("p", id_), report.output) == (report, b"1")
     assert await store.take_chunks("p", id_) == (Status.COMPLETED, [])
     assert store.counts("p") == JobCounts(completed=1)
@@ -84,18 +84,18 @@ async def test_pools_are_apart(store):
     assert await add(store, pool="q", key="k", digest=b"2") != id_
     assert await store.report("q", id_) is await store.cancel("q", id_, 1) is None
     assert len(await store.purge("q", 10, before=1, now=1)) == 1
-    assert [each.id for each in await store.front("p", 10)] == [id_]
+    assert [each.id for each in await store.front("p", 10, Lane())] == [id_]
 
 
 async def test_each_model_has_a_queue_of_its_own(store):
     names = ["b", "a/ é", "", "b"]
     ids = [await add(store, model=name, affinity="1 2") for name in names]
-    assert [name for name in await store.models("p") if name] == ["b", "a/ é"]
-    assert [each.id for each in await store.front("p", 9)] == [ids[2]]
-    assert await store.front("p", 1, "b") == [(ids[0], 0, False, 0, "b", "1 2")]
+    assert await store.lanes("p") == [Lane("b"), Lane("a/ é"), Lane()]
+    assert [each.id for each in await store.front("p", 9, Lane())] == [ids[2]]
+    assert await store.front("p", 1, Lane("b")) == [(ids[0], 0, False, 0, "b", "1 2", "", "")]
     await store.reject(ids[1], b'"no"', 1)
-    assert "a/ é" not in await store.models("p")
-    assert await store.retry("p", ids[1], 9, 1) == (Status.FAILED, "a/ é")
+    assert Lane("a/ é") not in await store.lanes("p")
+    assert await store.retry("p", ids[1], 9, 1) == (Status.FAILED, Lane("a/ é"))
     await store.begin(ids[0], "w", 1)
     assert [work.model for _, work in await store.take_over("p", only_orphans=False)] == ["b"]
     assert sorted(await store.purge("p", 9, before=1, now=1)) == sorted(ids[1:])
@@ -174,7 +174,7 @@ async def test_a_file_of_the_first_format_opens(tmp_path):
 
 def newer(path):
     with closing(sqlite3.connect(path)) as database:
-        database.execute("PRAGMA user_version = 4")
+        database.execute("PRAGMA user_version = 5")
 
 
 def foreign(path):
@@ -192,7 +192,7 @@ def overwritten(path):
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
-        (newer, "has format 4"),
+        (newer, "has format 5"),
         (foreign, "not a job store"),
         (overwritten, "is damaged"),
         (lambda path: path.write_bytes(path.read_bytes()[:30_000]), "is damaged"),

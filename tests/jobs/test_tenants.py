@@ -34,10 +34,11 @@ def test_a_tenant_has_only_its_own_jobs(before, worker, gates):
     assert a.run_once("order-2", 2) == 422
 
     gates.open("go")
-    b.post("runsync", json={"input": 1}, headers={"Snakeline-Tenant": "a"})
-    told = [worker.calls[-1].header(f"Snakeline-{name}") for name in ("Tenant", "Priority")]
+    last = b.post("runsync", json={"input": 1}, headers={"Snakeline-Tenant": "a"}).json()["id"]
+    (call,) = (each for each in worker.calls if each.header("X-Request-Id") == last)
+    told = [call.header(f"Snakeline-{name}") for name in ("Tenant", "Priority")]
     assert told == ["b", "low"]
-    assert [each.counts()["completed"] for each in (a, b, operator)] == [3, 3, 7]
+    until(lambda: [each.counts()["completed"] for each in (a, b, operator)] == [3, 3, 7])
 
 
 def test_owners_move_with_their_jobs(snakeline, valkey, tmp_path):

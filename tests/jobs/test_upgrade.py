@@ -11,6 +11,7 @@ import pytest
 
 from snakeline.jobs.sqlite.file import open_file
 from tests.support import released
+from tests.support.batches import Batches, line
 from tests.support.jobs import Jobs
 from tests.support.running import ANY_PORTS, command, until
 
@@ -103,7 +104,7 @@ def old_store(snakeline, release, stand_ins):
 
             refused = command("proxy", *ANY_PORTS, "--pull", *store, env=release)
             assert refused.returncode == 1
-            assert "format 3, and this snakeline reads only up to 1" in refused.stderr
+            assert "format 4, and this snakeline reads only up to 1" in refused.stderr
 
         return check_that_it_is_whole
 
@@ -125,18 +126,18 @@ def layout(path):
 def test_a_file(old_store, tmp_path, valkey):
     path = tmp_path / "jobs.db"
     check_that_it_is_whole = old_store("--job-store", path)
-    copies = [tmp_path / f"{number}.db" for number in range(40)]
+    copies = [tmp_path / f"{number}.db" for number in range(60)]
     for copy in copies:
         for suffix in ("", "-wal"):
             shutil.copy(f"{path}{suffix}", f"{copy}{suffix}")
     before = contents(copies.pop())
-    assert layout(tmp_path / "39.db") == layout(tmp_path / "new.db")
+    assert layout(tmp_path / "59.db") == layout(tmp_path / "new.db")
 
     killer = subprocess.run([sys.executable, "-c", KILLER, *copies], capture_output=True, text=True)
     statuses = killer.stdout.split()
     assert statuses.count("-9") >= 15 and statuses[-1] == "0", killer.stderr
     after = contents(copies[-1])
-    assert (before[0], after[0]) == (1, 3)
+    assert (before[0], after[0]) == (1, 4)
     for copy, status in zip(copies, statuses, strict=True):
         if status == "-9" and copy is not copies[12]:
             assert contents(copy) == before
@@ -153,7 +154,7 @@ def test_a_store_in_valkey(old_store, snakeline, valkey):
     (log,) = valkey.directory.glob("appendonlydir/*.incr.aof")
     start = log.stat().st_size
     with closing(snakeline("proxy", "--pull", "--state", valkey.url)):
-        assert valkey.ask("GET", "snakeline:{default}:jobs:format") == "3"
+        assert valkey.ask("GET", "snakeline:{default}:jobs:format") == "4"
         valkey.kill()
     # The log is cut as if the store had been killed while it wrote the upgrade.
     written = log.read_bytes()
@@ -164,20 +165,31 @@ def test_a_store_in_valkey(old_store, snakeline, valkey):
     check_that_it_is_whole()
 
 
-def test_a_store_of_format_2(snakeline, job_store, tmp_path):
-    flags = "proxy", "--pull", *job_store
-    old = Jobs(snakeline(*flags, env=released.unpack(tmp_path, released.FORMAT_2)))
-    running, waiting = old.run("a"), old.run("b")
-    old.worker("w").take()
-    old.running.process.kill()
-    old.running.wait()
+@pytest.mark.parametrize("commit", [released.FORMAT_2, released.FORMAT_3])
+def test_a_store_of_a_format_with_owners(snakeline, job_store, tmp_path, commit):
+    flags = "proxy", "--pull", *job_store, *KEYS
+    old = snakeline(*flags, env=released.unpack(tmp_path, commit))
+    a, b = Jobs(old, key="ka"), Jobs(old, key="kb")
+    running, waiting, purged = a.run("a"), a.run("b"), b.run("c")
+    a.worker("w").take()
+    old.process.kill()
+    old.wait()
 
-    new = Jobs(snakeline(*flags))
-    worker = new.worker("w")
-    until(lambda: "w" in new.running.workers())
+    new = snakeline(*flags)
+    a, b = Jobs(new, key="ka"), Jobs(new, key="kb")
+    worker = a.worker("w")
+    until(lambda: "w" in new.workers())
     worker.done(running, "late")
-    assert new.status(running)["output"] == "late"
+    assert a.status(running)["output"] == "late"
+    assert b.post("purge-queue").json()["removed"] == 1
+    assert b.status(purged)["status"] == "CANCELLED"
     assert worker.take() == {"id": waiting, "input": "b"}
+    worker.done(waiting)
+
+    batches = Batches(new, key="ka")
+    id_ = batches.start(line("first"))
+    worker.done(worker.take()["id"])
+    assert batches.endings(batches.until(id_)) == {"first": 200}
 
 
 def test_an_old_dispatcher_that_is_still_running_says_why_it_takes_no_jobs(
@@ -188,5 +200,5 @@ def test_an_old_dispatcher_that_is_still_running_says_why_it_takes_no_jobs(
     new.run()
     for _ in range(2):  # By the second, it has read whatever the new one sent it.
         refusal = old.post("run", json={"input": 1})
-        assert "format 3, and this snakeline reads only up to 1" in refusal.json()["detail"]
+        assert "format 4, and this snakeline reads only up to 1" in refusal.json()["detail"]
     assert old.running.metric("state_outages_total") == 0

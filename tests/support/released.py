@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-FORMAT_1, FORMAT_2 = "0cc0191", "81bbaa8"
+FORMAT_1, FORMAT_2, FORMAT_3 = "0cc0191", "81bbaa8", "44e889a"
 
 
 def unpack(directory, commit=FORMAT_1):

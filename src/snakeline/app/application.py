@@ -255,7 +255,7 @@ class Application:
     async def _manage_pools(self, on_ready: Callable[[str, str], None] | None) -> None:
         """Requests are taken from the start, and wait for the first ready worker."""
         await self._pools.start()
-        self._listener.handler = self._gateway()
+        self._serve_as_started()
         self._announce("ready")
         if on_ready is not None:
             own = Address(path=str(self._shared.scratch() / "own.sock"))
@@ -309,13 +309,20 @@ class Application:
         self._shared.configure(settings.server)
         self._pools.commit(settings, change)
         self._listener.settings = settings.server
+        self._serve_as_started()
+
+    def _serve_as_started(self) -> None:
         self._listener.handler = self._gateway()
+        if self._pools.jobs is not None:
+            self._pools.jobs.batches.note_started()
 
     def _gateway(self) -> Gateway:
         stories = max((pool.tally.archive.size for pool in self.dispatchers()), default=0)
         self.unrouted.archive.resize(min(stories, _MOST_UNROUTED_STORIES))
-        router = self._pools.jobs.router if self._pools.jobs else None
-        return self._shared.gateway(self._pools.public_destinations(), public=True, jobs=router)
+        jobs, destinations = self._pools.jobs, self._pools.public_destinations()
+        if jobs is not None:
+            jobs.batches.follow(destinations)
+        return self._shared.gateway(destinations, public=True, jobs=jobs.router if jobs else None)
 
     def _announce(self, state: str) -> None:
         for dispatcher in self.dispatchers():

@@ -11,6 +11,8 @@ from snakeline.app.sockets import bound_address, listen_on
 from snakeline.core.record import Record
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.jobs.api.router import JobRouter, WorkerHandler
+from snakeline.jobs.batches.api.router import BatchRouter
+from snakeline.jobs.batches.upkeep import Batches
 from snakeline.jobs.pull import environment
 from snakeline.jobs.pull.queue import PulledQueue
 from snakeline.jobs.queue import JobQueue
@@ -31,9 +33,9 @@ class JobService:
     ) -> None:
         self.job_queues = job_queues
         self.queues = job_queues.queues
-        self.router = JobRouter(
-            self.queues, lambda: shared.settings, serves_clients=True, relay=relay
-        )
+        self.batches = Batches(job_queues, lambda: shared.settings)
+        batch_routes = BatchRouter(self.batches)
+        self.router = JobRouter(self.queues, lambda: shared.settings, batch_routes, relay)
         self._announcing = BackgroundTasks()
         self._shared = shared
         shared.context.open_session = self.open_session
@@ -55,7 +57,7 @@ class JobService:
     async def add(self, destination: Destination) -> None:
         settings = destination.settings
         if settings.pull and settings.starts_workers and self._private is None:
-            router = JobRouter(self.queues, lambda: self._shared.settings, serves_clients=False)
+            router = JobRouter(self.queues, lambda: self._shared.settings, batches=None)
             self._private = self._shared.listener(self._shared.gateway((), False, jobs=router))
             sock = listen_on(Address("127.0.0.1", 0), "--pull")
             self._private_url = str(bound_address(sock))
@@ -92,6 +94,7 @@ class JobService:
         return None
 
     def stop_feeding(self) -> None:
+        self.batches.stop()
         for queue in self.queues.values():
             queue.stop_feeding()
 
@@ -107,6 +110,7 @@ class JobService:
         await _until_idle(self.queues.values())
 
     async def close(self) -> None:
+        self.batches.stop()
         if self._private is not None:
             self._private.close()
         await self.job_queues.close()

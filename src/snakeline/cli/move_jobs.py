@@ -25,7 +25,7 @@ def move_jobs(
     state_cert: Annotated[str | None, _setting("state_cert")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Copy the jobs of a --job-store file into the store of --state. The file is kept."""
+    """Copy the jobs and batches of a --job-store file into the store of --state. It is kept."""
     flags = {"state": state, "group": group, "state_ca": state_ca, "state_cert": state_cert}
     settings = load.for_the_store(flags, os.environ)
 
@@ -52,6 +52,8 @@ def move_jobs(
         print(f"snakeline: warning: {inert(warning)}", file=sys.stderr)
     kinds = ", ".join(f"{count:,} {status}" for status, count in sorted(moved.jobs.items()))
     print(f"moved {sum(moved.jobs.values()):,} to {settings.state}" + f": {kinds}" * bool(kinds))
+    if moved.files or moved.batches:
+        print(f"also moved files: {moved.files:,}, and batches: {moved.batches:,}")
     if moved.already_there:
         print(f"{moved.already_there:,} were there already, and stay as they are")
     print(f"{file} is unchanged; serve it no more, or its unfinished jobs will run twice")

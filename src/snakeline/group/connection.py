@@ -33,8 +33,8 @@ class ErrorReply(Unavailable):
 
 
 class Script:
-    def __init__(self, path: Path) -> None:
-        self.text = path.read_bytes()
+    def __init__(self, *parts: Path) -> None:
+        self.text = b"".join(path.read_bytes() for path in parts)
         self.digest = sha1(self.text, usedforsecurity=False).hexdigest()
 
 

@@ -290,7 +290,7 @@ class Group:
             async with asyncio.timeout(TIME_TO_CONNECT):
                 await self.server.check_rights(bulk)
                 await session.listen()
-                for kind in ("jobs-3", "mail"):
+                for kind in ("jobs-4", "mail"):
                     channel = f"{self.server.channels}{kind}:{self.me}"
                     await ledger.subscribe(channel, partial(self._deliver, kind))
         except TimeoutError:

@@ -90,6 +90,15 @@ class Answer:
     def outcome(self) -> Steps[Outcome]:
         if not 200 <= self.status < 300:
             return Outcome.failure(self.error_text())
+        return (yield from self._content())
+
+    def as_given(self) -> Steps[Outcome]:
+        """For the line of a batch, which gets the worker's status and body whatever they are."""
+        outcome = yield from self._content()
+        status = outcome.status if 200 <= self.status < 300 else Status.FAILED
+        return outcome._replace(status=status, http_status=self.status)
+
+    def _content(self) -> Steps[Outcome]:
         if error := self.error:
             return Outcome(Status.FAILED, None, error)
         if self._is_a_stream:

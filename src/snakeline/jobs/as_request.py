@@ -3,36 +3,53 @@
 from snakeline.core.need import Need
 from snakeline.core.prompt import Prompt
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.jobs.job import Lane
 from snakeline.jobs.memory import add_in_steps
 from snakeline.pacing import Steps, unpaced
-from snakeline.proxy import inspection, renaming
+from snakeline.proxy import access, inspection, renaming
 from snakeline.proxy.inspection import Facts
 from snakeline.proxy.routing import Destination
+from snakeline.settings.tenants import Rights
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 from snakeline.wire.spool import Spool
 
 
 def read_model_and_prompt(
-    destination: Destination, submitted: Request, input_: bytes
+    destination: Destination, submitted: Request, input_: bytes, rights: Rights
 ) -> Steps[tuple[str, Prompt | None] | Problem]:
-    """The name is as the caller wrote it, so that an alias is resolved only when the job runs."""
+    """For a job that is submitted by itself."""
     is_wanted = destination.has_models or destination.dispatcher.reads_prompts
-    if destination.settings.pull or not (is_wanted or destination.dispatcher.catalog.aliases):
-        return "", None
-    request = _request_for(destination, "")
+    is_wanted = is_wanted or bool(destination.dispatcher.catalog.aliases or rights.models)
+    if destination.settings.pull or not is_wanted:
+        return access.refusal_of(rights, destination, "") or ("", None)
+    request = request_for(destination, Lane())
     request.headers, request.noted = submitted.headers, submitted.noted
+    facts = yield from facts_of(destination, request, input_)
+    problem = facts.problem or access.refusal_of(rights, destination, model_asked_for(facts))
+    return problem or (model_to_keep(destination, facts), facts.prompt)
+
+
+def facts_of(destination: Destination, request: Request, input_: bytes) -> Steps[Facts]:
     request.body = Spool(destination.body_room)
     try:
         yield from add_in_steps(request.body, input_)
-        facts = yield from _inspect(destination, request)
+        return (yield from _inspect(destination, request))
     finally:
         request.drop_body()
-    return facts.problem or ("" if destination.is_a_model else facts.name, facts.prompt)
 
 
-def need_of(destination: Destination, model: str) -> Need:
-    request = _request_for(destination, model)
+def model_asked_for(facts: Facts) -> str:
+    return facts.name or facts.model or facts.label
+
+
+def model_to_keep(destination: Destination, facts: Facts) -> str:
+    """The name is as the caller wrote it, so that an alias is resolved only when the job runs."""
+    return "" if destination.is_a_model else facts.name
+
+
+def need_of(destination: Destination, lane: Lane) -> Need:
+    request = request_for(destination, lane)
     facts = unpaced(_inspect(destination, request))
     catalog = destination.dispatcher.catalog
     if not (facts.is_routed_by_name and catalog.goes_by_lists):
@@ -43,13 +60,13 @@ def need_of(destination: Destination, model: str) -> Need:
 
 
 def to_send(
-    destination: Destination, worker: LiveWorker, need: Need, model: str, input_: bytes
+    destination: Destination, worker: LiveWorker, need: Need, lane: Lane, input_: bytes
 ) -> Steps[Request]:
-    request = _request_for(destination, model)
+    request = request_for(destination, lane)
     body = request.body = Spool(destination.body_room)
     try:
         yield from add_in_steps(body, input_)
-        if model or destination.is_a_model:
+        if lane.model or destination.is_a_model:
             facts = yield from _inspect(destination, request)
             if destination.is_a_model:
                 name = facts.written or destination.dispatcher.catalog.own_model
@@ -70,8 +87,8 @@ def _inspect(destination: Destination, request: Request) -> Steps[Facts]:
     return facts
 
 
-def _request_for(destination: Destination, model: str) -> Request:
-    request = Request(destination.settings.job_route.encode())
+def request_for(destination: Destination, lane: Lane) -> Request:
+    request = Request((lane.route or destination.settings.job_route).encode())
     request.method = b"POST"
-    request.headers = [(b"Snakeline-Model", model.encode())] if model else []
+    request.headers = [(b"Snakeline-Model", lane.model.encode())] if lane.model else []
     return request

@@ -19,6 +19,7 @@ from snakeline.core.reasons import Ending, Result
 from snakeline.core.record import JOB, Record
 from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.live_worker import LiveWorker
+from snakeline.jobs.batches import results
 from snakeline.jobs.encoding import encode
 from snakeline.jobs.job import Outcome, Queued, Status, Work, key_and_prompt
 from snakeline.jobs.memory import SMALL
@@ -49,11 +50,13 @@ class Attempt(ABC):
     def __init__(self, queue: JobQueue, job: Queued, need: Need) -> None:
         self.job = job
         submitted = time.monotonic() - max(time.time() - job.submitted, 0)
-        self.record = Record(job.id.encode(), JOB, queue.path, submitted)
+        self.record = Record(job.id.encode(), JOB, job.route or queue.path, submitted)
         self.ticket = Ticket(self, need, kind=hash(need), record=self.record)
         key, self.ticket.prompt = key_and_prompt(job.affinity)
-        if key and queue.dispatcher.affinity != "off":
-            self.ticket.hints = Hints(key=key)
+        key = 0 if queue.dispatcher.affinity == "off" else key
+        if key or job.owner:
+            self.ticket.hints = Hints(tenant=job.owner, key=key)
+        self.ticket.is_spare = job.is_a_line
         self.is_the_last = (LAST_TRIES, 1) in need.claims  # It then gets a worker to itself.
         self.is_over = False  # Nothing that the worker says now changes the job.
         self._queue = queue
@@ -122,9 +125,8 @@ class Attempt(ABC):
         self.record.remark, self.ticket.owner = cause, None
         self._log(Status.FAILED)
         self._queue.note_outcome(self.job.id)
-        self._write(
-            partial(self._queue.store.reject, self.job.id, encode(cause), time.time()), False
-        )
+        error = results.error_of("job_failed", cause) if self.job.is_a_line else encode(cause)
+        self._write(partial(self._queue.store.reject, self.job.id, error, time.time()), False)
 
     def fail_early(self, cause: str) -> None:
         """The job fails, though its worker is not done."""
@@ -285,7 +287,11 @@ class Attempt(ABC):
         claim, now = self._work.claim, time.time()
         self._log(outcome.status)
         self._queue.note_outcome(self.job.id)
-        return self._write(lambda: self._queue.store.finish(claim, outcome, now), is_queued=False)
+        store = self._queue.store
+        if self.job.is_a_line:
+            result = results.of_a_job(self.job.id, outcome)
+            return self._write(partial(store.finish_line, claim, result, now), is_queued=False)
+        return self._write(partial(store.finish, claim, outcome, now), is_queued=False)
 
     def _requeue(self, work: Work, counted: bool) -> None:
         self._write(partial(self._queue.store.requeue, work.claim, counted), is_queued=True)
@@ -336,7 +342,7 @@ class Attempt(ABC):
             id=record.id,
             caller=b"",
             method=JOB,
-            path=self._queue.path.encode(),
+            path=(self.job.route or self._queue.path).encode(),
             status=record.status,
             grpc_status=None,
             bytes_sent=0,

@@ -48,6 +48,14 @@ Viewer = str | None
 """The tenant that asks, which sees its own jobs and those without an owner. None sees all."""
 
 
+class Lane(NamedTuple):
+    """Queued jobs that run in order. No lane holds up another."""
+
+    model: str = ""
+    owner: str = ""  # A tenant, or else empty.
+    route: str = ""  # Only the lines of batches have their own.
+
+
 class Queued(NamedTuple):
     """What is needed to make a job's ticket, before its input is read."""
 
@@ -57,6 +65,16 @@ class Queued(NamedTuple):
     attempts: int
     model: str = ""
     affinity: str = ""
+    owner: str = ""
+    route: str = ""
+
+    @property
+    def lane(self) -> Lane:
+        return Lane(self.model, self.owner, self.route)
+
+    @property
+    def is_a_line(self) -> bool:
+        return self.route != ""
 
 
 class Submission(NamedTuple):
@@ -79,7 +97,8 @@ class Submission(NamedTuple):
     affinity: str = ""  # See `affinity_of`.
 
     def as_queued(self) -> Queued:
-        return Queued(self.id, self.submitted, self.low_priority, 0, self.model, self.affinity)
+        rest = self.model, self.affinity, self.owner or ""
+        return Queued(self.id, self.submitted, self.low_priority, 0, *rest)
 
 
 class Claim(NamedTuple):
@@ -99,10 +118,23 @@ class Work(NamedTuple):
     tenant: str = ""
     priority: str = "normal"
     model: str = ""
+    owner: str = ""
+    route: str = ""
 
     def as_queued(self) -> Queued:
         """For a running job that is taken over, whose submission is not read."""
-        return Queued(self.claim.id, self.started, False, self.attempt, self.model)
+        rest = self.model, "", self.owner, self.route
+        return Queued(self.claim.id, self.started, False, self.attempt, *rest)
+
+
+class Tokens(NamedTuple):
+    input: int = 0
+    cached: int = 0
+    output: int = 0
+    reasoning: int = 0
+
+
+NO_TOKENS = Tokens()
 
 
 class Outcome(NamedTuple):
@@ -111,6 +143,8 @@ class Outcome(NamedTuple):
     status: Status
     output: bytes | None = None
     error: bytes | None = None
+    http_status: int = 200  # This and the tokens are only for the line of a batch.
+    tokens: Tokens = NO_TOKENS
 
     @classmethod
     def failure(cls, cause: str, status: Status = Status.FAILED) -> "Outcome":

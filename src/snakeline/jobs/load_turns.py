@@ -26,6 +26,9 @@ class LoadTurns:
         self._give_turns()
         return name in self._turns
 
+    def has(self, name: str) -> bool:
+        return name in self._turns
+
     def end(self, name: str) -> None:
         if self._turns.pop(name, None):
             self._give_turns()

@@ -13,7 +13,7 @@ from snakeline.dispatch.model_manager import ModelManager
 from snakeline.jobs import as_request, refusals
 from snakeline.jobs.answers import Answer
 from snakeline.jobs.attempt import PAUSE_AFTER_STORE_ERROR, Attempt
-from snakeline.jobs.job import Outcome, Queued, Work
+from snakeline.jobs.job import Lane, Outcome, Queued, Work
 from snakeline.jobs.memory import SMALL
 from snakeline.jobs.queue import JobQueue, Resources
 from snakeline.pacing import Backlog, Steps, paced, unpaced
@@ -48,8 +48,8 @@ class PushedQueue(JobQueue):
     def _attempt_at(self, job: Queued, need: Need) -> Attempt:
         return _Post(self, job, need)
 
-    def _need_of_a_request(self, model: str) -> Need:
-        return as_request.need_of(self.destination, model)
+    def _need_of_a_request(self, lane: Lane) -> Need:
+        return as_request.need_of(self.destination, lane)
 
 
 class _Post(Attempt):
@@ -75,7 +75,7 @@ class _Post(Attempt):
             super().refuse(ending)
         elif ending is Ending.LOAD_FAILED and self._may_yet_load(manager, need.model):
             self.record.remark = manager.explain(ending, need.model)
-            queue.pause(self.job.model)
+            queue.pause(self.job.lane)
         elif problem := problems.about_model(ending, manager, need.model):
             self.reject(problem.detail)
         else:
@@ -95,9 +95,7 @@ class _Post(Attempt):
     async def _hand_over(self, work: Work, worker: LiveWorker) -> None:
         destination, lease = self._queue.destination, self._lease
         assert lease is not None
-        steps = as_request.to_send(
-            destination, worker, self.ticket.need, self.job.model, work.input
-        )
+        steps = as_request.to_send(destination, worker, self.ticket.need, self.job.lane, work.input)
         request = await paced(steps, len(work.input))
         if self._lease is None or self.is_over or not worker.ready:
             request.drop_body()
@@ -176,7 +174,7 @@ class _Post(Attempt):
             return
         if data and not last and response.length is None:
             self._dispatcher.note_piece(self._lease)
-        if items:
+        if items and not self.job.is_a_line:
             self._unstored += items
             self._storing = self._storing or self._queue.spawn(self._store_items())
         if answer.size > self._queue.settings.job_size_limit:
@@ -184,7 +182,7 @@ class _Post(Attempt):
             if last:
                 self._release(Result.INCONCLUSIVE)
         elif last and answer.status in refusals.STATUSES:
-            self._note_refusal(answer.error_text(), judge(response, self._lease))
+            self._note_refusal(answer, judge(response, self._lease))
         elif last and self.ticket.need.model and may_have_lost_model(response):
             self._queue.spawn(self._check_model(self.ticket.need.model, answer, judge(response)))
         elif last:
@@ -212,12 +210,17 @@ class _Post(Attempt):
 
     # Its answer
 
-    def _note_refusal(self, error_text: str, result: Result) -> None:
+    def _outcome_of(self, answer: Answer) -> Steps[Outcome]:
+        return answer.as_given() if self.job.is_a_line else answer.outcome()
+
+    def _note_refusal(self, answer: Answer, result: Result) -> None:
         queue, lease, worker, work = self._queue, self._lease, self._worker, self._work
         assert lease is not None and worker is not None and work is not None
-        wait = queue.refused.note_refusal(self.job.id, lease)
+        error_text, wait = answer.error_text(), queue.refused.note_refusal(self.job.id, lease)
         queue.throttles.note_refusal(worker, self.job.id, error_text)
-        if wait is None:
+        if wait is None and self.job.is_a_line and answer.size <= SMALL:
+            self._record(unpaced(answer.as_given()))
+        elif wait is None:
             self._record(Outcome.failure(f"{error_text} (again and again, and to this job alone)"))
         else:
             queue.defer(self.job, wait)
@@ -242,7 +245,7 @@ class _Post(Attempt):
         assert lease is not None and worker is not None
         self._queue.refused.note_acceptance(self.job.id, lease)
         if answer.size <= SMALL:
-            self.settle(unpaced(answer.outcome()), result)
+            self.settle(unpaced(self._outcome_of(answer)), result)
         else:
             if self._timer is not None:
                 self._timer.discard()
@@ -255,7 +258,7 @@ class _Post(Attempt):
             if self.is_over:
                 self._release(result)
             else:
-                await self.settle(await paced(answer.outcome(), answer.size), result)
+                await self.settle(await paced(self._outcome_of(answer), answer.size), result)
 
     async def _store_items(self) -> None:
         """In order, and again until that works, so that an outage leaves no gap in the stream."""

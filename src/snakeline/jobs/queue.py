@@ -1,4 +1,4 @@
-"""One pool's jobs. They wait in the store, and only the first few of each model have tickets."""
+"""One pool's jobs. They wait in the store, and only the first few of each lane have tickets."""
 
 import asyncio
 import time
@@ -15,10 +15,10 @@ from snakeline.core.record import Attempt as AttemptStep
 from snakeline.dispatch.gauges import Backlog
 from snakeline.jobs.attempt import LOGGED_AS, PAUSE_AFTER_STORE_ERROR, Attempt
 from snakeline.jobs.departures import Departures
-from snakeline.jobs.job import Queued, Status, Submission, Viewer, Work
+from snakeline.jobs.job import Lane, Queued, Status, Submission, Viewer, Work
 from snakeline.jobs.load_turns import LoadTurns
 from snakeline.jobs.memory import JobMemory
-from snakeline.jobs.store import Change, News, Store, StoreError
+from snakeline.jobs.store import ANY_SIZE, Change, News, Store, StoreError
 from snakeline.jobs.webhooks import Webhooks
 from snakeline.log import log
 from snakeline.proxy.access_log import AccessLog
@@ -34,12 +34,12 @@ REVIEW_INTERVAL = 1.0
 _PURGED_AT_ONCE = 500
 
 
-class _Lane:
-    """The queued jobs of one model. Each lane has its own window, so none can block another."""
+class _Window:
+    """The jobs of one lane that have tickets."""
 
     def __init__(self) -> None:
         self.waiting: dict[Attempt, bool] = {}  # With whether each may have to wait long.
-        self.window = WINDOW
+        self.size = WINDOW
         self.has_more = False  # Whether the store may hold jobs that have no ticket.
         self.is_reading = self.is_paused = False
 
@@ -63,8 +63,8 @@ class JobQueue(ABC):
         self.is_feeding = True
         self.suspects: set[str] = set()  # Jobs that run alone, as their batch broke or hung.
         self._attempts: dict[str, Attempt] = {}  # By job, until the store knows how each went.
-        self._lanes: defaultdict[str, _Lane] = defaultdict(_Lane)  # By the name that jobs give.
-        self._turns = LoadTurns(self.dispatcher, self._note_more)
+        self._lanes: defaultdict[Lane, _Window] = defaultdict(_Window)
+        self._turns = LoadTurns(self.dispatcher, self._note_turn)
         self._deferred: dict[str, asyncio.TimerHandle] = {}  # Refused jobs, until their next try.
         self._departures = Departures()
         self._watchers: dict[str, set[asyncio.Future[None]]] = {}
@@ -85,7 +85,7 @@ class JobQueue(ABC):
             for id_ in list(self._watchers):
                 self._wake_watchers(id_)
             self._withdraw_tickets(*self._lanes)
-        is_starved = not any(lane.waiting for lane in self._lanes.values())
+        is_starved = not any(window.waiting for window in self._lanes.values())
         if has_missed_changes or (is_starved and self.store.counts(self.name).queued):
             await self._find_lanes()
 
@@ -118,24 +118,27 @@ class JobQueue(ABC):
 
     # For callers
 
-    async def add(self, job: Submission) -> tuple[str, Status]:
-        added, asked = self.store.add(job, self.settings.job_limit), self._departures.count
-        model, need = job.model, self._usual_need(job.model)
-        begins = self._is_caught_up(model) and self.dispatcher.scheduler.index.has_room(need)
+    async def add(self, job: Submission, most_waiting: int = ANY_SIZE) -> tuple[str, Status]:
+        added = self.store.add(job, self.settings.job_limit, most_waiting)
+        asked, queued = self._departures.count, job.as_queued()
+        lane, need = queued.lane, self._usual_need(queued.lane)
+        # A tenant at its max_running has tickets that wait although there is room.
+        is_first = self._is_caught_up(lane) and not self._has_tickets(lane)
+        begins = is_first and self.dispatcher.scheduler.index.has_room(need)
         if begins:
             # The job is then added and begun in one transaction, or else neither.
-            self._give_ticket(job.as_queued())
+            self._give_ticket(queued)
         try:
             id_, status = await added
         finally:
             del added  # Else a refusal's traceback makes a cycle, which keeps the input in memory.
         if id_ == job.id and not begins:
-            fits = len(self._lanes[model].waiting) < _window_for(need)
+            fits = len(self._lanes[lane].waiting) < _window_for(need)
             is_queued = not self._departures.has_left(id_, asked)
-            if fits and is_queued and self._is_caught_up(model) and self._is_open(model):
-                self._give_ticket(job.as_queued())
+            if fits and is_queued and self._is_caught_up(lane) and self._is_open(lane):
+                self._give_ticket(queued)
             else:
-                self._note_more(model)
+                self.note_more(lane)
         return id_, status
 
     async def cancel(self, id_: str, viewer: Viewer) -> Status | None:
@@ -149,7 +152,7 @@ class JobQueue(ABC):
         found = await self.store.retry(self.name, id_, self.settings.job_limit, time.time(), viewer)
         if found is None:
             return None
-        self._note_more(found[1])
+        self.note_more(found[1])
         return found[0]
 
     async def purge(self, viewer: Viewer) -> int:
@@ -194,16 +197,21 @@ class JobQueue(ABC):
         """The store has ended the job."""
         if attempt := self._attempts.get(id_):
             self._withdraw(attempt)
-            self._refill(attempt.job.model)
+            self._refill(attempt.job.lane)
         self.note_outcome(id_)
         self._wake_watchers(id_)
         self.webhooks.note_job_ended()
 
+    def note_more(self, lane: Lane) -> None:
+        """The store has jobs in the lane that have no tickets."""
+        self._lanes[lane].has_more = True
+        self._refill(lane)
+
     def note_news(self, news: News) -> None:
         """Another dispatcher has changed a job."""
         change, subject, fence = news
-        if change is Change.QUEUED:
-            self._note_more(subject)
+        if isinstance(subject, Lane):
+            self.note_more(subject)
             return
         self._departures.note(subject)
         attempt = self._attempts.get(subject)
@@ -214,13 +222,13 @@ class JobQueue(ABC):
         elif attempt is not None and attempt.is_waiting:
             attempt.ticket.record = None  # The store has its story.
             self._withdraw(attempt)
-            self._refill(attempt.job.model)
+            self._refill(attempt.job.lane)
 
     # For attempts
 
     def need_of(self, job: Queued) -> Need:
         """It changes when an alias moves, or when the workers show their methods or models."""
-        need = self._usual_need(job.model)
+        need = self._usual_need(job.lane)
         is_the_last = 0 < job.attempts >= self.settings.job_attempts - 1
         return need.alone() if is_the_last or job.id in self.suspects else need
 
@@ -231,15 +239,15 @@ class JobQueue(ABC):
             self._withdraw(attempt)
             self._give_ticket(job)
             return False
-        self._lanes[job.model].waiting.pop(attempt, None)
+        self._lanes[job.lane].waiting.pop(attempt, None)
         self._turns.end(job.model)
-        self._refill(job.model)
+        self._refill(job.lane)
         return True
 
     def forget(self, attempt: Attempt, is_queued: bool) -> None:
         self._drop(attempt)
-        self._lanes[attempt.job.model].has_more |= is_queued
-        self._refill(attempt.job.model)
+        self._lanes[attempt.job.lane].has_more |= is_queued
+        self._refill(attempt.job.lane)
         if not is_queued:
             self.webhooks.note_job_ended()
         if not (is_queued and self.is_feeding):
@@ -258,17 +266,17 @@ class JobQueue(ABC):
         def call_back() -> None:
             del self._deferred[job.id]
             if self._departures.has_left(job.id, refused):
-                self._note_more(job.model)
+                self.note_more(job.lane)
             elif self._gives_tickets:
                 self._give_ticket(job, was_refused=True)
 
         self._deferred[job.id] = asyncio.get_running_loop().call_later(seconds, call_back)
 
-    def pause(self, model: str) -> None:
-        """The model cannot be loaded now, so its jobs wait in the store until the next review."""
-        self._lanes[model].is_paused = True
-        self._withdraw_tickets(model)
-        self._turns.end(model)
+    def pause(self, lane: Lane) -> None:
+        """Its model cannot be loaded now, so its jobs wait in the store until the next review."""
+        self._lanes[lane].is_paused = True
+        self._withdraw_tickets(lane)
+        self._turns.end(lane.model)
 
     def start_over(self, attempt: Attempt) -> None:
         """The job could not begin. All jobs are read again, so that none passes it."""
@@ -295,33 +303,39 @@ class JobQueue(ABC):
     def _gives_tickets(self) -> bool:
         return self.is_feeding
 
-    def _need_of_a_request(self, model: str) -> Need:
+    def _need_of_a_request(self, lane: Lane) -> Need:
         return ANY_SLOT
 
     def _resume(self, worker: str, work: Work) -> None:
         job = work.as_queued()
-        attempt = self._attempts[job.id] = self._attempt_at(job, self._usual_need(job.model))
+        attempt = self._attempts[job.id] = self._attempt_at(job, self._usual_need(job.lane))
         attempt.recover(work, worker)
 
     # The windows
 
-    def _usual_need(self, model: str) -> Need:
-        return _for_a_job(self._need_of_a_request(model))
+    def _usual_need(self, lane: Lane) -> Need:
+        return _for_a_job(self._need_of_a_request(lane))
 
-    def _is_caught_up(self, model: str) -> bool:
+    def _is_caught_up(self, lane: Lane) -> bool:
         """Whether a new job may have a ticket without passing an older one."""
-        lane = self._lanes.get(model)
-        return self._gives_tickets and not (lane and (lane.has_more or lane.is_reading))
+        window = self._lanes.get(lane)
+        return self._gives_tickets and not (window and (window.has_more or window.is_reading))
 
-    def _is_open(self, model: str) -> bool:
-        is_paused = self._lanes[model].is_paused
-        return self._gives_tickets and not is_paused and self._turns.allows(model)
+    def _has_tickets(self, lane: Lane) -> bool:
+        return lane in self._lanes and bool(self._lanes[lane].waiting)
+
+    def _is_open(self, lane: Lane) -> bool:
+        is_paused = self._lanes[lane].is_paused
+        return self._gives_tickets and not is_paused and self._turns.allows(lane.model)
+
+    def _lanes_of(self, model: str) -> list[Lane]:
+        return [lane for lane in self._lanes if lane.model == model]
 
     def _give_ticket(self, job: Queued, was_refused: bool = False) -> bool:
         if job.id in self._attempts or job.id in self._deferred:
             return False
         attempt = self._attempts[job.id] = self._attempt_at(job, self.need_of(job))
-        self._lanes[job.model].waiting[attempt] = was_refused or attempt.is_the_last
+        self._lanes[job.lane].waiting[attempt] = was_refused or attempt.is_the_last
         self.dispatcher.submit(attempt.ticket)
         return True
 
@@ -329,72 +343,73 @@ class JobQueue(ABC):
         self._drop(attempt)
         attempt.withdraw()
 
-    def _withdraw_tickets(self, *models: str) -> None:
-        for model in models:
-            self._lanes[model].has_more = True
-            for attempt in list(self._lanes[model].waiting):
+    def _withdraw_tickets(self, *lanes: Lane) -> None:
+        for lane in lanes:
+            self._lanes[lane].has_more = True
+            for attempt in list(self._lanes[lane].waiting):
                 self._withdraw(attempt)
 
     def _drop(self, attempt: Attempt) -> None:
-        self._lanes[attempt.job.model].waiting.pop(attempt, None)
+        self._lanes[attempt.job.lane].waiting.pop(attempt, None)
         if self._attempts.get(attempt.job.id) is attempt:
             del self._attempts[attempt.job.id]
             self.dispatcher.note_change()
 
     async def _find_lanes(self) -> None:
-        for model in await self.store.models(self.name):
-            self._lanes[model].has_more = True
+        for lane in await self.store.lanes(self.name):
+            self._lanes[lane].has_more = True
 
-    def _note_more(self, model: str) -> None:
-        self._lanes[model].has_more = True
-        self._refill(model)
+    def _note_turn(self, model: str) -> None:
+        if lanes := self._lanes_of(model):
+            self._refill(*lanes)
+        else:
+            self._turns.end(model)
 
-    def _refill(self, *models: str) -> None:
-        for model in models:
-            lane = self._lanes[model]
-            if not (lane.has_more or lane.waiting or lane.is_reading):
-                del self._lanes[model]
-                self._turns.end(model)
-            elif lane.has_more and not lane.is_reading:
+    def _refill(self, *lanes: Lane) -> None:
+        for lane in lanes:
+            window = self._lanes[lane]
+            if not (window.has_more or window.waiting or window.is_reading):
+                del self._lanes[lane]
+                if self._turns.has(lane.model) and not self._lanes_of(lane.model):
+                    self._turns.end(lane.model)
+            elif window.has_more and not window.is_reading:
                 # Last attempts and refused jobs may wait long, and must not keep the others out.
-                is_low = len(lane.waiting) - sum(lane.waiting.values()) <= lane.window // 2
-                if is_low and self._is_open(model):
-                    lane.is_reading = True
-                    self.spawn(self._read_front(model, lane))
+                is_low = len(window.waiting) - sum(window.waiting.values()) <= window.size // 2
+                if is_low and self._is_open(lane):
+                    window.is_reading = True
+                    self.spawn(self._read_front(lane, window))
 
-    async def _read_front(self, model: str, lane: _Lane) -> None:
-        lane.window, lane.has_more = _window_for(self._usual_need(model)), False
-        most = lane.window + sum(lane.waiting.values()) + len(self._deferred)
+    async def _read_front(self, lane: Lane, window: _Window) -> None:
+        window.size, window.has_more = _window_for(self._usual_need(lane)), False
+        most = window.size + sum(window.waiting.values()) + len(self._deferred)
         asked = self._departures.count
         try:
-            jobs = await self.store.front(self.name, most, model)
+            jobs = await self.store.front(self.name, most, lane)
         except StoreError:
-            jobs, lane.has_more = [], True
+            jobs, window.has_more = [], True
             await asyncio.sleep(PAUSE_AFTER_STORE_ERROR)
         queued = [job for job in jobs if not self._departures.has_left(job.id, asked)]
-        given = [self._give_ticket(job) for job in queued if self._is_open(model)]
-        lane.has_more |= len(jobs) == most or len(given) < len(jobs)
+        given = [self._give_ticket(job) for job in queued if self._is_open(lane)]
+        window.has_more |= len(jobs) == most or len(given) < len(jobs)
         if len(given) == most and not any(given):  # They are all held up, as by a store that fails.
             await asyncio.sleep(0.1)
-        lane.is_reading = False
-        self._refill(model)
+        window.is_reading = False
+        self._refill(lane)
 
     def _review(self) -> None:
         """Follow what no job is told of: loads, evictions, aliases, and turns that run out."""
         self._turns.expire()
-        for model, lane in list(self._lanes.items()):
-            lane.is_paused = False
-            first = next(iter(lane.waiting), None)
-            if first and not (
-                self._is_open(model) and first.ticket.need == self.need_of(first.job)
-            ):
-                self._withdraw_tickets(model)
-            self._refill(model)
+        for lane, window in list(self._lanes.items()):
+            window.is_paused = False
+            first = next(iter(window.waiting), None)
+            if first and not (self._is_open(lane) and first.ticket.need == self.need_of(first.job)):
+                self._withdraw_tickets(lane)
+            self._refill(lane)
         if self.is_feeding:
             asyncio.get_running_loop().call_later(REVIEW_INTERVAL, self._review)
 
     def _backlog(self) -> Backlog:
-        jobs = (attempt.job for lane in self._lanes.values() for attempt in lane.waiting)
+        jobs = (attempt.job for each in self._lanes.values() for attempt in each.waiting)
         now = time.time()
         oldest = min((job.submitted for job in jobs if not job.low_priority), default=now)
         return Backlog(self.store.counts(self.name), max(now - oldest, 0), self.store.trouble)

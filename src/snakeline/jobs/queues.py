@@ -24,8 +24,8 @@ class JobQueues:
     def __init__(self, store: Store, settings: Callable[[], ServerSettings], room: Room) -> None:
         self.queues: dict[str, JobQueue] = {}
         self.risks: list[str] = []  # How the store's settings could lose jobs.
-        self._store = store
-        memory = JobMemory(room)
+        self.store = store
+        memory = self.memory = JobMemory(room)
         self._webhooks = Webhooks(store, memory, lambda: settings().webhook_host)
         self._resources = store, memory, self._webhooks
         self._upkeep: list[asyncio.Task[None]] = []
@@ -36,7 +36,7 @@ class JobQueues:
             await queue.catch_up(has_missed_changes=True)
             await queue.resume_work()
         except StoreError as error:
-            raise SetupError(f"{error} ({self._store.setting})") from None
+            raise SetupError(f"{error} ({self.store.setting})") from None
         self.queues[queue.name] = queue
         return queue
 
@@ -54,7 +54,7 @@ class JobQueues:
             task.cancel()
         closing = (queue.close() for queue in self.queues.values())
         await asyncio.gather(*self._upkeep, *closing, return_exceptions=True)
-        await self._store.close()
+        await self.store.close()
 
     def _queue_for(self, destination: Destination) -> JobQueue:
         kind = PulledQueue if destination.settings.pull else PushedQueue
@@ -64,7 +64,7 @@ class JobQueues:
         while True:
             more = False
             with suppress(StoreError):
-                timed_out, more = await self._store.sweep(_SWEPT_AT_ONCE, time.time())
+                timed_out, more = await self.store.sweep(_SWEPT_AT_ONCE, time.time())
                 for pool, id_ in timed_out:
                     if pool in self.queues:
                         self.queues[pool].note_ended(id_)

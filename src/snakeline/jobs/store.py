@@ -5,9 +5,11 @@ from enum import StrEnum
 from typing import NamedTuple, Protocol
 
 from snakeline.dispatch.gauges import JobCounts
+from snakeline.jobs.batches.store import BatchStore
 from snakeline.jobs.job import (
     Claim,
     DueWebhook,
+    Lane,
     Outcome,
     Queued,
     Report,
@@ -34,6 +36,14 @@ class Refused(Exception):
 
 class TooManyJobs(Refused):
     pass
+
+
+class TooManyWaiting(Refused):
+    """The job's tenant has as many queued as it may."""
+
+
+class OverLimit(Refused):
+    """The owner's files and batches would take more room than it may have."""
 
 
 class NoRoom(Refused):
@@ -63,11 +73,11 @@ class News(NamedTuple):
     """It may come before or after the replies to steps that were made at about the same time."""
 
     change: Change
-    subject: str  # The model of a job that is queued, or else the job's id.
+    subject: Lane | str  # The lane of a job that is queued, or else the job's id.
     fence: int = 0  # Of the last attempt at a job that has ended.
 
 
-class Store(Protocol):
+class Store(BatchStore, Protocol):
     """A step that is said to be durable has reached the disk when it returns.
 
     The others outlive the process, but may be undone by a loss of power.
@@ -82,13 +92,16 @@ class Store(Protocol):
     def counts(self, pool: str) -> JobCounts:
         """As of the latest step."""
 
-    # For callers
+    # For callers. To these steps, the lines of batches are no jobs.
 
-    def add(self, job: Submission, limit: int) -> Awaitable[tuple[str, Status]]:
+    def add(
+        self, job: Submission, limit: int, most_waiting: int = ANY_SIZE
+    ) -> Awaitable[tuple[str, Status]]:
         """Durable. Returns the id and status of the job, or of the earlier one with its key.
 
         A key is its owner's. That of a job without an owner counts for all, but a tenant that
-        sends another input with it gets a job of its own.
+        sends another input with it gets a job of its own. `most_waiting` is for its owner's queued
+        jobs in all pools. Neither limit counts the queued lines of batches.
         """
 
     def counts_of_tenant(self, pool: str, tenant: str) -> Awaitable[JobCounts]: ...
@@ -109,8 +122,8 @@ class Store(Protocol):
 
     def retry(
         self, pool: str, id_: str, limit: int, now: float, viewer: Viewer = None
-    ) -> Awaitable[tuple[Status, str] | None]:
-        """Durable. Queues a job that failed or timed out. Returns its former status and model."""
+    ) -> Awaitable[tuple[Status, Lane] | None]:
+        """Durable. Queues a job that failed or timed out. Returns its former status and lane."""
 
     def purge(
         self, pool: str, most: int, before: float, now: float, viewer: Viewer = None
@@ -119,10 +132,10 @@ class Store(Protocol):
 
     # For running jobs
 
-    def models(self, pool: str) -> Awaitable[list[str]]:
-        """The models that queued jobs name, the longest waiting first. "" stands for none."""
+    def lanes(self, pool: str) -> Awaitable[list[Lane]]:
+        """Those that have queued jobs, the longest waiting first."""
 
-    def front(self, pool: str, most: int, model: str = "") -> Awaitable[list[Queued]]: ...
+    def front(self, pool: str, most: int, lane: Lane) -> Awaitable[list[Queued]]: ...
 
     def reject(self, id_: str, error: bytes, now: float) -> Awaitable[None]:
         """Durable. Fails a job without an attempt, unless it has left the queue."""
@@ -148,6 +161,9 @@ class Store(Protocol):
 
     def finish(self, claim: Claim, outcome: Outcome, now: float) -> Awaitable[None]:
         """Durable."""
+
+    def finish_line(self, claim: Claim, outcome: Outcome, now: float) -> Awaitable[None]:
+        """The same for a batch's line. It need not be durable, as the end of its batch is."""
 
     def requeue(self, claim: Claim, counted: bool) -> Awaitable[None]:
         """An attempt that is not `counted` is as if it had not been made."""

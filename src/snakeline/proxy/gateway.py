@@ -69,6 +69,9 @@ JOBS_PREFIX: Final = b"/jobs/"
 class JobRouter(Protocol):
     """Answers all that is under the prefix, and checks its callers' keys itself."""
 
+    def takes(self, request: Request) -> bool:
+        """Whether it also answers this request, which may be about files or batches."""
+
     def screen(self, request: Request) -> Problem | None: ...
 
     def serve(self, reply: Reply) -> None: ...
@@ -97,7 +100,7 @@ class Gateway:
         self._rooms = rooms  # For requests, and for responses.
 
     def screen(self, request: Request) -> Problem | None:
-        if self._jobs is not None and request.target.startswith(JOBS_PREFIX):
+        if self._jobs is not None and _is_for_jobs(self._jobs, request, request.path):
             return self._jobs.screen(request)
         verdict = self._check(request, request.path)
         return verdict if isinstance(verdict, Problem) else None
@@ -113,7 +116,7 @@ class Gateway:
     def serve(self, request: Request, caller: Caller) -> None:
         reply = Reply(request, caller, self._unrouted, self._log)
         path = reply.path
-        if self._jobs is not None and path.startswith(JOBS_PREFIX):
+        if self._jobs is not None and _is_for_jobs(self._jobs, request, path):
             self._jobs.serve(reply)
             return
         verdict = request.problem or self._check(request, path)
@@ -377,6 +380,12 @@ class Gateway:
 
 def _rights_of(reply: Reply, destination: Destination) -> Rights:
     return destination.rights_of(reply.record.hints.tenant)
+
+
+def _is_for_jobs(jobs: JobRouter, request: Request, path: bytes) -> bool:
+    if path.startswith(JOBS_PREFIX):
+        return True
+    return (b"/v1/files" in path or b"/v1/batches" in path) and jobs.takes(request)
 
 
 def _lose(reply: Reply, problem: Problem | None) -> None:

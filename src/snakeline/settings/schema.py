@@ -119,6 +119,7 @@ class ServerSettings(_Frozen):
     job_store: v.FilePath = _jobs(
         "./snakeline-jobs.db", "The SQLite file that keeps every pool's jobs."
     )
+    batch_storage: v.Size = _jobs("10GiB", "Room for each tenant's files and batches.")
     webhook_host: v.WebhookHosts = _jobs((), "A HOST or HOST:PORT that jobs' webhooks may call.")
 
     state: v.State | None = _group(

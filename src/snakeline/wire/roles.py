@@ -30,6 +30,9 @@ class Caller(Protocol):
     responder: Responder | None
     address: bytes
 
+    def is_behind(self) -> bool:
+        """Whether more would have to be held for it. If so, `caller_caught_up` will be called."""
+
     def respond(self, response: Response, data: bytes, last: bool) -> bool:
         """Send the head and the first of the body. The result is that of `send`."""
 

@@ -115,6 +115,7 @@ class Spool:
 
     def __init__(self, room: Room) -> None:
         self.size = 0
+        self.prefers_disk = False  # For an upload that is only to be stored.
         self._room = room
         self._pieces: list[bytes | _Block] = []
 
@@ -124,7 +125,7 @@ class Spool:
         size = len(data)
         self.size += size
         fits = room.memory_used + size <= room.memory_limit
-        if not fits:
+        if not fits or self.prefers_disk:
             data = self._spill(data)
             size = len(data)
             if not size:

@@ -12,8 +12,9 @@ from snakeline.jobs.queue import JobQueue
 from snakeline.jobs.store import StoreError, TooManyJobs
 from snakeline.log import log
 from snakeline.pacing import Steps, joined, paced
+from snakeline.proxy import problems
 from snakeline.proxy.reply import Reply
-from snakeline.settings.tenants import CallerKey
+from snakeline.settings.tenants import ALL_RIGHTS, CallerKey, Rights
 from snakeline.tasks import BackgroundTasks
 from snakeline.wire.message import Request, Response
 from snakeline.wire.problem import Problem
@@ -32,7 +33,9 @@ class Refusal(Exception):
 
     @classmethod
     def of(cls, problem: Problem) -> "Refusal":
-        return cls(problem.status, problem.code, problem.detail)
+        refusal = cls(problem.status, problem.code, problem.detail)
+        refusal.problem = problem
+        return refusal
 
 
 class Head:
@@ -55,6 +58,19 @@ class Head:
     @property
     def viewer(self) -> Viewer:
         return None if self.owner == OPERATOR else self.owner
+
+    @property
+    def rights(self) -> Rights:
+        return ALL_RIGHTS if self.key is None else self.key.rights
+
+    def show_key(self, keys: tuple[CallerKey, ...]) -> None:
+        """Raises Refusal. RunPod's callers may leave out the word Bearer."""
+        if keys:
+            words = (self.header(b"authorization") or b"").split()
+            offered = filter(None, [*words[-1:], self.header(b"x-api-key")])
+            self.key = next((key for each in offered for key in keys if key.matches(each)), None)
+            if self.key is None:
+                raise Refusal.of(problems.UNAUTHORIZED)
 
     def header(self, name: bytes) -> bytes | None:
         return next((v.strip() for n, v in self.request.headers if n.lower() == name), None)

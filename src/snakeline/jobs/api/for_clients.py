@@ -17,7 +17,7 @@ from snakeline.jobs.api.submission import read_submission
 from snakeline.jobs.encoding import encode, with_members
 from snakeline.jobs.job import Report, Status, Submission, affinity_of
 from snakeline.jobs.queue import JobQueue
-from snakeline.jobs.store import KeyReused, NoRoom
+from snakeline.jobs.store import ANY_SIZE, KeyReused, NoRoom, TooManyWaiting
 from snakeline.pacing import Steps, joined, paced, pieces_of
 from snakeline.proxy import hints
 from snakeline.settings.units import show_duration, show_size
@@ -89,7 +89,12 @@ async def _submit(call: Call, queue: JobQueue) -> tuple[str, Status]:
                 affinity=affinity_of(hinted.key, prompt),
             )
             call.reply.record.job = "" if key else job.id  # A key may stand for an earlier job.
-            return await queue.add(job)
+            most_waiting = call.rights.max_waiting
+            return await queue.add(job, ANY_SIZE if most_waiting is None else most_waiting)
+    except TooManyWaiting:
+        detail = f"this tenant already has {most_waiting} jobs waiting (its table's max_waiting)"
+        seconds = queue.dispatcher.retry_after() or 1
+        raise Refusal.of(Problem(429, "too_many_waiting", detail, seconds)) from None
     except KeyReused:
         detail = "this Idempotency-Key is that of a job with another input"
         raise Refusal(422, "key_reused", detail) from None
@@ -105,7 +110,9 @@ def _read(
     body, hosts = (yield from call.take_body()), queue.webhooks.allowed_hosts()
     job = yield from read_submission(body, key, queue.name, queue.settings, hosts)
     del body  # It may be large.
-    found = yield from as_request.read_model_and_prompt(queue.destination, call.request, job.input)
+    found = yield from as_request.read_model_and_prompt(
+        queue.destination, call.request, job.input, call.rights
+    )
     if isinstance(found, Problem):
         raise Refusal.of(found)
     return job, *found

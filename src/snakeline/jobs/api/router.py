@@ -9,9 +9,9 @@ from snakeline.jobs.api.for_clients import ROUTES, Route, too_large
 from snakeline.jobs.pull.queue import PulledQueue
 from snakeline.jobs.queue import JobQueue
 from snakeline.proxy import permissions, problems
+from snakeline.proxy.gateway import JobRouter as Routes
 from snakeline.proxy.reply import Reply
 from snakeline.settings.schema import ServerSettings
-from snakeline.settings.tenants import CallerKey
 from snakeline.wire.ask import authorization_of
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
@@ -24,16 +24,23 @@ class JobRouter:
         self,
         queues: Mapping[str, JobQueue],
         settings: Callable[[], ServerSettings],
-        serves_clients: bool,
+        batches: Routes | None,
         relay: WorkerHandler | None = None,
     ) -> None:
+        """Without `batches` it serves only workers, and no clients."""
         self._queues = queues
         self._settings = settings
-        self._routes = ROUTES if serves_clients else {}
+        self._batches = batches
+        self._routes = {} if batches is None else ROUTES
         self._relay = relay
+
+    def takes(self, request: Request) -> bool:
+        return self._batches is not None and self._batches.takes(request)
 
     def screen(self, request: Request) -> Problem | None:
         """Judge a request whose body is still arriving."""
+        if self._batches is not None and self._batches.takes(request):
+            return self._batches.screen(request)
         pool, name, ids = _parts_of(request)
         queue, call = self._queues.get(pool), Head(request)
         if name in for_workers.ROUTES and isinstance(queue, PulledQueue):
@@ -47,6 +54,9 @@ class JobRouter:
         return too_large(queue) if length > queue.settings.job_size_limit else None
 
     def serve(self, reply: Reply) -> None:
+        if self._batches is not None and self._batches.takes(reply.request):
+            self._batches.serve(reply)
+            return
         call = Call(reply)
         assert reply.caller is not None
         reply.caller.responder = call
@@ -75,15 +85,8 @@ class JobRouter:
     def _for_a_client(
         self, call: Head, pool: str, name: str, ids: list[str]
     ) -> tuple[JobQueue, Route]:
-        call.key = _key_of(call, keys := self._settings().caller_keys)
-        if keys and call.key is None:
-            raise Refusal.of(problems.UNAUTHORIZED)
-        if (queue := self._queues.get(pool)) is None:
-            detail = f"no such pool takes jobs; these do: {', '.join(self._queues) or 'none'}"
-            raise Refusal(404, "unknown_pool", detail)
-        lends_a_key = not keys and authorization_of(queue.settings)
-        if lends_a_key and permissions.is_from_a_foreign_page(call.request):
-            raise Refusal.of(permissions.FOREIGN_PAGE)
+        call.show_key(self._settings().caller_keys)
+        queue = queue_for(call, self._queues, pool)
         route = self._routes.get(name)
         if route is None or len(ids) != route.takes_an_id:
             names = [each + "/ID" * route.takes_an_id for each, route in self._routes.items()]
@@ -96,12 +99,17 @@ class JobRouter:
         return queue, route
 
 
-def _key_of(call: Head, keys: tuple[CallerKey, ...]) -> CallerKey | None:
-    """RunPod's callers may leave out the word Bearer."""
-    if not keys:
-        return None
-    offered = [*(call.header(b"authorization") or b"").split()[-1:], call.header(b"x-api-key")]
-    return next((key for each in offered if each for key in keys if key.matches(each)), None)
+def queue_for(call: Head, queues: Mapping[str, JobQueue], pool: str) -> JobQueue:
+    """The call's key must have been read. Raises Refusal."""
+    if (queue := queues.get(pool)) is None:
+        names = ", ".join(filter(call.rights.may_use_pool, queues)) or "none"
+        raise Refusal(404, "unknown_pool", f"no such pool takes jobs; these do: {names}")
+    if not call.rights.may_use_pool(pool):
+        raise Refusal.of(problems.other_pool(pool))
+    lends_a_key = call.key is None and authorization_of(queue.settings)
+    if lends_a_key and permissions.is_from_a_foreign_page(call.request):
+        raise Refusal.of(permissions.FOREIGN_PAGE)
+    return queue
 
 
 def _parts_of(request: Request) -> tuple[str, str, list[str]]:

@@ -12,7 +12,7 @@ from urllib.parse import quote
 from snakeline.jobs.job import host_of
 from snakeline.settings.errors import SetupError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 APPLICATION_ID = int.from_bytes(b"snkl")
 # A large file is checked only in part, so that a restart is quick. Later damage is found on use.
 LONGEST_CHECK = 2.0

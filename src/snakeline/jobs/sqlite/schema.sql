@@ -1,4 +1,4 @@
--- Format version 3. Times are in seconds since the epoch, and JSON is in UTF-8 blobs.
+-- Format version 4. Times are in seconds since the epoch, and JSON is in UTF-8 blobs.
 -- An upgrade ends by running this file, which makes what the upgrade has dropped.
 
 CREATE TABLE IF NOT EXISTS jobs (
@@ -28,11 +28,17 @@ CREATE TABLE IF NOT EXISTS jobs (
     priority TEXT NOT NULL DEFAULT 'normal',
     webhook_host TEXT,
     model TEXT NOT NULL DEFAULT '',
-    affinity TEXT NOT NULL DEFAULT ''
+    affinity TEXT NOT NULL DEFAULT '',
+    -- The rest is only for the line of a batch, whose row is deleted as it ends.
+    batch TEXT NOT NULL DEFAULT '',
+    route TEXT NOT NULL DEFAULT '',
+    rank TEXT NOT NULL DEFAULT '',
+    position INTEGER,
+    custom_id BLOB
 );
-CREATE INDEX IF NOT EXISTS queue ON jobs (pool, model, number) WHERE status = 'IN_QUEUE';
-CREATE INDEX IF NOT EXISTS queue_of_owner ON jobs (pool, owner, number)
-WHERE status = 'IN_QUEUE' AND owner IS NOT NULL;
+CREATE INDEX IF NOT EXISTS queue ON jobs (pool, route, ifnull(owner, ''), model, batch, rank, number)
+WHERE status = 'IN_QUEUE';
+CREATE INDEX IF NOT EXISTS queue_of_batch ON jobs (batch) WHERE status = 'IN_QUEUE' AND batch != '';
 CREATE INDEX IF NOT EXISTS running ON jobs (pool) WHERE status = 'IN_PROGRESS';
 CREATE INDEX IF NOT EXISTS by_expiry ON jobs (expires) WHERE webhook_due IS NULL;
 CREATE INDEX IF NOT EXISTS notices ON jobs (webhook_host, webhook_due) WHERE webhook_due IS NOT NULL;
@@ -57,6 +63,7 @@ CREATE TABLE IF NOT EXISTS counts (
     cancelled INTEGER NOT NULL DEFAULT 0,
     timed_out INTEGER NOT NULL DEFAULT 0,
     retried INTEGER NOT NULL DEFAULT 0,
+    lines INTEGER NOT NULL DEFAULT 0,  -- The part of `queued` that is in batches.
     PRIMARY KEY (owner, pool)
 ) WITHOUT ROWID;
 
@@ -67,6 +74,7 @@ CREATE TRIGGER IF NOT EXISTS count_change AFTER UPDATE OF status ON jobs BEGIN
         queued = queued + (new.status = 'IN_QUEUE') - (old.status = 'IN_QUEUE'),
         low_priority = low_priority
             + new.low_priority * ((new.status = 'IN_QUEUE') - (old.status = 'IN_QUEUE')),
+        lines = lines + (new.batch != '') * ((new.status = 'IN_QUEUE') - (old.status = 'IN_QUEUE')),
         running = running + (new.status = 'IN_PROGRESS') - (old.status = 'IN_PROGRESS'),
         completed = completed + (new.status = 'COMPLETED'),
         failed = failed + (new.status = 'FAILED'),
@@ -93,3 +101,65 @@ CREATE TRIGGER IF NOT EXISTS forget_job AFTER DELETE ON jobs BEGIN
     DELETE FROM results WHERE number = old.number;
     DELETE FROM chunks WHERE number = old.number;
 END;
+
+-- The columns of files and batches are the fields that batches/records.py explains, in that order.
+CREATE TABLE IF NOT EXISTS files (
+    id TEXT PRIMARY KEY,
+    owner TEXT NOT NULL,
+    created REAL NOT NULL,
+    expires REAL NOT NULL,
+    purpose TEXT NOT NULL,
+    filename TEXT NOT NULL,
+    size INTEGER NOT NULL,
+    positions INTEGER NOT NULL,
+    charge INTEGER NOT NULL,
+    readers INTEGER NOT NULL
+);
+CREATE INDEX IF NOT EXISTS files_of_owner ON files (owner, id);
+CREATE INDEX IF NOT EXISTS files_by_expiry ON files (expires) WHERE readers = 0;
+
+-- A piece is a part of an upload, or the result of one line.
+CREATE TABLE IF NOT EXISTS pieces (file TEXT NOT NULL, position INTEGER NOT NULL, data BLOB NOT NULL);
+CREATE UNIQUE INDEX IF NOT EXISTS pieces_of_file ON pieces (file, position);
+
+CREATE TABLE IF NOT EXISTS batches (
+    id TEXT PRIMARY KEY,
+    owner TEXT NOT NULL,
+    tenant TEXT NOT NULL,
+    priority TEXT NOT NULL,
+    host TEXT NOT NULL,
+    base TEXT NOT NULL,
+    pool TEXT NOT NULL,
+    input_file TEXT NOT NULL,
+    endpoint TEXT NOT NULL,
+    completion_window TEXT NOT NULL,
+    metadata TEXT NOT NULL,
+    output_ttl REAL NOT NULL,
+    storage_limit INTEGER NOT NULL,
+    charge INTEGER NOT NULL,
+    created REAL NOT NULL,
+    expires REAL NOT NULL,
+    status TEXT NOT NULL,
+    model TEXT NOT NULL,
+    errors TEXT NOT NULL,
+    total INTEGER NOT NULL,
+    added INTEGER NOT NULL,
+    completed INTEGER NOT NULL,
+    failed INTEGER NOT NULL,
+    expired INTEGER NOT NULL,
+    output_size INTEGER NOT NULL,
+    error_size INTEGER NOT NULL,
+    input_tokens INTEGER NOT NULL,
+    cached_tokens INTEGER NOT NULL,
+    output_tokens INTEGER NOT NULL,
+    reasoning_tokens INTEGER NOT NULL,
+    started REAL NOT NULL,
+    cancelled REAL NOT NULL,
+    finalized REAL NOT NULL,
+    ended REAL NOT NULL
+);
+CREATE INDEX IF NOT EXISTS batches_of_owner ON batches (owner, id);
+CREATE INDEX IF NOT EXISTS batches_by_end ON batches (ended, id);
+
+-- What each owner's files and batches count as.
+CREATE TABLE IF NOT EXISTS storage (owner TEXT PRIMARY KEY, size INTEGER NOT NULL) WITHOUT ROWID;

@@ -17,7 +17,7 @@ from snakeline.dispatch.gauges import JobCounts
 from snakeline.jobs.job import Claim, Status, Submission
 from snakeline.jobs.sqlite.file import open_file
 from snakeline.jobs.sqlite.tables import Tables
-from snakeline.jobs.store import Refused, StoreError
+from snakeline.jobs.store import ANY_SIZE, Refused, StoreError
 from snakeline.log import log
 from snakeline.settings.errors import SetupError
 from snakeline.tasks import resolve
@@ -79,8 +79,10 @@ class SqliteStore:
     def counts(self, pool: str) -> JobCounts:
         return self._counts.get(pool, JobCounts())
 
-    def add(self, job: Submission, limit: int) -> Awaitable[tuple[str, Status]]:
-        return self._ask(Tables.add_all, (job, limit), {}, durable=True)
+    def add(
+        self, job: Submission, limit: int, most_waiting: int = ANY_SIZE
+    ) -> Awaitable[tuple[str, Status]]:
+        return self._ask(Tables.add_all, (job, limit, most_waiting), {}, durable=True)
 
     counts_of_tenant = _on_thread(Tables.counts_of_tenant)
     report = _on_thread(Tables.report)
@@ -88,7 +90,7 @@ class SqliteStore:
     cancel = _on_thread(Tables.cancel, durable=True)
     retry = _on_thread(Tables.retry, durable=True)
     purge = _on_thread(Tables.purge, durable=True)
-    models = _on_thread(Tables.models)
+    lanes = _on_thread(Tables.lanes)
     front = _on_thread(Tables.front)
     reject = _on_thread(Tables.reject, durable=True)
     begin = _on_thread(Tables.begin)
@@ -96,11 +98,30 @@ class SqliteStore:
     note_progress = _on_thread(Tables.note_progress)
     add_chunks = _on_thread(Tables.add_chunks)
     finish = _on_thread(Tables.finish, durable=True)
+    finish_line = _on_thread(Tables.finish_line)
     requeue = _on_thread(Tables.requeue)
     sweep = _on_thread(Tables.sweep, durable=True)
     due_webhooks = _on_thread(Tables.due_webhooks)
     reschedule_webhook = _on_thread(Tables.reschedule_webhook)
     secret = _on_thread(Tables.secret, durable=True)
+
+    open_file = _on_thread(Tables.open_file)
+    add_pieces = _on_thread(Tables.add_pieces)
+    close_file = _on_thread(Tables.close_file, durable=True)
+    file = _on_thread(Tables.file)
+    files = _on_thread(Tables.files)
+    pieces = _on_thread(Tables.pieces)
+    delete_file = _on_thread(Tables.delete_file, durable=True)
+    add_batch = _on_thread(Tables.add_batch, durable=True)
+    batch = _on_thread(Tables.batch)
+    batches = _on_thread(Tables.batches)
+    input_of = _on_thread(Tables.input_of)
+    change_batch = _on_thread(Tables.change_batch, durable=True)
+    end_batch = _on_thread(Tables.end_batch, durable=True)
+    add_lines = _on_thread(Tables.add_lines)
+    cancel_lines = _on_thread(Tables.cancel_lines)
+    due_batches = _on_thread(Tables.due_batches)
+    sweep_files = _on_thread(Tables.sweep_files)
 
     def release_claim(self, claim: Claim) -> None: ...
 

@@ -1,18 +1,15 @@
 """The store's steps in SQL. Each is run inside a transaction, on the store's thread."""
 
-import shutil
-import sqlite3
 from collections import Counter
-from collections.abc import Sequence
-from itertools import chain
-from pathlib import Path
-from time import monotonic
 from typing import Any
 
 from snakeline.dispatch.gauges import JobCounts
+from snakeline.jobs.batches import results
+from snakeline.jobs.batches.records import State
 from snakeline.jobs.job import (
     Claim,
     DueWebhook,
+    Lane,
     Outcome,
     Queued,
     Report,
@@ -22,40 +19,45 @@ from snakeline.jobs.job import (
     Work,
     host_of,
 )
-from snakeline.jobs.store import ANY_SIZE, KeyReused, NoRoom, ReadTooLarge, Refused, TooManyJobs
+from snakeline.jobs.sqlite.batch_tables import BatchTables
+from snakeline.jobs.sqlite.queries import WHOLE_POOL
+from snakeline.jobs.store import (
+    ANY_SIZE,
+    KeyReused,
+    NoRoom,
+    ReadTooLarge,
+    Refused,
+    TooManyJobs,
+    TooManyWaiting,
+)
 
-# New jobs leave this much of the disk, so that the old ones can still end.
-RESERVE = 64 * 2**20
 # A running job times out in its dispatcher. This is for one whose pool is no longer served.
 _ORPHANED_AFTER = 600.0
 _OUTLIVED = Outcome.failure("it had not ended within its ttl", Status.TIMED_OUT)
 _QUEUED = "pool = ? AND status = 'IN_QUEUE'"
 _CLAIMED = "id = ? AND fence = ? AND status = 'IN_PROGRESS'"
-_VISIBLE = "id = ?1 AND +pool = ?2 AND (?3 IS NULL OR owner IS NULL OR owner = ?3)"
-_ROWS_AT_ONCE = 48
-WHOLE_POOL = "*"  # In place of an owner, in the table of counts.
+_VISIBLE = "id = ?1 AND +pool = ?2 AND +batch = '' AND (?3 IS NULL OR owner IS NULL OR owner = ?3)"
+_COUNTS = "queued, low_priority, running, completed, failed, cancelled, timed_out, retried"
+_UNFINISHED = "queued - lines + running"
 
 
-class Tables:
-    def __init__(self, database: sqlite3.Connection, path: Path) -> None:
-        self._execute = database.execute
-        self._path = path
-        self._has_plenty_until = 0.0
-
+class Tables(BatchTables):
     def counts(self) -> dict[str, JobCounts]:
-        rows = self._all("SELECT * FROM counts WHERE owner = ?", WHOLE_POOL)
-        return {pool: JobCounts(*rest) for pool, _, *rest in rows}
+        rows = self._all(f"SELECT pool, {_COUNTS} FROM counts WHERE owner = ?", WHOLE_POOL)
+        return {pool: JobCounts(*rest) for pool, *rest in rows}
 
     def counts_of_tenant(self, pool: str, tenant: str) -> JobCounts:
-        row = self._one("SELECT * FROM counts WHERE owner = ? AND pool = ?", tenant, pool)
-        return JobCounts(*row[2:]) if row else JobCounts()
+        row = self._one(f"SELECT {_COUNTS} FROM counts WHERE owner = ? AND pool = ?", tenant, pool)
+        return JobCounts(*row) if row else JobCounts()
 
     # For callers
 
-    def add_all(self, jobs: list[tuple[Submission, int]]) -> list[tuple[str, Status] | Refused]:
+    def add_all(
+        self, jobs: list[tuple[Submission, int, int]]
+    ) -> list[tuple[str, Status] | Refused]:
         """Use few statements, since the thread must win the GIL back after each."""
         rows = self._all(
-            "SELECT (SELECT max(number) FROM jobs), pool, queued + running FROM counts"
+            f"SELECT (SELECT max(number) FROM jobs), pool, {_UNFINISHED} FROM counts"
             " WHERE owner = ?",
             WHOLE_POOL,
         )
@@ -64,12 +66,14 @@ class Tables:
         room = self._room()
         fresh: list[Submission] = []
         answers: list[tuple[str, Status] | Refused] = []
-        for job, limit in jobs:
+        for job, limit, most_waiting in jobs:
             if job.key is not None and (earlier := self._with_its_key(job, fresh)):
                 id_, status, digest = earlier
                 answers.append((id_, Status(status)) if digest == job.digest else KeyReused())
             elif unfinished.get(job.pool, 0) >= limit:
                 answers.append(TooManyJobs())
+            elif most_waiting < ANY_SIZE and self._waiting(job.owner, fresh) >= most_waiting:
+                answers.append(TooManyWaiting())
             elif (room := room - 2 * len(job.input)) < 0:  # It is written to the log first.
                 room += 2 * len(job.input)
                 answers.append(NoRoom())
@@ -89,13 +93,7 @@ class Tables:
         self._insert("inputs", [(number, job.s3_config, job.input) for number, job in numbered])
         groups = Counter((job.pool, job.owner, job.low_priority) for job in fresh)
         for (pool, owner, is_low), count in groups.items():
-            for counted_for in (WHOLE_POOL, owner) if owner else (WHOLE_POOL,):
-                self._all(
-                    "INSERT INTO counts (pool, owner, queued, low_priority) VALUES (?1, ?2, ?3, ?4)"
-                    " ON CONFLICT (owner, pool) DO UPDATE"
-                    " SET queued = queued + ?3, low_priority = low_priority + ?4",
-                    *(pool, counted_for, count, count * is_low),
-                )
+            self._count_as_queued(pool, owner, count, count * is_low)
         return answers
 
     def report(
@@ -136,13 +134,13 @@ class Tables:
 
     def retry(
         self, pool: str, id_: str, limit: int, now: float, viewer: Viewer = None
-    ) -> tuple[Status, str] | None:
-        if not (row := self._find("number, status, model", pool, id_, viewer)):
+    ) -> tuple[Status, Lane] | None:
+        if not (row := self._find("number, status, model, owner", pool, id_, viewer)):
             return None
-        number, status, model = row
+        number, status, model, owner = row
         if status in (Status.FAILED, Status.TIMED_OUT):
-            counts = self.counts()[pool]
-            if counts.queued + counts.running >= limit:
+            query = f"SELECT {_UNFINISHED} FROM counts WHERE owner = ? AND pool = ?"
+            if self._one(query, WHOLE_POOL, pool)[0] >= limit:
                 raise TooManyJobs
             self._all(
                 "UPDATE jobs SET status = 'IN_QUEUE', submitted = ?1, expires = ?1 + ttl,"
@@ -150,15 +148,15 @@ class Tables:
                 " webhook_due = NULL, webhook_tries = 0 WHERE number = ?2",
                 *(now, number),
             )
-        return Status(status), model
+        return Status(status), Lane(model, owner or "")
 
     def purge(
         self, pool: str, most: int, before: float, now: float, viewer: Viewer = None
     ) -> list[str]:
-        whose = "?4 IS NULL" if viewer is None else "owner = ?4"
+        whose = "?4 IS NULL" if viewer is None else "ifnull(owner, '') = ?4"
         rows = self._all(
             "SELECT number, id FROM jobs WHERE pool = ?1 AND status = 'IN_QUEUE'"
-            f" AND submitted <= ?2 AND {whose} LIMIT ?3",
+            f" AND route = '' AND submitted <= ?2 AND {whose} LIMIT ?3",
             *(pool, before, most, viewer),
         )
         for number, _ in rows:
@@ -167,41 +165,54 @@ class Tables:
 
     # For running jobs
 
-    def models(self, pool: str) -> list[str]:
-        query = f"SELECT model FROM jobs WHERE {_QUEUED} GROUP BY model ORDER BY min(number)"
-        return [model for (model,) in self._all(query, pool)]
+    def lanes(self, pool: str) -> list[Lane]:
+        rows = self._all(
+            f"SELECT model, ifnull(owner, ''), route FROM jobs WHERE {_QUEUED}"
+            " GROUP BY route, ifnull(owner, ''), model ORDER BY min(number)",
+            pool,
+        )
+        return [Lane(*row) for row in rows]
 
-    def front(self, pool: str, most: int, model: str = "") -> list[Queued]:
+    def front(self, pool: str, most: int, lane: Lane) -> list[Queued]:
         rows = self._all(
             "SELECT id, submitted, low_priority, attempts, model, affinity FROM jobs"
-            f" WHERE {_QUEUED} AND model = ? ORDER BY number LIMIT ?",
-            *(pool, model, most),
+            f" WHERE {_QUEUED} AND model = ? AND ifnull(owner, '') = ? AND route = ?"
+            " ORDER BY batch, rank, number LIMIT ?",
+            *(pool, *lane, most),
         )
-        return [Queued(*row) for row in rows]
+        return [Queued._make((*row, lane.owner, lane.route)) for row in rows]
 
     def reject(self, id_: str, error: bytes, now: float) -> None:
-        if row := self._one("SELECT number FROM jobs WHERE id = ? AND status = 'IN_QUEUE'", id_):
-            self._end(row[0], Outcome(Status.FAILED, None, error), now)
+        query = "SELECT number, batch FROM jobs WHERE id = ? AND status = 'IN_QUEUE'"
+        if row := self._one(query, id_):
+            (self._end_line if row[1] else self._end)(
+                row[0], Outcome(Status.FAILED, None, error), now
+            )
 
     def begin(self, id_: str, worker: str, now: float, largest: int = ANY_SIZE) -> Work | None:
         size = "length(input) + ifnull(length(s3_config), 0)"
         row = self._one(
-            f"SELECT {size}, number, expires, fence, attempts, timeout,"
+            f"SELECT {size}, number, expires, (SELECT status FROM batches WHERE id = batch),"
+            " fence, attempts, timeout,"
             f" CASE WHEN {size} <= ?2 THEN input END, CASE WHEN {size} <= ?2 THEN s3_config END,"
-            " tenant, priority, model"
+            " tenant, priority, model, ifnull(owner, ''), route"
             " FROM jobs JOIN inputs USING (number) WHERE id = ?1 AND status = 'IN_QUEUE'",
             *(id_, largest),
         )
         if not row:
             return None
-        length, number, expires, fence, attempts, *rest = row
+        length, number, expires, state_of_batch, fence, attempts, *rest = row
         if expires <= now:
-            self._end(number, _OUTLIVED, now)
+            self._time_out(number, state_of_batch is not None, now)
+            return None
+        if state_of_batch == State.CANCELLING:
+            self._end_line(number, Outcome(Status.CANCELLED, None, results.CANCELLED), now)
             return None
         if length > largest:
             raise ReadTooLarge(length)
         self._all(
-            "UPDATE jobs SET status = 'IN_PROGRESS', started = ?1, expires = ?1 + timeout + ?2,"
+            "UPDATE jobs SET status = 'IN_PROGRESS', started = ?1,"
+            " expires = max(?1 + timeout + ?2, expires * (batch != '')),"
             " worker = ?3, attempts = attempts + 1, fence = fence + 1 WHERE number = ?4",
             *(now, _ORPHANED_AFTER, worker, number),
         )
@@ -210,13 +221,16 @@ class Tables:
     def take_over(self, pool: str, only_orphans: bool) -> list[tuple[str, Work]]:
         """All are orphans, as no other dispatcher can have the file."""
         rows = self._all(
-            "SELECT worker, id, fence, attempts, started, timeout, model FROM jobs"
-            " WHERE pool = ? AND status = 'IN_PROGRESS'",
+            "SELECT worker, id, fence, attempts, started, timeout, model, ifnull(owner, ''), route"
+            " FROM jobs WHERE pool = ? AND status = 'IN_PROGRESS'",
             pool,
         )
         return [
-            (worker, Work(Claim(id_, fence), attempts, started, timeout, b"", None, model=model))
-            for worker, id_, fence, attempts, started, timeout, model in rows
+            (
+                worker,
+                Work(Claim(id_, fence), attempts, started, timeout, b"", None, "", "normal", *lane),
+            )
+            for worker, id_, fence, attempts, started, timeout, *lane in rows
         ]
 
     def note_progress(self, claim: Claim, output: bytes) -> None:
@@ -239,6 +253,10 @@ class Tables:
         if row := self._one(f"SELECT number FROM jobs WHERE {_CLAIMED}", *claim):
             self._end(row[0], outcome, now)
 
+    def finish_line(self, claim: Claim, outcome: Outcome, now: float) -> None:
+        if row := self._one(f"SELECT number FROM jobs WHERE {_CLAIMED}", *claim):
+            self._end_line(row[0], outcome, now)
+
     def requeue(self, claim: Claim, counted: bool) -> None:
         self._all(
             "UPDATE jobs SET status = 'IN_QUEUE', expires = submitted + ttl, started = NULL,"
@@ -251,16 +269,16 @@ class Tables:
 
     def sweep(self, most: int, now: float) -> tuple[list[tuple[str, str]], bool]:
         rows = self._all(
-            "SELECT number, ended, pool, id FROM jobs"
+            "SELECT number, ended, batch, pool, id FROM jobs"
             " WHERE expires <= ? AND webhook_due IS NULL ORDER BY expires LIMIT ?",
             *(now, most),
         )
-        for number, ended, *_ in rows:
+        for number, ended, batch, *_ in rows:
             if ended is None:
-                self._end(number, _OUTLIVED, now)
+                self._time_out(number, batch != "", now)
             else:
                 self._all("DELETE FROM jobs WHERE number = ?", number)
-        return [(pool, id_) for _, ended, pool, id_ in rows if ended is None], len(rows) == most
+        return [(pool, id_) for _, ended, _, pool, id_ in rows if ended is None], len(rows) == most
 
     def due_webhooks(self, most: int, now: float, full: tuple[str, ...] = ()) -> list[DueWebhook]:
         due = []
@@ -296,6 +314,16 @@ class Tables:
             *(outcome.status.value, now, number),
         )
 
+    def _time_out(self, number: int, is_a_line: bool, now: float) -> None:
+        if is_a_line:
+            self._end_line(number, Outcome(Status.TIMED_OUT, None, results.EXPIRED), now)
+        else:
+            self._end(number, _OUTLIVED, now)
+
+    def _waiting(self, owner: str | None, unsaved: list[Submission]) -> int:
+        (saved,) = self._one("SELECT total(queued - lines) FROM counts WHERE owner = ?", owner)
+        return int(saved) + sum(job.owner == owner for job in unsaved)
+
     def _find(self, columns: str, pool: str, id_: str, viewer: Viewer) -> Any:
         return self._one(f"SELECT {columns} FROM jobs WHERE {_VISIBLE}", id_, pool, viewer)
 
@@ -309,27 +337,3 @@ class Tables:
             " ORDER BY owner IS NULL",
             *(job.pool, job.key, job.owner, job.digest),
         )
-
-    def _room(self) -> int:
-        """Pages that deleted jobs have left are used before the file grows."""
-        if monotonic() < self._has_plenty_until:
-            return 8 * RESERVE
-        free = shutil.disk_usage(self._path).free
-        if free >= 16 * RESERVE:
-            self._has_plenty_until = monotonic() + 0.05
-        else:
-            free += self._one("PRAGMA freelist_count")[0] * self._one("PRAGMA page_size")[0]
-        return free - RESERVE
-
-    def _insert(self, into: str, rows: Sequence[tuple[Any, ...]]) -> None:
-        """OR FAIL avoids a statement journal. The whole transaction is rolled back anyway."""
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            some = rows[start : start + _ROWS_AT_ONCE]
-            places = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * len(some))
-            self._execute(f"INSERT OR FAIL INTO {into} VALUES {places}", [*chain(*some)])
-
-    def _all(self, statement: str, *values: object) -> list[Any]:
-        return self._execute(statement, values).fetchall()
-
-    def _one(self, statement: str, *values: object) -> Any:
-        return next(iter(self._all(statement, *values)), None)

@@ -1,33 +1,39 @@
 #!lua flags=allow-oom
--- The job store's steps, format version 3. Times are in seconds since the epoch.
+-- The job store's steps, format version 4. Times are in seconds since the epoch.
+-- The script is this file, then batches.lua, then call.lua.
 --
 --   job:ID          a hash: the columns of the SQLite file, and the dispatcher that runs it
 --   chunks:ID       a list
---   queue:POOL      ids by their numbers; running:POOL is a set of ids
---   models:POOL     the models that queued jobs name. Those jobs are in `queue:POOL MODEL` instead
+--   lanes:POOL      the lanes that have queued jobs. Each is named `OWNER ROUTE MODEL`
+--   lane:POOL LANE  ids by their numbers. A batch's lines are `RANK ID`, by the batch's time
+--   running:POOL    a set of ids
+--   waiting         a hash: each owner's queued jobs in all pools, without the lines of batches
 --   keys:POOL       ids by idempotency key
 --   counts:POOL     a hash
 --   expiry          ids by when they time out or are deleted, unless a webhook is due
 --   notices:HOST    ids by when their webhook is due; hosts is the set of those hosts
 --   secrets, format, number
 --
--- A job that has an owner is also in queue:POOL/OWNER and counts:POOL/OWNER, and its key is in
--- keys:POOL/OWNER alone.
+-- A job that has an owner is also in counts:POOL/OWNER, and its key is in keys:POOL/OWNER alone.
 --
 -- Each call returns its result and the new counts, and tells the other dispatchers of changes.
 -- The channel for that is named after the format, since one of another format could not read it.
 
-local FORMAT = 3
+local FORMAT = 4
 local ORPHANED_AFTER = 600 -- A running job times out in its dispatcher, if there is any.
 local OUTLIVED = '"it had not ended within its ttl"'
+local EXPIRED = '{"code":"batch_expired","message":"the batch expired before this line had run"}'
+local CANCELLED =
+  '{"code":"batch_cancelled","message":"the batch was cancelled before this line had run"}'
 local COUNTS = {
   'queued', 'low_priority', 'running', 'completed', 'failed', 'cancelled', 'timed_out', 'retried',
 }
 
 local channels, me, fence, name = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 local MEMBERS, prefix = KEYS[1] .. 'members', KEYS[1] .. 'jobs:'
-local EXPIRY, HOSTS = prefix .. 'expiry', prefix .. 'hosts'
-local news, changed = {}, {}
+local EXPIRY, HOSTS, WAITING = prefix .. 'expiry', prefix .. 'hosts', prefix .. 'waiting'
+local news, changed, told = {}, {}, {}
+local add_result -- It is defined in batches.lua.
 
 local function get(id, ...) return unpack(redis.call('HMGET', prefix .. 'job:' .. id, ...)) end
 local function set(id, ...) redis.call('HSET', prefix .. 'job:' .. id, ...) end
@@ -40,16 +46,19 @@ local function key_of(kind, pool, owner)
   return prefix .. kind .. ':' .. pool .. (owner and '/' .. owner or '')
 end
 
-local function queue_of(pool, model)
-  return key_of('queue', pool) .. (model ~= '' and ' ' .. model or '')
+local function of_batch(id, ...) return unpack(redis.call('HMGET', key_of('batch', id), ...)) end
+local function queue_of(pool, lane) return key_of('lane', pool) .. ' ' .. lane end
+local function lanes_of(pool) return redis.call('ZRANGE', key_of('lanes', pool), 0, -1) end
+
+local function lane_of(id)
+  local owner, route, model = get(id, 'owner', 'route', 'model')
+  return (owner or '') .. ' ' .. (route or '') .. ' ' .. (model or '')
 end
 
-local function model_of(id) return get(id, 'model') or '' end
-
-local function models_of(pool)
-  local models = redis.call('ZRANGE', key_of('models', pool), 0, -1)
-  models[#models + 1] = ''
-  return models
+local function tell_queued(pool, id)
+  local lane = lane_of(id)
+  if not told[pool .. ' ' .. lane] then tell('queued', pool, lane) end
+  told[pool .. ' ' .. lane] = true
 end
 
 local function count(id, what, change)
@@ -67,13 +76,15 @@ end
 
 local function is_full(pool, limit)
   local counts = counts_of(pool)
-  return counts[1] + counts[3] >= tonumber(limit)
+  local lines = tonumber(redis.call('HGET', key_of('counts', pool), 'lines')) or 0
+  return counts[1] - lines + counts[3] >= tonumber(limit)
 end
 
 -- An empty viewer sees all jobs, and a tenant its own and those without an owner.
+-- Nobody sees a batch's lines as jobs.
 local function status_of(pool, id, viewer)
-  local its_pool, status, owner = get(id, 'pool', 'status', 'owner')
-  return its_pool == pool and (viewer == '' or not owner or owner == viewer) and status
+  local its_pool, status, owner, batch = get(id, 'pool', 'status', 'owner', 'batch')
+  return its_pool == pool and not batch and (viewer == '' or not owner or owner == viewer) and status
 end
 
 local function size_of(id, one, other)
@@ -105,21 +116,32 @@ local function is_claimed(id, claimed)
   return status == 'IN_PROGRESS' and its_fence == claimed
 end
 
+local function list_in_lane(id, sign)
+  local pool, owner, number, submitted = get(id, 'pool', 'owner', 'number', 'submitted')
+  local batch, rank = get(id, 'batch', 'rank')
+  local lane, lanes = lane_of(id), key_of('lanes', pool)
+  local queue, entry = queue_of(pool, lane), batch and rank .. ' ' .. id or id
+  if sign > 0 then
+    redis.call('ZADD', queue, batch and submitted or number, entry)
+    redis.call('ZADD', lanes, 'LT', number, lane)
+    if batch then redis.call('ZADD', key_of('lines', batch), number, id) end
+  else
+    redis.call('ZREM', queue, entry)
+    if redis.call('EXISTS', queue) == 0 then redis.call('ZREM', lanes, lane) end
+    if batch then redis.call('ZREM', key_of('lines', batch), id) end
+  end
+  if batch then
+    redis.call('HINCRBY', key_of('counts', pool), 'lines', sign)
+  elseif owner then
+    redis.call('HINCRBY', WAITING, owner, sign)
+  end
+end
+
 -- Enter the job in the index and the counts of its status, or with -1 take it out.
 local function list(id, sign)
-  local pool, owner = get(id, 'pool', 'owner')
-  local status, number, low = get(id, 'status', 'number', 'low_priority')
+  local pool, status, low = get(id, 'pool', 'status', 'low_priority')
   if status == 'IN_QUEUE' then
-    local model = model_of(id)
-    local queues = { queue_of(pool, model), owner and key_of('queue', pool, owner) or nil }
-    for _, queue in ipairs(queues) do
-      if sign > 0 then redis.call('ZADD', queue, number, id) else redis.call('ZREM', queue, id) end
-    end
-    if model ~= '' and sign > 0 then
-      redis.call('ZADD', key_of('models', pool), 'LT', number, model)
-    elseif model ~= '' and redis.call('EXISTS', queues[1]) == 0 then
-      redis.call('ZREM', key_of('models', pool), model)
-    end
+    list_in_lane(id, sign)
     count(id, 'queued', sign)
     if low == '1' then count(id, 'low_priority', sign) end
   elseif status == 'IN_PROGRESS' then
@@ -142,12 +164,23 @@ local function queue_again(id, is_a_retry)
   redis.call('DEL', prefix .. 'chunks:' .. id)
   local pool = move(id, 'IN_QUEUE', submitted + ttl)
   if is_a_retry then count(id, 'retried', 1) end
-  tell('queued', pool, model_of(id))
+  tell_queued(pool, id)
+end
+
+local function finish_line(id, status, output, error, now, tokens)
+  local batch, position, custom_id, its_fence = get(id, 'batch', 'position', 'custom_id', 'fence')
+  local pool = list(id, -1)
+  count(id, status:lower(), 1)
+  redis.call('DEL', prefix .. 'job:' .. id, prefix .. 'chunks:' .. id)
+  redis.call('ZREM', EXPIRY, id)
+  add_result(batch, position, id, custom_id, status, output, error, now, tokens)
+  tell('ended', pool, id, tonumber(its_fence) or 0)
 end
 
 -- An output or error is JSON, so an empty one stands for none.
-local function finish(id, status, output, error, now)
-  local result_ttl, webhook = get(id, 'result_ttl', 'webhook')
+local function finish(id, status, output, error, now, tokens)
+  local result_ttl, webhook, batch = get(id, 'result_ttl', 'webhook', 'batch')
+  if batch then return finish_line(id, status, output, error, now, tokens) end
   local pool = move(id, status, now + result_ttl)
   set(id, 'ended', now)
   unset(id, 'output', 'error', 'holder')
@@ -159,6 +192,10 @@ local function finish(id, status, output, error, now)
   tell('ended', pool, id, tonumber((get(id, 'fence'))) or 0)
 end
 
+local function time_out(id, now)
+  finish(id, 'TIMED_OUT', '', get(id, 'batch') and EXPIRED or OUTLIVED, now)
+end
+
 local function create(pool, id, ...)
   set(id, 'pool', pool, 'number', redis.call('INCR', prefix .. 'number'), ...)
   redis.call('SETNX', prefix .. 'format', FORMAT)
@@ -166,14 +203,14 @@ local function create(pool, id, ...)
   if key then redis.call('HSETNX', key_of('keys', pool, owner), key, id) end
   redis.call('ZADD', EXPIRY, expires, id)
   list(id, 1)
-  tell('queued', pool, model_of(id))
+  tell_queued(pool, id)
 end
 
 -- The flag above lets old jobs end in a full store. New ones must not add to it.
-local function has_room()
+local function has_room(size)
   local memory = redis.call('INFO', 'memory')
   local most = tonumber(memory:match('\nmaxmemory:(%d+)'))
-  return most == 0 or tonumber(memory:match('\nused_memory:(%d+)')) < most
+  return most == 0 or tonumber(memory:match('\nused_memory:(%d+)')) + (size or 0) < most
 end
 
 -- The job that was submitted with the key, its status and its digest.
@@ -185,15 +222,6 @@ local function with_key(keys, key)
   redis.call('HDEL', keys, key) -- The store has evicted it.
 end
 
--- Format 1 had no owners, and one list of the webhooks that are due. Format 2 needs no change.
-local function upgrade_from_format_1()
-  local due = redis.call('ZRANGE', prefix .. 'notices', 0, -1, 'WITHSCORES')
-  for at = 1, #due, 2 do
-    if host_of(due[at]) then list_webhook(due[at], due[at + 1]) end
-  end
-  redis.call('DEL', prefix .. 'notices')
-end
-
 local steps = {}
 
 function steps.counts(pool) changed[pool] = true end
@@ -202,7 +230,7 @@ function steps.counts(pool) changed[pool] = true end
 
 function steps.counts_of_tenant(pool, tenant) return counts_of(pool, tenant) end
 
-function steps.add(pool, id, limit, checks_room, key, digest, has_owner, owner, ...)
+function steps.add(pool, id, limit, most_waiting, checks_room, key, digest, has_owner, owner, ...)
   if key ~= '' then
     local own = key_of('keys', pool, has_owner == '1' and owner)
     local earlier, status, its_digest = with_key(own, key)
@@ -213,6 +241,8 @@ function steps.add(pool, id, limit, checks_room, key, digest, has_owner, owner, 
     if earlier then return its_digest == digest and { earlier, status } or 'KeyReused' end
   end
   if is_full(pool, limit) then return 'TooManyJobs' end
+  local waiting = tonumber(redis.call('HGET', WAITING, owner)) or 0
+  if waiting >= tonumber(most_waiting) then return 'TooManyWaiting' end
   if checks_room == '1' and not has_room() then return 'NoRoom' end
   create(pool, id, ...)
   return { id, 'IN_QUEUE' }
@@ -250,7 +280,7 @@ function steps.retry(pool, id, limit, now, viewer)
     unlist_webhook(id)
     queue_again(id, true)
   end
-  return status and { status, model_of(id) }
+  return status and { status, lane_of(id) }
 end
 
 local function purge(queue, purged, most, before, now)
@@ -270,30 +300,40 @@ end
 
 function steps.purge(pool, most, before, now, viewer)
   local purged = {}
-  if viewer ~= '' then purge(key_of('queue', pool, viewer), purged, most, before, now) end
-  for _, model in ipairs(viewer == '' and models_of(pool) or {}) do
-    purge(queue_of(pool, model), purged, most, before, now)
+  for _, lane in ipairs(lanes_of(pool)) do
+    local owner, route = lane:match('^(%S*) (%S*) ')
+    if route == '' and (viewer == '' or owner == viewer) then
+      purge(queue_of(pool, lane), purged, most, before, now)
+    end
   end
   return purged
 end
 
 -- For running jobs
 
-steps.models = models_of
+steps.lanes = lanes_of
 
 function steps.reject(id, error, now)
   if get(id, 'status') == 'IN_QUEUE' then finish(id, 'FAILED', '', error, now) end
 end
 
-function steps.front(pool, most, model)
-  local jobs, queue = {}, queue_of(pool, model)
-  for _, id in ipairs(redis.call('ZRANGE', queue, 0, most - 1)) do
-    local job = { id, get(id, 'submitted', 'low_priority', 'attempts', 'model', 'affinity') }
+function steps.front(pool, most, lane)
+  local jobs, queue = {}, queue_of(pool, lane)
+  for _, entry in ipairs(redis.call('ZRANGE', queue, 0, most - 1)) do
+    local id = entry:match('%S+$')
+    local job = {
+      id, get(id, 'submitted', 'low_priority', 'attempts', 'model', 'affinity', 'owner', 'route'),
+    }
     if job[2] then
       jobs[#jobs + 1] = job
     else -- The store has evicted it.
-      redis.call('ZREM', queue, id)
+      redis.call('ZREM', queue, entry)
       redis.call('HINCRBY', key_of('counts', pool), 'queued', -1)
+      if entry == id then
+        redis.call('HINCRBY', WAITING, lane:match('^%S*'), -1)
+      else
+        redis.call('HINCRBY', key_of('counts', pool), 'lines', -1)
+      end
       changed[pool] = true
     end
   end
@@ -301,19 +341,26 @@ function steps.front(pool, most, model)
 end
 
 function steps.begin(id, worker, now, largest)
-  local status, expires, timeout = get(id, 'status', 'expires', 'timeout')
+  local status, expires, timeout, batch = get(id, 'status', 'expires', 'timeout', 'batch')
   if status ~= 'IN_QUEUE' then return false end
   if tonumber(expires) <= tonumber(now) then
-    finish(id, 'TIMED_OUT', '', OUTLIVED, now)
+    time_out(id, now)
+    return false
+  end
+  if batch and of_batch(batch, 'status') == 'cancelling' then
+    finish(id, 'CANCELLED', '', CANCELLED, now)
     return false
   end
   local refusal = larger(size_of(id, 'input', 's3_config'), largest)
   if refusal then return refusal end
-  tell('begun', move(id, 'IN_PROGRESS', now + timeout + ORPHANED_AFTER), id)
+  local orphaned = math.max(now + timeout + ORPHANED_AFTER, batch and tonumber(expires) or 0)
+  tell('begun', move(id, 'IN_PROGRESS', orphaned), id)
   set(id, 'started', now, 'worker', worker, 'holder', me)
   increase(id, 'fence', 1)
   increase(id, 'attempts', 1)
-  return { get(id, 'fence', 'attempts', 'started', 'timeout', 'input', 's3_config', 'tenant', 'priority', 'model') }
+  return {
+    get(id, 'fence', 'attempts', 'started', 'timeout', 'input', 's3_config', 'tenant', 'priority', 'model', 'owner', 'route'),
+  }
 end
 
 -- Take over the running jobs: all, or those whose dispatcher is gone. Its claims then lapse.
@@ -327,7 +374,9 @@ function steps.take_over(pool, which)
         set(id, 'holder', me)
         increase(id, 'fence', 1)
       end
-      jobs[#jobs + 1] = { id, get(id, 'worker', 'fence', 'attempts', 'started', 'timeout', 'model') }
+      jobs[#jobs + 1] = {
+        id, get(id, 'worker', 'fence', 'attempts', 'started', 'timeout', 'model', 'owner', 'route'),
+      }
     end
   end
   return jobs
@@ -351,8 +400,8 @@ function steps.add_chunks(id, claimed)
   return increase(id, 'unread', size)
 end
 
-function steps.finish(id, claimed, status, output, error, now)
-  if is_claimed(id, claimed) then finish(id, status, output, error, now) end
+function steps.finish(id, claimed, status, output, error, now, ...)
+  if is_claimed(id, claimed) then finish(id, status, output, error, now, { ... }) end
 end
 
 function steps.requeue(id, claimed, counted)
@@ -371,7 +420,7 @@ function steps.sweep(most, now)
   for _, id in ipairs(due) do
     local pool, status, key, owner = get(id, 'pool', 'status', 'key', 'owner')
     if status and not is_final(status) then
-      finish(id, 'TIMED_OUT', '', OUTLIVED, now)
+      time_out(id, now)
       timed_out[#timed_out + 1] = { pool, id }
     else
       if key and redis.call('HGET', key_of('keys', pool, owner), key) == id then
@@ -414,11 +463,11 @@ end
 
 -- For moving a file's jobs in. A job that is here already stays as it is.
 
-function steps.put(pool, id, webhook_due, fields)
-  if get(id, 'status') then return 0 end
+function steps.put(pool, id, webhook_due, batch, position, fields)
+  if get(id, 'status') or (batch ~= '' and steps.has_result(batch, position)) then return 0 end
   if not has_room() then return 'NoRoom' end
-  local chunks_at = 9 + tonumber(fields)
-  create(pool, id, unpack(ARGV, 9, chunks_at - 1))
+  local chunks_at = 11 + tonumber(fields)
+  create(pool, id, unpack(ARGV, 11, chunks_at - 1))
   for at = chunks_at, #ARGV do redis.call('RPUSH', prefix .. 'chunks:' .. id, ARGV[at]) end
   if webhook_due ~= '' then list_webhook(id, webhook_due) end
   return 1
@@ -433,27 +482,3 @@ function steps.raise_totals(pool, owner, ...)
   end
   changed[pool] = true
 end
-
-local format = tonumber(redis.call('GET', prefix .. 'format')) or FORMAT
-if format > FORMAT then
-  local words = 'FORMAT its jobs have format %d, and this snakeline reads only up to %d; upgrade it'
-  return redis.error_reply(words:format(format, FORMAT))
-end
-if format == 1 then upgrade_from_format_1() end
-if format < FORMAT then redis.call('SET', prefix .. 'format', FORMAT) end
-if (name == 'begin' or name == 'take_over') and redis.call('HGET', MEMBERS, me) ~= fence then
-  return redis.error_reply('FENCED this dispatcher is no longer a member')
-end
-
-local result = steps[name](unpack(ARGV, 5, math.min(#ARGV, 64))) or false
-local counts = {}
-local time = redis.call('TIME') -- Replies and news travel apart, so counts may come out of order.
-local stamp = ('%d.%06d'):format(time[1], time[2])
-for pool in pairs(changed) do counts[#counts + 1] = { pool, stamp, counts_of(pool) } end
-for _, member in ipairs(#news > 0 and redis.call('HKEYS', MEMBERS) or {}) do
-  -- Late news of the job's failure may yet take its new ticket, so a retry is news to its sender too.
-  if member ~= me or name == 'retry' then
-    redis.call('PUBLISH', channels .. 'jobs-3:' .. member, cjson.encode({ news, counts }))
-  end
-end
-return { result, counts }

@@ -1,21 +1,25 @@
-"""Copy every job of a SQLite file into a group's store."""
+"""Copy every job, file and batch of a SQLite file into a group's store."""
 
 import asyncio
 import sqlite3
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from snakeline.group.connection import Argument, Connection, Unavailable
 from snakeline.group.server import Server, audit
+from snakeline.jobs.batches.records import results_of
 from snakeline.jobs.sqlite.file import open_file
 from snakeline.jobs.store import NoRoom, StoreError
 from snakeline.jobs.valkey.steps import Steps, as_fields
 from snakeline.settings.errors import SetupError
 
 _JOBS_AT_ONCE, _BYTES_AT_ONCE = 200, 2**23
+_PIECES_AT_ONCE = 16
+_Ask = Callable[..., Awaitable[Any]]
 _AGAIN = "the file is as it was, and the command can be run again"
 
 
@@ -24,6 +28,8 @@ class Moved(NamedTuple):
     """By status."""
     already_there: int
     warnings: list[str]
+    files: int
+    batches: int
 
 
 async def move_jobs(path: Path, server: Server, on_progress: Callable[[int, int], None]) -> Moved:
@@ -59,7 +65,8 @@ async def _copy(
 
     warnings, _ = await audit(connection)
     (total,) = database.execute("SELECT count(*) FROM jobs").fetchone()
-    for jobs in _batches(database):
+    files, batches = await _copy_files(database, ask), await _copy_batches(database, ask)
+    for jobs in _groups(database):
         asked = (ask("put", *arguments) for _, arguments in jobs)
         answers = await asyncio.gather(*asked, return_exceptions=True)
         for (status, _), answer in zip(jobs, answers, strict=True):
@@ -75,11 +82,39 @@ async def _copy(
             pool = name.removeprefix("pull/")
             warnings.append(f"the store has another token for the workers of pool {pool}; use that")
     already_there = moved.pop("", 0)
-    return Moved(dict(moved), already_there, warnings)
+    return Moved(dict(moved), already_there, warnings, files, batches)
 
 
-def _batches(database: sqlite3.Connection) -> Iterator[list[tuple[str, list[Argument]]]]:
-    batch: list[tuple[str, list[Argument]]] = []
+async def _copy_files(database: sqlite3.Connection, ask: _Ask) -> int:
+    copied = 0
+    query = "SELECT * FROM files WHERE purpose != '' AND (expires > 0 OR readers > 0)"
+    for file in database.execute(query):
+        if not await ask("has", "file", file["id"]):
+            await _copy_pieces(database, ask, file["id"])
+            await ask("put_file", file["id"], *as_fields(dict(file)))
+            copied += 1
+    return copied
+
+
+async def _copy_batches(database: sqlite3.Connection, ask: _Ask) -> int:
+    copied = 0
+    for batch in database.execute("SELECT * FROM batches"):
+        if not await ask("has", "batch", batch["id"]):
+            for are_errors in () if batch["ended"] else (False, True):  # They are no files yet.
+                await _copy_pieces(database, ask, results_of(batch["id"], are_errors))
+            await ask("put_batch", batch["id"], *as_fields(dict(batch)))
+            copied += 1
+    return copied
+
+
+async def _copy_pieces(database: sqlite3.Connection, ask: _Ask, file: str) -> None:
+    rows = database.execute("SELECT position, data FROM pieces WHERE file = ?", (file,))
+    while some := rows.fetchmany(_PIECES_AT_ONCE):
+        await ask("put_pieces", file, *chain(*some))
+
+
+def _groups(database: sqlite3.Connection) -> Iterator[list[tuple[str, list[Argument]]]]:
+    group: list[tuple[str, list[Argument]]] = []
     size = 0
     for row in database.execute(
         "SELECT * FROM jobs LEFT JOIN inputs USING (number) LEFT JOIN results USING (number)"
@@ -90,11 +125,12 @@ def _batches(database: sqlite3.Connection) -> Iterator[list[tuple[str, list[Argu
         query = "SELECT output FROM chunks WHERE number = ? ORDER BY position"
         chunks = [chunk for (chunk,) in database.execute(query, (job.pop("number"),))]
         pool, id_, webhook_due = (job.pop(name) for name in ("pool", "id", "webhook_due"))
-        fields = as_fields(job)
-        arguments = [pool, id_, "" if webhook_due is None else webhook_due, len(fields)]
-        batch.append((job["status"], [*arguments, *fields, *chunks]))
-        size += sum(len(each) for each in batch[-1][1] if isinstance(each, bytes))
-        if len(batch) >= _JOBS_AT_ONCE or size >= _BYTES_AT_ONCE:
-            yield batch
-            batch, size = [], 0
-    yield batch
+        line = job["batch"], job["position"] or 0
+        fields = as_fields(job | {"batch": job["batch"] or None})
+        arguments = [pool, id_, "" if webhook_due is None else webhook_due, *line, len(fields)]
+        group.append((job["status"], [*arguments, *fields, *chunks]))
+        size += sum(len(each) for each in group[-1][1] if isinstance(each, bytes))
+        if len(group) >= _JOBS_AT_ONCE or size >= _BYTES_AT_ONCE:
+            yield group
+            group, size = [], 0
+    yield group

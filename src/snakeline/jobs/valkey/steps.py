@@ -12,23 +12,26 @@ from snakeline.group.server import Server
 from snakeline.jobs.store import (
     KeyReused,
     NoRoom,
+    OverLimit,
     ReadTooLarge,
     StoreError,
     StoreUnavailable,
     TooManyJobs,
+    TooManyWaiting,
 )
 from snakeline.tasks import resolve
 
 T = TypeVar("T")
 
-_SCRIPT = Script(Path(__file__).with_name("jobs.lua"))
+_SCRIPT = Script(*(Path(__file__).with_name(f"{n}.lua") for n in ("jobs", "batches", "call")))
 _REFUSALS = {
-    kind.__name__.encode(): kind for kind in (KeyReused, ReadTooLarge, NoRoom, TooManyJobs)
+    kind.__name__.encode(): kind
+    for kind in (KeyReused, ReadTooLarge, NoRoom, OverLimit, TooManyJobs, TooManyWaiting)
 }
 
 
 def as_fields(values: Mapping[str, Argument | None]) -> list[Argument]:
-    """The names and values for a job's hash, without those that are None."""
+    """The names and values for a hash, without those that are None."""
     return [each for name, value in values.items() if value is not None for each in (name, value)]
 
 

@@ -4,15 +4,21 @@ import asyncio
 import inspect
 import json
 from collections.abc import Awaitable, Callable
+from dataclasses import asdict
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import msgspec
 
 from snakeline.dispatch.gauges import JobCounts
 from snakeline.group.connection import Argument
 from snakeline.group.group import Group, Mode
+from snakeline.jobs.batches.records import Batch, File, Line, State
+from snakeline.jobs.batches.store import Changes
 from snakeline.jobs.job import (
     Claim,
     DueWebhook,
+    Lane,
     Outcome,
     Queued,
     Report,
@@ -44,8 +50,13 @@ def _added(row: list[bytes]) -> tuple[str, Status]:
     return row[0].decode(), Status(row[1].decode())
 
 
-def _retried(row: Any) -> tuple[Status, str] | None:
-    return (Status(row[0].decode()), row[1].decode()) if row else None
+def _lane(name: str) -> Lane:
+    owner, route, model = name.split(" ", 2)
+    return Lane(model, owner, route)
+
+
+def _retried(row: Any) -> tuple[Status, Lane] | None:
+    return (Status(row[0].decode()), _lane(row[1].decode())) if row else None
 
 
 def _chunks(row: Any) -> tuple[Status, list[bytes]] | None:
@@ -70,8 +81,32 @@ def _front(rows: list[Any]) -> list[Queued]:
     ]
 
 
+def _with_pools(rows: list[Any]) -> list[tuple[str, str]]:
+    return [(pool.decode(), id_.decode()) for pool, id_ in rows]
+
+
 def _swept(result: Any) -> tuple[list[tuple[str, str]], bool]:
-    return [(pool.decode(), id_.decode()) for pool, id_ in result[0]], bool(result[1])
+    return _with_pools(result[0]), bool(result[1])
+
+
+def _records(kind: type[T], hashes: list[Any]) -> list[T]:
+    """Each hash comes as a list of its names and values, which is empty if it is missing."""
+    found = (
+        dict(zip(each[::2], each[1::2], strict=True)) for each in map(_texts, filter(None, hashes))
+    )
+    return [msgspec.convert(fields, kind, strict=False) for fields in found]
+
+
+def _file(fields: Any) -> File | None:
+    return next(iter(_records(File, [fields])), None)
+
+
+def _batch(fields: Any) -> Batch | None:
+    return next(iter(_records(Batch, [fields])), None)
+
+
+def _as_texts(values: Changes) -> list[str]:
+    return [str(each) for each in as_fields(values)]
 
 
 def _due_webhooks(rows: list[Any]) -> list[DueWebhook]:
@@ -89,7 +124,10 @@ def _step(
         bound.apply_defaults()
         flat: list[Argument] = []
         for each in bound.args[1:]:
-            flat += each if isinstance(each, tuple | list) else ["" if each is None else each]
+            if isinstance(each, tuple | list):
+                flat += each
+            else:
+                flat.append("" if each is None else int(each) if isinstance(each, bool) else each)
         return store._ask(read, method.__name__, *flat)
 
     return run
@@ -106,7 +144,7 @@ class ValkeyStore:
         self._group = group
         self._steps = Steps(group.server, group.me)
         self._claims: set[Claim] = set()  # Of the attempts that this dispatcher is running.
-        group.channel_handlers["jobs-3"] = self._on_news
+        group.channel_handlers["jobs-4"] = self._on_news
 
     @property
     def trouble(self) -> str:
@@ -118,10 +156,12 @@ class ValkeyStore:
     def read_counts(self, pool: str) -> Awaitable[None]:
         return self._ask(_nothing, "counts", pool)
 
-    def add(self, job: Submission, limit: int) -> Awaitable[tuple[str, Status]]:
+    def add(
+        self, job: Submission, limit: int, most_waiting: int = ANY_SIZE
+    ) -> Awaitable[tuple[str, Status]]:
         columns = job._asdict() | {"low_priority": int(job.low_priority), "id": None}
         columns |= {"status": "IN_QUEUE", "attempts": 0, "expires": job.submitted + job.ttl}
-        head = limit, int(self.has_a_memory_limit), job.key or "", job.digest or ""
+        head = limit, most_waiting, self._checks_room, job.key or "", job.digest or ""
         owner = int(job.owner is not None), job.owner or ""
         return self._ask(_added, "add", job.pool, job.id, *head, *owner, *as_fields(columns))
 
@@ -131,8 +171,7 @@ class ValkeyStore:
     cancel = _step(Store.cancel, _status)
     retry = _step(Store.retry, _retried)
     purge = _step(Store.purge, _texts)
-    models = _step(Store.models, _texts)
-    front = _step(Store.front, _front)
+    lanes = _step(Store.lanes, lambda names: [*map(_lane, _texts(names))])
     reject = _step(Store.reject, _nothing)
     note_progress = _step(Store.note_progress, _nothing)
     add_chunks = _step(Store.add_chunks, int)
@@ -140,6 +179,20 @@ class ValkeyStore:
     due_webhooks = _step(Store.due_webhooks, _due_webhooks)
     reschedule_webhook = _step(Store.reschedule_webhook, _nothing)
     secret = _step(Store.secret, bytes.decode)
+
+    file = _step(Store.file, _file)
+    files = _step(Store.files, partial(_records, File))
+    pieces = _step(Store.pieces, lambda found: (found[0], found[1]))
+    delete_file = _step(Store.delete_file, _nothing)
+    batch = _step(Store.batch, _batch)
+    batches = _step(Store.batches, partial(_records, Batch))
+    input_of = _step(Store.input_of, _file)
+    cancel_lines = _step(Store.cancel_lines, _with_pools)
+    due_batches = _step(Store.due_batches, _texts)
+    sweep_files = _step(Store.sweep_files, bool)
+
+    def front(self, pool: str, most: int, lane: Lane) -> Awaitable[list[Queued]]:
+        return self._ask(_front, "front", pool, most, f"{lane.owner} {lane.route} {lane.model}")
 
     def begin(
         self, id_: str, worker: str, now: float, largest: int = ANY_SIZE
@@ -152,7 +205,10 @@ class ValkeyStore:
 
     def finish(self, claim: Claim, outcome: Outcome, now: float) -> Awaitable[None]:
         result = outcome.status.value, outcome.output or b"", outcome.error or b""
-        return self._ask(lambda _: self.release_claim(claim), "finish", *claim, *result, now)
+        arguments = *claim, *result, now, *outcome.tokens
+        return self._ask(lambda _: self.release_claim(claim), "finish", *arguments)
+
+    finish_line = finish
 
     def requeue(self, claim: Claim, counted: bool) -> Awaitable[None]:
         return self._ask(lambda _: self.release_claim(claim), "requeue", *claim, int(counted))
@@ -160,8 +216,43 @@ class ValkeyStore:
     def release_claim(self, claim: Claim) -> None:
         self._claims.discard(claim)
 
+    def open_file(self, file: File, limit: int) -> Awaitable[None]:
+        head = file.id, file.owner, file.charge, limit, self._checks_room
+        return self._ask(_nothing, "open_file", *head, *_as_texts(asdict(file)))
+
+    def add_pieces(
+        self, id_: str, position: int, until: float, pieces: list[bytes]
+    ) -> Awaitable[None]:
+        return self._ask(_nothing, "add_pieces", self._checks_room, id_, position, until, *pieces)
+
+    def close_file(self, file: File) -> Awaitable[bool]:
+        return self._ask(bool, "close_file", file.id, *_as_texts(asdict(file)))
+
+    def add_batch(self, batch: Batch) -> Awaitable[bool]:
+        head = batch.id, batch.owner, batch.charge, batch.storage_limit, self._checks_room
+        fields = _as_texts(asdict(batch))
+        return self._ask(bool, "add_batch", *head, batch.input_file, batch.created, *fields)
+
+    def change_batch(self, id_: str, status: State, changes: Changes) -> Awaitable[bool]:
+        return self._ask(bool, "change_batch", id_, status.value, *_as_texts(changes))
+
+    def end_batch(
+        self, id_: str, status: State, changes: Changes, files: list[File]
+    ) -> Awaitable[bool]:
+        documents = _as_texts(changes), {file.id: _as_texts(asdict(file)) for file in files}
+        return self._ask(bool, "end_batch", id_, status.value, *map(json.dumps, documents))
+
+    def add_lines(self, id_: str, position: int, lines: list[Line], now: float) -> Awaitable[None]:
+        fields = (field for line in lines for field in line)
+        checks_room = self._checks_room * any(line.input for line in lines)
+        return self._ask(_nothing, "add_lines", checks_room, id_, position, now, *fields)
+
     async def close(self) -> None:
-        self._group.channel_handlers.pop("jobs-3", None)
+        self._group.channel_handlers.pop("jobs-4", None)
+
+    @property
+    def _checks_room(self) -> int:
+        return int(self.has_a_memory_limit)
 
     def _ask(self, read: Callable[[Any], T], step: str, *arguments: Argument) -> Awaitable[T]:
         group = self._group
@@ -175,21 +266,22 @@ class ValkeyStore:
         changes, counts = json.loads(text)
         for pool, stamp, numbers in counts:
             self._steps.note_counts(pool, float(stamp), numbers)
-        for change, pool, *details in changes:
-            self.on_change(pool, News(Change(change), *details))
+        for change, pool, subject, *fence in changes:
+            subject = _lane(subject) if change == Change.QUEUED else subject
+            self.on_change(pool, News(Change(change), subject, *fence))
 
     def _work(self, id_: str, row: Any) -> Any:
         if not row:
             return None
-        fence, attempt, started, timeout, given, s3_config, tenant, priority, model = row
+        fence, attempt, started, timeout, given, s3_config, tenant, priority, *lane = row
         self._claims.add(claim := Claim(id_, int(fence)))
-        hints = _texts([tenant, priority or b"normal", model])
+        hints = _texts([tenant, priority or b"normal", *lane])
         return Work(claim, int(attempt), float(started), float(timeout), given, s3_config, *hints)
 
     def _taken_over(self, only_orphans: bool, rows: list[Any]) -> list[tuple[str, Work]]:
         """A job may be this dispatcher's without its knowing, if the answer to `begin` was lost."""
         return [
-            (worker.decode(), self._work(id_.decode(), (fence, *rest, b"", None, b"", b"", model)))
-            for id_, worker, fence, *rest, model in rows
-            if not (only_orphans and Claim(id_.decode(), int(fence)) in self._claims)
+            (worker.decode(), self._work(id_.decode(), (*row[:4], b"", None, b"", b"", *row[4:])))
+            for id_, worker, *row in rows
+            if not (only_orphans and Claim(id_.decode(), int(row[0])) in self._claims)
         ]

@@ -125,6 +125,9 @@ class _Part:
         self.done = False
         self._stream = stream
 
+    def is_behind(self) -> bool:
+        return False
+
     def respond(self, response: Response, data: bytes, last: bool) -> bool:
         self.response, self.problem = response, response.problem
         return self.send(response, data, last)

@@ -61,6 +61,9 @@ class Http1Caller(asyncio.Protocol):
 
     # For the responder
 
+    def is_behind(self) -> bool:
+        return self._blocked
+
     def respond(self, response: Response, data: bytes, last: bool) -> bool:
         request = self._request
         assert request is not None

@@ -54,6 +54,9 @@ class CallerStream(Stream):
 
     # For the responder
 
+    def is_behind(self) -> bool:
+        return bool(self._piece)
+
     def respond(self, response: Response, data: bytes, last: bool) -> bool:
         self._has_responded = True
         head_only = last and not data and not response.trailers

@@ -1,0 +1,1 @@
+"""OpenAI's files and batches. Each line of a batch is a job."""

@@ -1,0 +1,1 @@
+"""The routes under /v1/files and /v1/batches."""

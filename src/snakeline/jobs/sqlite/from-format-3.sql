@@ -1,0 +1,11 @@
+-- From format 3 to format 4. No job of format 3 is a batch's line.
+
+ALTER TABLE jobs ADD COLUMN batch TEXT NOT NULL DEFAULT '';
+ALTER TABLE jobs ADD COLUMN route TEXT NOT NULL DEFAULT '';
+ALTER TABLE jobs ADD COLUMN rank TEXT NOT NULL DEFAULT '';
+ALTER TABLE jobs ADD COLUMN position INTEGER;
+ALTER TABLE jobs ADD COLUMN custom_id BLOB;
+ALTER TABLE counts ADD COLUMN lines INTEGER NOT NULL DEFAULT 0;
+DROP INDEX IF EXISTS queue;
+DROP INDEX IF EXISTS queue_of_owner;
+DROP TRIGGER IF EXISTS count_change;
