@@ -38,6 +38,9 @@ def test_they_follow_from_each_kind_of_api(snakeline, tmp_path, bentoml_env):
         for secret, seen in (("key-b", "b/low"), ("key-a", "a/None")) * 2:
             answer = running.http.post(route, json={"items": [1, 2, 3]}, headers=key(secret))
             assert set(answer.json()) == {seen}, route
+    pools = running.admin.get("/usage").json()["tenants"]["a"]["models"]
+    assert (pools[0]["requests"], pools[0]["inner_requests"]) == (6, 0)
+    assert pools[1]["requests"] == pools[1]["inner_requests"] >= 6
 
 
 def test_a_tenant_at_its_limit_reaches_the_dependencies(snakeline, tmp_path, bentoml_env):

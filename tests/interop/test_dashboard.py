@@ -219,12 +219,21 @@ def test_it_shows_each_workers_revision_and_a_refused_reload(open_page, snakelin
     )
 
 
-def test_usage_is_shown_by_tenant_and_a_models_name_stays_text(open_page, proxy, gates):
+def test_usage_is_shown_by_tenant_and_a_models_name_stays_text(
+    open_page, snakeline, gates, tmp_path
+):
     with closing(LlmStandIn(gates, model=MARKUP)) as worker:
         worker.script = Generating(worker, "vllm")
-        running = proxy(worker, "--tenant-key", "web=k")
+        (tmp_path / "f.toml").write_text(f"""
+            pools.chat = {{ proxy = "{worker.url}", route = "/" }}
+            tenants.web = {{ keys = ["k"], max_running = 4 }}
+        """)
+        running = snakeline("up", tmp_path / "f.toml")
         page, chat = open_page(running), {"messages": [{"role": "user", "content": "Hello"}]}
         running.http.post("/v1/chat/completions", json=chat, headers={"X-API-Key": "k"})
         cells = ["web", MARKUP, "1", "0", re.compile("s"), re.compile("s"), "11", "8", "3"]
         expect(page.locator("#usage td")).to_have_text(cells)
+        expect(page.locator("#usage")).to_contain_text(
+            "web, in all pools: 0 of 4 running, 0 waiting"
+        )
         assert page.locator("img").count() == 0

@@ -68,7 +68,7 @@ def test_it_is_in_the_command_the_metrics_and_the_log(proxy, llm):
     table = running.command("usage").stdout
     assert f"usage since {report['since']}" in table
     row = next(line.split() for line in table.splitlines() if line.startswith("web"))
-    assert row[:5] + row[7:] == ["web", "default", "base", "2", "0", "22", "16", "10"]
+    assert row[:5] + row[7:10] == ["web", "default", "base", "2", "0", "22", "16", "10"]
     line = running.stdout[1]
     assert " model=base tenant=web input_tokens=11 cached_tokens=8 output_tokens=5 id=" in line
     assert from_text(line).service == "default"
@@ -241,13 +241,26 @@ def test_calls_between_pools_are_their_tenants_and_counts_outlast_a_reload(snake
     assert counts(used(running, "lab")) == (1, 0, 0, 0, 0)
 
 
-def test_a_group_adds_up_its_members_and_each_has_its_own_metrics(group, llm):
-    first, second = group(2, llm(), *KEYS)
+def test_a_group_adds_up_its_members_and_each_has_its_own_metrics(
+    snakeline, valkey, llm, gates, background, tmp_path
+):
+    (file := tmp_path / "snakeline.toml").write_text(f"""
+        state = "{valkey.url}"
+        pools.chat = {{ proxy = "{llm().url}", route = "/" }}
+        tenants.web = {{ keys = ["w"], max_running = 1 }}
+    """)
+    first, second = snakeline("up", file), snakeline("up", file)
+    first.until_members(2)
     for member in (first, second, second):
         member.http.post(CHAT, json=ASK, headers=WEB).raise_for_status()
-    until(lambda: counts(used(first, "web")) == (3, 0, 3 * PROMPT, 15, 0))
+    calls = [background(second.http.post, f"{CHAT}?pause=go", json=ASK, headers=WEB) for _ in "abc"]
+    until(lambda: counts(used(first, "web"), "running", "waiting") == (1, 2))
+    assert counts(used(first, "web")) == (3, 0, 3 * PROMPT, 15, 0)
     assert first.metric("usage_requests_total", tenant="web") == 1
-    assert "usage of the 2 dispatchers" in first.command("usage").stdout
+    table = first.command("usage").stdout
+    assert "usage of the 2 dispatchers" in table and table.split()[-2:] == ["1/1", "2"]
+    gates.open("go")
+    assert all(call.result().is_success for call in calls)
 
 
 def test_a_members_note_is_bounded_and_keeps_each_tenants_totals():

@@ -110,7 +110,7 @@ class Metrics(Collector):
                 values = _buckets(value) if isinstance(value, Durations) else [value]
                 families[name].add_metric([pool, *map(str, labels)], *values)
         yield from families.values()
-        yield from _usage(self._view.account_book.rows())
+        yield from _usage(self._view.account_book.report().rows)
         if (group := self._view.group_status()) is not None:
             yield from _group(group, self._view.store_outages(), pools)
 

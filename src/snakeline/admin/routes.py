@@ -113,7 +113,7 @@ class AdminRoutes:
                 "deploys": deploys_of_note(self._view),
                 "pool": pool_status(pool),
                 "loads": models.recent_loads(pool.model_manager, now) if pool.model_manager else [],
-                "usage": busiest_in(self._view, pool.name),
+                "usage": busiest_in(self._view, pool),
                 "timeline": timeline(pool, seen, since, now),
             }
         )

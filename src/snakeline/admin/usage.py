@@ -6,13 +6,14 @@ from typing import Any
 
 from snakeline.admin.view import View
 from snakeline.dispatch.accounts import FIELDS, Report, Row
+from snakeline.dispatch.dispatcher import Dispatcher
 
 MOST_SHOWN = 20
 
 
 def usage(view: View) -> dict[str, Any]:
     book = view.account_book
-    reports = [Report(book.since, book.rows()), *view.usage_elsewhere()]
+    reports = [book.report(), *view.usage_elsewhere()]
     rows: dict[str, dict[tuple[str, str], list[Row]]] = {name: {} for name in book.tenants}
     for row in (row for report in reports for row in report.rows):
         rows.setdefault(row.tenant, {}).setdefault((row.pool, row.model), []).append(row)
@@ -20,16 +21,43 @@ def usage(view: View) -> dict[str, Any]:
         "since": _shown(min(report.since for report in reports)),
         "complete_since": _shown(max(report.since for report in reports)),
         "dispatchers": len(reports),
-        "tenants": {name: _tenant(rows[name]) for name in sorted(rows, key=_defined_first)},
+        "tenants": {
+            name: _load(view, name, reports) | _tenant(rows[name])
+            for name in sorted(rows, key=_defined_first)
+        },
     }
 
 
-def busiest_in(view: View, pool: str) -> dict[str, Any]:
+def busiest_in(view: View, pool: Dispatcher) -> dict[str, Any]:
     """For the dashboard, which shows one pool of this dispatcher."""
     book = view.account_book
-    rows = sorted(book.rows_of(pool), key=lambda row: -row.counts["work_seconds"])
+    rows = sorted(pool.tally.accounts.rows(pool.name), key=lambda row: -row.counts["work_seconds"])
     shown = [{"tenant": row.tenant, "model": row.model, **row.counts} for row in rows[:MOST_SHOWN]]
-    return {"since": _shown(book.since), "rows": shown, "more": len(rows) - len(shown)}
+    limited = [
+        name
+        for name, rights in sorted(view.server_settings.rights.items())
+        if rights.max_running is not None or rights.max_waiting is not None
+    ]
+    reports = [book.report(), *view.usage_elsewhere()] if limited else []
+    return {
+        "since": _shown(book.since),
+        "rows": shown,
+        "more": len(rows) - len(shown),
+        "limits": [{"tenant": name, **_load(view, name, reports)} for name in limited[:MOST_SHOWN]],
+    }
+
+
+def _load(view: View, tenant: str, reports: list[Report]) -> dict[str, Any]:
+    """What it has under way now, and its limits. They are known only for one that is defined."""
+    if (rights := view.server_settings.rights.get(tenant)) is None:
+        return dict.fromkeys(("running", "max_running", "waiting", "max_waiting"))
+    loads = [report.loads.get(tenant, (0, 0)) for report in reports]
+    return {
+        "running": sum(running for running, _ in loads),
+        "max_running": rights.max_running,
+        "waiting": sum(waiting for _, waiting in loads),
+        "max_waiting": rights.max_waiting,
+    }
 
 
 def _tenant(by_model: dict[tuple[str, str], list[Row]]) -> dict[str, Any]:

@@ -43,10 +43,9 @@ class Shared:
         self.group: Group | None = None  # With --state.
         self.allowances: SharedAllowances | None = None  # The same.
         self.tenants = Tenants()
+        self.account_book = AccountBook(self.tenants)
         self._limit_tenants()
         self.sampler: Sampler | None = None  # If spans are exported.
-        self.account_book = AccountBook()
-        self.account_book.set_tenants(frozenset(settings.rights))
         self.unrouted = Tally()
         self.unrouted.accounts = self.account_book.of_pool("")
         self.slot_store = SlotStore()
@@ -79,7 +78,6 @@ class Shared:
     def configure(self, settings: ServerSettings) -> None:
         self.settings = settings
         self._limit_tenants()
-        self.account_book.set_tenants(frozenset(settings.rights))
         self.descriptors.allow_for(settings.connection_limit)
         self.body_room.memory_limit = settings.body_memory
         self.body_room.disk_limit = settings.body_disk
@@ -89,6 +87,7 @@ class Shared:
     def _limit_tenants(self) -> None:
         rights = self.settings.rights.items()
         self.tenants.configure({name: (r.max_running, r.max_waiting) for name, r in rights})
+        self.account_book.set_tenants(self.settings.rights)
 
     def destination(
         self,
@@ -97,8 +96,8 @@ class Shared:
         bypass: tuple[str, ...],
         methods: dict[bytes, Need],
     ) -> Destination:
-        accounts = dispatcher.tally.accounts = self.account_book.of_pool(dispatcher.name)
-        accounts.label_of = ModelLabels(dispatcher).label_of
+        label_of = ModelLabels(dispatcher).label_of
+        dispatcher.tally.accounts = self.account_book.of_pool(dispatcher.name, label_of)
         limit, room = self.settings.body_limit, self.body_room
         destination = Destination(
             dispatcher, settings, self.descriptors, limit, room, bypass, methods, self.sampler

@@ -8,6 +8,7 @@ from snakeline.cli.terminal import inert_document, plain_console, table_of
 from snakeline.settings.wording import counted
 
 _NUMBERS = ("requests", "errors", "waited", "work", "input", "cached", "output")
+_LOADS = ("running", "waiting")
 
 
 def print_usage(document: dict[str, Any]) -> None:
@@ -17,16 +18,21 @@ def print_usage(document: dict[str, Any]) -> None:
     if not tenants:
         console.print("No request has been counted yet.")
         return
-    table = table_of("tenant", "pool", "model", *_NUMBERS)
-    for column in table.columns[-len(_NUMBERS) :]:
+    has_loads = any(each["running"] is not None for each in tenants.values())
+    table = table_of("tenant", "pool", "model", *_NUMBERS, *_LOADS * has_loads)
+    for column in table.columns[3:]:
         column.justify = "right"
     for name, tenant in tenants.items():
-        models = tenant["models"]
-        if len(models) != 1:
-            table.add_row(*map(Text, (name, "all", "all", *_numbers(tenant))))
-        for each in models:
-            names = name if len(models) == 1 else "", each["pool"] or "-", each["model"] or "-"
-            table.add_row(*map(Text, (*names, *_numbers(each))))
+        rows = [
+            ["", each["pool"] or "-", each["model"] or "-", *_numbers(each)]
+            for each in tenant["models"]
+        ]
+        if len(rows) != 1:
+            rows.insert(0, ["", "all", "all", *_numbers(tenant)])
+        rows[0][0] = name
+        rows[0] += [_load(tenant, each) for each in _LOADS if tenant[each] is not None]
+        for row in rows:
+            table.add_row(*map(Text, row))
     console.print()
     console.print(table)
     if notes := _notes(list(tenants.values())):
@@ -53,6 +59,11 @@ def _numbers(counts: dict[str, Any]) -> list[str]:
         f"{counts['cached_tokens']:,}",
         f"{mark}{counts['output_tokens']:,}",
     ]
+
+
+def _load(tenant: dict[str, Any], name: str) -> str:
+    limit = tenant[f"max_{name}"]
+    return f"{tenant[name]}" if limit is None else f"{tenant[name]}/{limit}"
 
 
 def _notes(tenants: list[dict[str, Any]]) -> list[str]:

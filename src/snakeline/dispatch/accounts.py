@@ -1,9 +1,11 @@
 """What each tenant has used of each model. Only names that the operator gave have accounts."""
 
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Final, NamedTuple
 
+from snakeline.core.order.quota import Tenants
 from snakeline.core.state import Lease
 
 # A tenant's name cannot hold a bracket.
@@ -64,12 +66,18 @@ class Account:
 
 
 class Accounts:
-    """Those of one pool."""
+    """Those of one pool. It holds its pool, so the book keeps only `by_tenant`."""
 
-    def __init__(self) -> None:
-        self.tenants: frozenset[str] = frozenset()  # Those that the operator has defined.
-        self.label_of: Callable[[str], str] | None = None  # Gives the model that a name means.
-        self.by_tenant: dict[str, dict[str, Account]] = {}
+    def __init__(
+        self,
+        tenants: set[str],
+        by_tenant: dict[str, dict[str, Account]],
+        label_of: Callable[[str], str] | None = None,
+    ) -> None:
+        """`label_of` gives the model that a name means."""
+        self.tenants = tenants  # Those that the operator has defined.
+        self.by_tenant = by_tenant
+        self._label_of = label_of
 
     def of(self, tenant: str, model: str) -> Account:
         """Both names may be any that a caller gave, or empty."""
@@ -80,12 +88,19 @@ class Accounts:
         by_model = self.by_tenant.get(tenant)
         if by_model is None:
             by_model = self.by_tenant[tenant] = {}
-        label = "" if self.label_of is None else self.label_of(model)
+        label = "" if self._label_of is None else self._label_of(model)
         account = by_model.get(label)
         if account is None:
             label = label if len(by_model) < MOST_MODELS else ""
             account = by_model.setdefault(label, Account(label))
         return account
+
+    def rows(self, pool: str) -> list["Row"]:
+        return [
+            Row(tenant, pool, model, {name: getattr(account, name) for name in FIELDS})
+            for tenant, by_model in self.by_tenant.items()
+            for model, account in by_model.items()
+        ]
 
 
 class Row(NamedTuple):
@@ -101,33 +116,34 @@ class Report(NamedTuple):
 
     since: float
     rows: list[Row]
+    loads: dict[str, tuple[int, int]]
+    """By tenant, how much it has running and waiting now."""
 
 
 class AccountBook:
     """The accounts of all pools. They outlast a reload, and a pool or tenant that it removes."""
 
-    def __init__(self) -> None:
+    def __init__(self, limits: Tenants) -> None:
         self.since = time.time()
-        self.tenants: frozenset[str] = frozenset()
-        self._pools: dict[str, Accounts] = {}
+        self.tenants: set[str] = set()
+        self._limits = limits
+        self._pools: dict[str, dict[str, dict[str, Account]]] = {}
 
-    def of_pool(self, name: str) -> Accounts:
+    def of_pool(self, name: str, label_of: Callable[[str], str] | None = None) -> Accounts:
         """The name is empty for what is refused before it has a pool."""
-        accounts = self._pools.setdefault(name, Accounts())
-        accounts.tenants = self.tenants
-        return accounts
+        return Accounts(self.tenants, self._pools.setdefault(_lasting(name), {}), label_of)
 
-    def set_tenants(self, names: frozenset[str]) -> None:
-        self.tenants = names
-        for accounts in self._pools.values():
-            accounts.tenants = names
+    def set_tenants(self, names: Iterable[str]) -> None:
+        self.tenants.clear()
+        self.tenants.update(names)
 
-    def rows(self) -> list[Row]:
-        return [row for pool in self._pools for row in self.rows_of(pool)]
+    def report(self) -> Report:
+        rows = [row for pool in self._pools for row in self.of_pool(pool).rows(pool)]
+        quotas = self._limits.quotas.items()
+        loads = {name: (len(quota.leases), len(quota.waiting)) for name, quota in quotas}
+        return Report(self.since, rows, loads)
 
-    def rows_of(self, pool: str) -> list[Row]:
-        return [
-            Row(tenant, pool, model, {name: getattr(account, name) for name in FIELDS})
-            for tenant, by_model in self.of_pool(pool).by_tenant.items()
-            for model, account in by_model.items()
-        ]
+
+def _lasting(pool: str) -> str:
+    """The pool of a BentoML service's dependency gets a new suffix with each revision."""
+    return re.sub(r"-r\d+$", "", pool) if "." in pool else pool

@@ -49,4 +49,4 @@ class Tally:
         self.errors: defaultdict[str, int] = defaultdict(int)
         self.waits = Durations()
         self.works = Durations()
-        self.accounts = Accounts()  # The application puts those of its `AccountBook` here.
+        self.accounts = Accounts(set(), {})  # The application puts its book's in their place.

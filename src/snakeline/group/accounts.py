@@ -14,11 +14,13 @@ _TOPIC = ("", "accounts")
 async def keep_reporting(group: Group, book: AccountBook) -> None:
     """A note is sent only if it has changed."""
     while True:
+        report = book.report()
         rows = [
             [row.tenant, row.pool, row.model, *(round(row.counts[name], 3) for name in FIELDS)]
-            for row in shortened(book.rows(), MOST_ROWS)
+            for row in shortened(report.rows, MOST_ROWS)
         ]
-        group.note(_TOPIC, {"since": book.since, "fields": FIELDS, "rows": rows})
+        loads = {tenant: load for tenant, load in report.loads.items() if any(load)}
+        group.note(_TOPIC, {"since": book.since, "fields": FIELDS, "rows": rows, "loads": loads})
         await asyncio.sleep(INTERVAL)
 
 
@@ -31,6 +33,7 @@ def reports_of_others(group: Group) -> list[Report]:
                 Row(tenant, pool, model, dict(zip(note["fields"], counts, strict=True)))
                 for tenant, pool, model, *counts in note["rows"]
             ],
+            {tenant: (load[0], load[1]) for tenant, load in note["loads"].items()},
         )
         for member, note in group.replica.noted(*_TOPIC).items()
         if member != group.me
