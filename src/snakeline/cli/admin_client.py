@@ -1,13 +1,12 @@
 """Call a dispatcher's admin port."""
 
-import os
 import re
 from typing import Any
 
+from snakeline.cli.keys import bearer
 from snakeline.core.text import inert
 from snakeline.settings.address import parse_worker_address
 from snakeline.settings.errors import SetupError
-from snakeline.settings.secrets import expand
 
 DEFAULT_URL = "http://127.0.0.1:8081"
 
@@ -20,13 +19,7 @@ class AdminClient:
             self._address = parse_worker_address(url).address
         except ValueError as error:
             raise SetupError(f"--admin-url: {error}") from None
-        try:
-            token = token and expand(token, os.environ)
-        except ValueError as error:
-            raise SetupError(f"--admin-token: {error}") from None
-        if token and not (token.isascii() and token.strip().isprintable()):
-            raise SetupError("--admin-token: must be printable ASCII")
-        self._headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
+        self._headers = bearer("--admin-token", token)
 
     def call(
         self, route: str, arguments: dict[str, Any] | None = None, patient: bool = False

@@ -1,0 +1,83 @@
+"""Read the lines of the input. They are read again when they are sent, so any size will do."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from snakeline.settings.errors import SetupError
+
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+class Line(NamedTuple):
+    number: int
+    custom_id: str
+    url: str
+    body: bytes  # As it was written, so that no number loses a digit.
+
+    @property
+    def result_id(self) -> str:
+        """It shows whether an earlier result is for the same request."""
+        digest = hashlib.blake2b(f"{self.custom_id}\n{self.url}\n".encode(), digest_size=12)
+        digest.update(self.body)
+        return f"batch_req_{digest.hexdigest()}"
+
+
+class Input:
+    def __init__(self, path: Path, route: str) -> None:
+        """Every line is checked before any is sent."""
+        if not route.startswith("/"):
+            raise SetupError(f"--route: {route!r} is not a path; start it with /")
+        self.path, self._route = path, route
+        self.ids: dict[str, tuple[int, str]] = {}  # By custom_id, its line's number and result_id.
+        for line in self:
+            if line.custom_id in self.ids:
+                first = self.ids[line.custom_id][0]
+                raise self.fault(line.number, f"its custom_id is that of line {first} too")
+            self.ids[line.custom_id] = line.number, line.result_id
+        if not self.ids:
+            raise SetupError(f"{path} has no lines; write one JSON value on each")
+
+    def __iter__(self) -> Iterator[Line]:
+        number = 0
+        try:
+            if self.path.exists() and not self.path.is_file():
+                raise SetupError(f"{self.path} is no plain file; save the lines in one")
+            with self.path.open("rb") as file:
+                charset = json.detect_encoding(file.read(4))
+            with self.path.open(encoding=charset, errors="surrogateescape") as lines:
+                for number, text in enumerate(lines, 1):
+                    if text := text.lstrip("\ufeff").strip():  # Joined files have several marks.
+                        yield self._read(number, text.encode())
+        except OSError as error:
+            raise SetupError(f"cannot read {self.path}: {error.strerror}; check the path") from None
+        except UnicodeError:
+            raise self.fault(max(number, 1), "it is not text; save the file as UTF-8") from None
+
+    def fault(self, number: int, cause: str) -> SetupError:
+        return SetupError(f"{self.path}, line {number}: {cause}")
+
+    def _read(self, number: int, text: bytes) -> Line:
+        try:
+            msgspec.json.decode(text, type=msgspec.Raw)
+            members = _members(text) if text.startswith(b"{") else {}
+            if not ("custom_id" in members or {"url", "body"} <= members.keys()):
+                return Line(number, f"line-{number}", self._route, text)
+            head = {"custom_id": f"line-{number}", "method": "POST", "url": self._route}
+            head |= {name: msgspec.json.decode(members[name]) for name in head.keys() & members}
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise self.fault(number, f"it is not one whole JSON value ({error})") from None
+        custom_id, method, url = head.values()
+        if not (isinstance(custom_id, str) and custom_id):
+            raise self.fault(number, "its custom_id must be a string, and not empty")
+        if str(method).upper() != "POST":
+            raise self.fault(number, "its method must be POST")
+        if not (isinstance(url, str) and url.startswith("/") and url.isprintable()):
+            raise self.fault(number, "its url must be a path, such as /v1/chat/completions")
+        if "body" not in members:
+            raise self.fault(number, "it has a custom_id, so its request must be under body")
+        return Line(number, custom_id, url, bytes(members["body"]))
