@@ -25,6 +25,8 @@ ACCESS_LINE = {"time": "2026-12-25T09:36:01.460Z", "worker": "worker-0", "work_m
 ONE_POOL = '[pools.default]\nserve = "app:Model"\n'
 FILES = {
     "request.json": b"{}",
+    "in.jsonl": b"{}",
+    "questions.jsonl": b"{}",
     "headers.txt": b"X-Team: search\n",
     "snakeline.toml": ONE_POOL.encode(),
     "server.log": BENTOML_LOG,
@@ -50,6 +52,7 @@ RUN = {
 STOPPED = {
     "demo": "demo.show.run_demo",
     "probe": "lab.probe.sending.send",
+    "batch": "cli.batch.server.Server.call",
     "move-jobs": "jobs.valkey.move.move_jobs",
     **dict.fromkeys(("serve", "run", "proxy", "up"), "app.application.run"),
     **dict.fromkeys(

@@ -80,6 +80,7 @@ def test_no_program_or_curl_command_is_left_out():
     }
     curls = {name: len(found) for name in PAGES if (found := commands(name, "curl"))}
     assert curls == {
+        "sharing.md": 1,  # It is followed in tests/interop.
         "swapping.md": 2,
         "README.md": 1,
         "bentoml.md": 1,

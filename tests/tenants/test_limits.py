@@ -12,7 +12,9 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 from websockets.sync.server import serve
 
+from snakeline.jobs.queue import WINDOW
 from tests.support.grpc_standin import failure_of
+from tests.support.jobs import Jobs
 from tests.support.models import ENV
 from tests.support.running import STAND_IN, until
 from tests.support.tenants import key, pool, tenant, waits
@@ -163,6 +165,23 @@ def test_an_open_websocket_counts_as_running_and_takes_no_slot(up, background):
         open_("b")
         first.close()
         assert third.result().ping().wait(30)
+
+
+def test_jobs_count_as_running_and_those_over_the_limit_add_no_demand(
+    up, worker, gates, background
+):
+    jobs = {"jobs": True, "job_route": "/?gate=go", "slots": 4}
+    running = up(tenant("a", max_running=2) + tenant("b") + pool("p", worker, **jobs))
+    own, others = Jobs(running, "p", "a"), Jobs(running, "p", "b")
+    ids = [own.run() for _ in range(WINDOW + 10)]
+    until(lambda: worker.running == 2 and running.metric("work") == 2)
+    call = background(running.http.post, "/live", headers=key("a"))
+    until(lambda: running.metric("waiting_by_reason", reason="tenant_limit") == 1)
+    others.until(others.run(), "IN_PROGRESS")
+    assert not call.done()
+    gates.open("go")
+    own.until(ids[-1], "COMPLETED")
+    assert [each.target for each in worker.calls].index("/live") <= 4
 
 
 FAN_OUT = """

@@ -50,7 +50,7 @@ def demand_on(dispatcher: Dispatcher) -> Demand:
     work = sum(part.waiting + part.running for part in parts)
     wait, worked = max(part.longest_wait for part in parts), sum(part.worked for part in parts)
     work += _waiting_tasks(dispatcher)
-    if dispatcher.backlog is None:
+    if dispatcher.backlog is None or _jobs_wait_only_for_their_tenants(dispatcher):
         return Demand(work, 0, wait, worked)
     backlog = dispatcher.backlog()
     patient = backlog.counts.low_priority
@@ -63,6 +63,12 @@ def demand_on(dispatcher: Dispatcher) -> Demand:
 def _is_for_a_job(need: Need) -> bool:
     """Only some jobs have tickets, so their figures come from the backlog."""
     return (JOBS, 1) in need.claims
+
+
+def _jobs_wait_only_for_their_tenants(dispatcher: Dispatcher) -> bool:
+    """Then no further worker could start one, however many are in the store."""
+    queue = dispatcher.scheduler.queue
+    return not queue.in_background and any(_is_for_a_job(each.need) for each in queue.aside)
 
 
 def _waiting_tasks(dispatcher: Dispatcher) -> int:
