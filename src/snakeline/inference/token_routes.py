@@ -7,9 +7,12 @@ CHAT: Final = b"/chat/completions"
 ASKED_FOR_USAGE: Final = (CHAT, b"/v1/completions")
 # On these the work is surely tokens, so an answer without counts is worth an estimate.
 GENERATING: Final = (*ASKED_FOR_USAGE, b"/v1/responses", b"/v1/messages", b"/api/chat")
-HEADER_OF_TEI: Final = b"x-compute-tokens"  # On all of its routes.
-COUNTED: Final = (
-    *(b"/completions", b"/completion", b"/responses", b"/messages", b"/chat", b"/generate"),
-    *(b"/embeddings", b"/embed", b"/rerank", b"/reranking", b"/score", b"/classify", b"/pooling"),
-    *(b"/infill", b"/generate_stream", b"/audio/transcriptions"),
+# A path's last segment. A Python caller reaches a method by its name.
+COUNTED: Final = frozenset(
+    (
+        *(b"chat", b"completions", b"completion", b"responses", b"messages", b"infill"),
+        *(b"generate", b"generate_stream", b"embeddings", b"embed", b"rerank", b"reranking"),
+        *(b"score", b"classify", b"pooling", b"transcriptions"),
+    )
 )
+HEADER_OF_TEI: Final = b"x-compute-tokens"  # On all of its routes.
