@@ -71,9 +71,10 @@ def test_any_body_of_an_error_makes_one_event_with_a_message(body):
 )
 def test_a_stream_that_breaks_says_why_if_it_can_and_is_still_cut(proxy, keepers, target, codes):
     running, text = proxy(keepers()), ""
+    asking = STREAM | {"stream_options": {"include_usage": True}}  # Else only whole events pass.
     with (
         pytest.raises(httpx.RemoteProtocolError),
-        running.http.stream("POST", target, json=STREAM) as answer,
+        running.http.stream("POST", target, json=asking) as answer,
     ):
         for piece in answer.iter_text():
             text += piece
