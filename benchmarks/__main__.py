@@ -6,6 +6,7 @@ import tempfile
 
 from benchmarks import (
     analysis,
+    batches,
     cost,
     false_ejections,
     group,
@@ -26,6 +27,7 @@ from benchmarks import (
     spread,
     stories,
     swapping,
+    usage,
     waits,
 )
 
@@ -81,6 +83,10 @@ BENCHMARKS = {
     "many-agents": llm.many_agents,
     "few-agents": llm.few_agents,
     "llama-agents": llama_agents.compare,
+    "batch-large": batches.large,
+    "batch-alone": batches.alone,
+    "batch-live": batches.beside_live,
+    "usage": usage.stream_cost,
     "sickness": sickness.lost_requests,
     "false-ejections": false_ejections.healthy_workers,
     "stories": stories.cost,

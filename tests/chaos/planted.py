@@ -39,7 +39,7 @@ def send_a_post_again():
 
 
 def drop_a_job():
-    _once(ValkeyStore, "add", lambda _, job, __: asyncio.sleep(0, (job.id, Status.IN_QUEUE)))
+    _once(ValkeyStore, "add", lambda _, job, *__: asyncio.sleep(0, (job.id, Status.IN_QUEUE)))
 
 
 def leak_a_slot():

@@ -11,7 +11,7 @@ with collector_paused():
     import typer
 
     from snakeline.cli import analyze, control, deploy, models, move_jobs, probe, serving, simulate
-    from snakeline.cli.batch.command import batch
+    from snakeline.cli.batch import command as batch_command
     from snakeline.cli.options import AsJson, switch
     from snakeline.core.text import inert
     from snakeline.settings.errors import SetupError
@@ -53,7 +53,7 @@ serving.register(app)
 control.register(app)
 deploy.register(app)
 app.command()(models.models)
-app.command()(batch)
+app.command()(batch_command.batch)
 app.command()(move_jobs.move_jobs)
 app.command()(analyze.analyze)
 # The usual complaint about an extra argument would quote the rest of an unquoted header.
