@@ -118,7 +118,7 @@ def _cases():
     yield "A result of 200,000 lines", pushed("/lines"), _job(b"200000")
 
 
-def _megabytes(server, name):
+def megabytes(server, name):
     status = Path(f"/proc/{server.pid}/status").read_text()
     return int(re.search(rf"{name}:\s*(\d+)", status)[1]) / 1000
 
@@ -142,13 +142,13 @@ def _longest_waits(server, path, running):
     return longest
 
 
-def _round(server, path, send):
+def while_another_calls(server, path, send):
     """The other caller has a process of its own, so that it never waits for the sender's GIL."""
     with (
         ProcessPoolExecutor(1, get_context("spawn")) as other,
         tempfile.NamedTemporaryFile() as running,
     ):
-        other.submit(_megabytes, server, "VmRSS").result()  # It has now imported this module.
+        other.submit(megabytes, server, "VmRSS").result()  # It has now imported this module.
         waits = other.submit(_longest_waits, server, path, Path(running.name))
         began = time.monotonic()
         send()
@@ -174,10 +174,12 @@ def _measure(worker, flags, send):
             _job(b"1", is_pulled=is_pulled)(server, worker)
         path = "/jobs/default/health" if is_pulled else "/small"
         Path(f"/proc/{server.pid}/clear_refs").write_text("5")  # This resets its peak.
-        at_rest = _megabytes(server, "VmRSS")
-        rounds = [_round(server, path, partial(send, server, worker)) for _ in range(ROUNDS)]
+        at_rest = megabytes(server, "VmRSS")
+        rounds = [
+            while_another_calls(server, path, partial(send, server, worker)) for _ in range(ROUNDS)
+        ]
         medians = [sorted(column)[ROUNDS // 2] for column in zip(*rounds, strict=True)]
-        return *medians, _megabytes(server, "VmHWM") - at_rest
+        return *medians, megabytes(server, "VmHWM") - at_rest
 
 
 def others_wait():

@@ -27,7 +27,7 @@ ROUNDS = 5
 
 
 @contextmanager
-def _on_disk():
+def on_disk():
     """The temporary directory may be in memory."""
     with tempfile.TemporaryDirectory(dir=ROOT, prefix=".venv-bench-") as directory:
         yield Path(directory)
@@ -65,7 +65,7 @@ def _submit(server, connections, seconds):
 
 
 def submission():
-    with _on_disk() as directory, _without_workers(directory) as server:
+    with on_disk() as directory, _without_workers(directory) as server:
         rounds = [
             (_submit(server, 32, 3) / 3, 1 / statistics.fmean(_commit_times(directory, 3000)))
             for _ in range(ROUNDS)
@@ -90,7 +90,7 @@ async def _times_to_start(port, count):
 def start_of_a_job():
     starts, syncs = [], []
     model = f"{MODELS}/work.py:sleep"
-    with _on_disk() as directory, servers.snakeline("serve", model, *_flags(directory)) as server:
+    with on_disk() as directory, servers.snakeline("serve", model, *_flags(directory)) as server:
         for _ in range(ROUNDS):
             starts += asyncio.run(_times_to_start(server.port, 100))
             syncs += _commit_times(directory, 100, pause=0.02)
@@ -101,7 +101,7 @@ def start_of_a_job():
 
 
 def million():
-    with _on_disk() as directory, servers.instant_workers() as ports:
+    with on_disk() as directory, servers.instant_workers() as ports:
         limit = ("--job-limit", 2_000_000)
         with _without_workers(directory, *limit) as server:
             while server.status()["pools"][0]["jobs"]["queued"] < 1_000_000:
@@ -143,7 +143,7 @@ def kills():
             lambda n: {"give": n, "seconds": 0.02},
         ),
     ]:
-        with _on_disk() as directory, redirect_stdout(None):  # Of the dispatchers' last lines.
+        with on_disk() as directory, redirect_stdout(None):  # Of the dispatchers' last lines.
             model = "import time\ndef work(number): return time.sleep(0.02) or number"
             (directory / "echo.py").write_text(model)
             campaign = Campaign(verb, arguments, input_for, directory, {"HOME": str(directory)})
@@ -160,7 +160,7 @@ def shared_directory():
     """What snakeline cannot mend, but names: SDK 1.7.12, started by hand in one directory."""
     with (
         redirect_stdout(None),
-        _on_disk() as directory,
+        on_disk() as directory,
         closing(Running("proxy", "--pull", *_flags(directory))) as run,
     ):
         run.connect()

@@ -32,7 +32,7 @@ class Worker:
             started = time.time()
             await asyncio.sleep(asked["seconds"])
         self.held -= 1
-        return {"worker": self.port, "started": started, "held": held}
+        return {"worker": self.port, "started": started, "ended": time.time(), "held": held}
 
 
 async def serve(ports):

@@ -1,10 +1,13 @@
 """Two real llama.cpp servers with a small language model, called with OpenAI's client."""
 
+import json
 from contextlib import closing
 from pathlib import Path
 
 import openai
 import pytest
+from openai.types import Batch, FileObject
+from openai.types.chat import ChatCompletion
 
 from tests.support.running import Running, until
 
@@ -17,9 +20,10 @@ SYSTEM = {"role": "system", "content": "You are a brief assistant."}
 
 
 @pytest.fixture(scope="module")
-def running():
+def running(tmp_path_factory):
     keys = ("--tenant-key", "web=k", "--api-key", "operator")
-    with closing(Running("run", "-n", 2, *keys, "--", *SERVER)) as started:
+    jobs = ("--jobs", "--job-store", tmp_path_factory.mktemp("jobs") / "jobs.db")
+    with closing(Running("run", "-n", 2, *keys, *jobs, "--", *SERVER)) as started:
         started.connect()
         started.said("snakeline: ready on")
         yield started
@@ -117,3 +121,54 @@ def test_a_stream_that_waits_is_pinged_and_then_served(snakeline):
         assert "".join(chunk.choices[0].delta.content or "" for chunk in good)
         with pytest.raises(openai.APIError, match="context size"):
             list(bad)
+
+
+def test_a_batch_through_the_real_client(client):
+    def line(name, **body):
+        body = {"model": "gpt2", "max_tokens": 2, **body}
+        request = {"custom_id": name, "method": "POST", "url": "/v1/chat/completions", "body": body}
+        return json.dumps(request) + "\n"
+
+    def start(content, **options):
+        expiry = {"anchor": "created_at", "seconds": 3600}
+        file = client.files.create(file=("é.jsonl", content), purpose="batch", expires_after=expiry)
+        assert (file.filename, file.expires_at - file.created_at) == ("é.jsonl", 3600)
+        return client.batches.create(
+            input_file_id=file.id,
+            endpoint="/v1/chat/completions",
+            completion_window="24h",
+            output_expires_after=expiry,
+            **options,
+        ).id
+
+    def ended(id_):
+        ends = ("completed", "failed", "cancelled")
+        batch = until(lambda: (b := client.batches.retrieve(id_)).status in ends and b, 60, 0.05)
+        return Batch.model_validate(batch.to_dict())  # The client itself checks nothing.
+
+    def results(file):
+        return [json.loads(each) for each in client.files.content(file).text.splitlines()]
+
+    chats = [[SYSTEM, {"role": "user", "content": f"Count to {n}."}] for n in range(4)]
+    good = "".join(line(f"chat-{n}", messages=chat) for n, chat in enumerate(chats))
+    batch = ended(start((good + line("bad", messages=5)).encode(), metadata={"run": "1"}))
+    assert (batch.status, batch.model, batch.metadata) == ("completed", "gpt2", {"run": "1"})
+    bodies = [each["response"]["body"] for each in results(batch.output_file_id)]
+    usages = [ChatCompletion.model_validate(body).usage for body in bodies]
+    assert len(usages) == batch.request_counts.completed == 4
+    assert batch.usage.total_tokens == sum(each.total_tokens for each in usages)
+    (failed,) = results(batch.error_file_id)
+    assert failed["response"]["status_code"] >= 400 and "error" in failed["response"]["body"]
+
+    broken = ended(start((good + "{\n").encode()))
+    assert [(each.line, each.code) for each in broken.errors.data] == [(5, "invalid_json_line")]
+    long = start("".join(line(str(n), messages=chats[0]) for n in range(500)).encode())
+    assert client.batches.cancel(long).cancelling_at
+    assert ended(long).status == "cancelled"
+    assert [each.id for each in client.batches.list(limit=1)] == [long, broken.id, batch.id]
+
+    for file in client.files.list(limit=2):
+        assert client.files.delete(FileObject.model_validate(file.to_dict()).id).deleted
+    assert not client.files.list().data
+    with pytest.raises(openai.NotFoundError, match="no such file"):
+        client.files.retrieve(batch.output_file_id)

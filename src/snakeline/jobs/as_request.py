@@ -6,8 +6,9 @@ from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.jobs.job import Lane
 from snakeline.jobs.memory import add_in_steps
 from snakeline.pacing import Steps, unpaced
-from snakeline.proxy import access, inspection, renaming
+from snakeline.proxy import inspection, model_rights, renaming
 from snakeline.proxy.inspection import Facts
+from snakeline.proxy.junction import until_started
 from snakeline.proxy.routing import Destination
 from snakeline.settings.tenants import Rights
 from snakeline.wire.message import Request
@@ -15,32 +16,41 @@ from snakeline.wire.problem import Problem
 from snakeline.wire.spool import Spool
 
 
+async def knows_enough(destination: Destination, rights: Rights) -> bool:
+    """A tenant that may use only some models waits a while for the workers to list theirs."""
+    if rights.models is None or destination.settings.pull:
+        return True
+    if model_rights.is_unlisted(destination):
+        await until_started(destination, destination.settings.queue_timeout)
+    return not model_rights.is_unlisted(destination)
+
+
 def read_model_and_prompt(
-    destination: Destination, submitted: Request, input_: bytes, rights: Rights
+    destination: Destination, submitted: Request, input_: bytes, owner: str
 ) -> Steps[tuple[str, Prompt | None] | Problem]:
     """For a job that is submitted by itself."""
-    is_wanted = destination.has_models or destination.dispatcher.reads_prompts
-    is_wanted = is_wanted or bool(destination.dispatcher.catalog.aliases or rights.models)
-    if destination.settings.pull or not is_wanted:
-        return access.refusal_of(rights, destination, "") or ("", None)
+    dispatcher, rights = destination.dispatcher, destination.rights_of(owner)
+    is_wanted = destination.has_models or dispatcher.reads_prompts or dispatcher.catalog.aliases
+    if destination.settings.pull or not (is_wanted or rights.models is not None):
+        return "", None
     request = request_for(destination, Lane())
-    request.headers, request.noted = submitted.headers, submitted.noted
+    request.headers, request.noted, request.tenant = submitted.headers, submitted.noted, owner
     facts = yield from facts_of(destination, request, input_)
-    problem = facts.problem or access.refusal_of(rights, destination, model_asked_for(facts))
-    return problem or (model_to_keep(destination, facts), facts.prompt)
+    return facts.problem or (model_to_keep(destination, facts), facts.prompt)
 
 
 def facts_of(destination: Destination, request: Request, input_: bytes) -> Steps[Facts]:
+    """Their problem also says if the request's tenant may not use the model."""
     request.body = Spool(destination.body_room)
     try:
         yield from add_in_steps(request.body, input_)
-        return (yield from _inspect(destination, request))
+        facts = yield from _inspect(destination, request)
+        if facts.problem is None:
+            rights = destination.rights_of(request.tenant)
+            facts.problem = model_rights.refusal_of_a_job(rights, request, destination, facts)
+        return facts
     finally:
         request.drop_body()
-
-
-def model_asked_for(facts: Facts) -> str:
-    return facts.name or facts.model or facts.label
 
 
 def model_to_keep(destination: Destination, facts: Facts) -> str:

@@ -154,9 +154,14 @@ class Attempt(ABC):
         self._release(result)
 
     def recover(self, work: Work, worker_name: str) -> None:
-        """The lost run counts as an attempt, since the job may have killed its dispatcher."""
+        """The lost run counts as an attempt, since the job may have killed its dispatcher.
+
+        A line that was claimed early has no worker's name, and may never have run.
+        """
         self._work, self._worker_name = work, worker_name
-        self.lose("snakeline was killed while it ran", Result.BROKE)
+        self.lose(
+            "snakeline was killed while it ran", Result.BROKE if worker_name else Result.UNSENT
+        )
 
     def suspend(self) -> None:
         self.lose("snakeline stopped", Result.UNSENT)

@@ -2,15 +2,18 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Awaitable
 from contextlib import closing
 from functools import partial
+from itertools import islice
+from time import monotonic
 
 from snakeline.core.need import Need
 from snakeline.core.placement.wishes import FIRST_BACKOFF, LONGEST_BACKOFF
 from snakeline.core.reasons import Ending, Result
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.dispatch.model_manager import ModelManager
-from snakeline.jobs import as_request, refusals
+from snakeline.jobs import as_request, early_claims, refusals
 from snakeline.jobs.answers import Answer
 from snakeline.jobs.attempt import PAUSE_AFTER_STORE_ERROR, Attempt
 from snakeline.jobs.job import Lane, Outcome, Queued, Work
@@ -35,6 +38,17 @@ class PushedQueue(JobQueue):
         self.models_lost = Counter[str]()  # By job, how often its worker had lost its model.
         self.throttles = refusals.Throttles(self.dispatcher)
         self.refused = refusals.RefusedJobs(self.dispatcher)
+        self.early_claims = early_claims.EarlyClaims(self.store, self.spawn, self.note_more)
+
+    def stop_feeding(self) -> None:
+        super().stop_feeding()
+        self.early_claims.give_all_back()
+
+    def note_quick_line(self, lane: Lane) -> None:
+        if window := self._lanes.get(lane):
+            workers = islice(self.dispatcher.workers, early_claims.MOST)
+            running = sum(len(worker.leases) for worker in workers)
+            self.early_claims.top_up((attempt.job for attempt in window.waiting), 2 * running)
 
     def note_outcome(self, id_: str) -> None:
         super().note_outcome(id_)
@@ -86,6 +100,9 @@ class _Post(Attempt):
         model, tries = manager.placement.models.get(name), self._queue.settings.job_attempts
         after_the_last_try = min(FIRST_BACKOFF * 2 ** min(tries - 1, 30), LONGEST_BACKOFF)
         return not model or model.backoff < after_the_last_try
+
+    def _begin(self, worker: LiveWorker, largest: int = SMALL) -> Awaitable[Work | None]:
+        return self._queue.early_claims.take(self.job.id) or super()._begin(worker, largest)
 
     async def _begin_large(self, worker: LiveWorker, size: int) -> None:
         await self._queue.memory.running_inputs.take(size)
@@ -251,6 +268,8 @@ class _Post(Attempt):
                 self._timer.discard()
             self._queue.spawn(self._settle_large(answer, result))
         self._queue.throttles.note_acceptance(worker)
+        if self.job.is_a_line and monotonic() - lease.started < early_claims.QUICK:
+            self._queue.note_quick_line(self.job.lane)
 
     async def _settle_large(self, answer: Answer, result: Result) -> None:
         """The slot is kept meanwhile, so that results cannot pile up."""

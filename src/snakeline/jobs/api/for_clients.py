@@ -19,7 +19,7 @@ from snakeline.jobs.job import Report, Status, Submission, affinity_of
 from snakeline.jobs.queue import JobQueue
 from snakeline.jobs.store import ANY_SIZE, KeyReused, NoRoom, TooManyWaiting
 from snakeline.pacing import Steps, joined, paced, pieces_of
-from snakeline.proxy import hints
+from snakeline.proxy import hints, problems
 from snakeline.settings.units import show_duration, show_size
 from snakeline.wire.problem import Problem
 
@@ -77,6 +77,8 @@ async def _submit(call: Call, queue: JobQueue) -> tuple[str, Status]:
     hinted = hints.read(call.request, call.key)
     if isinstance(hinted, Problem):
         raise Refusal.of(hinted)
+    if not await as_request.knows_enough(queue.destination, call.rights):
+        raise Refusal.of(problems.NO_WORKER_NOW)
     key = call.header(b"idempotency-key")
     try:
         async with queue.memory.moving(call.size):
@@ -111,7 +113,7 @@ def _read(
     job = yield from read_submission(body, key, queue.name, queue.settings, hosts)
     del body  # It may be large.
     found = yield from as_request.read_model_and_prompt(
-        queue.destination, call.request, job.input, call.rights
+        queue.destination, call.request, job.input, call.owner or ""
     )
     if isinstance(found, Problem):
         raise Refusal.of(found)

@@ -1,6 +1,8 @@
 """Find the pool of each line of a batch, as a request by the batch's owner would find it."""
 
+import asyncio
 import re
+import time
 import zlib
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, cast
@@ -61,8 +63,6 @@ class LineRouter:
         line = Line(id_, asked.custom_id, b"", pool.dispatcher.name, route)
         line = line._replace(timeout=settings.job_timeout, input=asked.body)
         if settings.pull:
-            if problem := access.refusal_of(self._rights, pool, ""):
-                raise _bad(problem)
             return line
         request = as_request.request_for(pool, Lane(route=route))
         request.tenant = self._batch.owner
@@ -72,9 +72,8 @@ class LineRouter:
         return line._replace(model=model, affinity=affinity, rank=_rank(asked.model, facts))
 
     def _check(self, pool: Destination, asked: Asked, facts: Facts) -> None:
-        name = as_request.model_asked_for(facts)
-        if problem := facts.problem or access.refusal_of(self._rights, pool, name):
-            raise _bad(problem)
+        if facts.problem is not None:
+            raise _bad(facts.problem)
         if facts.is_method:
             return
         if model_routes.is_known(self.path) and not asked.is_an_object:
@@ -155,6 +154,10 @@ class LineRouter:
             return problems.other_pool(name)
         if not self._takes_jobs(pool):
             return Problem(404, "no_route", f"its pool, {name}, takes no jobs (--jobs)")
+        while not await as_request.knows_enough(pool, rights):
+            if time.time() > self._batch.expires:
+                return problems.NO_WORKER_NOW
+            await asyncio.sleep(1)
         return self._refusal_of_path(pool) or pool
 
     async def _choose_among(self, place: Junction, model: str) -> Destination | Problem:
