@@ -12,6 +12,7 @@ from snakeline.group.accounts import shortened
 from snakeline.lab.analysis.formats import from_text
 from tests.support.generating import CACHED, PROMPT, Generating, compact, events_of
 from tests.support.grpc_standin import STREAM_INFER, failure_of
+from tests.support.jobs import Jobs
 from tests.support.llm_standin import LlmStandIn
 from tests.support.running import client, until
 
@@ -190,6 +191,25 @@ def test_grpc_calls_count_and_so_does_each_request_on_a_stream(proxy, grpc_worke
     failure_of(echo.future(b"", metadata=[*key, ("status", "INVALID_ARGUMENT")]))
     assert counts(used(running, "web")) == (9, 1, 0, 0, 0)
     assert used(running, "web")["work_seconds"] >= 0.05
+
+
+def test_jobs_and_the_lines_of_a_batch_count_once_each(with_jobs, llm):
+    running = with_jobs("proxy", "--jobs", "--job-route", CHAT, *KEYS, llm().url).running
+    jobs = Jobs(running, key="w")
+    for body in (ASK, ASK | {"model": "made-up"}):
+        jobs.until(jobs.run(body))
+    assert counts(used(running, "web")) == (2, 1, PROMPT, 5, 0)
+    assert by_model(used(running, "web")) == {"base": 2}
+    logged = until(lambda: [line for line in running.stdout if " JOB " in line])[0]
+    assert "tenant=web input_tokens=11" in logged
+
+    line = {"method": "POST", "url": CHAT, "body": ASK}
+    file = b"\n".join(compact(line | {"custom_id": name}) for name in "abc")
+    form = {"files": {"file": ("in.jsonl", file)}, "data": {"purpose": "batch"}}
+    uploaded = running.http.post("/v1/files", **form, headers=LAB).json()["id"]
+    order = {"input_file_id": uploaded, "endpoint": CHAT, "completion_window": "24h"}
+    running.http.post("/v1/batches", json=order, headers=LAB).raise_for_status()
+    until(lambda: counts(used(running, "lab")) == (3, 0, 3 * PROMPT, 15, 0))
 
 
 def test_tei_counts_in_a_header(proxy, llm):

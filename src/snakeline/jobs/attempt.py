@@ -18,6 +18,7 @@ from snakeline.core.need import JOBS, LAST_TRIES, PRIORITIES, UNLIMITED, Hints, 
 from snakeline.core.reasons import Ending, Result
 from snakeline.core.record import JOB, Record
 from snakeline.core.state import Lease, Ticket
+from snakeline.dispatch.accounts import Account
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.jobs.batches import results
 from snakeline.jobs.encoding import encode
@@ -27,6 +28,7 @@ from snakeline.jobs.store import ANY_SIZE, ReadTooLarge, StoreError, StoreUnavai
 from snakeline.log import log
 from snakeline.proxy import traceparent
 from snakeline.proxy.access_log import Entry
+from snakeline.proxy.queued_tokens import TokenCounter
 from snakeline.settings.units import show_duration, show_size
 from snakeline.wire.alarm import Alarm
 
@@ -64,6 +66,7 @@ class Attempt(ABC):
         self._lease: Lease | None = None
         self._worker_name = ""
         self._work: Work | None = None
+        self._counter: TokenCounter | None = None  # Set once a server has the job.
         self._timer: Alarm | None = None
         self._storing: asyncio.Task[None] | None = None  # Its chunks, which must precede the end.
 
@@ -328,6 +331,10 @@ class Attempt(ABC):
         self._dispatcher.leave(self.ticket)
         self.ticket.owner = None
         if lease is not None and worker is not None:
+            if result is not Result.UNSENT:
+                was_given_up = result is Result.INCONCLUSIVE
+                tokens = None if self._counter is None else self._counter.tokens(was_given_up)
+                self._account().add_attempt(lease, time.monotonic(), tokens)
             self._clean_up()
             self._dispatcher.finish(lease, result)
             if self.is_the_last and not _is_kept_for_a_job(worker):
@@ -337,12 +344,23 @@ class Attempt(ABC):
     def _worker(self) -> LiveWorker | None:
         return cast("LiveWorker | None", self._lease and self._lease.worker)
 
+    @property
+    def _tenant(self) -> str:
+        return self.record.hints.tenant or self.job.owner
+
+    def _account(self) -> Account:
+        model = self.ticket.need.model or self.job.model
+        return self._dispatcher.tally.accounts.of(self._tenant, model)
+
     def _log(self, status: Status) -> None:
         record, work, now = self.record, self._work, time.time()
         record.status, record.error = LOGGED_AS[status]
+        started, account = work.started if work else now, self._account()
+        if status is not Status.IN_QUEUE:
+            has_failed = status in (Status.FAILED, Status.TIMED_OUT)
+            account.add_request(started - self.job.submitted, has_failed)
         if self._queue.access_log is None:
             return
-        started = work.started if work else now
         entry = Entry(
             id=record.id,
             caller=b"",
@@ -358,8 +376,10 @@ class Attempt(ABC):
             work_seconds=max(now - started, 0),
             attempts=work.attempt if work else 0,
             error=record.error,
-            model=self.ticket.need.model,
+            model=self.ticket.need.model or account.model or None,
             load_seconds=self.ticket.waited_for_load,
+            tenant=self._tenant,
+            tokens=None if self._counter is None else self._counter.tokens(),
         )
         self._queue.access_log(entry)
 

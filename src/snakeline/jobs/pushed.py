@@ -23,6 +23,7 @@ from snakeline.pacing import Backlog, Steps, paced, unpaced
 from snakeline.proxy import hints, problems, traceparent
 from snakeline.proxy.early_answer import early_answer
 from snakeline.proxy.queued import MOST_MODEL_CHECKS
+from snakeline.proxy.queued_tokens import counter_for
 from snakeline.proxy.relay import batch_header, open_upstream, stop_stream
 from snakeline.proxy.routing import Destination
 from snakeline.proxy.verdicts import judge, judge_failure, may_have_lost_model, note_data
@@ -129,6 +130,7 @@ class _Post(Attempt):
             request.headers.append(batch_header(lease.batch))
         if self.record.trace:
             request.headers = traceparent.naming(self.record.trace, 1, request.headers)
+        self._counter = counter_for(request, worker, self.ticket.prompt)
         self._upstream = open_upstream(self, worker, request, [], destination, float("inf"))
 
     def _interrupt(self, timed_out: bool) -> None:
@@ -165,6 +167,8 @@ class _Post(Attempt):
     def on_data(self, response: Response, data: bytes, last: bool) -> None:
         answer = self._answer = self._answer or Answer(response, self._queue.memory.room)
         note_data(response, data)
+        if self._counter is not None:
+            self._counter.hear(response, data, last)
         if last:
             self._upstream = None
         self._backlog.add(self._take_data(answer, response, data, last), answer.unread + len(data))
