@@ -2,19 +2,19 @@
 
 import asyncio
 import json
+import os
 import random
 import statistics
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import httpx
 
 from benchmarks import servers
-from benchmarks.calls import Client, open_loop
+from benchmarks.calls import Client, closed_loop, open_loop
 from benchmarks.heavy_input import megabytes, while_another_calls
 from benchmarks.jobs import on_disk
 from benchmarks.report import table, target
@@ -84,54 +84,79 @@ def _run_whole(http, file, count):
     assert sum(1 for _ in _results(http, _start(http, ECHO, file))) == count
 
 
+def _large_one(store, ports, count, flags):
+    flags = "--slots", 16, "--bypass", "/small", *flags
+    with _file_of(ECHO, _chats(count)) as file, _dispatcher(store, ports, *flags) as (server, http):
+        size = os.fstat(file.fileno()).st_size / 1e6
+        run = partial(_run_whole, http, file, count)
+        wait, cpu, took = while_another_calls(server, "/small", run)
+        return size, took, megabytes(server, "VmHWM"), wait, cpu
+
+
 def large():
-    """The worker echoes, so the results are as large as the input."""
-    rows, peaks, waits = [], {}, []
+    """The worker echoes, so the results are as large as the input.
+
+    Prompts are followed as for an LLM server. The record of them and the stories have fixed sizes,
+    which 5,000 lines do not fill, so the last case shows the batch's own memory.
+    """
+    cases = {store: (store, ("--affinity", "prefix")) for store in STORES}
+    cases["SQLite, without prompts or stories"] = "SQLite", ("--stories", 0)
     with servers.echo_worker() as ports:
-        for store in STORES:
-            for count in (5_000, 50_000):
-                flags = "--slots", 16, "--affinity", "prefix", "--bypass", "/small"
-                with (
-                    _file_of(ECHO, _chats(count)) as file,
-                    _dispatcher(store, ports, *flags) as (server, http),
-                ):
-                    size = Path(f"/proc/self/fd/{file.fileno()}").stat().st_size / 1e6
-                    run = partial(_run_whole, http, file, count)
-                    wait, cpu, took = while_another_calls(server, "/small", run)
-                    peak = peaks[store, count] = megabytes(server, "VmHWM")
-                waits.append(wait)
-                figures = (f"{each:.0f}" for each in (size, took, peak, wait, cpu))
-                rows.append([store, f"{count:,}", *figures])
-    headings = ["Store", "Lines", "File, MB", "Upload to download, s", "Peak memory, MB"]
-    table([*headings, "Others wait, ms", "The loop's CPU in one wait, ms"], rows)
-    growth = max(peaks[store, 50_000] / peaks[store, 5_000] for store in STORES)
-    target("memory for 50,000 lines against 5,000", growth, at_most=1.2)
-    target("the longest wait, ms", max(waits), at_most=50)
+        found = {
+            (name, count): _large_one(store, ports, count, flags)
+            for name, (store, flags) in cases.items()
+            for count in (5_000, 50_000)
+        }
+    headings = ["", "Lines", "File, MB", "Upload to download, s", "Peak memory, MB"]
+    table(
+        [*headings, "Others wait, ms", "The loop's CPU in one wait, ms"],
+        [[name, f"{n:,}", *(f"{each:.0f}" for each in row)] for (name, n), row in found.items()],
+    )
+    for name in cases:
+        growth = found[name, 50_000][2] / found[name, 5_000][2]
+        target(f"{name}: memory for 50,000 lines against 5,000", growth, at_most=1.2)
+    target("the longest wait, ms", max(row[3] for row in found.values()), at_most=50)
 
 
-def _share_of_capacity(store, seconds):
+def _as_a_batch(_, http, bodies):
+    with _file_of("/predict", bodies) as file:
+        lines = _results(http, _start(http, "/predict", file))
+        return [json.loads(line)["response"]["body"] for line in lines]
+
+
+def _as_requests(server, _, bodies):
+    async def send_all():
+        with Client(server.port) as client:
+            return await closed_loop(lambda body: client.post("/predict", **body), bodies, 32)
+
+    return asyncio.run(send_all())
+
+
+def _share_of_capacity(store, seconds, send=_as_a_batch):
     """The time that the workers say they worked, over all from the first start to the last end."""
-    bodies = [{"seconds": seconds}] * round(10 * WORKERS / seconds)
     with (
         servers.serial_workers(WORKERS) as ports,
-        _dispatcher(store, ports, "--slots", 1) as (_, http),
-        _file_of("/predict", bodies) as file,
+        _dispatcher(store, ports, "--slots", 1) as (server, http),
     ):
-        lines = _results(http, _start(http, "/predict", file))
-        answers = [json.loads(line)["response"]["body"] for line in lines]
+        answers = send(server, http, [{"seconds": seconds}] * round(10 * WORKERS / seconds))
     span = max(each["ended"] for each in answers) - min(each["started"] for each in answers)
     return sum(each["ended"] - each["started"] for each in answers) / (span * WORKERS)
 
 
 def alone():
+    """Requests that always wait in the queue show what any work loses between two calls."""
     lengths = (0.05, 0.01)
-    shares = {store: [_share_of_capacity(store, each) for each in lengths] for store in STORES}
+    shares = {
+        (name, store): [_share_of_capacity(store, seconds, send) for seconds in lengths]
+        for store in STORES
+        for name, send in (("A batch", _as_a_batch), ("Requests", _as_requests))
+    }
     table(
-        ["Share of capacity", *(f"Lines of {each * 1000:.0f} ms" for each in lengths)],
-        [[store, *(f"{each:.3f}" for each in row)] for store, row in shares.items()],
+        ["Share of capacity", "Store", *(f"Work of {each * 1000:.0f} ms" for each in lengths)],
+        [[*names, *(f"{each:.3f}" for each in row)] for names, row in shares.items()],
     )
     for at, seconds in enumerate(lengths):
-        least = min(row[at] for row in shares.values())
+        least = min(shares["A batch", store][at] for store in STORES)
         target(f"share with lines of {seconds * 1000:.0f} ms", least, at_least=0.95)
 
 

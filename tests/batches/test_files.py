@@ -1,10 +1,8 @@
 """Keeping files: whose they are, how long they last, and what room they take."""
 
-import pytest
-
-from tests.support.batches import Batches, line, lines
+from tests.support.batches import Batches, line, lines, only_sqlite
 from tests.support.jobs import answering
-from tests.support.running import until
+from tests.support.running import client, until
 from tests.support.standin import pattern
 
 KEYS = ("--tenant-key", "a=ka", "--tenant-key", "b=kb", "--api-key", "root")
@@ -81,7 +79,7 @@ def test_results_that_pass_the_bound_stop_their_batch(serving, worker):
     assert 4 <= list(batches.endings(batch).values()).count(200) < 10
 
 
-@pytest.mark.parametrize("job_store", ["sqlite"], indirect=True)
+@only_sqlite
 def test_a_large_file_is_neither_held_in_memory_nor_read_ahead_of_its_caller(serving, raw):
     batches, content = serving(), pattern(24 * 2**20)
     running = batches.running
@@ -95,3 +93,20 @@ def test_a_large_file_is_neither_held_in_memory_nor_read_ahead_of_its_caller(ser
         assert batches.content(file) == content  # By now it could have been sent twice.
         assert running.metric("held_bytes", kind="response", place="memory") < 2**20
         assert stalled.read() == content
+
+
+@only_sqlite
+def test_files_go_both_ways_over_http2(serving):
+    batches, content = serving(), pattern(3 * 2**20)
+    with client(batches.running.url, http1=False, http2=True) as http:
+        batches.running.http, former = http, batches.running.http
+        assert batches.content(batches.upload(content)) == content
+    former.close()
+
+
+def test_a_full_valkey_refuses_a_file_and_keeps_the_others(snakeline, valkey):
+    valkey.ask("CONFIG", "SET", "maxmemory", "8mb")
+    batches = Batches(snakeline("proxy", "--pull", "--state", valkey.url))
+    kept = batches.upload("kept")
+    assert batches.try_upload(bytes(8 * 2**20)).json()["error"]["code"] == "no_room"
+    assert ids_in(batches.get("files")) == [kept]

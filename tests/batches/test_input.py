@@ -2,11 +2,9 @@
 
 import codecs
 
-import pytest
+from tests.support.batches import line, lines, only_sqlite
 
-from tests.support.batches import line, lines
-
-pytestmark = pytest.mark.parametrize("job_store", ["sqlite"], indirect=True)
+pytestmark = only_sqlite
 
 
 def test_a_file_reads_the_same_however_it_was_saved(serving):

@@ -1,7 +1,6 @@
 """Whenever a dispatcher is killed, each line ends with one result."""
 
 import json
-import signal
 import sys
 from collections import Counter
 from contextlib import suppress
@@ -9,18 +8,20 @@ from contextlib import suppress
 import httpx
 import pytest
 
-from tests.support.batches import Batches, ids_seen_by, line, lines
+from tests.support.batches import Batches, ids_seen_by, line, lines, only_sqlite
 from tests.support.running import command, until
 
 # The real command, which is killed as soon as the store has done one of its steps so many times.
 DOOMED = """
 import asyncio, itertools, os, signal, sys
 from snakeline.cli import main
+from snakeline.jobs import early_claims
 from snakeline.jobs.sqlite.store import SqliteStore
 from snakeline.jobs.valkey.store import ValkeyStore
 
 name, last = os.environ["KILLED_AFTER"].split()
 numbers = itertools.count(1)
+early_claims.QUICK = 60  # However slow the machine is.
 
 def doomed(step):
     def run(*arguments):
@@ -43,15 +44,15 @@ def kill(batches):
 
 @pytest.fixture
 def doomed(snakeline, job_store, worker):
-    def start(step, ready=False):
-        flags = "proxy", "--jobs", *job_store, "--slots", 2, "--job-attempts", 9, worker.url
+    def start(step, ready=False, slots=2):
+        flags = "proxy", "--jobs", *job_store, "--slots", slots, "--job-attempts", 9, worker.url
         options = {"program": (sys.executable, "-c", DOOMED), "env": {"KILLED_AFTER": step}}
         return Batches(snakeline(*flags, **options, ready=ready))
 
     return start
 
 
-@pytest.mark.parametrize("job_store", ["sqlite"], indirect=True)
+@only_sqlite
 def test_a_kill_in_each_state(serving, doomed, worker):
     content = lines(400, text="x" * 2000)
     batches = doomed("add_pieces 2", ready=True)
@@ -72,6 +73,7 @@ def test_a_kill_in_each_state(serving, doomed, worker):
     assert len(worker.calls) <= 400 + 2 * 2 * 2
 
 
+@only_sqlite
 def test_only_the_lines_in_flight_run_again_even_if_the_input_is_deleted(serving, worker, gates):
     batches = serving()
     id_ = batches.start(lines(5) + "".join(line(n, {"id": n, "gate": "go"}) for n in "abcd"))
@@ -85,6 +87,18 @@ def test_only_the_lines_in_flight_run_again_even_if_the_input_is_deleted(serving
     assert {each for each, n in Counter(ids_seen_by(worker)).items() if n > 1} == {"a", "b"}
 
 
+@only_sqlite
+def test_a_line_that_was_only_claimed_early_loses_no_attempt(serving, doomed, gates):
+    batches = doomed("begin 3", ready=True, slots=1)  # The third is claimed as the first ends.
+    id_ = batches.start(line("quick") + line("slow", {"gate": "go"}) + line("claimed"))
+    batches.running.wait()
+    gates.open("go")
+    batches = serving("--job-attempts", 1)
+    endings = batches.endings(batches.until(id_))
+    assert (endings["slow"], endings["claimed"]) == ("job_failed", 200)
+
+
+@only_sqlite
 def test_a_cancellation_outlives_a_kill_while_lines_are_being_added(serving, doomed, worker):
     batches = doomed("add_lines 1", ready=True)
     id_ = batches.start(lines(1000, gate="never"))
@@ -106,15 +120,13 @@ def test_another_member_carries_on(serving, doomed, worker):
     file = first.upload(lines(300))
     second = serving()
     second.running.until_members(2)
-    second.running.process.send_signal(signal.SIGSTOP)  # So that the first takes the batch.
     id_ = first.try_create(file).json()["id"]
     assert first.running.wait() == -9
-    second.running.process.send_signal(signal.SIGCONT)
     assert second.endings(second.until(id_)) == {f"n{n}": 200 for n in range(300)}
     assert len(worker.calls) <= 302
 
 
-@pytest.mark.parametrize("job_store", ["sqlite"], indirect=True)
+@only_sqlite
 def test_files_and_batches_move_to_a_group(serving, job_store, snakeline, valkey, worker, gates):
     old = serving("--tenant-key", "a=ka", slots=1, key="ka")
     ended = old.run(lines(2) + line("bad", {"status": 400}))

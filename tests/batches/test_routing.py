@@ -5,14 +5,13 @@ from itertools import groupby
 
 import pytest
 
-from tests.support.batches import Batches, echoing, ids_seen_by, line, lines
+from tests.support.batches import Batches, echoing, ids_seen_by, line, lines, only_sqlite
 from tests.support.jobs import Jobs
 from tests.support.listing import ListingStandIn
 from tests.support.repository import RepositoryStandIn
 from tests.support.running import until
 
 CHAT = "/v1/chat/completions"
-only_sqlite = pytest.mark.parametrize("job_store", ["sqlite"], indirect=True)
 
 
 def chat(custom_id, model, text="hello", url=CHAT, **more):

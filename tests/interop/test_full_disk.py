@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+from tests.support.batches import Batches
 from tests.support.jobs import Jobs
 from tests.support.running import until
 
@@ -15,6 +16,7 @@ def test_a_full_disk_refuses_new_jobs_and_keeps_the_old(snakeline, tmp_path):
     while (answer := jobs.post("run", json={"input": "x" * 2**20})).is_success:
         ids.append(answer.json()["id"])
     assert (answer.status_code, "is full" in answer.json()["error"]) == (503, True)
+    assert Batches(running).try_upload(bytes(2**22)).json()["error"]["code"] == "no_room"
     worker = jobs.worker("a")
     worker.done(worker.take()["id"], "there is room for results")
     assert jobs.status(ids[0])["status"] == "COMPLETED"

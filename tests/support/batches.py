@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
+
 from tests.support.jobs import answering
 from tests.support.running import until
 
 ENDS = ("completed", "failed", "expired", "cancelled")
+only_sqlite = pytest.mark.parametrize("job_store", ["sqlite"], indirect=True)
 
 
 def line(custom_id, body=None, url="/work", **changes):

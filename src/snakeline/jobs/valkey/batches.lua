@@ -174,7 +174,7 @@ function steps.add_batch(id, owner, size, limit, checks_room, input_file, now)
   if refusal then return refusal end
   charge(owner, size)
   add_reader(input_file, 1)
-  write_batch(id, unpack(ARGV, 12))
+  write_batch(id, 'holder', me, unpack(ARGV, 12))
   return 1
 end
 
