@@ -210,6 +210,11 @@ def test_jobs_and_the_lines_of_a_batch_count_once_each(with_jobs, llm):
     order = {"input_file_id": uploaded, "endpoint": CHAT, "completion_window": "24h"}
     running.http.post("/v1/batches", json=order, headers=LAB).raise_for_status()
     until(lambda: counts(used(running, "lab")) == (3, 0, 3 * PROMPT, 15, 0))
+    assert "tenant=lab" in until(lambda: [each for each in running.stdout if "/files" in each])[0]
+
+    assert running.http.get("/v1/batches/none", headers=LAB).status_code == 404
+    assert running.http.post("/jobs/default/run", content=b"{", headers=LAB).status_code == 400
+    assert counts(used(running, "lab"), "requests", "errors") == (4, 1)
 
 
 def test_tei_counts_in_a_header(proxy, llm):

@@ -50,7 +50,8 @@ def test_more_than_max_running_wait_in_order_and_hold_up_nobody(up, worker, gate
     assert (worker.running, waits(running)) == (2, ["tenant_limit"] * 3)
     assert running.metric("waiting_by_reason", reason="tenant_limit") == 3
     assert running.metric("work") == 2  # No autoscaler could help them.
-    assert "its tenant runs all that it may" in running.command("status").stdout
+    shown = running.command("status").stdout
+    assert "2 running, 3 waiting" in shown and "its tenant runs all that it may" in shown
 
     assert send(running, "a", "/", worker).result().headers["Snakeline-Error"] == "queue_full"
     others = [send(running, "b", "/?gate=b", worker) for _ in range(5)]
@@ -61,8 +62,10 @@ def test_more_than_max_running_wait_in_order_and_hold_up_nobody(up, worker, gate
         gates.open(str(number))
         assert calls[number].result().status_code == 200
     assert [call.query["n"] for call in worker.calls if "n" in call.query] == list("01234")
-    story = running.story(calls[-1].result().headers["X-Request-Id"])
-    assert "tenant_limit" in [part["cause"] for part in story["parts"]]
+    id_ = calls[-1].result().headers["X-Request-Id"]
+    assert "tenant_limit" in [part["cause"] for part in running.story(id_)["parts"]]
+    logged = until(lambda: [line for line in running.stdout if id_ in line])
+    assert "waited_for=tenant_limit" in logged[0]
     assert running.metric("wait_with_free_slot_seconds_total", reason="unexplained") == 0
 
 

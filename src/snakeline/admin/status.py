@@ -81,9 +81,10 @@ def pool_status(dispatcher: Dispatcher) -> dict[str, Any]:
     scheduler, now = dispatcher.scheduler, monotonic()
     waiting = live.waiting(scheduler, scheduler.costs, MOST_REQUESTS_LISTED, now)
     running = live.running(scheduler, scheduler.costs, MOST_REQUESTS_LISTED, now)
+    over_a_limit = sum(not ticket.need.background for ticket in scheduler.queue.aside)
     return {
         "name": dispatcher.name,
-        "waiting": scheduler.queue.requests,
+        "waiting": scheduler.queue.requests + over_a_limit,
         "running": sum(worker.used_here(CALLS) for worker in dispatcher.workers),
         "queue_limit": scheduler.policy.queue_limit,
         "warnings": warnings(dispatcher, now),

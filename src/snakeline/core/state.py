@@ -79,6 +79,7 @@ class Ticket:
         self.arrived = 0.0
         self.expires = inf  # When its present wait runs out.
         self.wait: Wait | None = None
+        self.waited_aside = 0.0  # Seconds for its tenant's limit. It is right only between waits.
         self.in_subqueue: Node[Ticket] | None = None
         self.in_lane: Node[Ticket] | None = None
         self.in_share: Node[Ticket] | None = None

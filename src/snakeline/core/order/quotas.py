@@ -64,6 +64,7 @@ class Quotas(Plugin):
             self._lines[ticket] = line
             if ticket.wait is Wait.TENANT_LIMIT:
                 line.set_aside(ticket)
+                ticket.waited_aside -= now
             else:
                 line.queued[ticket] = None
 
@@ -73,16 +74,21 @@ class Quotas(Plugin):
         quota.waiting.pop(ticket, None)
         if (line := self._lines.pop(ticket, None)) is not None:
             line.queued.pop(ticket, None)
-            line.aside.pop(ticket, None)
+            if ticket in line.aside:
+                del line.aside[ticket]
+                ticket.waited_aside += now
             if not (line.queued or line.aside):
                 del quota.lines[line.key]
             self._note_change(quota)
 
     def on_start(self, lease: Lease, now: float) -> None:
-        if (quota := self.quota_of(lease.ticket)) is None:
+        ticket = lease.ticket
+        if (quota := self.quota_of(ticket)) is None:
             return
+        if ticket.waited_aside > ticket.waited(now) / 2:
+            ticket.wait = Wait.TENANT_LIMIT  # Its last wait, back in the queue, was the lesser.
         self._running[lease] = quota
-        caller = _caller_of(lease.ticket)
+        caller = _caller_of(ticket)
         if quota.lendable[caller] > 0:
             quota.lendable[caller] -= 1
             quota.borrowers[lease] = caller, self.control

@@ -71,6 +71,7 @@ class Head:
             self.key = next((key for each in offered for key in keys if key.matches(each)), None)
             if self.key is None:
                 raise Refusal.of(problems.UNAUTHORIZED)
+            self.request.tenant = self.key.tenant
 
     def header(self, name: bytes) -> bytes | None:
         return next((v.strip() for n, v in self.request.headers if n.lower() == name), None)
@@ -126,6 +127,8 @@ class Call(Head):
 
     def refuse(self, problem: Problem) -> None:
         self._clean_up()
+        if self.request.method != b"POST":
+            self.reply.is_work = False  # To ask in vain about a job is no error in one's usage.
         if self._sending is None:
             self.reply.fail(problem)
 
