@@ -73,6 +73,7 @@ def test_no_program_or_curl_command_is_left_out():
         whole = {code for code in blocks(name, "python") if re.search("^import ", code, re.M)}
         assert whole <= set(programs(name).values()), f"a program in {name} names no file"
     assert {name: [*found] for name in PAGES if (found := programs(name))} == {
+        "batches.md": ["send.py"],  # It is run in tests/interop.
         "models.md": ["translators.py"],
         "python.md": ["app.py", "script.py", "web.py"],
         "ray-serve.md": ["app.py"],

@@ -1,11 +1,16 @@
 """What OpenAI's and Anthropic's real clients show, and what they send again."""
 
+import json
+import subprocess
+import sys
 from contextlib import closing
 
 import anthropic
 import openai
 import pytest
 
+from tests.docs.pages import blocks, programs
+from tests.support.batches import echoing
 from tests.support.running import until
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -114,3 +119,14 @@ def test_stored_responses_are_found_again(proxy, keepers):
             later = responses.create(model="m", previous_response_id=event.response.id)
             found = later, responses.retrieve(later.id), responses.cancel(later.id)
             assert {each.worker for each in found} == {event.response.worker}
+
+
+def test_the_program_of_the_page_on_batches(with_jobs, worker, tmp_path, monkeypatch):
+    running = with_jobs("proxy", "--jobs", echoing(worker).url).running
+    (line,) = (each for each in blocks("batches.md", "json") if '"method"' in each)
+    (tmp_path / "in.jsonl").write_text(line)
+    monkeypatch.chdir(tmp_path)
+    program = programs("batches.md")["send.py"].replace("http://localhost:8080", running.url)
+    subprocess.run([sys.executable, "-c", program.replace("sleep(5)", "sleep(0.05)")], check=True)
+    result = json.loads((tmp_path / "out.jsonl").read_text())
+    assert result["response"]["body"] == json.loads(line)["body"]
