@@ -199,7 +199,7 @@ def _beside(has_a_batch, reserve):
 
 def beside_live():
     """Live calls use 2.4 of the eight slots on average."""
-    reserves = (2, 4, 5, 6)
+    reserves = (1, 2, 3, 4)
     found = {"No batch": _beside(False, 0), "A batch": _beside(True, 0)}
     found |= {f"A batch, --reserve {each}": _beside(True, each) for each in reserves}
     table(

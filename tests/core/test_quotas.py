@@ -3,14 +3,16 @@
 import random
 from collections import Counter
 from dataclasses import replace
+from math import inf
 
 import pytest
 
 from snakeline.core.blocks import DOWN
 from snakeline.core.build import FullScheduler
 from snakeline.core.commands import Settle, Start
-from snakeline.core.need import CALLS, HIGH, Hints, Need
+from snakeline.core.need import CALLS, HIGH, LOW, Hints, Need
 from snakeline.core.order.quota import Tenants
+from snakeline.core.queue.queue import MOST_PASSES
 from snakeline.core.reasons import OK, UNSENT
 from snakeline.core.state import Ticket, Worker
 from tests.support.invariants import violations
@@ -73,10 +75,106 @@ def test_a_ticket_waits_only_for_its_limit_the_reserve_or_a_slot(seed):
             assert others <= SLOTS - reserve
             for ticket in each.queue:
                 tenant = ticket.hints.tenant
-                is_at_limit = tenant in limits and running[tenant] >= limits[tenant]
+                quota = pools.tenants.quotas.get(tenant)
+                is_kept = quota is not None and quota.owed not in (None, ticket)
+                is_at_limit = tenant in limits and running[tenant] + is_kept >= limits[tenant]
                 is_barred = ticket.share.priority != HIGH and others == SLOTS - reserve
                 assert is_at_limit or is_barred or len(here) == SLOTS
-                assert ticket in each.queue.aside or not is_at_limit
+            # Of a tenant at its limit, at most one of each priority and need is in the queue.
+            queued = Counter(
+                (ticket.hints, ticket.need)
+                for ticket in each.queue
+                if ticket not in each.queue.aside
+                and running[ticket.hints.tenant] >= limits.get(ticket.hints.tenant, inf)
+            )
+            assert max(queued.values(), default=0) <= 1
+
+
+class Crowd:
+    """Tenant x has a backlog in a pool with room, and tenant z keeps another pool full."""
+
+    def __init__(self, most):
+        self.pools, self.now = Pools(), 0
+        self.pools.tenants.configure({"x": (most, None)})
+        self.full, self.roomy = self.pools.schedulers[:2]
+        for _ in range(100):
+            self.submit(self.full, "z", LOW)
+            self.submit(self.roomy, "x", LOW)
+
+    def submit(self, scheduler, tenant, priority, background=False):
+        self.now += 1
+        ticket = Ticket(scheduler, Need(background=background), hints=Hints(priority, tenant))
+        scheduler.submit(ticket, self.now)
+        self.pools.settle(scheduler, self.now)
+        return ticket
+
+    def finish_one(self, scheduler):
+        self.now += 1
+        if lease := next((at for at in self.pools.running if at.ticket.owner is scheduler), None):
+            self.pools.running.remove(lease)
+            scheduler.finish(lease, OK, self.now)
+            self.pools.settle(scheduler, self.now)
+
+    def running_in(self, scheduler):
+        return sum(lease.ticket.owner is scheduler for lease in self.pools.running)
+
+    def until_owed(self, ticket):
+        self.finish_one(self.roomy)
+        assert self.running_in(self.roomy) == 1  # Its wait for a slot holds up nothing.
+        self.finish_one(self.full)
+        self.finish_one(self.roomy)
+        assert ticket.lease is None and self.running_in(self.roomy) == 0
+
+
+@pytest.mark.parametrize("most", [1, 2, 3])
+def test_a_tenants_other_work_does_not_starve_its_request_for_a_full_pool(most):
+    crowd = Crowd(most)
+    urgent = crowd.submit(crowd.full, "x", HIGH)
+    for _ in range(2):
+        crowd.finish_one(crowd.roomy)
+        crowd.finish_one(crowd.full)
+    assert urgent.lease is not None and crowd.running_in(crowd.roomy) == most - 1
+
+
+@pytest.mark.parametrize("how", ["its caller leaves", "its workers go down", "time passes"])
+def test_a_turn_is_not_kept_for_ever(how):
+    crowd = Crowd(1)
+    crowd.until_owed(urgent := crowd.submit(crowd.full, "x", HIGH))
+    if how == "its caller leaves":
+        crowd.full.leave(urgent, crowd.now)
+    elif how == "time passes":
+        crowd.full.quotas.on_timer(urgent, crowd.now)
+    else:
+        for worker in crowd.full.index.workers.values():
+            crowd.full.set_block(worker, DOWN, True, crowd.now)
+    crowd.pools.settle(crowd.full, crowd.now)
+    assert crowd.running_in(crowd.roomy) == 1
+
+
+def test_a_tenants_requests_pass_its_job_only_so_often():
+    crowd = Crowd(1)
+    job = crowd.submit(crowd.roomy, "x", LOW, background=True)
+    for _ in range(MOST_PASSES):
+        crowd.finish_one(crowd.roomy)
+        assert job.lease is None
+    crowd.finish_one(crowd.roomy)
+    assert job.lease is not None
+
+
+def test_a_batch_leaves_the_reserve_free_beyond_what_urgent_work_uses():
+    pools = Pools()
+    scheduler = pools.schedulers[1]
+    urgent, lines = Ticket(None, hints=Hints(HIGH)), []
+    scheduler.submit(urgent, 0)
+    for _ in range(SLOTS):
+        lines.append(line := Ticket(None, Need(background=True)))
+        line.is_spare = True
+        scheduler.submit(line, 0)
+        pools.settle(scheduler, 0)
+    assert [line.lease is not None for line in lines] == [True, True, False, False]
+    scheduler.finish(urgent.lease, OK, 1)
+    pools.settle(scheduler, 1)
+    assert [line.lease is not None for line in lines] == [True, True, True, False]
 
 
 @pytest.mark.parametrize(("workers", "threads"), [(1, 4), (1, 16), (4, 1), (2, 4)])

@@ -11,7 +11,7 @@ import pytest
 from snakeline.dispatch.gauges import JobCounts
 from snakeline.group.group import Group
 from snakeline.group.server import Server
-from snakeline.jobs.job import Lane, Outcome, Status, Submission, new_id
+from snakeline.jobs.job import Expired, Lane, Outcome, Status, Submission, new_id
 from snakeline.jobs.sqlite.store import SqliteStore
 from snakeline.jobs.store import KeyReused, ReadTooLarge, TooManyJobs
 from snakeline.jobs.valkey.store import ValkeyStore
@@ -113,7 +113,8 @@ async def test_limits_and_keys_hold_among_jobs_that_come_together(store):
 async def test_jobs_time_out_and_results_expire_but_not_before_their_webhook(store):
     plain, hooked = await add(store), await add(store, webhook="http://a/")
     assert await store.sweep(10, 99) == ([], False)
-    assert await store.sweep(2, 100) == ([("p", plain), ("p", hooked)], True)
+    expired = [Expired("p", each, "", "", 0, was_queued=True) for each in (plain, hooked)]
+    assert await store.sweep(2, 100) == (expired, True)
     await store.sweep(10, 150)
     assert await store.report("p", plain) is None
     assert [each.id for each in await store.due_webhooks(10, 150)] == [hooked]

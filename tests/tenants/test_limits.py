@@ -113,6 +113,29 @@ def test_a_request_that_is_set_aside_keeps_its_deadline(up, worker, send):
     assert (late.status_code, len(worker.calls), waits(running)) == (504, 1, [])
 
 
+def test_a_timeout_names_the_limit_that_caused_it(up, worker, send):
+    running = up(tenant("a", max_running=1) + pool("p", worker, slots=2, queue_timeout="50ms"))
+    send(running, "a", "/?gate=go", worker)
+    late = running.http.post("/", headers=key("a"))
+    assert late.status_code == 503 and "(max_running)" in late.json()["detail"]
+
+
+def test_a_job_that_starts_at_once_does_not_wait_and_is_urgent_only_if_it_asks(up, worker):
+    running = up(tenant("a", priority="high", max_waiting=0) + pool("p", worker, jobs=True))
+    for headers in (key("a"), key("a", **HIGH)):
+        answer = running.http.post("/jobs/p/runsync", json={"input": {}}, headers=headers)
+        assert answer.json()["status"] == "COMPLETED"
+    assert [call.header("Snakeline-Priority") for call in worker.calls] == [None, "high"]
+
+
+def test_a_job_that_expires_behind_its_tenants_limit_is_one_of_its_errors(up, worker, send):
+    running = up(tenant("a", max_running=1) + pool("p", worker, slots=2, jobs=True))
+    send(running, "a", "/?gate=go", worker)
+    job = {"input": {}, "policy": {"ttl": 1}}
+    running.http.post("/jobs/p/run", json=job, headers=key("a")).raise_for_status()
+    until(lambda: running.admin.get("/usage").json()["tenants"]["a"]["errors"] == 1)
+
+
 def test_a_tables_priority_is_its_usual_one_and_its_highest(up, worker):
     tables = tenant("a", priority="high") + tenant("b", priority="low") + pool("p", worker)
     running = up('tenant_key = ["c:high=c", "a=second"]\n' + tables)
@@ -205,7 +228,8 @@ def test_a_request_lends_its_turn_to_its_calls_and_no_more(up, tmp_path, backgro
     (tmp_path / "fan.py").write_text(FAN_OUT)
     pools = '[pools.outer]\nserve = "fan:outer"\nroute = "/"\nslots = 4\n'
     pools += '[pools.inner]\nserve = "fan:work"\nslots = 8\n'
-    tenants = tenant("one", max_running=1) + tenant("two", max_running=2)
+    tenants = tenant("one", max_running=1) + tenant("few", max_running=1, max_waiting=0)
+    tenants += tenant("two", max_running=2)
     running = up(tenants + tenant("outside", pools=["outer"]) + pools, env=ENV)
 
     def call(name):
@@ -216,6 +240,7 @@ def test_a_request_lends_its_turn_to_its_calls_and_no_more(up, tmp_path, backgro
         spans = [span for each in answers for span in each.result().json()]
         assert len(spans) == 18
         assert max(sum(b <= at < e for b, e in spans) for at, _ in spans) <= most
+    assert len(call("few").json()) == 6
     assert "may not use pool inner" in call("outside").text
 
 
@@ -241,6 +266,14 @@ def test_a_reserve_leaves_other_work_one_slot(proxy, worker, send):
     for _ in range(2):
         send(running, "", "/?gate=go", worker)
     assert (worker.running, waits(running)) == (1, ["reserve"])
+    assert "reserve: 1 of 5 kept for priority high; " in running.command("status").stdout
+
+
+def test_the_autoscaler_adds_workers_for_the_reserve(up, background):
+    model = '[pools.p]\nrun = ["{}", "{}", "{{port}}"]\nslots = 1\n'.format(*STAND_IN)
+    running = up(model + "reserve = 1\nmin_workers = 1\nmax_workers = 4\n")
+    background(running.http.post, "/?gate=never")
+    until(lambda: running.metric("wanted_workers") == 2)
 
 
 @pytest.fixture
@@ -270,6 +303,20 @@ def test_a_member_with_a_backlog_does_not_keep_the_tenants_turn(members, worker,
     with load(first, path="/?seconds=0.02", headers=key("a")):
         assert [second.http.post("/", headers=key("a")).status_code for _ in range(5)] == [200] * 5
     assert worker.peak == 1
+
+
+def test_a_member_keeps_a_turn_for_a_request_that_waits_on_another(members, stand_ins, load):
+    full, roomy = stand_ins(2)
+    pools = pool("full", full, route="/full", slots=1) + pool("q", roomy, route="/q", slots=4)
+    first, second = members(tenant("a", max_running=1) + tenant("b", priority="low") + pools)
+    with (
+        load(first, path="/full?seconds=0.2", headers=key("b")),
+        load(second, path="/q?seconds=0.01", headers=key("a")),
+    ):
+        until(lambda: full.calls and roomy.calls)
+        before = len(full.calls)
+        assert first.http.post("/full", headers=key("a")).status_code == 200
+        assert len(full.calls) - before <= 8
 
 
 def test_a_burst_on_a_group_passes_neither_limit(members, stand_ins, background):

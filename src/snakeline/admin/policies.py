@@ -17,6 +17,7 @@ def summary(dispatcher: Dispatcher) -> dict[str, Any]:
     return {
         "order": "short-first" if scheduler.policy.short_first else "arrival",
         "llm_server": dispatcher.catalog.llm_server,
+        "reserve": {"slots": scheduler.reserve.slots, "kept": scheduler.reserve.kept()},
         "learned_costs": len(scheduler.costs.kinds),
         "affinity": {
             "mode": dispatcher.affinity,

@@ -167,6 +167,10 @@ def _policies(pool: dict[str, Any]) -> list[str]:
         for worker in pool["workers"]
         if worker["slowness"] > 1
     ][:MOST_SHOWN]
+    if wanted := policies["reserve"]["slots"]:
+        kept = policies["reserve"]["kept"]
+        why = "; the others are still being learned (give --slots), or other work would have none"
+        lines.append(f"reserve: {kept} of {wanted} kept for priority high{why * (kept < wanted)}")
     if policies["order"] != "arrival":
         lines.append(
             "order: {order}, knowing the costs of {learned_costs} kinds".format(**policies)

@@ -31,6 +31,7 @@ class SharedAllowances:
         self._unanswered = Counter[Lease]()
         self._waiting: dict[str, dict[str, list[Any]]] = {}  # By tenant and member, as noted.
         self._turns: dict[Quota, asyncio.TimerHandle] = {}  # Those left for another member.
+        self._is_kept: dict[Quota, bool] = {}  # Whether that one's ticket first awaits a slot.
         self._passed_over: dict[str, set[str]] = {}  # By member, until it is next heard.
         self._has_news = False
         group.pools[NO_POOL] = self
@@ -114,9 +115,10 @@ class SharedAllowances:
         for tenant, quota in self._tenants.quotas.items():
             count = len(quota.waiting) if quota.max_waiting < UNLIMITED else 0
             note: list[Any] = [count]
-            if (place := quota.first_place()) is not None:
-                note += [place[0], round(place[1] + self._group.clock_lead, 6)]
-            self._group.note((NO_POOL, _WAITS + tenant), note if count or place else None)
+            if (first := quota.first_for_a_turn()) is not None:
+                priority, time = quota.place_of(first)
+                note += [priority, round(time + self._group.clock_lead, 6), first is quota.owed]
+            self._group.note((NO_POOL, _WAITS + tenant), note if count or first else None)
         self._review()
 
     def on_disconnect(self) -> None: ...
@@ -131,11 +133,14 @@ class SharedAllowances:
         if (quota := self._tenants.quotas.get(tenant)) is None:
             return
         notes = [] if self._group.mode is Mode.ALONE else self._waiting[tenant].values()
-        places = [(note[1], note[2] - self._group.clock_lead) for note in notes if len(note) > 2]
         quota.waiting_elsewhere = sum(note[0] for note in notes)
-        self._set_first(quota, min(places, default=None))
+        if first := min((note[1:] for note in notes), key=lambda n: (not n, n), default=None):
+            self._set_first(quota, (first[0], first[1] - self._group.clock_lead), first[2])
+        else:
+            self._set_first(quota, None)
 
-    def _set_first(self, quota: Quota, place: Place | None) -> None:
+    def _set_first(self, quota: Quota, place: Place | None, is_kept: bool = False) -> None:
+        self._is_kept[quota] = is_kept
         if place != quota.first_elsewhere:
             quota.first_elsewhere, self._has_news = place, True
             if timer := self._turns.pop(quota, None):
@@ -146,7 +151,8 @@ class SharedAllowances:
         for quota in self._tenants.quotas.values():
             if self._has_news and quota.lines:
                 self._tenants.changed[quota] = None
-            is_left = quota.first_elsewhere is not None and self.room_in(quota, quota.name) > 0
+            is_due = quota.first_elsewhere is not None and not self._is_kept[quota]
+            is_left = is_due and self.room_in(quota, quota.name) > 0
             if is_left and quota not in self._turns:
                 loop = asyncio.get_running_loop()
                 self._turns[quota] = loop.call_later(TIME_TO_TAKE_A_TURN, self._pass_over, quota)

@@ -175,6 +175,17 @@ class Report(NamedTuple):
         return with_members(fields, output=self.output, error=self.error)
 
 
+class Expired(NamedTuple):
+    """A job that the store has timed out."""
+
+    pool: str
+    id: str
+    tenant: str
+    model: str
+    submitted: float
+    was_queued: bool
+
+
 class DueWebhook(NamedTuple):
     """A webhook that is due."""
 

@@ -119,12 +119,12 @@ class JobQueue(ABC):
     # For callers
 
     async def add(self, job: Submission, most_waiting: int = ANY_SIZE) -> tuple[str, Status]:
-        added = self.store.add(job, self.settings.job_limit, most_waiting)
         asked, queued = self._departures.count, job.as_queued()
         lane, need = queued.lane, self._usual_need(queued.lane)
         # A tenant at its max_running has tickets that wait although there is room.
         is_first = self._is_caught_up(lane) and not self._has_tickets(lane)
         begins = is_first and self.dispatcher.scheduler.index.has_room(need)
+        added = self.store.add(job, self.settings.job_limit, max(most_waiting, begins))
         if begins:
             # The job is then added and begun in one transaction, or else neither.
             self._give_ticket(queued)

@@ -65,7 +65,10 @@ class JobQueues:
             more = False
             with suppress(StoreError):
                 timed_out, more = await self.store.sweep(_SWEPT_AT_ONCE, time.time())
-                for pool, id_ in timed_out:
-                    if pool in self.queues:
-                        self.queues[pool].note_ended(id_)
+                for job in timed_out:
+                    if queue := self.queues.get(job.pool):
+                        queue.note_ended(job.id)
+                        if job.was_queued:  # Otherwise its attempt is counted.
+                            account = queue.dispatcher.tally.accounts.of(job.tenant, job.model)
+                            account.add_request(time.time() - job.submitted, True)
             await asyncio.sleep(0 if more else SWEEP_INTERVAL)

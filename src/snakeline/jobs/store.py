@@ -9,6 +9,7 @@ from snakeline.jobs.batches.store import BatchStore
 from snakeline.jobs.job import (
     Claim,
     DueWebhook,
+    Expired,
     Lane,
     Outcome,
     Queued,
@@ -170,8 +171,8 @@ class Store(BatchStore, Protocol):
 
     # For upkeep
 
-    def sweep(self, most: int, now: float) -> Awaitable[tuple[list[tuple[str, str]], bool]]:
-        """Delete old results, and time out jobs. Returns those, by pool, and if more is due."""
+    def sweep(self, most: int, now: float) -> Awaitable[tuple[list[Expired], bool]]:
+        """Delete old results, and time out jobs. Returns those jobs, and whether more is due."""
 
     def due_webhooks(
         self, most: int, now: float, full: tuple[str, ...] = ()

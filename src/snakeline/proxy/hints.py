@@ -38,6 +38,14 @@ def read(request: Request, key: CallerKey | None) -> Hints | Problem:
     return hints
 
 
+def read_for_a_job(request: Request, key: CallerKey | None) -> Hints | Problem:
+    """Its worker's calls to other pools get this priority, so they are urgent only if it asks."""
+    hints = read(request, key)
+    if isinstance(hints, Problem) or _PRIORITY in request.noted:
+        return hints
+    return hints._replace(priority=max(hints.priority, NO_HINTS.priority))
+
+
 def pass_on(request: Request, hints: Hints) -> None:
     """The hints go to the worker too, with the tenant and priority as decided."""
     told = {name: request.noted[name] for name in _RULES if name in request.noted}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from http import HTTPStatus
 from time import monotonic
 
-from snakeline.core.reasons import Ending
+from snakeline.core.reasons import Ending, Wait
 from snakeline.core.state import Ticket
 from snakeline.dispatch.listings import name_in
 from snakeline.dispatch.model_manager import ModelManager
@@ -147,6 +147,10 @@ def for_ticket(
     problem = for_ending(ending, destination.settings, cause)
     if ending is Ending.TOO_MANY_WAITING:
         return replace(problem, retry_after=dispatcher.retry_after(ticket))
+    if ending is Ending.QUEUE_TIMEOUT and ticket.wait is Wait.TENANT_LIMIT:
+        timeout = show_duration(destination.settings.queue_timeout)
+        detail = f"this tenant ran all that it may (max_running) for {timeout} (--queue-timeout)"
+        problem = replace(problem, detail=detail)
     if ending is Ending.DEADLINE and monotonic() < ticket.deadline:
         problem = TOO_LATE
     elif ending not in (Ending.QUEUE_FULL, Ending.QUEUE_TIMEOUT):

@@ -68,7 +68,10 @@ class TokenCounter:
         events = meter.events() if self.is_a_stream else 0
         if said.prompt is not None and (said.output is not None or not self.is_a_stream):
             more = meter.uncounted_choices()
-            return Tokens(said.prompt, said.cached or 0, (said.output or 0) * (1 + more), more > 0)
+            prompt = said.prompt
+            if more and not self._path.endswith(token_routes.CHAT):  # It may have had several.
+                prompt = max(prompt, self._prompt_size // BYTES_FOR_A_TOKEN)
+            return Tokens(prompt, said.cached or 0, (said.output or 0) * (1 + more), more > 0)
         if response.status != 200 or (events <= 1 and status_meant(response) != 200):
             return None
         is_owed = self.is_a_stream or self._server != "" or not self._is_complete

@@ -106,9 +106,11 @@ def _check_tenants(server: ServerSettings) -> None:
         own = [key for key in server.caller_keys if key.tenant == name]
         if any(key.is_operator for key in own):
             raise SetupError(f"{name} is the name of an --api-key; give the tenant another")
-        # With keys = [], a tenant is shut out. With no key at all, anyone would be let in.
-        if not (own or (server.caller_keys and "keys" in table.model_fields_set)):
+        if not (own or "keys" in table.model_fields_set):  # With keys = [], it is shut out.
             raise SetupError(f'tenants.{name} has no key; give it keys = ["${{ITS_KEY}}"]')
+        if not server.caller_keys:
+            cause = f"tenants.{name} has no key, and with no key at all anyone would be let in"
+            raise SetupError(f"{cause}; add an api_key")
 
 
 def check_state(server: ServerSettings) -> None:

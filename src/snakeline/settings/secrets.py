@@ -26,7 +26,7 @@ def expand(text: str, environ: Mapping[str, str], escape: Callable[[str], str] =
         name = reference[1]
         if not (value := environ.get(name, "").strip()):
             state = "empty" if name in environ else "not set"
-            raise ValueError(f"the variable {name} is {state}; give it a value")
+            raise ValueError(f"the variable {name} is {state}; set it before snakeline starts")
         return escape(value)
 
     return REFERENCE.sub(read, text)

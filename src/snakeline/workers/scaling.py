@@ -110,7 +110,7 @@ class Scaler:
             self._per_worker = sum(_work_for(dispatcher, each) for each in present) // len(present)
         seen, self._works_seen = self._works_seen, demand.worked
         return Load(
-            demand.work,
+            demand.work and demand.work + dispatcher.scheduler.reserve.slots,
             dispatcher.settings.work_per_worker or self._per_worker,
             demand.longest_wait,
             starting=max(size - len(present), 0),

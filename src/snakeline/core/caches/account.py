@@ -194,8 +194,9 @@ class Caches(Plugin):
             return Turn(prompt, rates, None, now)
         turn = Turn(prompt, rates, self._sessions.take(prompt, now) if may_go_on else None, now)
         turn.is_a_one_off = turn.session is None and self._sessions.is_a_one_off(prompt)
-        self._common.note(prompt, turn.session is not None)
-        turn.common = self._common.length_in(prompt, len(self.control.index.workers))
+        workers = len(self.control.index.workers)
+        self._common.note(prompt, turn.session is not None, workers)
+        turn.common = self._common.length_in(prompt, workers)
         return turn
 
     def _begin(self, key: Hashable, turn: Turn, engine: Engine, now: float) -> None:

@@ -5,7 +5,9 @@ from typing import Final
 
 from snakeline.core.prompt import BLOCK_ENDS, Prompt
 
-MOST_KEYS = 65_536
+# A common beginning comes back within a few prompts for each worker, so older keys are of no use.
+LEAST_KEYS: Final = 16_384
+KEYS_FOR_A_WORKER: Final = 512
 FORKS_TO_BE_COMMON: Final = 2
 
 
@@ -31,7 +33,7 @@ class CommonBeginnings:
                 return BLOCK_ENDS[depth]
         return 0
 
-    def note(self, prompt: Prompt, is_a_later_turn: bool) -> None:
+    def note(self, prompt: Prompt, is_a_later_turn: bool, workers: int) -> None:
         self._prompts += 1
         forks, deepest = self._forks, None
         for key in prompt.blocks:
@@ -44,5 +46,5 @@ class CommonBeginnings:
             deepest.count += 1
             deepest.gap += (self._prompts - deepest.latest - deepest.gap) / min(deepest.count, 8)
             deepest.latest = self._prompts
-        while len(forks) > MOST_KEYS:
+        while len(forks) > max(LEAST_KEYS, KEYS_FOR_A_WORKER * workers):
             forks.popitem(last=False)

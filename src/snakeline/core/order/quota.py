@@ -6,6 +6,7 @@ from heapq import heapify, heappop, heappush
 from snakeline.core.allowance import Allowance
 from snakeline.core.control import Control
 from snakeline.core.need import UNLIMITED, Need
+from snakeline.core.queue.queue import MOST_PASSES
 from snakeline.core.state import Lease, Ticket
 
 Place = tuple[int, float]
@@ -25,6 +26,7 @@ class Line:
         self.control, self.caller = key[0], key[3]
         self.queued: dict[Ticket, None] = {}  # These wait for a worker.
         self.aside: dict[Ticket, None] = {}  # These wait for the tenant to have room.
+        self.passed: Ticket | None = None  # It is still queued, though other work has its turn.
         self._heap: list[tuple[float, int, Ticket]] = []  # It may list some that have left.
 
     def set_aside(self, ticket: Ticket) -> None:
@@ -56,21 +58,43 @@ class Quota(Allowance):
         # With the pool whose turn each has, and its own pool's scheduler.
         self.borrowers: dict[Lease, tuple[str, Control]] = {}
         self.lendable = Counter[str]()  # By pool, its leases less the calls that they have lent to.
+        self.served: LineKey | None = None  # What took a turn since a ticket was last queued.
+        self.owed: Ticket | None = None  # It has missed a slot, so a turn is kept for it.
+        self.starved_job: Ticket | None = None  # It goes before the tenant's requests.
+        self._passes = 0
         # The group keeps these up to date.
         self.waiting_elsewhere = 0
         self.first_elsewhere: Place | None = None
 
+    def place_of(self, ticket: Ticket) -> Place:
+        return (-1, ticket.order_time) if ticket is self.starved_job else place_of(ticket)
+
     def room_for(self, ticket: Ticket, caller: str, control: Control) -> int:
         """How many such tickets may start. `caller` is the pool that made the call, if any."""
         room = max(control.ledger.room_in(self), 0)
-        if room and self.first_elsewhere is not None and self.first_elsewhere < place_of(ticket):
-            room -= 1
+        if room and self.first_elsewhere is not None:
+            room -= self.first_elsewhere < self.place_of(ticket)
+        if room and self.owed is not None:
+            room -= self.place_of(self.owed) < self.place_of(ticket)
         return room + max(self.lendable[caller], 0)
 
-    def first_place(self) -> Place | None:
-        """Of the tickets that are set aside."""
-        places = [place_of(line.first()) for line in self.lines.values() if line.aside]
-        return min(places, default=None)
+    def first_for_a_turn(self) -> Ticket | None:
+        tickets = [line.first() for line in self.lines.values() if line.aside]
+        if self.owed is not None:
+            tickets.append(self.owed)
+        return min(tickets, key=self.place_of, default=None)
+
+    def note_start(self, ticket: Ticket) -> None:
+        """As in a pool's queue, a job is passed only so often while none is running."""
+        if ticket.need.background:
+            self._passes = 0
+            return
+        firsts = [line.first() for line in self.lines.values() if line.aside]
+        jobs = [first for first in firsts if first.need.background and not first.is_spare]
+        if jobs and not any(lease.ticket.need.background for lease in self.leases):
+            self._passes += 1
+            if self._passes >= MOST_PASSES and self.starved_job is None:
+                self.starved_job = min(jobs, key=self.place_of)
 
     def next_to_return(self) -> Line | None:
         """A line needs only as many tickets in its queue as could start."""
@@ -78,8 +102,9 @@ class Quota(Allowance):
         for line in self.lines.values():
             if line.aside:
                 first = line.first()
-                is_short = len(line.queued) < self.room_for(first, line.caller, line.control)
-                if is_short and (best is None or place_of(first) < place_of(best.first())):
+                if len(line.queued) < self.room_for(first, line.caller, line.control) and (
+                    best is None or self.place_of(first) < self.place_of(best.first())
+                ):
                     best = line
         return best
 

@@ -3,7 +3,13 @@
 While a tenant runs all that it may, its tickets are set aside, outside the queue. There they hold
 up nobody, and are no reason to start a worker or load a model. They return in order as it has
 room again, and then take their chance for a slot like any other.
+
+A ticket that waits for a slot leaves its turn to the tenant's other work, which could use it for
+ever. So it stays queued meanwhile, and if it then misses a slot, the next turn is kept for it.
 """
+
+from collections.abc import Hashable
+from math import inf
 
 from snakeline.core.commands import Settle
 from snakeline.core.control import Control
@@ -12,7 +18,7 @@ from snakeline.core.order.quota import Line, LineKey, Quota, Tenants
 from snakeline.core.plugin import Plugin
 from snakeline.core.queue.subqueue import SubQueue
 from snakeline.core.reasons import Ending, Result, Wait
-from snakeline.core.state import ONE_SLOT, ONE_SOCKET, Lease, Ticket
+from snakeline.core.state import ONE_SLOT, ONE_SOCKET, Lease, Ticket, Worker
 
 
 class Quotas(Plugin):
@@ -22,6 +28,7 @@ class Quotas(Plugin):
         self._pool = "unnamed"
         self._lines: dict[Ticket, Line] = {}
         self._running: dict[Lease, Quota] = {}
+        self._owed: dict[Hashable, Quota] = {}  # By ticket. A better one may since have its turn.
 
     def share(self, tenants: Tenants, pool: str) -> None:
         """`pool` is the name under which its workers call other pools."""
@@ -38,17 +45,20 @@ class Quotas(Plugin):
         if quota is None or not (quota.most < UNLIMITED and self._must_wait(quota, ticket, is_new)):
             return False
         is_a_request = is_new and not ticket.need.background
-        if is_a_request and _is_full(quota):
+        if is_a_request and _is_full(quota, ticket):
             self.control.refuse(ticket, Ending.TOO_MANY_WAITING, now)
         elif is_a_request and len(quota.waiting) >= self.control.policy.queue_limit:
             self.control.refuse(ticket, Ending.QUEUE_FULL, now)
         else:
+            line = self._lines.get(ticket)
+            if line is not None and line.passed is ticket and not ticket.is_spare:
+                self._keep_a_turn(quota, ticket, now)
             self.control.set_aside(ticket, Wait.TENANT_LIMIT, now)
         return True
 
     def check_wait(self, ticket: Ticket, subqueue: SubQueue, now: float) -> Ending | None:
         quota = self.quota_of(ticket)
-        return Ending.TOO_MANY_WAITING if quota is not None and _is_full(quota) else None
+        return Ending.TOO_MANY_WAITING if quota is not None and _is_full(quota, ticket) else None
 
     def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
         if (quota := self.quota_of(ticket)) is None:
@@ -66,14 +76,20 @@ class Quotas(Plugin):
                 line.set_aside(ticket)
                 ticket.waited_aside -= now
             else:
-                line.queued[ticket] = None
+                line.queued[ticket] = quota.served = None
+                if ticket.wait is Wait.NO_WORKER:
+                    self._stop_keeping(ticket)
 
     def on_wait_end(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
         if (quota := self.quota_of(ticket)) is None:
             return
         quota.waiting.pop(ticket, None)
+        if ticket.ending is not None:
+            self._forget(quota, ticket)
         if (line := self._lines.pop(ticket, None)) is not None:
             line.queued.pop(ticket, None)
+            if line.passed is ticket:
+                line.passed = None
             if ticket in line.aside:
                 del line.aside[ticket]
                 ticket.waited_aside += now
@@ -95,7 +111,11 @@ class Quotas(Plugin):
         else:
             self.control.ledger.enter(lease, quota)
         quota.lendable[self._pool] += 1
-        self._note_change(quota)
+        self._forget(quota, ticket)
+        if quota.lines:
+            quota.served = self._key_of(ticket)
+            quota.note_start(ticket)
+            self._note_change(quota)
 
     def on_finish(self, lease: Lease, result: Result, now: float) -> None:
         if not self._running or (quota := self._running.pop(lease, None)) is None:
@@ -110,6 +130,14 @@ class Quotas(Plugin):
             quota.lendable[self._pool] += 1
             quota.borrowers.pop(heir)[1].ledger.enter(heir, quota)
         self._note_change(quota)
+
+    def on_change(self, worker: Worker, now: float) -> None:
+        if self._owed and not self.control.index.anywhere.in_service:
+            for ticket in list(self._owed):
+                self._stop_keeping(ticket)
+
+    def on_timer(self, key: Hashable, now: float) -> None:
+        self._stop_keeping(key)
 
     def before_fill(self, now: float) -> None:
         """The tenant's next ticket must be in line for the slot that its last one has freed."""
@@ -135,13 +163,36 @@ class Quotas(Plugin):
         """Those that cannot start now leave the queue, whichever pool's it is."""
         has_moved = False
         for line in list(quota.lines.values()):
-            control = line.control
-            if line.queued and not quota.room_for(next(iter(line.queued)), line.caller, control):
-                for ticket in list(line.queued):
+            control, first = line.control, next(iter(line.queued), None)
+            if first is None or quota.room_for(first, line.caller, control):
+                continue
+            if line.key != quota.served:
+                line.passed = first
+            if leaving := [ticket for ticket in line.queued if ticket is not line.passed]:
+                for ticket in leaving:
                     control.set_aside(ticket, Wait.TENANT_LIMIT, now)
                 self._have_settled(control)
                 has_moved = True
         return has_moved
+
+    def _keep_a_turn(self, quota: Quota, ticket: Ticket, now: float) -> None:
+        """A job has no time limit in the queue, so the turn has one."""
+        if quota.owed is None or quota.place_of(ticket) < quota.place_of(quota.owed):
+            quota.owed, self._owed[ticket] = ticket, quota
+            self.set_timer(ticket, now + self.control.policy.queue_timeout)
+
+    def _stop_keeping(self, ticket: Hashable) -> None:
+        if (quota := self._owed.pop(ticket, None)) is not None:
+            self.set_timer(ticket, inf)
+            if quota.owed is ticket:
+                quota.owed = None
+                self._note_change(quota)
+
+    def _forget(self, quota: Quota, ticket: Ticket) -> None:
+        if self._owed:
+            self._stop_keeping(ticket)
+        if quota.starved_job is ticket:
+            quota.starved_job = None
 
     def _must_wait(self, quota: Quota, ticket: Ticket, is_new: bool) -> bool:
         if not quota.room_for(ticket, _caller_of(ticket), self.control):
@@ -162,8 +213,10 @@ class Quotas(Plugin):
             self.control.commands.append(Settle(control))
 
 
-def _is_full(quota: Quota) -> bool:
-    return len(quota.waiting) + quota.waiting_elsewhere >= quota.max_waiting
+def _is_full(quota: Quota, ticket: Ticket) -> bool:
+    """A call between pools is part of a request that has already been accepted."""
+    waiting = len(quota.waiting) + quota.waiting_elsewhere
+    return waiting >= quota.max_waiting and not _caller_of(ticket)
 
 
 def _caller_of(ticket: Ticket) -> str:

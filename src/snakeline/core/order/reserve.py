@@ -2,6 +2,8 @@
 
 All other work together may hold the rest, wherever those slots are. Each resource is counted
 apart, so a model that only some workers have keeps its own reserve.
+
+A batch can wait, so its lines also leave that many slots free beyond what urgent work now uses.
 """
 
 from typing import Final
@@ -10,6 +12,7 @@ from snakeline.core.allowance import Allowance
 from snakeline.core.control import Control
 from snakeline.core.need import CALLS, GUESSED_SLOTS, HIGH, JOBS, LAST_TRIES, UNLIMITED, Need
 from snakeline.core.plugin import Plugin
+from snakeline.core.queue.shares import SPARE
 from snakeline.core.reasons import Result
 from snakeline.core.state import ONE_SLOT, Lease, Worker
 
@@ -34,9 +37,17 @@ class Reserve(Plugin):
         if priority == HIGH or not self.slots or ONE_SLOT not in need.claims:
             return False
         for resource, _ in need.claims:
-            if resource not in _NO_SLOTS and self.control.ledger.room_in(self._of(resource)) <= 0:
+            if resource in _NO_SLOTS:
+                continue
+            if self.control.ledger.room_in(self._of(resource)) <= 0:
+                return True
+            if priority == SPARE and 0 < self._free(resource) <= self.kept(resource):
                 return True
         return False
+
+    def kept(self, resource: str = CALLS) -> int:
+        """How many slots other work cannot have now."""
+        return self._slots_and_kept(resource)[1]
 
     def on_start(self, lease: Lease, now: float) -> None:
         if not self.slots or lease.ticket.share.priority == HIGH:
@@ -74,20 +85,34 @@ class Reserve(Plugin):
         return False
 
     def _of(self, resource: str) -> Allowance:
-        """Other work always has one slot, or it would wait for ever in a pool that has shrunk."""
-        total = sure = leaving = 0
+        allowance = self._rest.get(resource)
+        if allowance is None:
+            allowance = Allowance(resource, spans_pools=False)
+        total, kept = self._slots_and_kept(resource)
+        holders = self.control.index.holders(resource)
+        leaving = sum(worker.used[resource] for worker in holders if not worker.in_service)
+        allowance.most = total - kept + leaving if kept else UNLIMITED
+        return allowance
+
+    def _slots_and_kept(self, resource: str) -> tuple[int, int]:
+        """Other work always has one slot, or it would wait for ever in a pool that has shrunk.
+
+        A count that is still being learned grows only while it is full, so none of it is kept.
+        """
+        total = sure = 0
         for worker in self.control.index.holders(resource):
             if worker.in_service:
                 slots, is_sure = _slots_of(worker, resource)
                 total, sure = total + slots, sure + slots * is_sure
-            else:
-                leaving += worker.used[resource]
-        allowance = self._rest.get(resource)
-        if allowance is None:
-            allowance = Allowance(resource, spans_pools=False)
-        # A count that is still being learned grows only while it is full, so none of it is kept.
-        allowance.most = max(total - min(self.slots, sure), 1) + leaving if sure else UNLIMITED
-        return allowance
+        return total, max(min(self.slots, sure, total - 1), 0)
+
+    def _free(self, resource: str) -> int:
+        free = 0
+        for worker in self.control.index.holders(resource):
+            if worker.in_service:
+                own = _slots_of(worker, resource)[0] - worker.used[resource]
+                free += max(min(own, _slots_of(worker, CALLS)[0] - worker.used[CALLS]), 0)
+        return free
 
 
 def _slots_of(worker: Worker, resource: str) -> tuple[int, bool]:

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from functools import partial
 from time import monotonic
 from typing import NamedTuple, TypeVar
@@ -74,11 +75,12 @@ async def _run_and_wait(call: Call, queue: JobQueue, _: str) -> None:
 async def _submit(call: Call, queue: JobQueue) -> tuple[str, Status]:
     if call.size > queue.settings.job_size_limit:
         raise Refusal.of(too_large(queue))
-    hinted = hints.read(call.request, call.key)
+    hinted = hints.read_for_a_job(call.request, call.key)
     if isinstance(hinted, Problem):
         raise Refusal.of(hinted)
     if not await as_request.knows_enough(queue.destination, call.rights):
-        raise Refusal.of(problems.NO_WORKER_NOW)
+        detail = "no worker has listed its models yet, and this tenant may use only some of them"
+        raise Refusal.of(replace(problems.NO_WORKER_NOW, detail=detail))
     key = call.header(b"idempotency-key")
     try:
         async with queue.memory.moving(call.size):

@@ -9,6 +9,7 @@ from snakeline.jobs.batches.records import State
 from snakeline.jobs.job import (
     Claim,
     DueWebhook,
+    Expired,
     Lane,
     Outcome,
     Queued,
@@ -267,10 +268,10 @@ class Tables(BatchTables):
 
     # For upkeep
 
-    def sweep(self, most: int, now: float) -> tuple[list[tuple[str, str]], bool]:
+    def sweep(self, most: int, now: float) -> tuple[list[Expired], bool]:
         rows = self._all(
-            "SELECT number, ended, batch, pool, id FROM jobs"
-            " WHERE expires <= ? AND webhook_due IS NULL ORDER BY expires LIMIT ?",
+            "SELECT number, ended, batch, pool, id, tenant, model, submitted, status = 'IN_QUEUE'"
+            " FROM jobs WHERE expires <= ? AND webhook_due IS NULL ORDER BY expires LIMIT ?",
             *(now, most),
         )
         for number, ended, batch, *_ in rows:
@@ -278,7 +279,7 @@ class Tables(BatchTables):
                 self._time_out(number, batch != "", now)
             else:
                 self._all("DELETE FROM jobs WHERE number = ?", number)
-        return [(pool, id_) for _, ended, _, pool, id_ in rows if ended is None], len(rows) == most
+        return [Expired(*row[3:]) for row in rows if row[1] is None], len(rows) == most
 
     def due_webhooks(self, most: int, now: float, full: tuple[str, ...] = ()) -> list[DueWebhook]:
         due = []

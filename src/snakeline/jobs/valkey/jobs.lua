@@ -420,8 +420,8 @@ function steps.sweep(most, now)
   for _, id in ipairs(due) do
     local pool, status, key, owner = get(id, 'pool', 'status', 'key', 'owner')
     if status and not is_final(status) then
+      timed_out[#timed_out + 1] = { pool, id, status, get(id, 'tenant', 'model', 'submitted') }
       time_out(id, now)
-      timed_out[#timed_out + 1] = { pool, id }
     else
       if key and redis.call('HGET', key_of('keys', pool, owner), key) == id then
         redis.call('HDEL', key_of('keys', pool, owner), key)

@@ -18,6 +18,7 @@ from snakeline.jobs.batches.store import Changes
 from snakeline.jobs.job import (
     Claim,
     DueWebhook,
+    Expired,
     Lane,
     Outcome,
     Queued,
@@ -85,8 +86,13 @@ def _with_pools(rows: list[Any]) -> list[tuple[str, str]]:
     return [(pool.decode(), id_.decode()) for pool, id_ in rows]
 
 
-def _swept(result: Any) -> tuple[list[tuple[str, str]], bool]:
-    return _with_pools(result[0]), bool(result[1])
+def _swept(result: Any) -> tuple[list[Expired], bool]:
+    rows = ([(each or b"").decode() for each in row] for row in result[0])
+    expired = [
+        Expired(pool, id_, tenant, model, float(submitted), status == Status.IN_QUEUE)
+        for pool, id_, status, tenant, model, submitted in rows
+    ]
+    return expired, bool(result[1])
 
 
 def _records(kind: type[T], hashes: list[Any]) -> list[T]:

@@ -22,7 +22,7 @@ _ENDS = (State.COMPLETED, State.FAILED, State.EXPIRED, State.CANCELLED)
 
 
 async def create(call: BatchCall, _: str) -> None:
-    asked, hinted = _read_request(call), hints.read(call.request, call.key)
+    asked, hinted = _read_request(call), hints.read_for_a_job(call.request, call.key)
     if isinstance(hinted, Problem):
         raise Refusal.of(hinted)
     window, metadata = _seconds_in(asked["completion_window"]), _metadata(asked.get("metadata"))
