@@ -428,6 +428,20 @@ def test_any_events_keep_the_books_true_and_strand_nothing(seed, parts):
     assert endings[Ending.ANSWERED] and not endings[None]
 
 
+def test_a_model_that_runs_only_a_batch_gives_way_without_delay():
+    fleet = Fleet(1, models_per_worker=1)
+    for _ in range(5):
+        line = Ticket(None, need_of("A", Need(background=True), is_placed=True))
+        line.is_spare = True
+        fleet.scheduler.submit(line, fleet.now)
+        fleet.obey()
+    fleet.finish_load()
+    fleet.scheduler.submit(Ticket(None, need_of("B", is_placed=True)), fleet.now)
+    fleet.obey()
+    fleet.finish()
+    assert fleet.loading
+
+
 @pytest.mark.parametrize("is_a_job", [False, True])
 def test_a_backlog_of_jobs_gives_way_to_a_request_but_not_to_another_backlog(is_a_job):
     fleet = Fleet(1, models_per_worker=1)

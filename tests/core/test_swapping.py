@@ -36,6 +36,8 @@ def test_any_traffic_and_faults_overbook_no_card_and_strand_nothing(seed):
     rules = Rules(loads_per_worker=chance.choice([1, 3]), swap_after=chance.choice([0.5, 10]))
     rig = SwapRig([24] * cards, specs, rules, fails=lambda: chance.random() < 0.05)
     calls = stream(chance, list(specs), 400, chance.choice([0.5, 5, 20]))
+    for call in calls if seed % 2 else ():
+        call.is_a_line = call.model == "m1" or chance.random() < 0.2
     for _ in range(10):
         rig.at(chance.uniform(0, calls[-1].arrival), rig.crash, chance.choice(list(specs)))
     rig.run(calls)
@@ -53,6 +55,22 @@ def test_a_model_that_needs_every_card_gets_its_turn_amid_endless_small_ones(see
     calls = rig.run(stream(chance, list(specs), 3000, 25) + wide)
     # Each model that is ahead has one turn: its start, and the requests that it was started for.
     assert max(call.wait for call in calls) < 2 + len(rig.specs) * 4
+
+
+def test_a_batch_gives_way_at_once_and_comes_back_only_after_a_pause():
+    rig = SwapRig([24], {"live": Spec(20, start=1), "batch": Spec(20, start=1)})
+    lines = [Call(0, "batch", 0.5, is_a_line=True) for _ in range(200)]
+    live = [Call(5.2 + 3 * turn, "live", 0.1) for turn in range(10)]
+    rig.run(lines + live)
+    assert live[0].wait < 0.5 + rig.stop + 1 and not any(call.wait for call in live[1:])
+    back = min(line.started for line in lines if line.started > live[0].arrival)
+    assert 10 < back - live[-1].arrival < 13 and rig.starts == {"batch": 2, "live": 1}
+
+
+def test_one_batch_does_not_take_its_card_from_another():
+    rig = SwapRig([24], {"a": Spec(20), "b": Spec(20)})
+    rig.run([Call(number / 10, "ab"[number % 2], 1, is_a_line=True) for number in range(600)])
+    assert rig.starts == {"a": 1, "b": 1}
 
 
 def test_a_server_that_keeps_time_is_started_just_before_it_is_due():

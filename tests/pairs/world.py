@@ -447,7 +447,10 @@ class World:
         """By its tenant's limit, or because the slots that it could have are the reserve."""
         if call.sequence and not call.starts:
             return False
-        if self.run_for(call.hints.tenant) >= self.max_running.get(call.hints.tenant, inf):
+        quotas = (each.scheduler.quotas.quota_of(call.ticket) for each in self.dispatchers)
+        owed = {quota.owed for quota in quotas if quota is not None} - {None, call.ticket}
+        kept = sum(each.ticket in owed for each in self.waiting)  # Each has missed a slot.
+        if self.run_for(call.hints.tenant) + kept >= self.max_running.get(call.hints.tenant, inf):
             return True
         is_urgent = call.hints.priority == HIGH and not call.is_job
         slots = sum(CAPACITY - each.used for each in free if not each.is_drained)

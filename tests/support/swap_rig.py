@@ -10,7 +10,7 @@ from snakeline.core.blocks import DOWN
 from snakeline.core.build import FullScheduler
 from snakeline.core.commands import Refuse, Settle, Start
 from snakeline.core.model import need_of
-from snakeline.core.need import CALLS, UNLIMITED
+from snakeline.core.need import CALLS, UNLIMITED, Need
 from snakeline.core.placement.demand import ServerDemand
 from snakeline.core.placement.records import ASLEEP, READY, Load, Servers
 from snakeline.core.placement.rules import Rules
@@ -35,6 +35,7 @@ class Call:
     arrival: float
     model: str
     work: float
+    is_a_line: bool = False
     started: float = inf
     refused: bool = False
 
@@ -131,7 +132,10 @@ class SwapRig:
 
     def _arrive(self, call):
         pool = self.pools[call.model]
-        pool.submit(Ticket(call, need_of(call.model, is_placed=True)), self.now)
+        need = need_of(call.model, Need(background=call.is_a_line), is_placed=True)
+        ticket = Ticket(call, need)
+        ticket.is_spare = call.is_a_line
+        pool.submit(ticket, self.now)
         self.settle(pool)
 
     def _finish(self, pool, lease):

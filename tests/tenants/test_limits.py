@@ -305,18 +305,22 @@ def test_a_member_with_a_backlog_does_not_keep_the_tenants_turn(members, worker,
     assert worker.peak == 1
 
 
-def test_a_member_keeps_a_turn_for_a_request_that_waits_on_another(members, stand_ins, load):
+def test_a_turn_is_kept_for_a_request_that_waits_on_another_member(members, stand_ins, gates, send):
     full, roomy = stand_ins(2)
-    pools = pool("full", full, route="/full", slots=1) + pool("q", roomy, route="/q", slots=4)
+    pools = pool("p", full, route="/full", slots=1) + pool("q", roomy, route="/q", slots=4)
     first, second = members(tenant("a", max_running=1) + tenant("b", priority="low") + pools)
-    with (
-        load(first, path="/full?seconds=0.2", headers=key("b")),
-        load(second, path="/q?seconds=0.01", headers=key("a")),
-    ):
-        until(lambda: full.calls and roomy.calls)
-        before = len(full.calls)
-        assert first.http.post("/full", headers=key("a")).status_code == 200
-        assert len(full.calls) - before <= 8
+    calls = [send(first, "b", f"/full?gate={number}", full) for number in range(2)]
+    calls += [send(first, "a", "/full", full), send(second, "a", "/q?gate=q", roomy)]
+    until(lambda: roomy.running and first.admin.get("/usage").json()["tenants"]["a"]["running"])
+    assert waits(first, "p") == ["slots_full"] * 2
+    gates.open("0")
+    until(lambda: len(full.calls) == 2 and waits(first, "p") == ["tenant_limit"])
+    gates.open("q")
+    until(lambda: waits(first, "p") == ["slots_full"])
+    hurried = key("a", **{"Snakeline-Timeout": "300ms"})
+    assert second.http.post("/q", headers=hurried).status_code == 504
+    gates.open("1")
+    assert statuses(calls) == [200] * 4
 
 
 def test_a_burst_on_a_group_passes_neither_limit(members, stand_ins, background):

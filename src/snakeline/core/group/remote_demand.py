@@ -15,6 +15,7 @@ from snakeline.core.order.quota import Place, place_of
 from snakeline.core.placement.placement import Placement
 from snakeline.core.plugin import Plugin
 from snakeline.core.queue.queue import MOST_PASSES
+from snakeline.core.queue.shares import SPARE
 from snakeline.core.queue.subqueue import SubQueue
 from snakeline.core.reasons import Wait
 from snakeline.core.state import Ticket, Worker
@@ -86,7 +87,7 @@ class RemoteDemand(Plugin):
             former = self._stand_ins.pop(key, None)
             if place is not None:
                 stand_in = self._stand_ins[key] = Ticket(None, need)
-                stand_in.arrived = place[1]
+                stand_in.arrived, stand_in.is_spare = place[1], place[0] == SPARE
                 self._placement.add_waiter(need.model, stand_in)
             if former is not None:
                 self._placement.remove_waiter(need.model, former)

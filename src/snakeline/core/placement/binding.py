@@ -6,6 +6,7 @@ device may have gained a load slot or room.
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from math import inf
 
 from snakeline.core.control import Control
 from snakeline.core.need import CALLS
@@ -66,7 +67,7 @@ class Binder:
             self._begin_wanted(model, site, among, now)
             return
         if model.servers is not None:
-            is_overdue = self._is_overdue(model, now)
+            is_overdue = self._evictor.is_overdue(model, now)
             for sleeper in cards.misplaced_sleepers(model, self._evictor, now, is_overdue):
                 self.discard(sleeper, now)
         self._make_way(model, self._inventory.all_open(), now)
@@ -154,18 +155,20 @@ class Binder:
                 return False
         return False
 
-    def _is_overdue(self, model: PlacedModel, now: float) -> bool:
-        waited_enough = now >= model.wanted_since + self._evictor.rules.swap_after
-        return waited_enough and model.wanted is not Reason.CROWDED
-
     def _make_way(self, model: PlacedModel, devices: Iterable[Device], now: float) -> None:
         """Let an overdue model's victims run dry. Its load is not bound: room may come elsewhere.
 
         A whole server may reserve its cards before all its victims are known, and so asks again.
+        Victims that are busy only with batches give way at once.
         """
-        if not self._is_overdue(model, now) or (model.reserved and model.servers is None):
+        if model.wanted is Reason.CROWDED or (model.reserved and model.servers is None):
             return
-        site = next(self.sites(model, devices, now, force=True), None)
+        sites = self.sites(model, devices, now, force=True)
+        if model.is_only_for_lines:
+            sites = iter(())
+        elif not self._evictor.is_overdue(model, now):
+            sites = filter(_stops_a_batch, sites)
+        site = next(sites, None)
         if site is None:
             self.unreserve(model, now)
             return
@@ -245,3 +248,7 @@ class Binder:
     def _rank(self, site: Site) -> tuple[bool, bool, float]:
         subqueues = self._control.index.subqueues_of[site.devices[0].worker]
         return bool(site.victims), any(each.tickets for each in subqueues), site.loss
+
+
+def _stops_a_batch(site: Site) -> bool:
+    return site.loss < inf and any(each.running or each.model.waiting for each in site.victims)

@@ -59,6 +59,8 @@ class Demand(Plugin):
         if model is None:
             return
         model.answered_at = now
+        if not ticket.is_spare:
+            model.live_at = now
         if (copy := model.copies.get(lease.worker)) is not None:
             copy.worth_lasts = -inf
         if ticket.parent is not None:

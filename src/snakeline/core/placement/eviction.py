@@ -11,6 +11,7 @@ from snakeline.core.placement.records import (
     Copy,
     Device,
     PlacedModel,
+    Reason,
     State,
 )
 from snakeline.core.placement.rules import Rules
@@ -68,7 +69,12 @@ class Evictor:
         least = inf
         waiters = model.waiting if model and force else ()
         for_request = any(not ticket.need.background for ticket in waiters)
+        for_lines = model is not None and model.is_only_for_lines
+        is_early = force and model is not None and not self.is_overdue(model, now)
         for name, copy in device.copies.items():
+            going = with_users(copy, users) if is_early or for_lines else ()
+            if any(c.has_live_work if is_early else self._is_in_live_use(c, now) for c in going):
+                continue
             worth = copy.worth if now < copy.worth_lasts else self._worth(copy, now)
             if worth > least or copy in needed or copy.model is model:
                 continue
@@ -103,6 +109,11 @@ class Evictor:
                 del chosen[copy]
         return Plan(list(chosen), sum(chosen.values()))
 
+    def is_overdue(self, model: PlacedModel, now: float) -> bool:
+        """Whether any busy model must give way to it. None does so for a batch."""
+        is_urgent = model.wanted is not Reason.CROWDED and not model.is_only_for_lines
+        return is_urgent and now >= model.wanted_since + self.rules.swap_after
+
     def could_hold(self, device: Device, size: int, now: float) -> bool:
         """Whether a model of that size would fit, once all had gone that can be made to."""
         fixed = self._fixed_sizes(device, now)
@@ -136,6 +147,12 @@ class Evictor:
         largest = 1 + self.ensembles.most_parts([model.name] if model else device.copies)
         return count - max(self.rules.models_per_worker, largest), memory - device.capacity
 
+    def _is_in_live_use(self, copy: Copy, now: float) -> bool:
+        """A batch waits for a pause that is as long as it would take to swap there and back."""
+        model = copy.model
+        pause = max(self.rules.swap_after, 2 * self.cost_of_loading(model.load_time))
+        return copy.is_open and now < model.live_at + pause
+
     def _is_busy(self, copy: Copy, now: float, for_request: bool) -> bool | None:
         """None means that the copy may not be evicted even by force."""
         model = copy.model
@@ -152,7 +169,7 @@ class Evictor:
             # A copy first serves those it was loaded for, or two models could swap for ever.
             # But a backlog of jobs does not keep a request's model out.
             for ticket in model.waiting:
-                if not (for_request and ticket.need.background):
+                if not (ticket.is_spare or (for_request and ticket.need.background)):
                     return None if ticket.arrived <= copy.since else True
             return True
         return copy.running > 0

@@ -7,15 +7,16 @@ from snakeline.core.placement.records import PlacedModel, Reason, Servers
 
 # A worker looks past the first few models, as it may still be unloading those.
 LOOK_AHEAD = 4
-_Kind = tuple[Reason | None, tuple[str, ...], int, Servers | None]
+_Kind = tuple[Reason | None, tuple[str, ...], int, Servers | None, bool]
 
 
 def _kind(model: PlacedModel) -> _Kind:
-    return model.wanted, model.failed_on, model.size.bit_length(), model.servers
+    size = model.size.bit_length()
+    return model.wanted, model.failed_on, size, model.servers, model.is_only_for_lines
 
 
 class LoadQueue:
-    """Each size has a sub-queue, and so have retries and each kind of server.
+    """Each size has a sub-queue, and so have retries, batches and each kind of server.
 
     Those without room then hold up no other.
     """
@@ -42,6 +43,10 @@ class LoadQueue:
             del self._by_kind[kind]
 
     def front(self) -> list[PlacedModel]:
-        """First copies come before further ones, and then the oldest first."""
+        """Batches come last, first copies before further ones, and otherwise the oldest first."""
         models = [each for queue in self._by_kind.values() for each in islice(queue, LOOK_AHEAD)]
-        return sorted(models, key=lambda each: (each.wanted is Reason.CROWDED, each.wanted_since))
+        return sorted(models, key=_rank)
+
+
+def _rank(model: PlacedModel) -> tuple[bool, bool, float]:
+    return model.is_only_for_lines, model.wanted is Reason.CROWDED, model.wanted_since

@@ -82,6 +82,7 @@ class Placement(Plugin):
     def add_waiter(self, name: str, ticket: Ticket) -> None:
         model = self.model(name)
         model.waiting[ticket] = None
+        model.waiting_lines += ticket.is_spare
         if ticket.arrived < next(iter(model.waiting)).arrived:
             model.waiting.move_to_end(ticket, last=False)
         self.dirty_models[model] = None
@@ -89,6 +90,7 @@ class Placement(Plugin):
     def remove_waiter(self, name: str, ticket: Ticket) -> None:
         model = self.models[name]
         del model.waiting[ticket]
+        model.waiting_lines -= ticket.is_spare
         self.dirty_models[model] = None
         if not model.waiting and self.binder.wanted:
             self._note_evictable(model)

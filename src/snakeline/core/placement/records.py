@@ -81,6 +81,7 @@ class PlacedModel:
         self.pinned = False
         self.predictor = UsePredictor()
         self.waiting: OrderedDict[Ticket, None] = OrderedDict()
+        self.waiting_lines = 0  # The part of `waiting` that is lines of batches.
 
         self.copies: dict[Worker, Copy] = {}
         self.serving: dict[Copy, int] = {}  # The copies that take requests, with their slots.
@@ -98,6 +99,7 @@ class PlacedModel:
         self.review_from = 0.0
         self.crowded_at = -inf  # When a request last waited for a slot of it.
         self.answered_at = -inf
+        self.live_at = -inf  # When it last answered anything but a line.
 
         self.failed_on: tuple[str, ...] = ()
         self.failure = ""  # The server's words.
@@ -112,6 +114,10 @@ class PlacedModel:
     def is_kept(self) -> bool:
         """Whether it has no copy to spare."""
         return self.copies_kept >= max(len(self.serving), 1)
+
+    @property
+    def is_only_for_lines(self) -> bool:
+        return 0 < self.waiting_lines == len(self.waiting) and not self.copies_kept
 
 
 class Copy:
@@ -147,6 +153,15 @@ class Copy:
     @property
     def running(self) -> int:
         return self.worker.used.get(self.model.resource, 0) + self.sockets
+
+    @property
+    def has_live_work(self) -> bool:
+        """Whether anything but the lines of batches waits for it, or runs on it."""
+        model = self.model
+        return len(model.waiting) > model.waiting_lines or any(
+            lease.ticket.need.model == model.name and not lease.ticket.is_spare
+            for lease in self.worker.leases
+        )
 
     @property
     def sockets(self) -> int:

@@ -14,6 +14,7 @@ from snakeline.core.reasons import Ending
 WORKERS_TRIED = 2
 FIRST_BACKOFF = 5.0
 LONGEST_BACKOFF = 300.0
+LOOK_FOR_A_PAUSE = 1.0  # No event says that a model has had no requests for a while.
 
 
 class Wishes:
@@ -47,6 +48,8 @@ class Wishes:
             binder.place(model, now)  # One of a server's workers may have come free.
         if model.wanted is not None and now < model.wanted_since + swap_after:
             again = min(again, model.wanted_since + swap_after)
+        elif model.wanted is not None and model.is_only_for_lines:
+            again = min(again, now + LOOK_FOR_A_PAUSE)
         return min(again, self._drop_if_idle(model, now))
 
     def refusal_for(self, model: PlacedModel, now: float) -> Ending | None:
