@@ -51,13 +51,21 @@ def batch(
     ):
         earlier = len(results.succeeded)
         task = bar.add_task("running", total=len(given.ids), completed=earlier)
-        if earlier < len(given.ids):
-            sender = as_jobs if server.takes_batches() else as_requests
-            try:
-                sender.run(given, results, server, lambda done: bar.update(task, completed=done))
-            except KeyboardInterrupt:
-                print(f"snakeline: {sender.WHEN_STOPPED}; run this again to go on", file=sys.stderr)
-                raise
+        left = given.ids.keys() - results.succeeded
+
+        def show(ended: int) -> None:
+            bar.update(task, completed=ended)
+
+        when_stopped = as_jobs.WHEN_STOPPED
+        try:
+            if (left or as_jobs.note_of(results).exists()) and server.takes_batches():
+                left = as_jobs.run(given, results, server, show)
+            when_stopped = as_requests.WHEN_STOPPED
+            if left:
+                as_requests.run(given, left, results, server, show)
+        except KeyboardInterrupt:
+            print(f"snakeline: {when_stopped}; run this again to go on", file=sys.stderr)
+            raise
         results.put_in_order()
     failed = len(given.ids) - len(results.succeeded)
     if as_json:

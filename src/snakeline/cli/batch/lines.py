@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +27,13 @@ class Line(NamedTuple):
         digest.update(self.body)
         return f"batch_req_{digest.hexdigest()}"
 
+    @property
+    def model(self) -> bytes:
+        """As it was written. It is empty if the body names none."""
+        with suppress(msgspec.DecodeError, RecursionError):
+            return bytes(_members(self.body).get("model", b""))
+        return b""
+
 
 class Input:
     def __init__(self, path: Path, route: str) -> None:
@@ -34,7 +42,7 @@ class Input:
             raise SetupError(f"--route: {route!r} is not a path; start it with /")
         self.path, self._route = path, route
         self.ids: dict[str, tuple[int, str]] = {}  # By custom_id, its line's number and result_id.
-        for line in self:
+        for line in self._lines():
             if line.custom_id in self.ids:
                 first = self.ids[line.custom_id][0]
                 raise self.fault(line.number, f"its custom_id is that of line {first} too")
@@ -43,6 +51,14 @@ class Input:
             raise SetupError(f"{path} has no lines; write one JSON value on each")
 
     def __iter__(self) -> Iterator[Line]:
+        """Lines that were added since the check are left for the next run."""
+        for line in self._lines():
+            if line.custom_id in self.ids:
+                if line.result_id != self.ids[line.custom_id][1]:
+                    raise self.fault(line.number, "it has just changed; run this again to go on")
+                yield line
+
+    def _lines(self) -> Iterator[Line]:
         number = 0
         try:
             if self.path.exists() and not self.path.is_file():

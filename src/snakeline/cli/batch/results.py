@@ -1,45 +1,52 @@
 """The output file. Results are added as they come, so it is also the record of what is done."""
 
 import fcntl
+import json
 import os
+import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
-
-import msgspec
+from typing import NamedTuple, Self
 
 from snakeline.cli.batch.lines import Input
 from snakeline.settings.errors import SetupError
 
-_NULL = msgspec.Raw(b"null")
 _LONGEST_QUOTE = 300
+# An answer is never parsed, since a parser may refuse its depth or half a surrogate pair in it.
+_RESULT = re.compile(
+    rb'\{"id":"(?P<id>\w*)"(?P<rest>,"custom_id":(?P<custom_id>%b),"response":'
+    rb'(?:null,"error":|\{"status_code":(?P<status>\d{1,3}),"request_id":%b,"body":)'
+    rb'(?P<said>.+)(?(status)\},"error":null)\})\s*' % ((rb'"(?:[^"\\]|\\.)*"',) * 2)
+)
 
 
-class Response(msgspec.Struct):
-    status_code: int
-    request_id: str | None
-    body: msgspec.Raw
-
-
-class Result(msgspec.Struct):
+class Result(NamedTuple):
     id: str
     custom_id: str
-    response: Response | None
-    error: msgspec.Raw = _NULL
+    status: int  # It is zero if the line has an error in place of a response.
+    said: bytes  # The start of the body, or of the error.
+    rest: bytes  # The text that follows the id.
 
     @property
     def has_succeeded(self) -> bool:
-        return self.response is not None and 200 <= self.response.status_code < 300
+        return 200 <= self.status < 300
 
 
-read_result = msgspec.json.Decoder(Result).decode
+def read_result(text: bytes) -> Result:
+    """Raises ValueError unless the text is a result as snakeline writes one."""
+    if (found := _RESULT.fullmatch(text)) is None:
+        raise ValueError("it is no result of a batch")
+    custom_id, status = json.loads(found["custom_id"]), int(found["status"] or 0)
+    said = found["said"][:_LONGEST_QUOTE]
+    return Result(found["id"].decode(), custom_id, status, said, found["rest"])
 
 
 class Results:
     def __init__(self, path: Path, given: Input) -> None:
         self.path, self._given = path, given
         self.succeeded: set[str] = set()
+        self.failed: set[str] = set()  # In this run.
         self.first_failure = ""
         self._offsets: dict[str, int] = {}  # Of each line's latest result.
 
@@ -60,19 +67,24 @@ class Results:
         with suppress(OSError):  # A write that failed has been reported already.
             self._file.close()
 
+    @property
+    def ended(self) -> int:
+        return len(self.succeeded) + len(self.failed)
+
     def add(self, result: Result) -> None:
         if result.custom_id in self.succeeded:
             return
-        number, result.id = self._given.ids[result.custom_id]
+        number, id_ = self._given.ids[result.custom_id]
         try:
             offset = self._file.seek(0, os.SEEK_END)
-            self._file.write(msgspec.json.encode(result) + b"\n")
+            self._file.write(b'{"id":"%b"%b\n' % (id_.encode(), result.rest))
             self._file.flush()
         except OSError as error:
             raise self._cannot_write(error) from None
         self._note(result, offset)
-        if not (result.has_succeeded or self.first_failure):
-            self.first_failure = f"Line {number}: {_cause_of(result)}"
+        if not result.has_succeeded:
+            self.failed.add(result.custom_id)
+            self.first_failure = self.first_failure or f"Line {number}: {_cause_of(result)}"
 
     def put_in_order(self) -> None:
         """This also drops the failures that were retried."""
@@ -99,7 +111,7 @@ class Results:
                 return
             try:
                 result = read_result(text)
-            except msgspec.DecodeError:
+            except ValueError:
                 raise self._is_anothers(number) from None
             if result.id == self._given.ids.get(result.custom_id, (0, None))[1]:
                 self._note(result, offset)
@@ -123,6 +135,5 @@ class Results:
 
 
 def _cause_of(result: Result) -> str:
-    answer = result.response
-    said = bytes(result.error if answer is None else answer.body)[:_LONGEST_QUOTE]
-    return (f"status {answer.status_code}: " if answer else "") + said.decode(errors="replace")
+    status = f"status {result.status}: " if result.status else ""
+    return status + result.said.decode(errors="replace")
