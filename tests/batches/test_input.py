@@ -47,6 +47,9 @@ def test_each_bad_line_is_named_by_its_number_and_nothing_runs(serving, worker):
     wanted = [(number, code) for number, (_, code) in enumerate(cases, 1) if code]
     assert batches.faults(content) == [*wanted, (14, "invalid_json_line")]
     assert batches.faults(lines(1).encode("utf-16") + b"{") == [(2, "invalid_json_line")]
+    assert batches.faults(lines(2).encode("utf-32") + b"more") == [(3, "invalid_json_line")]
+    for binary in (b"\0\0\0 ftypisom\0\0\2\0isomiso2", b"\0" * 64 + lines(1).encode()):
+        assert batches.faults(binary) == [(1, "invalid_json_line")]
     assert batches.faults("\n\n") == batches.faults("") == [(None, "empty_file")]
     assert len(batches.faults("x\n" * 500)) == 100
     assert not worker.calls

@@ -4,6 +4,7 @@ import asyncio
 import shutil
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from snakeline.dispatch.gauges import JobCounts
 from snakeline.group.group import Group
 from snakeline.group.server import Server
+from snakeline.jobs.batches.records import Batch, File
 from snakeline.jobs.job import Expired, Lane, Outcome, Status, Submission, new_id
 from snakeline.jobs.sqlite.store import SqliteStore
 from snakeline.jobs.store import KeyReused, ReadTooLarge, TooManyJobs
@@ -53,6 +55,16 @@ def job(**changes):
 
 async def add(store, **changes):
     return (await store.add(job(**changes), 1000))[0]
+
+
+@only_sqlite
+async def test_one_owners_many_batches_keep_out_no_others(store):
+    file = File("file", "", 0, 9, "batch")
+    await store.open_file(file, 1)
+    plain = Batch("", "", "", "normal", "", "", "", file.id, "/work", "24h", "", 0, 1, 0, 0, 9)
+    batches = [replace(plain, id=f"a{n}", owner="a") for n in range(1001)]
+    await asyncio.gather(*map(store.add_batch, [*batches, replace(plain, id="b", owner="b")]))
+    assert "b" in await store.due_batches()
 
 
 async def test_only_the_latest_attempt_ends_a_job_and_only_once(store):

@@ -36,7 +36,9 @@ class Listings(Plugin):
         self.has_lists = False
         self.are_alike = True
         self.is_expecting = True  # Whether a worker that may list other models is still starting.
+        self.lacks_a_list = False  # The same, however long ago that worker joined.
         self._pool = pool
+        self._ever_listed: frozenset[str] = frozenset()
         self._promised: set[str] = set()  # Adapters that no worker may list yet, though one will.
         self._has_unlisted = False
         self._by_kind: dict[_Kind, Listing] = {}  # It outlasts the workers that are scaled away.
@@ -59,12 +61,14 @@ class Listings(Plugin):
             self._promised ^= {name}
             self._update()
 
-    def claim_for(self, name: str) -> str | None:
-        """The resource that a request for it needs, or None if any worker will do."""
+    def claim_for(self, name: str, is_a_job: bool = False) -> str | None:
+        """The resource that a request or job for it needs, or None if any worker will do."""
         if (listed := self.spelling_of(name)) is not None or self.is_expecting:
             return LISTED + (listed or name)
         if not self.has_lists:
             return None
+        if is_a_job and (self.lacks_a_list or self._is_gone(name)):
+            return LISTED + name  # A job can wait, and another model must not answer it.
         return LISTED + (OTHER_NAMES if self.are_alike or self._has_unlisted else name)
 
     def is_unknown(self, name: str) -> bool:
@@ -133,7 +137,7 @@ class Listings(Plugin):
 
     def note_job(self, name: str) -> None:
         """A job's ticket is not checked as it begins to wait."""
-        if self.is_unknown(name):
+        if self.is_unknown(name) or self._is_gone(name):
             self._begin_reading(monotonic())
             self._is_outdated = True
 
@@ -147,7 +151,7 @@ class Listings(Plugin):
     def on_wait(self, ticket: Ticket, subqueue: SubQueue | None, now: float) -> None:
         """The lists may have changed while the ticket was set aside."""
         if subqueue is not None and not subqueue.workers and (name := name_in(ticket.need)):
-            self._is_outdated |= self.claim_for(name) != LISTED + name
+            self._is_outdated |= self.claim_for(name, ticket.need.background) != LISTED + name
 
     def _update(self) -> None:
         self._is_outdated = True
@@ -161,12 +165,16 @@ class Listings(Plugin):
         lists |= {each: None for kind, each in self._by_kind.items() if kind not in present}
         self.ids = {id_: None for each in lists for id_ in each.ids}
         self.names = frozenset().union(*(each.names for each in lists))
+        self._ever_listed |= self.names
         self.adapters = {name: None for each in lists for name in each.adapters}
         self.has_lists = bool(self.ids)
         self.are_alike = len({frozenset(each.ids) for each in lists}) <= 1
         self._has_unlisted = any(w.was_asked_to_list and self._list_of(w) is None for w in staying)
         self.is_expecting = self.has_lists and any(
             self._list_of(each) is None for each in staying if each in self._expected
+        )
+        self.lacks_a_list = self.has_lists and any(
+            not each.was_asked_to_list and self._list_of(each) is None for each in staying
         )
         is_alike_as_before = former == (self.has_lists, self.are_alike, self._has_unlisted)
         for worker in self._unfitted if is_alike_as_before else self._workers:
@@ -192,10 +200,11 @@ class Listings(Plugin):
         for need, subqueue in list(self.control.index.subqueues.items()):
             if (name := name_in(need)) is None or not subqueue.tickets:
                 continue
-            tickets, claim = list(subqueue.tickets), self.claim_for(name)
-            if self.is_unknown(name) and not self._reading.is_reading:
+            tickets, claim = list(subqueue.tickets), self.claim_for(name, need.background)
+            is_unknown = self.is_unknown(name) or (need.background and self._is_gone(name))
+            if is_unknown and not self._reading.is_reading:
                 for ticket in tickets:
-                    if not self._can_wait(ticket):
+                    if not self._can_wait(ticket, name):
                         self.control.refuse(ticket, Ending.UNKNOWN_MODEL, now)
             elif claim != LISTED + name:
                 rest = tuple(each for each in need.claims if each[0] != LISTED + name)
@@ -203,9 +212,20 @@ class Listings(Plugin):
                 for ticket in reversed(tickets):  # Each goes to the front of its new line.
                     self.control.place_again(ticket, moved, now)
 
-    def _can_wait(self, ticket: Ticket) -> bool:
+    def _is_gone(self, name: str) -> bool:
+        """Whether it was listed once, and no worker can have it now."""
+        may_be_here = self.is_expecting or self._has_unlisted or not self.has_lists
+        if may_be_here or self.spelling_of(name):
+            return False
+        return spelling_among(self._ever_listed, name) is not None
+
+    def _can_wait(self, ticket: Ticket, name: str) -> bool:
         """A job is not failed while a worker that has never been ready may have its model."""
-        return ticket.need.background and not all(w.was_asked_to_list for w in self._workers)
+        if not ticket.need.background or name == OTHER_NAMES:
+            return False  # Such a job's next ticket claims its own name.
+        if ticket.is_spare and self._is_gone(name):
+            return True  # One short absence would otherwise fail a whole batch.
+        return not all(each.was_asked_to_list for each in self._workers)
 
     def _begin_reading(self, now: float) -> None:
         if self._reading.begin_reading(now):

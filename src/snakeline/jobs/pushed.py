@@ -84,7 +84,7 @@ class _Post(Attempt):
     def refuse(self, ending: Ending) -> None:
         queue, need, manager = self._queue, self.ticket.need, self._dispatcher.model_manager
         is_current = self.is_waiting and need == queue.need_of(self.job)
-        if ending is Ending.UNKNOWN_MODEL and self.is_waiting and not manager:
+        if ending is Ending.UNKNOWN_MODEL and is_current and not manager:
             self.reject(problems.for_ticket(self.ticket, ending, queue.destination).detail)
         elif not (is_current and manager and need.model):
             super().refuse(ending)

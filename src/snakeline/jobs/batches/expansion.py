@@ -1,17 +1,18 @@
 """Read a batch's file twice: to check every line, and then to make each a job.
 
 Neither keeps the lines in memory. A check that is cut short starts again, and the making of jobs
-goes on from the batch's `added`.
+goes on from the batch's `added`. Both raise NotYet at a line that must wait for its model.
 """
 
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
 from snakeline.jobs.batches import checking, results
 from snakeline.jobs.batches.checking import Asked, BadLine
 from snakeline.jobs.batches.reading import Text, lines_of
 from snakeline.jobs.batches.records import Batch, File, Line, State, line_id
-from snakeline.jobs.batches.routing import LineRouter, Site, too_large
+from snakeline.jobs.batches.routing import LineRouter, NotYet, Site, too_large
 from snakeline.jobs.batches.store import READ_AT_ONCE
 from snakeline.jobs.job import Lane
 from snakeline.jobs.store import ANY_SIZE, Store
@@ -78,16 +79,30 @@ async def expand(store: Store, batch: Batch, file: File, site: Site, rights: Rig
         position += 1
         if position <= batch.added:
             continue
-        lines.append(await _line(text, line_id(batch.id, position - 1), batch, router))
+        try:
+            lines.append(await _line(text, line_id(batch.id, position - 1), batch, router))
+        except NotYet:
+            if lines:
+                await _add(store, site, batch, lines)
+            raise
         size += len(lines[-1].input)
         if len(lines) == _LINES_AT_ONCE or size >= READ_AT_ONCE or position == batch.total:
-            await store.add_lines(batch.id, batch.added, lines, time.time())
-            _tell_queues(site, batch, lines)
+            await _add(store, site, batch, lines)
             lines, size, latest = [], 0, await store.batch(batch.id)
             if latest is None or latest.added != position:  # Another dispatcher is at it too.
                 return True
             batch = latest
     return position == batch.total
+
+
+async def must_wait(batch: Batch, model: str, site: Site, rights: Rights) -> bool:
+    """Whether a reading would stop at that model again. This does not read the file."""
+    try:
+        with suppress(BadLine):
+            await LineRouter(batch, site, rights).pool_for(model)
+    except NotYet:
+        return True
+    return False
 
 
 async def _line(text: Text, id_: str, batch: Batch, router: LineRouter | BadLine) -> Line:
@@ -109,7 +124,8 @@ async def _read(text: Text, batch: Batch, path: bytes) -> Asked:
     return await paced(checking.read(text.data, batch.endpoint, path), len(text.data))
 
 
-def _tell_queues(site: Site, batch: Batch, lines: list[Line]) -> None:
+async def _add(store: Store, site: Site, batch: Batch, lines: list[Line]) -> None:
+    await store.add_lines(batch.id, batch.added, lines, time.time())
     for pool, model, route in dict.fromkeys((line.pool, line.model, line.route) for line in lines):
         if queue := site.queues.get(pool):
             queue.note_more(Lane(model, batch.owner, route))

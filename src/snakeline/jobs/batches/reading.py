@@ -7,13 +7,16 @@ import json
 from collections.abc import AsyncIterator
 from functools import partial
 from time import monotonic
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from snakeline.jobs.batches.records import File
 from snakeline.jobs.batches.store import BatchStore
 from snakeline.jobs.store import ANY_SIZE
 
 _TURN = 0.0005
+_NO_TEXT = "\udc80"  # No line that holds it passes the check.
+_MARK = "snakeline.no_text"  # Python's own handlers raise or hide some faults of UTF-16 and UTF-32.
+codecs.register_error(_MARK, lambda error: (_NO_TEXT, cast(UnicodeDecodeError, error).end))
 
 
 class Text(NamedTuple):
@@ -56,15 +59,12 @@ async def _in_utf8(store: BatchStore, file: File) -> AsyncIterator[bytes]:
         for piece in pieces:
             decode = decode or _decoder_for(piece)
             yield decode(piece).encode(errors="surrogatepass")
-    try:
-        last = decode(b"", final=True) if decode else ""
-    except UnicodeError:  # The file ends in the middle of a character.
-        last = "\udc80"
+    last = decode(b"", final=True) if decode else ""
     yield last.encode(errors="surrogatepass") + b"\n"
 
 
 def _decoder_for(start: bytes) -> "partial[str]":
     charset = json.detect_encoding(start)
-    errors = "surrogateescape" if charset.startswith("utf-8") else "surrogatepass"
+    errors = "surrogateescape" if charset.startswith("utf-8") else _MARK
     decoder = codecs.getincrementaldecoder(charset)(errors)
     return partial(io.IncrementalNewlineDecoder(decoder, translate=True).decode)

@@ -1,8 +1,6 @@
 """Find the pool of each line of a batch, as a request by the batch's owner would find it."""
 
-import asyncio
 import re
-import time
 import zlib
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, cast
@@ -11,13 +9,14 @@ from snakeline.inference import kept_state, model_routes
 from snakeline.inference.open_inference import Kind
 from snakeline.jobs import as_request
 from snakeline.jobs.batches.checking import LONGEST_MODEL, Asked, BadLine
-from snakeline.jobs.batches.records import Batch, Line
+from snakeline.jobs.batches.records import Batch, Line, State
 from snakeline.jobs.encoding import encode
 from snakeline.jobs.job import Lane, affinity_of
 from snakeline.jobs.queue import JobQueue
 from snakeline.pacing import paced
 from snakeline.proxy import access, junction, problems
 from snakeline.proxy.inspection import Facts
+from snakeline.proxy.model_rights import is_unlisted
 from snakeline.proxy.permissions import is_for_the_operator
 from snakeline.proxy.routing import Destination, Junction, Router, pools_at
 from snakeline.settings.tenants import Rights
@@ -41,6 +40,13 @@ class Site(NamedTuple):
     queues: Mapping[str, JobQueue]
 
 
+class NotYet(Exception):
+    """Nobody can say yet where the lines of this model go."""
+
+    def __init__(self, model: str) -> None:
+        self.model = model
+
+
 class LineRouter:
     """For one reading of one batch. Each model is looked for once."""
 
@@ -55,8 +61,8 @@ class LineRouter:
         self.longest_body = max(each.settings.job_size_limit for each in takers)
 
     async def line_for(self, id_: str, asked: Asked) -> Line:
-        """Raises BadLine."""
-        pool, route = await self._pool_for(asked.model), self.path.decode()
+        """Raises BadLine or NotYet."""
+        pool, route = await self.pool_for(asked.model), self.path.decode()
         settings = pool.settings
         if len(asked.body) > settings.job_size_limit:
             raise too_large(settings.job_size_limit)
@@ -118,7 +124,8 @@ class LineRouter:
 
     # The model
 
-    async def _pool_for(self, model: str) -> Destination:
+    async def pool_for(self, model: str) -> Destination:
+        """Raises BadLine or NotYet."""
         if len(model) > LONGEST_MODEL or not model.isprintable():
             if any(each.has_models for each in pools_at(self._place)):
                 raise _bad(problems.NOT_A_MODELS_NAME)
@@ -134,6 +141,8 @@ class LineRouter:
 
     async def _find_pool(self, model: str) -> Destination | Problem:
         place, rights = self._place, self._rights
+        if self._awaits_a_list(model):
+            raise NotYet(model)
         if isinstance(place, Junction):
             pool = await self._choose_among(place, model)
         elif place.settings.pull or place.is_a_model:
@@ -147,6 +156,8 @@ class LineRouter:
             usable = filter(self._takes_jobs, pools_at(place))
             names = [name for each in usable for name in each.models_for(rights)]
             if pool.code == "unknown_model":
+                if self._batch.status is not State.VALIDATING and not self._is_known(model):
+                    raise NotYet(model)  # It passed the check, so its server may come back.
                 return problems.unknown_model(model, names)
             return problems.no_model_named(names) if pool.code == "no_model" else pool
         name = pool.dispatcher.name
@@ -154,11 +165,26 @@ class LineRouter:
             return problems.other_pool(name)
         if not self._takes_jobs(pool):
             return Problem(404, "no_route", f"its pool, {name}, takes no jobs (--jobs)")
-        while not await as_request.knows_enough(pool, rights):
-            if time.time() > self._batch.expires:
-                return problems.NO_WORKER_NOW
-            await asyncio.sleep(1)
+        if not await as_request.knows_enough(pool, rights):
+            raise NotYet(model)
         return self._refusal_of_path(pool) or pool
+
+    def _awaits_a_list(self, model: str) -> bool:
+        """Whether a worker that has never been ready may be the one that the line is meant for."""
+        pools = [each for each in pools_at(self._place) if self._takes_jobs(each)]
+        if any(self.path in each.methods for each in pools) or self._is_known(model):
+            return False
+        if not model:
+            return all(map(_is_starting, pools))
+        return any(_is_starting(each) or _lacks_a_list(each) for each in pools)
+
+    def _is_known(self, model: str) -> bool:
+        return any(
+            each.listings.spelling_of(each.catalog.resolve(model))
+            or model in each.catalog.models
+            or model in each.model_names()
+            for each in (pool.dispatcher for pool in pools_at(self._place))
+        )
 
     async def _choose_among(self, place: Junction, model: str) -> Destination | Problem:
         chosen = await self._choose(place, model)
@@ -199,6 +225,15 @@ class LineRouter:
 
     def _takes_jobs(self, pool: Destination) -> bool:
         return pool.dispatcher.name in self._site.queues
+
+
+def _is_starting(pool: Destination) -> bool:
+    """A pool at zero is not, as it starts a worker only when a line is routed to it."""
+    return is_unlisted(pool) and not (pool.settings.pull or pool.is_at_zero)
+
+
+def _lacks_a_list(pool: Destination) -> bool:
+    return pool.dispatcher.catalog.goes_by_lists and pool.dispatcher.listings.lacks_a_list
 
 
 def too_large(limit: int) -> BadLine:

@@ -11,7 +11,7 @@ from functools import partial
 from snakeline.jobs.batches import expansion
 from snakeline.jobs.batches.checking import BadLine
 from snakeline.jobs.batches.records import RECORD_SIZE, Batch, File, State, results_of
-from snakeline.jobs.batches.routing import Site
+from snakeline.jobs.batches.routing import NotYet, Site
 from snakeline.jobs.batches.store import Changes
 from snakeline.jobs.queues import JobQueues
 from snakeline.jobs.store import NoRoom, StoreError
@@ -108,11 +108,35 @@ class Batches:
         if batch.is_closable:
             await self._close(batch)
         elif batch.status is State.VALIDATING or (batch.added < batch.total and not batch.ended):
-            await self._has_started.wait()
-            async with self._readers[batch.owner]:
-                await self._read(batch)
+            await self._read_in_turn(batch)
             return True
         return False
+
+    async def _read_in_turn(self, batch: Batch) -> None:
+        """A batch that waits for a worker gives up its turn, so its owner's others go on."""
+        if batch.status is not State.CANCELLING:
+            await is_set_within(self._has_started, batch.expires - time.time())
+        if self._has_started.is_set() or batch.status is not State.VALIDATING:
+            try:
+                async with self._readers[batch.owner]:
+                    await self._read(batch)
+                return
+            except NotYet as not_yet:
+                model = not_yet.model  # The traceback holds the reading's memory, so it is let go.
+            await self._wait_for(batch, model)
+        if batch.status is State.VALIDATING and batch.expires <= time.time():
+            changes: Changes = {"status": State.EXPIRED, "ended": time.time()}
+            await self.store.end_batch(batch.id, State.VALIDATING, changes, [])
+
+    async def _wait_for(self, batch: Batch, model: str) -> None:
+        log.info("batch %s waits for a worker%s", batch.id, model and f" that has {model!r}")
+        while time.time() < batch.expires:
+            await asyncio.sleep(INTERVAL)
+            latest = await self.store.batch(batch.id)  # Another member may have cancelled it.
+            if latest is None or latest.status is not batch.status:
+                return
+            if not await expansion.must_wait(batch, model, self.site, self._rights_of(batch)):
+                return
 
     async def _read(self, batch: Batch) -> None:
         file, rights = await self.store.input_of(batch.input_file), self._rights_of(batch)

@@ -24,7 +24,7 @@ from snakeline.jobs.store import NoRoom, OverLimit, ReadTooLarge
 _BATCH_COLUMNS = [each.name for each in fields(Batch)]
 _SHOWN = "purpose != '' AND expires > ?"
 _LAST_ID = "~"
-_MOST_LISTED = 1000  # Of pieces, or of batches that are due.
+_MOST_LISTED = 1000  # Of pieces, or of one owner's batches that are due.
 _FILES_SWEPT_AT_ONCE = 16
 _BYTES_SWEPT_AT_ONCE = 4 * 2**20
 
@@ -154,9 +154,12 @@ class BatchTables(Queries):
     # For upkeep
 
     def due_batches(self) -> list[str]:
+        """The limit is for each owner, and batches that may be waiting for a worker come last."""
         rows = self._all(
-            "SELECT id FROM batches WHERE ended = 0 AND (status != 'in_progress' OR added < total)"
-            " ORDER BY id LIMIT ?",
+            "SELECT id FROM (SELECT id, row_number() OVER"
+            " (PARTITION BY owner ORDER BY status IN ('validating', 'in_progress'), id) AS place"
+            " FROM batches WHERE ended = 0 AND (status != 'in_progress' OR added < total))"
+            " WHERE place <= ? ORDER BY id",
             _MOST_LISTED,
         )
         return [id_ for (id_,) in rows]
