@@ -1,5 +1,6 @@
 """Batches and jobs whose workers or models are away."""
 
+import signal
 import sys
 from collections import Counter
 
@@ -142,3 +143,20 @@ def test_a_batch_for_a_dead_pool_holds_up_no_other_of_its_owner(up, servers):
     assert dead.run(asking("b"), URL, completion_window="100ms")["status"] == "expired"
     b.health = {"/health": 200}
     assert dead.endings(dead.until(id_)) == {"b0": 200}
+
+
+def test_the_lines_of_a_renamed_pool_wait_for_its_name(up, servers, gates, tmp_path):
+    batches = Batches(running := up(pool("old", "/", servers[0])))
+    id_ = batches.start(asking("a", "a", "a", gate="go"), URL)
+    until(lambda: servers[0].calls)
+    file = tmp_path / "snakeline.toml"
+    before = file.read_text()
+    file.write_text(before.replace("pools.old", "pools.new").replace(*(s.url for s in servers)))
+    running.process.send_signal(signal.SIGHUP)
+    running.said("reloaded on")
+    gates.open("go")
+    running.said("pool old is removed with 2 jobs or lines of batches waiting")
+    running.said("pool old has finished")
+    file.write_text(before)
+    running.process.send_signal(signal.SIGHUP)
+    assert batches.until(id_)["request_counts"]["completed"] == 3

@@ -154,6 +154,24 @@ def test_lines_that_begin_alike_run_together(snakeline, job_store, listing, gate
     assert [len(list(run)) for _, run in groupby(topics)] == [8] * 5
 
 
+def test_listed_models_run_one_by_one_and_leave_no_worker_idle(
+    snakeline, job_store, listing, gates
+):
+    names = [f"m{n}" for n in range(20)]
+    busy, other = listing("first", *names), listing("rare")
+    running = snakeline("proxy", "--jobs", *job_store, "--slots", 1, busy.url, other.url)
+    batches = Batches(running)
+    batches.start("".join(chat(f"x{n}", "first", gate="go") for n in range(130)), CHAT)
+    content = "".join(chat(str(n), names[n % 20]) for n in range(400)) + chat("last", "rare")
+    id_ = batches.start(content, CHAT)
+    batches.until(id_, "in_progress", completed=1)
+    assert running.pool()["waiting"] <= 128
+    gates.open("go")
+    batches.until(id_, completed=401)
+    models = [int(each) % 20 for each in ids_seen_by(busy) if each.isdigit()]
+    assert [len(list(run)) for _, run in groupby(models)] == [20] * 20
+
+
 @only_sqlite
 def test_each_model_is_loaded_once(snakeline, job_store, gates, request):
     request.addfinalizer((server := RepositoryStandIn(gates, {"m0", "m1", "m2"})).close)

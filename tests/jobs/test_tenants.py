@@ -41,6 +41,20 @@ def test_a_tenant_has_only_its_own_jobs(before, worker, gates):
     until(lambda: [each.counts()["completed"] for each in (a, b, operator)] == [3, 3, 7])
 
 
+def test_a_retry_counts_towards_max_waiting(snakeline, job_store, tmp_path):
+    (file := tmp_path / "snakeline.toml").write_text(
+        f'{job_store[0][2:].replace("-", "_")} = "{job_store[1]}"\n'
+        '[pools.default]\npull = true\n[tenants.a]\nkeys = ["ka"]\nmax_waiting = 1\n'
+    )
+    jobs = Jobs(snakeline("up", file), key="ka")
+    jobs.until(timed_out := jobs.run(policy={"ttl": 1}))
+    waiting = jobs.run()
+    refusal = jobs.post(f"retry/{timed_out}")
+    assert (refusal.status_code, refusal.json()["code"]) == (429, "too_many_waiting")
+    jobs.post(f"cancel/{waiting}")
+    assert jobs.post(f"retry/{timed_out}").json()["status"] == "IN_QUEUE"
+
+
 def test_owners_move_with_their_jobs(snakeline, valkey, tmp_path):
     old = snakeline("proxy", "--pull", "--job-store", tmp_path / "jobs.db", *KEYS)
     a = Jobs(old, key="ka")

@@ -4,7 +4,7 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from functools import lru_cache, partial
 from math import inf
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from snakeline.dispatch.gauges import Backlog
 from snakeline.jobs.attempt import LOGGED_AS, PAUSE_AFTER_STORE_ERROR, Attempt
 from snakeline.jobs.departures import Departures
 from snakeline.jobs.job import Lane, Queued, Status, Submission, Viewer, Work
+from snakeline.jobs.line_turns import LineTurns
 from snakeline.jobs.load_turns import LoadTurns
 from snakeline.jobs.memory import JobMemory
 from snakeline.jobs.store import ANY_SIZE, Change, News, Store, StoreError
@@ -32,6 +33,7 @@ Resources = tuple[Store, JobMemory, Webhooks]  # The queues of all pools share t
 WINDOW = 128
 REVIEW_INTERVAL = 1.0
 _PURGED_AT_ONCE = 500
+_STARTS_BETWEEN_TURNS = 16  # Choosing turns looks at every lane.
 
 
 class _Window:
@@ -42,6 +44,12 @@ class _Window:
         self.size = WINDOW
         self.has_more = False  # Whether the store may hold jobs that have no ticket.
         self.is_reading = self.is_paused = False
+        self.since = time.time()  # When its first job was submitted, once that has been read.
+
+    @property
+    def startable(self) -> int:
+        """Last attempts and refused jobs may wait long, and must not keep the others out."""
+        return len(self.waiting) - sum(self.waiting.values())
 
 
 @lru_cache
@@ -65,6 +73,7 @@ class JobQueue(ABC):
         self._attempts: dict[str, Attempt] = {}  # By job, until the store knows how each went.
         self._lanes: defaultdict[Lane, _Window] = defaultdict(_Window)
         self._turns = LoadTurns(self.dispatcher, self._note_turn)
+        self._line_turns = LineTurns(self.dispatcher, WINDOW // 2, self._supplies, self._refill)
         self._deferred: dict[str, asyncio.TimerHandle] = {}  # Refused jobs, until their next try.
         self._departures = Departures()
         self._watchers: dict[str, set[asyncio.Future[None]]] = {}
@@ -147,9 +156,10 @@ class JobQueue(ABC):
             self.note_ended(id_)
         return status
 
-    async def retry(self, id_: str, viewer: Viewer) -> Status | None:
+    async def retry(self, id_: str, viewer: Viewer, most_waiting: int) -> Status | None:
         """Returns the status that the job had."""
-        found = await self.store.retry(self.name, id_, self.settings.job_limit, time.time(), viewer)
+        limit = self.settings.job_limit
+        found = await self.store.retry(self.name, id_, limit, time.time(), viewer, most_waiting)
         if found is None:
             return None
         self.note_more(found[1])
@@ -205,6 +215,7 @@ class JobQueue(ABC):
     def note_more(self, lane: Lane) -> None:
         """The store has jobs in the lane that have no tickets."""
         self._lanes[lane].has_more = True
+        self._line_turns.note_change(lane)
         self._refill(lane)
 
     def note_news(self, news: News) -> None:
@@ -359,6 +370,11 @@ class JobQueue(ABC):
         for lane in await self.store.lanes(self.name):
             self._lanes[lane].has_more = True
 
+    def _supplies(self) -> Iterator[tuple[Lane, int]]:
+        if self.is_feeding:
+            for lane, window in sorted(self._lanes.items(), key=lambda each: each[1].since):
+                yield lane, WINDOW if window.has_more or window.is_reading else window.startable
+
     def _note_turn(self, model: str) -> None:
         if lanes := self._lanes_of(model):
             self._refill(*lanes)
@@ -368,14 +384,15 @@ class JobQueue(ABC):
     def _refill(self, *lanes: Lane) -> None:
         for lane in lanes:
             window = self._lanes[lane]
+            if not window.has_more and len(window.waiting) % _STARTS_BETWEEN_TURNS == 0:
+                self._line_turns.note_change(lane)
             if not (window.has_more or window.waiting or window.is_reading):
                 del self._lanes[lane]
                 if self._turns.has(lane.model) and not self._lanes_of(lane.model):
                     self._turns.end(lane.model)
             elif window.has_more and not window.is_reading:
-                # Last attempts and refused jobs may wait long, and must not keep the others out.
-                is_low = len(window.waiting) - sum(window.waiting.values()) <= window.size // 2
-                if is_low and self._is_open(lane):
+                is_low = window.startable <= window.size // 2
+                if is_low and self._is_open(lane) and self._line_turns.allows(lane):
                     window.is_reading = True
                     self.spawn(self._read_front(lane, window))
 
@@ -394,6 +411,8 @@ class JobQueue(ABC):
         if len(given) == most and not any(given):  # They are all held up, as by a store that fails.
             await asyncio.sleep(0.1)
         window.is_reading = False
+        window.since = jobs[0].submitted if jobs else window.since
+        self._line_turns.note_change(lane)
         self._refill(lane)
 
     def _review(self) -> None:

@@ -11,6 +11,7 @@ from snakeline.jobs.pushed import PushedQueue
 from snakeline.jobs.queue import JobQueue
 from snakeline.jobs.store import Store, StoreError
 from snakeline.jobs.webhooks import Webhooks
+from snakeline.log import log
 from snakeline.proxy.routing import Destination
 from snakeline.settings.errors import SetupError
 from snakeline.settings.schema import ServerSettings
@@ -43,6 +44,12 @@ class JobQueues:
     async def remove(self, name: str) -> None:
         await self.queues[name].close()
         del self.queues[name]
+        if left := self.store.counts(name).queued:
+            log.warning(
+                "pool %s is removed with %d jobs or lines of batches waiting; "
+                "they stay until they expire, and only a pool of that name runs them",
+                *(name, left),
+            )
 
     def start_upkeep(self) -> None:
         """Call this after the pools have resumed their running jobs, or those might time out."""

@@ -122,9 +122,18 @@ class Store(BatchStore, Protocol):
         """Durable. A job that has ended stays as it is."""
 
     def retry(
-        self, pool: str, id_: str, limit: int, now: float, viewer: Viewer = None
+        self,
+        pool: str,
+        id_: str,
+        limit: int,
+        now: float,
+        viewer: Viewer = None,
+        most_waiting: int = ANY_SIZE,
     ) -> Awaitable[tuple[Status, Lane] | None]:
-        """Durable. Queues a job that failed or timed out. Returns its former status and lane."""
+        """Durable. Queues a job that failed or timed out. Returns its former status and lane.
+
+        The limits are those of `add`, with `most_waiting` for the viewer's jobs.
+        """
 
     def purge(
         self, pool: str, most: int, before: float, now: float, viewer: Viewer = None

@@ -93,18 +93,24 @@ async def _submit(call: Call, queue: JobQueue) -> tuple[str, Status]:
                 affinity=affinity_of(hinted.key, prompt),
             )
             call.reply.record.job = "" if key else job.id  # A key may stand for an earlier job.
-            most_waiting = call.rights.max_waiting
-            return await queue.add(job, ANY_SIZE if most_waiting is None else most_waiting)
+            return await queue.add(job, _most_waiting(call))
     except TooManyWaiting:
-        detail = f"this tenant already has {most_waiting} jobs waiting (its table's max_waiting)"
-        seconds = queue.dispatcher.retry_after() or 1
-        raise Refusal.of(Problem(429, "too_many_waiting", detail, seconds)) from None
+        raise _too_many_waiting(call, queue) from None
     except KeyReused:
         detail = "this Idempotency-Key is that of a job with another input"
         raise Refusal(422, "key_reused", detail) from None
     except NoRoom:
         detail = f"the job store is full ({queue.store.setting}); the jobs in it are kept"
         raise Refusal(503, "no_room", detail) from None
+
+
+def _most_waiting(call: Call) -> int:
+    return ANY_SIZE if call.rights.max_waiting is None else call.rights.max_waiting
+
+
+def _too_many_waiting(call: Call, queue: JobQueue) -> Refusal:
+    detail = f"this tenant already has {_most_waiting(call)} jobs waiting (its table's max_waiting)"
+    return Refusal.of(Problem(429, "too_many_waiting", detail, queue.dispatcher.retry_after() or 1))
 
 
 def _read(
@@ -154,7 +160,10 @@ async def _cancel(call: Call, queue: JobQueue, id_: str) -> None:
 
 
 async def _retry(call: Call, queue: JobQueue, id_: str) -> None:
-    former = _known(queue, await queue.retry(id_, call.viewer))
+    try:
+        former = _known(queue, await queue.retry(id_, call.viewer, _most_waiting(call)))
+    except TooManyWaiting:
+        raise _too_many_waiting(call, queue) from None
     if former not in (Status.FAILED, Status.TIMED_OUT):
         detail = f"only a FAILED or TIMED_OUT job can be retried, and this one is {former}"
         raise Refusal(409, "not_retriable", detail)

@@ -134,7 +134,13 @@ class Tables(BatchTables):
         return Status.CANCELLED
 
     def retry(
-        self, pool: str, id_: str, limit: int, now: float, viewer: Viewer = None
+        self,
+        pool: str,
+        id_: str,
+        limit: int,
+        now: float,
+        viewer: Viewer = None,
+        most_waiting: int = ANY_SIZE,
     ) -> tuple[Status, Lane] | None:
         if not (row := self._find("number, status, model, owner", pool, id_, viewer)):
             return None
@@ -143,6 +149,8 @@ class Tables(BatchTables):
             query = f"SELECT {_UNFINISHED} FROM counts WHERE owner = ? AND pool = ?"
             if self._one(query, WHOLE_POOL, pool)[0] >= limit:
                 raise TooManyJobs
+            if self._waiting(viewer, []) >= most_waiting:
+                raise TooManyWaiting
             self._all(
                 "UPDATE jobs SET status = 'IN_QUEUE', submitted = ?1, expires = ?1 + ttl,"
                 " started = NULL, ended = NULL, worker = NULL, attempts = 0, unread = 0,"

@@ -230,6 +230,10 @@ function steps.counts(pool) changed[pool] = true end
 
 function steps.counts_of_tenant(pool, tenant) return counts_of(pool, tenant) end
 
+local function has_too_many_waiting(owner, most)
+  return (tonumber(redis.call('HGET', WAITING, owner)) or 0) >= tonumber(most)
+end
+
 function steps.add(pool, id, limit, most_waiting, checks_room, key, digest, has_owner, owner, ...)
   if key ~= '' then
     local own = key_of('keys', pool, has_owner == '1' and owner)
@@ -241,8 +245,7 @@ function steps.add(pool, id, limit, most_waiting, checks_room, key, digest, has_
     if earlier then return its_digest == digest and { earlier, status } or 'KeyReused' end
   end
   if is_full(pool, limit) then return 'TooManyJobs' end
-  local waiting = tonumber(redis.call('HGET', WAITING, owner)) or 0
-  if waiting >= tonumber(most_waiting) then return 'TooManyWaiting' end
+  if has_too_many_waiting(owner, most_waiting) then return 'TooManyWaiting' end
   if checks_room == '1' and not has_room() then return 'NoRoom' end
   create(pool, id, ...)
   return { id, 'IN_QUEUE' }
@@ -272,10 +275,11 @@ function steps.cancel(pool, id, now, viewer)
   return 'CANCELLED'
 end
 
-function steps.retry(pool, id, limit, now, viewer)
+function steps.retry(pool, id, limit, now, viewer, most_waiting)
   local status = status_of(pool, id, viewer)
   if status == 'FAILED' or status == 'TIMED_OUT' then
     if is_full(pool, limit) then return 'TooManyJobs' end
+    if has_too_many_waiting(viewer, most_waiting) then return 'TooManyWaiting' end
     set(id, 'submitted', now, 'attempts', 0, 'webhook_tries', 0)
     unlist_webhook(id)
     queue_again(id, true)
