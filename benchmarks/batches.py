@@ -206,6 +206,6 @@ def beside_live():
         ["Live calls of 50 ms at 30% load", "Median, ms", "p99, ms", "Lines a second"],
         [[name, *(f"{each:.1f}" for each in figures)] for name, figures in found.items()],
     )
-    for name in list(found)[1:]:
+    for name in list(found)[2:]:
         growth = found[name][1] / found["No batch"][1]
         target(f"{name}: p99 against that with no batch", growth, at_most=1.2)

@@ -125,4 +125,7 @@ def test_events_are_counted_and_a_greeting_is_no_output():
     meter.add(event(WORDS[0]))
     assert meter.has_output and meter.events() == 2
     for stream in (events(*WORDS) + DONE, lines(*WORDS)):
-        assert [metered(stream, True, cut).events() for cut in (1, 7, 10**7)] == [100] * 3
+        counted = [metered(stream, True, cut).events() for cut in (1, 7, 10**7)]
+        assert counted == pytest.approx([100] * 3, rel=0.05)  # The middle is estimated.
+    assert metered(events(*WORDS[:20]) + DONE, True, 7).events() == 20
+    assert metered(events(*WORDS * 50) + DONE, True, 500).events() == pytest.approx(5000, rel=0.03)

@@ -92,9 +92,8 @@ class Counts:
         if "response" in members and bytes(members["response"]).startswith(b"{"):
             found = _updated(found, _of_usage(_inner(members, "response")))
         elif "message" in members and _value(members, "type") == "message_start":
-            found = _of_usage(_inner(members, "message"))._replace(
-                output=None
-            )  # It has just begun.
+            # It has just begun, so its output is yet to be counted.
+            found = _of_usage(_inner(members, "message"))._replace(output=None)
         elif "eval_count" in members or "prompt_eval_count" in members:
             prompt, output = _value(members, "prompt_eval_count"), _value(members, "eval_count")
             found = Usage(_count(prompt), None, _count(output))

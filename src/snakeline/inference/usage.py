@@ -1,6 +1,7 @@
 """Keep the few parts of an LLM server's answer that may hold its counts of tokens.
 
 A piece is only put aside as it passes. Pieces are looked at many at a time, and parsed at the end.
+The middle of most streams is never looked at, and its events are estimated from its size.
 """
 
 from typing import Final
@@ -25,13 +26,17 @@ class Meter:
         self.has_output = False
         self._is_a_stream = is_a_stream
         self._choice_end = choice_end
+        self._skips = is_a_stream and not choice_end
         self._most_held = _MOST_HELD if is_a_stream else LARGEST_WHOLE
+        if self._skips:
+            self._most_held = KEPT + KEPT // 2
         self._pieces: list[bytes] = []
         self._held = 0
         self._start = b""
         self._end = b""  # Of what has been looked at.
         self._is_whole = True  # Whether that is all of it.
         self._lines = 0
+        self._skipped = 0  # In bytes, since the last look.
         self._middle = b""
         self._counts: Counts | None = None
 
@@ -39,7 +44,10 @@ class Meter:
         self._pieces.append(data)
         self._held += len(data)
         if self._held > self._most_held:
-            self._look(KEPT)
+            if self._skips:
+                self._skip()
+            else:
+                self._look(KEPT)
         if not self.has_output and data:
             # Comments, and named events without a delta, may come before any work is done.
             self.has_output = b"delta" in data or not data.startswith((b":", b"event:"))
@@ -76,6 +84,17 @@ class Meter:
             self._counts = Counts()
         return self._counts
 
+    def _skip(self) -> None:
+        pieces, count = self._pieces, 0
+        while self._held - len(pieces[count]) >= KEPT:
+            self._held -= len(pieces[count])
+            self._skipped += len(pieces[count])
+            count += 1
+        if count and self._is_whole:
+            self._start = b"".join([self._end, *pieces])[:_START].lstrip()
+        if count:
+            self._pieces, self._end, self._is_whole = pieces[count:], b"", False
+
     def _look(self, kept: int) -> None:
         if not self._pieces:
             return
@@ -87,7 +106,9 @@ class Meter:
             self._start = text[:_START].lstrip()
         if self._is_a_stream:
             mark = b"}\n" if self._start.startswith(b"{") else b"data:"
-            self._lines += text.count(mark, max(seen - len(mark) + 1, 0))
+            lines = text.count(mark, max(seen - len(mark) + 1, 0))
+            self._lines += lines + round(self._skipped * lines / max(len(text), 1))
+            self._skipped = 0
             if self._choice_end:
                 self._read_ends_of_choices(text, text.rfind(b"\n", 0, seen) + 1)
         elif len(text) > kept and (at := text.rfind(_USAGE_OF_VLLM)) >= 0:
@@ -102,9 +123,8 @@ class Meter:
             at = end
 
     def _read_stream(self, counts: Counts) -> None:
-        if (
-            self._start.find(b"message_start") >= 0
-        ):  # Anthropic's form has the prompt's counts here.
+        # Anthropic's form has the prompt's counts at the start.
+        if self._start.find(b"message_start") >= 0:
             for line in self._start.split(b"\n", 4)[:4]:
                 _read_line(counts, line)
         lines = self._end.rsplit(b"\n", _LAST_LINES)

@@ -27,6 +27,7 @@ _NULL: Final = b',"usage":null'
 _ZEROS: Final = b',"usage":{"prompt_tokens":0,"completion_tokens":0,"total_tokens":0}'
 _SEVERAL_EVENTS: Final = 512  # In bytes.
 _DONE: Final = b"[DONE]\n\n"
+_END_OF_CHOICES: Final = b"}]}\n\n"  # No server that is asked ends its counts so.
 _ENDS: Final = (b"\n\n", b"\r\n\r\n")
 
 
@@ -150,6 +151,8 @@ class UsageFilter:
         # Only the stream's end follows the counts, so until then only the last event can have them.
         at = 0
         if len(events) > _SEVERAL_EVENTS and not (self._is_first or events.endswith(_DONE)):
+            if not self._filler and events.endswith(_END_OF_CHOICES):
+                return events
             at = max(events.rfind(b"\n\n", 0, len(events) - 2), 0)
         if self._is_first and events.find(b'"choices"') >= 0:
             self._is_first = False
