@@ -151,6 +151,15 @@ def test_a_turn_is_not_kept_for_ever(how):
     assert crowd.running_in(crowd.roomy) == 1
 
 
+def test_a_job_that_waits_for_a_slot_keeps_no_turn_from_a_request():
+    crowd = Crowd(1)
+    job = crowd.submit(crowd.full, "x", LOW, background=True)
+    for _ in range(40):
+        crowd.finish_one(crowd.roomy)
+        assert crowd.running_in(crowd.roomy) == 1 or job.lease is not None
+        crowd.finish_one(crowd.full)
+
+
 def test_a_tenants_requests_pass_its_job_only_so_often():
     crowd = Crowd(1)
     job = crowd.submit(crowd.roomy, "x", LOW, background=True)

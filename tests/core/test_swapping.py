@@ -73,6 +73,13 @@ def test_one_batch_does_not_take_its_card_from_another():
     assert rig.starts == {"a": 1, "b": 1}
 
 
+def test_two_tenants_batches_take_long_turns_on_a_card():
+    rig = SwapRig([24], {"a": Spec(20, slots=1), "b": Spec(20, slots=1)})
+    lines = [Call(0, name, 1, is_a_line=True, tenant=name) for name in "ab" for _ in range(250)]
+    rig.run(lines)
+    assert 100 < lines[250].wait < 110 and rig.starts == {"a": 3, "b": 3}
+
+
 def test_a_server_that_keeps_time_is_started_just_before_it_is_due():
     rig = SwapRig([24], {"a": Spec(20, start=5), "b": Spec(20, start=5)})
     calls = rig.run([Call(60.0 * turn, "ab"[turn % 2], 1) for turn in range(20)])

@@ -117,6 +117,13 @@ def test_choices_that_end_far_apart_are_added_up_and_their_prompt_counts_once(is
         assert metered(stream, True, cut, b'"timings"').usage() == Usage(90, 80, 15)
 
 
+@pytest.mark.parametrize("cut", [100, 4096, 10**7])
+def test_counts_are_found_early_in_a_long_last_event(cut):
+    response = {"usage": {"input_tokens": 90, "output_tokens": 15}, "tools": ["tool"] * 5000}
+    stream = events(*WORDS * 5, {"type": "response.completed", "response": response}) + DONE
+    assert metered(stream, True, cut).usage() == Usage(90, None, 15)
+
+
 def test_events_are_counted_and_a_greeting_is_no_output():
     meter = Meter(True)
     for piece in (b": ping\n\n", b"event: response.created\ndata: {}\n\n"):

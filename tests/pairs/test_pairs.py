@@ -19,6 +19,7 @@ from tests.pairs.features import (
     Keys,
     Reserve,
     Sequences,
+    SlowWorker,
     TenantLimit,
 )
 from tests.pairs.world import CAPACITY, PATIENCE, Call, World, tokens_for
@@ -216,5 +217,11 @@ TRIPLES = [
 )
 def test_the_promise_holds_and_no_feature_turns_another_off(kinds, seed, store, monkeypatch):
     run = Run(kinds, seed)
+    run.world.clock.install(monkeypatch)
+    asyncio.run(run.play(store.url))
+
+
+def test_a_held_call_that_the_reserve_bars_hides_no_urgent_one(store, monkeypatch):
+    run = Run((Reserve, SlowWorker), 38)
     run.world.clock.install(monkeypatch)
     asyncio.run(run.play(store.url))

@@ -10,7 +10,7 @@ from snakeline.core.blocks import DOWN
 from snakeline.core.build import FullScheduler
 from snakeline.core.commands import Refuse, Settle, Start
 from snakeline.core.model import need_of
-from snakeline.core.need import CALLS, UNLIMITED, Need
+from snakeline.core.need import CALLS, UNLIMITED, Hints, Need
 from snakeline.core.placement.demand import ServerDemand
 from snakeline.core.placement.records import ASLEEP, READY, Load, Servers
 from snakeline.core.placement.rules import Rules
@@ -36,6 +36,7 @@ class Call:
     model: str
     work: float
     is_a_line: bool = False
+    tenant: str = ""
     started: float = inf
     refused: bool = False
 
@@ -133,7 +134,7 @@ class SwapRig:
     def _arrive(self, call):
         pool = self.pools[call.model]
         need = need_of(call.model, Need(background=call.is_a_line), is_placed=True)
-        ticket = Ticket(call, need)
+        ticket = Ticket(call, need, hints=Hints(tenant=call.tenant))
         ticket.is_spare = call.is_a_line
         pool.submit(ticket, self.now)
         self.settle(pool)

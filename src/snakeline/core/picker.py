@@ -90,7 +90,8 @@ class Picker:
                     scorer = self.scorers[hold.scorer]
                     if scorer.delay(ticket, worker, now) <= scorer.delay(ticket, hold.worker, now):
                         yield ticket
-                    if ticket.prompt is None:  # Else a later one may fit where this does not.
+                    # Otherwise a later one may fit where this does not, or be urgent.
+                    if ticket.prompt is None and not queue.bars(ticket):
                         break
 
     def _cheapest(self, ticket: Ticket, free: Worker, now: float) -> Worker | None:

@@ -28,8 +28,9 @@ class Meter:
         self._choice_end = choice_end
         self._skips = is_a_stream and not choice_end
         self._most_held = _MOST_HELD if is_a_stream else LARGEST_WHOLE
-        if self._skips:
-            self._most_held = KEPT + KEPT // 2
+        self._kept = KEPT  # With the longest run of pieces that one line has spanned.
+        self._line = 0
+        self._is_mid_line = False
         self._pieces: list[bytes] = []
         self._held = 0
         self._start = b""
@@ -43,6 +44,12 @@ class Meter:
     def add(self, data: bytes) -> None:
         self._pieces.append(data)
         self._held += len(data)
+        if self._skips:  # Counts may be anywhere in a long last event, so it is kept whole.
+            self._line = len(data) + (self._line if self._is_mid_line else 0)
+            self._is_mid_line = not data.endswith(b"\n")
+            if self._line > self._kept - KEPT:
+                self._kept = min(self._line, LARGEST_WHOLE) + KEPT
+                self._most_held = self._kept + KEPT // 2
         if self._held > self._most_held:
             if self._skips:
                 self._skip()
@@ -54,7 +61,7 @@ class Meter:
 
     def usage(self) -> Usage:
         """What the server has said."""
-        self._look(LARGEST_WHOLE + KEPT)
+        self._look(LARGEST_WHOLE + 2 * KEPT)
         counts = self._counts_so_far()
         if self._is_a_stream:
             self._read_stream(counts)
@@ -86,7 +93,7 @@ class Meter:
 
     def _skip(self) -> None:
         pieces, count = self._pieces, 0
-        while self._held - len(pieces[count]) >= KEPT:
+        while self._held - len(pieces[count]) >= self._kept:
             self._held -= len(pieces[count])
             self._skipped += len(pieces[count])
             count += 1

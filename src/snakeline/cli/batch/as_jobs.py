@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -100,6 +101,8 @@ def _collect_earlier(
     except (OSError, ValueError, LookupError):
         return
     if (batch := server.find("/v1/batches", "input_file_id", file)) is None:
+        words = f"this key finds no batch for {note.name} here, so its lines are sent again"
+        print(f"snakeline: {words}", file=sys.stderr)
         _clean_up(server, {"input_file_id": file}, note)
         return
     unchanged = {custom_id for custom_id, (_, id_) in given.ids.items() if id_ in sent}

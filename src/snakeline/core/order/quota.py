@@ -7,6 +7,7 @@ from snakeline.core.allowance import Allowance
 from snakeline.core.control import Control
 from snakeline.core.need import UNLIMITED, Need
 from snakeline.core.queue.queue import MOST_PASSES
+from snakeline.core.reasons import Wait
 from snakeline.core.state import Lease, Ticket
 
 Place = tuple[int, float]
@@ -67,7 +68,9 @@ class Quota(Allowance):
         self.first_elsewhere: Place | None = None
 
     def place_of(self, ticket: Ticket) -> Place:
-        return (-1, ticket.order_time) if ticket is self.starved_job else place_of(ticket)
+        """A starved job returns first, but keeps no turn from a request once it is queued."""
+        goes_first = ticket is self.starved_job and ticket.wait is Wait.TENANT_LIMIT
+        return (-1, ticket.order_time) if goes_first else place_of(ticket)
 
     def room_for(self, ticket: Ticket, caller: str, control: Control) -> int:
         """How many such tickets may start. `caller` is the pool that made the call, if any."""
@@ -75,7 +78,7 @@ class Quota(Allowance):
         if room and self.first_elsewhere is not None:
             room -= self.first_elsewhere < self.place_of(ticket)
         if room and self.owed is not None:
-            room -= self.place_of(self.owed) < self.place_of(ticket)
+            room -= ticket is not self.owed and place_of(self.owed) < self.place_of(ticket)
         return room + max(self.lendable[caller], 0)
 
     def first_for_a_turn(self) -> Ticket | None:
@@ -93,8 +96,8 @@ class Quota(Allowance):
         jobs = [first for first in firsts if first.need.background and not first.is_spare]
         if jobs and not any(lease.ticket.need.background for lease in self.leases):
             self._passes += 1
-            if self._passes >= MOST_PASSES and self.starved_job is None:
-                self.starved_job = min(jobs, key=self.place_of)
+            if self._passes >= MOST_PASSES:
+                self.starved_job = min(jobs, key=place_of)
 
     def next_to_return(self) -> Line | None:
         """A line needs only as many tickets in its queue as could start."""

@@ -14,7 +14,7 @@ from math import inf
 from snakeline.core.commands import Settle
 from snakeline.core.control import Control
 from snakeline.core.need import UNLIMITED
-from snakeline.core.order.quota import Line, LineKey, Quota, Tenants
+from snakeline.core.order.quota import Line, LineKey, Quota, Tenants, place_of
 from snakeline.core.plugin import Plugin
 from snakeline.core.queue.subqueue import SubQueue
 from snakeline.core.reasons import Ending, Result, Wait
@@ -177,7 +177,7 @@ class Quotas(Plugin):
 
     def _keep_a_turn(self, quota: Quota, ticket: Ticket, now: float) -> None:
         """A job has no time limit in the queue, so the turn has one."""
-        if quota.owed is None or quota.place_of(ticket) < quota.place_of(quota.owed):
+        if quota.owed is None or place_of(ticket) < place_of(quota.owed):
             quota.owed, self._owed[ticket] = ticket, quota
             self.set_timer(ticket, now + self.control.policy.queue_timeout)
 

@@ -159,15 +159,16 @@ class Binder:
         """Let an overdue model's victims run dry. Its load is not bound: room may come elsewhere.
 
         A whole server may reserve its cards before all its victims are known, and so asks again.
-        Victims that are busy only with batches give way at once.
+        Victims that are busy only with batches give way at once, or to another batch in turn.
         """
         if model.wanted is Reason.CROWDED or (model.reserved and model.servers is None):
             return
         sites = self.sites(model, devices, now, force=True)
-        if model.is_only_for_lines:
-            sites = iter(())
-        elif not self._evictor.is_overdue(model, now):
+        if not self._evictor.is_overdue(model, now):
             sites = filter(_stops_a_batch, sites)
+        if model.is_only_for_lines:
+            owes = self._evictor.owes_a_turn
+            sites = (s for s in sites if all(owes(each, model, now) for each in s.victims))
         site = next(sites, None)
         if site is None:
             self.unreserve(model, now)

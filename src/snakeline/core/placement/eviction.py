@@ -18,6 +18,7 @@ from snakeline.core.placement.rules import Rules
 from snakeline.core.placement.use_predictor import VISIT
 
 LEAST_LOAD_TIME = 0.05  # Noise in quicker loads should decide nothing.
+TURN = 10  # In loads, so that batches which take turns lose a tenth of the time at most.
 
 
 class Plan(NamedTuple):
@@ -73,7 +74,10 @@ class Evictor:
         is_early = force and model is not None and not self.is_overdue(model, now)
         for name, copy in device.copies.items():
             going = with_users(copy, users) if is_early or for_lines else ()
-            if any(c.has_live_work if is_early else self._is_in_live_use(c, now) for c in going):
+            if any(
+                (is_early and each.has_live_work) or (for_lines and self._is_in_live_use(each, now))
+                for each in going
+            ):
                 continue
             worth = copy.worth if now < copy.worth_lasts else self._worth(copy, now)
             if worth > least or copy in needed or copy.model is model:
@@ -113,6 +117,17 @@ class Evictor:
         """Whether any busy model must give way to it. None does so for a batch."""
         is_urgent = model.wanted is not Reason.CROWDED and not model.is_only_for_lines
         return is_urgent and now >= model.wanted_since + self.rules.swap_after
+
+    def owes_a_turn(self, copy: Copy, model: PlacedModel, now: float) -> bool:
+        """Whether a copy's batch has run long enough to give way to another tenant's."""
+        rival = next(iter(copy.model.waiting), None)
+        if rival is None:
+            return True
+        turn = TURN * max(self.rules.swap_after, self.cost_of_loading(model.load_time))
+        return (
+            now >= copy.since + turn
+            and rival.hints.tenant != next(iter(model.waiting)).hints.tenant
+        )
 
     def could_hold(self, device: Device, size: int, now: float) -> bool:
         """Whether a model of that size would fit, once all had gone that can be made to."""
