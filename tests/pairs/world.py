@@ -474,9 +474,9 @@ class World:
         for dispatcher in self.dispatchers:
             assert not (found := list(violations(dispatcher.scheduler))), found
             if dispatcher.scheduler.placement and not self.groups:
-                assert not list(
-                    placement_invariants.violations(dispatcher.scheduler.placement, self.clock())
-                )
+                placement = dispatcher.scheduler.placement
+                found = list(placement_invariants.violations(placement, self.clock()))
+                assert not found, found
             ejected = {each.name for each in dispatcher.workers if each.is_ejected}
             assert ejected <= {each.name for each in self.servers if each.is_sick or each.is_hung}
 

@@ -1,6 +1,7 @@
 """Check placement's books against a slow recount."""
 
 from collections.abc import Iterator
+from math import inf
 
 from snakeline.core.need import CALLS
 from snakeline.core.placement.placement import Placement
@@ -47,5 +48,7 @@ def _shelf_violations(placement: Placement, device: Device, now: float) -> Itera
         for model in placement.binder.wanted.front():
             able = model.name not in device.copies and worker.name not in model.failed_on
             plan = placement.evictor.plan(device, model, now, force=False)
+            if plan and model.is_only_for_lines:  # Only a timer finds that requests have paused.
+                able = able and all(each.model.live_at == -inf for each in plan.victims)
             if able and plan is not None and model.wanted is not Reason.CROWDED:
                 yield f"{model.name} waits to be loaded while {worker.name} could load it"
