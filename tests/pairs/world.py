@@ -447,9 +447,12 @@ class World:
         """By its tenant's limit, or because the slots that it could have are the reserve."""
         if call.sequence and not call.starts:
             return False
-        quotas = (each.scheduler.quotas.quota_of(call.ticket) for each in self.dispatchers)
-        owed = {quota.owed for quota in quotas if quota is not None} - {None, call.ticket}
-        kept = sum(each.ticket in owed for each in self.waiting)  # Each has missed a slot.
+        # A turn is kept for a call, or a sequence, that has missed a slot and still waits.
+        tenants = (each.scheduler.quotas.tenants for each in self.dispatchers)
+        quotas = (each.quotas.get(call.hints.tenant) for each in tenants)
+        owed = {quota.owed for quota in quotas if quota is not None}
+        waiting = {each.ticket.parent or each.ticket for each in self.waiting}
+        kept = len(owed & waiting - {call.ticket.parent or call.ticket})
         if self.run_for(call.hints.tenant) + kept >= self.max_running.get(call.hints.tenant, inf):
             return True
         is_urgent = call.hints.priority == HIGH and not call.is_job
