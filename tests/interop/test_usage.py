@@ -43,7 +43,8 @@ def test_every_route_is_counted_as_the_server_counts_it(running):
 
     with (
         client(running.url, headers={"X-API-Key": "k"}) as http,
-        client(worker["address"]) as direct,
+        # llama.cpp closes after a stream without saying so.
+        client(worker["address"], headers={"Connection": "close"}) as direct,
         openai.OpenAI(base_url=f"{running.url}/v1", api_key="k", max_retries=0) as llm,
         closing(anthropic.Anthropic(base_url=running.url, api_key="k")) as messages,
     ):

@@ -43,6 +43,37 @@ def test_a_connection_is_not_reused_after_a_500(proxy, worker, raw):
     assert [caller.answer().status for _ in range(4)] == [500] * 4
 
 
+CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n"
+
+
+def test_no_request_is_lost_to_a_worker_that_closes_after_each_stream(proxy, worker, raw):
+    def stream_then_close(call):
+        call.sock.sendall(CHUNKED)
+        call.sock.settimeout(0.1)
+        with suppress(TimeoutError):
+            call.sock.recv(1)  # As llama.cpp does, only more slowly: whatever comes next is lost.
+
+    worker.script = stream_then_close
+    caller = raw(proxy(worker), post() * 4)
+    assert [caller.answer().status for _ in range(4)] == [200] * 4
+
+
+def test_connections_are_reused_after_streams_once_one_has_stayed_open(proxy, worker):
+    def stream(call):
+        call.sock.sendall(CHUNKED)
+        return True
+
+    worker.script = stream
+    running = proxy(worker, *RARE_PROBES)
+
+    def connection():
+        assert running.http.post("/work").text == "a"
+        return worker.calls[-1].sock
+
+    assert connection() is not connection()
+    until(lambda: connection() is connection())
+
+
 def test_a_timeout_runs_a_post_once_and_sets_its_slot_aside(proxy, worker, raw, gates):
     running = proxy(worker, "--slots", 1, "--work-timeout", "500ms")
     answer = running.http.post("/work?gate=go")

@@ -25,6 +25,8 @@ class WorkerConnections:
 
     Workers close idle HTTP/1.1 connections unannounced, and a POST sent at that moment cannot
     always be told from one that ran. So one is reused only well within the worker's patience.
+    llama.cpp has none after a chunked answer: it closes at once, though it has said that it would
+    not. So such connections are reused only after one has been watched, and has stayed open.
     """
 
     # This is under any timeout of whole seconds. Shorter ones are learned.
@@ -47,6 +49,8 @@ class WorkerConnections:
         self._idle: dict[WorkerConnection, None] = {}  # The freshest is last.
         self._safe_idle = self.LONGEST_IDLE
         self._lesson_ends = 0.0
+        self._watched: WorkerConnection | None = None
+        self._stays_open_after_chunks = False
 
     def upstream_for(self, request: Request) -> Upstream:
         """An open connection, or one that opens when it is used."""
@@ -94,17 +98,29 @@ class WorkerConnections:
 
     # For HTTP/1.1
 
-    def keep(self, connection: WorkerConnection) -> None:
-        self._idle[connection] = None
+    def keep(self, connection: WorkerConnection, was_chunked: bool) -> None:
+        if self._stays_open_after_chunks or not was_chunked:
+            self._idle[connection] = None
+        elif self._watched is None:
+            self._watched = connection
+        else:
+            connection.close()
+
+    def note_stayed_open(self, connection: WorkerConnection) -> None:
+        if connection is self._watched:
+            self._stays_open_after_chunks = True
 
     def forget(self, connection: WorkerConnection) -> bool:
-        """Return whether it was idle."""
+        """Return whether it was waiting to be reused."""
+        if connection is self._watched:
+            self._watched = None
         return self._idle.pop(connection, False) is None
 
     def close_idle(self) -> None:
-        for connection in list(self._idle):
-            connection.close()
-            self.give_back(connection)
+        for connection in [*self._idle, self._watched]:
+            if connection is not None:
+                connection.close()
+                self.give_back(connection)
 
     def note_closed_after(self, idle_for: float) -> None:
         now = monotonic()

@@ -29,7 +29,7 @@ class ResponseReader:
         self._parser = HttpResponseParser(self)
         self._draft = Response()
         self._connection = b""
-        self._is_chunked = False
+        self.is_chunked = False
         self._fields = self._draft.headers  # Later, its trailers.
         self._is_for_head = False
         self._overhead = 0  # Bytes fed since the last sign of progress.
@@ -42,7 +42,7 @@ class ResponseReader:
 
     @property
     def ends_by_closing(self) -> bool:
-        return self.response is not None and self.response.length is None and not self._is_chunked
+        return self.response is not None and self.response.length is None and not self.is_chunked
 
     def feed(self, data: bytes) -> None:
         self._overhead += len(data)
@@ -69,7 +69,7 @@ class ResponseReader:
         self._draft = draft = Response()
         self._fields = draft.headers
         self._connection = b""
-        self._is_chunked = False
+        self.is_chunked = False
 
     def on_status(self, part: bytes) -> None:
         self._draft.reason += part
@@ -87,9 +87,9 @@ class ResponseReader:
         elif key == b"upgrade" and self._parser.get_status_code() == 426:
             self._draft.upgrade += b", " + value if self._draft.upgrade else value
         elif key == b"transfer-encoding":
-            if value.strip().lower() != b"chunked" or self._is_chunked:
+            if value.strip().lower() != b"chunked" or self.is_chunked:
                 raise BadResponse("its Transfer-Encoding is not plain chunked")
-            self._is_chunked = True
+            self.is_chunked = True
 
     def on_headers_complete(self) -> None:
         draft = self._draft
@@ -105,7 +105,7 @@ class ResponseReader:
                 self.interim.append(draft)
             return
         self.response = draft
-        if self._is_chunked:
+        if self.is_chunked:
             self._fields = draft.trailers = []
         if self._is_for_head:
             # The parser cannot be told that no body follows, so this is the connection's last use.

@@ -198,7 +198,7 @@ class WorkerConnection(asyncio.Protocol):
             self._sender = None
             self.idle_since = monotonic()
             self._alarm.set(self.idle_since + self._home.LONGEST_IDLE)
-            self._home.keep(self)
+            self._home.keep(self, self._reader.is_chunked)
         else:
             self.close()
 
@@ -214,6 +214,7 @@ class WorkerConnection(asyncio.Protocol):
 
     def _time_out(self) -> None:
         if self._sender is None:
+            self._home.note_stayed_open(self)
             self.close()
         else:
             self._sender.on_silence()
