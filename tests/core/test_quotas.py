@@ -7,7 +7,7 @@ from math import inf
 
 import pytest
 
-from snakeline.core.blocks import DOWN
+from snakeline.core.blocks import DOWN, DRAINED
 from snakeline.core.build import FullScheduler
 from snakeline.core.commands import Settle, Start
 from snakeline.core.need import CALLS, HIGH, LOW, Hints, Need
@@ -15,6 +15,7 @@ from snakeline.core.order.quota import Tenants
 from snakeline.core.queue.queue import MOST_PASSES
 from snakeline.core.reasons import OK, UNSENT
 from snakeline.core.state import Ticket, Worker
+from tests.support.bench import Bench
 from tests.support.invariants import violations
 from tests.support.machines import Threads
 from tests.support.rig import PATIENT, Call, Rig, most_at_once, uneven
@@ -184,6 +185,29 @@ def test_a_batch_leaves_the_reserve_free_beyond_what_urgent_work_uses():
     scheduler.finish(urgent.lease, OK, 1)
     pools.settle(scheduler, 1)
     assert [line.lease is not None for line in lines] == [True, True, True, False]
+
+
+SHRINKINGS = {
+    "a drain": lambda pool, worker: pool.set_block(worker, DRAINED, True, 0),
+    "a lower limit": lambda pool, worker: pool.set_limit(worker, "test", CALLS, 1),
+    "an unload": lambda pool, worker: pool.set_capacity(worker, {"model": 0}, 0),
+}
+
+
+@pytest.mark.parametrize("shrink", SHRINKINGS.values(), ids=SHRINKINGS)
+@pytest.mark.parametrize("priority", [HIGH, LOW])
+def test_work_in_slots_that_are_gone_changes_no_other_workers_reserve(shrink, priority):
+    bench, need = Bench(), Need((("model", 1), (CALLS, 1)))
+    bench.scheduler.reserve.set_slots(1)
+    first, second = (bench.add(name, {CALLS: 3, "model": 3}) for name in "ab")
+    for _ in range(3):
+        bench.submit(need=need._replace(worker=first.name), hints=Hints(priority))
+    shrink(bench.scheduler, first)
+    bench.settle()
+    for _ in range(3):
+        bench.submit(need=need)
+    is_reserve_in_use = priority == HIGH and first.slots == 1
+    assert len(second.leases) == 2 + is_reserve_in_use
 
 
 @pytest.mark.parametrize(("workers", "threads"), [(1, 4), (1, 16), (4, 1), (2, 4)])

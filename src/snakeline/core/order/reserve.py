@@ -39,15 +39,16 @@ class Reserve(Plugin):
         for resource, _ in need.claims:
             if resource in _NO_SLOTS:
                 continue
-            if self.control.ledger.room_in(self._of(resource)) <= 0:
+            allowance, kept, free = self._count(resource)
+            if self.control.ledger.room_in(allowance) <= 0:
                 return True
-            if priority == SPARE and 0 < self._free(resource) <= self.kept(resource):
+            if priority == SPARE and 0 < free <= kept:
                 return True
         return False
 
     def kept(self, resource: str = CALLS) -> int:
         """How many slots other work cannot have now."""
-        return self._slots_and_kept(resource)[1]
+        return self._count(resource)[1]
 
     def on_start(self, lease: Lease, now: float) -> None:
         if not self.slots or lease.ticket.share.priority == HIGH:
@@ -56,7 +57,7 @@ class Reserve(Plugin):
         if ONE_SLOT in claims and lease.batch is None and not lease.takes_no_turn:
             for resource, _ in claims:
                 if resource not in _NO_SLOTS:
-                    self._rest[resource] = allowance = self._of(resource)
+                    self._rest[resource] = allowance = self._count(resource)[0]
                     self.control.ledger.enter(lease, allowance)
 
     def on_finish(self, lease: Lease, result: Result, now: float) -> None:
@@ -84,35 +85,36 @@ class Reserve(Plugin):
                 return True
         return False
 
-    def _of(self, resource: str) -> Allowance:
+    def _count(self, resource: str) -> tuple[Allowance, int, int]:
+        """The other work's allowance, the slots that are kept from it, and those that are free.
+
+        Other work always has one slot, or it would wait for ever in a pool that has shrunk.
+        A count that is still being learned grows only while it is full, so none of it is kept.
+        """
         allowance = self._rest.get(resource)
         if allowance is None:
             allowance = Allowance(resource, spans_pools=False)
-        total, kept = self._slots_and_kept(resource)
-        holders = self.control.index.holders(resource)
-        leaving = sum(worker.used[resource] for worker in holders if not worker.in_service)
-        allowance.most = total - kept + leaving if kept else UNLIMITED
-        return allowance
-
-    def _slots_and_kept(self, resource: str) -> tuple[int, int]:
-        """Other work always has one slot, or it would wait for ever in a pool that has shrunk.
-
-        A count that is still being learned grows only while it is full, so none of it is kept.
-        """
-        total = sure = 0
-        for worker in self.control.index.holders(resource):
-            if worker.in_service:
+        total = sure = free = beyond = 0
+        for worker in self.control.index.workers.values():
+            slots, used = 0, worker.used.get(resource, 0)
+            if worker.in_service and resource in worker.capacity:
                 slots, is_sure = _slots_of(worker, resource)
                 total, sure = total + slots, sure + slots * is_sure
-        return total, max(min(self.slots, sure, total - 1), 0)
+                free_calls = _slots_of(worker, CALLS)[0] - worker.used.get(CALLS, 0)
+                free += max(min(slots - used, free_calls), 0)
+            # Work runs on after a drain, a lower limit or an unload, in slots that no longer count.
+            if used > slots:
+                beyond += max(_held_on(worker, resource, allowance) - slots, 0)
+        kept = max(min(self.slots, sure, total - 1), 0)
+        allowance.most = total - kept + beyond if kept else UNLIMITED
+        return allowance, kept, free
 
-    def _free(self, resource: str) -> int:
-        free = 0
-        for worker in self.control.index.holders(resource):
-            if worker.in_service:
-                own = _slots_of(worker, resource)[0] - worker.used[resource]
-                free += max(min(own, _slots_of(worker, CALLS)[0] - worker.used[CALLS]), 0)
-        return free
+
+def _held_on(worker: Worker, resource: str, allowance: Allowance) -> int:
+    """How much of the allowance runs there. Other dispatchers' calls are all taken to be of it."""
+    holders = {lease.batch.first if lease.batch else lease for lease in worker.leases}
+    elsewhere = min(worker.elsewhere.get(resource, 0), worker.elsewhere.get(CALLS, 0))
+    return elsewhere + sum(holder in allowance.leases for holder in holders)
 
 
 def _slots_of(worker: Worker, resource: str) -> tuple[int, bool]:
