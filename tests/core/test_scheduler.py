@@ -198,6 +198,23 @@ def test_a_worker_that_pulls_gets_only_what_it_asks_for():
         assert sum(bool(job.lease) for job in jobs) == leases
 
 
+class SlowLedger(Ledger):
+    def reserve(self, lease):
+        return False
+
+
+def test_only_a_confirmed_lease_uses_up_what_a_worker_has_asked_for():
+    bench = Bench(4)
+    bench.scheduler.ledger, (worker,) = SlowLedger(), bench.workers
+    bench.scheduler.asks.set_count(worker, 1, 0)
+    first, second = (bench.submit(need=JOB) for _ in range(2))
+    bench.tell("deny", denied := first.lease)
+    assert first.lease not in (None, denied)
+    bench.scheduler.asks.set_count(worker, 1, 0)  # It asks again before the ledger has answered.
+    bench.tell("confirm", first.lease)
+    assert second.lease is None
+
+
 def test_lifting_one_block_leaves_the_others():
     bench = Bench(1)
     (worker,) = bench.workers

@@ -96,7 +96,9 @@ class SharedLedger(Ledger):
     def enter(self, lease: Lease, allowance: Allowance) -> None:
         super().enter(lease, allowance)
         if name := self._name_of(allowance):
-            is_forced = lease.confirmed or _takes_over(lease)
+            need = lease.ticket.need
+            is_resumed = need.background and need.follow_up  # Its worker has had the job all along.
+            is_forced = lease.confirmed or is_resumed or _takes_over(lease)
             self._allowances.take(lease, allowance, name, self._duration(lease.ticket), is_forced)
 
     def strike(self, lease: Lease, allowance: Allowance) -> None:

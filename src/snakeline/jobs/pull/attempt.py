@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING
 
 from snakeline.core.need import Need
@@ -30,11 +31,15 @@ class PulledAttempt(Attempt):
         self._session: WorkerSession | None = None
         self._take: Take | None = None
 
-    def resume(self, work: Work) -> bool:
-        """Take a slot for a job that its worker has had since before this dispatcher started."""
+    def resume(self, work: Work, worker: LiveWorker) -> None:
+        """Take a slot for a job that its worker has had since before this dispatcher started.
+
+        It runs already, so neither its tenant's limit nor a reserve may hold it back.
+        """
         self._work = work
-        self._dispatcher.submit(self.ticket)
-        return self._lease is not None
+        now = self.ticket.arrived = monotonic()
+        self._dispatcher.scheduler.start_on(self.ticket, worker, now)
+        self._dispatcher.settle()
 
     def start(self, lease: Lease, worker: LiveWorker) -> None:
         session = self._session = self._sessions[worker.name]
@@ -42,8 +47,10 @@ class PulledAttempt(Attempt):
             self._lease, self._worker_name = lease, worker.name
             self._track(self._work)
             session.held[self.job.id] = self
+        elif (take := session.promise(self)) is None:
+            self._dispatcher.release(lease, Result.UNSENT)
         else:
-            self._take = session.promise(self)
+            self._take = take
             super().start(lease, worker)
 
     async def _hand_over(self, work: Work, worker: LiveWorker) -> None:

@@ -141,15 +141,12 @@ class PulledQueue(JobQueue):
         may_go_on = not self.settings.starts_workers and time.time() < work.started + work.timeout
         if may_go_on and (session := self.admit(worker)):
             job = work.as_queued()
-            attempt = self._attempt_at(job, Need(worker=worker, follow_up=True, background=True))
+            need = Need(worker=worker, follow_up=True, background=True)
             session.pings = True  # So that its silence counts.
             self.dispatcher.mark_ready(session.worker)
-            self.dispatcher.set_asks(session.worker, 1)
-            has_a_slot = attempt.resume(work)
-            self.dispatcher.set_asks(session.worker, 0)
-            if has_a_slot:
-                self._attempts[job.id] = attempt
+            if session.worker.ready and session.worker.has_free_slot_for(need):
+                attempt = self._attempts[job.id] = self._attempt_at(job, need)
                 self.note_holder(job.id, worker)
+                attempt.resume(work, session.worker)
                 return
-            self.dispatcher.leave(attempt.ticket)
         super()._resume(worker, work)

@@ -31,8 +31,9 @@ _KNOWN_TO_LIST_JOBS = ("1.12.",)  # These SDKs list their jobs in their pings.
 class Take:
     """A request for jobs, from when the first is promised until all have been read and sent."""
 
-    def __init__(self, session: WorkerSession, call: Call, is_batch: bool) -> None:
+    def __init__(self, session: WorkerSession, call: Call, count: int, is_batch: bool) -> None:
         self.call = call
+        self.count = count
         self.promised: set[PulledAttempt] = set()
         self._session = session
         self._is_batch = is_batch
@@ -148,12 +149,16 @@ class WorkerSession:
             if self._diagnosis is diagnosis.NEVER_ASKS:
                 self._diagnosis = diagnosis.HOLDS_A_STALE_JOB
         else:
-            self._open(Take(self, call, is_batch), count)
+            self._open(Take(self, call, count, is_batch))
 
-    def promise(self, attempt: PulledAttempt) -> Take:
-        """The scheduler has chosen this worker. More jobs may join the take in this turn."""
+    def promise(self, attempt: PulledAttempt) -> Take | None:
+        """The scheduler has chosen this worker. More jobs may join the take in this turn.
+
+        A group's store confirms a lease later, and by then the worker may have stopped asking.
+        """
         take = self._take
-        assert take is not None
+        if take is None or len(take.promised) >= take.count:
+            return None
         if not take.promised:
             asyncio.get_running_loop().call_soon(self._close, take)
         take.promised.add(attempt)
@@ -173,7 +178,7 @@ class WorkerSession:
             if not take.promised:
                 _end_poll_in(take.call, SHORT_POLL)
 
-    def _open(self, take: Take, count: int) -> None:
+    def _open(self, take: Take) -> None:
         def end() -> None:
             timer.cancel()
             if self._take is take:
@@ -185,7 +190,7 @@ class WorkerSession:
         self._diagnosis, self.worker.is_left_out = diagnosis.NEVER_ASKS, False
         self._dispatcher.mark_ready(self.worker)
         self.became_ready.set()
-        self._dispatcher.set_asks(self.worker, count)
+        self._dispatcher.set_asks(self.worker, take.count)
 
     def _close(self, take: Take) -> None:
         if self._take is take:
