@@ -149,7 +149,7 @@ class SharedAllowances:
     def _review(self) -> None:
         """A member that does not take its tenant's turn in time is passed over."""
         for quota in self._tenants.quotas.values():
-            if self._has_news and quota.lines:
+            if self._has_news and quota.waitlists:
                 self._tenants.changed[quota] = None
             is_due = quota.first_elsewhere is not None and not self._is_kept[quota]
             is_left = is_due and self.room_in(quota, quota.name) > 0

@@ -12,17 +12,17 @@ from snakeline.core.state import Lease, Ticket
 
 Place = tuple[int, float]
 """A ticket's priority and order time. The lowest goes first."""
-LineKey = tuple[Control, Need, int, str]
+WaitlistKey = tuple[Control, Need, int, str]
 
 
 def place_of(ticket: Ticket) -> Place:
     return ticket.share.priority, ticket.order_time
 
 
-class Line:
+class Waitlist:
     """A tenant's waiting tickets that are alike in pool, need, priority and calling pool."""
 
-    def __init__(self, key: LineKey) -> None:
+    def __init__(self, key: WaitlistKey) -> None:
         self.key = key
         self.control, self.caller = key[0], key[3]
         self.queued: dict[Ticket, None] = {}  # These wait for a worker.
@@ -55,11 +55,13 @@ class Quota(Allowance):
         super().__init__(tenant, spans_pools=True)
         self.max_waiting = UNLIMITED
         self.waiting: dict[Ticket, None] = {}  # Requests only, as jobs are counted in their store.
-        self.lines: dict[LineKey, Line] = {}  # Kept only while there is a limit on what runs.
+        self.waitlists: dict[
+            WaitlistKey, Waitlist
+        ] = {}  # Kept only while there is a limit on what runs.
         # With the pool whose turn each has, and its own pool's scheduler.
         self.borrowers: dict[Lease, tuple[str, Control]] = {}
         self.lendable = Counter[str]()  # By pool, its leases less the calls that they have lent to.
-        self.served: LineKey | None = None  # What took a turn since a ticket was last queued.
+        self.served: WaitlistKey | None = None  # What took a turn since a ticket was last queued.
         self.owed: Ticket | None = None  # It has missed a slot, so a turn is kept for it.
         self.starved_job: Ticket | None = None  # It goes before the tenant's requests.
         self._passes = 0
@@ -82,7 +84,7 @@ class Quota(Allowance):
         return room + max(self.lendable[caller], 0)
 
     def first_for_a_turn(self) -> Ticket | None:
-        tickets = [line.first() for line in self.lines.values() if line.aside]
+        tickets = self._firsts()
         if self.owed is not None:
             tickets.append(self.owed)
         return min(tickets, key=self.place_of, default=None)
@@ -92,24 +94,26 @@ class Quota(Allowance):
         if ticket.need.background:
             self._passes = 0
             return
-        firsts = [line.first() for line in self.lines.values() if line.aside]
-        jobs = [first for first in firsts if first.need.background and not first.is_spare]
+        jobs = [first for first in self._firsts() if first.need.background and not first.is_spare]
         if jobs and not any(lease.ticket.need.background for lease in self.leases):
             self._passes += 1
             if self._passes >= MOST_PASSES:
                 self.starved_job = min(jobs, key=place_of)
 
-    def next_to_return(self) -> Line | None:
-        """A line needs only as many tickets in its queue as could start."""
-        best: Line | None = None
-        for line in self.lines.values():
-            if line.aside:
-                first = line.first()
-                if len(line.queued) < self.room_for(first, line.caller, line.control) and (
-                    best is None or self.place_of(first) < self.place_of(best.first())
-                ):
-                    best = line
+    def next_to_return(self) -> Waitlist | None:
+        """A waitlist needs only as many tickets in its queue as could start."""
+        best: Waitlist | None = None
+        for waitlist in self.waitlists.values():
+            if waitlist.aside:
+                first = waitlist.first()
+                if len(waitlist.queued) < self.room_for(
+                    first, waitlist.caller, waitlist.control
+                ) and (best is None or self.place_of(first) < self.place_of(best.first())):
+                    best = waitlist
         return best
+
+    def _firsts(self) -> list[Ticket]:
+        return [waitlist.first() for waitlist in self.waitlists.values() if waitlist.aside]
 
 
 class Tenants:

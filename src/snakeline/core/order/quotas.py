@@ -14,7 +14,7 @@ from math import inf
 from snakeline.core.commands import Settle
 from snakeline.core.control import Control
 from snakeline.core.need import UNLIMITED
-from snakeline.core.order.quota import Line, LineKey, Quota, Tenants, place_of
+from snakeline.core.order.quota import Quota, Tenants, Waitlist, WaitlistKey, place_of
 from snakeline.core.plugin import Plugin
 from snakeline.core.queue.subqueue import SubQueue
 from snakeline.core.reasons import Ending, Result, Wait
@@ -26,7 +26,7 @@ class Quotas(Plugin):
         super().__init__(control)
         self.tenants = Tenants()
         self._pool = "unnamed"
-        self._lines: dict[Ticket, Line] = {}
+        self._waitlists: dict[Ticket, Waitlist] = {}
         self._running: dict[Lease, Quota] = {}
         self._owed: dict[Hashable, Quota] = {}  # By ticket. A better one may since have its turn.
 
@@ -50,8 +50,8 @@ class Quotas(Plugin):
         elif is_a_request and len(quota.waiting) >= self.control.policy.queue_limit:
             self.control.refuse(ticket, Ending.QUEUE_FULL, now)
         else:
-            line = self._lines.get(ticket)
-            if line is not None and line.passed is ticket and not ticket.is_spare:
+            waitlist = self._waitlists.get(ticket)
+            if waitlist is not None and waitlist.passed is ticket and not ticket.is_spare:
                 self._keep_a_turn(quota, ticket, now)
             self.control.set_aside(ticket, Wait.TENANT_LIMIT, now)
         return True
@@ -68,15 +68,15 @@ class Quotas(Plugin):
         # A ticket that has passed up a free worker must not keep the next from taking it.
         if quota.most < UNLIMITED and ticket not in self.control.queue.held:
             key = self._key_of(ticket)
-            line = quota.lines.get(key)
-            if line is None:
-                line = quota.lines[key] = Line(key)
-            self._lines[ticket] = line
+            waitlist = quota.waitlists.get(key)
+            if waitlist is None:
+                waitlist = quota.waitlists[key] = Waitlist(key)
+            self._waitlists[ticket] = waitlist
             if ticket.wait is Wait.TENANT_LIMIT:
-                line.set_aside(ticket)
+                waitlist.set_aside(ticket)
                 ticket.waited_aside -= now
             else:
-                line.queued[ticket] = quota.served = None
+                waitlist.queued[ticket] = quota.served = None
                 if ticket.wait is Wait.NO_WORKER:
                     self._stop_keeping(ticket)
 
@@ -86,15 +86,15 @@ class Quotas(Plugin):
         quota.waiting.pop(ticket, None)
         if ticket.ending is not None:
             self._forget(quota, ticket)
-        if (line := self._lines.pop(ticket, None)) is not None:
-            line.queued.pop(ticket, None)
-            if line.passed is ticket:
-                line.passed = None
-            if ticket in line.aside:
-                del line.aside[ticket]
+        if (waitlist := self._waitlists.pop(ticket, None)) is not None:
+            waitlist.queued.pop(ticket, None)
+            if waitlist.passed is ticket:
+                waitlist.passed = None
+            if ticket in waitlist.aside:
+                del waitlist.aside[ticket]
                 ticket.waited_aside += now
-            if not (line.queued or line.aside):
-                del quota.lines[line.key]
+            if not (waitlist.queued or waitlist.aside):
+                del quota.waitlists[waitlist.key]
             self._note_change(quota)
 
     def on_start(self, lease: Lease, now: float) -> None:
@@ -112,7 +112,7 @@ class Quotas(Plugin):
             self.control.ledger.enter(lease, quota)
         quota.lendable[self._pool] += 1
         self._forget(quota, ticket)
-        if quota.lines:
+        if quota.waitlists:
             quota.served = self._key_of(ticket)
             quota.note_start(ticket)
             self._note_change(quota)
@@ -148,10 +148,10 @@ class Quotas(Plugin):
         changed = self.tenants.changed
         while changed:
             quota = next(iter(changed))
-            if (line := quota.next_to_return()) is not None:
-                ticket = line.first()
-                line.control.place_again(ticket, ticket.need, now)
-                self._have_settled(line.control)
+            if (waitlist := quota.next_to_return()) is not None:
+                ticket = waitlist.first()
+                waitlist.control.place_again(ticket, ticket.need, now)
+                self._have_settled(waitlist.control)
                 return True
             has_moved = self._set_aside_the_rest(quota, now)
             del changed[quota]
@@ -162,13 +162,13 @@ class Quotas(Plugin):
     def _set_aside_the_rest(self, quota: Quota, now: float) -> bool:
         """Those that cannot start now leave the queue, whichever pool's it is."""
         has_moved = False
-        for line in list(quota.lines.values()):
-            control, first = line.control, next(iter(line.queued), None)
-            if first is None or quota.room_for(first, line.caller, control):
+        for waitlist in list(quota.waitlists.values()):
+            control, first = waitlist.control, next(iter(waitlist.queued), None)
+            if first is None or quota.room_for(first, waitlist.caller, control):
                 continue
-            if line.key != quota.served:
-                line.passed = first
-            if leaving := [ticket for ticket in line.queued if ticket is not line.passed]:
+            if waitlist.key != quota.served:
+                waitlist.passed = first
+            if leaving := [ticket for ticket in waitlist.queued if ticket is not waitlist.passed]:
                 for ticket in leaving:
                     control.set_aside(ticket, Wait.TENANT_LIMIT, now)
                 self._have_settled(control)
@@ -197,15 +197,15 @@ class Quotas(Plugin):
     def _must_wait(self, quota: Quota, ticket: Ticket, is_new: bool) -> bool:
         if not quota.room_for(ticket, _caller_of(ticket), self.control):
             return True
-        line = quota.lines.get(self._key_of(ticket)) if is_new and quota.lines else None
-        return line is not None and len(line.aside) > 0
+        waitlist = quota.waitlists.get(self._key_of(ticket)) if is_new and quota.waitlists else None
+        return waitlist is not None and len(waitlist.aside) > 0
 
-    def _key_of(self, ticket: Ticket) -> LineKey:
+    def _key_of(self, ticket: Ticket) -> WaitlistKey:
         need = ticket.need if ticket.need.awaits is None else ticket.need._replace(awaits=None)
         return self.control, need, ticket.share.priority, _caller_of(ticket)
 
     def _note_change(self, quota: Quota) -> None:
-        if quota.lines:
+        if quota.waitlists:
             self.tenants.changed[quota] = None
 
     def _have_settled(self, control: Control) -> None:
