@@ -490,8 +490,9 @@ class StickySessions(Feature):
     async def prove(self, run):
         """A session's calls wait for its worker, even while that is drained and others are free."""
         world = run.world
-        for call in [each for each in world.calls if each.cookie and each.session.worker]:
-            if world.servers[int(call.session.worker.name)].is_sick:
+        for call in world.calls:
+            worker = call.cookie and call.session.worker
+            if worker and world.servers[int(worker.name)].is_sick:
                 call.destination.sessions._count(call.session, None)  # Its callers give up.
         first = await run.serve(run.plain_call(model=0))
         if (home := first.server).is_sick:
@@ -637,7 +638,9 @@ class Canary(Feature):
         assert verdict is None or verdict.has_passed, verdict
         canaries.end(world.clock())
         homes = [await self._call(run, model) for model in range(20)]
-        bad = Counter(each for each in homes if not each.is_sick).most_common(1)[0][0]
+        # A slow one would get no calls at all once its models had other copies.
+        homes = [each for each in homes if not each.is_sick and each.slowness == 1]
+        bad = Counter(homes).most_common(1)[0][0]
         bad.is_sick, cost = True, 0
         self._watch(run, bad)
         for model in range(400):
