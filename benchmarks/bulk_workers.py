@@ -43,20 +43,25 @@ class Conversation(asyncio.Protocol):
             self.transport.writelines([head, _ZEROS[: self.size]])
 
 
-async def serve(ports):
+def send_events():
+    for transport, left in list(streams.items()):
+        streams[transport] = left - 1
+        if left == 1:
+            del streams[transport]
+        if not transport.is_closing():
+            transport.write(CHUNK if left > 1 else CHUNK + b"0\r\n\r\n")
+
+
+async def serve(protocol, on_tick):
+    """Listen on the ports that the command names."""
     loop = asyncio.get_running_loop()
-    for port in ports:
-        await loop.create_server(Conversation, "127.0.0.1", port, backlog=4096)
+    for port in sys.argv[1:]:
+        await loop.create_server(protocol, "127.0.0.1", int(port), backlog=4096)
     while True:
         due = loop.time() + TICK
-        for transport, left in list(streams.items()):
-            streams[transport] = left - 1
-            if left == 1:
-                del streams[transport]
-            if not transport.is_closing():
-                transport.write(CHUNK if left > 1 else CHUNK + b"0\r\n\r\n")
+        on_tick()
         await asyncio.sleep(max(due - loop.time(), 0.001))
 
 
 if __name__ == "__main__":
-    uvloop.run(serve(map(int, sys.argv[1:])))
+    uvloop.run(serve(Conversation, send_events))

@@ -6,11 +6,10 @@ A query of `burst=N` sends N tokens at a time, each hundredth of a second.
 import asyncio
 import json
 import re
-import sys
 
 import uvloop
 
-from benchmarks.bulk_workers import TICK
+from benchmarks.bulk_workers import serve
 
 TOKENS = 200
 _CHUNK = {"id": "chatcmpl-" + "0" * 32, "object": "chat.completion.chunk", "created": 1_800_000_000}
@@ -61,21 +60,15 @@ class Conversation(asyncio.Protocol):
             self.transport.write(head + text)
 
 
-async def serve(ports):
-    loop = asyncio.get_running_loop()
-    for port in ports:
-        await loop.create_server(Conversation, "127.0.0.1", port, backlog=4096)
-    while True:
-        due = loop.time() + TICK
-        for transport, (left, burst, counts) in list(streams.items()):
-            data, streams[transport] = TOKEN * min(left, burst), (left - burst, burst, counts)
-            if left <= burst:
-                data += counts + _END
-                del streams[transport]
-            if not transport.is_closing():
-                transport.write(data)
-        await asyncio.sleep(max(due - loop.time(), 0.001))
+def send_tokens():
+    for transport, (left, burst, counts) in list(streams.items()):
+        data, streams[transport] = TOKEN * min(left, burst), (left - burst, burst, counts)
+        if left <= burst:
+            data += counts + _END
+            del streams[transport]
+        if not transport.is_closing():
+            transport.write(data)
 
 
 if __name__ == "__main__":
-    uvloop.run(serve(map(int, sys.argv[1:])))
+    uvloop.run(serve(Conversation, send_tokens))

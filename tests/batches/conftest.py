@@ -1,17 +1,11 @@
 import pytest
 
+from tests.jobs.conftest import job_store  # noqa: F401
 from tests.support.batches import Batches, echoing
 
 
-@pytest.fixture(params=["sqlite", "valkey"])
-def job_store(request, tmp_path, stores):
-    if request.param == "valkey":
-        return "--state", stores().url
-    return "--job-store", tmp_path / "jobs.db"
-
-
 @pytest.fixture
-def serving(snakeline, job_store, worker):
+def serving(snakeline, job_store, worker):  # noqa: F811
     """Starts a dispatcher before one stand-in that echoes."""
     echoing(worker)
 
