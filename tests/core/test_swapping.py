@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from snakeline.core.order.quota import Tenants
 from snakeline.core.placement.rules import Rules
 from tests.support.swap_rig import Call, Spec, SwapRig
 
@@ -73,8 +74,23 @@ def test_one_batch_does_not_take_its_card_from_another():
     assert rig.starts == {"a": 1, "b": 1}
 
 
-def test_two_tenants_batches_take_long_turns_on_a_card():
+def limit_tenants(rig, max_running):
+    (tenants := Tenants()).configure(dict.fromkeys("ab", (max_running, None)))
+    for name, pool in rig.pools.items():
+        pool.quotas.share(tenants, name)
+
+
+def test_a_limited_tenants_batches_run_model_by_model():
+    rig = SwapRig([24], {"a": Spec(20, slots=2), "b": Spec(20, slots=2)})
+    limit_tenants(rig, 1)
+    rig.run([Call(0, name, 1, is_a_line=True, tenant="a") for name in "ab" for _ in range(250)])
+    assert rig.starts == {"a": 1, "b": 1}
+
+
+@pytest.mark.parametrize("max_running", [None, 1])
+def test_two_tenants_batches_take_long_turns_on_a_card(max_running):
     rig = SwapRig([24], {"a": Spec(20, slots=1), "b": Spec(20, slots=1)})
+    limit_tenants(rig, max_running)
     lines = [Call(0, name, 1, is_a_line=True, tenant=name) for name in "ab" for _ in range(250)]
     rig.run(lines)
     assert 100 < lines[250].wait < 110 and rig.starts == {"a": 3, "b": 3}

@@ -1,5 +1,6 @@
 """Choose what a device must unload to have room."""
 
+from itertools import chain
 from math import inf
 from typing import NamedTuple
 
@@ -120,14 +121,14 @@ class Evictor:
 
     def owes_a_turn(self, copy: Copy, model: PlacedModel, now: float) -> bool:
         """Whether a copy's batch has run long enough to give way to another tenant's."""
-        rival = next(iter(copy.model.waiting), None)
-        if rival is None:
+        if not (copy.model.waiting or copy.running):
             return True
         turn = TURN * max(self.rules.swap_after, self.cost_of_loading(model.load_time))
-        return (
-            now >= copy.since + turn
-            and rival.hints.tenant != next(iter(model.waiting)).hints.tenant
-        )
+        # Lines that wait for their tenant's limit are not seen here, so the running ones stand in.
+        tickets = chain(copy.model.waiting, (lease.ticket for lease in copy.worker.leases))
+        rival = next((each for each in tickets if each.need.model == copy.model.name), None)
+        tenant = next(iter(model.waiting)).hints.tenant
+        return now >= copy.since + turn and (rival is None or rival.hints.tenant != tenant)
 
     def could_hold(self, device: Device, size: int, now: float) -> bool:
         """Whether a model of that size would fit, once all had gone that can be made to."""
