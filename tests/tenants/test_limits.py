@@ -287,6 +287,25 @@ def members(up, valkey):
     return start
 
 
+@pytest.mark.parametrize("priority", ["high", "low"])
+def test_anothers_calls_on_a_drained_worker_leave_the_reserve_as_it_is(
+    members, stand_ins, gates, send, priority
+):
+    workers = stand_ins(2)
+    first, second = members(tenant("a", priority="high") + pool("p", *workers, slots=3, reserve=1))
+    assert first.command("drain", workers[1].name).returncode == 0
+    calls = [send(first, "a", "/?gate=go", *workers, **{"Snakeline-Priority": priority})]
+    assert first.command("resume", workers[1].name).returncode == 0
+    assert first.command("drain", workers[0].name).returncode == 0
+    second.until_state(workers[1].name, "ready")
+    second.until_state(workers[0].name, "draining")
+    low = {"Snakeline-Priority": "low"}
+    calls += [send(second, "a", "/?gate=go", *workers, **low) for _ in range(3)]
+    assert (workers[1].running, waits(second)) == (2, ["reserve"])
+    gates.open("go")
+    assert statuses(calls) == [200] * 4
+
+
 def test_a_group_keeps_one_count_of_what_waits(members, worker, gates, send, valkey):
     group = members(tenant("a", max_running=1, max_waiting=3) + pool("p", worker, slots=4))
     calls = [send(each, "a", "/?gate=go", worker) for each in group * 2]

@@ -25,6 +25,10 @@ class Ledger:
     def room_in(self, allowance: Allowance) -> int:
         return allowance.most - len(allowance.leases)
 
+    def held_elsewhere(self, allowance: Allowance, worker: Worker) -> int:
+        """How much of the allowance other dispatchers run on that worker."""
+        return 0
+
     def enter(self, lease: Lease, allowance: Allowance) -> None:
         """This comes before `reserve`, whose answer is no if the allowance was used up."""
         allowance.leases[lease] = None

@@ -27,6 +27,7 @@ class SharedAllowances:
     def __init__(self, group: Group, tenants: Tenants) -> None:
         self._group, self._tenants = group, tenants
         self._elsewhere = Counter[str]()
+        self._by_worker = Counter[tuple[str, str]]()  # The same, by worker too.
         self._takes: dict[tuple[Lease, Allowance], Step] = {}
         self._unanswered = Counter[Lease]()
         self._waiting: dict[str, dict[str, list[Any]]] = {}  # By tenant and member, as noted.
@@ -47,12 +48,16 @@ class SharedAllowances:
             return max(most // members, 1) - len(allowance.leases)
         return most - len(allowance.leases) - self._elsewhere[name]
 
+    def held_on(self, worker: str, name: str) -> int:
+        return self._by_worker[worker, name]
+
     def take(
         self, lease: Lease, allowance: Allowance, name: str, terms: dict[str, Any], is_forced: bool
     ) -> None:
         """What `is_forced` runs already, and is only counted."""
         if allowance.most < UNLIMITED:
             claim = [name, 1, UNLIMITED if is_forced else allowance.most]
+            terms = terms | {"on": lease.worker.name}
             take = ["take", f"{self._group.me}:a{next(_numbers)}", NO_POOL, "", [claim], terms]
             self._takes[lease, allowance] = take
             self._unanswered[lease] += not is_forced
@@ -74,15 +79,10 @@ class SharedAllowances:
     # From the replica
 
     def on_take(self, entry: LeaseEntry) -> None:
-        self._elsewhere[entry.claims[0][0]] += 1
-        self._has_news = True
+        self._count(entry, 1)
 
     def on_give(self, entry: LeaseEntry, outcome: Any, seconds: float) -> None:
-        name = entry.claims[0][0]
-        self._elsewhere[name] -= 1
-        if not self._elsewhere[name]:
-            del self._elsewhere[name]
-        self._has_news = True
+        self._count(entry, -1)
 
     def on_note(self, member: str, key: str, value: Any) -> None:
         if key.startswith(_WAITS):
@@ -128,6 +128,17 @@ class SharedAllowances:
     def on_replies_lost(self) -> None: ...
 
     def on_beat(self) -> None: ...
+
+    def _count(self, entry: LeaseEntry, change: int) -> None:
+        name = entry.claims[0][0]
+        place = entry.terms["on"], name
+        self._elsewhere[name] += change
+        self._by_worker[place] += change
+        if not self._elsewhere[name]:
+            del self._elsewhere[name]
+        if not self._by_worker[place]:
+            del self._by_worker[place]
+        self._has_news = True
 
     def _follow_notes(self, tenant: str) -> None:
         if (quota := self._tenants.quotas.get(tenant)) is None:

@@ -93,6 +93,9 @@ class SharedLedger(Ledger):
         name = self._name_of(allowance)
         return self._allowances.room_in(allowance, name) if name else super().room_in(allowance)
 
+    def held_elsewhere(self, allowance: Allowance, worker: Worker) -> int:
+        return self._allowances.held_on(worker.name, self._name_of(allowance))
+
     def enter(self, lease: Lease, allowance: Allowance) -> None:
         super().enter(lease, allowance)
         if name := self._name_of(allowance):

@@ -104,17 +104,15 @@ class Reserve(Plugin):
                 free += max(min(slots - used, free_calls), 0)
             # Work runs on after a drain, a lower limit or an unload, in slots that no longer count.
             if used > slots:
-                beyond += max(_held_on(worker, resource, allowance) - slots, 0)
+                beyond += max(self._held_on(worker, allowance) - slots, 0)
         kept = max(min(self.slots, sure, total - 1), 0)
         allowance.most = total - kept + beyond if kept else UNLIMITED
         return allowance, kept, free
 
-
-def _held_on(worker: Worker, resource: str, allowance: Allowance) -> int:
-    """How much of the allowance runs there. Other dispatchers' calls are all taken to be of it."""
-    holders = {lease.batch.first if lease.batch else lease for lease in worker.leases}
-    elsewhere = min(worker.elsewhere.get(resource, 0), worker.elsewhere.get(CALLS, 0))
-    return elsewhere + sum(holder in allowance.leases for holder in holders)
+    def _held_on(self, worker: Worker, allowance: Allowance) -> int:
+        holders = {lease.batch.first if lease.batch else lease for lease in worker.leases}
+        here = sum(holder in allowance.leases for holder in holders)
+        return here + self.control.ledger.held_elsewhere(allowance, worker)
 
 
 def _slots_of(worker: Worker, resource: str) -> tuple[int, bool]:
