@@ -124,6 +124,13 @@ def test_counts_are_found_early_in_a_long_last_event(cut):
     assert metered(stream, True, cut).usage() == Usage(90, None, 15)
 
 
+@pytest.mark.parametrize("cut", [100, 4096, 65536])
+@pytest.mark.parametrize("last", [20_000, 200_000, 400_000])
+def test_a_long_last_event_does_not_spoil_the_estimate_of_the_others(cut, last):
+    stream = events(*[WORDS[0]] * 2000, {"filler": "x" * last}) + DONE
+    assert metered(stream, True, cut).events() == pytest.approx(2001, rel=0.1)
+
+
 def test_events_are_counted_and_a_greeting_is_no_output():
     meter = Meter(True)
     for piece in (b": ping\n\n", b"event: response.created\ndata: {}\n\n"):

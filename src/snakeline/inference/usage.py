@@ -48,6 +48,8 @@ class Meter:
             self._line = len(data) + (self._line if self._is_mid_line else 0)
             self._is_mid_line = not data.endswith(b"\n")
             if self._line > self._kept - KEPT:
+                if self._skipped and self._line > KEPT:  # The long line would be no fair sample.
+                    self._estimate_skipped(b"".join(self._pieces[:-1]))
                 self._kept = min(self._line, LARGEST_WHOLE) + KEPT
                 self._most_held = self._kept + KEPT // 2
         if self._held > self._most_held:
@@ -93,14 +95,27 @@ class Meter:
 
     def _skip(self) -> None:
         pieces, count = self._pieces, 0
+        held = self._held
         while self._held - len(pieces[count]) >= self._kept:
             self._held -= len(pieces[count])
-            self._skipped += len(pieces[count])
             count += 1
         if count and self._is_whole:
             self._start = b"".join([self._end, *pieces])[:_START].lstrip()
+        if self._kept > 2 * KEPT:
+            self._lines += b"".join(pieces[:count]).count(self._mark)
+        else:
+            self._skipped += held - self._held
         if count:
             self._pieces, self._end, self._is_whole = pieces[count:], b"", False
+
+    @property
+    def _mark(self) -> bytes:
+        """It is in each event once."""
+        return b"}\n" if self._start.startswith(b"{") else b"data:"
+
+    def _estimate_skipped(self, sample: bytes) -> None:
+        self._lines += round(self._skipped * sample.count(self._mark) / max(len(sample), 1))
+        self._skipped = 0
 
     def _look(self, kept: int) -> None:
         if not self._pieces:
@@ -112,8 +127,7 @@ class Meter:
         if self._is_whole:
             self._start = text[:_START].lstrip()
         if self._is_a_stream:
-            mark = b"}\n" if self._start.startswith(b"{") else b"data:"
-            lines = text.count(mark, max(seen - len(mark) + 1, 0))
+            lines = text.count(self._mark, max(seen - len(self._mark) + 1, 0))
             self._lines += lines + round(self._skipped * lines / max(len(text), 1))
             self._skipped = 0
             if self._choice_end:
