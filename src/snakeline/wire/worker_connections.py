@@ -127,6 +127,7 @@ class WorkerConnections:
         known = self._safe_idle if now < self._lesson_ends else self.LONGEST_IDLE
         self._safe_idle = min(known, idle_for / 2)
         self._lesson_ends = now + LESSON_LASTS
+        self._stays_open_after_chunks = False
 
     # For gRPC
 
