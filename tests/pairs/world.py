@@ -15,7 +15,7 @@ from time import monotonic
 from snakeline.core.blocks import DRAINED
 from snakeline.core.caches.cache import CacheSize
 from snakeline.core.costs import Estimate
-from snakeline.core.model import Model
+from snakeline.core.model import Model, resource_of
 from snakeline.core.need import CALLS, HIGH, JOBS, NO_HINTS, Batching, Hints, Need
 from snakeline.core.reasons import Ending, Result
 from snakeline.core.record import Record
@@ -349,6 +349,7 @@ class World:
             self.expect(len(server.models) <= self.settings["models_per_worker"], "overbooked")
             placement.loaded(load, 2**30, self.clock())
         dispatcher.settle()
+        self._ask(server, self.dispatchers)  # The load has used up one of its requests for work.
         await self.settle()
 
     async def leave(self, call):
@@ -506,8 +507,17 @@ class World:
             if is_willing and call.only_on in (None, server):
                 if call.sequence and not call.starts:
                     yield from [server] * (call.sequence in server.sequences)
-                elif not call.model or call.model in server.models:
+                elif not call.model or self._serves(server, call.model):
                     yield server
+
+    def _serves(self, server, model):
+        """A model that is giving way finishes its calls, and takes no more."""
+        workers = [worker for _, worker in self.workers_for(server)]
+        is_closed = all(resource_of(model) not in each.capacity for each in workers)
+        is_in_use = any(call.model == model for call in server.inside)
+        is_in_use |= any(self.sequence_models[each] == model for each in server.sequences)
+        is_giving_way = is_closed and is_in_use and "models_per_worker" in self.settings
+        return model in server.models and not is_giving_way
 
     def _is_a_doubted_canary(self, server):
         """It has failed calls that had bad input, and waits for the others to try the next."""
