@@ -149,6 +149,11 @@ class Lease:
         self.caller = b""
 
     @property
+    def holder(self) -> Lease:
+        """The lease that took its slot, which in a batch is the first."""
+        return self if self.batch is None else self.batch.first
+
+    @property
     def input(self) -> int:
         """Equal for one request that is sent again, as far as that can be told."""
         whole = self.ticket.parent or self.ticket
@@ -232,7 +237,7 @@ class Worker:
 
     def busy_until(self, now: float) -> float:
         """Seconds of its slots that have been used."""
-        holders = {lease.batch.first if lease.batch else lease for lease in self.leases}
+        holders = {lease.holder for lease in self.leases}
         times = [now - each.started for each in holders if ONE_SLOT in each.ticket.need.claims]
         return self.busy + sum(times)
 

@@ -33,9 +33,9 @@ class Catalog:
     def resolve(self, name: str) -> str:
         return self.aliases.get(name, name)
 
-    def listed_need(self, name: str, usual: Need) -> Need:
+    def listed_need(self, name: str, usual: Need, is_a_job: bool = False) -> Need:
         """The usual need, on a worker that lists the name."""
-        claim = self.listings.claim_for(name) if name and self.goes_by_lists else None
+        claim = self.listings.claim_for(name, is_a_job) if name and self.goes_by_lists else None
         return usual if claim is None else usual._replace(claims=(*usual.claims, (claim, 1)))
 
     def need_of(self, name: str, usual: Need = ANY_SLOT, version: str = "") -> Need:

@@ -145,8 +145,9 @@ class SharedAllowances:
             return
         notes = [] if self._group.mode is Mode.ALONE else self._waiting[tenant].values()
         quota.waiting_elsewhere = sum(note[0] for note in notes)
-        if first := min((note[1:] for note in notes), key=lambda n: (not n, n), default=None):
-            self._set_first(quota, (first[0], first[1] - self._group.clock_lead), first[2])
+        if firsts := [note[1:] for note in notes if len(note) > 1]:
+            priority, time, is_kept = min(firsts)
+            self._set_first(quota, (priority, time - self._group.clock_lead), is_kept)
         else:
             self._set_first(quota, None)
 

@@ -49,7 +49,8 @@ class Meter:
             self._is_mid_line = not data.endswith(b"\n")
             if self._line > self._kept - KEPT:
                 if self._skipped and self._line > KEPT:  # The long line would be no fair sample.
-                    self._estimate_skipped(b"".join(self._pieces[:-1]))
+                    sample = b"".join(self._pieces[:-1])
+                    self._estimate_skipped(sample.count(self._mark), len(sample))
                 self._kept = min(self._line, LARGEST_WHOLE) + KEPT
                 self._most_held = self._kept + KEPT // 2
         if self._held > self._most_held:
@@ -113,8 +114,9 @@ class Meter:
         """It is in each event once."""
         return b"}\n" if self._start.startswith(b"{") else b"data:"
 
-    def _estimate_skipped(self, sample: bytes) -> None:
-        self._lines += round(self._skipped * sample.count(self._mark) / max(len(sample), 1))
+    def _estimate_skipped(self, lines: int, size: int) -> None:
+        """By a sample of that size, which has so many events."""
+        self._lines += round(self._skipped * lines / max(size, 1))
         self._skipped = 0
 
     def _look(self, kept: int) -> None:
@@ -128,8 +130,8 @@ class Meter:
             self._start = text[:_START].lstrip()
         if self._is_a_stream:
             lines = text.count(self._mark, max(seen - len(self._mark) + 1, 0))
-            self._lines += lines + round(self._skipped * lines / max(len(text), 1))
-            self._skipped = 0
+            self._lines += lines
+            self._estimate_skipped(lines, len(text))
             if self._choice_end:
                 self._read_ends_of_choices(text, text.rfind(b"\n", 0, seen) + 1)
         elif len(text) > kept and (at := text.rfind(_USAGE_OF_VLLM)) >= 0:

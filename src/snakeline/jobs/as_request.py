@@ -64,11 +64,9 @@ def need_of(destination: Destination, lane: Lane) -> Need:
     catalog = destination.dispatcher.catalog
     if not (facts.is_routed_by_name and catalog.goes_by_lists):
         return catalog.need_of(facts.model, facts.need)
-    if not facts.model:
-        return facts.need
-    catalog.listings.note_job(facts.model)
-    claim = catalog.listings.claim_for(facts.model, is_a_job=True)
-    return facts.need._replace(claims=(*facts.need.claims, (claim, 1))) if claim else facts.need
+    if facts.model:
+        catalog.listings.note_job(facts.model)
+    return catalog.listed_need(facts.model, facts.need, is_a_job=True)
 
 
 def to_send(

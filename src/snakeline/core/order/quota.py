@@ -55,9 +55,8 @@ class Quota(Allowance):
         super().__init__(tenant, spans_pools=True)
         self.max_waiting = UNLIMITED
         self.waiting: dict[Ticket, None] = {}  # Requests only, as jobs are counted in their store.
-        self.waitlists: dict[
-            WaitlistKey, Waitlist
-        ] = {}  # Kept only while there is a limit on what runs.
+        # These are kept only while there is a limit on what runs.
+        self.waitlists: dict[WaitlistKey, Waitlist] = {}
         # With the pool whose turn each has, and its own pool's scheduler.
         self.borrowers: dict[Lease, tuple[str, Control]] = {}
         self.lendable = Counter[str]()  # By pool, its leases less the calls that they have lent to.
@@ -104,12 +103,14 @@ class Quota(Allowance):
         """A waitlist needs only as many tickets in its queue as could start."""
         best: Waitlist | None = None
         for waitlist in self.waitlists.values():
-            if waitlist.aside:
-                first = waitlist.first()
-                if len(waitlist.queued) < self.room_for(
-                    first, waitlist.caller, waitlist.control
-                ) and (best is None or self.place_of(first) < self.place_of(best.first())):
-                    best = waitlist
+            if not waitlist.aside:
+                continue
+            first = waitlist.first()
+            room = self.room_for(first, waitlist.caller, waitlist.control)
+            if len(waitlist.queued) < room and (
+                best is None or self.place_of(first) < self.place_of(best.first())
+            ):
+                best = waitlist
         return best
 
     def _firsts(self) -> list[Ticket]:

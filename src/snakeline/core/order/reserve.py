@@ -46,9 +46,9 @@ class Reserve(Plugin):
                 return True
         return False
 
-    def kept(self, resource: str = CALLS) -> int:
+    def kept(self) -> int:
         """How many slots other work cannot have now."""
-        return self._count(resource)[1]
+        return self._count(CALLS)[1]
 
     def on_start(self, lease: Lease, now: float) -> None:
         if not self.slots or lease.ticket.share.priority == HIGH:
@@ -63,7 +63,7 @@ class Reserve(Plugin):
     def on_finish(self, lease: Lease, result: Result, now: float) -> None:
         if not self._rest or (lease.batch is not None and lease.batch.live > 1):
             return
-        holder = lease if lease.batch is None else lease.batch.first
+        holder = lease.holder
         for resource, _ in lease.ticket.need.claims:
             allowance = self._rest.get(resource)
             if allowance is not None and holder in allowance.leases:
@@ -110,7 +110,7 @@ class Reserve(Plugin):
         return allowance, kept, free
 
     def _held_on(self, worker: Worker, allowance: Allowance) -> int:
-        holders = {lease.batch.first if lease.batch else lease for lease in worker.leases}
+        holders = {lease.holder for lease in worker.leases}
         here = sum(holder in allowance.leases for holder in holders)
         return here + self.control.ledger.held_elsewhere(allowance, worker)
 
