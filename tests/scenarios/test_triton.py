@@ -51,8 +51,12 @@ def test_one_client_is_spread_over_pods_that_are_all_replaced(
 
         kinds = ("http", "grpc", "stream")
         for kind in kinds:
+            counts = Counter()
             with closing(calls(kind)) as client:
-                counts = Counter(next(client) for _ in range(15))
+                for _ in range(15):
+                    counts[next(client)] += 1
+                    # A stream's reply comes before its slot is free, and turns go by that order.
+                    running.until_pool(running=0)
             # These are too few for a busy machine to make a pod count as slow, and so lose turns.
             assert counts == {0: 5, 1: 5, 2: 5}, kind
 
