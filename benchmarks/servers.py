@@ -15,7 +15,8 @@ import psutil
 
 from snakeline.workers.launch import free_port
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "bentoml"
+ROOT = Path(__file__).parents[1]
+EXAMPLE = ROOT / "examples" / "bentoml"
 SERVICE = "service:Predictor"
 WORKERS = 4
 HTTP = httpx.Client(trust_env=False, timeout=30, headers={"Connection": "close"})
@@ -210,6 +211,23 @@ def nginx_before(ports):
     )
 
 
+@contextmanager
+def smg_before(ports, *flags, core=None):
+    port, metrics = free_ports(2)
+    command = [ROOT / ".venv-smg/bin/smg", "launch", "--host", "127.0.0.1", "--port", port]
+    command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", metrics]
+    command += ["--backend", "vllm", "--disable-tokenizer-autoload", "--load-monitor-interval", 1]
+    command += [*flags, "--worker-urls", *(f"http://127.0.0.1:{each}" for each in ports)]
+
+    def has_its_workers():
+        workers = HTTP.get(f"http://127.0.0.1:{port}/workers").json()["workers"]
+        return sum(worker["is_healthy"] for worker in workers) == len(ports)
+
+    with process(command, core=core) as pid:
+        wait_for(has_its_workers, every=0.2)
+        yield Server(pid, port)
+
+
 def free_ports(count):
     ports = []
     for _ in range(count):
@@ -234,7 +252,7 @@ def timed_machines(machines, late=0):
     ports = free_ports(len(machines))
     words = [f"{kind}:{speed}:{port}" for (kind, speed), port in zip(machines, ports, strict=True)]
     command = [sys.executable, "-m", "benchmarks.timed_machines", late, *words]
-    with process(command, directory=Path(__file__).parents[1]):
+    with process(command, directory=ROOT):
         wait_for(lambda: all(map(accepts, ports[: len(ports) - late])))
         yield ports
 
@@ -243,7 +261,7 @@ def timed_machines(machines, late=0):
 def _workers_of(module, count, core=None):
     ports = free_ports(count)
     command = [sys.executable, "-m", f"benchmarks.{module}", *ports]
-    with process(command, core=core, directory=Path(__file__).parents[1]):
+    with process(command, core=core, directory=ROOT):
         wait_for(lambda: all(map(accepts, ports)))
         yield ports
 
@@ -258,6 +276,10 @@ def echo_worker():
 
 def bulk_workers(core):
     return _workers_of("bulk_workers", WORKERS, core)
+
+
+def steady_workers(core):
+    return _workers_of("steady_workers", WORKERS, core)
 
 
 def token_workers(core):

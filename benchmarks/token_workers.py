@@ -1,6 +1,7 @@
 """Workers that pass for vLLM, and stream the same chat on any route.
 
 A query of `burst=N` sends N tokens at a time, each hundredth of a second.
+A chat without one is answered whole, at once.
 """
 
 import asyncio
@@ -16,7 +17,19 @@ _CHUNK = {"id": "chatcmpl-" + "0" * 32, "object": "chat.completion.chunk", "crea
 _CHOICE = {"index": 0, "delta": {"content": " word"}, "logprobs": None, "finish_reason": None}
 _USAGE = {"prompt_tokens": 250, "total_tokens": 250 + TOKENS, "completion_tokens": TOKENS}
 _DOCUMENTS = {b"/health": {}, b"/v1/models": {"data": [{"id": "m", "owned_by": "vllm"}]}}
+_MESSAGE = {
+    "index": 0,
+    "message": {"role": "assistant", "content": "Yes."},
+    "finish_reason": "stop",
+}
+_DOCUMENTS[b"/v1/chat/completions"] = _CHUNK | {
+    "object": "chat.completion",
+    "model": "m",
+    "choices": [_MESSAGE],
+    "usage": {"prompt_tokens": 25_000, "total_tokens": 25_002, "completion_tokens": 2},
+}
 _HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+_JSON = b"Content-Type: application/json\r\n"
 
 streams = {}  # With the tokens that each has left, how many go at once, and its ending.
 
@@ -56,7 +69,7 @@ class Conversation(asyncio.Protocol):
         else:
             document = _DOCUMENTS.get(head.split()[1])
             status, text = 404 if document is None else 200, json.dumps(document).encode()
-            head = b"HTTP/1.1 %d X\r\nContent-Length: %d\r\n\r\n" % (status, len(text))
+            head = b"HTTP/1.1 %d X\r\n%bContent-Length: %d\r\n\r\n" % (status, _JSON, len(text))
             self.transport.write(head + text)
 
 

@@ -18,6 +18,7 @@ Steps = Generator[None, None, T]
 
 STEP: Final = 32 * 1024
 """Parsing this many bytes takes about a millisecond at worst."""
+_SEARCHED_IN_A_STEP: Final = 4 * STEP
 _LARGEST_CLASS: Final = 2**23
 _TURN: Final = 0.001
 
@@ -103,11 +104,11 @@ def pieces_of(data: bytes, start: int = 0, end: int | None = None) -> Iterator[b
 
 
 def holds_any(data: bytes, marks: tuple[bytes, ...]) -> Steps[bool]:
-    for at in range(0, len(data), STEP):
+    for at in range(0, len(data), _SEARCHED_IN_A_STEP):
         if at:
             yield
         for mark in marks:
-            if data.find(mark, at, at + STEP + len(mark)) >= 0:
+            if data.find(mark, at, at + _SEARCHED_IN_A_STEP + len(mark)) >= 0:
                 return True
     return False
 

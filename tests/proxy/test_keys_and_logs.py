@@ -6,7 +6,7 @@ import time
 from datetime import datetime
 
 from snakeline.core.text import printable
-from snakeline.proxy.access_log import Entry, access_log
+from snakeline.proxy.access_log import AccessLog, Entry
 from tests.support.raw import post
 from tests.support.running import SNAKELINE, clean_env, client, until
 
@@ -102,12 +102,28 @@ def test_a_callers_text_cannot_forge_fields_in_the_text_log(proxy, worker, raw):
     assert running.stdout[1].isascii() and running.stdout[1].isprintable()
 
 
+def logged(is_json, **changes):
+    lines = []
+    absent = dict.fromkeys(("grpc_status", "waited_for", "error", "model", "tokens"))
+    times = {"queue_seconds": 0.00996, "work_seconds": 1.23444, "load_seconds": 0.00004}
+    usual = {"id": b"id", "caller": b"", "method": b"GET", "path": b"/", "status": 200}
+    usual |= {"bytes_sent": 0, "pool": "p", "worker": "w", "attempts": 1, "tenant": ""}
+    AccessLog(is_json, lines.append).add(Entry(**absent | times | usual | changes))
+    return lines[0].decode("ascii")
+
+
 def test_a_line_of_the_access_log_has_the_right_times():
-    lines, began = [], time.time()
-    entry = Entry(b"id", b"", b"GET", b"/", 200, None, 0, "p", "w", 0.00996, None, 1.23444, 1, None)
-    access_log("text", lines.append)(entry._replace(load_seconds=0.00004))
-    assert " queue=10.0ms work=1234.4ms load=0.0ms " in lines[0]
-    assert began - 0.001 <= datetime.fromisoformat(lines[0].split()[0]).timestamp() <= time.time()
+    began, line = time.time(), logged(is_json=False)
+    assert " queue=10.0ms work=1234.4ms load=0.0ms " in line
+    assert began - 0.001 <= datetime.fromisoformat(line.split()[0]).timestamp() <= time.time()
+
+
+def test_a_line_of_json_holds_any_text_and_number():
+    name, size = 'a"\\\n\u202e\u00e9', 10**18 + 9
+    line = json.loads(logged(is_json=True, model=name, tenant=name, id=b'"\\', bytes_sent=size))
+    assert (line["model"], line["tenant"], line["id"], line["bytes"]) == (name, name, '"\\', size)
+    assert (line["queue_ms"], line["work_ms"], line["load_ms"]) == (9.96, 1234.44, 0.04)
+    assert line["caller"] is line["input_tokens"] is None and line["tokens_estimated"] is False
 
 
 def test_only_visible_ascii_but_for_the_quote_is_logged_as_it_is():

@@ -30,7 +30,7 @@ def read(data, step, **settings):
 @pytest.mark.parametrize("step", [1, 2, 3, 7, 50, len(STREAM)])
 def test_a_stream_of_requests(step):
     seen = [
-        (r.method, r.target, r.noted[b"host"], r.headers, r.body and r.body.read(), r.problem)
+        (r.method, r.target, r.host, r.headers, r.body and r.body.read(), r.problem)
         for r in read(STREAM, step)
     ]
     repeated = [(b"X-One", b"1"), (b"X-Empty", b""), (b"x-one", b"2")]

@@ -17,8 +17,9 @@ from snakeline.admin.deploy import Deploy, Kind, Order
 from snakeline.admin.server import AdminServer
 from snakeline.app.announce import announce_pool, warn_of_hidden_pools
 from snakeline.app.deploys import Deploys
+from snakeline.app.log_handler import LogHandler
 from snakeline.app.membership import announce_group, membership
-from snakeline.app.output import LogHandler, Output
+from snakeline.app.output import Output
 from snakeline.app.pools import Pools
 from snakeline.app.shared import Shared
 from snakeline.app.sockets import bound_address, listen_on

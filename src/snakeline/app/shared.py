@@ -15,7 +15,7 @@ from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.model_labels import ModelLabels
 from snakeline.dispatch.slots.store import SlotStore
 from snakeline.dispatch.tally import Tally
-from snakeline.proxy.access_log import AccessLog, access_log
+from snakeline.proxy.access_log import AccessLog
 from snakeline.proxy.gateway import Gateway, JobRouter
 from snakeline.proxy.routing import Destination, Router
 from snakeline.proxy.traceparent import Sampler
@@ -106,7 +106,8 @@ class Shared:
         return destination
 
     def access_log(self) -> AccessLog | None:
-        return access_log(self.settings.access_log, self._stdout.write)
+        style = self.settings.access_log
+        return None if style == "off" else AccessLog(style == "json", self._stdout.write_bytes)
 
     def gateway(
         self, destinations: Iterable[Destination], public: bool, jobs: JobRouter | None = None

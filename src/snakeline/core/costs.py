@@ -5,6 +5,8 @@ from collections.abc import Hashable
 from math import exp, log, log2, sqrt
 from typing import Final
 
+from mypy_extensions import i64
+
 from snakeline.core.control import Control
 from snakeline.core.plugin import Plugin
 from snakeline.core.reasons import OK, Result
@@ -30,7 +32,7 @@ def kind_of(route: Hashable, size: int, cost: float, path: int = 0) -> int:
     `path` sets apart those of one route that have different ids in their paths.
     """
     step = 1024 + int(2 * log2(cost)) if cost else ((size + 64) * (size + 64)).bit_length()
-    return ((hash(route) % _ROUTES) << _PATH_BITS | path % _PATHS) << _STEP_BITS | step
+    return (int(i64(hash(route)) & (_ROUTES - 1)) << _PATH_BITS | path % _PATHS) << _STEP_BITS | step
 
 
 def route_of(kind: int) -> int:

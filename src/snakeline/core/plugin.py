@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from math import inf
 from typing import NamedTuple
 
+from librt.vecs import vec
 from mypy_extensions import mypyc_attr
 
 from snakeline.core.control import Control
@@ -150,5 +151,7 @@ class Hooks:
         self.settle = _overriding("settle", plugins)
 
 
-def _overriding(hook: str, plugins: list[Plugin]) -> list[Plugin]:
-    return [each for each in plugins if getattr(type(each), hook) is not getattr(Plugin, hook)]
+def _overriding(hook: str, plugins: list[Plugin]) -> vec[Plugin]:
+    """Compiled code checks the type of each item that it takes from a list, but not from a vec."""
+    found = [each for each in plugins if getattr(type(each), hook) is not getattr(Plugin, hook)]
+    return vec[Plugin](found)

@@ -3,6 +3,8 @@
 from math import inf
 from typing import Final, NamedTuple
 
+from mypy_extensions import mypyc_attr
+
 from snakeline.core.counters import Outage, StartCounter
 from snakeline.core.need import NO_HINTS, Need
 from snakeline.core.reasons import BROKE, Choice, Ending, Result, Wait
@@ -17,6 +19,7 @@ Reading = tuple[Outage, Outage, StartCounter]
 """A sub-queue's outages, the whole pool's, and the sub-queue's starts, at one moment."""
 
 
+@mypyc_attr(acyclic=True)
 class WaitStep:
     """One wait. What went on meanwhile is the difference between two readings."""
 
@@ -32,6 +35,7 @@ class WaitStep:
         return self.wait, self.began, self.ahead, self.before
 
 
+@mypyc_attr(acyclic=True)
 class Attempt:
     """When compiled, this class is one object where a named tuple would be three."""
 
@@ -60,6 +64,7 @@ class Trace(NamedTuple):
     is_sampled: bool
 
 
+@mypyc_attr(acyclic=True)
 class Record:
     def __init__(self, id: bytes, method: bytes, path: bytes | str, received: float) -> None:
         self.id = id

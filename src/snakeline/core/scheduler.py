@@ -213,7 +213,7 @@ class Scheduler(Control):
         if self._is_diverted(ticket, not returning, now):
             return
         need, index, is_barred = ticket.need, self.index, self.queue.bars(ticket)
-        subqueue = index.subqueues.get(need)
+        subqueue = index.anywhere if need is ANY_SLOT else index.subqueues.get(need)
         if subqueue is None:
             if need.model is not None and not is_barred and (worker := index.free_among_few(need)):
                 self._assign(ticket, worker, returning, now)

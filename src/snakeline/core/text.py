@@ -13,14 +13,13 @@ _UNSAFE: Final = re.compile(
     r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f"
     r"\ud800-\udfff\ufeff\ufff9-\ufffb\U000e0000-\U000e007f]"
 )
-_NOT_PLAIN: Final = re.compile(r"[^!#-~]")
-_ESCAPES: Final = {code: f"%{code:02X}" for code in range(256) if _NOT_PLAIN.match(chr(code))}
+PLAIN_LETTERS: Final = bytes(range(0x21, 0x7F)).replace(b'"', b"")
+_ESCAPES: Final = {code: f"%{code:02X}" for code in range(256) if code not in PLAIN_LETTERS}
 
 
 def printable(text: bytes) -> str:
     """A caller's bytes as one word of the access log, with what is unsafe percent-encoded."""
-    shown = text[:LONGEST_SHOWN].decode("latin-1")
-    return shown.translate(_ESCAPES) if _NOT_PLAIN.search(shown) else shown  # Searching is quicker.
+    return text[:LONGEST_SHOWN].decode("latin-1").translate(_ESCAPES)
 
 
 def inert(text: str) -> str:

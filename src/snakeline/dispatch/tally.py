@@ -3,6 +3,9 @@
 from collections import defaultdict
 from typing import Final
 
+from librt.vecs import vec
+from mypy_extensions import i64
+
 from snakeline.core.stories.archive import Archive
 from snakeline.dispatch.accounts import Accounts
 
@@ -29,11 +32,11 @@ BOUNDS: Final = [
 
 class Durations:
     def __init__(self) -> None:
-        self.counts = [0] * (len(BOUNDS) + 1)  # The last is for all that are longer.
+        self.counts = vec[i64]([0] * (len(BOUNDS) + 1))  # The last is for all that are longer.
         self.total = 0.0
 
     def add(self, seconds: float) -> None:
-        bucket = 0
+        bucket: i64 = 0
         for bound in BOUNDS:  # It takes many steps only for what took long anyway.
             if seconds <= bound:
                 break

@@ -5,24 +5,26 @@ import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
-from typing import Any
+from typing import Any, Final
 from zlib import crc32
 
 from snakeline.json_text import values, writing
 from snakeline.json_text.outline import Large
 from snakeline.pacing import STEP
 
-MOST_VALUES = 100_000
-MOST_MEMBERS = 64
+MOST_VALUES: Final = 100_000
+MOST_MEMBERS: Final = 64
 # A message, its parts, a tool's result and its parts. Below them is a caller's own JSON.
-DEEPEST = 5
-MEDIUM_SIZE = 4096  # A picture or a sound takes about as many tokens as this much text.
-_SHORTEST_MEDIUM = 2048
-_MEDIA = frozenset(("url", "data", "images", "image_url", "image_data", "audio_data", "file_data"))
+DEEPEST: Final = 5
+MEDIUM_SIZE: Final = 4096  # A picture or a sound takes about as many tokens as this much text.
+_SHORTEST_MEDIUM: Final = 2048
+_MEDIA: Final = frozenset(
+    ("url", "data", "images", "image_url", "image_data", "audio_data", "file_data")
+)
 # Clients move their marks for the cache, and send a text now as a string and now as a typed part.
-_IGNORED = frozenset(("cache_control", "type", "id", "status", "signature"))
-_BILLING = "x-anthropic-billing-header:"  # Claude Code changes this line in every request.
-_SORTED = json.JSONEncoder(sort_keys=True)
+_IGNORED: Final = frozenset(("cache_control", "type", "id", "status", "signature"))
+_BILLING: Final = "x-anthropic-billing-header:"  # Claude Code changes this line in every request.
+_SORTED: Final = json.JSONEncoder(sort_keys=True)
 
 Text = Iterator[bytes | None]
 """Pieces of text, with None where a step's worth of other work has been done."""
@@ -90,17 +92,14 @@ def _string(value: str | Large, name: str) -> Text:
     if value.startswith(_BILLING):
         value = value.partition("\n")[2].lstrip("\n")
     is_medium = len(value) >= _SHORTEST_MEDIUM and " " not in value[:_SHORTEST_MEDIUM]
-    pieces = (
-        value[at : at + STEP].encode(errors="surrogatepass") for at in range(0, len(value), STEP)
-    )
-    if not (is_medium and name in _MEDIA):
-        yield from pieces
-        return
-    checksum = 0
-    for piece in pieces:
-        checksum = crc32(piece, checksum)
-        yield b""
-    yield checksum.to_bytes(4) * (MEDIUM_SIZE // 4)
+    is_medium, checksum = is_medium and name in _MEDIA, 0
+    for at in range(0, len(value), STEP):
+        piece = value[at : at + STEP].encode(errors="surrogatepass")
+        if is_medium:
+            checksum, piece = crc32(piece, checksum), b""
+        yield piece
+    if is_medium:
+        yield checksum.to_bytes(4) * (MEDIUM_SIZE // 4)
 
 
 def _scalar(value: object) -> bytes:

@@ -3,7 +3,9 @@
 from collections import deque
 from collections.abc import Mapping
 from hashlib import blake2b
-from typing import Any
+from typing import Any, Final
+
+from xxhash import xxh3_64
 
 from snakeline.core.prompt import BLOCK_ENDS, Prompt
 from snakeline.inference.prompt_text import TooIntricate, Walk, items_of
@@ -11,26 +13,26 @@ from snakeline.json_text import values, writing
 from snakeline.json_text.outline import Large, Value
 from snakeline.pacing import STEP, Steps, joined
 
-MOST_ENDS = 12
-_MOST_OUTPUT = 2**31
+MOST_ENDS: Final = 12
+_MOST_OUTPUT: Final = 2**31
 # With other values of these, the same text has another cache.
-_SALTS = ("model", "cache_salt", "extra_key", "lora_path", "lora")
-_BEFORE_THE_PROMPT = ("tools", "system", "instructions")
-_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens", "n_predict")
+_SALTS: Final = ("model", "cache_salt", "extra_key", "lora_path", "lora")
+_BEFORE_THE_PROMPT: Final = ("tools", "system", "instructions")
+_LIMITS: Final = ("max_completion_tokens", "max_output_tokens", "max_tokens", "n_predict")
 # SGLang, TGI and Ollama keep theirs in an object.
-_INNER_LIMITS = {
+_INNER_LIMITS: Final = {
     "sampling_params": "max_new_tokens",
     "parameters": "max_new_tokens",
     "options": "num_predict",
 }
-_USUAL = ("messages", "prompt")
+_USUAL: Final = ("messages", "prompt")
 # Elsewhere these names hold what is embedded, and not cached.
-_BY_ROUTE = {
+_BY_ROUTE: Final = {
     b"responses": ("input",),
     b"generate": ("prompt", "text", "input_ids", "inputs"),
     b"generate_stream": ("inputs",),
 }
-FIELDS = frozenset(
+FIELDS: Final = frozenset(
     (
         *_SALTS,
         *_BEFORE_THE_PROMPT,
@@ -42,7 +44,7 @@ FIELDS = frozenset(
     )
 )
 # Agents name their conversations in these: Claude Code, Codex, OpenCode, and others.
-SESSION_HEADERS = frozenset(
+SESSION_HEADERS: Final = frozenset(
     (
         b"x-claude-code-session-id",
         b"x-claude-code-agent-id",
@@ -64,7 +66,7 @@ def key_of(text: bytes) -> int:
 
 def marks_at(path: bytes) -> tuple[bytes, ...]:
     """A body without any of these has no prompt."""
-    return tuple(b'"%b"' % name.encode() for name in _names_at(path))
+    return tuple([b'"%b"' % name.encode() for name in _names_at(path)])
 
 
 def read_prompt(path: bytes, fields: Mapping[str, Value]) -> Steps[Prompt | None]:
@@ -85,7 +87,8 @@ def _names_at(path: bytes) -> tuple[str, ...]:
 def _read(fields: Mapping[str, Value], content: Any) -> Steps[Prompt | None]:
     salts = []
     for name in _SALTS:
-        salts.append((yield from joined(writing.canonical(fields.get(name, b"null")))))
+        salt = fields.get(name)
+        salts.append(b"null" if salt is None else (yield from joined(writing.canonical(salt))))
     text = _Hashed(b" ".join(salts))
     for name in _BEFORE_THE_PROMPT:
         if name in fields:
@@ -133,18 +136,18 @@ class _Hashed:
         self.size = 0
         self.blocks: list[int] = []
         self.walk = Walk()
-        self._hash = blake2b(salt, digest_size=7)
+        self._hash = xxh3_64(salt)
         self._work = 0
 
     def key(self) -> int:
-        return int.from_bytes(self._hash.digest())
+        return self._hash.intdigest() >> 8  # Compiled code is quick with under 63 bits.
 
     def add(self, value: Any, is_json: bool = False) -> Steps[None]:
         for piece in self.walk.text_of(value, is_json):
             if piece is None:
                 yield
                 continue
-            self._work += len(piece) + 128
+            self._work += len(piece) // 16 + 64
             while len(piece) > (left := BLOCK_ENDS[len(self.blocks)] - self.size):
                 self._hash.update(piece[:left])
                 self.size, piece = self.size + left, piece[left:]

@@ -4,15 +4,15 @@ import re
 from typing import Final
 
 LONGEST_EVENT: Final = 32 * 1024
-STREAM_TYPES: Final = (
+STREAM_TYPES: Final = [
     b"text/event-stream",
     b"application/x-ndjson",
     b"application/jsonl",
     b"application/vnd.snakeline.value-stream",
-)
+]
 
 _DONE: Final = b"data: [DONE]"
-_EVENT_ENDS: Final = (b"\n\n", b"}\n", b"\r\n\r\n")
+_EVENT_ENDS: Final = [b"\n\n", b"}\n", b"\r\n\r\n"]
 _EVENT_END: Final = re.compile(b"|".join(_EVENT_ENDS))
 _ERROR: Final = re.compile(
     rb"""^(?:
@@ -30,10 +30,12 @@ _STATUS: Final = re.compile(rb'"(?:code|status)":\s*"?([45]\d\d)\b')
 
 def latest_events(earlier: bytes, data: bytes) -> bytes:
     """What must be kept of a stream, once this data has come, to know how it ends."""
-    may_be_done = data.isspace() or _DONE.startswith(data[: len(_DONE)])
-    if earlier.endswith(_EVENT_ENDS) and not may_be_done:
-        earlier = b""
-    return (earlier + data[-LONGEST_EVENT:])[-LONGEST_EVENT:]
+    size = len(data)
+    may_be_done = data.startswith(_DONE) if size >= len(_DONE) else _DONE.startswith(data)
+    may_be_done = may_be_done or (data[0] <= 0x20 and data.isspace())
+    if may_be_done or not any(earlier.endswith(end) for end in _EVENT_ENDS):
+        data = earlier + (data if size <= LONGEST_EVENT else data[-LONGEST_EVENT:])
+    return data if len(data) <= LONGEST_EVENT else data[-LONGEST_EVENT:]
 
 
 def status_of_error(events: bytes) -> int:

@@ -35,6 +35,7 @@ def read_model_and_prompt(
         return "", None
     request = request_for(destination, Lane())
     request.headers, request.noted, request.tenant = submitted.headers, submitted.noted, owner
+    request.host = submitted.host
     facts = yield from facts_of(destination, request, input_)
     return facts.problem or (model_to_keep(destination, facts), facts.prompt)
 

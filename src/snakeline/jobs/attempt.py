@@ -381,7 +381,7 @@ class Attempt(ABC):
             tenant=self._tenant,
             tokens=None if self._counter is None else self._counter.tokens(),
         )
-        self._queue.access_log(entry)
+        self._queue.access_log.add(entry)
 
 
 def _is_kept_for_a_job(worker: LiveWorker) -> bool:

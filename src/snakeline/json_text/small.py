@@ -6,18 +6,27 @@ msgspec reads it where it can. What msgspec refuses is left to the json module t
 import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Final
 
 import msgspec
 
-SPACE = b" \t\r\n"
-TOO_DEEP = "it is nested too deeply"
-# It finds where a value ends, and makes no numbers on the way.
-CHECKER = json.JSONDecoder(parse_float=len, parse_int=len)
+from snakeline.pacing import STEP
 
-_check = msgspec.json.Decoder(msgspec.Raw).decode
-_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_SIGN = re.compile(r"[ \t\r\n]*(.?)[ \t\r\n]*", re.DOTALL)
+LONGEST_TEXT: Final = 16 * STEP
+_MOST_COMMAS: Final = STEP // 4
+SPACE: Final = b" \t\r\n"
+TOO_DEEP: Final = "it is nested too deeply"
+# It finds where a value ends, and makes no numbers on the way.
+CHECKER: Final = json.JSONDecoder(parse_float=len, parse_int=len)
+
+_check: Final = msgspec.json.Decoder(msgspec.Raw).decode
+_members: Final = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_SIGN: Final = re.compile(r"[ \t\r\n]*(.?)[ \t\r\n]*", re.DOTALL)
+
+
+def is_small(text: bytes) -> bool:
+    """It is values that take time, not letters. So a chat may be far longer than a step."""
+    return len(text) <= STEP or (len(text) <= LONGEST_TEXT and text.count(b",") <= _MOST_COMMAS)
 
 
 def check(text: bytes) -> None:

@@ -4,18 +4,18 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Collection, Iterator
 from itertools import chain
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from python_multipart.multipart import parse_options_header
 
 from snakeline.inflating import inflate
-from snakeline.json_text import outline, values
+from snakeline.json_text import outline, small, values
 from snakeline.json_text.outline import Value
 from snakeline.pacing import STEP, Steps, holds_any, joined, pieces_of
 from snakeline.wire.message import Request
 
-_LONGEST_FIELD = 4096  # With its headers.
-_MODEL_PART = (
+_LONGEST_FIELD: Final = 4096  # With its headers.
+_MODEL_PART: Final = (
     rb'\r\n(?:[^\r\n]+\r\n){0,4}?(?i:content-disposition: *form-data; *name=)(?:"model"|model)\r\n'
     rb"(?:[^\r\n]+\r\n){0,4}\r\n([^\r\n]*)\r\n--"
 )
@@ -36,7 +36,7 @@ class TooLarge(Exception):
     """The body may be a JSON object, but is too large to read."""
 
 
-NO_JSON = Json(b"", {})
+NO_JSON: Final = Json(b"", {})
 
 
 def header_of(request: Request, wanted: bytes) -> bytes:
@@ -72,7 +72,8 @@ def read_json(
     if next(iter(body)).removeprefix(BOM_UTF8).lstrip()[:1] in (b"{", b""):
         if body.size > largest:
             raise TooLarge
-        text = body.read() if body.size <= STEP else (yield from joined(body, body.size))
+        is_short = body.size <= small.LONGEST_TEXT
+        text = body.read() if is_short else (yield from joined(body, body.size))
     elif is_compressed(request):
         text = yield from joined(start_of(inflate(body, 2 * largest), largest + 1))
         if len(text) > largest:
@@ -83,7 +84,7 @@ def read_json(
         return NO_JSON
     text = text.removeprefix(BOM_UTF8)
     try:
-        document = text if len(text) <= STEP else (yield from outline.read(text))
+        document = text if small.is_small(text) else (yield from outline.read(text))
         return Json(document, (yield from values.members(document, wanted)))
     except ValueError:
         return NO_JSON

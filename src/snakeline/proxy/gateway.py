@@ -57,7 +57,7 @@ from snakeline.settings.tenants import CallerKey, Rights
 from snakeline.wire.bytes_ops import begins_with_any
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
-from snakeline.wire.roles import Caller
+from snakeline.wire.roles import Caller, Handler
 from snakeline.wire.spool import Room
 
 _Relay = QueuedRequest | SlotlessRequest | SplitStream | WholeStream | OwnAnswer
@@ -77,7 +77,7 @@ class JobRouter(Protocol):
     def serve(self, reply: Reply) -> None: ...
 
 
-class Gateway:
+class Gateway(Handler):
     """Holds no state of its own, so a reload simply puts a new one in its place."""
 
     def __init__(
@@ -107,7 +107,7 @@ class Gateway:
 
     def needs_a_message(self, request: Request) -> bool:
         path = request.target
-        destination = self._router.find(request.noted.get(b"host", b""), path)
+        destination = self._router.find(request.host or b"", path)
         if destination is not None:
             path = path[len(destination.stripped) :]
         kind = open_inference.kind_of(request.method, path, grpc=True)
@@ -124,7 +124,9 @@ class Gateway:
             _lose(reply, verdict)
             return
         place, deadline, told = verdict
-        if b"max-forwards" in request.noted and (answer := max_forwards.count_down(request)):
+        if request.told(b"max-forwards") is not None and (
+            answer := max_forwards.count_down(request)
+        ):
             _answer_now(reply, answer)
             return
         if self._keys:
@@ -343,7 +345,7 @@ class Gateway:
 
     def _check(self, request: Request, path: bytes) -> Problem | tuple[_Place, float, Hints]:
         key = self._key_of(request) if self._keys else None
-        place = self._router.find(request.noted.get(b"host", b""), path)
+        place = self._router.find(request.host or b"", path)
         if self._keys and key is None:
             if place is None or not keyless.is_allowed(request, path[len(place.stripped) :], place):
                 return problems.UNAUTHORIZED

@@ -38,7 +38,7 @@ _IDS: Final = _Ids()
 
 
 def request_id(request: Request) -> bytes:
-    given = request.noted.get(b"x-request-id")
+    given = request.told(b"x-request-id")
     if given is not None and _USABLE_ID.fullmatch(given):
         return given
     return _IDS.next()
@@ -46,7 +46,7 @@ def request_id(request: Request) -> bytes:
 
 def deadline(request: Request) -> float | Problem:
     seconds = inf
-    if (own := request.noted.get(b"snakeline-timeout")) is not None:
+    if (own := request.told(b"snakeline-timeout")) is not None:
         if len(own) > _LONGEST_TIMEOUT:
             return problems.BAD_TIMEOUT
         try:
@@ -73,14 +73,14 @@ def key_in(header: tuple[bytes, bytes], keys: tuple[CallerKey, ...]) -> CallerKe
 def add_forwarding(request: Request, id_: bytes, caller_address: bytes) -> None:
     """Complete the headers that go to the worker."""
     noted, headers = request.noted, request.headers
-    first_host = noted.get(b"host")
+    first_host = request.host
     if first_host is not None:
         headers.insert(0, (b"Host", first_host))
     if request.websocket:
         headers += ((b"Connection", b"Upgrade"), (b"Upgrade", b"websocket"))
 
     chain, scheme = caller_address, b"https" if request.is_secure else b"http"
-    if any(name in noted for name in _FORWARDED):
+    if noted and any(name in noted for name in _FORWARDED):
         if b"forwarded" in noted:
             headers.append((b"Forwarded", _extend_forwarded(request, caller_address, scheme)))
         # What a proxy in front has said is kept, since only it knows the first scheme and host.
@@ -98,7 +98,7 @@ def add_forwarding(request: Request, id_: bytes, caller_address: bytes) -> None:
 def _extend_forwarded(request: Request, address: bytes, scheme: bytes) -> bytes:
     """None is begun here, as servers would believe it over a proxy's X-Forwarded-For."""
     own = b'for="[%b]"' % address if b":" in address else b"for=" + (address or b"unknown")
-    if host := request.noted.get(b"host"):
+    if host := request.host:
         own += b';host="%b"' % host.replace(b"\\", b"\\\\").replace(b'"', b'\\"')
     earlier = request.noted[b"forwarded"]
     if not (earlier and _WITH_CLOSED_QUOTES.fullmatch(earlier)):

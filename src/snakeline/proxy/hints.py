@@ -25,7 +25,7 @@ _RULES: Final = {
 def read(request: Request, key: CallerKey | None) -> Hints | Problem:
     """`key` is the one that the caller showed, if keys are asked for."""
     noted, hints = request.noted, NO_HINTS
-    if any(name in noted for name in _ALL):
+    if noted and any(name in noted for name in _ALL):
         for name, rule in _RULES.items():
             if name in noted:
                 if (field := _parse(name, noted[name].strip())) is None:

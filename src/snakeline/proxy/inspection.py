@@ -6,6 +6,8 @@
 from typing import Final
 from urllib.parse import unquote
 
+from mypy_extensions import mypyc_attr
+
 from snakeline.core.model import UNKNOWN_MODEL, Model
 from snakeline.core.need import ANY_SLOT, NO_SLOT, OTHER_PATHS
 from snakeline.core.prompt import Prompt
@@ -41,6 +43,7 @@ _NO_CALL: Final = Call("")
 _INFERENCE_PREFIXES: Final = list(open_inference.PATH_PREFIXES)
 
 
+@mypyc_attr(acyclic=True, free_list_len=1)
 class Facts:
     def __init__(self, kind: Kind, size: int) -> None:
         self.kind = kind

@@ -42,7 +42,7 @@ class Signature:
         header = self._for_2 if request.is_http_2 else self._for_1_1
         if request.is_http_1_0:
             header = self._for_1_0
-        if earlier := request.noted.get(b"via"):
+        if earlier := request.told(b"via"):
             if (problem := self._loop_of(reply, place)) is not None:
                 return problem
             header = b"Via", earlier + b", " + header[1]

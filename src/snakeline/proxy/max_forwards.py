@@ -7,7 +7,7 @@ from snakeline.wire.problem import Problem
 BAD_COUNT = Problem(400, "bad_header", "Max-Forwards must be one whole number, as in 10")
 _MOST = 999_999_999
 # Any other header may hold a credential, which a page could read from the answer.
-_SHOWN = (b"host", b"via", b"max-forwards", b"forwarded", b"x-forwarded-for")
+_SHOWN = (b"via", b"max-forwards", b"forwarded", b"x-forwarded-for")
 
 
 def count_down(request: Request) -> Answer | None:
@@ -27,5 +27,7 @@ def count_down(request: Request) -> Answer | None:
 
 def _echo(request: Request) -> bytes:
     shown = [(name.title(), request.noted[name]) for name in _SHOWN if name in request.noted]
+    if request.host is not None:
+        shown.insert(0, (b"Host", request.host))
     version = b"2" if request.is_http_2 else b"1.0" if request.is_http_1_0 else b"1.1"
     return b"TRACE %b HTTP/%b\r\n%b\r\n" % (request.target, version, header_lines(shown))

@@ -1,6 +1,7 @@
 """Find which model a request's headers, body or query name."""
 
 import base64
+from typing import Final
 from urllib.parse import parse_qs
 
 from snakeline.inference.model_routes import fields_at
@@ -10,14 +11,14 @@ from snakeline.proxy.bodies import Json, TooLarge, model_in_form, read_json
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 
-LARGEST_NAMING_JSON = 64 * 2**20
-NAME_OUT_OF_REACH = Problem(
+LARGEST_NAMING_JSON: Final = 64 * 2**20
+NAME_OUT_OF_REACH: Final = Problem(
     413,
     "body_too_large",
     "the model is not looked for in over 64MiB of JSON; name it in the header Snakeline-Model",
 )
 # The first that is there wins. All but the first are ModelMesh's.
-MODEL_HEADERS = (
+MODEL_HEADERS: Final = (
     b"snakeline-model",
     b"mm-vmodel-id",
     b"mm-vmodel-id-bin",

@@ -183,7 +183,7 @@ def _is_from_another_origin(request: Request) -> bool:
     """A browser reads such an answer only if its head allows that, which is the worker's to say."""
     origin = header_of(request, b"origin").partition(b"://")[2]
     is_own = header_of(request, b"sec-fetch-site") == b"same-origin"
-    return not is_own and origin not in (b"", request.noted.get(b"host"))
+    return not is_own and origin not in (b"", request.host)
 
 
 def accept_only_readable_codings(request: Request) -> None:

@@ -2,9 +2,9 @@
 
 import asyncio
 from functools import partial
-from time import monotonic
 from typing import Final
 
+from snakeline.clock import monotonic
 from snakeline.core.reasons import FAILED, OK, REFUSED, UNSENT, Ending, Result
 from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.live_worker import LiveWorker

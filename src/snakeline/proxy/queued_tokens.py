@@ -125,7 +125,7 @@ def counter_for(request: Request, worker: LiveWorker, prompt: Prompt | None) -> 
     if prompt is None:
         if request.messages is not None or request.method != b"POST":
             return None
-        if not (request.path.rpartition(b"/")[2] in token_routes.COUNTED or worker.is_a("TEI")):
+        if not (token_routes.is_counted(request.path) or worker.is_a("TEI")):
             return None
     accept_only_readable_codings(request)
     return TokenCounter(request, worker, prompt)

@@ -126,7 +126,7 @@ def open_upstream(
     silence: float,
 ) -> Upstream:
     """Send the request to the worker, on whichever of its ports takes such a request."""
-    if b"host" not in request.noted:
+    if request.host is None:
         extra = [*extra, (b"Host", worker.address.authority.encode())]
     if destination.authorization is not None and not request.is_anonymous:
         request = worker_head.with_key(request, destination.authorization)

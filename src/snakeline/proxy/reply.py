@@ -1,8 +1,8 @@
 """The caller's side of one request: what it is sent, and what is recorded of that."""
 
-from time import monotonic
 from typing import Final
 
+from snakeline.clock import monotonic
 from snakeline.core.record import Record
 from snakeline.core.state import Lease, Ticket
 from snakeline.dispatch.accounts import Account, Tokens
@@ -16,6 +16,7 @@ from snakeline.proxy.pings import PING, Pings
 from snakeline.proxy.state_ids import StateOfRequest
 from snakeline.proxy.visit import Visit
 from snakeline.wire import date, grpc
+from snakeline.wire.bytes_ops import scratch, write_milliseconds
 from snakeline.wire.message import Request, Response, without
 from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Caller
@@ -23,7 +24,6 @@ from snakeline.wire.roles import Caller
 CALLER_LEFT: Final = 499  # Never sent; the status that logs commonly give it.
 UNDER_WAY: Final[dict[bytes, "Reply"]] = {}  # The latest with each id, of those that are sent on.
 _UNREAD: Final = Tally()
-_HUNDREDTHS: Final = [b".%02d" % n for n in range(100)]
 _GRPC_NAMES: Final = [status.name for status in grpc.Status]
 
 
@@ -70,7 +70,7 @@ class Reply:
     def account(self) -> Account:
         """The first call decides which, so it should come once the pool knows its models."""
         if self._account is None:
-            found = self.request.noted.get(findings.MODEL)
+            found = self.request.told(findings.MODEL)
             name = self.model or ("" if found is None else found.decode())
             self._account = self.tally.accounts.of(self.tenant, name)
         return self._account
@@ -148,17 +148,22 @@ class Reply:
         headers.append((b"X-Request-Id", self.id))
         if self.worker is not None:
             headers.append((b"Snakeline-Worker", self.worker.encode()))
-            now = self.record.first_byte = monotonic()
-            queue, work = self.queue_time, _in_ms(now - self.work_started)
-            if self.model is None:
-                timing = b"queue;dur=%b, work;dur=%b" % (_in_ms(queue), work)
-            else:
-                load = min(self.load_time, queue)
-                parts = _in_ms(queue - load), _in_ms(load), work
-                timing = b"queue;dur=%b, load;dur=%b, work;dur=%b" % parts
-            headers.append((b"Server-Timing", timing))
-        elif self.queue_time:
-            headers.append((b"Server-Timing", b"queue;dur=%b" % _in_ms(self.queue_time)))
+            self.record.first_byte = monotonic()
+        if self.worker is not None or self.queue_time:
+            headers.append((b"Server-Timing", self._timing()))
+
+    def _timing(self) -> bytes:
+        out, has_model = scratch(), self.worker is not None and self.model is not None
+        load = min(self.load_time, self.queue_time) if has_model else 0.0
+        out.write(b"queue;dur=")
+        write_milliseconds(out, self.queue_time - load, 2)
+        if has_model:
+            out.write(b", load;dur=")
+            write_milliseconds(out, load, 2)
+        if self.worker is not None:
+            out.write(b", work;dur=")
+            write_milliseconds(out, self.record.first_byte - self.work_started, 2)
+        return out.getvalue()
 
     def fail(self, problem: Problem) -> None:
         """Send the problem, or cut the response short if it is too late for that."""
@@ -257,7 +262,7 @@ class Reply:
         if self.is_work is not False:
             self._count(error, grpc_name)
         if self._log is not None:
-            self._log(
+            self._log.add(
                 Entry(
                     id=self.id,
                     caller=caller.address,
@@ -279,9 +284,3 @@ class Reply:
                     tokens=self.tokens,
                 )
             )
-
-
-def _in_ms(seconds: float) -> bytes:
-    """Formatting a float would cost thrice as much."""
-    hundredths = int(max(seconds, 0.0) * 100_000 + 0.5)
-    return b"%d%b" % (hundredths // 100, _HUNDREDTHS[hundredths % 100])

@@ -29,7 +29,7 @@ def name_for(stem: bytes, request: Request) -> bytes:
     So has a dispatcher that is another's worker.
     """
     noted = request.noted
-    host = noted.get(b"x-forwarded-host", noted.get(b"host", b"")).partition(b",")[0]
+    host = noted.get(b"x-forwarded-host", request.host or b"").partition(b",")[0]
     port = host.rpartition(b"]")[2].partition(b":")[2].strip()
     depth = noted.get(b"via", b"").count(b" snakeline-")
     return stem + _digits(b"%b %d %d" % (port, _is_secure(request), depth))

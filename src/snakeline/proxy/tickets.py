@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable
-from functools import lru_cache
+from typing import Final
 from zlib import crc32
 
 from snakeline.core.costs import kind_of
@@ -22,6 +22,8 @@ from snakeline.proxy.routing import Destination
 from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 
+_MOST_TEMPLATES: Final = 1024
+_TEMPLATES: Final[dict[bytes, tuple[bytes, int]]] = {}  # lru_cache costs more than the lookup.
 _ID = re.compile(rb"/(?:[0-9]+|[0-9a-fA-F-]{16,})(?=/|$)")
 _A_SOCKET = Need((ONE_SOCKET,))
 
@@ -110,10 +112,15 @@ def may_be_in_a_sequence(catalog: Catalog, facts: Facts) -> bool:
     return is_stream and any(each.sequence_idle for each in catalog.models.values())
 
 
-@lru_cache(maxsize=1024)
 def template_of(path: bytes | str) -> tuple[bytes | str, int]:
     """The path without its numbers and UUIDs, and a hash of it with them."""
-    return (path, 0) if isinstance(path, str) else (_ID.sub(b"/*", path), crc32(path))
+    if isinstance(path, str):
+        return path, 0
+    if (known := _TEMPLATES.get(path)) is None:
+        if len(_TEMPLATES) >= _MOST_TEMPLATES:
+            _TEMPLATES.clear()
+        known = _TEMPLATES[path] = _ID.sub(b"/*", path), crc32(path)
+    return known
 
 
 def _hides_its_sequence(catalog: Catalog, facts: Facts) -> bool:

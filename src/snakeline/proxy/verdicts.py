@@ -8,10 +8,13 @@ from snakeline.core.state import Lease
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.inference import stream_errors
+from snakeline.wire.bytes_ops import begins_with_any
 from snakeline.wire.grpc import Status
 from snakeline.wire.message import Request, Response
 from snakeline.wire.roles import Failure
+from snakeline.wire.spool import BLOCK
 
+_CRC32: Final = crc32
 REFUSALS: Final = (429, 503)
 _LONGEST_LONE_ERROR: Final = 2048
 _NOT_THE_WORKERS_FAULT: Final = (501, 505)
@@ -21,8 +24,10 @@ _FAULTS: Final = (Status.UNKNOWN, Status.INTERNAL, Status.UNAVAILABLE, Status.DA
 
 def note_data(response: Response, data: bytes) -> None:
     """Call this with each piece of a response that is to be judged."""
+    if not len(data):
+        return
     may_matter = response.length is None or (len(data) < _LONGEST_LONE_ERROR and b"error" in data)
-    if response.latest_events or (may_matter and is_a_stream(response)):
+    if len(response.latest_events) or (may_matter and is_a_stream(response)):
         response.latest_events = stream_errors.latest_events(response.latest_events, data)
 
 
@@ -35,19 +40,19 @@ def status_meant(response: Response) -> int:
 
 
 def is_a_stream(response: Response) -> bool:
-    return response.header(b"content-type").startswith(stream_errors.STREAM_TYPES)
+    return begins_with_any(response.header(b"content-type"), stream_errors.STREAM_TYPES)
 
 
 def fingerprint_of(request: Request, largest: int) -> int:
     """It is the same for a request that comes again. One that is too large to read has none."""
-    messages, checksum = request.messages, crc32(request.method + request.target)
+    messages, checksum = request.messages, _CRC32(request.method + request.target)
     content = request.body if messages is None else next(iter(messages.waiting), None)
     if content is None:
         return checksum if messages is None else 0  # A message that has been sent is gone.
     if content.size > largest:
         return 0
-    for piece in content:
-        checksum = crc32(piece, checksum)
+    for piece in [content.read()] if content.size <= BLOCK else content:
+        checksum = _CRC32(piece, checksum)
     return content.size << 32 | checksum
 
 

@@ -34,7 +34,7 @@ def for_ollama(request: Request, worker: LiveWorker) -> Request:
 
     Such a page sends an Origin with all but GET and HEAD, and Ollama goes on refusing that.
     """
-    host = request.noted.get(b"host")
+    host = request.host
     if host is None or not worker.address.is_local or _ollama_takes(host):
         return request
     own = copy(request)

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Callable
 from math import inf
-from time import monotonic
 
+from snakeline.clock import monotonic
 from snakeline.pauses import PAUSES
 
 

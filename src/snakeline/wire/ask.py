@@ -69,7 +69,7 @@ class Asker:
                         break
                     size += len(data)
                     answer.feed(data)
-        return answer.response or Response(), b"".join(answer.pieces)
+        return answer.response or Response(), answer.take_body()
 
     async def call(
         self, address: Address, method: str, message: bytes = b""

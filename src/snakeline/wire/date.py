@@ -1,8 +1,9 @@
 """The Date header, made once a second."""
 
 from email.utils import formatdate
-from time import time
 from typing import Final
+
+from librt.time import time
 
 from snakeline.wire.bytes_ops import lower
 from snakeline.wire.message import Headers
@@ -25,6 +26,6 @@ _CALENDAR: Final = _Calendar()
 
 def add_if_missing(headers: Headers) -> None:
     for name, _ in headers:
-        if len(name) == 4 and lower(name) == b"date":
+        if len(name) == 4 and (name == b"Date" or lower(name) == b"date"):
             return
     headers.append(_CALENDAR.header())

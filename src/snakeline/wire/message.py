@@ -2,6 +2,10 @@
 
 from typing import Final
 
+from librt.strings import BytesWriter
+from mypy_extensions import mypyc_attr
+
+from snakeline.wire.bytes_ops import Names, lower, stripped
 from snakeline.wire.grpc import Status
 from snakeline.wire.grpc_messages import Messages
 from snakeline.wire.problem import Problem
@@ -17,7 +21,10 @@ class Request:
         self.method = b""
         self.target = target
         self.headers: Headers = []  # These go to the worker as written.
-        self.noted: dict[bytes, bytes] = {}  # Held back for snakeline to read; by lower-case name.
+        # These are held back for snakeline to read. Nearly every request has the first two.
+        self.host: bytes | None = None
+        self.length: bytes | None = None
+        self.noted: dict[bytes, bytes] = {}  # By lower-case name.
         self.body: Spool | None = None
         self.messages: Messages | None = None  # In place of a body, if it is a gRPC call.
         self.tenant = ""  # Whose key it showed. Empty for the operator's, or if there are no keys.
@@ -41,6 +48,19 @@ class Request:
     def path(self) -> bytes:
         return self.target.partition(b"?")[0] if b"?" in self.target else self.target
 
+    def note(self, name: bytes, value: bytes) -> None:
+        """Hold back a header, under the name that `NOTED_IN_REQUESTS` has found for it."""
+        if name is HOST:
+            self.host = _joined(self.host, value)
+        elif name is CONTENT_LENGTH:
+            self.length = _joined(self.length, value)
+        else:
+            self.noted[name] = _joined(self.told(name), value)
+
+    def told(self, name: bytes) -> bytes | None:
+        """A noted header. Most requests have none, and are spared the search."""
+        return self.noted.get(name) if self.noted else None
+
     def charge_head(self, room: Room, size: int) -> bool:
         """Return False if the head does not fit."""
         if size <= SMALL_HEAD:
@@ -57,6 +77,7 @@ class Request:
             self.messages.close()
 
 
+@mypyc_attr(acyclic=True)
 class Response:
     def __init__(self, status: int = 0, reason: bytes = b"") -> None:
         self.status = status
@@ -73,53 +94,58 @@ class Response:
     def header(self, wanted: bytes) -> bytes:
         """The first value of that header, in lower case like its name. It is empty if absent."""
         for name, value in self.headers:
-            if name.lower() == wanted:
-                return value.strip().lower()
+            if len(name) == len(wanted) and lower(name) == wanted:
+                return lower(stripped(value))
         return b""
 
 
-HOP_BY_HOP: Final = frozenset(
-    (
-        b"connection",
-        b"keep-alive",
-        b"proxy-authenticate",
-        b"proxy-authorization",
-        b"proxy-connection",
-        b"te",
-        b"transfer-encoding",
-        b"upgrade",
-    )
+CONNECTION: Final = b"connection"
+CONTENT_LENGTH: Final = b"content-length"
+HOST: Final = b"host"
+HOP_BY_HOP: Final = (
+    CONNECTION,
+    b"keep-alive",
+    b"proxy-authenticate",
+    b"proxy-authorization",
+    b"proxy-connection",
+    b"te",
+    b"transfer-encoding",
+    b"upgrade",
 )
 # Headers that snakeline reads, and then writes itself or drops.
-NOTED_IN_REQUESTS: Final = HOP_BY_HOP | {
-    b"content-length",
-    b"expect",
-    b"forwarded",
-    b"grpc-timeout",
-    b"host",
-    b"max-forwards",
-    b"snakeline-batch",
-    b"snakeline-body-limit",
-    b"snakeline-cost",
-    b"snakeline-from",
-    b"snakeline-key",
-    b"snakeline-priority",
-    b"snakeline-route",
-    b"snakeline-tenant",
-    b"snakeline-timeout",
-    b"trailer",
-    b"via",
-    b"x-forwarded-for",
-    b"x-forwarded-host",
-    b"x-forwarded-proto",
-    b"x-request-id",
-}
-NOTED_IN_RESPONSES: Final = HOP_BY_HOP | {
-    b"content-length",
-    b"snakeline-error",
-    b"snakeline-worker",
-    b"x-request-id",
-}
+NOTED_IN_REQUESTS: Final = Names(
+    (
+        *HOP_BY_HOP,
+        CONTENT_LENGTH,
+        HOST,
+        b"expect",
+        b"forwarded",
+        b"grpc-timeout",
+        b"max-forwards",
+        b"snakeline-batch",
+        b"snakeline-body-limit",
+        b"snakeline-cost",
+        b"snakeline-from",
+        b"snakeline-key",
+        b"snakeline-priority",
+        b"snakeline-route",
+        b"snakeline-tenant",
+        b"snakeline-timeout",
+        b"trailer",
+        b"via",
+        b"x-forwarded-for",
+        b"x-forwarded-host",
+        b"x-forwarded-proto",
+        b"x-request-id",
+    )
+)
+NOTED_IN_RESPONSES: Final = Names(
+    (*HOP_BY_HOP, CONTENT_LENGTH, b"snakeline-error", b"snakeline-worker", b"x-request-id")
+)
+
+
+def _joined(earlier: bytes | None, value: bytes) -> bytes:
+    return value if earlier is None else earlier + b", " + value
 
 
 def tokens(value: bytes) -> set[bytes]:
@@ -131,4 +157,16 @@ def without(headers: Headers, names: set[bytes]) -> Headers:
 
 
 def header_lines(headers: Headers) -> bytes:
-    return b"".join([b"%b: %b\r\n" % (name, value) for name, value in headers])
+    out = BytesWriter()
+    write_headers(out, headers)
+    return out.getvalue()
+
+
+def write_headers(out: BytesWriter, headers: Headers) -> None:
+    for name, value in headers:
+        out.write(name)
+        out.append(0x3A)  # Single bytes are much the quicker way to write ": " and CRLF.
+        out.append(0x20)
+        out.write(value)
+        out.append(0x0D)
+        out.append(0x0A)

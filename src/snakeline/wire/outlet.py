@@ -24,20 +24,22 @@ class Outlet:
         """Either call `write`, or give a `source` that returns what to send."""
         self.pending = b""
         self._transport = transport
+        self._write, self._is_closing = transport.write, transport.is_closing  # Looked up once.
+        self._loop = asyncio.get_running_loop()  # Each look for it makes a system call.
         self._source = source
         self._has_ended = False
         self._is_waiting = False
         self._size = 0
 
     def write(self, data: bytes) -> None:
-        self.pending = self.pending + data if self.pending else data
+        self.pending = self.pending + data if len(self.pending) else data
         self.expect(len(data))
 
     def expect(self, size: int) -> None:
         """Note that about `size` more bytes are due."""
         if not self._is_waiting:
             if not _WAITING:
-                asyncio.get_running_loop().call_soon(flush_all)
+                self._loop.call_soon(flush_all)
             _WAITING.append(self)
             self._is_waiting = True
         self._size += size
@@ -47,8 +49,8 @@ class Outlet:
     def flush(self) -> None:
         data = self.pending if self._source is None else self._source()
         self.pending, self._size, self._is_waiting = b"", 0, False
-        if data and not (self._has_ended or self._transport.is_closing()):
-            self._transport.write(data)
+        if len(data) and not (self._has_ended or self._is_closing()):
+            self._write(data)
 
     def end(self) -> None:
         """Close the writing half, where that can be done. Whatever comes later is dropped."""

@@ -1,11 +1,16 @@
 """The parts that the proxy plays, and those that it is handed, whatever the protocol.
 
 Caller <-> Responder (the proxy) Sender <-> Upstream
+
+Compiled code calls a trait's methods directly, but only a compiled class may inherit from one.
 """
 
 import asyncio
+from abc import abstractmethod
 from enum import Enum, auto
 from typing import Protocol
+
+from mypy_extensions import trait
 
 from snakeline.wire.message import Headers, Request, Response
 from snakeline.wire.problem import Problem
@@ -24,35 +29,45 @@ class Responder(Protocol):
         """A gRPC call has another message, or has ended its side."""
 
 
-class Caller(Protocol):
+@trait
+class Caller:
     """Where the answer to one request goes."""
 
     responder: Responder | None
     address: bytes
 
+    @abstractmethod
     def is_behind(self) -> bool:
         """Whether more would have to be held for it. If so, `caller_caught_up` will be called."""
 
+    @abstractmethod
     def respond(self, response: Response, data: bytes, last: bool) -> bool:
         """Send the head and the first of the body. The result is that of `send`."""
 
+    @abstractmethod
     def send(self, response: Response, data: bytes, last: bool) -> bool:
         """Send more of the body. After False, wait for `caller_caught_up`: the room is used up."""
 
+    @abstractmethod
     def inform(self, response: Response) -> None:
         """Pass on an interim response, unless the final head has been sent."""
 
+    @abstractmethod
     def cut_off(self, problem: Problem) -> None:
         """End a response that cannot be finished, so that the caller can tell."""
 
 
-class Handler(Protocol):
+@trait
+class Handler:
+    @abstractmethod
     def screen(self, request: Request) -> Problem | None:
         """Judge a request whose body is still arriving."""
 
+    @abstractmethod
     def needs_a_message(self, request: Request) -> bool:
         """Whether a gRPC call is known to be one in which the caller speaks first."""
 
+    @abstractmethod
     def serve(self, request: Request, caller: Caller) -> None:
         """Answer a request that is ready or has a problem, and drop its body when done."""
 
@@ -85,22 +100,29 @@ class WebSocketSender(Sender, Protocol):
     def on_upgrade(self, response: Response, transport: asyncio.Transport, rest: bytes) -> None: ...
 
 
-class Upstream(Protocol):
+@trait
+class Upstream:
     """Carries one request to a worker: an HTTP/1.1 connection, or an HTTP/2 stream."""
 
     @property
+    @abstractmethod
     def has_sent(self) -> bool: ...
 
+    @abstractmethod
     def send(self, sender: Sender, request: Request, extra: Headers, silence: float) -> None:
         """The sender is never called back from within this."""
 
+    @abstractmethod
     def send_more(self) -> None:
         """Send on what the request has gained."""
 
+    @abstractmethod
     def pause(self) -> None:
         """Stop taking the response. The worker is not to blame for the silence that follows."""
 
+    @abstractmethod
     def resume(self) -> None: ...
 
+    @abstractmethod
     def close(self) -> None:
         """Hang up. The sender hears no more."""

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from time import monotonic
 
+from snakeline.clock import monotonic
 from snakeline.wire.alarm import Alarm
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from math import inf
-from time import monotonic
 
+from snakeline.clock import monotonic
 from snakeline.wire.alarm import Alarm
 
 

@@ -3,9 +3,9 @@
 import asyncio
 import errno
 from collections.abc import Callable
-from time import monotonic
 from typing import Final
 
+from snakeline.clock import monotonic
 from snakeline.settings.address import Address
 from snakeline.settings.schema import PoolSettings
 from snakeline.wire.descriptors import SHORTAGES, Descriptors

@@ -8,7 +8,7 @@
 | Runs one batch at a time | Two batches, so that the next is there while one runs |
 """
 
-from math import ceil, exp, inf, log, sqrt
+from math import ceil, exp, inf, sqrt
 from typing import Final, NamedTuple
 
 from snakeline.core.learning.batches import Batches
@@ -238,10 +238,8 @@ class Fit:
             return None
         works = self.replay.works(self._turns[slots])
         sides: tuple[list[float], list[float]] = ([], [])
-        for number, call in enumerate(works.calls):
-            if call.is_answer:
-                seconds = max(works.seconds[number], works.blurs[number])
-                sides[call.level > slots].append(log(seconds))
+        for work in works.ended:
+            sides[work.call.level > slots].append(work.log)
         if min(len(sides[0]), len(sides[1])) < LEAST_ON_A_SIDE:
             return None
         means = [sum(side) / len(side) for side in sides]

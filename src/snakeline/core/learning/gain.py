@@ -69,9 +69,9 @@ class Gain:
     def note(self, shares: Works, is_held_to_two: bool, now: float) -> None:
         few, crowd = (ALONE, PAIR) if is_held_to_two else (FEW, CROWD)
         self._enough = MANY_PAIRS if is_held_to_two else MANY
-        for number, call in enumerate(shares.calls):
-            share = shares.seconds[number]
-            if call.is_answer and call.ended > self._noted_until and share > 0:
+        for work in shares.ended:
+            call, share = work.call, work.seconds
+            if call.ended > self._noted_until and share > 0:
                 level = (call.ended - call.sent - call.paused) / share
                 if level <= few or level >= crowd:
                     (self.few if level <= few else self.crowd).add(share, level)

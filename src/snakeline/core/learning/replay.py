@@ -8,6 +8,8 @@ from collections import deque
 from math import inf, log
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from snakeline.core.learning.timeline import SHORTEST, Call, Timeline
 
 # A latency is taken to be known only to this share of itself, and to this many seconds.
@@ -20,24 +22,38 @@ PASSING: Final = 1.6  # A worker that mostly keeps to the order has taken a call
 NO_ORDER: Final = 3.0  # A worker keeps to no order at all.
 
 
-class Works:
-    """What a supposition makes of the calls. Its lists have one item for each."""
+@mypyc_attr(acyclic=True)
+class Work:
+    """What a supposition makes of one call."""
 
+    def __init__(self, call: Call, seconds: float, blur: float) -> None:
+        self.call = call
+        self.seconds = seconds  # So far, if the call still runs.
+        self.is_instant = seconds < blur
+        seen = max(seconds, blur)
+        self.log = log(seen)
+        self.noise = (blur / seen) * (blur / seen)  # The variance of that.
+        # How far the log is from the mean and the median of its kind. `score` sets these.
+        self.gap = self.off = 0.0
+
+
+class Works:
     def __init__(self, penalty: float) -> None:
         self.penalty = penalty
-        self.calls: list[Call] = []
-        self.seconds: list[float] = []  # So far, if the call still runs.
-        self.blurs: list[float] = []
+        self.ended: list[Work] = []
+        self.unended: list[Work] = []
+        self._total = 0.0
 
     @property
     def mean(self) -> float:
-        seconds = [self.seconds[n] for n, call in enumerate(self.calls) if call.is_answer]
-        return max(sum(seconds, 0.0) / max(len(seconds), 1), SHORTEST)
+        return max(self._total / max(len(self.ended), 1), SHORTEST)
 
     def add(self, call: Call, seconds: float, blur: float) -> None:
-        self.calls.append(call)
-        self.seconds.append(seconds)
-        self.blurs.append(blur)
+        if call.is_answer:
+            self.ended.append(Work(call, seconds, blur))
+            self._total += seconds
+        else:
+            self.unended.append(Work(call, seconds, blur))
 
 
 class Turns:

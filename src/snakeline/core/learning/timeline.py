@@ -4,12 +4,15 @@ from collections import Counter, deque
 from math import inf
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from snakeline.core.costs import route_of
 
 SHORTEST: Final = 1e-6
 MOST_ROUTES: Final = 4
 
 
+@mypyc_attr(acyclic=True, free_list_len=1)
 class Call:
     def __init__(self, sent: float, kind: int | None, level: int, number: int) -> None:
         self.number = number  # Its place in the order of sending.

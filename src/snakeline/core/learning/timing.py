@@ -74,9 +74,9 @@ def _has_changed(learner: Learner, now: float) -> bool:
     """Whether the calls of a trial ran side by side, as when callers turn to an async route."""
     fit = Fit(Replay(learner.timeline, now), 1, None)
     shares, paired = fit.shares(), Sample()
-    for number, call in enumerate(shares.calls):
-        if call.is_answer and call.level > 1:
-            paired.add(shares.seconds[number], call.level)
+    for work in shares.ended:
+        if work.call.level > 1:
+            paired.add(work.seconds, work.call.level)
     least = TRIAL_GAIN_IN_BUNCHES if fit.bunches.number else TRIAL_GAIN
     if fit.at_once == 1 or not paired.size:
         return False

@@ -1,12 +1,12 @@
 """The tickets that have one need, and the workers that could serve them."""
 
-from heapq import heapify, heappop, heappush, heapreplace
 from math import ceil
 
 from snakeline.core.counters import Outage, StartCounter, outage_until
 from snakeline.core.fifo import Fifo
 from snakeline.core.need import Need
 from snakeline.core.queue.fair_order import FairOrder
+from snakeline.core.queue.free_workers import FreeWorkers
 from snakeline.core.reasons import Wait
 from snakeline.core.state import Ticket, Worker
 
@@ -24,9 +24,7 @@ class SubQueue:
         # Stories read these two at both ends of a wait.
         self.outage: Outage = (0.0, 0.0)
         self.starts = StartCounter.first()
-        # A heap of the free workers by standing. An entry lapses when its worker is offered again.
-        self._free: list[tuple[float, int, Worker]] = []
-        self._sweep_at = 0
+        self._free = FreeWorkers()
 
     @property
     def wait(self) -> Wait:
@@ -77,23 +75,8 @@ class SubQueue:
     def offer(self, worker: Worker) -> None:
         """List the worker as free, if it is. Call this once for each of its offers."""
         if not self.is_parked and worker.has_room(self.need):
-            free = self._free
-            load, seq = worker.standing
-            if free and free[0][2] is worker:  # That entry has just lapsed.
-                heapreplace(free, (load, seq, worker))
-            else:
-                heappush(free, (load, seq, worker))
-            if len(free) > self._sweep_at:
-                free[:] = [entry for entry in free if entry[1] == entry[2].offer_seq]
-                heapify(free)
-                self._sweep_at = 2 * len(free) + 16
+            self._free.add(worker)
 
     def best(self) -> Worker | None:
         """The free worker that should get the next ticket."""
-        free = self._free
-        while free:
-            _, seq, worker = free[0]
-            if seq == worker.offer_seq:
-                return worker
-            heappop(free)
-        return None
+        return self._free.best()

@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from itertools import chain, islice, takewhile
 from typing import Final
 
-from snakeline.core.record import JOB, Record
-from snakeline.core.stories.collector import hide
+from snakeline.core.need import ANY_SLOT, NO_HINTS
+from snakeline.core.record import JOB, Record, WaitStep
+from snakeline.core.stories import collector
 
 # For this many of the latest, there is room for one slow and one failed record.
 KEPT_LONGER: Final = 5
 SLOW_ONE_IN: Final = 50
 _JUDGED_BY: Final = 500
 _MOST_TRACED: Final = 10_000
+_HIDE: Final = collector.hide
 
 
 class Archive:
@@ -38,7 +40,7 @@ class Archive:
         self._slow, self._failed = deque(self._slow, room), deque(self._failed, room)
         self.latest = deque(islice(self.latest, max(len(self.latest) - size, 0), None))
         for kept in (self._slow, self._failed, self.latest):
-            hide(kept)
+            _HIDE(kept)
 
     def add(self, record: Record) -> None:
         """A record is judged only as it leaves the latest, when its owner has surely filled it."""
@@ -49,7 +51,7 @@ class Archive:
             return
         self.count += 1
         self._share_text(record)
-        hide(record)
+        _hide_parts(record)
         latest = self.latest
         latest.append(record)
         if len(latest) > self.size:
@@ -82,3 +84,12 @@ class Archive:
         self._judged_at = self.count
         times = sorted([each.ended - each.received for each in islice(self.latest, _JUDGED_BY)])
         self._slow_from = times[max(len(times) - 2 - len(times) // SLOW_ONE_IN, 0)]
+
+
+def _hide_parts(record: Record) -> None:
+    _HIDE(record.steps)
+    for step in record.steps:
+        if isinstance(step, WaitStep):
+            _HIDE((step.before, step.after))
+    if record.hints is not NO_HINTS or record.need is not ANY_SLOT or record.trace is not None:
+        _HIDE((record.hints, record.need, record.trace, record.load))

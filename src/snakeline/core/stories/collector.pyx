@@ -9,7 +9,6 @@ from collections import deque
 
 from cpython.object cimport PyObject, Py_TYPE, visitproc
 
-from snakeline.core.record import Attempt, Record, WaitStep
 from snakeline.core.counters import StartCounter
 
 
@@ -18,11 +17,11 @@ cdef extern from "Python.h":
     void PyObject_GC_UnTrack(void *)
 
 
-cdef tuple PARTS = (Record, Attempt, WaitStep, StartCounter, list, deque)
+cdef tuple PARTS = (StartCounter, list, deque)
 
 
 def hide(kept):
-    """A record or a deque of records, with all their parts."""
+    """A container with all its parts. Records and steps are born hidden, as they are `acyclic`."""
     visit(<PyObject *>kept, NULL)
 
 

@@ -50,7 +50,7 @@ class JobRouter:
             queue, _ = self._for_a_client(call, pool, name, ids)
         except Refusal as refusal:
             return refusal.problem
-        length = int(request.noted.get(b"content-length", b"").lstrip(b"0") or b"0")
+        length = int((request.length or b"").lstrip(b"0") or b"0")
         return too_large(queue) if length > queue.settings.job_size_limit else None
 
     def serve(self, reply: Reply) -> None:

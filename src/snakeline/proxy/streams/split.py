@@ -18,7 +18,7 @@ from snakeline.proxy.streams.stream import InferenceStream
 from snakeline.wire.grpc_messages import Messages
 from snakeline.wire.message import Response
 from snakeline.wire.problem import Problem
-from snakeline.wire.roles import Responder
+from snakeline.wire.roles import Caller, Responder
 from snakeline.wire.spool import Room, Spool
 
 
@@ -109,7 +109,7 @@ class SplitStream(InferenceStream):
                 part.responder.caller_left()
 
 
-class _Part:
+class _Part(Caller):
     """The caller, as one request of the stream sees it."""
 
     def __init__(self, stream: SplitStream, facts: Facts) -> None:

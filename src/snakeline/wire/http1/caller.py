@@ -6,9 +6,9 @@ import asyncio
 import socket
 import struct
 from math import inf
-from time import monotonic
 from typing import TYPE_CHECKING, Final, cast
 
+from snakeline.clock import monotonic
 from snakeline.tuning import widen
 from snakeline.wire.alarm import Alarm
 from snakeline.wire.http1 import response_writer
@@ -16,7 +16,7 @@ from snakeline.wire.http1.request_reader import RequestReader
 from snakeline.wire.message import Request, Response
 from snakeline.wire.outlet import Outlet
 from snakeline.wire.problem import Problem, body_stalled, head_too_slow
-from snakeline.wire.roles import Responder
+from snakeline.wire.roles import Caller, Responder
 from snakeline.wire.spool import STREAM_AHEAD, Spool
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ LINGER_SILENCE: Final = 2.0
 LINGER_TOTAL: Final = 30.0
 
 
-class Http1Caller(asyncio.Protocol):
+class Http1Caller(asyncio.Protocol, Caller):
     def __init__(self, listener: Listener, is_private: bool) -> None:
         self.responder: Responder | None = None
         self.address = b""
@@ -70,14 +70,19 @@ class Http1Caller(asyncio.Protocol):
         if self._listener.draining and not (self._reader.requests or self._reader.current):
             request.keep_alive = False
         self._has_responded = True
-        framing, self._chunked = response_writer.choose_framing(request, response)
+        self._chunked = response_writer.is_chunked(request, response)
         self._ends_by_closing = response.length is None and not self._chunked
-        return self.send(response, data, last, response_writer.head(response, framing))
-
-    def send(self, response: Response, data: bytes, last: bool, head: bytes = b"") -> bool:
         if self._chunked:
             data = response_writer.chunk(data, last, response.trailers)
-        has_room = self._write(head + data)
+        return self._send(response_writer.head_and_body(request, response, data), last)
+
+    def send(self, response: Response, data: bytes, last: bool) -> bool:
+        if self._chunked:
+            data = response_writer.chunk(data, last, response.trailers)
+        return self._send(data, last)
+
+    def _send(self, data: bytes, last: bool) -> bool:
+        has_room = self._write(data)
         if last:
             self._end_request()
         return has_room

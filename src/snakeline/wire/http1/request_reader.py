@@ -2,17 +2,19 @@
 
 import re
 from collections import deque
-from time import monotonic
 from typing import Final
 
 from httptools import HttpParserCallbackError, HttpParserError, HttpParserUpgrade, HttpRequestParser
 
+from snakeline.clock import monotonic
 from snakeline.settings.schema import ServerSettings
-from snakeline.wire.bytes_ops import Alphabet, lower, stripped
+from snakeline.wire.bytes_ops import Alphabet, stripped
 from snakeline.wire.message import (
+    CONNECTION,
+    CONTENT_LENGTH,
+    HOST,
     NOTED_IN_REQUESTS,
     SMALL_HEAD,
-    Headers,
     Request,
     header_lines,
     tokens,
@@ -52,9 +54,8 @@ class RequestReader:
         self.leftover = b""  # What followed a WebSocket handshake.
         self._room = room
         self._parser = HttpRequestParser(self)
-        self._headers: Headers = []
-        self._noted: dict[bytes, bytes] = {}
-        self._repeats = 0
+        self._header_count = 0
+        self._asks_to_stay = False  # Many callers say keep-alive, which is not worth noting.
         self._last_fed = 0
         self._span = 0  # At least the size of the arriving head, which is rarely worth measuring.
         # Bytes fed since the last sign of progress. The parser gathers an unfinished header
@@ -114,21 +115,24 @@ class RequestReader:
 
     def on_url(self, part: bytes) -> None:
         if self.current is None:
-            self.current = request = Request(part)
-            self._headers, self._noted = request.headers, request.noted
-            self._repeats = 0
+            self.current = Request(part)
+            self._header_count, self._asks_to_stay = 0, False
         else:
             self.current.target += part
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        key = lower(name)
-        if key not in NOTED_IN_REQUESTS:
-            self._headers.append((name, value))
-        elif key not in self._noted:
-            self._noted[key] = stripped(value)
+        request = self.current
+        # Trailers are dropped: the body is passed on with a length, which leaves them no place.
+        if request is None or self.in_body:
+            return
+        self._header_count += 1
+        key = NOTED_IN_REQUESTS.find(name)
+        if key is None:
+            request.headers.append((name, value))
+        elif key is CONNECTION and value == b"keep-alive":
+            self._asks_to_stay = True
         else:
-            self._noted[key] += b", " + stripped(value)
-            self._repeats += 1
+            request.note(key, stripped(value))
 
     def on_headers_complete(self) -> None:
         request, parser = self.current, self._parser
@@ -137,21 +141,22 @@ class RequestReader:
         request.received = monotonic()
         request.method = parser.get_method()
         request.keep_alive = parser.should_keep_alive()
-        if len(request.headers) + len(request.noted) + self._repeats > self._header_limit:
+        if self._header_count > self._header_limit:
             raise self._refusal(too_many_headers(self.settings))
         if self._span > SMALL_HEAD or self._span > self._head_limit:
-            size = len(_head(request))
+            size = len(self._head_of(request))
             if size > self._head_limit:
                 raise self._refusal(head_too_large(self.settings))
             if not request.charge_head(self._room, size):
                 raise self._refusal(no_room_for_head(self._room))
-        connection = request.noted.get(b"connection")
+        connection = request.told(CONNECTION)
         # Only HTTP/1.1 is kept alive unasked, and the parser is slow to name a version.
-        is_asked = connection is not None or b"proxy-connection" in request.noted
+        is_asked = self._asks_to_stay or connection is not None
+        is_asked = is_asked or request.told(b"proxy-connection") is not None
         version = "1.1" if request.keep_alive and not is_asked else parser.get_http_version()
         self._check_addressing(request, version)
         self._check_framing(request)
-        if connection is not None and connection != b"keep-alive":
+        if connection is not None:
             request.headers = without(request.headers, tokens(connection))
         self.in_body = True
 
@@ -169,7 +174,7 @@ class RequestReader:
     def on_message_complete(self) -> None:
         request = self.current
         assert request is not None
-        if b"upgrade" in request.noted and self._parser.should_upgrade():
+        if request.told(b"upgrade") is not None and self._parser.should_upgrade():
             return  # The parser skipped any body; `_upgrade` comes next.
         self._overhead = self.body_due = 0
         self._span = self._last_fed
@@ -181,7 +186,7 @@ class RequestReader:
     # Checks that the parser leaves to its user
 
     def _check_addressing(self, request: Request, version: str) -> None:
-        host = request.noted.get(b"host")
+        host = request.host
         if version != "1.1":
             if version != "1.0":
                 raise self._refusal(malformed(f"HTTP/{version} is not spoken here"))
@@ -190,7 +195,7 @@ class RequestReader:
             raise self._refusal(malformed("it has no Host header"))
         if not request.target.startswith(b"/"):
             if absolute := _ABSOLUTE_TARGET.fullmatch(request.target):
-                host = request.noted[b"host"] = absolute[1]
+                host = request.host = absolute[1]
                 request.target = b"/" + absolute[2].removeprefix(b"/")
             elif (request.method, request.target) != (b"OPTIONS", b"*"):
                 raise self._refusal(malformed("its target is not a path"))
@@ -200,19 +205,16 @@ class RequestReader:
             raise self._refusal(malformed("its Host header is repeated or invalid"))
 
     def _check_framing(self, request: Request) -> None:
-        coding = request.noted.get(b"transfer-encoding")
-        length = request.noted.get(b"content-length")
+        coding, length = request.told(b"transfer-encoding"), request.length
         if coding is not None:
             if coding.lower() != b"chunked" or length is not None or request.is_http_1_0:
                 raise self._refusal(
                     malformed("Transfer-Encoding must be chunked, alone, and over HTTP/1.1")
                 )
-            # Trailers are dropped: the body is passed on with a length, which leaves them no place.
-            self._headers, self._noted = [], {}
         elif length is None:
             return
         else:
-            self.body_due = int(length if len(length) < 20 else length.lstrip(b"0") or b"0")
+            self.body_due = _value_of(length)
             if self.body_due > self._body_limit:
                 raise self._refusal(body_too_large(self.settings))
             room = self._room
@@ -240,9 +242,17 @@ class RequestReader:
         self.current = None
         self.in_body = False
         self._parser = HttpRequestParser(self)
-        self.feed(_head(request))
+        self.feed(self._head_of(request))
         if rest and not self.stopped:
             self.feed(rest)
+
+    def _head_of(self, request: Request) -> bytes:
+        version = b"1.0" if request.is_http_1_0 else b"1.1"
+        staying = b"keep-alive" if self._asks_to_stay else None
+        usual = (HOST, request.host), (CONTENT_LENGTH, request.length), (CONNECTION, staying)
+        held = [(name, value) for name, value in usual if value is not None]
+        headers = header_lines([*request.headers, *held, *request.noted.items()])
+        return b"%b %b HTTP/%b\r\n%b\r\n" % (request.method, request.target, version, headers)
 
     def _stop(self) -> None:
         self.stopped = True
@@ -255,7 +265,9 @@ class RequestReader:
         return _Refused()
 
 
-def _head(request: Request) -> bytes:
-    version = b"1.0" if request.is_http_1_0 else b"1.1"
-    headers = header_lines([*request.headers, *request.noted.items()])
-    return b"%b %b HTTP/%b\r\n%b\r\n" % (request.method, request.target, version, headers)
+def _value_of(digits: bytes) -> int:
+    """The parser has checked them. `int` is slow to call, and refuses thousands of zeros."""
+    number = 0
+    for place in range(len(digits)):
+        number = 10 * number + digits[place] - 0x30
+    return number

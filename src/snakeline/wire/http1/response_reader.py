@@ -4,8 +4,14 @@ from typing import Final
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-from snakeline.wire.bytes_ops import lower
-from snakeline.wire.message import NOTED_IN_RESPONSES, Response, tokens, without
+from snakeline.wire.message import (
+    CONNECTION,
+    CONTENT_LENGTH,
+    NOTED_IN_RESPONSES,
+    Response,
+    tokens,
+    without,
+)
 
 _LARGEST_HEAD: Final = 2**20
 # Stands in for a parser that is done with, which else would be a cycle with its reader.
@@ -22,12 +28,13 @@ class ResponseReader:
     def __init__(self) -> None:
         self.response: Response | None = None  # The final response, once its head is whole.
         self.interim: list[Response] = []
-        self.pieces: list[bytes] = []
         self.complete = False
         self.reusable = False  # Whether the connection may carry another request.
         self.leftover: bytes | None = None  # What followed a 101.
         self._parser = HttpResponseParser(self)
         self._draft = Response()
+        self._body = b""  # The first piece that has not been taken,
+        self._more: list[bytes] = []  # and the others, of which there are seldom any.
         self._connection = b""
         self.is_chunked = False
         self._fields = self._draft.headers  # Later, its trailers.
@@ -58,6 +65,13 @@ class ResponseReader:
         if self._overhead > _LARGEST_HEAD:
             raise BadResponse("its head is over 1 MiB")
 
+    def take_body(self) -> bytes:
+        body, self._body = self._body, b""
+        if self._more:
+            body = b"".join([body, *self._more])
+            self._more.clear()
+        return body
+
     def close(self) -> None:
         self._parser = _NO_PARSER
 
@@ -72,18 +86,20 @@ class ResponseReader:
         self.is_chunked = False
 
     def on_status(self, part: bytes) -> None:
-        self._draft.reason += part
+        draft = self._draft
+        draft.reason = draft.reason + part if len(draft.reason) else part
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        key = lower(name)
-        if key not in NOTED_IN_RESPONSES:
+        key = NOTED_IN_RESPONSES.find(name)
+        if key is None:
             self._fields.append((name, value))
         elif self.response is not None:
             pass  # Such a field has no place among the trailers.
-        elif key == b"content-length":
+        elif key is CONTENT_LENGTH:
             self._draft.length = value
-        elif key == b"connection" and value != b"keep-alive":
-            self._connection += b"," + value
+        elif key is CONNECTION:
+            if value != b"keep-alive":
+                self._connection += b"," + value
         elif key == b"upgrade" and self._parser.get_status_code() == 426:
             self._draft.upgrade += b", " + value if self._draft.upgrade else value
         elif key == b"transfer-encoding":
@@ -119,7 +135,10 @@ class ResponseReader:
 
     def on_body(self, data: bytes) -> None:
         self._overhead = 0
-        self.pieces.append(data)
+        if len(self._body):
+            self._more.append(data)
+        else:
+            self._body = data
 
     def on_message_complete(self) -> None:
         if self.response is not None:

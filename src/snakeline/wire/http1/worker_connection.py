@@ -10,14 +10,15 @@ import termios
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from math import inf
-from time import monotonic
 from typing import TYPE_CHECKING, Final, cast
 
+from snakeline.clock import monotonic
 from snakeline.wire.alarm import Alarm
+from snakeline.wire.bytes_ops import scratch, write_number
 from snakeline.wire.http1.response_reader import BadResponse, ResponseReader
-from snakeline.wire.message import Headers, Request, Response, header_lines
+from snakeline.wire.message import Headers, Request, Response, write_headers
 from snakeline.wire.outlet import Outlet
-from snakeline.wire.roles import Failure, Sender, WebSocketSender
+from snakeline.wire.roles import Failure, Sender, Upstream, WebSocketSender
 
 if TYPE_CHECKING:
     from snakeline.wire.worker_connections import WorkerConnections
@@ -25,10 +26,10 @@ if TYPE_CHECKING:
 _SENT_WITH_HEAD: Final = 32 * 1024
 
 
-class WorkerConnection(asyncio.Protocol):
+class WorkerConnection(asyncio.Protocol, Upstream):
     def __init__(self, home: WorkerConnections) -> None:
         self.idle_since = 0.0  # Zero until it has carried a request.
-        self.has_sent = False  # True as soon as it is connected.
+        self._is_open = False
         self._home = home
         self._reader = ResponseReader()
         self._alarm = Alarm(self._time_out)
@@ -46,23 +47,34 @@ class WorkerConnection(asyncio.Protocol):
         self._blocked = False
         self._on_closed: Callable[[], None] | None = None  # Set while it is winding down.
 
+    @property
+    def has_sent(self) -> bool:
+        return self._is_open
+
     def send(self, sender: Sender, request: Request, extra: Headers, silence: float) -> None:
         self._sender = sender
         self._is_websocket = request.websocket
         self._longest_silence = silence
         self._heard = False
         self._reader.expect(request.method)
-        headers = header_lines(request.headers + extra if extra else request.headers)
-        body = request.body
-        if body is None:
-            tail = b"\r\n"
-        elif body.size <= _SENT_WITH_HEAD:
-            tail = b"Content-Length: %d\r\n\r\n%b" % (body.size, body.read())
-        else:
-            tail = b"Content-Length: %d\r\n\r\n" % body.size
+        out, body = scratch(), request.body
+        out.write(request.method)
+        out.write(b" ")
+        out.write(request.target)
+        out.write(b" HTTP/1.1\r\n")
+        write_headers(out, request.headers)
+        write_headers(out, extra)
+        if body is not None:
+            out.write(b"Content-Length: ")
+            write_number(out, body.size)
+            out.write(b"\r\n")
+        out.write(b"\r\n")
+        if body is not None and body.size <= _SENT_WITH_HEAD:
+            out.write(body.read())
+        elif body is not None:
             self._body = iter(body)
-        self._head = b"%b %b HTTP/1.1\r\n%b%b" % (request.method, request.target, headers, tail)
-        if self.has_sent:
+        self._head = out.getvalue()
+        if self._is_open:
             self._begin()
         else:
             self._opening = asyncio.create_task(self._home.open(self, self._fail, http2=False))
@@ -71,12 +83,12 @@ class WorkerConnection(asyncio.Protocol):
         pass  # It was whole when it was sent.
 
     def pause(self) -> None:
-        if self.has_sent:
+        if self._is_open:
             self._transport.pause_reading()
             self._alarm.when = inf
 
     def resume(self) -> None:
-        if self.has_sent and not self._transport.is_closing():
+        if self._is_open and not self._transport.is_closing():
             self._transport.resume_reading()
             self._alarm.set(monotonic() + self._longest_silence)
 
@@ -93,7 +105,7 @@ class WorkerConnection(asyncio.Protocol):
         self._reader.close()
         self._home.forget(self)
         opening, self._opening = self._opening, None
-        if self.has_sent:
+        if self._is_open:
             self._transport.abort()
             return
         self._home.give_back(self)
@@ -105,7 +117,7 @@ class WorkerConnection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._outlet = Outlet(self._transport)
-        self.has_sent = True
+        self._is_open = True
         if self._sender is None:
             self._transport.abort()
         else:
@@ -138,9 +150,7 @@ class WorkerConnection(asyncio.Protocol):
         else:
             self._alarm.set(monotonic() + self._longest_silence)
         if response is not None:
-            data = b"".join(reader.pieces)
-            reader.pieces.clear()
-            sender.on_data(response, data, reader.complete)
+            sender.on_data(response, reader.take_body(), reader.complete)
 
     def eof_received(self) -> None:
         sender, response = self._sender, self._reader.response

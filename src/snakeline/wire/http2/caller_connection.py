@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from math import inf
-from time import monotonic
 from typing import TYPE_CHECKING, Final, cast
 
+from snakeline.clock import monotonic
 from snakeline.wire.alarm import Alarm
 from snakeline.wire.http2.caller_stream import CallerStream
 from snakeline.wire.http2.connection import Connection, Stream

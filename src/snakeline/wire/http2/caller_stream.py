@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from math import inf
-from time import monotonic
 from typing import TYPE_CHECKING, Final
 
+from snakeline.clock import monotonic
 from snakeline.wire import grpc, problem
 from snakeline.wire.alarm import Alarm
 from snakeline.wire.grpc_messages import Deframer
@@ -15,7 +15,7 @@ from snakeline.wire.http2.connection import Stream
 from snakeline.wire.http2.engine import Code
 from snakeline.wire.message import Headers, Response
 from snakeline.wire.problem import Problem
-from snakeline.wire.roles import Responder
+from snakeline.wire.roles import Caller, Responder
 from snakeline.wire.spool import STREAM_AHEAD, Spool
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 GRACE: Final = 0.1
 
 
-class CallerStream(Stream):
+class CallerStream(Stream, Caller):
     def __init__(self, connection: CallerConnection, id_: int, headers: Headers, end: bool) -> None:
         super().__init__(connection, id_)
         self.responder: Responder | None = None
@@ -48,7 +48,7 @@ class CallerStream(Stream):
         if request.messages is not None:
             self._deframer = Deframer(request.messages, listener.settings, listener.body_room)
             request.messages.on_taken = self._note_taken
-        elif not end or b"content-length" in request.noted:
+        elif not end or request.length is not None:
             request.body = Spool(listener.body_room)
         self.on_body(b"", end)
 
@@ -106,7 +106,7 @@ class CallerStream(Stream):
                 request.problem = problem.no_room(self._listener.body_room)
         request.complete = end
         if end and request.body is not None and not request.problem:
-            stated = request.noted.get(b"content-length")
+            stated = request.length
             if stated is not None and (stated.lstrip(b"0") or b"0") != b"%d" % request.body.size:
                 request.problem = problem.malformed("its body is not as long as it says")
 

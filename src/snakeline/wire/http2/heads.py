@@ -1,8 +1,8 @@
 """Heads as HTTP/2 writes them."""
 
-from time import monotonic
 from typing import Final
 
+from snakeline.clock import monotonic
 from snakeline.settings.schema import ServerSettings
 from snakeline.wire import grpc, problem
 from snakeline.wire.bytes_ops import Alphabet, lower, stripped
@@ -17,23 +17,30 @@ _VISIBLE, _BEYOND_ASCII = bytes(range(0x21, 0x7F)), bytes(range(0x80, 0x100))
 _HOST: Final = Alphabet(_VISIBLE)
 _TARGET: Final = Alphabet(_VISIBLE + _BEYOND_ASCII)
 _VALUE: Final = Alphabet(_VISIBLE + _BEYOND_ASCII + b" \t")
+_OK: Final = (b":status", b"200")
 
 
 def read_request(headers: Headers, settings: ServerSettings) -> Request:
-    pseudo = {name: value for name, value in headers if name.startswith(b":")}
-    method, target = pseudo.get(b":method", b""), pseudo.get(b":path", b"")
+    method, target, pseudo = b"", b"", 0
+    authority: bytes | None = None
+    for name, value in headers:
+        if name.startswith(b":"):
+            pseudo += 1
+            method = value if name == b":method" else method
+            target = value if name == b":path" else target
+            authority = value if name == b":authority" else authority
     valid = bool(method) and _METHOD.spells(method)
     valid = valid and target.startswith(b"/") and _TARGET.spells(target)
     request = Request(target if valid else b"")
     request.method = method if valid else b""
     request.received = monotonic()
     request.is_http_2 = True
-    noted, crumbs = request.noted, []
-    for name, value in headers[len(pseudo) :]:
+    crumbs = []
+    for name, value in headers[pseudo:]:
         if not (_is_name(name) and _VALUE.spells(value)) or name == b"transfer-encoding":
             valid = False
-        elif name in NOTED_IN_REQUESTS:
-            noted[name] = noted[name] + b", " + value if name in noted else value
+        elif (key := NOTED_IN_REQUESTS.find(name)) is not None:
+            request.note(key, value)
         elif name == b"cookie":  # HTTP/2 may split it, and HTTP/1.1 may not.
             crumbs.append(value)
         else:
@@ -42,12 +49,11 @@ def read_request(headers: Headers, settings: ServerSettings) -> Request:
                 request.messages = Messages()
     if crumbs:
         request.headers.append((b"cookie", b"; ".join(crumbs)))
-    if b":authority" in pseudo:
-        noted[b"host"] = pseudo[b":authority"]
+    request.host = request.host if authority is None else authority
 
-    if not valid or not _HOST.spells(noted.get(b"host", b"")) or method == b"CONNECT":
+    if not valid or not _HOST.spells(request.host or b"") or method == b"CONNECT":
         request.problem = problem.malformed("its method, path, host or a header is not valid")
-    elif len(headers) - len(pseudo) > settings.header_limit:
+    elif len(headers) - pseudo > settings.header_limit:
         request.problem = problem.too_many_headers(settings)
     return request
 
@@ -80,8 +86,8 @@ def read_response(headers: Headers) -> Response:
 
 
 def write_response(response: Response) -> Headers:
-    fields = write_trailers(response.headers)
-    fields.insert(0, (b":status", b"%d" % response.status))
+    status = _OK if response.status == 200 else (b":status", b"%d" % response.status)
+    fields = [status, *write_trailers(response.headers)]
     if response.length is not None:
         fields.append((b"content-length", stripped(response.length)))
     return fields
@@ -92,8 +98,8 @@ def write_trailers(trailers: Headers) -> Headers:
 
 
 def end_to_end(headers: Headers) -> Headers:
-    return [each for each in headers if _is_name(each[0]) and each[0] not in NOTED_IN_RESPONSES]
+    return [each for each in headers if _is_name(each[0]) and NOTED_IN_RESPONSES.find(each[0]) is None]
 
 
 def _is_name(name: bytes) -> bool:
-    return bool(name) and _NAME.spells(name)
+    return len(name) > 0 and _NAME.spells(name)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from math import inf
-from time import monotonic
 from typing import TYPE_CHECKING, Final, cast
 
+from snakeline.clock import monotonic
 from snakeline.wire.alarm import Alarm
 from snakeline.wire.http2.connection import Connection, Stream
 from snakeline.wire.http2.engine import HIGHEST_STREAM, Code, Limits

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from math import inf
-from time import monotonic
 from typing import TYPE_CHECKING
 
+from snakeline.clock import monotonic
 from snakeline.wire import grpc
 from snakeline.wire.grpc_messages import Messages
 from snakeline.wire.http2 import heads
 from snakeline.wire.http2.connection import Stream
 from snakeline.wire.http2.engine import Code
 from snakeline.wire.message import Headers, Request, Response
-from snakeline.wire.roles import Failure, Sender
+from snakeline.wire.roles import Failure, Sender, Upstream
 from snakeline.wire.spool import BLOCK
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _STATUS_OF_RESET: dict[int, grpc.Status] = {
 }
 
 
-class WorkerStream(Stream):
+class WorkerStream(Stream, Upstream):
     def __init__(self, connection: GrpcConnection) -> None:
         super().__init__(connection)
         self._carrier = connection  # `_connection`, with its exact type.

@@ -37,7 +37,7 @@ async def create(call: BatchCall, _: str) -> None:
         owner=call.owner or "",
         tenant=hinted.tenant,
         priority=PRIORITIES[hinted.priority],
-        host=call.request.noted.get(b"host", b"").decode("latin-1"),
+        host=(call.request.host or b"").decode("latin-1"),
         base=call.base.route,
         pool=call.base.pool,
         input_file=file.id,

@@ -115,7 +115,7 @@ class BatchRouter:
         if text.startswith("/jobs/"):
             pool = text.removeprefix("/jobs/")
             return Base(pool=unquote(pool)) if pool and "/" not in pool else None
-        place = site.router.find(request.noted.get(b"host", b""), request.path)
+        place = site.router.find(request.host or b"", request.path)
         owners = [place] if isinstance(place, Destination) else place.owners if place else []
         if not any(each.host or each.prefix for each in owners):
             return None if start else Base()
