@@ -144,7 +144,10 @@ def _share_of_capacity(store, seconds, send=_as_a_batch):
 
 
 def alone():
-    """Requests that always wait in the queue show what any work loses between two calls."""
+    """Requests that always wait in the queue show what any work loses between two calls.
+
+    With Valkey, each slot also costs a trip to the store.
+    """
     lengths = (0.05, 0.01)
     shares = {
         (name, store): [_share_of_capacity(store, seconds, send) for seconds in lengths]
@@ -198,7 +201,10 @@ def _beside(has_a_batch, reserve):
 
 
 def beside_live():
-    """Live calls use 2.4 of the eight slots on average."""
+    """Live calls use 2.4 of the eight slots on average.
+
+    A call that finds the reserve taken waits for a line to end, so the smaller reserves miss.
+    """
     reserves = (1, 2, 3, 4)
     found = {"No batch": _beside(False, 0), "A batch": _beside(True, 0)}
     found |= {f"A batch, --reserve {each}": _beside(True, each) for each in reserves}

@@ -10,10 +10,10 @@ class Client:
     """Keeps connections alive and reuses the latest, as common HTTP clients do."""
 
     LONGEST_IDLE = 2.0  # Well inside BentoML's five seconds.
+    TIMEOUT = 120
 
-    def __init__(self, port, keep_alive=True, timeout=120):
+    def __init__(self, port, keep_alive=True):
         self._port = port
-        self._timeout = timeout
         self._keep_alive = keep_alive
         self._idle = []
 
@@ -37,7 +37,7 @@ class Client:
             b"POST %b HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
             b"%bContent-Length: %d\r\n\r\n%b" % (path.encode(), lines.encode(), len(body), body)
         )
-        head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), self._timeout)
+        head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), self.TIMEOUT)
         if not head.startswith(b"HTTP/1.1 200"):
             writer.close()
             raise RuntimeError(f"a call failed: {head!r}")

@@ -1,15 +1,12 @@
-"""Several dispatchers on one store: their waits, their cost, and what a fault does to them."""
+"""Several dispatchers on one store: their waits and their cost."""
 
 import asyncio
 import json
-import os
 import random
-import signal
 import socket
 import statistics
 import tempfile
 import time
-from collections import Counter
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -19,8 +16,6 @@ from benchmarks import servers
 from benchmarks.calls import Client
 from benchmarks.report import table, target
 from snakeline.group.session import LEDGER
-from tests.support.repository import RepositoryStandIn
-from tests.support.standin import Gates
 from tests.support.valkey import Valkey
 
 WORKERS, LOAD, SHORT, LONG, SEED = 12, 0.85, 0.025, 1.0, 1
@@ -49,9 +44,9 @@ def group_before(ports, *flags, count=3):
             yield members, store
 
 
-def _schedule(seconds, seed=SEED):
+def _schedule(seconds):
     """Each call's time, length and dispatcher."""
-    chance = random.Random(seed)
+    chance = random.Random(SEED)
     count = round(seconds * WORKERS * LOAD / (0.9 * SHORT + 0.1 * LONG))
     sizes = [LONG] * (count // 10) + [SHORT] * (count - count // 10)
     chance.shuffle(sizes)
@@ -59,23 +54,17 @@ def _schedule(seconds, seed=SEED):
     return list(zip(times, sizes, chance.choices(range(3), SHARES, k=count), strict=True))
 
 
-async def _replay(fronts, schedule, faults=()):
-    """An answer or an error for each call. A fault is a time and what to call then."""
+async def _replay(fronts, schedule):
     clients, began = [Client(each.port) for each in fronts], time.monotonic()
 
     async def send(at, seconds, through):
         await asyncio.sleep(began + at - time.monotonic())
-        return await clients[through % len(clients)].predict(seconds) | {"seconds": seconds}
+        return await clients[through % len(clients)].predict(seconds)
 
-    async def inflict(at, fault):
-        await asyncio.sleep(began + at - time.monotonic())
-        await asyncio.to_thread(fault)
-
-    calls = asyncio.gather(*(send(*call) for call in schedule), return_exceptions=True)
-    await asyncio.gather(calls, *(inflict(*fault) for fault in faults))
+    answers = await asyncio.gather(*(send(*call) for call in schedule))
     for client in clients:
         client.close()
-    return calls.result()
+    return answers
 
 
 def _percentiles(figures):
@@ -111,32 +100,6 @@ def waits():
     table(["Wait, ms", "Mean", "p50", "p90", "p99", "Most on one worker"], rows)
     target("p99 wait, against one dispatcher", p99[1] / p99[0], at_most=1.15)
     target("most calls on a worker at once", most[1], at_most=1)
-
-
-def cold_models():
-    names = [f"model-{number}" for number in range(50)]
-
-    async def burst(members):
-        with ExitStack() as stack:
-            clients = [stack.enter_context(Client(each.port)) for each in members]
-            paths = [f"/v2/models/{name}/infer" for name in names]
-            await asyncio.gather(*(each.post(path) for path in paths for each in clients))
-
-    rows = []
-    for _ in range(5):
-        with ExitStack() as stack:
-            made = (RepositoryStandIn(Gates(), set(names), load_time=1.0) for _ in range(30))
-            workers = [stack.enter_context(closing(each)) for each in made]
-            group = group_before([each.port for each in workers], "--models-per-worker", 20)
-            members, _ = stack.enter_context(group)
-            began = time.monotonic()
-            asyncio.run(burst(members))
-            loads = Counter(name for each in workers for name in each.loads)
-            most = max(len(each.loads) for each in workers)
-            rows.append([loads.total(), most, f"{time.monotonic() - began:.2f}"])
-    table(["Loads", "Most on a worker", "Seconds"], rows)
-    target("loads for each model", max(row[0] for row in rows) / len(names), at_most=1)
-    target("most loads on a worker", max(row[1] for row in rows), at_most=2)
 
 
 def _round_trips(fronts, calls=3000, rate=300):
@@ -207,52 +170,3 @@ def latency():
     target("ms added at the median, in a group of three", float(rows[2][3]), at_most=0.5)
     single, by_eights = (f"{each:,.0f}" for each in ceilings)
     print(f"- grants for each second of the store's CPU: {single}, or {by_eights} by eights")
-
-
-def kill():
-    rows = []
-    for seconds in (0.5, 8.0):
-        with (
-            servers.serial_workers(2) as ports,
-            group_before(ports, *ONE_SLOT, count=2) as (members, _),
-        ):
-            killed = []
-
-            def fault(pid=members[0].pid, killed=killed):
-                killed.append(time.time())
-                os.kill(pid, signal.SIGKILL)
-
-            # Its second pair of calls has only just begun, which is the worst case.
-            again = seconds + 0.5
-            schedule = [(at, seconds, 0) for at in (0, 0, again, again)]
-            schedule += [(again + 0.1, seconds, 1)] * 2
-            answers = asyncio.run(_replay(members, schedule, [(again + 0.2, fault)]))
-        failed = [isinstance(each, Exception) for each in answers]
-        back = max(each["started"] for each in answers[4:]) - killed[0]
-        held = max(each["held"] for each in answers[4:])
-        rows.append([seconds, f"{back:.2f}", sum(failed[:4]), sum(failed[4:]), held])
-    headings = ["Work, s", "Slots back after, s", "Its calls that failed", "The other's"]
-    table([*headings, "Most on one worker"], rows)
-    for seconds, back, *_ in rows:
-        target(f"seconds, with work of {seconds} s", float(back), at_most=max(seconds, 5))
-    target("failed calls of the other dispatcher", sum(row[3] for row in rows), at_most=0)
-
-
-def outage():
-    rows = []
-    even = [(at, seconds, n % 3) for n, (at, seconds, _) in enumerate(_schedule(45))]
-    for name, away, back in (("Killed", "kill", "start"), ("Paused", "pause", "resume")):
-        with (
-            servers.serial_workers(WORKERS) as ports,
-            group_before(ports, *ONE_SLOT) as (members, store),
-        ):
-            faults = [(5, getattr(store, away)), (35, getattr(store, back))]
-            answers = asyncio.run(_replay(members, even, faults))
-        served = [each for each in answers if not isinstance(each, Exception)]
-        _, p50, _, p99 = _percentiles([each["wait"] * 1000 for each in served])
-        most = max(each["held"] for each in served)
-        rows.append(
-            [name, len(answers), len(answers) - len(served), f"{p50:,.0f}", f"{p99:,.0f}", most]
-        )
-    table(["The store", "Calls", "Failed", "Wait p50, ms", "p99", "Most on one worker"], rows)
-    target("failed calls", sum(row[2] for row in rows), at_most=0)

@@ -1,4 +1,12 @@
-"""How long other callers wait, and how much memory it takes, while a heavy request is served."""
+"""How long other callers wait, and how much memory it takes, while a heavy request is served.
+
+A large job in Valkey can hold others up for longer than the target. In a group a request gets its
+slot from Valkey, which serves nobody while it stores such a job. Beside a worker that pulls, the
+small call asks for the jobs' health, which needs no slot.
+
+Memory includes the bodies that wait, up to `--body-memory`. A job's memory is copies of its input
+and result, some of them SQLite's. The loop's CPU time is counted in ticks of a few ms.
+"""
 
 import gzip
 import json

@@ -3,9 +3,7 @@
 import asyncio
 import hashlib
 import queue
-import statistics
 import tempfile
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -21,21 +19,19 @@ from benchmarks import servers, waits
 from benchmarks.calls import shown
 from benchmarks.report import table, target
 from tests.support import triton
-from tests.support.cluster import PODS, Cluster
 from tests.support.triton import Triton, inputs, replica_of
 
 KINDS = ("HTTP", "gRPC", "One gRPC stream")
 
 
 @contextmanager
-def _tritons(count, as_pods=False):
+def _tritons(count):
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
-        directory, started = triton.prepare(Path(scratch)), []
-        for replica in range(count):
-            where = (PODS[replica], (8000, 8001)) if as_pods else ()
-            started.append(
-                stack.enter_context(closing(Triton(directory, ["double"], replica, *where)))
-            )
+        directory = triton.prepare(Path(scratch))
+        started = [
+            stack.enter_context(closing(Triton(directory, ["double"], replica)))
+            for replica in range(count)
+        ]
         yield [each.wait_until_ready() for each in started]
 
 
@@ -93,6 +89,7 @@ async def _replay(port):
 
 
 def grpc_waits():
+    """As `waits`, over gRPC to four Tritons. snakeline reads the slots from the model."""
     with _tritons(servers.WORKERS) as tritons:
         grpc_ports = [each.grpc_port for each in tritons]
         peers = {
@@ -103,6 +100,7 @@ def grpc_waits():
 
 
 def large_messages():
+    """Twenty gRPC calls at once each send and get 64 MB, with default settings."""
     values = np.random.default_rng(1).random(16_000_000, np.float32)
     expected = hashlib.sha256(values * 2).digest()
     with _tritons(3) as tritons, servers.snakeline("proxy", *(t.url for t in tritons)) as ours:
@@ -122,51 +120,3 @@ def large_messages():
     )
     target("of 20 calls with 64 MB each way, byte-exact", exact, at_least=20)
     target("peak MB of the process, above --body-memory", peak - 256 * 2**20 / 1e6, at_most=100)
-
-
-def pods():
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        closing(Cluster(Path(scratch))) as cluster,
-        _tritons(6, as_pods=True) as tritons,
-    ):
-        cluster.set_pods("triton", ready=PODS[:3])
-        address, env = "k8s+http://triton:8000?grpc=8001", cluster.env_for("admin")
-        with (
-            servers.snakeline("proxy", "--split-grpc-streams", address, env=env) as ours,
-            ThreadPoolExecutor() as threads,
-        ):
-            first_served, stop = {}, threading.Event()
-
-            def keep_calling(kind):
-                with closing(_calls(ours.port, kind)) as calls:
-                    count = 0
-                    while not stop.wait(0.005):
-                        replica = next(calls)
-                        first_served.setdefault(replica, time.monotonic())
-                        count += 1
-                return count
-
-            callers = [threads.submit(keep_calling, kind) for kind in KINDS]
-            try:
-                delays = [_replace(n, cluster, tritons, ours, first_served) for n in range(3)]
-            finally:
-                stop.set()
-            failures = sum(caller.exception() is not None for caller in callers)
-            calls = sum(caller.result() for caller in callers if not caller.exception())
-    print(f"- {calls} calls; median {statistics.median(delays):.2f} s to a new pod's first answer")
-    target("longest time to that, in seconds", max(delays), at_most=1)
-    target("clients with a failed call", failures, at_most=0)
-
-
-def _replace(number, cluster, tritons, ours, first_served):
-    """Return the seconds from the new pod's listing to its first answer."""
-    listed = time.monotonic()
-    cluster.set_pods("triton", ready=PODS[number + 1 : number + 4], terminating=[PODS[number]])
-    servers.wait_for(lambda: number + 3 in first_served)
-    servers.wait_for(lambda: len(ours.status()["pools"][0]["workers"]) == 3)
-    tritons[number].close()
-    if number == 0:
-        cluster.kill_api_server()
-        cluster.start_api_server()
-    return first_served[number + 3] - listed

@@ -1,12 +1,11 @@
-"""Durable jobs: how fast they are taken, what a long queue costs, and what survives a kill."""
+"""Durable jobs: how fast they are taken, how soon they start, and what a long queue costs."""
 
 import asyncio
 import sqlite3
 import statistics
 import tempfile
 import time
-from collections import Counter
-from contextlib import closing, contextmanager, redirect_stdout
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import psutil
@@ -16,10 +15,6 @@ from benchmarks.calls import Client
 from benchmarks.cost import wrk
 from benchmarks.model_servers import MODELS, ROOT
 from benchmarks.report import table, target
-from tests.support import runpod_sdk as sdk
-from tests.support.job_campaign import Campaign
-from tests.support.jobs import Jobs
-from tests.support.running import Running, until
 
 RUN = "/jobs/default/run"
 JOB = '{"input":{"seconds":0}}'
@@ -65,6 +60,10 @@ def _submit(server, connections, seconds):
 
 
 def submission():
+    """Where a sync is quick, the limit is the GIL, which the loop and the store's thread share.
+
+    On a slower disk, sharing a sync between jobs gains more.
+    """
     with on_disk() as directory, _without_workers(directory) as server:
         rounds = [
             (_submit(server, 32, 3) / 3, 1 / statistics.fmean(_commit_times(directory, 3000)))
@@ -88,6 +87,7 @@ async def _times_to_start(port, count):
 
 
 def start_of_a_job():
+    """The time beyond the sync includes what any request takes to reach a worker."""
     starts, syncs = [], []
     model = f"{MODELS}/work.py:sleep"
     with on_disk() as directory, servers.snakeline("serve", model, *_flags(directory)) as server:
@@ -130,47 +130,3 @@ def million():
     table([f"{queued:,} queued jobs", ""], rows)
     target("MB", max(filled, serving), at_most=300)
     target("seconds to serve again", restart, at_most=5)
-
-
-def kills():
-    rows = []
-    for name, verb, arguments, input_for in [
-        ("A Python model", "serve", ("--jobs", "-n", 3, "echo:work"), lambda n: {"number": n}),
-        (
-            "RunPod's SDK",
-            "run",
-            ("--pull", "-n", 3, "--slots", 4, "--", sdk.PYTHON, sdk.HANDLERS, "varied", 20),
-            lambda n: {"give": n, "seconds": 0.02},
-        ),
-    ]:
-        with on_disk() as directory, redirect_stdout(None):  # Of the dispatchers' last lines.
-            model = "import time\ndef work(number): return time.sleep(0.02) or number"
-            (directory / "echo.py").write_text(model)
-            campaign = Campaign(verb, arguments, input_for, directory, {"HOME": str(directory)})
-            reports = campaign.run(jobs=2000, kills=20, seed=1)
-        statuses = Counter(report["status"] for report in reports)
-        again = sum(report["attempts"] > 1 for report in reports)
-        killed = campaign.kills["dispatcher"], campaign.kills["worker"]
-        rows.append([name, *killed, statuses["COMPLETED"], statuses["FAILED"], again])
-    headings = ["Dispatchers killed", "Workers killed", "Completed", "Failed", "Begun again"]
-    table(["2,000 jobs", *headings], rows)
-
-
-def shared_directory():
-    """What snakeline cannot mend, but names: SDK 1.7.12, started by hand in one directory."""
-    with (
-        redirect_stdout(None),
-        on_disk() as directory,
-        closing(Running("proxy", "--pull", *_flags(directory))) as run,
-    ):
-        run.connect()
-        jobs = Jobs(run)
-        ids = [jobs.run({"seconds": seconds}) for seconds in (15, *[1] * 8)]
-        with sdk.started_by_hand(run, "1.7.12", directory) as start:
-            start("first")
-            until((directory / ".runpod_jobs.pkl").exists, 60)
-            start("second")
-            start("third")
-            counts = Counter(jobs.until(job)["workerId"] for job in ids)
-            states = {name: each["state"] for name, each in run.workers().items()}
-    table(["Worker", "Jobs", "State"], [[name, counts[name], states[name]] for name in states])

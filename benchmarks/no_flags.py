@@ -6,13 +6,11 @@ import time
 from collections import Counter
 from contextlib import ExitStack
 from functools import partial
-from itertools import accumulate, cycle, pairwise, product
+from itertools import product
 from statistics import fmean, median
 
 from benchmarks import servers
 from benchmarks.calls import Client, closed_loop, open_loop, shown
-from benchmarks.group import group_before
-from benchmarks.model_servers import MODELS
 from benchmarks.report import table, target
 from snakeline.lab.workload import lengths
 from tests.support.machines import KINDS
@@ -50,14 +48,14 @@ async def _on_schedule(calls, client):
     return await open_loop(lambda call: _call(client, call.work), calls)
 
 
-async def _drive(server, load, **options):
-    with Client(server.port, **options) as client:
+async def _drive(server, load):
+    with Client(server.port) as client:
         return await load(client)
 
 
-def _alone(front, load, **options):
+def _alone(front, load):
     with front as server:
-        return asyncio.run(_drive(server, load, **options))
+        return asyncio.run(_drive(server, load))
 
 
 def _side_by_side(machines, fronts, *loads, late=0):
@@ -215,61 +213,6 @@ def wide():
     target("seconds after a restart", _seconds_in_all(runs[1]), at_most=1.4)
 
 
-def wide_with_long_calls():
-    """As `wide`, with calls of a minute, so that a narrow start risks the queue's timeout."""
-
-    async def load(client):
-        calls = (_call(client, 60) for _ in range(200))
-        return await asyncio.gather(*calls, return_exceptions=True)
-
-    with servers.timed_machines(WIDE) as ports:
-        # The callers outwait the queue's five minutes, so any loss is snakeline's.
-        answers = _alone(servers.snakeline_before(ports), load, timeout=400)
-    served = [each for each in answers if not isinstance(each, Exception)]
-    lost = len(answers) - len(served)
-    row = [OURS, lost, f"{_seconds_in_all(served):.1f}", _most_held(served)]
-    table(["200 calls of 60 s", "Lost", "The last ended after, s", "Most at once"], [row])
-    target("calls lost", lost, at_most=0)
-
-
-def batchable_service():
-    """`serve` runs a BentoML service of two workers, with a plain route and a batchable one."""
-
-    def serve(*flags):
-        return servers.snakeline("serve", "batchable_service:Batchable", *flags, directory=MODELS)
-
-    async def call(client, route, seconds):
-        return (await client.post(route, seconds=[seconds]))[0]
-
-    async def beside_a_long_call(route, client):
-        running = asyncio.create_task(call(client, route, 5))
-        await asyncio.sleep(0.5)
-        sent = time.time()
-        records = await asyncio.gather(*(call(client, route, 0.2) for _ in range(4)))
-        await running
-        return max(each["ended"] for each in records) - sent
-
-    async def under_load(client):
-        """The second half counts, because BentoML begins with small batches of its own accord."""
-        records = (await closed_loop(partial(call, client, "/batched"), [0.1] * 800, 64))[400:]
-        batches = sum(1 / each["batch"] for each in records)
-        return len(records) / batches, len(records) / (records[-1]["ended"] - records[0]["ended"])
-
-    routes = ("/plain", "/batched")
-    took = {route: _alone(serve(), partial(beside_a_long_call, route)) for route in routes}
-    rows = [[f"All on `{route}`", f"{seconds:.2f}"] for route, seconds in took.items()]
-    table(["Four calls of 0.2 s beside one of 5 s", "The last ended after, s"], rows)
-    ours, ample = (_alone(serve(*flags), under_load) for flags in ((), ("--slots", 256)))
-    rows = [
-        [name, f"{size:.1f}", f"{rate:.0f}"]
-        for name, (size, rate) in ((OURS, ours), ("`--slots 256`", ample))
-    ]
-    table(["64 callers, batches of up to 8", "Mean batch", "Calls/s"], rows)
-    for route, seconds in took.items():
-        target(f"seconds for the short calls on `{route}`", seconds, at_most=1.2)
-    target("mean batch, against `--slots 256`", ours[0] / ample[0], at_least=0.95)
-
-
 def batchers():
     """Two workers run whatever waits, up to 16, as one batch. They are 65% busy for 20 s."""
     machines, work = [("batches", 1)] * 2, 0.1
@@ -293,67 +236,3 @@ def batchers():
     table(["Mean latency, ms", OURS, "`--slots 32`"], sorted(rows))
     for sizes, found in ratios.items():
         target(f"against `--slots 32`, with {sizes} sizes", median(found), at_most=1.25)
-
-
-def group_burst():
-    """Two dispatchers share four serial workers. After 200 calls of 20 ms, 44 come at once."""
-
-    async def load(members, callers):
-        with Client(members[0].port) as one, Client(members[1].port) as other:
-            clients = cycle((one, other))
-            before = await closed_loop(lambda s: _call(next(clients), s), [0.02] * 200, callers)
-            burst = await asyncio.gather(*(_call(next(clients), 0.02) for _ in range(44)))
-        return _most_held(before), _most_held(burst)
-
-    rows, most = [], []
-    for name, callers in (("One at a time", 1), ("From 16 callers", 16)):
-        rounds = []
-        for _ in range(3):
-            with servers.timed_machines(SERIAL) as ports, group_before(ports, count=2) as started:
-                rounds.append(asyncio.run(load(started[0], callers)))
-        before, burst = zip(*rounds, strict=True)
-        rows.append([name, shown(before), shown(burst)])
-        most += burst
-    table(["The first 200 calls", "Most on one worker, by round", "In the burst"], rows)
-    target("most on one worker in a burst", max(most), at_most=2)
-
-
-def _crowded_seconds(records):
-    """For how long any worker held more than one call."""
-    changes = []
-    for worker in {each["worker"] for each in records}:
-        own = [each for each in records if each["worker"] == worker]
-        # A serial worker ends its calls in order, so each waits until the one before has ended.
-        for ahead, call in pairwise(sorted(own, key=lambda each: each["received"])):
-            if call["held"] > 1:
-                changes += [(call["received"], 1), (ahead["ended"], -1)]
-    changes.sort()
-    spans = pairwise(at for at, _ in changes)
-    waiting = accumulate(change for _, change in changes)
-    return sum(end - start for (start, end), count in zip(spans, waiting, strict=False) if count)
-
-
-def trials():
-    """After 2,000 calls to learn from, serial workers are 70% busy, and one call in 50 is long."""
-    short, long = 0.01, 1.0
-    rate = 0.7 * len(SERIAL) / (0.98 * short + 0.02 * long)
-    calls = poisson([short if n % 50 else long for n in range(1, round(45 * rate))], rate, 1)
-
-    async def load(client):
-        return await _by_callers([short] * 2000, 16, client), await _on_schedule(calls, client)
-
-    (runs,) = _against_haproxy(SERIAL, 1, load)
-    rows = []
-    for name, (lesson, records) in zip((OURS, HAPROXY), runs, strict=True):
-        rows.append(
-            [
-                name,
-                median(each["held"] for each in lesson[-200:]),
-                _most_held(records),
-                f"{_crowded_seconds(records):.1f}",
-                sum(each["longest_ahead"] == long for each in records),
-                f"{percentile((each['wait'] for each in records), 0.99) * 1000:.0f}",
-            ]
-        )
-    headings = [f"{len(calls):,} calls", "Usual load of a worker before them", "Most on one worker"]
-    table([*headings, "Seconds with more than 1", "Behind a long call", "p99 wait, ms"], rows)

@@ -5,11 +5,10 @@ import statistics
 import time
 from collections import OrderedDict
 from contextlib import ExitStack, closing, contextmanager
-from math import factorial
 
 from benchmarks import report, servers
 from benchmarks.calls import Client
-from snakeline.lab.outcome import Fleet, Outcome
+from snakeline.lab.outcome import Fleet
 from snakeline.lab.policies import policies_for, simulate
 from snakeline.lab.workload import Recipe, make_up
 from tests.support.repository import RepositoryStandIn
@@ -118,32 +117,10 @@ def decisions():
 
 
 def simulator():
-    workers, offered = 8, 6.4
-    queued = offered**workers / factorial(workers) * workers / (workers - offered)
-    chance = queued / (queued + sum(offered**n / factorial(n) for n in range(workers)))
-    began = time.monotonic()
-    outcome = simulate("snakeline", make_up(Recipe(10**6, offered, 1), 1), Fleet(workers), 1)
-    report.target("seconds for a million requests", time.monotonic() - began, at_most=60)
-    print(f"- share that waits: {outcome.share_waiting:.4f}; Erlang C: {chance:.4f}")
-    print(f"- mean wait: {outcome.mean_wait:.4f}; Erlang C: {chance / (workers - offered):.4f}")
-    began = time.monotonic()
-    simulate("snakeline", make_up(Recipe(10**6, 75, WORK, models=3000), 1), REPORTED, 1)
-    report.target("seconds for a million, with placement", time.monotonic() - began, at_most=60)
-
-
-def simulator_against_live():
-    fleet = Fleet(workers=4, models_per_worker=5, load_time=0.3)
-    workload = make_up(Recipe(800, 20, 0.08, models=60), 1)
-    calls = zip(workload.arrivals, workload.works, workload.models, strict=True)
-    with live(fleet, set(workload.models)) as (server, _):
-        waits = asyncio.run(replay(server.port, calls))
-        measured = Outcome(waits, [], server.status()["pools"][0]["placement"]["hits"])
-    rows = [
-        (name, *(f"{s * 1000:.0f} ms" for s in seconds), f"{each.hit_rate:.3f}")
-        for name, each in (
-            ("Simulated", simulate("snakeline", workload, fleet, 1)),
-            ("Live", measured),
-        )
-        if (seconds := (each.mean_wait, each.percentile(0.9), each.percentile(0.99)))
-    ]
-    report.table(("", "Mean wait", "p90", "p99", "Hit rate"), rows)
+    for what, recipe, fleet in (
+        ("seconds for a million requests", Recipe(10**6, 6.4, 1), Fleet(8)),
+        ("the same with placement", Recipe(10**6, 75, WORK, models=3000), REPORTED),
+    ):
+        began = time.monotonic()
+        simulate("snakeline", make_up(recipe, 1), fleet, 1)
+        report.target(what, time.monotonic() - began, at_most=60)

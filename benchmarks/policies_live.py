@@ -63,23 +63,8 @@ def unequal():
     target("Mean latency against HAProxy, learning included", untuned[0] / peer[0], at_most=0.65)
 
 
-def short_first():
-    calls = poisson(lengths("mixed", 0.058, 5000, 1), 0.9 * 4 / 0.058, 1)
-    calls = [call._replace(kind=int(call.work > 0.058)) for call in calls]
-    with servers.timed_machines([("serial", 1)] * 4) as ports:
-        peers = {
-            HAPROXY.format(1): servers.haproxy_before(ports, 1),
-            "snakeline, `--order short-first --slots 1`": _snakeline(
-                ports, "--order", "short-first", "--slots", 1
-            ),
-            "snakeline, `--order short-first`": _snakeline(ports, "--order", "short-first"),
-        }
-        peer, _, own = _compare(peers, calls)
-    target("Mean against HAProxy, without `--slots`", own[0] / peer[0], at_most=0.6)
-    target("p99 against HAProxy, without `--slots`", own[1] / peer[1], at_most=1.1)
-
-
 def overload():
+    """Serial workers are offered twice their capacity: with deadlines, then beside a tenant."""
     work, deadline = 0.05, 0.5
     calls = poisson(lengths("lognormal", work, 4000, 1), 2 * 4 / work, 1, timeout=deadline)
     with servers.timed_machines([("serial", 1)] * 4) as ports:

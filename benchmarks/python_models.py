@@ -187,6 +187,7 @@ async def _embed_all(port, texts, callers=32):
 
 
 def minilm():
+    """The embeddings example on two workers of one thread, with batches of up to 16."""
     sys.path.insert(0, str(EMBEDDINGS))
     from embedder import Embedder
 

@@ -65,6 +65,7 @@ def event_streams():
 
 
 def many_workers():
+    """The live figure includes the probes of all the workers."""
     sizes, flags = (10, 1000), (*LOG_OFF, "--slots", 1)
     with ExitStack() as stack:
         ports = stack.enter_context(servers.instant_workers(LOAD_CORE, count=max(sizes)))
@@ -134,6 +135,7 @@ def _abort(port, chance):
 
 
 def soak():
+    """Small requests, streams, large bodies, gRPC calls and callers that hang up, all at once."""
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         plain = stack.enter_context(servers.bulk_workers(LOAD_CORE))
