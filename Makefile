@@ -24,7 +24,7 @@ export PATH := $(PATH):/usr/sbin
 unexport PYTHONDONTWRITEBYTECODE
 
 # Tests and benchmarks run on a wheel with all its tuned parts, which is built again after each edit.
-# With BUILD_SNAKELINE=plain they run on the source as it is.
+# With BUILD_SNAKELINE=plain the tests run on the source as it is, and benchmarks refuse to.
 export BUILD_SNAKELINE ?= tuned
 ifeq ($(BUILD_SNAKELINE),tuned)
 BUILT = .tuned/.done
@@ -64,9 +64,10 @@ packaging: .venv/.dev .tuned/.done pythons
 chaos: .venv/.dev .valkey/.done $(BUILT)
 	$(UNDER_TEST) .venv/bin/python -m tests.chaos $(ARGS)
 
-bench: $(PEERS) .venv-litserve/.done .venv-mosec/.done .venv-smg/.done $(BUILT)
+bench: .venv-peers/.dev .venv-triton/.done .venv-ray/.done .venv-litserve/.done \
+		.venv-mosec/.done .venv-smg/.done .valkey/.done .models/.done $(BUILT)
 	scripts/need haproxy:haproxy nginx:nginx-light wrk:wrk h2load:nghttp2-client ip:iproute2 \
-		openssl:openssl chromium:chromium
+		chromium:chromium
 	$(UNDER_TEST) $(OFFLINE) .venv-peers/bin/python -m benchmarks $(ARGS)
 
 clean:

@@ -1,101 +1,95 @@
+"""The benchmarks by name, and their command line.
+
+Each is `module:function`, so that it is imported only in the process that runs it.
+"""
+
 import argparse
-import os
-import platform
-import resource
-import tempfile
+import sys
 
-from benchmarks import (
-    analysis,
-    batches,
-    cost,
-    group,
-    heavy_input,
-    inference,
-    jobs,
-    llm,
-    no_flags,
-    placement,
-    policies_live,
-    policies_simulated,
-    python_models,
-    retry_storm,
-    scale,
-    sickness,
-    spread,
-    stories,
-    usage,
-    waits,
-)
+from benchmarks import environment, runner
 
-BENCHMARKS = {
-    "sequential": spread.sequential,
-    "waits": waits.mixed_lengths,
-    "triton": inference.spread,
-    "grpc-waits": inference.grpc_waits,
-    "large": inference.large_messages,
-    "bursts": python_models.bursts,
-    "no-op": python_models.no_op,
-    "array": python_models.array,
-    "minilm": python_models.minilm,
-    "start": python_models.start,
-    "submission": jobs.submission,
-    "job-start": jobs.start_of_a_job,
-    "million": jobs.million,
-    "cold-burst": placement.cold_burst,
-    "periodic": placement.periodic,
-    "zipf": placement.zipf,
-    "hot": placement.hot,
-    "decisions": placement.decisions,
-    "simulator": placement.simulator,
-    "backlog": no_flags.backlog,
-    "first-calls": no_flags.first_calls,
-    "long-call": no_flags.long_call,
-    "unlike-workers": no_flags.unlike_workers,
-    "wide": no_flags.wide,
-    "batchers": no_flags.batchers,
-    "auto": policies_simulated.auto_slots,
-    "unequal": policies_live.unequal,
-    "short-first-seeds": policies_simulated.short_first,
-    "azure": policies_simulated.azure,
-    "overload-live": policies_live.overload,
-    "retry-storm": retry_storm.served,
-    "mooncake": llm.mooncake,
-    "many-agents": llm.many_agents,
-    "few-agents": llm.few_agents,
-    "batch-large": batches.large,
-    "batch-alone": batches.alone,
-    "batch-live": batches.beside_live,
-    "usage": usage.stream_cost,
-    "sickness": sickness.lost_requests,
-    "stories": stories.cost,
-    "analyze": analysis.long_logs,
-    "group-waits": group.waits,
-    "group-latency": group.latency,
-    "cpu": cost.cpu_per_request,
-    "grpc-cpu": cost.cpu_per_call,
-    "latency": cost.latency,
-    "queue": cost.deep_queue,
-    "bodies": scale.large_bodies,
-    "event-streams": scale.event_streams,
-    "heavy-input": heavy_input.others_wait,
-    "many-workers": scale.many_workers,
-    "connections": scale.idle_connections,
-    "soak": scale.soak,
-    "idle": cost.idle,
+# These write their tables into docs/benchmarks.md. With no names, all of them run.
+PUBLISHED = {
+    "sequential": "spread:sequential",
+    "waits": "waits:mixed_lengths",
+    "triton": "inference:spread",
+    "unequal": "policies_live:unequal",
+    "sickness": "sickness:lost_requests",
+    "first-calls": "no_flags:first_calls",
+    "wide": "no_flags:wide",
+    "short-first": "policies_simulated:short_first",
+    "azure": "policies_simulated:azure",
+    "bursts": "python_models:bursts",
+    "no-op": "python_models:no_op",
+    "array": "python_models:array",
+    "mooncake": "llm:mooncake",
+    "many-agents": "llm:many_agents",
+    "few-agents": "llm:few_agents",
+    "cold-burst": "placement:cold_burst",
+    "many-models": "placement:many_models",
+    "group-waits": "group:waits",
+    "group-latency": "group:latency",
+    "cpu": "cost:cpu_per_request",
+    "grpc-cpu": "cost:cpu_per_call",
+    "chat-cpu": "cost:cpu_per_chat",
+    "latency": "cost:latency",
+    "event-streams": "scale:event_streams",
+    "idle": "cost:idle",
+}
+# These guard a promise of speed or memory. They run only by name, and only print.
+GUARDS = {
+    # Nothing needs tuning.
+    "backlog": "no_flags:backlog",
+    "long-call": "no_flags:long_call",
+    "unlike-workers": "no_flags:unlike_workers",
+    "batchers": "no_flags:batchers",
+    "auto": "policies_simulated:auto_slots",
+    "grpc-waits": "inference:grpc_waits",
+    # Workers stay busy, and urgent work stays quick.
+    "overload": "policies_live:overload",
+    "retry-storm": "retry_storm:served",
+    "minilm": "python_models:minilm",
+    "batch-alone": "batches:alone",
+    "batch-live": "batches:beside_live",
+    # Large input takes bounded memory, and holds up nobody else.
+    "large": "inference:large_messages",
+    "bodies": "scale:large_bodies",
+    "heavy-input": "heavy_input:others_wait",
+    "batch-large": "batches:large",
+    # The cost does not grow with size or with time.
+    "queue": "cost:deep_queue",
+    "many-workers": "scale:many_workers",
+    "connections": "scale:idle_connections",
+    "decisions": "placement:decisions",
+    "million": "jobs:million",
+    "soak": "scale:soak",
+    # Features and commands cost little.
+    "start": "python_models:start",
+    "submission": "jobs:submission",
+    "job-start": "jobs:start_of_a_job",
+    "usage": "usage:stream_cost",
+    "stories": "stories:cost",
+    "analyze": "analysis:long_logs",
+    "simulator": "placement:simulator",
 }
 
-parser = argparse.ArgumentParser(prog="python -m benchmarks")
-parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(BENCHMARKS)}")
-names = parser.parse_args().names or list(BENCHMARKS)
-if unknown := set(names) - set(BENCHMARKS):
-    parser.error(f"no such benchmark: {', '.join(unknown)}")
 
-_, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-print(f"Python {platform.python_version()} on {platform.platform()}")
-for name in names:
-    print(f"\n## {name}\n", flush=True)
-    # A `Pool` is not started through `servers`, and must not remember slot counts either.
-    with tempfile.TemporaryDirectory() as state:
-        os.environ["XDG_STATE_HOME"] = state
-        BENCHMARKS[name]()
+def main():
+    known = PUBLISHED | GUARDS
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        epilog=f"Published: {', '.join(PUBLISHED)}. Only by name: {', '.join(GUARDS)}.",
+    )
+    parser.add_argument("names", nargs="*", metavar="NAME", help="default: all the published ones")
+    names = parser.parse_args().names or PUBLISHED
+    if unknown := [name for name in names if name not in known]:
+        parser.error(f"no such benchmark: {', '.join(unknown)}")
+    if not environment.is_compiled():
+        sys.exit("Benchmarks need the compiled build: run `make bench` without BUILD_SNAKELINE.")
+    chosen = {name: f"benchmarks.{known[name]}" for name in names}
+    if failed := runner.run(chosen, PUBLISHED):
+        sys.exit(f'Failed. To run them again: make bench ARGS="{" ".join(failed)}"')
+
+
+if __name__ == "__main__":
+    main()

@@ -82,13 +82,8 @@ def waits():
     with servers.serial_workers(WORKERS) as ports:
         peers = {
             "One snakeline": _all([servers.snakeline_before(ports, *ONE_SLOT)]),
-            "Three, with `--state`": grouped(),
-            "Three HAProxies, each before all": _all(
-                servers.haproxy_before(ports, slots=1) for _ in SHARES
-            ),
-            "Three HAProxies, each before four": _all(
-                servers.haproxy_before(ports[at::3], slots=1) for at in range(3)
-            ),
+            "Three snakelines with `--state`": grouped(),
+            "Three HAProxies": _all(servers.haproxy_before(ports, slots=1) for _ in SHARES),
         }
         for name, peer in peers.items():
             with peer as fronts:
@@ -97,7 +92,9 @@ def waits():
             p99.append(figures[-1])
             most.append(max(each["held"] for each in answers))
             rows.append([name, *(f"{each:,.0f}" for each in figures), most[-1]])
-    table(["Wait, ms", "Mean", "p50", "p90", "p99", "Most on one worker"], rows)
+    table(
+        ["Wait", "Mean, ms", "Median, ms", "p90, ms", "p99, ms", "Most calls on one worker"], rows
+    )
     target("p99 wait, against one dispatcher", p99[1] / p99[0], at_most=1.15)
     target("most calls on a worker at once", most[1], at_most=1)
 
@@ -159,14 +156,16 @@ def latency():
         group_before(ports, *ONE_SLOT) as (members, store),
     ):
         times = _round_trips([alone, single, members[0]])
-        ceilings = [_ceiling(store, together) for together in (1, 8)]
+        ceilings = {together: _ceiling(store, together) for together in (1, 8)}
     figures = [_percentiles(each)[1::2] for each in times]
     names = ("Without `--state`", "A group of one", "A group of three")
     rows = [
         [name, f"{p50:.2f}", f"{p99:.2f}", f"{p50 - figures[0][0]:.2f}"]
         for name, (p50, p99) in zip(names, figures, strict=True)
     ]
-    table(["A small request, ms", "p50", "p99", "Added at p50"], rows)
+    table(["Latency", "Median, ms", "p99, ms", "Added to the median, ms"], rows)
+    table(
+        ["Slots asked for at a time", "Slots granted in a second of the store's CPU"],
+        [[together, f"{grants:,.0f}"] for together, grants in ceilings.items()],
+    )
     target("ms added at the median, in a group of three", float(rows[2][3]), at_most=0.5)
-    single, by_eights = (f"{each:,.0f}" for each in ceilings)
-    print(f"- grants for each second of the store's CPU: {single}, or {by_eights} by eights")

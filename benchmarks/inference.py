@@ -68,8 +68,8 @@ def spread():
     ):
         own = [_spread(ours.port, kind) for kind in KINDS]
         peer = [_spread((http if kind == "HTTP" else grpc).port, kind) for kind in KINDS]
-    rows = [["snakeline", *map(shown, own)], ["HAProxy", *map(shown, peer)]]
-    table(["300 calls from one client", *KINDS], rows)
+    rows = [["snakeline, `--split-grpc-streams`", *map(shown, own)], ["HAProxy", *map(shown, peer)]]
+    table(["Calls on each server", *KINDS], rows)
     target("furthest from 100", max(abs(n - 100) for each in own for n in each), at_most=1)
 
 

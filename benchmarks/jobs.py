@@ -10,10 +10,10 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import servers
+from benchmarks import ROOT, servers
 from benchmarks.calls import Client
 from benchmarks.cost import wrk
-from benchmarks.model_servers import MODELS, ROOT
+from benchmarks.model_servers import MODELS
 from benchmarks.report import table, target
 
 RUN = "/jobs/default/run"

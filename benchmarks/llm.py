@@ -1,45 +1,47 @@
-"""LLM work, live, on modelled engines: snakeline beside its first release and smg.
+"""LLM work, live, on modelled engines: snakeline beside smg.
 
 The engines and the callers run at four times life's pace, and all times are given at life's.
 """
 
 import asyncio
 import json
-import os
 import sys
-import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from math import inf
-from pathlib import Path
 from statistics import mean
+from typing import NamedTuple
 
 import aiohttp
 import httpx
 import psutil
 
-from benchmarks import servers
+from benchmarks import ROOT, servers, traces
 from benchmarks.report import table, target
-from tests.support import released
 from tests.support.engine import BLOCK, agent_turns, chat_of
 from tests.support.rig import percentile
 
-ROOT = Path(__file__).parents[1]
 PACE = 4
 AGENTS_RUN_FOR = 480
-RELEASE = "The first release"
 _BALANCED = "--balance-abs-threshold {} --balance-rel-threshold {} --cache-threshold {}"
 SMG = {
-    "smg": "",
+    "smg, default": "",
     "smg, quick to balance": _BALANCED.format(4, 1.2, 0.3),
     "smg, quickest to balance": _BALANCED.format(2, 1.1, 0.1),
     "smg, sticky": _BALANCED.format(64, 2, 0.5) + " --disable-worker-overload-protection",
     "smg, by key": "--policy manual --assignment-mode min_load",
     "smg, least load": "--policy least_load",
 }
+
+
+class Figures(NamedTuple):
+    answered: int
+    hits: float
+    mean_wait: float
+    p99_wait: float
 
 
 @dataclass
@@ -54,55 +56,58 @@ class Turn:
 
 
 def mooncake():
-    if "MOONCAKE_TRACE" not in os.environ:
-        print("Not run: set MOONCAKE_TRACE to the trace's path.")
-        return
-    lines = Path(os.environ["MOONCAKE_TRACE"]).read_text(encoding="utf-8").splitlines()[:1600]
-    figures = _compare(8, 2000, partial(_replay, [*map(json.loads, lines)], 1.4))
-    ratio = figures["snakeline"][2] / figures[RELEASE][2]
-    target("Mean time to first token against the release", ratio, at_most=0.7)
+    lines = traces.lines_of("MOONCAKE_TRACE")[:1600]
+    own, peers = _compare(8, 2000, partial(_replay, [*map(json.loads, lines)], 1.4))
+    ratio = own.mean_wait / min(each.mean_wait for each in peers)
+    target("Mean time to first token against smg's best", ratio, at_most=0.7)
 
 
 def many_agents():
-    figures = _compare(4, 500, partial(_agents, 80))
-    own, release = figures["snakeline"], figures[RELEASE]
-    target("Turns against the release", own[0] / release[0], at_least=2)
-    target("p99 to first token against the release", own[3] / release[3], at_most=2)
+    own, peers = _compare(4, 500, partial(_agents, 80))
+    turns = own.answered / max(each.answered for each in peers)
+    target("Turns against smg's best", turns, at_least=2)
+    tail = own.p99_wait / min(each.p99_wait for each in peers)
+    target("p99 to first token against smg's best", tail, at_most=2)
 
 
 def few_agents():
-    figures = _compare(4, 500, partial(_agents, 30))
-    ratio = figures["snakeline"][0] / figures[RELEASE][0]
-    target("Turns against the release", ratio, at_least=0.97)
+    own, peers = _compare(4, 500, partial(_agents, 30))
+    turns = own.answered / max(each.answered for each in peers)
+    target("Turns against smg's best", turns, at_least=0.97)
 
 
 def _compare(engines, blocks, work):
-    """The routers run side by side, each before engines of its own."""
-    names = ["snakeline", RELEASE, *SMG]
+    """The routers run side by side, each before engines of its own.
+
+    Returns snakeline's figures, and those of each of smg's settings.
+    """
+    names = ["snakeline", *SMG]
     with ExitStack() as stack:
         ports = [stack.enter_context(_fleet(name, engines, blocks)) for name in names]
         psutil.cpu_percent()
         with ProcessPoolExecutor(len(ports)) as pool:
             figures = dict(zip(names, pool.map(partial(_measure, work), ports), strict=True))
         busy = psutil.cpu_percent()
-    rows = [[name, row[0], *(f"{each:.2f}" for each in row[1:])] for name, row in figures.items()]
-    table(["", "Answered", "Hits", "Mean time to first token, s", "p99"], rows)
+    rows = [
+        [name, f"{row.answered:,}", *(f"{each:.2f}" for each in row[1:])]
+        for name, row in figures.items()
+    ]
+    table(["", "Answered", "Cache hits", "Mean time to first token, s", "p99, s"], rows)
     print(f"The machine's CPU was {busy:.0f}% busy.\n")
-    return figures
+    return figures["snakeline"], [figures[name] for name in SMG]
 
 
 @contextmanager
 def _fleet(name, engines, blocks):
     ports = servers.free_ports(engines)
     command = [sys.executable, "-m", "benchmarks.llm_engines", blocks, PACE, *ports]
-    with servers.process(command, directory=ROOT), tempfile.TemporaryDirectory() as scratch:
+    with servers.process(command, directory=ROOT):
         servers.wait_for(lambda: all(map(servers.accepts, ports)))
         if name in SMG:
             with _smg(ports, SMG[name].split()) as port:
                 yield port
         else:
-            env = released.unpack(Path(scratch)) if name == RELEASE else {}
-            with servers.snakeline_before(ports, env=env) as server:
+            with servers.snakeline_before(ports) as server:
                 yield server.port
 
 
@@ -124,8 +129,6 @@ def _smg(ports, flags):
 
 
 def _measure(work, port):
-    """Those answered, the share of their prompts that was cached, and the mean and p99 waits."""
-
     async def run():
         unlimited = aiohttp.TCPConnector(limit=0)
         async with aiohttp.ClientSession(f"http://127.0.0.1:{port}", connector=unlimited) as client:
@@ -137,7 +140,7 @@ def _measure(work, port):
     waits, usages = [turn.wait(end) for turn in turns], [turn.usage for turn in turns if turn.usage]
     cached = sum(usage["prompt_tokens_details"]["cached_tokens"] for usage in usages)
     hits = cached / sum(usage["prompt_tokens"] for usage in usages)
-    return len(usages), hits, mean(waits), percentile(waits, 0.99)
+    return Figures(len(usages), hits, mean(waits), percentile(waits, 0.99))
 
 
 async def _chat(client, turns, messages, tokens, output):

@@ -4,15 +4,17 @@ import json
 import sys
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
-from benchmarks import servers
+from benchmarks import ROOT, servers
 from benchmarks.servers import HTTP, Server, free_port, wait_for
 
-ROOT = Path(__file__).parents[1]
 MODELS = ROOT / "benchmarks" / "models"
 EMBEDDINGS = ROOT / "examples" / "embeddings"
-RAY_SETUPS = ("default", "one-at-a-time", "round-robin")
+RAY_SETUPS = {
+    "default": "default",
+    "one-at-a-time": "`max_ongoing_requests=1`",
+    "round-robin": "round-robin router",
+}
 _ARGUMENTS = {"sleep": {"seconds": 0.2}, "nothing": {"text": "a"}, "embed": {"text": "a"}}
 
 

@@ -17,7 +17,7 @@ from tests.support.machines import KINDS
 from tests.support.rig import percentile, poisson
 
 OURS, HAPROXY = "snakeline, no flags", "HAProxy, true `maxconn`"
-STARTS = ("A first start", "After a restart")
+STARTS = ("snakeline, on a first start", "snakeline, after a restart")
 SERIAL = [("serial", 1)] * 4
 WIDE = [(256, 1)]
 SEEDS = (1, 2, 3)
@@ -131,7 +131,7 @@ def first_calls():
         calls = poisson(lengths("mixed", work, 1200, seed), busy * len(SERIAL) / work, seed)
         return partial(_on_schedule, calls)
 
-    rows, ratios = [], {busy: [] for busy in busy_shares}
+    ratios = {busy: [] for busy in busy_shares}
     for seed in range(1, 6):
         pairs = _against_haproxy(SERIAL, 1, *(load(busy, seed) for busy in busy_shares))
         for busy, pair in zip(busy_shares, pairs, strict=True):
@@ -139,8 +139,17 @@ def first_calls():
             mean = [fmean(each[:first]) for each in waits]
             tail = [percentile(each[first:], 0.99) for each in waits]
             ratios[busy].append((mean[0] / mean[1], tail[0] / tail[1]))
-            rows.append([f"{busy:.0%} load, seed {seed}", *(f"{each:.0f}" for each in mean + tail)])
-    table(["Wait, ms", "Mean of the first 400", "HAProxy", "p99 after", "HAProxy"], sorted(rows))
+    table(
+        [
+            "snakeline's wait, as a multiple of HAProxy's",
+            "Mean of the first 400",
+            "p99 after those",
+        ],
+        [
+            [f"At {busy:.0%} load", *map(_median_and_range, zip(*found, strict=True))]
+            for busy, found in ratios.items()
+        ],
+    )
     for busy, found in ratios.items():
         mean, tail = map(median, zip(*found, strict=True))
         target(f"mean wait of the first 400 against HAProxy, at {busy:.0%} load", mean, at_most=1.2)
@@ -208,7 +217,7 @@ def wide():
         [name, f"{_seconds_in_all(records):.2f}", _most_held(records)]
         for name, records in zip((*STARTS, HAPROXY), runs, strict=True)
     ]
-    table(["200 calls of 1 s", "Seconds", "Most at once"], rows)
+    table(["", "Seconds until all are answered", "Most calls at once"], rows)
     target("seconds on a first start", _seconds_in_all(runs[0]), at_most=4.5)
     target("seconds after a restart", _seconds_in_all(runs[1]), at_most=1.4)
 

@@ -9,13 +9,23 @@ from contextlib import ExitStack, closing, contextmanager
 from benchmarks import report, servers
 from benchmarks.calls import Client
 from snakeline.lab.outcome import Fleet
-from snakeline.lab.policies import policies_for, simulate
+from snakeline.lab.policies import simulate
 from snakeline.lab.workload import Recipe, make_up
 from tests.support.repository import RepositoryStandIn
 from tests.support.standin import Gates
 
 REPORTED = Fleet(workers=30, models_per_worker=20, load_time=1.0)
 WORK = 0.05
+POLICIES = {
+    "snakeline": "snakeline",
+    "round-robin": "Round robin",
+    "least-connections": "Least connections",
+    "two-choices": "Two choices",
+    "spill-over": "Spill-over",
+    "random": "Random",
+    "modelmesh": "ModelMesh's rules",
+    "modelmesh-mended": "ModelMesh's rules, mended",
+}
 
 
 @contextmanager
@@ -45,50 +55,58 @@ async def replay(port, calls):
         return await asyncio.gather(*(call(*each) for each in calls))
 
 
-def _compare(recipe):
-    workload = make_up(recipe, 1)
-    outcomes = {name: simulate(name, workload, REPORTED, 1) for name in policies_for(workload)}
-    rows = [
-        (name, f"{each.percentile(0.99):.2f} s", f"{each.hit_rate:.3f}", each.pile)
-        for name, each in outcomes.items()
-    ]
-    report.table(("Policy", "p99 wait", "Hit rate", "Pile"), rows)
-    return workload, outcomes
+def _under_each_policy(workload):
+    return {name: simulate(name, workload, REPORTED, 1) for name in POLICIES}
 
 
 def cold_burst():
+    recipe = Recipe(10_000, 50 / 30, WORK, models=3000, pattern="bursts")
+    outcomes = _under_each_policy(make_up(recipe, 1))
+    report.table(
+        ["Simulated", "Most loads", "p99 wait, s"],
+        [[POLICIES[n], each.pile, f"{each.percentile(0.99):.2f}"] for n, each in outcomes.items()],
+    )
     names = [f"model-{number}" for number in range(50)]
     with live(REPORTED, set(names)) as (server, workers):
         waits = asyncio.run(replay(server.port, [(0, WORK, name) for name in names]))
-    print(f"Live, the longest wait was {max(waits):.2f} s.")
-    report.target("most loads on a worker, live", max(len(w.loads) for w in workers), at_most=2)
-    _, outcomes = _compare(Recipe(10_000, 50 / 30, WORK, models=3000, pattern="bursts"))
+    most = max(len(worker.loads) for worker in workers)
+    row = ["snakeline", most, f"{max(waits):.2f}"]
+    report.table(["One burst, live on stand-in servers", "Most loads", "Longest wait, s"], [row])
     report.target("most loads on a worker, simulated", outcomes["snakeline"].pile, at_most=2)
+    report.target("most loads on a worker, live", most, at_most=2)
 
 
-def periodic():
-    _, outcomes = _compare(Recipe(90_000, 25, WORK, models=3000, pattern="periodic"))
-    report.target("p99 wait, s", outcomes["snakeline"].percentile(0.99), at_most=1.5)
-    report.target("hit rate", outcomes["snakeline"].hit_rate, at_least=0.9)
-
-
-def zipf():
-    workload, outcomes = _compare(Recipe(90_000, 75, WORK, models=3000))
+def _hit_rate_of_one_lru(workload):
+    """Of one cache that is as large as the whole fleet."""
     cache, hits = OrderedDict(), 0
     for name in workload.models:
         hits += cache.pop(name, False)
         cache[name] = True
         if len(cache) > REPORTED.workers * REPORTED.models_per_worker:
             cache.popitem(last=False)
-    ours, shared_lru = outcomes["snakeline"], round(hits / len(workload), 3)
-    report.target("hit rate, against one shared LRU", ours.hit_rate, at_least=shared_lru)
-    ratio = ours.percentile(0.99) / outcomes["random"].percentile(0.99)
-    report.target("p99 wait, against random placement", ratio, at_most=0.25)
+    return round(hits / len(workload), 3)
 
 
-def hot():
-    """The most popular models need more than one worker each."""
-    _compare(Recipe(90_000, 200, WORK, models=1000))
+def many_models():
+    """Without loading ahead, no policy's hit rate on the periodic workload passes about 0.2."""
+    workloads = {
+        "Periodic": make_up(Recipe(90_000, 25, WORK, models=3000, pattern="periodic"), 1),
+        "Zipf": make_up(Recipe(90_000, 75, WORK, models=3000), 1),
+        "Hot": make_up(Recipe(90_000, 200, WORK, models=1000), 1),
+    }
+    periodic, zipf, _ = results = [*map(_under_each_policy, workloads.values())]
+    headings, rows = ["Simulated"], {name: [words] for name, words in POLICIES.items()}
+    for kind, outcomes in zip(workloads, results, strict=True):
+        headings += f"{kind}: hit rate", f"{kind}: p99 wait, s"
+        for name, each in outcomes.items():
+            rows[name] += f"{each.hit_rate:.3f}", f"{each.percentile(0.99):.2f}"
+    report.table(headings, rows.values())
+    report.target("periodic p99 wait, s", periodic["snakeline"].percentile(0.99), at_most=1.5)
+    report.target("periodic hit rate", periodic["snakeline"].hit_rate, at_least=0.9)
+    ours, shared = zipf["snakeline"], _hit_rate_of_one_lru(workloads["Zipf"])
+    report.target("Zipf hit rate, against one shared LRU", ours.hit_rate, at_least=shared)
+    ratio = ours.percentile(0.99) / zipf["random"].percentile(0.99)
+    report.target("Zipf p99 wait, against random placement", ratio, at_most=0.25)
 
 
 def _cpu_seconds(workload, fleet):

@@ -10,8 +10,6 @@ from benchmarks.report import table, target
 from snakeline.lab.workload import lengths
 from tests.support.rig import percentile, poisson
 
-HAPROXY = "HAProxy, `leastconn`, `maxconn {}`"
-
 
 def _latencies(peer, calls):
     """In ms, with inf for a call that was refused."""
@@ -36,17 +34,6 @@ def _latencies(peer, calls):
         return asyncio.run(replay(server.port))
 
 
-def _compare(peers, calls, skipped=0):
-    """Returns the mean and p99 of each, in order."""
-    figures = {}
-    for name, peer in peers.items():
-        times = _latencies(peer, calls)[skipped:]
-        figures[name] = fmean(times), percentile(times, 0.99)
-    rows = [[name, *(f"{each:.0f}" for each in pair)] for name, pair in figures.items()]
-    table(["Latency, ms", "Mean", "p99"], rows)
-    return list(figures.values())
-
-
 def _snakeline(ports, *flags):
     return servers.snakeline_before(ports, "--access-log", "off", *flags)
 
@@ -54,13 +41,16 @@ def _snakeline(ports, *flags):
 def unequal():
     calls = poisson(lengths("lognormal", 0.03, 2500, 1), 0.3 * 5 / 0.03, 1)
     with servers.timed_machines([("serial", 1)] * 4 + [("serial", 0.25)] * 4) as ports:
-        peers = {
-            HAPROXY.format(1): servers.haproxy_before(ports, 1),
-            "snakeline, no flags": _snakeline(ports),
-            "snakeline, `--slots 1`": _snakeline(ports, "--slots", 1),
-        }
-        peer, untuned, _ = _compare(peers, calls)
-    target("Mean latency against HAProxy, learning included", untuned[0] / peer[0], at_most=0.65)
+        peer = _latencies(servers.haproxy_before(ports, 1), calls)
+        ours = _latencies(_snakeline(ports), calls)
+    rows = [
+        [name, f"{fmean(times):.0f}", f"{percentile(times, 0.99):.0f}"]
+        for name, times in (("snakeline, no flags", ours), ("HAProxy", peer))
+    ]
+    table(["Latency", "Mean, ms", "p99, ms"], rows)
+    target(
+        "Mean latency against HAProxy, learning included", fmean(ours) / fmean(peer), at_most=0.65
+    )
 
 
 def overload():

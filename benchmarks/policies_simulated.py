@@ -1,14 +1,13 @@
 """The learning policies on virtual time, with the scheduler that serves."""
 
 import csv
-import os
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from pathlib import Path
 from statistics import fmean, median
 
+from benchmarks import traces
 from benchmarks.report import table, target
 from snakeline.core.costs import kind_of
 from snakeline.core.need import GUESSED_SLOTS, Hints
@@ -101,13 +100,6 @@ def _serial(count, slots, policy=PATIENT):
     return Rig([Threads(1) for _ in range(count)], slots, policy)
 
 
-def _trace(variable):
-    if variable not in os.environ:
-        print(f"Not run: set {variable} to the trace's path.")
-        return None
-    return Path(os.environ[variable]).read_text(encoding="utf-8").splitlines()
-
-
 def short_first():
     means, p99s = [], []
     for seed in range(1, SEEDS + 1):
@@ -120,14 +112,15 @@ def short_first():
         [name, *(f"{pick(each):.2f}" for pick in (min, median, max))]
         for name, each in (("Mean", means), ("p99", p99s))
     ]
-    table(["Against order of arrival", "Best seed", "Median", "Worst"], rows)
+    table(
+        ["Latency, as a multiple of that in order of arrival", "Best seed", "Median", "Worst seed"],
+        rows,
+    )
 
 
 def azure():
     """A call takes 0.2 ms for each token of its prompt, and 20 ms for each that it generates."""
-    if not (lines := _trace("AZURE_TRACE")):
-        return
-    rows = list(csv.DictReader(lines))
+    rows = list(csv.DictReader(traces.lines_of("AZURE_TRACE")))
     times = [datetime.fromisoformat(row["TIMESTAMP"][:26]).timestamp() for row in rows]
     prompts, outputs = ([int(row[key]) for row in rows] for key in list(rows[0])[1:])
     works = [0.0002 * given + 0.02 * made for given, made in zip(prompts, outputs, strict=True)]
@@ -145,4 +138,4 @@ def azure():
         "`short-first`, told the output's length": _serial(workers, 1, SHORT_FIRST).run(stated),
     }
     rows = [[name, f"{_mean(run):.1f}", f"{_p99(run):.1f}"] for name, run in runs.items()]
-    table([f"Latency on {workers} slots, s", "Mean", "p99"], rows)
+    table([f"Latency on {workers} slots", "Mean, s", "p99, s"], rows)

@@ -13,10 +13,10 @@ import numpy as np
 import websockets
 
 import snakeline
-from benchmarks import model_servers, servers, timing
+from benchmarks import ROOT, model_servers, servers, timing
 from benchmarks.calls import Client
 from benchmarks.cost import wrk
-from benchmarks.model_servers import EMBEDDINGS, RAY_SETUPS, ROOT
+from benchmarks.model_servers import EMBEDDINGS, RAY_SETUPS
 from benchmarks.models import work
 from benchmarks.report import table, target
 from tests.support.running import Running
@@ -64,16 +64,16 @@ def bursts():
     size = timing.BURST
     results = {
         "snakeline, HTTP": _bursts_by_http(model_servers.snakeline("sleep", size)),
+        "snakeline, `Pool`": _by_pool(timing.bursts, work.sleep, size),
+        "snakeline, WebSocket": _bursts_by_websocket(),
         "mosec": _bursts_by_http(model_servers.mosec("sleep", size)),
-        "snakeline, Pool": _by_pool(timing.bursts, work.sleep, size),
-        "snakeline, the WebSocket example": _bursts_by_websocket(),
         "LitServe": _bursts_by_http(model_servers.litserve("sleep", size, fast_queue=True)),
         "BentoML": _bursts_by_http(model_servers.bentoml("sleep", size)),
     } | {
-        f"Ray handle, {setup}": model_servers.timed_with_a_ray_handle(
+        f"Ray Serve, {words}": model_servers.timed_with_a_ray_handle(
             timing.bursts, "sleep", size, setup
         )
-        for setup in RAY_SETUPS
+        for setup, words in RAY_SETUPS.items()
     }
     rows, medians, fewest = [], {}, {}
     for name, each in results.items():
@@ -81,11 +81,11 @@ def bursts():
         medians[name], fewest[name] = statistics.median(times), min(workers)
         figures = medians[name], _percentile(times, 90), statistics.fmean(workers)
         rows.append([name, *(f"{figure:.1f}" for figure in figures), fewest[name]])
-    table(["10 calls of 25 ms", "Median, ms", "p90, ms", "Workers, mean", "Fewest"], rows)
+    table(["Time for the burst", "Median, ms", "p90, ms", "Mean workers used", "Fewest used"], rows)
     ours = min(count for name, count in fewest.items() if name.startswith("snakeline"))
     target("fewest workers in a burst", ours, at_least=size)
     target("HTTP against mosec", medians["snakeline, HTTP"] / medians["mosec"], at_most=1.1)
-    against_ray = medians["snakeline, Pool"] / medians["Ray handle, default"]
+    against_ray = medians["snakeline, `Pool`"] / medians["Ray Serve, default"]
     target("Pool against default Ray", against_ray, at_most=0.5)
 
 
@@ -135,15 +135,15 @@ def no_op():
     peers = {
         "snakeline": peer(model_servers.snakeline),
         "mosec": peer(model_servers.mosec),
-        "LitServe": peer(model_servers.litserve, front_ends=4),
+        "LitServe, four front ends": peer(model_servers.litserve, front_ends=4),
         "LitServe, one front end": peer(model_servers.litserve),
-        "LitServe, one front end, fast_queue": peer(model_servers.litserve, fast_queue=True),
+        "LitServe, one front end, `fast_queue`": peer(model_servers.litserve, fast_queue=True),
         "BentoML": peer(model_servers.bentoml),
         "Ray Serve": peer(model_servers.ray),
     }
     results = _in_turn(peers, measure)
     table(
-        ["No-op call, 4 workers", "Calls/s", "Median latency, ms"],
+        ["", "Calls a second", "Median latency, ms"],
         [[name, f"{rate:,.0f}", f"{latency:.2f}"] for name, (rate, latency) in results.items()],
     )
     rate, latency = results["snakeline"]
@@ -162,9 +162,9 @@ def array():
     for _ in range(ROUNDS):
         ours += _by_pool(timing.round_trips, work.echo, 1)
         theirs += model_servers.timed_with_a_ray_handle(timing.round_trips, "echo", 1)
-    results = {"snakeline, Pool": ours, "Ray handle": theirs}
+    results = {"snakeline, `Pool`": ours, "Ray Serve, by a handle": theirs}
     table(
-        ["10 MB there and back", "Median, ms", "p90, ms"],
+        ["Round trip", "Median, ms", "p90, ms"],
         [
             [name, f"{statistics.median(times):.1f}", f"{_percentile(times, 90):.1f}"]
             for name, times in results.items()

@@ -31,7 +31,7 @@ REQUEST = b"POST /echo HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n{
 SOAK_MINUTES, WARM_UP_MINUTES = 15, 3
 
 
-def _throughput(unit, size, **load):
+def _throughput(headings, size, **load):
     """`size` is the number of bytes that the caller reads for each unit."""
 
     def measure(server):
@@ -47,21 +47,23 @@ def _throughput(unit, size, **load):
         servers.snakeline_before(ports, *LOG_OFF, "--slots", 256, core=PROXY_CORE) as ours,
     ):
         rounds = [[measure(haproxy), measure(ours)] for _ in range(ROUNDS)]
-    rows = [
-        [name, *(f"{statistics.median(column):,.1f}" for column in zip(*runs, strict=True))]
-        for name, runs in zip(("HAProxy", "snakeline"), zip(*rounds, strict=True), strict=True)
-    ]
-    table(["", f"{unit}/s", "CPU for each, µs"], rows)
+    rows = []
+    for name, runs in zip(("HAProxy", "snakeline"), zip(*rounds, strict=True), strict=True):
+        rate, cost = map(statistics.median, zip(*runs, strict=True))
+        rows.append([name, f"{rate:,.0f}", f"{cost:,.1f}"])
+    table(["", *headings], rows)
     ratio = statistics.median(own[0] / peer[0] for peer, own in rounds)
     target("throughput against HAProxy", ratio, at_least=0.7)
 
 
 def large_bodies():
-    _throughput("MB each way", size=1e6, connections=4, path="/echo", body="x" * 10_000_000)
+    headings = "MB a second, each way", "CPU for each MB, µs"
+    _throughput(headings, size=1e6, connections=4, path="/echo", body="x" * 10_000_000)
 
 
 def event_streams():
-    _throughput("Events", size=len(CHUNK), connections=1000, path="/events/10000")
+    headings = "Events a second", "CPU for each event, µs"
+    _throughput(headings, size=len(CHUNK), connections=1000, path="/events/10000")
 
 
 def many_workers():

@@ -7,14 +7,13 @@ import re
 import sys
 import time
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
-from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import servers
+from benchmarks import ROOT, servers
 from benchmarks.sick_workers import SLOTS
 
-ROOT = Path(__file__).parents[1]
-# No one tuning is best for every sickness, so snakeline is compared with the better in each row.
+# No one tuning is best for every sickness, so HAProxy runs with two. The lenient one keeps a
+# hung call's connection after its caller has left, so `leastconn` avoids that worker.
 # Each is a timeout for a silent worker, and the options of a server.
 TUNINGS = {
     "HAProxy, strict": ("1s", "inter 2s fall 2 rise 5 error-limit 3 on-error mark-down"),

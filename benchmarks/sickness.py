@@ -18,10 +18,10 @@ from itertools import accumulate
 from math import inf
 from typing import NamedTuple
 
-from benchmarks import servers
+from benchmarks import ROOT, servers
 from benchmarks.calls import closed_loop, open_loop
 from benchmarks.report import table
-from benchmarks.sick_fleets import PROXIES, ROOT, TUNINGS, call, fleet, watching
+from benchmarks.sick_fleets import PROXIES, call, fleet, watching
 
 SIDE_BY_SIDE = 10
 BETWEEN_STARTS = 0.7  # Starting takes most of the CPU, and would else hold up other rows' calls.
@@ -101,7 +101,7 @@ async def hangs(kind, proxy):
             lost = await _lost(partial(send, server, patience=PATIENCE), _at_random(200, 40))
     return {
         f"One of 3{workers} hangs: lost of 200, in 40 s": lost,
-        "… seconds until it is out": min(out.values(), default=inf),
+        "… seconds until it is out of service": min(out.values(), default=inf),
     }
 
 
@@ -121,7 +121,7 @@ async def frozen(proxy):
     assert held, "the frozen worker had no call in hand"
     return {
         "One of 4 vLLM is frozen with a call in hand: lost of 100 later calls": later,
-        "… lost of all 184": held + early + later,
+        "… lost of all 184 calls": held + early + later,
     }
 
 
@@ -135,7 +135,7 @@ async def poison(proxy):
                 await asyncio.sleep(0.01)
             lost = await good
     return {
-        "A chat that 4 llama.cpp all fail is sent 30 times: healthy workers put out": len(out),
+        "A chat that 4 llama.cpp all fail is sent 30 times: healthy workers ejected": len(out),
         "… good calls lost, of 100": lost,
     }
 
@@ -215,20 +215,14 @@ def lost_requests(names=ROWS):
     for each in runs.values():
         results = [run.result() for run in each]
         for heading in results[0]:
-            ours, *theirs = figures = [result[heading] for result in results]
-            blanks = [""] * (len(TUNINGS) - len(theirs))
-            rows.append([heading, *map(_shown, figures), *blanks, _compared(ours, theirs)])
-    table(["Sickness", *PROXIES, "Against the better HAProxy"], rows)
+            figures = [result[heading] for result in results]
+            blanks = [""] * (len(PROXIES) - len(figures))
+            rows.append([heading, *map(_shown, figures), *blanks])
+    table(["Sickness", *PROXIES], rows)
 
 
 def _shown(figure):
     return "never" if figure == inf else round(figure, 1)
-
-
-def _compared(ours, theirs):
-    if not theirs:
-        return ""
-    return "better" if ours < min(theirs) else "the same" if ours == min(theirs) else "WORSE"
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ async def _call_in_turn(port, times, seconds, keep_alive=True):
 def sequential():
     rows, widest = [], 0
     with servers.stock_bentoml() as stock, servers.snakeline("serve", servers.SERVICE) as ours:
-        for name, server in (("stock BentoML", stock), ("snakeline serve", ours)):
+        for name, server in (("snakeline", ours), ("Stock BentoML", stock)):
             counts = [
                 spread(asyncio.run(_call_in_turn(server.port, 202, 0.02, keep_alive)))
                 for keep_alive in (True, False)
@@ -25,5 +25,5 @@ def sequential():
             rows.append([name, *map(shown, counts)])
             if server is ours:
                 widest = max(max(each) - min(each) for each in counts)
-    table(["202 calls from one client", "One connection", "A connection for each call"], rows)
+    table(["Calls on each worker", "One connection", "A connection for each call"], rows)
     target("largest difference between workers", widest, at_most=1)

@@ -42,8 +42,8 @@ def compare(peers, replay):
         percentiles = statistics.quantiles(waits, n=100, method="inclusive")
         p99.append(percentiles[98])
         figures = statistics.fmean(waits), percentiles[49], percentiles[89], percentiles[98]
-        rows.append([name, *(f"{each:.0f}" for each in figures)])
-    table(["Wait, ms", "Mean", "p50", "p90", "p99"], rows)
+        rows.append([name, *(f"{each:,.0f}" for each in figures)])
+    table(["", "Mean wait, ms", "Median wait, ms", "p90 wait, ms", "p99 wait, ms"], rows)
     target("p99 wait against HAProxy", p99[0] / p99[1], at_most=1.05)
 
 
@@ -51,8 +51,8 @@ def mixed_lengths():
     with servers.bentoml_workers() as ports:
         peers = {
             "snakeline, `--slots 1`": servers.snakeline_before(ports, "--slots", 1),
-            "HAProxy, `leastconn`, `maxconn 1`": servers.haproxy_before(ports, slots=1),
+            "HAProxy": servers.haproxy_before(ports, slots=1),
             "nginx, `least_conn`": servers.nginx_before(ports),
-            "stock BentoML": servers.stock_bentoml(),
+            "Stock BentoML": servers.stock_bentoml(),
         }
         compare(peers, _replay)

@@ -2,7 +2,6 @@
 
 import re
 
-from benchmarks.charts import PAGE, charts
 from snakeline import __all__ as public_names
 from snakeline.app.application import _FIXED_AT_START
 from snakeline.inference.routes import USUAL_BYPASS
@@ -44,10 +43,6 @@ def test_every_public_name_has_its_heading():
 def test_the_readme_lists_every_page():
     listed = re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", page("README.md"), re.M)
     assert {"README.md", *listed} == PAGES.keys()
-
-
-def test_the_charts_show_their_tables():
-    assert {path: path.read_text() for path in PAGE.parent.glob("charts/*")} == charts()
 
 
 def anchors(name):

@@ -1,0 +1,35 @@
+"""The README's table, which repeats a few figures of the benchmarks page."""
+
+from benchmarks import page
+
+# Its benchmark and column, the peer, and how the best of that peer's rows is chosen.
+HEADLINES = {
+    "One connection's calls to four workers": (
+        "sequential",
+        "One connection",
+        "Stock BentoML",
+        min,
+    ),
+    "One gRPC stream's calls to three Tritons": ("triton", "One gRPC stream", "HAProxy", min),
+    "p99 wait among calls of mixed length, ms": ("waits", "p99 wait, ms", "Stock BentoML", min),
+    "The same, against a tuned proxy": ("waits", "p99 wait, ms", "HAProxy", min),
+    "Mean latency if half of the workers are slow, ms": ("unequal", "Mean, ms", "HAProxy", min),
+    "Ten Python calls of 25 ms on ten workers, ms": ("bursts", "Median, ms", "Ray Serve", min),
+    "Calls a second to a model that does nothing": ("no-op", "Calls a second", "mosec", max),
+    "Turns of 80 agents on modelled LLM engines": ("many-agents", "Answered", "smg", max),
+    "Most cold loads on a worker, simulated": ("cold-burst", "Most loads", "ModelMesh", min),
+}
+
+
+def table():
+    rows = [[what, *_figures(*where)] for what, where in HEADLINES.items()]
+    return page.markdown(["", "snakeline", "Peer"], rows)
+
+
+def _figures(name, column, peer, best):
+    headings, rows = page.first_table(name)
+    at = headings.index(column)
+    ours = next(row[at] for row in rows if row[0].startswith("snakeline"))
+    theirs = [row[at] for row in rows if peer in row[0]]
+    chosen = theirs[0] if len(theirs) == 1 else best(theirs, key=page.number)
+    return ours, f"{peer}: {chosen}"
