@@ -73,7 +73,7 @@ class Server(ThreadingHTTPServer):
             draft = Path(os.environ["RACK"], f"{self.holder}.new")
             draft.write_text(json.dumps(own))
             draft.replace(draft.with_suffix(".held"))
-            self.note(event, fullest=fullest / GIB)
+            self.note(event)
 
     def load(self):
         if "linger" in self.options:
