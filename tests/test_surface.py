@@ -25,7 +25,7 @@ from tests.support.running import until
 PIN = Path(__file__).with_name("surface.txt")
 SOURCE = Path(package.__file__).parent
 # These pass only between snakeline's own parts.
-PRIVATE_HEADER, PRIVATE_ROUTE = "snakeline-from", "/dashboard/data"
+PRIVATE_HEADERS, PRIVATE_ROUTE = {"snakeline-from", "snakeline-size"}, "/dashboard/data"
 
 
 def pinned():
@@ -94,7 +94,7 @@ def headers_written_as(form):
     files = "proxy/*.py", "jobs/**/*.py", "error_forms.py"
     values = (node.value for node in nodes(ast.Constant, *files))
     names = (each for each in values if isinstance(each, bytes) and re.fullmatch(form, each))
-    return {name.decode().lower() for name in names} - {PRIVATE_HEADER}
+    return {name.decode().lower() for name in names} - PRIVATE_HEADERS
 
 
 def test_request_headers():

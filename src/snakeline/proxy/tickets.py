@@ -81,10 +81,18 @@ def make(
             route: Hashable = request.method, template, need.claims, facts.label
             if dispatcher.group is not None:  # The hash of a text differs from member to member.
                 route = crc32(repr(route).encode())
-            ticket.kind = kind_of(route, facts.size, hints.cost, ids)
+            ticket.kind = kind_of(route, _size_of(request, facts), hints.cost, ids)
     if calls is not None:
         calls.begin(request, dispatcher, ticket)
     return ticket
+
+
+def _size_of(request: Request, facts: Facts) -> int:
+    """A Pool states the size of the arguments that it has left in shared memory."""
+    stated = request.noted.get(b"snakeline-size") if facts.is_method else None
+    if stated is not None and len(stated) < 16 and stated.isdigit():
+        return max(int(stated), facts.size)
+    return facts.size
 
 
 def submit(destination: Destination, ticket: Ticket) -> None:

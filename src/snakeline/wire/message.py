@@ -129,6 +129,7 @@ NOTED_IN_REQUESTS: Final = Names(
         b"snakeline-key",
         b"snakeline-priority",
         b"snakeline-route",
+        b"snakeline-size",
         b"snakeline-tenant",
         b"snakeline-timeout",
         b"trailer",
