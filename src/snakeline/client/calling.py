@@ -17,7 +17,8 @@ from snakeline.client.connections import Connection
 from snakeline.client.context import current
 from snakeline.client.endpoint import Endpoint, header_line
 from snakeline.client.incoming import Incoming
-from snakeline.client.protocol import VALUE, VALUE_STREAM
+from snakeline.client.protocol import SHARED, VALUE, VALUE_STREAM
+from snakeline.client.sharing import Parcel, Sharing
 from snakeline.client.values import Buffer
 from snakeline.client.waiting import BLOCKING, Waiter, iterate_now
 
@@ -77,16 +78,17 @@ class Call:
 
     async def make(self, content_type: bytes, body: list[Buffer]) -> Any:
         """After a refusal it may be made again, by the same deadline."""
-        with self._guarded():
-            await self._ask(b"POST", b"Content-Type: %b\r\n" % content_type, body)
-            if self._answer.content_type == VALUE_STREAM:
-                value: Any = self._as_an_iterator(self._items())
-            elif await self._has_events():
-                value = self._as_an_iterator(self._events())
-            else:
-                await self._read_to_the_end()
-                value = self._result()
-        return _timed(value, self._answer.headers) if self._options.timed else value
+        sharing = self._endpoint.sharing
+        if sharing is None or not (parcel := sharing.parcel(self._method, content_type, body)):
+            return await self._post(content_type, body, None)
+        try:
+            return await self._post_shared(sharing, parcel)
+        finally:
+            parcel.give_back()
+
+    def held(self, body: list[Buffer]) -> list[Buffer]:
+        """The body as it is now. Other tasks may change an array while it is being sent."""
+        return body if self._waiter is BLOCKING else [bytes(buffer) for buffer in body]
 
     async def capacity(self) -> int | None:
         """How many calls to the method the pool runs at once, if it says."""
@@ -95,6 +97,29 @@ class Call:
             await self._read_to_the_end()
         stated = self._answer.headers.get(b"snakeline-capacity", b"")
         return int(stated) if stated.isdigit() else None
+
+    async def _post_shared(self, sharing: Sharing, parcel: Parcel) -> Any:
+        try:
+            return await self._post(parcel.content_type, parcel.body, parcel)
+        except errors.Error as error:
+            if error.status != 415 or parcel.content_type != SHARED:
+                raise
+        sharing.is_possible = False  # The worker cannot open segments, and has not run the call.
+        return await self._post(VALUE, [parcel.arguments()], None)
+
+    async def _post(self, content_type: bytes, body: list[Buffer], parcel: Parcel | None) -> Any:
+        lines = b"Content-Type: %b\r\n%b" % (content_type, parcel.header_lines if parcel else b"")
+        with self._guarded():
+            await self._ask(b"POST", lines, self.held(body))
+            if self._answer.content_type == VALUE_STREAM:
+                self._note_result(0)
+                value: Any = self._as_an_iterator(self._items())
+            elif await self._has_events():
+                value = self._as_an_iterator(self._events())
+            else:
+                await self._read_to_the_end()
+                value = self._result(parcel)
+        return _timed(value, self._answer.headers) if self._options.timed else value
 
     async def _ask(self, verb: bytes, lines: bytes, body: list[Buffer]) -> None:
         """Send the request and read the head of the answer, on a connection that is taken."""
@@ -154,7 +179,7 @@ class Call:
             self._connection.keep()
         self._connection.close()
 
-    def _result(self) -> Any:
+    def _result(self, parcel: Parcel | None) -> Any:
         answer = self._answer
         if not 200 <= self._status < 300:
             error = errors.from_answer(self._status, answer.headers, answer.body)
@@ -162,11 +187,18 @@ class Call:
                 error.args = (f"snakeline has no {self._endpoint.url}; check its name or route",)
             raise error
         kind = answer.content_type
+        if kind == SHARED and parcel is not None:
+            kind, answer.body = VALUE, parcel.result(int(answer.body))
         if kind == VALUE:
+            self._note_result(len(answer.body))
             return self._endpoint.typed(self._method, values.decode(answer.body))
         if kind == _JSON:
             return json.loads(answer.body)
         return answer.body.decode(errors="replace") if kind[:5] == b"text/" else bytes(answer.body)
+
+    def _note_result(self, size: int) -> None:
+        if (sharing := self._endpoint.sharing) is not None:
+            sharing.note_result(self._method, size)
 
     def _as_an_iterator(self, items: AsyncGenerator[Any, None]) -> Any:
         self._endpoint.streams.add(self._connection)

@@ -10,11 +10,14 @@ from weakref import WeakSet
 from snakeline.client.connections import Connection, Origin
 from snakeline.client.errors import failure
 from snakeline.client.protocol import POOL_VARIABLE, SWITCHBOARD_VARIABLE
+from snakeline.client.sharing import Sharing
 
 
 class Endpoint:
     methods: tuple[str, ...] = ()
     """Their names, where they are known."""
+    sharing: Sharing | None = None
+    """Only a Pool has it."""
 
     @cached_property
     def streams(self) -> WeakSet[Connection]:

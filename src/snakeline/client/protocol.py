@@ -26,4 +26,10 @@ NEAR_JSON = b"application/json; snakeline=near"
 # Carries `Target.owner_key` on the calls of the program that made a Pool.
 OWNER_HEADER = "Snakeline-Owner"
 
+# That program alone may pass values through `segments`. A request of this type holds a reference
+# to its arguments, and gets 415 if they cannot be read. An answer holds the size of its result.
+SHARED = b"application/vnd.snakeline.shared"
+ROOM_HEADER = b"Snakeline-Room"  # A reference to the segment in which the result may be left.
+SIZE_HEADER = b"Snakeline-Size"  # That of the arguments, from which the dispatcher judges a cost.
+
 DEFAULT_METHOD = "predict"

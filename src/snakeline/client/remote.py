@@ -87,12 +87,11 @@ class Method:
     async def _send(self, waiter: Waiter, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         call = Call(self._endpoint, self._name, self._options, waiter)
         content_type, body = encode(args, keywords)
-        if waiter is not BLOCKING:  # Other tasks may change an array while it is being sent.
-            body = [bytes(buffer) for buffer in body]
         # Other servers take a tuple, a date or a model only as JSON has it, so that goes first.
         is_in_doubt = content_type == VALUE and not args and not self._endpoint.methods
         route = self._endpoint.url, self._name
         if is_in_doubt and route not in _python_models and (near := as_near_json(keywords)):
+            body = call.held(body)
             try:
                 return await call.make(NEAR_JSON, [near])
             except Error as error:

@@ -179,7 +179,7 @@ class Encoded:
         return {self._mark.hex(): list(details)}
 
 
-def is_all_json(data: bytearray) -> bool:
+def is_all_json(data: Buffer) -> bool:
     return data[:8] == _NO_MARK
 
 

@@ -19,7 +19,7 @@ from snakeline.settings.errors import SetupError
 
 
 def main(directory: str, parent: str, descriptor: str) -> None:
-    def report(**news: str) -> None:
+    def report(**news: object) -> None:
         with suppress(OSError):
             os.write(int(descriptor), json.dumps(news).encode() + b"\n")
 
@@ -29,7 +29,8 @@ def main(directory: str, parent: str, descriptor: str) -> None:
         name, keywords = json.loads(settings.read_text())
         settings.unlink()  # It may hold keys, and the workers are told of this directory.
         loaded = load.for_python_pool(name, keywords)
-        application.run(loaded, None, [], lambda url, own: report(url=url, own=own))
+        limits = {"body_limit": loaded.server.body_limit, "body_memory": loaded.server.body_memory}
+        application.run(loaded, None, [], lambda url, own: report(url=url, own_url=own, **limits))
     except SetupError as error:
         report(error=str(error))
     finally:

@@ -9,7 +9,7 @@ import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from snakeline.client.errors import StartError
 from snakeline.client.protocol import PICKLE_VARIABLE
@@ -21,6 +21,14 @@ from snakeline.settings.errors import SetupError
 _TIME_TO_STOP_IN_A_HURRY = 10.0
 
 
+class Started(NamedTuple):
+    url: str
+    own_url: str
+    """The private one, for the program itself."""
+    body_limit: int
+    body_memory: int
+
+
 class Host:
     def __init__(self) -> None:
         self._owner = os.getpid()
@@ -28,8 +36,8 @@ class Host:
         self._process: subprocess.Popen[bytes] | None = None
         self._copiers: list[threading.Thread] = []
 
-    def start(self, name: str, target: Target, settings: dict[str, Any]) -> tuple[str, str]:
-        """Return its public and private URLs once every worker is ready. Always `stop` it."""
+    def start(self, name: str, target: Target, settings: dict[str, Any]) -> Started:
+        """Return once every worker is ready. Always `stop` it."""
         try:
             directory = self._directory = private_directory()
         except SetupError as error:
@@ -50,7 +58,7 @@ class Host:
             report = json.loads(reports.readline() or "{}")
         if "url" not in report:
             raise StartError(report.get("error", "the dispatcher ended; see its output above"))
-        return report["url"], report["own"]
+        return Started(**report)
 
     def stop(self, drain: bool) -> None:
         if os.getpid() != self._owner:

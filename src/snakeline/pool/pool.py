@@ -1,6 +1,7 @@
 """A model on worker processes of this machine."""
 
 import inspect
+import sys
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,7 @@ from snakeline.client.endpoint import Endpoint, header_line
 from snakeline.client.errors import StartError, failure
 from snakeline.client.protocol import OWNER_HEADER
 from snakeline.client.remote import Remote
+from snakeline.client.sharing import Sharing
 from snakeline.pool.hosting import Host
 from snakeline.pool.results import restorer
 from snakeline.runtime import target as targets
@@ -117,6 +119,8 @@ class _Hosted(Endpoint):
         if self._finalizer.detach():
             if self._has_started:
                 close_idle(super().origin())
+            if self.sharing is not None:
+                self.sharing.stock.close()
             for stream in list(self.streams):  # A drain would wait for them to be read.
                 stream.cut_off()
             self._host.stop(drain)
@@ -131,12 +135,14 @@ class _Hosted(Endpoint):
             if self._has_started:
                 return
             try:
-                url, own_url = self._host.start(self._name, self._target, self._settings)
+                started = self._host.start(self._name, self._target, self._settings)
             except BaseException:
                 self._finalizer()
                 raise
-            super().__init__(own_url, _own_key(self._settings))
-            self.url = url
+            super().__init__(started.own_url, _own_key(self._settings))
+            self.url = started.url
+            if sys.platform == "linux":
+                self.sharing = Sharing(self._restorers, started.body_limit, started.body_memory)
             self.header_lines += header_line(OWNER_HEADER, self._target.owner_key)
             self._has_started = True
 

@@ -12,14 +12,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from snakeline.client.context import NOTHING, Serving, serving
+from snakeline.client.protocol import ROOM_HEADER
 from snakeline.client.values import Buffer, Disclosure
-from snakeline.runtime.model import answers, failures, gpu
+from snakeline.runtime.model import answers, failures, gpu, shared
 from snakeline.runtime.model.bodies import arguments_in
 from snakeline.runtime.model.method import Method
 from snakeline.runtime.model.public import PUBLIC
 from snakeline.runtime.model.server import END_OF_STREAM, Exchange, chunk
 
 _END = object()
+_ROOM = ROOM_HEADER.lower()
 
 
 @dataclass(slots=True)
@@ -64,7 +66,10 @@ class Call:
         self.arguments = arguments_in(self.exchange, self.method.parameters, self.is_owner)
 
     def success(self, result: object) -> list[Buffer]:
-        return self.exchange.whole(200, *answers.result(result, self._accept, self._disclosure))
+        lines, body = answers.result(result, self._accept, self._disclosure)
+        if self.is_owner and (room := self.exchange.request.headers.get(_ROOM)):
+            lines, body = shared.leave_result(room, lines, body)
+        return self.exchange.whole(200, lines, body)
 
     def failure(self, error: BaseException) -> list[Buffer]:
         return self.exchange.whole(*self._report(error).answer)

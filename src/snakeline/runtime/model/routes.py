@@ -6,9 +6,9 @@ from hmac import compare_digest
 
 from snakeline import docs_page
 from snakeline.client.context import Serving
-from snakeline.client.protocol import NEAR_JSON, OWNER_HEADER, READY_ROUTE, VALUE
+from snakeline.client.protocol import NEAR_JSON, OWNER_HEADER, READY_ROUTE, SHARED, VALUE
 from snakeline.runtime.loop import WorkerLoop
-from snakeline.runtime.model import answers, failures
+from snakeline.runtime.model import answers, failures, shared
 from snakeline.runtime.model.batches import Batches
 from snakeline.runtime.model.bodies import arguments_in, spare_body
 from snakeline.runtime.model.calls import Call, run_batch
@@ -92,14 +92,17 @@ class Routes:
     def _read_call(self, method: Method, exchange: Exchange) -> Call | None:
         """None if it has been refused."""
         headers = exchange.request.headers
-        if headers.get(b"content-type") == NEAR_JSON:
-            advice = f"send these arguments as {VALUE.decode()}"
-            exchange.answer(*answers.problem(exchange, 415, "wrong_type", advice).answer)
-            return None
         serving = Serving.request_with(headers)
         is_owner = _OWNER in headers and compare_digest(headers[_OWNER], self._owner_key)
         has_company = method.batch and not headers.get(b"snakeline-batch", b"/1").endswith(b"/1")
         try:
+            kind = headers.get(b"content-type")
+            if kind == NEAR_JSON or (
+                kind == SHARED and not (is_owner and shared.fetch_body(exchange.request))
+            ):
+                advice = f"send these arguments as {VALUE.decode()}"
+                exchange.answer(*answers.problem(exchange, 415, "wrong_type", advice).answer)
+                return None
             if b"content-encoding" in headers and (refusal := inflate_body(exchange)):
                 exchange.answer(*refusal.answer)
                 return None
