@@ -14,10 +14,10 @@ import httptools
 
 from snakeline.client import errors, events, values
 from snakeline.client.connections import Connection
-from snakeline.client.context import current
 from snakeline.client.endpoint import Endpoint, header_line
 from snakeline.client.incoming import Incoming
 from snakeline.client.protocol import SHARED, VALUE, VALUE_STREAM
+from snakeline.client.serving import current
 from snakeline.client.sharing import Parcel, Sharing
 from snakeline.client.values import Buffer
 from snakeline.client.waiting import BLOCKING, Waiter, iterate_now

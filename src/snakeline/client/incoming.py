@@ -1,20 +1,33 @@
 """Gather one HTTP message from a socket's bytes."""
 
-from typing import Any
+from typing import Any, Final
 
 from snakeline.client.values import Buffer
 
-READ_SIZE = 64 * 1024
+READ_SIZE: Final = 64 * 1024
+_LOWER: Final = bytes(range(256)).lower()
 
 
-class Incoming:
+class Message:
+    def __init__(self, target: bytes, headers: dict[bytes, bytes], body: bytearray) -> None:
+        self.target = target
+        self.headers = headers  # By lower-case name.
+        self.body = body
+
+    @property
+    def content_type(self) -> bytes:
+        given = self.headers.get(b"content-type", b"")
+        if given == b"application/json":
+            return given
+        return given.partition(b";")[0].strip().lower()
+
+
+class Incoming(Message):
     """The rest of a large body is read straight into place: see `space`."""
 
     def __init__(self, parser_class: Any) -> None:
+        super().__init__(b"", {}, bytearray())
         self.parser = parser_class(self)
-        self.target = b""
-        self.headers: dict[bytes, bytes] = {}  # By lower-case name.
-        self.body = bytearray()
         self.has_head = False
         self.complete = False
         self._filled: int | None = None
@@ -35,13 +48,19 @@ class Incoming:
         self._filled += count
         self.complete = self._filled == len(self.body)
 
+    def take(self) -> Message:
+        """Give up the message, and begin the next. To make a parser costs as much as to use it."""
+        message = Message(self.target, self.headers, self.body)
+        if self._filled is not None or not self.complete:  # The parser has not seen its end.
+            self.parser = type(self.parser)(self)
+        self.target, self.headers, self.body = b"", {}, bytearray()
+        self.has_head = self.complete = False
+        self._filled = None
+        return message
+
     def release(self) -> None:
         """Break the cycle with the parser, so that a large body is freed without the collector."""
         self.parser = None
-
-    @property
-    def content_type(self) -> bytes:
-        return self.headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
 
     # From the parser
 
@@ -49,7 +68,7 @@ class Incoming:
         self.target += url
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self.headers[name.lower()] = value
+        self.headers[name.translate(_LOWER)] = value
 
     def on_headers_complete(self) -> None:
         self.has_head = True
@@ -61,8 +80,15 @@ class Incoming:
         self.complete = True
 
 
+def size_of(buffers: list[Buffer]) -> int:
+    size = 0
+    for buffer in buffers:
+        size += len(buffer)
+    return size
+
+
 def coalesce(buffers: list[Buffer]) -> list[Buffer]:
     """Join a small message, so that it takes one write. A large one is not copied."""
-    if sum(map(len, buffers)) <= 4 * READ_SIZE or len(buffers) > 64:
+    if size_of(buffers) <= 4 * READ_SIZE or len(buffers) > 64:
         return [b"".join(buffers)]
     return [buffer for buffer in buffers if len(buffer)]

@@ -10,8 +10,8 @@ from math import inf
 from time import monotonic
 from urllib.parse import unquote, urlsplit
 
-from snakeline.client.context import current
 from snakeline.client.protocol import POOL_VARIABLE
+from snakeline.client.serving import current
 from snakeline.settings.units import parse_duration
 
 _DOMAIN = "snakeline.invalid"  # DNS never resolves it.

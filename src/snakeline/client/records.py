@@ -11,6 +11,7 @@ from snakeline.client.arrays import as_array, is_a_plain_scalar
 from snakeline.client.file import File
 
 JSON_LEAVES = frozenset([str, int, float, bool, type(None)])
+_TEXT = frozenset([str])
 
 
 class Described(NamedTuple):
@@ -164,6 +165,25 @@ def unsendable(value: object) -> TypeError:
         f"a value of type {type(value).__qualname__} cannot be sent; "
         "use JSON's types, a pydantic model, a dataclass, bytes, a snakeline.File or an array"
     )
+
+
+def check_keys(value: Any) -> None:
+    """Raises TypeError for a dict such as {1: "a", "1": "b"}, of which a reader keeps one key."""
+    if isinstance(value, dict):
+        if not _TEXT.issuperset(map(type, value)):
+            text_keys(value)
+        items: Any = value.values()
+    elif isinstance(value, list | tuple):
+        items = value
+    elif is_record(value):
+        hidden = describe(type(value)).excluded
+        items = [item for n, item in attributes_of(value)[0].items() if n not in hidden]
+    else:
+        return
+    if not JSON_LEAVES.issuperset(map(type, items)):
+        for item in items:
+            if type(item) not in JSON_LEAVES:
+                check_keys(item)
 
 
 def text_keys(value: dict[Any, Any]) -> list[str]:

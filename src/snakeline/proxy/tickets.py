@@ -89,7 +89,7 @@ def make(
 
 def _size_of(request: Request, facts: Facts) -> int:
     """A Pool states the size of the arguments that it has left in shared memory."""
-    stated = request.noted.get(b"snakeline-size") if facts.is_method else None
+    stated = request.told(b"snakeline-size") if facts.is_method else None
     if stated is not None and len(stated) < 16 and stated.isdigit():
         return max(int(stated), facts.size)
     return facts.size

@@ -9,8 +9,8 @@ from typing import Any
 
 import uvicorn
 
-from snakeline.client.context import Serving, serving
 from snakeline.client.protocol import READY_ROUTE
+from snakeline.client.serving import Serving, serving
 from snakeline.runtime.loop import LOOP
 from snakeline.runtime.root_path import under_route
 from snakeline.runtime.target import Target
@@ -45,7 +45,7 @@ def _lifting(send: Any) -> Any:
     async def send_and_lift(message: dict[str, Any]) -> None:
         await send(message)
         if message["type"] == "http.response.body" and not message.get("more_body"):
-            serving.set(serving.get()._replace(deadline=inf))
+            serving.set(serving.get().without_deadline())
 
     return send_and_lift
 

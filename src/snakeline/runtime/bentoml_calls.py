@@ -7,8 +7,8 @@ import os
 import sys
 from typing import Any
 
-from snakeline.client.context import NOTHING, Serving, current, serving
 from snakeline.client.protocol import POOL_VARIABLE
+from snakeline.client.serving import NOTHING, Serving, current, serving
 from snakeline.runtime.threads import follow_into_threads
 
 

@@ -19,10 +19,10 @@ from snakeline.runtime.tracebacks import show_error
 if TYPE_CHECKING:
     import asyncio
 
-    from snakeline.runtime.model.runners import Work
     from snakeline.runtime.model.server import Exchange
 
 T = TypeVar("T")
+Work = Callable[[], Coroutine[Any, Any, None]]
 
 # Libraries have no one exception for a loop that is missing, or that is in their way.
 _ABOUT_A_LOOP = re.compile(r"event loop|async(hronous)? (context|library)|Already running asyncio")

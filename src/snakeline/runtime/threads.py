@@ -7,10 +7,9 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from math import inf
 from typing import Any
 
-from snakeline.client.context import NOTHING, Serving, current, serving
+from snakeline.client.serving import NOTHING, Serving, current, serving
 
 
 def follow_into_threads() -> None:
@@ -20,7 +19,7 @@ def follow_into_threads() -> None:
     def start_in_the_request(thread: threading.Thread) -> None:
         if (request := current()) is not NOTHING:
             # The thread may live on and work for others, so it keeps nothing of this request.
-            lent = request._replace(afterwards=NOTHING)
+            lent = request.followed_by(NOTHING)
             vars(thread)["run"] = partial(_run_thread, lent, thread, thread.run)
         start(thread)
 
@@ -29,9 +28,7 @@ def follow_into_threads() -> None:
     ) -> Future[Any]:
         if (request := current()) is not NOTHING:
             # Work that is left to the background is still the tenant's, but has no deadline.
-            request = request._replace(
-                afterwards=request.afterwards or request._replace(deadline=inf)
-            )
+            request = request.followed_by(request.afterwards or request.without_deadline())
         return submit(executor, _run_as, request, work, *arguments, **keywords)
 
     threading.Thread.start = start_in_the_request  # type: ignore[assignment]

@@ -8,7 +8,9 @@ from types import FrameType
 
 from snakeline.core.text import CONTINUED, inert
 
-_NOT_THE_USERS = (str(Path(__file__).parent), "<frozen ", str(Path(traceback.__file__).parent))
+# A compiled module's frames have a relative path.
+_NOT_THE_USERS = (str(Path(__file__).parent), "snakeline/runtime/", "<frozen ")
+_STANDARD = str(Path(traceback.__file__).parent)
 _INSTALLED = ("site-packages", "dist-packages")
 
 
@@ -45,10 +47,9 @@ def _from_the_users_first(stack: traceback.StackSummary) -> traceback.StackSumma
 
 
 def _is_the_users(file: str) -> bool:
-    own, frozen, standard = map(file.startswith, _NOT_THE_USERS)
-    if own or frozen or file.endswith("snakeline/client/waiting.py"):
+    if file.startswith(_NOT_THE_USERS) or file.endswith("snakeline/client/waiting.py"):
         return False
-    return not standard or any(word in file for word in _INSTALLED)
+    return not file.startswith(_STANDARD) or any(word in file for word in _INSTALLED)
 
 
 def _show(heading: str, lines: list[str]) -> None:

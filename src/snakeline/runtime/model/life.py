@@ -15,6 +15,7 @@ from snakeline.runtime.loop import LOOP, WorkerLoop
 from snakeline.runtime.methods import find_methods, name_of
 from snakeline.runtime.model import gpu
 from snakeline.runtime.model.method import Method
+from snakeline.runtime.model.pages import Pages
 from snakeline.runtime.model.repository import Repository, check_hooks
 from snakeline.runtime.model.routes import Routes
 from snakeline.runtime.model.runners import LoneThread, Threads
@@ -54,7 +55,8 @@ def serve_model(target: Target, socket_path: str, thread_count: int) -> None:
         LOOP.keep_for_this_thread()
     elif LOOP.is_open:
         LOOP.keep_running()
-    server = Server(socket_path, Routes(name, about, runners, repository, target.owner_key).handle)
+    routes = Routes(Pages(name, about, methods), runners, repository, target.owner_key)
+    server = Server(socket_path, routes.handle)
     _arrange_to_stop(server, set(runners.values()))
     (LOOP if is_all_async else threads).run()
 

@@ -85,7 +85,8 @@ class Parameters:
 
     def check_json(self, text: bytes | bytearray) -> dict[str, Any]:
         try:
-            return self.adapter.validate_json(text)
+            checked: dict[str, Any] = self.adapter.validator.validate_json(text)
+            return checked
         except ValidationError as error:
             if not any(each["type"] in _NEEDS_AN_OBJECT for each in error.errors()):
                 raise self._refusal(error) from None

@@ -12,7 +12,7 @@ from typing import Any
 from snakeline.client import records
 from snakeline.client.records import JSON_LEAVES
 from snakeline.client.values import Disclosure
-from snakeline.runtime.model.answers import as_json
+from snakeline.runtime.model.results import as_json
 
 _OWN_PACKAGES = ("pydantic", "snakeline")  # Their serializers only change a value's form.
 

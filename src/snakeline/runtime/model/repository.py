@@ -7,10 +7,10 @@ import threading
 from typing import Any
 from urllib.parse import unquote
 
-from snakeline.client.context import loaded_models
+from snakeline.client.serving import loaded_models
 from snakeline.runtime.loop import LOOP
 from snakeline.runtime.methods import name_of
-from snakeline.runtime.model import answers, failures
+from snakeline.runtime.model import failures, results
 from snakeline.runtime.model.server import Exchange
 from snakeline.runtime.refusal import Refusal
 
@@ -57,7 +57,7 @@ class Repository:
             action = f"{verb.decode()} of {name!r}" if verb else "list"
             failures.log(f"{action} failed:", error)
             status, body = 500, {"error": f"{type(error).__name__}: {failures.text_of(error)}"}
-        exchange.answer(status, answers.JSON, [json.dumps(body).encode()])
+        exchange.answer(status, results.JSON, [json.dumps(body).encode()])
         return True
 
     def _index(self) -> list[dict[str, str]]:

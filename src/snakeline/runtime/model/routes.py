@@ -1,49 +1,45 @@
-"""What a model's worker answers, and to what."""
+"""Take each request to the method that it calls, and to the thread that runs that."""
 
-import json
-from functools import cached_property, partial
+from functools import partial
 from hmac import compare_digest
+from typing import Final
 
-from snakeline import docs_page
-from snakeline.client.context import Serving
-from snakeline.client.protocol import NEAR_JSON, OWNER_HEADER, READY_ROUTE, SHARED, VALUE
+from snakeline.client.protocol import NEAR_JSON, OWNER_HEADER, SHARED, VALUE
+from snakeline.client.serving import Serving
+from snakeline.client.waiting import run_now
 from snakeline.runtime.loop import WorkerLoop
-from snakeline.runtime.model import answers, failures, shared
+from snakeline.runtime.model import answers, awaited, failures, shared
 from snakeline.runtime.model.batches import Batches
 from snakeline.runtime.model.bodies import arguments_in, spare_body
-from snakeline.runtime.model.calls import Call, run_batch
+from snakeline.runtime.model.calls import Call
 from snakeline.runtime.model.compression import inflate_body
 from snakeline.runtime.model.method import Method
+from snakeline.runtime.model.pages import Pages
 from snakeline.runtime.model.repository import Repository
 from snakeline.runtime.model.runners import LoneThread, Threads
 from snakeline.runtime.model.server import Exchange, Loan
-from snakeline.runtime.paths import HEALTH_ROUTES
 
-_OWNER = OWNER_HEADER.lower().encode()
-_HEALTH_ROUTES = [route.encode() for route in HEALTH_ROUTES]
+_OWNER: Final = OWNER_HEADER.lower().encode()
 
 
 class Routes:
     def __init__(
         self,
-        name: str,
-        about: str | None,
+        pages: Pages,
         runners: dict[Method, Threads | WorkerLoop],
         repository: Repository | None,
         owner_key: str,
     ) -> None:
         self._owner_key = owner_key.encode()
         self._repository = repository
-        self._name = name
-        self._about = about
+        self._pages = pages
         self._runners = runners
         self._methods = {route.encode(): method for method in runners for route in method.routes}
         self._batches = Batches()
-        self._lone_threads = {
-            path: runner
-            for path, method in self._methods.items()
-            if isinstance(runner := runners[method], LoneThread) and not method.batch
-        }
+        self._lone_threads: dict[bytes, LoneThread] = {}
+        for path, method in self._methods.items():
+            if isinstance(runner := runners[method], LoneThread) and not method.batch:
+                self._lone_threads[path] = runner
 
     def handle(self, exchange: Exchange) -> None:
         if exchange.is_alone and self._is_plain(exchange):
@@ -55,19 +51,24 @@ class Routes:
         if method is not None and exchange.method == b"POST":
             call = self._read_call(method, exchange)
         elif not (self._repository and self._repository.answer(exchange)):
-            self._answer_without_the_model(exchange, method)
+            self._pages.answer(exchange, method)
         if method is None:
             return
-        runner = self._runners[method]
         header = exchange.request.headers.get(b"snakeline-batch")
         calls = self._batches.add(header, call) if header else [call] if call else []
-        if method.batch:
-            # A batch is too large only if the model's code changed after another worker loaded it.
-            for start in range(0, len(calls), method.batch):
-                runner.submit(partial(run_batch, calls[start : start + method.batch]), None)
+        # A batch is too large only if the model's code changed after another worker loaded it.
+        size = method.batch or 1
+        for start in range(0, len(calls), size):
+            self._submit(method, calls[start : start + size])
+
+    def _submit(self, method: Method, calls: list[Call]) -> None:
+        runner = self._runners[method]
+        if isinstance(runner, Threads):
+            runner.submit(partial(_run_blocking_batch, calls) if method.batch else calls[0].run)
+        elif method.batch:
+            runner.submit(partial(awaited.run_batch, calls), None)
         else:
-            for call in calls:
-                runner.submit(call.run, call.exchange)
+            runner.submit(partial(awaited.run_call, calls[0]), calls[0].exchange)
 
     def _is_plain(self, exchange: Exchange) -> bool:
         """Whether it is a single call for the model's only thread."""
@@ -77,24 +78,31 @@ class Routes:
             and b"snakeline-batch" not in exchange.request.headers
         )
 
-    async def _attend(self, thread: LoneThread, loan: Loan, exchange: Exchange | None) -> None:
+    def _attend(self, thread: LoneThread, loan: Loan, exchange: Exchange) -> None:
         """Run a connection's plain calls as they come. Changing threads costs more than a call."""
         try:
-            while exchange is not None:
-                if call := self._read_call(self._methods[exchange.path], exchange):
-                    await call.run()
-                del call  # Its arguments may be large.
-                is_next = not loan.ended.is_set() and thread.wait_for(loan.descriptor)
-                exchange = loan.take(self._is_plain) if is_next else None
+            self._run(exchange)
+            while not loan.is_ended and thread.wait_for(loan.descriptor):
+                following = loan.read()
+                if following is None or not self._is_plain(following):
+                    break
+                loan.accept(following)
+                self._run(following)
         finally:
-            loan.ended.set()
+            loan.end()
+
+    def _run(self, exchange: Exchange) -> None:
+        if (call := self._read_call(self._methods[exchange.path], exchange)) is not None:
+            call.run()
 
     def _read_call(self, method: Method, exchange: Exchange) -> Call | None:
         """None if it has been refused."""
         headers = exchange.request.headers
         serving = Serving.request_with(headers)
         is_owner = _OWNER in headers and compare_digest(headers[_OWNER], self._owner_key)
-        has_company = method.batch and not headers.get(b"snakeline-batch", b"/1").endswith(b"/1")
+        has_company = method.batch > 0 and not headers.get(b"snakeline-batch", b"/1").endswith(
+            b"/1"
+        )
         try:
             kind = headers.get(b"content-type")
             if kind == NEAR_JSON or (
@@ -115,43 +123,6 @@ class Routes:
             exchange.answer(*failures.failure(error, request_id, exchange).answer)
             return None
 
-    def _answer_without_the_model(self, exchange: Exchange, method: Method | None) -> None:
-        path = exchange.path if exchange.method in (b"GET", b"HEAD") else None
-        if path == READY_ROUTE.encode():
-            exchange.answer(200, answers.JSON, [self._description])
-        elif path in _HEALTH_ROUTES:
-            exchange.answer(200, answers.JSON, [b'{"status":"ok"}'])
-        elif path == b"/openapi.json":
-            exchange.answer(200, answers.JSON, [self._openapi])
-        elif path in (b"/", b"/docs"):
-            content_type = b"Content-Type: %b\r\n" % docs_page.CONTENT_TYPE
-            exchange.answer(200, content_type, [docs_page.page()])
-        elif method is not None:
-            problem = answers.problem(
-                exchange, 405, "wrong_method", f"call {method.path} with POST"
-            )
-            exchange.answer(405, problem.header_lines + b"Allow: OPTIONS, POST\r\n", [problem.text])
-        else:
-            served = ", ".join(f"POST {each.path}" for each in self._runners)
-            advice = f"{self._name} serves only {served}"
-            if exchange.path.endswith(tuple(self._methods)):
-                advice += "; if the pool has a route, give it strip_route = true"
-            exchange.answer(*answers.problem(exchange, 404, "no_route", advice).answer)
 
-    @cached_property
-    def _description(self) -> bytes:
-        methods = {
-            each.routes[0]: {
-                "batch": each.batch,
-                "is_async": each.is_async,
-                "also": each.routes[1:],
-            }
-            for each in self._runners
-        }
-        return json.dumps({"name": self._name, "methods": methods}).encode()
-
-    @cached_property
-    def _openapi(self) -> bytes:
-        from snakeline.runtime.model.openapi import describe
-
-        return describe(self._name, self._about, list(self._runners))
+def _run_blocking_batch(calls: list[Call]) -> None:
+    run_now(awaited.run_batch(calls))

@@ -3,15 +3,11 @@
 import os
 import select
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Any
 
-from snakeline.client.waiting import run_now
-from snakeline.runtime.model.server import Exchange
-
-Work = Callable[[], Coroutine[Any, Any, None]]
+Work = Callable[[], None]
 
 
 class Threads:
@@ -25,7 +21,7 @@ class Threads:
         self._count = count
         self._work: SimpleQueue[Work | None] = SimpleQueue()
 
-    def submit(self, work: Work | None, exchange: Exchange | None = None) -> None:
+    def submit(self, work: Work | None) -> None:
         """None ends the thread that takes it."""
         self._work.put(work)
 
@@ -40,20 +36,25 @@ class Threads:
 
     def _take_work(self) -> None:
         while work := self._work.get():
-            run_now(work())
+            work()
             del work  # Its arguments may be large.
 
 
 class LoneThread(Threads):
-    """Between calls it can wait on a connection too, and so read the next call itself."""
+    """Between calls it can wait on a connection too, and so read the next call itself.
+
+    This is not compiled, because a signal's handler must get its turn just before each wait.
+    """
 
     def __init__(self) -> None:
         super().__init__(1)
         self._bell, self._rope = os.pipe()
         os.set_blocking(self._rope, False)
         self._is_listening = False
+        self._watched = -1
+        self._poll = select.poll()
 
-    def submit(self, work: Work | None, exchange: Exchange | None = None) -> None:
+    def submit(self, work: Work | None) -> None:
         self._work.put(work)
         if self._is_listening:
             with suppress(BlockingIOError):
@@ -61,13 +62,15 @@ class LoneThread(Threads):
 
     def wait_for(self, descriptor: int) -> bool:
         """Return True once that can be read, or False once other work is due."""
-        poll = select.poll()
-        poll.register(descriptor, select.POLLIN)
-        poll.register(self._bell, select.POLLIN)
+        if descriptor != self._watched:
+            self._watched, self._poll = descriptor, select.poll()
+            self._poll.register(descriptor, select.POLLIN)
+            self._poll.register(self._bell, select.POLLIN)
         self._is_listening = True
         try:
             while self._work.empty():
-                if self._bell not in dict(poll.poll()):
+                ready = self._poll.poll()
+                if len(ready) == 1 and ready[0][0] == descriptor:
                     return True
                 os.read(self._bell, 4096)
             return False

@@ -11,24 +11,27 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
+from typing import Final
 
 import httptools
 
-from snakeline.client.incoming import READ_SIZE, Incoming, coalesce
+from snakeline.client.incoming import READ_SIZE, Incoming, Message, coalesce, size_of
 from snakeline.client.values import Buffer
 from snakeline.runtime.tracebacks import show_error
 from snakeline.tuning import widen
 
-BACKLOG = 4096
-_STATUS_LINES = {int(code): f"HTTP/1.1 {code} {code.phrase}\r\n".encode() for code in HTTPStatus}
+BACKLOG: Final = 4096
+_STATUS_LINES: Final = {
+    int(code): f"HTTP/1.1 {code} {code.phrase}\r\n".encode() for code in HTTPStatus
+}
 
 
 class Exchange:
     """One request, and the way to answer it. Writing to a caller that has left does nothing."""
 
-    def __init__(self, connection: "_Connection", request: Incoming) -> None:
+    def __init__(self, connection: "_Connection", method: bytes, request: Message) -> None:
         self.request = request
-        self.method: bytes = request.parser.get_method()
+        self.method = method
         self.path, _, self.query = request.target.partition(b"?")
         self.left = False
         self.on_leave: Callable[[], object] | None = None
@@ -46,10 +49,10 @@ class Exchange:
     def watch_caller(self) -> None:
         """Keep `left` up to date from now on."""
         if (loan := self._connection.loan) is not None:
-            loan.ended.set()
+            loan.end()
 
     def whole(self, status: int, header_lines: bytes, body: list[Buffer]) -> list[Buffer]:
-        head = self._head(status, b"%bContent-Length: %d\r\n" % (header_lines, sum(map(len, body))))
+        head = self._head(status, b"%bContent-Length: %d\r\n" % (header_lines, size_of(body)))
         return [head] if self.method == b"HEAD" else [head, *body]
 
     def start_of_stream(self, header_lines: bytes) -> bytes:
@@ -58,16 +61,31 @@ class Exchange:
     def write(self, buffers: list[Buffer], wait: bool = True) -> list[Buffer]:
         """Without `wait`, return what could not be written at once."""
         connection, buffers = self._connection, coalesce(buffers)
+        connection.writing.acquire()
         try:
-            with connection.writing:
-                for position, buffer in enumerate(buffers):
-                    if wait:
-                        connection.sock.sendall(buffer)
-                    elif (sent := connection.send_what_fits(buffer)) < len(buffer):
-                        return [memoryview(buffer)[sent:], *buffers[position + 1 :]]
+            for position, buffer in enumerate(buffers):
+                if wait:
+                    connection.sock.sendall(buffer)
+                elif (sent := connection.send_what_fits(buffer)) < len(buffer):
+                    return [memoryview(buffer)[sent:], *buffers[position + 1 :]]
         except OSError:
             pass
+        finally:
+            connection.writing.release()
         return []
+
+    def write_aside(self, buffers: list[Buffer], then: Callable[[], object]) -> None:
+        """Each write gets its own thread, since a few slow readers would use up a shared pool."""
+        copy = b"".join(buffers)
+
+        def write() -> None:
+            self.write([copy])
+            then()
+
+        try:
+            threading.Thread(target=write, name="snakeline-write", daemon=True).start()
+        except RuntimeError:  # The process is short of threads.
+            write()
 
     def finish(self, cut_off: bool = False) -> None:
         self._connection.server.unfinished.discard(self)
@@ -85,7 +103,7 @@ class Exchange:
 
 
 def chunk(buffers: list[Buffer]) -> list[Buffer]:
-    size = sum(map(len, buffers))
+    size = size_of(buffers)
     return [b"%x\r\n" % size, *buffers, b"\r\n"] if size else []
 
 
@@ -97,22 +115,28 @@ class Loan:
 
     def __init__(self, connection: "_Connection") -> None:
         self.descriptor = connection.sock.fileno()
-        self.ended = threading.Event()
+        self.is_ended = False
+        self._ended = threading.Event()
         self._connection = connection
 
-    def take(self, is_wanted: Callable[[Exchange], bool]) -> Exchange | None:
-        """Read once. Anything but a whole, wanted request is left for the connection's thread."""
-        connection, request = self._connection, Incoming(httptools.HttpRequestParser)
+    def read(self) -> Exchange | None:
+        """Read once. A request that is not `accept`ed is left for the connection's thread."""
+        connection = self._connection
         try:
-            connection.unread = connection.sock.recv(READ_SIZE)
-            request.parser.feed_data(connection.unread)
-            if request.complete and is_wanted(exchange := Exchange(connection, request)):
-                connection.unread = b""
-                return connection.begin(exchange)
-        except (OSError, httptools.HttpParserError, httptools.HttpParserUpgrade):
-            pass
-        request.release()
-        return None
+            connection.read_once()
+        except (OSError, httptools.HttpParserError):
+            connection.hang_up()
+        return connection.waiting
+
+    def accept(self, exchange: Exchange) -> None:
+        self._connection.begin(exchange)
+
+    def end(self) -> None:
+        self.is_ended = True
+        self._ended.set()
+
+    def wait(self) -> None:
+        self._ended.wait()
 
 
 class Server:
@@ -151,18 +175,19 @@ class _Connection:
         self.server = server
         self.sock = sock
         self.loan: Loan | None = None
-        self.unread = b""  # What a borrower has received and left.
+        self.waiting: Exchange | None = None  # It has been read, and not begun.
         self.writing = threading.Lock()  # So that its descriptor is not closed under a write.
         self._current: Exchange | None = None
+        self._incoming = Incoming(httptools.HttpRequestParser)
 
     def run(self) -> None:
         try:
             # While a call runs this waits for the next, and so sees the caller leave.
-            while request := self._read():
-                self.server.handle(self.begin(Exchange(self, request)))
-                del request
+            while self.waiting is not None or self.read_once():
+                if self.waiting is not None:
+                    self.server.handle(self.begin(self.waiting))
                 if self.loan is not None:
-                    self.loan.ended.wait()
+                    self.loan.wait()
                     self.loan = None
         except (OSError, httptools.HttpParserError):
             pass
@@ -177,13 +202,13 @@ class _Connection:
                     exchange.on_leave()
                 while exchange in self.server.unfinished:  # The hang-up frees its slot.
                     time.sleep(0.002)
+            self._incoming.release()
             self.hang_up()
             with self.writing:
                 self.sock.close()
 
     def begin(self, exchange: Exchange) -> Exchange:
-        exchange.request.release()
-        self._current = exchange
+        self._current, self.waiting = exchange, None
         self.server.unfinished.add(exchange)
         return exchange
 
@@ -197,18 +222,16 @@ class _Connection:
         except BlockingIOError:
             return 0
 
-    def _read(self) -> Incoming | None:
-        request = Incoming(httptools.HttpRequestParser)
-        while not request.complete:
-            if (space := request.space()) is not None:
-                request.filled(count := self.sock.recv_into(space, 0, socket.MSG_WAITALL))
-            elif count := len(data := self.unread or self.sock.recv(READ_SIZE)):
-                self.unread = b""
-                try:
-                    request.parser.feed_data(data)
-                except httptools.HttpParserUpgrade:
-                    break  # A WebSocket's opening, which is answered as a plain GET.
-            if not count:
-                request.release()
-                return None
-        return request
+    def read_once(self) -> bool:
+        """A request that is now whole is left `waiting`. False means that the caller has left."""
+        incoming, is_upgrade = self._incoming, False
+        if (space := incoming.space()) is not None:
+            incoming.filled(count := self.sock.recv_into(space, 0, socket.MSG_WAITALL))
+        elif count := len(data := self.sock.recv(READ_SIZE)):
+            try:
+                incoming.parser.feed_data(data)
+            except httptools.HttpParserUpgrade:
+                is_upgrade = True  # A WebSocket's opening, which is answered as a plain GET.
+        if incoming.complete or is_upgrade:
+            self.waiting = Exchange(self, incoming.parser.get_method(), incoming.take())
+        return count > 0

@@ -5,7 +5,7 @@ Only the program that made the Pool may name a segment, so call these for no oth
 
 import json
 
-from snakeline.client.incoming import Incoming
+from snakeline.client.incoming import Message
 from snakeline.client.protocol import SHARED, VALUE
 from snakeline.client.segments import SMALLEST, Reference
 from snakeline.client.values import Buffer
@@ -13,7 +13,7 @@ from snakeline.client.values import Buffer
 _SHARED = b"Content-Type: %b\r\n" % SHARED
 
 
-def fetch_body(request: Incoming) -> bool:
+def fetch_body(request: Message) -> bool:
     """Put the value in place of its reference. False means that it must be sent after all."""
     try:
         request.body = Reference(*json.loads(request.body)).read()
