@@ -1,8 +1,10 @@
-"""Requests whose paths differ only in ids are of one route."""
+"""Which requests count as alike: by their routes, whatever ids those hold, and their sizes."""
 
 import pytest
 
-from snakeline.proxy.tickets import template_of
+from snakeline.proxy.inspection import OTHER, Facts
+from snakeline.proxy.tickets import _size_of, template_of
+from snakeline.wire.message import Request
 
 
 @pytest.mark.parametrize(
@@ -21,3 +23,12 @@ def test_numbers_and_uuids_are_ids_but_names_are_not(path, template):
 
 def test_paths_with_different_ids_keep_their_own_costs():
     assert template_of(b"/models/1/predict")[1] != template_of(b"/models/2/predict")[1]
+
+
+@pytest.mark.parametrize(
+    ("stated", "size"), [(b"5000000", 5_000_000), (b"1", 70), (b"-1", 70), (b"9" * 20, 70)]
+)
+def test_a_call_whose_arguments_are_in_shared_memory_has_their_size(stated, size):
+    request, facts = Request(b"/predict"), Facts(OTHER, 70)
+    request.noted[b"snakeline-size"], facts.is_method = stated, True
+    assert _size_of(request, facts) == size

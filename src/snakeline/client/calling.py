@@ -104,7 +104,7 @@ class Call:
         except errors.Error as error:
             if error.status != 415 or parcel.content_type != SHARED:
                 raise
-        sharing.is_possible = False  # The worker cannot open segments, and has not run the call.
+        sharing.note_refusal()  # The worker could not open the segment, and has not run the call.
         return await self._post(VALUE, [parcel.arguments()], None)
 
     async def _post(self, content_type: bytes, body: list[Buffer], parcel: Parcel | None) -> Any:

@@ -1,11 +1,14 @@
 """Choose which of a Pool's values go through segments. All others go through the sockets."""
 
 from collections.abc import Iterable
+from time import monotonic
 
 from snakeline.client.protocol import ROOM_HEADER, SHARED, SIZE_HEADER, VALUE
 from snakeline.client.segments import SMALLEST, Segment
 from snakeline.client.stock import Stock
 from snakeline.client.values import Buffer, is_all_json
+
+_PAUSE_AFTER_A_REFUSAL = 60.0
 
 
 class Sharing:
@@ -14,13 +17,13 @@ class Sharing:
     def __init__(self, methods: Iterable[str], body_limit: int, body_memory: int) -> None:
         self.stock = Stock(body_memory)
         self._body_limit = body_limit  # A larger body goes to the dispatcher, which refuses it.
-        self.is_possible = True
+        self._paused_until = 0.0
         # An app takes no segment, so this has only the methods that are known to be a model's.
         self._result_sizes: dict[str, int | None] = dict.fromkeys(methods)
 
     def parcel(self, method: str, content_type: bytes, body: list[Buffer]) -> "Parcel | None":
         """None if neither the arguments nor the result are likely to be large."""
-        if not self.is_possible or method not in self._result_sizes:
+        if method not in self._result_sizes or monotonic() < self._paused_until:
             return None
         size, expected = sum(map(len, body)), self._result_sizes[method]
         if expected is None:
@@ -41,6 +44,10 @@ class Sharing:
             parcel.give_back()
             raise
         return parcel
+
+    def note_refusal(self) -> None:
+        """The cause may pass, or not. Each refusal sends a call through the queue again."""
+        self._paused_until = monotonic() + _PAUSE_AFTER_A_REFUSAL
 
     def note_result(self, method: str, size: int) -> None:
         """A large result is forgotten slowly, as sizes may vary from call to call."""
