@@ -80,7 +80,7 @@ def post(body):
 
 def answered(kind, pieces, status=200):
     response = Response(status)
-    response.headers = [(b"Content-Type", kind)]
+    response.add_header(b"Content-Type", kind)
     answer = Answer(response, ROOM)
     streamed = [item for piece in pieces for item in unpaced(answer.feed(piece, False))]
     return streamed + unpaced(answer.feed(b"", True)), unpaced(answer.outcome())

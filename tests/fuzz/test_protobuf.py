@@ -235,7 +235,7 @@ def test_a_name_stays_inside_its_segment_of_the_path(name, query):
 @example(b"YQ==, Yg==", True)
 def test_a_binary_header_is_read_whole_or_refused(value, is_padded):
     request = Request(b"/")
-    request.headers = [(b"MM-Model-Id-Bin", value if is_padded else value.rstrip(b"="))]
+    request.add_header(b"MM-Model-Id-Bin", value if is_padded else value.rstrip(b"="))
     name, digits = naming.in_headers(request), request.headers[0][1].strip().rstrip(b"=")
     try:
         expected = base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True).decode()

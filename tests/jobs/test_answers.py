@@ -24,7 +24,7 @@ from snakeline.wire.spool import Room
 )
 def test_an_event_stream_loses_no_text(body, output, tmp_path):
     response, sent = Response(200, b"OK"), body.encode()
-    response.headers = [(b"Content-Type", b"text/event-stream; charset=utf-8")]
+    response.add_header(b"Content-Type", b"text/event-stream; charset=utf-8")
     for size in range(1, len(sent) + 2):
         answer = Answer(response, Room(2**20, 0, tmp_path))
         for start in range(0, len(sent), size):

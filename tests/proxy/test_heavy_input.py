@@ -81,7 +81,7 @@ def test_a_streams_requests_keep_their_order(proxy, grpc_worker, channel, split)
 def test_compressed_content_is_sized_by_what_it_inflates_to(is_grpc, tmp_path):
     def size_of(compressed):
         request, content = Request(b"/"), Spool(room)
-        request.headers = [(b"Content-Encoding", b"gzip")]
+        request.add_header(b"Content-Encoding", b"gzip")
         if is_grpc:
             request.messages = Messages()
             content.append(b"\1" + prefix(len(compressed))[1:])

@@ -61,7 +61,7 @@ TOKEN = b'data: {"choices": [{"delta": {"content": "an \\"error\\": failed"}}]}\
 @pytest.mark.parametrize("size", [1, 7, 1000])
 def test_a_stream_that_ends_with_an_error_has_failed_however_it_is_cut(kind, body, symptom, size):
     response, lease = Response(200), Lease(Ticket(), Worker("w", {}), FREE, 0.0)
-    response.headers = [(b"Content-Type", kind)]
+    response.add_header(b"Content-Type", kind)
     for start in range(0, len(body), size):
         note_data(response, body[start : start + size])
     assert (judge(response, lease) is Result.OK) == (symptom is None)

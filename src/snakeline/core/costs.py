@@ -32,7 +32,9 @@ def kind_of(route: Hashable, size: int, cost: float, path: int = 0) -> int:
     `path` sets apart those of one route that have different ids in their paths.
     """
     step = 1024 + int(2 * log2(cost)) if cost else ((size + 64) * (size + 64)).bit_length()
-    return (int(i64(hash(route)) & (_ROUTES - 1)) << _PATH_BITS | path % _PATHS) << _STEP_BITS | step
+    return (
+        int(i64(hash(route)) & (_ROUTES - 1)) << _PATH_BITS | path % _PATHS
+    ) << _STEP_BITS | step
 
 
 def route_of(kind: int) -> int:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from math import inf
 
-from snakeline.core.need import PRIORITIES
+from mypy_extensions import mypyc_attr
+
+from snakeline.core.need import HIGH, LOW, NORMAL
 
 Outage = tuple[float, float | None]
 """The seconds without a worker in service so far, and since when there is none, if that is so."""
@@ -15,14 +17,20 @@ def outage_until(outage: Outage, now: float) -> float:
     return seconds if since is None else seconds + now - since
 
 
+Starts = tuple[int, int, int]
+Seconds = tuple[float, float, float]
+"""These two have a number for each priority. Compiled code keeps them inside their owner."""
+
+
+@mypyc_attr(acyclic=True)
 class StartCounter:
     """The starts so far at each priority, and the time from each of them to the next start.
 
     Each start makes a new counter. The clock stands still while no worker is in service.
     """
 
-    def __init__(self, priority: int, now: float, starts: list[int], seconds: list[float]) -> None:
-        self.starts = starts  # By priority, up to and with this one.
+    def __init__(self, priority: int, now: float, starts: Starts, seconds: Seconds) -> None:
+        self.starts = starts  # Up to and with this one.
         self.ended = inf
         self._priority = priority
         self._began = now
@@ -30,16 +38,28 @@ class StartCounter:
 
     @classmethod
     def first(cls) -> StartCounter:
-        return cls(0, 0.0, [0] * len(PRIORITIES), [0.0] * len(PRIORITIES))
+        return cls(0, 0.0, (0, 0, 0), (0.0, 0.0, 0.0))
 
     def after_start(self, priority: int, now: float) -> StartCounter:
         self.ended = now
-        starts = self.starts[:]
-        starts[priority] += 1
+        high, normal, low = self.starts
+        starts = high + (priority == HIGH), normal + (priority == NORMAL), low + (priority == LOW)
         return StartCounter(priority, now, starts, self.seconds_until(now))
 
-    def seconds_until(self, now: float) -> list[float]:
-        """By priority, the time that has followed all starts up to and with this one."""
-        seconds = self._seconds[:]
-        seconds[self._priority] += min(now, self.ended) - self._began
-        return seconds
+    def seconds_until(self, now: float) -> Seconds:
+        """The time that has followed all starts up to and with this one."""
+        high, normal, low = self._seconds
+        more = min(now, self.ended) - self._began
+        if self._priority == NORMAL:
+            return high, normal + more, low
+        return (high + more, normal, low) if self._priority == HIGH else (high, normal, low + more)
+
+
+@mypyc_attr(acyclic=True)
+class Reading:
+    """The totals at one moment."""
+
+    def __init__(self, outage: Outage, outage_of_the_pool: Outage, starts: StartCounter) -> None:
+        self.outage = outage
+        self.outage_of_the_pool = outage_of_the_pool
+        self.starts = starts

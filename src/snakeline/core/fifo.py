@@ -52,7 +52,8 @@ class Fifo(Generic[T]):
             node = node.behind
 
     def add(self, item: T, at_front: bool = False) -> Node[T]:
-        ahead, behind = (None, self.front) if at_front else (self.back, None)
+        ahead = None if at_front else self.back
+        behind = self.front if at_front else None
         node = Node(item, self, ahead, behind)
         if ahead is None:
             self.front = node

@@ -64,7 +64,9 @@ OTHER_PATHS: Final = b""
 """Where needs are listed by path, this stands for all that are not."""
 
 PRIORITIES: Final = ("high", "normal", "low")
-HIGH, NORMAL, LOW = range(len(PRIORITIES))
+HIGH: Final = 0
+NORMAL: Final = 1
+LOW: Final = 2
 
 
 class Hints(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 from mypy_extensions import mypyc_attr
 
-from snakeline.core.counters import Outage, StartCounter
+from snakeline.core.counters import Reading
 from snakeline.core.need import NO_HINTS, Need
 from snakeline.core.reasons import BROKE, Choice, Ending, Result, Wait
 from snakeline.core.slot_count import Count, Stated
@@ -14,9 +14,6 @@ from snakeline.core.text import LONGEST_SHOWN, printable
 LONGEST_METHOD: Final = 32
 # The methods of tickets that are not requests.
 JOB, LOAD, UNLOAD, SEQUENCE, AWAIT = b"JOB", b"LOAD", b"UNLOAD", b"SEQUENCE", b"AWAIT"
-
-Reading = tuple[Outage, Outage, StartCounter]
-"""A sub-queue's outages, the whole pool's, and the sub-queue's starts, at one moment."""
 
 
 @mypyc_attr(acyclic=True)

@@ -45,8 +45,8 @@ class Timers(Generic[Item]):
         self.next_due = min(self.next_due, step / STEPS_PER_SECOND)
 
     def discard(self, item: Item) -> None:
-        step = self._step_of.pop(item, None)
-        if step is not None:
+        if (step := self._step_of.get(item)) is not None:
+            del self._step_of[item]
             items = self._items_at[step]
             del items[item]
             if not items:

@@ -34,8 +34,8 @@ def read_model_and_prompt(
     if destination.settings.pull or not (is_wanted or rights.models is not None):
         return "", None
     request = request_for(destination, Lane())
-    request.headers, request.noted, request.tenant = submitted.headers, submitted.noted, owner
-    request.host = submitted.host
+    request.set_headers(submitted.headers)
+    request.noted, request.tenant = submitted.noted, owner
     facts = yield from facts_of(destination, request, input_)
     return facts.problem or (model_to_keep(destination, facts), facts.prompt)
 
@@ -101,5 +101,5 @@ def _inspect(destination: Destination, request: Request) -> Steps[Facts]:
 def request_for(destination: Destination, lane: Lane) -> Request:
     request = Request((lane.route or destination.settings.job_route).encode())
     request.method = b"POST"
-    request.headers = [(b"Snakeline-Model", lane.model.encode())] if lane.model else []
+    request.set_headers([(b"Snakeline-Model", lane.model.encode())] if lane.model else [])
     return request

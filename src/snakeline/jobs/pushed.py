@@ -120,16 +120,18 @@ class _Post(Attempt):
             self.lose(f"{worker.name} left service", Result.UNSENT)
             return
         self._request = request
-        request.headers += [
-            (b"Content-Type", b"application/json"),
-            (b"X-Request-Id", work.claim.id.encode()),
-            *destination.deadline_header(request, worker, work.timeout),
-        ]
+        request.add_headers(
+            [
+                (b"Content-Type", b"application/json"),
+                (b"X-Request-Id", work.claim.id.encode()),
+                *destination.deadline_header(request, worker, work.timeout),
+            ]
+        )
         hints.pass_on(request, self.record.hints)
         if lease.batch:
-            request.headers.append(batch_header(lease.batch))
+            request.add_header(*batch_header(lease.batch))
         if self.record.trace:
-            request.headers = traceparent.naming(self.record.trace, 1, request.headers)
+            request.set_headers(traceparent.naming(self.record.trace, 1, request.headers))
         self._counter = counter_for(request, worker, self.ticket.prompt)
         self._upstream = open_upstream(self, worker, request, [], destination, float("inf"))
 

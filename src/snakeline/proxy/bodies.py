@@ -40,11 +40,7 @@ NO_JSON: Final = Json(b"", {})
 
 
 def header_of(request: Request, wanted: bytes) -> bytes:
-    found = b""
-    for name, value in request.headers:
-        if len(name) == len(wanted) and name.lower() == wanted:
-            found = value
-    return found.strip()
+    return request.find(wanted, last=True) or b""
 
 
 def is_compressed(request: Request) -> bool:

@@ -4,7 +4,6 @@ These are the Open Inference Protocol's. `replicas` has those of LLM servers.
 """
 
 import asyncio
-from copy import copy
 from time import monotonic
 
 from snakeline.dispatch.live_worker import LiveWorker
@@ -54,7 +53,7 @@ def _staying(destination: Destination) -> list[LiveWorker]:
 
 def _copy(request: Request, room: Room) -> Steps[Request | None]:
     """An HTTP body can be shared, but a gRPC message is used up by sending it."""
-    own = copy(request)
+    own = request.copy()
     if request.messages is None:
         return own
     own.messages = Messages()

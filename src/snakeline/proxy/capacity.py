@@ -15,5 +15,5 @@ async def answer(destination: Destination, need: Need) -> Answer:
     )
     response = Response(200, b"OK")
     response.length = b"0"
-    response.headers = [(b"Allow", b"OPTIONS, POST"), (b"Snakeline-Capacity", b"%d" % capacity)]
+    response.set_headers([(b"Allow", b"OPTIONS, POST"), (b"Snakeline-Capacity", b"%d" % capacity)])
     return response, b""

@@ -1,6 +1,7 @@
 """snakeline's small part in CORS. Which pages may read a worker's answers is for the worker."""
 
-from snakeline.wire.message import Headers, Request, Response
+from snakeline.wire.head import Headers
+from snakeline.wire.message import Request, Response
 
 READABLE_BY_ANY_PAGE = [
     (b"Access-Control-Allow-Origin", b"*"),
@@ -39,7 +40,7 @@ def allows(answer: Response, preflight: Request) -> bool:
 def verdict_in(answer: Response) -> tuple[Response, bytes]:
     """All that a browser needs. A server that ignores the method may have said much more."""
     verdict = Response(answer.status, answer.reason)
-    verdict.headers = headers_in(answer)
+    verdict.set_headers(headers_in(answer))
     verdict.has_body = answer.status not in (204, 304)
     verdict.length = b"0" if verdict.has_body else None
     return verdict, b""
@@ -48,12 +49,14 @@ def verdict_in(answer: Response) -> tuple[Response, bytes]:
 def consent(preflight: Request) -> tuple[Response, bytes]:
     """Let one call be sent, without cookies. It needs a key, and a worker must let it be read."""
     told, answer = _by_name(preflight), Response(204, b"No Content")
-    answer.headers = [
-        (b"Access-Control-Allow-Origin", b"*"),
-        (b"Access-Control-Allow-Methods", told[b"access-control-request-method"]),
-        (b"Access-Control-Allow-Headers", told.get(b"access-control-request-headers", b"")),
-        (b"Access-Control-Max-Age", b"0"),
-    ]
+    answer.set_headers(
+        [
+            (b"Access-Control-Allow-Origin", b"*"),
+            (b"Access-Control-Allow-Methods", told[b"access-control-request-method"]),
+            (b"Access-Control-Allow-Headers", told.get(b"access-control-request-headers", b"")),
+            (b"Access-Control-Max-Age", b"0"),
+        ]
+    )
     return verdict_in(answer)
 
 

@@ -3,7 +3,8 @@
 It comes as an interim response, so the lease goes on until the final one, which nobody reads.
 """
 
-from snakeline.wire.message import Response, without
+from snakeline.wire.head import without
+from snakeline.wire.message import Response
 
 TIMED_OUT_HEADER = b"Snakeline-Timed-Out"  # It holds the body. `runtime.bentoml_timeouts` sends it.
 
@@ -14,6 +15,6 @@ def early_answer(interim: Response) -> tuple[Response, bytes] | None:
     if body is None:
         return None
     response = Response(504, b"Gateway Timeout")
-    response.headers = without(interim.headers, {TIMED_OUT_HEADER.lower()})
+    response.set_headers(without(interim.headers, {TIMED_OUT_HEADER.lower()}))
     response.length = b"%d" % len(body)
     return response, body

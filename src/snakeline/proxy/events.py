@@ -27,10 +27,10 @@ def takes_more_events(response: Response, latest: bytes) -> bool:
 def head_of_no_events(request: Request) -> Response:
     """Any page may read a stream that has nothing in it."""
     head = Response(200, b"OK")
-    head.headers = [(b"Content-Type", EVENT_STREAM), (b"Cache-Control", b"no-store")]
+    head.set_headers([(b"Content-Type", EVENT_STREAM), (b"Cache-Control", b"no-store")])
     if origin := header_of(request, b"origin"):
-        head.headers.append((b"Access-Control-Allow-Origin", origin))
-        head.headers.append((b"Access-Control-Allow-Credentials", b"true"))
+        head.add_header(b"Access-Control-Allow-Origin", origin)
+        head.add_header(b"Access-Control-Allow-Credentials", b"true")
     return head
 
 

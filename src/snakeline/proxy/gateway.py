@@ -187,8 +187,8 @@ class Gateway(Handler):
             reply.record.trace = traceparent.begin(request.headers, destination.sampler)
         if destination.sessions is not None:
             reply.visit = visit_to(destination, request)
-        if destination.serves_python and _has_an_encoding(request):
-            request.headers.append((b"Snakeline-Body-Limit", b"%d" % destination.body_limit))
+        if destination.serves_python and request.find(b"content-encoding") is not None:
+            request.add_header(b"Snakeline-Body-Limit", b"%d" % destination.body_limit)
         is_bypassed = not request.websocket and destination.bypasses(request, path)
         if reply.state is not None:
             is_bypassed = follow_ups.enter(reply.state, destination) or is_bypassed
@@ -377,7 +377,7 @@ class Gateway(Handler):
 
     def _remove_keys(self, request: Request) -> None:
         """The keys are snakeline's, and no business of the worker's."""
-        request.headers = [h for h in request.headers if not headers.key_in(h, self._keys)]
+        request.set_headers([h for h in request.headers if not headers.key_in(h, self._keys)])
 
 
 def _rights_of(reply: Reply, destination: Destination) -> Rights:
@@ -429,15 +429,11 @@ def _may_be_a_scrape(request: Request, path: bytes) -> bool:
 
 def _is_a_preflight(request: Request) -> bool:
     """Only the worker knows which origins may call it."""
-    return any(name.lower() == b"access-control-request-method" for name, _ in request.headers)
-
-
-def _has_an_encoding(request: Request) -> bool:
-    return any(len(n) == 16 and n.lower() == b"content-encoding" for n, _ in request.headers)
+    return request.find(b"access-control-request-method") is not None
 
 
 def _strip_route(request: Request, prefix: bytes) -> bytes:
     """Take the pool's route off the target, and return the path that is left."""
     request.target = b"/" + request.target[len(prefix) :].removeprefix(b"/")
-    request.headers += ((b"X-Forwarded-Prefix", prefix), (b"Snakeline-Route", prefix))
+    request.add_headers(((b"X-Forwarded-Prefix", prefix), (b"Snakeline-Route", prefix)))
     return request.path

@@ -72,27 +72,24 @@ def key_in(header: tuple[bytes, bytes], keys: tuple[CallerKey, ...]) -> CallerKe
 
 def add_forwarding(request: Request, id_: bytes, caller_address: bytes) -> None:
     """Complete the headers that go to the worker."""
-    noted, headers = request.noted, request.headers
-    first_host = request.host
-    if first_host is not None:
-        headers.insert(0, (b"Host", first_host))
+    noted, first_host = request.noted, request.host
     if request.websocket:
-        headers += ((b"Connection", b"Upgrade"), (b"Upgrade", b"websocket"))
+        request.add_headers(((b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")))
 
     chain, scheme = caller_address, b"https" if request.is_secure else b"http"
     if noted and any(name in noted for name in _FORWARDED):
         if b"forwarded" in noted:
-            headers.append((b"Forwarded", _extend_forwarded(request, caller_address, scheme)))
+            request.add_header(b"Forwarded", _extend_forwarded(request, caller_address, scheme))
         # What a proxy in front has said is kept, since only it knows the first scheme and host.
         chain = b", ".join(filter(None, (noted.get(b"x-forwarded-for"), chain)))
         first_host = noted.get(b"x-forwarded-host", first_host)
         scheme = noted.get(b"x-forwarded-proto", scheme)
     if chain:
-        headers.append((b"X-Forwarded-For", chain))
+        request.add_header(b"X-Forwarded-For", chain)
     if first_host:
-        headers.append((b"X-Forwarded-Host", first_host))
-    headers.append((b"X-Forwarded-Proto", scheme))
-    headers.append((b"X-Request-Id", id_))
+        request.add_header(b"X-Forwarded-Host", first_host)
+    request.add_header(b"X-Forwarded-Proto", scheme)
+    request.add_header(b"X-Request-Id", id_)
 
 
 def _extend_forwarded(request: Request, address: bytes, scheme: bytes) -> bytes:

@@ -53,7 +53,7 @@ def pass_on(request: Request, hints: Hints) -> None:
         told[_TENANT] = hints.tenant.encode()
     if hints.priority != NO_HINTS.priority or _PRIORITY in told:
         told[_PRIORITY] = PRIORITIES[hints.priority].encode()
-    request.headers += [(name.title(), value) for name, value in told.items()]
+    request.add_headers([(name.title(), value) for name, value in told.items()])
 
 
 def _parse(name: bytes, value: bytes) -> dict[str, Any] | None:

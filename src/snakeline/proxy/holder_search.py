@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from copy import copy
 from typing import NamedTuple, cast
 from urllib.parse import quote
 
@@ -12,7 +11,7 @@ from snakeline.inference.kept_state import Kind
 from snakeline.proxy.junction import Reach
 from snakeline.proxy.relay import open_upstream
 from snakeline.proxy.routing import Destination
-from snakeline.wire.message import Request, Response, without
+from snakeline.wire.message import Request, Response
 from snakeline.wire.roles import Failure
 
 MOST_ASKED_AT_ONCE = 64
@@ -20,7 +19,7 @@ LONGEST_QUESTION = 1024
 # Another member's note may still be on its way to the store, which is asked again after these.
 PAUSES_FOR_A_NOTE = (0.01, 0.09, 0.4, 0.5, 1.0)
 _NOT_FOR_A_QUESTION = {b"content-type", b"content-encoding", b"if-none-match", b"range"}
-_FOR_OTHER_POOLS = {b"host", b"x-request-id"}  # Any other header may hold a credential.
+_FOR_OTHER_POOLS = {b"x-request-id"}  # Any other header may hold a credential.
 
 
 class Holder(NamedTuple):
@@ -127,12 +126,12 @@ async def _until_probed(pool: Destination) -> None:
 async def _ask_the_workers(request: Request, kind: Kind, id_: str, reach: Reach) -> Holder | None:
     if not kind.question or len(id_) > LONGEST_QUESTION or id_ in (".", ".."):
         return None
-    question = copy(request)  # It has the caller's key for the servers, if they want one.
+    question = request.copy()  # It has the caller's key for the servers, if they want one.
     question.method, question.body = b"GET", None
     question.target = kind.question % quote(id_, safe="", errors="replace").encode()
-    question.headers = without(request.headers, _NOT_FOR_A_QUESTION)
-    bare = copy(question)
-    bare.headers = [each for each in question.headers if each[0].lower() in _FOR_OTHER_POOLS]
+    question.drop_headers(_NOT_FOR_A_QUESTION)
+    bare = question.copy()
+    bare.set_headers([each for each in question.headers if each[0].lower() in _FOR_OTHER_POOLS])
     asked = [
         _Question(question if pool in reach.own else bare, pool, worker)
         for pool in (*reach.own, *reach.others)

@@ -13,7 +13,8 @@ from snakeline.proxy.own_answer import Answer, with_body
 from snakeline.proxy.permissions import is_for_the_operator
 from snakeline.proxy.routing import Destination, Junction, pools_at
 from snakeline.proxy.worker_call import WorkerCall
-from snakeline.wire.message import Request, Response, tokens
+from snakeline.wire.head import tokens
+from snakeline.wire.message import Request, Response
 from snakeline.wire.problem import Problem
 
 MOST_PREFLIGHTS = 128  # At one pool's workers at once, since anyone may send them.
@@ -23,7 +24,7 @@ TOO_MANY = Problem(
 )
 # Another header might make a worker do work, as X-HTTP-Method-Override does.
 _PASSED_ON = re.compile(
-    rb"host|origin|access-control-request-.*|accept.*|user-agent|referer|sec-fetch-.*"
+    rb"origin|access-control-request-.*|accept.*|user-agent|referer|sec-fetch-.*"
     rb"|via|forwarded|max-forwards|x-forwarded-(for|host|proto|prefix)|x-request-id",
     re.IGNORECASE,
 )
@@ -70,7 +71,7 @@ async def _page(request: Request) -> Answer:
 
 
 async def _preflight(request: Request, path: bytes, pools: list[Destination]) -> Answer:
-    request.headers = [each for each in request.headers if _PASSED_ON.fullmatch(each[0])]
+    request.set_headers([each for each in request.headers if _PASSED_ON.fullmatch(each[0])])
     # A server may act on such a route whatever the method.
     if any(is_for_the_operator(each, b"GET", path) for each in pools):
         return cors.consent(request)

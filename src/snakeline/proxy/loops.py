@@ -33,20 +33,20 @@ LONG_LOOP: Final = Problem(
 class Signature:
     def __init__(self) -> None:
         self._name = b"snakeline-" + os.urandom(4).hex().encode()
-        self._for_1_0 = b"Via", b"1.0 " + self._name
-        self._for_1_1 = b"Via", b"1.1 " + self._name
-        self._for_2 = b"Via", b"2 " + self._name
+        self._for_1_0 = b"1.0 " + self._name
+        self._for_1_1 = b"1.1 " + self._name
+        self._for_2 = b"2 " + self._name
 
     def sign(self, reply: Reply, place: Destination | Junction) -> Problem | None:
         request = reply.request
-        header = self._for_2 if request.is_http_2 else self._for_1_1
+        via = self._for_2 if request.is_http_2 else self._for_1_1
         if request.is_http_1_0:
-            header = self._for_1_0
+            via = self._for_1_0
         if earlier := request.told(b"via"):
             if (problem := self._loop_of(reply, place)) is not None:
                 return problem
-            header = b"Via", earlier + b", " + header[1]
-        request.headers.append(header)
+            via = earlier + b", " + via
+        request.add_header(b"Via", via)
         UNDER_WAY[reply.id] = reply
         return None
 

@@ -1,7 +1,8 @@
 """Max-Forwards, with which OPTIONS and TRACE ask for the answer of one proxy in a chain."""
 
 from snakeline.proxy.own_answer import Answer, with_body
-from snakeline.wire.message import Request, header_lines
+from snakeline.wire.head import header_lines
+from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 
 BAD_COUNT = Problem(400, "bad_header", "Max-Forwards must be one whole number, as in 10")
@@ -21,7 +22,7 @@ def count_down(request: Request) -> Answer | None:
                 return with_body(_echo(request), [(b"Content-Type", b"message/http")])
             return with_body(b"", [])
         given = b"%d" % min(int(digits[:11]) - 1, _MOST)
-    request.headers.append((b"Max-Forwards", given))
+    request.add_header(b"Max-Forwards", given)
     return None
 
 

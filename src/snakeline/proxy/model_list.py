@@ -7,7 +7,6 @@ there. Models whose workers are stopped or silent are added from what is known.
 import asyncio
 import json
 from collections.abc import Callable
-from copy import copy
 from typing import Any
 from urllib.parse import unquote
 
@@ -18,7 +17,7 @@ from snakeline.proxy.own_answer import Answer, as_json
 from snakeline.proxy.routing import Destination
 from snakeline.proxy.worker_call import WorkerCall
 from snakeline.proxy.worker_wait import until_in_service
-from snakeline.wire.message import Request, without
+from snakeline.wire.message import Request
 
 MOST_WORKERS_ASKED = 64
 Entries = dict[str, dict[str, Any]]  # By name.
@@ -94,9 +93,9 @@ def _name_at(path: bytes) -> str:
 
 async def _ask(request: Request, route: bytes, pools: list[Destination]) -> list[WorkerCall]:
     """Return the calls that have ended. A worker that is slow to answer is left out."""
-    own = copy(request)
+    own = request.copy()
     own.target, own.body = route, None
-    own.headers = without(request.headers, {b"accept-encoding", b"if-none-match"})
+    own.drop_headers({b"accept-encoding", b"if-none-match"})
     asked = [(worker, pool) for pool in pools for worker in _workers_to_ask(pool, route)]
     calls = [WorkerCall(worker, own, pool) for worker, pool in asked[:MOST_WORKERS_ASKED]]
     try:

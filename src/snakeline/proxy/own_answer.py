@@ -11,7 +11,8 @@ from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.tasks import BackgroundTasks
 from snakeline.wire.alarm import Alarm
-from snakeline.wire.message import Headers, Response
+from snakeline.wire.head import Headers
+from snakeline.wire.message import Response
 from snakeline.wire.problem import Problem
 
 Answer = tuple[Response, bytes] | Problem
@@ -74,5 +75,6 @@ def as_json(document: object, headers: Headers) -> tuple[Response, bytes]:
 
 def with_body(body: bytes, headers: Headers) -> tuple[Response, bytes]:
     response = Response(200, b"OK")
-    response.headers, response.length = headers, b"%d" % len(body)
+    response.add_headers(headers)
+    response.length = b"%d" % len(body)
     return response, body

@@ -17,7 +17,8 @@ from snakeline.proxy import events, in_turn
 from snakeline.proxy.bodies import TooLarge, header_of, read_json
 from snakeline.proxy.naming import LARGEST_NAMING_JSON
 from snakeline.proxy.routing import Destination
-from snakeline.wire.message import Request, Response, tokens, without
+from snakeline.wire.head import tokens
+from snakeline.wire.message import Request, Response
 from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Caller
 
@@ -126,13 +127,15 @@ class Pings:
         elif not _is_from_another_origin(self._request):
             self.count += 1
             head = self.head = Response(200, b"OK")
-            head.headers = [
-                (b"Date", formatdate(usegmt=True).encode()),
-                (b"Content-Type", EVENT_STREAM),
-                (b"Cache-Control", b"no-cache"),
-                (b"X-Accel-Buffering", b"no"),  # Otherwise nginx keeps the comments to itself.
-                (b"X-Request-Id", self._id),
-            ]
+            head.set_headers(
+                [
+                    (b"Date", formatdate(usegmt=True).encode()),
+                    (b"Content-Type", EVENT_STREAM),
+                    (b"Cache-Control", b"no-cache"),
+                    (b"X-Accel-Buffering", b"no"),  # Otherwise nginx keeps the comments to itself.
+                    (b"X-Request-Id", self._id),
+                ]
+            )
             self._caller.respond(head, PING, False)
 
     # Answering after an early head
@@ -193,5 +196,5 @@ def accept_only_readable_codings(request: Request) -> None:
     offers = tokens(offered) - {b"", b"identity"}
     kept = [each for each in offers if each.partition(b";")[0].strip() in READABLE_CODINGS]
     if len(kept) < len(offers):
-        request.headers = without(request.headers, {b"accept-encoding"})
-        request.headers.append((b"Accept-Encoding", b", ".join(sorted(kept)) or b"identity"))
+        request.drop_headers({b"accept-encoding"})
+        request.add_header(b"Accept-Encoding", b", ".join(sorted(kept)) or b"identity")

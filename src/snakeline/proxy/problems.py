@@ -193,7 +193,7 @@ def for_ending(ending: Ending, settings: PoolSettings, cause: str = "") -> Probl
 def render_for_grpc(problem: Problem) -> Response:
     response = Response(200)
     response.problem, response.grpc_status = problem, grpc.status_for(problem)
-    response.headers = [(b"content-type", grpc.CONTENT_TYPE), *grpc.trailers_for(problem)]
+    response.set_headers([(b"content-type", grpc.CONTENT_TYPE), *grpc.trailers_for(problem)])
     return response
 
 
@@ -204,17 +204,16 @@ def render(
     body = body_of(problem, request_id, api)
     response = Response(problem.status, HTTPStatus(problem.status).phrase.encode())
     response.length = b"%d" % len(body)
-    headers = response.headers = [
-        (b"Content-Type", b"application/problem+json"),
-        (b"Snakeline-Error", problem.code.encode()),
-    ]
+    response.add_header(b"Content-Type", b"application/problem+json")
+    response.add_header(b"Snakeline-Error", problem.code.encode())
     if problem.status == 503 or problem.retry_after:
         seconds = min(problem.retry_after, LONGEST_RETRY_AFTER) if api else problem.retry_after
-        headers.append((b"Retry-After", b"%d" % (seconds or 1)))
+        response.add_header(b"Retry-After", b"%d" % (seconds or 1))
     elif problem.status == 401:
-        headers.append((b"WWW-Authenticate", b"Bearer"))
+        response.add_header(b"WWW-Authenticate", b"Bearer")
     may_have_run = was_sent and problem.code == Ending.SHUTTING_DOWN
-    headers += headers_for(api, request_id, problem.status in (408, 429, 503) and not may_have_run)
+    may_retry = problem.status in (408, 429, 503) and not may_have_run
+    response.add_headers(headers_for(api, request_id, may_retry))
     return response, body
 
 

@@ -5,7 +5,6 @@ Only the servers that are known to take `stream_options` are asked. llama.cpp ne
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from copy import copy
 from typing import Final
 
 from snakeline.dispatch.live_worker import LiveWorker
@@ -16,7 +15,7 @@ from snakeline.pacing import STEP, Steps
 from snakeline.proxy.bodies import Json, TooLarge, is_compressed, read_json
 from snakeline.proxy.findings import NO_OPTIONS, STREAM_OPTIONS
 from snakeline.proxy.naming import LARGEST_NAMING_JSON
-from snakeline.wire.message import Request, without
+from snakeline.wire.message import Request
 from snakeline.wire.spool import Room, Spool
 
 FIELDS: Final = ("stream", "stream_options")
@@ -86,9 +85,9 @@ def asking_for_usage(request: Request, worker: LiveWorker, room: Room) -> Steps[
 
 def with_body(request: Request, body: Spool) -> Request:
     """A copy, whose answer must come uncompressed, since a part of it is to be taken out."""
-    own = copy(request)
+    own = request.copy()
     own.body = body
-    own.headers = without(request.headers, {b"content-encoding", b"accept-encoding"})
+    own.drop_headers({b"content-encoding", b"accept-encoding"})
     return own
 
 

@@ -11,8 +11,9 @@ from snakeline.proxy.early_answer import early_answer
 from snakeline.proxy.queued_usage import with_body
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
+from snakeline.wire.head import Headers
 from snakeline.wire.http1.worker_connection import WorkerConnection
-from snakeline.wire.message import Headers, Request, Response
+from snakeline.wire.message import Request, Response
 from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Failure, Sender, Upstream
 from snakeline.wire.spool import Spool
@@ -126,8 +127,6 @@ def open_upstream(
     silence: float,
 ) -> Upstream:
     """Send the request to the worker, on whichever of its ports takes such a request."""
-    if request.host is None:
-        extra = [*extra, (b"Host", worker.address.authority.encode())]
     if destination.authorization is not None and not request.is_anonymous:
         request = worker_head.with_key(request, destination.authorization)
         sender = worker_head.KeyWatch(sender, worker)

@@ -17,7 +17,7 @@ from snakeline.proxy.inspection import OTHER, Facts
 from snakeline.proxy.naming import LARGEST_NAMING_JSON, MODEL_HEADERS, in_json, marks_at, unreadable
 from snakeline.proxy.routing import Destination
 from snakeline.wire import grpc
-from snakeline.wire.message import Request, without
+from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem, no_room
 from snakeline.wire.spool import Room, Spool
 
@@ -79,9 +79,9 @@ def rename_in_query(request: Request, name: str) -> None:
 
 
 def _rename_in_headers(request: Request, name: str) -> None:
-    request.headers = without(request.headers, set(MODEL_HEADERS))
+    request.drop_headers(set(MODEL_HEADERS))
     if name.isascii() or request.messages is None:  # HTTP/2 takes only ASCII.
-        request.headers.append((b"Snakeline-Model", name.encode()))
+        request.add_header(b"Snakeline-Model", name.encode())
 
 
 def _spliced(body: Spool, part: FormField, value: bytes) -> Iterator[bytes]:
@@ -109,7 +109,7 @@ def _replace_body(request: Request, pieces: Iterable[bytes], room: Room) -> Step
         return unreadable(error)
     finally:
         fresh.clear()
-    request.headers = without(request.headers, {b"content-encoding"})
+    request.drop_headers({b"content-encoding"})
     return None
 
 

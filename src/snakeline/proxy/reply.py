@@ -17,7 +17,8 @@ from snakeline.proxy.state_ids import StateOfRequest
 from snakeline.proxy.visit import Visit
 from snakeline.wire import date, grpc
 from snakeline.wire.bytes_ops import scratch, write_milliseconds
-from snakeline.wire.message import Request, Response, without
+from snakeline.wire.head import without
+from snakeline.wire.message import Request, Response
 from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Caller
 
@@ -83,7 +84,9 @@ class Reply:
         whole, record = self.record, part.record
         record.id, record.stream, record.hints = part.id, self.id, whole.hints
         record.trace = whole.trace and traceparent.child_of(whole.trace)
-        request.headers = [*without(request.headers, {b"x-request-id"}), (b"X-Request-Id", part.id)]
+        request.set_headers(
+            [*without(request.headers, {b"x-request-id"}), (b"X-Request-Id", part.id)]
+        )
         return part
 
     def keep_quiet(self) -> None:
@@ -113,8 +116,8 @@ class Reply:
         if self.visit is not None:
             self.visit.worker = worker
         if record.trace is not None:
-            self.request.headers = traceparent.naming(
-                record.trace, record.sends, self.request.headers
+            self.request.set_headers(
+                traceparent.naming(record.trace, record.sends, self.request.headers)
             )
 
     def send(self, response: Response, data: bytes, last: bool, error: str | None = None) -> bool:
@@ -142,15 +145,14 @@ class Reply:
         self.status = response.status
         if self.visit is not None:
             self.visit.stamp(response, self.record)
-        headers = response.headers
         if self.request.messages is None:  # A gRPC client would take it for the call's metadata.
-            date.add_if_missing(headers)
-        headers.append((b"X-Request-Id", self.id))
+            date.add_if_missing(response)
+        response.add_header(b"X-Request-Id", self.id)
         if self.worker is not None:
-            headers.append((b"Snakeline-Worker", self.worker.encode()))
+            response.add_header(b"Snakeline-Worker", self.worker.encode())
             self.record.first_byte = monotonic()
         if self.worker is not None or self.queue_time:
-            headers.append((b"Server-Timing", self._timing()))
+            response.add_header(b"Server-Timing", self._timing())
 
     def _timing(self) -> bytes:
         out, has_model = scratch(), self.worker is not None and self.model is not None
@@ -180,7 +182,7 @@ class Reply:
             api = api_at(self.path, self.request.headers)
             response, body = problems.render(problem, self.id, api, self.record.sends > 0)
             if cors.follows_a_preflight(self.request):
-                response.headers += cors.READABLE_BY_ANY_PAGE
+                response.add_headers(cors.READABLE_BY_ANY_PAGE)
             self.send(response, b"" if self.request.method == b"HEAD" else body, True, problem.code)
 
     def lose(self, problem: Problem | None = None) -> None:

@@ -42,7 +42,7 @@ async def answer(request: Request, destination: Destination, facts: Facts) -> An
         response.length = b"0"
         return response, b""
     message = protobuf.encode(1, True) if is_asked and problem is None else b""
-    response.headers = [(b"content-type", grpc.CONTENT_TYPE)]
+    response.add_header(b"content-type", grpc.CONTENT_TYPE)
     response.grpc_status = grpc.Status.OK
     response.trailers = grpc.trailers(grpc.Status.OK, "")
     return response, grpc.prefix(len(message)) + message

@@ -1,7 +1,6 @@
 """Answer the Open Inference Protocol's index of models with only those that a tenant may use."""
 
 import json
-from copy import copy
 
 from snakeline.inference import protobuf
 from snakeline.inference.protobuf import Field
@@ -13,7 +12,7 @@ from snakeline.proxy.worker_call import WorkerCall
 from snakeline.proxy.worker_wait import until_in_service
 from snakeline.settings.tenants import Rights
 from snakeline.wire import grpc
-from snakeline.wire.message import Request, without
+from snakeline.wire.message import Request
 from snakeline.wire.problem import Problem
 
 _ENTRIES = {1: Field("models", bytes, repeated=True)}
@@ -30,8 +29,8 @@ async def answer(request: Request, pool: Destination, rights: Rights) -> Answer:
     problem = await until_in_service(pool)
     if problem or (worker := pool.dispatcher.least_busy()) is None:
         return problem or problems.NO_WORKER_NOW
-    own = copy(request)
-    own.headers = without(request.headers, {b"accept-encoding", b"grpc-accept-encoding"})
+    own = request.copy()
+    own.drop_headers({b"accept-encoding", b"grpc-accept-encoding"})
     call = WorkerCall(worker, own, pool)
     await call.until_done()
     if not call.succeeded:

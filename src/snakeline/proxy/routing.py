@@ -26,7 +26,8 @@ from snakeline.settings.tenants import ALL_RIGHTS, Rights
 from snakeline.wire import grpc
 from snakeline.wire.ask import authorization_of
 from snakeline.wire.descriptors import Descriptors
-from snakeline.wire.message import Headers, Request
+from snakeline.wire.head import Headers
+from snakeline.wire.message import Request
 from snakeline.wire.spool import Room
 
 _IDEMPOTENT_METHODS: Final = frozenset((b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE", b"TRACE"))

@@ -5,7 +5,7 @@ import struct
 from hashlib import blake2b
 
 from snakeline.dispatch.sessions import ID_SIZE, TOKEN_SIZE, Cookie
-from snakeline.wire.message import Request, Response, without
+from snakeline.wire.message import Request, Response
 
 MOST_READ = 32
 _VALUE = struct.Struct(f"!{ID_SIZE}sH{TOKEN_SIZE}s")
@@ -48,8 +48,8 @@ def read(stem: bytes, request: Request) -> dict[bytes, Cookie]:
 def put(name: bytes, cookie: Cookie, request: Request, response: Response) -> None:
     value, secure = _VALUE.pack(*cookie).hex().encode(), b"; Secure" * _is_secure(request)
     _keep_from_shared_caches(response)
-    response.headers.append(
-        (b"Set-Cookie", b"%b=%b; Path=/; HttpOnly; SameSite=Lax%b" % (name, value, secure))
+    response.add_header(
+        b"Set-Cookie", b"%b=%b; Path=/; HttpOnly; SameSite=Lax%b" % (name, value, secure)
     )
 
 
@@ -60,8 +60,8 @@ def _keep_from_shared_caches(response: Response) -> None:
     directives = [each.strip() for each in _DIRECTIVE.findall(given)]
     kept = [each for each in directives if each and not each.lower().startswith(_FOR_SHARED_CACHES)]
     overrides = {name.lower() for name, _ in headers if name.lower().endswith(_OVERRIDES)}
-    headers[:] = without(headers, {b"cache-control", *overrides})
-    headers.append((b"Cache-Control", b", ".join([b"private", *kept])))
+    response.drop_headers({b"cache-control", *overrides})
+    response.add_header(b"Cache-Control", b", ".join([b"private", *kept]))
 
 
 def _is_secure(request: Request) -> bool:

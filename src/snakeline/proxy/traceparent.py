@@ -1,11 +1,11 @@
 """Join a caller's trace, and pass it on. Without --otlp the header is left alone."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from random import getrandbits
 
 from snakeline.core.record import Trace
-from snakeline.wire.message import Headers, without
+from snakeline.wire.head import Header, Headers, without
 
 Sampler = Callable[[int, bool | None], bool]
 """Says whether to export a trace, from its id and its parent's decision, if it has one."""
@@ -18,7 +18,7 @@ _VALID = re.compile(
 )
 
 
-def begin(headers: Headers, sampler: Sampler) -> Trace:
+def begin(headers: Sequence[Header], sampler: Sampler) -> Trace:
     given = [value for name, value in headers if name.lower() == _NAME]
     if len(given) == 1 and (match := _VALID.fullmatch(given[0].strip())):
         id_, parent, flags = (int(field, 16) for field in match.groups())
@@ -31,7 +31,7 @@ def child_of(trace: Trace) -> Trace:
     return trace._replace(parent=trace.span, span=_new_span())
 
 
-def naming(trace: Trace, attempt: int, headers: Headers) -> Headers:
+def naming(trace: Trace, attempt: int, headers: Sequence[Header]) -> Headers:
     """The headers, with that attempt's span as the worker's parent."""
     value = b"00-%032x-%016x-%02x" % (trace.id, trace.span + attempt, trace.is_sampled)
     return [*without(headers, {_NAME}), (_NAME, value)]

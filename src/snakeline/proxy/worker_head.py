@@ -1,7 +1,6 @@
 """Change a request's head for its worker: the operator's key, and a Host that Ollama takes."""
 
 import asyncio
-from copy import copy
 from functools import lru_cache
 from ipaddress import ip_address, ip_network
 from typing import cast
@@ -10,7 +9,8 @@ from urllib.parse import urlsplit
 from snakeline.dispatch.live_worker import LiveWorker
 from snakeline.log import log
 from snakeline.wire.grpc import Status
-from snakeline.wire.message import Request, Response, without
+from snakeline.wire.head import without
+from snakeline.wire.message import Request, Response
 from snakeline.wire.roles import Failure, Sender, WebSocketSender
 
 _CREDENTIALS = {b"authorization", b"x-api-key", b"api-key"}
@@ -24,8 +24,8 @@ _LOCAL_NETWORKS = [
 
 def with_key(request: Request, authorization: bytes) -> Request:
     """The result is a copy, as the request may yet go to a pool that has another key."""
-    own = copy(request)
-    own.headers = [*without(request.headers, _CREDENTIALS), (b"Authorization", authorization)]
+    own = request.copy()
+    own.set_headers([*without(request.headers, _CREDENTIALS), (b"Authorization", authorization)])
     return own
 
 
@@ -37,9 +37,8 @@ def for_ollama(request: Request, worker: LiveWorker) -> Request:
     host = request.host
     if host is None or not worker.address.is_local or _ollama_takes(host):
         return request
-    own = copy(request)
-    own.headers = [(b"Host", worker.address.authority.encode())]
-    own.headers += without(request.headers, {b"host"})
+    own = request.copy()
+    own.host = None  # The worker's own address takes its place.
     return own
 
 

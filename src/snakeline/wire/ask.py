@@ -9,9 +9,10 @@ from snakeline.settings.address import Address
 from snakeline.settings.schema import PoolSettings
 from snakeline.wire import grpc
 from snakeline.wire.dial import dial
+from snakeline.wire.head import Headers, header_lines
 from snakeline.wire.http1.response_reader import BadResponse, ResponseReader
 from snakeline.wire.http2.engine import STREAM_WINDOW, Http2Error, Limits, new_engine
-from snakeline.wire.message import Headers, Response, header_lines
+from snakeline.wire.message import Response
 from snakeline.wire.time_limit import time_limit
 
 USER_AGENT = b"snakeline-probe"

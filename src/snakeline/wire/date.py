@@ -5,27 +5,24 @@ from typing import Final
 
 from librt.time import time
 
-from snakeline.wire.bytes_ops import lower
-from snakeline.wire.message import Headers
+from snakeline.wire.head import Head
 
 
 class _Calendar:
     def __init__(self) -> None:
         self._second = 0
-        self._header = b"", b""
+        self._text = b""
 
-    def header(self) -> tuple[bytes, bytes]:
+    def today(self) -> bytes:
         if (second := int(time())) != self._second:
             self._second = second
-            self._header = b"Date", formatdate(second, usegmt=True).encode()
-        return self._header
+            self._text = formatdate(second, usegmt=True).encode()
+        return self._text
 
 
 _CALENDAR: Final = _Calendar()
 
 
-def add_if_missing(headers: Headers) -> None:
-    for name, _ in headers:
-        if len(name) == 4 and (name == b"Date" or lower(name) == b"date"):
-            return
-    headers.append(_CALENDAR.header())
+def add_if_missing(head: Head) -> None:
+    if head.find(b"date") is None:
+        head.add_header(b"Date", _CALENDAR.today())

@@ -1,7 +1,7 @@
 """gRPC's own conventions on top of HTTP/2: statuses, timeouts and the framing of messages."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from itertools import chain
 from math import ceil
@@ -60,7 +60,7 @@ def is_grpc(content_type: bytes) -> bool:
     return content_type == CONTENT_TYPE or content_type.lower()[:17] in _CONTENT_TYPES
 
 
-def status_in(headers: list[tuple[bytes, bytes]]) -> Status:
+def status_in(headers: Sequence[tuple[bytes, bytes]]) -> Status:
     for name, value in headers:
         if name == b"grpc-status":
             return _BY_TEXT.get(value, Status.UNKNOWN)

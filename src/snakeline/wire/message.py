@@ -1,27 +1,28 @@
 """Requests and responses, apart from how they were framed."""
 
+from copy import copy
 from typing import Final
 
-from librt.strings import BytesWriter
 from mypy_extensions import mypyc_attr
 
-from snakeline.wire.bytes_ops import Names, lower, stripped
+from snakeline.wire.bytes_ops import Names, lower
 from snakeline.wire.grpc import Status
 from snakeline.wire.grpc_messages import Messages
+from snakeline.wire.head import Head, Headers
 from snakeline.wire.problem import Problem
 from snakeline.wire.spool import HeadCharge, Room, Spool
-
-Headers = list[tuple[bytes, bytes]]
 
 SMALL_HEAD: Final = 4096  # The limits on connections and the queue bound such heads enough.
 
 
-class Request:
+class Request(Head):
+    """Its headers go to the worker."""
+
     def __init__(self, target: bytes) -> None:
+        super().__init__(16)
         self.method = b""
         self.target = target
-        self.headers: Headers = []  # These go to the worker as written.
-        # These are held back for snakeline to read. Nearly every request has the first two.
+        # These headers are kept apart, for snakeline to read. Nearly all have the first two.
         self.host: bytes | None = None
         self.length: bytes | None = None
         self.noted: dict[bytes, bytes] = {}  # By lower-case name.
@@ -43,6 +44,12 @@ class Request:
     def __getnewargs__(self) -> tuple[object, ...]:
         """A compiled class needs this to be copied."""
         return (self.target,)
+
+    def copy(self) -> "Request":
+        """It has headers of its own, and shares all else."""
+        other = copy(self)
+        other.set_headers(self.headers)
+        return other
 
     @property
     def path(self) -> bytes:
@@ -78,11 +85,13 @@ class Request:
 
 
 @mypyc_attr(acyclic=True)
-class Response:
+class Response(Head):
+    """Its headers are only those that go from end to end."""
+
     def __init__(self, status: int = 0, reason: bytes = b"") -> None:
+        super().__init__(8)
         self.status = status
         self.reason = reason
-        self.headers: Headers = []  # End-to-end only.
         self.length: bytes | None = None  # Its Content-Length; a HEAD's answer has one too.
         self.has_body = True
         self.upgrade = b""  # The protocols that a 426 asks for.
@@ -93,10 +102,8 @@ class Response:
 
     def header(self, wanted: bytes) -> bytes:
         """The first value of that header, in lower case like its name. It is empty if absent."""
-        for name, value in self.headers:
-            if len(name) == len(wanted) and lower(name) == wanted:
-                return lower(stripped(value))
-        return b""
+        value = self.find(wanted)
+        return b"" if value is None else lower(value)
 
 
 CONNECTION: Final = b"connection"
@@ -147,27 +154,3 @@ NOTED_IN_RESPONSES: Final = Names(
 
 def _joined(earlier: bytes | None, value: bytes) -> bytes:
     return value if earlier is None else earlier + b", " + value
-
-
-def tokens(value: bytes) -> set[bytes]:
-    return {token.strip() for token in value.lower().split(b",")}
-
-
-def without(headers: Headers, names: set[bytes]) -> Headers:
-    return [header for header in headers if header[0].lower() not in names]
-
-
-def header_lines(headers: Headers) -> bytes:
-    out = BytesWriter()
-    write_headers(out, headers)
-    return out.getvalue()
-
-
-def write_headers(out: BytesWriter, headers: Headers) -> None:
-    for name, value in headers:
-        out.write(name)
-        out.append(0x3A)  # Single bytes are much the quicker way to write ": " and CRLF.
-        out.append(0x20)
-        out.write(value)
-        out.append(0x0D)
-        out.append(0x0A)

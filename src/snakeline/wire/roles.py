@@ -12,7 +12,8 @@ from typing import Protocol
 
 from mypy_extensions import trait
 
-from snakeline.wire.message import Headers, Request, Response
+from snakeline.wire.head import Headers
+from snakeline.wire.message import Request, Response
 from snakeline.wire.problem import Problem
 
 

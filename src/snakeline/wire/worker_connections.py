@@ -68,6 +68,9 @@ class WorkerConnections:
 
     # For any connection
 
+    def host_for(self, request: Request) -> bytes:
+        return self.address.authority.encode() if request.host is None else request.host
+
     async def open(
         self, connection: asyncio.Protocol, fail: Callable[[Failure, str], None], http2: bool
     ) -> None:

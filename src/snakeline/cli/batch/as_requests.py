@@ -88,7 +88,7 @@ def _post(server: Server, given: Input, line: Line) -> httpx.Response:
 def _read(answer: httpx.Response) -> Outcome:
     """The server's own code does this, so that a line's result is the same as a job's."""
     head = Response(answer.status_code)
-    head.headers = answer.headers.raw
+    head.add_headers(answer.headers.raw)
     with closing(Room(sys.maxsize, 0, None)) as room:
         reader = Answer(head, room)
         try:

@@ -6,7 +6,7 @@ from itertools import chain, islice, takewhile
 from typing import Final
 
 from snakeline.core.need import ANY_SLOT, NO_HINTS
-from snakeline.core.record import JOB, Record, WaitStep
+from snakeline.core.record import JOB, Record
 from snakeline.core.stories import collector
 
 # For this many of the latest, there is room for one slow and one failed record.
@@ -88,8 +88,7 @@ class Archive:
 
 def _hide_parts(record: Record) -> None:
     _HIDE(record.steps)
-    for step in record.steps:
-        if isinstance(step, WaitStep):
-            _HIDE((step.before, step.after))
-    if record.hints is not NO_HINTS or record.need is not ANY_SLOT or record.trace is not None:
-        _HIDE((record.hints, record.need, record.trace, record.load))
+    if record.need is not ANY_SLOT:
+        _HIDE(record.need)
+    if record.hints is not NO_HINTS or record.trace is not None or record.load is not None:
+        _HIDE((record.hints, record.trace, record.load))

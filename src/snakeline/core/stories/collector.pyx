@@ -9,31 +9,19 @@ from collections import deque
 
 from cpython.object cimport PyObject, Py_TYPE, visitproc
 
-from snakeline.core.counters import StartCounter
-
 
 cdef extern from "Python.h":
     bint PyObject_GC_IsTracked(object)
     void PyObject_GC_UnTrack(void *)
 
 
-cdef tuple PARTS = (StartCounter, list, deque)
-
-
 def hide(kept):
-    """A container with all its parts. Records and steps are born hidden, as they are `acyclic`."""
+    """A tuple or a deque, with those inside it. The classes of a story are `acyclic` already."""
     visit(<PyObject *>kept, NULL)
 
 
 cdef int visit(PyObject *found, void *unused) noexcept:
-    if PyObject_GC_IsTracked(<object>found) and is_a_part(<object>found):
+    if PyObject_GC_IsTracked(<object>found) and isinstance(<object>found, (tuple, deque)):
         PyObject_GC_UnTrack(found)
         Py_TYPE(<object>found).tp_traverse(found, <visitproc>visit, NULL)
     return 0
-
-
-cdef bint is_a_part(found) noexcept:
-    for kind in PARTS:
-        if type(found) is kind:
-            return True
-    return isinstance(found, tuple)

@@ -74,7 +74,10 @@ def _divide_wait(record: Record, wait: WaitStep, seconds: float) -> Iterator[Par
         return
     unserved, workerless = (
         outage_until(after, wait.ended) - outage_until(before, wait.began)
-        for before, after in zip(wait.before[:2], wait.after[:2], strict=True)
+        for before, after in (
+            (wait.before.outage, wait.after.outage),
+            (wait.before.outage_of_the_pool, wait.after.outage_of_the_pool),
+        )
     )
     # A draining worker is out of service, and yet it takes a follow-up.
     unserved = 0.0 if record.need.follow_up else min(max(unserved, 0.0), seconds)
@@ -88,8 +91,8 @@ def _divide_wait(record: Record, wait: WaitStep, seconds: float) -> Iterator[Par
     yield Part(Cause.LOAD, loading, wait)
 
     # Each start is blamed for the time that follows it, and nobody for the time before the first.
-    first, last = wait.before[2], wait.after[2]
-    end = wait.ended - outage_until(wait.after[0], wait.ended)
+    first, last = wait.before.starts, wait.after.starts
+    end = wait.ended - outage_until(wait.after.outage, wait.ended)
     starts = list(map(sub, last.starts, first.starts))
     times = list(map(sub, last.seconds_until(end), first.seconds_until(end)))
     own, rest = record.hints.priority, seconds - unserved

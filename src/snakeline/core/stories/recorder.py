@@ -4,11 +4,11 @@ from copy import copy
 from typing import Final
 
 from snakeline.core.control import Control
-from snakeline.core.counters import Outage
+from snakeline.core.counters import Outage, Reading
 from snakeline.core.plugin import Plugin
 from snakeline.core.queue.subqueue import SubQueue
 from snakeline.core.reasons import Result
-from snakeline.core.record import Attempt, Reading, Record, WaitStep
+from snakeline.core.record import Attempt, Record, WaitStep
 from snakeline.core.state import Lease, Ticket
 from snakeline.core.stories.archive import Archive
 
@@ -65,7 +65,7 @@ class Recorder(Plugin):
             return None
         control = self.control
         workerless = _NEVER if control.policy.starts_on_demand else control.index.anywhere.outage
-        return subqueue.outage, workerless, subqueue.starts
+        return Reading(subqueue.outage, workerless, subqueue.starts)
 
 
 def _note_times(record: Record, ticket: Ticket) -> None:
@@ -84,4 +84,5 @@ def _note_attempt(record: Record, lease: Lease, result: Result | None, now: floa
 
 
 def _add_step(record: Record, step: WaitStep | Attempt) -> None:
-    record.steps = (*record.steps[1 - MOST_STEPS :], step) if record.steps else (step,)
+    steps = record.steps
+    record.steps = (steps if len(steps) < MOST_STEPS else steps[1:]) + (step,)

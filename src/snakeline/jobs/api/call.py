@@ -115,7 +115,8 @@ class Call(Head):
         if status == 204:
             response.has_body, parts = False, ()
         else:
-            response.headers, response.length = [_JSON], b"%d" % size
+            response.add_header(*_JSON)
+            response.length = b"%d" % size
         if size <= _PIECE:
             self.reply.send(response, b"".join(parts), True)
         else:

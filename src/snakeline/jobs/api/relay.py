@@ -140,7 +140,7 @@ class RelayedCall(Call):
 
     def __init__(self, message: dict[str, Any], reply: _Reply) -> None:
         Head.__init__(self, Request(message["target"].encode("latin-1")))
-        self.request.headers = [(b"authorization", message["authorization"].encode("latin-1"))]
+        self.request.set_headers([(b"authorization", message["authorization"].encode("latin-1"))])
         self.on_leave = None
         self.is_unread = message["is_too_large"]
         self._reply: _Reply | None = reply

@@ -17,7 +17,6 @@ from snakeline.proxy.replicas.progress import Progress
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.settings.wording import counted, first_few
-from snakeline.wire.message import without
 from snakeline.wire.problem import Problem
 
 MOST_NAMED = 10
@@ -76,7 +75,7 @@ async def _send(
     pool, request, progress = destination.dispatcher, reply.request, Progress(reply)
     missed = _missed(destination, route) if route.effect in _MUST_NOT_BE_MISSED else []
     silence = inf if route.effect is Effect.MAKE_MODEL else destination.work_timeout
-    request.headers = without(request.headers, {b"accept-encoding"})  # The answers are read.
+    request.drop_headers({b"accept-encoding"})  # The answers are read.
     reply.work_started, reply.record.sends = monotonic(), len(workers)
     calls: list[ReplicaCall] = []
     with effects.follow(pool, route, request, workers, calls) as has_caught_up:

@@ -23,7 +23,7 @@ class Progress:
         if call is self._shown and self._has_room and self._reply.caller is not None:
             if self.head is None:
                 self.head = Response(200, b"OK")
-                self.head.headers = list(call.response.headers)
+                self.head.set_headers(list(call.response.headers))
             self._has_room = self._reply.send(self.head, lines, False)
 
     def end_with(self, problem: Problem) -> Answer:

@@ -4,7 +4,6 @@ import asyncio
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
-from copy import copy
 from time import monotonic
 
 from snakeline.core.reasons import Ending
@@ -18,7 +17,8 @@ from snakeline.proxy.routing import Destination, Junction, pools_at
 from snakeline.proxy.scrapes import exposition, registries
 from snakeline.proxy.scrapes.call import ScrapeCall
 from snakeline.proxy.scrapes.exposition import Families, Family, Labels, quoted
-from snakeline.wire.message import Request, tokens, without
+from snakeline.wire.head import tokens, without
+from snakeline.wire.message import Request
 
 _PATHS = (b"/metrics", b"/metrics/")  # Starlette redirects to the second, if it is mounted there.
 _PLAIN_TEXT = b"text/plain; version=0.0.4; charset=utf-8"
@@ -90,8 +90,8 @@ async def _ask(
     request: Request, accept: bytes, pools: list[Destination], patience: float, stack: ExitStack
 ) -> list[ScrapeCall]:
     """A slow worker is left out, unless none has answered."""
-    own = copy(request)
-    own.headers = [*without(request.headers, _NOT_PASSED_ON), (b"Accept", accept)]
+    own = request.copy()
+    own.set_headers([*without(request.headers, _NOT_PASSED_ON), (b"Accept", accept)])
     calls = []
     for pool, worker in _workers_of(pools):
         if worker.ready or worker.is_only_suspended:

@@ -5,7 +5,6 @@ after its last reply, however many there are, so nothing has to be matched up.
 """
 
 from collections import deque
-from copy import copy
 
 from snakeline.dispatch.sequences import Sequence, sequence_of
 from snakeline.proxy import findings, tickets
@@ -63,7 +62,7 @@ class SplitStream(InferenceStream):
         return not (self._parts or self._passing)
 
     def _take(self, message: Spool, facts: Facts) -> None:
-        request = copy(self.reply.request)
+        request = self.reply.request.copy()
         request.messages = Messages()
         request.messages.put(message)
         request.complete = request.messages.ended = True

@@ -15,7 +15,8 @@ from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
 from snakeline.wire import grpc
 from snakeline.wire.alarm import Alarm
-from snakeline.wire.message import Headers, Response, without
+from snakeline.wire.head import Headers, without
+from snakeline.wire.message import Response
 from snakeline.wire.problem import Problem
 from snakeline.wire.spool import Room, Spool
 
@@ -43,10 +44,10 @@ class InferenceStream(ABC):
         self._reading: Reading | None = None
         self._facts_of_next: Facts | None = None
         self._response = Response(200)
-        self._response.headers = [(b"content-type", grpc.CONTENT_TYPE)]
+        self._response.add_header(b"content-type", grpc.CONTENT_TYPE)
         # Replies are read, and mixed with snakeline's own, so they must come uncompressed.
-        request.headers = without(request.headers, {b"grpc-accept-encoding"})
-        request.headers.append((b"grpc-accept-encoding", b"identity"))
+        request.drop_headers({b"grpc-accept-encoding"})
+        request.add_header(b"grpc-accept-encoding", b"identity")
 
     @abstractmethod
     def _can_take(self) -> bool: ...
@@ -153,7 +154,7 @@ class InferenceStream(ABC):
         if self.reply.caller is None:
             return True
         if head is not None and not self.reply.status:
-            self._response.headers = without(head.headers, _STAMPS)
+            self._response.set_headers(without(head.headers, _STAMPS))
         return self.reply.send(self._response, data, False)
 
     def _end(self, ending: Response | None = None) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import deque
-from copy import copy
 from time import monotonic
 
 from snakeline.core.model import UNKNOWN_MODEL
@@ -190,7 +189,7 @@ class WholeStream(InferenceStream):
         if worker.learned:
             later = asyncio.get_running_loop().call_later
             self._first_reply_timer = later(FIRST_REPLY_PATIENCE, self._note_no_reply)
-        outward = copy(reply.request)
+        outward = reply.request.copy()
         outward.messages = self._outgoing = Messages()
         self._outgoing.put(Spool(self.body_room))  # Empty: taking it shows that the stream is open.
         self._outgoing.on_taken = self._opened

@@ -9,6 +9,7 @@ from httptools import HttpParserCallbackError, HttpParserError, HttpParserUpgrad
 from snakeline.clock import monotonic
 from snakeline.settings.schema import ServerSettings
 from snakeline.wire.bytes_ops import Alphabet, stripped
+from snakeline.wire.head import header_lines, tokens
 from snakeline.wire.message import (
     CONNECTION,
     CONTENT_LENGTH,
@@ -16,9 +17,6 @@ from snakeline.wire.message import (
     NOTED_IN_REQUESTS,
     SMALL_HEAD,
     Request,
-    header_lines,
-    tokens,
-    without,
 )
 from snakeline.wire.problem import (
     Problem,
@@ -128,7 +126,7 @@ class RequestReader:
         self._header_count += 1
         key = NOTED_IN_REQUESTS.find(name)
         if key is None:
-            request.headers.append((name, value))
+            request.add_header(name, value)
         elif key is CONNECTION and value == b"keep-alive":
             self._asks_to_stay = True
         else:
@@ -157,7 +155,7 @@ class RequestReader:
         self._check_addressing(request, version)
         self._check_framing(request)
         if connection is not None:
-            request.headers = without(request.headers, tokens(connection))
+            request.drop_headers(tokens(connection))
         self.in_body = True
 
     def on_body(self, data: bytes) -> None:
@@ -227,7 +225,7 @@ class RequestReader:
         assert request is not None
         has_body = self.body_due > 0 or b"transfer-encoding" in request.noted
         wanted = tokens(request.noted.pop(b"upgrade"))
-        has_key = any(name.lower() == b"sec-websocket-key" for name, _ in request.headers)
+        has_key = request.find(b"sec-websocket-key") is not None
         # Nothing less than a whole handshake may pass the queue.
         is_handshake = request.method == b"GET" and has_key and not request.is_http_1_0
         if b"websocket" in wanted and is_handshake and not has_body:

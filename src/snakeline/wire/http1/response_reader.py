@@ -4,14 +4,8 @@ from typing import Final
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-from snakeline.wire.message import (
-    CONNECTION,
-    CONTENT_LENGTH,
-    NOTED_IN_RESPONSES,
-    Response,
-    tokens,
-    without,
-)
+from snakeline.wire.head import tokens
+from snakeline.wire.message import CONNECTION, CONTENT_LENGTH, NOTED_IN_RESPONSES, Response
 
 _LARGEST_HEAD: Final = 2**20
 # Stands in for a parser that is done with, which else would be a cycle with its reader.
@@ -37,7 +31,6 @@ class ResponseReader:
         self._more: list[bytes] = []  # and the others, of which there are seldom any.
         self._connection = b""
         self.is_chunked = False
-        self._fields = self._draft.headers  # Later, its trailers.
         self._is_for_head = False
         self._overhead = 0  # Bytes fed since the last sign of progress.
 
@@ -80,8 +73,7 @@ class ResponseReader:
     def on_message_begin(self) -> None:
         if self.complete:
             raise BadResponse("a second response")
-        self._draft = draft = Response()
-        self._fields = draft.headers
+        self._draft = Response()
         self._connection = b""
         self.is_chunked = False
 
@@ -91,10 +83,11 @@ class ResponseReader:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         key = NOTED_IN_RESPONSES.find(name)
-        if key is None:
-            self._fields.append((name, value))
-        elif self.response is not None:
-            pass  # Such a field has no place among the trailers.
+        if self.response is not None:
+            if key is None and self.response.trailers is not None:
+                self.response.trailers.append((name, value))
+        elif key is None:
+            self._draft.add_header(name, value)
         elif key is CONTENT_LENGTH:
             self._draft.length = value
         elif key is CONNECTION:
@@ -113,7 +106,7 @@ class ResponseReader:
         status: int = self._parser.get_status_code()
         draft.status = status
         if self._connection:
-            draft.headers = without(draft.headers, tokens(self._connection))
+            draft.drop_headers(tokens(self._connection))
         if status < 200 and status != 101:
             if status < 100:
                 raise BadResponse(f"{status} is not a status")
@@ -122,7 +115,7 @@ class ResponseReader:
             return
         self.response = draft
         if self.is_chunked:
-            self._fields = draft.trailers = []
+            draft.trailers = []
         if self._is_for_head:
             # The parser cannot be told that no body follows, so this is the connection's last use.
             draft.has_body = False

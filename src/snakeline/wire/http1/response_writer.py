@@ -5,7 +5,8 @@ from typing import Final
 from librt.strings import BytesWriter
 
 from snakeline.wire.bytes_ops import scratch, write_number
-from snakeline.wire.message import Headers, Request, Response, header_lines, write_headers
+from snakeline.wire.head import Headers, header_lines
+from snakeline.wire.message import Request, Response
 
 CONTINUE: Final = b"HTTP/1.1 100 Continue\r\n\r\n"
 _LARGEST_COPIED: Final = 16 * 1024
@@ -64,5 +65,5 @@ def _begin(response: Response) -> BytesWriter:
     out.write(b" ")
     out.write(response.reason)
     out.write(b"\r\n")
-    write_headers(out, response.headers)
+    response.write_headers(out)
     return out

@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Final, cast
 from snakeline.clock import monotonic
 from snakeline.wire.alarm import Alarm
 from snakeline.wire.bytes_ops import scratch, write_number
+from snakeline.wire.head import Headers, write_header
 from snakeline.wire.http1.response_reader import BadResponse, ResponseReader
-from snakeline.wire.message import Headers, Request, Response, write_headers
+from snakeline.wire.message import Request, Response
 from snakeline.wire.outlet import Outlet
 from snakeline.wire.roles import Failure, Sender, Upstream, WebSocketSender
 
@@ -62,8 +63,10 @@ class WorkerConnection(asyncio.Protocol, Upstream):
         out.write(b" ")
         out.write(request.target)
         out.write(b" HTTP/1.1\r\n")
-        write_headers(out, request.headers)
-        write_headers(out, extra)
+        write_header(out, b"Host", self._home.host_for(request))
+        request.write_headers(out)
+        for name, value in extra:
+            write_header(out, name, value)
         if body is not None:
             out.write(b"Content-Length: ")
             write_number(out, body.size)

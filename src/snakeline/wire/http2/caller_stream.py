@@ -10,10 +10,11 @@ from snakeline.clock import monotonic
 from snakeline.wire import grpc, problem
 from snakeline.wire.alarm import Alarm
 from snakeline.wire.grpc_messages import Deframer
+from snakeline.wire.head import Headers
 from snakeline.wire.http2 import heads
 from snakeline.wire.http2.connection import Stream
 from snakeline.wire.http2.engine import Code
-from snakeline.wire.message import Headers, Response
+from snakeline.wire.message import Response
 from snakeline.wire.problem import Problem
 from snakeline.wire.roles import Caller, Responder
 from snakeline.wire.spool import STREAM_AHEAD, Spool

@@ -6,8 +6,8 @@ import asyncio
 from abc import ABC, abstractmethod
 from typing import cast
 
+from snakeline.wire.head import Headers
 from snakeline.wire.http2.engine import STREAM_WINDOW, Code, Engine, Http2Error, Limits, new_engine
-from snakeline.wire.message import Headers
 from snakeline.wire.outlet import Outlet
 
 

@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import Final, Protocol
 
 from snakeline.settings.errors import SetupError
-from snakeline.wire.message import Headers
+from snakeline.wire.head import Headers
 
 STREAM_WINDOW: Final = 2**20
 CONNECTION_WINDOW: Final = 2**30

@@ -10,6 +10,7 @@ from h2.settings import SettingCodes, Settings
 from hyperframe.exceptions import HyperframeError
 from hyperframe.frame import DataFrame, Frame, GoAwayFrame, HeadersFrame
 
+from snakeline.wire.head import Headers
 from snakeline.wire.http2.engine import (
     CONNECTION_WINDOW,
     LARGEST_FRAME,
@@ -19,7 +20,6 @@ from snakeline.wire.http2.engine import (
     Http2Error,
     Limits,
 )
-from snakeline.wire.message import Headers
 
 _HEADS = (
     h2_events.RequestReceived,

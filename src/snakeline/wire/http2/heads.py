@@ -7,7 +7,8 @@ from snakeline.settings.schema import ServerSettings
 from snakeline.wire import grpc, problem
 from snakeline.wire.bytes_ops import Alphabet, lower, stripped
 from snakeline.wire.grpc_messages import Messages
-from snakeline.wire.message import NOTED_IN_REQUESTS, NOTED_IN_RESPONSES, Headers, Request, Response
+from snakeline.wire.head import Headers
+from snakeline.wire.message import NOTED_IN_REQUESTS, NOTED_IN_RESPONSES, Request, Response
 
 # A request may go on as HTTP/1.1, where a stray space or line break would make two of it.
 _NAME_LETTERS: Final = b"abcdefghijklmnopqrstuvwxyz0123456789!#$%&'*+.^_`|~-"
@@ -18,6 +19,9 @@ _HOST: Final = Alphabet(_VISIBLE)
 _TARGET: Final = Alphabet(_VISIBLE + _BEYOND_ASCII)
 _VALUE: Final = Alphabet(_VISIBLE + _BEYOND_ASCII + b" \t")
 _OK: Final = (b":status", b"200")
+_HTTP: Final = (b":scheme", b"http")
+_HTTPS: Final = (b":scheme", b"https")
+_TE: Final = (b"te", b"trailers")
 
 
 def read_request(headers: Headers, settings: ServerSettings) -> Request:
@@ -44,11 +48,11 @@ def read_request(headers: Headers, settings: ServerSettings) -> Request:
         elif name == b"cookie":  # HTTP/2 may split it, and HTTP/1.1 may not.
             crumbs.append(value)
         else:
-            request.headers.append((name, value))
+            request.add_header(name, value)
             if name == b"content-type" and grpc.is_grpc(value):
                 request.messages = Messages()
     if crumbs:
-        request.headers.append((b"cookie", b"; ".join(crumbs)))
+        request.add_header(b"cookie", b"; ".join(crumbs))
     request.host = request.host if authority is None else authority
 
     if not valid or not _HOST.spells(request.host or b"") or method == b"CONNECT":
@@ -58,21 +62,15 @@ def read_request(headers: Headers, settings: ServerSettings) -> Request:
     return request
 
 
-def write_request(request: Request, extra: Headers, tls: bool) -> Headers:
-    host, fields = b"", [(b"te", b"trailers")]
-    for name, value in request.headers + extra:
-        if (key := lower(name)) == b"host":
-            host = host or stripped(value)
-        else:
-            fields.append((key, stripped(value)))
-    scheme = b"https" if tls else b"http"
-    return [
+def write_request(request: Request, extra: Headers, host: bytes, tls: bool) -> Headers:
+    start = [
         (b":method", request.method),
-        (b":scheme", scheme),
+        _HTTPS if tls else _HTTP,
         (b":path", request.target),
-        (b":authority", host),
-        *fields,
+        (b":authority", stripped(host)),
+        _TE,
     ]
+    return start + request.in_lower_case() + write_trailers(extra)
 
 
 def read_response(headers: Headers) -> Response:
@@ -81,13 +79,13 @@ def read_response(headers: Headers) -> Response:
         response = Response(200)
     else:
         response = Response(int(status) if len(status) == 3 and status.isdigit() else 502)
-    response.headers = end_to_end(headers)
+    response.set_headers(end_to_end(headers))
     return response
 
 
 def write_response(response: Response) -> Headers:
     status = _OK if response.status == 200 else (b":status", b"%d" % response.status)
-    fields = [status, *write_trailers(response.headers)]
+    fields = [status, *response.in_lower_case()]
     if response.length is not None:
         fields.append((b"content-length", stripped(response.length)))
     return fields
@@ -98,7 +96,9 @@ def write_trailers(trailers: Headers) -> Headers:
 
 
 def end_to_end(headers: Headers) -> Headers:
-    return [each for each in headers if _is_name(each[0]) and NOTED_IN_RESPONSES.find(each[0]) is None]
+    return [
+        each for each in headers if _is_name(each[0]) and NOTED_IN_RESPONSES.find(each[0]) is None
+    ]
 
 
 def _is_name(name: bytes) -> bool:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Final, cast
 
 from snakeline.clock import monotonic
 from snakeline.wire.alarm import Alarm
+from snakeline.wire.head import Headers
 from snakeline.wire.http2.connection import Connection, Stream
 from snakeline.wire.http2.engine import HIGHEST_STREAM, Code, Limits
 from snakeline.wire.http2.worker_stream import WorkerStream
-from snakeline.wire.message import Headers
 from snakeline.wire.roles import Failure
 
 if TYPE_CHECKING:

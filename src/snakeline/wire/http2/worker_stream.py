@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 from snakeline.clock import monotonic
 from snakeline.wire import grpc
 from snakeline.wire.grpc_messages import Messages
+from snakeline.wire.head import Headers
 from snakeline.wire.http2 import heads
 from snakeline.wire.http2.connection import Stream
 from snakeline.wire.http2.engine import Code
-from snakeline.wire.message import Headers, Request, Response
+from snakeline.wire.message import Request, Response
 from snakeline.wire.roles import Failure, Sender, Upstream
 from snakeline.wire.spool import BLOCK
 
@@ -50,7 +51,8 @@ class WorkerStream(Stream, Upstream):
         self._sender = sender
         self._messages = request.messages
         self._longest_silence = silence
-        self.head = heads.write_request(request, extra, self._carrier.home.address.tls)
+        home = self._carrier.home
+        self.head = heads.write_request(request, extra, home.host_for(request), home.address.tls)
         self._note_life()
         self._carrier.begin(self)
 

@@ -104,7 +104,7 @@ async def download(call: BatchCall, id_: str) -> None:
     call.request.drop_body()
     call.on_leave = call.has_caught_up.set
     response = Response(200, b"OK")
-    response.headers = [(b"Content-Type", b"application/octet-stream")]
+    response.add_header(b"Content-Type", b"application/octet-stream")
     response.length = b"%d" % file.size
     position, left = 0, file.size
     while left and call.is_open:
