@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pytest
 
 import snakeline as library
-from snakeline.app.output import LogHandler
+from snakeline.app.log_handler import LogHandler
 from tests.support import models
 from tests.support.models import echoes
 from tests.support.repository import RepositoryStandIn

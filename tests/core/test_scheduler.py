@@ -131,7 +131,7 @@ def test_heaps_do_not_grow_with_the_tickets_served():
         bench.finish(bench.submit())
         timers.set(number, 2 + number)
         timers.discard(number)
-    assert len(bench.scheduler.index.anywhere._free) < 50
+    assert len(bench.scheduler.index.anywhere._free._heap) < 50
     assert len(timers._steps) < 100
     assert list(timers.take_due(5000)) == ["early"]
 

@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
+from time import monotonic
 from typing import Final, cast
 
-from snakeline.clock import monotonic
 from snakeline.core.blocks import DOWN, DRAINED, OUT_OF_SERVICE, SILENT
 from snakeline.core.build import FullScheduler
 from snakeline.core.caches.cache import CacheSize

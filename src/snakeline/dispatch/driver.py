@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from math import ceil, inf
+from time import monotonic
 from typing import Any, Protocol, cast
 
-from snakeline.clock import monotonic
 from snakeline.core.build import FullScheduler
 from snakeline.core.commands import Abandon, Refuse, Settle, Start
 from snakeline.core.reasons import ANSWERED, BROKE, FAILED, OK, REFUSED, UNSENT, Ending, Result

@@ -6,18 +6,16 @@ after its last reply, however many there are, so nothing has to be matched up.
 
 from collections import deque
 
-from snakeline.dispatch.sequences import Sequence, sequence_of
+from snakeline.dispatch.sequences import sequence_of
 from snakeline.proxy import findings, tickets
 from snakeline.proxy.inspection import Facts
 from snakeline.proxy.queued import QueuedRequest
 from snakeline.proxy.reply import Reply
 from snakeline.proxy.routing import Destination
-from snakeline.proxy.streams.replies import ReplyFinder
+from snakeline.proxy.streams.part import Part
 from snakeline.proxy.streams.stream import InferenceStream
 from snakeline.wire.grpc_messages import Messages
-from snakeline.wire.message import Response
 from snakeline.wire.problem import Problem
-from snakeline.wire.roles import Caller, Responder
 from snakeline.wire.spool import Room, Spool
 
 
@@ -26,7 +24,7 @@ class SplitStream(InferenceStream):
         self, reply: Reply, destination: Destination, deadline: float, rooms: tuple[Room, Room]
     ) -> None:
         super().__init__(reply, destination, deadline, rooms)
-        self._parts: deque[_Part] = deque()  # In order; only the first may speak to the caller.
+        self._parts: deque[Part] = deque()  # In order; only the first may speak to the caller.
         self._waiting: dict[Reply, int] = {}  # The sizes of requests that have no worker yet.
         self._count = 0
         self._blocked = False
@@ -69,7 +67,7 @@ class SplitStream(InferenceStream):
         request.noted = dict(request.noted)
         findings.note_model(request, facts.model)
         self._count += 1
-        self._parts.append(part := _Part(self, facts))
+        self._parts.append(part := Part(self, facts, self.pass_on))
         reply = self.reply.for_part(request, part, self._count)
 
         ticket = tickets.make(self.destination, request, facts, reply.record, self._deadline)
@@ -87,7 +85,7 @@ class SplitStream(InferenceStream):
         if self._is_idle():
             self._end()
 
-    def _conclude(self, part: "_Part") -> None:
+    def _conclude(self, part: Part) -> None:
         if part.problem is not None:
             # After a part of a reply, the caller could not find the start of the next message.
             notice = (
@@ -106,49 +104,3 @@ class SplitStream(InferenceStream):
             part.held.clear()
             if part.responder is not None:
                 part.responder.caller_left()
-
-
-class _Part(Caller):
-    """The caller, as one request of the stream sees it."""
-
-    def __init__(self, stream: SplitStream, facts: Facts) -> None:
-        self.responder: Responder | None = None
-        self.address = stream.reply.caller.address if stream.reply.caller else b""
-        self.call, self._model = facts.call, facts.model
-        self.held = Spool(stream.response_room)
-        self.response: Response | None = None
-        self.problem: Problem | None = None
-        self.sequence: Sequence | None = None
-        self._has_an_error_reply = False
-        self.finder = ReplyFinder()
-        self.done = False
-        self._stream = stream
-
-    def is_behind(self) -> bool:
-        return False
-
-    def respond(self, response: Response, data: bytes, last: bool) -> bool:
-        self.response, self.problem = response, response.problem
-        return self.send(response, data, last)
-
-    def send(self, response: Response, data: bytes, last: bool) -> bool:
-        has_room = True
-        for piece, reply, _ in self.finder.feed(data, self._stream.on_triton):
-            has_room = self.held.append(piece)
-            if reply.is_error and self.sequence is not None:
-                self.sequence.note_rejection()
-            self._has_an_error_reply |= reply.is_error
-        if last:
-            self.done, self.responder = True, None
-            if self._has_an_error_reply and not response.grpc_status:  # So it passed for a success.
-                whole = self._stream.reply
-                whole.tally.accounts.of(whole.tenant, self._model).errors += 1
-        self._stream.pass_on()
-        return has_room or not self.held.size
-
-    def inform(self, response: Response) -> None:
-        pass
-
-    def cut_off(self, problem: Problem) -> None:
-        self.problem, self.done, self.responder = problem, True, None
-        self._stream.pass_on()
