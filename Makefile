@@ -67,7 +67,7 @@ chaos: .venv/.dev .valkey/.done $(BUILT)
 bench: .venv-peers/.dev .venv-triton/.done .venv-ray/.done .venv-litserve/.done \
 		.venv-mosec/.done .venv-smg/.done .valkey/.done .models/.done $(BUILT)
 	scripts/need haproxy:haproxy nginx:nginx-light wrk:wrk h2load:nghttp2-client ip:iproute2 \
-		chromium:chromium
+		chromium:chromium perf:linux-perf
 	$(UNDER_TEST) $(OFFLINE) .venv-peers/bin/python -m benchmarks $(ARGS)
 
 clean:

@@ -1,6 +1,5 @@
 """What snakeline itself costs, in front of workers that cost next to nothing."""
 
-import os
 import re
 import socket
 import statistics
@@ -8,10 +7,12 @@ import subprocess
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import psutil
 
 from benchmarks import servers
+from benchmarks.load import BROWSER, CHATS, LOAD_CORE, POST, PROXY_CORE, wrk
 from benchmarks.report import table, target
 from snakeline.core.blocks import DOWN
 from snakeline.core.build import FullScheduler
@@ -20,82 +21,27 @@ from snakeline.core.need import CALLS
 from snakeline.core.reasons import Result
 from snakeline.core.state import Ticket, Worker
 
-# The proxy has one core to itself; the load and the workers share another.
-PROXY_CORE, LOAD_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
 ROUNDS = 7
 LOG_OFF = ("--access-log", "off")
-POST = """
-wrk.method = "POST"
-wrk.body = '%s'
-wrk.headers["Content-Type"] = "application/json"
-"""
-# With Host, Content-Type and Content-Length, these are the twelve of a page's fetch().
-BROWSER = """
-wrk.headers["Connection"] = "keep-alive"
-wrk.headers["User-Agent"] = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 " ..
-    "(KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36"
-wrk.headers["Accept"] = "*/*"
-wrk.headers["Origin"] = "https://app.example.com"
-wrk.headers["Sec-Fetch-Site"] = "same-origin"
-wrk.headers["Sec-Fetch-Mode"] = "cors"
-wrk.headers["Referer"] = "https://app.example.com/chat"
-wrk.headers["Accept-Encoding"] = "gzip, deflate, br, zstd"
-wrk.headers["Accept-Language"] = "en-GB,en;q=0.9"
-"""
-# 64 conversations of 100 kB take turns. Each has the same system prompt and then 19 messages.
-CHATS = """
-local chats, turn = {}, 0
-local function message(role, seed)
-    math.randomseed(seed)
-    local words = {}
-    for n = 1, 700 do
-        words[n] = string.format("w%05d", math.random(99999)) .. (n % 14 == 0 and "\\\\n" or "")
-    end
-    return string.format('{"role":"%s","content":"%s"}', role, table.concat(words, " "))
-end
-init = function()
-    for chat = 1, 64 do
-        local messages = {message("system", 0)}
-        for n = 1, 19 do
-            messages[n + 1] = message(n % 2 == 1 and "user" or "assistant", 100 * chat + n)
-        end
-        local body = '{"model":"m","messages":[' .. table.concat(messages, ",") .. ']}'
-        chats[chat] = wrk.format(nil, nil, nil, body)
-    end
-end
-request = function()
-    turn = turn % #chats + 1
-    return chats[turn]
-end
-"""
-BYTES = "done = function(summary) print(summary.bytes) end"
+HAPROXYS_LOG = ("log stdout format raw local0", "option httplog")
 MEDIAN = "done = function(_, latency) print(latency:percentile(50)) end"
 
 
-@contextmanager
-def wrk(server, connections, seconds, path="/predict", body='{"text":"hello"}', lua=""):
-    """Yields a list, which holds the numbers of requests and bytes read once the load has ended."""
-    with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
-        script.write(POST % body + lua + BYTES)
-        script.flush()
-        command = (
-            f"taskset -c {LOAD_CORE} wrk -t1 -c{connections} -d{seconds}s --timeout 30s "
-            f"-s {script.name} http://127.0.0.1:{server.port}{path}"
-        )
-        with subprocess.Popen(command.split(), stdout=subprocess.PIPE, text=True) as load:
-            count = []
-            yield count
-            output = load.communicate()[0]
-    if "Non-2xx" in output or "Socket errors" in output:
-        raise RuntimeError(f"requests failed:\n{output}")
-    count += int(re.search(r"(\d+) requests in", output)[1]), int(output.split()[-1])
-
-
-def microseconds_per_request(server):
+def microseconds_per_request(server, connections=16, **request):
     before = server.cpu_seconds()
-    with wrk(server, connections=16, seconds=3) as count:
+    with wrk(server, connections, seconds=3, **request) as count:
         pass
     return (server.cpu_seconds() - before) / count[0] * 1e6
+
+
+def _system_calls_per_request(server):
+    """perf counts them in the kernel. strace would slow the server, and so change their number."""
+    command = f"perf stat -x, -e raw_syscalls:sys_enter -p {server.pid} -- sleep 4"
+    with subprocess.Popen(command.split(), stderr=subprocess.PIPE, text=True) as counter:
+        time.sleep(0.5)
+        with wrk(server, connections=16, seconds=3) as count:
+            pass
+        return int(counter.communicate()[1].partition(",")[0]) / count[0]
 
 
 def microseconds_per_call(server):
@@ -115,30 +61,62 @@ def microseconds_per_call(server):
     return (server.cpu_seconds() - before) / served * 1e6
 
 
-def _against_haproxy(heading, peers, measure):
-    """The first of the peers is HAProxy, and the target is for the second."""
-    rounds = [[*map(measure, peers.values())] for _ in range(ROUNDS)]
-    rows, ratios = [], []
-    for column, name in enumerate(peers):
-        each = [costs[column] / costs[0] for costs in rounds]
-        ratios.append(statistics.median(each))
-        cost = statistics.median(costs[column] for costs in rounds)
-        rows.append(
-            [name, f"{cost:.1f}", f"{ratios[-1]:.2f}", f"{min(each):.2f} to {max(each):.2f}"]
-        )
-    table([heading, "µs", "Against HAProxy", "Range over the rounds"], rows)
-    target("CPU against HAProxy", ratios[1], at_most=1.5)
+def _compare(peers, measure):
+    """For each, the median of its costs, and its ratio to the first peer in each round."""
+    rounds = [[*map(measure, peers)] for _ in range(ROUNDS)]
+    return [
+        (statistics.median(costs[n] for costs in rounds), [costs[n] / costs[0] for costs in rounds])
+        for n in range(len(peers))
+    ]
+
+
+def _row(name, cost, ratios):
+    spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+    return [name, f"{cost:.1f}", f"{statistics.median(ratios):.2f}", spread]
+
+
+def _against(heading, peers, measure, at_most):
+    """The first of the peers is the yardstick, and the target is for the second."""
+    first, results = next(iter(peers)), _compare(list(peers.values()), measure)
+    rows = [_row(name, *result) for name, result in zip(peers, results, strict=True)]
+    table([heading, "µs", f"Against {first}", "Range over the rounds"], rows)
+    target(f"{heading}, against {first}", statistics.median(results[1][1]), at_most=at_most)
+
+
+@contextmanager
+def _haproxy_and_snakeline(ports, are_logging):
+    lines, flags = (HAPROXYS_LOG, ()) if are_logging else ((), LOG_OFF)
+    with (
+        servers.haproxy_before(ports, slots=256, core=PROXY_CORE, lines=lines) as haproxy,
+        servers.snakeline_before(ports, *flags, core=PROXY_CORE) as ours,
+    ):
+        yield {"HAProxy": haproxy, "snakeline": ours}
 
 
 def cpu_per_request():
+    calls = {}
+    with servers.instant_workers(LOAD_CORE) as ports:
+        for logs in ("on", "off"):
+            with _haproxy_and_snakeline(ports, logs == "on") as peers:
+                _against(f"A small request, logs {logs}", peers, microseconds_per_request, 1.3)
+                calls[logs] = [f"{_system_calls_per_request(each):.1f}" for each in peers.values()]
+    from_a_browser = partial(microseconds_per_request, connections=64, lua=BROWSER)
+    with servers.steady_workers(LOAD_CORE) as ports:
+        for logs in ("on", "off"):
+            with _haproxy_and_snakeline(ports, logs == "on") as peers:
+                _against(f"A browser's call of 20 ms, logs {logs}", peers, from_a_browser, 1.5)
+    rows = zip(peers, *calls.values(), strict=True)
+    table(["System calls for a small request", "Logs on", "Logs off"], rows)
+
+
+def cpu_per_chat():
+    measure = partial(microseconds_per_request, path="/v1/chat/completions", lua=CHATS)
     with (
-        servers.instant_workers(LOAD_CORE) as ports,
-        servers.haproxy_before(ports, slots=256, core=PROXY_CORE) as haproxy,
-        servers.snakeline_before(ports, *LOG_OFF, core=PROXY_CORE) as quiet,
-        servers.snakeline_before(ports, core=PROXY_CORE) as logging,
+        servers.token_workers(LOAD_CORE) as ports,
+        servers.smg_before(ports, "--log-level", "error", core=PROXY_CORE) as smg,
+        servers.snakeline_before(ports, core=PROXY_CORE) as ours,
     ):
-        peers = {"HAProxy": haproxy, "snakeline": quiet, "snakeline, access log on": logging}
-        _against_haproxy("CPU per small request", peers, microseconds_per_request)
+        _against("A chat of 100 kB", {"smg": smg, "snakeline": ours}, measure, 1)
 
 
 def cpu_per_call():
@@ -153,7 +131,7 @@ def cpu_per_call():
         ours("h2") as portable,
     ):
         peers = {"HAProxy": haproxy, "snakeline": tuned, "snakeline, on h2": portable}
-        _against_haproxy("CPU per small gRPC call", peers, microseconds_per_call)
+        _against("A small gRPC call", peers, microseconds_per_call, 1.3)
 
 
 def _median_round_trip(server):
@@ -259,6 +237,11 @@ def idle():
         before = server.cpu_seconds()
         time.sleep(10)
         share, memory = (server.cpu_seconds() - before) / 10 * 100, megabytes(server)
-    target("seconds from the command to its first answer", statistics.median(starts), at_most=1)
+    start = statistics.median(starts)
+    table(
+        ["", "Seconds to the first answer", "Memory when idle, MB", "Share of a core when idle"],
+        [["snakeline", f"{start:.2f}", f"{memory:.0f}", f"{share:.1f}%"]],
+    )
+    target("seconds from the command to its first answer", start, at_most=1)
     target("MB when idle", memory, at_most=80)
     target("percent of a core when idle, probing 4 workers", share, at_most=1)

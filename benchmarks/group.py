@@ -168,4 +168,4 @@ def latency():
         ["Slots asked for at a time", "Slots granted in a second of the store's CPU"],
         [[together, f"{grants:,.0f}"] for together, grants in ceilings.items()],
     )
-    target("ms added at the median, in a group of three", float(rows[2][3]), at_most=0.5)
+    target("ms added at the median, in a group of three", float(rows[2][3]), at_most=0.3)

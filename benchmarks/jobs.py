@@ -12,7 +12,7 @@ import psutil
 
 from benchmarks import ROOT, servers
 from benchmarks.calls import Client
-from benchmarks.cost import wrk
+from benchmarks.load import wrk
 from benchmarks.model_servers import MODELS
 from benchmarks.report import table, target
 

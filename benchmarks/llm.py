@@ -16,7 +16,6 @@ from statistics import mean
 from typing import NamedTuple
 
 import aiohttp
-import httpx
 import psutil
 
 from benchmarks import ROOT, servers, traces
@@ -104,28 +103,11 @@ def _fleet(name, engines, blocks):
     with servers.process(command, directory=ROOT):
         servers.wait_for(lambda: all(map(servers.accepts, ports)))
         if name in SMG:
-            with _smg(ports, SMG[name].split()) as port:
-                yield port
+            with servers.smg_before(ports, *SMG[name].split()) as server:
+                yield server.port
         else:
             with servers.snakeline_before(ports) as server:
                 yield server.port
-
-
-@contextmanager
-def _smg(ports, flags):
-    port, metrics = servers.free_ports(2)
-    command = [ROOT / ".venv-smg/bin/smg", "launch", "--host", "127.0.0.1", "--port", port]
-    command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", metrics]
-    command += ["--backend", "vllm", "--disable-tokenizer-autoload", "--load-monitor-interval", 1]
-    command += [*flags, "--worker-urls", *(f"http://127.0.0.1:{each}" for each in ports)]
-
-    def has_its_workers():
-        workers = httpx.get(f"http://127.0.0.1:{port}/workers").json()["workers"]
-        return sum(worker["is_healthy"] for worker in workers) == len(ports)
-
-    with servers.process(command):
-        servers.wait_for(has_its_workers, every=0.2)
-        yield port
 
 
 def _measure(work, port):

@@ -15,7 +15,7 @@ import websockets
 import snakeline
 from benchmarks import ROOT, model_servers, servers, timing
 from benchmarks.calls import Client
-from benchmarks.cost import wrk
+from benchmarks.load import wrk
 from benchmarks.model_servers import EMBEDDINGS, RAY_SETUPS
 from benchmarks.models import work
 from benchmarks.report import table, target
@@ -147,7 +147,7 @@ def no_op():
         [[name, f"{rate:,.0f}", f"{latency:.2f}"] for name, (rate, latency) in results.items()],
     )
     rate, latency = results["snakeline"]
-    target("rate against mosec", rate / results["mosec"][0], at_least=1)
+    target("rate against mosec", rate / results["mosec"][0], at_least=1.2)
     target("latency against mosec", latency / results["mosec"][1], at_most=1)
     target("rate against LitServe's best", rate / _best(results, "LitServe"), at_least=4)
     target("latency against BentoML", latency / results["BentoML"][1], at_most=0.5)
@@ -170,7 +170,7 @@ def array():
             for name, times in results.items()
         ],
     )
-    target("time against Ray", statistics.median(ours) / statistics.median(theirs), at_most=1)
+    target("time against Ray", statistics.median(ours) / statistics.median(theirs), at_most=0.5)
 
 
 async def _embed_all(port, texts, callers=32):

@@ -15,15 +15,8 @@ import psutil
 
 from benchmarks import servers
 from benchmarks.bulk_workers import CHUNK
-from benchmarks.cost import (
-    LOAD_CORE,
-    LOG_OFF,
-    PROXY_CORE,
-    megabytes,
-    microseconds_per_request,
-    scheduler_dispatch,
-    wrk,
-)
+from benchmarks.cost import LOG_OFF, megabytes, microseconds_per_request, scheduler_dispatch
+from benchmarks.load import LOAD_CORE, PROXY_CORE, wrk
 from benchmarks.report import table, target
 
 ROUNDS = 5

@@ -13,9 +13,9 @@ from pathlib import Path
 import httpx
 import psutil
 
+from benchmarks import ROOT
 from snakeline.workers.launch import free_port
 
-ROOT = Path(__file__).parents[1]
 EXAMPLE = ROOT / "examples" / "bentoml"
 SERVICE = "service:Predictor"
 WORKERS = 4

@@ -8,7 +8,8 @@ from contextlib import contextmanager, suppress
 import psutil
 
 from benchmarks import servers
-from benchmarks.cost import LOAD_CORE, LOG_OFF, PROXY_CORE, microseconds_per_request
+from benchmarks.cost import LOG_OFF, microseconds_per_request
+from benchmarks.load import LOAD_CORE, PROXY_CORE
 from benchmarks.report import table, target
 
 ROUNDS = 11

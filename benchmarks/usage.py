@@ -7,7 +7,8 @@ import json
 import statistics
 
 from benchmarks import servers
-from benchmarks.cost import LOAD_CORE, LOG_OFF, PROXY_CORE, ROUNDS, wrk
+from benchmarks.cost import LOG_OFF, ROUNDS
+from benchmarks.load import LOAD_CORE, PROXY_CORE, wrk
 from benchmarks.report import table, target
 from benchmarks.token_workers import TOKEN, TOKENS
 
