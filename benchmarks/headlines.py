@@ -16,6 +16,7 @@ HEADLINES = {
     "Mean latency if half of the workers are slow, ms": ("unequal", "Mean, ms", "HAProxy", min),
     "Ten Python calls of 25 ms on ten workers, ms": ("bursts", "Median, ms", "Ray Serve", min),
     "Calls a second to a model that does nothing": ("no-op", "Calls a second", "mosec", max),
+    "CPU for a small request, with logs on, µs": ("cpu", "µs", "HAProxy", min),
     "Turns of 80 agents on modelled LLM engines": ("many-agents", "Answered", "smg", max),
     "Most cold loads on a worker, simulated": ("cold-burst", "Most loads", "ModelMesh", min),
 }

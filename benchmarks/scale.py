@@ -24,7 +24,7 @@ REQUEST = b"POST /echo HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n{
 SOAK_MINUTES, WARM_UP_MINUTES = 15, 3
 
 
-def _throughput(headings, size, **load):
+def _throughput(headings, size, at_least, **load):
     """`size` is the number of bytes that the caller reads for each unit."""
 
     def measure(server):
@@ -46,17 +46,19 @@ def _throughput(headings, size, **load):
         rows.append([name, f"{rate:,.0f}", f"{cost:,.1f}"])
     table(["", *headings], rows)
     ratio = statistics.median(own[0] / peer[0] for peer, own in rounds)
-    target("throughput against HAProxy", ratio, at_least=0.7)
+    target("throughput against HAProxy", ratio, at_least=at_least)
 
 
 def large_bodies():
     headings = "MB a second, each way", "CPU for each MB, µs"
-    _throughput(headings, size=1e6, connections=4, path="/echo", body="x" * 10_000_000)
+    _throughput(
+        headings, size=1e6, at_least=0.7, connections=4, path="/echo", body="x" * 10_000_000
+    )
 
 
 def event_streams():
     headings = "Events a second", "CPU for each event, µs"
-    _throughput(headings, size=len(CHUNK), connections=1000, path="/events/10000")
+    _throughput(headings, size=len(CHUNK), at_least=1, connections=1000, path="/events/10000")
 
 
 def many_workers():

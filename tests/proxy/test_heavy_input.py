@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import json
 from contextlib import closing
 from math import inf
 from types import SimpleNamespace
@@ -11,9 +12,11 @@ import pytest
 
 from snakeline.dispatch.dispatcher import Dispatcher
 from snakeline.inference.open_inference import Call, Kind
+from snakeline.inference.prompts import FIELDS, read_prompt
 from snakeline.inference.protobuf import encode
 from snakeline.pacing import STEP, paced, unpaced
 from snakeline.proxy import reading
+from snakeline.proxy.bodies import read_json
 from snakeline.proxy.inspection import Facts, size_to_read
 from snakeline.settings.schema import PoolSettings
 from snakeline.wire.grpc import prefix
@@ -92,6 +95,30 @@ def test_compressed_content_is_sized_by_what_it_inflates_to(is_grpc, tmp_path):
         assert size_of(gzip.compress(bytes(100_000))) == 100_000
         assert size_of(gzip.compress(bytes(2**22), 1)) == 2**21
         assert size_of(b"not gzip") == 8 + 5 * is_grpc
+
+
+def prompt_in(body, tmp_path):
+    """The prompt's keys, and whether reading it took no second step."""
+
+    def read():
+        fields = (yield from read_json(request, 2**22, (b"messages",), FIELDS)).fields
+        found.append((yield from read_prompt(b"/v1/chat/completions", fields)))
+
+    request, found = Request(b"/"), []
+    with closing(Room(2**22, 0, tmp_path)) as room:
+        request.body = Spool(room)
+        request.body.append(body)
+        steps = len(list(read()))
+    return found[0].as_text(), not steps
+
+
+@pytest.mark.parametrize("filler", [b"0,", b"[[[[[[[[[[[[0]]]]]]]]]]]],", b'{"a":{"a":{"a":0}}},'])
+def test_a_long_chat_is_read_at_once_unless_it_has_many_values(filler, tmp_path):
+    messages = [{"role": "user", "content": f"Words, {n} and more.\n" * 2000} for n in range(3)]
+    body = json.dumps({"model": "m", "messages": messages}).encode()
+    dense = body[:-1] + b',"other":[%b0]}' % (filler * (2 * STEP // len(filler)))
+    keys, is_at_once = prompt_in(body, tmp_path)
+    assert is_at_once and prompt_in(dense, tmp_path) == (keys, False)
 
 
 def test_work_waits_only_for_work_of_about_its_own_size():

@@ -13,7 +13,8 @@ import msgspec
 from snakeline.pacing import STEP
 
 LONGEST_TEXT: Final = 16 * STEP
-_MOST_COMMAS: Final = STEP // 4
+_MOST_VALUES: Final = STEP // 4
+_BEGINS_NO_VALUE: Final = bytes([code for code in range(256) if code not in b",[{"])
 SPACE: Final = b" \t\r\n"
 TOO_DEEP: Final = "it is nested too deeply"
 # It finds where a value ends, and makes no numbers on the way.
@@ -26,7 +27,9 @@ _SIGN: Final = re.compile(r"[ \t\r\n]*(.?)[ \t\r\n]*", re.DOTALL)
 
 def is_small(text: bytes) -> bool:
     """It is values that take time, not letters. So a chat may be far longer than a step."""
-    return len(text) <= STEP or (len(text) <= LONGEST_TEXT and text.count(b",") <= _MOST_COMMAS)
+    if len(text) > LONGEST_TEXT:
+        return False
+    return len(text) <= STEP or len(text.translate(None, _BEGINS_NO_VALUE)) <= _MOST_VALUES
 
 
 def check(text: bytes) -> None:

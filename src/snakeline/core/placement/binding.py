@@ -168,7 +168,7 @@ class Binder:
             sites = filter(_stops_a_batch, sites)
         if model.is_only_for_lines:
             owes = self._evictor.owes_a_turn
-            sites = (s for s in sites if all(owes(each, model, now) for each in s.victims))
+            sites = filter(lambda s: all(owes(each, model, now) for each in s.victims), sites)
         site = next(sites, None)
         if site is None:
             self.unreserve(model, now)

@@ -96,7 +96,7 @@ def site_for(
         rest = [each for each in victims if each is not victim]
         if all(room_left(card, model.size - held, rest) >= 0 for card in cards):
             victims = rest
-    return Site(cards, worker, victims, sum(plans[card].loss for card in cards))
+    return Site(cards, worker, victims, sum([plans[card].loss for card in cards]))
 
 
 def room_left(card: Device, size: int, victims: list[Copy]) -> float:
