@@ -30,6 +30,7 @@ PUBLISHED = {
     "group-waits": "group:waits",
     "group-latency": "group:latency",
     "cpu": "cost:cpu_per_request",
+    "system-calls": "cost:system_calls",
     "grpc-cpu": "cost:cpu_per_call",
     "chat-cpu": "cost:cpu_per_chat",
     "latency": "cost:latency",

@@ -94,19 +94,24 @@ def _haproxy_and_snakeline(ports, are_logging):
 
 
 def cpu_per_request():
-    calls = {}
     with servers.instant_workers(LOAD_CORE) as ports:
         for logs in ("on", "off"):
             with _haproxy_and_snakeline(ports, logs == "on") as peers:
                 _against(f"A small request, logs {logs}", peers, microseconds_per_request, 1.3)
-                calls[logs] = [f"{_system_calls_per_request(each):.1f}" for each in peers.values()]
     from_a_browser = partial(microseconds_per_request, connections=64, lua=BROWSER)
     with servers.steady_workers(LOAD_CORE) as ports:
         for logs in ("on", "off"):
             with _haproxy_and_snakeline(ports, logs == "on") as peers:
                 _against(f"A browser's call of 20 ms, logs {logs}", peers, from_a_browser, 1.5)
-    rows = zip(peers, *calls.values(), strict=True)
-    table(["System calls for a small request", "Logs on", "Logs off"], rows)
+
+
+def system_calls():
+    columns = []
+    with servers.instant_workers(LOAD_CORE) as ports:
+        for are_logging in (True, False):
+            with _haproxy_and_snakeline(ports, are_logging) as peers:
+                columns.append([f"{_system_calls_per_request(p):.1f}" for p in peers.values()])
+    table(["For a small request", "Logs on", "Logs off"], zip(peers, *columns, strict=True))
 
 
 def cpu_per_chat():

@@ -93,6 +93,7 @@ def test_names_come_from_anywhere_and_made_up_ones_change_nothing(proxy, servers
     published |= {"..", "a/../b", "ü ?#"}
     running = proxy(worker, "--models-per-worker", 9, "--alias", "prod=m4", "--preload", "m9")
     until(lambda: worker.loads == ["m9"])
+    assert '"models_per_worker": 9,' in json.dumps(running.status())  # It must not become 9.0.
     for header, value, name in [
         ("Snakeline-Model", "m1", "m1"),
         ("mm-model-id", "m2", "m2"),

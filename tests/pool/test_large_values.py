@@ -167,6 +167,26 @@ sys.stdin.read()
 """
 
 
+def test_a_worker_lets_go_of_the_segments_of_a_caller_that_has_exited():
+    program = (
+        "import os, snakeline; from tests.support.models.large import SIZE, Large\n"
+        "with snakeline.Pool(Large) as pool:\n"
+        "    if not os.fork():\n"
+        "        pool(bytes(SIZE)); print(pool.mapped(), flush=True); os._exit(0)\n"
+        "    os.wait()\n"
+        "    while pool.mapped(): pass\n"
+    )
+    env = clean_env(models.ENV)
+    assert int(subprocess.check_output([sys.executable, "-c", program], env=env, timeout=60)) == 1
+
+
+def test_no_room_is_kept_for_a_result_until_one_has_been_large():
+    with snakeline.Pool(Large) as pool:
+        before = len(segments_of("self"))
+        pool.keep(filled(1))
+        assert len(segments_of("self")) == before + 1
+
+
 def test_a_fork_shares_nothing_and_a_killed_program_leaves_nothing():
     def is_held_by(process):
         try:

@@ -18,6 +18,7 @@ from snakeline.pacing import STEP, paced, unpaced
 from snakeline.proxy import reading
 from snakeline.proxy.bodies import read_json
 from snakeline.proxy.inspection import Facts, size_to_read
+from snakeline.proxy.queued_usage import unasked_options
 from snakeline.settings.schema import PoolSettings
 from snakeline.wire.grpc import prefix
 from snakeline.wire.grpc_messages import Messages
@@ -112,13 +113,29 @@ def prompt_in(body, tmp_path):
     return found[0].as_text(), not steps
 
 
-@pytest.mark.parametrize("filler", [b"0,", b"[[[[[[[[[[[[0]]]]]]]]]]]],", b'{"a":{"a":{"a":0}}},'])
-def test_a_long_chat_is_read_at_once_unless_it_has_many_values(filler, tmp_path):
+SLOW_TO_READ = {
+    "many numbers": b"0," * STEP,
+    "deep arrays": b"[[[[[[[[[[[[0]]]]]]]]]]]]," * 1000,
+    "deep objects": b'{"a":{"a":{"a":0}}},' * 3000,
+    "a long number": b"12" * 1000 + b",",
+    "what only Python reads": b"NaN,",
+    "a surrogate": b'"\xed\xa0\x80",',
+}
+
+
+@pytest.mark.parametrize("filler", SLOW_TO_READ.values(), ids=SLOW_TO_READ)
+def test_a_long_chat_is_read_at_once_unless_that_could_be_slow(filler, tmp_path):
     messages = [{"role": "user", "content": f"Words, {n} and more.\n" * 2000} for n in range(3)]
     body = json.dumps({"model": "m", "messages": messages}).encode()
-    dense = body[:-1] + b',"other":[%b0]}' % (filler * (2 * STEP // len(filler)))
+    dense = body[:-1] + b',"other":[%b0]}' % filler
     keys, is_at_once = prompt_in(body, tmp_path)
     assert is_at_once and prompt_in(dense, tmp_path) == (keys, False)
+
+
+def test_long_options_of_a_stream_are_not_kept_while_it_waits():
+    short, long = (b'{"a":"%b"}' % (b"x" * size) for size in (10, STEP))
+    assert unasked_options({"stream": b"true", "stream_options": short}) == short
+    assert unasked_options({"stream": b"true", "stream_options": long}) == b""
 
 
 def test_work_waits_only_for_work_of_about_its_own_size():

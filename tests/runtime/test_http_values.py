@@ -155,6 +155,7 @@ def test_nothing_is_unpickled(typed, tmp_path):
         ("exit", "SystemExit"),
         ("stop", "StopIteration"),
         ("result", "TypeError"),
+        ("file", "TypeError"),
     ],
 )
 def test_an_exception_gets_500_and_the_worker_lives(typed, how, name):
@@ -162,7 +163,8 @@ def test_an_exception_gets_500_and_the_worker_lives(typed, how, name):
     assert (answer.status_code, answer.json()["exception"]) == (500, name)
     assert "zoo.py" not in answer.text
     typed.said(f"Typed.fail failed on request id-{how}:")
-    typed.said(r'zoo.py", line \d+, in fail' if how != "result" else "type lock cannot be sent")
+    causes = {"result": "type lock cannot be sent", "file": "bytes-like object is required"}
+    typed.said(causes.get(how, r'zoo.py", line \d+, in fail'))
     assert typed.http.post("/echo", json={"value": 1}).json() == 1
     assert typed.workers()["worker-0"]["restarts"] == 0
 

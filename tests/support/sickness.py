@@ -3,7 +3,6 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from math import inf
 from typing import NamedTuple
 
 from snakeline.core.health.ejection import Announce
@@ -56,8 +55,6 @@ class Ward:
     status_of: Callable[[int, float], int] = lambda worker, now: 200
     """What that worker answers to good input. Zero is no answer for an hour."""
     time_to_start: float = 30.0
-    patience: float = inf
-    """Callers give up on a call that has run this long, and its worker then stops it."""
     lost: list = field(default_factory=list)
 
     def __post_init__(self):
@@ -81,24 +78,17 @@ class Ward:
     def replacements(self):
         return [(t, int(e.worker.name)) for t, e in self.rig.told if isinstance(e, Replace)]
 
-    @property
-    def first_ejection(self):
-        return min(self.ejections, default=(inf,))[0]
-
     def _work_of(self, record):
         status = self.status_of(record.worker, self.rig.now)
         if status != 200:
             self.lost.append(record)
         status = self._statuses[id(record)] = record.call.about.status if status == 200 else status
-        return min(_time_to_answer(record, status), self.patience)
+        return _time_to_answer(record, status)
 
     def _result_of(self, lease):
         record = lease.ticket.owner
         status = self._statuses.pop(id(record))
         lease.fingerprint, lease.caller = record.call.about.fingerprint, b"ingress"
-        if _time_to_answer(record, status) > self.patience:
-            self.rig.scheduler.leave(lease.ticket, self.rig.now)
-            return Result.INCONCLUSIVE
         if status in (0, 200):
             return OK
         lease.symptom, lease.was_shed = f"status {status}", status in (429, 503)

@@ -18,6 +18,8 @@ from snakeline.core.reasons import BROKE, OK
 from snakeline.core.state import Ticket, Worker
 from tests.support.rig import PATIENT
 
+TIME_TO_STOP = 0.1
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -46,9 +48,9 @@ class Call:
 
 
 class SwapRig:
-    def __init__(self, cards, specs, rules=None, stop=0.1, fails=lambda: False):
+    def __init__(self, cards, specs, rules=None, fails=lambda: False):
         """`cards` are their sizes. `fails` says whether a start does."""
-        self.specs, self.stop, self.fails = specs, stop, fails
+        self.specs, self.fails = specs, fails
         self.now, self.starts = 0.0, Counter()
         self.held = {}  # By worker: its cards, and what it really uses on each.
         self._events, self._order = [], count()
@@ -124,7 +126,7 @@ class SwapRig:
                     ticket.owner.refused = True
                 case Start(lease=lease) if isinstance(load := lease.ticket, Load):
                     assert not any(each.worker.leases for each in load.victims), "work is cut"
-                    self.at(self.now + self.stop * bool(load.victims), self._evict, load)
+                    self.at(self.now + TIME_TO_STOP * bool(load.victims), self._evict, load)
                 case Start(lease=lease):
                     call = lease.ticket.owner
                     assert self.held[lease.worker][1] == self.specs[call.model].size

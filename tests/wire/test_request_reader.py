@@ -44,8 +44,9 @@ def test_a_stream_of_requests(step):
 
 @pytest.mark.parametrize("step", [1, 100, 10_000])
 @pytest.mark.parametrize(("size", "status"), [(1000, None), (1001, 431)])
-def test_the_head_limit_is_exact(step, size, status):
-    frame = b"GET / HTTP/1.1\r\nHost: h\r\nX: %b\r\n\r\n"
+@pytest.mark.parametrize("more", [b"", b"Connection: keep-alive\r\n" * 3])
+def test_the_head_limit_is_exact(step, size, status, more):
+    frame = b"GET / HTTP/1.1\r\nHost: h\r\n" + more + b"X: %b\r\n\r\n"
     (request,) = read(frame % (b"a" * (size - len(frame) + 2)), step, head_limit="1000")
     assert (request.problem and request.problem.status) == status
 

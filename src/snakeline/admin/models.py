@@ -25,8 +25,8 @@ def summary(manager: ModelManager) -> dict[str, Any]:
             {c for device in placement.inventory.of.values() for c in device.copies.values()}
         ),
         "waiting_loads": len(placement.binder.wanted),
-        "models_per_worker": None if rules.models_per_worker == inf else rules.models_per_worker,
-        "model_memory": None if rules.memory == inf else rules.memory,
+        "models_per_worker": _limit(rules.models_per_worker),
+        "model_memory": _limit(rules.memory),
         **asdict(placement.counts),
         "cards": [_card(device) for device in placement.inventory.of.values() if device.is_a_card],
     }
@@ -139,6 +139,10 @@ def _model(model: PlacedModel, now: float) -> dict[str, Any]:
             for worker, copy in model.copies.items()
         ],
     }
+
+
+def _limit(most: float) -> int | None:
+    return None if most == inf else int(most)
 
 
 def _card(device: Device) -> dict[str, Any]:

@@ -14,6 +14,8 @@ import fcntl
 import json
 import mmap
 import os
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -26,6 +28,7 @@ SMALLEST = 2**20
 
 _NAME = "snakeline"
 _HEAD = 16
+_SWEEP_EVERY = 1.0
 _NO_TOKEN = bytes(_HEAD)
 
 
@@ -113,14 +116,30 @@ _mappings: dict[tuple[str, int], mmap.mmap] = {}  # A worker's, by path and inod
 
 
 def _kept_mapped(path: str, descriptor: int) -> mmap.mmap:
-    """Each new segment puts out those that their owners have closed."""
     key = path, os.fstat(descriptor).st_ino
     if (memory := _mappings.get(key)) is None:
-        for other in list(_mappings):
-            if not _is_still_there(*other):
-                _mappings.pop(other, None)
+        _drop_the_closed()
+        _begin_sweeping()
         memory = _mappings[key] = _mapped(descriptor)
     return memory
+
+
+def _drop_the_closed() -> None:
+    for key in list(_mappings):
+        if not _is_still_there(*key):
+            _mappings.pop(key, None)
+
+
+@cache
+def _begin_sweeping() -> None:
+    """A caller that has exited tells nobody, and a mapping would keep its memory for ever."""
+
+    def sweep() -> None:
+        while True:
+            time.sleep(_SWEEP_EVERY)
+            _drop_the_closed()
+
+    threading.Thread(target=sweep, daemon=True).start()
 
 
 def _is_still_there(path: str, inode: int) -> bool:

@@ -19,15 +19,13 @@ class Sharing:
         self._body_limit = body_limit  # A larger body goes to the dispatcher, which refuses it.
         self._paused_until = 0.0
         # An app takes no segment, so this has only the methods that are known to be a model's.
-        self._result_sizes: dict[str, int | None] = dict.fromkeys(methods)
+        self._result_sizes: dict[str, int] = dict.fromkeys(methods, 0)
 
     def parcel(self, method: str, content_type: bytes, body: list[Buffer]) -> "Parcel | None":
         """None if neither the arguments nor the result are likely to be large."""
         if method not in self._result_sizes or monotonic() < self._paused_until:
             return None
         size, expected = sum(map(len, body)), self._result_sizes[method]
-        if expected is None:
-            expected = size
         if max(size, expected) < SMALLEST:
             return None
         # The dispatcher knows a bad request again by its bytes, which only JSON repeats.
@@ -51,7 +49,7 @@ class Sharing:
 
     def note_result(self, method: str, size: int) -> None:
         """A large result is forgotten slowly, as sizes may vary from call to call."""
-        self._result_sizes[method] = max(size, (self._result_sizes.get(method) or 0) * 7 // 8)
+        self._result_sizes[method] = max(size, self._result_sizes.get(method, 0) * 7 // 8)
 
 
 class Parcel:

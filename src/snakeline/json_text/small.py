@@ -14,7 +14,9 @@ from snakeline.pacing import STEP
 
 LONGEST_TEXT: Final = 16 * STEP
 _MOST_VALUES: Final = STEP // 4
-_BEGINS_NO_VALUE: Final = bytes([code for code in range(256) if code not in b",[{"])
+_TOO_MANY_DIGITS: Final = b"0" * 256  # A number takes time by the square of its length.
+# This makes every digit a zero, and every sign that a value follows a comma.
+_TO_SHAPE: Final = bytes.maketrans(b"123456789[{", b"000000000,,")
 SPACE: Final = b" \t\r\n"
 TOO_DEEP: Final = "it is nested too deeply"
 # It finds where a value ends, and makes no numbers on the way.
@@ -26,10 +28,18 @@ _SIGN: Final = re.compile(r"[ \t\r\n]*(.?)[ \t\r\n]*", re.DOTALL)
 
 
 def is_small(text: bytes) -> bool:
-    """It is values that take time, not letters. So a chat may be far longer than a step."""
-    if len(text) > LONGEST_TEXT:
+    """A chat may be far longer than a step, as msgspec is quick over the letters of valid text."""
+    if len(text) <= STEP or len(text) > LONGEST_TEXT:
+        return len(text) <= STEP
+    shape = text.translate(_TO_SHAPE)
+    if shape.count(b",") > _MOST_VALUES or _TOO_MANY_DIGITS in shape:
         return False
-    return len(text) <= STEP or len(text.translate(None, _BEGINS_NO_VALUE)) <= _MOST_VALUES
+    try:
+        text.decode()
+        _check(text)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return False
+    return True
 
 
 def check(text: bytes) -> None:

@@ -67,12 +67,12 @@ def string(value: Value) -> Steps[str]:
 
 
 def start_of_string(value: Value) -> str:
-    """All of a small string, and thousands of characters of a large one."""
+    """All of a short string, and thousands of characters of a long one."""
     if isinstance(value, Large):
         run = value.parts[0]
         assert isinstance(run, slice)
         value = value.enclosed(run)
-    return str(small.load(value))
+    return str(small.load(value))[:STEP]
 
 
 def as_written(value: Value) -> Steps[bytes]:

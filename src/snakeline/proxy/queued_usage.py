@@ -37,7 +37,7 @@ def unasked_options(fields: Mapping[str, Value]) -> bytes:
     written = fields.get("stream_options")
     if written is None:
         return NO_OPTIONS
-    if not isinstance(written, bytes):
+    if not isinstance(written, bytes) or len(written) > STEP:  # It is kept while it waits.
         return b""
     try:
         options = small.load(written)

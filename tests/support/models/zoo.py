@@ -83,6 +83,8 @@ class Typed:
     def fail(self, how: str):
         if how == "input":
             raise snakeline.InvalidInput("too long", {"how": "too long"})
+        if how == "file":
+            return snakeline.File("not bytes")
         if how == "result":
             return {"lock": threading.Lock()}
         raise {"key": KeyError, "exit": SystemExit, "stop": StopIteration}[how]("no luck")

@@ -64,7 +64,8 @@ def _file(file: Any) -> tuple[bytes, list[Buffer]]:
     is_plain = re.fullmatch(r"[ -~]+", file.content_type)
     lines = b"Content-Type: %b\r\n" % file.content_type.encode() if is_plain else _BYTES
     named = f"; filename*=UTF-8''{quote(file.name, '', errors='replace')}" if file.name else ""
-    return lines + f"Content-Disposition: attachment{named}\r\n".encode(), [file.content]
+    content = file.content if type(file.content) is bytes else bytes(memoryview(file.content))
+    return lines + f"Content-Disposition: attachment{named}\r\n".encode(), [content]
 
 
 def _has(text: bytes, part: bytes) -> bool:

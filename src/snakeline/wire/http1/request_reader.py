@@ -53,7 +53,7 @@ class RequestReader:
         self._room = room
         self._parser = HttpRequestParser(self)
         self._header_count = 0
-        self._asks_to_stay = False  # Many callers say keep-alive, which is not worth noting.
+        self._keep_alives = 0  # Many callers send that header, which is only worth counting.
         self._last_fed = 0
         self._span = 0  # At least the size of the arriving head, which is rarely worth measuring.
         # Bytes fed since the last sign of progress. The parser gathers an unfinished header
@@ -114,7 +114,7 @@ class RequestReader:
     def on_url(self, part: bytes) -> None:
         if self.current is None:
             self.current = Request(part)
-            self._header_count, self._asks_to_stay = 0, False
+            self._header_count = self._keep_alives = 0
         else:
             self.current.target += part
 
@@ -128,7 +128,7 @@ class RequestReader:
         if key is None:
             request.add_header(name, value)
         elif key is CONNECTION and value == b"keep-alive":
-            self._asks_to_stay = True
+            self._keep_alives += 1
         else:
             request.note(key, stripped(value))
 
@@ -149,7 +149,7 @@ class RequestReader:
                 raise self._refusal(no_room_for_head(self._room))
         connection = request.told(CONNECTION)
         # Only HTTP/1.1 is kept alive unasked, and the parser is slow to name a version.
-        is_asked = self._asks_to_stay or connection is not None
+        is_asked = self._keep_alives > 0 or connection is not None
         is_asked = is_asked or request.told(b"proxy-connection") is not None
         version = "1.1" if request.keep_alive and not is_asked else parser.get_http_version()
         self._check_addressing(request, version)
@@ -246,9 +246,9 @@ class RequestReader:
 
     def _head_of(self, request: Request) -> bytes:
         version = b"1.0" if request.is_http_1_0 else b"1.1"
-        staying = b"keep-alive" if self._asks_to_stay else None
-        usual = (HOST, request.host), (CONTENT_LENGTH, request.length), (CONNECTION, staying)
+        usual = (HOST, request.host), (CONTENT_LENGTH, request.length)
         held = [(name, value) for name, value in usual if value is not None]
+        held += [(CONNECTION, b"keep-alive")] * self._keep_alives
         headers = header_lines([*request.headers, *held, *request.noted.items()])
         return b"%b %b HTTP/%b\r\n%b\r\n" % (request.method, request.target, version, headers)
 
