@@ -15,7 +15,6 @@ from snakeline.wire.bytes_ops import Alphabet, scratch, write_milliseconds, writ
 
 _PLAIN: Final = Alphabet(PLAIN_LETTERS)
 _MILLISECONDS: Final = [b".%03dZ" % n for n in range(1000)]
-_QUOTE: Final = encode_basestring_ascii
 
 
 @mypyc_attr(acyclic=True, free_list_len=1)
@@ -152,7 +151,7 @@ def _word(out: BytesWriter, label: bytes, text: bytes) -> None:
 
 def _string(out: BytesWriter, label: bytes, text: str | None) -> None:
     out.write(label)
-    out.write(_QUOTE(text).encode() if text else b"null")
+    out.write(encode_basestring_ascii(text).encode() if text else b"null")
 
 
 def _number(out: BytesWriter, label: bytes, number: int) -> None:

@@ -31,7 +31,6 @@ from snakeline.wire.message import Request
 from snakeline.wire.spool import Room
 
 _IDEMPOTENT_METHODS: Final = frozenset((b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE", b"TRACE"))
-_ALL_RIGHTS: Final = ALL_RIGHTS
 _ABOUT_A_MODEL: Final = frozenset(path.encode() for path in ABOUT_A_MODEL)
 # A worker may resolve these to another route than the one that they seem to be under.
 _DOT_SEGMENT: Final = re.compile(rb"(?:\.|%2e){2}", re.IGNORECASE)
@@ -134,7 +133,7 @@ class Destination:
         return "Ollama" in (self.dispatcher.catalog.llm_server or "")
 
     def rights_of(self, tenant: str) -> Rights:
-        return self.rights.get(tenant, _ALL_RIGHTS) if self.rights else _ALL_RIGHTS
+        return self.rights.get(tenant, ALL_RIGHTS) if self.rights else ALL_RIGHTS
 
     def allows_model(self, rights: Rights, name: str) -> bool:
         """By that name or by its alias's model. To Ollama, NAME and NAME:latest are the same."""

@@ -14,7 +14,6 @@ from snakeline.wire.message import Request, Response
 from snakeline.wire.roles import Failure
 from snakeline.wire.spool import BLOCK
 
-_CRC32: Final = crc32
 REFUSALS: Final = (429, 503)
 _LONGEST_LONE_ERROR: Final = 2048
 _NOT_THE_WORKERS_FAULT: Final = (501, 505)
@@ -45,14 +44,14 @@ def is_a_stream(response: Response) -> bool:
 
 def fingerprint_of(request: Request, largest: int) -> int:
     """It is the same for a request that comes again. One that is too large to read has none."""
-    messages, checksum = request.messages, _CRC32(request.method + request.target)
+    messages, checksum = request.messages, crc32(request.method + request.target)
     content = request.body if messages is None else next(iter(messages.waiting), None)
     if content is None:
         return checksum if messages is None else 0  # A message that has been sent is gone.
     if content.size > largest:
         return 0
     for piece in [content.read()] if content.size <= BLOCK else content:
-        checksum = _CRC32(piece, checksum)
+        checksum = crc32(piece, checksum)
     return content.size << 32 | checksum
 
 

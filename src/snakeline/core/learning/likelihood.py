@@ -14,7 +14,6 @@ MOSTLY: Final = 0.8
 INSTANT: Final = 1.0  # The penalty for a work too short to be seen, as when calls end together.
 CHOOSING: Final = 1.5  # The penalty for taking the works to be mostly the same.
 ROUNDS: Final = 6
-_ERFC: Final = erfc  # Compiled code would look it up at each call.
 
 
 class Score(NamedTuple):
@@ -114,4 +113,4 @@ def _lognormal(ended: list[Work], unended: list[Work]) -> tuple[float, float]:
 
 
 def _beyond(z: float) -> float:
-    return _ERFC(z / sqrt(2)) / 2 + 1e-99
+    return erfc(z / sqrt(2)) / 2 + 1e-99

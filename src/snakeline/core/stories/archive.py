@@ -7,14 +7,13 @@ from typing import Final
 
 from snakeline.core.need import ANY_SLOT, NO_HINTS
 from snakeline.core.record import JOB, Record
-from snakeline.core.stories import collector
+from snakeline.core.stories.collector import hide
 
 # For this many of the latest, there is room for one slow and one failed record.
 KEPT_LONGER: Final = 5
 SLOW_ONE_IN: Final = 50
 _JUDGED_BY: Final = 500
 _MOST_TRACED: Final = 10_000
-_HIDE: Final = collector.hide
 
 
 class Archive:
@@ -40,7 +39,7 @@ class Archive:
         self._slow, self._failed = deque(self._slow, room), deque(self._failed, room)
         self.latest = deque(islice(self.latest, max(len(self.latest) - size, 0), None))
         for kept in (self._slow, self._failed, self.latest):
-            _HIDE(kept)
+            hide(kept)
 
     def add(self, record: Record) -> None:
         """A record is judged only as it leaves the latest, when its owner has surely filled it."""
@@ -87,8 +86,8 @@ class Archive:
 
 
 def _hide_parts(record: Record) -> None:
-    _HIDE(record.steps)
+    hide(record.steps)
     if record.need is not ANY_SLOT:
-        _HIDE(record.need)
+        hide(record.need)
     if record.hints is not NO_HINTS or record.trace is not None or record.load is not None:
-        _HIDE((record.hints, record.trace, record.load))
+        hide((record.hints, record.trace, record.load))

@@ -212,7 +212,7 @@ class RequestReader:
         elif length is None:
             return
         else:
-            self.body_due = _value_of(length)
+            self.body_due = int(length if len(length) < 20 else length.lstrip(b"0") or b"0")
             if self.body_due > self._body_limit:
                 raise self._refusal(body_too_large(self.settings))
             room = self._room
@@ -261,11 +261,3 @@ class RequestReader:
     def _refusal(self, problem: Problem) -> _Refused:
         self.refuse(problem)
         return _Refused()
-
-
-def _value_of(digits: bytes) -> int:
-    """The parser has checked them. `int` is slow to call, and refuses thousands of zeros."""
-    number = 0
-    for place in range(len(digits)):
-        number = 10 * number + digits[place] - 0x30
-    return number

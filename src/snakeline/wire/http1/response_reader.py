@@ -27,8 +27,8 @@ class ResponseReader:
         self.leftover: bytes | None = None  # What followed a 101.
         self._parser = HttpResponseParser(self)
         self._draft = Response()
-        self._body = b""  # The first piece that has not been taken,
-        self._more: list[bytes] = []  # and the others, of which there are seldom any.
+        self._body = b""  # The first piece that has not been taken.
+        self._more: list[bytes] = []  # There are seldom any others.
         self._connection = b""
         self.is_chunked = False
         self._is_for_head = False
