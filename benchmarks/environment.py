@@ -5,7 +5,6 @@ import platform
 import re
 import subprocess
 import sys
-import sysconfig
 from contextlib import suppress
 from importlib.metadata import distributions
 from pathlib import Path
@@ -36,13 +35,11 @@ def describe():
     cpu = Path("/proc/cpuinfo").read_text()
     model = re.search(r"^model name\s*: (.*)", cpu, re.MULTILINE)
     kind = "virtual machine" if " hypervisor" in cpu else "machine"
-    has_profile = "-fprofile-use" in (sysconfig.get_config_var("PY_CORE_CFLAGS") or "")
     return (
         f"Measured on a Linux {kind} with {len(os.sched_getaffinity(0))} cores "
         f"({model[1] if model else platform.machine()}) "
         f"and {psutil.virtual_memory().total / 2**30:.0f} GiB of memory,\n"
-        f"on CPython {platform.python_version()} built {'with' if has_profile else 'without'} "
-        f"profile-guided optimisation.\nPeers: {', '.join(_installed_peers())}."
+        f"on CPython {platform.python_version()}.\nPeers: {', '.join(_installed_peers())}."
     )
 
 
