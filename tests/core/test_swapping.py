@@ -6,7 +6,7 @@ import pytest
 
 from snakeline.core.order.quota import Tenants
 from snakeline.core.placement.rules import Rules
-from tests.support.swap_rig import Call, Spec, SwapRig
+from tests.support.swap_rig import TIME_TO_STOP, Call, Spec, SwapRig
 
 
 def any_spec(chance, cards):
@@ -63,7 +63,7 @@ def test_a_batch_gives_way_at_once_and_comes_back_only_after_a_pause():
     lines = [Call(0, "batch", 0.5, is_a_line=True) for _ in range(200)]
     live = [Call(5.2 + 3 * turn, "live", 0.1) for turn in range(10)]
     rig.run(lines + live)
-    assert live[0].wait < 0.5 + rig.stop + 1 and not any(call.wait for call in live[1:])
+    assert live[0].wait < 0.5 + TIME_TO_STOP + 1 and not any(call.wait for call in live[1:])
     back = min(line.started for line in lines if line.started > live[0].arrival)
     assert 10 < back - live[-1].arrival < 13 and rig.starts == {"batch": 2, "live": 1}
 
