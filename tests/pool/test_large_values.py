@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import snakeline
+from snakeline.client import segments
 from snakeline.client.protocol import OWNER_HEADER, ROOM_HEADER, SHARED, VALUE
 from snakeline.client.segments import Reference, Segment
 from snakeline.client.values import Encoded, decode
@@ -103,6 +104,8 @@ def test_only_one_attempt_leaves_a_result_and_none_after_the_call(tmp_path):
             arguments.read()
         with pytest.raises(OSError, match="no segment"):
             arguments._replace(descriptor=file.fileno()).write([b"other"])
+    # This process has played the worker, whose mapping must not end during another test's count.
+    until(lambda: not segments._mappings)
 
 
 @pytest.mark.parametrize("claim", [{}, {OWNER_HEADER: "0"}])
